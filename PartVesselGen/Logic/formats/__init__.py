@@ -1,0 +1,1 @@
+"""Reading and writing files. Frames and units change here and nowhere else."""

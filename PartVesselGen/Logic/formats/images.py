@@ -1,0 +1,104 @@
+"""Label volumes in NIfTI, NRRD and MetaImage files."""
+
+import gzip
+import math
+import os
+import zlib
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+
+from PartVesselGen.Logic.formats.frames import LPS_RAS
+from PartVesselGen.Logic.runtime.errors import InputError
+from PartVesselGen.Logic.runtime.quiet import native_errors_hidden
+from PartVesselGen.Logic.vessels.arrays import Floats, Ints
+from PartVesselGen.Logic.vessels.volume import MOST_VOXELS, LabelVolume
+
+IMAGE_READERS = {
+    ".nii.gz": "NiftiImageIO",
+    ".nii": "NiftiImageIO",
+    ".seg.nrrd": "NrrdImageIO",
+    ".nrrd": "NrrdImageIO",
+    ".nhdr": "NrrdImageIO",
+    ".mha": "MetaImageIO",
+    ".mhd": "MetaImageIO",
+}
+_DAMAGED = "it is cut off, damaged or not the format that its name says. Copy or export it again."
+_GREY = "it holds grey values, not labels. Segment or threshold it first."
+
+ROUGHEST_LABELS = 0.5
+"""In a label volume most neighbouring voxels agree. Past this share of differing pairs it is a scan."""
+
+
+@native_errors_hidden()
+def read_image(path: Path, suffix: str) -> sitk.Image:
+    # Scanners round their direction cosines, and ITK would otherwise reject such files.
+    os.environ.setdefault("ITK_NIFTI_SFORM_PERMISSIVE", "1")
+    reader = sitk.ImageFileReader()
+    reader.SetImageIO(IMAGE_READERS[suffix])
+    reader.SetFileName(str(path))
+    try:
+        reader.ReadImageInformation()
+        size = reader.GetSize()
+        if math.prod(size) * reader.GetNumberOfComponents() > MOST_VOXELS:
+            raise InputError(f"it has {math.prod(size):,} voxels, and the limit is {MOST_VOXELS:,}. Crop it.")
+        if len(size) < 3 or math.prod(size[3:]) > 1:
+            raise InputError(f"it has {len(size)} dimensions. Give one 3D label volume.")
+        if IMAGE_READERS[suffix] == "NiftiImageIO":
+            _check_whole(path, reader)
+        image = reader.Execute()
+    except (RuntimeError, EOFError, zlib.error, gzip.BadGzipFile):
+        raise InputError(_DAMAGED) from None
+    return image if len(size) == 3 else image[(slice(None),) * 3 + (0,) * (len(size) - 3)]
+
+
+def _check_whole(path: Path, reader: sitk.ImageFileReader) -> None:
+    """ITK fills the missing part of a cut-off NIfTI file with zeros, and says nothing."""
+    voxel_bytes = math.prod(reader.GetSize()) * int(reader.GetMetaData("bitpix")) // 8
+    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
+        if file.seek(0, os.SEEK_END) < float(reader.GetMetaData("vox_offset")) + voxel_bytes:
+            raise EOFError
+
+
+def to_volume(image: sitk.Image, values: Floats) -> LabelVolume:
+    """The labelled part of an array on the image's grid."""
+    axes = (np.reshape(image.GetDirection(), (3, 3)) * image.GetSpacing()).T[::-1] * LPS_RAS
+    return LabelVolume(as_labels(values), axes, np.array(image.GetOrigin()) * LPS_RAS).tidied()
+
+
+def as_labels(values: Floats) -> Ints:
+    if values.ndim != 3:
+        raise InputError("it has several values in each voxel, like a colour image. Give a label volume.")
+    if values.dtype.kind == "f":
+        exact = np.nan_to_num(values, posinf=-1)
+        values = np.rint(exact)
+        if np.abs(exact - values).max() > 0.01:
+            raise InputError(_GREY)
+    if values.min() < 0:
+        raise InputError(_GREY)
+    largest = int(values.max())
+    if largest == 0:
+        raise InputError("the mask is empty: every voxel is 0. Check the segmentation.")
+    if largest > 1:
+        planes = values[:: max(1, len(values) // 16)]
+        both = (planes[..., 1:] > 0) & (planes[..., :-1] > 0)
+        if both.sum() > 1000 and (planes[..., 1:][both] != planes[..., :-1][both]).mean() > ROUGHEST_LABELS:
+            raise InputError(_GREY)
+    return values.astype(np.min_scalar_type(largest), copy=False)
+
+
+def read_label_volume(path: Path, suffix: str) -> LabelVolume:
+    image = read_image(path, suffix)
+    return to_volume(image, sitk.GetArrayViewFromImage(image))
+
+
+def write_label_volume(volume: LabelVolume, path: Path) -> None:
+    image = sitk.GetImageFromArray(volume.labels)
+    image.SetSpacing(volume.spacing_mm[::-1].tolist())
+    image.SetDirection((volume.axes_mm / volume.spacing_mm[:, None] * LPS_RAS)[::-1].T.ravel().tolist())
+    image.SetOrigin((volume.origin_mm * LPS_RAS).tolist())
+    try:
+        sitk.WriteImage(image, str(path), useCompression=True)
+    except RuntimeError:
+        raise InputError("it could not be written. Check the free space.") from None

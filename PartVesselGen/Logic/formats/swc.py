@@ -1,0 +1,88 @@
+"""SWC: RAS, mm, one point a line. The type column holds the tree's kind."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from scipy.sparse import csgraph
+
+from PartVesselGen.Logic.runtime.errors import InputError
+from PartVesselGen.Logic.vessels import curves
+from PartVesselGen.Logic.vessels.arrays import Floats
+from PartVesselGen.Logic.vessels.case import Case, Origin, make_rows, named
+from PartVesselGen.Logic.vessels.kinds import Kind
+from PartVesselGen.Logic.vessels.network import Network, network_of, trees_of
+
+_ORIGIN = "# PartVesselGen origin: "
+_LOOSE = "# PartVesselGen loose roots: "
+_COLUMNS = "id, type, x, y, z, radius and parent"
+
+
+def write_swc(case: Case, path: Path) -> None:
+    lines: list[str] = []
+    loose_roots = []
+    for index, tree in enumerate(case.pieces):
+        network, first = network_of(tree), len(lines) + 1
+        if index >= len(case.trees):
+            loose_roots.append(str(first))
+        parents = [-1, *(network.edges[:, 0] + first)]
+        for number, (row, parent) in enumerate(zip(network.rows, parents, strict=True), first):
+            lines.append(f"{number} {tree.kind.value} {' '.join(f'{x:.6f}' for x in row[:4])} {parent}")
+    header = [f"# RAS, mm; {_COLUMNS}", _ORIGIN + case.origin]
+    if loose_roots:
+        header.append(_LOOSE + " ".join(loose_roots))
+    path.write_text("\n".join([*header, *lines, ""]), encoding="utf-8")
+
+
+def read_swc(path: Path) -> Case:
+    lines = [line.strip() for line in path.read_text(encoding="utf-8-sig", errors="replace").splitlines()]
+    table = _table(lines)
+    place = {number: row for row, number in enumerate(table[:, 0])}
+    if len(place) < len(table):
+        raise InputError("two points have the same id. Give each point its own.")
+    is_root = (table[:, 6] < 0) | ((table[:, 6] == 0) & (0 not in place))
+    if missing := set(table[~is_root, 6]) - place.keys():
+        raise InputError(f"parent {min(missing):g} is not in the file, which may be cut off. Copy it again.")
+    edges = np.array([(place[table[row, 6]], row) for row in np.flatnonzero(~is_root)], dtype=int)
+    network = Network(make_rows(table[:, 2:5], table[:, 5]), edges.reshape(-1, 2))
+    count, pieces = csgraph.connected_components(network.matrix(), directed=False)
+    if count != is_root.sum():
+        raise InputError("its parent links form a loop. Each tree needs one root, with parent -1.")
+    notes = {key: line[len(key) :] for line in lines for key in (_ORIGIN, _LOOSE) if line.startswith(key)}
+    roots = np.flatnonzero(is_root & (network.degrees > 0))
+    trees, loose = [], []
+    for root, tree in zip(roots[np.argsort(pieces[roots])], trees_of(network, is_root * 1.0), strict=True):
+        if f"{table[root, 0]:.0f}" in notes.get(_LOOSE, "").split():
+            loose.append(tree)
+        elif curves.norm(np.ptp(tree.rows[:, :3], axis=0)) > 0:
+            trees.append(replace(tree, kind=_kind(table[pieces == pieces[root], 1])))
+    origin = next((origin for origin in Origin if origin == notes.get(_ORIGIN)), Origin.IMPORTED)
+    return Case("", named(trees), named(loose, "loose"), origin)
+
+
+def _table(lines: list[str]) -> Floats:
+    rows = []
+    for number, line in enumerate(lines, 1):
+        fields = [field for field in re.split(r"[\s,]+", line.partition("#")[0]) if field]
+        if not fields:
+            continue
+        try:
+            row = [float(field) for field in fields]
+        except ValueError:
+            row = []
+        # Extra columns are allowed, but split decimal commas would look just like them.
+        if len(row) < 7 or (len(row) > 7 and "," in line) or not np.isfinite(row[:7]).all():
+            raise InputError(
+                f"line {number} is not seven numbers ({_COLUMNS}). "
+                "Save it as UTF-8 text with decimal points, and start other lines with #."
+            )
+        rows.append(row[:7])
+    if not rows:
+        raise InputError("it holds no points. Check the file.")
+    return np.array(rows)
+
+
+def _kind(types: Floats) -> Kind:
+    """A tree has a kind only if all its points agree: other programs use the column for other things."""
+    return next((kind for kind in Kind if (types == kind).all()), Kind.UNKNOWN)

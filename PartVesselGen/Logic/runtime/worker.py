@@ -1,0 +1,85 @@
+"""A child Python that runs functions, so that a crash or hang in native code costs one call.
+
+`multiprocessing` does not work inside Slicer. The pickles pass only between these two processes.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+
+MODULE_FOLDER = Path(__file__).resolve().parents[2]
+
+
+class WorkerLost(RuntimeError):
+    """The child crashed, or was stopped at its time limit."""
+
+
+def python_arguments(module: str, function: str) -> list[str]:
+    """Arguments that make any Python call `module.function()` of this copy of the package."""
+    code = f"import sys; sys.path[0] = sys.argv.pop(1); import {module} as m; sys.exit(m.{function}())"
+    return ["-X", "utf8", "-c", code, str(MODULE_FOLDER)]
+
+
+class Worker:
+    """Starts on the first call, serves one call at a time, and starts again after a loss."""
+
+    def __init__(self) -> None:
+        self._process: subprocess.Popen[bytes] | None = None
+        self._lock = threading.Lock()
+
+    def call(self, function: Callable[..., Result], *arguments: Any, limit_s: float | None = None) -> Result:
+        with self._lock:
+            if self._process is None or self._process.poll() is not None:
+                command = [sys.executable, *python_arguments(__name__, "serve")]
+                self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+            process = self._process
+            assert process.stdin and process.stdout
+            timer = threading.Timer(limit_s or threading.TIMEOUT_MAX, process.kill)
+            timer.start()
+            try:
+                pickle.dump((function, arguments), process.stdin)
+                process.stdin.flush()
+                failed, result = pickle.load(process.stdout)
+            except (EOFError, OSError, ValueError, pickle.UnpicklingError):
+                self.close()
+                timer.join(0.1)
+                cause = "crashed" if timer.is_alive() else f"gave no answer in {limit_s:g} s"
+                raise WorkerLost(cause) from None
+            except BaseException:
+                self.close()
+                raise
+            finally:
+                timer.cancel()
+        if failed:
+            raise result
+        return result
+
+    def close(self) -> None:
+        process, self._process = self._process, None
+        if process is not None:
+            process.kill()
+            with suppress(OSError), process:
+                pass
+
+
+def serve() -> None:
+    """The child's loop. It ends when the parent closes the pipe."""
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # Native code prints to standard output, which would corrupt the answers.
+    with suppress(EOFError, BrokenPipeError, KeyboardInterrupt):
+        while True:
+            function, arguments = pickle.load(sys.stdin.buffer)
+            try:
+                answer = (False, function(*arguments))
+            except Exception as error:
+                answer = (True, error)
+            pickle.dump(answer, answers)
+            answers.flush()

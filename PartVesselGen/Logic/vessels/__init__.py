@@ -1,0 +1,1 @@
+"""Cases, trees and branches, and what can be computed from them alone."""

@@ -1,0 +1,41 @@
+"""Which artery a tree is. The numbers are those of the SWC type column."""
+
+from enum import IntEnum
+
+
+class Kind(IntEnum):
+    UNKNOWN = 0
+    LEFT_ACA = 2
+    LEFT_MCA = 3
+    RIGHT_MCA = 4
+    RIGHT_ACA = 5
+    LEFT_PCA = 6
+    RIGHT_PCA = 7
+    LEFT_CORONARY = 11
+    RIGHT_CORONARY = 12
+
+    @property
+    def label(self) -> str:
+        """As users read and type it, such as `left-mca`."""
+        return self.name.lower().replace("_", "-")
+
+    @property
+    def anatomy(self) -> str:
+        if self is Kind.UNKNOWN:
+            return "unknown"
+        return "coronary" if self >= Kind.LEFT_CORONARY else "cerebral"
+
+    @property
+    def colour(self) -> tuple[float, float, float]:
+        """Red, green and blue from 0 to 1, the same in pictures and scenes."""
+        return _COLOURS.get(self, (0.84, 0.22, 0.2))
+
+
+_COLOURS = {
+    Kind.LEFT_ACA: (0.95, 0.66, 0.2),
+    Kind.RIGHT_ACA: (0.85, 0.76, 0.3),
+    Kind.RIGHT_MCA: (0.9, 0.38, 0.42),
+    Kind.LEFT_PCA: (0.26, 0.52, 0.82),
+    Kind.RIGHT_PCA: (0.3, 0.68, 0.76),
+    Kind.RIGHT_CORONARY: (0.95, 0.56, 0.22),
+}

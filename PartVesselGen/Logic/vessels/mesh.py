@@ -1,0 +1,35 @@
+"""A triangle surface."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from PartVesselGen.Logic.vessels.arrays import Floats, Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Mesh:
+    points_mm: Floats
+    triangles: Ints
+    """Anticlockwise when seen from outside."""
+
+    @property
+    def area_vectors(self) -> Floats:
+        """Each triangle's normal, as long as its area."""
+        first, second, third = (self.points_mm[corner] for corner in self.triangles.T)
+        return np.cross(second - first, third - first) / 2
+
+    @property
+    def volume_mm3(self) -> float:
+        """Negative if the surface faces inwards."""
+        corners = self.points_mm[self.triangles[:, 0]] - self.points_mm.mean(axis=0)
+        return float((corners * self.area_vectors).sum() / 3)
+
+
+def merged(meshes: Sequence[Mesh]) -> Mesh:
+    firsts = np.cumsum([0, *(len(mesh.points_mm) for mesh in meshes[:-1])])
+    return Mesh(
+        np.concatenate([mesh.points_mm for mesh in meshes]),
+        np.concatenate([mesh.triangles + first for mesh, first in zip(meshes, firsts, strict=True)]),
+    )
