@@ -1,0 +1,1 @@
+"""From a label volume to a case."""

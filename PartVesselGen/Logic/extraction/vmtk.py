@@ -1,0 +1,112 @@
+"""Points and radii from VMTK's Voronoi diagram of the wall. VMTK runs in a child process."""
+
+import atexit
+import importlib
+import importlib.util
+from typing import Any
+
+import numpy as np
+from scipy.spatial import Delaunay, KDTree
+from vtkmodules.util.numpy_support import numpy_to_vtk, vtk_to_numpy
+from vtkmodules.vtkCommonDataModel import VTK_TETRA, vtkImageData, vtkUnstructuredGrid
+from vtkmodules.vtkFiltersCore import vtkFlyingEdges3D, vtkPolyDataNormals, vtkWindowedSincPolyDataFilter
+
+from PartVesselGen.Logic.formats.polydata import add_array, cells_of, get_array, points_of
+from PartVesselGen.Logic.runtime.worker import Worker
+from PartVesselGen.Logic.vessels import curves
+from PartVesselGen.Logic.vessels.arrays import Floats
+from PartVesselGen.Logic.vessels.volume import LabelVolume
+
+PASS_BAND = 0.3
+"""Heavier smoothing shrinks thin vessels."""
+WALL_SPACING_RADII = 0.55
+"""Wall points are thinned to this spacing. The tetrahedra take most of the time, and more add no accuracy."""
+CANDIDATES = 24
+TIME_LIMIT_S, TIME_LIMIT_S_PER_POINT = 60.0, 0.002
+
+_MODULES = ("vtkvmtkComputationalGeometryPython", "vmtk.vtkvmtkComputationalGeometryPython")
+"""As the SlicerVMTK extension and the wheel name it."""
+
+worker = Worker()
+atexit.register(worker.close)
+
+
+def vmtk_installed() -> bool:
+    return any(importlib.util.find_spec(name.partition(".")[0]) for name in _MODULES)
+
+
+def centre_with_vmtk(mask: LabelVolume, points: Floats, tangents: Floats, radii: Floats) -> tuple[Floats, Floats]:
+    """Move each point across the vessel to the largest inscribed spheres nearby. May raise `WorkerLost`."""
+    wall, normals = _wall(mask)
+    kept = _thinned(wall, radii[KDTree(points).query(wall)[1]])
+    limit = TIME_LIMIT_S + TIME_LIMIT_S_PER_POINT * len(kept)
+    centres, sizes = worker.call(inscribed_spheres, wall[kept], normals[kept], limit_s=limit)
+    if len(centres) < CANDIDATES:
+        return points, radii
+    distances, near = KDTree(centres).query(points, CANDIDATES)
+    usable = distances < 0.5 * radii[:, None] + 0.25 * mask.voxel_mm
+    found = usable.any(axis=1)
+    near, usable = near[found], usable[found]
+    offsets = centres[near] - points[found, None]
+    along = np.einsum("nki,ni->nk", offsets, tangents[found])
+    scores = np.where(usable, sizes[near] / radii[found, None] - 2 * (along / radii[found, None]) ** 2, -np.inf)
+    weights = np.exp((scores - scores.max(axis=1, keepdims=True)) / 0.03)
+    weights /= weights.sum(axis=1, keepdims=True)
+    points, radii = points.copy(), radii.copy()
+    points[found] += np.einsum("nk,nki->ni", weights, offsets - along[..., None] * tangents[found, None])
+    radii[found] = (weights * sizes[near]).sum(axis=1)
+    return points, radii
+
+
+def _wall(mask: LabelVolume) -> tuple[Floats, Floats]:
+    """Points of the mask's smoothed surface, and their outward normals."""
+    image = vtkImageData()
+    image.SetDimensions(mask.labels.shape[::-1])
+    image.GetPointData().SetScalars(numpy_to_vtk(mask.labels.ravel()))
+    contour = vtkFlyingEdges3D(compute_normals=False, compute_scalars=False)
+    contour.SetInputData(image)
+    contour.SetValue(0, 0.5)
+    smoothing = vtkWindowedSincPolyDataFilter(pass_band=PASS_BAND, number_of_iterations=20)
+    smoothing.NormalizeCoordinatesOn()
+    smoothing.SetInputConnection(contour.GetOutputPort())
+    normals = vtkPolyDataNormals(splitting=False, consistency=False)
+    normals.SetInputConnection(smoothing.GetOutputPort())
+    normals.Update()
+    surface = normals.GetOutput()
+    outward = vtk_to_numpy(surface.GetPointData().GetNormals())[:, ::-1] @ np.linalg.inv(mask.axes_mm).T
+    return mask.to_mm(vtk_to_numpy(surface.GetPoints().GetData())[:, ::-1]), curves.unit(outward)
+
+
+def _thinned(wall: Floats, radii: Floats) -> Floats:
+    """The numbers of one point in each cell of a grid that is coarser where the vessel is wider."""
+    levels = np.floor(2 * np.log2(WALL_SPACING_RADII * radii) + 0.5)
+    cells = np.floor((wall - wall.min(axis=0)) / 2 ** (levels[:, None] / 2))
+    keys = np.column_stack([levels - levels.min(), cells]).astype(int)
+    return np.unique(np.ravel_multi_index(tuple(keys.T), keys.max(axis=0) + 1), return_index=True)[1]
+
+
+def inscribed_spheres(wall: Floats, normals: Floats) -> tuple[Floats, Floats]:
+    """The centres and radii of the Voronoi diagram's inner vertices.
+
+    Qhull makes the tetrahedra, as it is several times faster than the vtkDelaunay3D that VMTK would use.
+    """
+    vmtk: Any = importlib.import_module(_MODULES[importlib.util.find_spec(_MODULES[0]) is None])
+    middle = wall.mean(axis=0)
+    # Points of a voxel grid share spheres, which leaves the tetrahedra undecided and Qhull slow.
+    wall = wall - middle + np.random.default_rng(0).normal(0, 1e-5 * np.ptp(wall), wall.shape) / len(wall) ** 0.25
+    tetrahedra = Delaunay(wall).simplices
+    grid = vtkUnstructuredGrid()
+    grid.SetPoints(points_of(wall))
+    grid.SetCells(VTK_TETRA, cells_of(tetrahedra, np.full(len(tetrahedra), 4)))
+    add_array(grid.GetPointData(), "Normals", normals)
+    inner = vmtk.vtkvmtkInternalTetrahedraExtractor()
+    inner.SetInputData(grid)
+    inner.SetOutwardNormalsArrayName("Normals")
+    diagram = vmtk.vtkvmtkVoronoiDiagram3D()
+    diagram.SetInputConnection(inner.GetOutputPort())
+    diagram.SetRadiusArrayName("Radius")
+    diagram.Update()
+    radii = get_array(diagram.GetOutput().GetPointData(), "Radius")
+    if radii is None or not len(radii):
+        return np.zeros((0, 3)), np.zeros(0)
+    return vtk_to_numpy(diagram.GetOutput().GetPoints().GetData()) + middle, np.array(radii)
