@@ -1,0 +1,1 @@
+"""The three stages, their training and model files. Imports without VTK."""

@@ -1,0 +1,23 @@
+"""A picture of how training went."""
+
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from PartVesselGen.Logic.formats.atomic import atomic
+from PartVesselGen.Logic.generator.checkpoint import History
+
+
+def plot_losses(histories: dict[str, History], path: Path) -> None:
+    figure = Figure(figsize=(10, 4), layout="constrained")
+    for axes, (name, history) in zip(figure.subplots(1, len(histories)), histories.items(), strict=True):
+        epochs = np.arange(1, len(history.training) + 1)
+        best = int(np.argmin(history.validation))
+        axes.plot(epochs, history.training, label="training")
+        axes.plot(epochs, history.validation, label="validation")
+        axes.plot(best + 1, history.validation[best], "ko", label="weights kept")
+        axes.set(title=name.capitalize(), xlabel="epoch", ylabel="loss")
+        axes.legend()
+    with atomic(path) as scratch:
+        figure.savefig(scratch, dpi=100)

@@ -1,0 +1,87 @@
+"""A trained model, and its file: safetensors weights with a JSON card in the header."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+
+from PartVesselGen.Logic.formats.atomic import atomic
+from PartVesselGen.Logic.generator.cohort import Layouts
+from PartVesselGen.Logic.generator.paper.recipe import PaperRecipe
+from PartVesselGen.Logic.generator.recipe import Recipe
+from PartVesselGen.Logic.generator.settings import Settings
+from PartVesselGen.Logic.generator.shipped import locate_model
+from PartVesselGen.Logic.generator.tensors import to_array
+from PartVesselGen.Logic.runtime.errors import InputError, about
+
+FORMAT_VERSION = 1
+_KEY = "PartVesselGen"
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    networks: Recipe
+    settings: Settings
+    layouts: Layouts
+    card: dict[str, Any]
+    """`anatomy`, `trained_on`, `validation` and `cohort`. It holds no case name and no path."""
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Tells models apart without naming a file."""
+        digest = hashlib.sha256()
+        for _, weights in sorted(self.networks.state_dict().items()):
+            digest.update(to_array(weights.float()).tobytes())
+        return digest.hexdigest()[:12]
+
+
+def build_networks(settings: Settings, layouts: Layouts) -> Recipe:
+    return PaperRecipe(settings, layouts)
+
+
+def write_tensors(path: Path, tensors: dict[str, torch.Tensor], header: dict[str, Any]) -> None:
+    metadata = {_KEY: json.dumps({"format_version": FORMAT_VERSION} | header)}
+    with atomic(path) as scratch:
+        save_file({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}, scratch, metadata)
+        scratch.chmod(path.parent.stat().st_mode & 0o644)  # safetensors writes for the owner alone.
+
+
+def read_tensors(path: Path) -> tuple[dict[str, torch.Tensor], dict[str, Any]]:
+    try:
+        with safe_open(path, "pt") as file:
+            header = json.loads((file.metadata() or {})[_KEY])
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        version = int(header["format_version"])
+    except (SafetensorError, KeyError, TypeError, ValueError):
+        raise InputError("it is not a PartVesselGen model, or is cut off. Copy or train it again.") from None
+    if version > FORMAT_VERSION:
+        raise InputError(f"it has format version {version}, from a later release. Upgrade PartVesselGen.")
+    return tensors, header
+
+
+def save_model(model: Model, path: Path) -> None:
+    header = {"settings": asdict(model.settings), "layouts": asdict(model.layouts), "card": model.card}
+    write_tensors(path, model.networks.state_dict(), header)
+
+
+def load_model(source: str | Path) -> Model:
+    """Load a model file, or a shipped model by name. Nothing in the file is run."""
+    path = locate_model(source)
+    with about(source):
+        tensors, header = read_tensors(path)
+        try:
+            settings, layouts = Settings(**header["settings"]), Layouts(**header["layouts"])
+            networks = build_networks(settings, layouts)
+            networks.load_state_dict(tensors)
+            model = Model(networks.eval(), settings, layouts, header["card"])
+        except (KeyError, TypeError, RuntimeError):
+            raise InputError("it is a checkpoint or a damaged model. Finish or repeat the training.") from None
+        if not all(tensor.isfinite().all() for tensor in tensors.values()):
+            raise InputError("its weights are damaged. Copy or train it again.")
+    return model

@@ -1,0 +1,46 @@
+"""What training and generation ask of a recipe."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor, nn
+
+from PartVesselGen.Logic.generator.cohort import Specimen
+from PartVesselGen.Logic.vessels.arrays import Ints
+from PartVesselGen.Logic.vessels.case import Tree
+
+Examples = dict[str, Tensor]
+"""A stage's data on its device. The entry `slots` has one row for each example."""
+
+
+class Stage(nn.Module, ABC):
+    @abstractmethod
+    def examples(self, specimens: Sequence[Specimen], training: bool) -> Examples:
+        """The cases as this stage learns from them."""
+
+    @abstractmethod
+    def calibrate(self, examples: Examples) -> None:
+        """Take scales and limits from the training examples."""
+
+    @abstractmethod
+    def losses(self, examples: Examples, chosen: Ints) -> dict[str, Tensor]:
+        """The named terms, already weighted, for one batch."""
+
+
+@dataclass(frozen=True)
+class Order:
+    """One case to generate. All its chance comes from `random`, so its batch makes no difference."""
+
+    slots: list[int]
+    random: np.random.Generator
+
+
+class Recipe(nn.Module, ABC):
+    key_graphs: Stage
+    segments: Stage
+
+    @abstractmethod
+    def generate(self, orders: Sequence[Order]) -> list[list[Tree]]:
+        """For each order, a tree for each of its slots."""

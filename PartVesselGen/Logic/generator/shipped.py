@@ -1,0 +1,20 @@
+"""The models that come with the package. Imports without torch."""
+
+from pathlib import Path
+
+from PartVesselGen.Logic.runtime.errors import InputError
+
+_FOLDER = Path(__file__).resolve().parents[2] / "Resources" / "Models"
+
+
+def shipped_models() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(_FOLDER.glob("*.safetensors"))}
+
+
+def locate_model(source: str | Path) -> Path:
+    """A shipped model's name wins over a file of that name, which `./name` still reaches."""
+    shipped = shipped_models()
+    path = shipped.get(source, Path(source)) if isinstance(source, str) else source
+    if not path.is_file():
+        raise InputError(f"{source}: there is no such model. Give a model file or one of: {', '.join(shipped)}.")
+    return path

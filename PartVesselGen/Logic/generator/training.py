@@ -1,0 +1,101 @@
+"""From cases to a model."""
+
+import hashlib
+import logging
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from PartVesselGen.Logic.generator.checkpoint import Checkpoint, History
+from PartVesselGen.Logic.generator.cohort import Layouts, split_by_subject, subject_of
+from PartVesselGen.Logic.generator.model import Model, build_networks
+from PartVesselGen.Logic.generator.optimise import Plan, optimise
+from PartVesselGen.Logic.generator.settings import Settings
+from PartVesselGen.Logic.generator.tensors import choose_device
+from PartVesselGen.Logic.runtime.progress import Progress, silent
+from PartVesselGen.Logic.vessels.case import Case
+
+log = logging.getLogger(__name__)
+
+
+def train_model(
+    cases: Sequence[Case],
+    settings: Settings,
+    *,
+    minutes: float | None = None,
+    device: str | None = None,
+    credit: str = "",
+    checkpoint_path: Path | None = None,
+    progress: Progress = silent,
+) -> tuple[Model, dict[str, History]]:
+    """Train both stages in turn. The first may use half the time, and the second gets what is left."""
+    where = choose_device(device)
+    split = split_by_subject(cases, settings.validation_share, settings.seed)
+    log.info("Device: %s. Training on %d cases and validating on %d.", where, *map(len, split))
+    layouts = Layouts.of(cases)
+    training, validation = ([layouts.specimen(case) for case in part] for part in split)
+    checkpoint = Checkpoint(checkpoint_path, _fingerprint(cases, settings))
+    budget_s = math.inf if minutes is None else 60 * minutes
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(settings.seed)
+        networks = build_networks(settings, layouts).to(where)
+        checkpoint.resume(networks)
+        for name, prefix, stage in (
+            ("key graphs", "key_graph", networks.key_graphs),
+            ("segments", "segment", networks.segments),
+        ):
+            examples = stage.examples(training, training=True)
+            if name not in checkpoint.histories:
+                stage.calibrate(examples)
+            first = checkpoint.histories["key graphs"].seconds if name == "segments" else budget_s / 2
+            seconds = max(budget_s - first, 1e-3) if minutes else math.inf
+            epochs, batch, rate = (getattr(settings, f"{prefix}_{x}") for x in ("epochs", "batch", "learning_rate"))
+            plan = Plan(name, epochs, batch, rate, seconds, settings.seed)
+            data = examples, stage.examples(validation, training=False)
+            optimise(stage, data, plan, checkpoint, lambda: checkpoint.save(networks), progress)
+    card = _card(cases, split[1], credit, checkpoint.histories)
+    return Model(networks.cpu().eval(), settings, layouts, card), checkpoint.histories
+
+
+def _fingerprint(cases: Sequence[Case], settings: Settings) -> str:
+    digest = hashlib.sha256(repr(settings).encode())
+    for case in cases:
+        digest.update(ascii(subject_of(case.name)).encode())
+        for tree in case.trees:
+            digest.update(bytes([tree.kind]) + tree.rows[:, :4].tobytes())
+    return digest.hexdigest()
+
+
+def _card(cases: Sequence[Case], held: Sequence[Case], credit: str, histories: dict[str, History]) -> dict[str, Any]:
+    anatomies = {case.anatomy for case in cases}
+    trees = [tree for case in cases for tree in case.trees]
+    measures = {
+        "tips": [len(tree.tips_mm) for tree in trees],
+        "length_mm": [tree.length_mm for tree in trees],
+        "mean_radius_mm": [tree.rows[:, 3].mean() for tree in trees],
+    }
+    kinds = np.array([tree.kind.label for tree in trees])
+    return {
+        "anatomy": anatomies.pop() if len(anatomies) == 1 else "unknown",
+        "trained_on": {
+            "cases": len(cases),
+            "validation_cases": len(held),
+            "origins": sorted({case.origin for case in cases}),
+            "credit": credit,
+        },
+        "validation": {
+            name: {"loss": min(history.validation), "epochs": len(history.validation), "seconds": history.seconds}
+            for name, history in histories.items()
+        },
+        "cohort": {
+            kind: {
+                name: np.percentile(np.array(values)[kinds == kind], [5, 25, 50, 75, 95]).tolist()
+                for name, values in measures.items()
+            }
+            for kind in sorted(set(kinds))
+        },
+    }
