@@ -1,0 +1,47 @@
+"""The public Python names. docs/python.md shows them in use. Imports without torch and without MRML."""
+
+from typing import Any
+
+from PartVesselGen.Logic.generator.settings import Settings
+from PartVesselGen.Logic.generator.shipped import shipped_models
+from PartVesselGen.Logic.runtime.errors import InputError
+from PartVesselGen.Logic.surfaces.raster import rasterise
+from PartVesselGen.Logic.surfaces.surface import tree_surface
+from PartVesselGen.Logic.verbs.cohort import Report
+from PartVesselGen.Logic.verbs.convert import export, extract
+from PartVesselGen.Logic.verbs.demo import demo
+from PartVesselGen.Logic.verbs.generate import generate
+from PartVesselGen.Logic.verbs.loading import read_case
+from PartVesselGen.Logic.verbs.train import train
+from PartVesselGen.Logic.verbs.writing import write_case
+from PartVesselGen.Logic.vessels.case import Branch, Case, Origin, Tree
+from PartVesselGen.Logic.vessels.kinds import Kind
+
+__all__ = [
+    "Branch",
+    "Case",
+    "InputError",
+    "Kind",
+    "Origin",
+    "Report",
+    "Settings",
+    "Tree",
+    "add_to_scene",
+    "demo",
+    "export",
+    "extract",
+    "generate",
+    "rasterise",
+    "read_case",
+    "shipped_models",
+    "train",
+    "tree_surface",
+    "write_case",
+]
+
+
+def add_to_scene(case: Case, scene: Any, visible: bool = True) -> int:
+    """Add a case's models, curves and landmarks to an MRML scene; return its subject hierarchy folder."""
+    from PartVesselGen.Logic.scene.nodes import add_case
+
+    return add_case(scene, case, visible)

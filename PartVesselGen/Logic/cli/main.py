@@ -1,0 +1,61 @@
+"""Runs one command and turns its outcome into text and an exit status."""
+
+import json
+import logging
+import signal
+import sys
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import asdict
+from typing import Any
+
+from tqdm.contrib.logging import logging_redirect_tqdm
+
+from PartVesselGen.Logic import api
+from PartVesselGen.Logic.cli.parser import build_parser
+from PartVesselGen.Logic.cli.reporting import Bars, JsonLines
+from PartVesselGen.Logic.verbs.generate import manifest_row
+
+DONE, SOME_FAILED, REFUSED, STOPPED = 0, 1, 2, 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = vars(build_parser().parse_args(argv))
+    command, as_json = arguments.pop("command"), arguments.pop("json", False)
+    progress = JsonLines() if arguments.pop("progress", "bar") == "json" else Bars()
+    log = logging.getLogger("PartVesselGen")
+    log.setLevel(logging.INFO)
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with closing(progress), logging_redirect_tqdm([log]):
+            result = getattr(api, command)(**arguments, progress=progress)
+    except api.InputError as error:
+        print(" ".join(str(error).splitlines()), file=sys.stderr)
+        if as_json:
+            print(json.dumps({"error": str(error)}))
+        return REFUSED
+    except KeyboardInterrupt:
+        print("Stopped. Finished files are kept.", file=sys.stderr)
+        return STOPPED
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    data, text = _outcome(command, arguments, result)
+    print(json.dumps(data, default=str) if as_json else text)
+    return SOME_FAILED if data.get("failed") else DONE
+
+
+def _outcome(command: str, arguments: dict[str, Any], result: Any) -> tuple[dict[str, Any], str]:
+    if command == "demo":
+        lines = [
+            f"Open {result['picture']} to see the generated vessels.",
+            f"Open {result['scene']} in 3D Slicer (File > Add Data)."
+            if "scene" in result
+            else "No scene was written: that needs this package's `scene` extra.",
+            f"Centerlines (.vtp, .swc) and surfaces (.stl) are beside them, listed in {result['manifest']}.",
+        ]
+        return result, "\n".join(lines)
+    if command == "generate":
+        return {"cases": [manifest_row(case) for case in result]}, f"Wrote {len(result)} to {arguments['out']}."
+    failed = f", {len(result.failed)} failed" if result.failed else ""
+    where = arguments["out"] if command in ("extract", "export") else ", ".join(map(str, result.files))
+    return asdict(result), f"Cases: {len(result.cases)} done{failed}. See {where}."

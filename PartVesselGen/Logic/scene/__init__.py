@@ -1,0 +1,1 @@
+"""MRML nodes in and out; the only part of Logic that imports slicer."""

@@ -1,0 +1,1 @@
+"""From a case to a mesh, a label volume or a picture."""

@@ -1,0 +1,88 @@
+"""The signed distance to a tree's wall, block by block, only where there is vessel."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from PartVesselGen.Logic.vessels import curves
+from PartVesselGen.Logic.vessels.arrays import Floats, Ints
+from PartVesselGen.Logic.vessels.case import Tree
+from PartVesselGen.Logic.vessels.chains import chains_of
+
+BLOCK = 32
+BLEND_RADII = 0.7
+"""A side branch is filleted into its parent over this many of its own radii."""
+FILLET_REACH_RADII = 4
+"""The fillet fades out over this many of the parent's radii, so that vessels passing close stay apart."""
+FAR = 1e3
+
+
+def field_blocks(
+    tree: Tree, axes_mm: Floats, origin_mm: Floats, least_radius_mm: float
+) -> Iterator[tuple[Ints, Floats]]:
+    """Each block's first index and its distances in mm, negative inside. Neighbours share a face.
+
+    The grid's axes, the rows of `axes_mm`, must be at right angles.
+    """
+    spacing = curves.norm(axes_mm)
+    cones, blends, chains = _cones(tree, least_radius_mm, 12 * spacing.min())
+    cones[..., :3] = (cones[..., :3] - origin_mm) @ (axes_mm / spacing[:, None]).T
+    reach = cones[..., 3:] + blends[:, None, None] + 1.5 * spacing.max()
+    lows = np.ceil((cones[..., :3] - reach).min(axis=1) / spacing).astype(int)
+    highs = np.floor((cones[..., :3] + reach).max(axis=1) / spacing).astype(int)
+    members = defaultdict(list)
+    for cone, (low, high) in enumerate(zip(((lows - 1) // BLOCK).tolist(), (highs // BLOCK).tolist(), strict=True)):
+        for block in itertools.product(*(range(a, b + 1) for a, b in zip(low, high, strict=True))):
+            members[block].append(cone)
+    for block, inside in members.items():
+        first = np.array(block) * BLOCK
+        grid = [((start + np.arange(BLOCK + 1)) * step) for start, step in zip(first, spacing, strict=True)]
+        starts, stops = np.maximum(lows[inside] - first, 0).tolist(), (highs[inside] - first + 1).tolist()
+        field = earlier = np.full((BLOCK + 1,) * 3, FAR, np.float32)
+        for order, cone in enumerate(inside):
+            if order and chains[cone] != chains[inside[order - 1]]:
+                earlier, field = field, field.copy()
+            box = tuple(map(slice, starts[order], stops[order]))
+            distances = _cone_distances(cones[cone], [line[part] for line, part in zip(grid, box, strict=True)])
+            if blends[cone] > 0 and earlier is not field:
+                distances = _smooth_min(distances, earlier[box], float(blends[cone]))
+            np.minimum(field[box], distances, out=field[box])
+        yield first, field
+
+
+def _cones(tree: Tree, least_radius: float, longest: float) -> tuple[Floats, Floats, Ints]:
+    """Pairs of spheres, the fillet width of each pair, and its chain. Long ones are cut to keep boxes small."""
+    cones, blends, numbers = [], [], []
+    for number, chain in enumerate(chains_of(tree)):
+        rows = chain.rows[:, :4].copy()
+        rows[:, 3] = np.maximum(rows[:, 3], least_radius)
+        arcs = curves.arc_lengths(rows)
+        cuts = np.ceil(np.diff(arcs) / np.maximum(longest, 2 * rows[1:, 3])).astype(int).clip(1)
+        arcs = np.interp(np.arange(cuts.sum() + 1), np.concatenate([[0], np.cumsum(cuts)]), arcs)
+        rows = curves.at(rows, arcs)
+        fade = np.clip(2 - 2 * arcs[:-1] / (FILLET_REACH_RADII * rows[0, 3]), 0, 1) * (chain.parent >= 0)
+        cones.append(np.stack([rows[:-1], rows[1:]], axis=1))
+        blends.append(BLEND_RADII * rows[1:, 3] * fade)
+        numbers.append(np.full(len(fade), number))
+    return np.concatenate(cones), np.concatenate(blends), np.concatenate(numbers)
+
+
+def _cone_distances(cone: Floats, grid: list[Floats]) -> Floats:
+    """The distance to a sphere swept from one end to the other as its radius changes."""
+    (ax, ay, az, radius), (dx, dy, dz, growth) = cone[0].tolist(), (cone[1] - cone[0]).tolist()
+    x, y, z = ((line - start).astype(np.float32) for line, start in zip(grid, (ax, ay, az), strict=True))
+    x, y = x[:, None, None], y[:, None]
+    length = max((dx * dx + dy * dy + dz * dz) ** 0.5, curves.TINY)
+    along = x * (dx / length) + y * (dy / length) + z * (dz / length)
+    across = np.abs(x * x + y * y + z * z - along * along)
+    slope = min(max(growth / length, -0.999), 0.999)
+    nearest = along + np.sqrt(across) * (slope / (1 - slope * slope) ** 0.5)
+    nearest = np.minimum(np.maximum(nearest, 0), length)
+    return np.sqrt(across + (along - nearest) ** 2) - (radius + nearest * (growth / length))
+
+
+def _smooth_min(first: Floats, second: Floats, width: float) -> Floats:
+    overlap = np.maximum(width - np.abs(first - second), 0)
+    return np.minimum(first, second) - overlap * overlap / (4 * width)

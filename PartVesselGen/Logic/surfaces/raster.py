@@ -1,0 +1,34 @@
+"""A case as a label volume."""
+
+import numpy as np
+
+from PartVesselGen.Logic.runtime.errors import InputError
+from PartVesselGen.Logic.surfaces.field import field_blocks
+from PartVesselGen.Logic.vessels.arrays import Floats
+from PartVesselGen.Logic.vessels.case import RADIUS, Case
+from PartVesselGen.Logic.vessels.volume import MOST_VOXELS, LabelVolume
+
+
+def rasterise(case: Case, spacing_mm: float | tuple[float, float, float] | None = None) -> LabelVolume:
+    """Voxels whose centre is in the lumen get their tree's number, from 1. The spacing is along R, A and S.
+
+    By default a voxel is as large as the radius of the thin vessels, which keeps those in one piece.
+    """
+    rows = np.concatenate([tree.rows for tree in case.pieces])
+    low, high = (rows[:, :3] - rows[:, 3:4]).min(axis=0), (rows[:, :3] + rows[:, 3:4]).max(axis=0)
+    if spacing_mm is None:
+        fitting = (4 * np.prod(high - low) / MOST_VOXELS) ** (1 / 3)
+        spacing_mm = float(f"{max(np.percentile(rows[:, RADIUS], 5), fitting):.2g}")
+    spacing: Floats = np.broadcast_to(spacing_mm, 3)
+    counts = np.ceil((high - low) / spacing)[::-1] + 5
+    if counts.prod() > MOST_VOXELS:
+        raise InputError(f"that spacing needs {counts.prod():.2g} voxels, over {MOST_VOXELS:,}. Raise --spacing.")
+    labels = np.zeros(counts.astype(int), np.min_scalar_type(len(case.pieces)))
+    volume = LabelVolume(labels, np.diag(spacing)[::-1], low - 2 * spacing)
+    for number, tree in enumerate(case.pieces, 1):
+        for first, field in field_blocks(tree, volume.axes_mm, volume.origin_mm, 0):
+            inside = np.argwhere(field <= 0) + first
+            labels[tuple(inside[((inside >= 0) & (inside < counts)).all(axis=1)].T)] = number
+    if not labels.any():
+        raise InputError("at that spacing no voxel lies inside a vessel. Lower --spacing.")
+    return volume

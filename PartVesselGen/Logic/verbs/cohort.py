@@ -1,0 +1,51 @@
+"""Runs a job on every case of a cohort, and keeps account of those that fail."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from PartVesselGen.Logic.runtime.batch import run_each
+from PartVesselGen.Logic.runtime.errors import InputError
+from PartVesselGen.Logic.runtime.progress import Progress
+from PartVesselGen.Logic.verbs.inputs import Source
+
+Result = TypeVar("Result")
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Report:
+    """What a verb did."""
+
+    files: list[Path] = field(default_factory=list)
+    cases: list[dict[str, Any]] = field(default_factory=list)
+    """One row for each case that is done."""
+    failed: dict[str, str] = field(default_factory=dict)
+    """The cause for each case that is not."""
+
+
+def for_each(
+    job: Callable[..., Result],
+    sources: Sequence[Source],
+    arguments: tuple[Any, ...],
+    report: Report,
+    jobs: int,
+    progress: Progress,
+    label: str,
+) -> Iterator[tuple[Source, Result]]:
+    """The results of `job(source, *arguments)`. Failures go into the report; if all fail, that is a refusal."""
+    progress(label, 0, len(sources))
+    calls = [(source, *arguments) for source in sources]
+    for done, (number, result) in enumerate(run_each(job, calls, jobs), 1):
+        source = sources[number]
+        if isinstance(result, InputError):
+            subject = source.content if isinstance(source.content, Path) else source.name
+            report.failed[source.name] = cause = str(result) if result.named else f"{subject}: {result}"
+            if len(report.failed) == len(sources) and not report.cases:
+                raise InputError(cause, named=True)
+            log.error("%s", cause)
+        else:
+            yield source, result
+        progress(label, done, len(sources))

@@ -1,0 +1,86 @@
+"""Finds the files that an INPUT means, and gives each a case name."""
+
+import os
+from collections import Counter
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from PartVesselGen.Logic.formats.reading import SUFFIXES, suffix_of
+from PartVesselGen.Logic.runtime.errors import InputError, about
+from PartVesselGen.Logic.vessels.case import Case
+
+Input = str | os.PathLike[str] | Case
+Inputs = Input | Iterable[Input]
+
+MANIFEST, SUMMARY = "manifest.csv", "summary.csv"
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    content: Path | Case
+
+
+def find_sources(inputs: Inputs, passed_over: Collection[Path] = ()) -> list[Source]:
+    """Each file once, under a name that no other has. In folders, the files `passed_over` are not taken."""
+    found: dict[Path | Case, Source] = {}
+    for item in [inputs] if isinstance(inputs, str | os.PathLike | Case) else inputs:
+        if isinstance(item, Case):
+            found[item] = Source(item.name or "case", item)
+            continue
+        with about(item):
+            path = Path(item)
+            if not path.exists():
+                raise InputError("there is no such file or folder. Check the path.")
+            files = _files_in(path, passed_over) if path.is_dir() else [path]
+            if not files:
+                raise InputError(f"the folder has no vessel files. Give files ending in {', '.join(SUFFIXES)}.")
+        for file in files:
+            found.setdefault(file.resolve(), Source(case_name(file), file))
+    if not found:
+        raise InputError("no input was given. Give a file or a folder.")
+    return _told_apart(list(found.values()))
+
+
+def paths_of(sources: Iterable[Source]) -> list[Path]:
+    return [source.content for source in sources if isinstance(source.content, Path)]
+
+
+def case_name(path: Path) -> str:
+    return path.name[: len(path.name) - len(suffix_of(path) or "")] or "case"
+
+
+def free_name(name: str, taken: Collection[str]) -> str:
+    """The name, or the name and a number. `taken` is case-folded, as many file systems are."""
+    candidates = (name if number == 1 else f"{name}_{number}" for number in range(1, len(taken) + 2))
+    return next(candidate for candidate in candidates if candidate.casefold() not in taken)
+
+
+def _files_in(folder: Path, passed_over: Collection[Path]) -> list[Path]:
+    """The folder's own vessel files or, if it has none, those of its subfolders."""
+    entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
+    files = [e for e in entries if suffix_of(e) and not e.is_dir() and e.resolve() not in passed_over]
+    if not files:
+        below = [entry for entry in entries if entry.is_dir() and not entry.is_symlink()]
+        return [file for entry in below for file in _files_in(entry, passed_over)]
+    if (folder / MANIFEST).exists() or (folder / SUMMARY).exists():
+        # Results hold each case in several formats, and the one that loses least stands for it.
+        by_loss = sorted(files, key=lambda file: -SUFFIXES.index(suffix_of(file) or ""))
+        return sorted({case_name(file): file for file in by_loss}.values())
+    return files
+
+
+def _told_apart(sources: list[Source]) -> list[Source]:
+    counts = Counter(source.name.casefold() for source in sources)
+    taken = {name for name, count in counts.items() if count == 1}
+    result = []
+    for source in sources:
+        name = source.name
+        if counts[name.casefold()] > 1:
+            if isinstance(source.content, Path):
+                name = f"{source.content.absolute().parent.name}_{name}"
+            name = free_name(name, taken)
+            taken.add(name.casefold())
+        result.append(Source(name, source.content))
+    return result

@@ -1,0 +1,62 @@
+"""`train`: inputs to a model file."""
+
+import logging
+import math
+import os
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from PartVesselGen.Logic.formats.atomic import protect
+from PartVesselGen.Logic.generator.settings import Settings
+from PartVesselGen.Logic.runtime.errors import InputError
+from PartVesselGen.Logic.runtime.progress import Progress, silent
+from PartVesselGen.Logic.verbs.cohort import Report, for_each
+from PartVesselGen.Logic.verbs.inputs import Inputs, find_sources, paths_of
+from PartVesselGen.Logic.verbs.loading import InputOptions, load
+
+log = logging.getLogger(__name__)
+
+
+def train(
+    inputs: Inputs,
+    out: str | os.PathLike[str],
+    *,
+    minutes: float | None = None,
+    device: str | None = None,
+    credit: str = "",
+    jobs: int = 1,
+    progress: Progress = silent,
+    **options: Any,
+) -> Report:
+    """Train a model, and plot its losses beside it. `options` are input options and the fields of `Settings`.
+
+    A run that was stopped resumes from `<out>.checkpoint` when it is called again in the same way.
+    """
+    from PartVesselGen.Logic.generator.loss_plot import plot_losses
+    from PartVesselGen.Logic.generator.model import save_model
+    from PartVesselGen.Logic.generator.tensors import choose_device
+    from PartVesselGen.Logic.generator.training import train_model
+
+    settings = Settings(**{field.name: options.pop(field.name) for field in fields(Settings) if field.name in options})
+    reading, path = InputOptions(**options), Path(out)
+    if minutes is not None and not 0 < minutes < math.inf:
+        raise InputError(f"--minutes is {minutes}. Give a number above 0.")
+    if path.is_dir():
+        raise InputError(f"{path}: it is a folder. Give a file name for --out, such as model.safetensors.")
+    choose_device(device)
+    plot, checkpoint = path.with_suffix(".losses.png"), path.with_name(path.name + ".checkpoint")
+    sources, report = find_sources(inputs), Report([path, plot])
+    protect(paths_of(sources), [path, plot, checkpoint])
+    loaded = for_each(load, sources, (reading,), report, jobs, progress, "Reading cases")
+    cases = sorted((case for _, case in loaded), key=lambda case: case.name)
+    if loose := sum(len(case.loose) for case in cases):
+        log.warning("%d loose pieces belong to no tree and are left out of training.", loose)
+    model, histories = train_model(
+        cases, settings, minutes=minutes, device=device, credit=credit, checkpoint_path=checkpoint, progress=progress
+    )
+    save_model(model, path)
+    plot_losses(histories, plot)
+    checkpoint.unlink(missing_ok=True)
+    report.cases += [{"case": case.name} for case in cases]
+    return report
