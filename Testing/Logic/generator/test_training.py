@@ -1,0 +1,102 @@
+import subprocess
+import sys
+import time
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from PartVesselGen.Logic import api
+from PartVesselGen.Logic.generator import optimise
+from PartVesselGen.Logic.generator.cohort import split_by_subject
+from PartVesselGen.Logic.generator.model import load_model
+from PartVesselGen.Logic.generator.settings import RECIPES
+from Testing.shapes import cohort
+
+SMALL = {"key_graph_width": 48, "segment_width": 16, "segment_layers": 1, "device": "cpu"}
+
+
+@pytest.fixture(scope="module", params=RECIPES)
+def model(request, tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "m.safetensors"
+    api.train(cohort(16), path, recipe=request.param, key_graph_epochs=150, segment_epochs=12, **SMALL)
+    return path
+
+
+def test_generated_trees_grow_where_their_kind_grew(model):
+    cases = api.generate(model, 8, device="cpu")
+    for case in cases:
+        left, right = case.trees
+        assert (left.kind, right.kind) == (api.Kind.LEFT_MCA, api.Kind.RIGHT_MCA)
+        assert left.rows[:, 0].mean() < -12 and right.rows[:, 0].mean() > 12
+        assert 0.4 < left.rows[:, 3].min() <= left.rows[:, 3].max() < 1.6
+    assert 3 < np.mean([len(case.trees[0].tips_mm) for case in cases]) < 10
+
+
+def test_a_case_depends_on_the_seed_and_its_number_but_not_on_the_count(model):
+    few, many, other = (api.generate(model, count, seed)[1] for count, seed in ((2, 5), (20, 5), (2, 6)))
+    np.testing.assert_allclose(few.trees[1].rows, many.trees[1].rows, atol=1e-6)
+    assert not np.allclose(few.trees[1].tips_mm[0], other.trees[1].tips_mm[0])
+
+
+def test_a_model_holds_no_name_or_path_and_has_its_plot_beside_it(model):
+    assert b"Jane" not in model.read_bytes() and model.parent.name.encode() not in model.read_bytes()
+    assert sorted(path.name for path in model.parent.iterdir()) == ["m.losses.png", "m.safetensors"]
+    assert load_model(model).card["trained_on"]["cases"] == 16
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("stage", ["Training key graphs", "Training segments"])
+def test_a_stopped_training_resumes_to_the_same_weights(recipe, stage, tmp_path, monkeypatch):
+    monkeypatch.setattr(optimise, "CHECKPOINT_INTERVAL_S", 0)
+    options = {"recipe": recipe, "key_graph_epochs": 6, "segment_epochs": 6, **SMALL}
+
+    def stop(label, done, total):
+        if label == stage and done > 0.6:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        api.train(cohort(4), tmp_path / "a", progress=stop, **options)
+    assert not (tmp_path / "a").exists()
+    seen = []
+    api.train(cohort(4), tmp_path / "a", progress=lambda *report: seen.append(report), **options)
+    api.train(cohort(4), tmp_path / "b", **options)
+    assert min(done for label, done, _ in seen if label == stage) > 0.5
+    torch.testing.assert_close(*(load_model(tmp_path / name).networks.state_dict() for name in "ab"))
+
+
+def test_the_time_budget_ends_a_training_that_would_take_days(tmp_path):
+    began = time.monotonic()
+
+    def watchdog(*_):
+        assert time.monotonic() - began < 120
+
+    api.train(cohort(3), tmp_path / "m", minutes=0.02, key_graph_epochs=10**7, segment_epochs=10**7, progress=watchdog)
+    assert load_model(tmp_path / "m").card["validation"]["segments"]["epochs"] >= 1
+
+
+def test_no_subject_is_on_both_sides_of_the_split():
+    names = [f"{n:04d}{visit}-network" for n in range(5) for visit in "ab"] + ["sub-01_ses-1", "sub-01_ses-2"]
+    for seed in range(10):
+        training, held = split_by_subject([replace(cohort(1)[0], name=name) for name in names], 0.4, seed)
+        assert len(held) == 4 and not {case.name[:4] for case in training} & {case.name[:4] for case in held}
+
+
+def test_the_generator_runs_without_vtk_itk_or_slicer():
+    code = (
+        "import sys; sys.modules.update(dict.fromkeys(['vtk', 'vtkmodules', 'SimpleITK', 'slicer']));"
+        "from PartVesselGen.Logic.generator import model, sampling, training;"
+        "print(len(next(sampling.sample_cases(model.load_model('cerebral'), 1, 0)).trees))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "6\n"
+
+
+def test_the_shipped_cerebral_model_puts_six_trees_each_in_its_own_place():
+    assert api.shipped_models()["cerebral"].stat().st_size < 10e6
+    for case in api.generate("cerebral", 5):
+        centre = {tree.name: tree.rows[:, :3].mean(axis=0) for tree in case.trees}
+        assert len(centre) == 6
+        assert centre["left-mca"][0] < -25 < centre["left-aca"][0] and centre["right-aca"][0] < 25
+        assert centre["right-mca"][0] > 25 and centre["left-pca"][0] < centre["right-pca"][0]
+        assert max(centre["left-pca"][1], centre["right-pca"][1]) < centre["left-aca"][1] - 15

@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.spatial import KDTree
+from vtkmodules.vtkIOGeometry import vtkSTLReader
+
+from PartVesselGen.Logic import api
+from PartVesselGen.Logic.formats.polydata import to_mesh
+from PartVesselGen.Logic.surfaces.picture import VIEWS, render
+from PartVesselGen.Logic.vessels import curves
+from Testing.shapes import case_of, fork, line, mask_of, random_tree
+
+
+def assert_closed_and_outward(mesh):
+    sides = mesh.triangles[:, [0, 1, 1, 2, 2, 0]].reshape(-1, 2)
+    forward, backward = (np.sort(pairs @ [len(mesh.points_mm), 1]) for pairs in (sides, sides[:, ::-1]))
+    assert (np.diff(forward) > 0).all()
+    np.testing.assert_array_equal(forward, backward)
+    assert mesh.volume_mm3 > 0
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 10**6))
+def test_any_tree_has_a_closed_outward_surface_that_reaches_its_tips(seed):
+    tree = random_tree(np.random.default_rng(seed), widest_fork=3)
+    mesh = api.tree_surface(tree)
+    assert_closed_and_outward(mesh)
+    assert KDTree(mesh.points_mm).query(tree.tips_mm)[0].max() < 1.3
+
+
+def test_a_tube_has_its_radius():
+    points = api.tree_surface(api.Tree((line((0, 0, 0), (30, 20, 10), radius=1.5),))).points_mm
+    axis = curves.unit(np.array([30, 20, 10]))
+    side = points[(points @ axis > 0) & (points @ axis < 37)]
+    assert curves.norm(np.cross(side, axis)).mean() == pytest.approx(1.5, rel=0.02)
+
+
+def test_a_fork_is_filleted_and_has_no_handle():
+    tree = api.Tree(
+        (
+            line((0, 0, 0), (10, 0, 0), radius=2),
+            line((10, 0, 0), (20, 0, 0), radius=2, parent=0),
+            line((10, 0, 0), (10, 12, 0), radius=2, parent=0),
+            line((10, 12, 0), (10, 30, 0), radius=0.4, parent=2),
+        )
+    )
+    mesh = api.tree_surface(tree)
+    assert len(mesh.points_mm) - len(mesh.triangles) / 2 == 2
+    assert KDTree(mesh.points_mm).query([[8, 2, 0], [12, 2, 0]])[0].min() > 0.3
+
+
+def test_stl_is_closed_outward_and_marked_lps(tmp_path):
+    api.write_case(case_of(fork()), tmp_path / "a.stl")
+    reader = vtkSTLReader(file_name=str(tmp_path / "a.stl"))
+    reader.Update()
+    mesh = to_mesh(reader.GetOutput())
+    assert_closed_and_outward(mesh)
+    assert mesh.points_mm[:, 0].min() == pytest.approx(-41.4, abs=0.2)
+    assert b"SPACE=LPS" in (tmp_path / "a.stl").read_bytes()[:80]
+
+
+def test_a_label_volume_holds_the_vessel():
+    volume, truth = api.rasterise(case_of(fork()), (0.3, 0.4, 0.5)), mask_of(fork())
+    assert volume.labels.sum() * 0.06 == pytest.approx(truth.labels.sum() * 0.125, rel=0.03)
+    assert volume.labels_at(fork().rows[:, :3]).all()
+
+
+def test_from_the_front_the_patients_right_is_on_the_left_of_the_picture():
+    picture = render(case_of(line((0, 0, 0), (40, 0, 0), radius=lambda s: 0.5 + s / 10)), VIEWS["front"], 0.5, 100)
+    drawn = (picture < 1).any(axis=2)
+    assert drawn[:, :50].sum() > 2 * drawn[:, 50:].sum() > 0

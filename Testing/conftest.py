@@ -1,0 +1,38 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from PartVesselGen.Logic.cli.main import main
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def repository():
+    return Path(__file__).resolve().parents[1]
+
+
+@pytest.fixture(scope="session")
+def data(repository):
+    """Real vessels, which are not part of the project. CI must have them."""
+    folder = repository.parent / "shared" / "data"
+    if not folder.is_dir():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("../shared/data is absent")
+    return folder
+
+
+@pytest.fixture
+def cli(capfd):
+    """Runs the command line, and gives its exit status, output and errors."""
+
+    def run(*arguments):
+        try:
+            status = main([str(argument) for argument in arguments])
+        except SystemExit as exit:
+            status = exit.code
+        return status, *capfd.readouterr()
+
+    return run
