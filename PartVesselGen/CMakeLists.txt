@@ -5,8 +5,12 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/cli/parser.py
   Logic/cli/reporting.py
   Logic/extraction/__init__.py
+  Logic/extraction/aorta.py
+  Logic/extraction/bridging.py
   Logic/extraction/coverage.py
   Logic/extraction/extract.py
+  Logic/extraction/filling.py
+  Logic/extraction/labelling.py
   Logic/extraction/refine.py
   Logic/extraction/sections.py
   Logic/extraction/skeleton.py
@@ -16,10 +20,16 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/formats/__init__.py
   Logic/formats/atomic.py
   Logic/formats/frames.py
+  Logic/formats/geometry.py
+  Logic/formats/gxl.py
   Logic/formats/images.py
+  Logic/formats/labels.py
+  Logic/formats/markups.py
   Logic/formats/polydata.py
   Logic/formats/polylines.py
+  Logic/formats/radii.py
   Logic/formats/reading.py
+  Logic/formats/segmentations.py
   Logic/formats/stl.py
   Logic/formats/swc.py
   Logic/formats/tables.py
@@ -64,7 +74,9 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/verbs/demo.py
   Logic/verbs/generate.py
   Logic/verbs/inputs.py
+  Logic/verbs/ledger.py
   Logic/verbs/loading.py
+  Logic/verbs/measure.py
   Logic/verbs/train.py
   Logic/verbs/writing.py
   Logic/vessels/__init__.py
@@ -72,11 +84,17 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/vessels/case.py
   Logic/vessels/chains.py
   Logic/vessels/curves.py
+  Logic/vessels/editing.py
   Logic/vessels/key_graph.py
   Logic/vessels/kinds.py
+  Logic/vessels/measures.py
   Logic/vessels/mesh.py
+  Logic/vessels/naming.py
   Logic/vessels/network.py
+  Logic/vessels/ostia.py
+  Logic/vessels/rewiring.py
   Logic/vessels/roots.py
+  Logic/vessels/stenosis.py
   Logic/vessels/volume.py
   Panel/desktop.py
   Panel/generate.py

@@ -12,9 +12,11 @@ from PartVesselGen.Logic.verbs.convert import export, extract
 from PartVesselGen.Logic.verbs.demo import demo
 from PartVesselGen.Logic.verbs.generate import generate
 from PartVesselGen.Logic.verbs.loading import read_case
+from PartVesselGen.Logic.verbs.measure import Measures, measure
 from PartVesselGen.Logic.verbs.train import train
 from PartVesselGen.Logic.verbs.writing import write_case
 from PartVesselGen.Logic.vessels.case import Branch, Case, Origin, Tree
+from PartVesselGen.Logic.vessels.editing import join, prune, rename, reroot
 from PartVesselGen.Logic.vessels.kinds import Kind
 
 __all__ = [
@@ -22,6 +24,7 @@ __all__ = [
     "Case",
     "InputError",
     "Kind",
+    "Measures",
     "Origin",
     "Report",
     "Settings",
@@ -31,8 +34,13 @@ __all__ = [
     "export",
     "extract",
     "generate",
+    "join",
+    "measure",
+    "prune",
     "rasterise",
     "read_case",
+    "rename",
+    "reroot",
     "shipped_models",
     "train",
     "tree_surface",

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import signal
 import sys
 from collections.abc import Sequence
@@ -40,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         signal.signal(signal.SIGTERM, previous)
     data, text = _outcome(command, arguments, result)
-    print(json.dumps(data, default=str) if as_json else text)
+    print(json.dumps(_plain(data), default=str) if as_json else text)
     return SOME_FAILED if data.get("failed") else DONE
 
 
@@ -56,6 +57,17 @@ def _outcome(command: str, arguments: dict[str, Any], result: Any) -> tuple[dict
         return result, "\n".join(lines)
     if command == "generate":
         return {"cases": [manifest_row(case) for case in result]}, f"Wrote {len(result)} to {arguments['out']}."
-    failed = f", {len(result.failed)} failed" if result.failed else ""
-    where = arguments["out"] if command in ("extract", "export") else ", ".join(map(str, result.files))
-    return asdict(result), f"Cases: {len(result.cases)} done{failed}. See {where}."
+    skipped = sum(row.get("status") == "skipped" for row in result.cases)
+    counts = {"done": len(result.cases) - skipped, "skipped as finished": skipped, "failed": len(result.failed)}
+    told = ", ".join(f"{count} {what}" for what, count in counts.items() if count)
+    where = result.files[:1] if command in ("extract", "export") else result.files
+    return asdict(result), f"Cases: {told}. See {', '.join(map(str, where))}."
+
+
+def _plain(value: Any) -> Any:
+    """JSON has no NaN."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

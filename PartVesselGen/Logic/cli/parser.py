@@ -1,16 +1,25 @@
 """The commands and their options. An option's `dest` is the API's keyword."""
 
 import argparse
+import re
 from dataclasses import fields
 from typing import Any, NoReturn
 
 from PartVesselGen.Logic.extraction.extract import METHODS
+from PartVesselGen.Logic.formats.frames import MM_PER_UNIT
+from PartVesselGen.Logic.formats.labels import SCHEMES
 from PartVesselGen.Logic.generator.settings import RECIPES, Settings
 from PartVesselGen.Logic.generator.shipped import shipped_models
+from PartVesselGen.Logic.verbs.loading import ANATOMIES
 from PartVesselGen.Logic.verbs.writing import FORMATS
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        # Otherwise `--root -12,3,40` is taken for an option.
+        self._negative_number_matcher = re.compile(r"-\.?\d")
+
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {message}. See `{self.prog} --help`.\n")
 
@@ -32,9 +41,13 @@ def build_parser() -> argparse.ArgumentParser:
     sub = command("demo", "Generate vessels, with a picture and a Slicer scene.")
     sub.add_argument("--out", metavar="DIR", help="default: out/demo")
 
-    sub = command("extract", "Turn label volumes into centerlines with radii.")
+    sub = command("extract", "Turn label volumes and surfaces into centerlines with radii.")
     _inputs(sub)
     _outputs(sub)
+
+    sub = command("measure", "Measure branches, trees and named vessels.")
+    _inputs(sub)
+    sub.add_argument("--out", required=True, metavar="TABLE.csv", help="the branches; two more tables go beside it")
 
     sub = command("export", "Write cases in other formats.")
     _inputs(sub)
@@ -61,10 +74,22 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def point(text: str) -> list[float]:
+    return [float(part) for part in text.split(",")]
+
+
 def _inputs(sub: Any) -> None:
     sub.add_argument("inputs", nargs="+", metavar="INPUT", help="a file, or a folder of files")
     group = sub.add_argument_group("input options")
     group.add_argument("--method", choices=METHODS, help="default: vmtk where it is installed")
+    group.add_argument("--anatomy", choices=ANATOMIES, help="find the left and right trees and name their vessels")
+    group.add_argument("--segment", dest="segments", action="append", metavar="NAME", help="of a .seg.nrrd; repeat it")
+    group.add_argument("--labels", metavar="SCHEME|FILE", help=f"what label values mean: {', '.join(SCHEMES)} or JSON")
+    group.add_argument("--root", dest="roots_mm", action="append", type=point, metavar="R,A,S", help="one per tree, mm")
+    group.add_argument("--units", choices=MM_PER_UNIT, help="of the file's lengths; default: mm")
+    group.add_argument("--max-gap", dest="max_gap_mm", type=float, metavar="MM", help="to bridge; 0 bridges nothing")
+    group.add_argument("--radius", dest="radius_mm", type=float, metavar="MM", help="for centerlines that have none")
+    group.add_argument("--voxel-width", type=float, metavar="W", help="of VascuSynth's grid; default: 0.04")
     group.add_argument("--jobs", type=int, metavar="N", help="cases at a time; default: 1")
 
 

@@ -5,19 +5,27 @@ from functools import partial
 
 import numpy as np
 
+from PartVesselGen.Logic.extraction.aorta import without_aorta
+from PartVesselGen.Logic.extraction.bridging import bridge_gaps
 from PartVesselGen.Logic.extraction.coverage import share_covered
+from PartVesselGen.Logic.extraction.labelling import named_from_labels, vessels_only
 from PartVesselGen.Logic.extraction.refine import refine
 from PartVesselGen.Logic.extraction.topology import skeleton_trees
 from PartVesselGen.Logic.extraction.vmtk import centre_with_vmtk, vmtk_installed
 from PartVesselGen.Logic.extraction.voxels import voxels_of
+from PartVesselGen.Logic.formats.labels import Labels
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.runtime.worker import WorkerLost
+from PartVesselGen.Logic.vessels.arrays import Floats
 from PartVesselGen.Logic.vessels.case import Case, Origin, named
+from PartVesselGen.Logic.vessels.ostia import SPAN_MM, with_ostia
+from PartVesselGen.Logic.vessels.roots import rooted_at_inlet
 from PartVesselGen.Logic.vessels.volume import LabelVolume
 
 METHODS = ("vmtk", "voxel")
 LOOSE_SHARE = 0.15
 """A piece shorter than this share of the longest is loose, not a tree of its own."""
+POOR_COVERAGE = 0.95
 
 
 def choose_method(method: str | None) -> str:
@@ -30,21 +38,51 @@ def choose_method(method: str | None) -> str:
     return method
 
 
-def extract_case(volume: LabelVolume, method: str | None = None) -> Case:
-    """The volume must be tidied."""
-    method = choose_method(method)
+def extract_case(
+    volume: LabelVolume,
+    method: str | None = None,
+    *,
+    coronary: bool = False,
+    labels: Labels | None = None,
+    max_gap_mm: float | None = None,
+    inlets_mm: Floats | None = None,
+) -> Case:
+    """The volume must be tidied. Known inlets help to tell the coronary trees from other pieces."""
+    volume = vessels_only(volume, labels) if labels else volume
+    ostia = np.zeros((0, 3))
+    if coronary and (volume.spacing_mm * volume.labels.shape).max() < 2 * SPAN_MM[1]:
+        volume, ostia = without_aorta(volume)
+    case = _centerlines(volume, choose_method(method), max_gap_mm)
+    if len(ostia):
+        case = case.warned("The aorta was found in the mask and left out.")
+    if labels:
+        pieces = named_from_labels(case.pieces, volume, labels)
+        case = replace(case, trees=pieces[: len(case.trees)], loose=pieces[len(case.trees) :])
+        case = replace(case, provenance=case.provenance | {"names": "labels"})
+    if coronary:
+        case = with_ostia(case, ostia if inlets_mm is None else np.concatenate([ostia, inlets_mm]))
+    return case
+
+
+def _centerlines(volume: LabelVolume, method: str, max_gap_mm: float | None) -> Case:
     mask = replace(volume, labels=(volume.labels > 0).view(np.uint8))
     voxels = voxels_of(mask)
     skeleton, quality = skeleton_trees(voxels)
     if not skeleton:
         raise InputError("the mask holds only specks, none long enough for a centerline. Check it.")
+    warnings = []
     try:
         pieces = refine(skeleton, voxels, partial(centre_with_vmtk, mask) if method == "vmtk" else None)
     except WorkerLost as loss:
         pieces, method = refine(skeleton, voxels), "voxel"
-        quality = replace(quality, warnings=(f"VMTK {loss}, so the voxel method was used.",))
+        warnings.append(f"VMTK {loss}, so the voxel method was used.")
     covered = share_covered(voxels.points_mm, np.concatenate([tree.rows for tree in pieces]), mask.diagonal_mm)
-    pieces.sort(key=lambda tree: -tree.length_mm)
+    if covered < POOR_COVERAGE:
+        warnings.append(f"The centerlines cover only {covered:.0%} of the mask, so part of it is not tubular.")
+    pieces, joins = bridge_gaps(pieces, mask.voxel_mm, max_gap_mm)
+    pieces = sorted(map(rooted_at_inlet, pieces), key=lambda tree: -tree.length_mm)
     count = sum(tree.length_mm >= LOOSE_SHARE * pieces[0].length_mm for tree in pieces)
-    trees, loose = named(pieces[:count]), named(pieces[count:], "loose")
-    return Case("", trees, loose, Origin.EXTRACTED, replace(quality, mask_covered=covered), {"method": method})
+    quality = replace(quality, mask_covered=covered, pieces_bridged=joins, warnings=tuple(warnings))
+    return Case(
+        "", named(pieces[:count]), named(pieces[count:], "loose"), Origin.EXTRACTED, quality, {"method": method}
+    )

@@ -8,7 +8,8 @@ from scipy.sparse import coo_array, csgraph
 from PartVesselGen.Logic.extraction.skeleton import trace_skeleton
 from PartVesselGen.Logic.extraction.voxels import Voxels
 from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import Floats, Ints
+from PartVesselGen.Logic.vessels.ancestry import Ancestry
+from PartVesselGen.Logic.vessels.arrays import Ints
 from PartVesselGen.Logic.vessels.case import RADIUS, Quality, Tree, make_rows
 from PartVesselGen.Logic.vessels.network import Network, cut_loops, trees_of
 from PartVesselGen.Logic.vessels.roots import inlet_scores
@@ -54,7 +55,8 @@ def _loop_links(voxels: Voxels, parents: dict[int, int]) -> list[list[int]]:
     first, second = first[apart], second[apart]
     across = distances[first] + distances[second] + voxels.volume.diagonal_mm
     across += voxels.depths_mm[nearest[first]] + voxels.depths_mm[nearest[second]]
-    touching = _tree_distances(voxels.points_mm[nodes], ups, owners[first], owners[second]) > LOOP_DETOUR * across
+    ancestry = Ancestry(ups, curves.norm(voxels.points_mm[nodes] - voxels.points_mm[nodes[ups]]))
+    touching = ancestry.distances(owners[first], owners[second]) > LOOP_DETOUR * across
     first, second = first[touching], second[touching]
     if not len(first):
         return []
@@ -77,27 +79,11 @@ def _loop_links(voxels: Voxels, parents: dict[int, int]) -> list[list[int]]:
     return links
 
 
-def _tree_distances(points: Floats, ups: Ints, first: Ints, second: Ints) -> Floats:
-    """Distances along a forest whose parents come first, through each pair's lowest common ancestor."""
-    jumps, heights, levels = ([ups], curves.norm(points - points[ups]), (ups != np.arange(len(ups))).astype(int))
-    while (jumps[-1] != jumps[-1][jumps[-1]]).any():
-        heights, levels = heights + heights[jumps[-1]], levels + levels[jumps[-1]]
-        jumps.append(jumps[-1][jumps[-1]])
-    deep, high = np.where(levels[first] > levels[second], [first, second], [second, first])
-    climb = levels[deep] - levels[high]
-    for power, jump in enumerate(jumps):
-        deep = np.where(climb >> power & 1, jump[deep], deep)
-    for jump in reversed(jumps):
-        deep, high = np.where(jump[deep] != jump[high], [jump[deep], jump[high]], [deep, high])
-    return heights[first] + heights[second] - 2 * heights[np.where(deep == high, deep, ups[deep])]
-
-
 def _without_spurs(forest: Network, diagonal_mm: float) -> Network:
     """Prune the least of the spurs at each fork, which may leave its sibling as the vessel's end."""
-    numbered = Network(np.column_stack([forest.rows, np.arange(len(forest.rows))]), forest.edges)
     degrees = forest.degrees
     spurs: dict[int, tuple[float, Ints]] = {}
-    for tree in trees_of(numbered, 1.0 * (degrees == 1)):
+    for tree in trees_of(forest.numbered(), 1.0 * (degrees == 1)):
         for branch in tree.branches:
             for rows in (branch.rows, branch.rows[::-1]):
                 ids = rows[:, -1].astype(int)

@@ -88,11 +88,6 @@ def as_labels(values: Floats) -> Ints:
     return values.astype(np.min_scalar_type(largest), copy=False)
 
 
-def read_label_volume(path: Path, suffix: str) -> LabelVolume:
-    image = read_image(path, suffix)
-    return to_volume(image, sitk.GetArrayViewFromImage(image))
-
-
 def write_label_volume(volume: LabelVolume, path: Path) -> None:
     image = sitk.GetImageFromArray(volume.labels)
     image.SetSpacing(volume.spacing_mm[::-1].tolist())

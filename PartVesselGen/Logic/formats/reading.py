@@ -1,23 +1,41 @@
-"""Opens any supported file as what it holds."""
+"""Opens any supported file as what it holds: a case, a label volume or a surface."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from vtkmodules.util.numpy_support import vtk_to_numpy
-from vtkmodules.vtkIOXML import vtkXMLPolyDataReader
+import SimpleITK as sitk
 
-from PartVesselGen.Logic.formats.frames import LPS_RAS
-from PartVesselGen.Logic.formats.images import IMAGE_READERS, read_label_volume
-from PartVesselGen.Logic.formats.polydata import get_array, lines_of, refusing
+from PartVesselGen.Logic.formats import geometry
+from PartVesselGen.Logic.formats.frames import MM_PER_UNIT
+from PartVesselGen.Logic.formats.gxl import SAMPLE_VOXEL_WIDTH, read_gxl
+from PartVesselGen.Logic.formats.images import IMAGE_READERS, read_image, to_volume
+from PartVesselGen.Logic.formats.markups import read_curves
 from PartVesselGen.Logic.formats.polylines import case_from_polylines
+from PartVesselGen.Logic.formats.radii import with_radii
+from PartVesselGen.Logic.formats.segmentations import chosen_segments, is_segmentation
 from PartVesselGen.Logic.formats.swc import read_swc
-from PartVesselGen.Logic.formats.vtp import RADIUS_ARRAY, case_from_own, is_own
+from PartVesselGen.Logic.formats.vtp import case_from_own, is_own
 from PartVesselGen.Logic.runtime.errors import InputError
-from PartVesselGen.Logic.vessels.case import Case, make_rows
+from PartVesselGen.Logic.vessels.case import Case
+from PartVesselGen.Logic.vessels.mesh import Mesh
 from PartVesselGen.Logic.vessels.volume import LabelVolume
 
-SUFFIXES = (".vtp", ".swc", *IMAGE_READERS)
+SUFFIXES = (".vtp", ".swc", ".vtk", ".mrk.json", ".gxl", ".xml", *IMAGE_READERS, ".stl")
+"""In order of how much of a case they keep."""
+MOST_BYTES = 500_000_000
+"""For centerlines and surfaces. Volumes are limited by their voxels."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a file may leave unsaid."""
+
+    units: str | None = None
+    segments: tuple[str, ...] = ()
+    all_segments: bool = False
+    radius_mm: float | None = None
+    voxel_width: float | None = None
 
 
 def suffix_of(path: Path) -> str | None:
@@ -25,29 +43,43 @@ def suffix_of(path: Path) -> str | None:
     return next((suffix for suffix in SUFFIXES if path.name.lower().endswith(suffix)), None)
 
 
-def read_file(path: Path) -> Case | LabelVolume:
-    suffix = suffix_of(path)
-    if not path.stat().st_size:
+def read_file(path: Path, reading: Reading) -> Case | LabelVolume | Mesh:
+    suffix, size, scale = suffix_of(path), path.stat().st_size, MM_PER_UNIT[reading.units or "mm"]
+    if path.is_dir() or suffix is None:
+        raise InputError(f"this is not a file that can be read. Give one of {', '.join(SUFFIXES)}.")
+    if not size:
         raise InputError("the file is empty. Copy or export it again.")
-    if suffix is None:
-        raise InputError(f"this kind of file cannot be read. Give one of {', '.join(SUFFIXES)}.")
     if suffix in IMAGE_READERS:
-        return read_label_volume(path, suffix)
-    case = read_swc(path) if suffix == ".swc" else _read_vtp(path)
+        volume = _read_volume(path, suffix, reading)
+        return replace(volume, axes_mm=volume.axes_mm * scale, origin_mm=volume.origin_mm * scale)
+    if size > MOST_BYTES:
+        raise InputError(f"it has {size:,} bytes, and the limit is {MOST_BYTES:,}. Decimate or split it.")
+    if suffix in geometry.GEOMETRY_READERS:
+        data, to_ras = geometry.read_geometry(path, suffix)
+        if is_own(data):
+            return case_from_own(data)
+        if data.GetNumberOfLines() <= data.GetNumberOfPolys() + data.GetNumberOfStrips():
+            return geometry.surface_in(data, to_ras * scale)
+        if geometry.is_simvascular(data) and reading.units is None:
+            raise InputError("SimVascular does not record its unit, which is often cm. Give --units cm or mm.")
+        case = case_from_polylines(*geometry.centerlines_in(data, to_ras))
+    elif suffix == ".mrk.json":
+        case = case_from_polylines(read_curves(path))
+    elif suffix == ".swc":
+        case = read_swc(path)
+    else:
+        case = read_gxl(path, reading.voxel_width or SAMPLE_VOXEL_WIDTH)
+        if reading.voxel_width is None:
+            case = case.warned(f"GXL omits the voxel width; {SAMPLE_VOXEL_WIDTH} was used (see --voxel-width).")
     if not case.trees:
         raise InputError("it holds no vessel of any length. Check the file.")
-    return replace(case, name=path.name[: -len(suffix)])
+    return with_radii(case.transformed(scale * np.eye(3)), reading.radius_mm)
 
 
-def _read_vtp(path: Path) -> Case:
-    reader = vtkXMLPolyDataReader(file_name=str(path))
-    with refusing("it is cut off, damaged or not a VTP file. Copy or export it again."):
-        reader.Update()
-    data = reader.GetOutput()
-    if is_own(data):
-        return case_from_own(data)
-    radii = get_array(data.GetPointData(), RADIUS_ARRAY, "Radius")
-    if radii is None or not data.GetNumberOfLines():
-        raise InputError(f"it has no lines with a {RADIUS_ARRAY} array. Give centerlines with radii.")
-    rows = make_rows(vtk_to_numpy(data.GetPoints().GetData()) * LPS_RAS, np.asarray(radii))
-    return case_from_polylines([rows[line] for line in lines_of(data)])
+def _read_volume(path: Path, suffix: str, reading: Reading) -> LabelVolume:
+    image = read_image(path, suffix)
+    if is_segmentation(image):
+        return chosen_segments(image, reading.segments, reading.all_segments)
+    if reading.segments:
+        raise InputError("it has no named segments. Leave out --segment, or choose values with --labels.")
+    return to_volume(image, sitk.GetArrayViewFromImage(image))

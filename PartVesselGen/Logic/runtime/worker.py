@@ -39,6 +39,7 @@ class Worker:
         with self._lock:
             if self._process is None or self._process.poll() is not None:
                 command = [sys.executable, *python_arguments(__name__, "serve")]
+                command += map(str, sys.path)
                 self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
             process = self._process
             assert process.stdin and process.stdout
@@ -72,6 +73,7 @@ class Worker:
 
 def serve() -> None:
     """The child's loop. It ends when the parent closes the pipe."""
+    sys.path += sys.argv[1:]
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Native code prints to standard output, which would corrupt the answers.
     with suppress(EOFError, BrokenPipeError, KeyboardInterrupt):

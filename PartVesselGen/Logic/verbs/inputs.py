@@ -1,6 +1,7 @@
 """Finds the files that an INPUT means, and gives each a case name."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -13,7 +14,10 @@ from PartVesselGen.Logic.vessels.case import Case
 Input = str | os.PathLike[str] | Case
 Inputs = Input | Iterable[Input]
 
-MANIFEST, SUMMARY = "manifest.csv", "summary.csv"
+MANIFEST, LEDGER = "manifest.csv", ".finished"
+_SCAN = re.compile(r"(^|\.)img(\.nii(\.gz)?)$", re.IGNORECASE)
+_LABEL_MARK = re.compile(r"\.(label|coronary)$")
+"""ImageCAS has `<id>.img.nii.gz` beside `<id>.label.nii.gz`, and ImageCAS-X `segmentations/<id>.coronary.nii.gz`."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,7 @@ def paths_of(sources: Iterable[Source]) -> list[Path]:
 
 
 def case_name(path: Path) -> str:
-    return path.name[: len(path.name) - len(suffix_of(path) or "")] or "case"
+    return _LABEL_MARK.sub("", path.name[: len(path.name) - len(suffix_of(path) or "")]) or "case"
 
 
 def free_name(name: str, taken: Collection[str]) -> str:
@@ -59,12 +63,15 @@ def free_name(name: str, taken: Collection[str]) -> str:
 
 def _files_in(folder: Path, passed_over: Collection[Path]) -> list[Path]:
     """The folder's own vessel files or, if it has none, those of its subfolders."""
+    if (folder / "segmentations").is_dir():
+        return _files_in(folder / "segmentations", passed_over)
     entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
     files = [e for e in entries if suffix_of(e) and not e.is_dir() and e.resolve() not in passed_over]
+    files = [f for f in files if not (_SCAN.search(f.name) and f.with_name(_SCAN.sub(r"\1label\2", f.name)).exists())]
     if not files:
         below = [entry for entry in entries if entry.is_dir() and not entry.is_symlink()]
         return [file for entry in below for file in _files_in(entry, passed_over)]
-    if (folder / MANIFEST).exists() or (folder / SUMMARY).exists():
+    if (folder / MANIFEST).exists() or (folder / LEDGER).exists():
         # Results hold each case in several formats, and the one that loses least stands for it.
         by_loss = sorted(files, key=lambda file: -SUFFIXES.index(suffix_of(file) or ""))
         return sorted({case_name(file): file for file in by_loss}.values())

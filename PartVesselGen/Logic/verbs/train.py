@@ -39,7 +39,7 @@ def train(
     from PartVesselGen.Logic.generator.training import train_model
 
     settings = Settings(**{field.name: options.pop(field.name) for field in fields(Settings) if field.name in options})
-    reading, path = InputOptions(**options), Path(out)
+    reading, path = InputOptions.of(**options), Path(out)
     if minutes is not None and not 0 < minutes < math.inf:
         raise InputError(f"--minutes is {minutes}. Give a number above 0.")
     if path.is_dir():

@@ -152,6 +152,9 @@ class Case:
         anatomies = {tree.kind.anatomy for tree in self.trees}
         return anatomies.pop() if len(anatomies) == 1 else "unknown"
 
+    def warned(self, warning: str) -> "Case":
+        return replace(self, quality=replace(self.quality, warnings=(*self.quality.warnings, warning)))
+
     def transformed(self, matrix: Floats, shift_mm: Floats | float = 0.0) -> "Case":
         return replace(
             self,

@@ -19,6 +19,10 @@ class Network:
         values = np.ones(len(self.edges)) if weights is None else weights
         return coo_array((values, tuple(self.edges.T.astype(np.int32))), shape=(len(self.rows),) * 2)
 
+    def numbered(self) -> "Network":
+        """With each point's number as a last column, to find it again in the trees."""
+        return Network(np.column_stack([self.rows, np.arange(len(self.rows))]), self.edges)
+
     @property
     def degrees(self) -> Ints:
         return np.bincount(self.edges.ravel(), minlength=len(self.rows))

@@ -4,14 +4,14 @@ import numpy as np
 
 from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.arrays import Floats
-from PartVesselGen.Logic.vessels.case import RADIUS
-from PartVesselGen.Logic.vessels.network import Network, trees_of
+from PartVesselGen.Logic.vessels.case import RADIUS, Tree
+from PartVesselGen.Logic.vessels.network import Network, network_of, trees_of
 
 END_REACH_RADII = 12
 """An end's calibre is taken over this length, which sees past a rounded or narrowed mouth."""
 
 
-def end_radius(rows: Floats) -> float:
+def _end_radius(rows: Floats) -> float:
     """The calibre of the vessel that starts with these rows."""
     near = curves.arc_lengths(rows) <= END_REACH_RADII * np.median(rows[:, RADIUS])
     return float(np.median(rows[near, RADIUS]))
@@ -22,11 +22,15 @@ def inlet_scores(forest: Network) -> Floats:
 
     Among ends of one calibre, the one on the longest branch wins.
     """
-    numbered = Network(np.column_stack([forest.rows, np.arange(len(forest.rows))]), forest.edges)
     degrees, scores = forest.degrees, np.zeros(len(forest.rows))
-    for tree in trees_of(numbered, 1.0 * (degrees == 1)):
+    for tree in trees_of(forest.numbered(), 1.0 * (degrees == 1)):
         for branch in tree.branches:
             for rows in (branch.rows, branch.rows[::-1]):
                 if degrees[end := int(rows[0, -1])] == 1:
-                    scores[end] = end_radius(rows) * (1 + 1e-6 * branch.length_mm / tree.length_mm)
+                    scores[end] = _end_radius(rows) + 1e-9 * branch.length_mm
     return scores
+
+
+def rooted_at_inlet(tree: Tree) -> Tree:
+    network = network_of(tree)
+    return trees_of(network, inlet_scores(network))[0]

@@ -1,0 +1,86 @@
+"""Joins pieces across small gaps in the mask."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
+from scipy.spatial import KDTree
+
+from PartVesselGen.Logic.vessels import curves
+from PartVesselGen.Logic.vessels.arrays import Floats
+from PartVesselGen.Logic.vessels.case import RADIUS, Tree
+from PartVesselGen.Logic.vessels.rewiring import bridged, free_ends
+
+GAP_RADII, GAP_VOXELS = 4.0, 8.0
+"""The longest gap, from wall to wall, is this many of the vessel's radii or voxels, whichever is longer."""
+AIM_DEG = 55.0
+"""How far off its heading an end may look for its continuation."""
+SIDE_SHARE = 0.6
+"""An end that meets the side of a vessel has less evidence than two ends, and may cross less."""
+MAJOR_SHARE = 0.15
+"""Two pieces that each hold this share of the length are separate arteries if both thin out towards the gap."""
+
+
+@dataclass(frozen=True)
+class _Link:
+    cost: float
+    pieces: tuple[int, int]
+    rows: tuple[Floats, Floats]
+
+
+def bridge_gaps(pieces: Sequence[Tree], voxel_mm: float, max_gap_mm: float | None) -> tuple[list[Tree], int]:
+    """The pieces after joining, cheapest link first and each end once, and the number of joins."""
+    trees, groups = dict(enumerate(pieces)), DisjointSet(range(len(pieces)))
+    major = MAJOR_SHARE * sum(piece.length_mm for piece in pieces)
+    used: set[bytes] = set()
+    for link in sorted(_links(pieces, voxel_mm, max_gap_mm), key=lambda link: link.cost):
+        first, second = (groups[piece] for piece in link.pieces)
+        if first == second or used & {row.tobytes() for row in link.rows}:
+            continue
+        if all(
+            trees[group].length_mm > major and _is_distal(trees[group], row)
+            for group, row in zip((first, second), link.rows, strict=True)
+        ):
+            continue
+        used |= {row.tobytes() for row in link.rows}
+        groups.merge(first, second)
+        trees[groups[first]] = bridged(trees.pop(first), trees.pop(second), link.rows[0][:3], link.rows[1][:3])
+    return list(trees.values()), len(pieces) - len(trees)
+
+
+def _is_distal(tree: Tree, row: Floats) -> bool:
+    thick = np.percentile(tree.rows[:, RADIUS], 90)
+    near = curves.norm(tree.rows[:, :3] - row[:3]) < 8 * thick
+    return bool(np.percentile(tree.rows[near, RADIUS], 75) < 0.7 * thick)
+
+
+def _links(pieces: Sequence[Tree], voxel_mm: float, max_gap_mm: float | None) -> list[_Link]:
+    rows = np.concatenate([piece.rows for piece in pieces])
+    owners = np.repeat(np.arange(len(pieces)), [len(piece.rows) for piece in pieces])
+    lengths = np.array([piece.length_mm for piece in pieces])
+    search = KDTree(rows[:, :3])
+    ends = [(number, line) for number, piece in enumerate(pieces) for line in free_ends(piece)]
+    headings = np.zeros((len(rows), 3))
+    places = search.query([line[0, :3] for _, line in ends])[1]
+    calibres = [float(np.percentile(line[:12, RADIUS], 75)) for _, line in ends]
+    for place, calibre, (_, line) in zip(places, calibres, ends, strict=True):
+        headings[place] = -curves.start_direction(line, 3 * calibre + 2 * voxel_mm)
+    links = []
+    for place, calibre, (number, _) in zip(places, calibres, ends, strict=True):
+        limit = max(GAP_RADII * calibre, GAP_VOXELS * voxel_mm) if max_gap_mm is None else max_gap_mm
+        near = np.array(search.query_ball_point(rows[place, :3], limit + 4 * calibre))
+        near = near[owners[near] != number]
+        offsets = rows[near, :3] - rows[place, :3]
+        gaps = curves.norm(offsets) - rows[near, RADIUS] - rows[place, RADIUS]
+        to_end = headings[near].any(axis=1)
+        aim, answer = curves.angle_deg(offsets, headings[place]), curves.angle_deg(-offsets, headings[near])
+        off = np.where(to_end, (aim + answer) / 2, aim)
+        # Across a gap of a voxel or two, the direction from end to end means little.
+        allowed = AIM_DEG * np.where(to_end & (gaps < 3 * voxel_mm), 1.5, 1)
+        shares = np.maximum(gaps, voxel_mm / 2) / np.where(to_end, 1, SIDE_SHARE)
+        fit = (off < allowed) & (shares < limit) & (to_end | (lengths[owners[near]] > lengths[number]))
+        costs = (shares + 2 * voxel_mm) * (1 + (off / AIM_DEG) ** 2) * np.where(to_end, 1, 1.5)
+        for best in np.flatnonzero(fit)[np.argsort(costs[fit])[:3]]:
+            links.append(_Link(costs[best], (number, int(owners[near[best]])), (rows[place], rows[near[best]])))
+    return links

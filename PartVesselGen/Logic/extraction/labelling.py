@@ -1,0 +1,52 @@
+"""Vessel names from a label volume whose values are explained."""
+
+from collections import Counter
+from dataclasses import replace
+from itertools import groupby
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from PartVesselGen.Logic.formats.labels import Labels
+from PartVesselGen.Logic.runtime.errors import InputError
+from PartVesselGen.Logic.vessels.case import Tree
+from PartVesselGen.Logic.vessels.network import network_of
+from PartVesselGen.Logic.vessels.rewiring import rebuilt
+from PartVesselGen.Logic.vessels.volume import LabelVolume
+
+SHORTEST_RUN_RADII = 4
+"""Labels bleed across forks. A name holds within a branch only if it lasts this long."""
+
+
+def vessels_only(volume: LabelVolume, labels: Labels) -> LabelVolume:
+    present = np.unique(volume.labels[volume.labels > 0]).tolist()
+    if unknown := [value for value in present if value not in labels]:
+        raise InputError(f"it has label {unknown[0]}, which --labels does not list. Check the scheme.")
+    others = [value for value in present if labels[value] is None]
+    if others == present:
+        raise InputError("none of its labels is a vessel, according to --labels. Check the scheme.")
+    return replace(volume, labels=volume.labels * ~np.isin(volume.labels, others)).tidied() if others else volume
+
+
+def named_from_labels(trees: tuple[Tree, ...], volume: LabelVolume, labels: Labels) -> tuple[Tree, ...]:
+    indices = np.argwhere(volume.labels)
+    search, values = KDTree(volume.to_mm(indices)), volume.labels[tuple(indices.T)]
+    result = []
+    for tree in trees:
+        names = [""]
+        for branch in tree.branches:
+            found = [labels[value] or "" for value in values[search.query(branch.points_mm[1:])[1]].tolist()]
+            shortest = SHORTEST_RUN_RADII * np.median(branch.radii_mm) * len(found) / branch.length_mm
+            names += _steadied(found, float(shortest))
+        result.append(rebuilt(tree, network_of(tree), names))
+    return tuple(result)
+
+
+def _steadied(names: list[str], shortest: float) -> list[str]:
+    runs = [(name, len(list(run))) for name, run in groupby(names)]
+    current = next((name for name, count in runs if count >= shortest), Counter(names).most_common(1)[0][0])
+    steady = []
+    for name, count in runs:
+        current = name if count >= shortest else current
+        steady += [current] * count
+    return steady

@@ -1,0 +1,33 @@
+"""What the numbers in a label volume mean."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from PartVesselGen.Logic.runtime.errors import InputError, about
+
+Labels = dict[int, str | None]
+"""A vessel's name for each value. "" is a vessel with no name, and None is not a vessel."""
+
+_SCHEMES = {
+    "imagecas-x": "LM,LAD,LCx,D1,D2,OM1,OM2,RI,RCA,R-PDA,R-PLB,L-PDA,L-PLB,",
+    "scct": "RCA,RCA,RCA,R-PDA,LM,LAD,LAD,LAD,D1,D2,LCx,OM1,LCx,OM2,L-PDA,R-PLB,RI,L-PLB,",
+}
+SCHEMES: dict[str, Labels] = {name: dict(enumerate(text.split(","), 1)) for name, text in _SCHEMES.items()}
+_SPELLINGS = {"lm": "LM", "lmca": "LM", "left main": "LM", "lad": "LAD", "lcx": "LCx", "cx": "LCx", "rca": "RCA"}
+
+
+def read_labels(source: str | os.PathLike[str] | Mapping[int, str | None]) -> Labels:
+    """A scheme's name, a mapping, or a JSON file such as `{"1": "LAD", "2": "RCA", "3": null}`."""
+    if isinstance(source, str) and source.lower() in SCHEMES:
+        return SCHEMES[source.lower()]
+    with about("labels" if isinstance(source, Mapping) else source):
+        if not isinstance(source, Mapping) and not Path(source).is_file():
+            raise InputError(f"there is no such scheme or file. Give a JSON file or one of: {', '.join(SCHEMES)}.")
+        try:
+            entries = source if isinstance(source, Mapping) else json.loads(Path(source).read_bytes())
+            names = {int(value): None if name is None else name.strip() for value, name in entries.items()}
+        except (AttributeError, ValueError):
+            raise InputError('it is not a table of labels. Write JSON like {"1": "LAD", "2": null}.') from None
+    return {value: name and _SPELLINGS.get(name.lower(), name) for value, name in names.items() if value}

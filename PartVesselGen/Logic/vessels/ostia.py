@@ -1,0 +1,91 @@
+"""Finds the left and right coronary trees among a case's pieces, and roots them at the ostia."""
+
+from dataclasses import dataclass, replace
+from itertools import permutations
+
+import numpy as np
+
+from PartVesselGen.Logic.runtime.errors import InputError
+from PartVesselGen.Logic.vessels import curves
+from PartVesselGen.Logic.vessels.arrays import Floats
+from PartVesselGen.Logic.vessels.case import RADIUS, Case, Tree, named
+from PartVesselGen.Logic.vessels.kinds import Kind
+from PartVesselGen.Logic.vessels.rewiring import free_ends, rerooted
+
+LEFT_TO_RIGHT_MM, OSTIA_SPREAD_MM = np.array([14.0, 22.0, -12.0]), 12.0
+"""The right ostium lies to the right of, in front of and below the left one, across the aortic root."""
+LEFT_BODY_MM, RIGHT_BODY_MM, BODY_SPREAD_MM = np.array([-28.0, 3.0, -14.0]), np.array([18.0, 0.0, -35.0]), 16.0
+"""From each ostium to the middle of its tree."""
+SPAN_MM = 15.0, 300.0
+"""No coronary tree is smaller or larger than this."""
+SECOND_TREE_SHARE = 0.08
+IMPLAUSIBLE_OSTIA_MM = 45.0
+
+
+@dataclass(frozen=True)
+class _Ostium:
+    tree: Tree
+    point_mm: Floats
+    as_left: float
+    as_right: float
+    """Scores, in the manner of log-likelihoods."""
+
+
+def with_ostia(case: Case, inlets_mm: Floats) -> Case:
+    """The best pair of ends, by calibre, by their trees' size and by where they lie. Known inlets win."""
+    pieces = sorted(case.pieces, key=lambda tree: -_volume(tree))
+    span = max(np.ptp(tree.rows[:, :3], axis=0).max() for tree in pieces[:4])
+    if not SPAN_MM[0] < span < SPAN_MM[1]:
+        raise InputError(f"its largest tree spans {span:.3g} mm, and a coronary about 100. Check --units.")
+    large = [tree for tree in pieces[:6] if _volume(tree) > SECOND_TREE_SHARE * _volume(pieces[0])]
+    large += [tree for tree in pieces if tree not in large and _is_near(tree.rows[:, :3], inlets_mm, 3.0).any()]
+    candidates = [ostium for tree in large for ostium in _candidates(tree, inlets_mm)]
+    pairs = [
+        (left.as_left + right.as_right - (off / OSTIA_SPREAD_MM) ** 2 / 2, left, right)
+        for left, right in permutations(candidates, 2)
+        if left.tree is not right.tree
+        and (off := float(curves.norm(right.point_mm - left.point_mm - LEFT_TO_RIGHT_MM))) < IMPLAUSIBLE_OSTIA_MM
+    ]
+    pairs = [pair for pair in pairs if pieces[0] in (pair[1].tree, pair[2].tree)] or pairs
+    if pairs:
+        _, left, right = max(pairs, key=lambda pair: pair[0])
+        chosen = {Kind.LEFT_CORONARY: left, Kind.RIGHT_CORONARY: right}
+    else:
+        only = max(candidates, key=lambda ostium: max(ostium.as_left, ostium.as_right))
+        kind = Kind.LEFT_CORONARY if only.as_left > only.as_right else Kind.RIGHT_CORONARY
+        chosen, case = {kind: only}, case.warned(f"Only one coronary tree was found, and taken as the {kind.label}.")
+    trees = [replace(rerooted(ostium.tree, ostium.point_mm), kind=kind) for kind, ostium in chosen.items()]
+    loose = [tree for tree in pieces if all(tree is not ostium.tree for ostium in chosen.values())]
+    return replace(case, trees=named(trees), loose=named(loose, "loose"))
+
+
+def _volume(tree: Tree) -> float:
+    return sum(branch.length_mm * float(np.mean(branch.radii_mm**2)) for branch in tree.branches)
+
+
+def _is_near(points: Floats, inlets: Floats, reach_mm: float) -> Floats:
+    return (curves.norm(points[:, None] - inlets) < reach_mm).any(axis=1)
+
+
+def _candidates(tree: Tree, inlets_mm: Floats) -> list[_Ostium]:
+    """The free ends and, at a cost, the forks: a very short left main leaves no end of its own."""
+    rows = np.concatenate([curves.resample_by_step(branch.rows, 1.0) for branch in tree.branches])
+    middle, thick = np.average(rows[:, :3], 0, rows[:, RADIUS] ** 2), np.percentile(rows[:, RADIUS], 90)
+    places = [(line[curves.arc_lengths(line) < 6], 0.0) for line in free_ends(tree)]
+    places += [(b.rows[-1:], -2.5) for index, b in enumerate(tree.branches) if len(tree.children[index]) > 1]
+    left_share, right_share = (
+        sum(branch.length_mm for branch in tree.branches if branch.name in names) / tree.length_mm
+        for names in (("LM", "LAD", "LCx"), ("RCA",))
+    )
+    result = []
+    for near, cost in places:
+        point, calibre = near[0, :3], min(float(np.median(near[:, RADIUS])) / thick, 1)
+        score = cost + 3 * np.log(calibre) + 2 * np.log(_volume(tree)) - (rows[:, 2].max() - point[2]) / 20
+        if len(inlets_mm):
+            score += 30 * np.exp(-curves.norm(inlets_mm - point).min() / 8)
+        left, right = (
+            float(curves.norm(middle - point - body) / BODY_SPREAD_MM) ** 2 / 2
+            for body in (LEFT_BODY_MM, RIGHT_BODY_MM)
+        )
+        result.append(_Ostium(tree, point, score - left - 30 * right_share, score - right - 30 * left_share))
+    return sorted(result, key=lambda ostium: -max(ostium.as_left, ostium.as_right))[:12]

@@ -1,0 +1,77 @@
+"""Changes to how a tree hangs together. Every stretch keeps its points, flags and name."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from PartVesselGen.Logic.vessels import curves
+from PartVesselGen.Logic.vessels.arrays import Floats
+from PartVesselGen.Logic.vessels.case import AREA, BRIDGED, Branch, Tree
+from PartVesselGen.Logic.vessels.network import Network, network_of, trees_of
+
+
+def point_names(tree: Tree) -> list[str]:
+    """For each point of `network_of`, the name of the stretch that leads to it."""
+    return ["", *(branch.name for branch in tree.branches for _ in branch.rows[1:])]
+
+
+def rebuilt(like: Tree, network: Network, names: Sequence[str], root: int = 0) -> Tree:
+    """Branches also end where the name changes. An edge has the name of its later point in the network."""
+    count = len(network.rows)
+    (plain,) = trees_of(network.numbered(), 1.0 * (np.arange(count) == root))
+    labels, branches, last = np.array(names), [], {-1: -1}
+    for index, branch in enumerate(plain.branches):
+        numbers = branch.rows[:, -1].astype(int)
+        steps = labels[np.maximum(numbers[:-1], numbers[1:])]
+        parent = last[branch.parent]
+        for start, stop in pairwise([0, *(np.flatnonzero(steps[1:] != steps[:-1]) + 1), len(steps)]):
+            branches.append(Branch(branch.rows[start : stop + 1, :-1], parent, str(steps[start])))
+            parent = len(branches) - 1
+        last[index] = parent
+    return replace(like, branches=tuple(branches))
+
+
+def rerooted(tree: Tree, point_mm: Floats) -> Tree:
+    """Rooted at its point nearest to this one."""
+    network = network_of(tree)
+    return rebuilt(tree, network, point_names(tree), _nearest(network, point_mm))
+
+
+def pruned(tree: Tree, branch: int) -> Tree | None:
+    """Without the branch and all that it feeds; None if nothing is left."""
+    gone = [False] * len(tree.branches)
+    for index, each in enumerate(tree.branches):
+        gone[index] = index == branch or (each.parent >= 0 and gone[each.parent])
+    if all(gone):
+        return None
+    network = network_of(tree)
+    kept = ~np.repeat(gone, [len(each.rows) - 1 for each in tree.branches])
+    return rebuilt(tree, Network(network.rows, network.edges[kept]), point_names(tree))
+
+
+def bridged(tree: Tree, piece: Tree, start_mm: Floats, end_mm: Floats) -> Tree:
+    """One tree, with flagged points drawn straight from its point near the start to the piece's near the end."""
+    first, second = network_of(tree), network_of(piece)
+    start, end = _nearest(first, start_mm), _nearest(second, end_mm)
+    ends = np.array([first.rows[start], second.rows[end]])
+    step = piece.length_mm / len(second.edges)
+    gap = curves.resample(ends, int(np.clip(curves.arc_lengths(ends)[-1] / step, 1, 1000)) + 2)[1:-1]
+    gap[:, AREA], gap[:, BRIDGED] = np.nan, 1
+    offset = len(first.rows) + len(second.rows)
+    path = [start, *range(offset, offset + len(gap)), len(first.rows) + end]
+    edges = np.concatenate([first.edges, second.edges + len(first.rows), list(pairwise(path))])
+    names = point_names(piece)
+    names = point_names(tree) + names + [names[max(end, 1)]] * len(gap)
+    return rebuilt(tree, Network(np.concatenate([first.rows, second.rows, gap]), edges), names)
+
+
+def free_ends(tree: Tree) -> list[Floats]:
+    """For each tip, and the root unless it forks, the rows of its branch from that end inwards."""
+    ends = [branch.rows[::-1] for index, branch in enumerate(tree.branches) if not tree.children[index]]
+    return [tree.branches[0].rows, *ends] if len(tree.children[-1]) == 1 else ends
+
+
+def _nearest(network: Network, point_mm: Floats) -> int:
+    return int(curves.norm(network.rows[:, :3] - point_mm).argmin())

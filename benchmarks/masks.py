@@ -1,0 +1,65 @@
+"""Coverage, time and memory on the real coronary masks, beside the stock route."""
+
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+from scipy.spatial import KDTree
+from tqdm import tqdm
+
+from benchmarks.common import coronary_masks, peak_gb, read_mask, show, timed
+from benchmarks.stock import stock_route
+from PartVesselGen.Logic import api
+from PartVesselGen.Logic.extraction import vmtk
+from PartVesselGen.Logic.extraction.extract import METHODS, extract_case
+from PartVesselGen.Logic.runtime.worker import Worker
+from PartVesselGen.Logic.vessels.arrays import Floats
+from PartVesselGen.Logic.vessels.volume import LabelVolume
+
+
+def run() -> None:
+    results, reading = defaultdict(list), []
+    for path in tqdm(coronary_masks(), "Masks"):
+        volume, seconds = timed(read_mask, path)
+        reading.append(seconds)
+        lines, stock_seconds = stock_route(volume)
+        spheres = np.concatenate([np.zeros((0, 4)), *lines])
+        results["stock"].append([*_fit(volume, spheres), stock_seconds or np.nan])
+        for method in METHODS:
+            case, seconds = timed(extract_case, volume, method)
+            assert case.provenance["method"] == method
+            rows = np.concatenate([b.rows[~b.bridged] for tree in case.pieces for b in tree.branches])
+            results[method].append([*_fit(volume, rows), seconds])
+    finished = np.isfinite(np.array(results["stock"])[:, 3])
+    table = []
+    for route, values in results.items():
+        covered, outside, points, times = np.array(values).T
+        row = {
+            "route": route,
+            "finished": int(np.isfinite(times).sum()),
+            "covered %": 100 * covered[np.isfinite(times)].mean(),
+            "worst %": 100 * covered[np.isfinite(times)].min(),
+            "points outside %": 100 * outside.sum() / points.sum(),
+            "s per case": times[finished].mean(),
+            "speed-up": np.array(results["stock"])[finished, 3].mean() / times[finished].mean(),
+        }
+        if route in METHODS:
+            row["peak GB"] = (worker := Worker()).call(_memory, coronary_masks(), route)
+            worker.close()
+        table.append(row)
+    show(f"Coronary masks; reading a file takes a further {np.mean(reading):.2f} s on any route", table)
+
+
+def _fit(volume: LabelVolume, spheres: Floats) -> tuple[float, int, int]:
+    """The share of voxels covered, the points outside the mask, and all points."""
+    voxels = volume.to_mm(np.argwhere(volume.labels))
+    covered = np.zeros(len(voxels), dtype=bool)
+    for inside in KDTree(voxels).query_ball_point(spheres[:, :3], spheres[:, 3] + volume.diagonal_mm):
+        covered[inside] = True
+    return covered.mean(), int((volume.labels_at(spheres[:, :3]) == 0).sum()), len(spheres)
+
+
+def _memory(paths: list[Path], method: str) -> float:
+    for path in paths:
+        api.read_case(path, method=method)
+    return peak_gb() + (vmtk.worker.call(peak_gb) if method == "vmtk" else 0)
