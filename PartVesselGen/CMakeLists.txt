@@ -10,6 +10,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/extraction/coverage.py
   Logic/extraction/extract.py
   Logic/extraction/filling.py
+  Logic/extraction/holes.py
   Logic/extraction/labelling.py
   Logic/extraction/refine.py
   Logic/extraction/sections.py
@@ -80,9 +81,11 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/verbs/train.py
   Logic/verbs/writing.py
   Logic/vessels/__init__.py
+  Logic/vessels/ancestry.py
   Logic/vessels/arrays.py
   Logic/vessels/case.py
   Logic/vessels/chains.py
+  Logic/vessels/contacts.py
   Logic/vessels/curves.py
   Logic/vessels/editing.py
   Logic/vessels/key_graph.py

@@ -69,7 +69,7 @@ def mask_of(*parts, spacing=(0.5, 0.5, 0.5), axes=None):
     shape = np.ceil(indices.max(axis=0) + margin - low).astype(int)
     volume = LabelVolume(np.zeros(shape, np.uint8), axes, low @ axes)
     centres = volume.to_mm(np.indices(shape).reshape(3, -1).T)
-    lifted = KDTree(np.column_stack([spheres[:, :3], np.sqrt(reach**2 - spheres[:, 3] ** 2)]))
+    lifted = KDTree(np.column_stack([spheres[:, :3], np.sqrt(np.abs(reach**2 - spheres[:, 3] ** 2))]))
     distances = lifted.query(np.pad(centres, [(0, 0), (0, 1)]), distance_upper_bound=reach)[0]
     volume.labels[:] = np.isfinite(distances).reshape(shape)
     return volume

@@ -27,7 +27,9 @@ def run() -> None:
             times.append(seconds)
         row = {"method": method, "surfaces": len(times), "refused": " ".join(refused), "s each": np.mean(times)}
         for name, distances in (("published to ours", there), ("ours to published", back)):
-            row[f"{name}, mm"] = " / ".join(f"{x:.2f}" for x in (np.mean(distances), *np.percentile(distances, [50, 95])))
+            row[f"{name}, mm"] = " / ".join(
+                f"{x:.2f}" for x in (np.mean(distances), *np.percentile(distances, [50, 95]))
+            )
         table.append(row)
     show("Aneurisk; distances as mean / median / 95th percentile", table)
 

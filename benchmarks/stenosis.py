@@ -47,5 +47,7 @@ def run() -> None:
         volumes = [phantom(lumen, pose) for pose in range(POSES)]
         for method in METHODS:
             read = [measure_vessel(extract_case(v, method).trees[0], MAIN_PATH)["stenosis_percent"] for v in volumes]
-            table.append({"lumen": name, "method": method, "mean %": np.mean(read), "least": min(read), "most": max(read)})
+            table.append(
+                {"lumen": name, "method": method, "mean %": np.mean(read), "least": min(read), "most": max(read)}
+            )
     show(f"Stenosis in {POSES} random poses", table)

@@ -47,8 +47,6 @@ def _centerlines(volume: LabelVolume) -> list[Floats]:
     smoothing = core.vtkWindowedSincPolyDataFilter(pass_band=PASS_BAND, normalize_coordinates=True)
     surface = _apply(smoothing, _apply(contour, image))
     surface.SetPoints(points_of(volume.to_mm(vtk_to_numpy(surface.GetPoints().GetData())[:, ::-1])))
-    reduction = max(0.0, 1 - TARGET_POINTS / surface.GetNumberOfPoints())
-    surface = _apply(core.vtkQuadricDecimation(target_reduction=reduction), surface)
     pieces = core.vtkPolyDataConnectivityFilter()
     pieces.SetExtractionModeToAllRegions()
     _apply(pieces, surface)
@@ -58,6 +56,9 @@ def _centerlines(volume: LabelVolume) -> list[Floats]:
         pieces.InitializeSpecifiedRegionList()
         pieces.AddSpecifiedRegion(region)
         piece = _apply(core.vtkTriangleFilter(), _apply(core.vtkCleanPolyData(), _apply(pieces, surface)))
+        if piece.GetNumberOfPoints() > TARGET_POINTS:
+            reduction = 1 - TARGET_POINTS / piece.GetNumberOfPoints()
+            piece = _apply(core.vtkQuadricDecimation(target_reduction=reduction), piece)
         if piece.GetNumberOfPoints() >= 20:
             with native_errors_hidden():
                 lines += _trace(_apply(core.vtkPolyDataNormals(splitting=False, auto_orient_normals=True), piece))

@@ -61,16 +61,18 @@ def _links(pieces: Sequence[Tree], voxel_mm: float, max_gap_mm: float | None) ->
     lengths = np.array([piece.length_mm for piece in pieces])
     search = KDTree(rows[:, :3])
     ends = [(number, line) for number, piece in enumerate(pieces) for line in free_ends(piece)]
-    headings = np.zeros((len(rows), 3))
     places = search.query([line[0, :3] for _, line in ends])[1]
-    calibres = [float(np.percentile(line[:12, RADIUS], 75)) for _, line in ends]
+    calibres = np.array([np.sort(line[:12, RADIUS])[len(line[:12]) * 3 // 4] for _, line in ends])
+    limits = np.maximum(GAP_RADII * calibres, GAP_VOXELS * voxel_mm)
+    limits[:] = limits if max_gap_mm is None else max_gap_mm
+    headings = np.zeros((len(rows), 3))
     for place, calibre, (_, line) in zip(places, calibres, ends, strict=True):
         headings[place] = -curves.start_direction(line, 3 * calibre + 2 * voxel_mm)
     links = []
-    for place, calibre, (number, _) in zip(places, calibres, ends, strict=True):
-        limit = max(GAP_RADII * calibre, GAP_VOXELS * voxel_mm) if max_gap_mm is None else max_gap_mm
-        near = np.array(search.query_ball_point(rows[place, :3], limit + 4 * calibre))
-        near = near[owners[near] != number]
+    surroundings = search.query_ball_point(rows[places, :3], limits + 4 * calibres)
+    for place, limit, around, (number, _) in zip(places, limits, surroundings, ends, strict=True):
+        if not len(near := np.array(around)[owners[around] != number]):
+            continue
         offsets = rows[near, :3] - rows[place, :3]
         gaps = curves.norm(offsets) - rows[near, RADIUS] - rows[place, RADIUS]
         to_end = headings[near].any(axis=1)

@@ -13,6 +13,6 @@ def share_covered(voxels_mm: Floats, spheres: Floats, diagonal_mm: float) -> flo
     # With this fourth coordinate, being inside any sphere is being within `largest` of the nearest one.
     reach = spheres[:, 3] + diagonal_mm
     largest = reach.max()
-    lifted = KDTree(np.column_stack([spheres[:, :3], np.sqrt(largest**2 - reach**2)]))
+    lifted = KDTree(np.column_stack([spheres[:, :3], np.sqrt((largest - reach) * (largest + reach))]))
     distances = lifted.query(np.pad(voxels_mm, [(0, 0), (0, 1)]), distance_upper_bound=largest)[0]
     return float(np.isfinite(distances).mean())

@@ -8,11 +8,12 @@ import numpy as np
 from PartVesselGen.Logic.extraction.aorta import without_aorta
 from PartVesselGen.Logic.extraction.bridging import bridge_gaps
 from PartVesselGen.Logic.extraction.coverage import share_covered
+from PartVesselGen.Logic.extraction.holes import fill_holes
 from PartVesselGen.Logic.extraction.labelling import named_from_labels, vessels_only
 from PartVesselGen.Logic.extraction.refine import refine
 from PartVesselGen.Logic.extraction.topology import skeleton_trees
 from PartVesselGen.Logic.extraction.vmtk import centre_with_vmtk, vmtk_installed
-from PartVesselGen.Logic.extraction.voxels import voxels_of
+from PartVesselGen.Logic.extraction.voxels import check_size, voxels_of
 from PartVesselGen.Logic.formats.labels import Labels
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.runtime.worker import WorkerLost
@@ -66,6 +67,8 @@ def extract_case(
 
 def _centerlines(volume: LabelVolume, method: str, max_gap_mm: float | None) -> Case:
     mask = replace(volume, labels=(volume.labels > 0).view(np.uint8))
+    check_size(int(np.count_nonzero(mask.labels)))
+    fill_holes(mask.labels)
     voxels = voxels_of(mask)
     skeleton, quality = skeleton_trees(voxels)
     if not skeleton:
@@ -79,8 +82,8 @@ def _centerlines(volume: LabelVolume, method: str, max_gap_mm: float | None) -> 
     covered = share_covered(voxels.points_mm, np.concatenate([tree.rows for tree in pieces]), mask.diagonal_mm)
     if covered < POOR_COVERAGE:
         warnings.append(f"The centerlines cover only {covered:.0%} of the mask, so part of it is not tubular.")
-    pieces, joins = bridge_gaps(pieces, mask.voxel_mm, max_gap_mm)
-    pieces = sorted(map(rooted_at_inlet, pieces), key=lambda tree: -tree.length_mm)
+    joined, joins = bridge_gaps(pieces, mask.voxel_mm, max_gap_mm)
+    pieces = sorted((t if t in pieces else rooted_at_inlet(t) for t in joined), key=lambda tree: -tree.length_mm)
     count = sum(tree.length_mm >= LOOSE_SHARE * pieces[0].length_mm for tree in pieces)
     quality = replace(quality, mask_covered=covered, pieces_bridged=joins, warnings=tuple(warnings))
     return Case(

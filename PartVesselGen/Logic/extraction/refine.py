@@ -27,11 +27,10 @@ def refine(trees: Sequence[Tree], voxels: Voxels, centring: Centring | None = No
     families = [chains_of(tree) for tree in trees]
     chains = [chain for family in families for chain in family]
     lines = [_smoothed(curves.resample_by_step(chain.rows, step), step, 0.8, 1.5) for chain in chains]
-    for _ in range(2):
-        rows, tangents = _stacked(lines)
-        sections = measure_sections(mask, rows[:, :3], tangents, rows[:, RADIUS])
-        rows[:, :3], rows[:, RADIUS] = sections.centres_mm, sections.radii_mm
-        lines = [curves.resample_by_step(_smoothed(line, step, 0.4, 0.8), step) for line in _split(rows, lines)]
+    rows, tangents = _stacked(lines)
+    sections = measure_sections(mask, rows[:, :3], tangents, rows[:, RADIUS])
+    rows[:, :3], rows[:, RADIUS] = sections.centres_mm, sections.radii_mm
+    lines = [_smoothed(line, step, 0.4, 0.8) for line in _split(rows, lines)]
     lines = _reach_ends(mask, lines, [chain.parent < 0 for chain in chains], step)
 
     rows, tangents = _stacked(lines)
@@ -46,7 +45,7 @@ def refine(trees: Sequence[Tree], voxels: Voxels, centring: Centring | None = No
 
 
 def _smoothed(rows: Floats, step: float, radii: float, least_rows: float) -> Floats:
-    return curves.smooth(rows, max(least_rows, radii * float(np.median(rows[:, RADIUS])) / step))
+    return curves.smooth(rows, max(least_rows, radii * curves.median(rows[:, RADIUS]) / step))
 
 
 def _finished(rows: Floats, step: float) -> Floats:
@@ -55,8 +54,10 @@ def _finished(rows: Floats, step: float) -> Floats:
 
 
 def _stacked(lines: Sequence[Floats]) -> tuple[Floats, Floats]:
-    tangents = [np.gradient(curves.smooth(line[:, :3], 1.0), axis=0) for line in lines]
-    return np.concatenate(lines), curves.unit(np.concatenate(tangents))
+    rows, counts = np.concatenate(lines), np.array([len(line) for line in lines])
+    places, stops = np.arange(len(rows)), np.repeat(np.cumsum(counts), counts)
+    ahead, behind = np.minimum(places + 2, stops - 1), np.maximum(places - 2, stops - np.repeat(counts, counts))
+    return rows, curves.unit(rows[ahead, :3] - rows[behind, :3])
 
 
 def _split(rows: Floats, like: Sequence[Floats]) -> list[Floats]:
@@ -83,17 +84,24 @@ def _reach_ends(mask: LabelVolume, lines: list[Floats], free_starts: list[bool],
 
 
 def _joined(chains: list[Chain], voxels: Voxels, step: float) -> Tree:
-    lines: list[Floats] = []
-    firsts, edges = [0], []
-    for chain in chains:
+    """Side branches that centring has drawn back into their parent's lumen were bumps, and are left out."""
+    lines: dict[int, Floats] = {}
+    firsts, edges, count = {}, [], 0
+    parents = {chain.parent for chain in chains}
+    for number, chain in enumerate(chains):
         line = chain.rows
         if chain.parent >= 0:
-            fork, line = _leave(lines[chain.parent], line, step)
-            edges.append(np.array([[firsts[chain.parent] + fork, firsts[-1]]]))
-        edges.append(firsts[-1] + np.arange(len(line) - 1)[:, None] + [0, 1])
-        lines.append(line)
-        firsts.append(firsts[-1] + len(line))
-    rows = np.concatenate(lines)
+            parent = lines[chain.parent]
+            fork, line = _leave(parent, line, step)
+            if (
+                number not in parents
+                and curves.norm(line[:, :3] - parent[fork, :3]).max() < parent[fork, RADIUS] + step
+            ):
+                continue
+            edges.append(np.array([[firsts[chain.parent] + fork, count]]))
+        edges.append(count + np.arange(len(line) - 1)[:, None] + [0, 1])
+        lines[number], firsts[number], count = line, count, count + len(line)
+    rows = np.concatenate(list(lines.values()))
     rows[:, :3] = _kept_inside(rows[:, :3], voxels)
     return trees_of(Network(rows, np.concatenate(edges)), 1.0 * (np.arange(len(rows)) == 0))[0]
 

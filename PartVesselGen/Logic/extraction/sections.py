@@ -9,9 +9,11 @@ from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.arrays import Floats
 from PartVesselGen.Logic.vessels.volume import LabelVolume
 
-RAYS, SAMPLES = 16, 8
+RAYS, SAMPLES = 16, 6
 REACH_RADII = 2.0
 """A ray that meets no wall within this many radii and a voxel has gone down another branch."""
+ROUGHNESS_VOXELS = 0.25
+"""The voxel grid alone makes the narrowest widths of a round lumen this much less than its mean width."""
 
 _ANGLES = 2 * np.pi * (np.arange(RAYS) + 0.25) / RAYS
 _SPOKES = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])
@@ -71,8 +73,11 @@ def measure_sections(mask: LabelVolume, points: Floats, tangents: Floats, radii:
     lengths = np.where(met, lengths, np.maximum(fit @ _CIRCLE.T, 0))
     centred = curves.norm(lengths[..., None] * _SPOKES - shifts[:, None])
     widths = np.sort(centred[:, : RAYS // 2] + centred[:, RAYS // 2 :], axis=1)
+    narrow = np.minimum(widths[:, :3].mean(axis=1) + ROUGHNESS_VOXELS * mask.voxel_mm, widths.mean(axis=1)) / 2
+    # Interpolation blurs the mask, which draws a round wall inwards: by this much in the squared radius.
+    blur = mask.voxel_mm**2 / 6
     return Sections(
         points + np.einsum("ni,nij->nj", shifts, planes),
-        np.where(measured, widths[:, :4].mean(axis=1) / 2, radii),
-        np.pi * np.where(measured, (lengths**2).mean(axis=1), radii**2),
+        np.where(measured, np.sqrt(narrow**2 + blur), radii),
+        np.pi * np.where(measured, (lengths**2).mean(axis=1) + blur, radii**2),
     )

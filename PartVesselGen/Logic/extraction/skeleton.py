@@ -5,12 +5,15 @@ thinning, this cannot erase a vessel of even width, and a hole in the lumen make
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 from scipy.sparse import csgraph, csr_array
 
 from PartVesselGen.Logic.extraction.voxels import Voxels
 from PartVesselGen.Logic.vessels import curves
+from PartVesselGen.Logic.vessels.ancestry import Ancestry
 from PartVesselGen.Logic.vessels.arrays import Bools, Floats, Ints
 
 CENTRING_POWER = 4
@@ -25,24 +28,35 @@ SPECK_DIAGONALS = 2.5
 """A piece shorter than this has no direction to follow."""
 
 
-def trace_skeleton(voxels: Voxels) -> tuple[dict[int, int], int]:
-    """Each skeleton voxel's parent, parents first and -1 for the first of a piece; and the specks dropped."""
+@dataclass(frozen=True, eq=False)
+class Skeleton:
+    parents: dict[int, int]
+    """For each voxel on it, path by path. The first voxel of a piece is its own parent."""
+    inward: Ints
+    """For every voxel, the next one on its way to the skeleton; itself once it is there."""
+    specks: int
+
+
+def trace_skeleton(voxels: Voxels) -> Skeleton:
     depths, diagonal = voxels.depths_mm, voxels.volume.diagonal_mm
-    by_depth = np.argsort(-depths, kind="stable")
-    seeds = by_depth[np.unique(voxels.pieces[by_depth], return_index=True)[1]]
+    deepest = np.zeros(voxels.pieces.max() + 1)
+    np.maximum.at(deepest, voxels.pieces, depths)
+    seeds = np.flatnonzero(depths == deepest[voxels.pieces])
+    seeds = seeds[np.unique(voxels.pieces[seeds], return_index=True)[1]]
     steps = voxels.steps_mm
     price = (depths / depths.max()) ** -CENTRING_POWER
-    costs = steps.data * (price[voxels.step_starts] + price[steps.indices])
+    costs = steps.data * (np.repeat(price, np.diff(steps.indptr)) + price.take(steps.indices))
     priced = csr_array((costs, steps.indices, steps.indptr), shape=steps.shape)
     towards_seed = csgraph.dijkstra(priced, indices=seeds, min_only=True, return_predecessors=True)[1]
-    distances = csgraph.dijkstra(steps, indices=seeds, min_only=True)
+    towards_seed[seeds] = seeds
+    distances = Ancestry(towards_seed, curves.norm(voxels.points_mm - voxels.points_mm[towards_seed])).heights
 
     specks = _extents(voxels) < SPECK_DIAGONALS * diagonal
     covered, core_of = specks[voxels.pieces], np.full(len(depths), -1)
-    parents = dict.fromkeys(seeds[~specks].tolist(), -1)
+    parents = {seed: seed for seed in seeds[~specks].tolist()}
     core_of[seeds] = seeds
     started = np.zeros(len(seeds), dtype=bool)
-    for far in _uncovered(np.argsort(-distances, kind="stable"), covered):
+    for far in _uncovered(np.argsort(-distances), covered):
         walk = [far]
         while core_of[walk[-1]] < 0:
             walk.append(towards_seed[walk[-1]])
@@ -57,13 +71,13 @@ def trace_skeleton(voxels: Voxels) -> tuple[dict[int, int], int]:
         parents.update(zip(path[-2::-1].tolist(), path[:0:-1].tolist(), strict=True))
         core_of[path] = path
         _cover(voxels, whole, cap, covered, core_of)
-    return parents, int(specks.sum())
+    return Skeleton(parents, np.where(core_of >= 0, core_of, towards_seed), int(specks.sum()))
 
 
 def _extents(voxels: Voxels) -> Floats:
     """The diagonal of each piece's bounding box."""
-    order = np.argsort(voxels.pieces, kind="stable")
-    points, firsts = voxels.points_mm[order], np.unique(voxels.pieces[order], return_index=True)[1]
+    order, counts = np.argsort(voxels.pieces, kind="stable"), np.bincount(voxels.pieces)
+    points, firsts = voxels.points_mm[order], np.cumsum(counts) - counts
     return curves.norm(np.maximum.reduceat(points, firsts) - np.minimum.reduceat(points, firsts))
 
 
@@ -84,15 +98,17 @@ def _cap_length(points: Floats, depths: Floats) -> int:
 def _cover(voxels: Voxels, path: Ints, cap: int, covered: Bools, core_of: Ints) -> None:
     points, depths, diagonal = voxels.points_mm[path], voxels.depths_mm[path], voxels.volume.diagonal_mm
     # Spheres about half a radius apart cover as well as one at every voxel.
-    strides = np.cumsum(np.diff(curves.arc_lengths(points), prepend=0) / (depths + diagonal))
-    chosen = np.union1d(np.unique(np.floor(strides / 0.45), return_index=True)[1], [cap, len(path) - 1])
+    strides = (np.cumsum(curves.norm(points[1:] - points[:-1]) / (depths[1:] + diagonal)) / 0.5).astype(int)
+    chosen = np.array(sorted({0, cap, len(path) - 1, *(np.flatnonzero(strides[1:] != strides[:-1]) + 2).tolist()}))
     found = voxels.search.query_ball_point(points[chosen], COVER_RADII * depths[chosen] + diagonal, return_sorted=False)
     centres = np.repeat(chosen, [len(members) for members in found])
-    members = np.concatenate(found)
+    members = np.fromiter(chain.from_iterable(found), int, len(centres))
     own = voxels.pieces[members] == voxels.pieces[path[0]]
     centres, members = centres[own], members[own]
     covered[members] = True
     covered[path] = True
+    # A voxel near the axis is deep, which rules most out before any distance is taken.
+    deep = (voxels.depths_mm[members] > (1 - CORE_RADII) * depths[centres]) & (centres >= cap) & (core_of[members] < 0)
+    centres, members = centres[deep], members[deep]
     near = curves.norm(voxels.points_mm[members] - points[centres]) < CORE_RADII * depths[centres]
-    near &= (centres >= cap) & (core_of[members] < 0)
     core_of[members[near]] = path[centres[near]]

@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 from scipy.sparse import coo_array, csgraph
 
-from PartVesselGen.Logic.extraction.skeleton import trace_skeleton
+from PartVesselGen.Logic.extraction.skeleton import Skeleton, trace_skeleton
 from PartVesselGen.Logic.extraction.voxels import Voxels
 from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.ancestry import Ancestry
@@ -23,35 +23,34 @@ SPUR_DIAGONALS = 1.2
 
 def skeleton_trees(voxels: Voxels) -> tuple[list[Tree], Quality]:
     """One tree through voxel centres for each piece of the mask."""
-    parents, specks = trace_skeleton(voxels)
-    if not parents:
-        return [], Quality(pieces_dropped=specks)
-    edges = [(parent, child) for child, parent in parents.items() if parent >= 0]
-    for link in _loop_links(voxels, parents):
+    skeleton = trace_skeleton(voxels)
+    edges = [(parent, child) for child, parent in skeleton.parents.items() if parent != child]
+    if not edges:
+        return [], Quality()
+    for link in _loop_links(voxels, skeleton):
         edges += pairwise(link)
     members, renumbered = np.unique(edges, return_inverse=True)
     rows = make_rows(voxels.points_mm[members], voxels.depths_mm[members])
     forest, cuts = cut_loops(Network(rows, renumbered.reshape(-1, 2)))
-    for _ in range(3):
-        forest = _without_spurs(forest, voxels.volume.diagonal_mm)
-    return trees_of(forest, inlet_scores(forest)), Quality(pieces_dropped=specks, loops_cut=cuts)
+    while len((pruned := _without_spurs(forest, voxels.volume.diagonal_mm)).edges) < len(forest.edges):
+        forest = pruned
+    return trees_of(forest, inlet_scores(forest)), Quality(pieces_dropped=skeleton.specks, loops_cut=cuts)
 
 
-def _loop_links(voxels: Voxels, parents: dict[int, int]) -> list[list[int]]:
+def _loop_links(voxels: Voxels, skeleton: Skeleton) -> list[list[int]]:
     """Paths across the places where the lumen joins parts that are far apart along the skeleton."""
-    nodes = np.array(list(parents))
-    distances, onward, nearest = csgraph.dijkstra(
-        voxels.steps_mm, indices=nodes, min_only=True, return_predecessors=True
-    )
+    nodes, onward = np.array(list(skeleton.parents)), skeleton.inward
+    routes = Ancestry(onward, curves.norm(voxels.points_mm - voxels.points_mm[onward]))
+    distances, nearest = routes.heights, routes.roots
     place = np.zeros(len(distances), dtype=np.int32)
     place[nodes] = np.arange(len(nodes))
-    owners = place[np.maximum(nearest, 0)]
+    owners = place[nearest]
     first, second = voxels.step_starts, voxels.steps_mm.indices
     # Skeleton voxels are listed path by path, so nearly all neighbours have nearly the same number.
-    ups = np.array([place[parent] if parent >= 0 else index for index, parent in enumerate(parents.values())])
+    ups = place[list(skeleton.parents.values())]
     paths = np.cumsum(ups != np.arange(len(ups)) - 1)
     rank = (np.arange(len(ups)) + 8 * paths).astype(np.int32)[owners]
-    apart = rank[second] - rank[first] > 6
+    apart = rank[second] > np.repeat(rank + 6, np.diff(voxels.steps_mm.indptr))
     first, second = first[apart], second[apart]
     across = distances[first] + distances[second] + voxels.volume.diagonal_mm
     across += voxels.depths_mm[nearest[first]] + voxels.depths_mm[nearest[second]]
@@ -73,7 +72,7 @@ def _loop_links(voxels: Voxels, parents: dict[int, int]) -> list[list[int]]:
     for pair in widest[np.unique(contacts[owners[first[widest]]], return_index=True)[1]]:
         halves = [[int(first[pair])], [int(second[pair])]]
         for half in halves:
-            while onward[half[-1]] >= 0:
+            while onward[half[-1]] != half[-1]:
                 half.append(int(onward[half[-1]]))
         links.append(halves[0][::-1] + halves[1])
     return links
@@ -81,18 +80,14 @@ def _loop_links(voxels: Voxels, parents: dict[int, int]) -> list[list[int]]:
 
 def _without_spurs(forest: Network, diagonal_mm: float) -> Network:
     """Prune the least of the spurs at each fork, which may leave its sibling as the vessel's end."""
-    degrees = forest.degrees
     spurs: dict[int, tuple[float, Ints]] = {}
-    for tree in trees_of(forest.numbered(), 1.0 * (degrees == 1)):
-        for branch in tree.branches:
-            for rows in (branch.rows, branch.rows[::-1]):
-                ids = rows[:, -1].astype(int)
-                if degrees[ids[0]] > 2 and degrees[ids[-1]] == 1:
-                    beyond = (curves.norm(rows[:, :3] - rows[0, :3]) + rows[:, RADIUS]).max() - rows[0, RADIUS]
-                    needed = max(SPUR_RADII * np.median(rows[:, RADIUS]), SPUR_DIAGONALS * diagonal_mm)
-                    if beyond < min(needed, spurs.get(ids[0], (np.inf,))[0]):
-                        spurs[ids[0]] = beyond, ids[1:]
-    pruned = np.zeros(len(degrees), dtype=bool)
+    for ids in (twig[::-1] for twig in forest.twigs if forest.degrees[twig[-1]] > 2):
+        rows = forest.rows[ids]
+        beyond = (curves.norm(rows[:, :3] - rows[0, :3]) + rows[:, RADIUS]).max() - rows[0, RADIUS]
+        needed = max(SPUR_RADII * curves.median(rows[:, RADIUS]), SPUR_DIAGONALS * diagonal_mm)
+        if beyond < min(needed, spurs.get(ids[0], (np.inf,))[0]):
+            spurs[ids[0]] = beyond, ids[1:]
+    pruned = np.zeros(len(forest.rows), dtype=bool)
     for _, ids in spurs.values():
         pruned[ids] = True
     return Network(forest.rows, forest.edges[~pruned[forest.edges].any(axis=1)])

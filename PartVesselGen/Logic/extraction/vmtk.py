@@ -21,6 +21,8 @@ PASS_BAND = 0.3
 """Heavier smoothing shrinks thin vessels."""
 WALL_SPACING_RADII = 0.55
 """Wall points are thinned to this spacing. The tetrahedra take most of the time, and more add no accuracy."""
+BUMP_VOXELS = 0.15
+"""Spheres stop at the innermost bumps of a wall made of voxels, this far short of the wall that was sampled."""
 CANDIDATES = 24
 TIME_LIMIT_S, TIME_LIMIT_S_PER_POINT = 60.0, 0.002
 
@@ -54,7 +56,7 @@ def centre_with_vmtk(mask: LabelVolume, points: Floats, tangents: Floats, radii:
     weights /= weights.sum(axis=1, keepdims=True)
     points, radii = points.copy(), radii.copy()
     points[found] += np.einsum("nk,nki->ni", weights, offsets - along[..., None] * tangents[found, None])
-    radii[found] = (weights * sizes[near]).sum(axis=1)
+    radii[found] = (weights * sizes[near]).sum(axis=1) + BUMP_VOXELS * mask.voxel_mm
     return points, radii
 
 

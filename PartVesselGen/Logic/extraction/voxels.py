@@ -15,7 +15,7 @@ from PartVesselGen.Logic.vessels.volume import LabelVolume
 
 MOST_VESSEL_VOXELS = 10_000_000
 
-_STEPS = np.array([step for step in itertools.product((-1, 0, 1), repeat=3) if any(step)])
+STEPS = np.array([step for step in itertools.product((-1, 0, 1), repeat=3) if any(step)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,15 +47,14 @@ def check_size(count: int) -> None:
 
 
 def voxels_of(volume: LabelVolume) -> Voxels:
-    """The volume must have background on all its faces."""
-    inside = volume.labels.ravel() > 0
-    check_size(int(np.count_nonzero(inside)))
+    """The volume must be bytes of 0 and 1, with background on all its faces."""
+    inside = volume.labels.ravel().view(bool)
     flat = np.flatnonzero(inside)
     shape, count = volume.labels.shape, len(flat)
-    lengths = curves.norm(_STEPS @ volume.axes_mm)
-    neighbours = np.full((len(_STEPS), count), -1, np.int32)
+    lengths = curves.norm(STEPS @ volume.axes_mm)
+    neighbours = np.full((len(STEPS), count), -1, np.int32)
     to_background = np.full(count, np.inf)
-    for step, offset in enumerate(_STEPS @ [shape[1] * shape[2], shape[2], 1]):
+    for step, offset in enumerate(STEPS @ [shape[1] * shape[2], shape[2], 1]):
         present = inside[flat + offset]
         np.minimum(to_background, lengths[step], out=to_background, where=~present)
         if offset > 0:

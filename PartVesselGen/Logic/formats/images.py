@@ -3,6 +3,8 @@
 import gzip
 import math
 import os
+import shutil
+import tempfile
 import zlib
 from pathlib import Path
 
@@ -33,32 +35,44 @@ ROUGHEST_LABELS = 0.5
 
 @native_errors_hidden()
 def read_image(path: Path, suffix: str) -> sitk.Image:
-    # Scanners round their direction cosines, and ITK would otherwise reject such files.
-    os.environ.setdefault("ITK_NIFTI_SFORM_PERMISSIVE", "1")
     reader = sitk.ImageFileReader()
     reader.SetImageIO(IMAGE_READERS[suffix])
-    reader.SetFileName(str(path))
     try:
-        reader.ReadImageInformation()
-        size = reader.GetSize()
-        if math.prod(size) * reader.GetNumberOfComponents() > MOST_VOXELS:
-            raise InputError(f"it has {math.prod(size):,} voxels, and the limit is {MOST_VOXELS:,}. Crop it.")
-        if len(size) < 3 or math.prod(size[3:]) > 1:
-            raise InputError(f"it has {len(size)} dimensions. Give one 3D label volume.")
         if IMAGE_READERS[suffix] == "NiftiImageIO":
-            _check_whole(path, reader)
-        image = reader.Execute()
+            image = _read_nifti(reader, path)
+        else:
+            _check_header(reader, path)
+            image = reader.Execute()
     except (RuntimeError, EOFError, zlib.error, gzip.BadGzipFile):
         raise InputError(_DAMAGED) from None
-    return image if len(size) == 3 else image[(slice(None),) * 3 + (0,) * (len(size) - 3)]
+    return image if image.GetDimension() == 3 else image[(slice(None),) * 3 + (0,) * (image.GetDimension() - 3)]
 
 
-def _check_whole(path: Path, reader: sitk.ImageFileReader) -> None:
-    """ITK fills the missing part of a cut-off NIfTI file with zeros, and says nothing."""
-    voxel_bytes = math.prod(reader.GetSize()) * int(reader.GetMetaData("bitpix")) // 8
-    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
-        if file.seek(0, os.SEEK_END) < float(reader.GetMetaData("vox_offset")) + voxel_bytes:
+def _check_header(reader: sitk.ImageFileReader, path: Path) -> None:
+    reader.SetFileName(str(path))
+    reader.ReadImageInformation()
+    size = reader.GetSize()
+    if math.prod(size) * reader.GetNumberOfComponents() > MOST_VOXELS:
+        raise InputError(f"it has {math.prod(size):,} voxels, and the limit is {MOST_VOXELS:,}. Crop it.")
+    if len(size) < 3 or math.prod(size[3:]) > 1:
+        raise InputError(f"it has {len(size)} dimensions. Give one 3D label volume.")
+
+
+def _read_nifti(reader: sitk.ImageFileReader, path: Path) -> sitk.Image:
+    """From a plain copy: ITK pads a cut-off file with zeros, and takes the voxels of a.nii.gz from any a.nii."""
+    # Scanners round their direction cosines, and ITK would otherwise reject such files.
+    os.environ.setdefault("ITK_NIFTI_SFORM_PERMISSIVE", "1")
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    with opener(path, "rb") as source, tempfile.TemporaryDirectory() as folder:
+        plain = Path(folder, "image.nii")
+        plain.write_bytes(source.read(1 << 20))
+        _check_header(reader, plain)
+        with plain.open("ab") as target:
+            shutil.copyfileobj(source, target)
+        voxel_bytes = math.prod(reader.GetSize()) * int(reader.GetMetaData("bitpix")) // 8
+        if plain.stat().st_size < float(reader.GetMetaData("vox_offset")) + voxel_bytes:
             raise EOFError
+        return reader.Execute()
 
 
 def to_volume(image: sitk.Image, values: Floats) -> LabelVolume:

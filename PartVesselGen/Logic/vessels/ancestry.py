@@ -16,6 +16,10 @@ class Ancestry:
             self.heights, self._levels = self.heights + self.heights[jump], self._levels + self._levels[jump]
             self._jumps.append(jump[jump])
 
+    @property
+    def roots(self) -> Ints:
+        return self._jumps[-1]
+
     def meeting(self, first: Ints, second: Ints) -> Ints:
         """The lowest common ancestor of each pair, which must share a root."""
         deep, high = np.where(self._levels[first] > self._levels[second], [first, second], [second, first])

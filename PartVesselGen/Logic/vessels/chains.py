@@ -36,5 +36,5 @@ def chains_of(tree: Tree) -> list[Chain]:
 
 
 def _claim(rows: Floats, heading: Floats, reach: float) -> float:
-    radius = curves.at(rows, np.linspace(0.5, 2, 4) * reach)[:, 3].mean()
-    return float(radius * (2 + heading @ curves.start_direction(rows, reach)))
+    ahead = curves.at(rows, np.array([0.5, 1, 1.5, 2]) * reach)
+    return float(ahead[:, 3].sum() * (2 + heading @ curves.unit(ahead[1, :3] - rows[0, :3])))

@@ -20,9 +20,11 @@ def touching_branches(trees: Sequence[Tree], clearance_mm: float = 0.0) -> Ints:
     """Pairs of branches that touch, numbered through all the trees. Roots count as joined to each other."""
     branches = [branch for tree in trees for branch in tree.branches]
     firsts = np.cumsum([1, *(len(tree.branches) for tree in trees)])
-    parents = [b.parent + first if b.parent >= 0 else 0 for t, first in zip(trees, firsts, strict=False) for b in t.branches]
+    parents = [
+        b.parent + first if b.parent >= 0 else 0 for t, first in zip(trees, firsts, strict=False) for b in t.branches
+    ]
     lengths = np.array([0, *(branch.length_mm for branch in branches)])
-    lines = [curves.resample_by_step(b.rows[:, :4], STEP_RADII * float(np.median(b.radii_mm))) for b in branches]
+    lines = [curves.resample_by_step(b.rows[:, :4], STEP_RADII * curves.median(b.radii_mm)) for b in branches]
     owners = np.repeat(np.arange(1, len(lengths)), [len(line) for line in lines])
     ancestry = Ancestry(np.array([0, *parents]), lengths)
     heights = ancestry.heights[owners] - np.concatenate([np.linspace(1, 0, len(x)) for x in lines]) * lengths[owners]

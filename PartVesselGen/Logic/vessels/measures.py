@@ -1,7 +1,6 @@
 """Measures of branches and trees. docs/measures.md defines each."""
 
 import math
-from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -123,7 +122,7 @@ def _fork_angle(tree: Tree, index: int) -> float:
     """Between the two thickest children."""
     reach = FORK_REACH_RADII * tree.branches[index].radii_mm[-1]
     children = [tree.branches[child] for child in tree.children[index]]
-    for pair in combinations(sorted(children, key=lambda child: -np.median(child.radii_mm)), 2):
-        if not any(child.bridged[curves.arc_lengths(child.rows) <= reach].any() for child in pair):
-            return float(curves.angle_deg(*(curves.start_direction(child.rows, reach) for child in pair)))
-    return math.nan
+    pair = sorted(children, key=lambda child: (round(curves.median(child.radii_mm), 6), child.length_mm))[-2:]
+    if len(pair) < 2 or any(child.bridged[curves.arc_lengths(child.rows) <= reach].any() for child in pair):
+        return math.nan
+    return float(curves.angle_deg(*(curves.start_direction(child.rows, reach) for child in pair)))

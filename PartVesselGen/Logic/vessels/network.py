@@ -1,6 +1,7 @@
 """Points joined by edges, with no root yet, and the way from there to trees."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.sparse import coo_array, csgraph
@@ -19,13 +20,22 @@ class Network:
         values = np.ones(len(self.edges)) if weights is None else weights
         return coo_array((values, tuple(self.edges.T.astype(np.int32))), shape=(len(self.rows),) * 2)
 
-    def numbered(self) -> "Network":
-        """With each point's number as a last column, to find it again in the trees."""
-        return Network(np.column_stack([self.rows, np.arange(len(self.rows))]), self.edges)
-
-    @property
+    @cached_property
     def degrees(self) -> Ints:
         return np.bincount(self.edges.ravel(), minlength=len(self.rows))
+
+    @cached_property
+    def twigs(self) -> list[Ints]:
+        """For each free end, the points from it to the first fork or other end."""
+        # Where a point has two neighbours, their sum less one of them is the other.
+        sums = np.bincount(self.edges.ravel(), self.edges[:, ::-1].ravel(), len(self.rows)).astype(int).tolist()
+        degrees, twigs = self.degrees.tolist(), []
+        for end in np.flatnonzero(self.degrees == 1).tolist():
+            twig = [end, sums[end]]
+            while degrees[twig[-1]] == 2:
+                twig.append(sums[twig[-1]] - twig[-2])
+            twigs.append(np.array(twig))
+        return twigs
 
 
 def cut_loops(network: Network, widths: Floats | None = None) -> tuple[Network, int]:

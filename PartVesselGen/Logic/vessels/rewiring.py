@@ -20,7 +20,9 @@ def point_names(tree: Tree) -> list[str]:
 def rebuilt(like: Tree, network: Network, names: Sequence[str], root: int = 0) -> Tree:
     """Branches also end where the name changes. An edge has the name of its later point in the network."""
     count = len(network.rows)
-    (plain,) = trees_of(network.numbered(), 1.0 * (np.arange(count) == root))
+    (plain,) = trees_of(
+        Network(np.column_stack([network.rows, np.arange(count)]), network.edges), 1.0 * (np.arange(count) == root)
+    )
     labels, branches, last = np.array(names), [], {-1: -1}
     for index, branch in enumerate(plain.branches):
         numbers = branch.rows[:, -1].astype(int)

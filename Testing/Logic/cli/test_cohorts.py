@@ -1,0 +1,89 @@
+import csv
+import json
+
+import pytest
+
+from PartVesselGen.Logic import api
+from PartVesselGen.Logic.formats.images import write_label_volume
+from Testing.shapes import case_of, fork, line, mask_of
+
+
+def tube(path, length):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    api.write_case(case_of(line((0, 0, 0), (length, 0, 0))), path)
+
+
+def table(path):
+    return list(csv.DictReader(path.read_text().splitlines()))
+
+
+def statuses(report):
+    return {row["case"]: row["status"] for row in report.cases}
+
+
+def test_one_bad_case_does_not_stop_the_rest(cli, tmp_path):
+    for name in "ac":
+        write_label_volume(mask_of(fork()), tmp_path / f"{name}.nii.gz")
+    (tmp_path / "b.nii.gz").write_bytes(b"no")
+    status, out, errors = cli("extract", tmp_path, "--out", tmp_path / "out", "--jobs", 2, "--json")
+    assert status == 1 and list(json.loads(out)["failed"]) == ["b"] and "Traceback" not in errors
+    rows = table(tmp_path / "out" / "summary.csv")
+    assert [(row["status"], row["method"]) for row in rows] == [("done", "vmtk"), ("failed", ""), ("done", "vmtk")]
+    assert float(rows[0]["mask_covered"]) > 0.99 and "cut off" in rows[1]["error"]
+
+
+def test_a_rerun_skips_only_what_is_unchanged(tmp_path):
+    source, out = tmp_path / "in", tmp_path / "out"
+    for name in "abc":
+        tube(source / f"{name}.swc", 10)
+    api.extract(source, out)
+    tube(source / "b.swc", 20)
+    (out / "c.vtp").unlink()
+    assert statuses(api.extract(source, out)) == {"a": "skipped", "b": "done", "c": "done"}
+    assert [row["length_mm"] for row in table(out / "summary.csv")] == ["10", "20", "10"]
+    assert set(statuses(api.extract(source, out, units="cm")).values()) == {"done"}
+    assert set(statuses(api.extract(source, out, "vtp,swc", units="cm")).values()) == {"done"}
+
+
+def test_inputs_of_one_name_never_overwrite_each_other_in_one_run_or_in_two(tmp_path):
+    for folder, length in (("x", 10), ("y", 20)):
+        tube(tmp_path / "in" / folder / "a.swc", length)
+        for _ in range(2):
+            api.extract(tmp_path / "in" / folder, tmp_path / "apart")
+    api.extract(tmp_path / "in", tmp_path / "together")
+    for out, wanted in (("apart", {"a": 10, "a_2": 20}), ("together", {"x_a": 10, "y_a": 20})):
+        assert {row["case"]: row["length_mm"] for row in api.measure(tmp_path / out).trees} == wanted
+
+
+def test_results_beside_their_inputs_are_not_taken_for_inputs(tmp_path):
+    tube(tmp_path / "a.swc", 10)
+    api.extract(tmp_path, tmp_path)
+    assert statuses(api.extract(tmp_path, tmp_path)) == {"a": "skipped"}
+
+
+@pytest.mark.parametrize(
+    ("mask", "others"),
+    [
+        ("7.label.nii.gz", ["7.img.nii.gz", "._7.label.nii.gz"]),
+        ("1-200/7.label.nii.gz", ["1-200/7.img.nii.gz"]),
+        ("segmentations/7.coronary.nii.gz", ["centerlines/7.coronary_left_centerline.vtk"]),
+    ],
+)
+def test_imagecas_folders_are_read_as_they_come(mask, others, tmp_path):
+    for name in (mask, *others):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(b"not a mask")
+    write_label_volume(mask_of(fork()), tmp_path / mask)
+    result = api.measure(tmp_path, method="voxel")
+    assert [row["case"] for row in result.trees] == ["7"] and not result.failed
+
+
+def test_measure_writes_three_tables_in_which_a_name_stays_text(cli, tmp_path):
+    api.write_case(case_of(fork()), tmp_path / "=1+1, é.swc")
+    status, out, _ = cli("measure", tmp_path, "--out", tmp_path / "t.csv", "--json")
+    assert status == 0 and json.loads(out)["branches"][1]["fork_angle_deg"] is None
+    assert [(row["case"], row["length_mm"]) for row in table(tmp_path / "t.csv")] == [
+        ("'=1+1, é", x) for x in ("20", "25", "25")
+    ]
+    assert table(tmp_path / "t.trees.csv")[0]["tips"] == "2"
+    assert table(tmp_path / "t.vessels.csv")[0]["vessel"] == "main path"
