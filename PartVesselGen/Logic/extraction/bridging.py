@@ -1,5 +1,6 @@
 """Joins pieces across small gaps in the mask."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.arrays import Floats
 from PartVesselGen.Logic.vessels.case import RADIUS, Tree
 from PartVesselGen.Logic.vessels.rewiring import bridged, free_ends
+from PartVesselGen.Logic.vessels.roots import rooted_at_inlet
 
 GAP_RADII, GAP_VOXELS = 4.0, 8.0
 """The longest gap, from wall to wall, is this many of the vessel's radii or voxels, whichever is longer."""
@@ -29,30 +31,42 @@ class _Link:
     rows: tuple[Floats, Floats]
 
 
-def bridge_gaps(pieces: Sequence[Tree], voxel_mm: float, max_gap_mm: float | None) -> tuple[list[Tree], int]:
-    """The pieces after joining, cheapest link first and each end once, and the number of joins."""
-    trees, groups = dict(enumerate(pieces)), DisjointSet(range(len(pieces)))
-    major = MAJOR_SHARE * sum(piece.length_mm for piece in pieces)
+def bridge_gaps(pieces: Sequence[Tree], voxel_mm: float, max_gap_mm: float | None) -> list[Tree]:
+    """The pieces after joining, cheapest link first and each end once. A joined one is rooted anew."""
+    groups, lengths = DisjointSet(range(len(pieces))), [piece.length_mm for piece in pieces]
+    major = MAJOR_SHARE * sum(lengths)
     used: set[bytes] = set()
+    taken = []
     for link in sorted(_links(pieces, voxel_mm, max_gap_mm), key=lambda link: link.cost):
         first, second = (groups[piece] for piece in link.pieces)
         if first == second or used & {row.tobytes() for row in link.rows}:
             continue
-        if all(
-            trees[group].length_mm > major and _is_distal(trees[group], row)
+        if min(lengths[first], lengths[second]) > major and all(
+            _is_distal(np.concatenate([pieces[member].rows for member in groups.subset(group)]), row)
             for group, row in zip((first, second), link.rows, strict=True)
         ):
             continue
         used |= {row.tobytes() for row in link.rows}
         groups.merge(first, second)
-        trees[groups[first]] = bridged(trees.pop(first), trees.pop(second), link.rows[0][:3], link.rows[1][:3])
-    return list(trees.values()), len(pieces) - len(trees)
+        lengths[groups[first]] = lengths[first] + lengths[second]
+        taken.append(link)
+    members = {
+        groups[min(group)]: {piece: order for order, piece in enumerate(sorted(group))} for group in groups.subsets()
+    }
+    joints = defaultdict(list)
+    for link in taken:
+        (one, other), order = link.pieces, members[groups[link.pieces[0]]]
+        joints[groups[one]].append(((order[one], link.rows[0][:3]), (order[other], link.rows[1][:3])))
+    return [
+        rooted_at_inlet(bridged([pieces[piece] for piece in order], joints[group])) if len(order) > 1 else pieces[group]
+        for group, order in members.items()
+    ]
 
 
-def _is_distal(tree: Tree, row: Floats) -> bool:
-    thick = np.percentile(tree.rows[:, RADIUS], 90)
-    near = curves.norm(tree.rows[:, :3] - row[:3]) < 8 * thick
-    return bool(np.percentile(tree.rows[near, RADIUS], 75) < 0.7 * thick)
+def _is_distal(rows: Floats, row: Floats) -> bool:
+    thick = np.percentile(rows[:, RADIUS], 90)
+    near = curves.norm(rows[:, :3] - row[:3]) < 8 * thick
+    return bool(np.percentile(rows[near, RADIUS], 75) < 0.7 * thick)
 
 
 def _links(pieces: Sequence[Tree], voxel_mm: float, max_gap_mm: float | None) -> list[_Link]:

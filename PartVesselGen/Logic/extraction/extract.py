@@ -1,7 +1,6 @@
 """The steps from a label volume to a case."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -12,15 +11,14 @@ from PartVesselGen.Logic.extraction.holes import fill_holes
 from PartVesselGen.Logic.extraction.labelling import named_from_labels, vessels_only
 from PartVesselGen.Logic.extraction.refine import refine
 from PartVesselGen.Logic.extraction.topology import skeleton_trees
-from PartVesselGen.Logic.extraction.vmtk import centre_with_vmtk, vmtk_installed
-from PartVesselGen.Logic.extraction.voxels import check_size, voxels_of
+from PartVesselGen.Logic.extraction.vmtk import centred_with_vmtk, vmtk_installed
+from PartVesselGen.Logic.extraction.voxels import Voxels, check_size, voxels_of
 from PartVesselGen.Logic.formats.labels import Labels
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.runtime.worker import WorkerLost
 from PartVesselGen.Logic.vessels.arrays import Floats
-from PartVesselGen.Logic.vessels.case import Case, Origin, named
+from PartVesselGen.Logic.vessels.case import BRIDGED, Case, Origin, named
 from PartVesselGen.Logic.vessels.ostia import SPAN_MM, with_ostia
-from PartVesselGen.Logic.vessels.roots import rooted_at_inlet
 from PartVesselGen.Logic.vessels.volume import LabelVolume
 
 METHODS = ("vmtk", "voxel")
@@ -53,39 +51,38 @@ def extract_case(
     ostia = np.zeros((0, 3))
     if coronary and (volume.spacing_mm * volume.labels.shape).max() < 2 * SPAN_MM[1]:
         volume, ostia = without_aorta(volume)
-    case = _centerlines(volume, choose_method(method), max_gap_mm)
-    if len(ostia):
-        case = case.warned("The aorta was found in the mask and left out.")
-    if labels:
-        pieces = named_from_labels(case.pieces, volume, labels)
-        case = replace(case, trees=pieces[: len(case.trees)], loose=pieces[len(case.trees) :])
-        case = replace(case, provenance=case.provenance | {"names": "labels"})
-    if coronary:
-        case = with_ostia(case, ostia if inlets_mm is None else np.concatenate([ostia, inlets_mm]))
-    return case
-
-
-def _centerlines(volume: LabelVolume, method: str, max_gap_mm: float | None) -> Case:
+    method = choose_method(method)
     mask = replace(volume, labels=(volume.labels > 0).view(np.uint8))
     check_size(int(np.count_nonzero(mask.labels)))
     fill_holes(mask.labels)
     voxels = voxels_of(mask)
+    case = _centerlines(voxels, max_gap_mm)
+    if len(ostia):
+        case = case.warned("The aorta was found in the mask and left out.")
+    if labels:
+        case = case.with_pieces(named_from_labels(case.pieces, volume, labels))
+    if coronary:
+        case = with_ostia(case, ostia if inlets_mm is None else np.concatenate([ostia, inlets_mm]))
+    if method == "vmtk":
+        try:
+            case = case.with_pieces(centred_with_vmtk(case.pieces, mask))
+        except WorkerLost as loss:
+            case, method = case.warned(f"VMTK {loss}, so the voxel method was used."), "voxel"
+    rows = np.concatenate([tree.rows for tree in case.pieces])
+    covered = share_covered(voxels.points_mm, rows[rows[:, BRIDGED] == 0], mask.diagonal_mm)
+    if covered < POOR_COVERAGE:
+        case = case.warned(f"The centerlines cover only {covered:.0%} of the mask, so part of it is not a round tube.")
+    provenance = {"method": method} | ({"names": "labels"} if labels else {})
+    return replace(case, quality=replace(case.quality, mask_covered=covered), provenance=provenance)
+
+
+def _centerlines(voxels: Voxels, max_gap_mm: float | None) -> Case:
     skeleton, quality = skeleton_trees(voxels)
     if not skeleton:
         raise InputError("the mask holds only specks, none long enough for a centerline. Check it.")
-    warnings = []
-    try:
-        pieces = refine(skeleton, voxels, partial(centre_with_vmtk, mask) if method == "vmtk" else None)
-    except WorkerLost as loss:
-        pieces, method = refine(skeleton, voxels), "voxel"
-        warnings.append(f"VMTK {loss}, so the voxel method was used.")
-    covered = share_covered(voxels.points_mm, np.concatenate([tree.rows for tree in pieces]), mask.diagonal_mm)
-    if covered < POOR_COVERAGE:
-        warnings.append(f"The centerlines cover only {covered:.0%} of the mask, so part of it is not tubular.")
-    joined, joins = bridge_gaps(pieces, mask.voxel_mm, max_gap_mm)
-    pieces = sorted((t if t in pieces else rooted_at_inlet(t) for t in joined), key=lambda tree: -tree.length_mm)
-    count = sum(tree.length_mm >= LOOSE_SHARE * pieces[0].length_mm for tree in pieces)
-    quality = replace(quality, mask_covered=covered, pieces_bridged=joins, warnings=tuple(warnings))
-    return Case(
-        "", named(pieces[:count]), named(pieces[count:], "loose"), Origin.EXTRACTED, quality, {"method": method}
+    pieces = sorted(
+        bridge_gaps(refine(skeleton, voxels), voxels.volume.voxel_mm, max_gap_mm), key=lambda tree: -tree.length_mm
     )
+    count = sum(tree.length_mm >= LOOSE_SHARE * pieces[0].length_mm for tree in pieces)
+    quality = replace(quality, pieces_bridged=len(skeleton) - len(pieces))
+    return Case("", named(pieces[:count]), named(pieces[count:], "loose"), Origin.EXTRACTED, quality)

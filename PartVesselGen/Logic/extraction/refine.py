@@ -1,6 +1,6 @@
 """Moves the skeleton off the voxel grid and onto the vessels' axes. The topology stays as it is."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -13,15 +13,12 @@ from PartVesselGen.Logic.vessels.chains import Chain, chains_of
 from PartVesselGen.Logic.vessels.network import Network, trees_of
 from PartVesselGen.Logic.vessels.volume import LabelVolume
 
-Centring = Callable[[Floats, Floats, Floats], tuple[Floats, Floats]]
-"""From points, tangents and rough radii to centred points and their radii."""
-
 STEP_VOXELS = 1.2
 """The distance between a centerline's points."""
 
 
-def refine(trees: Sequence[Tree], voxels: Voxels, centring: Centring | None = None) -> list[Tree]:
-    """Rays centre the points and measure the lumen; `centring` then has the last word on points and radii."""
+def refine(trees: Sequence[Tree], voxels: Voxels) -> list[Tree]:
+    """Rays centre the points and measure the lumen."""
     mask = voxels.volume
     step = STEP_VOXELS * mask.voxel_mm
     families = [chains_of(tree) for tree in trees]
@@ -36,8 +33,6 @@ def refine(trees: Sequence[Tree], voxels: Voxels, centring: Centring | None = No
     rows, tangents = _stacked(lines)
     sections = measure_sections(mask, rows[:, :3], tangents, rows[:, RADIUS])
     rows[:, :3], rows[:, RADIUS], rows[:, AREA] = sections.centres_mm, sections.radii_mm, sections.areas_mm2
-    if centring is not None:
-        rows[:, :3], rows[:, RADIUS] = centring(rows[:, :3], tangents, rows[:, RADIUS])
     rows[:, RADIUS] = np.maximum(rows[:, RADIUS], mask.spacing_mm.min() / 2)
     rows[:, AREA] = np.maximum(rows[:, AREA], np.pi * rows[:, RADIUS] ** 2)
     finished = (_finished(line, step) for line in _split(rows, lines))
@@ -50,7 +45,7 @@ def _smoothed(rows: Floats, step: float, radii: float, least_rows: float) -> Flo
 
 def _finished(rows: Floats, step: float) -> Floats:
     """Calibre is smoothed less than position, so that a short narrowing keeps its depth."""
-    return np.column_stack([_smoothed(rows, step, 0.5, 0.7)[:, :3], curves.smooth(rows[:, 3:], 0.9)])
+    return np.column_stack([_smoothed(rows, step, 0.5, 0.7)[:, :3], curves.smooth(rows[:, 3:], 0.6)])
 
 
 def _stacked(lines: Sequence[Floats]) -> tuple[Floats, Floats]:
@@ -86,7 +81,8 @@ def _reach_ends(mask: LabelVolume, lines: list[Floats], free_starts: list[bool],
 def _joined(chains: list[Chain], voxels: Voxels, step: float) -> Tree:
     """Side branches that centring has drawn back into their parent's lumen were bumps, and are left out."""
     lines: dict[int, Floats] = {}
-    firsts, edges, count = {}, [], 0
+    firsts: dict[int, int] = {}
+    edges, count = [], 0
     parents = {chain.parent for chain in chains}
     for number, chain in enumerate(chains):
         line = chain.rows

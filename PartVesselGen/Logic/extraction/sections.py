@@ -10,7 +10,7 @@ from PartVesselGen.Logic.vessels.arrays import Floats
 from PartVesselGen.Logic.vessels.volume import LabelVolume
 
 RAYS, SAMPLES = 16, 6
-REACH_RADII = 2.0
+REACH_RADII = 2.5
 """A ray that meets no wall within this many radii and a voxel has gone down another branch."""
 ROUGHNESS_VOXELS = 0.25
 """The voxel grid alone makes the narrowest widths of a round lumen this much less than its mean width."""
@@ -52,10 +52,19 @@ def wall_distances(mask: LabelVolume, starts: Floats, directions: Floats, reache
     return crossings.reshape(-1, count) * reaches[:, None] / SAMPLES
 
 
+def half_widths(mask: LabelVolume, points: Floats, tangents: Floats, radii: Floats) -> Floats:
+    """The longest ray that meets a wall, which in an oval lumen is well over the radius."""
+    return np.fmax(np.fmax.reduce(_rays(mask, points, tangents, radii)[1], axis=1), radii)
+
+
+def _rays(mask: LabelVolume, points: Floats, tangents: Floats, radii: Floats) -> tuple[Floats, Floats]:
+    planes = curves.frames(tangents, np.array([0.3, 0.5, 0.8]))[:, 1:]
+    return planes, wall_distances(mask, points, _SPOKES @ planes, REACH_RADII * radii + mask.voxel_mm)
+
+
 def measure_sections(mask: LabelVolume, points: Floats, tangents: Floats, radii: Floats) -> Sections:
     """The sections square to the tangents. Where too few rays meet a wall, the given values stay."""
-    planes = curves.frames(tangents, np.array([0.3, 0.5, 0.8]))[:, 1:]
-    lengths = wall_distances(mask, points, _SPOKES @ planes, REACH_RADII * radii + mask.voxel_mm)
+    planes, lengths = _rays(mask, points, tangents, radii)
     met = np.isfinite(lengths)
     measured = met.sum(axis=1) >= RAYS // 2
     lengths = np.where(met & measured[:, None], lengths, radii[:, None])

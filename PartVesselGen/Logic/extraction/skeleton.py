@@ -9,8 +9,10 @@ from dataclasses import dataclass
 from itertools import chain
 
 import numpy as np
+from scipy.ndimage import median_filter
 from scipy.sparse import csgraph, csr_array
 
+from PartVesselGen.Logic.extraction.sections import half_widths
 from PartVesselGen.Logic.extraction.voxels import Voxels
 from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.ancestry import Ancestry
@@ -20,6 +22,8 @@ CENTRING_POWER = 4
 """A step costs its length over this power of its depth."""
 COVER_RADII = 1.15
 """A path accounts for voxels within this many radii and one voxel diagonal."""
+OVAL_SPHERES = 7
+"""It also accounts for a lumen that stays wider than that over this many spheres, as no branch's mouth does."""
 CORE_RADII = 0.5
 """A new path ends on an older one as soon as it is this near, so that no two run side by side."""
 CAP_SLOPE = 0.55
@@ -100,7 +104,11 @@ def _cover(voxels: Voxels, path: Ints, cap: int, covered: Bools, core_of: Ints) 
     # Spheres about half a radius apart cover as well as one at every voxel.
     strides = (np.cumsum(curves.norm(points[1:] - points[:-1]) / (depths[1:] + diagonal)) / 0.5).astype(int)
     chosen = np.array(sorted({0, cap, len(path) - 1, *(np.flatnonzero(strides[1:] != strides[:-1]) + 2).tolist()}))
-    found = voxels.search.query_ball_point(points[chosen], COVER_RADII * depths[chosen] + diagonal, return_sorted=False)
+    reaches = COVER_RADII * depths[chosen]
+    if len(chosen) > OVAL_SPHERES:
+        widths = half_widths(voxels.volume, points[chosen], np.gradient(points[chosen], axis=0), depths[chosen])
+        reaches = np.maximum(reaches, median_filter(widths, OVAL_SPHERES, mode="mirror"))
+    found = voxels.search.query_ball_point(points[chosen], reaches + diagonal, return_sorted=False)
     centres = np.repeat(chosen, [len(members) for members in found])
     members = np.fromiter(chain.from_iterable(found), int, len(centres))
     own = voxels.pieces[members] == voxels.pieces[path[0]]

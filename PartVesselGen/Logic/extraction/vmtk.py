@@ -3,6 +3,7 @@
 import atexit
 import importlib
 import importlib.util
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,9 @@ from PartVesselGen.Logic.formats.polydata import add_array, cells_of, get_array,
 from PartVesselGen.Logic.runtime.worker import Worker
 from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.arrays import Floats
+from PartVesselGen.Logic.vessels.case import BRIDGED, RADIUS, Tree
+from PartVesselGen.Logic.vessels.network import Network, network_of
+from PartVesselGen.Logic.vessels.rewiring import point_names, rebuilt
 from PartVesselGen.Logic.vessels.volume import LabelVolume
 
 PASS_BAND = 0.3
@@ -23,7 +27,7 @@ WALL_SPACING_RADII = 0.55
 """Wall points are thinned to this spacing. The tetrahedra take most of the time, and more add no accuracy."""
 BUMP_VOXELS = 0.15
 """Spheres stop at the innermost bumps of a wall made of voxels, this far short of the wall that was sampled."""
-CANDIDATES = 24
+CANDIDATES, SMOOTHINGS = 24, 4
 TIME_LIMIT_S, TIME_LIMIT_S_PER_POINT = 60.0, 0.002
 
 _MODULES = ("vtkvmtkComputationalGeometryPython", "vmtk.vtkvmtkComputationalGeometryPython")
@@ -37,8 +41,27 @@ def vmtk_installed() -> bool:
     return any(importlib.util.find_spec(name.partition(".")[0]) for name in _MODULES)
 
 
-def centre_with_vmtk(mask: LabelVolume, points: Floats, tangents: Floats, radii: Floats) -> tuple[Floats, Floats]:
-    """Move each point across the vessel to the largest inscribed spheres nearby. May raise `WorkerLost`."""
+def centred_with_vmtk(trees: Sequence[Tree], mask: LabelVolume) -> list[Tree]:
+    """The same trees with VMTK's points and radii. Bridged points stay. May raise `WorkerLost`."""
+    networks = [network_of(tree) for tree in trees]
+    firsts = np.cumsum([0, *(len(network.rows) for network in networks)])
+    edges = np.concatenate([network.edges + first for network, first in zip(networks, firsts, strict=False)])
+    whole = Network(np.concatenate([network.rows for network in networks]), edges)
+    rows, neighbours = whole.rows, whole.matrix() + whole.matrix().T
+    tangents = np.zeros((len(rows), 3))
+    np.add.at(tangents, edges, np.diff(rows[edges, :3], axis=1))
+    changes = np.column_stack(_largest_spheres(mask, rows[:, :3], curves.unit(tangents), rows[:, RADIUS])) - rows[:, :4]
+    for _ in range(SMOOTHINGS):
+        changes = (changes + neighbours @ changes / whole.degrees[:, None]) / 2
+    changes[(rows[:, BRIDGED] > 0) | (mask.labels_at(rows[:, :3] + changes[:, :3]) == 0)] = 0
+    rows[:, :4] += changes
+    rows[:, RADIUS] = np.maximum(rows[:, RADIUS], mask.spacing_mm.min() / 2)
+    parts = zip(trees, networks, np.split(rows, firsts[1:-1]), strict=True)
+    return [rebuilt(tree, Network(own, network.edges), point_names(tree)) for tree, network, own in parts]
+
+
+def _largest_spheres(mask: LabelVolume, points: Floats, tangents: Floats, radii: Floats) -> tuple[Floats, Floats]:
+    """Each point moved across the vessel to the largest inscribed spheres nearby, and their radius."""
     wall, normals = _wall(mask)
     kept = _thinned(wall, radii[KDTree(points).query(wall)[1]])
     limit = TIME_LIMIT_S + TIME_LIMIT_S_PER_POINT * len(kept)

@@ -21,8 +21,7 @@ def with_radii(case: Case, radius_mm: float | None) -> Case:
         raise InputError("its centerlines have no radii. Give the surface or mask instead, or set --radius MM.")
     else:
         warning = f"The file lacks radii, so {radius_mm:g} mm was used. Diameters are not measurements."
-    trees, loose = (tuple(_filled(tree, radius_mm) for tree in group) for group in (case.trees, case.loose))
-    return replace(case, trees=trees, loose=loose).warned(warning)
+    return case.with_pieces([_filled(tree, radius_mm) for tree in case.pieces]).warned(warning)
 
 
 def _filled(tree: Tree, radius_mm: float | None) -> Tree:

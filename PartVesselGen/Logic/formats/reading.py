@@ -50,8 +50,7 @@ def read_file(path: Path, reading: Reading) -> Case | LabelVolume | Mesh:
     if not size:
         raise InputError("the file is empty. Copy or export it again.")
     if suffix in IMAGE_READERS:
-        volume = _read_volume(path, suffix, reading)
-        return replace(volume, axes_mm=volume.axes_mm * scale, origin_mm=volume.origin_mm * scale)
+        return _read_volume(path, suffix, reading, scale)
     if size > MOST_BYTES:
         raise InputError(f"it has {size:,} bytes, and the limit is {MOST_BYTES:,}. Decimate or split it.")
     if suffix in geometry.GEOMETRY_READERS:
@@ -76,10 +75,14 @@ def read_file(path: Path, reading: Reading) -> Case | LabelVolume | Mesh:
     return with_radii(case.transformed(scale * np.eye(3)), reading.radius_mm)
 
 
-def _read_volume(path: Path, suffix: str, reading: Reading) -> LabelVolume:
+def _read_volume(path: Path, suffix: str, reading: Reading, scale: float) -> LabelVolume:
     image = read_image(path, suffix)
     if is_segmentation(image):
-        return chosen_segments(image, reading.segments, reading.all_segments)
-    if reading.segments:
+        volume = chosen_segments(image, reading.segments, reading.all_segments)
+    elif reading.segments:
         raise InputError("it has no named segments. Leave out --segment, or choose values with --labels.")
-    return to_volume(image, sitk.GetArrayViewFromImage(image))
+    else:
+        volume = to_volume(image, sitk.GetArrayViewFromImage(image))
+    if image.HasMetaDataKey("xyzt_units") and int(image.GetMetaData("xyzt_units")) % 8 in (1, 3):
+        return volume  # A NIfTI header says metres or micrometres, which ITK has already turned into mm.
+    return replace(volume, axes_mm=volume.axes_mm * scale, origin_mm=volume.origin_mm * scale)

@@ -39,19 +39,19 @@ def extract(
     sources = ledger.placed(sources)
     protect(paths_of(sources), (path for source in sources for path in output.paths(source.name)))
     rows = ledger.rows()
-    report.cases += [rows[source.name] | {"status": "skipped"} for source in sources if ledger.is_finished(source)]
-    waiting = [source for source in sources if not ledger.is_finished(source)]
+    finished = {source.name for source in sources if ledger.is_finished(source)}
+    report.cases += [rows[name] | {"status": "skipped"} for name in finished]
+    waiting = [source for source in sources if source.name not in finished]
     try:
-        for source, row in for_each(_convert, waiting, (options, output), report, jobs, progress, "Cases"):
-            ledger.record(source, row)
+        for source, row in for_each(_convert, waiting, (options, ledger), report, jobs, progress, "Cases"):
             report.cases.append(row)
             if row["warnings"]:
                 log.warning("%s: %s", source.name, row["warnings"])
     finally:
-        if report.cases:
+        if rows := ledger.rows():
             failed = {name: {"case": name, "status": "failed", "error": why} for name, why in report.failed.items()}
-            table = [row for _, row in sorted((ledger.rows() | failed).items())]
-            write_table(table, output.folder / SUMMARY, [*report.cases[0], "error"])
+            table = [row for _, row in sorted((rows | failed).items())]
+            write_table(table, output.folder / SUMMARY, [*next(iter(rows.values())), "error"])
     report.cases.sort(key=lambda row: row["case"])
     report.files = [output.folder / SUMMARY, *(path for row in report.cases for path in output.paths(row["case"]))]
     return report
@@ -60,10 +60,9 @@ def extract(
 export = extract
 
 
-def _convert(source: Source, options: InputOptions, output: Output) -> Row:
-    case = load(source, options)
-    output.write(case)
-    return {
+def _convert(source: Source, options: InputOptions, ledger: Ledger) -> Row:
+    stamp, case = ledger.stamp(source), load(source, options)
+    row = {
         "case": case.name,
         "status": "done",
         "origin": str(case.origin),
@@ -75,3 +74,7 @@ def _convert(source: Source, options: InputOptions, output: Output) -> Row:
         **asdict(case.quality),
         "warnings": " ".join(case.quality.warnings),
     }
+    ledger.check_replaceable(case.name)
+    ledger.output.write(case)
+    ledger.record(case.name, stamp, row)
+    return row

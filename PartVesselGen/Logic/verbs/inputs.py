@@ -1,5 +1,6 @@
 """Finds the files that an INPUT means, and gives each a case name."""
 
+import logging
 import os
 import re
 from collections import Counter
@@ -10,6 +11,8 @@ from pathlib import Path
 from PartVesselGen.Logic.formats.reading import SUFFIXES, suffix_of
 from PartVesselGen.Logic.runtime.errors import InputError, about
 from PartVesselGen.Logic.vessels.case import Case
+
+log = logging.getLogger(__name__)
 
 Input = str | os.PathLike[str] | Case
 Inputs = Input | Iterable[Input]
@@ -68,14 +71,23 @@ def _files_in(folder: Path, passed_over: Collection[Path]) -> list[Path]:
     entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
     files = [e for e in entries if suffix_of(e) and not e.is_dir() and e.resolve() not in passed_over]
     files = [f for f in files if not (_SCAN.search(f.name) and f.with_name(_SCAN.sub(r"\1label\2", f.name)).exists())]
+    below = [entry for entry in entries if entry.is_dir() and not entry.is_symlink()]
+    # Results that were written among the patients' folders are the same patients again.
+    others = [entry for entry in below if not _holds_results(entry)]
     if not files:
-        below = [entry for entry in entries if entry.is_dir() and not entry.is_symlink()]
-        return [file for entry in below for file in _files_in(entry, passed_over)]
-    if (folder / MANIFEST).exists() or (folder / LEDGER).exists():
+        found = [file for entry in others for file in _files_in(entry, passed_over)]
+        return found or [file for entry in below if entry not in others for file in _files_in(entry, passed_over)]
+    if any(suffix_of(file) for entry in others if os.access(entry, os.R_OK) for file in entry.iterdir()):
+        log.warning("%s: only its own files are read. Its subfolders hold more; give them as inputs too.", folder)
+    if _holds_results(folder):
         # Results hold each case in several formats, and the one that loses least stands for it.
         by_loss = sorted(files, key=lambda file: -SUFFIXES.index(suffix_of(file) or ""))
         return sorted({case_name(file): file for file in by_loss}.values())
     return files
+
+
+def _holds_results(folder: Path) -> bool:
+    return (folder / MANIFEST).exists() or (folder / LEDGER).exists()
 
 
 def _told_apart(sources: list[Source]) -> list[Source]:

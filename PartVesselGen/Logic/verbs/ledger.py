@@ -1,51 +1,56 @@
-"""An output folder's record of what each file was made from, so that a rerun can skip it."""
+"""An output folder's record of what each file was made from, so that a rerun skips it and spares all others."""
 
 import hashlib
 import json
-from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from PartVesselGen.Logic.formats.atomic import atomic
+from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.verbs.inputs import LEDGER, Source, free_name
 from PartVesselGen.Logic.verbs.writing import Output
 
 RESULTS_VERSION = 1
 """Raise this when the same input and settings give other results, so that reruns do not keep the old ones."""
 
+Stamp = dict[str, str]
 
+
+@dataclass(frozen=True)
 class Ledger:
-    """One small JSON file for each case. It holds digests, and so no path."""
+    """One small JSON file for each case: its summary row, and for each format digests of the input's path and
+    content, of the settings and of the file that was written."""
 
-    def __init__(self, output: Output, settings: object) -> None:
-        self._output, self._folder = output, output.folder / LEDGER
-        self._settings = _digest(ascii((RESULTS_VERSION, settings, output.spacing_mm)))
-        self._records: dict[str, dict[str, Any]] = {}
-        self._stamps: dict[Path, dict[str, str]] = {}
-        for path in sorted(self._folder.glob("*.json")):
-            with suppress(ValueError, KeyError, TypeError):  # A damaged record only means doing its case again.
-                record = json.loads(path.read_bytes())
-                self._records[path.stem] = {"row": dict(record["row"]), "files": dict(record["files"])}
+    output: Output
+    settings: object
+
+    def names(self) -> list[str]:
+        return sorted(path.stem for path in (self.output.folder / LEDGER).glob("*.json"))
 
     def earlier_outputs(self) -> set[Path]:
         """Files of the wanted formats that earlier runs wrote."""
-        return {path.resolve() for name in self._records for path, stamp in self._entries(name) if stamp}
+        return {path.resolve() for name in self.names() for path, stamp in self._entries(name) if stamp}
 
     def rows(self) -> dict[str, dict[str, Any]]:
         """The summary of each case that still has a file."""
+        records = {name: self._read(name) for name in self.names()}
         return {
-            name: record["row"]
-            for name, record in self._records.items()
-            if any((self._output.folder / f"{name}.{suffix}").exists() for suffix in record["files"])
+            name: row
+            for name, (row, files) in records.items()
+            if any((self.output.folder / f"{name}.{suffix}").exists() for suffix in files)
         }
 
     def placed(self, sources: list[Source]) -> list[Source]:
-        """The sources, renamed where their files would replace the results of some other input."""
-        taken, result = {source.name.casefold() for source in sources}, []
+        """An input keeps the name that it had before. A new one avoids the results of other inputs."""
+        known = {stamp.get("place"): name for name in self.names() for stamp in self._read(name)[1].values()}
+        earlier = {source: known[place] for source in sources if (place := _place(source)) and place in known}
+        earlier = {source: name for name, source in {name: source for source, name in earlier.items()}.items()}
+        kept = {name.casefold() for name in earlier.values()}
+        taken, result = kept | {source.name.casefold() for source in sources}, []
         for source in sources:
-            name, tried = source.name, set()
-            while self._is_anothers(name, source):
+            name, tried = earlier.get(source, source.name), set()
+            while source not in earlier and (name.casefold() in kept or self._is_anothers(name, source)):
                 tried.add(name.casefold())
                 name = free_name(source.name, taken | tried)
             taken.add(name.casefold())
@@ -53,52 +58,68 @@ class Ledger:
         return result
 
     def is_finished(self, source: Source) -> bool:
-        now = self._stamp(source)
-        return bool(now) and all(
-            path.exists() and all(stamp.get(key) == now[key] for key in ("content", "settings"))
-            for path, stamp in self._entries(source.name)
+        entries = self._entries(source.name)
+        if not all(stamp and path.exists() for path, stamp in entries):
+            return False
+        now = self.stamp(source)
+        return bool(now["content"]) and all(
+            s.get(key) == now[key] for _, s in entries for key in ("content", "settings")
         )
 
-    def record(self, source: Source, row: dict[str, Any]) -> None:
-        earlier = self._records.get(source.name, {}).get("files", {})
-        files = earlier | dict.fromkeys(self._output.formats, self._stamp(source))
-        self._records[source.name] = record = {"row": row, "files": files}
-        with atomic(self._folder / f"{source.name}.json") as scratch:
-            scratch.write_text(json.dumps(record), encoding="utf-8")
+    def check_replaceable(self, name: str) -> None:
+        for path, stamp in self._entries(name):
+            if path.exists() and stamp.get("written") != _file_digest(path):
+                cause = (
+                    "was changed after it was written"
+                    if stamp
+                    else "is already there, and was not made by this command"
+                )
+                raise InputError(f"{path}: it {cause}. Move it away, or choose another --out.", named=True)
 
-    def _entries(self, name: str) -> list[tuple[Path, dict[str, str]]]:
-        files = self._records.get(name, {}).get("files", {})
-        paths = self._output.paths(name)
-        return [(path, files.get(suffix, {})) for suffix, path in zip(self._output.formats, paths, strict=True)]
+    def stamp(self, source: Source) -> Stamp:
+        settings = _digest(ascii((RESULTS_VERSION, self.settings, self.output.spacing_mm)))
+        return {"place": _place(source), "content": _content(source), "settings": settings}
+
+    def record(self, name: str, stamp: Stamp, row: dict[str, Any]) -> None:
+        written = zip(self.output.formats, self.output.paths(name), strict=True)
+        files = self._read(name)[1] | {suffix: stamp | {"written": _file_digest(path)} for suffix, path in written}
+        with atomic(self.output.folder / LEDGER / f"{name}.json") as scratch:
+            scratch.write_text(json.dumps({"row": row, "files": files}), encoding="utf-8")
+
+    def _read(self, name: str) -> tuple[dict[str, Any], dict[str, Stamp]]:
+        try:
+            record = json.loads((self.output.folder / LEDGER / f"{name}.json").read_bytes())
+            return record["row"], record["files"]
+        except (OSError, ValueError, KeyError, TypeError):
+            return {}, {}
+
+    def _entries(self, name: str) -> list[tuple[Path, Stamp]]:
+        paths, files = self.output.paths(name), self._read(name)[1]
+        return [(path, files.get(suffix, {})) for suffix, path in zip(self.output.formats, paths, strict=True)]
 
     def _is_anothers(self, name: str, source: Source) -> bool:
-        now = self._stamp(source)
-        return bool(now) and any(
-            stamp and path.exists() and all(stamp.get(key) != now[key] for key in ("place", "content"))
-            for path, stamp in self._entries(name)
-        )
+        """A case in memory has only its name to go by, and a moved file is known by its content."""
+        stamps = [stamp for path, stamp in self._entries(name) if stamp and path.exists()]
+        return bool(_place(source)) and any(stamp.get("content") != _content(source) for stamp in stamps)
 
-    def _stamp(self, source: Source) -> dict[str, str]:
-        """Empty for a case in memory or a file that cannot be read, which are never skipped."""
-        path = source.content
-        if not isinstance(path, Path):
-            return {}
-        if path not in self._stamps:
-            # A detached header's voxels are in a file of the same stem.
-            detached = path.suffix.lower() in (".mhd", ".nhdr")
-            parts = (
-                sorted(p for p in path.parent.iterdir() if p.name.startswith(f"{path.stem}.")) if detached else [path]
-            )
-            try:
-                content = _digest("".join(_file_digest(part) for part in parts))
-            except OSError:
-                return {}
-            self._stamps[path] = {
-                "place": _digest(ascii(path.resolve())),
-                "content": content,
-                "settings": self._settings,
-            }
-        return self._stamps[path]
+
+def _place(source: Source) -> str:
+    return _digest(ascii(source.content.resolve())) if isinstance(source.content, Path) else ""
+
+
+def _content(source: Source) -> str:
+    """Empty for a case in memory or a file that cannot be read, which are never skipped."""
+    if not isinstance(path := source.content, Path):
+        return ""
+    parts = [path]
+    if path.suffix.lower() in (".mhd", ".nhdr"):  # The voxels are in a file of the same stem.
+        parts += sorted(
+            p for p in path.parent.iterdir() if p.name.startswith((f"{path.stem}.raw", f"{path.stem}.zraw"))
+        )
+    try:
+        return _digest("".join(_file_digest(part) for part in parts))
+    except OSError:
+        return ""
 
 
 def _digest(text: str) -> str:
@@ -107,4 +128,4 @@ def _digest(text: str) -> str:
 
 def _file_digest(path: Path) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        return hashlib.file_digest(file, "sha256").hexdigest()[:24]

@@ -61,6 +61,6 @@ def _measure(source: Source, options: InputOptions) -> Measures:
         key = {"case": case.name, "origin": str(case.origin), "tree": tree.name, "loose": tree in case.loose}
         result.branches += [key | row for row in measure_branches(tree)]
         result.trees.append(key | measure_tree(tree))
-        if tree in case.trees:
+        if tree in case.trees or any(branch.name for branch in tree.branches):
             result.vessels += [key | measure_vessel(tree, name) for name in vessel_names(tree)]
     return result

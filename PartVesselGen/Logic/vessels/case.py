@@ -152,15 +152,19 @@ class Case:
         anatomies = {tree.kind.anatomy for tree in self.trees}
         return anatomies.pop() if len(anatomies) == 1 else "unknown"
 
+    @property
+    def centre_mm(self) -> Floats:
+        """The mean of the trees' roots, by which cases from different scanners are lined up."""
+        return np.mean([tree.root_mm for tree in self.trees], axis=0)
+
+    def with_pieces(self, pieces: Sequence[Tree]) -> "Case":
+        return replace(self, trees=tuple(pieces[: len(self.trees)]), loose=tuple(pieces[len(self.trees) :]))
+
     def warned(self, warning: str) -> "Case":
         return replace(self, quality=replace(self.quality, warnings=(*self.quality.warnings, warning)))
 
     def transformed(self, matrix: Floats, shift_mm: Floats | float = 0.0) -> "Case":
-        return replace(
-            self,
-            trees=tuple(tree.transformed(matrix, shift_mm) for tree in self.trees),
-            loose=tuple(tree.transformed(matrix, shift_mm) for tree in self.loose),
-        )
+        return self.with_pieces([tree.transformed(matrix, shift_mm) for tree in self.pieces])
 
 
 def named(trees: Sequence[Tree], stem: str = "tree") -> tuple[Tree, ...]:

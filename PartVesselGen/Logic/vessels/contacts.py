@@ -1,6 +1,8 @@
 """Where vessels touch or pass through each other, other than where they fork."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -9,44 +11,88 @@ from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.ancestry import Ancestry
 from PartVesselGen.Logic.vessels.arrays import Floats, Ints
 from PartVesselGen.Logic.vessels.case import RADIUS, Tree
+from PartVesselGen.Logic.vessels.network import network_of
 
 FORK_DETOUR = 8.0
-"""Two spheres that overlap are part of one fork or bend unless the way between them along the vessels is this
-many times their summed radii. That allows forks as narrow as 15 degrees."""
-STEP_RADII = 0.8
+"""Two stretches that overlap are part of one fork or bend unless the way between them along the vessels is this
+many times their summed radii. That allows forks as narrow as 15 degrees. Roots count as joined to each other."""
+
+
+@dataclass(frozen=True)
+class Gaps:
+    """Between pairs of steps. A step runs from a point's parent to that point, and has its number."""
+
+    pairs: Ints
+    widths: Floats
+    """From wall to wall; negative where they overlap."""
+    directions: Floats
+    """From the second to the first."""
+
+
+class ContactFinder:
+    """For a forest of points whose parents and spacing stay much the same while the points move."""
+
+    def __init__(self, rows: Floats, parents: Ints) -> None:
+        self.parents = parents
+        self._runs = np.cumsum(parents != np.arange(len(parents)) - 1)
+        self._ancestry = Ancestry(parents, curves.norm(rows[:, :3] - rows[parents, :3]))
+
+    def near(self, rows: Floats, margin: float, detour: float = FORK_DETOUR) -> Gaps:
+        """All pairs of steps whose walls are closer than the margin."""
+        starts, ends, heights = rows[self.parents], rows, self._ancestry.heights
+        middles, radii = (starts[:, :3] + ends[:, :3]) / 2, (starts[:, RADIUS] + ends[:, RADIUS]) / 2
+        reaches = radii + (curves.norm(ends[:, :3] - starts[:, :3]) + margin) / 2
+        first, second = _overlapping(middles, reaches)
+        roots, steps = self._ancestry.roots, heights - heights[self.parents]
+        allowances = detour * radii + steps
+        # Most pairs are neighbours in one run of points, and need no search for their common ancestor.
+        rises = np.abs(heights[first] - heights[second])
+        kept = (self._runs[first] != self._runs[second]) | (rises > allowances[first] + allowances[second])
+        first, second = first[kept], second[kept]
+        ways = np.where(
+            roots[first] == roots[second], self._ancestry.distances(first, second), heights[first] + heights[second]
+        )
+        distant = ways > allowances[first] + allowances[second]
+        gaps = self.between(rows, np.column_stack([first, second])[distant])
+        close = gaps.widths < margin
+        return Gaps(gaps.pairs[close], gaps.widths[close], gaps.directions[close])
+
+    def between(self, rows: Floats, pairs: Ints) -> Gaps:
+        starts = rows[self.parents[pairs], :4]
+        spans = rows[pairs, :4] - starts
+        one, other, offset = spans[:, 0, :3], spans[:, 1, :3], starts[:, 0, :3] - starts[:, 1, :3]
+        a, b, c, d, e = (
+            np.einsum("ni,ni->n", *pair)
+            for pair in ((one, one), (one, other), (other, other), (one, offset), (other, offset))
+        )
+        tiny = 1e-30
+        along = np.clip((b * e - c * d) / (a * c - b * b + tiny), 0, 1)
+        across = np.clip((b * along + e) / (c + tiny), 0, 1)
+        along = np.clip((b * across - d) / (a + tiny), 0, 1)
+        nearest = starts + np.column_stack([along, across])[..., None] * spans
+        offset = nearest[:, 0, :3] - nearest[:, 1, :3]
+        return Gaps(pairs, curves.norm(offset) - nearest[..., RADIUS].sum(axis=1), curves.unit(offset))
+
+
+def _overlapping(centres: Floats, radii: Floats) -> tuple[Ints, Ints]:
+    """Most spheres are small, and one search as wide as the largest would find far too many pairs."""
+    usual = float(np.quantile(radii, 0.98))
+    search, large = KDTree(centres, balanced_tree=False, compact_nodes=False), np.flatnonzero(radii > usual)
+    first, second = search.query_pairs(2 * usual, output_type="ndarray").T
+    if len(large):
+        found = search.query_ball_point(centres[large], 2 * radii[large], return_sorted=False)
+        first = np.append(first, np.repeat(large, [len(near) for near in found]))
+        second = np.append(second, np.fromiter(chain.from_iterable(found), int))
+    touching = curves.norm(centres.take(first, 0) - centres.take(second, 0)) < radii[first] + radii[second]
+    return first[touching], second[touching]
 
 
 def touching_branches(trees: Sequence[Tree], clearance_mm: float = 0.0) -> Ints:
-    """Pairs of branches that touch, numbered through all the trees. Roots count as joined to each other."""
-    branches = [branch for tree in trees for branch in tree.branches]
-    firsts = np.cumsum([1, *(len(tree.branches) for tree in trees)])
-    parents = [
-        b.parent + first if b.parent >= 0 else 0 for t, first in zip(trees, firsts, strict=False) for b in t.branches
-    ]
-    lengths = np.array([0, *(branch.length_mm for branch in branches)])
-    lines = [curves.resample_by_step(b.rows[:, :4], STEP_RADII * curves.median(b.radii_mm)) for b in branches]
-    owners = np.repeat(np.arange(1, len(lengths)), [len(line) for line in lines])
-    ancestry = Ancestry(np.array([0, *parents]), lengths)
-    heights = ancestry.heights[owners] - np.concatenate([np.linspace(1, 0, len(x)) for x in lines]) * lengths[owners]
-    pairs = contacts(np.concatenate(lines), owners, heights, ancestry, clearance_mm)
-    return np.unique(np.sort(owners[pairs], axis=1), axis=0) - 1
-
-
-def contacts(spheres: Floats, owners: Ints, heights: Floats, ancestry: Ancestry, clearance_mm: float = 0.0) -> Ints:
-    """Pairs of spheres in contact. Each lies on the branch that ends at its owner, at a height above the root."""
-    radii = spheres[:, RADIUS] + clearance_mm / 2
-    # Most spheres are thin, and one search as wide as the thickest would find far too many pairs.
-    usual = float(np.percentile(radii, 90))
-    search, thick = KDTree(spheres[:, :3], balanced_tree=False), np.flatnonzero(radii > usual)
-    pairs = search.query_pairs(2 * usual, output_type="ndarray")
-    if len(thick):
-        wide = KDTree(spheres[thick, :3]).sparse_distance_matrix(search, 2 * radii.max(), output_type="ndarray")
-        pairs = np.concatenate([pairs, np.column_stack([thick[wide["i"]], wide["j"]])[wide["v"] > 2 * usual]])
-    first, second = pairs.T
-    reach, rise = radii[first] + radii[second], np.abs(heights[first] - heights[second])
-    possible = (owners[first] != owners[second]) | (rise > FORK_DETOUR * reach)
-    pairs, reach, rise = pairs[possible], reach[possible], rise[possible]
-    near = curves.norm(spheres[pairs[:, 0], :3] - spheres[pairs[:, 1], :3]) < reach
-    pairs, reach, rise = pairs[near], reach[near], rise[near]
-    meeting = ancestry.heights[ancestry.meeting(*owners[pairs].T)]
-    return pairs[np.maximum(heights[pairs].sum(axis=1) - 2 * meeting, rise) > FORK_DETOUR * reach]
+    """Pairs of branches that touch, numbered through all the trees."""
+    networks = [network_of(tree) for tree in trees]
+    firsts = np.cumsum([0, *(len(network.rows) for network in networks)])
+    parents = np.concatenate([np.append(0, n.edges[:, 0]) + first for n, first in zip(networks, firsts, strict=False)])
+    counts = [len(b.rows) - (index > 0) for tree in trees for index, b in enumerate(tree.branches)]
+    rows = np.concatenate([network.rows for network in networks])
+    pairs = ContactFinder(rows, parents).near(rows, clearance_mm).pairs
+    return np.unique(np.sort(np.repeat(np.arange(len(counts)), counts)[pairs], axis=1), axis=0)

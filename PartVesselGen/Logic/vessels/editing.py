@@ -21,7 +21,7 @@ END_SNAP_RADII = 2
 
 def prune(case: Case, tree: str, branch: int | None = None) -> Case:
     """Remove a branch with all that it feeds or, with no branch, a whole tree or loose piece."""
-    old = _find(case, tree, [] if branch is None else [branch])
+    old = _find(case, tree, () if branch is None else [branch])
     result = _swapped(case, old, None if branch is None else pruned(old, branch))
     if not result.trees:
         raise InputError(f"pruning that would leave {case.name} with no tree. Prune less.")
@@ -36,14 +36,14 @@ def join(case: Case, piece: str, tree: str) -> Case:
     ends = np.array([rows[0, :3] for rows in free_ends(part)])
     distances, nearest = KDTree(whole.rows[:, :3]).query(ends)
     end = distances.argmin()
-    joined = bridged(whole, part, whole.rows[nearest[end], :3], ends[end])
+    joined = bridged([whole, part], [((0, whole.rows[nearest[end], :3]), (1, ends[end]))])
     quality = replace(case.quality, pieces_bridged=case.quality.pieces_bridged + 1)
     return _logged(replace(_swapped(_swapped(case, part, None), whole, joined), quality=quality), "join")
 
 
 def rename(case: Case, tree: str, name: str, branches: Sequence[int] | None = None) -> Case:
-    """Name these branches as one vessel or, with no branches, the tree. A kind's name also sets the kind."""
-    old = _find(case, tree, branches or [])
+    """Name these branches as one vessel or, with no branches, the tree. A kind's name makes it that tree."""
+    old = _find(case, tree, () if branches is None else branches)
     if branches is not None:
         renamed = tuple(replace(b, name=name) if i in branches else b for i, b in enumerate(old.branches))
         case = replace(case, provenance=case.provenance | {"names": "user"})
@@ -51,12 +51,17 @@ def rename(case: Case, tree: str, name: str, branches: Sequence[int] | None = No
     if not name or any(other.name == name for other in case.pieces if other is not old):
         raise InputError(f"the name {name!r} is empty or taken. Choose another.")
     kind = next((kind for kind in Kind if kind.label == name), old.kind)
-    return _logged(_swapped(case, old, replace(old, name=name, kind=kind)), "rename")
+    new = replace(old, name=name, kind=kind)
+    if old in case.loose and kind is not Kind.UNKNOWN:
+        return _logged(replace(_swapped(case, old, None), trees=(*case.trees, new)), "rename")
+    return _logged(_swapped(case, old, new), "rename")
 
 
 def reroot(case: Case, point_mm: Sequence[float]) -> Case:
     """Root the nearest piece at this RAS point. A loose piece becomes a tree."""
     point = np.asarray(point_mm, dtype=float)
+    if point.shape != (3,) or not np.isfinite(point).all():
+        raise InputError("the root is not three numbers. Give it as R, A and S in mm.")
     old = min(case.pieces, key=lambda tree: curves.norm(tree.rows[:, :3] - point).min())
     distances = curves.norm(old.rows[:, :3] - point)
     if distances.min() > ROOT_REACH_RADII * old.rows[:, RADIUS].max():

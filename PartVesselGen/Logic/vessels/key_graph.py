@@ -28,6 +28,7 @@ class KeyGraph:
     """From the segment's start towards its point farthest from the chord."""
     lengths_mm: Floats
     kind: Kind = Kind.UNKNOWN
+    names: tuple[str, ...] = ()
 
     @cached_property
     def children(self) -> Ints:
@@ -73,26 +74,28 @@ def take_apart(tree: Tree) -> tuple[KeyGraph, list[Floats]]:
     """
     beyond = tree.subtree_sums(np.array([branch.length_mm for branch in tree.branches]))
     parents, lines = [-1], [tree.branches[0].rows[[0, 0], :4]]
-    waiting = [(0, tree.children[-1])]
+    waiting, names = [(0, tree.children[-1])], [""]
     while waiting:
         parent, siblings = waiting.pop()
-        line = lines[parent][[-1, -1]]
+        line, name = lines[parent][[-1, -1]], names[parent]
         if len(siblings) == 1:
             line = line[:0]
         while len(siblings) == 1:
             line = np.concatenate([line, tree.branches[siblings[0]].rows[int(len(line) > 0) :, :4]])
-            siblings = tree.children[siblings[0]]
+            name, siblings = tree.branches[siblings[0]].name, tree.children[siblings[0]]
         if siblings:
             *larger, smallest = sorted(siblings, key=lambda index: -beyond[index])
             waiting += [(len(lines), [smallest]), (len(lines), larger)]
         parents.append(parent)
         lines.append(line)
+        names.append(name)
     graph = KeyGraph(
         np.array(parents),
         np.array([line[-1, :3] for line in lines]),
         np.array([_bulge_direction(line[:, :3]) for line in lines]),
         np.array([curves.arc_lengths(line)[-1] for line in lines]),
         tree.kind,
+        tuple(names),
     )
     return graph, [
         np.column_stack([(line[:, :3] - line[0, :3]) @ frame.T / scale, line[:, 3]])

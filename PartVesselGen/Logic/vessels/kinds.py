@@ -26,6 +26,12 @@ class Kind(IntEnum):
         return "coronary" if self >= Kind.LEFT_CORONARY else "cerebral"
 
     @property
+    def mirrored(self) -> "Kind":
+        """The same artery on the other side. The coronaries have none."""
+        side, _, artery = self.name.partition("_")
+        return Kind[f"{'LEFT' if side == 'RIGHT' else 'RIGHT'}_{artery}"] if self.anatomy == "cerebral" else self
+
+    @property
     def colour(self) -> tuple[float, float, float]:
         """Red, green and blue from 0 to 1, the same in pictures and scenes."""
         return _COLOURS.get(self, (0.84, 0.22, 0.2))

@@ -9,6 +9,7 @@ from scipy.optimize import minimize_scalar
 from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.arrays import Floats
 from PartVesselGen.Logic.vessels.case import BRIDGED, RADIUS, Branch, Tree
+from PartVesselGen.Logic.vessels.roots import cap_length
 
 SAMPLES = 256
 FORK_REACH_RADII = 4
@@ -21,7 +22,7 @@ def measure_branches(tree: Tree) -> list[dict[str, Any]]:
     for index, branch in enumerate(tree.branches):
         steps, gaps = np.diff(curves.arc_lengths(branch.rows)), branch.bridged[1:] | branch.bridged[:-1]
         length = float(steps[~gaps].sum())
-        distances, diameters = own_diameters(tree, index).T
+        distances, diameters = (own := own_diameters(tree, index)).T
         chord = float(curves.norm(np.diff(branch.points_mm, axis=0)[~gaps].sum(axis=0)))
         measured = len(distances) > 1 and np.ptp(distances) > 0
         results.append(
@@ -32,7 +33,7 @@ def measure_branches(tree: Tree) -> list[dict[str, Any]]:
                 "length_mm": length,
                 "bridged_mm": float(steps[gaps].sum()),
                 "mean_diameter_mm": float(diameters.mean()) if measured else math.nan,
-                "least_diameter_mm": _least_diameter(branch, distances) if measured else math.nan,
+                "least_diameter_mm": _least_diameter(branch, own) if measured else math.nan,
                 "taper_mm_per_mm": float(-np.polyfit(distances, diameters, 1)[0]) if measured else math.nan,
                 "tortuosity": length / chord if chord > 0 else math.nan,
                 "curvature_per_mm": _curvature(branch),
@@ -61,10 +62,15 @@ def measure_tree(tree: Tree) -> dict[str, Any]:
 
 
 def own_diameters(tree: Tree, index: int) -> Floats:
-    """Evenly spaced distances along a branch and its diameters there, without gaps or its parent's lumen."""
+    """Evenly spaced distances along a branch and its diameters there, without gaps, end walls or its parent's lumen."""
     branch = tree.branches[index]
-    forked = len(tree.children[branch.parent]) > 1
-    distances = np.linspace(min(branch.radii_mm[0], branch.length_mm / 2) * forked, branch.length_mm, SAMPLES)
+    start = (
+        branch.radii_mm[0] if len(tree.children[branch.parent]) > 1 else (branch.parent < 0) * cap_length(branch.rows)
+    )
+    stop = 0 if tree.children[index] else cap_length(branch.rows[::-1])
+    distances = np.linspace(
+        min(start, branch.length_mm / 2), branch.length_mm - min(stop, branch.length_mm / 4), SAMPLES
+    )
     rows = curves.at(branch.rows, distances)
     return np.column_stack([distances, 2 * rows[:, RADIUS]])[rows[:, BRIDGED] == 0]
 
@@ -102,9 +108,10 @@ def _merged_order(orders: list[int]) -> int:
     return max(orders, default=1) + (orders.count(max(orders, default=1)) > 1)
 
 
-def _least_diameter(branch: Branch, distances: Floats) -> float:
-    own = (curves.arc_lengths(branch.rows) >= distances[0] - curves.TINY) & ~branch.bridged
-    return float(2 * branch.radii_mm[own].min()) if own.any() else math.nan
+def _least_diameter(branch: Branch, diameters: Floats) -> float:
+    arcs = curves.arc_lengths(branch.rows)
+    own = (arcs >= diameters[0, 0]) & (arcs <= diameters[-1, 0]) & ~branch.bridged
+    return float(2 * branch.radii_mm[own].min(initial=diameters[:, 1].min() / 2))
 
 
 def _curvature(branch: Branch) -> float:
@@ -122,7 +129,7 @@ def _fork_angle(tree: Tree, index: int) -> float:
     """Between the two thickest children."""
     reach = FORK_REACH_RADII * tree.branches[index].radii_mm[-1]
     children = [tree.branches[child] for child in tree.children[index]]
-    pair = sorted(children, key=lambda child: (round(curves.median(child.radii_mm), 6), child.length_mm))[-2:]
+    pair = sorted(children, key=lambda child: (round(curves.median(child.radii_mm), 6), round(child.length_mm, 6)))[-2:]
     if len(pair) < 2 or any(child.bridged[curves.arc_lengths(child.rows) <= reach].any() for child in pair):
         return math.nan
     return float(curves.angle_deg(*(curves.start_direction(child.rows, reach) for child in pair)))

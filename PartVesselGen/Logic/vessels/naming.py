@@ -11,6 +11,8 @@ from PartVesselGen.Logic.vessels.kinds import Kind
 from PartVesselGen.Logic.vessels.rewiring import rerooted
 
 LONGEST_LEFT_MAIN_MM = 30.0
+FORWARDS = 0.1
+"""A branch that heads more to the front than this is a diagonal or a septal, and not the LCx."""
 LOOK_AHEAD_MM = 20.0
 GROOVES = {"LAD": np.array([0.6, 0.8, 0.0]), "LCx": np.array([0.6, -0.8, 0.0]), "RCA": np.zeros(3)}
 """How each vessel differs from its side branches, in RAS: diagonals and marginals leave towards the left."""
@@ -65,7 +67,8 @@ def _left_names(guide: _Guide) -> dict[int, str]:
     while travelled < LONGEST_LEFT_MAIN_MM and (children := tree.children[trunk[-1]]):
         for front in children:
             for back in children:
-                if (parting := guide.heading(front)[1] - guide.heading(back)[1]) > 0.3:
+                parting = guide.heading(front)[1] - guide.heading(back)[1]
+                if parting > 0.3 and guide.heading(back)[1] < FORWARDS:
                     score = parting**2 * min(guide.volumes[front], guide.volumes[back])
                     if best is None or score > best[0]:
                         best = score, trunk[1:], front, back

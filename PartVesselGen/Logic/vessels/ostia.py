@@ -1,5 +1,6 @@
 """Finds the left and right coronary trees among a case's pieces, and roots them at the ostia."""
 
+import re
 from dataclasses import dataclass, replace
 from itertools import permutations
 
@@ -19,13 +20,16 @@ LEFT_BODY_MM, RIGHT_BODY_MM, BODY_SPREAD_MM = np.array([-28.0, 3.0, -14.0]), np.
 SPAN_MM = 15.0, 300.0
 """No coronary tree is smaller or larger than this."""
 SECOND_TREE_SHARE = 0.08
-IMPLAUSIBLE_OSTIA_MM = 45.0
+MOST_APART, SIDES_APART_MM, LEFT_CALIBRE_SHARE = 5.0, 28.0, 0.6
+_LEFT_NAMES, _RIGHT_NAMES = re.compile(r"LM|LAD|LCx|RI|(D|OM)\d|L-.*"), re.compile(r"RCA|R-.*")
 
 
 @dataclass(frozen=True)
 class _Ostium:
     tree: Tree
     point_mm: Floats
+    middle_mm: Floats
+    calibre_mm: float
     as_left: float
     as_right: float
     """Scores, in the manner of log-likelihoods."""
@@ -39,24 +43,42 @@ def with_ostia(case: Case, inlets_mm: Floats) -> Case:
         raise InputError(f"its largest tree spans {span:.3g} mm, and a coronary about 100. Check --units.")
     large = [tree for tree in pieces[:6] if _volume(tree) > SECOND_TREE_SHARE * _volume(pieces[0])]
     large += [tree for tree in pieces if tree not in large and _is_near(tree.rows[:, :3], inlets_mm, 3.0).any()]
-    candidates = [ostium for tree in large for ostium in _candidates(tree, inlets_mm)]
+    candidates = [ostium for tree in large for ostium in _candidates(tree, _middle([tree]), inlets_mm)]
     pairs = [
-        (left.as_left + right.as_right - (off / OSTIA_SPREAD_MM) ** 2 / 2, left, right)
+        (left.as_left + right.as_right - _apart(left, right), left, right)
         for left, right in permutations(candidates, 2)
-        if left.tree is not right.tree
-        and (off := float(curves.norm(right.point_mm - left.point_mm - LEFT_TO_RIGHT_MM))) < IMPLAUSIBLE_OSTIA_MM
+        if _could_be_pair(left, right)
     ]
     pairs = [pair for pair in pairs if pieces[0] in (pair[1].tree, pair[2].tree)] or pairs
     if pairs:
         _, left, right = max(pairs, key=lambda pair: pair[0])
         chosen = {Kind.LEFT_CORONARY: left, Kind.RIGHT_CORONARY: right}
     else:
+        whole = _middle(pieces)
+        candidates = [ostium for tree in large for ostium in _candidates(tree, whole, inlets_mm)]
         only = max(candidates, key=lambda ostium: max(ostium.as_left, ostium.as_right))
         kind = Kind.LEFT_CORONARY if only.as_left > only.as_right else Kind.RIGHT_CORONARY
         chosen, case = {kind: only}, case.warned(f"Only one coronary tree was found, and taken as the {kind.label}.")
     trees = [replace(rerooted(ostium.tree, ostium.point_mm), kind=kind) for kind, ostium in chosen.items()]
     loose = [tree for tree in pieces if all(tree is not ostium.tree for ostium in chosen.values())]
     return replace(case, trees=named(trees), loose=named(loose, "loose"))
+
+
+def _apart(left: _Ostium, right: _Ostium) -> float:
+    return float(curves.norm(right.point_mm - left.point_mm - LEFT_TO_RIGHT_MM) / OSTIA_SPREAD_MM) ** 2 / 2
+
+
+def _could_be_pair(left: _Ostium, right: _Ostium) -> bool:
+    """A broken-off piece of one artery must not pass for the other."""
+    return (
+        left.tree is not right.tree
+        and np.isfinite(left.as_left + right.as_right)
+        and _apart(left, right) < MOST_APART
+        and right.middle_mm[0] > max(left.middle_mm[0] + SIDES_APART_MM, left.point_mm[0] + SIDES_APART_MM / 2)
+        and left.middle_mm[0] < min(left.point_mm[0], right.point_mm[0] - SIDES_APART_MM / 2)
+        and right.middle_mm[2] < right.point_mm[2] - SIDES_APART_MM / 4
+        and left.calibre_mm > LEFT_CALIBRE_SHARE * right.calibre_mm
+    )
 
 
 def _volume(tree: Tree) -> float:
@@ -67,15 +89,20 @@ def _is_near(points: Floats, inlets: Floats, reach_mm: float) -> Floats:
     return (curves.norm(points[:, None] - inlets) < reach_mm).any(axis=1)
 
 
-def _candidates(tree: Tree, inlets_mm: Floats) -> list[_Ostium]:
+def _middle(trees: list[Tree]) -> Floats:
+    rows = np.concatenate([curves.resample_by_step(branch.rows, 1.0) for tree in trees for branch in tree.branches])
+    return np.average(rows[:, :3], 0, rows[:, RADIUS] ** 2)
+
+
+def _candidates(tree: Tree, middle: Floats, inlets_mm: Floats) -> list[_Ostium]:
     """The free ends and, at a cost, the forks: a very short left main leaves no end of its own."""
-    rows = np.concatenate([curves.resample_by_step(branch.rows, 1.0) for branch in tree.branches])
-    middle, thick = np.average(rows[:, :3], 0, rows[:, RADIUS] ** 2), np.percentile(rows[:, RADIUS], 90)
+    rows = tree.rows
+    thick = np.percentile(rows[:, RADIUS], 90)
     places = [(line[curves.arc_lengths(line) < 6], 0.0) for line in free_ends(tree)]
     places += [(b.rows[-1:], -2.5) for index, b in enumerate(tree.branches) if len(tree.children[index]) > 1]
-    left_share, right_share = (
-        sum(branch.length_mm for branch in tree.branches if branch.name in names) / tree.length_mm
-        for names in (("LM", "LAD", "LCx"), ("RCA",))
+    is_left, is_right = (
+        sum(branch.length_mm for branch in tree.branches if names.fullmatch(branch.name)) > tree.length_mm / 2
+        for names in (_LEFT_NAMES, _RIGHT_NAMES)
     )
     result = []
     for near, cost in places:
@@ -87,5 +114,14 @@ def _candidates(tree: Tree, inlets_mm: Floats) -> list[_Ostium]:
             float(curves.norm(middle - point - body) / BODY_SPREAD_MM) ** 2 / 2
             for body in (LEFT_BODY_MM, RIGHT_BODY_MM)
         )
-        result.append(_Ostium(tree, point, score - left - 30 * right_share, score - right - 30 * left_share))
+        result.append(
+            _Ostium(
+                tree,
+                point,
+                middle,
+                calibre * thick,
+                -np.inf if is_right else score - left,
+                -np.inf if is_left else score - right,
+            )
+        )
     return sorted(result, key=lambda ostium: -max(ostium.as_left, ostium.as_right))[:12]

@@ -5,11 +5,15 @@ from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.arrays import Floats
 from PartVesselGen.Logic.vessels.case import AREA, BRIDGED, Branch, Tree
 from PartVesselGen.Logic.vessels.network import Network, network_of, trees_of
+
+Place = tuple[int, Floats]
+"""A piece's number, and a point of it."""
 
 
 def point_names(tree: Tree) -> list[str]:
@@ -38,7 +42,7 @@ def rebuilt(like: Tree, network: Network, names: Sequence[str], root: int = 0) -
 def rerooted(tree: Tree, point_mm: Floats) -> Tree:
     """Rooted at its point nearest to this one."""
     network = network_of(tree)
-    return rebuilt(tree, network, point_names(tree), _nearest(network, point_mm))
+    return rebuilt(tree, network, point_names(tree), int(curves.norm(network.rows[:, :3] - point_mm).argmin()))
 
 
 def pruned(tree: Tree, branch: int) -> Tree | None:
@@ -53,27 +57,27 @@ def pruned(tree: Tree, branch: int) -> Tree | None:
     return rebuilt(tree, Network(network.rows, network.edges[kept]), point_names(tree))
 
 
-def bridged(tree: Tree, piece: Tree, start_mm: Floats, end_mm: Floats) -> Tree:
-    """One tree, with flagged points drawn straight from its point near the start to the piece's near the end."""
-    first, second = network_of(tree), network_of(piece)
-    start, end = _nearest(first, start_mm), _nearest(second, end_mm)
-    ends = np.array([first.rows[start], second.rows[end]])
-    step = piece.length_mm / len(second.edges)
-    gap = curves.resample(ends, int(np.clip(curves.arc_lengths(ends)[-1] / step, 1, 1000)) + 2)[1:-1]
-    gap[:, AREA], gap[:, BRIDGED] = np.nan, 1
-    offset = len(first.rows) + len(second.rows)
-    path = [start, *range(offset, offset + len(gap)), len(first.rows) + end]
-    edges = np.concatenate([first.edges, second.edges + len(first.rows), list(pairwise(path))])
-    names = point_names(piece)
-    names = point_names(tree) + names + [names[max(end, 1)]] * len(gap)
-    return rebuilt(tree, Network(np.concatenate([first.rows, second.rows, gap]), edges), names)
+def bridged(pieces: Sequence[Tree], links: Sequence[tuple[Place, Place]]) -> Tree:
+    """One tree with the first piece's root. Flagged points are drawn straight across each link."""
+    networks = [network_of(piece) for piece in pieces]
+    firsts = np.cumsum([0, *(len(network.rows) for network in networks)])
+    searches = [KDTree(network.rows[:, :3]) for network in networks]
+    rows, names = [network.rows for network in networks], [name for piece in pieces for name in point_names(piece)]
+    edges = [network.edges + first for network, first in zip(networks, firsts, strict=False)]
+    step = sum(piece.length_mm for piece in pieces) / firsts[-1]
+    for link in links:
+        (one, start), (other, end) = ((piece, int(searches[piece].query(point)[1])) for piece, point in link)
+        ends = np.array([networks[one].rows[start], networks[other].rows[end]])
+        gap = curves.resample(ends, int(np.clip(curves.arc_lengths(ends)[-1] / step, 1, 1000)) + 2)[1:-1]
+        gap[:, AREA], gap[:, BRIDGED] = np.nan, 1
+        path = [firsts[one] + start, *range(len(names), len(names) + len(gap)), firsts[other] + end]
+        rows.append(gap)
+        edges.append(np.array(list(pairwise(path))))
+        names += [names[firsts[other] + max(end, 1)]] * len(gap)
+    return rebuilt(pieces[0], Network(np.concatenate(rows), np.concatenate(edges)), names)
 
 
 def free_ends(tree: Tree) -> list[Floats]:
     """For each tip, and the root unless it forks, the rows of its branch from that end inwards."""
     ends = [branch.rows[::-1] for index, branch in enumerate(tree.branches) if not tree.children[index]]
     return [tree.branches[0].rows, *ends] if len(tree.children[-1]) == 1 else ends
-
-
-def _nearest(network: Network, point_mm: Floats) -> int:
-    return int(curves.norm(network.rows[:, :3] - point_mm).argmin())

@@ -10,6 +10,7 @@ from scipy.optimize import nnls
 from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.arrays import Bools, Floats
 from PartVesselGen.Logic.vessels.case import AREA, BRIDGED, RADIUS, Tree
+from PartVesselGen.Logic.vessels.roots import cap_length
 
 MAIN_PATH = "main path"
 """Stands for the largest vessel of a tree that has no named ones."""
@@ -18,8 +19,9 @@ TAPER_SPAN_DIAMETERS = 12
 """The taper may change this often, which is too seldom to follow a lesion."""
 NARROW_SCALE, WIDE_SCALE = 0.07, 0.15
 """Points this much narrower or wider than the fit, in log diameter, count half towards the next fit."""
-FADED = 0.9
-"""A segmentation fades out at its end. What never returns to this share of the reference is not a lesion."""
+FADED, RECOVERED = 0.9, 1.4
+"""A segmentation fades out at its end. What never returns to this share of the reference is not a lesion,
+unless it widens again by the second factor."""
 MOST_FORKS = 60
 
 
@@ -32,7 +34,7 @@ class Profile:
     """Of a circle with the lumen's area."""
     reference_mm: Floats
     measurable: Bools
-    """Neither bridged nor faded."""
+    """Not bridged, not faded and not the inlet's end wall."""
     bridged_mm: float
 
 
@@ -48,6 +50,7 @@ def measure_vessel(tree: Tree, name: str) -> dict[str, Any]:
         least = profile.diameters_mm[usable].min()
         worst = usable[(profile.diameters_mm / profile.reference_mm)[usable].argmin()]
         row |= {
+            "measured_mm": float(np.diff(profile.distances_mm)[profile.measurable[1:] & profile.measurable[:-1]].sum()),
             "least_area_mm2": float(np.pi * least**2 / 4),
             "least_diameter_mm": float(least),
             "stenosis_percent": max(0.0, float(100 * (1 - profile.diameters_mm[worst] / profile.reference_mm[worst]))),
@@ -70,14 +73,18 @@ def vessel_profile(tree: Tree, name: str) -> Profile:
     calibre, arcs = 2 * float(np.median(rows[:, RADIUS])), curves.arc_lengths(rows)
     even = np.linspace(0, arcs[-1], int(np.clip(6 * arcs[-1] / calibre, 8, 3000)))
     forks = np.array([end for index, end in zip(path, ends, strict=True) if len(tree.children[index]) > 1])
-    reference = _reference(even, curves.at(rows, even), forks[:MOST_FORKS], calibre)
+    cap = min(cap_length(rows), ends[0] / 2)
+    reference = _reference(even, curves.at(rows, even), forks[:MOST_FORKS], calibre, cap)
 
     own = [order for order, branch in enumerate(branches) if name in (branch.name, MAIN_PATH)]
     start, stop = ends[own[0]] - branches[own[0]].length_mm, ends[own[-1]]
     distances = np.union1d(arcs, even)
     rows, healthy = curves.at(rows, distances), np.interp(distances, even, reference)
     real = rows[:, BRIDGED] == 0
-    before_fading = distances <= distances[real & (2 * rows[:, RADIUS] >= FADED * healthy)].max(initial=0)
+    whole = np.flatnonzero(real & (2 * rows[:, RADIUS] >= FADED * healthy)).max(initial=0)
+    tail = np.where(real, rows[:, RADIUS], np.nan)[whole:]
+    last = whole + np.flatnonzero(tail > RECOVERED * np.fmin.accumulate(tail)).max(initial=0)
+    before_fading = (distances >= cap) & (distances <= distances[last])
     inside = (distances >= start - 1e-6) & (distances <= stop + 1e-6)
     gaps = np.diff(distances[inside])[~(real[inside][1:] & real[inside][:-1])].sum()
     measurable = (real & before_fading)[inside]
@@ -99,10 +106,10 @@ def _path_through(tree: Tree, name: str) -> list[int]:
     return path[1:]
 
 
-def _reference(distances: Floats, rows: Floats, forks: Floats, calibre: float) -> Floats:
+def _reference(distances: Floats, rows: Floats, forks: Floats, calibre: float, cap: float) -> Floats:
     """A robust fit of log diameter that never widens: it tapers smoothly, and may step down at forks."""
     logs, step = np.log(2 * rows[:, RADIUS]), distances[1]
-    usable = rows[:, BRIDGED] == 0
+    usable = (rows[:, BRIDGED] == 0) & (distances >= cap)
     # A section through a fork takes in the other branch too.
     clear = usable & (np.abs(distances[:, None] - forks) > 1.5 * rows[:, RADIUS, None]).all(axis=1)
     usable = clear if clear.sum() > 4 else usable | ~usable.any()
@@ -114,11 +121,16 @@ def _reference(distances: Floats, rows: Floats, forks: Floats, calibre: float) -
     penalty = np.diag([0, 0, *[0.5] * ramps.shape[1], *[0.15] * len(forks)]) * np.sqrt(calibre / step)
     floor = logs.min() - 1
 
-    steady = median_filter(logs, 2 * int(1.5 * calibre / step) + 1, mode="mirror")
-    residuals = np.minimum(logs - np.maximum.accumulate(np.where(usable, steady, floor)[::-1])[::-1], 0)
-    for _ in range(8):
-        roots = np.sqrt(usable / (1 + (residuals / np.where(residuals < 0, NARROW_SCALE, WIDE_SCALE)) ** 4))
-        system = np.vstack([basis * roots[:, None], penalty])
-        fit = basis @ nnls(system, np.append((logs - floor) * roots, np.zeros(len(penalty))))[0] + floor
-        residuals = logs - fit
-    return np.exp(fit)
+    def fitted(guess: Floats) -> tuple[float, Floats]:
+        for _ in range(8):
+            weights = usable / (1 + ((logs - guess) / np.where(logs < guess, NARROW_SCALE, WIDE_SCALE)) ** 4)
+            system = np.vstack([basis * np.sqrt(weights)[:, None], penalty])
+            targets = np.append((logs - floor) * np.sqrt(weights), np.zeros(len(penalty)))
+            guess = basis @ nnls(system, targets)[0] + floor
+        return float((usable / (1 + ((logs - guess) / NARROW_SCALE) ** 2)).sum()), guess
+
+    # Either the widest stretches are the healthy ones or the usual ones are. The fit that suits more points wins.
+    steady = np.where(usable, median_filter(logs, 2 * int(1.5 * calibre / step) + 1, mode="mirror"), floor)
+    widest = np.maximum(np.maximum.accumulate(steady[::-1])[::-1], logs)
+    usual = median_filter(logs, min(2 * int(8 * calibre / step) + 1, len(logs)), mode="mirror")
+    return np.exp(np.minimum(max(map(fitted, (widest, usual)), key=lambda fit: fit[0])[1], logs[usable].max()))

@@ -87,3 +87,31 @@ def test_measure_writes_three_tables_in_which_a_name_stays_text(cli, tmp_path):
     ]
     assert table(tmp_path / "t.trees.csv")[0]["tips"] == "2"
     assert table(tmp_path / "t.vessels.csv")[0]["vessel"] == "main path"
+
+
+def test_a_rerun_spares_a_corrected_result_and_a_file_of_the_users_own(tmp_path):
+    source, out = tmp_path / "in", tmp_path / "out"
+    for name in "abc":
+        tube(source / f"{name}.swc", 10)
+    api.extract(source, out)
+    tube(out / "a.vtp", 7)
+    tube(out / "b.swc", 8)
+    assert set(api.extract(source, out, "vtp,swc").failed) == {"a", "b"}
+    assert [api.read_case(out / name).trees[0].length_mm for name in ("a.vtp", "b.swc")] == [7, 8]
+
+
+def test_a_growing_cohort_counts_each_patient_once(tmp_path):
+    for patient in ("p1", "p2"):
+        tube(tmp_path / patient / "label.swc", 10 + int(patient[1]))
+        api.extract(tmp_path, tmp_path / "results")
+    api.export(tmp_path / "results", tmp_path / "results", "swc")
+    api.extract(tmp_path, tmp_path / "results", "vtp,swc")
+    assert len(table(tmp_path / "results" / "summary.csv")) == len(api.measure(tmp_path).cases) == 2
+
+
+def test_a_case_that_fails_on_a_rerun_is_no_longer_listed_as_done(cli, tmp_path):
+    tube(tmp_path / "a.swc", 10)
+    api.extract(tmp_path / "a.swc", tmp_path / "out")
+    (tmp_path / "a.swc").write_text("1 2")
+    assert cli("extract", tmp_path / "a.swc", "--out", tmp_path / "out")[0] == 2
+    assert table(tmp_path / "out" / "summary.csv")[0]["status"] == "failed"

@@ -1,10 +1,13 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from PartVesselGen.Logic import api
+from PartVesselGen.Logic.extraction.extract import extract_case
 from PartVesselGen.Logic.formats.images import write_label_volume
+from PartVesselGen.Logic.formats.reading import Reading, read_file
 from PartVesselGen.Logic.vessels import curves
 from Testing.shapes import line, mask_of
 
@@ -98,3 +101,17 @@ def test_real_masks_are_covered_and_rooted_in_their_labelled_ostia(data, name):
     assert [tree.branches[0].name for tree in labelled.trees] == ["LM", "RCA"]
     for ours, theirs in zip(found.trees, labelled.trees, strict=True):
         assert ours.root_mm == pytest.approx(theirs.root_mm)
+
+
+@pytest.mark.parametrize("name", ["Normal_6", "Normal_12", "Diseased_1", "Diseased_2", "Diseased_6"])
+@pytest.mark.parametrize("kind", ["left-coronary", "right-coronary"])
+def test_a_broken_off_piece_does_not_pass_for_a_missing_artery(data, name, kind):
+    volume = read_file(data / "coronary-masks" / f"{name}.nii.gz", Reading())
+    wanted = np.isin(volume.labels, [1, 2, 3, 4, 16, 19], invert=kind == "left-coronary") & (volume.labels != 19)
+    case = extract_case(replace(volume, labels=volume.labels * wanted).tidied(), "voxel", coronary=True)
+    assert [tree.name for tree in case.trees] == [kind] and "Only one" in case.quality.warnings[0]
+
+
+def test_a_scheme_is_refused_for_a_binary_mask(files):
+    with pytest.raises(api.InputError, match="binary"):
+        api.read_case(files / "binary.nrrd", labels="imagecas-x")

@@ -160,7 +160,7 @@ def test_without_vmtk_the_default_is_voxel(monkeypatch):
 
 def test_a_flat_sheet_is_reported_as_not_tubular_or_covered(extract):
     case = extract(on_grid(np.ones((1, 30, 30))))
-    assert case.quality.mask_covered >= 0.95 or "not tubular" in case.quality.warnings[0]
+    assert case.quality.mask_covered >= 0.95 or "not a round tube" in case.quality.warnings[0]
 
 
 def test_a_surface_gives_its_centerlines(tmp_path):
@@ -175,3 +175,16 @@ def test_a_real_aorta_closed_or_open_ended_matches_vmtks_centerline(data):
         (tree,) = api.read_case(data / "formats" / name).pieces
         assert len(tree.branches) == 3 and tree.rows[0, 3] > 5
         assert np.median(published.query(tree.rows[:, :3])[0]) < 0.4
+
+
+@pytest.mark.parametrize("ratio", [1.7, 2.2])
+def test_an_oval_lumen_is_one_branch_without_a_stenosis(extract, ratio):
+    volume = mask_of(line((0, 0, 0), (50, 3, 4), radius=1.5), spacing=(0.35, 0.35 / ratio**0.5, 0.35 * ratio**0.5))
+    result = api.measure(extract(replace(volume, axes_mm=0.35 * np.eye(3))))
+    assert len(result.branches) == 1 and result.vessels[0]["stenosis_percent"] < 20
+
+
+def test_a_pointed_inlet_is_not_a_stenosis(extract):
+    inlet = line((0, 0, 0), (50, 10, 5), radius=lambda s: (2 - s / 75) * np.clip(s / 5, 0.05, 1) ** 0.5)
+    result = api.measure(extract(mask_of(inlet, spacing=(0.35, 0.35, 0.5))))
+    assert result.vessels[0]["stenosis_percent"] < 15 and result.branches[0]["least_diameter_mm"] > 2.4

@@ -105,3 +105,13 @@ def test_branches_touch_where_they_cross_and_not_where_they_fork():
     assert len(touching_branches([fork(3)])) == 0
     for height, wanted in ((2.0, [[1, 3]]), (3.0, [])):
         assert touching_branches([fork(), Tree((line((36, 5, height), (36, 30, height)),))]).tolist() == wanted
+
+
+def test_a_long_bulge_makes_no_stenosis_elsewhere():
+    bulging = line((0, 0, 0), (60, 0, 0), radius=lambda s: narrowed(1.5, 20, -1)(s * 2 / 3))
+    assert measure_vessel(Tree((bulging,)), MAIN_PATH)["stenosis_percent"] < 5
+
+
+def test_a_lesion_counts_though_the_vessel_stays_thin_after_it():
+    branch = line((0, 0, 0), (60, 0, 0), radius=lambda s: narrowed(1.5, 45, 0.7)(s) * np.where(s > 46, 0.75, 1))
+    assert measure_vessel(Tree((branch,)), MAIN_PATH)["stenosis_percent"] == pytest.approx(70, abs=5)
