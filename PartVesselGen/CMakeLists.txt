@@ -4,6 +4,12 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/cli/main.py
   Logic/cli/parser.py
   Logic/cli/reporting.py
+  Logic/evaluation/__init__.py
+  Logic/evaluation/descriptions.py
+  Logic/evaluation/page.py
+  Logic/evaluation/paper_metrics.py
+  Logic/evaluation/realism.py
+  Logic/evaluation/scores.py
   Logic/extraction/__init__.py
   Logic/extraction/aorta.py
   Logic/extraction/bridging.py
@@ -39,6 +45,18 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/generator/assembly.py
   Logic/generator/checkpoint.py
   Logic/generator/cohort.py
+  Logic/generator/default/__init__.py
+  Logic/generator/default/choices.py
+  Logic/generator/default/draft.py
+  Logic/generator/default/forest.py
+  Logic/generator/default/key_graphs.py
+  Logic/generator/default/node_vae.py
+  Logic/generator/default/outlines.py
+  Logic/generator/default/recipe.py
+  Logic/generator/default/segments.py
+  Logic/generator/default/space.py
+  Logic/generator/default/spectra.py
+  Logic/generator/default/territory.py
   Logic/generator/layers.py
   Logic/generator/loss_plot.py
   Logic/generator/model.py
@@ -73,6 +91,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/verbs/cohort.py
   Logic/verbs/convert.py
   Logic/verbs/demo.py
+  Logic/verbs/evaluate.py
   Logic/verbs/generate.py
   Logic/verbs/inputs.py
   Logic/verbs/ledger.py
@@ -98,6 +117,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/vessels/rewiring.py
   Logic/vessels/roots.py
   Logic/vessels/stenosis.py
+  Logic/vessels/subjects.py
   Logic/vessels/volume.py
   Panel/desktop.py
   Panel/generate.py
@@ -109,6 +129,7 @@ set(MODULE_PYTHON_SCRIPTS
 set(MODULE_PYTHON_RESOURCES
   Resources/Icons/PartVesselGen.png
   Resources/Models/cerebral.safetensors
+  Resources/Templates/evaluation.html
   Resources/UI/Generate.ui
   )
 

@@ -10,6 +10,7 @@ from PartVesselGen.Logic.surfaces.surface import tree_surface
 from PartVesselGen.Logic.verbs.cohort import Report
 from PartVesselGen.Logic.verbs.convert import export, extract
 from PartVesselGen.Logic.verbs.demo import demo
+from PartVesselGen.Logic.verbs.evaluate import Verdict, evaluate
 from PartVesselGen.Logic.verbs.generate import generate
 from PartVesselGen.Logic.verbs.loading import read_case
 from PartVesselGen.Logic.verbs.measure import Measures, measure
@@ -29,8 +30,10 @@ __all__ = [
     "Report",
     "Settings",
     "Tree",
+    "Verdict",
     "add_to_scene",
     "demo",
+    "evaluate",
     "export",
     "extract",
     "generate",

@@ -9,7 +9,7 @@ import slicer
 
 from PartVesselGen.Panel.host import Host
 
-_PACKAGES = ("matplotlib", "networkx", "safetensors", "tqdm")
+_PACKAGES = ("matplotlib", "safetensors", "tqdm")
 
 
 def desktop_host() -> Host:

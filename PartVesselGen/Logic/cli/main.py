@@ -57,6 +57,12 @@ def _outcome(command: str, arguments: dict[str, Any], result: Any) -> tuple[dict
         return result, "\n".join(lines)
     if command == "generate":
         return {"cases": [manifest_row(case) for case in result]}, f"Wrote {len(result)} to {arguments['out']}."
+    if command == "evaluate":
+        columns = result.scores, result.same_size, result.real_vs_real
+        lines = [f"{'':20}{'all cases':>14}{'same size':>14}{'real vs real':>14}"]
+        lines += [f"{key:20}" + "".join(f"{column[key]:14.3g}" for column in columns) for key in result.scores]
+        rest = {key: value for key, value in asdict(result).items() if key not in ("scores", "cases")}
+        return result.scores | rest, "\n".join([*lines, *(f"Open {file}." for file in result.files)])
     skipped = sum(row.get("status") == "skipped" for row in result.cases)
     counts = {"done": len(result.cases) - skipped, "skipped as finished": skipped, "failed": len(result.failed)}
     told = ", ".join(f"{count} {what}" for what, count in counts.items() if count)

@@ -10,6 +10,7 @@ from PartVesselGen.Logic.formats.frames import MM_PER_UNIT
 from PartVesselGen.Logic.formats.labels import SCHEMES
 from PartVesselGen.Logic.generator.settings import RECIPES, Settings
 from PartVesselGen.Logic.generator.shipped import shipped_models
+from PartVesselGen.Logic.verbs.generate import VARIATION
 from PartVesselGen.Logic.verbs.loading import ANATOMIES
 from PartVesselGen.Logic.verbs.writing import FORMATS
 
@@ -60,7 +61,7 @@ def build_parser() -> argparse.ArgumentParser:
     sub.add_argument("--minutes", type=float, metavar="M", help="stop training after this time")
     sub.add_argument("--credit", metavar="TEXT", help="the data's source, to be kept in the model")
     _device(sub)
-    group = sub.add_argument_group("sizes and epochs")
+    group = sub.add_argument_group("sizes and epochs", "The defaults shown are the default recipe's.")
     for field in fields(Settings)[1:]:
         flag = "--" + field.name.replace("_", "-")
         group.add_argument(flag, type=type(field.default), metavar="N", help=f"default: {field.default}")
@@ -69,8 +70,23 @@ def build_parser() -> argparse.ArgumentParser:
     sub.add_argument("--model", required=True, help=f"a model file, or one of: {', '.join(shipped_models())}")
     sub.add_argument("--count", type=int, metavar="N", help="default: 1")
     sub.add_argument("--seed", type=int, metavar="S", help="default: 0")
+    sub.add_argument("--trees", metavar="KIND,KIND", help="such as left-mca,right-mca; default: all")
+    sub.add_argument("--tips", type=int, metavar="N", help="of each tree; default: as in the training cases")
+    sub.add_argument("--like", metavar="CASE", help="make variants of this patient")
+    sub.add_argument("--variation", type=float, metavar="V", help=f"0 reconstructs, 1 is free; default: {VARIATION}")
     _device(sub)
     _outputs(sub)
+    _input_options(sub)
+
+    sub = command("evaluate", "Score a generated cohort against a real one.")
+    sub.add_argument("generated", metavar="GENERATED")
+    sub.add_argument("real", metavar="REAL", help="cases that the model has not seen")
+    sub.add_argument("--train", metavar="TRAIN", help="the training cases, for novelty and the real baseline")
+    sub.add_argument("--model", help="also score its reconstructions of the real cases")
+    sub.add_argument("--out", metavar="DIR", help="for evaluation.html")
+    _device(sub)
+    _jobs(sub)
+    _input_options(sub)
     return parser
 
 
@@ -80,6 +96,15 @@ def point(text: str) -> list[float]:
 
 def _inputs(sub: Any) -> None:
     sub.add_argument("inputs", nargs="+", metavar="INPUT", help="a file, or a folder of files")
+    _jobs(sub)
+    _input_options(sub)
+
+
+def _jobs(sub: Any) -> None:
+    sub.add_argument("--jobs", type=int, metavar="N", help="cases to read at a time; default: 1")
+
+
+def _input_options(sub: Any) -> None:
     group = sub.add_argument_group("input options")
     group.add_argument("--method", choices=METHODS, help="default: vmtk where it is installed")
     group.add_argument("--anatomy", choices=ANATOMIES, help="find the left and right trees and name their vessels")
@@ -90,7 +115,6 @@ def _inputs(sub: Any) -> None:
     group.add_argument("--max-gap", dest="max_gap_mm", type=float, metavar="MM", help="to bridge; 0 bridges nothing")
     group.add_argument("--radius", dest="radius_mm", type=float, metavar="MM", help="for centerlines that have none")
     group.add_argument("--voxel-width", type=float, metavar="W", help="of VascuSynth's grid; default: 0.04")
-    group.add_argument("--jobs", type=int, metavar="N", help="cases at a time; default: 1")
 
 
 def _outputs(sub: Any, format_required: bool = False) -> None:

@@ -23,12 +23,17 @@ def assemble(graph: KeyGraph, segments: Sequence[Floats]) -> Tree:
         children = [child for child in graph.children[node] if child >= 0]
         if graph.lengths_mm[node] > 0 or not children:
             start, segment = graph.positions_mm[graph.parents[node]], segments[node]
-            points = start + scales[node] * segment[:, :3] @ frames[node]
+            points = placed(segment[:, :3], start, frames[node], scales[node])
             points[0], points[-1] = start, graph.positions_mm[node]
             branches.append(Branch(make_rows(points, segment[:, 3]), parent))
             parent = len(branches) - 1
         waiting += [(child, parent) for child in reversed(children)]
     return Tree(tuple(branches), graph.kind)
+
+
+def placed(points: Floats, starts: Floats, frames: Floats, scales: Floats) -> Floats:
+    """Scaled, turned and moved: the points of one segment, or of many at once."""
+    return starts[..., None, :] + np.asarray(scales)[..., None, None] * points @ frames
 
 
 def pin_ends(segment: Floats) -> Floats:

@@ -1,13 +1,11 @@
-"""The training cases: their split by subject, and which trees a case has."""
+"""The training cases: which trees a case has, and their places."""
 
-import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.vessels.case import Case, Tree
 from PartVesselGen.Logic.vessels.kinds import Kind
 
@@ -17,42 +15,23 @@ Specimen = list[tuple[int, Tree]]
 """A case as the networks see it: its trees, each with its slot, centred on the mean of their roots."""
 
 
-def subject_of(name: str) -> str:
-    """Cases are of one subject if their names share a `sub-...` or differ by a letter after a number."""
-    if bids := re.match(r"sub-[^_]+", name):
-        return bids.group()
-    return re.sub(r"(?<=\d)[a-z](?![a-z0-9])", "", name)
-
-
-def split_by_subject(cases: Sequence[Case], share: float, seed: int) -> tuple[list[Case], list[Case]]:
-    """Training and validation cases, with no subject in both."""
-    subjects = sorted({subject_of(case.name) for case in cases})
-    if len(subjects) < 2:
-        raise InputError("training needs at least two subjects, as one is kept for validation. Add more.")
-    count = int(np.clip(round(share * len(subjects)), 1, len(subjects) - 1))
-    held = set(np.random.default_rng(seed).permutation(subjects)[:count])
-    return (
-        [case for case in cases if subject_of(case.name) not in held],
-        [case for case in cases if subject_of(case.name) in held],
-    )
-
-
-def centre_of(case: Case) -> np.ndarray:
-    return np.mean([tree.root_mm for tree in case.trees], axis=0)
-
-
 @dataclass(frozen=True)
 class Layouts:
-    """A slot is a place for a tree: a kind and, among trees of that kind, a rank from right to left."""
+    """A slot is a place for a tree: a kind, a rank from right to left among trees of that kind, and the case's
+    coronary dominance if all cases state theirs.
+    """
 
-    slots: list[tuple[int, int]]
+    slots: list[tuple[int, int, str]]
     seen: list[list[int]]
     """Each set of slots that a training case filled."""
     counts: list[int]
 
     @classmethod
     def of(cls, cases: Sequence[Case]) -> "Layouts":
-        filled = [[slot for slot, _ in _slotted(case)] for case in cases]
+        stated = all("dominance" in case.provenance for case in cases)
+        filled = [
+            [(*slot, case.provenance["dominance"] if stated else "") for slot, _ in _slotted(case)] for case in cases
+        ]
         slots = sorted({slot for case in filled for slot in case})
         counts = Counter(tuple(slots.index(slot) for slot in case) for case in filled)
         return cls(slots, [list(layout) for layout in counts], list(counts.values()))
@@ -60,12 +39,38 @@ class Layouts:
     def kind(self, slot: int) -> Kind:
         return Kind(self.slots[slot][0])
 
-    def specimen(self, case: Case) -> Specimen:
-        slots, centre = [tuple(slot) for slot in self.slots], centre_of(case)
-        return [(slots.index(slot), tree.transformed(np.eye(3), -centre)) for slot, tree in _slotted(case)]
+    @property
+    def dominances(self) -> list[str]:
+        """The commonest first."""
+        counts: Counter[str] = Counter()
+        for layout, count in zip(self.seen, self.counts, strict=True):
+            counts[self.slots[layout[0]][2]] += count
+        return [dominance for dominance, _ in counts.most_common()]
 
-    def draw(self, random: np.random.Generator) -> list[int]:
-        return self.seen[random.choice(len(self.seen), p=np.divide(self.counts, sum(self.counts)))]
+    def nearest(self, kind: int, rank: int, dominance: str | None) -> int:
+        """The slot for such a tree, or failing that the closest of its kind."""
+        usual = self.dominances
+        alike = [number for number, slot in enumerate(self.slots) if slot[0] == kind]
+        return min(
+            alike,
+            key=lambda n: (self.slots[n][2] != dominance, usual.index(self.slots[n][2]), abs(self.slots[n][1] - rank)),
+        )
+
+    def specimen(self, case: Case) -> Specimen:
+        dominance = case.provenance.get("dominance")
+        return [
+            (self.nearest(*slot, dominance), tree.transformed(np.eye(3), -case.centre_mm))
+            for slot, tree in _slotted(case)
+        ]
+
+    def draw(self, random: np.random.Generator, allowed: Collection[int] | None = None) -> list[int]:
+        layouts = [[slot for slot in layout if allowed is None or slot in allowed] for layout in self.seen]
+        counts = np.array(self.counts) * [bool(layout) for layout in layouts]
+        return layouts[random.choice(len(layouts), p=counts / counts.sum())]
+
+
+def span_mm(tree: Tree) -> float:
+    return float(np.ptp(tree.rows[:, :3], axis=0).max())
 
 
 def _slotted(case: Case) -> list[tuple[tuple[int, int], Tree]]:

@@ -1,5 +1,7 @@
 """Small pieces that both stages and all recipes use."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -43,3 +45,14 @@ def divergence(posterior: Tensor, prior: Tensor | None = None) -> Tensor:
     log_ratio = log_spread - prior_log_spread
     offset = (mean - prior_mean) * (-prior_log_spread).exp()
     return (0.5 * ((2 * log_ratio).exp() + offset**2 - 1) - log_ratio).sum(-1)
+
+
+def as_noise(latents: Tensor, prior: Tensor) -> Tensor:
+    """The noise for which `draw(prior, noise)` gives these latents."""
+    mean, log_spread = prior.chunk(2, -1)
+    return (latents - mean) / log_spread.exp()
+
+
+def blend(known: Any, fresh: Any, variation: Any) -> Any:
+    """Standard Gaussian noise stays standard, from all known at 0 to all fresh at 1. For arrays or tensors."""
+    return (1 - variation**2) ** 0.5 * known + variation * fresh

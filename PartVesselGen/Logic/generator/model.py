@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +14,7 @@ from safetensors.torch import save_file
 
 from PartVesselGen.Logic.formats.atomic import atomic
 from PartVesselGen.Logic.generator.cohort import Layouts
+from PartVesselGen.Logic.generator.default.recipe import DefaultRecipe
 from PartVesselGen.Logic.generator.paper.recipe import PaperRecipe
 from PartVesselGen.Logic.generator.recipe import Recipe
 from PartVesselGen.Logic.generator.settings import Settings
@@ -42,13 +44,13 @@ class Model:
 
 
 def build_networks(settings: Settings, layouts: Layouts) -> Recipe:
-    return PaperRecipe(settings, layouts)
+    return (PaperRecipe if settings.recipe == "paper" else DefaultRecipe)(settings, layouts)
 
 
 def write_tensors(path: Path, tensors: dict[str, torch.Tensor], header: dict[str, Any]) -> None:
     metadata = {_KEY: json.dumps({"format_version": FORMAT_VERSION} | header)}
     with atomic(path) as scratch:
-        save_file({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}, scratch, metadata)
+        save_file({name: tensor.cpu().contiguous().clone() for name, tensor in tensors.items()}, scratch, metadata)
         scratch.chmod(path.parent.stat().st_mode & 0o644)  # safetensors writes for the owner alone.
 
 
@@ -70,7 +72,7 @@ def save_model(model: Model, path: Path) -> None:
     write_tensors(path, model.networks.state_dict(), header)
 
 
-def load_model(source: str | Path) -> Model:
+def load_model(source: str | os.PathLike[str]) -> Model:
     """Load a model file, or a shipped model by name. Nothing in the file is run."""
     path = locate_model(source)
     with about(source):

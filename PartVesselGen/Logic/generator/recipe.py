@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
@@ -13,6 +14,9 @@ from PartVesselGen.Logic.vessels.case import Tree
 
 Examples = dict[str, Tensor]
 """A stage's data on its device. The entry `slots` has one row for each example."""
+
+Drawn = tuple[list[Tree], dict[str, Any]]
+"""A case's trees, and notes on their making for the manifest."""
 
 
 class Stage(nn.Module, ABC):
@@ -35,12 +39,19 @@ class Order:
 
     slots: list[int]
     random: np.random.Generator
+    tips: int | None = None
 
 
 class Recipe(nn.Module, ABC):
     key_graphs: Stage
     segments: Stage
 
+    def prepare(self, specimens: Sequence[Specimen], adapting: bool) -> None:
+        """Take from the cases what the stages need before they learn. One that adapts keeps its scales."""
+
+    def finish(self, specimens: Sequence[Specimen]) -> None:
+        """Fit to all the cases whatever needs the trained stages."""
+
     @abstractmethod
-    def generate(self, orders: Sequence[Order]) -> list[list[Tree]]:
-        """For each order, a tree for each of its slots."""
+    def generate(self, orders: Sequence[Order], like: Specimen | None = None, variation: float = 1.0) -> list[Drawn]:
+        """For each order, a tree for each of its slots. With `like`, the orders have that specimen's slots."""

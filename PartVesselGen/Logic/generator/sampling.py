@@ -2,33 +2,99 @@
 
 import copy
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
+from PartVesselGen.Logic.generator.cohort import Specimen, span_mm
 from PartVesselGen.Logic.generator.model import Model
 from PartVesselGen.Logic.generator.recipe import Order
 from PartVesselGen.Logic.generator.tensors import choose_device
+from PartVesselGen.Logic.runtime.errors import InputError, about
 from PartVesselGen.Logic.vessels.case import Case, Origin, named
+from PartVesselGen.Logic.vessels.naming import with_vessel_names
 
 log = logging.getLogger(__name__)
 
-CASES_PER_BATCH = {"cpu": 16, "cuda": 256}
+CASES_PER_BATCH = {"cpu": 8, "cuda": 128}
+MOST_TIPS_OVER_TRAINING = 3
+UNLIKE_SCALE = 3.0
 
 
-def sample_cases(model: Model, count: int, seed: int, device: str | None = None) -> Iterator[Case]:
-    """Cases 0 to `count` - 1, a batch at a time. Each depends on the model, the seed and its number alone."""
-    where = choose_device(device)
-    log.info("Device: %s.", where)
+@dataclass(frozen=True)
+class Wishes:
+    """What the user asks of the cases."""
+
+    kinds: Sequence[str] = ()
+    tips: int | None = None
+    like: Case | None = None
+    variation: float = 1.0
+
+
+def sample_cases(
+    model: Model, count: int, seed: int, wishes: Wishes | None = None, device: str | None = None
+) -> Iterator[Case]:
+    """Cases 0 to `count` - 1, a batch at a time. Each depends on the model, wishes, seed and its number alone."""
+    wishes, where = wishes or Wishes(), choose_device(device)
+    allowed = _allowed_slots(model, wishes)
+    like, provenance = None, {"model": model.fingerprint, "seed": seed}
+    if wishes.like:
+        with about(wishes.like.name):
+            like = _specimen(model, wishes.like, allowed)
+        provenance |= {"like": wishes.like.name, "variation": wishes.variation}
     # Rounding differs with the batch, and in single precision it would now and then tip a choice.
     networks = copy.deepcopy(model.networks).to(where, torch.float64)
     size = CASES_PER_BATCH[where.type]
     for first in range(0, count, size):
         numbers = range(first, min(first + size, count))
         randoms = [np.random.default_rng([seed, number]) for number in numbers]
+        layouts = [[slot for slot, _ in like] if like else model.layouts.draw(r, allowed) for r in randoms]
         with torch.no_grad():
-            drawn = networks.generate([Order(model.layouts.draw(random), random) for random in randoms])
-        for number, trees in zip(numbers, drawn, strict=True):
-            provenance = {"model": model.fingerprint, "seed": seed, "number": number}
-            yield Case(f"{number:04d}", named(trees), origin=Origin.GENERATED, provenance=provenance)
+            orders = [Order(slots, random, wishes.tips) for slots, random in zip(layouts, randoms, strict=True)]
+            drawn = networks.generate(orders, like, wishes.variation if like else 1.0)
+        for number, (trees, notes) in zip(numbers, drawn, strict=True):
+            case = Case(
+                f"{number:04d}",
+                named(trees),
+                origin=Origin.GENERATED,
+                provenance=provenance | {"number": number} | notes,
+            )
+            if wishes.like:
+                case = replace(case.transformed(np.eye(3), wishes.like.centre_mm), origin=Origin.DERIVED)
+            if notes.get("touching"):
+                log.warning("Case %s could not be drawn without vessels that touch.", case.name)
+            is_named = any(branch.name for tree in trees for branch in tree.branches)
+            yield with_vessel_names(case) if case.anatomy == "coronary" and not is_named else case
+
+
+def _allowed_slots(model: Model, wishes: Wishes) -> set[int]:
+    labels = [model.layouts.kind(slot).label for slot in range(len(model.layouts.slots))]
+    for kind in wishes.kinds:
+        if kind not in labels:
+            raise InputError(f"the model has no tree {kind!r}. Choose from {', '.join(dict.fromkeys(labels))}.")
+    allowed = {slot for slot, label in enumerate(labels) if label in wishes.kinds or not wishes.kinds}
+    if wishes.tips is not None:
+        most = round(MOST_TIPS_OVER_TRAINING * max(model.card["cohort"][labels[slot]]["tips"][-1] for slot in allowed))
+        if model.settings.recipe == "paper" or wishes.like:
+            raise InputError("--tips works neither with --like nor with the paper's recipe. Leave it out.")
+        if not 1 <= wishes.tips <= most:
+            raise InputError(f"--tips is {wishes.tips}, far from what the model has seen. Give 1 to {most}.")
+    return allowed
+
+
+def _specimen(model: Model, case: Case, allowed: set[int]) -> Specimen:
+    cohort = model.card["cohort"]
+    if strangers := sorted({tree.kind.label for tree in case.trees} - cohort.keys()):
+        raise InputError(
+            f"it has trees of kind {', '.join(strangers)}, and the model knows {', '.join(cohort)}. "
+            "Use a model of this anatomy, or rename the trees."
+        )
+    largest = max(case.trees, key=span_mm)
+    usual = cohort[largest.kind.label]["span_mm"]
+    if not usual[0] / UNLIKE_SCALE < span_mm(largest) < usual[-1] * UNLIKE_SCALE:
+        raise InputError(f"it spans {span_mm(largest):.3g} mm, and the model's trees {usual[2]:.3g}. Check --units.")
+    if not (specimen := [(slot, tree) for slot, tree in model.layouts.specimen(case) if slot in allowed]):
+        raise InputError("it has none of the trees that were asked for. Check --trees.")
+    return specimen

@@ -1,11 +1,25 @@
 """What can be chosen about a model and its training. Imports without torch."""
 
 from dataclasses import dataclass, fields
+from typing import Any
 
 from PartVesselGen.Logic.runtime.errors import InputError
 
-RECIPES = ("paper",)
+RECIPES = ("default", "paper")
 HEADS = 4
+_PAPER_ON_A_CPU: dict[str, Any] = {
+    "key_graph_width": 128,
+    "key_graph_latent": 32,
+    "key_graph_epochs": 400,
+    "key_graph_batch": 32,
+    "key_graph_learning_rate": 0.002,
+    "segment_width": 48,
+    "segment_layers": 2,
+    "segment_latent": 16,
+    "segment_epochs": 60,
+    "segment_batch": 128,
+    "segment_learning_rate": 0.002,
+}
 
 
 @dataclass(frozen=True)
@@ -15,18 +29,24 @@ class Settings:
     recipe: str = RECIPES[0]
     seed: int = 0
     validation_share: float = 0.15
-    key_graph_width: int = 128
-    key_graph_latent: int = 32
-    key_graph_epochs: int = 400
-    key_graph_batch: int = 32
-    key_graph_learning_rate: float = 0.002
+    key_graph_width: int = 64
+    key_graph_latent: int = 3
+    key_graph_epochs: int = 8
+    key_graph_batch: int = 16
+    key_graph_learning_rate: float = 0.004
     segment_width: int = 48
-    segment_latent: int = 16
-    segment_layers: int = 2
+    segment_latent: int = 20
+    segment_layers: int = 1
     segment_points: int = 32
-    segment_epochs: int = 60
-    segment_batch: int = 128
-    segment_learning_rate: float = 0.002
+    """The longest sequence, in the paper's recipe alone."""
+    segment_epochs: int = 14
+    segment_batch: int = 256
+    segment_learning_rate: float = 0.005
+
+    @classmethod
+    def of(cls, **chosen: Any) -> "Settings":
+        """The chosen recipe's defaults, and then the other choices."""
+        return cls(**(_PAPER_ON_A_CPU if chosen.get("recipe") == "paper" else {}) | chosen)
 
     def __post_init__(self) -> None:
         if self.recipe not in RECIPES:

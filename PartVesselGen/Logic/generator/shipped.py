@@ -1,5 +1,6 @@
 """The models that come with the package. Imports without torch."""
 
+import os
 from pathlib import Path
 
 from PartVesselGen.Logic.runtime.errors import InputError
@@ -11,10 +12,10 @@ def shipped_models() -> dict[str, Path]:
     return {path.stem: path for path in sorted(_FOLDER.glob("*.safetensors"))}
 
 
-def locate_model(source: str | Path) -> Path:
+def locate_model(source: str | os.PathLike[str]) -> Path:
     """A shipped model's name wins over a file of that name, which `./name` still reaches."""
     shipped = shipped_models()
-    path = shipped.get(source, Path(source)) if isinstance(source, str) else source
+    path = shipped.get(source, Path(source)) if isinstance(source, str) else Path(source)
     if not path.is_file():
         raise InputError(f"{source}: there is no such model. Give a model file or one of: {', '.join(shipped)}.")
     return path

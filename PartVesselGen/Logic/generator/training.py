@@ -11,15 +11,20 @@ import numpy as np
 import torch
 
 from PartVesselGen.Logic.generator.checkpoint import Checkpoint, History
-from PartVesselGen.Logic.generator.cohort import Layouts, split_by_subject, subject_of
+from PartVesselGen.Logic.generator.cohort import Layouts, span_mm
 from PartVesselGen.Logic.generator.model import Model, build_networks
 from PartVesselGen.Logic.generator.optimise import Plan, optimise
 from PartVesselGen.Logic.generator.settings import Settings
 from PartVesselGen.Logic.generator.tensors import choose_device
+from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.runtime.progress import Progress, silent
 from PartVesselGen.Logic.vessels.case import Case
+from PartVesselGen.Logic.vessels.subjects import split_by_subject, subject_of
 
 log = logging.getLogger(__name__)
+
+UNLIKE_SCALE = 7.0
+"""A case this much larger or smaller than the rest is in another unit."""
 
 
 def train_model(
@@ -36,6 +41,7 @@ def train_model(
     where = choose_device(device)
     split = split_by_subject(cases, settings.validation_share, settings.seed)
     log.info("Device: %s. Training on %d cases and validating on %d.", where, *map(len, split))
+    _check_scales(cases)
     layouts = Layouts.of(cases)
     training, validation = ([layouts.specimen(case) for case in part] for part in split)
     checkpoint = Checkpoint(checkpoint_path, _fingerprint(cases, settings))
@@ -43,6 +49,8 @@ def train_model(
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(settings.seed)
         networks = build_networks(settings, layouts).to(where)
+        progress("Preparing", 0, 1)
+        networks.prepare(training + validation, adapting=False)
         checkpoint.resume(networks)
         for name, prefix, stage in (
             ("key graphs", "key_graph", networks.key_graphs),
@@ -57,8 +65,18 @@ def train_model(
             plan = Plan(name, epochs, batch, rate, seconds, settings.seed)
             data = examples, stage.examples(validation, training=False)
             optimise(stage, data, plan, checkpoint, lambda: checkpoint.save(networks), progress)
+        progress("Finishing", 0, 1)
+        networks.finish(training + validation)
     card = _card(cases, split[1], credit, checkpoint.histories)
     return Model(networks.cpu().eval(), settings, layouts, card), checkpoint.histories
+
+
+def _check_scales(cases: Sequence[Case]) -> None:
+    spans = np.array([max(map(span_mm, case.trees)) for case in cases])
+    odd = int(np.abs(np.log(spans / np.median(spans))).argmax())
+    if not 1 / UNLIKE_SCALE < spans[odd] / np.median(spans) < UNLIKE_SCALE:
+        sizes = f"it spans {spans[odd]:.3g} mm, and the other cases about {np.median(spans):.3g}"
+        raise InputError(f"{cases[odd].name}: {sizes}. Check its units, or leave it out.")
 
 
 def _fingerprint(cases: Sequence[Case], settings: Settings) -> str:
@@ -76,6 +94,7 @@ def _card(cases: Sequence[Case], held: Sequence[Case], credit: str, histories: d
     measures = {
         "tips": [len(tree.tips_mm) for tree in trees],
         "length_mm": [tree.length_mm for tree in trees],
+        "span_mm": [span_mm(tree) for tree in trees],
         "mean_radius_mm": [tree.rows[:, 3].mean() for tree in trees],
     }
     kinds = np.array([tree.kind.label for tree in trees])

@@ -56,12 +56,14 @@ def render(case: Case, view: Floats, pixel_mm: float, pixels: int) -> Floats:
     return np.clip(picture, 0, 1).reshape(pixels, pixels, 3)[::-1]
 
 
-def draw_cases(cases: Sequence[Case], target: Path | IO[bytes], views: Sequence[str] = tuple(VIEWS)) -> None:
+def draw_cases(
+    cases: Sequence[Case], target: Path | IO[bytes], views: Sequence[str] = tuple(VIEWS), columns: int = 0
+) -> None:
     """A PNG of each case from each side, all to one scale."""
     rows = [np.concatenate([tree.rows for tree in case.pieces]) for case in cases]
     side_mm = 1.04 * max(np.ptp(case[:, :3], axis=0).max() + 2 * case[:, 3].max() for case in rows)
     panels = [(case, view) for view in views for case in cases]
-    columns = len(cases) if len(cases) > 1 else len(views)
+    columns = columns or (len(cases) if len(cases) > 1 else len(views))
     figure = Figure(figsize=(4 * columns, 4.25 * len(panels) / columns), layout="constrained")
     for axes, (case, view) in zip(
         figure.subplots(len(panels) // columns, columns, squeeze=False).flat, panels, strict=True

@@ -1,6 +1,7 @@
 """Runs a job on every case of a cohort, and keeps account of those that fail."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +11,8 @@ from PartVesselGen.Logic.runtime.batch import run_each
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.runtime.progress import Progress
 from PartVesselGen.Logic.verbs.inputs import Source
+from PartVesselGen.Logic.verbs.loading import InputOptions, load
+from PartVesselGen.Logic.vessels.case import Case
 
 Result = TypeVar("Result")
 log = logging.getLogger(__name__)
@@ -49,3 +52,22 @@ def for_each(
         else:
             yield source, result
         progress(label, done, len(sources))
+
+
+def load_cohort(
+    sources: Sequence[Source], options: InputOptions, report: Report, jobs: int, progress: Progress
+) -> list[Case]:
+    """The cases that can be read, by name, for a job that uses their trees alone."""
+    part = Report()
+    if all(isinstance(source.content, Case) for source in sources):
+        cases = [load(source, options) for source in sources]
+    else:
+        cases = [case for _, case in for_each(load, sources, (options,), part, jobs, progress, "Reading cases")]
+    cases.sort(key=lambda case: case.name)
+    report.failed |= part.failed
+    report.cases += [{"case": case.name} for case in cases]
+    if loose := sum(len(case.loose) for case in cases):
+        log.warning("%d loose pieces belong to no tree, and are left out.", loose)
+    for warning, count in Counter(warning for case in cases for warning in case.quality.warnings).most_common(5):
+        log.warning("%d of the cases: %s", count, warning)
+    return cases

@@ -1,6 +1,5 @@
 """`train`: inputs to a model file."""
 
-import logging
 import math
 import os
 from dataclasses import fields
@@ -11,11 +10,9 @@ from PartVesselGen.Logic.formats.atomic import protect
 from PartVesselGen.Logic.generator.settings import Settings
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.runtime.progress import Progress, silent
-from PartVesselGen.Logic.verbs.cohort import Report, for_each
+from PartVesselGen.Logic.verbs.cohort import Report, load_cohort
 from PartVesselGen.Logic.verbs.inputs import Inputs, find_sources, paths_of
-from PartVesselGen.Logic.verbs.loading import InputOptions, load
-
-log = logging.getLogger(__name__)
+from PartVesselGen.Logic.verbs.loading import InputOptions
 
 
 def train(
@@ -38,7 +35,9 @@ def train(
     from PartVesselGen.Logic.generator.tensors import choose_device
     from PartVesselGen.Logic.generator.training import train_model
 
-    settings = Settings(**{field.name: options.pop(field.name) for field in fields(Settings) if field.name in options})
+    settings = Settings.of(
+        **{field.name: options.pop(field.name) for field in fields(Settings) if field.name in options}
+    )
     reading, path = InputOptions.of(**options), Path(out)
     if minutes is not None and not 0 < minutes < math.inf:
         raise InputError(f"--minutes is {minutes}. Give a number above 0.")
@@ -48,15 +47,11 @@ def train(
     plot, checkpoint = path.with_suffix(".losses.png"), path.with_name(path.name + ".checkpoint")
     sources, report = find_sources(inputs), Report([path, plot])
     protect(paths_of(sources), [path, plot, checkpoint])
-    loaded = for_each(load, sources, (reading,), report, jobs, progress, "Reading cases")
-    cases = sorted((case for _, case in loaded), key=lambda case: case.name)
-    if loose := sum(len(case.loose) for case in cases):
-        log.warning("%d loose pieces belong to no tree and are left out of training.", loose)
+    cases = load_cohort(sources, reading, report, jobs, progress)
     model, histories = train_model(
         cases, settings, minutes=minutes, device=device, credit=credit, checkpoint_path=checkpoint, progress=progress
     )
     save_model(model, path)
     plot_losses(histories, plot)
     checkpoint.unlink(missing_ok=True)
-    report.cases += [{"case": case.name} for case in cases]
     return report

@@ -9,9 +9,9 @@ import torch
 
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.generator import optimise
-from PartVesselGen.Logic.generator.cohort import split_by_subject
 from PartVesselGen.Logic.generator.model import load_model
 from PartVesselGen.Logic.generator.settings import RECIPES
+from PartVesselGen.Logic.vessels.subjects import split_by_subject
 from Testing.shapes import cohort
 
 SMALL = {"key_graph_width": 48, "segment_width": 16, "segment_layers": 1, "device": "cpu"}

@@ -83,6 +83,12 @@ class KeyGraphVae(Stage):
         attributes = torch.stack([side(states) for side in self.sides], 1).flatten(0, 1)[link]
         return attributes, self.child_state(torch.cat([states[link // 2], attributes], 1))
 
+    def encode(self, specimen: Specimen) -> Floats:
+        examples = self.examples([specimen], training=False)
+        levels = Levels.of(examples, np.arange(len(specimen)), self)
+        state = self.encoder(self.scaler(examples["attributes"][levels.nodes]), levels)
+        return to_array(self.posterior(state)[:, : self.latent_size])
+
     def decode(self, latents: Floats, slots: Ints) -> list[tuple[KeyGraph, Floats]]:
         """Key graphs and their nodes' descriptors. None grows past the largest that was trained on."""
         states = self._start(to_tensor(latents, self), to_tensor(slots, self))

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from PartVesselGen.Logic.generator.assembly import pin_ends
 from PartVesselGen.Logic.generator.cohort import Specimen
-from PartVesselGen.Logic.generator.layers import Scaler, divergence, draw, mlp
+from PartVesselGen.Logic.generator.layers import Scaler, as_noise, divergence, draw, mlp
 from PartVesselGen.Logic.generator.recipe import Examples, Stage
 from PartVesselGen.Logic.generator.settings import Settings
 from PartVesselGen.Logic.generator.tensors import to_array, to_tensor
@@ -96,6 +96,13 @@ class SegmentVae(Stage):
         phases = steps[..., None] * torch.pi * torch.arange(1, HARMONICS + 1).to(latents)
         places = torch.cat([phases.sin(), phases.cos()], -1)
         return self.decoder(latents, condition, places, self._padding(counts))
+
+    def encode(self, segments: Sequence[Floats], descriptors: Floats) -> Floats:
+        """Each segment's latent, as noise under its prior."""
+        tokens = self._tokens(segments, descriptors)
+        condition = self.descriptor_scaler(tokens["descriptors"])
+        posterior = self.encoder(self.point_scaler(tokens["points"]), condition, self._padding(tokens["counts"]))
+        return to_array(as_noise(posterior[:, : self.latent_size], self.prior(condition)))
 
     def sample(self, descriptors: Floats, noise: Floats) -> list[Floats]:
         condition = self.descriptor_scaler(to_tensor(descriptors, self))

@@ -1,0 +1,1 @@
+"""How real a generated cohort is."""

@@ -1,0 +1,1 @@
+"""The default recipe: the same three stages, sampled at every node and assembled without collisions."""

@@ -1,0 +1,74 @@
+"""`evaluate`: how real a generated cohort is."""
+
+import logging
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from PartVesselGen.Logic.formats.atomic import atomic
+from PartVesselGen.Logic.runtime.errors import InputError
+from PartVesselGen.Logic.runtime.progress import Progress, silent
+from PartVesselGen.Logic.verbs.cohort import Report, load_cohort
+from PartVesselGen.Logic.verbs.generate import open_model, options_for
+from PartVesselGen.Logic.verbs.inputs import Inputs, find_sources
+from PartVesselGen.Logic.verbs.loading import InputOptions
+from PartVesselGen.Logic.vessels.subjects import subject_of
+
+log = logging.getLogger(__name__)
+
+MOST_RECONSTRUCTIONS = 30
+
+
+@dataclass
+class Verdict(Report):
+    scores: dict[str, float] = field(default_factory=dict)
+    same_size: dict[str, float] = field(default_factory=dict)
+    real_vs_real: dict[str, float] = field(default_factory=dict)
+    counts: dict[str, int] = field(default_factory=dict)
+
+
+def evaluate(
+    generated: Inputs,
+    real: Inputs,
+    *,
+    train: Inputs | None = None,
+    model: str | os.PathLike[str] | None = None,
+    out: str | os.PathLike[str] | None = None,
+    device: str | None = None,
+    jobs: int = 1,
+    progress: Progress = silent,
+    **input_options: Any,
+) -> Verdict:
+    """`train` adds novelty, `model` adds reconstruction, and `out` gets `evaluation.html`."""
+    from PartVesselGen.Logic.evaluation.page import evaluation_page
+    from PartVesselGen.Logic.evaluation.scores import evaluate_cohorts
+
+    if out is not None and Path(out).is_file():
+        raise InputError(f"{out}: it is a file. Give a folder for --out.")
+    opened = None if model is None else open_model(model)
+    options = options_for(opened, input_options) if opened else InputOptions.of(**input_options)
+    groups, verdict = [find_sources(each) for each in (generated, real, train) if each is not None], Verdict()
+    made, truth, *known = (load_cohort(sources, options, verdict, jobs, progress) for sources in groups)
+    training = known[0] if known else []
+    if len(anatomies := {case.anatomy for case in (*made, *truth, *training)}) > 1:
+        cause = f"the cohorts mix anatomies: {', '.join(sorted(anatomies))}"
+        raise InputError(f"{cause}. Compare like with like, and read coronary masks with --anatomy coronary.")
+    if shared := {subject_of(case.name) for case in truth} & {subject_of(case.name) for case in training}:
+        log.warning("%d names are among both the real and the training cases. Real ones should be unseen.", len(shared))
+    pairs = []
+    if opened:
+        from PartVesselGen.Logic.generator.sampling import Wishes, sample_cases
+
+        for case in truth[:MOST_RECONSTRUCTIONS]:
+            pairs.append((case, next(sample_cases(opened, 1, 0, Wishes(like=case, variation=0.0), device))))
+            progress("Reconstructing", len(pairs), min(len(truth), MOST_RECONSTRUCTIONS))
+    result = evaluate_cohorts(made, truth, training, pairs, progress)
+    if out is not None:
+        page = evaluation_page(result)
+        verdict.files.append(Path(out, "evaluation.html"))
+        with atomic(verdict.files[0]) as scratch:
+            scratch.write_text(page, encoding="utf-8", errors="replace")
+    verdict.scores, verdict.same_size, verdict.real_vs_real = result.scores, result.same_size, result.real_vs_real
+    verdict.counts = result.counts
+    return verdict

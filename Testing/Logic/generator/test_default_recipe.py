@@ -1,0 +1,113 @@
+import csv
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.spatial import KDTree
+
+from PartVesselGen.Logic import api
+from PartVesselGen.Logic.evaluation.realism import chamfer_mm
+from PartVesselGen.Logic.generator.default.choices import CHOICES
+from PartVesselGen.Logic.generator.default.forest import forest_of
+from PartVesselGen.Logic.generator.default.spectra import from_spectra, to_spectra
+from PartVesselGen.Logic.generator.model import load_model
+from PartVesselGen.Logic.generator.sampling import Wishes, sample_cases
+from PartVesselGen.Logic.vessels import curves
+from PartVesselGen.Logic.vessels.contacts import touching_branches
+from Testing.shapes import case_of, fork, random_tree
+
+
+@pytest.fixture(scope="module")
+def cases():
+    return api.generate("cerebral", 4, seed=11)
+
+
+def distance(one, other):
+    trees = ([KDTree(tree.rows[:, :3]) for tree in case.trees] for case in (one, other))
+    return np.mean([chamfer_mm(*pair) for pair in zip(*trees, strict=True)])
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 10**6))
+def test_every_choice_and_spectrum_gives_back_the_tree_that_it_was_read_from(seed):
+    tree = random_tree(np.random.default_rng(seed), widest_fork=3)
+    forest, lines = forest_of([(0, tree)], np.array([[1.0, 0, 0]]))
+    assert forest.centres[0] == pytest.approx(tree.tips_mm.mean(axis=0))
+    for choice in CHOICES.values():
+        nodes = np.flatnonzero(choice.applies(forest))
+        before = {name: np.copy(value) for name, value in vars(forest).items()}
+        choice.write(forest, nodes, choice.read(forest, nodes))
+        for name, value in before.items():
+            np.testing.assert_allclose(getattr(forest, name), value, atol=1e-6)
+    nodes = forest.segments
+    assert np.abs(from_spectra(forest, nodes, to_spectra(forest, nodes, lines[nodes])) - lines[nodes]).max() < 0.15
+
+
+def test_nothing_touches_and_the_redraw_rate_is_recorded(cases):
+    for case in cases:
+        assert len(touching_branches(case.trees)) == 0 and 0 < case.provenance["redraw_rate"] < 0.5
+
+
+def test_position_radius_and_direction_are_continuous_through_forks(cases):
+    pairs = [(tree.branches[b.parent], b) for tree in cases[0].trees for b in tree.branches[1:]]
+    for parent, child in pairs:
+        np.testing.assert_array_equal(parent.rows[-1, :4], child.rows[0, :4])
+        assert child.radii_mm[1] == pytest.approx(child.radii_mm[0], rel=0.02)
+    turns = [curves.angle_deg(np.diff(p.points_mm, axis=0)[-1], np.diff(c.points_mm, axis=0)[0]) for p, c in pairs]
+    assert np.median(turns) < 5 and np.percentile(turns, 95) < 12
+
+
+def test_the_kinds_and_the_number_of_tips_can_be_chosen(cli, tmp_path):
+    assert cli("generate", "--model", "cerebral", "--trees", "Left-MCA,right-pca", "--tips", 9, "--out", tmp_path)[0] == 0
+    trees = api.read_case(tmp_path / "0000.vtp").trees
+    assert [(tree.name, len(tree.tips_mm)) for tree in trees] == [("left-mca", 9), ("right-pca", 9)]
+
+
+def test_variants_stay_at_the_patient_and_stray_steadily(cases):
+    patient = cases[0].transformed(np.eye(3), np.array([100.0, -50, 20]))
+    distances = [distance(api.generate("cerebral", like=patient, variation=v)[0], patient) for v in (0, 0.25, 1)]
+    assert 0.05 < distances[0] < 2 and distances[0] + 0.5 < distances[1] < distances[2] - 1
+
+
+def test_a_variant_is_marked_as_derived_from_its_patient(cases, cli, tmp_path):
+    api.write_case(cases[0], tmp_path / "p.swc")
+    assert cli("generate", "--model", "cerebral", "--like", tmp_path / "p.swc", "--out", tmp_path / "v")[0] == 0
+    (row,) = csv.DictReader((tmp_path / "v" / "manifest.csv").read_text().splitlines())
+    assert (row["origin"], row["like"]) == ("derived from a patient", "p") and int(row["latent_size"]) > 0
+    assert api.read_case(tmp_path / "v" / "0000.vtp").origin is api.Origin.DERIVED
+
+
+def test_a_reconstruction_comes_from_the_decoders_and_not_from_the_input(cases):
+    model = load_model("cerebral")
+    with torch.no_grad():
+        model.networks.key_graphs.vaes["parting"].decoder.linear.weight.neg_()
+    assert distance(next(sample_cases(model, 1, 0, Wishes(like=cases[0], variation=0))), cases[0]) > 4
+
+
+@pytest.mark.parametrize(
+    ("wish", "cause"),
+    [
+        (lambda case: {"like": case_of(fork())}, "kind unknown"),
+        (lambda case: {"like": case.transformed(np.eye(3) / 10)}, "--units"),
+        (lambda case: {"like": case, "variation": 1.5}, "0 to 1"),
+        (lambda case: {"like": replace(case, trees=case.trees[:1]), "trees": "left-pca"}, "--trees"),
+        (lambda case: {"variation": 0.5}, "--like"),
+        (lambda case: {"trees": "aorta"}, "left-aca"),
+        (lambda case: {"tips": 10**6}, "far from"),
+    ],
+)
+def test_an_impossible_wish_is_refused(wish, cause, cases, tmp_path):
+    with pytest.raises(api.InputError, match=cause):
+        api.generate("cerebral", out=tmp_path / "out", **wish(cases[0]))
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("recipe", ["default", "paper"])
+def test_a_cohort_of_unbranched_tubes_can_be_learned(recipe, tmp_path):
+    tubes = [case_of(random_tree(np.random.default_rng(n), depth=0), name=str(n)) for n in range(4)]
+    api.train(tubes, tmp_path / "m", recipe=recipe, key_graph_epochs=30, segment_epochs=3)
+    for case in api.generate(tmp_path / "m", 3) + api.generate(tmp_path / "m", like=tubes[0]):
+        assert len(case.trees[0].branches) == 1 and 1 < case.trees[0].length_mm < 40
