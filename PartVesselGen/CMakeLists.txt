@@ -82,6 +82,9 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/scene/__init__.py
   Logic/scene/nodes.py
   Logic/scene/standalone.py
+  Logic/simulation/__init__.py
+  Logic/simulation/coronary.py
+  Logic/simulation/heart.py
   Logic/surfaces/__init__.py
   Logic/surfaces/field.py
   Logic/surfaces/picture.py
@@ -97,6 +100,8 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/verbs/ledger.py
   Logic/verbs/loading.py
   Logic/verbs/measure.py
+  Logic/verbs/numbered.py
+  Logic/verbs/simulate.py
   Logic/verbs/train.py
   Logic/verbs/writing.py
   Logic/vessels/__init__.py

@@ -23,7 +23,8 @@ if hasattr(sys.modules.get("slicer"), "app"):
             parent.helpText = "Generates blood vessels. Research software, not a medical device."
             parent.acknowledgementText = (
                 "The method follows Chen et al., Hierarchical Part-based Generative Model for Realistic 3D "
-                "Blood Vessel. The cerebral model learned from BraVa (Wright et al. 2013)."
+                "Blood Vessel. The cerebral model learned from BraVa (Wright et al. 2013), and the coronary "
+                "model from a simulated cohort."
             )
 
     class PartVesselGenWidget(ScriptedLoadableModuleWidget):

@@ -14,6 +14,7 @@ from PartVesselGen.Logic.verbs.evaluate import Verdict, evaluate
 from PartVesselGen.Logic.verbs.generate import generate
 from PartVesselGen.Logic.verbs.loading import read_case
 from PartVesselGen.Logic.verbs.measure import Measures, measure
+from PartVesselGen.Logic.verbs.simulate import simulate
 from PartVesselGen.Logic.verbs.train import train
 from PartVesselGen.Logic.verbs.writing import write_case
 from PartVesselGen.Logic.vessels.case import Branch, Case, Origin, Tree
@@ -45,6 +46,7 @@ __all__ = [
     "rename",
     "reroot",
     "shipped_models",
+    "simulate",
     "train",
     "tree_surface",
     "write_case",

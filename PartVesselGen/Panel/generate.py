@@ -5,9 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from PartVesselGen.Logic import api
+from PartVesselGen.Logic.generator.shipped import DESCRIPTIONS
+from PartVesselGen.Logic.simulation.coronary import DOMINANCES
 from PartVesselGen.Panel.host import Host
 from PartVesselGen.Panel.job import Job
 
+_ANY = "any"
 _UI = Path(__file__).resolve().parents[1] / "Resources" / "UI" / "Generate.ui"
 
 
@@ -16,8 +19,12 @@ class GenerateSection:
         self.host = host
         self.widget = host.load_ui(str(_UI))
         self.job: Job | None = None
-        for name in api.shipped_models():
+        for name in DESCRIPTIONS:
             self.child("model").addItem(name)
+        for name in (_ANY, *DOMINANCES):
+            self.child("dominance").addItem(name)
+        self.child("model").editTextChanged.connect(self._describe)
+        self._describe()
         self.child("browse").clicked.connect(self._browse)
         self.child("generate").clicked.connect(self._start)
         self.child("cancel").clicked.connect(self.close)
@@ -29,6 +36,11 @@ class GenerateSection:
     def close(self, *_: Any) -> None:
         if self.job:
             self.job.cancel()
+
+    def _describe(self, *_: Any) -> None:
+        model = self.child("model").property("currentText")
+        self.child("description").setText(f"Makes {DESCRIPTIONS[model]}." if model in DESCRIPTIONS else "")
+        self.child("dominance").setEnabled(model == "coronary")
 
     def _browse(self, *_: Any) -> None:
         dialog = self.host.qt.QFileDialog(self.widget, "Choose a model")
@@ -47,6 +59,8 @@ class GenerateSection:
             "seed": self.child("seed").property("value"),
             "out": self._folder.name,
         }
+        if options["model"] == "coronary" and (dominance := self.child("dominance").property("currentText")) != _ANY:
+            options["dominance"] = dominance
         arguments = ["generate", *(f"--{name}={value}" for name, value in options.items())]
         self.job = Job(self.host, arguments, self._advance, self._finish)
         self._show("Starting...")

@@ -24,6 +24,15 @@ def test_generate_adds_a_case_to_the_scene(host, application):
     assert host.scene.GetNumberOfNodesByClass("vtkMRMLModelNode") == 6
 
 
+def test_the_coronary_model_says_that_it_is_simulated_and_takes_a_dominance(host, application):
+    section = GenerateSection(host)
+    section.child("model").setEditText("coronary")
+    section.child("dominance").setCurrentText("left")
+    assert "simulated" in section.child("description").text() and "Added 1" in press_generate(section, application)
+    assert host.scene.GetSubjectHierarchyNode().GetItemByName("0000 (generated from a simulated cohort)")
+    assert any("L-PDA" in node.GetName() for node in host.scene.GetNodesByClass("vtkMRMLMarkupsCurveNode"))
+
+
 def test_cancel_leaves_the_scene_as_it_was(host, application):
     section, before = GenerateSection(host), host.scene.GetNumberOfNodes()
     section.child("generate").click()

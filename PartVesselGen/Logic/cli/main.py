@@ -15,7 +15,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.cli.parser import build_parser
 from PartVesselGen.Logic.cli.reporting import Bars, JsonLines
-from PartVesselGen.Logic.verbs.generate import manifest_row
+from PartVesselGen.Logic.verbs.numbered import manifest_row
 
 DONE, SOME_FAILED, REFUSED, STOPPED = 0, 1, 2, 130
 
@@ -53,10 +53,13 @@ def _outcome(command: str, arguments: dict[str, Any], result: Any) -> tuple[dict
             if "scene" in result
             else "No scene was written: that needs this package's `scene` extra.",
             f"Centerlines (.vtp, .swc) and surfaces (.stl) are beside them, listed in {result['manifest']}.",
+            "Those of the coronary model, whose cohort is simulated, are in the folder `coronary`.",
         ]
         return result, "\n".join(lines)
-    if command == "generate":
-        return {"cases": [manifest_row(case) for case in result]}, f"Wrote {len(result)} to {arguments['out']}."
+    if command in ("generate", "simulate"):
+        return {
+            "cases": [manifest_row(case) for case in result]
+        }, f"Cases: {len(result)} {result[0].origin}. See {arguments['out']}."
     if command == "evaluate":
         columns = result.scores, result.same_size, result.real_vs_real
         lines = [f"{'':20}{'all cases':>14}{'same size':>14}{'real vs real':>14}"]

@@ -9,10 +9,13 @@ from PartVesselGen.Logic.extraction.extract import METHODS
 from PartVesselGen.Logic.formats.frames import MM_PER_UNIT
 from PartVesselGen.Logic.formats.labels import SCHEMES
 from PartVesselGen.Logic.generator.settings import RECIPES, Settings
-from PartVesselGen.Logic.generator.shipped import shipped_models
+from PartVesselGen.Logic.generator.shipped import DESCRIPTIONS
+from PartVesselGen.Logic.simulation.coronary import DOMINANCES
 from PartVesselGen.Logic.verbs.generate import VARIATION
 from PartVesselGen.Logic.verbs.loading import ANATOMIES
 from PartVesselGen.Logic.verbs.writing import FORMATS
+
+_MODELS = "a model file, or " + ", or ".join(f"{name} ({text})" for name, text in DESCRIPTIONS.items())
 
 
 class _Parser(argparse.ArgumentParser):
@@ -57,6 +60,7 @@ def build_parser() -> argparse.ArgumentParser:
     sub = command("train", "Learn a model from a cohort. Run it again to resume after a stop.")
     _inputs(sub)
     sub.add_argument("--out", required=True, metavar="MODEL", help="the model file to write")
+    sub.add_argument("--from", dest="start", metavar="MODEL", help=f"adapt this model: {_MODELS}")
     sub.add_argument("--recipe", choices=RECIPES, help=f"default: {RECIPES[0]}")
     sub.add_argument("--minutes", type=float, metavar="M", help="stop training after this time")
     sub.add_argument("--credit", metavar="TEXT", help="the data's source, to be kept in the model")
@@ -67,9 +71,8 @@ def build_parser() -> argparse.ArgumentParser:
         group.add_argument(flag, type=type(field.default), metavar="N", help=f"default: {field.default}")
 
     sub = command("generate", "Make new cases from a model.")
-    sub.add_argument("--model", required=True, help=f"a model file, or one of: {', '.join(shipped_models())}")
-    sub.add_argument("--count", type=int, metavar="N", help="default: 1")
-    sub.add_argument("--seed", type=int, metavar="S", help="default: 0")
+    sub.add_argument("--model", required=True, help=_MODELS)
+    _numbers(sub)
     sub.add_argument("--trees", metavar="KIND,KIND", help="such as left-mca,right-mca; default: all")
     sub.add_argument("--tips", type=int, metavar="N", help="of each tree; default: as in the training cases")
     sub.add_argument("--like", metavar="CASE", help="make variants of this patient")
@@ -77,6 +80,10 @@ def build_parser() -> argparse.ArgumentParser:
     _device(sub)
     _outputs(sub)
     _input_options(sub)
+
+    sub = command("simulate", "Make simulated coronary cases, like those that the coronary model learned from.")
+    _numbers(sub)
+    _outputs(sub)
 
     sub = command("evaluate", "Score a generated cohort against a real one.")
     sub.add_argument("generated", metavar="GENERATED")
@@ -98,6 +105,12 @@ def _inputs(sub: Any) -> None:
     sub.add_argument("inputs", nargs="+", metavar="INPUT", help="a file, or a folder of files")
     _jobs(sub)
     _input_options(sub)
+
+
+def _numbers(sub: Any) -> None:
+    sub.add_argument("--count", type=int, metavar="N", help="default: 1")
+    sub.add_argument("--seed", type=int, metavar="S", help="default: 0")
+    sub.add_argument("--dominance", choices=DOMINANCES, help="of coronary cases; default: as in the population")
 
 
 def _jobs(sub: Any) -> None:

@@ -13,7 +13,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
 from PartVesselGen.Logic.formats.atomic import atomic
-from PartVesselGen.Logic.generator.cohort import Layouts
+from PartVesselGen.Logic.generator.cohort import Layouts, span_mm
 from PartVesselGen.Logic.generator.default.recipe import DefaultRecipe
 from PartVesselGen.Logic.generator.paper.recipe import PaperRecipe
 from PartVesselGen.Logic.generator.recipe import Recipe
@@ -21,8 +21,10 @@ from PartVesselGen.Logic.generator.settings import Settings
 from PartVesselGen.Logic.generator.shipped import locate_model
 from PartVesselGen.Logic.generator.tensors import to_array
 from PartVesselGen.Logic.runtime.errors import InputError, about
+from PartVesselGen.Logic.vessels.case import Case
 
 FORMAT_VERSION = 1
+UNLIKE_SCALE = 3.0
 _KEY = "PartVesselGen"
 
 
@@ -34,6 +36,11 @@ class Model:
     card: dict[str, Any]
     """`anatomy`, `trained_on`, `validation` and `cohort`. It holds no case name and no path."""
 
+    @property
+    def is_simulated(self) -> bool:
+        """Whether any of the cases that it was last trained on were."""
+        return any("simulated" in origin for origin in self.card["trained_on"]["origins"])
+
     @cached_property
     def fingerprint(self) -> str:
         """Tells models apart without naming a file."""
@@ -41,6 +48,20 @@ class Model:
         for _, weights in sorted(self.networks.state_dict().items()):
             digest.update(to_array(weights.float()).tobytes())
         return digest.hexdigest()[:12]
+
+
+def check_suits(model: Model, case: Case) -> None:
+    """Refuse a case of another anatomy or scale than the model's."""
+    cohort = model.card["cohort"]
+    if strangers := sorted({tree.kind.label for tree in case.trees} - cohort.keys()):
+        raise InputError(
+            f"it has trees of kind {', '.join(strangers)}, and the model knows {', '.join(cohort)}. "
+            "Use a model of this anatomy, or rename the trees."
+        )
+    largest = max(case.trees, key=span_mm)
+    usual = cohort[largest.kind.label]["span_mm"]
+    if not usual[0] / UNLIKE_SCALE < span_mm(largest) < usual[-1] * UNLIKE_SCALE:
+        raise InputError(f"it spans {span_mm(largest):.3g} mm, and the model's trees {usual[2]:.3g}. Check --units.")
 
 
 def build_networks(settings: Settings, layouts: Layouts) -> Recipe:

@@ -28,6 +28,9 @@ class Stage(nn.Module, ABC):
     def calibrate(self, examples: Examples) -> None:
         """Take scales and limits from the training examples."""
 
+    def adapt(self, examples: Examples) -> None:
+        """Take new limits from the examples, and keep the scales that the weights were learned with."""
+
     @abstractmethod
     def losses(self, examples: Examples, chosen: Ints) -> dict[str, Tensor]:
         """The named terms, already weighted, for one batch."""
@@ -45,6 +48,15 @@ class Order:
 class Recipe(nn.Module, ABC):
     key_graphs: Stage
     segments: Stage
+
+    def inherit(self, other: "Recipe", slots: Ints) -> None:
+        """Start from another model's weights. `slots` has, for each slot, the one of the other to start from."""
+        own = self.state_dict()
+        for name, values in other.state_dict().items():
+            if name.endswith(("slot.weight", "normals")):
+                own[name].copy_(values[slots])
+            elif own[name].shape == values.shape:  # Whatever else has a row for each slot is fitted anew.
+                own[name].copy_(values)
 
     def prepare(self, specimens: Sequence[Specimen], adapting: bool) -> None:
         """Take from the cases what the stages need before they learn. One that adapts keeps its scales."""

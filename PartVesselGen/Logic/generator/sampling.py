@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from PartVesselGen.Logic.generator.cohort import Specimen, span_mm
-from PartVesselGen.Logic.generator.model import Model
+from PartVesselGen.Logic.generator.cohort import Specimen
+from PartVesselGen.Logic.generator.model import Model, check_suits
 from PartVesselGen.Logic.generator.recipe import Order
 from PartVesselGen.Logic.generator.tensors import choose_device
 from PartVesselGen.Logic.runtime.errors import InputError, about
@@ -20,7 +20,6 @@ log = logging.getLogger(__name__)
 
 CASES_PER_BATCH = {"cpu": 8, "cuda": 128}
 MOST_TIPS_OVER_TRAINING = 3
-UNLIKE_SCALE = 3.0
 
 
 @dataclass(frozen=True)
@@ -29,6 +28,7 @@ class Wishes:
 
     kinds: Sequence[str] = ()
     tips: int | None = None
+    dominance: str | None = None
     like: Case | None = None
     variation: float = 1.0
 
@@ -40,6 +40,8 @@ def sample_cases(
     wishes, where = wishes or Wishes(), choose_device(device)
     allowed = _allowed_slots(model, wishes)
     like, provenance = None, {"model": model.fingerprint, "seed": seed}
+    origin = Origin.GENERATED_FROM_SIMULATED if model.is_simulated else Origin.GENERATED
+    provenance |= {"model_cohort": "simulated"} if model.is_simulated else {}
     if wishes.like:
         with about(wishes.like.name):
             like = _specimen(model, wishes.like, allowed)
@@ -54,18 +56,18 @@ def sample_cases(
         with torch.no_grad():
             orders = [Order(slots, random, wishes.tips) for slots, random in zip(layouts, randoms, strict=True)]
             drawn = networks.generate(orders, like, wishes.variation if like else 1.0)
-        for number, (trees, notes) in zip(numbers, drawn, strict=True):
+        for number, slots, (trees, notes) in zip(numbers, layouts, drawn, strict=True):
+            if (dominance := model.layouts.slots[slots[0]][2]) and not like:
+                notes = notes | {"dominance": dominance}
+            if is_named := any(branch.name for tree in trees for branch in tree.branches):
+                notes = notes | {"names": "model"}
             case = Case(
-                f"{number:04d}",
-                named(trees),
-                origin=Origin.GENERATED,
-                provenance=provenance | {"number": number} | notes,
+                f"{number:04d}", named(trees), origin=origin, provenance=provenance | {"number": number} | notes
             )
             if wishes.like:
                 case = replace(case.transformed(np.eye(3), wishes.like.centre_mm), origin=Origin.DERIVED)
             if notes.get("touching"):
                 log.warning("Case %s could not be drawn without vessels that touch.", case.name)
-            is_named = any(branch.name for tree in trees for branch in tree.branches)
             yield with_vessel_names(case) if case.anatomy == "coronary" and not is_named else case
 
 
@@ -75,6 +77,13 @@ def _allowed_slots(model: Model, wishes: Wishes) -> set[int]:
         if kind not in labels:
             raise InputError(f"the model has no tree {kind!r}. Choose from {', '.join(dict.fromkeys(labels))}.")
     allowed = {slot for slot, label in enumerate(labels) if label in wishes.kinds or not wishes.kinds}
+    if wishes.dominance is not None:
+        if wishes.like or wishes.dominance not in (known := list(filter(None, model.layouts.dominances))):
+            advice = f"Choose from {', '.join(known)}." if not wishes.like and known else "Leave out --dominance."
+            raise InputError(
+                f"the dominance {wishes.dominance!r} cannot be asked of this model or with --like. {advice}"
+            )
+        allowed = {slot for slot in allowed if model.layouts.slots[slot][2] == wishes.dominance}
     if wishes.tips is not None:
         most = round(MOST_TIPS_OVER_TRAINING * max(model.card["cohort"][labels[slot]]["tips"][-1] for slot in allowed))
         if model.settings.recipe == "paper" or wishes.like:
@@ -85,16 +94,7 @@ def _allowed_slots(model: Model, wishes: Wishes) -> set[int]:
 
 
 def _specimen(model: Model, case: Case, allowed: set[int]) -> Specimen:
-    cohort = model.card["cohort"]
-    if strangers := sorted({tree.kind.label for tree in case.trees} - cohort.keys()):
-        raise InputError(
-            f"it has trees of kind {', '.join(strangers)}, and the model knows {', '.join(cohort)}. "
-            "Use a model of this anatomy, or rename the trees."
-        )
-    largest = max(case.trees, key=span_mm)
-    usual = cohort[largest.kind.label]["span_mm"]
-    if not usual[0] / UNLIKE_SCALE < span_mm(largest) < usual[-1] * UNLIKE_SCALE:
-        raise InputError(f"it spans {span_mm(largest):.3g} mm, and the model's trees {usual[2]:.3g}. Check --units.")
+    check_suits(model, case)
     if not (specimen := [(slot, tree) for slot, tree in model.layouts.specimen(case) if slot in allowed]):
         raise InputError("it has none of the trees that were asked for. Check --trees.")
     return specimen

@@ -1,6 +1,6 @@
 """What can be chosen about a model and its training. Imports without torch."""
 
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 from PartVesselGen.Logic.runtime.errors import InputError
@@ -47,6 +47,16 @@ class Settings:
     def of(cls, **chosen: Any) -> "Settings":
         """The chosen recipe's defaults, and then the other choices."""
         return cls(**(_PAPER_ON_A_CPU if chosen.get("recipe") == "paper" else {}) | chosen)
+
+    def for_adapting(self, **chosen: Any) -> "Settings":
+        """The same networks, with the usual epochs and a gentler learning rate."""
+        for name, value in chosen.items():
+            if name.endswith(("recipe", "width", "latent", "layers", "points")) and value != getattr(self, name):
+                raise InputError(f"{name} is {getattr(self, name)} in the model to start from. Leave it out.")
+        usual = asdict(Settings.of(recipe=self.recipe))
+        rates = {name: value / 2 for name, value in usual.items() if name.endswith("learning_rate")}
+        schedule = {name: value for name, value in usual.items() if name.endswith(("epochs", "batch", "share", "seed"))}
+        return replace(self, **schedule | rates | chosen)
 
     def __post_init__(self) -> None:
         if self.recipe not in RECIPES:

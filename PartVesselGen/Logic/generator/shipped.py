@@ -7,6 +7,11 @@ from PartVesselGen.Logic.runtime.errors import InputError
 
 _FOLDER = Path(__file__).resolve().parents[2] / "Resources" / "Models"
 
+DESCRIPTIONS = {
+    "cerebral": "six brain arteries, learned from BraVa",
+    "coronary": "left and right coronary trees, learned from a simulated cohort",
+}
+
 
 def shipped_models() -> dict[str, Path]:
     return {path.stem: path for path in sorted(_FOLDER.glob("*.safetensors"))}

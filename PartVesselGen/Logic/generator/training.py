@@ -5,18 +5,18 @@ import logging
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 
 from PartVesselGen.Logic.generator.checkpoint import Checkpoint, History
 from PartVesselGen.Logic.generator.cohort import Layouts, span_mm
-from PartVesselGen.Logic.generator.model import Model, build_networks
+from PartVesselGen.Logic.generator.model import Model, build_networks, check_suits
 from PartVesselGen.Logic.generator.optimise import Plan, optimise
 from PartVesselGen.Logic.generator.settings import Settings
 from PartVesselGen.Logic.generator.tensors import choose_device
-from PartVesselGen.Logic.runtime.errors import InputError
+from PartVesselGen.Logic.runtime.errors import InputError, about
 from PartVesselGen.Logic.runtime.progress import Progress, silent
 from PartVesselGen.Logic.vessels.case import Case
 from PartVesselGen.Logic.vessels.subjects import split_by_subject, subject_of
@@ -31,6 +31,7 @@ def train_model(
     cases: Sequence[Case],
     settings: Settings,
     *,
+    start: Model | None = None,
     minutes: float | None = None,
     device: str | None = None,
     credit: str = "",
@@ -42,15 +43,20 @@ def train_model(
     split = split_by_subject(cases, settings.validation_share, settings.seed)
     log.info("Device: %s. Training on %d cases and validating on %d.", where, *map(len, split))
     _check_scales(cases)
+    for case in cases if start else ():
+        with about(case.name):
+            check_suits(cast(Model, start), case)
     layouts = Layouts.of(cases)
     training, validation = ([layouts.specimen(case) for case in part] for part in split)
-    checkpoint = Checkpoint(checkpoint_path, _fingerprint(cases, settings))
+    checkpoint = Checkpoint(checkpoint_path, _fingerprint(cases, settings) + (start.fingerprint if start else ""))
     budget_s = math.inf if minutes is None else 60 * minutes
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(settings.seed)
         networks = build_networks(settings, layouts).to(where)
+        if start:
+            networks.inherit(start.networks, np.array([start.layouts.nearest(*slot) for slot in layouts.slots]))
         progress("Preparing", 0, 1)
-        networks.prepare(training + validation, adapting=False)
+        networks.prepare(training + validation, adapting=start is not None)
         checkpoint.resume(networks)
         for name, prefix, stage in (
             ("key graphs", "key_graph", networks.key_graphs),
@@ -58,7 +64,7 @@ def train_model(
         ):
             examples = stage.examples(training, training=True)
             if name not in checkpoint.histories:
-                stage.calibrate(examples)
+                (stage.adapt if start else stage.calibrate)(examples)
             first = checkpoint.histories["key graphs"].seconds if name == "segments" else budget_s / 2
             seconds = max(budget_s - first, 1e-3) if minutes else math.inf
             epochs, batch, rate = (getattr(settings, f"{prefix}_{x}") for x in ("epochs", "batch", "learning_rate"))
@@ -68,6 +74,8 @@ def train_model(
         progress("Finishing", 0, 1)
         networks.finish(training + validation)
     card = _card(cases, split[1], credit, checkpoint.histories)
+    if start:
+        card["trained_on"]["started_from"] = start.card["trained_on"]
     return Model(networks.cpu().eval(), settings, layouts, card), checkpoint.histories
 
 

@@ -13,15 +13,16 @@ CASES = 3
 
 
 def demo(out: str | os.PathLike[str] = "out/demo", progress: Progress = silent) -> dict[str, Path]:
-    """Generate cerebral cases with centerlines, surfaces, a picture and a scene; return what to open."""
+    """Generate cerebral and coronary cases with centerlines, surfaces, a picture and a scene; return what to open."""
     from PartVesselGen.Logic.surfaces.picture import draw_cases
 
     folder = Path(out)
     cases = generate("cerebral", CASES, 0, folder, "vtp,swc,stl", progress=progress)
+    hearts = generate("coronary", CASES, 0, folder / "coronary", "vtp,swc,stl", progress=progress)
     made = {"picture": folder / "vessels.png", "manifest": folder / MANIFEST}
     progress("Picture and scene", 0, 2)
     with atomic(made["picture"]) as scratch:
-        draw_cases(cases, scratch, ("front", "left"))
+        draw_cases([*hearts, *cases], scratch, ("front",), columns=CASES)
     progress("Picture and scene", 1, 2)
     if has_mrml():
         made["scene"] = folder / "scene.mrb"

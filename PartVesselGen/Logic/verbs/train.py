@@ -8,9 +8,11 @@ from typing import Any
 
 from PartVesselGen.Logic.formats.atomic import protect
 from PartVesselGen.Logic.generator.settings import Settings
+from PartVesselGen.Logic.generator.shipped import locate_model
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.runtime.progress import Progress, silent
 from PartVesselGen.Logic.verbs.cohort import Report, load_cohort
+from PartVesselGen.Logic.verbs.generate import open_model, options_for
 from PartVesselGen.Logic.verbs.inputs import Inputs, find_sources, paths_of
 from PartVesselGen.Logic.verbs.loading import InputOptions
 
@@ -19,6 +21,7 @@ def train(
     inputs: Inputs,
     out: str | os.PathLike[str],
     *,
+    start: str | os.PathLike[str] | None = None,
     minutes: float | None = None,
     device: str | None = None,
     credit: str = "",
@@ -28,17 +31,17 @@ def train(
 ) -> Report:
     """Train a model, and plot its losses beside it. `options` are input options and the fields of `Settings`.
 
-    A run that was stopped resumes from `<out>.checkpoint` when it is called again in the same way.
+    `start` is a model to adapt. A stopped run resumes from `<out>.checkpoint` when it is called again.
     """
     from PartVesselGen.Logic.generator.loss_plot import plot_losses
     from PartVesselGen.Logic.generator.model import save_model
     from PartVesselGen.Logic.generator.tensors import choose_device
     from PartVesselGen.Logic.generator.training import train_model
 
-    settings = Settings.of(
-        **{field.name: options.pop(field.name) for field in fields(Settings) if field.name in options}
-    )
-    reading, path = InputOptions.of(**options), Path(out)
+    chosen = {field.name: options.pop(field.name) for field in fields(Settings) if field.name in options}
+    base, path = None if start is None else open_model(start), Path(out)
+    settings = base.settings.for_adapting(**chosen) if base else Settings.of(**chosen)
+    reading = options_for(base, options) if base else InputOptions.of(**options)
     if minutes is not None and not 0 < minutes < math.inf:
         raise InputError(f"--minutes is {minutes}. Give a number above 0.")
     if path.is_dir():
@@ -46,10 +49,17 @@ def train(
     choose_device(device)
     plot, checkpoint = path.with_suffix(".losses.png"), path.with_name(path.name + ".checkpoint")
     sources, report = find_sources(inputs), Report([path, plot])
-    protect(paths_of(sources), [path, plot, checkpoint])
+    protect([*paths_of(sources), *([locate_model(start)] if start else [])], [path, plot, checkpoint])
     cases = load_cohort(sources, reading, report, jobs, progress)
     model, histories = train_model(
-        cases, settings, minutes=minutes, device=device, credit=credit, checkpoint_path=checkpoint, progress=progress
+        cases,
+        settings,
+        start=base,
+        minutes=minutes,
+        device=device,
+        credit=credit,
+        checkpoint_path=checkpoint,
+        progress=progress,
     )
     save_model(model, path)
     plot_losses(histories, plot)

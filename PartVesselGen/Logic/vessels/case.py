@@ -117,6 +117,7 @@ class Origin(StrEnum):
     EXTRACTED = "extracted"
     GENERATED = "generated"
     SIMULATED = "simulated"
+    GENERATED_FROM_SIMULATED = "generated from a simulated cohort"
     DERIVED = "derived from a patient"
 
 

@@ -82,15 +82,19 @@ def strahler_orders(tree: Tree) -> list[int]:
     return orders
 
 
-def fork_exponent(tree: Tree) -> float:
-    """The k for which the children's diameters to the power k best add up to the parent's, over all forks."""
-    ratios = []
+def fork_diameters(tree: Tree) -> list[list[float]]:
+    """For each fork with no gap beside it, the diameter of the parent and then of each child."""
+    forks = []
     for index, branch in enumerate(tree.branches):
         if len(children := tree.children[index]) > 1:
-            reach = FORK_REACH_RADII * branch.radii_mm[-1]
-            before = _calibre(own_diameters(tree, index)[::-1], reach)
-            ratios.append([_calibre(own_diameters(tree, child), reach) / before for child in children])
-    ratios = [fork for fork in ratios if np.isfinite(fork).all()]
+            sides = own_diameters(tree, index)[::-1], *(own_diameters(tree, child) for child in children)
+            forks.append([_calibre(side, FORK_REACH_RADII * branch.radii_mm[-1]) for side in sides])
+    return [fork for fork in forks if np.isfinite(fork).all()]
+
+
+def fork_exponent(tree: Tree) -> float:
+    """The k for which the children's diameters to the power k best add up to the parent's, over all forks."""
+    ratios = [np.divide(children, parent) for parent, *children in fork_diameters(tree)]
     if not ratios:
         return math.nan
     forks, flat = np.repeat(np.arange(len(ratios)), [len(fork) for fork in ratios]), np.concatenate(ratios)

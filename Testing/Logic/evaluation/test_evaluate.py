@@ -52,7 +52,9 @@ def test_the_judge_passes_its_like_and_catches_distortion_and_copying():
 def test_the_command_writes_one_page_and_every_metric_has_its_real_baseline(cli, tmp_path):
     api.generate("cerebral", 3, 1, tmp_path / "made", "vtp,swc", trees="left-pca")
     api.export(renamed(api.generate("cerebral", 4, 2, trees="left-pca"), "<b>"), tmp_path / "real")
-    status, out, _ = cli("evaluate", tmp_path / "made", tmp_path / "real", "--model", "cerebral", "--out", tmp_path, "--json")
+    status, out, _ = cli(
+        "evaluate", tmp_path / "made", tmp_path / "real", "--model", "cerebral", "--out", tmp_path, "--json"
+    )
     result, page = json.loads(out), (tmp_path / "evaluation.html").read_text()
     assert status == 0 and (result["counts"]["generated"], result["counts"]["same_size"]) == (3, 2)
     for key in ("jsd", "cd", "deg", "spec", "gwd", "auc", "ks", "touching"):

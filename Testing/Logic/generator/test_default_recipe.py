@@ -61,7 +61,9 @@ def test_position_radius_and_direction_are_continuous_through_forks(cases):
 
 
 def test_the_kinds_and_the_number_of_tips_can_be_chosen(cli, tmp_path):
-    assert cli("generate", "--model", "cerebral", "--trees", "Left-MCA,right-pca", "--tips", 9, "--out", tmp_path)[0] == 0
+    assert (
+        cli("generate", "--model", "cerebral", "--trees", "Left-MCA,right-pca", "--tips", 9, "--out", tmp_path)[0] == 0
+    )
     trees = api.read_case(tmp_path / "0000.vtp").trees
     assert [(tree.name, len(tree.tips_mm)) for tree in trees] == [("left-mca", 9), ("right-pca", 9)]
 

@@ -131,6 +131,10 @@ class KeyGraphVae(Stage):
         for name in CHOICES:
             self._vae(name).calibrate(examples[f"{name} values"], examples[f"{name} context"])
 
+    def adapt(self, examples: Examples) -> None:
+        for name in CHOICES:
+            self._vae(name).set_limits(examples[f"{name} values"])
+
     def learn_names(self, forest: Forest) -> None:
         forks = np.flatnonzero((forest.names > 0) & (forest.tips > 1))
         pairs = forest.names[np.column_stack(forest.children(forks))] @ [len(NAMES), 1]

@@ -68,6 +68,10 @@ class NodeVae(nn.Module):
         if len(values):
             self.scaler.fit(values)
             self.prior.scaler.fit(context)
+        self.set_limits(values)
+
+    def set_limits(self, values: Tensor) -> None:
+        if len(values):
             self.limits.copy_(torch.stack([values.amin(0), values.amax(0)]))
 
     def _mixture(self, context: Tensor, code: Tensor) -> tuple[Tensor, Tensor, Tensor]:

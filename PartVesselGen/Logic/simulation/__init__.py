@@ -1,0 +1,1 @@
+"""A simulator of coronary anatomy, from which the shipped coronary model learns."""

@@ -1,0 +1,29 @@
+"""`simulate`: coronary cases from the simulator."""
+
+import os
+from collections.abc import Sequence
+
+from PartVesselGen.Logic.runtime.errors import InputError
+from PartVesselGen.Logic.runtime.progress import Progress, silent
+from PartVesselGen.Logic.simulation.coronary import DOMINANCES, simulate_case
+from PartVesselGen.Logic.verbs.numbered import check_numbers, collect
+from PartVesselGen.Logic.verbs.writing import Output
+from PartVesselGen.Logic.vessels.case import Case
+
+
+def simulate(
+    count: int = 1,
+    seed: int = 0,
+    out: str | os.PathLike[str] | None = None,
+    formats: str | Sequence[str] = "vtp",
+    *,
+    dominance: str | None = None,
+    spacing_mm: float | None = None,
+    progress: Progress = silent,
+) -> list[Case]:
+    """Simulated coronary trees, which the `coronary` model learns from. With `out`, they are also written there."""
+    check_numbers(count, seed)
+    if dominance not in (None, *DOMINANCES):
+        raise InputError(f"there is no dominance {dominance!r}. Choose from {', '.join(DOMINANCES)}.")
+    output = None if out is None else Output.of(out, formats, spacing_mm)
+    return collect((simulate_case(seed, number, dominance) for number in range(count)), count, output, progress)
