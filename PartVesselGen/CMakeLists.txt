@@ -46,17 +46,22 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/generator/checkpoint.py
   Logic/generator/cohort.py
   Logic/generator/default/__init__.py
-  Logic/generator/default/choices.py
+  Logic/generator/default/choice.py
+  Logic/generator/default/contexts.py
   Logic/generator/default/draft.py
   Logic/generator/default/forest.py
+  Logic/generator/default/growth.py
   Logic/generator/default/key_graphs.py
   Logic/generator/default/node_vae.py
   Logic/generator/default/outlines.py
+  Logic/generator/default/placing.py
   Logic/generator/default/recipe.py
   Logic/generator/default/segments.py
+  Logic/generator/default/shaping.py
   Logic/generator/default/space.py
   Logic/generator/default/spectra.py
   Logic/generator/default/territory.py
+  Logic/generator/default/tilting.py
   Logic/generator/layers.py
   Logic/generator/loss_plot.py
   Logic/generator/model.py

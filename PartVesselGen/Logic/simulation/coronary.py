@@ -93,7 +93,9 @@ class _Anatomy:
     def left_tree(self, diameter: float, length: float, angle: float, ramus: bool) -> Tree:
         random, heart = self.random, self.heart
         heading = curves.unit(np.array([-1, 0.1, -0.05]) + random.normal(0, 0.2, 3)) @ heart.turn
-        main = _Vessel("LM", heart.left_ostium_mm + np.linspace(0, max(length, 2), 12)[:, None] * heading)
+        along = np.linspace(0, max(length, 2), 12)[:, None]
+        bend = np.cross(heading, random.normal(0, 0.012, 3))
+        main = _Vessel("LM", heart.left_ostium_mm + along * heading + along * (along - along[-1]) * bend)
         fork = main.points[-1]
         longitude, latitude, _ = heart.place_of(fork, FRONT_GROOVE)
         groove, end = (longitude + random.normal(FRONT_GROOVE, 9)) / 2, random.normal(22 + 88 * self.depth**0.8, 5)
@@ -104,17 +106,17 @@ class _Anatomy:
         last = {"right": random.normal(-172 - 22 * self.depth, 10), "balanced": -240.0, "left": self.crux - 360}[
             self.dominance
         ]
-        along = [(x, self.ring, 0.94) for x in np.linspace(longitude, last, 4)[1:]]
+        ring = [(x, self.ring, 0.94) for x in np.linspace(longitude, last, 4)[1:]]
         onward = [] if self.dominance == "left" else [(last - 16, self.ring + 22 * self.reach, 0.98)]
-        lcx = self._vessel("LCx", fork, *along, *onward, meander=0.6)
+        lcx = self._vessel("LCx", fork, *ring, *onward, meander=0.6)
         middle = _spread(lad, lcx, angle, 2 * diameter)
 
         diagonals, septals = 1 + self._some(2), self._some(1)
-        flow = 1 - (DISTAL_LAD_RATIO / LAD_RATIO / 0.86) ** (EXPONENT / (diagonals + 0.5 * septals))
+        flow = 1 - (DISTAL_LAD_RATIO / LAD_RATIO / 0.9) ** (EXPONENT / (diagonals + 0.5 * septals))
         for order, where in enumerate(
             np.linspace(0.18 + 0.07 * ramus, 0.56, 3)[:diagonals] + 0.14 * (diagonals == 1), 1
         ):
-            self._add(lad, f"D{order}", where, min(flow, 0.55), -27 + 6 * ramus, 56 - 8 * order)
+            self._add(lad, f"D{order}", where, min(flow, 0.6), -27 + 6 * ramus, 56 - 8 * order)
         if septals:
             self._add(lad, "S1", 0.36, flow / 2, 10, 12, 0.6)
         marginals = {"right": 1 + self._some(1), "balanced": 2, "left": 3}[self.dominance]

@@ -10,8 +10,8 @@ from scipy.spatial import KDTree
 
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.evaluation.realism import chamfer_mm
-from PartVesselGen.Logic.generator.default.choices import CHOICES
 from PartVesselGen.Logic.generator.default.forest import forest_of
+from PartVesselGen.Logic.generator.default.key_graphs import CHOICES
 from PartVesselGen.Logic.generator.default.spectra import from_spectra, to_spectra
 from PartVesselGen.Logic.generator.model import load_model
 from PartVesselGen.Logic.generator.sampling import Wishes, sample_cases

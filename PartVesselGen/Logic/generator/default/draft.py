@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 from scipy.sparse import csr_array
 
-from PartVesselGen.Logic.generator.default.forest import STEPS
+from PartVesselGen.Logic.generator.default.forest import CONNECTOR, FILLET_RADII, STEPS
 from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.arrays import Floats, Ints
 from PartVesselGen.Logic.vessels.case import Branch, Tree, make_rows
@@ -15,9 +15,8 @@ from PartVesselGen.Logic.vessels.kinds import Kind
 
 SPACING = 0.7
 """Between points, in the forest's units."""
-FILLET_RADII = 2.5
 FILLET_POINTS = np.array([0.04, 0.25, 0.6])
-"""A child turns from its parent's direction and radius to its own over the fillet, with these extra points."""
+"""Extra points, as shares of a fillet's length."""
 CLEARANCE_RADII = 0.3
 PUSH_ROUNDS, PUSHES, DIFFUSIONS = 5, 12, 8
 WARY_DETOUR = 0.9 * FORK_DETOUR
@@ -30,6 +29,7 @@ class Draft:
     def __init__(self, parents: Ints, lines: Floats, unit_mm: float) -> None:
         self.nodes, self.lines = parents, lines
         lengths = curves.norm(np.diff(lines[..., :3], axis=1)).sum(axis=1) + curves.TINY
+        self._lengths, self._connector = lengths, 2 * CONNECTOR * unit_mm
         is_root = parents == np.arange(len(parents))
         self._fillets = np.minimum(FILLET_RADII * lines[parents, -1, 3], lengths / 2)
         extra = len(FILLET_POINTS)
@@ -103,11 +103,19 @@ class Draft:
         rows, last, parents = make_rows(self.rows[:, :3], self.rows[:, 3]), self.last.tolist(), self.nodes.tolist()
         roots = [node for node, parent in enumerate(parents) if parent == node]
 
-        def branch(node: int, root: int) -> Branch:
-            points = [last[parents[node]], *range(last[node - 1] + 1, last[node] + 1)]
-            return Branch(rows[points], parents[node] - root - 1, names[node])
+        def tree(root: int, stop: int, kind: Kind) -> Tree:
+            branches: list[Branch] = []
+            leads = {root: (-1, [last[root]])}
+            for node in range(root + 1, stop):
+                parent, lead = leads[parents[node]]
+                points = [*lead, *range(last[node - 1] + 1, last[node] + 1)]
+                is_fork = node + 1 < stop and parents[node + 1] == node
+                # Two forks closer than a radius are one, from which three branches leave.
+                if is_fork and parent >= 0 and self._lengths[node] < min(rows[lead[0], 3], self._connector):
+                    leads[node] = parent, points
+                else:
+                    leads[node] = len(branches), points[-1:]
+                    branches.append(Branch(rows[points], parent, names[node]))
+            return Tree(tuple(branches), kind)
 
-        return [
-            Tree(tuple(branch(node, root) for node in range(root + 1, stop)), kind)
-            for kind, (root, stop) in zip(kinds, pairwise([*roots, len(parents)]), strict=True)
-        ]
+        return [tree(*span, kind) for kind, span in zip(kinds, pairwise([*roots, len(parents)]), strict=True)]

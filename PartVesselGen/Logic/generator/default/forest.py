@@ -18,6 +18,8 @@ STEPS = 64
 TANGENT_REACH = 2.5
 """A segment's direction at an end is taken over this many units."""
 LEAST_SPREAD = 1.0
+FILLET_RADII = 2.5
+"""A child turns from its parent's direction and radius to its own over this many of the fork's radii."""
 CONNECTOR = 0.7
 """The length given to the connector of a trifurcation."""
 NAMES = "", "LM", "LAD", "LCx", "RCA", "RI", "R-PDA", "L-PDA"
@@ -142,6 +144,12 @@ def forest_of(trees: Sequence[tuple[int, Tree]], normals: Floats) -> tuple[Fores
     weights = reach_weights(forest.lengths)
     forest.leaving[:] = curves.unit(np.einsum("ns,nsi->ni", weights, steps))
     forest.arriving[:] = curves.unit(np.einsum("ns,nsi->ni", weights[:, ::-1], steps))
+    # Just after a fork the radius is still the parent's. Assembly puts that back, so it is not learned.
+    fillets = np.minimum(FILLET_RADII * lines[:, 0, 3] / np.maximum(forest.lengths, curves.TINY), 0.5) * (
+        forest.depths > 1
+    )
+    places = np.maximum(np.arange(STEPS + 1), np.rint(STEPS * fillets).astype(int)[:, None])
+    lines[..., 3] = np.take_along_axis(lines[..., 3], places, axis=1)
     forest.calibres[:] = np.log(lines[..., 3].mean(axis=1))
     forest.calibres[forest.roots] = forest.calibres[forest.roots + 1]
     return forest, lines

@@ -10,11 +10,13 @@ import torch
 from PartVesselGen.Logic.generator.cohort import Layouts, Specimen
 from PartVesselGen.Logic.generator.default.draft import Draft
 from PartVesselGen.Logic.generator.default.forest import NAMES, STEPS, Forest
-from PartVesselGen.Logic.generator.default.key_graphs import Encoded, Guide, KeyGraphVae
+from PartVesselGen.Logic.generator.default.growth import Encoded, Guide, encode, grow
+from PartVesselGen.Logic.generator.default.key_graphs import KeyGraphVae
 from PartVesselGen.Logic.generator.default.outlines import OUTLINE, planted
 from PartVesselGen.Logic.generator.default.segments import SegmentVae
 from PartVesselGen.Logic.generator.default.space import Space
 from PartVesselGen.Logic.generator.default.spectra import from_spectra
+from PartVesselGen.Logic.generator.default.tilting import retilt
 from PartVesselGen.Logic.generator.layers import blend
 from PartVesselGen.Logic.generator.recipe import Drawn, Order, Recipe
 from PartVesselGen.Logic.generator.settings import Settings
@@ -58,20 +60,20 @@ class DefaultRecipe(Recipe):
 
     @torch.no_grad()
     def finish(self, specimens: Sequence[Specimen]) -> None:
-        self.key_graphs.finish(specimens)
         (real, lines), random = self.space.forest(specimens), np.random.default_rng(0)
+        self.key_graphs.fit_outlines(real, np.repeat(np.arange(len(specimens)), [len(each) for each in specimens]))
         self.space.territory.fit(real, lines)
         self.key_graphs.tilts.zero_()
         count = min(TILT_TIPS * len(specimens) // real.tips[real.roots].sum() + 1, MOST_TILT_CASES)
         for _ in range(TILT_ROUNDS):
             orders = [Order(self.layouts.draw(random), random) for _ in range(count)]
-            self.key_graphs.retilt(real, self._grow(orders, None, 1.0)[0])
+            retilt(self.key_graphs, real, self._grow(orders, None, 1.0)[0])
 
     def generate(self, orders: Sequence[Order], like: Specimen | None = None, variation: float = 1.0) -> list[Drawn]:
         patient = None
         if like is not None:
             forest, lines = self.space.forest([like])
-            patient = _Patient(self.key_graphs.encode(forest), self.segments.encode(forest, lines))
+            patient = _Patient(encode(self.key_graphs, forest), self.segments.encode(forest, lines))
         results: dict[int, Drawn] = {}
         waiting = list(range(len(orders)))
         for attempt in range(1, ATTEMPTS + 1):
@@ -104,7 +106,7 @@ class DefaultRecipe(Recipe):
         guide = Guide(chance, variation, np.full(len(cases), -1), encoded)
         if encoded:
             guide.twins[forest.roots + 1] = np.tile(encoded.roots + 1, len(orders))
-        self.key_graphs.decode(forest, outlines[:, OUTLINE:], guide)
+        grow(self.key_graphs, forest, outlines[:, OUTLINE:], guide)
         return forest, guide
 
     def _outline(self, order: Order, encoded: Encoded | None, variation: float) -> Floats:

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from PartVesselGen.Logic.generator.cohort import Specimen
-from PartVesselGen.Logic.generator.default.choices import CHOICES
 from PartVesselGen.Logic.generator.default.forest import STEPS, Chance, Forest
 from PartVesselGen.Logic.generator.default.node_vae import NOISE_LIMIT
+from PartVesselGen.Logic.generator.default.shaping import Slack
 from PartVesselGen.Logic.generator.default.space import Space
 from PartVesselGen.Logic.generator.default.spectra import present_modes, sketch, to_spectra
 from PartVesselGen.Logic.generator.default.territory import LINES, by_weight, wall
@@ -127,5 +127,5 @@ class SegmentVae(Stage):
 
 
 def _context(forest: Forest, nodes: Ints) -> Floats:
-    slack = CHOICES["slack"]
+    slack = Slack()
     return np.column_stack([slack.context(forest, nodes), slack.read(forest, nodes), np.log(forest.lengths[nodes] + 1)])

@@ -4,8 +4,8 @@ import numpy as np
 from scipy.fft import dct, idct
 
 from PartVesselGen.Logic.generator.assembly import placed
-from PartVesselGen.Logic.generator.default.choices import STRAIGHT
 from PartVesselGen.Logic.generator.default.forest import STEPS, Forest, reach_weights
+from PartVesselGen.Logic.generator.default.shaping import STRAIGHT
 from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.arrays import Bools, Floats, Ints
 
