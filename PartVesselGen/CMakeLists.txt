@@ -139,6 +139,7 @@ set(MODULE_PYTHON_SCRIPTS
 set(MODULE_PYTHON_RESOURCES
   Resources/Icons/PartVesselGen.png
   Resources/Models/cerebral.safetensors
+  Resources/Models/coronary.safetensors
   Resources/Templates/evaluation.html
   Resources/UI/Generate.ui
   )
