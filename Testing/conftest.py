@@ -24,6 +24,16 @@ def data(repository):
     return folder
 
 
+@pytest.fixture(scope="session", autouse=True)
+def brief_training():
+    """The same steps on fewer copies and calibration cases."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("PartVesselGen.Logic.generator.default.space.ENOUGH_BRANCHES", 1000)
+        patch.setattr("PartVesselGen.Logic.generator.default.recipe.TILT_TIPS", 300)
+        patch.setattr("PartVesselGen.Logic.generator.default.recipe.TILT_ROUNDS", 2)
+        yield
+
+
 @pytest.fixture
 def cli(capfd):
     """Runs the command line, and gives its exit status, output and errors."""

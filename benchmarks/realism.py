@@ -30,7 +30,7 @@ def held_out(name: str) -> tuple[list[api.Case], list[api.Case]]:
     """Every fourth subject by name is for testing. VascuSynth's are its groups, which each have every size."""
     folder, options = COHORTS[name]
     cases = [api.read_case(path, **options) for path in sorted((DATA / folder).iterdir())]
-    keys = [case.name.partition("_bif")[0] if name == "VascuSynth" else subject_of(case.name) for case in cases]
+    keys = [case.name.partition("_bif")[0] if name == "VascuSynth" else subject_of(case) for case in cases]
     tested = np.isin(keys, sorted(set(keys))[3::4])
     return [case for case, test in zip(cases, tested, strict=True) if not test], [
         cases[i] for i in np.flatnonzero(tested)

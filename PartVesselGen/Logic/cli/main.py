@@ -26,6 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     progress = JsonLines() if arguments.pop("progress", "bar") == "json" else Bars()
     log = logging.getLogger("PartVesselGen")
     log.setLevel(logging.INFO)
+    log.handlers = [logging.StreamHandler()]
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with closing(progress), logging_redirect_tqdm([log]):
@@ -40,6 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return STOPPED
     finally:
         signal.signal(signal.SIGTERM, previous)
+        log.handlers = []
     data, text = _outcome(command, arguments, result)
     print(json.dumps(_plain(data), default=str) if as_json else text)
     return SOME_FAILED if data.get("failed") else DONE

@@ -18,7 +18,6 @@ from PartVesselGen.Logic.vessels.subjects import subject_of
 FOLDS, REPEATS, FOREST, RESAMPLES = 6, 3, 200, 1000
 COPY_SHARE = 0.3
 """A tree is a copy if it is nearer to a training tree than this share of the distance usual for unseen real ones."""
-MOST_NEIGHBOUR_TREES = 300
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +58,7 @@ def touching_share(cohort: Sequence[Judged]) -> float:
 def auc(suspects: Sequence[Judged], real: Sequence[Judged], random: np.random.Generator) -> tuple[float, float, float]:
     """How well extra trees tell the two apart, with folds that never split a subject; and a 95% interval."""
     cases = [(side, case) for side, cohort in enumerate((real, suspects)) for case in cohort]
-    names = [f"{side} {subject_of(case.case.name)}" for side, case in cases for _ in case.trees]
+    names = [f"{side} {subject_of(case.case)}" for side, case in cases for _ in case.trees]
     subjects = np.unique(names, return_inverse=True)[1]
     sides = np.array([side for side, case in cases for _ in case.trees])
     kinds = np.array([tree.kind for _, case in cases for tree in case.case.trees])
@@ -102,7 +101,7 @@ def nearest_distances(cohort: Sequence[Judged], training: Sequence[Judged]) -> F
     known = [(t.kind, KDTree(d.points_mm)) for c in training for t, d in zip(c.case.trees, c.trees, strict=True)]
     trees = [(t.kind, d.points_mm) for c in cohort for t, d in zip(c.case.trees, c.trees, strict=True)]
     distances = []
-    for kind, points in trees[:MOST_NEIGHBOUR_TREES]:
+    for kind, points in trees:
         own, sparse = KDTree(points), points[:: len(points) // 40 + 1]
         # A few points are enough to tell which trees are worth a full comparison.
         alike = sorted((tree for k, tree in known if k == kind), key=lambda tree: tree.query(sparse)[0].mean())

@@ -102,11 +102,13 @@ def as_labels(values: Floats) -> Ints:
     return values.astype(np.min_scalar_type(largest), copy=False)
 
 
-def write_label_volume(volume: LabelVolume, path: Path) -> None:
+def write_label_volume(volume: LabelVolume, path: Path, note: str = "") -> None:
     image = sitk.GetImageFromArray(volume.labels)
     image.SetSpacing(volume.spacing_mm[::-1].tolist())
     image.SetDirection((volume.axes_mm / volume.spacing_mm[:, None] * LPS_RAS)[::-1].T.ravel().tolist())
     image.SetOrigin((volume.origin_mm * LPS_RAS).tolist())
+    for key in ("descrip", "ITK_FileNotes") if note else ():
+        image.SetMetaData(key, note)
     try:
         sitk.WriteImage(image, str(path), useCompression=True)
     except RuntimeError:

@@ -41,6 +41,13 @@ class Model:
         """Whether any of the cases that it was last trained on were."""
         return any("simulated" in origin for origin in self.card["trained_on"]["origins"])
 
+    @property
+    def cohort_note(self) -> str:
+        """What users must be told about the cases that it learned from, if anything."""
+        if self.is_simulated:
+            return "simulated"
+        return "real, after a simulated one" if "simulated" in str(self.card["trained_on"].get("started_from")) else ""
+
     @cached_property
     def fingerprint(self) -> str:
         """Tells models apart without naming a file."""
@@ -91,6 +98,18 @@ def read_tensors(path: Path) -> tuple[dict[str, torch.Tensor], dict[str, Any]]:
 def save_model(model: Model, path: Path) -> None:
     header = {"settings": asdict(model.settings), "layouts": asdict(model.layouts), "card": model.card}
     write_tensors(path, model.networks.state_dict(), header)
+
+
+def check_replaceable(path: Path) -> None:
+    """A mistyped --out must not cost the user a mask."""
+    with about(path):
+        if any(folder.is_file() for folder in path.parents):
+            raise InputError("a file stands where its folder should be. Choose another --out.")
+        try:
+            if path.exists():
+                read_tensors(path)
+        except InputError:
+            raise InputError("it is already there, and is not a model. Choose another --out.") from None
 
 
 def load_model(source: str | os.PathLike[str]) -> Model:

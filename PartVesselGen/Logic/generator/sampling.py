@@ -41,7 +41,7 @@ def sample_cases(
     allowed = _allowed_slots(model, wishes)
     like, provenance = None, {"model": model.fingerprint, "seed": seed}
     origin = Origin.GENERATED_FROM_SIMULATED if model.is_simulated else Origin.GENERATED
-    provenance |= {"model_cohort": "simulated"} if model.is_simulated else {}
+    provenance |= {"model_cohort": model.cohort_note} if model.cohort_note else {}
     if wishes.like:
         with about(wishes.like.name):
             like = _specimen(model, wishes.like, allowed)
@@ -57,7 +57,8 @@ def sample_cases(
             orders = [Order(slots, random, wishes.tips) for slots, random in zip(layouts, randoms, strict=True)]
             drawn = networks.generate(orders, like, wishes.variation if like else 1.0)
         for number, slots, (trees, notes) in zip(numbers, layouts, drawn, strict=True):
-            if (dominance := model.layouts.slots[slots[0]][2]) and not like:
+            descends = any(branch.name.endswith("PDA") for tree in trees for branch in tree.branches)
+            if (dominance := model.layouts.slots[slots[0]][2]) and not like and (descends or not wishes.tips):
                 notes = notes | {"dominance": dominance}
             if is_named := any(branch.name for tree in trees for branch in tree.branches):
                 notes = notes | {"names": "model"}
@@ -88,8 +89,9 @@ def _allowed_slots(model: Model, wishes: Wishes) -> set[int]:
         most = round(MOST_TIPS_OVER_TRAINING * max(model.card["cohort"][labels[slot]]["tips"][-1] for slot in allowed))
         if model.settings.recipe == "paper" or wishes.like:
             raise InputError("--tips works neither with --like nor with the paper's recipe. Leave it out.")
-        if not 1 <= wishes.tips <= most:
-            raise InputError(f"--tips is {wishes.tips}, far from what the model has seen. Give 1 to {most}.")
+        least = 1 + any(labels[slot] == "left-coronary" for slot in allowed)
+        if not least <= wishes.tips <= most:
+            raise InputError(f"--tips is {wishes.tips}, far from what the model has seen. Give {least} to {most}.")
     return allowed
 
 

@@ -41,16 +41,16 @@ def train_model(
     """Train both stages in turn. The first may use half the time, and the second gets what is left."""
     where = choose_device(device)
     split = split_by_subject(cases, settings.validation_share, settings.seed)
-    log.info("Device: %s. Training on %d cases and validating on %d.", where, *map(len, split))
-    _check_scales(cases)
+    _check_alike(cases)
     for case in cases if start else ():
         with about(case.name):
             check_suits(cast(Model, start), case)
+    log.info("Device: %s. Training on %d cases and validating on %d.", where, *map(len, split))
     layouts = Layouts.of(cases)
     training, validation = ([layouts.specimen(case) for case in part] for part in split)
     checkpoint = Checkpoint(checkpoint_path, _fingerprint(cases, settings) + (start.fingerprint if start else ""))
     budget_s = math.inf if minutes is None else 60 * minutes
-    with torch.random.fork_rng(devices=[]):
+    with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
         torch.manual_seed(settings.seed)
         networks = build_networks(settings, layouts).to(where)
         if start:
@@ -79,7 +79,10 @@ def train_model(
     return Model(networks.cpu().eval(), settings, layouts, card), checkpoint.histories
 
 
-def _check_scales(cases: Sequence[Case]) -> None:
+def _check_alike(cases: Sequence[Case]) -> None:
+    if stranger := next((case for case in cases if case.anatomy != cases[0].anatomy), None):
+        cause = f"its anatomy is {stranger.anatomy}, and that of {cases[0].name} {cases[0].anatomy}"
+        raise InputError(f"{stranger.name}: {cause}. Train on one anatomy; coronary masks need --anatomy coronary.")
     spans = np.array([max(map(span_mm, case.trees)) for case in cases])
     odd = int(np.abs(np.log(spans / np.median(spans))).argmax())
     if not 1 / UNLIKE_SCALE < spans[odd] / np.median(spans) < UNLIKE_SCALE:
@@ -90,7 +93,7 @@ def _check_scales(cases: Sequence[Case]) -> None:
 def _fingerprint(cases: Sequence[Case], settings: Settings) -> str:
     digest = hashlib.sha256(repr(settings).encode())
     for case in cases:
-        digest.update(ascii(subject_of(case.name)).encode())
+        digest.update(ascii(subject_of(case)).encode())
         for tree in case.trees:
             digest.update(bytes([tree.kind]) + tree.rows[:, :4].tobytes())
     return digest.hexdigest()

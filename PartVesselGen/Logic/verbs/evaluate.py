@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from PartVesselGen.Logic.formats.atomic import atomic
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.runtime.progress import Progress, silent
 from PartVesselGen.Logic.verbs.cohort import Report, load_cohort
-from PartVesselGen.Logic.verbs.generate import open_model, options_for
+from PartVesselGen.Logic.verbs.generate import mention_cohort, open_model, options_for
 from PartVesselGen.Logic.verbs.inputs import Inputs, find_sources
 from PartVesselGen.Logic.verbs.loading import InputOptions
 from PartVesselGen.Logic.vessels.subjects import subject_of
@@ -54,16 +56,23 @@ def evaluate(
     if len(anatomies := {case.anatomy for case in (*made, *truth, *training)}) > 1:
         cause = f"the cohorts mix anatomies: {', '.join(sorted(anatomies))}"
         raise InputError(f"{cause}. Compare like with like, and read coronary masks with --anatomy coronary.")
-    if shared := {subject_of(case.name) for case in truth} & {subject_of(case.name) for case in training}:
+    if shared := set(map(subject_of, truth)) & set(map(subject_of, training)):
         log.warning("%d names are among both the real and the training cases. Real ones should be unseen.", len(shared))
+    if not training and len(set(map(subject_of, truth))) < 2:
+        raise InputError("the real cohort has one subject, and so no baseline. Give more, or give --train.")
     pairs = []
     if opened:
         from PartVesselGen.Logic.generator.sampling import Wishes, sample_cases
 
+        mention_cohort(opened)
         for case in truth[:MOST_RECONSTRUCTIONS]:
             pairs.append((case, next(sample_cases(opened, 1, 0, Wishes(like=case, variation=0.0), device))))
             progress("Reconstructing", len(pairs), min(len(truth), MOST_RECONSTRUCTIONS))
     result = evaluate_cohorts(made, truth, training, pairs, progress)
+    if np.isnan(result.real_vs_real["auc"]):
+        log.warning("The AUC needs at least two subjects on each side, and is missing where there are fewer.")
+    if training and "novelty" not in result.scores:
+        log.warning("There is no novelty, as the real trees are among the training trees or of other kinds.")
     if out is not None:
         page = evaluation_page(result)
         verdict.files.append(Path(out, "evaluation.html"))

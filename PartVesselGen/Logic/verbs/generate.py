@@ -12,7 +12,7 @@ from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.runtime.progress import Progress, silent
 from PartVesselGen.Logic.verbs.inputs import Input, find_sources, paths_of
 from PartVesselGen.Logic.verbs.loading import ANATOMIES, InputOptions, load
-from PartVesselGen.Logic.verbs.numbered import check_numbers, collect
+from PartVesselGen.Logic.verbs.numbered import check_folder, check_numbers, collect
 from PartVesselGen.Logic.verbs.writing import Output
 from PartVesselGen.Logic.vessels.case import Case
 
@@ -58,6 +58,7 @@ def generate(
     if output:
         files = (file for number in range(count) for file in output.paths(f"{number:04d}"))
         protect([locate_model(model), *paths_of(sources)], files)
+        check_folder(output, count)
 
     from PartVesselGen.Logic.generator.sampling import Wishes, sample_cases
     from PartVesselGen.Logic.generator.tensors import choose_device
@@ -68,7 +69,8 @@ def generate(
     wishes = Wishes(kinds, tips, dominance, patient, VARIATION if variation is None else variation)
     made = sample_cases(opened, count, seed, wishes, device)
     first = next(made)  # Any refusal comes here, and should be the only line.
-    log.info("Device: %s.%s", choose_device(device), " The model's cohort is simulated." * opened.is_simulated)
+    log.info("Device: %s.", choose_device(device))
+    mention_cohort(opened)
     return collect(chain([first], made), count, output, progress)
 
 
@@ -76,6 +78,11 @@ def open_model(source: str | os.PathLike[str]) -> "Model":
     from PartVesselGen.Logic.generator.model import load_model
 
     return load_model(source)
+
+
+def mention_cohort(model: "Model") -> None:
+    if model.cohort_note:
+        log.info("The model's cohort is %s.", model.cohort_note)
 
 
 def options_for(model: "Model", input_options: dict[str, Any]) -> InputOptions:

@@ -83,7 +83,7 @@ def load(source: Source, options: InputOptions) -> Case:
                 inlets_mm=inlets,
             )
         if options.coronary and case.anatomy == "cerebral":
-            raise InputError("its trees are cerebral arteries. Leave out --anatomy coronary.")
+            raise InputError("its trees are cerebral arteries. Read it without --anatomy coronary or a coronary model.")
         if options.coronary and not any(tree.kind.anatomy == "coronary" for tree in case.trees):
             case = with_ostia(case, inlets)
         for root in options.roots_mm:

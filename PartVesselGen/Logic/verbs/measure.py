@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from PartVesselGen.Logic.formats.atomic import protect
+from PartVesselGen.Logic.formats.reading import suffix_of
 from PartVesselGen.Logic.formats.tables import Row, write_table
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.runtime.progress import Progress, silent
@@ -39,6 +40,8 @@ def measure(
     if out is not None:
         if (path := Path(out)).is_dir():
             raise InputError(f"{path}: it is a folder. Give a file name for --out, such as branches.csv.")
+        if path.exists() and suffix_of(path):
+            raise InputError(f"{path}: it is a vessel file. Give a table's name for --out, such as branches.csv.")
         result.files = [path, path.with_suffix(".trees.csv"), path.with_suffix(".vessels.csv")]
         protect(paths_of(sources), result.files)
     finished = for_each(_measure, sources, (options,), result, jobs, progress, "Cases")

@@ -1,16 +1,14 @@
 """Cases that are made by seed and number, and their manifest."""
 
-import logging
 from collections.abc import Iterable
 
 from PartVesselGen.Logic.formats.tables import Row, write_table
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.runtime.progress import Progress
 from PartVesselGen.Logic.verbs.inputs import MANIFEST
-from PartVesselGen.Logic.verbs.writing import Output
+from PartVesselGen.Logic.verbs.ledger import Ledger
+from PartVesselGen.Logic.verbs.writing import FORMATS, Output
 from PartVesselGen.Logic.vessels.case import Case
-
-log = logging.getLogger(__name__)
 
 MOST_CASES = 20_000
 
@@ -22,6 +20,20 @@ def check_numbers(count: int, seed: int) -> None:
         raise InputError(f"the seed is {seed}. Give 0 or more.")
 
 
+def check_folder(output: Output, count: int) -> None:
+    """An earlier run's cases may be replaced, but neither left beside the new ones nor confused with other files."""
+    ledger, names = Ledger(output, None), {f"{number:04d}" for number in range(count)}
+    for path in sorted(output.folder.glob("[0-9][0-9][0-9][0-9]*")):
+        name, _, suffix = path.name.partition(".")
+        if name in names and suffix in output.formats:
+            ledger.check_replaceable(name)
+        elif name.isdigit() and suffix in FORMATS:
+            raise InputError(f"{path}: it would be left among the new cases. Move it away, or choose another --out.")
+    manifest = output.folder / MANIFEST
+    if manifest.is_file() and not manifest.read_bytes().startswith(b"case,origin,"):
+        raise InputError(f"{manifest}: it was not made by this command. Move it away, or choose another --out.")
+
+
 def collect(made: Iterable[Case], count: int, output: Output | None, progress: Progress) -> list[Case]:
     """Write each case as it comes. The manifest lists those that are written, even after a stop."""
     cases: list[Case] = []
@@ -29,13 +41,12 @@ def collect(made: Iterable[Case], count: int, output: Output | None, progress: P
         for case in made:
             if output:
                 output.write(case)
+                Ledger(output, None).record(case.name, {}, {"case": case.name, "status": "generated"})
             cases.append(case)
             progress("Making cases", len(cases), count)
     finally:
         if output and cases:
             write_table([manifest_row(case) for case in cases], output.folder / MANIFEST)
-    if output and any(output.folder.glob(f"{count:04d}.*")):
-        log.warning("%s also holds cases of an earlier run, which the manifest does not list.", output.folder)
     return cases
 
 

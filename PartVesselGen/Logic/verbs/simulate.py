@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.runtime.progress import Progress, silent
 from PartVesselGen.Logic.simulation.coronary import DOMINANCES, simulate_case
-from PartVesselGen.Logic.verbs.numbered import check_numbers, collect
+from PartVesselGen.Logic.verbs.numbered import check_folder, check_numbers, collect
 from PartVesselGen.Logic.verbs.writing import Output
 from PartVesselGen.Logic.vessels.case import Case
 
@@ -26,4 +26,6 @@ def simulate(
     if dominance not in (None, *DOMINANCES):
         raise InputError(f"there is no dominance {dominance!r}. Choose from {', '.join(DOMINANCES)}.")
     output = None if out is None else Output.of(out, formats, spacing_mm)
+    if output:
+        check_folder(output, count)
     return collect((simulate_case(seed, number, dominance) for number in range(count)), count, output, progress)

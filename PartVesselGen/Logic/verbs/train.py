@@ -12,7 +12,7 @@ from PartVesselGen.Logic.generator.shipped import locate_model
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.runtime.progress import Progress, silent
 from PartVesselGen.Logic.verbs.cohort import Report, load_cohort
-from PartVesselGen.Logic.verbs.generate import open_model, options_for
+from PartVesselGen.Logic.verbs.generate import mention_cohort, open_model, options_for
 from PartVesselGen.Logic.verbs.inputs import Inputs, find_sources, paths_of
 from PartVesselGen.Logic.verbs.loading import InputOptions
 
@@ -34,7 +34,7 @@ def train(
     `start` is a model to adapt. A stopped run resumes from `<out>.checkpoint` when it is called again.
     """
     from PartVesselGen.Logic.generator.loss_plot import plot_losses
-    from PartVesselGen.Logic.generator.model import save_model
+    from PartVesselGen.Logic.generator.model import check_replaceable, save_model
     from PartVesselGen.Logic.generator.tensors import choose_device
     from PartVesselGen.Logic.generator.training import train_model
 
@@ -46,11 +46,14 @@ def train(
         raise InputError(f"--minutes is {minutes}. Give a number above 0.")
     if path.is_dir():
         raise InputError(f"{path}: it is a folder. Give a file name for --out, such as model.safetensors.")
+    check_replaceable(path)
     choose_device(device)
     plot, checkpoint = path.with_suffix(".losses.png"), path.with_name(path.name + ".checkpoint")
     sources, report = find_sources(inputs), Report([path, plot])
     protect([*paths_of(sources), *([locate_model(start)] if start else [])], [path, plot, checkpoint])
     cases = load_cohort(sources, reading, report, jobs, progress)
+    if base:
+        mention_cohort(base)
     model, histories = train_model(
         cases,
         settings,

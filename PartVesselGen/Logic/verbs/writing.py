@@ -79,7 +79,7 @@ def _write(case: Case, suffix: str, path: Path, spacing_mm: float | None) -> Non
         case "stl":
             write_stl(merged([tree_surface(tree) for tree in case.pieces]), case.origin, path)
         case "nii.gz" | "nrrd":
-            write_label_volume(rasterise(case, spacing_mm), path)
+            write_label_volume(rasterise(case, spacing_mm), path, f"PartVesselGen vessels, {case.origin}")
         case "png":
             from PartVesselGen.Logic.surfaces.picture import draw_cases
 

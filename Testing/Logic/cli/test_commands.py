@@ -74,3 +74,21 @@ def test_an_input_is_never_overwritten(cli, tmp_path):
     assert cli("export", tmp_path, "--out", tmp_path, "--format", "swc")[0] == 2
     assert cli("train", tmp_path, "--out", tmp_path / "a.swc")[0] == 2
     assert (tmp_path / "a.swc").read_bytes() == before
+
+
+@pytest.mark.parametrize("command", [("generate", "--model", "coronary"), ("simulate",)])
+def test_new_cases_replace_only_those_of_an_earlier_run_and_never_mix_with_them(command, cli, tmp_path):
+    assert [cli(*command, "--count", count, "--out", tmp_path)[0] for count in (1, 2, 1)] == [0, 0, 2]
+    assert cli(*command, "--count", 2, "--format", "swc", "--out", tmp_path)[0] == 2
+    (tmp_path / "0001.vtp").write_text("mine")
+    assert cli(*command, "--count", 2, "--out", tmp_path)[0] == 2 and (tmp_path / "0001.vtp").read_text() == "mine"
+
+
+def test_a_mistyped_out_does_not_cost_a_mask_and_the_device_is_printed(cli, tmp_path):
+    api.simulate(2, out=tmp_path / "cases")
+    (tmp_path / "a.nii.gz").write_text("mine")
+    for command in ("train", "measure"):
+        assert cli(command, tmp_path / "cases", "--out", tmp_path / "a.nii.gz")[0] == 2
+    assert (tmp_path / "a.nii.gz").read_text() == "mine"
+    brief = "--recipe", "paper", "--key-graph-epochs", 1, "--segment-epochs", 1, "--device", "cpu"
+    assert "Device: cpu" in cli("train", tmp_path / "cases", "--out", tmp_path / "m", *brief)[2]

@@ -110,6 +110,6 @@ def test_an_impossible_wish_is_refused(wish, cause, cases, tmp_path):
 @pytest.mark.parametrize("recipe", ["default", "paper"])
 def test_a_cohort_of_unbranched_tubes_can_be_learned(recipe, tmp_path):
     tubes = [case_of(random_tree(np.random.default_rng(n), depth=0), name=str(n)) for n in range(4)]
-    api.train(tubes, tmp_path / "m", recipe=recipe, key_graph_epochs=30, segment_epochs=3)
+    api.train(tubes, tmp_path / "m", recipe=recipe, key_graph_epochs=8, segment_epochs=3)
     for case in api.generate(tmp_path / "m", 3) + api.generate(tmp_path / "m", like=tubes[0]):
         assert len(case.trees[0].branches) == 1 and 1 < case.trees[0].length_mm < 40

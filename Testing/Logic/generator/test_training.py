@@ -20,7 +20,8 @@ SMALL = {"key_graph_width": 48, "segment_width": 16, "segment_layers": 1, "devic
 @pytest.fixture(scope="module", params=RECIPES)
 def model(request, tmp_path_factory):
     path = tmp_path_factory.mktemp("model") / "m.safetensors"
-    api.train(cohort(16), path, recipe=request.param, key_graph_epochs=150, segment_epochs=12, **SMALL)
+    epochs = (150, 12) if request.param == "paper" else (8, 2)
+    api.train(cohort(16), path, recipe=request.param, key_graph_epochs=epochs[0], segment_epochs=epochs[1], **SMALL)
     return path
 
 

@@ -2,6 +2,7 @@ import csv
 
 import numpy as np
 import pytest
+import SimpleITK as sitk
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -45,10 +46,19 @@ def test_generated_cases_are_hearts_of_the_dominance_that_was_asked_for():
     assert reach["right"] < reach["balanced"] < reach["left"]
 
 
+@pytest.mark.parametrize("tips", [2, 3, 4])
+def test_a_left_tree_of_few_tips_still_has_its_two_arteries_and_none_of_the_rights(tips):
+    for case in api.generate("coronary", 12, tips=tips):
+        assert {"LAD", "LCx"} <= {b.name for b in case.trees[0].branches} <= {"", "LM", "LAD", "LCx", "RI", "L-PDA"}
+
+
 def test_everything_that_a_user_sees_says_simulated(cli, tmp_path):
-    status, out, errors = cli("generate", "--model", "coronary", "--format", "vtp,swc,stl", "--out", tmp_path)
+    status, out, errors = cli(
+        "generate", "--model", "coronary", "--format", "vtp,swc,stl,nii.gz,nrrd", "--out", tmp_path
+    )
     (row,) = csv.DictReader((tmp_path / "manifest.csv").read_text().splitlines())
     headers = (tmp_path / "0000.stl").read_bytes()[:80].decode(), (tmp_path / "0000.swc").read_text()
+    headers += tuple(sitk.ReadImage(tmp_path / f"0000.{x}").GetMetaData("descrip") for x in ("nii.gz", "nrrd"))
     measured = api.measure(tmp_path).vessels[0]["origin"]
     assert status == 0 and "SPACE=LPS" in headers[0]
     for text in (out, errors, row["origin"], measured, *headers, cli("generate", "--help")[1]):
@@ -81,6 +91,7 @@ def test_adapting_starts_from_the_shipped_weights_and_takes_on_the_new_cohort(cl
 @pytest.mark.parametrize(
     ("call", "cause"),
     [
+        (lambda out: api.train(api.simulate(2) + api.generate("cerebral"), out), "one anatomy"),
         (lambda out: api.generate("cerebral", dominance="left"), "dominance"),
         (lambda out: api.generate("coronary", like=api.generate("cerebral")[0]), "cerebral"),
         (lambda out: api.train(api.simulate(3), out, start="cerebral"), "left-coronary"),

@@ -6,11 +6,12 @@ import numpy as np
 from torch import Tensor
 
 from PartVesselGen.Logic.generator.default.contexts import approach
-from PartVesselGen.Logic.generator.default.forest import NAMES, Chance, Forest
+from PartVesselGen.Logic.generator.default.forest import CONNECTOR, NAMES, Chance, Forest
 from PartVesselGen.Logic.generator.default.key_graphs import CHOICES, KeyGraphVae, naming_context
 from PartVesselGen.Logic.generator.default.node_vae import pick
 from PartVesselGen.Logic.generator.default.territory import by_weight
 from PartVesselGen.Logic.generator.tensors import to_array, to_tensor
+from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.arrays import Floats, Ints
 
 
@@ -90,6 +91,17 @@ def grow(vae: KeyGraphVae, forest: Forest, latents: Floats, guide: Guide) -> Non
         ("slack", nodes),
     ):
         choose(name, group)
+    _close_connectors(forest)
+
+
+def _close_connectors(forest: Forest) -> None:
+    """Two forks closer than a radius are a trifurcation, so the segment between them all but vanishes."""
+    nodes = forest.segments
+    chords = curves.norm(forest.chords(nodes))
+    limits = np.minimum(np.exp(forest.calibres[forest.parents[nodes]]), 2 * CONNECTOR)
+    short = nodes[(forest.depths[nodes] > 1) & (forest.tips[nodes] > 1) & (forest.lengths[nodes] < limits)]
+    forest.ends[short] -= 0.9 * forest.chords(short)
+    forest.lengths[nodes] *= curves.norm(forest.chords(nodes)) / np.maximum(chords, curves.TINY)
 
 
 def _name(vae: KeyGraphVae, forest: Forest, forks: Ints, codes: Tensor, guide: Guide) -> None:

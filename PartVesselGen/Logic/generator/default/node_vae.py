@@ -134,7 +134,7 @@ class TipSplit(nn.Module):
 
 
 class Naming(nn.Module):
-    """The names of a fork's children, as one number. Only what was seen in training can be drawn."""
+    """The names of a fork's children, as one number. Only pairs seen under that parent can be drawn."""
 
     seen: Tensor
     firsts: Tensor
@@ -146,5 +146,13 @@ class Naming(nn.Module):
         self.register_buffer("firsts", torch.zeros(slots, dtype=torch.long))
 
     def forward(self, situations: Tensor, context: Tensor, code: Tensor) -> Tensor:
-        """A situation is the parent's name and whether each child is a tip."""
-        return (self.reader(context, code) - 30 * ~self.seen[situations]).log_softmax(1)
+        """A situation is the parent's name and whether each child is a tip. In one that training never
+        met, a pair from another will do, as long as its tips have names that tips have."""
+        names = len(self.seen) // 4
+        seen = self.seen.view(names, 2, 2, names, names)
+        at_tips = seen[:, 1].any(dim=(0, 1, 3)) | seen[:, :, 1].any(dim=(0, 1, 2))
+        fits = torch.stack([torch.ones_like(at_tips), at_tips])
+        possible = (seen.any(dim=(1, 2), keepdim=True) & fits[:, None, :, None] & fits[None, :, None, :]).view_as(
+            self.seen
+        )
+        return (self.reader(context, code) - 30 * ~self.seen[situations] - 30 * ~possible[situations]).log_softmax(1)

@@ -24,7 +24,7 @@ from PartVesselGen.Logic.generator.tensors import to_array, to_tensor
 from PartVesselGen.Logic.generator.transformer import SequenceDecoder, SequenceEncoder
 from PartVesselGen.Logic.vessels.arrays import Floats, Ints
 
-TOKENS, SLOT_CODE = 6, 4
+TOKENS, SLOT_CODE, REFINEMENTS = 6, 4, 40
 CANDIDATES, STRICTNESS, PULL = 8, 4.0, 0.2
 """A candidate's log weight is its mean log density times the pull, and that outside the territory times the rest."""
 FINE_SHARE = 0.9
@@ -101,10 +101,19 @@ class SegmentVae(Stage):
         }
 
     def encode(self, forest: Forest, lines: Floats) -> Floats:
-        """Each node's latent."""
+        """Each node's latent. The encoder's guess is poor for a vessel unlike its training, so it is refined."""
         examples, known = self._examples(forest, lines), np.zeros((len(lines), self.latent_size))
         condition = self._condition(examples)
-        known[forest.segments] = to_array(self._posterior(examples, condition)[:, : self.latent_size])
+        latents = self._posterior(examples, condition)[:, : self.latent_size].detach().requires_grad_()
+        wanted, present = (part[:, :TOKENS] for part in (examples["spectra"] / self.sizes, examples["present"]))
+        optimiser, prior = torch.optim.Adam([latents], 0.1), self.prior(condition).detach()
+        with torch.enable_grad():
+            for _ in range(REFINEMENTS):
+                errors = (self._outputs(latents, condition)[..., :4] - wanted) * present / HELD_SPREAD
+                loss = errors[:, :HELD_MODES, :3].square().sum() + 0.1 * as_noise(latents, prior).square().sum()
+                (latents.grad,) = torch.autograd.grad(loss, latents)
+                optimiser.step()
+        known[forest.segments] = to_array(latents)
         return known
 
     def decode(self, forest: Forest, nodes: Ints, chance: Chance, known: Floats, variations: Floats) -> Floats:
