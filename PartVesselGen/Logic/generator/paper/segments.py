@@ -105,7 +105,8 @@ class SegmentVae(Stage):
         return to_array(as_noise(posterior[:, : self.latent_size], self.prior(condition)))
 
     def sample(self, descriptors: Floats, noise: Floats) -> list[Floats]:
-        condition = self.descriptor_scaler(to_tensor(descriptors, self))
+        # A descriptor that never varied in training would otherwise be thousands of deviations out.
+        condition = self.descriptor_scaler(to_tensor(descriptors, self)).clamp(-10, 10)
         latents = draw(self.prior(condition), to_tensor(noise, self))
         counts = self.point_count(torch.cat([latents, condition], 1)).argmax(1) + FEWEST_POINTS
         points = self.point_scaler.undo(self._points(latents, condition, counts))
