@@ -18,7 +18,7 @@ from PartVesselGen.Logic.vessels.naming import with_vessel_names
 
 log = logging.getLogger(__name__)
 
-CASES_PER_BATCH = {"cpu": 8, "cuda": 128}
+CASES_PER_BATCH = {"cpu": 16, "cuda": 128}
 MOST_TIPS_OVER_TRAINING = 3
 
 

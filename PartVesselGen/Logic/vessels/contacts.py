@@ -42,12 +42,14 @@ class ContactFinder:
         starts, ends, heights = rows[self.parents], rows, self._ancestry.heights
         middles, radii = (starts[:, :3] + ends[:, :3]) / 2, (starts[:, RADIUS] + ends[:, RADIUS]) / 2
         reaches = radii + (curves.norm(ends[:, :3] - starts[:, :3]) + margin) / 2
-        first, second = _overlapping(middles, reaches)
+        first, second = _near_pairs(middles, reaches)
         roots, steps = self._ancestry.roots, heights - heights[self.parents]
         allowances = detour * radii + steps
         # Most pairs are neighbours in one run of points, and need no search for their common ancestor.
         rises = np.abs(heights[first] - heights[second])
         kept = (self._runs[first] != self._runs[second]) | (rises > allowances[first] + allowances[second])
+        first, second = first[kept], second[kept]
+        kept = curves.norm(middles.take(first, 0) - middles.take(second, 0)) < reaches[first] + reaches[second]
         first, second = first[kept], second[kept]
         ways = np.where(
             roots[first] == roots[second], self._ancestry.distances(first, second), heights[first] + heights[second]
@@ -74,8 +76,8 @@ class ContactFinder:
         return Gaps(pairs, curves.norm(offset) - nearest[..., RADIUS].sum(axis=1), curves.unit(offset))
 
 
-def _overlapping(centres: Floats, radii: Floats) -> tuple[Ints, Ints]:
-    """Most spheres are small, and one search as wide as the largest would find far too many pairs."""
+def _near_pairs(centres: Floats, radii: Floats) -> tuple[Ints, Ints]:
+    """All spheres that overlap, and some more. Most are small, and one search as wide as the largest would find far too many pairs."""
     usual = float(np.quantile(radii, 0.98))
     search, large = KDTree(centres, balanced_tree=False, compact_nodes=False), np.flatnonzero(radii > usual)
     first, second = search.query_pairs(2 * usual, output_type="ndarray").T
@@ -83,8 +85,7 @@ def _overlapping(centres: Floats, radii: Floats) -> tuple[Ints, Ints]:
         found = search.query_ball_point(centres[large], 2 * radii[large], return_sorted=False)
         first = np.append(first, np.repeat(large, [len(near) for near in found]))
         second = np.append(second, np.fromiter(chain.from_iterable(found), int))
-    touching = curves.norm(centres.take(first, 0) - centres.take(second, 0)) < radii[first] + radii[second]
-    return first[touching], second[touching]
+    return first, second
 
 
 def touching_branches(trees: Sequence[Tree], clearance_mm: float = 0.0) -> Ints:
