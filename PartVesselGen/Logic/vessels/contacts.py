@@ -77,7 +77,7 @@ class ContactFinder:
 
 
 def _near_pairs(centres: Floats, radii: Floats) -> tuple[Ints, Ints]:
-    """All spheres that overlap, and some more. Most are small, and one search as wide as the largest would find far too many pairs."""
+    """All spheres that overlap, and some more. One search as wide as the few largest would find far too many."""
     usual = float(np.quantile(radii, 0.98))
     search, large = KDTree(centres, balanced_tree=False, compact_nodes=False), np.flatnonzero(radii > usual)
     first, second = search.query_pairs(2 * usual, output_type="ndarray").T
