@@ -1,13 +1,17 @@
 """The training cases: which trees a case has, and their places."""
 
+import logging
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from PartVesselGen.Logic.vessels.case import Case, Tree
+from PartVesselGen.Logic.vessels.case import Case, Origin, Tree
 from PartVesselGen.Logic.vessels.kinds import Kind
+from PartVesselGen.Logic.vessels.measures import measure_tree
+
+log = logging.getLogger(__name__)
 
 MOST_SLOTS_PER_KIND = 8
 
@@ -67,6 +71,17 @@ class Layouts:
         layouts = [[slot for slot in layout if allowed is None or slot in allowed] for layout in self.seen]
         counts = np.array(self.counts) * [bool(layout) for layout in layouts]
         return layouts[random.choice(len(layouts), p=counts / counts.sum())]
+
+
+def without_fragments(cases: Sequence[Case]) -> list[Case]:
+    """Masks of unknown anatomy break into more pieces than they have trees. Keep as many as the less broken have."""
+    if any(case.origin is not Origin.EXTRACTED or case.anatomy != "unknown" for case in cases):
+        return list(cases)
+    usual = sorted(len(case.trees) for case in cases)[len(cases) // 4]
+    if extra := sum(len(case.trees[usual:]) for case in cases):
+        log.warning("%d smaller pieces are left out, as these masks usually have %d trees.", extra, usual)
+    by_volume = (sorted(case.trees, key=lambda tree: -measure_tree(tree)["volume_mm3"]) for case in cases)
+    return [replace(case, trees=tuple(trees[:usual])) for case, trees in zip(cases, by_volume, strict=True)]
 
 
 def span_mm(tree: Tree) -> float:

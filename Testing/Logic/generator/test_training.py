@@ -9,10 +9,11 @@ import torch
 
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.generator import optimise
+from PartVesselGen.Logic.generator.cohort import without_fragments
 from PartVesselGen.Logic.generator.model import load_model
 from PartVesselGen.Logic.generator.settings import RECIPES
 from PartVesselGen.Logic.vessels.subjects import split_by_subject
-from Testing.shapes import cohort
+from Testing.shapes import case_of, cohort, line
 
 SMALL = {"key_graph_width": 48, "segment_width": 16, "segment_layers": 1, "device": "cpu"}
 
@@ -75,6 +76,13 @@ def test_the_time_budget_ends_a_training_that_would_take_days(tmp_path):
 
     api.train(cohort(3), tmp_path / "m", minutes=0.02, key_graph_epochs=10**7, segment_epochs=10**7, progress=watchdog)
     assert load_model(tmp_path / "m").card["validation"]["segments"]["epochs"] >= 1
+
+
+def test_broken_off_pieces_of_masks_are_not_learned_as_trees():
+    whole = case_of(*(line((0, y, 0), (50, y, 0)) for y in (0, 20)))
+    broken = case_of(line((0, 40, 0), (20, 40, 0)), *whole.trees)
+    cases = [replace(case, origin=api.Origin.EXTRACTED) for case in (whole, whole, broken, broken)]
+    assert [[round(tree.length_mm) for tree in case.trees] for case in without_fragments(cases)] == [[50, 50]] * 4
 
 
 def test_no_subject_is_on_both_sides_of_the_split():
