@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from PartVesselGen.Logic.formats.atomic import protect
-from PartVesselGen.Logic.generator.cohort import without_fragments
+from PartVesselGen.Logic.generator.cohort import rooted_alike, without_fragments
 from PartVesselGen.Logic.generator.settings import Settings
 from PartVesselGen.Logic.generator.shipped import locate_model
 from PartVesselGen.Logic.runtime.errors import InputError
@@ -52,7 +52,7 @@ def train(
     plot, checkpoint = path.with_suffix(".losses.png"), path.with_name(path.name + ".checkpoint")
     sources, report = find_sources(inputs), Report([path, plot])
     protect([*paths_of(sources), *([locate_model(start)] if start else [])], [path, plot, checkpoint])
-    cases = without_fragments(load_cohort(sources, reading, report, jobs, progress))
+    cases = rooted_alike(without_fragments(load_cohort(sources, reading, report, jobs, progress)))
     if base:
         mention_cohort(base)
     model, histories = train_model(

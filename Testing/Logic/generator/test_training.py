@@ -9,7 +9,7 @@ import torch
 
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.generator import optimise
-from PartVesselGen.Logic.generator.cohort import without_fragments
+from PartVesselGen.Logic.generator.cohort import rooted_alike, without_fragments
 from PartVesselGen.Logic.generator.model import load_model
 from PartVesselGen.Logic.generator.settings import RECIPES
 from PartVesselGen.Logic.vessels.subjects import split_by_subject
@@ -83,6 +83,12 @@ def test_broken_off_pieces_of_masks_are_not_learned_as_trees():
     broken = case_of(line((0, 40, 0), (20, 40, 0)), *whole.trees)
     cases = [replace(case, origin=api.Origin.EXTRACTED) for case in (whole, whole, broken, broken)]
     assert [[round(tree.length_mm) for tree in case.trees] for case in without_fragments(cases)] == [[50, 50]] * 4
+
+
+def test_a_mask_rooted_at_its_far_end_is_learned_from_the_usual_one():
+    lines = [line((0, 0, 0), (50, 0, 0))] * 4 + [line((50, 0, 0), (0, 0, 0))]
+    cases = rooted_alike([replace(case_of(each), origin=api.Origin.EXTRACTED) for each in lines])
+    assert [case.trees[0].root_mm[0] for case in cases] == [0] * 5
 
 
 def test_no_subject_is_on_both_sides_of_the_split():
