@@ -32,7 +32,7 @@ class Description:
 
 def judging_scale(real: Sequence[Case]) -> float:
     """The lengths above suit organs of human size. For other cohorts they are scaled, as if a tree spanned 100 mm."""
-    span = float(np.median([np.ptp(tree.rows[:, :3], axis=0).max() for case in real for tree in case.trees]))
+    span = float(np.median([tree.span_mm for case in real for tree in case.trees]))
     return 1.0 if HUMAN_TREE_MM[0] <= span <= HUMAN_TREE_MM[1] else span / 100
 
 

@@ -17,7 +17,7 @@ from PartVesselGen.Logic.runtime.worker import Worker
 from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.arrays import Floats
 from PartVesselGen.Logic.vessels.case import BRIDGED, RADIUS, Tree
-from PartVesselGen.Logic.vessels.network import Network, network_of
+from PartVesselGen.Logic.vessels.network import Network, network_of, side_by_side
 from PartVesselGen.Logic.vessels.rewiring import point_names, rebuilt
 from PartVesselGen.Logic.vessels.volume import LabelVolume
 
@@ -44,10 +44,8 @@ def vmtk_installed() -> bool:
 def centred_with_vmtk(trees: Sequence[Tree], mask: LabelVolume) -> list[Tree]:
     """The same trees with VMTK's points and radii. Bridged points stay. May raise `WorkerLost`."""
     networks = [network_of(tree) for tree in trees]
-    firsts = np.cumsum([0, *(len(network.rows) for network in networks)])
-    edges = np.concatenate([network.edges + first for network, first in zip(networks, firsts, strict=False)])
-    whole = Network(np.concatenate([network.rows for network in networks]), edges)
-    rows, neighbours = whole.rows, whole.matrix() + whole.matrix().T
+    whole, firsts = side_by_side(networks)
+    rows, edges, neighbours = whole.rows, whole.edges, whole.matrix() + whole.matrix().T
     tangents = np.zeros((len(rows), 3))
     np.add.at(tangents, edges, np.diff(rows[edges, :3], axis=1))
     changes = np.column_stack(_largest_spheres(mask, rows[:, :3], curves.unit(tangents), rows[:, RADIUS])) - rows[:, :4]

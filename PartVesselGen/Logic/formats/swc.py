@@ -8,7 +8,6 @@ import numpy as np
 from scipy.sparse import csgraph
 
 from PartVesselGen.Logic.runtime.errors import InputError
-from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.arrays import Floats
 from PartVesselGen.Logic.vessels.case import Case, Origin, make_rows, named
 from PartVesselGen.Logic.vessels.kinds import Kind
@@ -55,7 +54,7 @@ def read_swc(path: Path) -> Case:
     for root, tree in zip(roots[np.argsort(pieces[roots])], trees_of(network, is_root * 1.0), strict=True):
         if f"{table[root, 0]:.0f}" in notes.get(_LOOSE, "").split():
             loose.append(tree)
-        elif curves.norm(np.ptp(tree.rows[:, :3], axis=0)) > 0:
+        elif tree.span_mm > 0:
             trees.append(replace(tree, kind=_kind(table[pieces == pieces[root], 1])))
     origin = next((origin for origin in Origin if origin == notes.get(_ORIGIN)), Origin.IMPORTED)
     return Case("", named(trees), named(loose, "loose"), origin)

@@ -111,10 +111,6 @@ def rooted_alike(cases: Sequence[Case]) -> list[Case]:
     return [replace(case, trees=tuple(rooted(*e) for e in own)) for case, own in zip(cases, placed, strict=True)]
 
 
-def span_mm(tree: Tree) -> float:
-    return float(np.ptp(tree.rows[:, :3], axis=0).max())
-
-
 def _slotted(case: Case) -> list[tuple[tuple[int, int], Tree]]:
     ranks: Counter[Kind] = Counter()
     result = []

@@ -13,7 +13,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
 from PartVesselGen.Logic.formats.atomic import atomic
-from PartVesselGen.Logic.generator.cohort import Layouts, span_mm
+from PartVesselGen.Logic.generator.cohort import Layouts
 from PartVesselGen.Logic.generator.default.recipe import DefaultRecipe
 from PartVesselGen.Logic.generator.paper.recipe import PaperRecipe
 from PartVesselGen.Logic.generator.recipe import Recipe
@@ -65,10 +65,10 @@ def check_suits(model: Model, case: Case) -> None:
             f"it has trees of kind {', '.join(strangers)}, and the model knows {', '.join(cohort)}. "
             "Use a model of this anatomy, or rename the trees."
         )
-    largest = max(case.trees, key=span_mm)
+    largest = max(case.trees, key=lambda tree: tree.span_mm)
     usual = cohort[largest.kind.label]["span_mm"]
-    if not usual[0] / UNLIKE_SCALE < span_mm(largest) < usual[-1] * UNLIKE_SCALE:
-        raise InputError(f"it spans {span_mm(largest):.3g} mm, and the model's trees {usual[2]:.3g}. Check --units.")
+    if not usual[0] / UNLIKE_SCALE < largest.span_mm < usual[-1] * UNLIKE_SCALE:
+        raise InputError(f"it spans {largest.span_mm:.3g} mm, and the model's trees {usual[2]:.3g}. Check --units.")
 
 
 def build_networks(settings: Settings, layouts: Layouts) -> Recipe:

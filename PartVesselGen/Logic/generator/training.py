@@ -5,13 +5,13 @@ import logging
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
 
 from PartVesselGen.Logic.generator.checkpoint import Checkpoint, History
-from PartVesselGen.Logic.generator.cohort import Layouts, span_mm
+from PartVesselGen.Logic.generator.cohort import Layouts
 from PartVesselGen.Logic.generator.model import Model, build_networks, check_suits
 from PartVesselGen.Logic.generator.optimise import Plan, optimise
 from PartVesselGen.Logic.generator.settings import Settings
@@ -42,9 +42,10 @@ def train_model(
     where = choose_device(device)
     split = split_by_subject(cases, settings.validation_share, settings.seed)
     _check_alike(cases)
-    for case in cases if start else ():
-        with about(case.name):
-            check_suits(cast(Model, start), case)
+    if start:
+        for case in cases:
+            with about(case.name):
+                check_suits(start, case)
     log.info("Device: %s. Training on %d cases and validating on %d.", where, *map(len, split))
     layouts = Layouts.of(cases)
     training, validation = ([layouts.specimen(case) for case in part] for part in split)
@@ -83,7 +84,7 @@ def _check_alike(cases: Sequence[Case]) -> None:
     if stranger := next((case for case in cases if case.anatomy != cases[0].anatomy), None):
         cause = f"its anatomy is {stranger.anatomy}, and that of {cases[0].name} {cases[0].anatomy}"
         raise InputError(f"{stranger.name}: {cause}. Train on one anatomy; coronary masks need --anatomy coronary.")
-    spans = np.array([max(map(span_mm, case.trees)) for case in cases])
+    spans = np.array([max(tree.span_mm for tree in case.trees) for case in cases])
     odd = int(np.abs(np.log(spans / np.median(spans))).argmax())
     if not 1 / UNLIKE_SCALE < spans[odd] / np.median(spans) < UNLIKE_SCALE:
         sizes = f"it spans {spans[odd]:.3g} mm, and the other cases about {np.median(spans):.3g}"
@@ -100,17 +101,16 @@ def _fingerprint(cases: Sequence[Case], settings: Settings) -> str:
 
 
 def _card(cases: Sequence[Case], held: Sequence[Case], credit: str, histories: dict[str, History]) -> dict[str, Any]:
-    anatomies = {case.anatomy for case in cases}
     trees = [tree for case in cases for tree in case.trees]
     measures = {
         "tips": [len(tree.tips_mm) for tree in trees],
         "length_mm": [tree.length_mm for tree in trees],
-        "span_mm": [span_mm(tree) for tree in trees],
+        "span_mm": [tree.span_mm for tree in trees],
         "mean_radius_mm": [tree.rows[:, 3].mean() for tree in trees],
     }
     kinds = np.array([tree.kind.label for tree in trees])
     return {
-        "anatomy": anatomies.pop() if len(anatomies) == 1 else "unknown",
+        "anatomy": cases[0].anatomy,
         "trained_on": {
             "cases": len(cases),
             "validation_cases": len(held),

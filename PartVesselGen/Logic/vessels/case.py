@@ -81,6 +81,11 @@ class Tree:
         return sum(branch.length_mm for branch in self.branches)
 
     @property
+    def span_mm(self) -> float:
+        """The longest side of its bounding box."""
+        return float(np.ptp(self.rows[:, :3], axis=0).max())
+
+    @property
     def root_mm(self) -> Floats:
         return self.branches[0].points_mm[0]
 

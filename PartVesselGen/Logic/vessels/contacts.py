@@ -11,7 +11,7 @@ from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.ancestry import Ancestry
 from PartVesselGen.Logic.vessels.arrays import Floats, Ints
 from PartVesselGen.Logic.vessels.case import RADIUS, Tree
-from PartVesselGen.Logic.vessels.network import network_of
+from PartVesselGen.Logic.vessels.network import network_of, side_by_side
 
 FORK_DETOUR = 8.0
 """Two stretches that overlap are part of one fork or bend unless the way between them along the vessels is this
@@ -90,10 +90,9 @@ def _near_pairs(centres: Floats, radii: Floats) -> tuple[Ints, Ints]:
 
 def touching_branches(trees: Sequence[Tree], clearance_mm: float = 0.0) -> Ints:
     """Pairs of branches that touch, numbered through all the trees."""
-    networks = [network_of(tree) for tree in trees]
-    firsts = np.cumsum([0, *(len(network.rows) for network in networks)])
-    parents = np.concatenate([np.append(0, n.edges[:, 0]) + first for n, first in zip(networks, firsts, strict=False)])
+    whole, _ = side_by_side([network_of(tree) for tree in trees])
+    parents = np.arange(len(whole.rows))
+    parents[whole.edges[:, 1]] = whole.edges[:, 0]
     counts = [len(b.rows) - (index > 0) for tree in trees for index, b in enumerate(tree.branches)]
-    rows = np.concatenate([network.rows for network in networks])
-    pairs = ContactFinder(rows, parents).near(rows, clearance_mm).pairs
+    pairs = ContactFinder(whole.rows, parents).near(whole.rows, clearance_mm).pairs
     return np.unique(np.sort(np.repeat(np.arange(len(counts)), counts)[pairs], axis=1), axis=0)

@@ -1,5 +1,6 @@
 """Points joined by edges, with no root yet, and the way from there to trees."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -86,3 +87,10 @@ def network_of(tree: Tree) -> Network:
         count += added
         ends[index] = count - 1
     return Network(np.concatenate(rows), np.column_stack([parents, np.arange(1, count)]))
+
+
+def side_by_side(networks: Sequence[Network]) -> tuple[Network, Ints]:
+    """The networks as one, and the number of each one's first point followed by the count of all points."""
+    firsts = np.cumsum([0, *(len(network.rows) for network in networks)])
+    edges = [network.edges + first for network, first in zip(networks, firsts, strict=False)]
+    return Network(np.concatenate([network.rows for network in networks]), np.concatenate(edges)), firsts

@@ -38,7 +38,7 @@ class _Ostium:
 def with_ostia(case: Case, inlets_mm: Floats) -> Case:
     """The best pair of ends, by calibre, by their trees' size and by where they lie. Known inlets win."""
     pieces = sorted(case.pieces, key=lambda tree: -_volume(tree))
-    span = max(np.ptp(tree.rows[:, :3], axis=0).max() for tree in pieces[:4])
+    span = max(tree.span_mm for tree in pieces[:4])
     if not SPAN_MM[0] < span < SPAN_MM[1]:
         raise InputError(f"its largest tree spans {span:.3g} mm, and a coronary about 100. Check --units.")
     large = [tree for tree in pieces[:6] if _volume(tree) > SECOND_TREE_SHARE * _volume(pieces[0])]

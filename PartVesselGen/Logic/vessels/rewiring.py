@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.arrays import Floats
 from PartVesselGen.Logic.vessels.case import AREA, BRIDGED, Branch, Tree
-from PartVesselGen.Logic.vessels.network import Network, network_of, trees_of
+from PartVesselGen.Logic.vessels.network import Network, network_of, side_by_side, trees_of
 
 Place = tuple[int, Floats]
 """A piece's number, and a point of it."""
@@ -60,10 +60,9 @@ def pruned(tree: Tree, branch: int) -> Tree | None:
 def bridged(pieces: Sequence[Tree], links: Sequence[tuple[Place, Place]]) -> Tree:
     """One tree with the first piece's root. Flagged points are drawn straight across each link."""
     networks = [network_of(piece) for piece in pieces]
-    firsts = np.cumsum([0, *(len(network.rows) for network in networks)])
+    whole, firsts = side_by_side(networks)
     searches = [KDTree(network.rows[:, :3]) for network in networks]
-    rows, names = [network.rows for network in networks], [name for piece in pieces for name in point_names(piece)]
-    edges = [network.edges + first for network, first in zip(networks, firsts, strict=False)]
+    rows, edges, names = [whole.rows], [whole.edges], [name for piece in pieces for name in point_names(piece)]
     step = sum(piece.length_mm for piece in pieces) / firsts[-1]
     for link in links:
         (one, start), (other, end) = ((piece, int(searches[piece].query(point)[1])) for piece, point in link)
