@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
+from vtkmodules.vtkCommonDataModel import vtkPolyData
 
 from PartVesselGen.Logic.formats import geometry
 from PartVesselGen.Logic.formats.frames import MM_PER_UNIT
@@ -56,8 +57,8 @@ def read_file(path: Path, reading: Reading) -> Case | LabelVolume | Mesh:
     if suffix in geometry.GEOMETRY_READERS:
         data, to_ras = geometry.read_geometry(path, suffix)
         if is_own(data):
-            return case_from_own(data)
-        if data.GetNumberOfLines() <= data.GetNumberOfPolys() + data.GetNumberOfStrips():
+            return case_from_own(data, to_ras)
+        if is_surface(data):
             return geometry.surface_in(data, to_ras * scale)
         if geometry.is_simvascular(data) and reading.units is None:
             raise InputError("SimVascular does not record its unit, which is often cm. Give --units cm or mm.")
@@ -73,6 +74,10 @@ def read_file(path: Path, reading: Reading) -> Case | LabelVolume | Mesh:
     if not case.trees:
         raise InputError("it holds no vessel of any length. Check the file.")
     return with_radii(case.transformed(scale * np.eye(3)), reading.radius_mm)
+
+
+def is_surface(data: vtkPolyData) -> bool:
+    return bool(data.GetNumberOfLines() <= data.GetNumberOfPolys() + data.GetNumberOfStrips())
 
 
 def _read_volume(path: Path, suffix: str, reading: Reading, scale: float) -> LabelVolume:

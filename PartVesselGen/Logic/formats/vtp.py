@@ -3,6 +3,7 @@
 import json
 from dataclasses import asdict
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from vtkmodules.util.numpy_support import vtk_to_numpy
@@ -13,6 +14,7 @@ from vtkmodules.vtkIOXML import vtkXMLPolyDataWriter
 from PartVesselGen.Logic.formats.frames import LPS_RAS
 from PartVesselGen.Logic.formats.polydata import add_array, cells_of, get_array, lines_of, points_of, refusing
 from PartVesselGen.Logic.runtime.errors import InputError
+from PartVesselGen.Logic.vessels.arrays import Floats
 from PartVesselGen.Logic.vessels.case import AREA, BRIDGED, RADIUS, Branch, Case, Origin, Quality, Tree
 from PartVesselGen.Logic.vessels.kinds import Kind
 
@@ -23,10 +25,15 @@ _POINT_ARRAYS = {RADIUS_ARRAY: RADIUS, "LumenArea": AREA, "Bridged": BRIDGED}
 
 
 def write_vtp(case: Case, path: Path) -> None:
+    write_polydata(own_polydata(case, "LPS"), path)
+
+
+def own_polydata(case: Case, space: Literal["LPS", "RAS"]) -> vtkPolyData:
+    """Files are in LPS, and nodes in RAS."""
     branches = [(number, branch) for number, tree in enumerate(case.pieces) for branch in tree.branches]
     rows = np.concatenate([branch.rows for _, branch in branches])
     data = vtkPolyData()
-    data.SetPoints(points_of(rows[:, :3] * LPS_RAS))
+    data.SetPoints(points_of(rows[:, :3] * (LPS_RAS if space == "LPS" else 1.0)))
     data.SetLines(cells_of(np.arange(len(rows)), [len(branch.rows) for _, branch in branches]))
     for name, column in _POINT_ARRAYS.items():
         add_array(data.GetPointData(), name, rows[:, column])
@@ -43,11 +50,15 @@ def write_vtp(case: Case, path: Path) -> None:
             for t in case.pieces
         ],
     }
-    for name, text in (("SPACE", "LPS"), (_RECORD, json.dumps(record))):
+    for name, text in (("SPACE", space), (_RECORD, json.dumps(record))):
         array = vtkStringArray()
         array.SetName(name)
         array.InsertNextValue(text)
         data.GetFieldData().AddArray(array)
+    return data
+
+
+def write_polydata(data: vtkPolyData, path: Path) -> None:
     writer = vtkXMLPolyDataWriter()
     writer.SetInputData(data)
     writer.SetFileName(str(path))
@@ -59,20 +70,20 @@ def is_own(data: vtkPolyData) -> bool:
     return bool(data.GetFieldData().HasArray(_VERSION))
 
 
-def case_from_own(data: vtkPolyData) -> Case:
+def case_from_own(data: vtkPolyData, to_ras: Floats) -> Case:
     version = int(data.GetFieldData().GetArray(_VERSION).GetTuple1(0))
     if version > FORMAT_VERSION:
         raise InputError(f"it has format version {version}, from a later release. Upgrade PartVesselGen.")
     try:
-        return _case(data)
+        return _case(data, to_ras)
     except (AttributeError, IndexError, KeyError, TypeError, ValueError):
         raise InputError("its branches no longer match its case record. Use the file as it was written.") from None
 
 
-def _case(data: vtkPolyData) -> Case:
+def _case(data: vtkPolyData, to_ras: Floats) -> Case:
     record = json.loads(data.GetFieldData().GetAbstractArray(_RECORD).GetValue(0))
     columns = [vtk_to_numpy(data.GetPointData().GetArray(name)) for name in _POINT_ARRAYS]
-    rows = np.column_stack([vtk_to_numpy(data.GetPoints().GetData()) * LPS_RAS, *columns])
+    rows = np.column_stack([vtk_to_numpy(data.GetPoints().GetData()) * to_ras, *columns])
     owners, parents = (np.asarray(get_array(data.GetCellData(), name)) for name in ("TreeId", "ParentBranchId"))
     lines = lines_of(data)
     groups: dict[bool, list[Tree]] = {False: [], True: []}

@@ -1,88 +1,240 @@
-"""A case as MRML nodes, in a subject hierarchy folder of its own."""
+"""A case as MRML nodes, in a subject hierarchy folder of its own.
 
+One of them, the *case node*, holds the whole case and refers to the others, which only show it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import slicer
 from vtkmodules.util.numpy_support import numpy_to_vtk
-from vtkmodules.vtkFiltersCore import vtkPolyDataNormals
 
-from PartVesselGen.Logic.formats.polydata import points_of, to_polydata
+from PartVesselGen.Logic.formats.polydata import to_mesh
+from PartVesselGen.Logic.formats.vtp import case_from_own, is_own, own_polydata
+from PartVesselGen.Logic.runtime.errors import InputError, about
+from PartVesselGen.Logic.scene.building import (
+    all_or_nothing,
+    items_under,
+    markups_node,
+    model_node,
+    new_node,
+    remove_node,
+    unique_name,
+)
+from PartVesselGen.Logic.scene.world import case_in_world, mesh_in_world
 from PartVesselGen.Logic.surfaces.surface import tree_surface
+from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.arrays import Floats
-from PartVesselGen.Logic.vessels.case import Branch, Case
+from PartVesselGen.Logic.vessels.case import RADIUS, Branch, Case, Tree
 from PartVesselGen.Logic.vessels.mesh import Mesh
 
+CASE, NAME, ORIGIN, TREE, PART, HIGHLIGHT = (
+    f"PartVesselGen.{key}" for key in ("Case", "Name", "Origin", "Tree", "Part", "Highlight")
+)
+HIGHLIGHT_WIDTH = 1.25
+"""In radii of the branch, so that it stands clear of the tree's own surface."""
+_HIGHLIGHT_COLOUR = (0.2, 1.0, 0.9)
 _LANDMARK_COLOURS = {"roots": (0.2, 0.8, 0.3), "forks": (1.0, 0.85, 0.2), "tips": (0.3, 0.7, 1.0)}
 
 
-def add_case(scene: Any, case: Case, visible: bool = True) -> int:
-    """Add a model for each tree, a curve for each branch and the landmarks; return the folder's item.
+def add_case(scene: Any, case: Case, visible: bool = True, meshes: Sequence[Mesh] | None = None) -> int:
+    """Add the case node, a model for each tree, a curve for each branch and the landmarks; return the folder's item.
 
-    Curves start hidden, as the models cover them.
+    `meshes` has a ready surface for each piece. Curves start hidden, as the models cover them.
     """
-    meshes = [tree_surface(tree) for tree in case.pieces]
     hierarchy = scene.GetSubjectHierarchyNode()
-    folder = hierarchy.CreateFolderItem(hierarchy.GetSceneItemID(), f"{case.name} ({case.origin})")
-    hierarchy.SetItemAttribute(folder, "PartVesselGen.Origin", str(case.origin))
+    with all_or_nothing(scene):
+        folder = int(hierarchy.CreateFolderItem(hierarchy.GetSceneItemID(), _title(case)))
+        node = new_node(scene, "vtkMRMLModelNode", _title(case))
+        node.GetDisplayNode().SetVisibility(False)
+        node.AddDefaultStorageNode()
+        node.GetStorageNode().SetDefaultWriteFileExtension("vtp")
+        hierarchy.CreateItem(folder, node)
+        _hold(node, folder, case, [part for part, _ in _add_parts(scene, folder, case, visible, meshes)])
+    return folder
 
-    def place(node: Any, parent: int, colour: tuple[float, ...], shown: bool) -> None:
+
+def case_node(scene: Any, folder: int) -> Any:
+    hierarchy = scene.GetSubjectHierarchyNode()
+    for item in items_under(hierarchy, folder):
+        if is_case_node(node := hierarchy.GetItemDataNode(item)):
+            return node
+    raise InputError("the folder has no case node. Extract or generate the case again.")
+
+
+def is_case_node(node: Any) -> bool:
+    return node is not None and node.GetAttribute(CASE) == "1"
+
+
+def case_of(node: Any) -> Case:
+    """The whole case, in world coordinates."""
+    with about(node.GetName()):
+        if not (is_case_node(node) and node.GetPolyData() is not None and is_own(node.GetPolyData())):
+            raise InputError("it holds no case. Extract it first.")
+        case = case_from_own(node.GetPolyData(), np.ones(3))
+        return replace(case_in_world(case, node), name=node.GetAttribute(NAME) or "")
+
+
+def surfaces_of(node: Any) -> dict[str, Mesh]:
+    """In world coordinates, by tree name: those of the case's models that are still there and move with it."""
+    models = (part for part in _parts(node) if part.GetAttribute(TREE) and part.GetPolyData() is not None)
+    return {
+        model.GetAttribute(TREE): mesh_in_world(to_mesh(model.GetPolyData()), model)
+        for model in models
+        if model.GetTransformNodeID() == node.GetTransformNodeID()
+    }
+
+
+def remove_case(node: Any) -> None:
+    """Remove the case's folder with everything in it."""
+    if (scene := node.GetScene()) is None:
+        return
+    hierarchy, folder = scene.GetSubjectHierarchyNode(), _folder(node)
+    inside = [hierarchy.GetItemDataNode(item) for item in items_under(hierarchy, folder)] if folder else []
+    with all_or_nothing(scene):
+        clear_highlight(scene)
+        for each in (*_parts(node), node, *inside):
+            if each is not None:
+                remove_node(each)
+        if folder:
+            hierarchy.RemoveItem(folder)
+
+
+def replace_case(node: Any, case: Case, meshes: Sequence[Mesh] | None = None) -> Any:
+    """Make the same node hold another case. That is in world coordinates, so the node leaves its parent transform."""
+    old, stale, scene = case_of(node), _parts(node), _scene(node)
+    hierarchy = scene.GetSubjectHierarchyNode()
+    if meshes is None:
+        known = surfaces_of(node)
+        kept = {tree.rows.tobytes(): known[tree.name] for tree in old.pieces if tree.name in known}
+        meshes = [kept.get(tree.rows.tobytes()) or tree_surface(tree) for tree in case.pieces]
+    models = [part for part in stale if part.GetAttribute(TREE)]
+    visible = not models or any(model.GetDisplayVisibility() for model in models)
+    with all_or_nothing(scene):
+        folder = _folder(node) or int(hierarchy.CreateFolderItem(hierarchy.GetSceneItemID(), _title(case)))
+        groups = [item for item in items_under(hierarchy, folder) if hierarchy.HasItemAttribute(item, TREE)]
+        parts = _add_parts(scene, folder, case, visible, meshes)
+        _hold(node, folder, case, [part for part, _ in parts])
+        node.SetAndObserveTransformNodeID(None)
+        hierarchy.CreateItem(folder, node)
+        clear_highlight(scene)
+        for part in stale:
+            remove_node(part)
+        for group in groups:
+            hierarchy.RemoveItem(group, False, False)
+        for part, name in parts:  # The old parts held these names until now.
+            if part.GetName() != name and scene.GetFirstNodeByName(name) is None:
+                part.SetName(name)
+        if _title(case) != _title(old):
+            node.SetName(unique_name(scene, _title(case)))
+            hierarchy.SetItemName(folder, _title(case))
+    return node
+
+
+def show_branch(node: Any, tree_name: str, branch_index: int) -> Floats:
+    """Highlight one branch in the 3D and slice views, in place of the former one; return its middle in world RAS."""
+    case, scene = case_of(node), _scene(node)
+    tree = next((tree for tree in case.pieces if tree.name == tree_name), None)
+    if tree is None or not 0 <= branch_index < len(tree.branches):
+        raise InputError(f"{case.name} has no branch {branch_index} in {tree_name!r}. Measure it again.")
+    branch = tree.branches[branch_index]
+    rows = branch.rows.copy()
+    rows[:, RADIUS] *= HIGHLIGHT_WIDTH
+    clear_highlight(scene)
+    sleeve = model_node(scene, "Selected branch", tree_surface(Tree((Branch(rows),))))
+    sleeve.SetAttribute(HIGHLIGHT, "1")
+    sleeve.SetHideFromEditors(True)
+    sleeve.GetDisplayNode().SetColor(*_HIGHLIGHT_COLOUR)
+    sleeve.GetDisplayNode().SetSliceIntersectionThickness(3)
+    for each in (sleeve, sleeve.GetDisplayNode()):
+        each.SetSaveWithScene(False)
+    return curves.at(branch.rows, np.array([branch.length_mm / 2]))[0, :3]
+
+
+def clear_highlight(scene: Any) -> None:
+    for node in [node for node in scene.GetNodes() if node.GetAttribute(HIGHLIGHT)]:
+        remove_node(node)
+
+
+def _title(case: Case) -> str:
+    return f"{case.name} ({case.origin})"
+
+
+def _scene(node: Any) -> Any:
+    if node.GetScene() is None:
+        raise InputError(f"{node.GetName()}: it is no longer in a scene. Choose another case.")
+    return node.GetScene()
+
+
+def _folder(node: Any) -> int:
+    """0 if the user has moved the node out of its folder, since the rest of any other folder is not the case's."""
+    hierarchy = node.GetScene().GetSubjectHierarchyNode()
+    item = hierarchy.GetItemByDataNode(node)
+    folder = item and hierarchy.GetItemParent(item)
+    if not folder or not hierarchy.HasItemAttribute(folder, ORIGIN):
+        return 0
+    cases = sum(is_case_node(hierarchy.GetItemDataNode(each)) for each in items_under(hierarchy, folder))
+    return int(folder) if cases == 1 else 0
+
+
+def _parts(node: Any) -> list[Any]:
+    parts = (node.GetNthNodeReference(PART, index) for index in range(node.GetNumberOfNodeReferences(PART)))
+    return [part for part in parts if part is not None]
+
+
+def _hold(node: Any, folder: int, case: Case, parts: Sequence[Any]) -> None:
+    node.SetAndObservePolyData(own_polydata(case, "RAS"))
+    node.SetAttribute(NAME, case.name)
+    node.SetAttribute(CASE, "1")
+    node.RemoveNodeReferenceIDs(PART)
+    for part in parts:
+        node.AddNodeReferenceID(PART, part.GetID())
+    node.GetScene().GetSubjectHierarchyNode().SetItemAttribute(folder, ORIGIN, str(case.origin))
+
+
+def _add_parts(
+    scene: Any, folder: int, case: Case, visible: bool, meshes: Sequence[Mesh] | None
+) -> list[tuple[Any, str]]:
+    """The nodes that show a case, each with the name that it should have."""
+    if meshes is not None and len(meshes) != len(case.pieces):
+        raise InputError(f"{case.name} has {len(case.pieces)} pieces and {len(meshes)} surfaces. Give one for each.")
+    hierarchy, parts = scene.GetSubjectHierarchyNode(), []
+
+    def place(node: Any, name: str, parent: int, colour: tuple[float, ...], shown: bool) -> None:
         display = node.GetDisplayNode()
         display.SetColor(*colour)
         display.SetSelectedColor(*colour)
         display.SetVisibility(shown)
         hierarchy.CreateItem(parent, node)
+        parts.append((node, name))
 
-    for tree, mesh in zip(case.pieces, meshes, strict=True):
-        place(_model(scene, f"{case.name} {tree.name}", mesh), folder, tree.kind.colour, visible)
-        curves = hierarchy.CreateFolderItem(folder, f"{tree.name} centerlines")
-        hierarchy.SetItemExpanded(curves, False)
+    for index, tree in enumerate(case.pieces):
+        name = f"{case.name} {tree.name}"
+        model = model_node(scene, name, tree_surface(tree) if meshes is None else meshes[index])
+        model.SetAttribute(TREE, tree.name)
+        place(model, name, folder, tree.kind.colour, visible)
+        group = hierarchy.CreateFolderItem(folder, f"{tree.name} centerlines")
+        hierarchy.SetItemAttribute(group, TREE, tree.name)
+        hierarchy.SetItemExpanded(group, False)
         for number, branch in enumerate(tree.branches):
             name = f"{case.name} {tree.name} {number} {branch.name}".strip()
-            place(_curve(scene, name, branch), curves, tree.kind.colour, False)
+            place(_curve(scene, name, branch), name, group, tree.kind.colour, False)
     landmarks = {
         "roots": np.array([tree.root_mm for tree in case.trees]),
         "forks": np.concatenate([tree.forks_mm for tree in case.pieces]),
         "tips": np.concatenate([tree.tips_mm for tree in case.pieces]),
     }
-    for name, points in landmarks.items():
-        node = _markups(scene, "vtkMRMLMarkupsFiducialNode", f"{case.name} {name}", points)
-        place(node, folder, _LANDMARK_COLOURS[name], visible and name == "roots")
-    return int(folder)
-
-
-def _new(scene: Any, kind: str, name: str) -> Any:
-    node = scene.AddNewNodeByClass(kind, scene.GenerateUniqueName(name))
-    node.CreateDefaultDisplayNodes()
-    return node
-
-
-def _model(scene: Any, name: str, mesh: Mesh) -> Any:
-    normals = vtkPolyDataNormals(splitting=False, consistency=False)
-    normals.SetInputData(to_polydata(Mesh(mesh.points_mm.astype(np.float32), mesh.triangles)))
-    normals.Update()
-    node = _new(scene, "vtkMRMLModelNode", name)
-    node.SetAndObservePolyData(normals.GetOutput())
-    node.GetDisplayNode().SetVisibility2D(True)
-    return node
-
-
-def _markups(scene: Any, kind: str, name: str, points_mm: Floats) -> Any:
-    node = _new(scene, kind, name)
-    if node.IsA("vtkMRMLMarkupsCurveNode"):
-        node.SetCurveTypeToLinear()
-        node.SetNumberOfPointsPerInterpolatingSegment(1)
-    node.SetControlPointLabelFormat("%d")
-    node.SetControlPointPositionsWorld(points_of(points_mm))
-    node.SetLocked(True)
-    node.GetDisplayNode().SetPointLabelsVisibility(False)
-    node.GetDisplayNode().SetPropertiesLabelVisibility(False)
-    node.GetDisplayNode().SetGlyphScale(1.0)
-    return node
+    for kind, points in landmarks.items():
+        name = f"{case.name} {kind}"
+        node = markups_node(scene, "vtkMRMLMarkupsFiducialNode", name, points)
+        place(node, name, folder, _LANDMARK_COLOURS[kind], visible and kind == "roots")
+    return parts
 
 
 def _curve(scene: Any, name: str, branch: Branch) -> Any:
-    node = _markups(scene, "vtkMRMLMarkupsCurveNode", name, branch.points_mm)
+    node = markups_node(scene, "vtkMRMLMarkupsCurveNode", name, branch.points_mm)
     radius = slicer.vtkMRMLStaticMeasurement()
     radius.SetName("Radius")
     radius.SetUnits("mm")

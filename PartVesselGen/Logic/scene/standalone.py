@@ -22,14 +22,22 @@ class StandaloneScene:
         self._files.SetMRMLScene(self.scene)
         self._files.AddDataIOToScene()
         self._application = slicer.vtkSlicerApplicationLogic()
+        # The colour logic looks for optional files in these, and logs an error if they are not set.
+        self._application.SetHomeDirectory(self._cache.name)
+        self._application.SetShareDirectory("share")
         self._application.SetMRMLScene(self.scene)
-        self._logics = {
-            "Colors": slicer.vtkMRMLColorLogic(),
+        self.logics = {
+            "Colors": slicer.vtkSlicerColorLogic(),
             "Markups": slicer.vtkSlicerMarkupsLogic(),
             "Models": slicer.vtkSlicerModelsLogic(),
+            "Plots": slicer.vtkSlicerPlotsLogic(),
+            "Segmentations": slicer.vtkSlicerSegmentationsModuleLogic(),
             "SubjectHierarchy": slicer.vtkSlicerSubjectHierarchyModuleLogic(),
+            "Tables": slicer.vtkSlicerTablesLogic(),
+            "Transforms": slicer.vtkSlicerTransformLogic(),
+            "Volumes": slicer.vtkSlicerVolumesLogic(),
         }
-        for name, logic in self._logics.items():
+        for name, logic in self.logics.items():
             logic.SetMRMLApplicationLogic(self._application)
             self._application.SetModuleLogic(name, logic)
             logic.SetMRMLScene(self.scene)

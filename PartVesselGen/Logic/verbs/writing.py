@@ -10,6 +10,7 @@ from pathlib import Path
 
 from PartVesselGen.Logic.formats.atomic import atomic
 from PartVesselGen.Logic.formats.images import write_label_volume
+from PartVesselGen.Logic.formats.meshes import write_meshes
 from PartVesselGen.Logic.formats.stl import write_stl
 from PartVesselGen.Logic.formats.swc import write_swc
 from PartVesselGen.Logic.formats.vtp import write_vtp
@@ -19,7 +20,7 @@ from PartVesselGen.Logic.surfaces.surface import tree_surface
 from PartVesselGen.Logic.vessels.case import Case
 from PartVesselGen.Logic.vessels.mesh import merged
 
-FORMATS = ("vtp", "swc", "stl", "nii.gz", "nrrd", "mrb", "png")
+FORMATS = ("vtp", "swc", "stl", "nii.gz", "nrrd", "mrb", "png", "meshes")
 
 
 def has_mrml() -> bool:
@@ -78,6 +79,8 @@ def _write(case: Case, suffix: str, path: Path, spacing_mm: float | None) -> Non
             write_swc(case, path)
         case "stl":
             write_stl(merged([tree_surface(tree) for tree in case.pieces]), case.origin, path)
+        case "meshes":
+            write_meshes((tree_surface(tree) for tree in case.pieces), path)
         case "nii.gz" | "nrrd":
             write_label_volume(rasterise(case, spacing_mm), path, f"PartVesselGen vessels, {case.origin}")
         case "png":
