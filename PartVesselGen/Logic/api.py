@@ -5,23 +5,25 @@ from typing import Any
 from PartVesselGen.Logic.generator.settings import Settings
 from PartVesselGen.Logic.generator.shipped import shipped_models
 from PartVesselGen.Logic.runtime.errors import InputError
-from PartVesselGen.Logic.surfaces.raster import rasterise
 from PartVesselGen.Logic.surfaces.surface import tree_surface
 from PartVesselGen.Logic.verbs.cohort import Report
 from PartVesselGen.Logic.verbs.convert import export, extract
 from PartVesselGen.Logic.verbs.demo import demo
+from PartVesselGen.Logic.verbs.edit import join, prune, rename, reroot
 from PartVesselGen.Logic.verbs.evaluate import Verdict, evaluate
 from PartVesselGen.Logic.verbs.generate import generate
 from PartVesselGen.Logic.verbs.loading import read_case
 from PartVesselGen.Logic.verbs.measure import Measures, measure
+from PartVesselGen.Logic.verbs.rasterise import rasterise
+from PartVesselGen.Logic.verbs.sample import SAMPLE
 from PartVesselGen.Logic.verbs.simulate import simulate
 from PartVesselGen.Logic.verbs.train import train
 from PartVesselGen.Logic.verbs.writing import write_case
 from PartVesselGen.Logic.vessels.case import Branch, Case, Origin, Tree
-from PartVesselGen.Logic.vessels.editing import join, prune, rename, reroot
 from PartVesselGen.Logic.vessels.kinds import Kind
 
 __all__ = [
+    "SAMPLE",
     "Branch",
     "Case",
     "InputError",
@@ -32,6 +34,7 @@ __all__ = [
     "Settings",
     "Tree",
     "Verdict",
+    "add_segmentation",
     "add_to_scene",
     "demo",
     "evaluate",
@@ -54,7 +57,14 @@ __all__ = [
 
 
 def add_to_scene(case: Case, scene: Any, visible: bool = True) -> int:
-    """Add a case's models, curves and landmarks to an MRML scene; return its subject hierarchy folder."""
+    """Add a case's node, models, curves and landmarks to an MRML scene; return its subject hierarchy folder."""
     from PartVesselGen.Logic.scene.nodes import add_case
 
     return add_case(scene, case, visible)
+
+
+def add_segmentation(node: Any) -> Any:
+    """Add a segmentation of a case node to its scene, with a segment for each tree."""
+    from PartVesselGen.Logic.scene import nodes, segmentation
+
+    return segmentation.add_segmentation(nodes.scene_holding(node), node)

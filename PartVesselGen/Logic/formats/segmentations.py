@@ -1,10 +1,13 @@
 """Slicer's `.seg.nrrd`: named segments, on one or more overlapping layers."""
 
+import gzip
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
 
+from PartVesselGen.Logic.formats.frames import LPS_RAS
 from PartVesselGen.Logic.formats.images import to_volume
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.vessels.volume import LabelVolume
@@ -44,3 +47,32 @@ def chosen_segments(image: sitk.Image, wanted: Sequence[str], all_if_unsaid: boo
         value = int(fields.get(f"Segment{number}_LabelValue", 1))
         labels[layers[..., layer] == value] = value
     return to_volume(image, labels)
+
+
+def write_segmentation(volume: LabelVolume, name: str, colour: Sequence[float], path: Path) -> None:
+    """All labels as one segment. Written directly, so that the same voxels always give the same header."""
+    sizes = volume.labels.shape[::-1]
+    *axes, origin = (
+        f"({','.join(f'{x + 0:.10g}' for x in row * LPS_RAS)})" for row in (*volume.axes_mm[::-1], volume.origin_mm)
+    )
+    header = [
+        "NRRD0004",
+        "type: unsigned char",
+        "dimension: 3",
+        "space: left-posterior-superior",
+        f"sizes: {' '.join(map(str, sizes))}",
+        f"space directions: {' '.join(axes)}",
+        "kinds: domain domain domain",
+        "encoding: gzip",
+        f"space origin: {origin}",
+        f"Segment0_Color:={' '.join(map(str, colour))}",
+        f"Segment0_Extent:={' '.join(f'0 {size - 1}' for size in sizes)}",
+        "Segment0_ID:=Segment_1",
+        "Segment0_LabelValue:=1",
+        "Segment0_Layer:=0",
+        f"Segment0_Name:={name}",
+        "Segmentation_ContainedRepresentationNames:=Binary labelmap|Closed surface|",
+        "Segmentation_MasterRepresentation:=Binary labelmap",
+        "Segmentation_ReferenceImageExtentOffset:=0 0 0",
+    ]
+    path.write_bytes("\n".join([*header, "\n"]).encode() + gzip.compress((volume.labels > 0).tobytes(), mtime=0))

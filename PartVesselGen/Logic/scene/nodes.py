@@ -104,7 +104,7 @@ def remove_case(node: Any) -> None:
 
 def replace_case(node: Any, case: Case, meshes: Sequence[Mesh] | None = None) -> Any:
     """Make the same node hold another case. That is in world coordinates, so the node leaves its parent transform."""
-    old, stale, scene = case_of(node), _parts(node), _scene(node)
+    old, stale, scene = case_of(node), _parts(node), scene_holding(node)
     hierarchy = scene.GetSubjectHierarchyNode()
     if meshes is None:
         known = surfaces_of(node)
@@ -135,7 +135,7 @@ def replace_case(node: Any, case: Case, meshes: Sequence[Mesh] | None = None) ->
 
 def show_branch(node: Any, tree_name: str, branch_index: int) -> Floats:
     """Highlight one branch in the 3D and slice views, in place of the former one; return its middle in world RAS."""
-    case, scene = case_of(node), _scene(node)
+    case, scene = case_of(node), scene_holding(node)
     tree = next((tree for tree in case.pieces if tree.name == tree_name), None)
     if tree is None or not 0 <= branch_index < len(tree.branches):
         raise InputError(f"{case.name} has no branch {branch_index} in {tree_name!r}. Measure it again.")
@@ -162,7 +162,7 @@ def _title(case: Case) -> str:
     return f"{case.name} ({case.origin})"
 
 
-def _scene(node: Any) -> Any:
+def scene_holding(node: Any) -> Any:
     if node.GetScene() is None:
         raise InputError(f"{node.GetName()}: it is no longer in a scene. Choose another case.")
     return node.GetScene()

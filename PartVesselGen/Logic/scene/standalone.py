@@ -11,6 +11,24 @@ from PartVesselGen.Logic.scene.nodes import add_case
 from PartVesselGen.Logic.vessels.case import Case
 
 
+_LOGICS = {
+    "Colors": "vtkSlicerColorLogic",
+    "Markups": "vtkSlicerMarkupsLogic",
+    "Models": "vtkSlicerModelsLogic",
+    "Plots": "vtkSlicerPlotsLogic",
+    "Segmentations": "vtkSlicerSegmentationsModuleLogic",
+    "SubjectHierarchy": "vtkSlicerSubjectHierarchyModuleLogic",
+    "Tables": "vtkSlicerTablesLogic",
+    "Transforms": "vtkSlicerTransformLogic",
+    "Volumes": "vtkSlicerVolumesLogic",
+}
+
+
+def has_logics() -> bool:
+    """Desktop Slicer adds these to `slicer` as it loads its modules, which its PythonSlicer never does."""
+    return all(hasattr(slicer, kind) for kind in _LOGICS.values())
+
+
 class StandaloneScene:
     """Keep this object for as long as its `scene` is used: it owns the logics that serve it."""
 
@@ -22,21 +40,12 @@ class StandaloneScene:
         self._files.SetMRMLScene(self.scene)
         self._files.AddDataIOToScene()
         self._application = slicer.vtkSlicerApplicationLogic()
-        # The colour logic looks for optional files in these, and logs an error if they are not set.
+        # The colour logic looks here for optional colour tables, and logs an error if there is no such folder.
+        Path(self._cache.name, "share", "ColorFiles").mkdir(parents=True)
         self._application.SetHomeDirectory(self._cache.name)
         self._application.SetShareDirectory("share")
         self._application.SetMRMLScene(self.scene)
-        self.logics = {
-            "Colors": slicer.vtkSlicerColorLogic(),
-            "Markups": slicer.vtkSlicerMarkupsLogic(),
-            "Models": slicer.vtkSlicerModelsLogic(),
-            "Plots": slicer.vtkSlicerPlotsLogic(),
-            "Segmentations": slicer.vtkSlicerSegmentationsModuleLogic(),
-            "SubjectHierarchy": slicer.vtkSlicerSubjectHierarchyModuleLogic(),
-            "Tables": slicer.vtkSlicerTablesLogic(),
-            "Transforms": slicer.vtkSlicerTransformLogic(),
-            "Volumes": slicer.vtkSlicerVolumesLogic(),
-        }
+        self.logics = {name: getattr(slicer, kind)() for name, kind in _LOGICS.items()}
         for name, logic in self.logics.items():
             logic.SetMRMLApplicationLogic(self._application)
             self._application.SetModuleLogic(name, logic)

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from PartVesselGen.Logic.runtime.batch import run_each
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.runtime.progress import Progress
-from PartVesselGen.Logic.verbs.inputs import Source
+from PartVesselGen.Logic.verbs.inputs import Node, Source
 from PartVesselGen.Logic.verbs.loading import InputOptions, load
 from PartVesselGen.Logic.vessels.case import Case
 
@@ -27,6 +27,8 @@ class Report:
     """One row for each case that is done."""
     failed: dict[str, str] = field(default_factory=dict)
     """The cause for each case that is not."""
+    nodes: list[Any] = field(default_factory=list)
+    """What was added to the scene, if an input was a node or a scene was given."""
 
 
 def for_each(
@@ -40,9 +42,7 @@ def for_each(
 ) -> Iterator[tuple[Source, Result]]:
     """The results of `job(source, *arguments)`. Failures go into the report; if all fail, that is a refusal."""
     progress(label, 0, len(sources))
-    calls = [(source, *arguments) for source in sources]
-    for done, (number, result) in enumerate(run_each(job, calls, jobs), 1):
-        source = sources[number]
+    for done, (source, result) in enumerate(_results(job, sources, arguments, jobs), 1):
         if isinstance(result, InputError):
             subject = source.content if isinstance(source.content, Path) else source.name
             report.failed[source.name] = cause = str(result) if result.named else f"{subject}: {result}"
@@ -52,6 +52,16 @@ def for_each(
         else:
             yield source, result
         progress(label, done, len(sources))
+
+
+def _results(
+    job: Callable[..., Result], sources: Sequence[Source], arguments: tuple[Any, ...], jobs: int
+) -> Iterator[tuple[Source, Result | InputError]]:
+    """A node cannot leave this process, so each is a batch of its own, which runs here."""
+    alone = [[source] for source in sources if isinstance(source.content, Node)]
+    for batch in (*alone, [source for source in sources if not isinstance(source.content, Node)]):
+        for number, result in run_each(job, [(source, *arguments) for source in batch], jobs):
+            yield batch[number], result
 
 
 def load_cohort(

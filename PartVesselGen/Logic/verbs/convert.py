@@ -1,4 +1,4 @@
-"""`extract` and `export`: inputs of any kind to one file for each case and format."""
+"""`extract` and `export`: inputs of any kind to one file for each case and format, or to nodes."""
 
 import logging
 import os
@@ -8,12 +8,15 @@ from typing import Any
 
 from PartVesselGen.Logic.formats.atomic import protect
 from PartVesselGen.Logic.formats.tables import Row, write_table
+from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.runtime.progress import Progress, silent
 from PartVesselGen.Logic.verbs.cohort import Report, for_each
-from PartVesselGen.Logic.verbs.inputs import Inputs, Source, find_sources, paths_of
+from PartVesselGen.Logic.verbs.inputs import Inputs, Source, find_sources, paths_of, scene_for
 from PartVesselGen.Logic.verbs.ledger import Ledger
 from PartVesselGen.Logic.verbs.loading import InputOptions, load
+from PartVesselGen.Logic.verbs.showing import case_nodes
 from PartVesselGen.Logic.verbs.writing import Output
+from PartVesselGen.Logic.vessels.case import Case
 from PartVesselGen.Logic.vessels.measures import measure_tree
 
 log = logging.getLogger(__name__)
@@ -23,45 +26,92 @@ SUMMARY = "summary.csv"
 
 def extract(
     inputs: Inputs,
-    out: str | os.PathLike[str],
+    out: str | os.PathLike[str] | None = None,
     formats: str | Sequence[str] = "vtp",
     *,
     spacing_mm: float | None = None,
+    scene: Any = None,
     jobs: int = 1,
     progress: Progress = silent,
     **input_options: Any,
 ) -> Report:
-    """Write `out/<case>.<format>` for every input, and `out/summary.csv`. Finished cases are skipped."""
-    output, options = Output.of(out, formats, spacing_mm), InputOptions.of(**input_options)
-    ledger, report = Ledger(output, options), Report()
-    sources = find_sources(inputs, ledger.earlier_outputs())
-    protect(paths_of(sources), (path for source in sources for path in output.paths(source.name)))
-    sources = ledger.placed(sources)
-    protect(paths_of(sources), (path for source in sources for path in output.paths(source.name)))
-    rows = ledger.rows()
-    finished = {source.name for source in sources if ledger.is_finished(source)}
-    report.cases += [rows[name] | {"status": "skipped"} for name in finished]
-    waiting = [source for source in sources if source.name not in finished]
-    try:
-        for source, row in for_each(_convert, waiting, (options, ledger), report, jobs, progress, "Cases"):
-            report.cases.append(row)
-            if row["warnings"]:
-                log.warning("%s: %s", source.name, row["warnings"])
-    finally:
-        if rows := ledger.rows():
-            failed = {name: {"case": name, "status": "failed", "error": why} for name, why in report.failed.items()}
-            table = [row for _, row in sorted((rows | failed).items())]
-            write_table(table, output.folder / SUMMARY, [*next(iter(rows.values())), "error"])
+    """Write `out/<case>.<format>` for every input, and `out/summary.csv`. Finished cases are skipped.
+
+    With a `scene` or a node among the inputs, every case is also added to that scene, and `out` may be left out.
+    """
+    output = None if out is None else Output.of(out, formats, spacing_mm)
+    options, report = InputOptions.of(**input_options), Report()
+    ledger = output and Ledger(output, options)
+    sources = find_sources(inputs, ledger.earlier_outputs() if ledger else ())
+    scene = scene_for(scene, sources)
+    if ledger:
+        made = _into_folder(sources, options, ledger, scene is not None, report, jobs, progress)
+    elif scene is not None:
+        made = _converted(sources, options, None, True, report, jobs, progress)
+    else:
+        raise InputError("the cases have nowhere to go. Give a folder for `out`, or a `scene`.")
     report.cases.sort(key=lambda row: row["case"])
-    report.files = [output.folder / SUMMARY, *(path for row in report.cases for path in output.paths(row["case"]))]
+    if scene is not None:
+        # A case node that was read with no options is its own result.
+        held = {} if input_options else {source.name: source.content for source in made}
+        report.nodes = case_nodes(scene, sorted(made.values(), key=lambda case: case.name), held)
     return report
 
 
 export = extract
 
 
-def _convert(source: Source, options: InputOptions, ledger: Ledger) -> Row:
-    stamp, case = ledger.stamp(source), load(source, options)
+def _into_folder(
+    sources: list[Source],
+    options: InputOptions,
+    ledger: Ledger,
+    keep: bool,
+    report: Report,
+    jobs: int,
+    progress: Progress,
+) -> dict[Source, Case]:
+    output = ledger.output
+    protect(paths_of(sources), (path for source in sources for path in output.paths(source.name)))
+    sources = ledger.placed(sources)
+    protect(paths_of(sources), (path for source in sources for path in output.paths(source.name)))
+    rows = ledger.rows()
+    finished = {source.name for source in sources if not keep and ledger.is_finished(source)}
+    report.cases += [rows[name] | {"status": "skipped"} for name in finished]
+    waiting = [source for source in sources if source.name not in finished]
+    try:
+        made = _converted(waiting, options, ledger, keep, report, jobs, progress)
+    finally:
+        if rows := ledger.rows():
+            failed = {name: {"case": name, "status": "failed", "error": why} for name, why in report.failed.items()}
+            table = [row for _, row in sorted((rows | failed).items())]
+            write_table(table, output.folder / SUMMARY, [*next(iter(rows.values())), "error"])
+    names = sorted(row["case"] for row in report.cases)
+    report.files = [output.folder / SUMMARY, *(path for name in names for path in output.paths(name))]
+    return made
+
+
+def _converted(
+    sources: list[Source],
+    options: InputOptions,
+    ledger: Ledger | None,
+    keep: bool,
+    report: Report,
+    jobs: int,
+    progress: Progress,
+) -> dict[Source, Case]:
+    """The cases if they are to be kept. Otherwise a cohort of any size takes the memory of one."""
+    made = {}
+    for source, (row, case) in for_each(_convert, sources, (options, ledger, keep), report, jobs, progress, "Cases"):
+        report.cases.append(row)
+        if row["warnings"]:
+            log.warning("%s: %s", source.name, row["warnings"])
+        if case:
+            made[source] = case
+    return made
+
+
+def _convert(source: Source, options: InputOptions, ledger: Ledger | None, keep: bool) -> tuple[Row, Case | None]:
+    stamp, case = ledger.stamp(source) if ledger else {}, load(source, options)
     row = {
         "case": case.name,
         "status": "done",
@@ -74,7 +124,8 @@ def _convert(source: Source, options: InputOptions, ledger: Ledger) -> Row:
         **asdict(case.quality),
         "warnings": " ".join(case.quality.warnings),
     }
-    ledger.check_replaceable(case.name)
-    ledger.output.write(case)
-    ledger.record(case.name, stamp, row)
-    return row
+    if ledger:
+        ledger.check_replaceable(case.name)
+        ledger.output.write(case)
+        ledger.record(case.name, stamp, row)
+    return row, case if keep else None

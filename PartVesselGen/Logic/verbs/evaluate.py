@@ -13,8 +13,9 @@ from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.runtime.progress import Progress, silent
 from PartVesselGen.Logic.verbs.cohort import Report, load_cohort
 from PartVesselGen.Logic.verbs.generate import mention_cohort, open_model, options_for
-from PartVesselGen.Logic.verbs.inputs import Inputs, find_sources
+from PartVesselGen.Logic.verbs.inputs import Inputs, find_sources, scene_for
 from PartVesselGen.Logic.verbs.loading import InputOptions
+from PartVesselGen.Logic.verbs.showing import table_nodes
 from PartVesselGen.Logic.vessels.subjects import subject_of
 
 log = logging.getLogger(__name__)
@@ -38,11 +39,12 @@ def evaluate(
     model: str | os.PathLike[str] | None = None,
     out: str | os.PathLike[str] | None = None,
     device: str | None = None,
+    scene: Any = None,
     jobs: int = 1,
     progress: Progress = silent,
     **input_options: Any,
 ) -> Verdict:
-    """`train` adds novelty, `model` adds reconstruction, and `out` gets `evaluation.html`."""
+    """`train` adds novelty, `model` adds reconstruction, `out` gets `evaluation.html`, and `scene` a table."""
     from PartVesselGen.Logic.evaluation.page import evaluation_page
     from PartVesselGen.Logic.evaluation.scores import evaluate_cohorts
 
@@ -51,6 +53,7 @@ def evaluate(
     opened = None if model is None else open_model(model)
     options = options_for(opened, input_options) if opened else InputOptions.of(**input_options)
     groups, verdict = [find_sources(each) for each in (generated, real, train) if each is not None], Verdict()
+    scene = scene_for(scene, groups)
     made, truth, *known = (load_cohort(sources, options, verdict, jobs, progress) for sources in groups)
     training = known[0] if known else []
     if len(anatomies := {case.anatomy for case in (*made, *truth, *training)}) > 1:
@@ -80,4 +83,8 @@ def evaluate(
             scratch.write_text(page, encoding="utf-8", errors="replace")
     verdict.scores, verdict.same_size, verdict.real_vs_real = result.scores, result.same_size, result.real_vs_real
     verdict.counts = result.counts
+    if scene is not None:
+        columns = {"all_cases": result.scores, "same_size": result.same_size, "real_vs_real": result.real_vs_real}
+        rows = [{"score": key} | {name: each.get(key) for name, each in columns.items()} for key in result.scores]
+        verdict.nodes = table_nodes(scene, {"Evaluation": rows})
     return verdict

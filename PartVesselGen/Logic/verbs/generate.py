@@ -10,11 +10,11 @@ from PartVesselGen.Logic.formats.atomic import protect
 from PartVesselGen.Logic.generator.shipped import locate_model
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.runtime.progress import Progress, silent
-from PartVesselGen.Logic.verbs.inputs import Input, find_sources, paths_of
+from PartVesselGen.Logic.verbs.inputs import Input, find_sources, paths_of, scene_for
 from PartVesselGen.Logic.verbs.loading import ANATOMIES, InputOptions, load
 from PartVesselGen.Logic.verbs.numbered import check_folder, check_numbers, collect
+from PartVesselGen.Logic.verbs.showing import case_nodes
 from PartVesselGen.Logic.verbs.writing import Output
-from PartVesselGen.Logic.vessels.case import Case
 
 if TYPE_CHECKING:
     from PartVesselGen.Logic.generator.model import Model
@@ -38,13 +38,15 @@ def generate(
     variation: float | None = None,
     spacing_mm: float | None = None,
     device: str | None = None,
+    scene: Any = None,
     progress: Progress = silent,
     **input_options: Any,
-) -> list[Case]:
+) -> list[Any]:
     """New cases from a model file or a shipped model's name. With `out`, they are also written there.
 
     `trees` chooses kinds, and `tips` is for each tree. `like` gives variants of one case, which the input options
     are for: from its reconstruction at a `variation` of 0 to a free sample at 1.
+    With a `scene`, or a node for `like`, the cases are added to that scene and their case nodes are returned.
     """
     check_numbers(count, seed)
     if like is None and (variation is not None or input_options):
@@ -54,6 +56,7 @@ def generate(
     sources = [] if like is None else find_sources(like)
     if len(sources) > 1:
         raise InputError(f"{like}: it holds {len(sources)} cases. Give one for --like.")
+    scene = scene_for(scene, sources)
     output = None if out is None else Output.of(out, formats, spacing_mm)
     if output:
         files = (file for number in range(count) for file in output.paths(f"{number:04d}"))
@@ -71,7 +74,8 @@ def generate(
     first = next(made)  # Any refusal comes here, and should be the only line.
     log.info("Device: %s.", choose_device(device))
     mention_cohort(opened)
-    return collect(chain([first], made), count, output, progress)
+    cases = collect(chain([first], made), count, output, progress)
+    return cases if scene is None else case_nodes(scene, cases)
 
 
 def open_model(source: str | os.PathLike[str]) -> "Model":

@@ -1,4 +1,4 @@
-"""Finds the files that an INPUT means, and gives each a case name."""
+"""Finds the files, cases and nodes that an INPUT means, and gives each a case name."""
 
 import logging
 import os
@@ -7,14 +7,26 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Protocol, runtime_checkable
 
+from PartVesselGen.Logic.formats.names import file_stem
 from PartVesselGen.Logic.formats.reading import SUFFIXES, suffix_of
 from PartVesselGen.Logic.runtime.errors import InputError, about
 from PartVesselGen.Logic.vessels.case import Case
 
 log = logging.getLogger(__name__)
 
-Input = str | os.PathLike[str] | Case
+
+@runtime_checkable
+class Node(Protocol):
+    """An MRML node, known without importing MRML."""
+
+    def GetScene(self) -> Any: ...
+
+    def GetNodeTagName(self) -> str: ...
+
+
+Input = str | os.PathLike[str] | Case | Node
 Inputs = Input | Iterable[Input]
 
 MANIFEST, LEDGER = "manifest.csv", ".finished"
@@ -26,15 +38,16 @@ _LABEL_MARK = re.compile(r"\.(label|coronary)$")
 @dataclass(frozen=True)
 class Source:
     name: str
-    content: Path | Case
+    content: Path | Case | Node
 
 
 def find_sources(inputs: Inputs, passed_over: Collection[Path] = ()) -> list[Source]:
     """Each file once, under a name that no other has. In folders, the files `passed_over` are not taken."""
-    found: dict[Path | Case, Source] = {}
-    for item in [inputs] if isinstance(inputs, str | os.PathLike | Case) else inputs:
-        if isinstance(item, Case):
-            found[item] = Source(item.name or "case", item)
+    found: dict[Path | Case | Node, Source] = {}
+    for item in inputs if isinstance(inputs, Iterable) and not isinstance(inputs, str) else [inputs]:
+        if not isinstance(item, str | os.PathLike):
+            source = source_of(item)
+            found[item] = source
             continue
         with about(item):
             path = Path(item)
@@ -50,8 +63,48 @@ def find_sources(inputs: Inputs, passed_over: Collection[Path] = ()) -> list[Sou
     return _told_apart(list(found.values()))
 
 
+def source_of(item: Input) -> Source:
+    if isinstance(item, Case):
+        return Source(item.name or "case", item)
+    if isinstance(item, Node):
+        from PartVesselGen.Logic.scene.inputs import name_of
+
+        return Source(file_stem(name_of(item)), item)
+    if not isinstance(item, str | os.PathLike):
+        raise InputError(f"an input is of type {type(item).__name__}. Give a path, a case or a node.")
+    return Source(case_name(Path(item)), Path(item))
+
+
+def scene_of(*inputs: Any) -> Any:
+    """The scene of the first node among inputs or sources, or None. Iterators are passed over, and so not used up."""
+    for item in inputs:
+        content = item.content if isinstance(item, Source) else item
+        if isinstance(content, Node):
+            if content.GetScene() is not None:
+                return content.GetScene()
+        elif isinstance(content, list | tuple | set) and (scene := scene_of(*content)) is not None:
+            return scene
+    return None
+
+
+def scene_for(scene: Any, *inputs: Any) -> Any:
+    """Where a verb's results go: the scene that was given, or else that of its inputs, or None."""
+    if scene is not None and not hasattr(scene, "GetSubjectHierarchyNode"):
+        raise InputError(f"the scene is of type {type(scene).__name__}. Give an MRML scene, such as slicer.mrmlScene.")
+    return scene_of(*inputs) if scene is None else scene
+
+
 def paths_of(sources: Iterable[Source]) -> list[Path]:
-    return [source.content for source in sources if isinstance(source.content, Path)]
+    """The files that must not be replaced, those that nodes were loaded from among them."""
+    paths = []
+    for source in sources:
+        if isinstance(source.content, Path):
+            paths.append(source.content)
+        elif isinstance(source.content, Node):
+            from PartVesselGen.Logic.scene.inputs import files_of
+
+            paths += files_of(source.content)
+    return paths
 
 
 def case_name(path: Path) -> str:

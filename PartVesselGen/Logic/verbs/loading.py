@@ -15,12 +15,13 @@ from PartVesselGen.Logic.formats.frames import MM_PER_UNIT
 from PartVesselGen.Logic.formats.labels import Labels, read_labels
 from PartVesselGen.Logic.formats.reading import Reading, read_file
 from PartVesselGen.Logic.runtime.errors import InputError, about
-from PartVesselGen.Logic.verbs.inputs import Source, case_name
+from PartVesselGen.Logic.verbs.inputs import Input, Node, Source, source_of
 from PartVesselGen.Logic.vessels.case import Case
 from PartVesselGen.Logic.vessels.editing import reroot
 from PartVesselGen.Logic.vessels.mesh import Mesh
 from PartVesselGen.Logic.vessels.naming import with_vessel_names
 from PartVesselGen.Logic.vessels.ostia import with_ostia
+from PartVesselGen.Logic.vessels.volume import LabelVolume
 
 ANATOMIES = ("coronary",)
 
@@ -44,7 +45,7 @@ class InputOptions:
         anatomy: str | None = None,
         segments: str | Sequence[str] = (),
         labels: str | os.PathLike[str] | Mapping[int, str | None] | None = None,
-        roots_mm: Sequence[Sequence[float]] = (),
+        roots_mm: Sequence[Sequence[float]] | Node = (),
         units: str | None = None,
         max_gap_mm: float | None = None,
         radius_mm: float | None = None,
@@ -57,6 +58,7 @@ class InputOptions:
         for name, size in (("radius", radius_mm), ("voxel-width", voxel_width), ("max-gap", max_gap_mm or None)):
             if size is not None and not 0 < size < math.inf:
                 raise InputError(f"--{name} is {size}. Give a length above 0.")
+        roots_mm = points_of(roots_mm) if isinstance(roots_mm, Node) else roots_mm
         if any(np.shape(root) != (3,) or not np.isfinite(root).all() for root in roots_mm):
             raise InputError("a root is not three numbers. Give each as R,A,S in mm.")
         names = (segments,) if isinstance(segments, str) else tuple(segments)
@@ -70,7 +72,7 @@ def load(source: Source, options: InputOptions) -> Case:
     """Coronary trees that are already known as such, as in a corrected case, stay as they are."""
     inlets = np.reshape(options.roots_mm, (-1, 3))
     with about(source.content if isinstance(source.content, Path) else source.name):
-        content = read_file(source.content, options.reading) if isinstance(source.content, Path) else source.content
+        content = _content(source.content, options.reading)
         if isinstance(content, Case):
             case = content
         else:
@@ -93,6 +95,28 @@ def load(source: Source, options: InputOptions) -> Case:
     return replace(case, name=source.name)
 
 
-def read_case(path: str | os.PathLike[str], **input_options: Any) -> Case:
-    """Read one file. A label volume or surface is extracted."""
-    return load(Source(case_name(Path(path)), Path(path)), InputOptions.of(**input_options))
+def read_case(path: Input, **input_options: Any) -> Case:
+    """Read one file or node. A label volume or surface is extracted."""
+    return load(source_of(path), InputOptions.of(**input_options))
+
+
+def as_case(item: Input) -> Case:
+    return item if isinstance(item, Case) else read_case(item)
+
+
+def points_of(point_list: Node) -> list[list[float]]:
+    from PartVesselGen.Logic.scene.inputs import points_in
+
+    return list(points_in(point_list).tolist())
+
+
+def _content(held: Path | Case | Node, reading: Reading) -> Case | LabelVolume | Mesh:
+    if isinstance(held, Case):
+        return held
+    if isinstance(held, Path):
+        return read_file(held, reading)
+    from PartVesselGen.Logic.scene.inputs import content_of
+
+    if reading.units not in (None, "mm"):
+        raise InputError("a scene is in mm. Leave out --units, and put the node under a transform that scales it.")
+    return content_of(held, reading.segments, all_segments=reading.all_segments, radius_mm=reading.radius_mm)

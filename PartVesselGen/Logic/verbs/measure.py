@@ -12,8 +12,9 @@ from PartVesselGen.Logic.formats.tables import Row, write_table
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.runtime.progress import Progress, silent
 from PartVesselGen.Logic.verbs.cohort import Report, for_each
-from PartVesselGen.Logic.verbs.inputs import Inputs, Source, find_sources, paths_of
+from PartVesselGen.Logic.verbs.inputs import Inputs, Source, find_sources, paths_of, scene_for
 from PartVesselGen.Logic.verbs.loading import InputOptions, load
+from PartVesselGen.Logic.verbs.showing import table_nodes
 from PartVesselGen.Logic.vessels.measures import measure_branches, measure_tree
 from PartVesselGen.Logic.vessels.stenosis import measure_vessel, vessel_names
 
@@ -31,12 +32,17 @@ def measure(
     inputs: Inputs,
     out: str | os.PathLike[str] | None = None,
     *,
+    scene: Any = None,
     jobs: int = 1,
     progress: Progress = silent,
     **input_options: Any,
 ) -> Measures:
-    """With `out`, write the branches there, and `<out>.trees.csv` and `<out>.vessels.csv` beside it."""
+    """With `out`, write the branches there, and `<out>.trees.csv` and `<out>.vessels.csv` beside it.
+
+    With a `scene` or a node among the inputs, the three tables are also added to that scene.
+    """
     options, sources, result = InputOptions.of(**input_options), find_sources(inputs), Measures()
+    scene = scene_for(scene, sources)
     if out is not None:
         if (path := Path(out)).is_dir():
             raise InputError(f"{path}: it is a folder. Give a file name for --out, such as branches.csv.")
@@ -54,6 +60,10 @@ def measure(
             log.warning("%s: %s", source.name, part.cases[0]["warnings"])
     for table, file in zip((result.branches, result.trees, result.vessels), result.files, strict=False):
         write_table(table, file)
+    if scene is not None:
+        subject = result.cases[0]["case"] if len(result.cases) == 1 else f"{len(result.cases)} cases"
+        tables = {"branches": result.branches, "trees": result.trees, "vessels": result.vessels}
+        result.nodes = table_nodes(scene, {f"{subject} {kind}": rows for kind, rows in tables.items()})
     return result
 
 

@@ -23,12 +23,15 @@ def check_numbers(count: int, seed: int) -> None:
 def check_folder(output: Output, count: int) -> None:
     """An earlier run's cases may be replaced, but neither left beside the new ones nor confused with other files."""
     ledger, names = Ledger(output, None), {f"{number:04d}" for number in range(count)}
+    replaced = set()
     for path in sorted(output.folder.glob("[0-9][0-9][0-9][0-9]*")):
         name, _, suffix = path.name.partition(".")
         if name in names and suffix in output.formats:
-            ledger.check_replaceable(name)
+            replaced.add(name)
         elif name.isdigit() and suffix in FORMATS:
             raise InputError(f"{path}: it would be left among the new cases. Move it away, or choose another --out.")
+    for name in sorted(replaced):
+        ledger.check_replaceable(name)
     manifest = output.folder / MANIFEST
     if manifest.is_file() and not manifest.read_bytes().startswith(b"case,origin,"):
         raise InputError(f"{manifest}: it was not made by this command. Move it away, or choose another --out.")

@@ -1,6 +1,5 @@
 """A case as files."""
 
-import importlib.util
 import math
 import os
 from collections.abc import Sequence
@@ -8,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from PartVesselGen.Logic.formats.atomic import atomic
+from PartVesselGen.Logic.formats.atomic import atomic, protect
 from PartVesselGen.Logic.formats.images import write_label_volume
 from PartVesselGen.Logic.formats.meshes import write_meshes
 from PartVesselGen.Logic.formats.stl import write_stl
@@ -17,6 +16,8 @@ from PartVesselGen.Logic.formats.vtp import write_vtp
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.surfaces.raster import rasterise
 from PartVesselGen.Logic.surfaces.surface import tree_surface
+from PartVesselGen.Logic.verbs.inputs import Input, paths_of, source_of
+from PartVesselGen.Logic.verbs.loading import as_case
 from PartVesselGen.Logic.vessels.case import Case
 from PartVesselGen.Logic.vessels.mesh import merged
 
@@ -24,7 +25,12 @@ FORMATS = ("vtp", "swc", "stl", "nii.gz", "nrrd", "mrb", "png", "meshes")
 
 
 def has_mrml() -> bool:
-    return importlib.util.find_spec("slicer") is not None
+    """Whether scenes can be made in this process."""
+    try:
+        from PartVesselGen.Logic.scene.standalone import has_logics
+    except ImportError:
+        return False
+    return has_logics()
 
 
 @dataclass(frozen=True)
@@ -43,7 +49,7 @@ class Output:
             if name not in FORMATS:
                 raise InputError(f"there is no format {name!r}. Choose from {', '.join(FORMATS)}.")
         if "mrb" in chosen and not has_mrml():
-            raise InputError("scenes need MRML. Install this package's `scene` extra, or leave out mrb.")
+            raise InputError("scenes need MRML. Run in Slicer, install the `scene` extra, or leave out mrb.")
         if spacing_mm is not None and not 0 < spacing_mm < math.inf:
             raise InputError(f"the spacing is {spacing_mm} mm. Give a number above 0.")
         if Path(folder).is_file():
@@ -62,11 +68,13 @@ class Output:
                 _write(case, suffix, stack.enter_context(atomic(path)), self.spacing_mm)
 
 
-def write_case(case: Case, path: str | os.PathLike[str], spacing_mm: float | None = None) -> None:
+def write_case(case: Input, path: str | os.PathLike[str], spacing_mm: float | None = None) -> None:
     """Write one file, in the format that its name ends in."""
     path = Path(path)
     suffix = "nii.gz" if path.name.lower().endswith(".nii.gz") else path.suffix
     (suffix,) = Output.of(path.parent, [suffix], spacing_mm).formats
+    protect(paths_of([source_of(case)]), [path])
+    case = as_case(case)
     with atomic(path) as scratch:
         _write(case, suffix, scratch, spacing_mm)
 
