@@ -48,6 +48,7 @@ def extract_case(
 ) -> Case:
     """The volume must be tidied. Known inlets help to tell the coronary trees from other pieces."""
     volume = vessels_only(volume, labels) if labels else volume
+    volume, to_ras, shift_mm = volume.in_own_frame()
     ostia = np.zeros((0, 3))
     if coronary and (volume.spacing_mm * volume.labels.shape).max() < 2 * SPAN_MM[1]:
         volume, ostia = without_aorta(volume)
@@ -62,7 +63,9 @@ def extract_case(
     if labels:
         case = case.with_pieces(named_from_labels(case.pieces, volume, labels))
     if coronary:
-        case = with_ostia(case, ostia if inlets_mm is None else np.concatenate([ostia, inlets_mm]))
+        inlets = np.concatenate([ostia @ to_ras.T + shift_mm, np.zeros((0, 3)) if inlets_mm is None else inlets_mm])
+        back = np.linalg.inv(to_ras)
+        case = with_ostia(case.transformed(to_ras, shift_mm), inlets).transformed(back, -back @ shift_mm)
     if method == "vmtk":
         try:
             case = case.with_pieces(centred_with_vmtk(case.pieces, mask))
@@ -73,7 +76,8 @@ def extract_case(
     if covered < POOR_COVERAGE:
         case = case.warned(f"The centerlines cover only {covered:.0%} of the mask, so part of it is not a round tube.")
     provenance = {"method": method} | ({"names": "labels"} if labels else {})
-    return replace(case, quality=replace(case.quality, mask_covered=covered), provenance=provenance)
+    case = replace(case, quality=replace(case.quality, mask_covered=covered), provenance=provenance)
+    return case.transformed(to_ras, shift_mm)
 
 
 def _centerlines(voxels: Voxels, max_gap_mm: float | None) -> Case:

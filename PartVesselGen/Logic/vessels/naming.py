@@ -8,6 +8,7 @@ from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.arrays import Floats
 from PartVesselGen.Logic.vessels.case import RADIUS, Case, Tree
 from PartVesselGen.Logic.vessels.kinds import Kind
+from PartVesselGen.Logic.vessels.pose import heart_turn
 from PartVesselGen.Logic.vessels.rewiring import rerooted
 
 LONGEST_LEFT_MAIN_MM = 30.0
@@ -19,13 +20,14 @@ GROOVES = {"LAD": np.array([0.6, 0.8, 0.0]), "LCx": np.array([0.6, -0.8, 0.0]), 
 
 
 def with_vessel_names(case: Case) -> Case:
-    trees = tuple(_named(tree) if tree.kind.anatomy == "coronary" else tree for tree in case.trees)
+    turn = heart_turn(case.pieces)
+    trees = tuple(_named(tree, turn) if tree.kind.anatomy == "coronary" else tree for tree in case.trees)
     return replace(case, trees=trees, provenance=case.provenance | {"names": "geometry"})
 
 
-def _named(tree: Tree) -> Tree:
+def _named(tree: Tree, turn: Floats) -> Tree:
     tree = rerooted(replace(tree, branches=tuple(replace(b, name="") for b in tree.branches)), tree.root_mm)
-    guide = _Guide(tree)
+    guide = _Guide(tree.transformed(turn))
     names = dict.fromkeys(guide.follow(-1, "RCA"), "RCA") if tree.kind is Kind.RIGHT_CORONARY else _left_names(guide)
     return replace(tree, branches=tuple(replace(b, name=names.get(i, "")) for i, b in enumerate(tree.branches)))
 

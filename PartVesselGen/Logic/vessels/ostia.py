@@ -11,6 +11,7 @@ from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.arrays import Floats
 from PartVesselGen.Logic.vessels.case import RADIUS, Case, Tree, named
 from PartVesselGen.Logic.vessels.kinds import Kind
+from PartVesselGen.Logic.vessels.pose import heart_turn
 from PartVesselGen.Logic.vessels.rewiring import free_ends, rerooted
 
 LEFT_TO_RIGHT_MM, OSTIA_SPREAD_MM = np.array([14.0, 22.0, -12.0]), 12.0
@@ -37,10 +38,15 @@ class _Ostium:
 
 def with_ostia(case: Case, inlets_mm: Floats) -> Case:
     """The best pair of ends, by calibre, by their trees' size and by where they lie. Known inlets win."""
-    pieces = sorted(case.pieces, key=lambda tree: -_volume(tree))
-    span = max(tree.span_mm for tree in pieces[:4])
+    span = max(tree.span_mm for tree in sorted(case.pieces, key=_volume)[-4:])
     if not SPAN_MM[0] < span < SPAN_MM[1]:
         raise InputError(f"its largest tree spans {span:.3g} mm, and a coronary about 100. Check --units.")
+    turn = heart_turn(case.pieces)
+    return _in_usual_pose(case.transformed(turn), inlets_mm @ turn.T).transformed(turn.T)
+
+
+def _in_usual_pose(case: Case, inlets_mm: Floats) -> Case:
+    pieces = sorted(case.pieces, key=lambda tree: -_volume(tree))
     large = [tree for tree in pieces[:6] if _volume(tree) > SECOND_TREE_SHARE * _volume(pieces[0])]
     large += [tree for tree in pieces if tree not in large and _is_near(tree.rows[:, :3], inlets_mm, 3.0).any()]
     candidates = [ostium for tree in large for ostium in _candidates(tree, _middle([tree]), inlets_mm)]

@@ -44,6 +44,23 @@ class LabelVolume:
         held = np.clip(indices, 0, np.array(self.labels.shape) - 1)
         return self.labels[tuple(held.T)] * (held == indices).all(axis=1)
 
+    def in_own_frame(self) -> tuple["LabelVolume", Floats, Floats]:
+        """The same voxels in an order and frame that only their shape decides, and the matrix and shift back to RAS.
+
+        Work done there breaks its ties in the same way however the patient lay.
+        """
+        places = np.array(np.unravel_index(np.flatnonzero(self.labels), self.labels.shape), float)
+        places -= places.mean(axis=1, keepdims=True)
+        order = np.argsort(np.log((places**2).mean(axis=1) * self.spacing_mm**2 + 1e-30).round(3), kind="stable")
+        flipped = (places**3).mean(axis=1) < -1e-6
+        labels = np.ascontiguousarray(np.flip(self.labels, tuple(np.flatnonzero(flipped))).transpose(order))
+        axes = (self.axes_mm * np.where(flipped, -1, 1)[:, None])[order]
+        # Headers round the axes, and differently after a turn.
+        grain = 2.0 ** (np.rint(np.log2(self.voxel_mm)) - 14)
+        own = np.rint(np.linalg.cholesky(axes @ axes.T) / grain) * grain
+        corner = self.to_mm(flipped * (np.array(self.labels.shape) - 1))
+        return LabelVolume(labels, own, np.zeros(3)), np.linalg.solve(own, axes).T, corner
+
     def tidied(self, margin: int = 2) -> "LabelVolume":
         """Cropped to the labels and a margin, with axes nearest to S, A and R whatever the file's order."""
         spans = [np.flatnonzero(self.labels.max(axis=(1, 2)))]
