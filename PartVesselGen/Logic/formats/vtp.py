@@ -3,7 +3,6 @@
 import json
 from dataclasses import asdict
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 from vtkmodules.util.numpy_support import vtk_to_numpy
@@ -25,15 +24,17 @@ _POINT_ARRAYS = {RADIUS_ARRAY: RADIUS, "LumenArea": AREA, "Bridged": BRIDGED}
 
 
 def write_vtp(case: Case, path: Path) -> None:
-    write_polydata(own_polydata(case, "LPS"), path)
+    data = own_polydata(case, LPS_RAS)
+    _add_text(data, "SPACE", "LPS")
+    write_polydata(data, path)
 
 
-def own_polydata(case: Case, space: Literal["LPS", "RAS"]) -> vtkPolyData:
-    """Files are in LPS, and nodes in RAS."""
+def own_polydata(case: Case, from_ras: Floats) -> vtkPolyData:
+    """With no mark of its frame: Slicer would keep a node's mark while it turns the points to LPS for saving."""
     branches = [(number, branch) for number, tree in enumerate(case.pieces) for branch in tree.branches]
     rows = np.concatenate([branch.rows for _, branch in branches])
     data = vtkPolyData()
-    data.SetPoints(points_of(rows[:, :3] * (LPS_RAS if space == "LPS" else 1.0)))
+    data.SetPoints(points_of(rows[:, :3] * from_ras))
     data.SetLines(cells_of(np.arange(len(rows)), [len(branch.rows) for _, branch in branches]))
     for name, column in _POINT_ARRAYS.items():
         add_array(data.GetPointData(), name, rows[:, column])
@@ -50,12 +51,15 @@ def own_polydata(case: Case, space: Literal["LPS", "RAS"]) -> vtkPolyData:
             for t in case.pieces
         ],
     }
-    for name, text in (("SPACE", space), (_RECORD, json.dumps(record))):
-        array = vtkStringArray()
-        array.SetName(name)
-        array.InsertNextValue(text)
-        data.GetFieldData().AddArray(array)
+    _add_text(data, _RECORD, json.dumps(record))
     return data
+
+
+def _add_text(data: vtkPolyData, name: str, text: str) -> None:
+    array = vtkStringArray()
+    array.SetName(name)
+    array.InsertNextValue(text)
+    data.GetFieldData().AddArray(array)
 
 
 def write_polydata(data: vtkPolyData, path: Path) -> None:

@@ -123,7 +123,7 @@ def replace_case(node: Any, case: Case, meshes: Sequence[Mesh] | None = None) ->
         for part in stale:
             remove_node(part)
         for group in groups:
-            hierarchy.RemoveItem(group, False, False)
+            hierarchy.RemoveItem(group, True, False)
         for part, name in parts:  # The old parts held these names until now.
             if part.GetName() != name and scene.GetFirstNodeByName(name) is None:
                 part.SetName(name)
@@ -185,7 +185,7 @@ def _parts(node: Any) -> list[Any]:
 
 
 def _hold(node: Any, folder: int, case: Case, parts: Sequence[Any]) -> None:
-    node.SetAndObservePolyData(own_polydata(case, "RAS"))
+    node.SetAndObservePolyData(own_polydata(case, np.ones(3)))
     node.SetAttribute(NAME, case.name)
     node.SetAttribute(CASE, "1")
     node.RemoveNodeReferenceIDs(PART)

@@ -10,7 +10,6 @@ from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.scene.nodes import add_case
 from PartVesselGen.Logic.vessels.case import Case
 
-
 _LOGICS = {
     "Colors": "vtkSlicerColorLogic",
     "Markups": "vtkSlicerMarkupsLogic",
@@ -51,14 +50,14 @@ class StandaloneScene:
             self._application.SetModuleLogic(name, logic)
             logic.SetMRMLScene(self.scene)
 
-    def save(self, path: Path) -> None:
+    def save(self, path: str | Path) -> None:
         cause = "the scene could not be saved. Check the free space."
         with refusing(cause):
-            if not self.scene.WriteToMRB(str(path.resolve())):
+            if not self.scene.WriteToMRB(str(Path(path).resolve())):
                 raise InputError(cause)
 
-    def load(self, path: Path) -> None:
-        if not self.scene.ReadFromMRB(str(path.resolve()), True):
+    def load(self, path: str | Path) -> None:
+        if not self.scene.ReadFromMRB(str(Path(path).resolve()), True):
             raise InputError(f"{path}: it is not a Slicer scene, or is cut off. Copy it again.")
 
 

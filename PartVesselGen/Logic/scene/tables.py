@@ -25,6 +25,9 @@ def table_node(scene: Any, name: str, rows: Sequence[Row]) -> Any:
     node.SetAndObserveTable(table)
     node.SetUseColumnTitleAsColumnHeader(True)
     node.SetLocked(True)
+    # In Slicer's default, tab-separated files, a row that starts with a blank comes back shifted.
+    node.AddDefaultStorageNode()
+    node.GetStorageNode().SetDefaultWriteFileExtension("csv")
     return node
 
 
@@ -45,5 +48,5 @@ def _text(value: Any) -> str:
         return "yes" if value else "no"
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
-    # Tables are saved as tab-separated lines, whose reader drops what comes before a double quote.
+    # Slicer's reader takes a line for a row, and drops what comes before a double quote.
     return " ".join(str(value).replace("\t", " ").replace('"', "'").splitlines())
