@@ -12,30 +12,49 @@ if __name__ == "PartVesselGen":
         del sys.modules[_name]
 
 if hasattr(sys.modules.get("slicer"), "app"):
-    from slicer.ScriptedLoadableModule import ScriptedLoadableModule, ScriptedLoadableModuleWidget
+    import slicer
+    from slicer.ScriptedLoadableModule import (
+        ScriptedLoadableModule,
+        ScriptedLoadableModuleTest,
+        ScriptedLoadableModuleWidget,
+    )
+
+    from PartVesselGen.Panel import desktop
 
     class PartVesselGen(ScriptedLoadableModule):
         def __init__(self, parent: Any) -> None:
             super().__init__(parent)
             parent.title = "PartVesselGen"
             parent.categories = ["Vascular Modeling Toolkit"]
+            parent.dependencies = ["Markups", "Models", "Plots", "SampleData", "Segmentations", "Tables"]
             parent.contributors = ["The PartVesselGen developers"]
-            parent.helpText = "Generates blood vessels. Research software, not a medical device."
+            parent.helpText = (
+                "Choose a coronary segmentation and press Compare to see where it sits in a cohort. The other "
+                "sections extract, measure, generate and learn vessels. To try it, load SimulatedCoronaries in "
+                "Sample Data. Research software, not a medical device."
+            )
             parent.acknowledgementText = (
                 "The method follows Chen et al., Hierarchical Part-based Generative Model for Realistic 3D "
                 "Blood Vessel. The cerebral model learned from BraVa (Wright et al. 2013), and the coronary "
                 "model from a simulated cohort."
             )
+            slicer.app.connect("startupCompleted()", desktop.register_sample)
 
     class PartVesselGenWidget(ScriptedLoadableModuleWidget):
         def setup(self) -> None:
-            from PartVesselGen.Panel.desktop import desktop_host
-            from PartVesselGen.Panel.generate import GenerateSection
+            from PartVesselGen.Panel.panel import Panel
 
             super().setup()
-            self.section = GenerateSection(desktop_host())
-            self.layout.addWidget(self.section.widget)
-            self.layout.addStretch(1)
+            self.panel = Panel(desktop.desktop_host())
+            self.layout.addWidget(self.panel.widget)
 
         def cleanup(self) -> None:
-            self.section.close()
+            self.panel.close()
+
+    class PartVesselGenTest(ScriptedLoadableModuleTest):
+        def test_compare(self) -> None:
+            from PartVesselGen.Panel.self_test import self_test
+
+            slicer.mrmlScene.Clear()
+            self_test(desktop.desktop_host())
+            self.delayDisplay("The simulated sample was compared.")

@@ -33,11 +33,36 @@ def test_the_wheel_is_complete_and_runs_outside_the_checkout(repository, tmp_pat
     assert printed.startswith(str(site)) and (tmp_path / "out" / "0000.vtp").exists()
 
 
-def test_the_module_loads_as_slicer_loads_it_without_torch_and_reloads(repository, tmp_path):
-    code = (
-        "import importlib, sys; sys.path.insert(0, sys.argv[1]); sys.modules['torch'] = None;"
-        "import PartVesselGen, PartVesselGen.Panel.generate;"
-        "assert PartVesselGen.__file__.endswith('PartVesselGen.py');"
-        "importlib.reload(PartVesselGen); assert 'PartVesselGen.Panel.generate' not in sys.modules"
-    )
-    assert subprocess.run([sys.executable, "-c", code, repository / "PartVesselGen"], cwd=tmp_path).returncode == 0
+LOAD_AS_SLICER = """
+import importlib.util, sys
+from types import SimpleNamespace
+from unittest.mock import Mock
+sys.modules.update(dict.fromkeys(["torch", "tqdm", "matplotlib", "jinja2", "ot", "sklearn", "safetensors"]))
+import slicer
+
+class Shell:
+    def __init__(self, parent): self.layout = parent
+    def setup(self): pass
+
+slicer.app, sys.modules["qt"] = Mock(), Mock()
+names = "ScriptedLoadableModule", "ScriptedLoadableModuleWidget", "ScriptedLoadableModuleTest"
+sys.modules["slicer.ScriptedLoadableModule"] = SimpleNamespace(**dict.fromkeys(names, Shell))
+for load in ("first", "Reload"):
+    spec = importlib.util.spec_from_file_location("PartVesselGen", sys.argv[1] + "/PartVesselGen/PartVesselGen.py")
+    module = sys.modules["PartVesselGen"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.PartVesselGen(Mock())
+    assert not any(name.startswith("PartVesselGen.Logic") for name in sys.modules), "Slicer would start slowly"
+    sys.path.append(sys.argv[1])
+    from PartVesselGen.Logic.scene.standalone import StandaloneScene
+    from Testing.Panel.hosting import make_host
+    standalone = StandaloneScene()
+    module.desktop.desktop_host = lambda: make_host(standalone.scene)
+    widget = module.PartVesselGenWidget(Mock())
+    widget.setup()
+    widget.cleanup()
+"""
+
+
+def test_the_module_and_its_panel_load_and_reload_with_only_the_packages_that_slicer_has(repository, tmp_path):
+    subprocess.run([sys.executable, "-c", LOAD_AS_SLICER, repository], cwd=tmp_path, check=True)

@@ -1,33 +1,92 @@
-"""Every call that only desktop Slicer has."""
+"""Every call that only desktop Slicer has. Slicer imports this as it starts, so the rest is imported on use."""
 
+import hashlib
 import importlib.util
 import shutil
 import sys
+import traceback
+from pathlib import Path
+from typing import Any
 
 import qt
 import slicer
 
+from PartVesselGen.Panel import packages
 from PartVesselGen.Panel.host import Host
 
-_PACKAGES = ("matplotlib", "safetensors", "tqdm")
+SAMPLE = Path(__file__).resolve().parents[1] / "Resources" / "Samples" / "SimulatedCoronaries.seg.nrrd"
 
 
 def desktop_host() -> Host:
-    python = shutil.which("PythonSlicer") or sys.executable
-    return Host(qt, slicer.mrmlScene, slicer.util.loadUI, python, _ensure_packages, slicer.util.resetThreeDViews)
+    return Host(
+        qt=qt,
+        scene=slicer.mrmlScene,
+        load_ui=slicer.util.loadUI,
+        python=shutil.which("PythonSlicer") or sys.executable,
+        ensure_packages=ensure_packages,
+        show=_show,
+        look_at=lambda point: slicer.modules.markups.logic().JumpSlicesToLocation(*point, True),
+        ask_where_to_save=lambda name: qt.QFileDialog.getSaveFileName(slicer.util.mainWindow(), "Save as", name),
+        open_file=lambda path: qt.QDesktopServices.openUrl(qt.QUrl.fromLocalFile(path)),
+    )
 
 
-def _ensure_packages() -> bool:
-    if importlib.util.find_spec("torch") is None:
-        if importlib.util.find_spec("PyTorchUtils") is None:
-            slicer.util.errorDisplay("Install the PyTorch extension in the Extensions Manager, then restart.")
-            return False
-        import PyTorchUtils
+def ensure_packages(command: str, ask: bool = True) -> None:
+    from slicer.packaging import pip_ensure
 
-        if PyTorchUtils.PyTorchUtilsLogic().installTorch(askConfirmation=True) is None:
-            return False
-    if missing := [name for name in _PACKAGES if importlib.util.find_spec(name) is None]:
-        if not slicer.util.confirmOkCancelDisplay(f"PartVesselGen needs {', '.join(missing)}. Install now?"):
-            return False
-        slicer.util.pip_install(missing)
-    return True
+    with packages.held_versions() as pins:
+        if command not in packages.WITHOUT_TORCH and importlib.util.find_spec("torch") is None:
+            if importlib.util.find_spec("PyTorchUtils") is None:
+                raise RuntimeError("Install the PyTorch extension in the Extensions Manager, then restart Slicer")
+            from PyTorchUtils import PyTorchUtilsLogic
+
+            if not PyTorchUtilsLogic().installTorch(ask, torchVersionRequirement=packages.TORCH_VERSION):
+                raise RuntimeError("PyTorch was declined")
+        manner = {"prompt_install": ask, "prompt_restart": ask, "show_progress": ask}
+        pip_ensure(list(packages.REQUIREMENTS), constraints=pins, requester="PartVesselGen", **manner)
+    importlib.invalidate_caches()
+
+
+def register_sample() -> None:
+    """Sample Data copies the file to its cache, so that saving a scene cannot overwrite the module's own."""
+    from SampleData import SampleDataLogic
+
+    SampleDataLogic.registerCustomSampleDataSource(
+        category="PartVesselGen",
+        sampleName="SimulatedCoronaries",
+        nodeNames="SimulatedCoronaries",
+        uris=SAMPLE.as_uri(),
+        fileNames=SAMPLE.name,
+        checksums=f"SHA256:{hashlib.sha256(SAMPLE.read_bytes()).hexdigest()}",
+        thumbnailFileName=str(SAMPLE.with_name("SimulatedCoronaries.png")),
+        loadFileTypes="SegmentationFile",
+    )
+
+
+def run_batch(argv: list[str]) -> None:
+    """Run the command line, then end Slicer with its status. Without a main window, nothing else would end it."""
+    status = 1
+    try:
+        ensure_packages(argv[0] if argv else "", ask=False)
+        from PartVesselGen.Logic.cli.main import main
+
+        status = main(argv)
+    except SystemExit as usage:
+        status = usage.code if isinstance(usage.code, int) else int(usage.code is not None)
+    except Exception:
+        traceback.print_exc()
+    finally:
+        slicer.util.exit(status)
+
+
+def _show(node: Any) -> None:
+    if (layouts := slicer.app.layoutManager()) is None:
+        return
+    if node.IsA("vtkMRMLPlotChartNode"):
+        slicer.modules.plots.logic().ShowChartInLayout(node)
+    elif node.IsA("vtkMRMLTableNode"):
+        layouts.setLayout(slicer.modules.tables.logic().GetLayoutWithTable(layouts.layout))
+        slicer.app.applicationLogic().GetSelectionNode().SetActiveTableID(node.GetID())
+        slicer.app.applicationLogic().PropagateTableSelection()
+    else:
+        layouts.resetThreeDViews()

@@ -1,91 +1,63 @@
 """The Generate section."""
 
-import tempfile
 from pathlib import Path
 from typing import Any
 
-from PartVesselGen.Logic import api
-from PartVesselGen.Logic.generator.shipped import DESCRIPTIONS
+from PartVesselGen.Logic.formats.meshes import read_meshes
+from PartVesselGen.Logic.scene.nodes import add_case, case_node
 from PartVesselGen.Logic.simulation.coronary import DOMINANCES
-from PartVesselGen.Panel.host import Host
-from PartVesselGen.Panel.job import Job
+from PartVesselGen.Logic.verbs.generate import VARIATION
+from PartVesselGen.Logic.verbs.loading import read_case
+from PartVesselGen.Panel.models import ModelChoice
+from PartVesselGen.Panel.patient import PatientSection
+from PartVesselGen.Panel.section import CHECK, CHOICE, NUMBER
+from PartVesselGen.Panel.views import GENERATED, put_away
+from PartVesselGen.Panel.working import Done, Task, WorkingSection
 
 _ANY = "any"
-_UI = Path(__file__).resolve().parents[1] / "Resources" / "UI" / "Generate.ui"
 
 
-class GenerateSection:
-    def __init__(self, host: Host) -> None:
-        self.host = host
-        self.widget = host.load_ui(str(_UI))
-        self.job: Job | None = None
-        for name in DESCRIPTIONS:
-            self.child("model").addItem(name)
-        for name in (_ANY, *DOMINANCES):
-            self.child("dominance").addItem(name)
-        self.child("model").editTextChanged.connect(self._describe)
-        self._describe()
-        self.child("browse").clicked.connect(self._browse)
-        self.child("generate").clicked.connect(self._start)
-        self.child("cancel").clicked.connect(self.close)
-        self._show("")
+class GenerateSection(WorkingSection):
+    def __init__(self, patient: PatientSection) -> None:
+        super().__init__("Generate", patient)
+        self.model = ModelChoice(self)
+        self.child("variation").setValue(VARIATION)
+        for name in ("count", "seed", "variation"):
+            self.bind(name, NUMBER)
+        self.bind("like", CHECK)
+        self.bind("dominance", CHOICE, (_ANY, *DOMINANCES))
+        self.on_click("generate", lambda: self.run("generate", self._task))
 
-    def child(self, name: str) -> Any:
-        return self.widget.findChild(self.host.qt.QWidget, name)
+    def refresh(self) -> None:
+        super().refresh()
+        self.model.refresh()
+        self.allow("variation", "" if self.value("like") else "This is for variants of the patient.")
+        self.allow("dominance", "" if self._has_dominance else "This is for free samples of the coronary model.")
+        self.offer("generate", self.model.obstacle or (self.patient.obstacle if self.value("like") else ""))
 
-    def close(self, *_: Any) -> None:
-        if self.job:
-            self.job.cancel()
+    @property
+    def _has_dominance(self) -> bool:
+        return self.model.value == "coronary" and not self.value("like")
 
-    def _describe(self, *_: Any) -> None:
-        model = self.child("model").property("currentText")
-        self.child("description").setText(f"Makes {DESCRIPTIONS[model]}." if model in DESCRIPTIONS else "")
-        self.child("dominance").setEnabled(model == "coronary")
+    def _task(self, folder: Path) -> Task:
+        out = folder / "out"
+        options: dict[str, Any] = {"model": self.model.value, "count": self.value("count"), "seed": self.value("seed")}
+        options |= {"out": out, "format": "vtp,meshes"}
+        if self.value("like"):
+            path, reading = self.patient.save(folder)
+            options |= reading | {"like": path, "variation": self.value("variation")}
+        if self._has_dominance and self.value("dominance") != _ANY:
+            options["dominance"] = self.value("dominance")
+        return Task(options, lambda _: self._add(out))
 
-    def _browse(self, *_: Any) -> None:
-        dialog = self.host.qt.QFileDialog(self.widget, "Choose a model")
-        dialog.setFileMode(self.host.qt.QFileDialog.ExistingFile)
-        if dialog.exec_():
-            self.child("model").setEditText(dialog.selectedFiles()[0])
-
-    def _start(self, *_: Any) -> None:
-        if not self.host.ensure_packages():
-            self._show("Nothing was generated, as packages are missing.")
-            return
-        self._folder = tempfile.TemporaryDirectory()
-        options = {
-            "model": self.child("model").property("currentText"),
-            "count": self.child("count").property("value"),
-            "seed": self.child("seed").property("value"),
-            "out": self._folder.name,
-        }
-        if options["model"] == "coronary" and (dominance := self.child("dominance").property("currentText")) != _ANY:
-            options["dominance"] = dominance
-        arguments = ["generate", *(f"--{name}={value}" for name, value in options.items())]
-        self.job = Job(self.host, arguments, self._advance, self._finish)
-        self._show("Starting...")
-        self.job.start()
-
-    def _advance(self, label: str, done: float, total: float) -> None:
-        self.child("status").setText(f"{label}...")
-        self.child("progress").setValue(round(100 * done / total))
-
-    def _finish(self, cause: str | None) -> None:
-        # The job is still inside its own signal, so it must outlive this call.
-        self._ended, self.job = self.job, None
-        with self._folder as folder:
-            self._show(cause or "")
-            if cause is None:
-                cases = [api.read_case(path) for path in sorted(Path(folder).glob("*.vtp"))]
-                for number, case in enumerate(cases):
-                    api.add_to_scene(case, self.host.scene, visible=number == 0)
-                self.host.show_result()
-                self._show(f"Added {len(cases)} to the scene. The first is shown; the Data module lists all.")
-
-    def _show(self, status: str) -> None:
-        running = self.job is not None
-        self.child("status").setText(status)
-        self.child("generate").setEnabled(not running)
-        self.child("cancel").setVisible(running)
-        self.child("progress").setVisible(running)
-        self.child("progress").setValue(0)
+    def _add(self, out: Path) -> Done:
+        scene, paths = self.host.scene, sorted(out.glob("*.vtp"))
+        cases = [read_case(path) for path in paths]
+        folders = [
+            add_case(scene, case, path == paths[0], read_meshes(path.with_suffix(".meshes")))
+            for case, path in zip(cases, paths, strict=True)
+        ]
+        put_away(self.state.node(GENERATED))
+        self.state.set_node(GENERATED, first := case_node(scene, folders[0]))
+        rest = " The first is shown; the Data module lists all." if len(cases) > 1 else ""
+        return Done(f"Added {len(cases)} {cases[0].origin}.{rest}", [first])

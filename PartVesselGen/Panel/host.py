@@ -1,6 +1,6 @@
 """What the panel needs from the program around it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,12 @@ class Host:
     load_ui: Callable[[str], Any]
     python: str
     """The interpreter for child processes."""
-    ensure_packages: Callable[[], bool]
-    """Offers to install what is missing, and says whether all is there."""
-    show_result: Callable[[], None]
+    ensure_packages: Callable[[str], None]
+    """Offers to install what a command lacks, and raises if that is declined or fails."""
+    show: Callable[[Any], None]
+    """Brings a chart or a table into the layout or, for any other node, centres the 3D views."""
+    look_at: Callable[[Sequence[float]], None]
+    """Moves the slice views to an RAS point."""
+    ask_where_to_save: Callable[[str], str]
+    """From a suggested file name to the chosen path, which is empty if the user cancels."""
+    open_file: Callable[[str], None]

@@ -1,30 +1,45 @@
 """One command of the command line, run in a child process so that Slicer stays responsive."""
 
 import json
+import logging
+import os
+import signal
+import subprocess
+import sys
+from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from PartVesselGen.Logic.runtime.progress import Progress
 from PartVesselGen.Logic.runtime.worker import python_arguments
 from PartVesselGen.Panel.host import Host
 
+log = logging.getLogger(__name__)
+
+Printed = dict[str, Any]
+"""What a command prints under --json."""
+
+GRACE_MS = 2000
+"""For a stopped command to remove a half-written file."""
+
 
 class Job:
-    def __init__(
-        self, host: Host, arguments: Sequence[str], progress: Progress, ended: Callable[[str | None], None]
-    ) -> None:
-        """`ended` is called once: with None if the command succeeded, or else with the cause."""
-        self._progress, self._ended = progress, ended
-        self._unread, self._last_line, self._over = b"", "", False
+    def __init__(self, host: Host, progress: Progress, ended: Callable[[Printed | str], None]) -> None:
+        """`ended` is called once: with what the command printed, or else with the cause of its failure."""
+        self._python, self._progress, self._ended = host.python, progress, ended
+        self._unread, self._over, self._group = b"", False, 0
+        self._lines: deque[str] = deque(maxlen=100)
         self.process = host.qt.QProcess()
         self.process.readyReadStandardError.connect(self._read)
         self.process.finished.connect(self._finish)
         self.process.errorOccurred.connect(self._fail)
-        self._command = [*python_arguments("PartVesselGen.Logic.cli.main", "main"), *arguments, "--progress=json"]
-        self._python = host.python
 
-    def start(self) -> None:
-        self.process.start(self._python, self._command)
+    def start(self, arguments: Sequence[str], scratch: Path) -> None:
+        entry = python_arguments("PartVesselGen.Panel.child", "main")
+        command, *rest = arguments
+        self.process.start(self._python, [*entry, str(scratch), command, "--json", "--progress=json", *rest])
 
     def cancel(self) -> None:
         self._end("Cancelled.")
@@ -34,25 +49,64 @@ class Job:
 
     def _take(self, received: bytes) -> None:
         *lines, self._unread = (self._unread + received).split(b"\n")
-        for line in (raw.decode(errors="replace").strip() for raw in lines):
-            if line.startswith('{"progress"') and line.endswith("}"):
-                report = json.loads(line)
-                self._progress(report["progress"], report["done"], report["total"])
-            elif line:
-                self._last_line = line
+        for line in (raw.decode(errors="replace").rstrip() for raw in lines):
+            match _parsed(line):
+                case {"progress": label, "done": done, "total": total}:
+                    self._progress(label, done, total)
+                case {"group": int(group)}:
+                    self._group = group
+                case _ if line:
+                    self._lines.append(line)
 
-    def _finish(self, *_: Any) -> None:
+    def _last_line(self) -> str:
         self._read()
         self._take(b"\n")
-        self._end(None if self.process.exitCode() == 0 else self._last_line or "The job failed and gave no cause.")
+        return self._lines[-1] if self._lines else ""
+
+    def _finish(self, *_: Any) -> None:
+        if self._over:
+            return
+        last, status = self._last_line(), self.process.exitCode()
+        output = bytes(self.process.readAllStandardOutput().data()).decode(errors="replace")
+        printed = _parsed(output.strip().rpartition("\n")[2])
+        if "error" in printed:
+            self._end(printed["error"])
+        elif printed and (status == 0 or (status == 1 and printed.get("cases"))):
+            self._end(printed)
+        elif any(line.startswith("Traceback") for line in self._lines):
+            log.error("\n".join(self._lines))
+            self._end(f"The job met a fault: {last}\nThe application log has the details. Please report it.")
+        else:
+            self._end(last or "The job failed and gave no cause.")
 
     def _fail(self, *_: Any) -> None:
-        self._take(b"\n")
-        self._end(f"The job ended early: {self.process.errorString()}. {self._last_line}")
+        if not self._over:
+            self._end(f"The job ended early: {self.process.errorString()}. {self._last_line()}")
 
-    def _end(self, cause: str | None) -> None:
+    def _end(self, outcome: Printed | str) -> None:
         if not self._over:
             self._over = True
-            self.process.kill()
-            self.process.waitForFinished(5000)
-            self._ended(cause)
+            self._stop()
+            self._ended(outcome)
+
+    def _stop(self) -> None:
+        if sys.platform == "win32":
+            if number := self.process.processId():
+                command = ["taskkill", "/F", "/T", "/PID", str(number)]
+                subprocess.run(command, capture_output=True, creationflags=subprocess.CREATE_NO_WINDOW)
+        elif self._group:
+            with suppress(OSError):
+                os.killpg(self._group, signal.SIGTERM)
+                self.process.waitForFinished(GRACE_MS)
+        self.process.kill()
+        self.process.waitForFinished(GRACE_MS)
+        if self._group:
+            with suppress(OSError):
+                os.killpg(self._group, signal.SIGKILL)
+
+
+def _parsed(line: str) -> Printed:
+    try:
+        return json.loads(line) if line.startswith("{") else {}
+    except ValueError:
+        return {}

@@ -1,34 +1,38 @@
-"""A host for the panel: PySide6 with stand-ins for CTK's widgets, around a real MRML scene."""
-
-import os
 import sys
-from types import SimpleNamespace
+import tempfile
 
 import pytest
-from PySide6 import QtCore, QtUiTools, QtWidgets
 
 from PartVesselGen.Logic.scene.standalone import StandaloneScene
-from PartVesselGen.Panel.host import Host
-
-
-class ctkCollapsibleButton(QtWidgets.QGroupBox):
-    text = QtCore.Property(str, QtWidgets.QGroupBox.title, QtWidgets.QGroupBox.setTitle)
-
-
-def load_ui(path):
-    loader = QtUiTools.QUiLoader()
-    loader.registerCustomWidget(ctkCollapsibleButton)
-    return loader.load(path)
-
-
-@pytest.fixture(scope="session")
-def application():
-    os.environ["QT_QPA_PLATFORM"] = "offscreen"
-    return QtWidgets.QApplication([])
+from PartVesselGen.Panel.panel import Panel
+from Testing.Panel.hosting import make_host
 
 
 @pytest.fixture
-def host(application):
-    qt = SimpleNamespace(QProcess=QtCore.QProcess, QWidget=QtWidgets.QWidget, QFileDialog=QtWidgets.QFileDialog)
-    standalone = StandaloneScene()
-    yield Host(qt, standalone.scene, load_ui, sys.executable, lambda: True, lambda: None)
+def standalone():
+    return StandaloneScene()
+
+
+@pytest.fixture
+def scratch(standalone, tmp_path, monkeypatch):
+    """Where the panel's temporary files go."""
+    (folder := tmp_path / "scratch é").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    return folder
+
+
+@pytest.fixture
+def host(standalone, scratch, monkeypatch):
+    """Qt and VTK only print an error that is raised in a slot or an observer."""
+    errors = []
+    monkeypatch.setattr(sys, "excepthook", lambda kind, error, trace: errors.append(error))
+    yield make_host(standalone.scene)
+    if errors:
+        raise errors[0]
+
+
+@pytest.fixture
+def panel(host):
+    panel = Panel(host)
+    yield panel
+    panel.close()

@@ -1,0 +1,41 @@
+"""The sections, one below the other."""
+
+from PartVesselGen.Panel.compare import CompareSection
+from PartVesselGen.Panel.extract import ExtractSection
+from PartVesselGen.Panel.generate import GenerateSection
+from PartVesselGen.Panel.host import Host
+from PartVesselGen.Panel.patient import PatientSection
+from PartVesselGen.Panel.section import Section
+from PartVesselGen.Panel.state import State
+from PartVesselGen.Panel.train import TrainSection
+
+SECTIONS = (CompareSection, ExtractSection, GenerateSection, TrainSection)
+
+
+class Panel:
+    def __init__(self, host: Host) -> None:
+        self.state = State(host.scene, self._refresh, self._scene_closing)
+        patient = PatientSection(host, self.state)
+        sections: list[Section] = [patient, *(kind(patient) for kind in SECTIONS)]
+        self.sections = {section.name: section for section in sections}
+        self.widget = host.qt.QWidget()
+        layout = host.qt.QVBoxLayout(self.widget)
+        layout.setContentsMargins(0, 0, 0, 0)
+        for section in sections:
+            layout.addWidget(section.widget)
+        layout.addStretch(1)
+        self.state.announce()
+
+    def close(self) -> None:
+        """End the jobs and let go of the scene."""
+        self.state.close()
+        for section in self.sections.values():
+            section.close()
+
+    def _refresh(self) -> None:
+        for section in self.sections.values():
+            section.refresh()
+
+    def _scene_closing(self) -> None:
+        for section in self.sections.values():
+            section.scene_closing()

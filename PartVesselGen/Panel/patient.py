@@ -1,0 +1,106 @@
+"""The Patient section: the vessels that the other sections work on, and how to read them."""
+
+from pathlib import Path
+from typing import Any
+
+from PartVesselGen.Logic.extraction.extract import METHODS
+from PartVesselGen.Logic.scene.inputs import points_in, save_input
+from PartVesselGen.Logic.scene.nodes import CASE, is_case_node
+from PartVesselGen.Panel.host import Host
+from PartVesselGen.Panel.section import CHOICE, NODE, NUMBER, Section
+from PartVesselGen.Panel.segments import likely_vessels
+from PartVesselGen.Panel.state import State
+
+_AUTOMATIC = "automatic"
+_SEGMENTS = "Patient.segments"
+
+
+class PatientSection(Section):
+    def __init__(self, host: Host, state: State) -> None:
+        super().__init__("Patient", host, state)
+        self.child("vessels").addAttribute("vtkMRMLModelNode", CASE, "1")
+        self.child("roots").addAttribute("vtkMRMLMarkupsFiducialNode", "PartVesselGen.UserRoots", "1")
+        self.bind("vessels", NODE)
+        self.bind("roots", NODE)
+        self.bind("method", CHOICE, (_AUTOMATIC, *METHODS))
+        self.bind("gap", NUMBER)
+        self.child("segments").setMRMLScene(host.scene)
+        self.child("segments").segmentSelectionChanged.connect(self._tick)
+        self.child("place").setMRMLScene(host.scene)
+        self.child("roots").nodeAddedByUser.connect(self._start_placing)
+
+    @property
+    def node(self) -> Any:
+        return self.value("vessels")
+
+    @property
+    def is_case(self) -> bool:
+        return is_case_node(self.node)
+
+    @property
+    def obstacle(self) -> str:
+        if not self.node:
+            return "Choose the patient's vessels under Patient."
+        if self._segmentation and not self.segments():
+            return "Tick the vessels' segments under Patient." if self._names() else "The segmentation has no segments."
+        return ""
+
+    def segments(self) -> list[str]:
+        names, ticked = self._names(), self.state.get(_SEGMENTS)
+        return likely_vessels(names) if ticked is None else [key for key in names if key in ticked]
+
+    def roots_mm(self) -> list[list[float]]:
+        return points_in(self.value("roots")).tolist() if self.value("roots") else []
+
+    def save(self, folder: Path) -> tuple[Path, dict[str, Any]]:
+        """A file of the vessels, and the options that read it. A case is read as it stands."""
+        method, gap = self.value("method"), self.value("gap")
+        roots = [] if self.is_case else [",".join(map(str, root)) for root in self.roots_mm()]
+        options = {"method": None if method == _AUTOMATIC else method, "max-gap": None if gap < 0 else gap}
+        return save_input(self.node, folder, self.segments()), options | {"root": roots}
+
+    def choose(self, name: str, value: Any) -> None:
+        """Segments and roots that were chosen for one patient are not carried to the next."""
+        last = self.node
+        super().choose(name, value)
+        if self.node is not last:
+            self.state.set(_SEGMENTS, None)
+            if last:
+                super().choose("roots", "")
+
+    def refresh(self) -> None:
+        super().refresh()
+        self.child("segments").setCurrentNode(self._segmentation)
+        self.child("segments").setSelectedSegmentIDs(self.segments())
+        self.child("segments").setVisible(len(self._names()) > 1 or bool(self._names() and not self.segments()))
+        self.child("place").setCurrentNode(self.value("roots"))
+        self.say("reading", self._reading())
+
+    @property
+    def _segmentation(self) -> Any:
+        return self.node if self.node and self.node.IsA("vtkMRMLSegmentationNode") else None
+
+    def _names(self) -> dict[str, str]:
+        if not self._segmentation:
+            return {}
+        segments = self._segmentation.GetSegmentation()
+        return {key: segments.GetSegment(key).GetName() or key for key in segments.GetSegmentIDs()}
+
+    def _reading(self) -> str:
+        if self.node and self.node.IsA("vtkMRMLLabelMapVolumeNode"):
+            return "Every label is read as vessel. To choose among labels, convert it to a segmentation in Data."
+        if self.is_case and self.roots_mm():
+            return "These roots count once you press Re-root under Extract and Measure."
+        names, ticked = self._names(), self.segments()
+        if len(names) < 2 or not ticked:
+            return ""
+        others = [name for key, name in names.items() if key not in ticked]
+        left_out = ", ".join(others) if len(others) < 6 else f"{len(others)} other segments"
+        return f"Read as vessels: {', '.join(names[key] for key in ticked)}." + f" Left out: {left_out}." * bool(others)
+
+    def _tick(self, *_: Any) -> None:
+        if not self.state.paused and self.child("segments").currentNode() is self.node:
+            self.state.set(_SEGMENTS, list(self.child("segments").selectedSegmentIDs()))
+
+    def _start_placing(self, *_: Any) -> None:
+        self.child("place").setPlaceModeEnabled(True)

@@ -1,0 +1,104 @@
+"""A part of the panel: the widgets of one .ui file, kept in step with the parameter node."""
+
+import html
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from PartVesselGen.Panel.host import Host
+from PartVesselGen.Panel.state import State
+
+UI = Path(__file__).resolve().parents[1] / "Resources" / "UI"
+WIDEST_NAME_PX = 200
+"""Slicer's panel is narrow, and a long name must not push a table's numbers out of it."""
+
+# The property that holds a widget's value, and the signal that it changed.
+CHECK = "checked", "toggled"
+CHOICE = "currentText", "currentTextChanged"
+NODE = "currentNodeID", "currentNodeIDChanged"
+NUMBER = "value", "valueChanged"
+PATH = "currentPath", "currentPathChanged"
+
+
+class Section:
+    def __init__(self, name: str, host: Host, state: State) -> None:
+        self.name, self.host, self.state = name, host, state
+        self.widget = host.load_ui(str(UI / f"{name}.ui"))
+        self._settings: dict[str, tuple[tuple[str, str], Any]] = {}
+        self._tips: dict[str, str] = {}
+        self._rows: dict[str, Sequence[Sequence[str]]] = {}
+
+    def child(self, name: str) -> Any:
+        return self.widget.findChild(self.host.qt.QWidget, name)
+
+    def bind(self, name: str, kind: tuple[str, str], choices: Iterable[str] = ()) -> None:
+        """Keep a widget's value in the parameter node. What it shows now is the default."""
+        widget = self.child(name)
+        for choice in choices:
+            widget.addItem(choice)
+        if kind is NODE:
+            widget.setMRMLScene(self.host.scene)
+        self._settings[name] = kind, widget.property(kind[0])
+
+        def changed(*_: Any) -> None:
+            if not self.state.paused:
+                self.choose(name, widget.property(kind[0]))
+
+        getattr(widget, kind[1]).connect(changed)
+
+    def value(self, name: str) -> Any:
+        kind, default = self._settings[name]
+        key = f"{self.name}.{name}"
+        return self.state.node(key) if kind is NODE else self.state.get(key, default)
+
+    def choose(self, name: str, value: Any) -> None:
+        """A node is given by its ID."""
+        if self._settings[name][0] is NODE:
+            self.state.set_node(f"{self.name}.{name}", self.host.scene.GetNodeByID(value) if value else None)
+        else:
+            self.state.set(f"{self.name}.{name}", value)
+
+    def refresh(self) -> None:
+        """Show the state. Sections extend this."""
+        for name, (kind, _) in self._settings.items():
+            value = self.value(name)
+            if kind is NODE:
+                value = value.GetID() if value else ""
+            if self.child(name).property(kind[0]) != value:
+                self.child(name).setProperty(kind[0], value)
+
+    def scene_closing(self) -> None:
+        """Stop what would add to the scene."""
+
+    def close(self) -> None:
+        self.scene_closing()
+
+    def allow(self, button: str, obstacle: str) -> None:
+        """Enable a button or, if there is an obstacle, name that in its tooltip."""
+        tip = self._tips.setdefault(button, self.child(button).property("toolTip"))
+        self.child(button).setEnabled(not obstacle)
+        self.child(button).setToolTip(f"<p>{html.escape(obstacle or tip)}</p>")
+
+    def say(self, label: str, text: str) -> None:
+        self.child(label).setText(text)
+        self.child(label).setVisible(bool(text))
+
+    def fill(self, name: str, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+        """Rows that have not changed keep their selection."""
+        if self._rows.get(name) == rows:
+            return
+        self._rows[name], table = rows, self.child(name)
+        table.setRowCount(0)
+        table.setColumnCount(len(headings))
+        table.setHorizontalHeaderLabels(list(headings))
+        table.setRowCount(len(rows))
+        for number, row in enumerate(rows):
+            for column, text in enumerate(row):
+                item = self.host.qt.QTableWidgetItem(text)
+                item.setToolTip(f"<p>{html.escape(text)}</p>" if text else "")
+                table.setItem(number, column, item)
+        table.resizeColumnsToContents()
+        table.setColumnWidth(0, min(table.columnWidth(0), WIDEST_NAME_PX))
+
+    def selected(self, table: str) -> list[int]:
+        return sorted({item.row() for item in self.child(table).selectedItems()})

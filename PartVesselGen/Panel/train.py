@@ -1,0 +1,54 @@
+"""The Train section."""
+
+from pathlib import Path
+
+from PartVesselGen.Logic.verbs.loading import ANATOMIES
+from PartVesselGen.Panel.job import Printed
+from PartVesselGen.Panel.models import NO_MODEL, ModelChoice
+from PartVesselGen.Panel.patient import PatientSection
+from PartVesselGen.Panel.section import CHOICE, NUMBER, PATH
+from PartVesselGen.Panel.working import Done, Task, WorkingSection
+
+
+class TrainSection(WorkingSection):
+    def __init__(self, patient: PatientSection) -> None:
+        super().__init__("Train", patient)
+        self.model = ModelChoice(self, NO_MODEL)
+        self.bind("cohort", PATH)
+        self.bind("anatomy", CHOICE, (*ANATOMIES, "other"))
+        self.bind("out", PATH)
+        self.bind("minutes", NUMBER)
+        self.on_click("train", lambda: self.run("train", self._task))
+
+    def refresh(self) -> None:
+        super().refresh()
+        self.model.refresh()
+        self.allow("anatomy", "The model to start from implies it." if self.model.value else "")
+        self.offer("train", self._obstacle())
+
+    def scene_closing(self) -> None:
+        """Training uses only files, so it goes on."""
+
+    def _obstacle(self) -> str:
+        if not self.value("cohort") or not Path(self.value("cohort")).is_dir():
+            return "Choose the folder that holds the cohort."
+        if not Path(self.value("out")).is_absolute():
+            return "Choose a folder and a name for the model."
+        return self.model.obstacle
+
+    def _task(self, folder: Path) -> Task:
+        anatomy = self.value("anatomy")
+        options = {
+            "out": self.value("out"),
+            "from": self.model.value,
+            "anatomy": anatomy if anatomy in ANATOMIES and not self.model.value else None,
+            "minutes": self.value("minutes") or None,
+        }
+        return Task(options, _finish, [self.value("cohort")])
+
+
+def _finish(printed: Printed) -> Done:
+    lines = [f"Wrote {printed['files'][0]}. Choose it as the model file in Generate or Compare."]
+    if failed := printed["failed"]:
+        lines.append(f"Files left out: {len(failed)}. The first: {next(iter(failed.values()))}")
+    return Done("\n".join(lines))

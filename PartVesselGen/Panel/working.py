@@ -1,0 +1,142 @@
+"""A section that runs commands, with progress, Cancel and a status line."""
+
+import logging
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from PartVesselGen.Logic.runtime.errors import InputError
+from PartVesselGen.Logic.scene.building import all_or_nothing
+from PartVesselGen.Logic.scene.nodes import show_branch
+from PartVesselGen.Panel.job import Job, Printed
+from PartVesselGen.Panel.patient import PatientSection
+from PartVesselGen.Panel.section import UI, Section
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Done:
+    status: str
+    shown: Sequence[Any] = ()
+    """Nodes to bring into view."""
+
+
+@dataclass(frozen=True)
+class Task:
+    options: dict[str, Any]
+    """By the command line's names. None is left out, True is a flag, and a list repeats the option."""
+    finish: Callable[[Printed], Done]
+    """Adds the results to the scene."""
+    inputs: Sequence[str | Path] = ()
+
+    def arguments(self) -> list[str]:
+        """In a form in which no text of the user's can be taken for an option."""
+        listed = {name: value if isinstance(value, list) else [value] for name, value in self.options.items()}
+        pairs = [(name, value) for name, values in listed.items() for value in values if value is not None]
+        options = [f"--{name}" if value is True else f"--{name}={value}" for name, value in pairs]
+        return [*options, "--", *map(str, self.inputs)] if self.inputs else options
+
+
+class WorkingSection(Section):
+    """Its .ui file has an empty widget named `job`, with a layout."""
+
+    def __init__(self, name: str, patient: PatientSection) -> None:
+        super().__init__(name, patient.host, patient.state)
+        self.patient = patient
+        self.job: Job | None = None
+        self._controls = self.host.load_ui(str(UI / "Job.ui"))
+        self.child("job").layout().addWidget(self._controls)
+        self.child("cancel").clicked.connect(self.cancel)
+        self.say("status", "")
+
+    def on_click(self, button: str, action: Callable[[], None]) -> None:
+        def clicked(*_: Any) -> None:
+            with self.reporting():
+                action()
+
+        self.child(button).clicked.connect(clicked)
+
+    def offer(self, button: str, obstacle: str) -> None:
+        """For the section's main button, whose obstacle is written below it."""
+        self.allow(button, self.busy or obstacle)
+        self.say("reason", "" if self.job else obstacle)
+
+    @property
+    def busy(self) -> str:
+        return "Wait for the job to end, or cancel it." if self.job else ""
+
+    def refresh(self) -> None:
+        super().refresh()
+        self.child("running").setVisible(self.job is not None)
+
+    def run(self, command: str, prepare: Callable[[Path], Task]) -> None:
+        """`prepare` is given a folder for the job's files, which is removed when the job ends."""
+        self.widget.setEnabled(False)  # An install lets clicks through.
+        try:
+            self.host.ensure_packages(command)
+        except Exception as error:
+            raise InputError(f"Nothing was done, as Python packages are missing. {error}.") from error
+        finally:
+            self.widget.setEnabled(True)
+        temporary = tempfile.TemporaryDirectory(prefix="PartVesselGen-", ignore_cleanup_errors=True)
+        folder = Path(temporary.name)
+        try:
+            task = prepare(folder)
+        except BaseException:
+            temporary.cleanup()
+            raise
+
+        def ended(outcome: Printed | str) -> None:
+            # The job is still inside its own signal, so it must outlive this call.
+            self._ended, self.job = self.job, None
+            with temporary, self.reporting():
+                if isinstance(outcome, str):
+                    self.say("status", outcome.replace(f"{folder}{os.sep}", ""))
+                else:
+                    with all_or_nothing(self.host.scene):
+                        done = task.finish(outcome)
+                    self.say("status", done.status)
+                    for node in done.shown:
+                        self.host.show(node)
+            self.state.announce()
+
+        self.job = Job(self.host, self._advance, ended)
+        self._advance("Starting", 0, 0)
+        self.state.announce()
+        self.job.start([command, *task.arguments()], folder)
+
+    def point_out(self, case: Any, tree: str, branch: int) -> None:
+        with self.reporting():
+            self.host.look_at(show_branch(case, tree, branch).tolist())
+
+    def cancel(self, *_: Any) -> None:
+        if self.job:
+            self.job.cancel()
+
+    def scene_closing(self) -> None:
+        self.cancel()
+        self.say("status", "")
+
+    def close(self) -> None:
+        self.cancel()
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        """An error that left a Qt slot would show only in the Python console."""
+        try:
+            yield
+        except (InputError, OSError) as error:
+            self.say("status", str(error))
+        except Exception as error:
+            log.exception("%s failed.", self.name)
+            self.say("status", f"The panel met a fault: {error!r}\nThe application log has the details.")
+
+    def _advance(self, label: str, done: float, total: float) -> None:
+        self.say("status", f"{label}...")
+        self.child("progress").setRange(0, 100 if done and total else 0)  # With no range, the bar only moves.
+        self.child("progress").setValue(round(100 * done / total) if total else 0)

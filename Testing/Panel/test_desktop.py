@@ -1,0 +1,67 @@
+"""Panel/desktop.py's own decisions. Desktop Slicer's side of each call cannot run here, and is recorded instead."""
+
+import importlib
+import os
+import re
+import sys
+import tomllib
+from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import Mock
+
+import numpy as np
+import pytest
+
+from PartVesselGen.Logic.verbs import sample
+from PartVesselGen.Panel import packages
+
+
+@pytest.fixture
+def desktop(monkeypatch):
+    for name in ("qt", "slicer.packaging", "SampleData", "PyTorchUtils"):
+        monkeypatch.setitem(sys.modules, name, Mock())
+    module = importlib.import_module("PartVesselGen.Panel.desktop")
+    monkeypatch.setattr(module, "slicer", SimpleNamespace(util=Mock()))
+    return module
+
+
+def test_the_requirements_are_the_projects_without_what_slicer_has(repository):
+    listed = tomllib.loads((repository / "pyproject.toml").read_text())["project"]["dependencies"]
+    wanted = {entry for entry in listed if re.split("[>=]", entry)[0] not in packages.HELD}
+    assert wanted == {*packages.REQUIREMENTS, f"torch{packages.TORCH_VERSION}"}
+
+
+def test_no_install_may_replace_what_slicer_is_built_against():
+    before = dict(os.environ)
+    with packages.held_versions() as pins:
+        assert f"numpy=={np.__version__}\n" in pins.read_text() and pins.as_uri() in os.environ["PIP_CONSTRAINT"]
+    assert os.environ == before
+
+
+def test_torch_is_asked_for_only_by_commands_that_use_it(desktop, monkeypatch):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None if name == "torch" else name)
+    install = sys.modules["PyTorchUtils"].PyTorchUtilsLogic().installTorch
+    install.return_value = None
+    desktop.ensure_packages("extract")
+    with pytest.raises(RuntimeError, match="declined"):
+        desktop.ensure_packages("compare")
+    install.assert_called_once_with(True, torchVersionRequirement=">=2.2")
+
+
+def test_sample_data_gets_the_shipped_files(desktop):
+    desktop.register_sample()
+    given = sys.modules["SampleData"].SampleDataLogic.registerCustomSampleDataSource.call_args.kwargs
+    assert (given["uris"], Path(given["thumbnailFileName"])) == (sample.SAMPLE.as_uri(), sample.THUMBNAIL)
+
+
+@pytest.mark.parametrize(("argv", "status"), [(["--help"], 0), ([], 2), (["measure", "absent.vtp", "--out=a.csv"], 2)])
+def test_a_batch_run_asks_nothing_and_ends_slicer_with_the_commands_status(argv, status, desktop):
+    desktop.run_batch(argv)
+    desktop.slicer.util.exit.assert_called_once_with(status)
+    assert not sys.modules["slicer.packaging"].pip_ensure.call_args.kwargs["prompt_install"]
+
+
+def test_a_batch_run_ends_slicer_even_if_the_install_fails(desktop):
+    sys.modules["slicer.packaging"].pip_ensure.side_effect = OSError("no network")
+    desktop.run_batch(["demo"])
+    desktop.slicer.util.exit.assert_called_once_with(1)

@@ -1,0 +1,103 @@
+import sys
+from pathlib import Path
+
+import pytest
+
+from PartVesselGen.Logic import api
+from PartVesselGen.Panel.panel import Panel
+from PartVesselGen.Panel.self_test import press
+from PartVesselGen.Panel.working import Task
+from Testing.Panel.hosting import node_ids, wait_until, with_script
+from Testing.shapes import cohort
+
+STUBBORN_COMMAND = """
+import argparse, os, signal, subprocess, sys, tempfile, time
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+def work(*_):
+    worker = subprocess.Popen(["sleep", "100"])
+    tempfile.mkstemp()
+    print('{"progress": "%d %d", "done": 1, "total": 2}' % (os.getpid(), worker.pid), file=sys.stderr, flush=True)
+    time.sleep(100)
+argparse.ArgumentParser.parse_args = work
+"""
+
+
+def is_running(number):
+    try:
+        return Path(f"/proc/{number}/stat").read_text().split()[2] != "Z"
+    except OSError:
+        return False
+
+
+def test_generated_coronaries_say_that_their_cohort_is_simulated(panel, host):
+    section = panel.sections["Generate"]
+    section.child("dominance").setCurrentText("left")
+    assert "simulated" in section.child("description").text()
+    assert press(section, "generate") == "Added 1 generated from a simulated cohort."
+    assert any("L-PDA" in node.GetName() for node in host.scene.GetNodesByClass("vtkMRMLMarkupsCurveNode"))
+
+
+def test_no_text_can_be_taken_for_an_option():
+    task = Task({"model": "--né; rm", "root": ["-1,2,3"], "seed": 0, "count": None, "no-scene": True}, print, ["-x"])
+    assert task.arguments() == ["--model=--né; rm", "--root=-1,2,3", "--seed=0", "--no-scene", "--", "-x"]
+
+
+@pytest.mark.parametrize(
+    ("script", "shown"),
+    [
+        (r"printf 'out of m\351mory' >&2; exit 1", "out of m"),
+        (r"printf 'out of m\351mory' >&2; kill -9 $$", "out of m"),
+        (f"{sys.executable} -c '1 / 0'", "The job met a fault: ZeroDivisionError"),
+        ("""echo '{"error": "<b>no</b> such model"}'; echo noise >&2; exit 2""", "<b>no</b> such model"),
+        ("exit 0", "gave no cause"),
+        ("""echo '{"cases": []}'""", "The panel met a fault"),
+    ],
+)
+def test_a_failed_job_shows_its_cause_and_leaves_the_scene_as_it_was(script, shown, host, scratch, tmp_path):
+    section, before = Panel(with_script(host, tmp_path / "python", script)).sections["Generate"], node_ids(host.scene)
+    assert shown in press(section, "generate") and section.child("generate").isEnabled()
+    assert node_ids(host.scene) == before and not any(scratch.iterdir())
+
+
+def test_nothing_starts_if_packages_are_declined(panel, host):
+    host.ensure_packages.side_effect = RuntimeError("User declined")
+    assert "packages are missing. User declined" in press(panel.sections["Generate"], "generate")
+
+
+def test_cancel_ends_the_launcher_the_command_and_its_workers(host, scratch, tmp_path, monkeypatch):
+    """PythonSlicer is a launcher that starts Python as its own child, as this script does."""
+    monkeypatch.setattr("PartVesselGen.Panel.job.GRACE_MS", 200)
+    (tmp_path / "sitecustomize.py").write_text(STUBBORN_COMMAND)
+    launcher = with_script(host, tmp_path / "python", f'PYTHONPATH="{tmp_path}" "{sys.executable}" "$@"; exit $?')
+    section = Panel(launcher).sections["Generate"]
+    section.child("generate").click()
+    wait_until(lambda: section.child("progress").value() == 50)
+    numbers = section.child("status").text().rstrip(".").split()
+    section.child("cancel").click()
+    wait_until(lambda: not any(map(is_running, numbers)))
+    assert section.child("status").text() == "Cancelled." and not any(scratch.iterdir())
+
+
+@pytest.mark.parametrize("ending", ["scene", "panel"])
+def test_closing_ends_a_job(ending, panel, host, scratch):
+    section = panel.sections["Generate"]
+    section.child("generate").click()
+    process = section.job.process
+    host.scene.Clear(0) if ending == "scene" else panel.close()
+    assert section.job is None and process.processId() == 0 and not any(scratch.iterdir())
+    assert not host.scene.GetNumberOfNodesByClass("vtkMRMLModelNode")
+
+
+def test_training_outlives_the_scene_and_keeps_its_checkpoint_when_cancelled(panel, host, tmp_path):
+    api.export(cohort(8), tmp_path / "cohort")
+    section, out = panel.sections["Train"], tmp_path / "models" / "mine.safetensors"
+    section.child("cohort").setCurrentPath(str(tmp_path / "cohort"))
+    assert "name for the model" in section.child("reason").text()
+    section.child("out").setCurrentPath(str(out))
+    section.child("anatomy").setCurrentText("other")
+    section.child("train").click()
+    host.scene.Clear(0)
+    wait_until(lambda: not section.job or any(out.parent.glob("*.checkpoint")))
+    section.child("cancel").click()
+    assert section.child("status").text() == "Cancelled."
+    assert [path.name for path in out.parent.iterdir()] == ["mine.safetensors.checkpoint"]
