@@ -71,7 +71,7 @@ class Job:
         printed = _parsed(output.strip().rpartition("\n")[2])
         if "error" in printed:
             self._end(printed["error"])
-        elif printed and (status == 0 or (status == 1 and printed.get("cases"))):
+        elif printed and (status == 0 or (status == 1 and printed.get("failed"))):
             self._end(printed)
         elif any(line.startswith("Traceback") for line in self._lines):
             log.error("\n".join(self._lines))

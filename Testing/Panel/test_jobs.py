@@ -101,3 +101,11 @@ def test_training_outlives_the_scene_and_keeps_its_checkpoint_when_cancelled(pan
     section.child("cancel").click()
     assert section.child("status").text() == "Cancelled."
     assert [path.name for path in out.parent.iterdir()] == ["mine.safetensors.checkpoint"]
+
+
+def test_a_job_that_left_some_files_out_still_gives_its_result(host, tmp_path):
+    script = """echo '{"files": ["m"], "failed": {"a": "a.swc: it is cut off."}}'; exit 1"""
+    section = Panel(with_script(host, tmp_path / "python", script)).sections["Train"]
+    section.child("cohort").setCurrentPath(str(tmp_path))
+    section.child("out").setCurrentPath(str(tmp_path / "m"))
+    assert (status := press(section, "train")).startswith("Wrote m.") and "a.swc: it is cut off." in status
