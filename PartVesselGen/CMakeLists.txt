@@ -5,11 +5,18 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/cli/parser.py
   Logic/cli/reporting.py
   Logic/evaluation/__init__.py
+  Logic/evaluation/comparison.py
+  Logic/evaluation/depth.py
   Logic/evaluation/descriptions.py
+  Logic/evaluation/matching.py
   Logic/evaluation/page.py
   Logic/evaluation/paper_metrics.py
   Logic/evaluation/realism.py
+  Logic/evaluation/reference.py
+  Logic/evaluation/report.py
   Logic/evaluation/scores.py
+  Logic/evaluation/template.py
+  Logic/evaluation/traits.py
   Logic/extraction/__init__.py
   Logic/extraction/aorta.py
   Logic/extraction/bridging.py
@@ -32,6 +39,8 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/formats/images.py
   Logic/formats/labels.py
   Logic/formats/markups.py
+  Logic/formats/meshes.py
+  Logic/formats/names.py
   Logic/formats/polydata.py
   Logic/formats/polylines.py
   Logic/formats/radii.py
@@ -70,6 +79,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/generator/paper/key_graphs.py
   Logic/generator/paper/recipe.py
   Logic/generator/paper/segments.py
+  Logic/generator/plain_masks.py
   Logic/generator/recipe.py
   Logic/generator/recursion.py
   Logic/generator/sampling.py
@@ -85,8 +95,16 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/runtime/quiet.py
   Logic/runtime/worker.py
   Logic/scene/__init__.py
+  Logic/scene/building.py
+  Logic/scene/comparison.py
+  Logic/scene/inputs.py
   Logic/scene/nodes.py
+  Logic/scene/segmentation.py
+  Logic/scene/segments.py
   Logic/scene/standalone.py
+  Logic/scene/tables.py
+  Logic/scene/volumes.py
+  Logic/scene/world.py
   Logic/simulation/__init__.py
   Logic/simulation/coronary.py
   Logic/simulation/heart.py
@@ -97,8 +115,10 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/surfaces/surface.py
   Logic/verbs/__init__.py
   Logic/verbs/cohort.py
+  Logic/verbs/compare.py
   Logic/verbs/convert.py
   Logic/verbs/demo.py
+  Logic/verbs/edit.py
   Logic/verbs/evaluate.py
   Logic/verbs/generate.py
   Logic/verbs/inputs.py
@@ -106,6 +126,10 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/verbs/loading.py
   Logic/verbs/measure.py
   Logic/verbs/numbered.py
+  Logic/verbs/owned.py
+  Logic/verbs/rasterise.py
+  Logic/verbs/sample.py
+  Logic/verbs/showing.py
   Logic/verbs/simulate.py
   Logic/verbs/train.py
   Logic/verbs/writing.py
@@ -124,15 +148,31 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/vessels/naming.py
   Logic/vessels/network.py
   Logic/vessels/ostia.py
+  Logic/vessels/pose.py
   Logic/vessels/rewiring.py
   Logic/vessels/roots.py
   Logic/vessels/stenosis.py
   Logic/vessels/subjects.py
   Logic/vessels/volume.py
+  Panel/child.py
+  Panel/compare.py
   Panel/desktop.py
+  Panel/extract.py
   Panel/generate.py
   Panel/host.py
   Panel/job.py
+  Panel/models.py
+  Panel/packages.py
+  Panel/panel.py
+  Panel/patient.py
+  Panel/section.py
+  Panel/segments.py
+  Panel/self_test.py
+  Panel/state.py
+  Panel/train.py
+  Panel/views.py
+  Panel/wording.py
+  Panel/working.py
   PartVesselGen.py
   )
 
@@ -140,8 +180,17 @@ set(MODULE_PYTHON_RESOURCES
   Resources/Icons/PartVesselGen.png
   Resources/Models/cerebral.safetensors
   Resources/Models/coronary.safetensors
+  Resources/Samples/SimulatedCoronaries.png
+  Resources/Samples/SimulatedCoronaries.seg.nrrd
+  Resources/Scripts/run.py
   Resources/Templates/evaluation.html
+  Resources/Templates/report.html
+  Resources/UI/Compare.ui
+  Resources/UI/Extract.ui
   Resources/UI/Generate.ui
+  Resources/UI/Job.ui
+  Resources/UI/Patient.ui
+  Resources/UI/Train.ui
   )
 
 slicerMacroBuildScriptedModule(

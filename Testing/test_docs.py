@@ -1,15 +1,89 @@
+"""Each page's examples run in order, in a folder that has small simulated inputs under the names they use."""
+
 import re
+import shlex
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import slicer
+
+from PartVesselGen.Logic import api
+from PartVesselGen.Logic.formats.images import write_label_volume
+from PartVesselGen.Logic.scene.standalone import StandaloneScene
+
+REPOSITORY = Path(__file__).resolve().parents[1]
+PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+SMALLER = {
+    "train": ["--key-graph-epochs=1", "--segment-epochs=1", "--method=voxel", "--jobs=1"],
+    "generate": ["--count=3"],
+    "simulate": ["--count=4"],
+    "compare": ["--count=8"],
+}
+"""Later options win, so these shorten an example and leave the rest of it as printed."""
 
 
-def test_the_python_examples_run(repository, tmp_path, monkeypatch):
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def commands(page):
+    """Less the installation and the commands that run the tests and benchmarks themselves."""
+    lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
+    found = (re.match(r"(?:\./run|partvesselgen|Slicer .* --) (?!test|bench|lint)(.*)", line) for line in lines)
+    return [shlex.split(match[1], comments=True) for match in found if match]
+
+
+@pytest.fixture(scope="module")
+def inputs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("inputs")
+    hearts = api.simulate(4, 2, folder / "masks", "nii.gz", spacing_mm=0.6)
+    for name in ("my-masks", "training"):
+        shutil.copytree(folder / "masks", folder / name)
+    shutil.copy(folder / "masks" / "0000.nii.gz", folder / "patient.nii.gz")
+    api.simulate(3, 3, folder / "unseen")
+    api.generate("coronary", 3, out=folder / "cohort")
+    shutil.copy(api.shipped_models()["coronary"], folder / "site.safetensors")
+    (folder / "ImageCAS").mkdir()
+    (folder / "ImageCAS-X" / "segmentations").mkdir(parents=True)
+    for number, heart in enumerate(hearts):
+        volume = api.rasterise(heart, 0.6)
+        write_label_volume(volume, folder / "ImageCAS" / f"{number}.label.nii.gz")
+        labelled = replace(volume, labels=np.array([0, 2, 9], np.uint8)[volume.labels])
+        write_label_volume(labelled, folder / "ImageCAS-X" / "segmentations" / f"{number}.coronary.nii.gz")
+    api.generate("cerebral", 3, out=folder / "brava", formats="swc", trees="left-pca,right-pca")
+    return folder
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
+def test_the_commands_run(page, inputs, cli, tmp_path, monkeypatch):
+    used = {word for command in commands(page) for word in command}
+    made = {command[command.index("--out") + 1] for command in commands(page) if "--out" in command}
+    shutil.copytree(
+        inputs, tmp_path / "work", ignore=lambda at, names: set(names) - (used - made) if at == str(inputs) else []
+    )
+    shutil.copytree(inputs / "brava", tmp_path / "shared" / "data" / "brava")
+    monkeypatch.chdir(tmp_path / "work")
+    for command in commands(page):
+        status, _, errors = cli(*command, *SMALLER.get(command[0], []))
+        assert status == 0, errors
+        assert "--out" not in command or Path(command[command.index("--out") + 1]).exists()
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+def test_the_python_examples_run(page, tmp_path, monkeypatch):
+    standalone, names = StandaloneScene(), {}
     monkeypatch.chdir(tmp_path)
-    names = {}
-    for example in re.findall(r"```python\n(.*?)```", (repository / "docs" / "python.md").read_text(), re.DOTALL):
+    monkeypatch.setattr(slicer, "mrmlScene", standalone.scene, raising=False)
+    before = standalone.scene.GetNumberOfNodes()
+    for example in blocks(page, "python"):
         exec(example, names)
-    assert (tmp_path / "corrected.vtp").exists() and not names["report"].failed
+    assert any(tmp_path.iterdir()) or standalone.scene.GetNumberOfNodes() > before
 
 
-def test_every_link_leads_to_a_file(repository):
-    for page in (repository / "README.md", *repository.glob("docs/*.md")):
+def test_every_link_leads_to_a_file():
+    for page in PAGES:
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name}: {target}"

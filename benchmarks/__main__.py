@@ -7,7 +7,19 @@ import platform
 
 from benchmarks.common import DATA
 
-NAMES = ("masks", "truth", "stenosis", "anatomy", "aneurisk", "scaling", "realism", "speed", "coronary", "adaptation")
+NAMES = (
+    "masks",
+    "truth",
+    "stenosis",
+    "anatomy",
+    "aneurisk",
+    "scaling",
+    "realism",
+    "speed",
+    "coronary",
+    "adaptation",
+    "compare",
+)
 
 parser = argparse.ArgumentParser(prog="./run bench")
 parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))

@@ -7,6 +7,7 @@ from PartVesselGen.Logic.generator.shipped import shipped_models
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.surfaces.surface import tree_surface
 from PartVesselGen.Logic.verbs.cohort import Report
+from PartVesselGen.Logic.verbs.compare import Comparison, compare, read_comparison
 from PartVesselGen.Logic.verbs.convert import export, extract
 from PartVesselGen.Logic.verbs.demo import demo
 from PartVesselGen.Logic.verbs.edit import join, prune, rename, reroot
@@ -26,6 +27,7 @@ __all__ = [
     "SAMPLE",
     "Branch",
     "Case",
+    "Comparison",
     "InputError",
     "Kind",
     "Measures",
@@ -36,6 +38,7 @@ __all__ = [
     "Verdict",
     "add_segmentation",
     "add_to_scene",
+    "compare",
     "demo",
     "evaluate",
     "export",
@@ -46,6 +49,7 @@ __all__ = [
     "prune",
     "rasterise",
     "read_case",
+    "read_comparison",
     "rename",
     "reroot",
     "shipped_models",

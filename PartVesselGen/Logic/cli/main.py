@@ -7,7 +7,6 @@ import signal
 import sys
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import asdict
 from typing import Any
 
 from tqdm.contrib.logging import logging_redirect_tqdm
@@ -56,23 +55,32 @@ def _outcome(command: str, arguments: dict[str, Any], result: Any) -> tuple[dict
             else "No scene was written: that needs this package's `scene` extra.",
             f"Centerlines (.vtp, .swc) and surfaces (.stl) are beside them, listed in {result['manifest']}.",
             "Those of the coronary model, whose cohort is simulated, are in the folder `coronary`.",
+            f"Open {result['report']} to see a simulated segmentation compared with that model.",
         ]
         return result, "\n".join(lines)
     if command in ("generate", "simulate"):
         return {
             "cases": [manifest_row(case) for case in result]
         }, f"Cases: {len(result)} {result[0].origin}. See {arguments['out']}."
+    if command == "compare":
+        report = result.report
+        rated = [row for row in report["measures"] if row["percentile"] is not None]
+        lines = [report["cohort"]["text"]]
+        lines += [f"{r['measure']:36}{r['value']:8.3g} {r['unit']:8} percentile {r['percentile']:.0f}" for r in rated]
+        data = report | {"files": result.files, "failed": report["cohort"].get("failed", {})}
+        return data, "\n".join([*lines, f"Open {result.files[0]}."])
     if command == "evaluate":
         columns = result.scores, result.same_size, result.real_vs_real
         lines = [f"{'':20}{'all cases':>14}{'same size':>14}{'real vs real':>14}"]
         lines += [f"{key:20}" + "".join(f"{column[key]:14.3g}" for column in columns) for key in result.scores]
-        rest = {key: value for key, value in asdict(result).items() if key not in ("scores", "cases")}
+        rest = {key: value for key, value in vars(result).items() if key not in ("scores", "cases", "nodes")}
         return result.scores | rest, "\n".join([*lines, *(f"Open {file}." for file in result.files)])
     skipped = sum(row.get("status") == "skipped" for row in result.cases)
     counts = {"done": len(result.cases) - skipped, "skipped as finished": skipped, "failed": len(result.failed)}
     told = ", ".join(f"{count} {what}" for what, count in counts.items() if count)
     where = result.files[:1] if command in ("extract", "export") else result.files
-    return asdict(result), f"Cases: {told}. See {', '.join(map(str, where))}."
+    data = {key: value for key, value in vars(result).items() if key != "nodes"}
+    return data, f"Cases: {told}. See {', '.join(map(str, where))}."
 
 
 def _plain(value: Any) -> Any:

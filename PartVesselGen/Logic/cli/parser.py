@@ -11,6 +11,7 @@ from PartVesselGen.Logic.formats.labels import SCHEMES
 from PartVesselGen.Logic.generator.settings import RECIPES, Settings
 from PartVesselGen.Logic.generator.shipped import DESCRIPTIONS
 from PartVesselGen.Logic.simulation.coronary import DOMINANCES
+from PartVesselGen.Logic.verbs.compare import CANDIDATES
 from PartVesselGen.Logic.verbs.generate import VARIATION
 from PartVesselGen.Logic.verbs.loading import ANATOMIES
 from PartVesselGen.Logic.verbs.writing import FORMATS
@@ -42,7 +43,7 @@ def build_parser() -> argparse.ArgumentParser:
         sub.add_argument("--progress", choices=("bar", "json"), help="how progress goes to standard error")
         return sub
 
-    sub = command("demo", "Generate vessels, with a picture and a Slicer scene.")
+    sub = command("demo", "Generate vessels, and compare a simulated segmentation with them.")
     sub.add_argument("--out", metavar="DIR", help="default: out/demo")
 
     sub = command("extract", "Turn label volumes and surfaces into centerlines with radii.")
@@ -84,6 +85,20 @@ def build_parser() -> argparse.ArgumentParser:
     sub = command("simulate", "Make simulated coronary cases, like those that the coronary model learned from.")
     _numbers(sub)
     _outputs(sub)
+
+    sub = command("compare", "Place one patient in a cohort, and find the closest generated anatomy.")
+    sub.add_argument("patient", metavar="INPUT", help="a mask, a surface or centerlines")
+    sub.add_argument("--model", help=f"{_MODELS}; default: coronary")
+    sub.add_argument(
+        "--cohort", metavar="INPUT", help="a folder of your own cases; default: the model's training cohort"
+    )
+    sub.add_argument("--out", required=True, metavar="DIR", help="for report.html, report.json and scene.mrb")
+    sub.add_argument("--count", type=int, metavar="N", help=f"generated cases to search; default: {CANDIDATES}")
+    sub.add_argument("--seed", type=int, metavar="S", help="default: 0, or a generated case's own")
+    sub.add_argument("--no-scene", dest="write_scene", action="store_false", help="leave out scene.mrb")
+    _device(sub)
+    _jobs(sub)
+    _input_options(sub)
 
     sub = command("evaluate", "Score a generated cohort against a real one.")
     sub.add_argument("generated", metavar="GENERATED")

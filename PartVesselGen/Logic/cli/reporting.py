@@ -1,6 +1,7 @@
 """Progress on standard error: a bar for people, or JSON lines for the panel."""
 
 import json
+import os
 import sys
 import time
 from typing import Any
@@ -20,7 +21,7 @@ class Bars:
             delay = 0.0 if done else 2.0  # A refusal that comes at once should be the only line.
             counts = "" if total == 1 else " {n:.0f}/{total:.0f}"
             layout = "{l_bar}{bar}|" + counts + " [{elapsed}<{remaining}]"
-            interval = 0.2 if sys.stderr.isatty() else 10
+            interval = 0.2 if os.isatty(2) else 10
             self._bar = tqdm(desc=label, total=total, bar_format=layout, mininterval=interval, delay=delay)
         self._bar.update(done - self._bar.n)
 

@@ -1,20 +1,16 @@
 """An evaluation as one HTML page that needs no other file."""
 
-import base64
-import io
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
-from jinja2 import Template
 from matplotlib.figure import Figure
 
 from PartVesselGen.Logic.evaluation.descriptions import BRANCH_MEASURES, FEATURES
 from PartVesselGen.Logic.evaluation.realism import Judged, pooled
 from PartVesselGen.Logic.evaluation.scores import Evaluation
-from PartVesselGen.Logic.surfaces.picture import draw_cases
+from PartVesselGen.Logic.evaluation.template import embedded, filled
+from PartVesselGen.Logic.surfaces.picture import figure_of
 
-_TEMPLATE = Path(__file__).resolve().parents[2] / "Resources" / "Templates" / "evaluation.html"
 GALLERY_ROWS = 4
 METRICS = {
     "auc": ("AUC", "A classifier telling the trees from real ones. 0.5 is chance, and 1 is always."),
@@ -36,17 +32,11 @@ def evaluation_page(evaluation: Evaluation) -> str:
     gallery = []
     for real, generated in zip(evaluation.real[:GALLERY_ROWS], evaluation.generated, strict=False):
         pair = real.case, replace(generated.case, name=generated.case.name.rpartition(" #")[0])
-        draw_cases(pair, picture := io.BytesIO(), ("front", "left"), columns=4)
-        gallery.append(base64.b64encode(picture.getvalue()).decode())
-    _distributions(evaluation).savefig(plots := io.BytesIO(), dpi=100, format="png")
+        gallery.append(embedded(figure_of(pair, ("front", "left"), columns=4)))
     origins = [sorted({str(each.case.origin) for each in cohort}) for cohort in (evaluation.generated, evaluation.real)]
-    return Template(_TEMPLATE.read_text(encoding="utf-8"), autoescape=True).render(
-        evaluation=evaluation,
-        metrics=METRICS,
-        gallery=gallery,
-        plots=base64.b64encode(plots.getvalue()).decode(),
-        origins=origins,
-    )
+    plots = embedded(_distributions(evaluation))
+    values = {"evaluation": evaluation, "metrics": METRICS, "gallery": gallery, "plots": plots, "origins": origins}
+    return filled("evaluation.html", **values)
 
 
 def _distributions(evaluation: Evaluation) -> Figure:

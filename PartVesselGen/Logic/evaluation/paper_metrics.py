@@ -22,6 +22,16 @@ MOST_GRAPH_NODES = 3000
 KERNEL_WIDTHS = np.geomspace(0.0067, 2.5, 30)
 
 
+def rows_along(trees: Sequence[Tree], count: int, by_area: bool = False) -> tuple[Floats, Floats]:
+    """Evenly spread rows, and the direction at each."""
+    steps = np.concatenate([np.stack([b.rows[:-1, :4], b.rows[1:, :4]], 1) for t in trees for b in t.branches])
+    spans = steps[:, 1] - steps[:, 0]
+    totals = np.cumsum(curves.norm(spans[:, :3]) * (steps[..., 3].mean(axis=1) if by_area else 1))
+    places = np.interp((np.arange(count) + 0.5) / count * totals[-1], np.append(0, totals), np.arange(len(totals) + 1))
+    which = places.astype(int)
+    return steps[which, 0] + (places - which)[:, None] * spans[which], spans[which, :3]
+
+
 @dataclass(frozen=True, eq=False)
 class Shape:
     """A case as these metrics see it, centred and scaled so that its farthest surface point is at 1."""
@@ -29,22 +39,9 @@ class Shape:
     case: Case
     step_mm: float
 
-    def _along(self, count: int, by_area: bool) -> tuple[Floats, Floats]:
-        """Evenly spread rows, and the direction at each."""
-        steps = np.concatenate(
-            [np.stack([b.rows[:-1, :4], b.rows[1:, :4]], 1) for t in self.case.trees for b in t.branches]
-        )
-        spans = steps[:, 1] - steps[:, 0]
-        totals = np.cumsum(curves.norm(spans[:, :3]) * (steps[..., 3].mean(axis=1) if by_area else 1))
-        places = np.interp(
-            (np.arange(count) + 0.5) / count * totals[-1], np.append(0, totals), np.arange(len(totals) + 1)
-        )
-        which = places.astype(int)
-        return steps[which, 0] + (places - which)[:, None] * spans[which], spans[which, :3]
-
     @cached_property
     def _surface_mm(self) -> Floats:
-        rows, directions = self._along(SURFACE_POINTS, by_area=True)
+        rows, directions = rows_along(self.case.trees, SURFACE_POINTS, by_area=True)
         return (
             rows[:, :3]
             + rows[:, 3:] * curves.frames(directions, np.random.default_rng(0).normal(size=(len(rows), 3)))[:, 1]
@@ -60,7 +57,7 @@ class Shape:
 
     @cached_property
     def edges(self) -> Floats:
-        return self._normalised(self._along(EDGE_POINTS, by_area=False)[0][:, :3])
+        return self._normalised(rows_along(self.case.trees, EDGE_POINTS)[0][:, :3])
 
     @cached_property
     def histograms(self) -> tuple[Floats, Floats]:
@@ -107,7 +104,12 @@ def cd(one: Shape, other: Shape) -> float:
 
 
 def gwd(one: Shape, other: Shape) -> float:
-    return float(ot.emd2([], [], cdist(one.edges, other.edges, "sqeuclidean"), numItermax=1_000_000))
+    return transport_cost(one.edges, other.edges)
+
+
+def transport_cost(points: Floats, others: Floats) -> float:
+    """The least mean squared distance over which the one set can be moved onto the other."""
+    return float(ot.emd2([], [], cdist(points, others, "sqeuclidean"), numItermax=1_000_000))
 
 
 def to_nearest(real: Sequence[Shape], others: Sequence[Shape]) -> tuple[float, float]:

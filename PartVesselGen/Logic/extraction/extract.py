@@ -89,4 +89,5 @@ def _centerlines(voxels: Voxels, max_gap_mm: float | None) -> Case:
     )
     count = sum(tree.length_mm >= LOOSE_SHARE * pieces[0].length_mm for tree in pieces)
     quality = replace(quality, pieces_bridged=len(skeleton) - len(pieces))
-    return Case("", named(pieces[:count]), named(pieces[count:], "loose"), Origin.EXTRACTED, quality)
+    origin = Origin.SIMULATED if voxels.volume.simulated else Origin.EXTRACTED
+    return Case("", named(pieces[:count]), named(pieces[count:], "loose"), origin, quality)

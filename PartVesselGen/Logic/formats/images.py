@@ -26,6 +26,7 @@ IMAGE_READERS = {
     ".mha": "MetaImageIO",
     ".mhd": "MetaImageIO",
 }
+SIGNATURE, _NOTES = "PartVesselGen vessels", ("descrip", "ITK_FileNotes")
 _DAMAGED = "it is cut off, damaged or not the format that its name says. Copy or export it again."
 _GREY = "it holds grey values, not labels. Segment or threshold it first."
 
@@ -78,7 +79,9 @@ def _read_nifti(reader: sitk.ImageFileReader, path: Path) -> sitk.Image:
 def to_volume(image: sitk.Image, values: Floats) -> LabelVolume:
     """The labelled part of an array on the image's grid."""
     axes = (np.reshape(image.GetDirection(), (3, 3)) * image.GetSpacing()).T[::-1] * LPS_RAS
-    return LabelVolume(as_labels(values), axes, np.array(image.GetOrigin()) * LPS_RAS).tidied()
+    notes = [image.GetMetaData(key) for key in _NOTES if image.HasMetaDataKey(key)]
+    simulated = any(note.startswith(SIGNATURE) and "simulated" in note for note in notes)
+    return LabelVolume(as_labels(values), axes, np.array(image.GetOrigin()) * LPS_RAS, simulated).tidied()
 
 
 def as_labels(values: Floats) -> Ints:
@@ -102,13 +105,14 @@ def as_labels(values: Floats) -> Ints:
     return values.astype(np.min_scalar_type(largest), copy=False)
 
 
-def write_label_volume(volume: LabelVolume, path: Path, note: str = "") -> None:
+def write_label_volume(volume: LabelVolume, path: Path, origin: str = "") -> None:
     image = sitk.GetImageFromArray(volume.labels)
     image.SetSpacing(volume.spacing_mm[::-1].tolist())
     image.SetDirection((volume.axes_mm / volume.spacing_mm[:, None] * LPS_RAS)[::-1].T.ravel().tolist())
     image.SetOrigin((volume.origin_mm * LPS_RAS).tolist())
-    for key in ("descrip", "ITK_FileNotes") if note else ():
-        image.SetMetaData(key, note)
+    if origin := origin or "simulated" * volume.simulated:
+        for key in _NOTES:
+            image.SetMetaData(key, f"{SIGNATURE}, {origin}")
     try:
         sitk.WriteImage(image, str(path), useCompression=True)
     except RuntimeError:

@@ -1,7 +1,9 @@
 """Slicer's `.seg.nrrd`: named segments, on one or more overlapping layers."""
 
 import gzip
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -41,12 +43,17 @@ def chosen_segments(image: sitk.Image, wanted: Sequence[str], all_if_unsaid: boo
     values = sitk.GetArrayViewFromImage(image)
     layers = values.reshape(*values.shape[:3], -1)
     labels = np.zeros(values.shape[:3], values.dtype)
-    for number in choose_segments(ids, names, wanted, all_if_unsaid):
+    for number in (chosen := choose_segments(ids, names, wanted, all_if_unsaid)):
         # Older files give each segment a layer of its own, and no label value.
         layer = int(fields.get(f"Segment{number}_Layer", number))
         value = int(fields.get(f"Segment{number}_LabelValue", 1))
         labels[layers[..., layer] == value] = value
-    return to_volume(image, labels)
+    return replace(to_volume(image, labels), simulated=says_simulated(names[number] for number in chosen))
+
+
+def says_simulated(names: Iterable[str]) -> bool:
+    """As the sample's segment does, and those made from simulated cases."""
+    return any(re.search(r"\(.*simulated.*\)", name) for name in names)
 
 
 def write_segmentation(volume: LabelVolume, name: str, colour: Sequence[float], path: Path) -> None:

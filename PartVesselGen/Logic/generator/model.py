@@ -34,7 +34,7 @@ class Model:
     settings: Settings
     layouts: Layouts
     card: dict[str, Any]
-    """`anatomy`, `trained_on`, `validation` and `cohort`. It holds no case name and no path."""
+    """`anatomy`, `trained_on`, `validation`, `cohort` and `reference`. It holds no case name and no path."""
 
     @property
     def is_simulated(self) -> bool:

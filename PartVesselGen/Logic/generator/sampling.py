@@ -34,9 +34,9 @@ class Wishes:
 
 
 def sample_cases(
-    model: Model, count: int, seed: int, wishes: Wishes | None = None, device: str | None = None
+    model: Model, count: int, seed: int, wishes: Wishes | None = None, device: str | None = None, first: int = 0
 ) -> Iterator[Case]:
-    """Cases 0 to `count` - 1, a batch at a time. Each depends on the model, wishes, seed and its number alone."""
+    """Cases from number `first` on, a batch at a time. Each depends on the model, wishes, seed and its number alone."""
     wishes, where = wishes or Wishes(), choose_device(device)
     allowed = _allowed_slots(model, wishes)
     like, provenance = None, {"model": model.fingerprint, "seed": seed}
@@ -49,8 +49,8 @@ def sample_cases(
     # Rounding differs with the batch, and in single precision it would now and then tip a choice.
     networks = copy.deepcopy(model.networks).to(where, torch.float64)
     size = CASES_PER_BATCH[where.type]
-    for first in range(0, count, size):
-        numbers = range(first, min(first + size, count))
+    for start in range(first, first + count, size):
+        numbers = range(start, min(start + size, first + count))
         randoms = [np.random.default_rng([seed, number]) for number in numbers]
         layouts = [[slot for slot, _ in like] if like else model.layouts.draw(r, allowed) for r in randoms]
         with torch.no_grad():
@@ -66,7 +66,8 @@ def sample_cases(
                 f"{number:04d}", named(trees), origin=origin, provenance=provenance | {"number": number} | notes
             )
             if wishes.like:
-                case = replace(case.transformed(np.eye(3), wishes.like.centre_mm), origin=Origin.DERIVED)
+                derived = Origin.GENERATED_FROM_SIMULATED if "simulated" in wishes.like.origin else Origin.DERIVED
+                case = replace(case.transformed(np.eye(3), wishes.like.centre_mm), origin=derived)
             if notes.get("touching"):
                 log.warning("Case %s could not be drawn without vessels that touch.", case.name)
             yield with_vessel_names(case) if case.anatomy == "coronary" and not is_named else case

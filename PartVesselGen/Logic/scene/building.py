@@ -40,8 +40,14 @@ def items_under(hierarchy: Any, folder: int) -> list[int]:
     return [found.GetId(index) for index in range(found.GetNumberOfIds())]
 
 
+def node_name(text: str) -> str:
+    """Slicer names files after nodes and does not escape an ampersand in them, which leaves a scene unreadable."""
+    return text.replace("&", "\N{FULLWIDTH AMPERSAND}")
+
+
 def unique_name(scene: Any, name: str) -> str:
     """Slicer's own numbering goes on counting after a node is removed, so a free name is taken as it is."""
+    name = node_name(name)
     return name if scene.GetFirstNodeByName(name) is None else str(scene.GenerateUniqueName(name))
 
 

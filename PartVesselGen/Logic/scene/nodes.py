@@ -20,6 +20,7 @@ from PartVesselGen.Logic.scene.building import (
     markups_node,
     model_node,
     new_node,
+    node_name,
     remove_node,
     unique_name,
 )
@@ -208,7 +209,7 @@ def _add_parts(
         display.SetSelectedColor(*colour)
         display.SetVisibility(shown)
         hierarchy.CreateItem(parent, node)
-        parts.append((node, name))
+        parts.append((node, node_name(name)))
 
     for index, tree in enumerate(case.pieces):
         name = f"{case.name} {tree.name}"

@@ -1,6 +1,7 @@
 """The chosen segments of a segmentation, from the representation that the user edits."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -12,7 +13,7 @@ from vtkmodules.vtkCommonMath import vtkMatrix4x4
 
 from PartVesselGen.Logic.formats.geometry import surface_in
 from PartVesselGen.Logic.formats.polydata import to_polydata
-from PartVesselGen.Logic.formats.segmentations import choose_segments
+from PartVesselGen.Logic.formats.segmentations import choose_segments, says_simulated
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.scene.volumes import placed, voxels_of
 from PartVesselGen.Logic.vessels import curves
@@ -34,7 +35,8 @@ def segments_in(segmentation: Any, wanted: Sequence[str], all_if_unsaid: bool) -
     places = choose_segments(ids, names, wanted, all_if_unsaid)
     segments = [segmentation.GetNthSegment(place) for place in places]
     if segmentation.GetSourceRepresentationName() != SURFACE and segmentation.ContainsRepresentation(LABEL_MAP):
-        return _labels({segment: segment.GetLabelValue() for segment in segments})
+        volume = _labels({segment: segment.GetLabelValue() for segment in segments})
+        return replace(volume, simulated=says_simulated(names[place] for place in places))
     if not segmentation.ContainsRepresentation(SURFACE):
         raise InputError(_EMPTY)
     meshes = {}

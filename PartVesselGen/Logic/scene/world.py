@@ -46,7 +46,7 @@ def volume_in_world(volume: LabelVolume, node: Any) -> LabelVolume:
     if (matrix := _matrix(node)) is None:
         raise InputError("its voxels are under a non-linear transform. Harden the transform in the Data module first.")
     linear = matrix[:3, :3]
-    return LabelVolume(volume.labels, volume.axes_mm @ linear.T, linear @ volume.origin_mm + matrix[:3, 3])
+    return replace(volume, axes_mm=volume.axes_mm @ linear.T, origin_mm=linear @ volume.origin_mm + matrix[:3, 3])
 
 
 def _matrix(node: Any) -> Floats | None:

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.arrays import Floats
-from PartVesselGen.Logic.vessels.case import Case
+from PartVesselGen.Logic.vessels.case import Case, Tree
 
 VIEWS = {
     "front": np.array([[-1, 0, 0], [0, 0, 1], [0, 1, 0]]),
@@ -22,15 +21,22 @@ _LIGHT = curves.unit(np.array([-0.4, 0.5, 0.8]))
 _LOOSE_COLOUR = (0.62, 0.62, 0.66)
 
 
+def spheres_of(trees: Sequence[Tree]) -> Floats:
+    """Close enough together to look like tubes."""
+    branches = (branch for tree in trees for branch in tree.branches)
+    steps = ((b.rows[:, :4], max(curves.median(b.radii_mm) / 6, b.length_mm / 5000)) for b in branches)
+    return np.concatenate([curves.resample_by_step(rows, step) for rows, step in steps])
+
+
 def render(case: Case, view: Floats, pixel_mm: float, pixels: int) -> Floats:
-    """A square RGB picture. Vessels are rows of spheres, and each pixel shows the nearest."""
-    parts, colours = [], []
-    for tree in case.pieces:
-        for branch in tree.branches:
-            parts.append(curves.resample_by_step(branch.rows[:, :4], max(0.6 * pixel_mm, branch.radii_mm.min() / 6)))
-            colours.append(_LOOSE_COLOUR if tree in case.loose else tree.kind.colour)
-    spheres = np.concatenate(parts)
+    parts = [spheres_of([tree]) for tree in case.pieces]
+    colours = [_LOOSE_COLOUR if tree in case.loose else tree.kind.colour for tree in case.pieces]
     tints = np.repeat(colours, [len(part) for part in parts], axis=0)
+    return render_spheres(np.concatenate(parts), tints, view, pixel_mm, pixels)
+
+
+def render_spheres(spheres: Floats, tints: Floats, view: Floats, pixel_mm: float, pixels: int) -> Floats:
+    """A square RGB picture about the middle of their box, in which each pixel shows the nearest sphere."""
     centres = spheres[:, :3] @ view.T / pixel_mm
     centres += pixels / 2 - (centres.min(axis=0) + centres.max(axis=0)) / 2
     radii = np.maximum(spheres[:, 3] / pixel_mm, 0.8)
@@ -56,10 +62,12 @@ def render(case: Case, view: Floats, pixel_mm: float, pixels: int) -> Floats:
     return np.clip(picture, 0, 1).reshape(pixels, pixels, 3)[::-1]
 
 
-def draw_cases(
-    cases: Sequence[Case], target: Path | IO[bytes], views: Sequence[str] = tuple(VIEWS), columns: int = 0
-) -> None:
-    """A PNG of each case from each side, all to one scale."""
+def draw_cases(cases: Sequence[Case], path: Path, views: Sequence[str] = tuple(VIEWS), columns: int = 0) -> None:
+    figure_of(cases, views, columns).savefig(path, dpi=110, format="png")
+
+
+def figure_of(cases: Sequence[Case], views: Sequence[str], columns: int = 0) -> Figure:
+    """Each case from each side, all to one scale."""
     rows = [np.concatenate([tree.rows for tree in case.pieces]) for case in cases]
     side_mm = 1.04 * max(np.ptp(case[:, :3], axis=0).max() + 2 * case[:, 3].max() for case in rows)
     panels = [(case, view) for view in views for case in cases]
@@ -75,4 +83,4 @@ def draw_cases(
     bar = 10.0 ** np.floor(np.log10(side_mm / 3))
     figure.axes[0].plot([0.03 * side_mm, 0.03 * side_mm + bar], [0.02 * side_mm] * 2, color="black")
     figure.axes[0].text(0.03 * side_mm, 0.035 * side_mm, f"{bar:g} mm", fontsize=8)
-    figure.savefig(target, dpi=110, format="png")
+    return figure

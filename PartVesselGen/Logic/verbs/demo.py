@@ -5,15 +5,17 @@ from pathlib import Path
 
 from PartVesselGen.Logic.formats.atomic import atomic
 from PartVesselGen.Logic.runtime.progress import Progress, silent
+from PartVesselGen.Logic.verbs.compare import compare
 from PartVesselGen.Logic.verbs.generate import generate
 from PartVesselGen.Logic.verbs.inputs import MANIFEST
+from PartVesselGen.Logic.verbs.sample import SAMPLE
 from PartVesselGen.Logic.verbs.writing import has_mrml, write_case
 
 CASES = 3
 
 
 def demo(out: str | os.PathLike[str] = "out/demo", progress: Progress = silent) -> dict[str, Path]:
-    """Generate cerebral and coronary cases with centerlines, surfaces, a picture and a scene; return what to open."""
+    """Generate cerebral and coronary cases with a picture and a scene, and compare the sample; return what to open."""
     from PartVesselGen.Logic.surfaces.picture import draw_cases
 
     folder = Path(out)
@@ -28,4 +30,5 @@ def demo(out: str | os.PathLike[str] = "out/demo", progress: Progress = silent) 
         made["scene"] = folder / "scene.mrb"
         write_case(cases[0], made["scene"])
     progress("Picture and scene", 2, 2)
+    made["report"] = compare(SAMPLE, "coronary", folder / "comparison", progress=progress).files[0]
     return made

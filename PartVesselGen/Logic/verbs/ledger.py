@@ -11,7 +11,7 @@ from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.verbs.inputs import LEDGER, Source, free_name
 from PartVesselGen.Logic.verbs.writing import Output
 
-RESULTS_VERSION = 1
+RESULTS_VERSION = 2
 """Raise this when the same input and settings give other results, so that reruns do not keep the old ones."""
 
 Stamp = dict[str, str]
@@ -68,13 +68,7 @@ class Ledger:
 
     def check_replaceable(self, name: str) -> None:
         for path, stamp in self._entries(name):
-            if path.exists() and stamp.get("written") != _file_digest(path):
-                cause = (
-                    "was changed after it was written"
-                    if stamp
-                    else "is already there, and was not made by this command"
-                )
-                raise InputError(f"{path}: it {cause}. Move it away, or choose another --out.", named=True)
+            refuse_to_replace(path, stamp.get("written"))
 
     def stamp(self, source: Source) -> Stamp:
         settings = _digest(ascii((RESULTS_VERSION, self.settings, self.output.spacing_mm)))
@@ -82,7 +76,7 @@ class Ledger:
 
     def record(self, name: str, stamp: Stamp, row: dict[str, Any]) -> None:
         written = zip(self.output.formats, self.output.paths(name), strict=True)
-        files = self._read(name)[1] | {suffix: stamp | {"written": _file_digest(path)} for suffix, path in written}
+        files = self._read(name)[1] | {suffix: stamp | {"written": file_digest(path)} for suffix, path in written}
         with atomic(self.output.folder / LEDGER / f"{name}.json") as scratch:
             scratch.write_text(json.dumps({"row": row, "files": files}), encoding="utf-8")
 
@@ -103,6 +97,13 @@ class Ledger:
         return bool(_place(source)) and any(stamp.get("content") != _content(source) for stamp in stamps)
 
 
+def refuse_to_replace(path: Path, written: str | None) -> None:
+    """Unless it is absent, or still has the digest with which it was written."""
+    if path.exists() and written != file_digest(path):
+        cause = "was changed after it was written" if written else "is already there, and was not made by this command"
+        raise InputError(f"{path}: it {cause}. Move it away, or choose another --out.", named=True)
+
+
 def _place(source: Source) -> str:
     return _digest(ascii(source.content.resolve())) if isinstance(source.content, Path) else ""
 
@@ -117,7 +118,7 @@ def _content(source: Source) -> str:
             p for p in path.parent.iterdir() if p.name.startswith((f"{path.stem}.raw", f"{path.stem}.zraw"))
         )
     try:
-        return _digest("".join(_file_digest(part) for part in parts))
+        return _digest("".join(file_digest(part) for part in parts))
     except OSError:
         return ""
 
@@ -126,6 +127,6 @@ def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:24]
 
 
-def _file_digest(path: Path) -> str:
+def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:24]

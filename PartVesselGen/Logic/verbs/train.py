@@ -6,8 +6,9 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from PartVesselGen.Logic.evaluation.reference import summarise
 from PartVesselGen.Logic.formats.atomic import protect
-from PartVesselGen.Logic.generator.cohort import rooted_alike, without_fragments
+from PartVesselGen.Logic.generator.plain_masks import rooted_alike, without_fragments
 from PartVesselGen.Logic.generator.settings import Settings
 from PartVesselGen.Logic.generator.shipped import locate_model
 from PartVesselGen.Logic.runtime.errors import InputError
@@ -65,6 +66,7 @@ def train(
         checkpoint_path=checkpoint,
         progress=progress,
     )
+    model.card["reference"] = summarise(cases)
     save_model(model, path)
     plot_losses(histories, plot)
     checkpoint.unlink(missing_ok=True)

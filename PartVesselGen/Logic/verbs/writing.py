@@ -90,7 +90,7 @@ def _write(case: Case, suffix: str, path: Path, spacing_mm: float | None) -> Non
         case "meshes":
             write_meshes((tree_surface(tree) for tree in case.pieces), path)
         case "nii.gz" | "nrrd":
-            write_label_volume(rasterise(case, spacing_mm), path, f"PartVesselGen vessels, {case.origin}")
+            write_label_volume(rasterise(case, spacing_mm), path, case.origin)
         case "png":
             from PartVesselGen.Logic.surfaces.picture import draw_cases
 

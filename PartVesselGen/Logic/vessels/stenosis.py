@@ -64,7 +64,7 @@ def measure_vessel(tree: Tree, name: str) -> dict[str, Any]:
 
 def vessel_profile(tree: Tree, name: str) -> Profile:
     """The reference is fitted from the root, through the vessel, to a tip, so each end has its neighbours."""
-    path = _path_through(tree, name)
+    path = path_through(tree, name)
     branches = [tree.branches[index] for index in path]
     rows = np.concatenate([branches[0].rows[:1], *(branch.rows[1:] for branch in branches)])
     ends = np.cumsum([branch.length_mm for branch in branches])
@@ -93,7 +93,7 @@ def vessel_profile(tree: Tree, name: str) -> Profile:
     )
 
 
-def _path_through(tree: Tree, name: str) -> list[int]:
+def path_through(tree: Tree, name: str) -> list[int]:
     """From the root to a tip, with as much of the named vessel as one path holds, and else the most lumen."""
     scores = [(0.0, 0.0)] * len(tree.branches)
     for index in reversed(range(len(scores))):

@@ -18,6 +18,7 @@ class LabelVolume:
     axes_mm: Floats
     """Row i is one step along the array's axis i, in RAS."""
     origin_mm: Floats
+    simulated: bool = False
 
     @cached_property
     def spacing_mm(self) -> Floats:
@@ -59,7 +60,7 @@ class LabelVolume:
         grain = 2.0 ** (np.rint(np.log2(self.voxel_mm)) - 14)
         own = np.rint(np.linalg.cholesky(axes @ axes.T) / grain) * grain
         corner = self.to_mm(flipped * (np.array(self.labels.shape) - 1))
-        return LabelVolume(labels, own, np.zeros(3)), np.linalg.solve(own, axes).T, corner
+        return LabelVolume(labels, own, np.zeros(3), self.simulated), np.linalg.solve(own, axes).T, corner
 
     def tidied(self, margin: int = 2) -> "LabelVolume":
         """Cropped to the labels and a margin, with axes nearest to S, A and R whatever the file's order."""
@@ -74,4 +75,4 @@ class LabelVolume:
         labels = np.zeros(np.add(box.shape, 2 * margin), box.dtype)
         labels[margin:-margin, margin:-margin, margin:-margin] = box
         corner = np.where(signs > 0, [span[0] for span in spans], [span[-1] for span in spans]) - margin * signs
-        return LabelVolume(labels, (self.axes_mm * signs[:, None])[order], self.to_mm(corner))
+        return LabelVolume(labels, (self.axes_mm * signs[:, None])[order], self.to_mm(corner), self.simulated)

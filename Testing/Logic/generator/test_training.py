@@ -9,8 +9,8 @@ import torch
 
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.generator import optimise
-from PartVesselGen.Logic.generator.cohort import rooted_alike, without_fragments
 from PartVesselGen.Logic.generator.model import load_model
+from PartVesselGen.Logic.generator.plain_masks import rooted_alike, without_fragments
 from PartVesselGen.Logic.generator.settings import RECIPES
 from PartVesselGen.Logic.vessels.subjects import split_by_subject
 from Testing.shapes import case_of, cohort, line
@@ -81,13 +81,13 @@ def test_the_time_budget_ends_a_training_that_would_take_days(tmp_path):
 def test_broken_off_pieces_of_masks_are_not_learned_as_trees():
     whole = case_of(*(line((0, y, 0), (50, y, 0)) for y in (0, 20)))
     broken = case_of(line((0, 40, 0), (20, 40, 0)), *whole.trees)
-    cases = [replace(case, origin=api.Origin.EXTRACTED) for case in (whole, whole, broken, broken)]
+    cases = [replace(case, provenance={"method": "voxel"}) for case in (whole, whole, broken, broken)]
     assert [[round(tree.length_mm) for tree in case.trees] for case in without_fragments(cases)] == [[50, 50]] * 4
 
 
 def test_a_mask_rooted_at_its_far_end_is_learned_from_the_usual_one():
     lines = [line((0, 0, 0), (50, 0, 0))] * 4 + [line((50, 0, 0), (0, 0, 0))]
-    cases = rooted_alike([replace(case_of(each), origin=api.Origin.EXTRACTED) for each in lines])
+    cases = rooted_alike([replace(case_of(each), provenance={"method": "voxel"}) for each in lines])
     assert [case.trees[0].root_mm[0] for case in cases] == [0] * 5
 
 
