@@ -143,6 +143,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/vessels/editing.py
   Logic/vessels/key_graph.py
   Logic/vessels/kinds.py
+  Logic/vessels/mask.py
   Logic/vessels/measures.py
   Logic/vessels/mesh.py
   Logic/vessels/naming.py

@@ -18,6 +18,7 @@ from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.runtime.worker import WorkerLost
 from PartVesselGen.Logic.vessels.arrays import Floats
 from PartVesselGen.Logic.vessels.case import BRIDGED, Case, Origin, named
+from PartVesselGen.Logic.vessels.mask import Mask
 from PartVesselGen.Logic.vessels.ostia import SPAN_MM, with_ostia
 from PartVesselGen.Logic.vessels.volume import LabelVolume
 
@@ -76,7 +77,7 @@ def extract_case(
     if covered < POOR_COVERAGE:
         case = case.warned(f"The centerlines cover only {covered:.0%} of the mask, so part of it is not a round tube.")
     provenance = {"method": method} | ({"names": "labels"} if labels else {})
-    case = replace(case, quality=replace(case.quality, mask_covered=covered), provenance=provenance)
+    case = replace(case, quality=replace(case.quality, mask_covered=covered), provenance=provenance, mask=Mask.of(mask))
     return case.transformed(to_ras, shift_mm)
 
 

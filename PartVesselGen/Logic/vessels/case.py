@@ -11,6 +11,7 @@ import numpy as np
 from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.arrays import Bools, Floats
 from PartVesselGen.Logic.vessels.kinds import Kind
+from PartVesselGen.Logic.vessels.mask import Mask
 
 RADIUS, AREA, BRIDGED = 3, 4, 5
 """The columns of a branch's rows, after x, y and z."""
@@ -148,6 +149,8 @@ class Case:
     quality: Quality = Quality()
     provenance: dict[str, Any] = field(default_factory=dict)
     """How it was made: the method, or the model and seed. Plain JSON values, and never a path."""
+    mask: Mask | None = None
+    """The voxels that it was extracted from, which show the lumen's true shape."""
 
     @property
     def pieces(self) -> tuple[Tree, ...]:
@@ -170,7 +173,8 @@ class Case:
         return replace(self, quality=replace(self.quality, warnings=(*self.quality.warnings, warning)))
 
     def transformed(self, matrix: Floats, shift_mm: Floats | float = 0.0) -> "Case":
-        return self.with_pieces([tree.transformed(matrix, shift_mm) for tree in self.pieces])
+        moved = self.with_pieces([tree.transformed(matrix, shift_mm) for tree in self.pieces])
+        return replace(moved, mask=self.mask and self.mask.transformed(matrix, shift_mm))
 
 
 def named(trees: Sequence[Tree], stem: str = "tree") -> tuple[Tree, ...]:
