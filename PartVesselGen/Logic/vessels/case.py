@@ -11,6 +11,7 @@ import numpy as np
 from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.arrays import Bools, Floats
 from PartVesselGen.Logic.vessels.kinds import Kind
+from PartVesselGen.Logic.vessels.lesion import Lesion
 from PartVesselGen.Logic.vessels.mask import Mask
 
 RADIUS, AREA, BRIDGED = 3, 4, 5
@@ -151,6 +152,8 @@ class Case:
     """How it was made: the method, or the model and seed. Plain JSON values, and never a path."""
     mask: Mask | None = None
     """The voxels that it was extracted from, which show the lumen's true shape."""
+    lesions: tuple[Lesion, ...] = ()
+    """Those that were put in. A patient's own disease is not listed."""
 
     @property
     def pieces(self) -> tuple[Tree, ...]:
@@ -174,7 +177,8 @@ class Case:
 
     def transformed(self, matrix: Floats, shift_mm: Floats | float = 0.0) -> "Case":
         moved = self.with_pieces([tree.transformed(matrix, shift_mm) for tree in self.pieces])
-        return replace(moved, mask=self.mask and self.mask.transformed(matrix, shift_mm))
+        lesions = tuple(lesion.transformed(matrix, shift_mm) for lesion in self.lesions)
+        return replace(moved, mask=self.mask and self.mask.transformed(matrix, shift_mm), lesions=lesions)
 
 
 def named(trees: Sequence[Tree], stem: str = "tree") -> tuple[Tree, ...]:
