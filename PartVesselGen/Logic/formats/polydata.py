@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from vtkmodules.util.numpy_support import numpy_to_vtk, vtk_to_numpy
-from vtkmodules.vtkCommonCore import vtkOutputWindow, vtkPoints, vtkStringOutputWindow
+from vtkmodules.vtkCommonCore import vtkOutputWindow, vtkPoints, vtkStringArray, vtkStringOutputWindow
 from vtkmodules.vtkCommonDataModel import vtkCellArray, vtkPolyData
 
 from PartVesselGen.Logic.runtime.errors import InputError
@@ -46,6 +46,13 @@ def add_array(attributes: Any, name: str, values: Floats) -> None:
     array = numpy_to_vtk(np.ascontiguousarray(values), deep=True)
     array.SetName(name)
     attributes.AddArray(array)
+
+
+def add_text(data: vtkPolyData, name: str, text: str) -> None:
+    array = vtkStringArray()
+    array.SetName(name)
+    array.InsertNextValue(text)
+    data.GetFieldData().AddArray(array)
 
 
 def get_array(attributes: Any, *names: str) -> Floats | None:

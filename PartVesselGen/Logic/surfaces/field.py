@@ -22,7 +22,7 @@ FAR = 1e3
 def field_blocks(
     tree: Tree, axes_mm: Floats, origin_mm: Floats, least_radius_mm: float
 ) -> Iterator[tuple[Ints, Floats]]:
-    """Each block's first index and its distances in mm, negative inside. Neighbours share a face.
+    """Each block's first index and its distances in mm, negative inside. They come in order, and share faces.
 
     The grid's axes, the rows of `axes_mm`, must be at right angles.
     """
@@ -36,7 +36,7 @@ def field_blocks(
     for cone, (low, high) in enumerate(zip(((lows - 1) // BLOCK).tolist(), (highs // BLOCK).tolist(), strict=True)):
         for block in itertools.product(*(range(a, b + 1) for a, b in zip(low, high, strict=True))):
             members[block].append(cone)
-    for block, inside in members.items():
+    for block, inside in sorted(members.items()):
         first = np.array(block) * BLOCK
         grid = [((start + np.arange(BLOCK + 1)) * step) for start, step in zip(first, spacing, strict=True)]
         starts, stops = np.maximum(lows[inside] - first, 0).tolist(), (highs[inside] - first + 1).tolist()
@@ -47,7 +47,7 @@ def field_blocks(
             box = tuple(map(slice, starts[order], stops[order]))
             distances = _cone_distances(cones[cone], [line[part] for line, part in zip(grid, box, strict=True)])
             if blends[cone] > 0 and earlier is not field:
-                distances = _smooth_min(distances, earlier[box], float(blends[cone]))
+                distances = smooth_min(distances, earlier[box], float(blends[cone]))
             np.minimum(field[box], distances, out=field[box])
         yield first, field
 
@@ -83,6 +83,6 @@ def _cone_distances(cone: Floats, grid: list[Floats]) -> Floats:
     return np.sqrt(across + (along - nearest) ** 2) - (radius + nearest * (growth / length))
 
 
-def _smooth_min(first: Floats, second: Floats, width: float) -> Floats:
+def smooth_min(first: Floats, second: Floats, width: Floats | float) -> Floats:
     overlap = np.maximum(width - np.abs(first - second), 0)
     return np.minimum(first, second) - overlap * overlap / (4 * width)

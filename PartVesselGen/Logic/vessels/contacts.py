@@ -42,7 +42,7 @@ class ContactFinder:
         starts, ends, heights = rows[self.parents], rows, self._ancestry.heights
         middles, radii = (starts[:, :3] + ends[:, :3]) / 2, (starts[:, RADIUS] + ends[:, RADIUS]) / 2
         reaches = radii + (curves.norm(ends[:, :3] - starts[:, :3]) + margin) / 2
-        first, second = _near_pairs(middles, reaches)
+        first, second = near_pairs(middles, reaches)
         roots, steps = self._ancestry.roots, heights - heights[self.parents]
         allowances = detour * radii + steps
         # Most pairs are neighbours in one run of points, and need no search for their common ancestor.
@@ -76,7 +76,7 @@ class ContactFinder:
         return Gaps(pairs, curves.norm(offset) - nearest[..., RADIUS].sum(axis=1), curves.unit(offset))
 
 
-def _near_pairs(centres: Floats, radii: Floats) -> tuple[Ints, Ints]:
+def near_pairs(centres: Floats, radii: Floats) -> tuple[Ints, Ints]:
     """All spheres that overlap, and some more. One search as wide as the few largest would find far too many."""
     usual = float(np.quantile(radii, 0.98))
     search, large = KDTree(centres, balanced_tree=False, compact_nodes=False), np.flatnonzero(radii > usual)

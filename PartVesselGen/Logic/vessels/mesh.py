@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from PartVesselGen.Logic.vessels.arrays import Floats, Ints
+from PartVesselGen.Logic.vessels.arrays import Bools, Floats, Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +25,10 @@ class Mesh:
         """Negative if the surface faces inwards."""
         corners = self.points_mm[self.triangles[:, 0]] - self.points_mm.mean(axis=0)
         return float((corners * self.area_vectors).sum() / 3)
+
+    def part(self, kept: Bools) -> "Mesh":
+        """These points, and the triangles among them."""
+        return Mesh(self.points_mm[kept], (np.cumsum(kept) - 1)[self.triangles[kept[self.triangles].all(axis=1)]])
 
 
 def merged(meshes: Sequence[Mesh]) -> Mesh:

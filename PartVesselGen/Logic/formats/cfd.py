@@ -1,0 +1,38 @@
+"""A tree's folder for a flow solver: `model.vtp`, an STL for each face, and `faces.csv`. LPS, mm."""
+
+from pathlib import Path
+
+import numpy as np
+
+from PartVesselGen.Logic.formats.frames import LPS_RAS
+from PartVesselGen.Logic.formats.polydata import add_array, add_text, to_polydata
+from PartVesselGen.Logic.formats.stl import write_stl
+from PartVesselGen.Logic.formats.tables import Row, write_table
+from PartVesselGen.Logic.formats.vtp import write_polydata
+from PartVesselGen.Logic.vessels import curves
+from PartVesselGen.Logic.vessels.case import Origin
+from PartVesselGen.Logic.vessels.faces import INLET, WALL, FlowSurface
+from PartVesselGen.Logic.vessels.mesh import Mesh
+
+
+def write_flow_surface(surface: FlowSurface, origin: Origin, folder: Path) -> None:
+    mesh = surface.mesh
+    folder.mkdir(parents=True)
+    data = to_polydata(Mesh(mesh.points_mm * LPS_RAS, mesh.triangles))
+    add_array(data.GetCellData(), "ModelFaceID", surface.faces.astype(np.int32))
+    data.GetCellData().SetActiveScalars("ModelFaceID")
+    add_text(data, "SPACE", "LPS")
+    add_text(data, "Origin", origin)
+    write_polydata(data, folder / "model.vtp")
+    wall_mm2 = float(curves.norm(mesh.area_vectors[surface.faces == WALL]).sum())
+    rows: list[Row] = [{"id": WALL, "name": "wall", "type": "wall", "vessel": "", "area_mm2": wall_mm2}]
+    for number, cap in enumerate(surface.caps, INLET):
+        kind = "inlet" if number == INLET else "outlet"
+        row = {"id": number, "name": cap.name, "type": kind, "vessel": cap.vessel, "area_mm2": cap.area_mm2}
+        row |= {f"centre_{axis}_mm": x for axis, x in zip("xyz", cap.centre_mm * LPS_RAS, strict=True)}
+        row |= {f"normal_{axis}": x for axis, x in zip("xyz", cap.normal * LPS_RAS, strict=True)}
+        rows.append(row | {"flow_share": cap.flow_share})
+    for row in rows:
+        face = Mesh(mesh.points_mm, mesh.triangles[surface.faces == row["id"]])
+        write_stl(face, origin, folder / f"{row['name']}.stl")
+    write_table([row | {"space": "LPS", "origin": origin} for row in rows], folder / "faces.csv", list(rows[1]))
