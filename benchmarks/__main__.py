@@ -19,6 +19,10 @@ NAMES = (
     "coronary",
     "adaptation",
     "compare",
+    "cfd",
+    "lesions",
+    "stl",
+    "openfoam",
 )
 
 parser = argparse.ArgumentParser(prog="./run bench")

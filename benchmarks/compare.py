@@ -16,6 +16,7 @@ from scipy.spatial.transform import Rotation
 from benchmarks.common import coronary_masks, read_mask, show, timed
 from benchmarks.stock import stock_route
 from PartVesselGen.Logic import api
+from PartVesselGen.Logic.evaluation.comparison import vessel_rows
 from PartVesselGen.Logic.evaluation.depth import within_reach
 from PartVesselGen.Logic.evaluation.reference import place, summarise
 from PartVesselGen.Logic.formats.images import write_label_volume
@@ -56,6 +57,13 @@ def run() -> None:
     show(
         "Turned at random and shifted", [{"masks": len(changes), "largest change of any figure, %": 100 * max(changes)}]
     )
+    normal = [vessel_rows(case) for path, case in cases.items() if path.name.startswith("Normal")]
+    severe = [[row for row in rows if row.get("stenosis_percent", 0) >= 50] for rows in normal]
+    counts = {
+        "any": sum(map(bool, severe)),
+        "not marked as doubtful": sum(any(not r["doubt"] for r in s) for s in severe),
+    }
+    show(f"Of {len(normal)} Normal masks, those with a narrowing of 50% or more", [counts])
     show("Percentiles of the Normal masks outside the 5th to 95th", percentiles)
 
 

@@ -3,8 +3,8 @@
 import re
 
 _ARTERY = re.compile(
-    r"\b(coronar\w*|lm|lmca|left main|lad|l?cx|[lr]ca|ri|ramus|d\d|om\d?|[lr]?pda|[lr]?pl[bv]|diagonal|septal"
-    r"|circumflex|obtuse marginal|(anterior|posterior) descending)\d*\b"
+    r"\b(coronar\w*|lm|lmca|left main|[pmd]?(lad|[lr]?cx|[lr]ca)|ri|ramus|d\d|om\d?|[lr]?pda|[lr]?pl[bv]|diagonal|septal"
+    r"|circumflex|(obtuse|acute) marginal|(anterior|posterior) descending)\d*\b"
 )
 _OTHER = re.compile(r"vein|venous|sinus|cusp|leaflet|plaque|calci|stent|wall|fat|territor|myocard|\blv\b|heart|aort")
 
@@ -13,5 +13,5 @@ def likely_vessels(names: dict[str, str]) -> list[str]:
     """From names by ID, the IDs of the only segment or of those that are named as coronary arteries."""
     if len(names) == 1:
         return list(names)
-    plain = {key: re.sub(r"[\W_]+", " ", name.lower()) for key, name in names.items()}
+    plain = {key: re.sub(r"[\W_]+|(?<=[a-z]{2})(?=[A-Z])", " ", name).lower() for key, name in names.items()}
     return [key for key, name in plain.items() if _ARTERY.search(name) and not _OTHER.search(name)]

@@ -43,11 +43,13 @@ def comparison_text(report: Mapping[str, Any]) -> str:
     ]
     narrowings = [
         f"{row['vessel']} {row['stenosis_percent']:.0f}% at {row['stenosis_at_mm']:.0f} mm"
+        + (f" ({row['doubt']})" if row["doubt"] else "")
         for row in report["vessels"]
         if row.get("stenosis_percent") is not None
     ]
     if narrowings:
         lines.append(f"Greatest narrowing of the diameter: {', '.join(narrowings)}.")
+        lines.append("A segmentation that fades or breaks also reads as a narrowing. Check each against the scan.")
     return "\n".join([*lines, *patient["warnings"]])
 
 

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from scipy.spatial import KDTree
 
+from PartVesselGen.Logic.evaluation.traits import has_guessed_names
 from PartVesselGen.Logic.formats.tables import Row
 from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.arrays import Floats
-from PartVesselGen.Logic.vessels.case import RADIUS, Case, Tree
+from PartVesselGen.Logic.vessels.case import BRIDGED, RADIUS, Case, Tree
 from PartVesselGen.Logic.vessels.mesh import Mesh
 from PartVesselGen.Logic.vessels.stenosis import MAIN_PATH, measure_vessel, path_through, vessel_profile
 
@@ -19,6 +20,7 @@ REPORT_VERSION = 1
 MAIN_VESSELS = ("LM", "LAD", "LCx", "RCA")
 CLOSEST_COLOUR = 0.72, 0.72, 0.75
 NEAR_TO_FAR = (0.16, 0.03, 0.58), (0.5, 0.02, 0.66), (0.78, 0.26, 0.49), (0.95, 0.52, 0.3), (0.99, 0.82, 0.15)
+DOUBT_DIAMETERS, RESOLVED_VOXELS = 1.5, 3
 FAR_SHARE = 0.1
 """The colour scale ends at about this share of the patient's span."""
 
@@ -84,14 +86,29 @@ def vessel_rows(case: Case) -> list[Row]:
         own = [index for index in path if name in (tree.branches[index].name, MAIN_PATH)]
         ends = np.cumsum([tree.branches[index].length_mm for index in own])
         branch = own[min(int(np.searchsorted(ends, row.get("stenosis_at_mm", 0))), len(own) - 1)]
-        rows.append(row | {"vessel": title, "tree": tree.name, "branch": branch})
+        row |= {"vessel": title, "tree": tree.name, "branch": branch}
+        rows.append(row | {"doubt": _doubt(case, tree, row) if "stenosis_percent" in row else ""})
     return rows
+
+
+def _doubt(case: Case, tree: Tree, row: Row) -> str:
+    """Why a narrowing may be the segmentation's own. A true lesion can break a mask too, so it is still shown."""
+    point, reach = [row[f"stenosis_{axis}_mm"] for axis in "ras"], DOUBT_DIAMETERS * row["reference_diameter_mm"]
+    if (curves.norm(tree.rows[tree.rows[:, BRIDGED] > 0, :3] - point) < reach).any():
+        return "beside a gap"
+    if curves.norm(tree.root_mm - point) < reach / 2 and case.mask:
+        return "where the mask starts"
+    if case.mask and row["stenosis_diameter_mm"] < RESOLVED_VOXELS * abs(np.linalg.det(case.mask.axes_mm)) ** (1 / 3):
+        return f"under {RESOLVED_VOXELS} voxels wide"
+    return ""
 
 
 def narrowest_points(vessels: Sequence[Row]) -> dict[str, list[float]]:
     """By label, in RAS."""
     return {
-        f"{row['vessel']} {row['stenosis_percent']:.0f}%": [row[f"stenosis_{axis}_mm"] for axis in "ras"]
+        f"{row['vessel']} {row['stenosis_percent']:.0f}%{row['doubt'] and ', '}{row['doubt']}": [
+            row[f"stenosis_{axis}_mm"] for axis in "ras"
+        ]
         for row in vessels
         if "stenosis_percent" in row
     }
@@ -102,5 +119,7 @@ def patient_record(case: Case) -> dict[str, Any]:
     if case.loose:
         loose_mm = sum(tree.length_mm for tree in case.loose)
         warnings.append(f"{loose_mm:.0f} mm of vessel is not joined to a tree, and is not compared.")
+    if has_guessed_names(case):
+        warnings.append("No left main fork was found, so the left artery's name is a guess and it gets no percentiles.")
     trees = [tree.name for tree in case.trees]
     return {"name": case.name, "origin": str(case.origin), "trees": trees, **asdict(case.quality), "warnings": warnings}

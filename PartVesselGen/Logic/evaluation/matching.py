@@ -14,9 +14,9 @@ from PartVesselGen.Logic.vessels.case import Case
 from PartVesselGen.Logic.vessels.pose import best_turns
 
 ROUGH_POINTS, ROUGH_ROUNDS, FINE_POINTS, FINE_ROUNDS = 150, 5, 1500, 12
-UNLIKE = 0.2, 0.3
-"""Of a case's root mean square size, for one tree and for two. Coronary masks are within 0.17 of a generated case.
-Single brain arteries and aortas are over 0.21 away, and pairs over 0.35."""
+UNLIKE = 0.2, 0.3, 0.4
+"""Of a case's root mean square size, for one tree, for two, and where stated. Whole coronary trees are within 0.17 of
+a generated case. Single brain arteries and aortas are over 0.21 away, and pairs over 0.35."""
 KINDS_APART = 1e6
 """In a fourth coordinate, so that a point's nearest is always on a tree of its own kind."""
 
@@ -52,16 +52,22 @@ def closest(patient: Case, candidates: Sequence[Case], count: int) -> list[Match
     return matches
 
 
-def check_alike(patient: Case, matches: Sequence[Match]) -> None:
-    """A mask does not say what anatomy it holds, and any tree can be rooted as a coronary. Its shape tells."""
+def check_alike(patient: Case, matches: Sequence[Match], stated: bool) -> None:
+    """A mask does not say what anatomy it holds, and any tree can be rooted as a coronary. Its shape tells.
+
+    Where the user has `stated` the anatomy, only what is far off is refused.
+    """
     if not matches:
         raise InputError("no generated case has all of its trees. Raise --count, or use a model of this anatomy.")
     size_mm = float(np.sqrt(rows_along(patient.trees, ROUGH_POINTS)[0][:, :3].var(axis=0).sum()))
-    if patient.anatomy == "coronary" and matches[0].chamfer_mm > UNLIKE[len(patient.trees) > 1] * size_mm:
+    if (
+        patient.anatomy == "coronary"
+        and matches[0].chamfer_mm > UNLIKE[2 if stated else len(patient.trees) > 1] * size_mm
+    ):
         raise InputError(
             f"it does not look like coronary arteries: the closest generated case is {matches[0].chamfer_mm:.1f} mm "
-            f"away on average, {matches[0].chamfer_mm / size_mm:.0%} of its size. Use a model of its anatomy, or "
-            "check its segments and roots."
+            f"away on average, {matches[0].chamfer_mm / size_mm:.0%} of its size. Use a model of its anatomy. If it "
+            "is part of a coronary tree, name its vessels or give --anatomy coronary."
         )
 
 

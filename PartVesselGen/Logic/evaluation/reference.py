@@ -71,6 +71,9 @@ def place(case: Case, reference: Reference, simulated: bool) -> list[Row]:
         else:
             lack = f"Only {count} cases of the cohort show it." * (count < FEWEST_CASES)
         norm = f"Norm: {CITED_NORMS[trait.name]}." if simulated and not lack else ""
+        percentile = None if lack else _percentile(trait.value, np.array(quantiles), count)
+        if not lack and not quantiles[0] <= float(f"{trait.value:.4g}") <= quantiles[-1]:
+            lack = f"{'Below' if trait.value < quantiles[0] else 'Above'} all {count:,} cases."
         low, median, high = np.interp([5, 50, 95], LEVELS, quantiles).tolist() if count else (None,) * 3
         rows.append(
             {
@@ -80,7 +83,7 @@ def place(case: Case, reference: Reference, simulated: bool) -> list[Row]:
                 "low": low,
                 "median": median,
                 "high": high,
-                "percentile": None if lack else _percentile(trait.value, np.array(quantiles)),
+                "percentile": percentile,
                 "cases": count,
                 "note": " ".join(filter(None, (depth, lack, norm))),
                 "tree": trait.tree,
@@ -107,7 +110,8 @@ def _to_shared_depth(tree: Tree, cohort: dict[str, Any] | None) -> Iterator[tupl
         yield (trait, cohort["spreads"][name][cell], depth) if shared[cell] else (trait, [0], "")
 
 
-def _percentile(value: float, quantiles: Floats) -> float:
-    """A value that many cases share, as counts do, is put in the middle of them."""
+def _percentile(value: float, quantiles: Floats, count: int) -> float:
+    """A value that many cases share, as counts do, is put in the middle of them, and so is one beyond all cases."""
     margin = 1e-4 * abs(value) + 1e-12
-    return float(np.interp([value - margin, value + margin], quantiles, LEVELS).mean().round(1))
+    level = np.interp([value - margin, value + margin], quantiles, LEVELS).mean()
+    return float(np.clip(level, 50 / (count + 1), 100 - 50 / (count + 1)).round(1))

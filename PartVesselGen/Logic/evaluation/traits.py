@@ -9,6 +9,7 @@ import numpy as np
 from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.arrays import Floats
 from PartVesselGen.Logic.vessels.case import BRIDGED, RADIUS, Case, Tree
+from PartVesselGen.Logic.vessels.kinds import Kind
 from PartVesselGen.Logic.vessels.roots import cap_length
 from PartVesselGen.Logic.vessels.stenosis import MAIN_PATH, path_through
 
@@ -65,8 +66,16 @@ class _Vessel:
         return cap_length(self.rows) if at_root and self.tree else float(self.rows[0, RADIUS])
 
 
+def has_guessed_names(case: Case) -> bool:
+    """Without the left main's fork, geometry cannot tell the LAD from the LCx."""
+    left = [tree for tree in case.trees if tree.kind is Kind.LEFT_CORONARY]
+    found = {branch.name for tree in left for branch in tree.branches}
+    return bool(left) and case.provenance.get("names") == "geometry" and not {"LAD", "LCx"} <= found
+
+
 def traits_of(case: Case) -> list[Trait]:
-    return list(_coronary(case.trees) if case.anatomy == "coronary" else _of_trees(case.trees))
+    sure = tuple(tree for tree in case.trees if tree.kind is not Kind.LEFT_CORONARY or not has_guessed_names(case))
+    return list(_coronary(sure) if case.anatomy == "coronary" else _of_trees(case.trees))
 
 
 def _coronary(trees: tuple[Tree, ...]) -> Iterator[Trait]:

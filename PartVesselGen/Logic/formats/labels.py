@@ -22,6 +22,8 @@ def read_labels(source: str | os.PathLike[str] | Mapping[int, str | None]) -> La
     """A scheme's name, a mapping, or a JSON file such as `{"1": "LAD", "2": "RCA", "3": null}`."""
     if isinstance(source, str) and source.lower() in SCHEMES:
         return SCHEMES[source.lower()]
+    if not isinstance(source, str | os.PathLike | Mapping):
+        raise InputError('labels must be a scheme, a file or a mapping such as {1: "LAD", 2: None}.')
     with about("labels" if isinstance(source, Mapping) else source):
         if not isinstance(source, Mapping) and not Path(source).is_file():
             raise InputError(f"there is no such scheme or file. Give a JSON file or one of: {', '.join(SCHEMES)}.")

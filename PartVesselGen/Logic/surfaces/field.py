@@ -63,6 +63,7 @@ def _cones(tree: Tree, least_radius: float, longest: float) -> tuple[Floats, Flo
         arcs = np.interp(np.arange(cuts.sum() + 1), np.concatenate([[0], np.cumsum(cuts)]), arcs)
         rows = curves.at(rows, arcs)
         fade = np.clip(2 - 2 * arcs[:-1] / (FILLET_REACH_RADII * rows[0, 3]), 0, 1) * (chain.parent >= 0)
+        fade *= np.clip(arcs[:-1] / rows[0, 3] - 0.5, 0, 1)  # On the parent's axis it would swell the far wall too.
         cones.append(np.stack([rows[:-1], rows[1:]], axis=1))
         blends.append(BLEND_RADII * rows[1:, 3] * fade)
         numbers.append(np.full(len(fade), number))

@@ -95,8 +95,13 @@ class Lumen:
         best, chains = gaps.argmin(axis=1), self._starts[near, 6]
         others = np.where(chains != chains[every, best, None], gaps, FAR)
         second, radius = others.argmin(axis=1), radii[every, best]
-        thinner = np.minimum(radius, radii[every, second])
-        tube = smooth_min(gaps[every, best], others[every, second], self.fillet * BLEND_RADII * thinner)
+        # Where two walls face the same way, as behind a fork, a fillet would only swell the vessel.
+        one, other = (
+            curves.unit(offsets[every, k] - spans[every, k, :3] * (nearest / lengths)[every, k, None])
+            for k in (best, second)
+        )
+        widths = np.minimum(radius, radii[every, second]) * np.clip(1.2 - 1.2 * (one * other).sum(axis=1), 1e-3, 1)
+        tube = smooth_min(gaps[every, best], others[every, second], self.fillet * BLEND_RADII * widths)
         if self._blurred is None:
             return np.array([tube, radius])
         cone, share = near[every, best], (nearest / lengths)[every, best, None]

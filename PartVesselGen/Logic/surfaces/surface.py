@@ -26,7 +26,7 @@ MOST_WALL_CELLS = 4_000_000
 
 def tree_surface(tree: Tree) -> Mesh:
     """Vessels thinner than one cell are widened to it, so that the tree stays one body."""
-    cell = _cell_mm(tree)
+    cell = cell_mm(tree)
     return largest_body(contour(field_blocks(tree, cell * np.eye(3), tree.root_mm, cell), cell, tree.root_mm))
 
 
@@ -43,7 +43,7 @@ def case_surface(case: Case) -> Mesh:
     return merged(bodies)
 
 
-def _cell_mm(tree: Tree) -> float:
+def cell_mm(tree: Tree) -> float:
     """Small enough for the thin vessels, and for the throat of a stenosis."""
     wall_mm2 = sum(2 * np.pi * b.radii_mm.mean() * (b.length_mm + b.radii_mm.max()) for b in tree.branches)
     thin = np.percentile(tree.rows[:, RADIUS], 5)
@@ -54,7 +54,7 @@ def _cell_mm(tree: Tree) -> float:
 def _touching(pieces: Sequence[Tree]) -> list[list[Tree]]:
     spheres = []
     for tree in pieces:
-        cell = _cell_mm(tree)
+        cell = cell_mm(tree)
         rows = np.concatenate(
             [curves.resample_by_step(b.rows[:, :4], max(b.radii_mm.min(), cell)) for b in tree.branches]
         )
@@ -71,7 +71,7 @@ def _touching(pieces: Sequence[Tree]) -> list[list[Tree]]:
 
 
 def _union(trees: Sequence[Tree]) -> Iterator[Mesh]:
-    cell, origin = min(map(_cell_mm, trees)), trees[0].root_mm
+    cell, origin = min(map(cell_mm, trees)), trees[0].root_mm
     streams = (field_blocks(tree, cell * np.eye(3), origin, cell) for tree in trees)
 
     def blocks() -> Iterator[tuple[Ints, Floats]]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from PartVesselGen.Logic.evaluation.comparison import REPORT_VERSION, Comparison, patient_record, vessel_rows
-from PartVesselGen.Logic.evaluation.reference import Reference, place, summarise
+from PartVesselGen.Logic.evaluation.reference import place
 from PartVesselGen.Logic.formats.atomic import protect
 from PartVesselGen.Logic.formats.meshes import read_meshes, write_meshes
 from PartVesselGen.Logic.formats.vtp import write_vtp
@@ -16,12 +16,12 @@ from PartVesselGen.Logic.generator.shipped import locate_model
 from PartVesselGen.Logic.runtime.errors import InputError, about
 from PartVesselGen.Logic.runtime.progress import Progress, silent
 from PartVesselGen.Logic.surfaces.surface import tree_surface
-from PartVesselGen.Logic.verbs.cohort import Report, load_cohort
 from PartVesselGen.Logic.verbs.generate import open_model, options_for
-from PartVesselGen.Logic.verbs.inputs import Input, Inputs, Source, find_sources, paths_of, scene_for
-from PartVesselGen.Logic.verbs.loading import InputOptions, load, read_case
+from PartVesselGen.Logic.verbs.inputs import Input, Inputs, find_sources, paths_of, scene_for
+from PartVesselGen.Logic.verbs.loading import load, read_case
 from PartVesselGen.Logic.verbs.numbered import check_numbers
 from PartVesselGen.Logic.verbs.owned import check_replaceable, replacing
+from PartVesselGen.Logic.verbs.peers import model_cohort, own_cohort
 from PartVesselGen.Logic.verbs.writing import has_mrml
 from PartVesselGen.Logic.vessels.case import Case
 
@@ -78,20 +78,21 @@ def compare(
         candidates = _candidates(opened, case, count, seed, device, progress)
         progress("Aligning", 0, 1)
         matches = closest(case, candidates, CLOSEST)
+        stated = "anatomy" in input_options or case.provenance.get("names") in ("labels", "user")
         try:
-            check_alike(case, matches)
+            check_alike(case, matches, stated)
         except InputError:
             if count >= CANDIDATES or not matches:
                 raise
             # A few cases may all be unlike a true coronary.
-            check_alike(case, closest(case, _candidates(opened, case, CANDIDATES, seed, device, progress), 1))
+            check_alike(case, closest(case, _candidates(opened, case, CANDIDATES, seed, device, progress), 1), stated)
     title = Path(model).name
     if cohort is None:
-        reference, described = _model_cohort(opened, title, candidates)
+        reference, described = model_cohort(opened, title, candidates)
     else:
         options = options_for(opened, {key: value for key, value in input_options.items() if key != "roots_mm"})
         name = Path(cohort).resolve().name if isinstance(cohort, str | os.PathLike) else "Your cases"
-        reference, described = _own_cohort(_others(peers, source), case, name, options, jobs, progress)
+        reference, described = own_cohort(peers, case, name, opened, options, jobs, progress)
     progress("Measuring", 0, 1)
     best = matches[0].case
     report: dict[str, Any] = {
@@ -149,54 +150,6 @@ def _candidates(
         cases.append(case)
         progress("Generating", len(cases), count)
     return cases
-
-
-def _model_cohort(model: "Model", title: str, generated: list[Case]) -> tuple[Reference, dict[str, Any]]:
-    """Models from release 0.1.0 do not hold their cohort's measures, so their own cases stand in."""
-    if "reference" not in model.card:
-        return _described(summarise(generated), f"Cases from the model {title}", [str(generated[0].origin)])
-    trained = model.card["trained_on"]
-    name = f"The training cohort of the model {title}" + (f" ({trained['credit']})" if trained["credit"] else "")
-    return _described(model.card["reference"], name, trained["origins"])
-
-
-def _others(peers: list[Source], patient: Source) -> list[Source]:
-    """A patient is not compared with themselves."""
-
-    def place_of(source: Source) -> object:
-        return source.content.resolve() if isinstance(source.content, Path) else source.content
-
-    return [peer for peer in peers if place_of(peer) != place_of(patient)]
-
-
-def _own_cohort(
-    sources: list[Source], patient: Case, name: str, options: InputOptions, jobs: int, progress: Progress
-) -> tuple[Reference, dict[str, Any]]:
-    read = Report()
-    cases = load_cohort(sources, options, read, jobs, progress)
-    if not cases:
-        raise InputError(f"{name}: it holds no case but the patient. Give a folder of other cases for --cohort.")
-    if stranger := next((case for case in cases if case.anatomy != patient.anatomy), None):
-        cause = f"its anatomy is {stranger.anatomy}, and the patient's {patient.anatomy}"
-        raise InputError(f"{stranger.name}: {cause}. Leave it out of the cohort.")
-    reference, described = _described(summarise(cases), name, sorted({str(case.origin) for case in cases}))
-    if read.failed:
-        described["text"] += f" {len(read.failed)} more could not be read."
-    return reference, described | {"failed": read.failed}
-
-
-def _described(reference: Reference, name: str, origins: list[str]) -> tuple[Reference, dict[str, Any]]:
-    nature, simulated = ", ".join(origins), any("simulated" in origin for origin in origins)
-    text = f"{name}: {reference['cases']:,} cases, {nature}."
-    if simulated:
-        text += " Simulated cases are not patients, so only measures with a cited norm get a percentile."
-    return reference, {
-        "name": name,
-        "nature": nature,
-        "cases": reference["cases"],
-        "simulated": simulated,
-        "text": text,
-    }
 
 
 def _write(comparison: Comparison, folder: Path, names: list[str]) -> None:

@@ -10,15 +10,17 @@ from scipy.spatial.transform import Rotation
 from vtkmodules.util.numpy_support import vtk_to_numpy
 
 from PartVesselGen.Logic import api
+from PartVesselGen.Logic.evaluation.comparison import narrowest_points, vessel_rows
 from PartVesselGen.Logic.evaluation.depth import Depths, reach_mm, within_reach
 from PartVesselGen.Logic.evaluation.reference import place, summarise
 from PartVesselGen.Logic.formats.images import write_label_volume
 from PartVesselGen.Logic.formats.reading import Reading, read_file
 from PartVesselGen.Logic.generator.model import load_model, save_model
+from PartVesselGen.Logic.scene import nodes
 from PartVesselGen.Logic.scene.building import node_name
-from PartVesselGen.Logic.scene.nodes import case_of
 from PartVesselGen.Logic.scene.standalone import StandaloneScene
-from Testing.shapes import fork, random_tree
+from PartVesselGen.Logic.vessels.case import BRIDGED
+from Testing.shapes import case_of, fork, line, random_tree
 
 QUICK = {"count": 8, "method": "voxel"}
 
@@ -57,7 +59,7 @@ def test_the_scene_has_the_coloured_surface_its_legend_the_chart_and_the_narrowe
     standalone = StandaloneScene()
     standalone.load(sample.files[2])
     scene, name = standalone.scene, node_name(sample.patient.name)
-    assert case_of(scene.GetFirstNodeByName(f"{name} (simulated)")).name == "<b>é & co"
+    assert nodes.case_of(scene.GetFirstNodeByName(f"{name} (simulated)")).name == "<b>é & co"
     surface = scene.GetFirstNodeByName(f"{name} distance to closest")
     distances = vtk_to_numpy(surface.GetPolyData().GetPointData().GetArray("Distance"))
     assert distances.min() == 0 and 1 < distances.max() < sample.report["closest"][0]["hausdorff_mm"] + 3
@@ -104,12 +106,14 @@ def test_a_generated_case_finds_itself(model, count):
 
 def test_an_own_cohort_rates_everything_and_leaves_the_patient_out(hearts):
     cases = [replace(case, origin=api.Origin.IMPORTED) for case in hearts]
-    report = api.compare(cases[0], cohort=cases, count=8).report
+    report = api.compare(cases[0], cohort=[*map(replace, cases), replace(cases[7], name="again")], count=8).report
     assert (report["cohort"]["cases"], report["cohort"]["simulated"]) == (39, False)
     lengths = [sum(b.length_mm for b in case.trees[0].branches if b.name == "LM") for case in cases]
     row = next(row for row in report["measures"] if row["measure"] == "LM length")
     assert row["percentile"] == pytest.approx(100 * np.mean(np.array(lengths[1:]) < lengths[0]), abs=6)
     assert sum(row["percentile"] is not None for row in report["measures"]) > 18
+    with pytest.raises(api.InputError, match="Check --units"):
+        api.compare(cases[0], cohort=[case.transformed(np.eye(3) / 10) for case in cases], count=8)
     few = api.compare(cases[0], cohort=cases[:5], count=8).report
     assert all(row["percentile"] is None for row in few["measures"])
 
@@ -131,6 +135,20 @@ def test_a_wide_artery_is_abnormal(hearts):
     case = replace(hearts[0], trees=(hearts[0].trees[0], replace(hearts[0].trees[1], branches=tuple(wide))))
     rows = {row["measure"]: row["percentile"] for row in place(case, summarise(hearts), True)}
     assert rows["RCA proximal diameter"] > 95 > rows["LM diameter"]
+
+
+def test_a_lone_left_artery_gets_no_percentile_under_a_guessed_name(hearts):
+    rows = np.concatenate([b.rows for b in hearts[0].trees[0].branches if b.name == "LCx"])
+    report = api.compare(case_of(api.Branch(rows)), anatomy="coronary", count=8).report
+    assert all(row["percentile"] is None for row in report["measures"])
+    assert any("is a guess" in warning for warning in report["patient"]["warnings"])
+
+
+def test_a_narrowing_beside_a_gap_is_marked_as_doubtful():
+    branch = line((0, 0, 0), (60, 0, 0), radius=lambda s: 1.5 - np.exp(-(((s - 30) / 3) ** 2)))
+    assert vessel_rows(case_of(branch))[0]["doubt"] == ""
+    branch.rows[118:122, BRIDGED] = 1
+    assert list(narrowest_points(vessel_rows(case_of(branch)))) == ["tree-1 65%, beside a gap"]
 
 
 def test_a_fork_is_measured_down_to_a_depth():
