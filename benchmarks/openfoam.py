@@ -68,17 +68,19 @@ def _mesh_settings(folder: Path, faces: list[dict[str, str]]) -> dict[str, str]:
     )
     diameters = [2 * (float(face["area_mm2"]) / np.pi) ** 0.5 for face in faces[1:]]
     cell = min(diameters) / CELLS_PER_DIAMETER * 2**LEVELS
-    low, high = np.reshape(read_geometry(folder / "model.vtp", ".vtp")[0].GetBounds(), (3, 2)).T + [[-cell], [cell]]
+    low, high = np.reshape(read_geometry(folder / "model.vtp", ".vtp")[0].GetBounds(), (3, 2)).T + np.array(
+        [[-cell], [cell]]
+    )
     counts = np.ceil((high - low) / cell).astype(int)
     order = (0, 0, 0), (1, 0, 0), (1, 1, 0), (0, 1, 0), (0, 0, 1), (1, 0, 1), (1, 1, 1), (0, 1, 1)
     corners = " ".join(_vector(low + cell * counts * corner) for corner in order)
     surfaces = " ".join(f"{face['name']}.stl {{type triSurfaceMesh; name {face['name']};}}" for face in faces)
-    patches = " ".join(
-        f"{face['name']} {{level ({LEVELS} {LEVELS}); patchInfo {{type {'wall' if face['type'] == 'wall' else 'patch'};}}}}"
-        for face in faces
-    )
+    kinds = {face["name"]: "wall" if face["type"] == "wall" else "patch" for face in faces}
+    patches = " ".join(f"{name} {{level ({LEVELS} {LEVELS}); patchInfo {{type {k};}}}}" for name, k in kinds.items())
     return {
-        "system/blockMeshDict": f"vertices ({corners}); blocks (hex (0 1 2 3 4 5 6 7) {_vector(counts)} simpleGrading (1 1 1)); boundary ();",
+        "system/blockMeshDict": f"""
+            vertices ({corners}); boundary ();
+            blocks (hex (0 1 2 3 4 5 6 7) {_vector(counts)} simpleGrading (1 1 1));""",
         "system/snappyHexMeshDict": f"""
             castellatedMesh true; snap true; addLayers false; mergeTolerance 1e-6; geometry {{{surfaces}}}
             castellatedMeshControls {{

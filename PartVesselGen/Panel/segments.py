@@ -3,8 +3,8 @@
 import re
 
 _ARTERY = re.compile(
-    r"\b(coronar\w*|lm|lmca|left main|[pmd]?(lad|[lr]?cx|[lr]ca)|ri|ramus|d\d|om\d?|[lr]?pda|[lr]?pl[bv]|diagonal|septal"
-    r"|circumflex|(obtuse|acute) marginal|(anterior|posterior) descending)\d*\b"
+    r"\b(coronar\w*|lm|lmca|left main|[pmd]?(lad|[lr]?cx|[lr]ca)|ri|ramus|d\d|om\d?|[lr]?pda|[lr]?pl[bv]"
+    r"|diagonal|septal|circumflex|(obtuse|acute) marginal|(anterior|posterior) descending)\d*\b"
 )
 _OTHER = re.compile(r"vein|venous|sinus|cusp|leaflet|plaque|calci|stent|wall|fat|territor|myocard|\blv\b|heart|aort")
 

@@ -54,7 +54,7 @@ def _domes(mesh: Mesh, ends: list[End]) -> Ints:
     links = csr_array((np.ones(pairs.size, bool), (pairs.ravel(), pairs[:, ::-1].ravel())), (len(points),) * 2)
     search, spacing = KDTree(points), float(curves.norm(points[pairs[:, 0]] - points[pairs[:, 1]]).max())
     for number, end in enumerate(ends):
-        front = np.array([search.query(end.centre_mm + 1.5 * end.radius_mm * end.normal)[1]])
+        front = np.array([search.query(end.centre_mm + end.radius_mm * end.normal)[1]])
         while len(front := front[((points[front] - end.centre_mm) @ end.normal > 0) & (owners[front] != number)]):
             far = curves.norm(points[front] - end.centre_mm) > DOME_RADII * end.radius_mm + spacing
             if far.any() or (owners[front] >= 0).any():
