@@ -10,11 +10,13 @@ from PartVesselGen.Logic.verbs.cohort import Report
 from PartVesselGen.Logic.verbs.compare import Comparison, compare, read_comparison
 from PartVesselGen.Logic.verbs.convert import export, extract
 from PartVesselGen.Logic.verbs.demo import demo
+from PartVesselGen.Logic.verbs.disease import add_lesion
 from PartVesselGen.Logic.verbs.edit import join, prune, rename, reroot
 from PartVesselGen.Logic.verbs.evaluate import Verdict, evaluate
 from PartVesselGen.Logic.verbs.generate import generate
 from PartVesselGen.Logic.verbs.loading import read_case
 from PartVesselGen.Logic.verbs.measure import Measures, measure
+from PartVesselGen.Logic.verbs.numbered import Made
 from PartVesselGen.Logic.verbs.rasterise import rasterise
 from PartVesselGen.Logic.verbs.sample import SAMPLE
 from PartVesselGen.Logic.verbs.simulate import simulate
@@ -22,6 +24,7 @@ from PartVesselGen.Logic.verbs.train import train
 from PartVesselGen.Logic.verbs.writing import write_case
 from PartVesselGen.Logic.vessels.case import Branch, Case, Origin, Tree
 from PartVesselGen.Logic.vessels.kinds import Kind
+from PartVesselGen.Logic.vessels.lesion import Lesion
 
 __all__ = [
     "SAMPLE",
@@ -30,12 +33,15 @@ __all__ = [
     "Comparison",
     "InputError",
     "Kind",
+    "Lesion",
+    "Made",
     "Measures",
     "Origin",
     "Report",
     "Settings",
     "Tree",
     "Verdict",
+    "add_lesion",
     "add_segmentation",
     "add_to_scene",
     "compare",

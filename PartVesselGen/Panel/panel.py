@@ -1,6 +1,7 @@
 """The sections, one below the other."""
 
 from PartVesselGen.Panel.compare import CompareSection
+from PartVesselGen.Panel.disease import DiseaseSection
 from PartVesselGen.Panel.extract import ExtractSection
 from PartVesselGen.Panel.generate import GenerateSection
 from PartVesselGen.Panel.host import Host
@@ -9,7 +10,7 @@ from PartVesselGen.Panel.section import Section
 from PartVesselGen.Panel.state import State
 from PartVesselGen.Panel.train import TrainSection
 
-SECTIONS = (CompareSection, ExtractSection, GenerateSection, TrainSection)
+SECTIONS = (CompareSection, ExtractSection, GenerateSection, DiseaseSection, TrainSection)
 
 
 class Panel:

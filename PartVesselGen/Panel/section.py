@@ -18,6 +18,7 @@ CHOICE = "currentText", "currentTextChanged"
 NODE = "currentNodeID", "currentNodeIDChanged"
 NUMBER = "value", "valueChanged"
 PATH = "currentPath", "currentPathChanged"
+TEXT = "text", "textChanged"
 
 
 class Section:

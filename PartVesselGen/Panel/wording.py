@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from PartVesselGen.Logic.vessels.case import Case, Tree
+from PartVesselGen.Logic.vessels.lesion import Lesion
 
 BRANCH_HEADINGS = "Tree", "Branch", "Vessel", "Length", "Diameter"
 MEASURE_HEADINGS = "Measure", "Patient", "Percentile", "5th to 95th", "Note"
@@ -25,7 +26,14 @@ def quality_text(case: Case) -> str:
             f"Mask covered at extraction: {quality.mask_covered:.0%}. Gaps bridged: {quality.pieces_bridged}. "
             f"Specks dropped: {quality.pieces_dropped}. Loops cut: {quality.loops_cut}."
         )
-    return "\n".join([*lines, *quality.warnings])
+    return "\n".join([*lines, *map(lesion_text, case.lesions), *quality.warnings])
+
+
+def lesion_text(lesion: Lesion) -> str:
+    return (
+        f"Inserted {lesion.kind}: {lesion.severity_percent:.0f}% at {lesion.at_mm:.0f} mm along "
+        f"{lesion.vessel or lesion.tree}, {lesion.diameter_mm:.2f} mm against {lesion.reference_diameter_mm:.2f} mm."
+    )
 
 
 def branch_row(tree: Tree, index: int) -> list[str]:

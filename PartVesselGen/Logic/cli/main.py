@@ -14,7 +14,6 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.cli.parser import build_parser
 from PartVesselGen.Logic.cli.reporting import Bars, JsonLines
-from PartVesselGen.Logic.verbs.numbered import manifest_row
 
 DONE, SOME_FAILED, REFUSED, STOPPED = 0, 1, 2, 130
 
@@ -59,9 +58,8 @@ def _outcome(command: str, arguments: dict[str, Any], result: Any) -> tuple[dict
         ]
         return result, "\n".join(lines)
     if command in ("generate", "simulate"):
-        return {
-            "cases": [manifest_row(case) for case in result]
-        }, f"Cases: {len(result)} {result[0].origin}. See {arguments['out']}."
+        told = f"{len(result)} {result[0].origin}" + f", {len(result.failed)} failed" * bool(result.failed)
+        return {"cases": result.rows, "failed": result.failed}, f"Cases: {told}. See {arguments['out']}."
     if command == "compare":
         report = result.report
         rated = [row for row in report["measures"] if row["percentile"] is not None]

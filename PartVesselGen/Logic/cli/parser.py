@@ -12,9 +12,10 @@ from PartVesselGen.Logic.generator.settings import RECIPES, Settings
 from PartVesselGen.Logic.generator.shipped import DESCRIPTIONS
 from PartVesselGen.Logic.simulation.coronary import DOMINANCES
 from PartVesselGen.Logic.verbs.compare import CANDIDATES
+from PartVesselGen.Logic.verbs.disease import KEYS
 from PartVesselGen.Logic.verbs.generate import VARIATION
 from PartVesselGen.Logic.verbs.loading import ANATOMIES
-from PartVesselGen.Logic.verbs.writing import FORMATS
+from PartVesselGen.Logic.verbs.writing import EDGE, EDGES, FORMATS, WALL_MM
 
 _MODELS = "a model file, or " + ", or ".join(f"{name} ({text})" for name, text in DESCRIPTIONS.items())
 
@@ -49,6 +50,7 @@ def build_parser() -> argparse.ArgumentParser:
     sub = command("extract", "Turn label volumes and surfaces into centerlines with radii.")
     _inputs(sub)
     _outputs(sub)
+    _lesions(sub, own_seed=True)
 
     sub = command("measure", "Measure branches, trees and named vessels.")
     _inputs(sub)
@@ -57,6 +59,7 @@ def build_parser() -> argparse.ArgumentParser:
     sub = command("export", "Write cases in other formats.")
     _inputs(sub)
     _outputs(sub, format_required=True)
+    _lesions(sub, own_seed=True)
 
     sub = command("train", "Learn a model from a cohort. Run it again to resume after a stop.")
     _inputs(sub)
@@ -80,11 +83,13 @@ def build_parser() -> argparse.ArgumentParser:
     sub.add_argument("--variation", type=float, metavar="V", help=f"0 reconstructs, 1 is free; default: {VARIATION}")
     _device(sub)
     _outputs(sub)
+    _lesions(sub)
     _input_options(sub)
 
     sub = command("simulate", "Make simulated coronary cases, like those that the coronary model learned from.")
     _numbers(sub)
     _outputs(sub)
+    _lesions(sub)
 
     sub = command("compare", "Place one patient in a cohort, and find the closest generated anatomy.")
     sub.add_argument("patient", metavar="INPUT", help="a mask, a surface or centerlines")
@@ -126,10 +131,11 @@ def _numbers(sub: Any) -> None:
     sub.add_argument("--count", type=int, metavar="N", help="default: 1")
     sub.add_argument("--seed", type=int, metavar="S", help="default: 0")
     sub.add_argument("--dominance", choices=DOMINANCES, help="of coronary cases; default: as in the population")
+    _jobs(sub)
 
 
 def _jobs(sub: Any) -> None:
-    sub.add_argument("--jobs", type=int, metavar="N", help="cases to read at a time; default: 1")
+    sub.add_argument("--jobs", type=int, metavar="N", help="cases to work on at a time; default: 1")
 
 
 def _input_options(sub: Any) -> None:
@@ -150,6 +156,23 @@ def _outputs(sub: Any, format_required: bool = False) -> None:
     choices = ", ".join(FORMATS) + ("" if format_required else "; default: vtp")
     sub.add_argument("--format", dest="formats", required=format_required, metavar="F,F", help=choices)
     sub.add_argument("--spacing", dest="spacing_mm", type=float, metavar="MM", help="voxel size for nii.gz and nrrd")
+    text = "length of cfd's flow extensions, in local diameters; default: 0"
+    sub.add_argument("--extension", dest="extension_diameters", type=float, metavar="N", help=text)
+    text = f"length of cfd's triangle edges, in local radii, {EDGES[0]} to {EDGES[1]}; default: {EDGE}"
+    sub.add_argument("--edge", dest="edge_radii", type=float, metavar="F", help=text)
+    sub.add_argument("--wall", dest="wall_mm", type=float, metavar="MM", help=f"of a phantom; default: {WALL_MM:g}")
+
+
+def _lesions(sub: Any, own_seed: bool = False) -> None:
+    group = sub.add_argument_group(
+        "lesions",
+        f"SPEC is KEY=VALUE pairs with commas between. Keys: {', '.join(KEYS)}. Lengths are in mm. "
+        "LOW:HIGH and A/B are drawn for each case, as in vessel=LAD/RCA,severity=40:70,length=8:15,at=10:40.",
+    )
+    group.add_argument("--stenosis", action="append", metavar="SPEC", help="severity: %% of diameter lost; repeat it")
+    group.add_argument("--aneurysm", action="append", metavar="SPEC", help="severity: %% of diameter gained; repeat it")
+    if own_seed:
+        group.add_argument("--seed", type=int, metavar="S", help="for the draws; default: 0")
 
 
 def _device(sub: Any) -> None:

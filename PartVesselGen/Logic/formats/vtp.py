@@ -1,31 +1,36 @@
 """The centerline file that loses nothing of a case: LPS, mm, one polyline for each branch."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from vtkmodules.util.numpy_support import vtk_to_numpy
-from vtkmodules.vtkCommonCore import vtkStringArray
 from vtkmodules.vtkCommonDataModel import vtkPolyData
 from vtkmodules.vtkIOXML import vtkXMLPolyDataWriter
 
 from PartVesselGen.Logic.formats.frames import LPS_RAS
-from PartVesselGen.Logic.formats.polydata import add_array, cells_of, get_array, lines_of, points_of, refusing
+from PartVesselGen.Logic.formats.polydata import add_array, add_text, cells_of, get_array, lines_of, points_of, refusing
 from PartVesselGen.Logic.runtime.errors import InputError
+from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.arrays import Floats
 from PartVesselGen.Logic.vessels.case import AREA, BRIDGED, RADIUS, Branch, Case, Origin, Quality, Tree
 from PartVesselGen.Logic.vessels.kinds import Kind
+from PartVesselGen.Logic.vessels.lesion import Lesion
+from PartVesselGen.Logic.vessels.mask import Mask
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RADIUS_ARRAY = "MaximumInscribedSphereRadius"
-_VERSION, _RECORD = "PartVesselGenFormatVersion", "PartVesselGenCase"
+_VERSION, _RECORD, _MASK = "PartVesselGenFormatVersion", "PartVesselGenCase", "PartVesselGenMask"
+_ANCHORS = 8
+"""Points that the record repeats, to show whether the centerlines were moved without it."""
 _POINT_ARRAYS = {RADIUS_ARRAY: RADIUS, "LumenArea": AREA, "Bridged": BRIDGED}
 
 
 def write_vtp(case: Case, path: Path) -> None:
     data = own_polydata(case, LPS_RAS)
-    _add_text(data, "SPACE", "LPS")
+    add_text(data, "SPACE", "LPS")
     write_polydata(data, path)
 
 
@@ -42,7 +47,7 @@ def own_polydata(case: Case, from_ras: Floats) -> vtkPolyData:
     add_array(data.GetCellData(), "TreeId", np.array([number for number, _ in branches], np.int32))
     add_array(data.GetCellData(), "ParentBranchId", np.array([b.parent for _, b in branches], np.int32))
     add_array(data.GetFieldData(), _VERSION, np.array([FORMAT_VERSION], np.int32))
-    record = {
+    record: dict[str, Any] = {
         "origin": case.origin,
         "quality": asdict(case.quality),
         "provenance": case.provenance,
@@ -50,16 +55,18 @@ def own_polydata(case: Case, from_ras: Floats) -> vtkPolyData:
             {"name": t.name, "kind": t.kind, "loose": t in case.loose, "branches": [b.name for b in t.branches]}
             for t in case.pieces
         ],
+        "anchors_mm": _anchors(rows).tolist(),
+        "lesions": [
+            asdict(lesion) | {"point": int(curves.norm(rows[:, :3] - lesion.centre_mm).argmin())}
+            for lesion in case.lesions
+        ],
     }
-    _add_text(data, _RECORD, json.dumps(record))
+    if mask := case.mask:
+        grid = {"shape": mask.shape, "axes_mm": mask.axes_mm, "origin_mm": mask.origin_mm}
+        record["mask"] = {key: np.asarray(value).tolist() for key, value in grid.items()}
+        add_array(data.GetFieldData(), _MASK, mask.edges.astype(np.int64))
+    add_text(data, _RECORD, json.dumps(record))
     return data
-
-
-def _add_text(data: vtkPolyData, name: str, text: str) -> None:
-    array = vtkStringArray()
-    array.SetName(name)
-    array.InsertNextValue(text)
-    data.GetFieldData().AddArray(array)
 
 
 def write_polydata(data: vtkPolyData, path: Path) -> None:
@@ -98,4 +105,32 @@ def _case(data: vtkPolyData, to_ras: Floats) -> Case:
             raise ValueError
         groups[entry["loose"]].append(Tree(branches, Kind(entry["kind"]), entry["name"]))
     quality = Quality(**record["quality"] | {"warnings": tuple(record["quality"]["warnings"])})
-    return Case("", tuple(groups[False]), tuple(groups[True]), Origin(record["origin"]), quality, record["provenance"])
+    case = Case("", tuple(groups[False]), tuple(groups[True]), Origin(record["origin"]), quality, record["provenance"])
+    # Format 1 has neither anchors nor anything that needs them.
+    moved = "anchors_mm" in record and not np.allclose(_anchors(rows), record["anchors_mm"], rtol=1e-6, atol=1e-3)
+    case = replace(case, lesions=tuple(_lesion(entry, rows, moved) for entry in record.get("lesions", ())))
+    if "mask" not in record:
+        return case
+    if moved or not data.GetFieldData().HasArray(_MASK):
+        return case.warned("Its centerlines were moved or saved without its mask, so its surfaces are round tubes.")
+    return replace(case, mask=_mask(data, record["mask"]))
+
+
+def _anchors(rows: Floats) -> Floats:
+    return rows[np.linspace(0, len(rows) - 1, _ANCHORS).astype(int), :3]
+
+
+def _lesion(entry: dict[str, Any], rows: Floats, moved: bool) -> Lesion:
+    """Its centre is one of the points, and so goes wherever they do."""
+    point, centre = entry.pop("point"), entry.pop("centre_mm")
+    return Lesion(**entry, centre_mm=tuple(map(float, rows[point, :3] if moved else centre)))
+
+
+def _mask(data: vtkPolyData, grid: dict[str, Any]) -> Mask:
+    edges = np.array(vtk_to_numpy(data.GetFieldData().GetArray(_MASK)), np.int64)
+    shape = tuple(map(int, np.reshape(grid["shape"], 3)))
+    if len(edges) % 2 or (np.diff(edges, prepend=0, append=np.prod(shape)) < 0).any():
+        raise ValueError
+    return Mask(
+        edges, shape, np.array(grid["axes_mm"], float).reshape(3, 3), np.array(grid["origin_mm"], float).reshape(3)
+    )

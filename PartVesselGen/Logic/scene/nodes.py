@@ -37,6 +37,7 @@ CASE, NAME, ORIGIN, TREE, PART, HIGHLIGHT = (
 HIGHLIGHT_WIDTH = 1.25
 """In radii of the branch, so that it stands clear of the tree's own surface."""
 _HIGHLIGHT_COLOUR = (0.2, 1.0, 0.9)
+_LESION_COLOUR = (1.0, 0.4, 0.9)
 _LANDMARK_COLOURS = {"roots": (0.2, 0.8, 0.3), "forks": (1.0, 0.85, 0.2), "tips": (0.3, 0.7, 1.0)}
 
 
@@ -231,7 +232,19 @@ def _add_parts(
         name = f"{case.name} {kind}"
         node = markups_node(scene, "vtkMRMLMarkupsFiducialNode", name, points)
         place(node, name, folder, _LANDMARK_COLOURS[kind], visible and kind == "roots")
+    if case.lesions:
+        name = f"{case.name} lesions"
+        place(_lesion_points(scene, name, case), name, folder, _LESION_COLOUR, visible)
     return parts
+
+
+def _lesion_points(scene: Any, name: str, case: Case) -> Any:
+    node = markups_node(scene, "vtkMRMLMarkupsFiducialNode", name, np.array([each.centre_mm for each in case.lesions]))
+    for index, lesion in enumerate(case.lesions):
+        node.SetNthControlPointLabel(index, f"inserted {lesion.kind} {lesion.severity_percent:.0f}%")
+    node.GetDisplayNode().SetPointLabelsVisibility(True)
+    node.GetDisplayNode().SetOccludedVisibility(True)  # The points are inside the lumen.
+    return node
 
 
 def _curve(scene: Any, name: str, branch: Branch) -> Any:

@@ -14,7 +14,9 @@ from PartVesselGen.Logic.formats.polydata import points_of
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.vessels.arrays import Floats
 from PartVesselGen.Logic.vessels.case import AREA, RADIUS, Case, Tree
+from PartVesselGen.Logic.vessels.lesion import Lesion
 from PartVesselGen.Logic.vessels.mesh import Mesh
+from PartVesselGen.Logic.vessels.routes import with_lesions_found
 from PartVesselGen.Logic.vessels.volume import LabelVolume
 
 
@@ -27,7 +29,11 @@ def case_in_world(case: Case, node: Any) -> Case:
         return case
     if (matrix := _matrix(node)) is not None:
         return case.transformed(matrix[:3, :3], matrix[:3, 3])
-    return case.with_pieces([_warped_tree(tree, node) for tree in case.pieces])
+    warped = case.with_pieces([_warped_tree(tree, node) for tree in case.pieces])
+    warped = replace(warped, lesions=tuple(_warped_lesion(lesion, case, warped) for lesion in case.lesions), mask=None)
+    if case.mask:
+        warped = warped.warned("Its mask cannot follow a non-linear transform, so its surfaces are round tubes.")
+    return with_lesions_found(warped)
 
 
 def mesh_in_world(mesh: Mesh, node: Any) -> Mesh:
@@ -67,6 +73,13 @@ def _warped(points_mm: Floats, node: Any) -> Floats:
     moved.SetDataTypeToDouble()
     transform.TransformPoints(points_of(points_mm), moved)
     return np.array(vtk_to_numpy(moved.GetData()))
+
+
+def _warped_lesion(lesion: Lesion, case: Case, warped: Case) -> Lesion:
+    """It follows the point at its centre."""
+    before, after = (np.concatenate([tree.rows for tree in each.pieces]) for each in (case, warped))
+    row = np.linalg.norm(before[:, :3] - lesion.centre_mm, axis=1).argmin()
+    return lesion.moved(after[row, :3], float(after[row, RADIUS] / before[row, RADIUS]))
 
 
 def _warped_tree(tree: Tree, node: Any) -> Tree:

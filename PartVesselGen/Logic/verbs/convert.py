@@ -3,7 +3,8 @@
 import logging
 import os
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
 from PartVesselGen.Logic.formats.atomic import protect
@@ -11,11 +12,12 @@ from PartVesselGen.Logic.formats.tables import Row, write_table
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.runtime.progress import Progress, silent
 from PartVesselGen.Logic.verbs.cohort import Report, for_each
+from PartVesselGen.Logic.verbs.disease import Disease, Specs, lesion_columns
 from PartVesselGen.Logic.verbs.inputs import Inputs, Source, find_sources, paths_of, scene_for
 from PartVesselGen.Logic.verbs.ledger import Ledger
 from PartVesselGen.Logic.verbs.loading import InputOptions, load
 from PartVesselGen.Logic.verbs.showing import case_nodes
-from PartVesselGen.Logic.verbs.writing import Output
+from PartVesselGen.Logic.verbs.writing import EDGE, EXTENSION, WALL_MM, Output, Sizes
 from PartVesselGen.Logic.vessels.case import Case
 from PartVesselGen.Logic.vessels.measures import measure_tree
 
@@ -24,12 +26,26 @@ log = logging.getLogger(__name__)
 SUMMARY = "summary.csv"
 
 
+@dataclass(frozen=True)
+class _Making:
+    """All that decides which case an input gives."""
+
+    reading: InputOptions
+    disease: Disease
+
+
 def extract(
     inputs: Inputs,
     out: str | os.PathLike[str] | None = None,
     formats: str | Sequence[str] = "vtp",
     *,
+    stenosis: Specs = None,
+    aneurysm: Specs = None,
+    seed: int = 0,
     spacing_mm: float | None = None,
+    extension_diameters: float = EXTENSION,
+    edge_radii: float = EDGE,
+    wall_mm: float = WALL_MM,
     scene: Any = None,
     jobs: int = 1,
     progress: Progress = silent,
@@ -39,8 +55,9 @@ def extract(
 
     With a `scene` or a node among the inputs, every case is also added to that scene, and `out` may be left out.
     """
-    output = None if out is None else Output.of(out, formats, spacing_mm)
-    options, report = InputOptions.of(**input_options), Report()
+    sizes, disease = Sizes(spacing_mm, extension_diameters, edge_radii, wall_mm), Disease.of(stenosis, aneurysm, seed)
+    output = None if out is None else Output.of(out, formats, sizes)
+    options, report = _Making(InputOptions.of(**input_options), disease), Report()
     ledger = output and Ledger(output, options)
     sources = find_sources(inputs, ledger.earlier_outputs() if ledger else ())
     scene = scene_for(scene, sources)
@@ -53,7 +70,7 @@ def extract(
     report.cases.sort(key=lambda row: row["case"])
     if scene is not None:
         # A case node that was read with no options is its own result.
-        held = {} if input_options else {source.name: source.content for source in made}
+        held = {} if input_options or disease.orders else {source.name: source.content for source in made}
         report.nodes = case_nodes(scene, sorted(made.values(), key=lambda case: case.name), held)
     return report
 
@@ -62,13 +79,7 @@ export = extract
 
 
 def _into_folder(
-    sources: list[Source],
-    options: InputOptions,
-    ledger: Ledger,
-    keep: bool,
-    report: Report,
-    jobs: int,
-    progress: Progress,
+    sources: list[Source], options: _Making, ledger: Ledger, keep: bool, report: Report, jobs: int, progress: Progress
 ) -> dict[Source, Case]:
     output = ledger.output
     protect(paths_of(sources), (path for source in sources for path in output.paths(source.name)))
@@ -92,7 +103,7 @@ def _into_folder(
 
 def _converted(
     sources: list[Source],
-    options: InputOptions,
+    options: _Making,
     ledger: Ledger | None,
     keep: bool,
     report: Report,
@@ -110,9 +121,9 @@ def _converted(
     return made
 
 
-def _convert(source: Source, options: InputOptions, ledger: Ledger | None, keep: bool) -> tuple[Row, Case | None]:
-    stamp, case = ledger.stamp(source) if ledger else {}, load(source, options)
-    row = {
+def _convert(source: Source, options: _Making, ledger: Ledger | None, keep: bool) -> tuple[Row, Case | None]:
+    stamp, case = ledger.stamp(source) if ledger else {}, options.disease.applied(load(source, options.reading))
+    row: Row = {
         "case": case.name,
         "status": "done",
         "origin": str(case.origin),
@@ -123,9 +134,10 @@ def _convert(source: Source, options: InputOptions, ledger: Ledger | None, keep:
         "length_mm": sum(measure_tree(tree)["length_mm"] for tree in case.pieces),
         **asdict(case.quality),
         "warnings": " ".join(case.quality.warnings),
+        **lesion_columns(case),
     }
     if ledger:
-        ledger.check_replaceable(case.name)
-        ledger.output.write(case)
+        warnings = ledger.output.write(case, partial(ledger.check_replaceable, case.name))
+        row["warnings"] = " ".join([*case.quality.warnings, *warnings])
         ledger.record(case.name, stamp, row)
     return row, case if keep else None

@@ -124,7 +124,7 @@ def _files_in(folder: Path, passed_over: Collection[Path]) -> list[Path]:
     entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
     files = [e for e in entries if suffix_of(e) and not e.is_dir() and e.resolve() not in passed_over]
     files = [f for f in files if not (_SCAN.search(f.name) and f.with_name(_SCAN.sub(r"\1label\2", f.name)).exists())]
-    below = [entry for entry in entries if entry.is_dir() and not entry.is_symlink()]
+    below = [entry for entry in entries if entry.is_dir() and not entry.is_symlink() and not holds_surfaces(entry)]
     # Results that were written among the patients' folders are the same patients again.
     others = [entry for entry in below if not _holds_results(entry)]
     if not files:
@@ -137,6 +137,13 @@ def _files_in(folder: Path, passed_over: Collection[Path]) -> list[Path]:
         by_loss = sorted(files, key=lambda file: -SUFFIXES.index(suffix_of(file) or ""))
         return sorted({case_name(file): file for file in by_loss}.values())
     return files
+
+
+def holds_surfaces(folder: Path) -> bool:
+    """Whether it is a case's `cfd` or `phantom` folder, whose files are walls and caps, and not cases."""
+    return folder.suffix == ".phantom" or any(
+        file.with_name("model.vtp").exists() for file in folder.glob("*/faces.csv")
+    )
 
 
 def _holds_results(folder: Path) -> bool:

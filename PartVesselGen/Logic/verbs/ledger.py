@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from PartVesselGen.Logic.formats.atomic import atomic
-from PartVesselGen.Logic.runtime.errors import InputError
+from PartVesselGen.Logic.runtime.errors import InputError, about
 from PartVesselGen.Logic.verbs.inputs import LEDGER, Source, free_name
 from PartVesselGen.Logic.verbs.writing import Output
 
-RESULTS_VERSION = 2
+RESULTS_VERSION = 3
 """Raise this when the same input and settings give other results, so that reruns do not keep the old ones."""
 
 Stamp = dict[str, str]
@@ -38,7 +38,7 @@ class Ledger:
         return {
             name: row
             for name, (row, files) in records.items()
-            if any((self.output.folder / f"{name}.{suffix}").exists() for suffix in files)
+            if any(self.output.path(name, suffix).exists() for suffix in files)
         }
 
     def placed(self, sources: list[Source]) -> list[Source]:
@@ -68,10 +68,11 @@ class Ledger:
 
     def check_replaceable(self, name: str) -> None:
         for path, stamp in self._entries(name):
-            refuse_to_replace(path, stamp.get("written"))
+            with about(path):
+                refuse_to_replace(path, stamp.get("written"))
 
     def stamp(self, source: Source) -> Stamp:
-        settings = _digest(ascii((RESULTS_VERSION, self.settings, self.output.spacing_mm)))
+        settings = _digest(ascii((RESULTS_VERSION, self.settings, self.output.sizes)))
         return {"place": _place(source), "content": _content(source), "settings": settings}
 
     def record(self, name: str, stamp: Stamp, row: dict[str, Any]) -> None:
@@ -100,7 +101,8 @@ class Ledger:
 def refuse_to_replace(path: Path, written: str | None) -> None:
     """Unless it is absent, or still has the digest with which it was written."""
     if path.exists() and written != file_digest(path):
-        cause = "was changed after it was written" if written else "is already there, and was not made by this command"
+        changed = "was changed or added to" if path.is_dir() else "was changed"
+        cause = f"{changed} after it was written" if written else "is already there, and was not made by this command"
         raise InputError(f"{path}: it {cause}. Move it away, or choose another --out.", named=True)
 
 
@@ -128,5 +130,9 @@ def _digest(text: str) -> str:
 
 
 def file_digest(path: Path) -> str:
+    """A folder's covers every name and byte under it, so that anything added to it shows."""
+    if path.is_dir():
+        entries = [] if path.is_symlink() else sorted(path.iterdir())
+        return _digest(ascii([(e.name, file_digest(e) if e.is_dir() or e.is_file() else "") for e in entries]))
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:24]

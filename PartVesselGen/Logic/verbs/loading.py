@@ -21,6 +21,7 @@ from PartVesselGen.Logic.vessels.editing import reroot
 from PartVesselGen.Logic.vessels.mesh import Mesh
 from PartVesselGen.Logic.vessels.naming import with_vessel_names
 from PartVesselGen.Logic.vessels.ostia import with_ostia
+from PartVesselGen.Logic.vessels.routes import with_lesions_found
 from PartVesselGen.Logic.vessels.volume import LabelVolume
 
 ANATOMIES = ("coronary",)
@@ -92,7 +93,7 @@ def load(source: Source, options: InputOptions) -> Case:
             case = reroot(case, root)
         if options.coronary and "names" not in case.provenance:
             case = with_vessel_names(case)
-    return replace(case, name=source.name)
+    return replace(with_lesions_found(case), name=source.name)
 
 
 def read_case(path: Input, **input_options: Any) -> Case:

@@ -12,6 +12,7 @@ from PartVesselGen.Logic.vessels.case import RADIUS, Case, Tree
 from PartVesselGen.Logic.vessels.kinds import Kind
 from PartVesselGen.Logic.vessels.naming import with_vessel_names
 from PartVesselGen.Logic.vessels.rewiring import bridged, free_ends, pruned, rerooted
+from PartVesselGen.Logic.vessels.routes import with_lesions_found
 
 ROOT_REACH_RADII = 8
 """A root farther than this from every vessel is a slip, such as a point in LPS."""
@@ -96,4 +97,4 @@ def _swapped(case: Case, old: Tree, new: Tree | None) -> Case:
 def _logged(case: Case, edit: str) -> Case:
     """Names that came from geometry follow the new geometry. Those from labels or the user stay."""
     case = replace(case, provenance=case.provenance | {"edits": [*case.provenance.get("edits", []), edit]})
-    return with_vessel_names(case) if case.provenance.get("names") == "geometry" else case
+    return with_lesions_found(with_vessel_names(case) if case.provenance.get("names") == "geometry" else case)

@@ -22,7 +22,7 @@ class Lesion:
     """How much narrower a stenosis is than the reference diameter, or how much wider an aneurysm."""
     eccentricity: float = 0.0
     angle_deg: float = 0.0
-    """Which way round the vessel the axis moved."""
+    """Round the vessel, from its superior side to the wall that moved."""
     at_mm: float = 0.0
     """The centre's distance from the vessel's start."""
     reference_diameter_mm: float = 0.0

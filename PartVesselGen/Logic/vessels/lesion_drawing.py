@@ -1,0 +1,92 @@
+"""Lesions whose place and size are drawn from ranges, the same for a seed and a case's name in any cohort."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from PartVesselGen.Logic.runtime.errors import InputError
+from PartVesselGen.Logic.vessels.case import Case
+from PartVesselGen.Logic.vessels.lesion_insertion import Request, insert_lesion
+from PartVesselGen.Logic.vessels.routes import Route, branch_route, point_route, vessel_choices, vessel_routes
+
+Range = tuple[float, float]
+
+PLACES, SIZES = 12, 4
+"""Places are tried before another size is, so that refusals bend the sizes' distribution as little as they can."""
+
+
+@dataclass(frozen=True)
+class Order:
+    """A lesion as it was asked for. A fixed number is a range with equal ends."""
+
+    kind: str
+    severity: Range
+    length: Range
+    eccentricity: Range = (0.0, 0.0)
+    angle: Range = (0.0, 360.0)
+    at: Range | None = None
+    share: float = 1.0
+    vessels: tuple[str, ...] = ()
+    tree: str | None = None
+    branch: int | None = None
+    point: tuple[float, ...] | None = None
+
+
+def with_lesions(case: Case, orders: Sequence[Order], seed: int) -> Case:
+    name = int.from_bytes(hashlib.sha256(case.name.encode(errors="replace")).digest()[:8])
+    for number, order in enumerate(orders, len(case.lesions)):
+        random = np.random.default_rng([seed, name, number])
+        if random.random() < order.share:
+            case = _drawn(case, order, random)
+    return case
+
+
+def _drawn(case: Case, order: Order, random: np.random.Generator) -> Case:
+    if order.point:
+        route, along = point_route(case.trees, order.point)
+        routes, order = [route], replace(order, at=(along, along))
+    else:
+        routes = _routes(case, order)
+    if absent := [name for name in order.vessels if not vessel_routes(case.trees, name)]:
+        case = case.warned(f"It has no vessel {', '.join(absent)}, so the {order.kind} was drawn among the others.")
+    refusals: dict[tuple[Route, Request], InputError] = {}
+    for _ in range(SIZES):
+        severity, length, lean = (random.uniform(*each) for each in (order.severity, order.length, order.eccentricity))
+        for _ in range(PLACES):
+            route, angle = routes[random.integers(len(routes))], random.uniform(*order.angle) % 360
+            request = Request(
+                order.kind, _place(route, order, length, random), severity, length, lean, angle * (lean > 0)
+            )
+            if (route, request) not in refusals:
+                try:
+                    return insert_lesion(case, route, request)
+                except InputError as error:
+                    refusals[route, request] = error
+    first = next(iter(refusals.values()))
+    raise first if len(refusals) == 1 else InputError(f"none of {len(refusals)} draws fits. In the first, {first}")
+
+
+def _place(route: Route, order: Order, length_mm: float, random: np.random.Generator) -> float:
+    if order.at is None:
+        return (route.stop_mm - route.start_mm) / 2
+    first, last = route.room_mm(length_mm)
+    low, high = max(first, order.at[0]), min(last, order.at[1])
+    return random.uniform(low, high) if low <= high else order.at[0]
+
+
+def _routes(case: Case, order: Order) -> list[Route]:
+    trees = [tree for tree in case.trees if order.tree in (None, tree.name)]
+    if not trees or (order.branch is not None and len(trees) > 1):
+        cause = f"there is no tree {order.tree!r}" if order.tree else "a branch number needs its tree"
+        raise InputError(f"{cause}. Give tree= one of {', '.join(tree.name for tree in case.trees)}.")
+    if order.branch is not None:
+        return [branch_route(trees[0], order.branch)]
+    known = vessel_choices(trees)
+    if routes := [route for name in order.vessels or known for route in vessel_routes(trees, name)]:
+        return routes
+    hint = ", or name them with --anatomy coronary" if case.anatomy == "unknown" else ""
+    raise InputError(
+        f"there is no vessel {' or '.join(map(repr, order.vessels))}. Choose from {', '.join(known)}{hint}."
+    )

@@ -1,0 +1,155 @@
+"""The Disease and Export section: a lesion for the patient, its files for a solver or printer, and whole cohorts."""
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from PartVesselGen.Logic.formats.meshes import read_meshes
+from PartVesselGen.Logic.runtime.errors import InputError
+from PartVesselGen.Logic.scene.inputs import points_in
+from PartVesselGen.Logic.scene.nodes import add_case, case_node, case_of
+from PartVesselGen.Logic.verbs.disease import SEVERITIES, add_lesion
+from PartVesselGen.Logic.verbs.inputs import MANIFEST
+from PartVesselGen.Logic.verbs.writing import write_case
+from PartVesselGen.Logic.vessels.routes import vessel_choices
+from PartVesselGen.Panel import wording
+from PartVesselGen.Panel.job import Printed
+from PartVesselGen.Panel.models import ModelChoice
+from PartVesselGen.Panel.patient import PatientSection
+from PartVesselGen.Panel.section import CHOICE, NODE, NUMBER, PATH, TEXT
+from PartVesselGen.Panel.views import make_room
+from PartVesselGen.Panel.working import Done, Task, WorkingSection
+
+AT_POINT = "at the placed point"
+_SIZES = "severity", "length", "eccentricity"
+_RANGES = {"at": "distance", **{key: key for key in _SIZES}}
+_FORMAT_OPTIONS = {"cfd": ("extension", "edge"), "phantom": ("wall",), "stl": ()}
+
+
+class DiseaseSection(WorkingSection):
+    def __init__(self, patient: PatientSection) -> None:
+        super().__init__("Disease", patient)
+        self._listed: Any = ()
+        self._choices = [AT_POINT]
+        self.model = ModelChoice(self)
+        self.child("point").addAttribute("vtkMRMLMarkupsFiducialNode", "PartVesselGen.LesionSites", "1")
+        self.bind("kind", CHOICE, SEVERITIES)
+        self.bind("vessel", CHOICE)
+        self.bind("point", NODE)
+        self.bind("format", CHOICE, _FORMAT_OPTIONS)
+        self.bind("out", PATH)
+        self.bind("vessels", TEXT)
+        numbers = [key + end for key in _RANGES for end in ("", "Low", "High")]
+        for name in (*numbers, "extension", "edge", "wall", "count", "seed", "share", "jobs"):
+            self.bind(name, NUMBER)
+        self.child("place").setMRMLScene(self.host.scene)
+        self.child("point").nodeAddedByUser.connect(self._start_placing)
+        self._adding = False
+        self.on_click("add", lambda: self.run("export", self._addition))
+        self.on_click("export", lambda: self.run("export", self._export))
+        self.on_click("cohort", lambda: self.run("generate", self._cohort))
+
+    def refresh(self) -> None:
+        self._list(self.patient.node if self.patient.is_case else None)
+        super().refresh()
+        self.model.refresh()
+        self.child("vessel").setCurrentText(self._vessel)
+        self.child("place").setCurrentNode(self.value("point"))
+        self.allow("at", "The point gives the place." if self._vessel == AT_POINT else "")
+        for suffix, options in _FORMAT_OPTIONS.items():
+            for option in options:
+                self.allow(option, "" if suffix == self.value("format") else f"This is for the {suffix} format.")
+        no_case = "" if self.patient.is_case else "Choose a case under Patient. Extract or generate one first."
+        no_folder = "" if Path(self.value("out")).is_absolute() else "Choose the folder to write to."
+        self.offer("add", no_case or self._point_obstacle() or self._severity_obstacle("severity"))
+        self.allow("export", self.busy or no_case or no_folder)
+        self.allow("cohort", self.busy or self.model.obstacle or no_folder or self._range_obstacle())
+
+    def scene_closing(self) -> None:
+        """An export or a cohort uses only files, so it goes on."""
+        if self._adding or not self.job:
+            super().scene_closing()
+
+    @property
+    def _vessel(self) -> str:
+        """The last choice may be of another case."""
+        return str(self.value("vessel")) if self.value("vessel") in self._choices else self._choices[0]
+
+    def _list(self, node: Any) -> None:
+        version = node and (node, node.GetPolyData() and node.GetPolyData().GetMTime())
+        if version != self._listed:
+            self._listed, self._choices = version, [AT_POINT]
+            with suppress(InputError):  # Pressing a button gives the cause.
+                self._choices[:0] = vessel_choices(case_of(node).trees) if node else []
+            self.child("vessel").clear()
+            self.child("vessel").addItems(self._choices)
+
+    def _start_placing(self, *_: Any) -> None:
+        self.choose("vessel", AT_POINT)
+        self.child("place").setPlaceModeEnabled(True)
+
+    def _point_obstacle(self) -> str:
+        placed = self.value("point") and len(points_in(self.value("point")))
+        return (
+            "Create a point list, and place a point on the vessel." if self._vessel == AT_POINT and not placed else ""
+        )
+
+    def _severity_obstacle(self, name: str) -> str:
+        most = SEVERITIES[self.value("kind")][1]
+        return f"Lower the severity: a {self.value('kind')} has at most {most:g}%." if self.value(name) > most else ""
+
+    def _range_obstacle(self) -> str:
+        for key, word in _RANGES.items():
+            if self.value(f"{key}Low") > self.value(f"{key}High"):
+                return f"The least {word} is above the greatest. Correct that range."
+        return self._severity_obstacle("severityHigh")
+
+    def _addition(self, folder: Path) -> Task:
+        """The lesion itself is quick. The child makes the new surfaces."""
+        source, kind, keys = self.patient.node, self.value("kind"), {key: self.value(key) for key in _SIZES}
+        if self._vessel == AT_POINT:
+            keys["point"] = self.value("point")
+        else:
+            keys |= {"vessel": [self._vessel], "at": self.value("at") or None}
+        old, out = case_of(source), folder / "out"
+        case = replace(add_lesion(old, kind, keys), name=f"{old.name}-{kind}")
+        write_case(case, folder / "case.vtp")
+        self._adding = True
+
+        def finish(_: Printed) -> Done:
+            scene = self.host.scene
+            node = case_node(scene, add_case(scene, case, meshes=read_meshes(out / "case.meshes")))
+            make_room(self.state, scene, source)
+            if self.patient.node is source:
+                self.patient.choose("vessels", node.GetID())
+            lines = map(wording.lesion_text, case.lesions[len(old.lesions) :])
+            return Done("\n".join([f"Added {node.GetName()}.", *lines]), [node])
+
+        return Task({"out": out, "format": "meshes"}, finish, [folder / "case.vtp"])
+
+    def _export(self, folder: Path) -> Task:
+        def finish(printed: Printed) -> Done:
+            return Done(f"Wrote {printed['files'][-1]}. {printed['cases'][0]['warnings']}".strip())
+
+        return Task(self._output(), finish, [self.patient.save(folder)[0]])
+
+    def _cohort(self, _: Path) -> Task:
+        spec = [f"{key}={self.value(f'{key}Low')}:{self.value(f'{key}High')}" for key in _RANGES]
+        spec.append(f"share={self.value('share') / 100}")
+        if vessels := self.value("vessels").strip():
+            spec.append(f"vessel={vessels.replace(',', '/')}")
+        options = self._output() | {key: self.value(key) for key in ("count", "seed", "jobs")}
+        options |= {"model": self.model.value, "format": f"vtp,{options['format']}", self.value("kind"): ",".join(spec)}
+
+        def finish(printed: Printed) -> Done:
+            lines = [f"Cases written: {len(printed['cases'])}. See {Path(options['out'], MANIFEST)}."]
+            if failed := printed["failed"]:
+                lines.append(f"Failed: {len(failed)}. The first: {next(iter(failed.values()))}")
+            return Done("\n".join(lines))
+
+        return Task(options, finish)
+
+    def _output(self) -> dict[str, Any]:
+        self._adding = False
+        return {key: self.value(key) for key in ("out", "format", *_FORMAT_OPTIONS[self.value("format")])}
