@@ -1,5 +1,6 @@
 """Whether `measure` finds the stenoses that were put into generated coronary cases: directly, and through a mask."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,12 @@ from benchmarks.common import show
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.extraction.extract import choose_method, extract_case
 from PartVesselGen.Logic.vessels.naming import with_vessel_names
+from PartVesselGen.Logic.vessels.routes import point_route
 
 CASES, SPACING_MM = 30, 0.35
 STENOSIS = "vessel=LAD/LCx/RCA,severity=30:80,length=8:15,at=10:50,eccentricity=0:1"
 BANDS = ((30, 50), (50, 65), (65, 80), (30, 80))
-TARGETS = {"directly": 3, "through a mask": 5}
+TARGETS = {"directly": 3, "mask, same vessel": 5, "mask, named anew": 5}
 
 
 def error(case: api.Case, lesion: api.Lesion) -> float:
@@ -21,14 +23,22 @@ def error(case: api.Case, lesion: api.Lesion) -> float:
     return float(max((row.get("stenosis_percent", 0) for row in rows), default=0) - lesion.severity_percent)
 
 
+def on_its_path(case: api.Case, lesion: api.Lesion) -> api.Case:
+    """The tree that has the lesion, with the vessel's name on the path through it, as labels or a user would give."""
+    route, _ = point_route(case.pieces, lesion.centre_mm)
+    branches = (replace(b, name=lesion.vessel * (i in route.path)) for i, b in enumerate(route.tree.branches))
+    return replace(case, trees=(replace(route.tree, branches=tuple(branches)),), loose=())
+
+
 def trial(case: api.Case) -> dict[str, Any]:
     (lesion,) = case.lesions
     again = with_vessel_names(extract_case(api.rasterise(case, SPACING_MM), choose_method(None), coronary=True))
-    return {"lesion": lesion, "directly": error(case, lesion), "through a mask": error(again, lesion)}
+    errors = (error(each, lesion) for each in (case, on_its_path(again, lesion), again))
+    return {"lesion": lesion, **dict(zip(TARGETS, errors, strict=True))}
 
 
-def run() -> None:
-    trials = [trial(case) for case in api.generate("coronary", CASES, 7, stenosis=STENOSIS)]
+def run(seed: int = 7) -> None:
+    trials = [trial(case) for case in api.generate("coronary", CASES, seed, stenosis=STENOSIS)]
     table = []
     for way, target in TARGETS.items():
         for low, high in BANDS:

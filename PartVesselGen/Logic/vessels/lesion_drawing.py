@@ -15,6 +15,8 @@ Range = tuple[float, float]
 
 PLACES, SIZES = 12, 4
 """Places are tried before another size is, so that refusals bend the sizes' distribution as little as they can."""
+FORK_CLEARANCE_DIAMETERS, PLAIN = 1.0, 0.05
+"""At a fork, or where the vessel is more than this share off its reference, the healthy diameter is open to doubt."""
 
 
 @dataclass(frozen=True)
@@ -52,8 +54,10 @@ def _drawn(case: Case, order: Order, random: np.random.Generator) -> Case:
     if absent := [name for name in order.vessels if not vessel_routes(case.trees, name)]:
         case = case.warned(f"It has no vessel {', '.join(absent)}, so the {order.kind} was drawn among the others.")
     refusals: dict[tuple[Route, Request], InputError] = {}
+    is_free = order.at is not None and order.at[0] < order.at[1]
     for _ in range(SIZES):
         severity, length, lean = (random.uniform(*each) for each in (order.severity, order.length, order.eccentricity))
+        fallback = None
         for _ in range(PLACES):
             route, angle = routes[random.integers(len(routes))], random.uniform(*order.angle) % 360
             request = Request(
@@ -61,11 +65,26 @@ def _drawn(case: Case, order: Order, random: np.random.Generator) -> Case:
             )
             if (route, request) not in refusals:
                 try:
-                    return insert_lesion(case, route, request)
+                    result = insert_lesion(case, route, request)
                 except InputError as error:
                     refusals[route, request] = error
+                    continue
+                if not is_free or _is_plain(route, request, result.lesions[-1].reference_diameter_mm):
+                    return result
+                fallback = fallback or result
+        if fallback:
+            return fallback
     first = next(iter(refusals.values()))
     raise first if len(refusals) == 1 else InputError(f"none of {len(refusals)} draws fits. In the first, {first}")
+
+
+def _is_plain(route: Route, request: Request, reference_mm: float) -> bool:
+    centre = route.start_mm + request.at_mm
+    ends = np.cumsum([route.tree.branches[index].length_mm for index in route.path])
+    forks = ends[[len(route.tree.children[index]) > 1 for index in route.path]]
+    present = np.interp(centre, route.profile.distances_mm, route.profile.diameters_mm)
+    is_clear = (np.abs(forks - centre) > FORK_CLEARANCE_DIAMETERS * reference_mm).all()
+    return bool(is_clear and abs(present / reference_mm - 1) < PLAIN)
 
 
 def _place(route: Route, order: Order, length_mm: float, random: np.random.Generator) -> float:

@@ -50,8 +50,13 @@ class Route:
 
 
 def vessel_choices(trees: Sequence[Tree]) -> list[str]:
-    """The named vessels, and the trees that have none."""
-    return list(dict.fromkeys(t.name if name == MAIN_PATH else name for t in trees for name in vessel_names(t)))
+    """The named vessels, and the trees that have none. The longest is first."""
+    lengths = {
+        tree.name if name == MAIN_PATH else name: sum(b.length_mm for b in tree.branches if name in (b.name, MAIN_PATH))
+        for tree in trees
+        for name in vessel_names(tree)
+    }
+    return sorted(lengths, key=lambda name: -lengths[name])
 
 
 def vessel_routes(trees: Sequence[Tree], name: str) -> list[Route]:
