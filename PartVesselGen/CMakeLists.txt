@@ -33,6 +33,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/extraction/voxels.py
   Logic/formats/__init__.py
   Logic/formats/atomic.py
+  Logic/formats/cfd.py
   Logic/formats/frames.py
   Logic/formats/geometry.py
   Logic/formats/gxl.py
@@ -109,15 +110,25 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/simulation/coronary.py
   Logic/simulation/heart.py
   Logic/surfaces/__init__.py
+  Logic/surfaces/caps.py
+  Logic/surfaces/checks.py
+  Logic/surfaces/contour.py
+  Logic/surfaces/ends.py
   Logic/surfaces/field.py
+  Logic/surfaces/flow.py
+  Logic/surfaces/half_edges.py
+  Logic/surfaces/lumen.py
+  Logic/surfaces/phantom.py
   Logic/surfaces/picture.py
   Logic/surfaces/raster.py
+  Logic/surfaces/remesh.py
   Logic/surfaces/surface.py
   Logic/verbs/__init__.py
   Logic/verbs/cohort.py
   Logic/verbs/compare.py
   Logic/verbs/convert.py
   Logic/verbs/demo.py
+  Logic/verbs/disease.py
   Logic/verbs/edit.py
   Logic/verbs/evaluate.py
   Logic/verbs/generate.py
@@ -127,6 +138,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/verbs/measure.py
   Logic/verbs/numbered.py
   Logic/verbs/owned.py
+  Logic/verbs/peers.py
   Logic/verbs/rasterise.py
   Logic/verbs/sample.py
   Logic/verbs/showing.py
@@ -141,8 +153,14 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/vessels/contacts.py
   Logic/vessels/curves.py
   Logic/vessels/editing.py
+  Logic/vessels/faces.py
   Logic/vessels/key_graph.py
   Logic/vessels/kinds.py
+  Logic/vessels/lesion.py
+  Logic/vessels/lesion_drawing.py
+  Logic/vessels/lesion_insertion.py
+  Logic/vessels/lesion_room.py
+  Logic/vessels/lesion_shape.py
   Logic/vessels/mask.py
   Logic/vessels/measures.py
   Logic/vessels/mesh.py
@@ -152,12 +170,14 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/vessels/pose.py
   Logic/vessels/rewiring.py
   Logic/vessels/roots.py
+  Logic/vessels/routes.py
   Logic/vessels/stenosis.py
   Logic/vessels/subjects.py
   Logic/vessels/volume.py
   Panel/child.py
   Panel/compare.py
   Panel/desktop.py
+  Panel/disease.py
   Panel/extract.py
   Panel/generate.py
   Panel/host.py
@@ -187,6 +207,7 @@ set(MODULE_PYTHON_RESOURCES
   Resources/Templates/evaluation.html
   Resources/Templates/report.html
   Resources/UI/Compare.ui
+  Resources/UI/Disease.ui
   Resources/UI/Extract.ui
   Resources/UI/Generate.ui
   Resources/UI/Job.ui

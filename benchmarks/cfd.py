@@ -41,7 +41,11 @@ def run() -> None:
             except (RuntimeError, WorkerLost):
                 failed += 1
         error = 100 * np.abs(np.concatenate(errors))
-        row = {"cohort": name, "radius error, mean %": error.mean(), "99th percentile %": np.percentile(error, 99)}
+        row = {
+            "cohort": name,
+            "radius error, median %": np.median(error),
+            "95th percentile %": np.percentile(error, 95),
+        }
         table.append(row | {"filled by TetGen": FILLED - failed, "slivers in the worst, %": max(slivers)})
     worker.close()
     show(f"The first {FILLED} cases", table)

@@ -27,7 +27,7 @@ def run() -> None:
     runs = {
         "stl": (case_surface, case),
         "poly ball, the same cells": (poly_ball, case, 1.0),
-        "poly ball, cells 1.25 times as wide": (poly_ball, case, 1.25),
+        "poly ball, cells 0.7 times as wide": (poly_ball, case, 0.7),
         "stl, the trees 0.5 m apart": (case_surface, spread),
         "stl, one tree": (case_surface, replace(case, trees=case.trees[1:2])),
     }

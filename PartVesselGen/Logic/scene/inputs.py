@@ -21,7 +21,7 @@ from PartVesselGen.Logic.formats.radii import with_radii
 from PartVesselGen.Logic.formats.reading import is_surface
 from PartVesselGen.Logic.formats.vtp import case_from_own, is_own, write_polydata, write_vtp
 from PartVesselGen.Logic.runtime.errors import InputError, about
-from PartVesselGen.Logic.scene.nodes import NAME, case_of, is_case_node
+from PartVesselGen.Logic.scene.nodes import case_name_of, case_of, is_case_node
 from PartVesselGen.Logic.scene.segments import segments_in
 from PartVesselGen.Logic.scene.volumes import volume_in
 from PartVesselGen.Logic.scene.world import case_in_world, mesh_in_world, volume_in_world
@@ -63,8 +63,7 @@ def save_input(node: Any, folder: Path, segments: str | Sequence[str] = ()) -> P
 
 
 def name_of(node: Any) -> str:
-    """A case node's own name also says the origin, which is not part of the case's."""
-    return str(node.GetAttribute(NAME) or node.GetName() or "case")
+    return case_name_of(node) if is_case_node(node) else str(node.GetName() or "case")
 
 
 def files_of(node: Any) -> list[Path]:

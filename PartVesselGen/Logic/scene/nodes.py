@@ -3,6 +3,7 @@
 One of them, the *case node*, holds the whole case and refers to the others, which only show it.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -28,7 +29,7 @@ from PartVesselGen.Logic.scene.world import case_in_world, mesh_in_world
 from PartVesselGen.Logic.surfaces.surface import tree_surface
 from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.arrays import Floats
-from PartVesselGen.Logic.vessels.case import RADIUS, Branch, Case, Tree
+from PartVesselGen.Logic.vessels.case import RADIUS, Branch, Case, Origin, Tree
 from PartVesselGen.Logic.vessels.mesh import Mesh
 
 CASE, NAME, ORIGIN, TREE, PART, HIGHLIGHT = (
@@ -76,7 +77,14 @@ def case_of(node: Any) -> Case:
         if not (is_case_node(node) and node.GetPolyData() is not None and is_own(node.GetPolyData())):
             raise InputError("it holds no case. Extract it first.")
         case = case_from_own(node.GetPolyData(), np.ones(3))
-        return replace(case_in_world(case, node), name=node.GetAttribute(NAME) or "")
+        return replace(case_in_world(case, node), name=case_name_of(node))
+
+
+def case_name_of(node: Any) -> str:
+    """The node's name without the origin. A user who renames it, perhaps to hide a patient's name, is followed."""
+    given, shown = str(node.GetAttribute(NAME) or ""), str(node.GetName() or "case")
+    bare = re.sub(rf" \(({'|'.join(Origin)})\)(_\d+)?$", "", shown)
+    return given if bare == node_name(given) else bare
 
 
 def surfaces_of(node: Any) -> dict[str, Mesh]:

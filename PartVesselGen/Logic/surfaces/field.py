@@ -19,15 +19,14 @@ FILLET_REACH_RADII = 4
 FAR = 1e3
 
 
-def field_blocks(
-    tree: Tree, axes_mm: Floats, origin_mm: Floats, least_radius_mm: float
-) -> Iterator[tuple[Ints, Floats]]:
+def field_blocks(tree: Tree, axes_mm: Floats, origin_mm: Floats, contoured: bool) -> Iterator[tuple[Ints, Floats]]:
     """Each block's first index and its distances in mm, negative inside. They come in order, and share faces.
 
-    The grid's axes, the rows of `axes_mm`, must be at right angles.
+    The grid's axes, the rows of `axes_mm`, must be at right angles. For a field that is `contoured`, vessels are at
+    least a cell in radius, and are swollen by as much as flat triangles will cut off.
     """
     spacing = curves.norm(axes_mm)
-    cones, blends, chains = _cones(tree, least_radius_mm, 12 * spacing.min())
+    cones, blends, chains = _cones(tree, spacing.max() * contoured, 12 * spacing.min())
     cones[..., :3] = (cones[..., :3] - origin_mm) @ (axes_mm / spacing[:, None]).T
     reach = cones[..., 3:] + blends[:, None, None] + 1.5 * spacing.max()
     lows = np.ceil((cones[..., :3] - reach).min(axis=1) / spacing).astype(int)
@@ -52,12 +51,12 @@ def field_blocks(
         yield first, field
 
 
-def _cones(tree: Tree, least_radius: float, longest: float) -> tuple[Floats, Floats, Ints]:
+def _cones(tree: Tree, cell: float, longest: float) -> tuple[Floats, Floats, Ints]:
     """Pairs of spheres, the fillet width of each pair, and its chain. Long ones are cut to keep boxes small."""
     cones, blends, numbers = [], [], []
     for number, chain in enumerate(chains_of(tree)):
         rows = chain.rows[:, :4].copy()
-        rows[:, 3] = np.maximum(rows[:, 3], least_radius)
+        rows[:, 3] = np.sqrt(np.maximum(rows[:, 3], cell) ** 2 + cell**2 / 6)
         arcs = curves.arc_lengths(rows)
         cuts = np.ceil(np.diff(arcs) / np.maximum(longest, 2 * rows[1:, 3])).astype(int).clip(1)
         arcs = np.interp(np.arange(cuts.sum() + 1), np.concatenate([[0], np.cumsum(cuts)]), arcs)

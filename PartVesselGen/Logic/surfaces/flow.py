@@ -17,8 +17,8 @@ from PartVesselGen.Logic.vessels.case import RADIUS, Case, Tree
 from PartVesselGen.Logic.vessels.faces import INLET, Cap, FlowSurface
 from PartVesselGen.Logic.vessels.mesh import Mesh
 
-ATTEMPTS = (1.3, 1.0), (1.7, 1.6), (2.2, 0.5)
-"""Cells in the radius of the thin vessels for the first rough surface, and the width of fillets."""
+ATTEMPTS = (1.5, 1.75), (2.1, 1.5), (2.1, 2.5), (3.0, 1.7), (3.0, 0.0)
+"""For the first, rough surface: cells in the radius of the thin vessels, and the narrowest cleft in cells."""
 ROUNDS, REPAIRS = 5, 12
 MURRAY = 3
 MOST_TRIANGLES = 4_000_000
@@ -33,7 +33,11 @@ def flow_surface(case: Case, tree: Tree, extension_diameters: float = 0.0, edge_
         )
     try:
         shaped, ends, warnings = opened(tree, extension_diameters)
-        mesh, faces, loops = _best(case, shaped, ends, edge_radii)
+        try:
+            mesh, faces, loops = _best(case, shaped, ends, edge_radii)
+        except SurfaceFault:  # A mask's wall can bulge well beyond its centerline's sphere, and into a cap.
+            shaped, ends, warnings = opened(tree, extension_diameters, float(np.median(tree.rows[:, RADIUS])))
+            mesh, faces, loops = _best(case, shaped, ends, edge_radii)
     except InputError as error:
         raise InputError(f"{tree.name}: {error}") from None
     warnings += [f"Vessels of {tree.name} touch, and its surface joins them in {loops} loops."] * bool(loops)
@@ -41,22 +45,23 @@ def flow_surface(case: Case, tree: Tree, extension_diameters: float = 0.0, edge_
 
 
 def _best(case: Case, tree: Tree, ends: list[End], edge_radii: float) -> tuple[Mesh, Ints, int]:
-    starts, fault = [], None
-    for cells, fillet in ATTEMPTS:
-        lumen, cell = Lumen(case, tree, fillet), float(np.percentile(tree.rows[:, RADIUS], 5)) / cells
+    """The first sound surface without a loop, or else one with the fewest."""
+    lumen, thin = Lumen(case, tree), float(np.percentile(tree.rows[:, RADIUS], 5))
+    looped, fault = [], SurfaceFault("could not be made")
+    for cells, gap in ATTEMPTS:
         try:
-            rough = largest_body(contour(lumen.blocks(cell), cell, tree.root_mm, clear=0.1))
-            starts.append((check_topology(rough)[0], rough, lumen))
-            if starts[-1][0] == 0 or case.mask:
-                return _remeshed(*starts.pop()[1:], ends, edge_radii)
+            blocks = lumen.blocks(thin / cells, gap * thin / cells)
+            rough = largest_body(contour(blocks, thin / cells, tree.root_mm, clear=0.1))
+            if (genus := check_topology(rough)[0]) == 0:
+                return _remeshed(rough, lumen, ends, edge_radii)
+            looped.append((genus, rough))
         except SurfaceFault as error:
             fault = error
-    for _, rough, lumen in sorted(starts, key=lambda start: start[0]):
+    for _, rough in sorted(looped, key=lambda start: start[0]):
         try:
             return _remeshed(rough, lumen, ends, edge_radii)
         except SurfaceFault as error:
             fault = error
-    assert fault
     raise fault
 
 

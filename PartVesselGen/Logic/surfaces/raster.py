@@ -26,7 +26,7 @@ def rasterise(case: Case, spacing_mm: float | tuple[float, float, float] | None 
     labels = np.zeros(counts.astype(int), np.min_scalar_type(len(case.pieces)))
     volume = LabelVolume(labels, np.diag(spacing)[::-1], low - 2 * spacing)
     for number, tree in enumerate(case.pieces, 1):
-        for first, field in field_blocks(tree, volume.axes_mm, volume.origin_mm, 0):
+        for first, field in field_blocks(tree, volume.axes_mm, volume.origin_mm, False):
             inside = np.argwhere(field <= 0) + first
             labels[tuple(inside[((inside >= 0) & (inside < counts)).all(axis=1)].T)] = number
     if not labels.any():

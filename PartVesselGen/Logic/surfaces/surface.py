@@ -27,7 +27,7 @@ MOST_WALL_CELLS = 4_000_000
 def tree_surface(tree: Tree) -> Mesh:
     """Vessels thinner than one cell are widened to it, so that the tree stays one body."""
     cell = cell_mm(tree)
-    return largest_body(contour(field_blocks(tree, cell * np.eye(3), tree.root_mm, cell), cell, tree.root_mm))
+    return largest_body(contour(field_blocks(tree, cell * np.eye(3), tree.root_mm, True), cell, tree.root_mm))
 
 
 def case_surface(case: Case) -> Mesh:
@@ -72,7 +72,7 @@ def _touching(pieces: Sequence[Tree]) -> list[list[Tree]]:
 
 def _union(trees: Sequence[Tree]) -> Iterator[Mesh]:
     cell, origin = min(map(cell_mm, trees)), trees[0].root_mm
-    streams = (field_blocks(tree, cell * np.eye(3), origin, cell) for tree in trees)
+    streams = (field_blocks(tree, cell * np.eye(3), origin, True) for tree in trees)
 
     def blocks() -> Iterator[tuple[Ints, Floats]]:
         for _, alike in groupby(merge(*streams, key=_place), _place):

@@ -29,7 +29,7 @@ class Node(Protocol):
 Input = str | os.PathLike[str] | Case | Node
 Inputs = Input | Iterable[Input]
 
-MANIFEST, LEDGER = "manifest.csv", ".finished"
+MANIFEST, LEDGER, WRITTEN = "manifest.csv", ".finished", ".written"
 _SCAN = re.compile(r"(^|\.)img(\.nii(\.gz)?)$", re.IGNORECASE)
 _LABEL_MARK = re.compile(r"\.(label|coronary)$")
 """ImageCAS has `<id>.img.nii.gz` beside `<id>.label.nii.gz`, and ImageCAS-X `segmentations/<id>.coronary.nii.gz`."""
@@ -123,6 +123,8 @@ def _files_in(folder: Path, passed_over: Collection[Path]) -> list[Path]:
         return _files_in(folder / "segmentations", passed_over)
     entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
     files = [e for e in entries if suffix_of(e) and not e.is_dir() and e.resolve() not in passed_over]
+    if (folder / WRITTEN).exists() and (folder / "report.json").exists():
+        files = [file for file in files if file.name not in ("patient.vtp", "closest.vtp")]  # `compare` made these.
     files = [f for f in files if not (_SCAN.search(f.name) and f.with_name(_SCAN.sub(r"\1label\2", f.name)).exists())]
     below = [entry for entry in entries if entry.is_dir() and not entry.is_symlink() and not holds_surfaces(entry)]
     # Results that were written among the patients' folders are the same patients again.

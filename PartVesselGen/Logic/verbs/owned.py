@@ -7,9 +7,8 @@ from pathlib import Path
 
 from PartVesselGen.Logic.formats.atomic import atomic
 from PartVesselGen.Logic.runtime.errors import InputError, about
+from PartVesselGen.Logic.verbs.inputs import WRITTEN
 from PartVesselGen.Logic.verbs.ledger import file_digest, refuse_to_replace
-
-RECORD = ".written"
 
 
 def check_replaceable(folder: Path, names: Sequence[str]) -> None:
@@ -26,7 +25,7 @@ def check_replaceable(folder: Path, names: Sequence[str]) -> None:
 def replacing(folder: Path, names: Sequence[str]) -> Iterator[dict[str, Path]]:
     """A scratch path for each name. They take their places once all are written."""
     check_replaceable(folder, names)
-    with atomic(folder / RECORD) as record, ExitStack() as stack:
+    with atomic(folder / WRITTEN) as record, ExitStack() as stack:
         scratch = {name: stack.enter_context(atomic(folder / name)) for name in names}
         yield scratch
         digests = _digests(folder) | {name: file_digest(path) for name, path in scratch.items()}
@@ -35,6 +34,6 @@ def replacing(folder: Path, names: Sequence[str]) -> Iterator[dict[str, Path]]:
 
 def _digests(folder: Path) -> dict[str, str]:
     try:
-        return dict(json.loads((folder / RECORD).read_bytes()))
+        return dict(json.loads((folder / WRITTEN).read_bytes()))
     except (OSError, TypeError, ValueError):
         return {}

@@ -1,6 +1,5 @@
 """The sample segmentation, and how it is made."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +8,9 @@ from PartVesselGen.Logic.formats.atomic import atomic
 from PartVesselGen.Logic.formats.segmentations import write_segmentation
 from PartVesselGen.Logic.simulation.coronary import simulate_case
 from PartVesselGen.Logic.surfaces.raster import rasterise
+from PartVesselGen.Logic.verbs.disease import add_lesion
 from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.case import RADIUS, Case, Tree
+from PartVesselGen.Logic.vessels.case import Case
 from PartVesselGen.Logic.vessels.kinds import Kind
 
 SAMPLE = Path(__file__).resolve().parents[2] / "Resources" / "Samples" / "SimulatedCoronaries.seg.nrrd"
@@ -19,9 +19,7 @@ SEGMENT = "Coronary arteries (simulated)"
 SEED, NUMBER = 6, 178
 """A full right-dominant heart, from a seed that the `coronary` model has not seen."""
 SPACING_MM = 0.35, 0.35, 0.5
-STENOSIS, STENOSIS_LENGTH_MM = 0.55, 12.0
-STENOSIS_WITHIN_MM = 45.0
-"""Of the LAD's start: its proximal and middle parts."""
+STENOSIS = "vessel=LAD,severity=55,length=12,at=14,eccentricity=0"
 
 
 def write_sample(path: Path) -> None:
@@ -44,17 +42,4 @@ def write_thumbnail(path: Path) -> None:
 
 
 def sample_case() -> Case:
-    case = simulate_case(SEED, NUMBER, "right")
-    return case.with_pieces([_narrowed(tree) if tree.kind is Kind.LEFT_CORONARY else tree for tree in case.pieces])
-
-
-def _narrowed(tree: Tree) -> Tree:
-    """A cosine-shaped lesion in the middle of the LAD's longest early branch, and so clear of forks."""
-    lad = [index for index, branch in enumerate(tree.branches) if branch.name == "LAD"]
-    lengths = np.array([tree.branches[index].length_mm for index in lad])
-    index = lad[(lengths * (np.cumsum(lengths) - lengths / 2 < STENOSIS_WITHIN_MM)).argmax()]
-    branch = tree.branches[index]
-    rows = curves.resample_by_step(branch.rows, min(SPACING_MM))
-    phase = np.clip(2 * (curves.arc_lengths(rows) - branch.length_mm / 2) / STENOSIS_LENGTH_MM, -1, 1)
-    rows[:, RADIUS] *= 1 - STENOSIS * (1 + np.cos(np.pi * phase)) / 2
-    return replace(tree, branches=(*tree.branches[:index], replace(branch, rows=rows), *tree.branches[index + 1 :]))
+    return add_lesion(simulate_case(SEED, NUMBER, "right"), "stenosis", STENOSIS)

@@ -85,6 +85,13 @@ def test_a_node_under_a_transform_gives_the_same_figures_as_nodes(sample):
     assert result.nodes["surface"].GetScene() is standalone.scene and result.patient.origin == "simulated"
 
 
+def test_a_renamed_case_node_no_longer_gives_the_patients_name(hearts):
+    standalone = StandaloneScene()
+    (node,) = api.extract(replace(hearts[0], name="Müller, J."), scene=standalone.scene).nodes
+    node.SetName("Anon01 (simulated)")
+    assert api.compare(node, count=4).report["patient"]["name"] == "Anon01"
+
+
 def test_a_turned_and_shifted_mask_gives_the_same_figures(data, tmp_path):
     path, turn = data / "coronary-masks" / "Diseased_6.nii.gz", Rotation.random(rng=2).as_matrix()
     volume = read_file(path, Reading())
@@ -182,6 +189,7 @@ def test_a_users_files_in_the_output_folder_are_spared(cli, tmp_path, hearts):
     api.write_case(hearts[0], tmp_path / "heart.vtp")
     arguments = "compare", tmp_path / "heart.vtp", "--count=4", "--out", tmp_path, "--json"
     assert cli(*arguments)[0] == 0 and json.loads(cli(*arguments)[1])["closest"]
+    assert [row["case"] for row in api.measure(tmp_path).cases] == ["heart"]
     assert "would replace this input" in cli("compare", tmp_path / "patient.vtp", "--out", tmp_path)[2]
     assert "left beside another report" in cli(*arguments, "--no-scene")[2]
     (tmp_path / "scene.mrb").write_text("my notes")

@@ -61,6 +61,13 @@ def test_an_extension_stops_short_of_another_vessel():
     assert "shorter" in surface.warnings[0]
 
 
+@pytest.mark.parametrize("gap", [0.1, -0.2])
+def test_vessels_that_pass_each_other_are_kept_apart(gap):
+    trunk, on = line((0, 0, 0), (10, 0, 0)), line((10, 0, 0), (50, 0, 0), parent=0)
+    crossing = line((10, 0, 0), (20, 12, 0), (35, 12, 2 + gap), (35, -12, 2 + gap), parent=0)
+    assert check_surface(surface_of(api.Tree((trunk, on, crossing))).mesh) == 0
+
+
 def test_a_stub_is_drawn_out_so_that_it_has_a_cap():
     parts = line((0, 0, 0), (15, 0, 0), radius=2), line((15, 0, 0), (30, 0, 0), radius=2, parent=0)
     surface = surface_of(api.Tree((*parts, line((15, 0, 0), (15, 2.2, 0), radius=0.7, parent=0))))

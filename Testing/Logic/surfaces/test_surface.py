@@ -8,7 +8,6 @@ from vtkmodules.vtkIOGeometry import vtkSTLReader
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.formats.polydata import to_mesh
 from PartVesselGen.Logic.surfaces.picture import VIEWS, render
-from PartVesselGen.Logic.vessels import curves
 from Testing.shapes import case_of, fork, line, mask_of, random_tree
 
 
@@ -30,10 +29,9 @@ def test_any_tree_has_a_closed_outward_surface_that_reaches_its_tips(seed):
 
 
 def test_a_tube_has_its_radius():
-    points = api.tree_surface(api.Tree((line((0, 0, 0), (30, 20, 10), radius=1.5),))).points_mm
-    axis = curves.unit(np.array([30, 20, 10]))
-    side = points[(points @ axis > 0) & (points @ axis < 37)]
-    assert curves.norm(np.cross(side, axis)).mean() == pytest.approx(1.5, rel=0.02)
+    tube = line((0, 0, 0), (30, 20, 10), radius=1.5)
+    capsule = np.pi * 1.5**2 * (tube.length_mm + 4 / 3 * 1.5)
+    assert api.tree_surface(api.Tree((tube,))).volume_mm3 == pytest.approx(capsule, rel=0.02)
 
 
 def test_a_fork_is_filleted_and_has_no_handle():
