@@ -46,6 +46,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/formats/polylines.py
   Logic/formats/radii.py
   Logic/formats/reading.py
+  Logic/formats/scans.py
   Logic/formats/segmentations.py
   Logic/formats/stl.py
   Logic/formats/swc.py
@@ -106,6 +107,14 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/scene/tables.py
   Logic/scene/volumes.py
   Logic/scene/world.py
+  Logic/segmentation/__init__.py
+  Logic/segmentation/cldice.py
+  Logic/segmentation/folder.py
+  Logic/segmentation/nnunet.py
+  Logic/segmentation/planning.py
+  Logic/segmentation/predict.py
+  Logic/segmentation/splits.py
+  Logic/segmentation/training.py
   Logic/simulation/__init__.py
   Logic/simulation/coronary.py
   Logic/simulation/heart.py
@@ -133,6 +142,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/verbs/evaluate.py
   Logic/verbs/generate.py
   Logic/verbs/inputs.py
+  Logic/verbs/labelled_scans.py
   Logic/verbs/ledger.py
   Logic/verbs/loading.py
   Logic/verbs/measure.py
@@ -141,9 +151,12 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/verbs/peers.py
   Logic/verbs/rasterise.py
   Logic/verbs/sample.py
+  Logic/verbs/scans.py
+  Logic/verbs/segment.py
   Logic/verbs/showing.py
   Logic/verbs/simulate.py
   Logic/verbs/train.py
+  Logic/verbs/train_segmenter.py
   Logic/verbs/writing.py
   Logic/vessels/__init__.py
   Logic/vessels/ancestry.py

@@ -19,8 +19,10 @@ from PartVesselGen.Logic.verbs.measure import Measures, measure
 from PartVesselGen.Logic.verbs.numbered import Made
 from PartVesselGen.Logic.verbs.rasterise import rasterise
 from PartVesselGen.Logic.verbs.sample import SAMPLE
+from PartVesselGen.Logic.verbs.segment import segment
 from PartVesselGen.Logic.verbs.simulate import simulate
 from PartVesselGen.Logic.verbs.train import train
+from PartVesselGen.Logic.verbs.train_segmenter import train_segmenter
 from PartVesselGen.Logic.verbs.writing import write_case
 from PartVesselGen.Logic.vessels.case import Branch, Case, Origin, Tree
 from PartVesselGen.Logic.vessels.kinds import Kind
@@ -58,9 +60,11 @@ __all__ = [
     "read_comparison",
     "rename",
     "reroot",
+    "segment",
     "shipped_models",
     "simulate",
     "train",
+    "train_segmenter",
     "tree_surface",
     "write_case",
 ]

@@ -28,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with closing(progress), logging_redirect_tqdm([log]):
-            result = getattr(api, command)(**arguments, progress=progress)
+            result = getattr(api, command.replace("-", "_"))(**arguments, progress=progress)
     except api.InputError as error:
         print(" ".join(str(error).splitlines()), file=sys.stderr)
         if as_json:
@@ -73,11 +73,15 @@ def _outcome(command: str, arguments: dict[str, Any], result: Any) -> tuple[dict
         lines += [f"{key:20}" + "".join(f"{column[key]:14.3g}" for column in columns) for key in result.scores]
         rest = {key: value for key, value in vars(result).items() if key not in ("scores", "cases", "nodes")}
         return result.scores | rest, "\n".join([*lines, *(f"Open {file}." for file in result.files)])
+    data = {key: value for key, value in vars(result).items() if key != "nodes"}
+    if command == "train-segmenter":
+        lines = [f"Fold {row['fold']}, held out {row['case']}: Dice {row['dice']:.3f}" for row in result.cases]
+        return data, "\n".join([*lines, f"The model is in {arguments['out']}."])
     skipped = sum(row.get("status") == "skipped" for row in result.cases)
     counts = {"done": len(result.cases) - skipped, "skipped as finished": skipped, "failed": len(result.failed)}
     told = ", ".join(f"{count} {what}" for what, count in counts.items() if count)
     where = result.files[:1] if command in ("extract", "export") else result.files
-    data = {key: value for key, value in vars(result).items() if key != "nodes"}
+    where = [arguments["out"]] if command == "segment" else where
     return data, f"Cases: {told}. See {', '.join(map(str, where))}."
 
 

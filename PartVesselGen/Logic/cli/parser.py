@@ -10,11 +10,14 @@ from PartVesselGen.Logic.formats.frames import MM_PER_UNIT
 from PartVesselGen.Logic.formats.labels import SCHEMES
 from PartVesselGen.Logic.generator.settings import RECIPES, Settings
 from PartVesselGen.Logic.generator.shipped import DESCRIPTIONS
+from PartVesselGen.Logic.segmentation.splits import SPLITS
 from PartVesselGen.Logic.simulation.coronary import DOMINANCES
 from PartVesselGen.Logic.verbs.compare import CANDIDATES
 from PartVesselGen.Logic.verbs.disease import KEYS
 from PartVesselGen.Logic.verbs.generate import VARIATION
 from PartVesselGen.Logic.verbs.loading import ANATOMIES
+from PartVesselGen.Logic.verbs.segment import LEAST_VOXELS
+from PartVesselGen.Logic.verbs.train_segmenter import CPU_MINUTES, LOSSES, NETWORKS
 from PartVesselGen.Logic.verbs.writing import EDGE, EDGES, FORMATS, WALL_MM
 
 _MODELS = "a model file, or " + ", or ".join(f"{name} ({text})" for name, text in DESCRIPTIONS.items())
@@ -114,6 +117,37 @@ def build_parser() -> argparse.ArgumentParser:
     _device(sub)
     _jobs(sub)
     _input_options(sub)
+
+    sub = command("train-segmenter", "Train nnU-Net on scans and their labels. Run it again to resume after a stop.")
+    sub.add_argument("images", metavar="IMAGES", help="a folder of scans")
+    sub.add_argument("labels", metavar="LABELS", help="a folder of label volumes of the same names")
+    sub.add_argument("--out", required=True, metavar="FOLDER", help="the model folder to make")
+    sub.add_argument("--minutes", type=float, metavar="M", help=f"for all folds; default: {CPU_MINUTES:g} on a CPU")
+    sub.add_argument(
+        "--split", choices=SPLITS, help="which cases each fold holds out; default: all, which holds out none"
+    )
+    sub.add_argument("--subject", metavar="REGEX", help="the part of a case's name that says whose it is")
+    sub.add_argument("--loss", choices=LOSSES, help="default: plain")
+    sub.add_argument("--network", choices=NETWORKS, help="default: small on a CPU, and full on a GPU")
+    sub.add_argument("--from", dest="start", metavar="FOLDER", help="start from this model's network and weights")
+    sub.add_argument("--classes", action="store_true", help="learn each label value; default: all are one vessel")
+    sub.add_argument("--segment", dest="segments", action="append", metavar="NAME", help="of a .seg.nrrd; repeat it")
+    sub.add_argument("--seed", type=int, metavar="S", help="default: 0")
+    _device(sub)
+
+    sub = command("segment", "Find the vessels in scans, with an nnU-Net model.")
+    sub.add_argument("inputs", nargs="+", metavar="INPUT", help="a scan, or a folder of scans")
+    sub.add_argument("--model", required=True, metavar="FOLDER", help="from train-segmenter, or from nnU-Net itself")
+    sub.add_argument("--out", required=True, metavar="DIR")
+    sub.add_argument("--folds", metavar="F,F", help="to average; default: every fold")
+    sub.add_argument(
+        "--min-voxels", dest="least_voxels", type=int, metavar="N", help=f"of a piece; default: {LEAST_VOXELS}"
+    )
+    sub.add_argument("--probabilities", action="store_true", help="also write DIR/probabilities/<case>.nii.gz")
+    sub.add_argument(
+        "--mirror", action="store_true", help="also average over mirror images, which takes 8 times as long"
+    )
+    _device(sub)
     return parser
 
 

@@ -79,12 +79,15 @@ def _read_nifti(reader: sitk.ImageFileReader, path: Path) -> sitk.Image:
 def to_volume(image: sitk.Image, values: Floats) -> LabelVolume:
     """The labelled part of an array on the image's grid."""
     axes = (np.reshape(image.GetDirection(), (3, 3)) * image.GetSpacing()).T[::-1] * LPS_RAS
+    return LabelVolume(as_labels(values), axes, np.array(image.GetOrigin()) * LPS_RAS, is_simulated(image)).tidied()
+
+
+def is_simulated(image: sitk.Image) -> bool:
     notes = [image.GetMetaData(key) for key in _NOTES if image.HasMetaDataKey(key)]
-    simulated = any(note.startswith(SIGNATURE) and "simulated" in note for note in notes)
-    return LabelVolume(as_labels(values), axes, np.array(image.GetOrigin()) * LPS_RAS, simulated).tidied()
+    return any(note.startswith(SIGNATURE) and "simulated" in note for note in notes)
 
 
-def as_labels(values: Floats) -> Ints:
+def as_labels(values: Floats, may_be_empty: bool = False) -> Ints:
     if values.ndim != 3:
         raise InputError("it has several values in each voxel, like a colour image. Give a label volume.")
     if values.dtype.kind == "f":
@@ -95,7 +98,7 @@ def as_labels(values: Floats) -> Ints:
     if values.min() < 0:
         raise InputError(_GREY)
     largest = int(values.max())
-    if largest == 0:
+    if largest == 0 and not may_be_empty:
         raise InputError("the mask is empty: every voxel is 0. Check the segmentation.")
     if largest > 1:
         planes = values[:: max(1, len(values) // 16)]
@@ -106,13 +109,20 @@ def as_labels(values: Floats) -> Ints:
 
 
 def write_label_volume(volume: LabelVolume, path: Path, origin: str = "") -> None:
+    write_image(to_image(volume), path, origin or "simulated" * volume.simulated)
+
+
+def to_image(volume: LabelVolume) -> sitk.Image:
     image = sitk.GetImageFromArray(volume.labels)
     image.SetSpacing(volume.spacing_mm[::-1].tolist())
     image.SetDirection((volume.axes_mm / volume.spacing_mm[:, None] * LPS_RAS)[::-1].T.ravel().tolist())
     image.SetOrigin((volume.origin_mm * LPS_RAS).tolist())
-    if origin := origin or "simulated" * volume.simulated:
-        for key in _NOTES:
-            image.SetMetaData(key, f"{SIGNATURE}, {origin}")
+    return image
+
+
+def write_image(image: sitk.Image, path: Path, origin: str = "") -> None:
+    for key in _NOTES if origin else ():
+        image.SetMetaData(key, f"{SIGNATURE}, {origin}")
     try:
         sitk.WriteImage(image, str(path), useCompression=True)
     except RuntimeError:

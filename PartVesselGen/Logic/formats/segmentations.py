@@ -12,6 +12,7 @@ import SimpleITK as sitk
 from PartVesselGen.Logic.formats.frames import LPS_RAS
 from PartVesselGen.Logic.formats.images import to_volume
 from PartVesselGen.Logic.runtime.errors import InputError
+from PartVesselGen.Logic.vessels.arrays import Ints
 from PartVesselGen.Logic.vessels.volume import LabelVolume
 
 
@@ -34,7 +35,12 @@ def choose_segments(ids: Sequence[str], names: Sequence[str], wanted: Sequence[s
 
 
 def chosen_segments(image: sitk.Image, wanted: Sequence[str], all_if_unsaid: bool) -> LabelVolume:
-    """The wanted segments, each with its own label value."""
+    labels, simulated = segment_labels(image, wanted, all_if_unsaid)
+    return replace(to_volume(image, labels), simulated=simulated)
+
+
+def segment_labels(image: sitk.Image, wanted: Sequence[str], all_if_unsaid: bool) -> tuple[Ints, bool]:
+    """The wanted segments, each with its own label value, and whether they are simulated."""
     fields = {key: image.GetMetaData(key) for key in image.GetMetaDataKeys()}
     names: list[str] = []
     while f"Segment{len(names)}_Name" in fields:
@@ -48,7 +54,7 @@ def chosen_segments(image: sitk.Image, wanted: Sequence[str], all_if_unsaid: boo
         layer = int(fields.get(f"Segment{number}_Layer", number))
         value = int(fields.get(f"Segment{number}_LabelValue", 1))
         labels[layers[..., layer] == value] = value
-    return replace(to_volume(image, labels), simulated=says_simulated(names[number] for number in chosen))
+    return labels, says_simulated(names[number] for number in chosen)
 
 
 def says_simulated(names: Iterable[str]) -> bool:

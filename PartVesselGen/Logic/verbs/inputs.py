@@ -60,7 +60,7 @@ def find_sources(inputs: Inputs, passed_over: Collection[Path] = ()) -> list[Sou
             found.setdefault(file.resolve(), Source(case_name(file), file))
     if not found:
         raise InputError("no input was given. Give a file or a folder.")
-    return _told_apart(list(found.values()))
+    return told_apart(list(found.values()))
 
 
 def source_of(item: Input) -> Source:
@@ -152,7 +152,7 @@ def _holds_results(folder: Path) -> bool:
     return (folder / MANIFEST).exists() or (folder / LEDGER).exists()
 
 
-def _told_apart(sources: list[Source]) -> list[Source]:
+def told_apart(sources: list[Source]) -> list[Source]:
     counts = Counter(source.name.casefold() for source in sources)
     taken = {name for name, count in counts.items() if count == 1}
     result = []

@@ -10,11 +10,12 @@ from PartVesselGen.Logic.vessels.case import Case
 
 
 def subject_of(case: Case) -> str:
-    """Cases are of one subject if their names share a `sub-...` or differ by a letter after a number.
+    """A variant is of its patient."""
+    return subject_named(str(case.provenance.get("like", case.name)))
 
-    A variant is of its patient.
-    """
-    name = str(case.provenance.get("like", case.name))
+
+def subject_named(name: str) -> str:
+    """Cases are of one subject if their names share a `sub-...` or differ by a letter after a number."""
     if bids := re.match(r"sub-[^_]+", name):
         return bids.group()
     return re.sub(r"(?<=\d)[a-z](?![a-z0-9])", "", name)

@@ -1,0 +1,165 @@
+"""An nnU-Net model folder, read without running anything that it holds or names."""
+
+import json
+import pickle
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import nnunetv2
+import numpy as np
+import torch
+from nnunetv2.utilities.find_class_by_name import recursive_find_python_class
+from nnunetv2.utilities.get_network_from_plans import get_network_from_plans
+from nnunetv2.utilities.plans_handling.plans_handler import ConfigurationManager, PlansManager
+
+from PartVesselGen.Logic.runtime.errors import InputError, about
+
+CARD, CARD_VERSION = "partvesselgen.json", 1
+CHECKPOINTS = "checkpoint_final.pth", "checkpoint_best.pth"
+_NETWORKS = {"PlainConvUNet", "ResidualEncoderUNet", "ResidualUNet"}
+_NAMED_PARTS = {
+    "label_manager": "LabelManager",
+    "preprocessor_name": "DefaultPreprocessor",
+    "normalization_schemes": r"(ZScore|CT|No|RescaleTo01|RGBTo01)Normalization",
+    **dict.fromkeys(
+        ("resampling_fn_data", "resampling_fn_seg", "resampling_fn_probabilities"),
+        "resample_data_or_seg_to_shape|resample_torch_fornnunet|resample_torch_simple|no_resampling_hack",
+    ),
+}
+"""nnU-Net would look up and call whatever a plans file names here."""
+
+
+@dataclass(frozen=True, eq=False)
+class ModelFolder:
+    plans: PlansManager
+    configuration: ConfigurationManager
+    dataset: dict[str, Any]
+    network: torch.nn.Module
+    folds: list[dict[str, torch.Tensor]]
+    mirror_axes: tuple[int, ...] | None
+    simulated: bool
+    """Whether it learned from synthetic scans alone."""
+
+    @property
+    def channels(self) -> int:
+        return len(self.dataset.get("channel_names") or self.dataset["modality"])
+
+    @property
+    def reorients(self) -> bool:
+        return "Reorient" in str(self.plans.plans.get("image_reader_writer"))
+
+
+def open_folder(folder: Path, folds: list[str] | None = None) -> ModelFolder:
+    """By default every numbered fold, or else `fold_all`."""
+    with about(folder):
+        folder = _model_in(folder)
+        files = _checkpoints(folder, folds)
+        checkpoints = [_load(file) for file in files]
+        try:
+            plans, dataset = (json.loads((folder / name).read_bytes()) for name in ("plans.json", "dataset.json"))
+            card = json.loads((folder / CARD).read_bytes()) if (folder / CARD).exists() else {}
+            return _assembled(PlansManager(plans), dataset, checkpoints, bool(card.get("simulated")))
+        except InputError:
+            raise
+        except (AssertionError, AttributeError, KeyError, RuntimeError, TypeError, ValueError):
+            raise InputError(
+                "its plans.json, dataset.json and weights do not make a standard nnU-Net. Copy the whole folder "
+                "again; a network that needs its own trainer's code is not supported."
+            ) from None
+
+
+def _model_in(folder: Path) -> Path:
+    """Downloaded models often come inside nnU-Net's folders for the data set and the trainer."""
+    if not folder.is_dir():
+        raise InputError("there is no such folder. Give an nnU-Net model folder.")
+    found = [path.parent for depth in range(3) for path in sorted(folder.glob("*/" * depth + "plans.json"))]
+    if len(found) > 1 and folder not in found:
+        raise InputError(f"it holds several models: {', '.join(path.name for path in found)}. Give one of them.")
+    folder = found[0] if found else folder
+    lacking = [name for name in ("plans.json", "dataset.json", "fold_*") if not any(folder.glob(name))]
+    if lacking:
+        raise InputError(
+            f"it is not an nnU-Net model, as it has no {', '.join(lacking)}. Give a trained model's folder."
+        )
+    return folder
+
+
+def _checkpoints(folder: Path, folds: list[str] | None) -> list[Path]:
+    files = {path.parent.name[5:]: path for name in CHECKPOINTS[::-1] for path in sorted(folder.glob(f"fold_*/{name}"))}
+    if not files:
+        raise InputError(f"none of its folds has {CHECKPOINTS[0]}. Finish its training.")
+    if lacking := [fold for fold in folds or () if fold not in files]:
+        raise InputError(f"it has no fold {lacking[0]}. Choose from {', '.join(files)}.")
+    return [files[fold] for fold in folds or [fold for fold in files if fold.isdigit()] or files]
+
+
+def _load(file: Path) -> dict[str, Any]:
+    if torch.torch_version.TorchVersion(torch.__version__) < "2.7":
+        raise InputError("this torch is too old to read checkpoints safely. Upgrade it to 2.7 or later.")
+    # nnU-Net's checkpoints hold their training curves as NumPy's numbers, under NumPy 1's or 2's name.
+    makers = np.float32(0).__reduce__()[0], np.zeros(0).__reduce__()[0]
+    allowed: list[Any] = [np.dtype, np.ndarray, *(type(np.dtype(code)) for code in "?bhilqefd")]
+    allowed += [(maker, f"numpy.{core}.multiarray.{maker.__name__}") for maker in makers for core in ("core", "_core")]
+    with about(file), torch.serialization.safe_globals(allowed):
+        try:
+            return dict(torch.load(file, "cpu", weights_only=True))
+        except pickle.UnpicklingError:
+            raise InputError(
+                "it is damaged, or holds code as well as weights, which is never run. Get it again."
+            ) from None
+        except (EOFError, IndexError, KeyError, OSError, RuntimeError, TypeError, ValueError):
+            raise InputError("it is cut off, or not a checkpoint. Copy it again.") from None
+
+
+def _assembled(plans: PlansManager, dataset: dict[str, Any], checkpoints: list[Any], simulated: bool) -> ModelFolder:
+    first = checkpoints[0]
+    configuration = plans.get_configuration(first["init_args"]["configuration"])
+    if configuration.previous_stage_name:
+        raise InputError("it is the second stage of a cascade. Use its 3d_fullres or 3d_lowres model.")
+    for key, allowed in _NAMED_PARTS.items():
+        for name in np.ravel((plans.plans if key == "label_manager" else configuration.configuration).get(key, [])):
+            _require(re.fullmatch(allowed, name), name)
+    architecture = configuration.configuration["architecture"]
+    _require(
+        (kind := architecture["network_class_name"].rpartition(".")[2]) in _NETWORKS, architecture["network_class_name"]
+    )
+    architecture["network_class_name"] = f"dynamic_network_architectures.architectures.unet.{kind}"
+    for key in architecture["_kw_requires_import"]:
+        if (name := architecture["arch_kwargs"][key]) is not None:
+            layer = getattr(torch.nn, name.rpartition(".")[2], None)
+            _require(isinstance(layer, type) and issubclass(layer, torch.nn.Module), name)
+            architecture["arch_kwargs"][key] = f"torch.nn.{name.rpartition('.')[2]}"
+    sizes = (
+        len(dataset.get("channel_names") or dataset["modality"]),
+        plans.get_label_manager(dataset).num_segmentation_heads,
+    )
+    if trainer := _variant(first["trainer_name"]):
+        network = trainer.build_network_architecture(plans, configuration, *sizes, enable_deep_supervision=False)
+    else:
+        parts = (architecture[key] for key in ("network_class_name", "arch_kwargs", "_kw_requires_import"))
+        network = get_network_from_plans(*parts, *sizes, allow_init=False, deep_supervision=False)
+    folds = [checkpoint["network_weights"] for checkpoint in checkpoints]
+    for weights in folds[::-1]:
+        network.load_state_dict(weights)
+    return ModelFolder(
+        plans, configuration, dataset, network, folds, first.get("inference_allowed_mirroring_axes"), simulated
+    )
+
+
+def _require(known: object, name: str) -> None:
+    if not known:
+        raise InputError(
+            f"its plans name {str(name)!r}, which is no standard part of nnU-Net and is not run. Use another model."
+        )
+
+
+def _variant(name: str) -> Any:
+    """One of the trainers that come with nnU-Net, as some of those change the network."""
+    if not re.fullmatch(r"nnUNet\w*Trainer\w+", name):
+        return None
+    root = nnunetv2.__path__[0]
+    return recursive_find_python_class(
+        str(Path(root, "training", "nnUNetTrainer")), name, "nnunetv2.training.nnUNetTrainer", root
+    )

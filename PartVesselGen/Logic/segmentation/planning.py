@@ -1,0 +1,139 @@
+"""From scans and labels to nnU-Net's plans and preprocessed cases, in this process and under numbers, not names."""
+
+import json
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import SimpleITK as sitk
+from nnunetv2.experiment_planning.dataset_fingerprint.fingerprint_extractor import DatasetFingerprintExtractor
+from nnunetv2.experiment_planning.experiment_planners.default_experiment_planner import ExperimentPlanner
+from nnunetv2.experiment_planning.experiment_planners.network_topology import get_pool_and_conv_props
+from nnunetv2.imageio.simpleitk_reader_writer import SimpleITKIOWithReorient
+from nnunetv2.preprocessing.preprocessors.default_preprocessor import DefaultPreprocessor
+from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
+
+from PartVesselGen.Logic.runtime.errors import InputError
+from PartVesselGen.Logic.runtime.progress import Progress
+from PartVesselGen.Logic.segmentation.folder import ModelFolder
+from PartVesselGen.Logic.segmentation.nnunet import CONFIGURATION, hosted
+
+DATASET = "Dataset001_Vessels"
+INTENSITY_SAMPLES = 10_000_000
+AIR_HU = -800
+SMALL_FEATURES, SMALL_VOXELS, SMALL_BATCH = 8, 32_000, 4
+"""The first stage, the patch and the batch of a network that a CPU can train in minutes."""
+_THIN = "the scans are too small or thin for a 3D network. Give volumes of 16 voxels a side or more."
+
+
+def key_of(number: int) -> str:
+    return f"case_{number:04d}"
+
+
+def paths_in(work: Path) -> dict[str, Path]:
+    return {name: work / name for name in ("raw", "preprocessed", "results")}
+
+
+def prepare(
+    pairs: Iterable[tuple[sitk.Image, sitk.Image]],
+    count: int,
+    work: Path,
+    small: bool,
+    start: ModelFolder | None,
+    progress: Progress,
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The plans and the description of the data set. A `start` keeps its network."""
+    raw, ready = (work / name / DATASET for name in ("raw", "preprocessed"))
+    for folder in (raw / "imagesTr", raw / "labelsTr", ready):
+        folder.mkdir(parents=True, exist_ok=True)
+    files, seen, lowest, labels = [], [], [], 1
+    for number, (image, label) in enumerate(pairs):
+        files.append(
+            ([str(raw / "imagesTr" / f"{key_of(number)}_0000.nrrd")], str(raw / "labelsTr" / f"{key_of(number)}.nrrd"))
+        )
+        sitk.WriteImage(image, files[-1][0][0])
+        sitk.WriteImage(label, files[-1][1], useCompression=True)
+        lowest.append(sitk.GetArrayViewFromImage(image).min())
+        labels = max(labels, int(sitk.GetArrayViewFromImage(label).max()))
+        seen.append(
+            DatasetFingerprintExtractor.analyze_case(
+                *files[-1], SimpleITKIOWithReorient, INTENSITY_SAMPLES // max(count, 100)
+            )
+        )
+        progress("Reading scans", number + 1, count)
+    dataset = {
+        "channel_names": {"0": "CT" if np.median(lowest) < AIR_HU else "intensity"},
+        "labels": {"background": 0} | {"vessel" if labels == 1 else f"vessel {n}": n for n in range(1, labels + 1)},
+        "numTraining": count,
+        "file_ending": ".nrrd",
+        "overwrite_image_reader_writer": SimpleITKIOWithReorient.__name__,
+    }
+    (raw / "dataset.json").write_text(json.dumps(dataset))
+    (ready / "dataset_fingerprint.json").write_text(json.dumps(_fingerprint(seen)))
+    with hosted(**paths_in(work), n_proc_DA="1"):
+        plans = _plan(ready, small, start)
+        manager = PlansManager(plans)
+        configuration = manager.get_configuration(CONFIGURATION)
+        (cases := ready / configuration.data_identifier).mkdir(exist_ok=True)
+        for number, (images, label_file) in enumerate(files):
+            DefaultPreprocessor(verbose=False).run_case_save(
+                str(cases / key_of(number)), images, label_file, manager, configuration, dataset
+            )
+            progress("Preprocessing", number + 1, count)
+    shutil.rmtree(raw)
+    return plans, dataset | {"file_ending": ".nii.gz"}
+
+
+def _fingerprint(seen: list[Any]) -> dict[str, Any]:
+    shapes, spacings, samples, _, shares = zip(*seen, strict=True)
+    if not len(values := np.concatenate([sample[0] for sample in samples])):
+        raise InputError("every label volume is empty. Check the labels.")
+    levels = {"min": 0, "percentile_00_5": 0.5, "median": 50, "percentile_99_5": 99.5, "max": 100}
+    intensities = {name: float(np.percentile(values, level)) for name, level in levels.items()}
+    return {
+        "spacings": np.array(spacings).tolist(),
+        "shapes_after_crop": shapes,
+        "foreground_intensity_properties_per_channel": {
+            "0": intensities | {"mean": float(values.mean()), "std": float(values.std())}
+        },
+        "median_relative_size_after_cropping": float(np.median(shares)),
+    }
+
+
+def _plan(ready: Path, small: bool, start: ModelFolder | None) -> dict[str, Any]:
+    planner = ExperimentPlanner(DATASET)
+    planner.lowres_creation_threshold = 0
+    try:
+        planner.plan_experiment()
+        plans: dict[str, Any] = json.loads((ready / "nnUNetPlans.json").read_bytes())
+        plan = plans["configurations"][CONFIGURATION]
+    except (AssertionError, IndexError, KeyError, ValueError):
+        raise InputError(_THIN) from None
+    if small:
+        _shrink(plan)
+    if start:
+        plan |= {key: start.configuration.configuration[key] for key in ("architecture", "patch_size", "batch_size")}
+    if plan["architecture"]["arch_kwargs"]["n_stages"] < 3 or min(plan["patch_size"]) < 4:
+        raise InputError(_THIN)
+    return plans | {"configurations": {CONFIGURATION: plan}}
+
+
+def _shrink(plan: dict[str, Any]) -> None:
+    """A patch that is about a cube in mm, and a narrow network of nnU-Net's shape for it."""
+    sides = 1 / np.array(plan["spacing"])
+    sides = np.minimum(sides * (SMALL_VOXELS / sides.prod()) ** (1 / 3), plan["median_image_size_in_voxels"])
+    _, strides, kernels, patch, _ = get_pool_and_conv_props(plan["spacing"], np.maximum(sides, 8).astype(int), 4, 3)
+    stages = len(strides)
+    plan |= {"patch_size": np.array(patch).tolist(), "batch_size": SMALL_BATCH, "batch_dice": True}
+    plan["architecture"]["arch_kwargs"] |= {
+        "n_stages": stages,
+        "features_per_stage": [SMALL_FEATURES * 2 ** min(stage, 3) for stage in range(stages)],
+        "kernel_sizes": np.array(kernels).tolist(),
+        "strides": np.array(strides).tolist(),
+        "n_conv_per_stage": [2] * stages,
+        "n_conv_per_stage_decoder": [1] * (stages - 1),
+        # A small patch often holds no vessel, and instance normalisation would then raise its noise to full contrast.
+        "norm_op": "torch.nn.BatchNorm3d",
+    }
