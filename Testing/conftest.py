@@ -1,10 +1,13 @@
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
 
+from PartVesselGen.Logic import api
 from PartVesselGen.Logic.cli.main import main
+from Testing.shapes import write_scans
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -32,6 +35,18 @@ def brief_training():
         patch.setattr("PartVesselGen.Logic.generator.default.recipe.TILT_TIPS", 300)
         patch.setattr("PartVesselGen.Logic.generator.default.recipe.TILT_ROUNDS", 2)
         yield
+
+
+@pytest.fixture(scope="session")
+def segmenter(tmp_path_factory):
+    """A real nnU-Net that has learned bright tubes for a few seconds."""
+    folder = tmp_path_factory.mktemp("segmenter")
+    made = SimpleNamespace(model=folder / "model", images=folder / "images", labels=folder / "labels")
+    write_scans(made.images, made.labels, [f"Jane Doe {number}" for number in range(3)])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("PartVesselGen.Logic.segmentation.training.STEPS", 60)
+        api.train_segmenter(made.images, made.labels, made.model)
+    return made
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Vessels and masks whose answers are known on paper."""
 
 import numpy as np
+import SimpleITK as sitk
 from scipy.spatial import KDTree
 
 from PartVesselGen.Logic.vessels import curves
@@ -73,6 +74,21 @@ def mask_of(*parts, spacing=(0.5, 0.5, 0.5), axes=None):
     distances = lifted.query(np.pad(centres, [(0, 0), (0, 1)]), distance_upper_bound=reach)[0]
     volume.labels[:] = np.isfinite(distances).reshape(shape)
     return volume
+
+
+def write_scans(images, labels, names, side=24):
+    """Noisy scans of three bright tubes each, with voxels of 0.5 mm, and their labels."""
+    grid = np.indices((side,) * 3).reshape(3, -1).T
+    for number, name in enumerate(names):
+        random = np.random.default_rng(number)
+        axes = zip(random.uniform(4, side - 4, (3, 3)), curves.unit(random.normal(size=(3, 3))), strict=True)
+        mask = np.any([curves.norm(np.cross(grid - point, way)) < 2.6 for point, way in axes], axis=0).reshape((side,) * 3)
+        scan = (100 + 200 * mask + random.normal(0, 20, mask.shape)).astype(np.int16)
+        for folder, values in ((images, scan), (labels, mask.astype(np.uint8))):
+            folder.mkdir(exist_ok=True)
+            image = sitk.GetImageFromArray(values)
+            image.SetSpacing((0.5,) * 3)
+            sitk.WriteImage(image, folder / f"{name}.nii.gz")
 
 
 def points_of(*trees):

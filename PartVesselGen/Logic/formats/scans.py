@@ -58,5 +58,5 @@ def on_grid_of(image: sitk.Image, values: Floats) -> sitk.Image:
 def same_grid(one: sitk.Image, other: sitk.Image) -> bool:
     """To a tenth of a voxel, as headers round."""
     corners = [(0, 0, 0), *np.diag(one.GetSize()).tolist()]
-    places = [[image.TransformIndexToPhysicalPoint(corner) for corner in corners] for image in (one, other)]
-    return bool(one.GetSize() == other.GetSize() and np.abs(np.subtract(*places)).max() < 0.1 * min(one.GetSpacing()))
+    places = np.array([[image.TransformIndexToPhysicalPoint(corner) for corner in corners] for image in (one, other)])
+    return bool(one.GetSize() == other.GetSize() and np.ptp(places, axis=0).max() < 0.1 * min(one.GetSpacing()))

@@ -99,7 +99,7 @@ def _load(file: Path) -> dict[str, Any]:
     if torch.torch_version.TorchVersion(torch.__version__) < "2.7":
         raise InputError("this torch is too old to read checkpoints safely. Upgrade it to 2.7 or later.")
     # nnU-Net's checkpoints hold their training curves as NumPy's numbers, under NumPy 1's or 2's name.
-    makers = np.float32(0).__reduce__()[0], np.zeros(0).__reduce__()[0]
+    makers: tuple[Any, ...] = np.float32(0).__reduce__()[0], np.zeros(0).__reduce__()[0]
     allowed: list[Any] = [np.dtype, np.ndarray, *(type(np.dtype(code)) for code in "?bhilqefd")]
     allowed += [(maker, f"numpy.{core}.multiarray.{maker.__name__}") for maker in makers for core in ("core", "_core")]
     with about(file), torch.serialization.safe_globals(allowed):
