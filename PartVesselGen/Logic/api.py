@@ -19,6 +19,7 @@ from PartVesselGen.Logic.verbs.measure import Measures, measure
 from PartVesselGen.Logic.verbs.numbered import Made
 from PartVesselGen.Logic.verbs.rasterise import rasterise
 from PartVesselGen.Logic.verbs.sample import SAMPLE
+from PartVesselGen.Logic.verbs.score import Scored, score
 from PartVesselGen.Logic.verbs.segment import segment
 from PartVesselGen.Logic.verbs.simulate import simulate
 from PartVesselGen.Logic.verbs.train import train
@@ -40,6 +41,7 @@ __all__ = [
     "Measures",
     "Origin",
     "Report",
+    "Scored",
     "Settings",
     "Tree",
     "Verdict",
@@ -60,6 +62,7 @@ __all__ = [
     "read_comparison",
     "rename",
     "reroot",
+    "score",
     "segment",
     "shipped_models",
     "simulate",

@@ -14,6 +14,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.cli.parser import build_parser
 from PartVesselGen.Logic.cli.reporting import Bars, JsonLines
+from PartVesselGen.Logic.segmentation.scoring.scores import table_rows
 
 DONE, SOME_FAILED, REFUSED, STOPPED = 0, 1, 2, 130
 
@@ -73,6 +74,8 @@ def _outcome(command: str, arguments: dict[str, Any], result: Any) -> tuple[dict
         lines += [f"{key:20}" + "".join(f"{column[key]:14.3g}" for column in columns) for key in result.scores]
         rest = {key: value for key, value in vars(result).items() if key not in ("scores", "cases", "nodes")}
         return result.scores | rest, "\n".join([*lines, *(f"Open {file}." for file in result.files)])
+    if command == "score":
+        return result.as_json(), _score_text(result)
     data = {key: value for key, value in vars(result).items() if key != "nodes"}
     if command == "train-segmenter":
         lines = [f"Fold {row['fold']}, held out {row['case']}: Dice {row['dice']:.3f}" for row in result.cases]
@@ -83,6 +86,15 @@ def _outcome(command: str, arguments: dict[str, Any], result: Any) -> tuple[dict
     where = result.files[:1] if command in ("extract", "export") else result.files
     where = [arguments["out"]] if command == "segment" else where
     return data, f"Cases: {told}. See {', '.join(map(str, where))}."
+
+
+def _score_text(result: api.Scored) -> str:
+    lines = [f"Means of {len(result.cases)} cases:"] * (len(result.cases) > 1)
+    for key, value in table_rows([result.scores])[0].items():
+        without = f"  without {', '.join(result.undefined[key])}" if key in result.undefined else ""
+        lines.append(f"{key:40}{'-' if math.isnan(value) else format(value, '.5g'):>11}{without}")
+    lines += [f"Not scored: {', '.join(result.failed)}."] * bool(result.failed)
+    return "\n".join([*lines, *(f"See {file}." for file in result.files)])
 
 
 def _plain(value: Any) -> Any:

@@ -148,6 +148,15 @@ def build_parser() -> argparse.ArgumentParser:
         "--mirror", action="store_true", help="also average over mirror images, which takes 8 times as long"
     )
     _device(sub)
+
+    sub = command("score", "Score segmentations against reference labels.")
+    sub.add_argument("predicted", metavar="PREDICTED", help="a mask or a probability map, or a folder of them")
+    sub.add_argument("reference", metavar="REFERENCE", help="a mask, or a folder of masks of the same names")
+    sub.add_argument("--out", metavar="TABLE.csv", help="a row for each case")
+    text = "for NSD, besides 0 and 1 voxel; repeat it"
+    sub.add_argument("--tolerance", dest="tolerances_mm", action="append", type=float, metavar="MM", help=text)
+    sub.add_argument("--segment", dest="segments", action="append", metavar="NAME", help="of a .seg.nrrd; repeat it")
+    sub.add_argument("--overlay", metavar="FILE.nrrd", help="one pair's label volume: 1 found, 2 missed, 3 extra")
     return parser
 
 

@@ -1,0 +1,58 @@
+"""What is scored: a mask or a probability map on its whole grid, which may be empty."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+
+from PartVesselGen.Logic.formats.frames import LPS_RAS
+from PartVesselGen.Logic.formats.images import as_labels, is_simulated
+from PartVesselGen.Logic.formats.scans import read_volume
+from PartVesselGen.Logic.formats.segmentations import is_segmentation, segment_labels
+from PartVesselGen.Logic.runtime.errors import about
+from PartVesselGen.Logic.vessels.arrays import Floats
+from PartVesselGen.Logic.vessels.volume import LabelVolume
+
+OVERSHOOT = 1e-3
+"""Averaging and resampling leave probabilities this far outside 0 to 1."""
+
+
+@dataclass(frozen=True)
+class Mask:
+    volume: LabelVolume | None
+    """None for an empty segmentation, which has no grid to speak of."""
+    segments: Sequence[str] = ()
+    """Those of the wanted names that it has."""
+
+
+def read_scored(path: Path, wanted: Sequence[str], may_be_chances: bool) -> Mask:
+    image = read_volume(path)
+    axes = (np.reshape(image.GetDirection(), (3, 3)) * image.GetSpacing()).T[::-1] * LPS_RAS
+    origin = np.array(image.GetOrigin()) * LPS_RAS
+    with about(path):
+        if not is_segmentation(image):
+            values = checked_values(sitk.GetArrayFromImage(image), may_be_chances)
+            return Mask(LabelVolume(values, axes, origin, is_simulated(image)))
+        keys = [key for key in image.GetMetaDataKeys() if key.startswith("Segment")]
+        ids, names = ([image.GetMetaData(key) for key in keys if key.endswith(end)] for end in ("_ID", "_Name"))
+        own = own_segments(wanted, ids, names)
+        labels, simulated = segment_labels(image, own, False)
+        return Mask(LabelVolume(as_labels(labels, True), axes, origin, simulated) if labels.any() else None, own)
+
+
+def own_segments(wanted: Sequence[str], ids: Sequence[str], names: Sequence[str]) -> Sequence[str]:
+    """The two sides may call their vessels differently, so each takes the names that it has."""
+    known = {name.strip().casefold() for name in names}
+    own = [name for name in wanted if name in ids or name.strip().casefold() in known]
+    return own if own or len(names) == 1 else wanted
+
+
+def checked_values(values: Floats, may_be_chances: bool) -> Floats:
+    """Floats for a probability map, and whole numbers for labels."""
+    if may_be_chances and values.dtype.kind == "f" and values.ndim == 3:
+        values = np.nan_to_num(values) if np.isnan(values.min()) else values
+        if values.min() >= -OVERSHOOT and values.max() <= 1 + OVERSHOOT and ((values > 0) & (values < 1)).any():
+            return values
+    return as_labels(values, may_be_empty=True)
