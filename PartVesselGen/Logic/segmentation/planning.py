@@ -70,7 +70,9 @@ def prepare(
         "file_ending": ".nrrd",
         "overwrite_image_reader_writer": SimpleITKIOWithReorient.__name__,
     }
-    (raw / "dataset.json").write_text(json.dumps(dataset))
+    # Left to find the files, nnU-Net would start a pool of processes.
+    listing = {key_of(number): {"images": images, "label": label} for number, (images, label) in enumerate(files)}
+    (raw / "dataset.json").write_text(json.dumps(dataset | {"dataset": listing}))
     (ready / "dataset_fingerprint.json").write_text(json.dumps(_fingerprint(seen)))
     with hosted(**paths_in(work), n_proc_DA="1"):
         plans = _plan(ready, small, start)

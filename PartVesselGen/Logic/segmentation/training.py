@@ -23,6 +23,8 @@ from PartVesselGen.Logic.segmentation.planning import key_of, paths_in
 STEPS = 1000 * 250
 """nnU-Net's own schedule."""
 ADAM_RATE, WARM_UP_STEPS = 3e-3, 20
+GAIN, SHIFT = 0.5, 0.3
+"""The spread of the log gain and of the offset, in z-scores, that half of the patches are given."""
 SAVE_EVERY_S = 120
 
 
@@ -43,6 +45,14 @@ class _Trainer(nnUNetTrainer):
 
     def do_split(self) -> tuple[list[str], list[str]]:
         return self.keys, self.keys
+
+    def train_step(self, batch: dict[str, Any]) -> dict[str, Any]:
+        """A z-score follows the share of a scan that is vessel. Instance normalisation hides that; batches' does not."""
+        plan = self.configuration_manager
+        if "BatchNorm" in plan.network_arch_init_kwargs["norm_op"] and "ZScore" in plan.normalization_schemes[0]:
+            gains, shifts, used = torch.randn(3, len(batch["data"]), 1, 1, 1, 1)
+            batch["data"] = torch.where(used > 0, batch["data"] * (GAIN * gains).exp() + SHIFT * shifts, batch["data"])
+        return dict(super().train_step(batch))
 
 
 def save_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
