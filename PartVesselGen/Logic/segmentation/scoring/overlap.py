@@ -32,6 +32,7 @@ def overlap_scores(counts: Counts, voxel_mm3: float) -> dict[str, float]:
         "specificity": ratio(counts.background, counts.background + counts.extra),
         "precision": ratio(counts.found, guessed),
         "volume_difference": ratio(abs(guessed - true), true, math.nan if guessed else 0.0),
+        "volume_difference_mm3": abs(guessed - true) * voxel_mm3,
         "predicted_mm3": guessed * voxel_mm3,
         "reference_mm3": true * voxel_mm3,
         "adjusted_rand_index": _adjusted_rand_index(counts),
