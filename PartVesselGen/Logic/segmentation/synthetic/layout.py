@@ -29,7 +29,7 @@ def lay_out(case: Case, recipe: Recipe, random: np.random.Generator) -> tuple[Lu
     _check_scales(radius * np.array(scales), spacing, recipe.size)
     # A slit needs short pieces to open smoothly. They take longer, and gain nothing under a voxel or two.
     pieces = tubes.pieces_of(case, max(0.7 if recipe.collapsed else 1.5, 2 * spacing.min() / (radius * scales[1])))
-    fill, drawn, lumen, origin = random.uniform(*recipe.fill), [], None, np.zeros(3)
+    fill, drawn, lumen, origin = random.uniform(recipe.fill[0], recipe.fill[1]), [], None, np.zeros(3)
     flat = filled = 0.0
     while lumen is None or (filled < fill and len(drawn) < MOST_COPIES):
         scale = math.exp(random.uniform(*np.log(scales)))

@@ -11,6 +11,8 @@ from PartVesselGen.Logic.vessels.case import RADIUS
 
 THICKEST_WALL_RADII = 0.5
 """The distance is known this far outside the lumen, and two voxels more."""
+BOW = 0.15
+"""A slit curves a little across its width, as tissue presses on it unevenly."""
 
 
 class Lumen:
@@ -85,7 +87,9 @@ def _distances(piece: Floats, span: Floats, lines: list[Floats]) -> Floats:
     way = np.clip(along / length, 0, 1)
     squared = x * x + y * y + z * z - (2 * along - way * length) * way * length
     if piece[:, WIDTH].any():
-        side = np.abs(towards(curves.frames(span, piece[:, SIDE].sum(axis=0))[1]))
+        _, sideways, upwards = curves.frames(span, piece[:, SIDE].sum(axis=0))
+        side = np.abs(towards(sideways))
         taken = np.minimum(side, between(WIDTH))
-        squared -= (2 * side - taken) * taken
+        lift = BOW * taken * taken / between(RADIUS)
+        squared -= (2 * side - taken) * taken + (2 * towards(upwards) - lift) * lift
     return np.sqrt(np.abs(squared)) - between(THICKNESS)

@@ -12,7 +12,7 @@ Numbers = float | str | Sequence[float]
 """One number or several, which in text are parted by commas."""
 
 MOST_VOXELS, LONGEST_SIDE = 140_000_000, 2048
-"""A box of 512 a side fits. Making a scan takes about 40 bytes a voxel."""
+"""A box of 512 a side fits. Making a scan takes about 50 bytes a voxel."""
 MOST_ANISOTROPY = 20
 
 
