@@ -16,7 +16,7 @@ from PartVesselGen.Logic.runtime.errors import InputError, about
 from PartVesselGen.Logic.runtime.progress import Progress, silent
 from PartVesselGen.Logic.segmentation.nnunet import require_nnunet
 from PartVesselGen.Logic.verbs.cohort import Report
-from PartVesselGen.Logic.verbs.inputs import Inputs, Source, paths_of, scene_for
+from PartVesselGen.Logic.verbs.inputs import Inputs, Node, Source, paths_of, scene_for
 from PartVesselGen.Logic.verbs.owned import check_replaceable, replacing
 from PartVesselGen.Logic.verbs.scans import by_case, find_volumes
 
@@ -67,7 +67,7 @@ def segment(
         len(opened.folds),
         " The model learned from simulated scans alone." * opened.simulated,
     )
-    made = {}
+    made, labels = [], label_names(opened.dataset)
     for number, (name, channels) in enumerate(cases.items(), 1):
 
         def advance(label: str, done: float, total: float, number: int = number) -> None:
@@ -75,7 +75,7 @@ def segment(
 
         try:
             images = [_scan(channel) for channel in channels]
-            with about((paths_of(channels) or [name])[0]):
+            with about(channels[0].content if isinstance(channels[0].content, Path) else name):
                 results = _segmented(opened, images, where, mirror, least_voxels, advance)
         except InputError as error:
             report.failed[name] = str(error)
@@ -89,17 +89,38 @@ def segment(
                 for image, path in zip(results, paths.values(), strict=False):
                     write_image(image, path, origin)
             report.files += [Path(out, file) for file in files[name]]
-        made[name] = results[0] if scene is not None else None
+        if scene is not None:
+            made.append((name, results[0], bool(origin)))
         count = int(np.count_nonzero(sitk.GetArrayViewFromImage(results[0])))
-        report.cases.append({"case": name, "vessel_voxels": count, "model_simulated": opened.simulated})
+        report.cases.append(
+            {"case": name, "vessel_voxels": count, "model_simulated": opened.simulated, "labels": labels}
+        )
         if not count:
             log.warning("%s: no vessel was found.", name)
+    if scene is not None:
+        from PartVesselGen.Logic.scene.building import all_or_nothing
+        from PartVesselGen.Logic.scene.scans import add_result
+
+        with all_or_nothing(scene):
+            report.nodes = [add_result(scene, *each, labels, opened.simulated) for each in made]
     return report
+
+
+def label_names(dataset: dict[str, Any]) -> dict[str, int]:
+    """The value that each of a model's labels has in its results. Regions are painted in an order of their own."""
+    labels = {name: value for name, value in dataset["labels"].items() if name not in ("background", "ignore")}
+    regions = any(np.size(value) > 1 for value in labels.values())
+    values = dataset["regions_class_order"] if regions else labels.values()
+    return {name: int(np.ravel(value)[0]) for name, value in zip(labels, values, strict=False)}
 
 
 def _scan(source: Source) -> sitk.Image:
     if isinstance(source.content, Path):
         return read_scan(source.content)
+    if isinstance(source.content, Node):
+        from PartVesselGen.Logic.scene.scans import scan_in
+
+        return scan_in(source.content)
     raise InputError(f"{source.name}: it is not a scan. Give a file or a volume node.")
 
 
