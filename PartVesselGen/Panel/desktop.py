@@ -5,6 +5,8 @@ import importlib.util
 import shutil
 import sys
 import traceback
+from contextlib import suppress
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -34,16 +36,20 @@ def desktop_host() -> Host:
 def ensure_packages(command: str, ask: bool = True) -> None:
     from slicer.packaging import pip_ensure
 
-    with packages.held_versions() as pins:
-        if command not in packages.WITHOUT_TORCH and importlib.util.find_spec("torch") is None:
-            if importlib.util.find_spec("PyTorchUtils") is None:
-                raise RuntimeError("Install the PyTorch extension in the Extensions Manager, then restart Slicer")
-            from PyTorchUtils import PyTorchUtilsLogic
+    if command not in packages.WITHOUT_TORCH and importlib.util.find_spec("torch") is None:
+        if importlib.util.find_spec("PyTorchUtils") is None:
+            raise RuntimeError("Install the PyTorch extension in the Extensions Manager, then restart Slicer")
+        from PyTorchUtils import PyTorchUtilsLogic
 
-            if not PyTorchUtilsLogic().installTorch(ask, torchVersionRequirement=packages.TORCH_VERSION):
+        with packages.held_versions():
+            if not PyTorchUtilsLogic().installTorch(ask, torchVersionRequirement=packages.torch_version(command)):
                 raise RuntimeError("PyTorch was declined")
+        importlib.invalidate_caches()
+    with suppress(metadata.PackageNotFoundError):
+        packages.check_torch(command, metadata.version("torch"))
+    with packages.held_versions(*packages.TORCH) as pins:  # Only now is torch's version known.
         manner = {"prompt_install": ask, "prompt_restart": ask, "show_progress": ask}
-        pip_ensure(list(packages.REQUIREMENTS), constraints=pins, requester="PartVesselGen", **manner)
+        pip_ensure(packages.requirements(command), constraints=pins, requester="PartVesselGen", **manner)
     importlib.invalidate_caches()
 
 

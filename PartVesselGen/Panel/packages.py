@@ -1,6 +1,7 @@
 """What the commands need beyond what Slicer comes with."""
 
 import os
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,15 +12,39 @@ TORCH_VERSION = ">=2.2"
 REQUIREMENTS = ("Jinja2>=3.1", "matplotlib>=3.8", "POT>=0.9.4", "safetensors>=0.4", "scikit-learn>=1.5", "tqdm>=4.66")
 HELD = ("numpy", "scipy", "SimpleITK", "vmtk", "vtk")
 """Slicer is built against its own copies of these, and other versions break it."""
-WITHOUT_TORCH = ("export", "extract", "measure", "simulate", "-h", "--help", "")
+WITHOUT_TORCH = ("export", "extract", "measure", "score", "simulate", "-h", "--help", "")
 """These are spared a download of several GB."""
+WITH_NNUNET, NNUNET = ("segment", "train-segmenter"), "nnunetv2>=2.8.1,<2.9"
+SKELETONS = "scikit-image>=0.22"
+NNUNET_TORCH_VERSION = ">=2.7,!=2.9.*"
+"""Older ones cannot read a checkpoint safely, and nnU-Net rules out 2.9."""
+TORCH = ("torch", "torchvision")
+"""PyTorchUtils chooses their builds for the GPU, and pip would put its own in their place."""
+
+
+def requirements(command: str) -> list[str]:
+    return [*REQUIREMENTS, *[NNUNET] * (command in WITH_NNUNET), *[SKELETONS] * (command == "score")]
+
+
+def torch_version(command: str) -> str:
+    return NNUNET_TORCH_VERSION if command in WITH_NNUNET else TORCH_VERSION
+
+
+def check_torch(command: str, version: str) -> None:
+    """pip may not replace torch, and its own refusal would not say what to do."""
+    release = tuple(map(int, re.findall(r"\d+", version)[:2]))
+    if command in WITH_NNUNET and (release < (2, 7) or release == (2, 9)):
+        raise RuntimeError(
+            f"nnU-Net needs PyTorch {NNUNET_TORCH_VERSION}, and this is {version}. "
+            "Uninstall it in the PyTorch Utils module, restart Slicer, and try again"
+        )
 
 
 @contextmanager
-def held_versions() -> Iterator[Path]:
+def held_versions(*others: str) -> Iterator[Path]:
     """A constraints file, which binds every pip that is started inside, even by another extension's code."""
     pins = []
-    for name in HELD:
+    for name in (*HELD, *others):
         with suppress(metadata.PackageNotFoundError):
             pins.append(f"{name}=={metadata.version(name)}\n")
     before = os.environ.get("PIP_CONSTRAINT", "")

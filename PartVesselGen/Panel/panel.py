@@ -6,11 +6,13 @@ from PartVesselGen.Panel.extract import ExtractSection
 from PartVesselGen.Panel.generate import GenerateSection
 from PartVesselGen.Panel.host import Host
 from PartVesselGen.Panel.patient import PatientSection
+from PartVesselGen.Panel.score import ScoreSection
 from PartVesselGen.Panel.section import Section
+from PartVesselGen.Panel.segment import SegmentSection
 from PartVesselGen.Panel.state import State
 from PartVesselGen.Panel.train import TrainSection
 
-SECTIONS = (CompareSection, ExtractSection, GenerateSection, DiseaseSection, TrainSection)
+SECTIONS = (CompareSection, ExtractSection, GenerateSection, DiseaseSection, SegmentSection, ScoreSection, TrainSection)
 
 
 class Panel:

@@ -8,7 +8,7 @@ from PartVesselGen.Logic.scene.inputs import points_in, save_input
 from PartVesselGen.Logic.scene.nodes import CASE, is_case_node
 from PartVesselGen.Panel.host import Host
 from PartVesselGen.Panel.section import CHOICE, NODE, NUMBER, Section
-from PartVesselGen.Panel.segments import likely_vessels
+from PartVesselGen.Panel.segments import likely_vessels, segment_names
 from PartVesselGen.Panel.state import State
 
 _AUTOMATIC = "automatic"
@@ -68,6 +68,11 @@ class PatientSection(Section):
             if last:
                 super().choose("roots", "")
 
+    def take(self, node: Any, segments: list[str]) -> None:
+        """Make a segmentation the patient, with these segments ticked."""
+        self.choose("vessels", node.GetID())
+        self.state.set(_SEGMENTS, segments)
+
     def refresh(self) -> None:
         super().refresh()
         self.child("segments").setCurrentNode(self._segmentation)
@@ -81,10 +86,7 @@ class PatientSection(Section):
         return self.node if self.node and self.node.IsA("vtkMRMLSegmentationNode") else None
 
     def _names(self) -> dict[str, str]:
-        if not self._segmentation:
-            return {}
-        segments = self._segmentation.GetSegmentation()
-        return {key: segments.GetSegment(key).GetName() or key for key in segments.GetSegmentIDs()}
+        return segment_names(self.node)
 
     def _reading(self) -> str:
         if self.node and self.node.IsA("vtkMRMLLabelMapVolumeNode"):

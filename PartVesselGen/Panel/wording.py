@@ -9,6 +9,17 @@ from PartVesselGen.Logic.vessels.lesion import Lesion
 
 BRANCH_HEADINGS = "Tree", "Branch", "Vessel", "Length", "Diameter"
 MEASURE_HEADINGS = "Measure", "Patient", "Percentile", "5th to 95th", "Note"
+SCORE_HEADINGS = "Score", "Value"
+_SCORES = {
+    "dice": "Dice",
+    "cldice": "clDice",
+    "nsd_1_voxel": "NSD within 1 voxel",
+    "assd_mm": "ASSD",
+    "hd95_mm": "HD95",
+    "sensitivity": "Sensitivity",
+    "precision": "Precision",
+    "specificity": "Specificity",
+}
 _UNITS = {"count": "", "ratio": "", "degrees": "°", "mm3": " mm³"}
 
 
@@ -59,6 +70,19 @@ def comparison_text(report: Mapping[str, Any]) -> str:
         lines.append(f"Greatest narrowing of the diameter: {', '.join(narrowings)}.")
         lines.append("A segmentation that fades or breaks also reads as a narrowing. Check each against the scan.")
     return "\n".join([*lines, *patient["warnings"]])
+
+
+def score_rows(scores: Mapping[str, Any]) -> list[list[str]]:
+    """The main ones. The table in the scene has all."""
+
+    def shown(value: float | None, is_length: bool = False) -> str:
+        return "not defined" if value is None else f"{value:.3g} mm" if is_length else f"{value:.4f}"
+
+    rows = [[title, shown(scores[key], key.endswith("_mm"))] for key, title in _SCORES.items()]
+    for kind in ("pieces", "loops"):
+        rows.append([kind.capitalize(), f"{scores[f'{kind}_predicted']} against {scores[f'{kind}_reference']}"])
+    bins = scores["recall_by_radius"]
+    return rows + [[f"Recall, radius {b['from_mm']:.2g} to {b['to_mm']:.2g} mm", shown(b["recall"])] for b in bins]
 
 
 def measure_row(row: Mapping[str, Any]) -> list[str]:

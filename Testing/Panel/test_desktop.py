@@ -28,7 +28,7 @@ def desktop(monkeypatch):
 def test_the_requirements_are_the_projects_without_what_slicer_has(repository):
     listed = tomllib.loads((repository / "pyproject.toml").read_text())["project"]["dependencies"]
     wanted = {entry for entry in listed if re.split("[>=]", entry)[0] not in packages.HELD}
-    assert wanted == {*packages.REQUIREMENTS, f"torch{packages.TORCH_VERSION}"}
+    assert wanted - {packages.SKELETONS} == {*packages.REQUIREMENTS, f"torch{packages.TORCH_VERSION}"}
 
 
 def test_no_install_may_replace_what_slicer_is_built_against():
@@ -46,6 +46,26 @@ def test_torch_is_asked_for_only_by_commands_that_use_it(desktop, monkeypatch):
     with pytest.raises(RuntimeError, match="declined"):
         desktop.ensure_packages("compare")
     install.assert_called_once_with(True, torchVersionRequirement=">=2.2")
+
+
+def test_nnunet_comes_only_with_its_commands_and_may_not_replace_torch(desktop, repository):
+    asked = {}
+
+    def record(requirements, constraints, **_):
+        asked.update(requirements=requirements, pins=constraints.read_text())
+
+    sys.modules["slicer.packaging"].pip_ensure.side_effect = record
+    desktop.ensure_packages("score")
+    assert packages.NNUNET not in asked["requirements"] and packages.SKELETONS in asked["requirements"]
+    desktop.ensure_packages("segment")
+    extras = tomllib.loads((repository / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    assert packages.NNUNET in set(asked["requirements"]) & set(extras["segment"])
+    assert "\ntorch==" in asked["pins"] and "SimpleITK==" in asked["pins"]
+    packages.check_torch("generate", "2.2.2")
+    packages.check_torch("segment", "2.10.0+cu128")
+    for version in ("2.2.2", "2.9.1+cpu"):
+        with pytest.raises(RuntimeError, match="PyTorch Utils"):
+            packages.check_torch("segment", version)
 
 
 def test_sample_data_gets_the_shipped_files(desktop):

@@ -1,0 +1,70 @@
+"""The Segment section. Its result becomes the patient."""
+
+from pathlib import Path
+
+from PartVesselGen.Logic.formats.images import is_simulated, write_image
+from PartVesselGen.Logic.formats.names import file_stem
+from PartVesselGen.Logic.formats.scans import read_mask
+from PartVesselGen.Logic.scene.scans import add_result, scan_in
+from PartVesselGen.Logic.verbs.segment import LEAST_VOXELS
+from PartVesselGen.Panel.job import Printed
+from PartVesselGen.Panel.patient import PatientSection
+from PartVesselGen.Panel.section import CHECK, CHOICE, NODE, NUMBER, PATH, TEXT
+from PartVesselGen.Panel.segments import any_vessels, segment_names
+from PartVesselGen.Panel.working import Done, Task, WorkingSection
+
+_AUTOMATIC = "automatic"
+
+
+class SegmentSection(WorkingSection):
+    def __init__(self, patient: PatientSection) -> None:
+        super().__init__("Segment", patient)
+        self.bind("scan", NODE)
+        self.bind("model", PATH)
+        self.bind("folds", TEXT)
+        self.child("least").setValue(LEAST_VOXELS)
+        self.bind("least", NUMBER)
+        self.bind("device", CHOICE, (_AUTOMATIC, "cpu", "cuda"))
+        self.bind("mirror", CHECK)
+        self.on_click("segment", lambda: self.run("segment", self._task))
+
+    def refresh(self) -> None:
+        super().refresh()
+        self.offer("segment", self._obstacle())
+
+    def _obstacle(self) -> str:
+        if not self.value("scan"):
+            return "Choose the scan."
+        return "" if self.value("model") and Path(self.value("model")).is_dir() else "Choose the model's folder."
+
+    def _task(self, folder: Path) -> Task:
+        name, scan, before = self.value("scan").GetName() or "scan", scan_in(self.value("scan")), self.patient.node
+        path, simulated = folder / f"{file_stem(name)}.nrrd", is_simulated(scan)
+        write_image(scan, path, "simulated" * simulated)
+        origin, spacing, direction = scan.GetOrigin(), scan.GetSpacing(), scan.GetDirection()
+
+        def finish(printed: Printed) -> Done:
+            (row,) = printed["cases"]
+            caveat = " The model learned from simulated scans alone, so check its result." * row["model_simulated"]
+            if not row["vessel_voxels"]:
+                return Done(f"No vessel was found, so nothing was added. Check that the model suits this scan.{caveat}")
+            labels = read_mask(Path(printed["files"][0]))
+            # NIfTI rounds a grid, and cannot hold a sheared one.
+            labels.SetOrigin(origin)
+            labels.SetSpacing(spacing)
+            labels.SetDirection(direction)
+            node = add_result(self.host.scene, name, labels, simulated, row["labels"], row["model_simulated"])
+            if self.patient.node is not before:
+                return Done(f"Added {node.GetName()}. Choose it under Patient to work on it.{caveat}")
+            self.patient.take(node, any_vessels(segment_names(node)))
+            return Done(f"The segmentation is now the patient.{caveat}", [node])
+
+        options = {
+            "model": self.value("model"),
+            "out": folder / "out",
+            "folds": self.value("folds").strip() or None,
+            "min-voxels": self.value("least"),
+            "device": None if self.value("device") == _AUTOMATIC else self.value("device"),
+            "mirror": self.value("mirror") or None,
+        }
+        return Task(options, finish, [path])

@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+
+from PartVesselGen.Logic import api
+from PartVesselGen.Panel.self_test import press
+from Testing.Logic.scene.mrml import TURN, loaded, put_under
+from Testing.Panel.hosting import node_ids
+
+
+def test_a_scan_is_segmented_becomes_the_patient_and_is_scored(panel, host, segmenter):
+    segment, score = panel.sections["Segment"], panel.sections["Score"]
+    scan = loaded(host.scene, "vtkMRMLScalarVolumeNode", segmenter.images / "Jane Doe 0.nii.gz")
+    truth = loaded(host.scene, "vtkMRMLLabelMapVolumeNode", segmenter.labels / "Jane Doe 0.nii.gz")
+    for node in (scan, truth):
+        put_under(node, np.diag([1, 1.1, 1]) @ TURN)
+    assert "Choose the scan" in segment.child("segment").toolTip()
+    segment.child("scan").setCurrentNodeID(scan.GetID())
+    segment.child("model").setCurrentPath(str(segmenter.model))
+    assert press(segment, "segment") == "The segmentation is now the patient."
+    assert panel.sections["Compare"].child("compare").isEnabled()
+
+    score.child("predicted").setCurrentNodeID(segment.patient.node.GetID())
+    assert "reference" in score.child("score").toolTip()
+    score.child("reference").setCurrentNodeID(truth.GetID())
+    assert "Added a table" in press(score, "score")
+    shown, wanted = dict(panel.state.get("Score.rows")), api.score(segment.patient.node, truth).scores
+    assert wanted["dice"] > 0.7 and score.child("scores").item(0, 1).text() == shown["Dice"]
+    assert [float(shown["Dice"]), float(shown["Specificity"])] == pytest.approx(
+        [wanted["dice"], wanted["specificity"]], abs=1e-4
+    )
+    assert panel.state.node("Score.overlay").GetSegmentation().GetSegment("missed")
+    host.scene.RemoveNode(panel.state.node("Score.table"))
+    assert score.child("scores").isHidden()
+
+
+def test_an_empty_prediction_is_scored_and_two_empty_masks_are_refused(panel, host, segmenter):
+    score = panel.sections["Score"]
+    for side in ("predicted", "reference"):
+        score.child(side).setCurrentNodeID(host.scene.AddNewNodeByClass("vtkMRMLSegmentationNode", side).GetID())
+    before = node_ids(host.scene)
+    assert "Both are empty" in press(score, "score") and node_ids(host.scene) == before
+    truth = loaded(host.scene, "vtkMRMLLabelMapVolumeNode", segmenter.labels / "Jane Doe 0.nii.gz")
+    score.child("reference").setCurrentNodeID(truth.GetID())
+    assert "predicted mask is empty" in press(score, "score")
+    assert dict(panel.state.get("Score.rows"))["Dice"] == "0.0000"
