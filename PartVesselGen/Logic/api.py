@@ -22,6 +22,7 @@ from PartVesselGen.Logic.verbs.sample import SAMPLE
 from PartVesselGen.Logic.verbs.score import Scored, score
 from PartVesselGen.Logic.verbs.segment import segment
 from PartVesselGen.Logic.verbs.simulate import simulate
+from PartVesselGen.Logic.verbs.synthesize import synthesize
 from PartVesselGen.Logic.verbs.train import train
 from PartVesselGen.Logic.verbs.train_segmenter import train_segmenter
 from PartVesselGen.Logic.verbs.writing import write_case
@@ -66,6 +67,7 @@ __all__ = [
     "segment",
     "shipped_models",
     "simulate",
+    "synthesize",
     "train",
     "train_segmenter",
     "tree_surface",

@@ -7,6 +7,7 @@ import signal
 import sys
 from collections.abc import Sequence
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 from tqdm.contrib.logging import logging_redirect_tqdm
@@ -77,6 +78,11 @@ def _outcome(command: str, arguments: dict[str, Any], result: Any) -> tuple[dict
     if command == "score":
         return result.as_json(), _score_text(result)
     data = {key: value for key, value in vars(result).items() if key != "nodes"}
+    if command == "synthesize":
+        out, failed = Path(arguments["out"]), f", {len(result.failed)} failed" * bool(result.failed)
+        lines = [f"Simulated scans with labels: {len(result.cases)}{failed}. See {out}."]
+        lines += [f"To train on them: train-segmenter {out / 'imagesTr'} {out / 'labelsTr'} --out FOLDER"]
+        return data, "\n".join(lines)
     if command == "train-segmenter":
         lines = [f"Fold {row['fold']}, held out {row['case']}: Dice {row['dice']:.3f}" for row in result.cases]
         return data, "\n".join([*lines, f"The model is in {arguments['out']}."])

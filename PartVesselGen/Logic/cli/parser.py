@@ -11,6 +11,7 @@ from PartVesselGen.Logic.formats.labels import SCHEMES
 from PartVesselGen.Logic.generator.settings import RECIPES, Settings
 from PartVesselGen.Logic.generator.shipped import DESCRIPTIONS
 from PartVesselGen.Logic.segmentation.splits import SPLITS
+from PartVesselGen.Logic.segmentation.synthetic.recipe import STYLES
 from PartVesselGen.Logic.simulation.coronary import DOMINANCES
 from PartVesselGen.Logic.verbs.compare import CANDIDATES
 from PartVesselGen.Logic.verbs.disease import KEYS
@@ -118,6 +119,17 @@ def build_parser() -> argparse.ArgumentParser:
     _jobs(sub)
     _input_options(sub)
 
+    sub = command("synthesize", "Make labelled synthetic scans, in nnU-Net's layout.")
+    sub.add_argument("--model", required=True, help=_MODELS)
+    sub.add_argument("--count", type=int, metavar="N", help="default: 1")
+    sub.add_argument("--seed", type=int, metavar="S", help="default: 0")
+    sub.add_argument(
+        "--out", required=True, metavar="DIR", help="for imagesTr, labelsTr, dataset.json and manifest.csv"
+    )
+    _scan_options(sub)
+    _device(sub)
+    _jobs(sub)
+
     sub = command("train-segmenter", "Train nnU-Net on scans and their labels. Run it again to resume after a stop.")
     sub.add_argument("images", metavar="IMAGES", help="a folder of scans")
     sub.add_argument("labels", metavar="LABELS", help="a folder of label volumes of the same names")
@@ -204,6 +216,20 @@ def _outputs(sub: Any, format_required: bool = False) -> None:
     text = f"length of cfd's triangle edges, in local radii, {EDGES[0]} to {EDGES[1]}; default: {EDGE}"
     sub.add_argument("--edge", dest="edge_radii", type=float, metavar="F", help=text)
     sub.add_argument("--wall", dest="wall_mm", type=float, metavar="MM", help=f"of a phantom; default: {WALL_MM:g}")
+
+
+def _scan_options(sub: Any) -> None:
+    group = sub.add_argument_group("the scans", "Where no default is shown, the style sets it.")
+    text = "ct (default): a bright lumen; hipct: a dark lumen with a wall; microscope: fluorescent vessels"
+    group.add_argument("--style", choices=STYLES, help=text)
+    group.add_argument("--spacing", dest="spacing_mm", metavar="MM[,MM,MM]", help="voxel size along R, A and S")
+    group.add_argument("--size", metavar="VOXELS[,V,V]", help="cut a box of this size at a random place on the vessels")
+    group.add_argument("--scale", metavar="F[,F]", help="multiply the vessels' size by this, or by a draw from a range")
+    text = "add turned copies of the vessels until they fill this share of the scan; 0 for one copy"
+    group.add_argument("--fill", metavar="SHARE[,SHARE]", help=text)
+    group.add_argument("--collapsed", type=float, metavar="SHARE", help="of the larger vessels' length to flatten")
+    group.add_argument("--noise", type=float, metavar="F", help="times the style's; 0 for none; default: 1")
+    group.add_argument("--blur", type=float, metavar="F", help="times the style's; 0 for none; default: 1")
 
 
 def _lesions(sub: Any, own_seed: bool = False) -> None:

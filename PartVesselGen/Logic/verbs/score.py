@@ -61,7 +61,8 @@ def score(
     if overlay is not None and len(pairs) > 1:
         raise InputError(f"--overlay shows one case, and there are {len(pairs)}. Give two files.")
     result.files = _checked_outputs(out, overlay, paths_of([*guesses, *truths]))
-    scored, picture, wanted = {}, None, [segments] if isinstance(segments, str) else segments
+    scored: dict[str, Scores] = {}
+    picture, wanted = None, [segments] if isinstance(segments, str) else segments
     for number, (name, pair) in enumerate(pairs.items()):
         if len(pairs) > 1:
             progress("Cases", number, len(pairs))

@@ -35,7 +35,8 @@ def centerline_scores(
             total[key] += own_total
     # A solid that is far wider than the halo may have no skeleton in any block. Its voxels then stand in.
     both, wrongs = seen.counts.found, (seen.counts.extra, seen.counts.missed)
-    precision, recall = (ratio(*row, ratio(both, both + n, 0.0)) for row, n in zip(hits.tolist(), wrongs, strict=True))
+    shares = zip(hits.tolist(), wrongs, strict=True)
+    precision, recall = (ratio(held, length, ratio(both, both + wrong, 0.0)) for (held, length), wrong in shares)
     rows = [
         {"from_mm": 2.0**key, "to_mm": 2.0 ** (key + 1), "voxels": total[key], "recall": found[key] / total[key]}
         for key in sorted(total)
@@ -100,6 +101,7 @@ def _radii_mm(voxels: Ints, mask: Bools, line: Ints, spacing: Floats) -> Floats:
     if not len(shore):
         return np.full(len(voxels), HALO * spacing.min())
     depths = KDTree(shore * spacing, balanced_tree=False).query(line * spacing)[0]
-    lifted = np.column_stack([line * spacing, np.sqrt(depths.max() ** 2 - depths**2)])
+    # A grid is full of ties. They go to the larger ball, and not to the one that the search meets first.
+    lifted = np.column_stack([line * spacing, np.sqrt(depths.max() ** 2 - depths**2) * (1 + 1e-6)])
     owners = KDTree(lifted).query(np.column_stack([voxels * spacing, np.zeros(len(voxels))]))[1]
     return depths[owners] - spacing.min() / 2  # The wall lies half a voxel short of the background's centres.
