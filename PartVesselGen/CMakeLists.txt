@@ -101,6 +101,8 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/scene/comparison.py
   Logic/scene/inputs.py
   Logic/scene/nodes.py
+  Logic/scene/scans.py
+  Logic/scene/scoring.py
   Logic/scene/segmentation.py
   Logic/scene/segments.py
   Logic/scene/standalone.py
@@ -113,7 +115,25 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/segmentation/nnunet.py
   Logic/segmentation/planning.py
   Logic/segmentation/predict.py
+  Logic/segmentation/scoring/__init__.py
+  Logic/segmentation/scoring/blocks.py
+  Logic/segmentation/scoring/centerlines.py
+  Logic/segmentation/scoring/distances.py
+  Logic/segmentation/scoring/grids.py
+  Logic/segmentation/scoring/masks.py
+  Logic/segmentation/scoring/overlap.py
+  Logic/segmentation/scoring/scores.py
+  Logic/segmentation/scoring/survey.py
+  Logic/segmentation/scoring/topology.py
   Logic/segmentation/splits.py
+  Logic/segmentation/synthetic/__init__.py
+  Logic/segmentation/synthetic/layout.py
+  Logic/segmentation/synthetic/looks.py
+  Logic/segmentation/synthetic/lumen.py
+  Logic/segmentation/synthetic/pair.py
+  Logic/segmentation/synthetic/recipe.py
+  Logic/segmentation/synthetic/texture.py
+  Logic/segmentation/synthetic/tubes.py
   Logic/segmentation/training.py
   Logic/simulation/__init__.py
   Logic/simulation/coronary.py
@@ -152,9 +172,11 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/verbs/rasterise.py
   Logic/verbs/sample.py
   Logic/verbs/scans.py
+  Logic/verbs/score.py
   Logic/verbs/segment.py
   Logic/verbs/showing.py
   Logic/verbs/simulate.py
+  Logic/verbs/synthesize.py
   Logic/verbs/train.py
   Logic/verbs/train_segmenter.py
   Logic/verbs/writing.py
@@ -199,7 +221,9 @@ set(MODULE_PYTHON_SCRIPTS
   Panel/packages.py
   Panel/panel.py
   Panel/patient.py
+  Panel/score.py
   Panel/section.py
+  Panel/segment.py
   Panel/segments.py
   Panel/self_test.py
   Panel/state.py
@@ -225,6 +249,8 @@ set(MODULE_PYTHON_RESOURCES
   Resources/UI/Generate.ui
   Resources/UI/Job.ui
   Resources/UI/Patient.ui
+  Resources/UI/Score.ui
+  Resources/UI/Segment.ui
   Resources/UI/Train.ui
   )
 

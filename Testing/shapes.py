@@ -82,7 +82,9 @@ def write_scans(images, labels, names, side=24):
     for number, name in enumerate(names):
         random = np.random.default_rng(number)
         axes = zip(random.uniform(4, side - 4, (3, 3)), curves.unit(random.normal(size=(3, 3))), strict=True)
-        mask = np.any([curves.norm(np.cross(grid - point, way)) < 2.6 for point, way in axes], axis=0).reshape((side,) * 3)
+        mask = np.any([curves.norm(np.cross(grid - point, way)) < 2.6 for point, way in axes], axis=0).reshape(
+            (side,) * 3
+        )
         scan = (100 + 200 * mask + random.normal(0, 20, mask.shape)).astype(np.int16)
         for folder, values in ((images, scan), (labels, mask.astype(np.uint8))):
             folder.mkdir(exist_ok=True)

@@ -13,14 +13,17 @@ import slicer
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.formats.images import write_label_volume
 from PartVesselGen.Logic.scene.standalone import StandaloneScene
+from Testing.shapes import write_scans
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 SMALLER = {
     "train": ["--key-graph-epochs=1", "--segment-epochs=1", "--method=voxel", "--jobs=1"],
-    "generate": ["--count=3"],
+    "generate": ["--count=2", "--edge=0.8"],
     "simulate": ["--count=4"],
     "compare": ["--count=8"],
+    "synthesize": ["--count=2", "--size=32"],
+    "train-segmenter": ["--minutes=0.01"],
 }
 """Later options win, so these shorten an example and leave the rest of it as printed."""
 
@@ -54,6 +57,8 @@ def inputs(tmp_path_factory):
         labelled = replace(volume, labels=np.array([0, 2, 9], np.uint8)[volume.labels])
         write_label_volume(labelled, folder / "ImageCAS-X" / "segmentations" / f"{number}.coronary.nii.gz")
     api.generate("cerebral", 3, out=folder / "brava", formats="swc", trees="left-pca,right-pca")
+    write_scans(folder / "images", folder / "labels", ["a", "b"])
+    shutil.copytree(folder / "labels", folder / "predicted")
     return folder
 
 

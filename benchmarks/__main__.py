@@ -23,6 +23,8 @@ NAMES = (
     "lesions",
     "stl",
     "openfoam",
+    "score",
+    "segmenter",
 )
 
 parser = argparse.ArgumentParser(prog="./run bench")

@@ -12,7 +12,7 @@ from vtkmodules.vtkCommonMath import vtkMatrix4x4
 
 from PartVesselGen.Logic.runtime.errors import InputError, about
 from PartVesselGen.Logic.scene.building import all_or_nothing, new_node
-from PartVesselGen.Logic.scene.segments import _EMPTY, LABEL_MAP, _union, segments_in
+from PartVesselGen.Logic.scene.segments import EMPTY, LABEL_MAP, segments_in, union_of
 from PartVesselGen.Logic.scene.tables import table_node
 from PartVesselGen.Logic.scene.volumes import placed, voxels_of
 from PartVesselGen.Logic.scene.world import volume_in_world
@@ -87,10 +87,10 @@ def _chosen_segments(segmentation: Any, wanted: Sequence[str]) -> Mask:
     try:
         content = segments_in(segmentation, own, False)
     except InputError as error:
-        if str(error) != _EMPTY:
+        if str(error) != EMPTY:
             raise
         return Mask(None, own)
-    volume = content if isinstance(content, LabelVolume) else _union({1: content})
+    volume = content if isinstance(content, LabelVolume) else union_of({1: content})
     return Mask(_on_scan_grid(volume, segmentation), own)
 
 

@@ -24,7 +24,7 @@ LABEL_MAP, SURFACE = "Binary labelmap", "Closed surface"
 VOXELS_PER_RADIUS = 4
 """Across the mean radius, which leaves the thin vessels in one piece."""
 MOST_GRID_VOXELS = 100_000_000
-_EMPTY = "the chosen segments are empty. Segment the vessels first."
+EMPTY = "the chosen segments are empty. Segment the vessels first."
 
 
 def segments_in(segmentation: Any, wanted: Sequence[str], all_if_unsaid: bool) -> LabelVolume | Mesh:
@@ -38,7 +38,7 @@ def segments_in(segmentation: Any, wanted: Sequence[str], all_if_unsaid: bool) -
         volume = _labels({segment: segment.GetLabelValue() for segment in segments})
         return replace(volume, simulated=says_simulated(names[place] for place in places))
     if not segmentation.ContainsRepresentation(SURFACE):
-        raise InputError(_EMPTY)
+        raise InputError(EMPTY)
     meshes = {}
     for place, segment in zip(places, segments, strict=True):
         if (held := segment.GetRepresentation(SURFACE)) is not None and held.GetNumberOfCells():
@@ -46,8 +46,8 @@ def segments_in(segmentation: Any, wanted: Sequence[str], all_if_unsaid: bool) -
             data.ShallowCopy(held)
             meshes[place + 1] = surface_in(data, np.ones(3))
     if not meshes:
-        raise InputError(_EMPTY)
-    return next(iter(meshes.values())) if len(meshes) == 1 else _union(meshes)
+        raise InputError(EMPTY)
+    return next(iter(meshes.values())) if len(meshes) == 1 else union_of(meshes)
 
 
 def surface_segmentation(segmentation: Any, meshes: Sequence[Mesh]) -> None:
@@ -68,7 +68,7 @@ def surface_segmentation(segmentation: Any, meshes: Sequence[Mesh]) -> None:
     )
 
 
-def _union(meshes: dict[int, Mesh]) -> LabelVolume:
+def union_of(meshes: dict[int, Mesh]) -> LabelVolume:
     """As voxels, since the overlap of two surfaces in one mesh would be filled as a hole."""
     copy = slicer.vtkSegmentation()
     surface_segmentation(copy, list(meshes.values()))
@@ -86,7 +86,7 @@ def _labels(segments: dict[Any, int]) -> LabelVolume:
     """Each segment with the value given. Layers may each have an extent and a grid of their own."""
     parts = [(part, value) for segment, value in segments.items() if (part := _mask(segment)) is not None]
     if not parts:
-        raise InputError(_EMPTY)
+        raise InputError(EMPTY)
     finest = min((part for part, _ in parts), key=lambda part: part.voxel_mm)
     ends = (product(*((0, size - 1) for size in part.labels.shape)) for part, _ in parts)
     corners = [np.rint(finest.to_indices(p.to_mm(np.array([*e])))) for (p, _), e in zip(parts, ends, strict=True)]

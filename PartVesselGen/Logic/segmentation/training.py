@@ -47,7 +47,7 @@ class _Trainer(nnUNetTrainer):
         return self.keys, self.keys
 
     def train_step(self, batch: dict[str, Any]) -> dict[str, Any]:
-        """A z-score follows the share of a scan that is vessel. Instance normalisation hides that; batches' does not."""
+        """A z-score follows the share of a scan that is vessel, which only instance normalisation hides."""
         plan = self.configuration_manager
         if "BatchNorm" in plan.network_arch_init_kwargs["norm_op"] and "ZScore" in plan.normalization_schemes[0]:
             gains, shifts, used = torch.randn(3, len(batch["data"]), 1, 1, 1, 1)

@@ -92,7 +92,9 @@ def train_segmenter(
         with atomic(work / _STATE) as scratch:
             scratch.write_text(json.dumps(state := state | {"simulated": data.simulated}))
     log.info("Device: %s. Network: %s. Folds: %d.", where, "small" if small else "full", len(folds))
-    run = Run(state["plans"], state["dataset"], work, where, small, loss == "cldice", seed, base.folds[0] if base else None)
+    run = Run(
+        state["plans"], state["dataset"], work, where, small, loss == "cldice", seed, base.folds[0] if base else None
+    )
     report, model, card = Report([folder]), work / "model", {}
     for fold, (trained, held) in folds.items():
         checkpoint = train_fold(run, fold, trained, 60 * minutes / len(folds), progress)
