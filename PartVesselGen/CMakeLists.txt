@@ -19,6 +19,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/evaluation/traits.py
   Logic/extraction/__init__.py
   Logic/extraction/aorta.py
+  Logic/extraction/blockwise.py
   Logic/extraction/bridging.py
   Logic/extraction/coverage.py
   Logic/extraction/extract.py
@@ -42,13 +43,16 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/formats/markups.py
   Logic/formats/meshes.py
   Logic/formats/names.py
+  Logic/formats/ome_zarr.py
   Logic/formats/polydata.py
   Logic/formats/polylines.py
   Logic/formats/radii.py
   Logic/formats/reading.py
   Logic/formats/scans.py
   Logic/formats/segmentations.py
+  Logic/formats/slabs.py
   Logic/formats/stl.py
+  Logic/formats/stored.py
   Logic/formats/swc.py
   Logic/formats/tables.py
   Logic/formats/vtp.py
@@ -92,7 +96,10 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/generator/transformer.py
   Logic/runtime/__init__.py
   Logic/runtime/batch.py
+  Logic/runtime/cluster.py
   Logic/runtime/errors.py
+  Logic/runtime/journal.py
+  Logic/runtime/local_cluster.py
   Logic/runtime/progress.py
   Logic/runtime/quiet.py
   Logic/runtime/worker.py
@@ -110,13 +117,13 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/scene/volumes.py
   Logic/scene/world.py
   Logic/segmentation/__init__.py
+  Logic/segmentation/blockwise.py
   Logic/segmentation/cldice.py
   Logic/segmentation/folder.py
   Logic/segmentation/nnunet.py
   Logic/segmentation/planning.py
   Logic/segmentation/predict.py
   Logic/segmentation/scoring/__init__.py
-  Logic/segmentation/scoring/blocks.py
   Logic/segmentation/scoring/centerlines.py
   Logic/segmentation/scoring/distances.py
   Logic/segmentation/scoring/grids.py
@@ -176,6 +183,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/verbs/segment.py
   Logic/verbs/showing.py
   Logic/verbs/simulate.py
+  Logic/verbs/stores.py
   Logic/verbs/synthesize.py
   Logic/verbs/train.py
   Logic/verbs/train_segmenter.py
@@ -183,6 +191,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/vessels/__init__.py
   Logic/vessels/ancestry.py
   Logic/vessels/arrays.py
+  Logic/vessels/blocks.py
   Logic/vessels/case.py
   Logic/vessels/chains.py
   Logic/vessels/contacts.py

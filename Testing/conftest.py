@@ -37,6 +37,11 @@ def brief_training():
         yield
 
 
+@pytest.fixture(autouse=True)
+def own_journal(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+
+
 @pytest.fixture(scope="session")
 def segmenter(tmp_path_factory):
     """A real nnU-Net that has learned bright tubes for a few seconds."""

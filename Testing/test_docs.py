@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import slicer
+import tifffile
 
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.formats.images import write_label_volume
@@ -59,6 +60,11 @@ def inputs(tmp_path_factory):
     api.generate("cerebral", 3, out=folder / "brava", formats="swc", trees="left-pca,right-pca")
     write_scans(folder / "images", folder / "labels", ["a", "b"])
     shutil.copytree(folder / "labels", folder / "predicted")
+    shutil.copy(folder / "patient.nii.gz", folder / "kidney.nii.gz")
+    (folder / "slices").mkdir()
+    for number, plane in enumerate(api.rasterise(hearts[0], 0.6).labels):
+        tifffile.imwrite(folder / "slices" / f"{number}.tif", plane)
+    shutil.copytree(folder / "slices", folder / "predicted-slices")
     return folder
 
 

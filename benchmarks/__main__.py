@@ -25,6 +25,7 @@ NAMES = (
     "openfoam",
     "score",
     "segmenter",
+    "organs",
 )
 
 parser = argparse.ArgumentParser(prog="./run bench")

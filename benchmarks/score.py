@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from benchmarks.common import DATA, show, timed
-from PartVesselGen.Logic.segmentation.scoring.blocks import EDGE, in_turn
 from PartVesselGen.Logic.segmentation.scoring.distances import surface_scores
 from PartVesselGen.Logic.segmentation.scoring.masks import read_scored
 from PartVesselGen.Logic.segmentation.scoring.overlap import overlap_scores
 from PartVesselGen.Logic.segmentation.scoring.scores import score_arrays
 from PartVesselGen.Logic.segmentation.scoring.survey import survey
 from PartVesselGen.Logic.vessels.arrays import Floats, Ints
+from PartVesselGen.Logic.vessels.blocks import EDGE, in_turn
 
 AGREEMENT, SPEED_UP = 1e-4, 5
 

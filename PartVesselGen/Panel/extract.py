@@ -13,7 +13,7 @@ from PartVesselGen.Logic.scene.tables import table_node
 from PartVesselGen.Logic.verbs.loading import ANATOMIES, read_case
 from PartVesselGen.Logic.verbs.writing import write_case
 from PartVesselGen.Logic.vessels import editing
-from PartVesselGen.Logic.vessels.case import Case
+from PartVesselGen.Logic.vessels.case import MOST_SHOWN_BRANCHES, Case
 from PartVesselGen.Panel import wording
 from PartVesselGen.Panel.job import Printed
 from PartVesselGen.Panel.patient import PatientSection
@@ -73,6 +73,7 @@ class ExtractSection(WorkingSection):
             with self.reporting():
                 case = case_of(node)
                 pairs = [(tree, index) for tree in case.pieces for index in range(len(tree.branches))]
+                pairs = pairs[:MOST_SHOWN_BRANCHES]
                 self._branches = [(tree.name, index) for tree, index in pairs]
                 self.fill("branches", wording.BRANCH_HEADINGS, [wording.branch_row(*pair) for pair in pairs])
                 self.say("quality", wording.quality_text(case))

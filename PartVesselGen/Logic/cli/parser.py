@@ -169,6 +169,16 @@ def build_parser() -> argparse.ArgumentParser:
     sub.add_argument("--tolerance", dest="tolerances_mm", action="append", type=float, metavar="MM", help=text)
     sub.add_argument("--segment", dest="segments", action="append", metavar="NAME", help="of a .seg.nrrd; repeat it")
     sub.add_argument("--overlay", metavar="FILE.nrrd", help="one pair's label volume: 1 found, 2 missed, 3 extra")
+
+    for name in ("extract", "export", "measure", "generate", "simulate", "synthesize", "segment", "score"):
+        group = commands.choices[name].add_argument_group("clusters")
+        group.add_argument("--scheduler", metavar="ADDRESS", help="of your Dask cluster, to run blocks and cases there")
+        if name not in ("generate", "simulate", "synthesize"):
+            group.add_argument(
+                "--workers", type=int, metavar="N", help="for blocks on this machine; default: its cores, up to 8"
+            )
+    for name in ("segment", "score"):
+        _voxel_size(commands.choices[name])
     return parser
 
 
@@ -204,11 +214,17 @@ def _input_options(sub: Any) -> None:
     group.add_argument("--max-gap", dest="max_gap_mm", type=float, metavar="MM", help="to bridge; 0 bridges nothing")
     group.add_argument("--radius", dest="radius_mm", type=float, metavar="MM", help="for centerlines that have none")
     group.add_argument("--voxel-width", type=float, metavar="W", help="of VascuSynth's grid; default: 0.04")
+    _voxel_size(group)
+
+
+def _voxel_size(sub: Any) -> None:
+    text = "of TIFF slices or a store that does not say: MM, or X,Y,Z"
+    sub.add_argument("--voxel-size", dest="voxel_mm", type=point, metavar="MM", help=text)
 
 
 def _outputs(sub: Any, format_required: bool = False) -> None:
     sub.add_argument("--out", required=True, metavar="DIR")
-    choices = ", ".join(FORMATS) + ("" if format_required else "; default: vtp")
+    choices = ", ".join(FORMATS) + ("; or zarr, for a volume as it is" if format_required else "; default: vtp")
     sub.add_argument("--format", dest="formats", required=format_required, metavar="F,F", help=choices)
     sub.add_argument("--spacing", dest="spacing_mm", type=float, metavar="MM", help="voxel size for nii.gz and nrrd")
     text = "length of cfd's flow extensions, in local diameters; default: 0"

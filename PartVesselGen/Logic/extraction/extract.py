@@ -1,5 +1,6 @@
 """The steps from a label volume to a case."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,12 +13,12 @@ from PartVesselGen.Logic.extraction.labelling import named_from_labels, vessels_
 from PartVesselGen.Logic.extraction.refine import refine
 from PartVesselGen.Logic.extraction.topology import skeleton_trees
 from PartVesselGen.Logic.extraction.vmtk import centred_with_vmtk, vmtk_installed
-from PartVesselGen.Logic.extraction.voxels import Voxels, check_size, voxels_of
+from PartVesselGen.Logic.extraction.voxels import check_size, voxels_of
 from PartVesselGen.Logic.formats.labels import Labels
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.runtime.worker import WorkerLost
 from PartVesselGen.Logic.vessels.arrays import Floats
-from PartVesselGen.Logic.vessels.case import BRIDGED, Case, Origin, named
+from PartVesselGen.Logic.vessels.case import BRIDGED, Case, Origin, Quality, Tree, named
 from PartVesselGen.Logic.vessels.mask import Mask
 from PartVesselGen.Logic.vessels.ostia import SPAN_MM, with_ostia
 from PartVesselGen.Logic.vessels.volume import LabelVolume
@@ -58,7 +59,8 @@ def extract_case(
     check_size(int(np.count_nonzero(mask.labels)))
     fill_holes(mask.labels)
     voxels = voxels_of(mask)
-    case = _centerlines(voxels, max_gap_mm)
+    skeleton, quality = skeleton_trees(voxels)
+    case = case_of_pieces(refine(skeleton, voxels) if skeleton else [], quality, mask, max_gap_mm)
     if len(ostia):
         case = case.warned("The aorta was found in the mask and left out.")
     if labels:
@@ -74,21 +76,24 @@ def extract_case(
             case, method = case.warned(f"VMTK {loss}, so the voxel method was used."), "voxel"
     rows = np.concatenate([tree.rows for tree in case.pieces])
     covered = share_covered(voxels.points_mm, rows[rows[:, BRIDGED] == 0], mask.diagonal_mm)
-    if covered < POOR_COVERAGE:
-        case = case.warned(f"The centerlines cover only {covered:.0%} of the mask, so part of it is not a round tube.")
     provenance = {"method": method} | ({"names": "labels"} if labels else {})
-    case = replace(case, quality=replace(case.quality, mask_covered=covered), provenance=provenance, mask=Mask.of(mask))
+    case = replace(with_coverage(case, covered), provenance=provenance, mask=Mask.of(mask))
     return case.transformed(to_ras, shift_mm)
 
 
-def _centerlines(voxels: Voxels, max_gap_mm: float | None) -> Case:
-    skeleton, quality = skeleton_trees(voxels)
-    if not skeleton:
+def with_coverage(case: Case, covered: float) -> Case:
+    if covered < POOR_COVERAGE:
+        case = case.warned(f"The centerlines cover only {covered:.0%} of the mask, so part of it is not a round tube.")
+    return replace(case, quality=replace(case.quality, mask_covered=covered))
+
+
+def case_of_pieces(traced: Sequence[Tree], quality: Quality, grid: LabelVolume, max_gap_mm: float | None) -> Case:
+    """Bridge the gaps, and tell trees from loose pieces."""
+    if not traced:
         raise InputError("the mask holds only specks, none long enough for a centerline. Check it.")
-    pieces = sorted(
-        bridge_gaps(refine(skeleton, voxels), voxels.volume.voxel_mm, max_gap_mm), key=lambda tree: -tree.length_mm
-    )
-    count = sum(tree.length_mm >= LOOSE_SHARE * pieces[0].length_mm for tree in pieces)
-    quality = replace(quality, pieces_bridged=len(skeleton) - len(pieces))
-    origin = Origin.SIMULATED if voxels.volume.simulated else Origin.EXTRACTED
+    pieces = sorted(bridge_gaps(traced, grid.voxel_mm, max_gap_mm), key=lambda tree: -tree.length_mm)
+    shortest_mm = LOOSE_SHARE * pieces[0].length_mm
+    count = sum(tree.length_mm >= shortest_mm for tree in pieces)
+    quality = replace(quality, pieces_bridged=len(traced) - len(pieces))
+    origin = Origin.SIMULATED if grid.simulated else Origin.EXTRACTED
     return Case("", named(pieces[:count]), named(pieces[count:], "loose"), origin, quality)

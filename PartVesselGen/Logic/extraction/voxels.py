@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.arrays import Floats, Ints
-from PartVesselGen.Logic.vessels.volume import LabelVolume
+from PartVesselGen.Logic.vessels.volume import TO_BLOCKS, LabelVolume
 
 MOST_VESSEL_VOXELS = 10_000_000
 
@@ -42,7 +42,7 @@ def check_size(count: int) -> None:
     if count > MOST_VESSEL_VOXELS:
         raise InputError(
             f"{count:,} voxels are labelled, and the limit is {MOST_VESSEL_VOXELS:,}. "
-            "Check that the vessels alone are labelled, or crop it."
+            f"Check that the vessels alone are labelled. {TO_BLOCKS}"
         )
 
 

@@ -15,7 +15,7 @@ from PartVesselGen.Logic.formats.frames import LPS_RAS
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.runtime.quiet import native_errors_hidden
 from PartVesselGen.Logic.vessels.arrays import Floats, Ints
-from PartVesselGen.Logic.vessels.volume import MOST_VOXELS, LabelVolume
+from PartVesselGen.Logic.vessels.volume import MOST_VOXELS, TO_BLOCKS, LabelVolume
 
 IMAGE_READERS = {
     ".nii.gz": "NiftiImageIO",
@@ -27,7 +27,7 @@ IMAGE_READERS = {
     ".mhd": "MetaImageIO",
 }
 SIGNATURE, _NOTES = "PartVesselGen vessels", ("descrip", "ITK_FileNotes")
-_DAMAGED = "it is cut off, damaged or not the format that its name says. Copy or export it again."
+DAMAGED = "it is cut off, damaged or not the format that its name says. Copy or export it again."
 _GREY = "it holds grey values, not labels. Segment or threshold it first."
 
 ROUGHEST_LABELS = 0.5
@@ -45,7 +45,7 @@ def read_image(path: Path, suffix: str) -> sitk.Image:
             _check_header(reader, path)
             image = reader.Execute()
     except (RuntimeError, EOFError, zlib.error, gzip.BadGzipFile):
-        raise InputError(_DAMAGED) from None
+        raise InputError(DAMAGED) from None
     return image if image.GetDimension() == 3 else image[(slice(None),) * 3 + (0,) * (image.GetDimension() - 3)]
 
 
@@ -54,7 +54,7 @@ def _check_header(reader: sitk.ImageFileReader, path: Path) -> None:
     reader.ReadImageInformation()
     size = reader.GetSize()
     if math.prod(size) * reader.GetNumberOfComponents() > MOST_VOXELS:
-        raise InputError(f"it has {math.prod(size):,} voxels, and the limit is {MOST_VOXELS:,}. Crop it.")
+        raise InputError(f"it has {math.prod(size):,} voxels, and the limit in memory is {MOST_VOXELS:,}. {TO_BLOCKS}")
     if len(size) < 3 or math.prod(size[3:]) > 1:
         raise InputError(f"it has {len(size)} dimensions. Give one 3D label volume.")
 

@@ -29,7 +29,7 @@ def read_meshes(path: Path) -> list[Mesh]:
             meshes = [Mesh(arrays[f"points_{n}"], arrays[f"triangles_{n}"]) for n in range(len(arrays.files) // 2)]
         except (AttributeError, EOFError, KeyError, ValueError, zipfile.BadZipFile):
             raise InputError(_DAMAGED) from None
-        if not meshes or not all(map(_is_whole, meshes)):
+        if not all(map(_is_whole, meshes)):
             raise InputError(_DAMAGED)
     return meshes
 

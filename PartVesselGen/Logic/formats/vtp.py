@@ -52,8 +52,8 @@ def own_polydata(case: Case, from_ras: Floats) -> vtkPolyData:
         "quality": asdict(case.quality),
         "provenance": case.provenance,
         "trees": [
-            {"name": t.name, "kind": t.kind, "loose": t in case.loose, "branches": [b.name for b in t.branches]}
-            for t in case.pieces
+            {"name": t.name, "kind": t.kind, "loose": n >= len(case.trees), "branches": [b.name for b in t.branches]}
+            for n, t in enumerate(case.pieces)
         ],
         "anchors_mm": _anchors(rows).tolist(),
         "lesions": [
@@ -98,8 +98,10 @@ def _case(data: vtkPolyData, to_ras: Floats) -> Case:
     owners, parents = (np.asarray(get_array(data.GetCellData(), name)) for name in ("TreeId", "ParentBranchId"))
     lines = lines_of(data)
     groups: dict[bool, list[Tree]] = {False: [], True: []}
+    order = np.argsort(owners, kind="stable")
+    bounds = np.searchsorted(owners[order], np.arange(len(record["trees"]) + 1))
     for number, entry in enumerate(record["trees"]):
-        cells = zip(np.flatnonzero(owners == number), entry["branches"], strict=True)
+        cells = zip(order[bounds[number] : bounds[number + 1]], entry["branches"], strict=True)
         branches = tuple(Branch(rows[lines[cell]], int(parents[cell]), name) for cell, name in cells)
         if not all(-1 <= branch.parent < index and len(branch.rows) > 1 for index, branch in enumerate(branches)):
             raise ValueError

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any, TypeVar
 
+from PartVesselGen.Logic.runtime.cluster import users_cluster
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.runtime.worker import Worker, WorkerLost
 
@@ -14,12 +15,18 @@ log = logging.getLogger(__name__)
 
 
 def run_each(
-    function: Callable[..., Result], calls: Sequence[tuple[Any, ...]], jobs: int
+    function: Callable[..., Result], calls: Sequence[tuple[Any, ...]], jobs: int, here: bool = False
 ) -> Iterator[tuple[int, Result | InputError]]:
-    """Each call's number and result, as they finish. Several calls run in child processes, which may crash."""
+    """Each call's number and result, as they finish. Several calls run in child processes, which may crash.
+
+    On the user's cluster they run there instead. Calls that cannot leave this process are run `here`.
+    """
     if jobs < 1:
         raise InputError(f"--jobs is {jobs}. Give 1 or more.")
-    if len(calls) < 2:
+    if (shared := users_cluster()) and not here:
+        yield from shared.each(_attempt, [(function, *arguments) for arguments in calls])
+        return
+    if here or len(calls) < 2:
         yield from enumerate(_attempt(function, *arguments) for arguments in calls)
         return
     workers = [Worker() for _ in range(min(jobs, len(calls)))]

@@ -13,7 +13,7 @@ import slicer
 from vtkmodules.util.numpy_support import numpy_to_vtk
 
 from PartVesselGen.Logic.formats.polydata import to_mesh
-from PartVesselGen.Logic.formats.vtp import case_from_own, is_own, own_polydata
+from PartVesselGen.Logic.formats.vtp import RADIUS_ARRAY, case_from_own, is_own, own_polydata
 from PartVesselGen.Logic.runtime.errors import InputError, about
 from PartVesselGen.Logic.scene.building import (
     all_or_nothing,
@@ -51,11 +51,10 @@ def add_case(scene: Any, case: Case, visible: bool = True, meshes: Sequence[Mesh
     with all_or_nothing(scene):
         folder = int(hierarchy.CreateFolderItem(hierarchy.GetSceneItemID(), _title(case)))
         node = new_node(scene, "vtkMRMLModelNode", _title(case))
-        node.GetDisplayNode().SetVisibility(False)
         node.AddDefaultStorageNode()
         node.GetStorageNode().SetDefaultWriteFileExtension("vtp")
         hierarchy.CreateItem(folder, node)
-        _hold(node, folder, case, [part for part, _ in _add_parts(scene, folder, case, visible, meshes)])
+        _hold(node, folder, case, [part for part, _ in _add_parts(scene, folder, case, visible, meshes)], visible)
     return folder
 
 
@@ -116,7 +115,7 @@ def replace_case(node: Any, case: Case, meshes: Sequence[Mesh] | None = None) ->
     """Make the same node hold another case. That is in world coordinates, so the node leaves its parent transform."""
     old, stale, scene = case_of(node), _parts(node), scene_holding(node)
     hierarchy = scene.GetSubjectHierarchyNode()
-    if meshes is None:
+    if meshes is None and not case.is_network:
         known = surfaces_of(node)
         kept = {tree.rows.tobytes(): known[tree.name] for tree in old.pieces if tree.name in known}
         meshes = [kept.get(tree.rows.tobytes()) or tree_surface(tree) for tree in case.pieces]
@@ -126,7 +125,7 @@ def replace_case(node: Any, case: Case, meshes: Sequence[Mesh] | None = None) ->
         folder = _folder(node) or int(hierarchy.CreateFolderItem(hierarchy.GetSceneItemID(), _title(case)))
         groups = [item for item in items_under(hierarchy, folder) if hierarchy.HasItemAttribute(item, TREE)]
         parts = _add_parts(scene, folder, case, visible, meshes)
-        _hold(node, folder, case, [part for part, _ in parts])
+        _hold(node, folder, case, [part for part, _ in parts], visible)
         node.SetAndObserveTransformNodeID(None)
         hierarchy.CreateItem(folder, node)
         clear_highlight(scene)
@@ -194,8 +193,15 @@ def _parts(node: Any) -> list[Any]:
     return [part for part in parts if part is not None]
 
 
-def _hold(node: Any, folder: int, case: Case, parts: Sequence[Any]) -> None:
+def _hold(node: Any, folder: int, case: Case, parts: Sequence[Any], visible: bool) -> None:
     node.SetAndObservePolyData(own_polydata(case, np.ones(3)))
+    display = node.GetDisplayNode()
+    display.SetVisibility(visible and case.is_network)
+    if case.is_network:
+        display.SetActiveScalar(RADIUS_ARRAY, 0)
+        display.SetAndObserveColorNodeID("vtkMRMLColorTableNodeRainbow")
+        display.SetScalarVisibility(True)
+        display.SetLighting(False)
     node.SetAttribute(NAME, case.name)
     node.SetAttribute(CASE, "1")
     node.RemoveNodeReferenceIDs(PART)
@@ -207,7 +213,9 @@ def _hold(node: Any, folder: int, case: Case, parts: Sequence[Any]) -> None:
 def _add_parts(
     scene: Any, folder: int, case: Case, visible: bool, meshes: Sequence[Mesh] | None
 ) -> list[tuple[Any, str]]:
-    """The nodes that show a case, each with the name that it should have."""
+    """The nodes that show a case, each with the name that it should have. A network is shown by its case node."""
+    if case.is_network:
+        return []
     if meshes is not None and len(meshes) != len(case.pieces):
         raise InputError(f"{case.name} has {len(case.pieces)} pieces and {len(meshes)} surfaces. Give one for each.")
     hierarchy, parts = scene.GetSubjectHierarchyNode(), []

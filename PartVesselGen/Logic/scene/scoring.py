@@ -16,9 +16,10 @@ from PartVesselGen.Logic.scene.segments import EMPTY, LABEL_MAP, segments_in, un
 from PartVesselGen.Logic.scene.tables import table_node
 from PartVesselGen.Logic.scene.volumes import placed, voxels_of
 from PartVesselGen.Logic.scene.world import volume_in_world
-from PartVesselGen.Logic.segmentation.scoring import blocks, grids
+from PartVesselGen.Logic.segmentation.scoring import grids
 from PartVesselGen.Logic.segmentation.scoring.masks import Mask, checked_values, own_segments, read_scored
 from PartVesselGen.Logic.segmentation.scoring.scores import Scores, table_rows
+from PartVesselGen.Logic.vessels import blocks
 from PartVesselGen.Logic.vessels.volume import MOST_VOXELS, LabelVolume
 
 SEGMENTS = {

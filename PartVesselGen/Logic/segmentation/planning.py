@@ -1,6 +1,7 @@
 """From scans and labels to nnU-Net's plans and preprocessed cases, in this process and under numbers, not names."""
 
 import json
+import logging
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
@@ -19,6 +20,8 @@ from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.runtime.progress import Progress
 from PartVesselGen.Logic.segmentation.folder import ModelFolder
 from PartVesselGen.Logic.segmentation.nnunet import CONFIGURATION, hosted
+
+log = logging.getLogger(__name__)
 
 DATASET = "Dataset001_Vessels"
 INTENSITY_SAMPLES = 10_000_000
@@ -40,6 +43,7 @@ def prepare(
     pairs: Iterable[tuple[sitk.Image, sitk.Image]],
     count: int,
     work: Path,
+    ct: bool,
     small: bool,
     start: ModelFolder | None,
     progress: Progress,
@@ -64,7 +68,7 @@ def prepare(
         )
         progress("Reading scans", number + 1, count)
     dataset = {
-        "channel_names": {"0": "CT" if np.median(lowest) < AIR_HU else "intensity"},
+        "channel_names": {"0": "CT" if ct or np.median(lowest) < AIR_HU else "intensity"},
         "labels": {"background": 0} | {"vessel" if labels == 1 else f"vessel {n}": n for n in range(1, labels + 1)},
         "numTraining": count,
         "file_ending": ".nrrd",
@@ -116,6 +120,8 @@ def _plan(ready: Path, small: bool, start: ModelFolder | None) -> dict[str, Any]
     if small:
         _shrink(plan)
     if start:
+        if plan["normalization_schemes"] != start.configuration.normalization_schemes:
+            log.warning("The model to start from normalised its scans in another way, so it will help less.")
         plan |= {key: start.configuration.configuration[key] for key in ("architecture", "patch_size", "batch_size")}
     if plan["architecture"]["arch_kwargs"]["n_stages"] < 3 or min(plan["patch_size"]) < 4:
         raise InputError(_THIN)

@@ -4,17 +4,20 @@ from collections.abc import Sequence
 from itertools import count
 
 import numpy as np
+import SimpleITK as sitk
 import torch
 from nnunetv2.inference.export_prediction import convert_predicted_logits_to_segmentation_with_correct_shape
 from nnunetv2.inference.predict_from_raw_data import nnUNetPredictor
 from nnunetv2.inference.sliding_window_prediction import compute_steps_for_sliding_window
 from scipy import ndimage
 
+from PartVesselGen.Logic.formats.scans import on_grid_of, same_grid
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.runtime.progress import Progress, silent
 from PartVesselGen.Logic.segmentation.folder import ModelFolder
 from PartVesselGen.Logic.segmentation.nnunet import hosted
 from PartVesselGen.Logic.vessels.arrays import Floats, Ints
+from PartVesselGen.Logic.vessels.volume import TO_BLOCKS
 
 UNLIKE_SCALE = 8.0
 MOST_SCORES = 2_000_000_000
@@ -22,7 +25,7 @@ MOST_SCORES = 2_000_000_000
 TILE_STEP = 0.5
 
 
-def check_grid(model: ModelFolder, shape: Sequence[int], spacing_mm: Sequence[float]) -> Floats:
+def check_grid(model: ModelFolder, spacing_mm: Sequence[float] | Floats) -> Floats:
     """Refuse voxels unlike the model's, and give how many of the model's lie along each of the scan's."""
     own = np.array(spacing_mm)[model.plans.transpose_forward]
     wanted = np.append(own[: 3 - len(model.configuration.spacing)], model.configuration.spacing)
@@ -36,10 +39,10 @@ def check_grid(model: ModelFolder, shape: Sequence[int], spacing_mm: Sequence[fl
 
 def fits_in_memory(model: ModelFolder, shape: Sequence[int], spacing_mm: Sequence[float]) -> bool:
     classes = model.plans.get_label_manager(model.dataset).num_segmentation_heads
-    return bool(np.prod(np.maximum(check_grid(model, shape, spacing_mm), 1) * shape) * classes <= MOST_SCORES)
+    return bool(np.prod(np.maximum(check_grid(model, spacing_mm), 1) * shape) * classes <= MOST_SCORES)
 
 
-def predict(
+def _predict(
     model: ModelFolder,
     channels: Floats,
     spacing_mm: Sequence[float],
@@ -49,7 +52,7 @@ def predict(
 ) -> tuple[Ints, Floats]:
     """Axes are channel, slice, row and column. The folds' scores are averaged."""
     if not fits_in_memory(model, channels.shape[1:], spacing_mm):
-        raise InputError("it is too large to segment in memory on this model's grid. Crop it.")
+        raise InputError("it is too large to segment in memory on this model's grid. " + TO_BLOCKS)
     plans, configuration = model.plans, model.configuration
     with hosted():
         predictor = nnUNetPredictor(TILE_STEP, use_mirroring=mirror, device=device, allow_tqdm=False)
@@ -71,6 +74,25 @@ def predict(
             scores, plans, configuration, manager, properties, True, torch.get_num_threads()
         )
     return labels, chances.max(axis=0) if manager.has_regions else 1 - chances[0]
+
+
+def predict_on_grid(
+    model: ModelFolder, images: Sequence[sitk.Image], device: torch.device, mirror: bool, progress: Progress = silent
+) -> list[sitk.Image]:
+    """The labels and the probabilities, on the grid of the channels, whose axes are turned as in training."""
+    if not all(same_grid(images[0], image) for image in images):
+        raise InputError("its channels are on different grids. Resample them to one.")
+    own = sitk.DICOMOrientImageFilter.GetOrientationFromDirectionCosines(images[0].GetDirection())
+    turned = [sitk.DICOMOrient(image, "RAS") for image in images] if model.reorients else images
+    values = np.stack([sitk.GetArrayViewFromImage(image) for image in turned])
+    results = [
+        on_grid_of(turned[0], each)
+        for each in _predict(model, values, turned[0].GetSpacing()[::-1], device, mirror, progress)
+    ]
+    results = [sitk.DICOMOrient(image, own) for image in results] if model.reorients else results
+    for image in results:
+        image.CopyInformation(images[0])
+    return results
 
 
 def without_small_pieces(labels: Ints, least_voxels: int) -> Ints:

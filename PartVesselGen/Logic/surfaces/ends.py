@@ -15,6 +15,7 @@ from PartVesselGen.Logic.vessels.roots import cap_length
 SHIFTS_RADII = (0, -0.5, 0.5, -1, 1, -2, 2, 3, -3, 4, -5, 6, -8, -12)
 """Where a cap is tried, from the vessel's end. A stub is drawn out, and an end beside another vessel is cut back."""
 CLEARANCE_RADII = 0.6
+SAC_WIDTH, SAC_LENGTH_RADII = 1.1, 5.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,8 +33,11 @@ def opened(tree: Tree, extension_diameters: float = 0.0, margin_mm: float = 0.0)
     """
     if len(tree.children[-1]) > 1:
         raise InputError("its root lies within a vessel or at a fork, so it has no inlet. Root it at a free end.")
+    if tree.length_mm < 2 * tree.rows[:, RADIUS].min():
+        raise InputError("it is shorter than it is wide, so it cannot be capped. Check its centerline.")
+    sacs = sacs_of(tree)
     branches, ends, blind, shortened = list(tree.branches), [], 0, 0
-    tips = [index for index in range(len(branches)) if not tree.children[index]]
+    tips = [index for index in range(len(branches)) if not tree.children[index] and index not in sacs]
     for index, way in [(0, -1), *((tip, 1) for tip in tips)]:
         current = replace(tree, branches=tuple(branches))
         found = _clear_end(current, branches[index].rows[::way], extension_diameters, margin_mm)
@@ -49,8 +53,22 @@ def opened(tree: Tree, extension_diameters: float = 0.0, margin_mm: float = 0.0)
     if len(ends) < 2:
         raise InputError("none of its tips is clear of the other vessels, so it has no outlet. Prune it.")
     warnings = [f"{blind} tips of {tree.name} lie against other vessels, and stay closed."] * bool(blind)
+    warnings += [f"Branch {sac} of {tree.name} is taken for an aneurysm's sac, and stays closed." for sac in sacs]
     warnings += [f"{shortened} extensions of {tree.name} are shorter, to miss other vessels."] * bool(shortened)
     return replace(tree, branches=tuple(branches)), ends, warnings
+
+
+def sacs_of(tree: Tree) -> list[int]:
+    """Short end branches that widen beyond the vessel they leave, as no daughter is."""
+    sacs = []
+    for index, branch in enumerate(tree.branches):
+        if not tree.children[index] and len(tree.children[branch.parent]) > 1 and branch.parent >= 0:
+            widest = branch.radii_mm[curves.arc_lengths(branch.rows) >= 2 / 3 * branch.length_mm].max()
+            feeding = curves.median(tree.branches[branch.parent].radii_mm)
+            sacs += [index] * bool(
+                widest > max(SAC_WIDTH * feeding, branch.radii_mm[0]) and branch.length_mm < SAC_LENGTH_RADII * widest
+            )
+    return sacs
 
 
 def _clear_end(tree: Tree, rows: Floats, extension: float, margin: float) -> tuple[Floats, Floats, bool] | None:

@@ -137,7 +137,7 @@ def _axis(case: Case, rows: Floats, chain: int) -> Floats:
         trust = np.isfinite(rows[:, AREA]) & (rows[:, BRIDGED] == 0)
         for lesion in case.lesions:
             trust &= curves.norm(rows[:, :3] - lesion.centre_mm) > lesion.length_mm / 2
-        trust = np.clip(2 * gaussian_filter(trust * 1.0, 2.0, mode="nearest") - 1, 0, 1)
+        trust = np.clip(2 * gaussian_filter(trust * 1.0, 2.0, mode="nearest") - 1, 0, 1) * trust
         ovals = np.clip(np.nan_to_num(rows[:, AREA]) / (np.pi * rows[:, RADIUS] ** 2), 1, 2.5)
         bulges = (ovals - np.sqrt(ovals) + BULGE_RADII) * rows[:, RADIUS]
         rows[:, RADIUS] *= np.sqrt(gaussian_filter(ovals, 1.0, mode="nearest"))

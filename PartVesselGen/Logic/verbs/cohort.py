@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+from PartVesselGen.Logic.formats.stored import is_stored
 from PartVesselGen.Logic.runtime.batch import run_each
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.runtime.progress import Progress
@@ -57,10 +58,11 @@ def for_each(
 def _results(
     job: Callable[..., Result], sources: Sequence[Source], arguments: tuple[Any, ...], jobs: int
 ) -> Iterator[tuple[Source, Result | InputError]]:
-    """A node cannot leave this process, so each is a batch of its own, which runs here."""
-    alone = [[source] for source in sources if isinstance(source.content, Node)]
-    for batch in (*alone, [source for source in sources if not isinstance(source.content, Node)]):
-        for number, result in run_each(job, [(source, *arguments) for source in batch], jobs):
+    """A node cannot leave this process, and a stored volume shares its blocks out from here."""
+    stay = {s for s in sources if isinstance(s.content, Node) or (isinstance(s.content, Path) and is_stored(s.content))}
+    for here in (True, False):
+        batch = [source for source in sources if (source in stay) is here]
+        for number, result in run_each(job, [(source, *arguments) for source in batch], jobs, here):
             yield batch[number], result
 
 

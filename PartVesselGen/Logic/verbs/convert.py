@@ -8,7 +8,9 @@ from functools import partial
 from typing import Any
 
 from PartVesselGen.Logic.formats.atomic import protect
+from PartVesselGen.Logic.formats.stored import voxel_size
 from PartVesselGen.Logic.formats.tables import Row, write_table
+from PartVesselGen.Logic.runtime.cluster import clustered
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.runtime.progress import Progress, silent
 from PartVesselGen.Logic.verbs.cohort import Report, for_each
@@ -17,7 +19,8 @@ from PartVesselGen.Logic.verbs.inputs import Inputs, Source, find_sources, paths
 from PartVesselGen.Logic.verbs.ledger import Ledger
 from PartVesselGen.Logic.verbs.loading import InputOptions, load
 from PartVesselGen.Logic.verbs.showing import case_nodes
-from PartVesselGen.Logic.verbs.writing import EDGE, EXTENSION, WALL_MM, Output, Sizes
+from PartVesselGen.Logic.verbs.stores import to_zarr
+from PartVesselGen.Logic.verbs.writing import EDGE, EXTENSION, WALL_MM, Output, Sizes, format_names
 from PartVesselGen.Logic.vessels.case import Case
 from PartVesselGen.Logic.vessels.measures import measure_tree
 
@@ -34,6 +37,7 @@ class _Making:
     disease: Disease
 
 
+@clustered
 def extract(
     inputs: Inputs,
     out: str | os.PathLike[str] | None = None,
@@ -55,6 +59,13 @@ def extract(
 
     With a `scene` or a node among the inputs, every case is also added to that scene, and `out` may be left out.
     """
+    if "zarr" in (names := format_names(formats)):
+        if len(names) > 1 or out is None or stenosis or aneurysm or input_options.keys() - {"voxel_mm", "units"}:
+            raise InputError(
+                "zarr copies a volume as it is. Give it alone, with --out, and no option but --voxel-size or --units."
+            )
+        units = InputOptions.of(**input_options).reading.units
+        return to_zarr(inputs, out, voxel_size(input_options.get("voxel_mm")), units, progress)
     sizes, disease = Sizes(spacing_mm, extension_diameters, edge_radii, wall_mm), Disease.of(stenosis, aneurysm, seed)
     output = None if out is None else Output.of(out, formats, sizes)
     options, report = _Making(InputOptions.of(**input_options), disease), Report()
@@ -138,6 +149,9 @@ def _convert(source: Source, options: _Making, ledger: Ledger | None, keep: bool
     }
     if ledger:
         warnings = ledger.output.write(case, partial(ledger.check_replaceable, case.name))
+        warnings += [
+            f"{file} is from an earlier run with other settings." for file in ledger.outdated(case.name, stamp)
+        ]
         row["warnings"] = " ".join([*case.quality.warnings, *warnings])
         ledger.record(case.name, stamp, row)
     return row, case if keep else None

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from PartVesselGen.Logic.formats.atomic import protect
 from PartVesselGen.Logic.generator.shipped import locate_model
+from PartVesselGen.Logic.runtime.cluster import clustered
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.runtime.progress import Progress, silent
 from PartVesselGen.Logic.verbs.disease import Disease, Specs
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 VARIATION = 0.3
 
 
+@clustered
 def generate(
     model: str | os.PathLike[str],
     count: int = 1,

@@ -11,6 +11,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from PartVesselGen.Logic.formats.names import file_stem
 from PartVesselGen.Logic.formats.reading import SUFFIXES, suffix_of
+from PartVesselGen.Logic.formats.stored import is_stored
 from PartVesselGen.Logic.runtime.errors import InputError, about
 from PartVesselGen.Logic.vessels.case import Case
 
@@ -53,7 +54,7 @@ def find_sources(inputs: Inputs, passed_over: Collection[Path] = ()) -> list[Sou
             path = Path(item)
             if not path.exists():
                 raise InputError("there is no such file or folder. Check the path.")
-            files = _files_in(path, passed_over) if path.is_dir() else [path]
+            files = _files_in(path, passed_over) if path.is_dir() and not is_stored(path) else [path]
             if not files:
                 raise InputError(f"the folder has no vessel files. Give files ending in {', '.join(SUFFIXES)}.")
         for file in files:
@@ -108,6 +109,8 @@ def paths_of(sources: Iterable[Source]) -> list[Path]:
 
 
 def case_name(path: Path) -> str:
+    if is_stored(path):
+        return _LABEL_MARK.sub("", re.sub(r"(?i)(\.ome)?\.zarr$", "", path.resolve().name)) or "case"
     return _LABEL_MARK.sub("", path.name[: len(path.name) - len(suffix_of(path) or "")]) or "case"
 
 
@@ -122,11 +125,12 @@ def _files_in(folder: Path, passed_over: Collection[Path]) -> list[Path]:
     if (folder / "segmentations").is_dir():
         return _files_in(folder / "segmentations", passed_over)
     entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
-    files = [e for e in entries if suffix_of(e) and not e.is_dir() and e.resolve() not in passed_over]
+    files = [e for e in entries if is_input(e) and e.resolve() not in passed_over]
     if (folder / WRITTEN).exists() and (folder / "report.json").exists():
         files = [file for file in files if file.name not in ("patient.vtp", "closest.vtp")]  # `compare` made these.
     files = [f for f in files if not (_SCAN.search(f.name) and f.with_name(_SCAN.sub(r"\1label\2", f.name)).exists())]
     below = [entry for entry in entries if entry.is_dir() and not entry.is_symlink() and not holds_surfaces(entry)]
+    below = [entry for entry in below if not is_input(entry)]
     # Results that were written among the patients' folders are the same patients again.
     others = [entry for entry in below if not _holds_results(entry)]
     if not files:
@@ -136,9 +140,14 @@ def _files_in(folder: Path, passed_over: Collection[Path]) -> list[Path]:
         log.warning("%s: only its own files are read. Its subfolders hold more; give them as inputs too.", folder)
     if _holds_results(folder):
         # Results hold each case in several formats, and the one that loses least stands for it.
-        by_loss = sorted(files, key=lambda file: -SUFFIXES.index(suffix_of(file) or ""))
+        by_loss = sorted(files, key=lambda file: -(*SUFFIXES, None).index(suffix_of(file)))
         return sorted({case_name(file): file for file in by_loss}.values())
     return files
+
+
+def is_input(entry: Path) -> bool:
+    """Of a folder's entries. TIFF stacks must be named themselves, as scans often lie beside their masks."""
+    return entry.suffix.lower() == ".zarr" if entry.is_dir() else suffix_of(entry) is not None
 
 
 def holds_surfaces(folder: Path) -> bool:

@@ -1,6 +1,7 @@
 """Scans paired with their labels, for training."""
 
 import hashlib
+import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -39,6 +40,15 @@ class LabelledScans:
         self._segments, self._classes, self._parts = segments, classes, 1 + halves
         self.simulated = True
         """Whether all scans that have been read are."""
+
+    @property
+    def said_to_be_ct(self) -> bool:
+        """By the `dataset.json` of a folder in nnU-Net's layout."""
+        try:
+            described = next(iter(self.files.values()))[0].parent.with_name("dataset.json")
+            return bool(json.loads(described.read_bytes())["channel_names"]["0"].upper() == "CT")
+        except (AttributeError, KeyError, OSError, TypeError, ValueError):
+            return False
 
     def __len__(self) -> int:
         return self._parts * len(self.files)

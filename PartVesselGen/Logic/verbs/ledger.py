@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from PartVesselGen.Logic.formats.atomic import atomic
+from PartVesselGen.Logic.formats.stored import is_stored, stamp_of
 from PartVesselGen.Logic.runtime.errors import InputError, about
 from PartVesselGen.Logic.verbs.inputs import LEDGER, Source, free_name
 from PartVesselGen.Logic.verbs.writing import Output
@@ -71,9 +72,16 @@ class Ledger:
             with about(path):
                 refuse_to_replace(path, stamp.get("written"))
 
+    def outdated(self, name: str, stamp: Stamp) -> list[str]:
+        """The case's files in other formats that were made from another input or with other settings."""
+        others = {suffix: old for suffix, old in self._read(name)[1].items() if suffix not in self.output.formats}
+        unlike = (s for s, old in others.items() if any(old.get(key) != stamp[key] for key in ("content", "case")))
+        return [path.name for suffix in unlike if (path := self.output.path(name, suffix)).exists()]
+
     def stamp(self, source: Source) -> Stamp:
         settings = _digest(ascii((RESULTS_VERSION, self.settings, self.output.sizes)))
-        return {"place": _place(source), "content": _content(source), "settings": settings}
+        made = {"settings": settings, "case": _digest(ascii(self.settings))}
+        return {"place": _place(source), "content": _content(source)} | made
 
     def record(self, name: str, stamp: Stamp, row: dict[str, Any]) -> None:
         written = zip(self.output.formats, self.output.paths(name), strict=True)
@@ -114,6 +122,8 @@ def _content(source: Source) -> str:
     """Empty for a case in memory or a file that cannot be read, which are never skipped."""
     if not isinstance(path := source.content, Path):
         return ""
+    if is_stored(path):
+        return stamp_of(path)
     parts = [path]
     if path.suffix.lower() in (".mhd", ".nhdr"):  # The voxels are in a file of the same stem.
         parts += sorted(

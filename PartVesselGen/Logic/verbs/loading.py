@@ -9,11 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from PartVesselGen.Logic.extraction.blockwise import extract_blockwise
 from PartVesselGen.Logic.extraction.extract import choose_method, extract_case
 from PartVesselGen.Logic.extraction.filling import fill
 from PartVesselGen.Logic.formats.frames import MM_PER_UNIT
+from PartVesselGen.Logic.formats.images import as_labels
 from PartVesselGen.Logic.formats.labels import Labels, read_labels
 from PartVesselGen.Logic.formats.reading import Reading, read_file
+from PartVesselGen.Logic.formats.stored import is_stored, open_stored, voxel_size
+from PartVesselGen.Logic.runtime.cluster import cluster
 from PartVesselGen.Logic.runtime.errors import InputError, about
 from PartVesselGen.Logic.verbs.inputs import Input, Node, Source, source_of
 from PartVesselGen.Logic.vessels.case import Case
@@ -37,6 +41,9 @@ class InputOptions:
     labels: Labels | None
     roots_mm: list[list[float]]
     max_gap_mm: float | None
+    voxel_mm: tuple[float, ...] | None
+    whole_for: str
+    """An option that works only on a volume in memory, if one is given."""
 
     @classmethod
     def of(
@@ -51,6 +58,7 @@ class InputOptions:
         max_gap_mm: float | None = None,
         radius_mm: float | None = None,
         voxel_width: float | None = None,
+        voxel_mm: float | Sequence[float] | None = None,
     ) -> "InputOptions":
         """The keywords that every verb which reads vessels takes."""
         for name, value, choices in (("anatomy", anatomy, ANATOMIES), ("units", units, tuple(MM_PER_UNIT))):
@@ -66,14 +74,25 @@ class InputOptions:
         reading = Reading(units, names, labels is not None, radius_mm, voxel_width)
         meanings = None if labels is None else read_labels(labels)
         roots = [[float(x) for x in root] for root in roots_mm]
-        return cls(reading, choose_method(method), anatomy == "coronary", meanings, roots, max_gap_mm)
+        given = {"--method vmtk": method == "vmtk", "--anatomy": anatomy, "--labels": meanings}
+        whole_for = next((option for option, value in given.items() if value), "")
+        return cls(
+            reading,
+            choose_method(method),
+            anatomy == "coronary",
+            meanings,
+            roots,
+            max_gap_mm,
+            voxel_size(voxel_mm),
+            whole_for,
+        )
 
 
 def load(source: Source, options: InputOptions) -> Case:
     """Coronary trees that are already known as such, as in a corrected case, stay as they are."""
     inlets = np.reshape(options.roots_mm, (-1, 3))
     with about(source.content if isinstance(source.content, Path) else source.name):
-        content = _content(source.content, options.reading)
+        content = _content(source.content, options)
         if isinstance(content, Case):
             case = content
         else:
@@ -111,11 +130,23 @@ def points_of(point_list: Node) -> list[list[float]]:
     return list(points_in(point_list).tolist())
 
 
-def _content(held: Path | Case | Node, reading: Reading) -> Case | LabelVolume | Mesh:
+def _stored(path: Path, options: InputOptions) -> Case | LabelVolume:
+    if options.reading.segments or options.reading.units not in (None, "mm"):
+        raise InputError("--segment and --units are for files. Leave them out; --voxel-size gives the scale.")
+    volume = open_stored(path, options.voxel_mm)
+    if options.whole_for:
+        whole = volume.whole(options.whole_for)
+        return replace(whole, labels=as_labels(whole.labels)).tidied()
+    with cluster() as workers:
+        return extract_blockwise(volume, options.max_gap_mm, workers.map)
+
+
+def _content(held: Path | Case | Node, options: InputOptions) -> Case | LabelVolume | Mesh:
+    reading = options.reading
     if isinstance(held, Case):
         return held
     if isinstance(held, Path):
-        return read_file(held, reading)
+        return _stored(held, options) if is_stored(held) else read_file(held, reading)
     from PartVesselGen.Logic.scene.inputs import content_of
 
     if reading.units not in (None, "mm"):

@@ -9,6 +9,7 @@ from typing import Any
 from PartVesselGen.Logic.formats.atomic import protect
 from PartVesselGen.Logic.formats.reading import suffix_of
 from PartVesselGen.Logic.formats.tables import Row, write_table
+from PartVesselGen.Logic.runtime.cluster import clustered
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.runtime.progress import Progress, silent
 from PartVesselGen.Logic.verbs.cohort import Report, for_each
@@ -28,6 +29,7 @@ class Measures(Report):
     vessels: list[Row] = field(default_factory=list)
 
 
+@clustered
 def measure(
     inputs: Inputs,
     out: str | os.PathLike[str] | None = None,
@@ -70,10 +72,11 @@ def measure(
 def _measure(source: Source, options: InputOptions) -> Measures:
     case = load(source, options)
     result = Measures(cases=[{"case": case.name, "warnings": " ".join(case.quality.warnings)}])
-    for tree in case.pieces:
-        key = {"case": case.name, "origin": str(case.origin), "tree": tree.name, "loose": tree in case.loose}
+    for number, tree in enumerate(case.pieces):
+        loose = number >= len(case.trees)
+        key = {"case": case.name, "origin": str(case.origin), "tree": tree.name, "loose": loose}
         result.branches += [key | row for row in measure_branches(tree)]
         result.trees.append(key | measure_tree(tree))
-        if tree in case.trees or any(branch.name for branch in tree.branches):
+        if not loose or any(branch.name for branch in tree.branches):
             result.vessels += [key | measure_vessel(tree, name) for name in vessel_names(tree)]
     return result

@@ -8,6 +8,7 @@ from typing import Any
 
 from PartVesselGen.Logic.formats.tables import Row, write_table
 from PartVesselGen.Logic.runtime.batch import run_each
+from PartVesselGen.Logic.runtime.cluster import users_cluster
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.runtime.progress import Progress
 from PartVesselGen.Logic.verbs.disease import Disease, lesion_columns
@@ -114,12 +115,12 @@ def _outcomes(
     made: Iterable[Case], count: int, disease: Disease, output: Output | None, jobs: int, progress: Progress
 ) -> Iterator[tuple[Case, Outcome]]:
     """With one job, each case is finished here as it comes. Several share one batch, so that each starts only once."""
-    batch = []
+    batch, shared = [], jobs > 1 or users_cluster()
     for number, case in enumerate(made, 1):
         batch.append(case)
-        if jobs > 1:
+        if shared:
             progress("Drawing cases", number, count)
-        if jobs == 1 or number == count:
+        if not shared or number == count:
             for place, outcome in run_each(_finish, [(each, disease, output) for each in batch], jobs):
                 yield batch[place], outcome
             batch = []

@@ -9,8 +9,10 @@ from pathlib import Path
 
 from PartVesselGen.Logic.formats.images import IMAGE_READERS
 from PartVesselGen.Logic.formats.reading import suffix_of
+from PartVesselGen.Logic.formats.stored import is_stored
 from PartVesselGen.Logic.runtime.errors import InputError, about
-from PartVesselGen.Logic.verbs.inputs import Inputs, Source, source_of, told_apart
+from PartVesselGen.Logic.verbs.inputs import Inputs, Source, is_input, source_of, told_apart
+from PartVesselGen.Logic.verbs.owned import written_in
 
 _MASK = re.compile(r"\.(label|coronary)\.|\.seg\.nrrd$", re.IGNORECASE)
 _CHANNEL = re.compile(r"(.+)_(\d{4})")
@@ -33,20 +35,28 @@ def _files(path: Path, role: str) -> list[Path]:
     with about(path):
         if not path.exists():
             raise InputError("there is no such file or folder. Check the path.")
-        if not path.is_dir():
+        if not path.is_dir() or is_stored(path):
             return [path]
-        files = [
-            f for f in sorted(path.iterdir()) if suffix_of(f) in IMAGE_READERS and f.is_file() and f.name[0] != "."
-        ]
+        files = [entry for entry in sorted(path.iterdir()) if entry.name[0] != "." and is_input(entry)]
+        files = [file for file in files if file.is_dir() or suffix_of(file) in IMAGE_READERS]
         masks = [file for file in files if _MASK.search(file.name)]
         if role == "scan":
             files = [file for file in files if file not in masks]
-        elif masks:  # A scan beside its mask has the same name up to the first dot.
+        elif role == "mask" and masks:  # A scan beside its mask has the same name up to the first dot.
             stems = {mask.name.partition(".")[0] for mask in masks}
             files = [file for file in files if file in masks or file.name.partition(".")[0] not in stems]
         if not files:
-            raise InputError(f"the folder has no {role}s. Give files ending in {', '.join(IMAGE_READERS)}.")
+            raise InputError(f"the folder has no volumes. Give files ending in {', '.join(IMAGE_READERS)}.")
         return files
+
+
+def without_results(sources: list[Source], out: str | os.PathLike[str] | None) -> list[Source]:
+    """Results that an earlier run wrote among the inputs are not inputs, unless there is nothing else."""
+    earlier = set() if out is None else written_in(Path(out))
+    others = [s for s in sources if not (isinstance(s.content, Path) and s.content.resolve() in earlier)]
+    if len(others) in (0, len(sources)):
+        return sources
+    return find_volumes([source.content for source in others], "any")
 
 
 def by_case(scans: list[Source], channels: int = 1) -> dict[str, list[Source]]:

@@ -13,17 +13,19 @@ import numpy as np
 from PartVesselGen.Logic.formats.atomic import protect
 from PartVesselGen.Logic.formats.images import write_label_volume
 from PartVesselGen.Logic.formats.reading import suffix_of
+from PartVesselGen.Logic.formats.stored import is_stored, open_stored, voxel_size
 from PartVesselGen.Logic.formats.tables import write_table
+from PartVesselGen.Logic.runtime.cluster import cluster, clustered
 from PartVesselGen.Logic.runtime.errors import InputError, about
 from PartVesselGen.Logic.runtime.progress import Progress, silent
-from PartVesselGen.Logic.segmentation.scoring.blocks import in_turn
-from PartVesselGen.Logic.segmentation.scoring.grids import on_one_grid, overlay_of
-from PartVesselGen.Logic.segmentation.scoring.masks import Mask, read_scored
+from PartVesselGen.Logic.segmentation.scoring.grids import Upright, on_one_grid, overlay_of
+from PartVesselGen.Logic.segmentation.scoring.masks import Mask, check_samples, read_scored, whole_mask
 from PartVesselGen.Logic.segmentation.scoring.scores import BY_RADIUS, Scores, mean_scores, score_arrays, table_rows
 from PartVesselGen.Logic.verbs.cohort import Report
 from PartVesselGen.Logic.verbs.inputs import Inputs, Node, Source, paths_of, scene_for
 from PartVesselGen.Logic.verbs.owned import check_replaceable, replacing
 from PartVesselGen.Logic.verbs.scans import find_volumes
+from PartVesselGen.Logic.vessels.blocks import Map, in_turn
 from PartVesselGen.Logic.vessels.volume import LabelVolume
 
 log = logging.getLogger(__name__)
@@ -40,6 +42,7 @@ class Scored(Report):
         return self.scores | {key: getattr(self, key) for key in ("cases", "failed", "undefined", "files")}
 
 
+@clustered
 def score(
     predicted: Inputs,
     reference: Inputs,
@@ -48,6 +51,7 @@ def score(
     tolerances_mm: float | Sequence[float] = (),
     segments: str | Sequence[str] = (),
     overlay: str | os.PathLike[str] | None = None,
+    voxel_mm: float | Sequence[float] | None = None,
     scene: Any = None,
     progress: Progress = silent,
 ) -> Scored:
@@ -67,21 +71,22 @@ def score(
         if len(pairs) > 1:
             progress("Cases", number, len(pairs))
         try:
-            guess, truth, note = _volumes(*pair, wanted)
+            run = in_turn(progress if len(pairs) == 1 else lambda *_, at=number: progress("Cases", at, len(pairs)))
+            drawn = len(pairs) == 1 and (overlay is not None or scene is not None)
+            scored[name], note, picture = _scored(pair, wanted, voxel_size(voxel_mm), tolerances, drawn, run)
         except InputError as error:
             if not scored and number == len(pairs) - 1:
                 raise
             result.failed[name] = str(error)
             log.error("%s", error)
             continue
-        run = in_turn(progress if len(pairs) == 1 else lambda *_, at=number: progress("Cases", at, len(pairs)))
-        scored[name] = score_arrays(guess.labels, truth.labels, truth.spacing_mm, tolerances, run=run)
+        note += " Both sides are the same file." * (
+            len({path.resolve() for path in paths_of(pair)}) == 1 < len(paths_of(pair))
+        )
         empty = (f"The {side} mask is empty." for side in ("predicted", "reference") if not scored[name][f"{side}_mm3"])
         if note := " ".join([note, *empty]).strip():
             log.warning("%s: %s", name, note)
         result.cases.append({"case": name} | scored[name] | {"note": note})
-        if len(pairs) == 1 and (overlay is not None or scene is not None):
-            picture = overlay_of(guess, truth)
     if len(pairs) > 1:
         progress("Cases", len(pairs), len(pairs))
     result.scores, result.undefined = mean_scores(list(scored.values())), _undefined(scored)
@@ -95,7 +100,7 @@ def score(
 
 
 def _is_folder(inputs: Inputs) -> bool:
-    return isinstance(inputs, str | os.PathLike) and Path(inputs).is_dir()
+    return isinstance(inputs, str | os.PathLike) and Path(inputs).is_dir() and not is_stored(Path(inputs))
 
 
 def _pairs(
@@ -130,8 +135,35 @@ def _checked_outputs(out: Any, overlay: Any, inputs: list[Path]) -> list[Path]:
     return files
 
 
-def _volumes(guess: Source, truth: Source, wanted: Sequence[str]) -> tuple[LabelVolume, LabelVolume, str]:
-    masks = _mask(guess, wanted, True), _mask(truth, wanted, False)
+def _scored(
+    pair: tuple[Source, Source],
+    wanted: Sequence[str],
+    voxel_mm: Sequence[float] | None,
+    tolerances: list[float],
+    drawn: bool,
+    run: Map,
+) -> tuple[Scores, str, LabelVolume | None]:
+    """Two stored volumes on one grid are scored where they lie. Gives a note too, and the overlay if it is `drawn`."""
+    one, other = (
+        open_stored(s.content, voxel_mm) if isinstance(s.content, Path) and is_stored(s.content) else None for s in pair
+    )
+    if one and other and one.shares_grid(other) and not drawn:
+        check_samples(one, True)
+        check_samples(other, False)
+        with cluster() as workers:
+            first, second = (Upright(stored, other.axes_mm) for stored in (one, other))
+            return score_arrays(first, second, other.spacing_mm[second.order], tolerances, run=workers.map), "", None
+    need = "An overlay" if drawn else "Scoring against a file or on another grid"
+    masks = [
+        whole_mask(stored, need, first) if stored else _mask(source, wanted, first)
+        for source, stored, first in ((pair[0], one, True), (pair[1], other, False))
+    ]
+    guess, truth, note = _volumes(pair[0], masks, wanted)
+    scores = score_arrays(guess.labels, truth.labels, truth.spacing_mm, tolerances, run=run)
+    return scores, note, overlay_of(guess, truth) if drawn else None
+
+
+def _volumes(guess: Source, masks: list[Mask], wanted: Sequence[str]) -> tuple[LabelVolume, LabelVolume, str]:
     with about(guess.content if isinstance(guess.content, Path) else guess.name):
         if unknown := [name for name in wanted if not any(name in mask.segments for mask in masks)]:
             raise InputError(f"neither it nor its reference has a segment {unknown[0]!r}. Check --segment.")

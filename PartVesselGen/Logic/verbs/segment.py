@@ -11,17 +11,21 @@ import SimpleITK as sitk
 
 from PartVesselGen.Logic.formats.atomic import protect
 from PartVesselGen.Logic.formats.images import is_simulated, write_image
-from PartVesselGen.Logic.formats.scans import on_grid_of, read_scan, same_grid
+from PartVesselGen.Logic.formats.ome_zarr import create_store
+from PartVesselGen.Logic.formats.scans import on_grid_of, read_scan
+from PartVesselGen.Logic.formats.stored import ZARR, Stored, is_stored, open_stored, stamp_of, voxel_size
+from PartVesselGen.Logic.runtime.cluster import cluster, clustered
 from PartVesselGen.Logic.runtime.errors import InputError, about
 from PartVesselGen.Logic.runtime.progress import Progress, silent
 from PartVesselGen.Logic.segmentation.nnunet import require_nnunet
 from PartVesselGen.Logic.verbs.cohort import Report
 from PartVesselGen.Logic.verbs.inputs import Inputs, Node, Source, paths_of, scene_for
 from PartVesselGen.Logic.verbs.owned import check_replaceable, replacing
-from PartVesselGen.Logic.verbs.scans import by_case, find_volumes
+from PartVesselGen.Logic.verbs.scans import by_case, find_volumes, without_results
+from PartVesselGen.Logic.verbs.stores import put_in_place, unfinished
 
 if TYPE_CHECKING:
-    from PartVesselGen.Logic.segmentation.folder import ModelFolder
+    from PartVesselGen.Logic.segmentation.blockwise import Job
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +33,7 @@ LEAST_VOXELS = 20
 PROBABILITIES = "probabilities"
 
 
+@clustered
 def segment(
     inputs: Inputs,
     model: str | os.PathLike[str],
@@ -38,12 +43,13 @@ def segment(
     least_voxels: int = LEAST_VOXELS,
     probabilities: bool = False,
     mirror: bool = False,
+    voxel_mm: float | Sequence[float] | None = None,
     device: str | None = None,
     scene: Any = None,
     progress: Progress = silent,
 ) -> Report:
     """Write `out/<case>.nii.gz` on each scan's grid. With a `scene`, or nodes as inputs, add segmentation nodes."""
-    scans = find_volumes(inputs, "scan")
+    scans = without_results(find_volumes(inputs, "scan"), out)
     scene = scene_for(scene, scans)
     if out is None and scene is None:
         raise InputError("there is nowhere to put the results. Give a folder, a scene, or nodes as inputs.")
@@ -52,15 +58,26 @@ def segment(
     require_nnunet()
 
     from PartVesselGen.Logic.generator.tensors import choose_device
+    from PartVesselGen.Logic.segmentation.blockwise import Job
     from PartVesselGen.Logic.segmentation.folder import open_folder
+    from PartVesselGen.Logic.segmentation.predict import predict_on_grid, without_small_pieces
 
     chosen = [str(fold).strip() for fold in (folds.split(",") if isinstance(folds, str) else folds)]
     opened, where, report = open_folder(Path(model), chosen), choose_device(device), Report()
     cases = by_case(scans, opened.channels)
-    files = {name: [f"{name}.nii.gz", *[f"{PROBABILITIES}/{name}.nii.gz"] * probabilities] for name in cases}
+    stored = {
+        name for name, own in cases.items() if all(isinstance(s.content, Path) and is_stored(s.content) for s in own)
+    }
+    if stored and (out is None or scene is not None):
+        raise InputError(f"{min(stored)}: a stored volume is segmented into a folder. Give one, and no scene.")
+    files = {name: [f"{name}{ZARR if name in stored else '.nii.gz'}"] for name in cases}
+    files = {name: [file, *[f"{PROBABILITIES}/{file}"] * probabilities] for name, (file,) in files.items()}
     if out is not None:
         protect(paths_of(scans), (Path(out, file) for own in files.values() for file in own))
-        check_replaceable(Path(out), [file for own in files.values() for file in own])
+        for name, own in files.items():
+            check_replaceable(Path(out), own, cases[name][0].content)
+            if not probabilities and (old := Path(out, PROBABILITIES, own[0])).exists():
+                log.warning("%s is from an earlier run, and is not made again.", old)
     log.info(
         "Device: %s. Folds: %d.%s",
         where,
@@ -74,24 +91,32 @@ def segment(
             progress(label, number - 1 + done / total, len(cases))
 
         try:
-            images = [_scan(channel) for channel in channels]
-            with about(channels[0].content if isinstance(channels[0].content, Path) else name):
-                results = _segmented(opened, images, where, mirror, least_voxels, advance)
+            with about(next(iter(paths_of(channels)), name)):
+                if name in stored and out is not None:
+                    job = Job(Path(model).resolve(), tuple(chosen), stamp_of(Path(model)), device, mirror)
+                    volumes = [open_stored(path, voxel_size(voxel_mm)) for path in paths_of(channels)]
+                    count = _in_blocks(job, volumes, Path(out), files[name], least_voxels)
+                else:
+                    images = [_scan(channel) for channel in channels]
+                    found, chances = predict_on_grid(opened, images, where, mirror, advance)
+                    kept = without_small_pieces(sitk.GetArrayViewFromImage(found), least_voxels)
+                    found, count, origin = (
+                        on_grid_of(found, kept),
+                        int(np.count_nonzero(kept)),
+                        "simulated" * is_simulated(images[0]),
+                    )
+                    if out is not None:
+                        with replacing(Path(out), files[name], channels[0].content) as paths:
+                            for image, path in zip((found, chances), paths.values(), strict=False):
+                                write_image(image, path, origin)
+                    made += [(name, found, bool(origin))] * (scene is not None)
         except InputError as error:
             report.failed[name] = str(error)
             if len(report.failed) == len(cases):
                 raise
             log.error("%s", error)
             continue
-        origin = "simulated" * is_simulated(images[0])
-        if out is not None:
-            with replacing(Path(out), files[name]) as paths:
-                for image, path in zip(results, paths.values(), strict=False):
-                    write_image(image, path, origin)
-            report.files += [Path(out, file) for file in files[name]]
-        if scene is not None:
-            made.append((name, results[0], bool(origin)))
-        count = int(np.count_nonzero(sitk.GetArrayViewFromImage(results[0])))
+        report.files += [Path(out, file) for file in files[name]] if out is not None else []
         report.cases.append(
             {"case": name, "vessel_voxels": count, "model_simulated": opened.simulated, "labels": labels}
         )
@@ -124,20 +149,21 @@ def _scan(source: Source) -> sitk.Image:
     raise InputError(f"{source.name}: it is not a scan. Give a file or a volume node.")
 
 
-def _segmented(
-    model: "ModelFolder", images: list[sitk.Image], device: Any, mirror: bool, least_voxels: int, progress: Progress
-) -> list[sitk.Image]:
-    """The labels and the probabilities."""
-    from PartVesselGen.Logic.segmentation.predict import predict, without_small_pieces
+def _in_blocks(job: "Job", scans: list[Stored], out: Path, names: list[str], least_voxels: int) -> int:
+    """Fill the stores of these names, and count the vessel's voxels."""
+    from PartVesselGen.Logic.segmentation.blockwise import MOST_LEAST_VOXELS, clean_blocks, segment_blocks
 
-    if not all(same_grid(images[0], image) for image in images):
+    if least_voxels > MOST_LEAST_VOXELS:
+        raise InputError(f"block by block, --min-voxels is at most {MOST_LEAST_VOXELS}. Lower it.")
+    if not all(scans[0].shares_grid(scan) for scan in scans):
         raise InputError("its channels are on different grids. Resample them to one.")
-    own = sitk.DICOMOrientImageFilter.GetOrientationFromDirectionCosines(images[0].GetDirection())
-    turned = [sitk.DICOMOrient(image, "RAS") for image in images] if model.reorients else images
-    values = np.stack([sitk.GetArrayViewFromImage(image) for image in turned])
-    labels, chances = predict(model, values, turned[0].GetSpacing()[::-1], device, mirror, progress)
-    results = [on_grid_of(turned[0], each) for each in (without_small_pieces(labels, least_voxels), chances)]
-    results = [sitk.DICOMOrient(image, own) for image in results] if model.reorients else results
-    for image in results:
-        image.CopyInformation(images[0])
-    return results
+    with unfinished(out, job, scans, names, least_voxels) as work, cluster() as workers:
+        kinds = {"raw": "uint8", "labels": "uint8"} | ({"chances": "float32"} if len(names) > 1 else {})
+        grid = scans[0].grid(np.zeros(0))
+        raw, *stores = (
+            create_store(work / f"{name}{ZARR}", scans[0].shape, kind, grid) for name, kind in kinds.items()
+        )
+        segment_blocks(job, scans, raw, stores[1] if len(stores) > 1 else None, workers.map)
+        count = clean_blocks(open_stored(raw.path), least_voxels, stores[0], workers.map)
+        put_in_place(out, dict(zip(names, stores, strict=True)), scans[0].path)
+    return count

@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from PartVesselGen.Logic.runtime.cluster import clustered
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.runtime.progress import Progress, silent
 from PartVesselGen.Logic.simulation.coronary import DOMINANCES, simulate_case
@@ -13,6 +14,7 @@ from PartVesselGen.Logic.verbs.numbered import Made, check_folder, check_numbers
 from PartVesselGen.Logic.verbs.writing import EDGE, EXTENSION, WALL_MM, Output, Sizes
 
 
+@clustered
 def simulate(
     count: int = 1,
     seed: int = 0,

@@ -13,6 +13,7 @@ from pathlib import Path
 from PartVesselGen.Logic.formats.images import write_image
 from PartVesselGen.Logic.formats.tables import Row, write_table
 from PartVesselGen.Logic.runtime.batch import run_each
+from PartVesselGen.Logic.runtime.cluster import clustered
 from PartVesselGen.Logic.runtime.errors import InputError, about
 from PartVesselGen.Logic.runtime.progress import Progress, silent
 from PartVesselGen.Logic.segmentation.synthetic.pair import pair_of
@@ -31,6 +32,7 @@ CASES_PER_BATCH = 256
 """Enough to repay the start of the workers, and few enough to hold in memory."""
 
 
+@clustered
 def synthesize(
     model: str | os.PathLike[str],
     count: int = 1,

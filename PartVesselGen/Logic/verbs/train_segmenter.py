@@ -73,7 +73,7 @@ def train_segmenter(
     from PartVesselGen.Logic.generator.tensors import choose_device
     from PartVesselGen.Logic.segmentation.folder import CARD, CARD_VERSION, CHECKPOINTS, open_folder
     from PartVesselGen.Logic.segmentation.planning import prepare
-    from PartVesselGen.Logic.segmentation.predict import predict
+    from PartVesselGen.Logic.segmentation.predict import predict_on_grid
     from PartVesselGen.Logic.segmentation.training import Run, save_checkpoint, train_fold
 
     where, base = choose_device(device), None if start is None else open_folder(Path(start))
@@ -85,7 +85,7 @@ def train_segmenter(
     state = _claim(work, data.digest(folds, small, loss, seed, start and Path(start).resolve()))
     if "plans" not in state:
         try:
-            state["plans"], state["dataset"] = prepare(data, len(data), work, small, base, progress)
+            state["plans"], state["dataset"] = prepare(data, len(data), work, data.said_to_be_ct, small, base, progress)
         except BaseException:
             shutil.rmtree(work)
             raise
@@ -103,9 +103,11 @@ def train_segmenter(
             (model / f"{name}.json").write_text(json.dumps(state[name], indent=1))
         dices = []
         for number in held:
-            image, truth = (sitk.DICOMOrient(each, "RAS") for each in data[number])
-            values, spacing = sitk.GetArrayViewFromImage(image)[None], image.GetSpacing()[::-1]
-            found = predict(open_folder(model, [fold]), values, spacing, where, progress=progress)[0] > 0
+            image, truth = data[number]
+            found = (
+                sitk.GetArrayFromImage(predict_on_grid(open_folder(model, [fold]), [image], where, False, progress)[0])
+                > 0
+            )
             both, total = found & (wanted := sitk.GetArrayViewFromImage(truth) > 0), found.sum() + wanted.sum()
             dices.append(float(2 * both.sum() / total) if total else 1.0)
             report.cases.append({"case": data.name(number), "fold": fold, "dice": dices[-1]})

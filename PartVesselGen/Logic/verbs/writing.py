@@ -32,6 +32,11 @@ EXTENSION, EDGE, WALL_MM = 0.0, 0.4, 1.0
 EXTENSIONS, EDGES, WALLS_MM = (0.0, 50.0), (0.1, 0.8), (0.05, 20.0)
 
 
+def format_names(formats: str | Sequence[str]) -> tuple[str, ...]:
+    names = formats.split(",") if isinstance(formats, str) else formats
+    return tuple(dict.fromkeys(name.strip().lower().lstrip(".") for name in names))
+
+
 def has_mrml() -> bool:
     """Whether scenes can be made in this process."""
     try:
@@ -72,8 +77,7 @@ class Output:
 
     @classmethod
     def of(cls, folder: str | os.PathLike[str], formats: str | Sequence[str], sizes: Sizes) -> "Output":
-        names = formats.split(",") if isinstance(formats, str) else formats
-        chosen = tuple(dict.fromkeys(name.strip().lower().lstrip(".") for name in names))
+        chosen = format_names(formats)
         for name in chosen or ("",):
             if name not in FORMATS:
                 raise InputError(f"there is no format {name!r}. Choose from {', '.join(FORMATS)}.")
@@ -136,7 +140,7 @@ def _write(case: Case, suffix: str, path: Path, sizes: Sizes) -> list[str]:
         case "stl":
             write_stl(case_surface(case), case.origin, path)
         case "meshes":
-            write_meshes((tree_surface(tree) for tree in case.pieces), path)
+            write_meshes(() if case.is_network else map(tree_surface, case.pieces), path)
         case "nii.gz" | "nrrd":
             write_label_volume(rasterise(case, sizes.spacing_mm), path, case.origin)
         case "png":

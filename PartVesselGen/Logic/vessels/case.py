@@ -1,5 +1,6 @@
 """One person's vessels, real or generated. Everything is in RAS and millimetres."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -16,6 +17,7 @@ from PartVesselGen.Logic.vessels.mask import Mask
 
 RADIUS, AREA, BRIDGED = 3, 4, 5
 """The columns of a branch's rows, after x, y and z."""
+MOST_SHOWN_PIECES, MOST_SHOWN_BRANCHES = 200, 2000
 
 
 def make_rows(points_mm: Floats, radii_mm: Floats | float) -> Floats:
@@ -160,6 +162,14 @@ class Case:
         return self.trees + self.loose
 
     @property
+    def is_network(self) -> bool:
+        """Too large for a surface, a curve or a table row on screen for each of its parts."""
+        return (
+            len(self.pieces) > MOST_SHOWN_PIECES
+            or sum(len(tree.branches) for tree in self.pieces) > MOST_SHOWN_BRANCHES
+        )
+
+    @property
     def anatomy(self) -> str:
         anatomies = {tree.kind.anatomy for tree in self.trees}
         return anatomies.pop() if len(anatomies) == 1 else "unknown"
@@ -183,12 +193,12 @@ class Case:
 
 def named(trees: Sequence[Tree], stem: str = "tree") -> tuple[Tree, ...]:
     """The trees, each with a name of its own: its kind, or the stem and a number."""
-    kinds = [tree.kind for tree in trees]
+    counts = Counter(tree.kind for tree in trees)
     result = []
     for number, tree in enumerate(trees, 1):
         if tree.kind is Kind.UNKNOWN:
             name = f"{stem}-{number}"
         else:
-            name = tree.kind.label if kinds.count(tree.kind) == 1 else f"{tree.kind.label}-{number}"
+            name = tree.kind.label if counts[tree.kind] == 1 else f"{tree.kind.label}-{number}"
         result.append(replace(tree, name=name))
     return tuple(result)

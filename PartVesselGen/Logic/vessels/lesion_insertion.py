@@ -7,14 +7,16 @@ import numpy as np
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.arrays import Floats
-from PartVesselGen.Logic.vessels.case import BRIDGED, Case, Origin, Tree
-from PartVesselGen.Logic.vessels.lesion import ANEURYSM, STENOSIS, Lesion
+from PartVesselGen.Logic.vessels.case import BRIDGED, RADIUS, Case, Origin, Tree
+from PartVesselGen.Logic.vessels.lesion import STENOSIS, Lesion
 from PartVesselGen.Logic.vessels.lesion_room import overlapped, runs_into_another
 from PartVesselGen.Logic.vessels.lesion_shape import STEPS, Shape, reshaped
 from PartVesselGen.Logic.vessels.routes import Route, with_lesions_found
 
 REFITS, SETTLED = 4, 0.002
 """A stenosis pulls the fitted reference down a little, so it is cut again until the reference changes by this share."""
+SHALLOWER = 0.02
+"""A surface may show a stenosis this much less severe than its record."""
 MOST_DRIFT = 0.15
 """A reference that moves by more than this share is following the lesion, which then reads as taper."""
 
@@ -48,7 +50,16 @@ def insert_lesion(case: Case, route: Route, request: Request) -> Case:
     after = replace(route, tree=_cut(route, request, reference / healthy))
     result = case.with_pieces([after.tree if tree is route.tree else tree for tree in case.pieces])
     middle = _moved_to(route, after, request)
-    if request.kind == ANEURYSM:
+    if request.kind == STENOSIS:
+        # The wall is made of spheres, and those of a steep shoulder reach into the throat.
+        offsets = np.linspace(-0.5, 0.5, STEPS + 1) * request.length_mm
+        radii = curves.at(after.rows, middle + offsets)[:, RADIUS]
+        if 2 * ((radii**2 - offsets**2).max() ** 0.5 - radii[STEPS // 2]) > SHALLOWER * reference:
+            raise InputError(
+                f"a stenosis of {request.severity_percent:.0f}% and {request.length_mm:.3g} mm is too steep for a wall "
+                f"to show in {route.label}. Make it {1.6 * reference:.2g} mm or longer."
+            )
+    else:
         offsets = np.linspace(-0.5, 0.5, STEPS + 1) * request.length_mm
         old, new = curves.at(route.rows, centre + offsets), curves.at(after.rows, middle + offsets)
         if runs_into_another(result.pieces, old, new):

@@ -8,7 +8,8 @@ import numpy as np
 from PartVesselGen.Logic.vessels.arrays import Floats, Ints
 
 MOST_VOXELS = 1_000_000_000
-"""The largest volume that is read or written."""
+"""The largest volume that is held in memory."""
+TO_BLOCKS = "Run `partvesselgen export FILE --format zarr --out DIR`, and give the .ome.zarr that it makes instead."
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,6 +20,24 @@ def positions(node):
     return np.array([node.GetNthControlPointPositionWorld(i) for i in range(node.GetNumberOfControlPoints())])
 
 
+def test_a_large_network_is_one_model_node_that_gives_the_whole_case_back(tmp_path):
+    steps = [
+        line((n // 2, 0, 0), (n // 2 + 1, n % 2, 0), parent=n // 2 * 2 - 2 if n > 1 else -1, step=1)
+        for n in range(2400)
+    ]
+    api.export(case_of(api.Tree(tuple(steps)), name="organ"), tmp_path, "mrb,meshes")
+    standalone = StandaloneScene()
+    standalone.load(tmp_path / "organ.mrb")
+    (node,) = standalone.scene.GetNodesByClass("vtkMRMLModelNode")
+    assert (
+        node.GetDisplayVisibility()
+        and node.GetDisplayNode().GetColorNode()
+        and read_meshes(tmp_path / "organ.meshes") == []
+    )
+    assert not standalone.scene.GetNumberOfNodesByClass("vtkMRMLMarkupsNode")
+    assert len(api.read_case(api.prune(node, "tree-1", 1)).trees[0].branches) == 2399
+
+
 def test_a_saved_scene_loads_with_the_same_geometry_in_one_folder(tmp_path, capfd):
     case = cohort(1)[0]
     api.write_case(case, tmp_path / "é b.mrb")

@@ -136,6 +136,16 @@ def test_scans_and_labels_are_never_replaced_and_a_bad_scan_costs_only_itself(se
     assert status == 1 and "its voxels are 500 x 500 x 500 mm" in errors and (tmp_path / SCAN).exists()
 
 
+def test_another_patients_result_is_kept_and_own_results_are_not_scans(segmenter, tmp_path):
+    for patient in "ab":
+        (tmp_path / patient).mkdir()
+        shutil.copy(segmenter.images / SCAN, tmp_path / patient / "1.img.nii.gz")
+    for _ in range(2):
+        assert [row["case"] for row in api.segment(tmp_path / "a", segmenter.model, tmp_path / "a").cases] == ["1"]
+    with pytest.raises(api.InputError, match="another input of that name"):
+        api.segment(tmp_path / "b", segmenter.model, tmp_path / "a")
+
+
 def test_subjects_are_held_out_together_under_the_cldice_loss(brief, segmenter, tmp_path):
     write_scans(tmp_path / "i", tmp_path / "l", ["rat1_a", "rat1_b", "rat2_a"])
     options = {"split": "subjects", "subject": r"rat\d", "loss": "cldice", "start": segmenter.model}

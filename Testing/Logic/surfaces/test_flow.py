@@ -74,6 +74,21 @@ def test_a_stub_is_drawn_out_so_that_it_has_a_cap():
     assert len(surface.caps) == 3 and surface.caps[2].centre_mm[1] > 3
 
 
+def test_a_sac_stays_closed():
+    parts = line((0, 0, 0), (15, 0, 0), radius=1.5), line((15, 0, 0), (30, 0, 0), radius=1.5, parent=0)
+    surface = surface_of(api.Tree((*parts, line((15, 0, 0), (15, 5, 0), radius=lambda s: 1.5 + s / 4, parent=0))))
+    assert len(surface.caps) == 2 and "sac" in surface.warnings[0] and surface.mesh.points_mm[:, 1].max() > 7.5
+
+
+def test_the_shortest_stenosis_that_is_accepted_is_as_deep_in_a_masks_wall_as_in_its_record():
+    case = extract_case(mask_of(line((0, 0, 0), (40, 0, 0), radius=1.5), spacing=(0.35,) * 3).tidied(), "voxel")
+    with pytest.raises(api.InputError, match=r"too steep.*4\.\d mm or longer"):
+        api.add_lesion(case, "stenosis", severity=70, length=3)
+    case = api.add_lesion(case, "stenosis", severity=70, length=4.5)
+    points = flow_surface(case, case.trees[0]).mesh.points_mm - case.lesions[0].centre_mm
+    assert 2 * curves.norm(points[np.abs(points[:, 0]) < 0.15, 1:]).mean() == pytest.approx(0.9, abs=0.09)
+
+
 def test_the_throat_of_a_tight_stenosis_keeps_its_width():
     surface = surface_of(line((0, 0, 0), (40, 0, 0), radius=lambda s: 1.5 - 1.35 * np.exp(-(((s - 20) / 3) ** 2))))
     throat = surface.mesh.points_mm[np.abs(surface.mesh.points_mm[:, 0] - 20) < 0.1]

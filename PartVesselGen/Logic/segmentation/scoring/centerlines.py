@@ -8,11 +8,11 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from PartVesselGen.Logic.segmentation.scoring import blocks
-from PartVesselGen.Logic.segmentation.scoring.blocks import Box, Map, Voxels
 from PartVesselGen.Logic.segmentation.scoring.overlap import ratio
 from PartVesselGen.Logic.segmentation.scoring.survey import Survey
+from PartVesselGen.Logic.vessels import blocks
 from PartVesselGen.Logic.vessels.arrays import Bools, Floats, Ints
+from PartVesselGen.Logic.vessels.blocks import Box, Map, Voxels
 
 HALO = 24
 """In voxels. A cut end disturbs a skeleton for about one radius, so vessels up to this radius do not see the blocks."""

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial import KDTree
 
-from PartVesselGen.Logic.segmentation.scoring import blocks
-from PartVesselGen.Logic.segmentation.scoring.blocks import Box, Map, Voxels
 from PartVesselGen.Logic.segmentation.scoring.overlap import ratio
 from PartVesselGen.Logic.segmentation.scoring.survey import Survey
+from PartVesselGen.Logic.vessels import blocks
 from PartVesselGen.Logic.vessels.arrays import Floats, Ints
+from PartVesselGen.Logic.vessels.blocks import Box, Map, Voxels
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ import numpy as np
 from scipy.ndimage import affine_transform
 
 from PartVesselGen.Logic.runtime.errors import InputError
-from PartVesselGen.Logic.segmentation.scoring import blocks
-from PartVesselGen.Logic.segmentation.scoring.blocks import Box
+from PartVesselGen.Logic.vessels import blocks
 from PartVesselGen.Logic.vessels.arrays import Floats
+from PartVesselGen.Logic.vessels.blocks import Box
 from PartVesselGen.Logic.vessels.volume import MOST_VOXELS, LabelVolume
 
 FOUND, MISSED, EXTRA = 1, 2, 3
@@ -43,14 +43,28 @@ def on_one_grid(predicted: LabelVolume, reference: LabelVolume) -> tuple[LabelVo
     return replace(predicted, axes_mm=reference.axes_mm, origin_mm=reference.origin_mm), reference, note
 
 
+class Upright:
+    """Voxels seen with axes nearest to S, P and L, as most files have them. Thinning depends on their order."""
+
+    def __init__(self, voxels: blocks.Voxels, axes_mm: Floats) -> None:
+        nearest = np.abs(axes_mm).argmax(axis=1)
+        self.voxels, self.order = voxels, np.argsort(-nearest, kind="stable")
+        self.flipped = axes_mm[range(3), nearest] * np.array([-1, -1, 1])[nearest] < 0
+        self.shape = tuple(voxels.shape[axis] for axis in self.order)
+        self.axes_mm = (axes_mm * np.where(self.flipped, -1, 1)[:, None])[self.order]
+
+    def __getitem__(self, index: tuple[slice, ...]) -> Floats:
+        box = np.array([part.indices(size)[:2] for part, size in zip(index, self.shape, strict=True)]).T
+        box = box[:, np.argsort(self.order)]
+        box = np.where(self.flipped, self.voxels.shape - box[::-1], box)
+        values = np.flip(self.voxels[blocks.cut(box)], tuple(np.flatnonzero(self.flipped)))
+        return np.ascontiguousarray(values.transpose(self.order))
+
+
 def upright(volume: LabelVolume) -> LabelVolume:
-    """With axes nearest to S, P and L, as most files have them. Thinning depends on the order of the voxels."""
-    nearest = np.abs(volume.axes_mm).argmax(axis=1)
-    flipped = volume.axes_mm[range(3), nearest] * np.array([-1, -1, 1])[nearest] < 0
-    order = np.argsort(-nearest, kind="stable")
-    labels = np.ascontiguousarray(np.flip(volume.labels, tuple(np.flatnonzero(flipped))).transpose(order))
-    axes = (volume.axes_mm * np.where(flipped, -1, 1)[:, None])[order]
-    return LabelVolume(labels, axes, volume.to_mm(flipped * (np.array(volume.labels.shape) - 1)), volume.simulated)
+    view = Upright(volume.labels, volume.axes_mm)
+    corner = volume.to_mm(view.flipped * (np.array(volume.labels.shape) - 1))
+    return LabelVolume(view[np.s_[:, :, :]], view.axes_mm, corner, volume.simulated)
 
 
 def place_on(volume: LabelVolume, grid: LabelVolume) -> Box | None:

@@ -1,7 +1,7 @@
 """What is scored: a mask or a probability map on its whole grid, which may be empty."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +11,9 @@ from PartVesselGen.Logic.formats.frames import LPS_RAS
 from PartVesselGen.Logic.formats.images import as_labels, is_simulated
 from PartVesselGen.Logic.formats.scans import read_volume
 from PartVesselGen.Logic.formats.segmentations import is_segmentation, segment_labels
+from PartVesselGen.Logic.formats.stored import Stored
 from PartVesselGen.Logic.runtime.errors import about
+from PartVesselGen.Logic.vessels import blocks
 from PartVesselGen.Logic.vessels.arrays import Floats
 from PartVesselGen.Logic.vessels.volume import LabelVolume
 
@@ -40,6 +42,22 @@ def read_scored(path: Path, wanted: Sequence[str], may_be_chances: bool) -> Mask
         own = own_segments(wanted, ids, names)
         labels, simulated = segment_labels(image, own, False)
         return Mask(LabelVolume(as_labels(labels, True), axes, origin, simulated) if labels.any() else None, own)
+
+
+def whole_mask(stored: Stored, need: str, may_be_chances: bool) -> Mask:
+    with about(stored.path):
+        volume = stored.whole(need)
+        return Mask(replace(volume, labels=checked_values(volume.labels, may_be_chances)))
+
+
+def check_samples(stored: Stored, may_be_chances: bool) -> None:
+    """Refuse a scan that is given as a mask, from a few small blocks along its diagonal."""
+    for share in (0.25, 0.5, 0.75):
+        middle = (share * np.array(stored.shape)).astype(int)
+        with about(stored.path):
+            checked_values(
+                blocks.read(stored, blocks.grown(np.array([middle, middle]), np.array([4, 32, 32]))), may_be_chances
+            )
 
 
 def own_segments(wanted: Sequence[str], ids: Sequence[str], names: Sequence[str]) -> Sequence[str]:

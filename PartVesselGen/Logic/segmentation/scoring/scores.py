@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from PartVesselGen.Logic.runtime.errors import InputError
-from PartVesselGen.Logic.segmentation.scoring.blocks import EDGE, Map, Voxels, in_turn
 from PartVesselGen.Logic.segmentation.scoring.centerlines import centerline_scores
 from PartVesselGen.Logic.segmentation.scoring.distances import surface_scores
 from PartVesselGen.Logic.segmentation.scoring.overlap import area_under_curve, overlap_scores, ratio
 from PartVesselGen.Logic.segmentation.scoring.survey import survey
 from PartVesselGen.Logic.segmentation.scoring.topology import betti_numbers
 from PartVesselGen.Logic.vessels.arrays import Floats
+from PartVesselGen.Logic.vessels.blocks import EDGE, Map, Voxels, in_turn
 
 Scores = dict[str, Any]
 BY_RADIUS = "recall_by_radius"

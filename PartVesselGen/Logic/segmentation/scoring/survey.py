@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from PartVesselGen.Logic.segmentation.scoring import blocks
-from PartVesselGen.Logic.segmentation.scoring.blocks import Box, Map, Voxels
 from PartVesselGen.Logic.segmentation.scoring.overlap import LEVELS, Counts, levels_of
+from PartVesselGen.Logic.vessels import blocks
 from PartVesselGen.Logic.vessels.arrays import Bools, Ints
+from PartVesselGen.Logic.vessels.blocks import Box, Map, Voxels
 
 _CORE = (slice(1, -1),) * 3
 

@@ -12,9 +12,9 @@ from scipy import ndimage
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from PartVesselGen.Logic.segmentation.scoring import blocks
-from PartVesselGen.Logic.segmentation.scoring.blocks import Box, Map, Voxels
+from PartVesselGen.Logic.vessels import blocks
 from PartVesselGen.Logic.vessels.arrays import Bools, Ints
+from PartVesselGen.Logic.vessels.blocks import Box, Map, Voxels
 
 
 @dataclass(frozen=True)
