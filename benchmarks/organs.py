@@ -27,8 +27,8 @@ from PartVesselGen.Logic.vessels import blocks
 from PartVesselGen.Logic.vessels.case import make_rows
 
 BIN = Path(sys.executable).parent
-CROP = np.array([(0, 512, 384), (384, 1024, 896)])
-"""100 million voxels in the middle, with the thickest vessels."""
+CROP = np.array([(0, 256, 768), (384, 768, 1280)])
+"""100 million voxels, with thick and thin vessels."""
 COPIES, BRANCHES = 10, 100_001
 _WORKERS: list[int] = []
 """The processes of the cluster that is running."""

@@ -3,16 +3,17 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import ndimage
 from scipy.cluster.hierarchy import DisjointSet
 from scipy.sparse import csgraph
 from scipy.spatial import KDTree
 
-from PartVesselGen.Logic.extraction.coverage import share_covered
+from PartVesselGen.Logic.extraction.coverage import share_covered, within_spheres
 from PartVesselGen.Logic.extraction.extract import case_of_pieces, with_coverage
 from PartVesselGen.Logic.extraction.holes import fill_holes
 from PartVesselGen.Logic.extraction.refine import refine
 from PartVesselGen.Logic.extraction.topology import skeleton_trees
-from PartVesselGen.Logic.extraction.voxels import Voxels, check_size, voxels_of
+from PartVesselGen.Logic.extraction.voxels import check_size, voxels_of
 from PartVesselGen.Logic.formats.images import as_labels
 from PartVesselGen.Logic.formats.stored import Stored
 from PartVesselGen.Logic.runtime.errors import InputError
@@ -21,10 +22,13 @@ from PartVesselGen.Logic.vessels.arrays import Bools, Floats, Ints
 from PartVesselGen.Logic.vessels.case import RADIUS, Case, Quality
 from PartVesselGen.Logic.vessels.network import Network, cut_loops, network_of, side_by_side, trees_of
 from PartVesselGen.Logic.vessels.roots import inlet_scores
+from PartVesselGen.Logic.vessels.volume import LabelVolume
 
 EDGE = 256
 HALO_VOXELS, HALO_RADII, MOST_HALO = 20, 2.5, 160
-"""The overlap. It grows with the thickest vessel in the block, whose false end must lie well outside."""
+"""The overlap in voxels, that around a thick vessel in its radii, and the most in voxels."""
+COARSE = 4
+"""Every so many voxels are enough to find the thick vessels."""
 SAME_VOXELS, SAME_RADII = 1.5, 0.5
 """Two blocks' points are the same place on a vessel if they are this near. Each keeps that much beyond its faces."""
 _NOTHING = Network(np.zeros((0, 6)), np.zeros((0, 2), int))
@@ -57,14 +61,11 @@ def extract_blockwise(volume: Stored, max_gap_mm: float | None, run: blocks.Map,
 def _trace(volume: Stored, core: blocks.Box) -> _Part | None:
     if not as_labels(blocks.read(volume, core), may_be_empty=True).any():
         return None
-    halo, finest = HALO_VOXELS, volume.spacing_mm.min()
-    while True:
-        voxels = _voxels(volume, blocks.grown(core, np.ceil(halo * finest / volume.spacing_mm).astype(int) + 1))
-        outside = _beyond(volume, voxels.points_mm, core)
-        thickest = voxels.depths_mm[outside < voxels.depths_mm + finest].max() / finest
-        if (needed := min(HALO_RADII * thickest + HALO_VOXELS / 2, MOST_HALO)) <= halo:
-            break
-        halo = int(1.3 * needed)
+    mask = _with_overlap(volume, core)
+    check_size(int(np.count_nonzero(mask.labels)))
+    fill_holes(mask.labels)
+    voxels = voxels_of(mask)
+    outside = _beyond(volume, voxels.points_mm, core)
     trees, quality = skeleton_trees(voxels)
     network = side_by_side([network_of(tree) for tree in refine(trees, voxels)])[0] if trees else _NOTHING
     pieces, own = voxels.pieces[voxels.search.query(network.rows[:, :3])[1]], outside < 0
@@ -78,12 +79,31 @@ def _trace(volume: Stored, core: blocks.Box) -> _Part | None:
     return _Part(Network(network.rows[kept], edges), pieces[kept], (beyond > -2.5 * reaches)[kept], counts)
 
 
-def _voxels(volume: Stored, box: blocks.Box) -> Voxels:
-    box = blocks.common(box, blocks.whole(volume.shape))
-    mask = volume.grid(blocks.read_mask(volume, box).view(np.uint8), box[0]).tidied()
-    check_size(int(np.count_nonzero(mask.labels)))
-    fill_holes(mask.labels)
-    return voxels_of(mask)
+def _with_overlap(volume: Stored, core: blocks.Box) -> LabelVolume:
+    """The block and its halo, and around each thick vessel in it enough more to put that vessel's false end far off."""
+    finest = volume.spacing_mm.min()
+
+    def read(halo_mm: float) -> LabelVolume:
+        box = blocks.common(
+            blocks.grown(core, np.ceil(halo_mm / volume.spacing_mm).astype(int)), blocks.whole(volume.shape)
+        )
+        return volume.grid(blocks.read_mask(volume, box).view(np.uint8), box[0])
+
+    near = read(HALO_VOXELS * finest)
+    strides = np.maximum(np.rint(COARSE * finest / volume.spacing_mm), 1).astype(int)
+    coarse = near.labels[:: strides[0], :: strides[1], :: strides[2]]
+    depths = ndimage.distance_transform_edt(coarse, strides * volume.spacing_mm)
+    places, depths = near.to_mm(blocks.indices(coarse) * strides), depths[coarse > 0]
+    reaches = np.minimum(HALO_RADII * depths + HALO_VOXELS / 3 * finest, MOST_HALO * finest)
+    thick = (reaches > HALO_VOXELS * finest) & (_beyond(volume, places, core) < depths)
+    if not thick.any():
+        return near.tidied()
+    wide = read(reaches[thick].max())
+    indices = blocks.indices(wide.labels)
+    far = indices[_beyond(volume, wide.to_mm(indices), core) > HALO_VOXELS * finest]
+    spheres = np.column_stack([places[thick], reaches[thick]])
+    wide.labels[tuple(far[~within_spheres(wide.to_mm(far), spheres, 0)].T)] = 0
+    return wide.tidied()
 
 
 def _beyond(volume: Stored, points_mm: Floats, core: blocks.Box) -> Floats:
