@@ -30,7 +30,7 @@ def run() -> None:
         return
     with tempfile.TemporaryDirectory() as name:
         stenosis = "vessel=LAD,severity=50,length=10,at=15"
-        api.generate("coronary", 2, 0, Path(name, "cases"), "cfd", extension_diameters=2, stenoses=[stenosis])
+        api.generate("coronary", 2, 0, Path(name, "cases"), "cfd", extension_diameters=2, stenosis=stenosis)
         row, seconds = timed(solve, Path(name, "cases", "0001", "left-coronary"), Path(name, "work"))
     show("OpenFOAM, on a generated left coronary tree with a 50% stenosis", [row | {"seconds": seconds}])
 

@@ -36,7 +36,8 @@ _WORKERS: list[int] = []
 
 def run() -> None:
     with tempfile.TemporaryDirectory() as name:
-        folder, table = Path(name), []
+        folder = Path(name)
+        table: list[dict[str, Any]] = []
         table.append({"job": "export"} | _command(None, "export", DATA / "kidney", "--format=zarr", "--out", folder)[1])
         kidney = open_stored(next(folder.glob("*.zarr")))
         shifted = _copy(kidney, blocks.whole(kidney.shape), folder / "shifted.zarr", shift=1)
@@ -95,7 +96,8 @@ def _network(folder: Path) -> None:
             start = branches[parent].points_mm[-1] if number else 0
             branches.append(api.Branch(make_rows(points - points[0] + start, (number + 1) ** -0.2), parent))
         api.write_case(api.Case("network", (api.Tree(tuple(branches), name="tree"),)), path := folder / "network.vtp")
-        standalone, row = StandaloneScene(), {"branches": count}
+        standalone = StandaloneScene()
+        row: dict[str, float] = {"branches": count}
         row["measure, s"] = timed(api.measure, path, folder / "network.csv")[1]
         row["read and add to a scene, s"] = timed(api.extract, path, scene=standalone.scene)[1]
         rows.append(row | {"model nodes": standalone.scene.GetNumberOfNodesByClass("vtkMRMLModelNode")})
@@ -111,7 +113,7 @@ def _summary(route: str, row: dict[str, Any]) -> dict[str, Any]:
 def _copy(source: Stored, box: blocks.Box, path: Path, copies: int = 1, shift: int = 0) -> Stored:
     """Shifted by a voxel, a mask stands in for a prediction of itself."""
     size = box[1] - box[0]
-    target = create_store(path, (size * [1, 1, copies]).tolist(), "uint8", source.grid(np.zeros(0)))
+    target = create_store(path, (size * [1, 1, copies]).tolist(), "uint8", source.grid())
     for tile in blocks.tiles(blocks.whole(size), 2 * CHUNK):
         values = blocks.read(source, tile + box[0] - [0, shift, 0])
         for copy in range(copies):

@@ -148,14 +148,16 @@ def build_parser() -> argparse.ArgumentParser:
     _device(sub)
 
     sub = command("segment", "Find the vessels in scans, with an nnU-Net model.")
-    sub.add_argument("inputs", nargs="+", metavar="INPUT", help="a scan, or a folder of scans")
+    sub.add_argument(
+        "inputs", nargs="+", metavar="INPUT", help="a scan, a folder of scans, a store or a folder of slices"
+    )
     sub.add_argument("--model", required=True, metavar="FOLDER", help="from train-segmenter, or from nnU-Net itself")
     sub.add_argument("--out", required=True, metavar="DIR")
     sub.add_argument("--folds", metavar="F,F", help="to average; default: every fold")
     sub.add_argument(
         "--min-voxels", dest="least_voxels", type=int, metavar="N", help=f"of a piece; default: {LEAST_VOXELS}"
     )
-    sub.add_argument("--probabilities", action="store_true", help="also write DIR/probabilities/<case>.nii.gz")
+    sub.add_argument("--probabilities", action="store_true", help="also write the probabilities to DIR/probabilities")
     sub.add_argument(
         "--mirror", action="store_true", help="also average over mirror images, which takes 8 times as long"
     )
@@ -187,7 +189,12 @@ def point(text: str) -> list[float]:
 
 
 def _inputs(sub: Any) -> None:
-    sub.add_argument("inputs", nargs="+", metavar="INPUT", help="a file, or a folder of files")
+    sub.add_argument(
+        "inputs",
+        nargs="+",
+        metavar="INPUT",
+        help="a file, a folder of files, an OME-Zarr store or a folder of TIFF slices",
+    )
     _jobs(sub)
     _input_options(sub)
 
@@ -205,7 +212,7 @@ def _jobs(sub: Any) -> None:
 
 def _input_options(sub: Any) -> None:
     group = sub.add_argument_group("input options")
-    group.add_argument("--method", choices=METHODS, help="default: vmtk where it is installed")
+    group.add_argument("--method", choices=METHODS, help="default: vmtk where it is installed, and voxel for stores")
     group.add_argument("--anatomy", choices=ANATOMIES, help="find the left and right trees and name their vessels")
     group.add_argument("--segment", dest="segments", action="append", metavar="NAME", help="of a .seg.nrrd; repeat it")
     group.add_argument("--labels", metavar="SCHEME|FILE", help=f"what label values mean: {', '.join(SCHEMES)} or JSON")

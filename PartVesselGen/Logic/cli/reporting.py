@@ -10,13 +10,14 @@ from tqdm import tqdm
 
 
 class Bars:
-    """One bar at a time, and a new one when the label changes."""
+    """One bar at a time, and a new one when the label or the total changes."""
 
     def __init__(self) -> None:
         self._bar: Any = None
 
     def __call__(self, label: str, done: float, total: float) -> None:
-        if self._bar is None or self._bar.desc != label:
+        total = max(total, 1)
+        if self._bar is None or (self._bar.desc, self._bar.total) != (label, total):
             self.close()
             delay = 0.0 if done else 2.0  # A refusal that comes at once should be the only line.
             counts = "" if total == 1 else " {n:.0f}/{total:.0f}"

@@ -51,9 +51,9 @@ def extract_blockwise(volume: Stored, max_gap_mm: float | None, run: blocks.Map,
     if not parts:
         raise InputError("the mask is empty: every voxel is 0. Check the segmentation.")
     voxels, covered, specks, loops = np.sum([part.counts for part in parts], axis=0).tolist()
-    grid = volume.grid(np.zeros((0, 0, 0)))
-    forest = _joined(parts, grid.voxel_mm)
-    pieces = trees_of(forest, inlet_scores(forest))
+    grid = volume.grid()
+    forest = _joined(parts, grid.voxel_mm) if any(len(part.network.edges) for part in parts) else None
+    pieces = trees_of(forest, inlet_scores(forest)) if forest else []
     case = case_of_pieces(pieces, Quality(pieces_dropped=round(specks), loops_cut=round(loops)), grid, max_gap_mm)
     return replace(with_coverage(case, covered / voxels), provenance={"method": "voxel", "blocks": len(calls)})
 
@@ -108,7 +108,7 @@ def _with_overlap(volume: Stored, core: blocks.Box) -> LabelVolume:
 
 def _beyond(volume: Stored, points_mm: Floats, core: blocks.Box) -> Floats:
     """How far outside the block each point lies, in mm; negative inside."""
-    places = volume.grid(np.zeros(0)).to_indices(points_mm) + 0.5
+    places = volume.grid().to_indices(points_mm) + 0.5
     return (np.maximum(core[0] - places, places - core[1]) * volume.spacing_mm).max(axis=1)
 
 

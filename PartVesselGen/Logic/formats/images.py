@@ -7,6 +7,7 @@ import shutil
 import tempfile
 import zlib
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
@@ -30,6 +31,7 @@ SIGNATURE, _NOTES = "PartVesselGen vessels", ("descrip", "ITK_FileNotes")
 DAMAGED = "it is cut off, damaged or not the format that its name says. Copy or export it again."
 _GREY = "it holds grey values, not labels. Segment or threshold it first."
 
+HEADER_BYTES = 1 << 20
 ROUGHEST_LABELS = 0.5
 """In a label volume most neighbouring voxels agree. Past this share of differing pairs it is a scan."""
 
@@ -59,14 +61,22 @@ def _check_header(reader: sitk.ImageFileReader, path: Path) -> None:
         raise InputError(f"it has {len(size)} dimensions. Give one 3D label volume.")
 
 
-def _read_nifti(reader: sitk.ImageFileReader, path: Path) -> sitk.Image:
-    """From a plain copy: ITK pads a cut-off file with zeros, and takes the voxels of a.nii.gz from any a.nii."""
+def open_nifti(path: Path) -> Any:
+    return gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")
+
+
+def nifti_start(source: Any, folder: Path) -> Path:
+    """A plain copy of enough of it for ITK to read the header."""
     # Scanners round their direction cosines, and ITK would otherwise reject such files.
     os.environ.setdefault("ITK_NIFTI_SFORM_PERMISSIVE", "1")
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    with opener(path, "rb") as source, tempfile.TemporaryDirectory() as folder:
-        plain = Path(folder, "image.nii")
-        plain.write_bytes(source.read(1 << 20))
+    (plain := folder / "image.nii").write_bytes(source.read(HEADER_BYTES))
+    return plain
+
+
+def _read_nifti(reader: sitk.ImageFileReader, path: Path) -> sitk.Image:
+    """From a plain copy: ITK pads a cut-off file with zeros, and takes the voxels of a.nii.gz from any a.nii."""
+    with open_nifti(path) as source, tempfile.TemporaryDirectory() as folder:
+        plain = nifti_start(source, Path(folder))
         _check_header(reader, plain)
         with plain.open("ab") as target:
             shutil.copyfileobj(source, target)
@@ -78,8 +88,12 @@ def _read_nifti(reader: sitk.ImageFileReader, path: Path) -> sitk.Image:
 
 def to_volume(image: sitk.Image, values: Floats) -> LabelVolume:
     """The labelled part of an array on the image's grid."""
+    return placed_as(image, as_labels(values)).tidied()
+
+
+def placed_as(image: sitk.Image | sitk.ImageFileReader, values: Floats) -> LabelVolume:
     axes = (np.reshape(image.GetDirection(), (3, 3)) * image.GetSpacing()).T[::-1] * LPS_RAS
-    return LabelVolume(as_labels(values), axes, np.array(image.GetOrigin()) * LPS_RAS, is_simulated(image)).tidied()
+    return LabelVolume(values, axes, np.array(image.GetOrigin()) * LPS_RAS, is_simulated(image))
 
 
 def is_simulated(image: sitk.Image) -> bool:

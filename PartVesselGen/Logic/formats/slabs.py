@@ -8,19 +8,17 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
 
-from PartVesselGen.Logic.formats.frames import LPS_RAS
-from PartVesselGen.Logic.formats.images import DAMAGED, IMAGE_READERS, is_simulated
+from PartVesselGen.Logic.formats.images import DAMAGED, HEADER_BYTES, IMAGE_READERS, nifti_start, open_nifti, placed_as
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.runtime.quiet import native_errors_hidden
 from PartVesselGen.Logic.vessels.arrays import Floats
 from PartVesselGen.Logic.vessels.volume import LabelVolume
 
-HEADER_BYTES = 1 << 20
 _NIFTI_TYPES = {2: "u1", 4: "i2", 8: "i4", 16: "f4", 64: "f8", 256: "i1", 512: "u2", 768: "u4"}
 _UNREAD = "its voxels are stored in a way that cannot be streamed. Save it as NIfTI, or as raw or gzip NRRD."
 
@@ -52,7 +50,7 @@ class Slabs:
     def _voxels(self, stack: ExitStack) -> tuple[Any, str, float, float]:
         """A stream at the first voxel, the voxels' type in it, and their scaling."""
         if self.header.GetImageIO() == "NiftiImageIO":
-            stream: Any = stack.enter_context(_opened(self.path))
+            stream: Any = stack.enter_context(open_nifti(self.path))
             order = "<" if stream.read(4) in (b"\x5c\x01\0\0", b"\x1c\x02\0\0") else ">"
             keys = "vox_offset", "datatype", "scl_slope", "scl_inter"
             offset, code, slope, shift = np.nan_to_num([float(self.header.GetMetaData(key)) for key in keys])
@@ -84,10 +82,6 @@ class Slabs:
         )
 
 
-def _opened(path: Path) -> IO[bytes] | gzip.GzipFile:
-    return gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")
-
-
 @native_errors_hidden()
 def open_slabs(path: Path, suffix: str) -> Slabs:
     reader = sitk.ImageFileReader()
@@ -96,15 +90,13 @@ def open_slabs(path: Path, suffix: str) -> Slabs:
         with tempfile.TemporaryDirectory() as folder:
             reader.SetFileName(str(path))
             if IMAGE_READERS[suffix] == "NiftiImageIO":
-                with _opened(path) as source:
-                    Path(folder, "header.nii").write_bytes(source.read(HEADER_BYTES))
-                reader.SetFileName(str(Path(folder, "header.nii")))
+                with open_nifti(path) as source:
+                    reader.SetFileName(str(nifti_start(source, Path(folder))))
             reader.ReadImageInformation()
     except (RuntimeError, EOFError, zlib.error, gzip.BadGzipFile):
         raise InputError(DAMAGED) from None
     if reader.GetDimension() != 3 or reader.GetNumberOfComponents() > 1:
         raise InputError("it is not a 3D volume with one value in each voxel. Give one.")
-    axes = (np.reshape(reader.GetDirection(), (3, 3)) * reader.GetSpacing()).T[::-1] * LPS_RAS
-    grid = LabelVolume(np.zeros((0, 0, 0)), axes, np.array(reader.GetOrigin()) * LPS_RAS, is_simulated(reader))
+    grid = placed_as(reader, np.zeros((0, 0, 0)))
     dtype = sitk.GetArrayFromImage(sitk.Image(1, 1, reader.GetPixelID())).dtype.name
     return Slabs(path, reader.GetSize()[::-1], dtype, grid, reader)

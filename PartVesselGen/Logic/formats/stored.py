@@ -1,9 +1,12 @@
 """Volumes that stay on disk and are read block by block: OME-Zarr, and folders of TIFF slices."""
 
 import hashlib
+import logging
 import os
 import re
-from collections.abc import Sequence
+import struct
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -12,16 +15,20 @@ from typing import Any
 import numpy as np
 
 from PartVesselGen.Logic.formats.frames import LPS_RAS
+from PartVesselGen.Logic.formats.reading import suffix_of
 from PartVesselGen.Logic.runtime.cluster import require_extra
 from PartVesselGen.Logic.runtime.errors import InputError, about
 from PartVesselGen.Logic.vessels.arrays import Floats
 from PartVesselGen.Logic.vessels.volume import MOST_VOXELS, LabelVolume
+
+log = logging.getLogger(__name__)
 
 ZARR = ".ome.zarr"
 RECORD = "PartVesselGen"
 """In a store's attributes. OME-Zarr itself has no axis directions."""
 MOST_STORED_VOXELS = 20 * 10**12
 _MM = {"meter": 1e3, "centimeter": 10.0, "millimeter": 1.0, "micrometer": 1e-3, "micron": 1e-3, "nanometer": 1e-6}
+_NO_VOXELS = np.zeros((0, 0, 0))
 _UNSIZED = "it does not say how large its voxels are. Give --voxel-size in mm."
 
 
@@ -70,7 +77,7 @@ class Stored:
                     else InputError("it is cut off or damaged. Copy it again.")
                 ) from None
 
-    def grid(self, values: Floats, first: Sequence[int] = (0, 0, 0)) -> LabelVolume:
+    def grid(self, values: Floats = _NO_VOXELS, first: Sequence[int] = (0, 0, 0)) -> LabelVolume:
         """These values in their place, from the index `first`."""
         return LabelVolume(values, self.axes_mm, np.dot(first, self.axes_mm) + self.origin_mm, self.simulated)
 
@@ -92,25 +99,35 @@ class Stored:
 
 
 def is_stored(path: Path) -> bool:
+    """A folder of masks or of patients is not a stack just because it holds some screenshots.
+
+    Scanners leave their settings beside the slices as XML.
+    """
     if not path.is_dir():
         return False
-    return (
-        path.suffix.lower() == ".zarr"
-        or any((path / name).exists() for name in (".zgroup", "zarr.json"))
-        or len(_tiffs(path)) > 1
-    )
+    if _is_zarr(path):
+        return True
+    slices, entries = len(_tiffs(path)), [entry for entry in path.iterdir() if entry.name[0] != "."]
+    return slices > max(1, len(entries) / 2) and not any(suffix_of(e) not in (None, ".xml") for e in entries)
+
+
+def _is_zarr(folder: Path) -> bool:
+    return folder.suffix.lower() == ".zarr" or any((folder / name).exists() for name in (".zgroup", "zarr.json"))
 
 
 def open_stored(path: Path, voxel_mm: Sequence[float] | None = None) -> Stored:
-    """`voxel_mm` is along x, y and z, and replaces what the files say."""
+    """`voxel_mm` is along x, y and z, for a volume that does not give its own."""
     with about(path):
         require_extra()
         path, stamp = path.resolve(), stamp_of(path)
-        found = _open_zarr(path, stamp) if len(_tiffs(path)) < 2 else _open_tiffs(path, stamp)
-        if voxel_mm is not None:
-            found = replace(found, axes_mm=found.axes_mm * (np.array(voxel_mm)[::-1] / found.spacing_mm)[:, None])
-        elif np.isnan(found.origin_mm).any():
-            raise InputError(_UNSIZED)
+        found = _open_zarr(path, stamp) if _is_zarr(path) else _open_tiffs(path, stamp)
+        given = None if voxel_mm is None else np.array(voxel_mm)[np.abs(found.axes_mm).argmax(axis=1)]
+        if np.isnan(found.origin_mm).any():
+            if given is None:
+                raise InputError(_UNSIZED)
+            found = replace(found, axes_mm=found.axes_mm * (given / found.spacing_mm)[:, None])
+        elif given is not None and not np.allclose(given, found.spacing_mm, rtol=1e-3, atol=0):
+            log.warning("%s: it gives its own voxel size, so --voxel-size is not used for it.", path)
         if np.prod(found.shape, dtype=float) > MOST_STORED_VOXELS:
             raise InputError(f"it has over {MOST_STORED_VOXELS:,} voxels. Crop it, or use a coarser level.")
         return replace(found, origin_mm=np.nan_to_num(found.origin_mm))
@@ -125,12 +142,16 @@ def voxel_size(given: float | Sequence[float] | None) -> tuple[float, ...] | Non
 def stamp_of(path: Path) -> str:
     """From names, sizes and times, as reading a terabyte for a digest would take as long as the job."""
     digest = hashlib.sha256()
-    for folder, folders, files in os.walk(path):
-        folders.sort()
-        for file in sorted(files):
-            status = Path(folder, file).stat()
-            digest.update(ascii((folder[len(str(path)) :], file, status.st_size, status.st_mtime_ns)).encode())
+    for file in sorted(_tiffs(path)) if is_stored(path) and not _is_zarr(path) else _files_under(path):
+        status = file.stat()
+        digest.update(ascii((file.relative_to(path), status.st_size, status.st_mtime_ns)).encode())
     return digest.hexdigest()[:24]
+
+
+def _files_under(path: Path) -> Iterator[Path]:
+    for folder, folders, files in os.walk(path, followlinks=True):
+        folders[:] = sorted(name for name in folders if name[0] != ".")
+        yield from (file for name in sorted(files) if (file := Path(folder, name)).exists())
 
 
 def _tiffs(folder: Path) -> list[Path]:
@@ -143,8 +164,10 @@ def _slices(folder: Path, stamp: str) -> list[Path]:
     files = _tiffs(folder)
     numbers = [[int(digits) for digits in re.findall(r"\d+", file.stem)] for file in files]
     varying = [column for column in zip(*numbers, strict=False) if len(set(column)) > 1]
-    if len({re.sub(r"\d+", "0", file.stem) for file in files}) > 1 or len(varying) != 1:
-        raise InputError("its TIFF files are not one numbered stack. Keep one stack, and nothing else, in a folder.")
+    patterns = Counter(re.sub(r"\d+", "0", file.stem) for file in files)
+    if len(patterns) > 1 or len(varying) != 1:
+        stray = min(files, key=lambda file: patterns[re.sub(r"\d+", "0", file.stem)]).name
+        raise InputError(f"its TIFF files, such as {stray}, are not one numbered stack. Keep one stack in a folder.")
     steps = np.diff(ordered := sorted(varying[0]))
     if steps.min() != steps.max() or not steps.min():
         last = ordered[(steps != np.median(steps)).argmax()]
@@ -159,7 +182,7 @@ def _open_tiffs(path: Path, stamp: str) -> Stored:
     try:
         with tifffile.TiffFile(files[0]) as tiff:
             shape, dtype = tiff.series[0].shape, tiff.series[0].dtype.name
-    except (IndexError, ValueError):
+    except (IndexError, ValueError, struct.error):
         raise InputError(f"{files[0].name} is cut off or damaged. Copy it again.") from None
     if len(shape) != 2:
         raise InputError("its files are not single grey slices. Give one 2D image without colours in each.")
@@ -179,9 +202,11 @@ def _open_zarr(path: Path, stamp: str) -> Stored:
 
     try:
         attributes: Any = zarr.open_group(path, mode="r").attrs.asdict()
+        series = "0" if "bioformats2raw.layout" in attributes.get("ome", attributes) else ""
+        attributes = zarr.open_group(path / series, mode="r").attrs.asdict()
         image = attributes.get("ome", attributes)["multiscales"][0]
         level, axes = image["datasets"][0], image["axes"][-3:]
-        array = zarr_array(path / level["path"], stamp)
+        array = zarr_array(path / (place := str(Path(series, level["path"]))), stamp)
         scale, shift = np.ones(3), np.zeros(3)
         for step in (*level["coordinateTransformations"], *image.get("coordinateTransformations", ())):
             factor = np.array(step.get("scale", [1.0] * 3)[-3:])
@@ -195,6 +220,8 @@ def _open_zarr(path: Path, stamp: str) -> Stored:
         raise InputError(
             "it is not a 3D OME-Zarr image of version 0.4 or 0.5. Give the folder that has `multiscales`."
         ) from None
+    if not ((scale > 0) & (scale < np.inf)).all():
+        raise InputError("its scale is not three lengths above 0. Correct its `multiscales`.")
     if np.prod(array.shape[:-3]) > 1:
         raise InputError("it has several channels or times. Give a store with one.")
-    return Stored(path, level["path"], array.shape[-3:], array.dtype.name, *grid, bool(own.get("simulated")), stamp)
+    return Stored(path, place, array.shape[-3:], array.dtype.name, *grid, bool(own.get("simulated")), stamp)

@@ -30,6 +30,7 @@ MOST_LOCAL_WORKERS = 8
 CALLS_PER_WORKER = 4
 """Kept waiting, so that no worker idles and few results pile up."""
 CONNECT_S, PATIENCE_S = 10, 30
+_LOST = "the cluster was lost. Run the command again to resume."
 
 _current: ContextVar["Cluster | None"] = ContextVar("cluster", default=None)
 _one_at_a_time = threading.Lock()
@@ -104,16 +105,20 @@ class Cluster:
         from distributed import KilledWorker
         from distributed.client import FutureCancelledError
 
+        idle = 0
         while True:
             try:
                 return bytes(future.result(PATIENCE_S))
             except TimeoutError:
-                if not self._client.nthreads():
+                idle = 0 if self._client.nthreads() else idle + 1
+                if idle > 1 and not self.scheduler:
+                    raise InputError(_LOST) from None
+                if idle:
                     log.warning("The cluster has no worker. Waiting for one.")
             except KilledWorker:
                 raise InputError("its worker died each time that it was tried. Give the workers more memory.") from None
             except FutureCancelledError:
-                raise InputError("the cluster was lost. Run the command again to resume.") from None
+                raise InputError(_LOST) from None
 
     @cached_property
     def _client(self) -> Any:
@@ -194,6 +199,9 @@ def clustered(verb: Callable[..., Result]) -> Callable[..., Result]:
         with cluster(scheduler, workers, keywords.get("progress", silent)) as own:
             if scheduler:
                 own.connect()
-            return verb(*arguments, **keywords)
+            result = verb(*arguments, **keywords)
+            if getattr(result, "failed", None):
+                own.journal.keep()
+            return result
 
     return run

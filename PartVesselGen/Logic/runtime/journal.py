@@ -6,10 +6,13 @@ They are pickles, so they lie in a folder of the user's own and not beside the r
 import hashlib
 import os
 import sqlite3
+import time
+from contextlib import suppress
 from pathlib import Path
 
 from PartVesselGen.Logic.runtime.errors import about
 
+KEPT_DAYS = 30
 VERSION = b"1"
 """Raise this when a block's result changes, so that no run resumes from another release's."""
 
@@ -48,12 +51,21 @@ class Journal:
     def book(self, first_call: bytes) -> Book:
         with about(folder := journal_folder()):
             folder.mkdir(0o700, parents=True, exist_ok=True)
+            for path in folder.glob("*.sqlite"):
+                with suppress(FileNotFoundError):
+                    if path.stat().st_mtime < time.time() - KEPT_DAYS * 86400:
+                        path.unlink()
         self._books.append(Book(folder / f"{_key(first_call)}.sqlite"))
         return self._books[-1]
 
     def close(self) -> None:
         for book in self._books:
             book.database.close()
+
+    def keep(self) -> None:
+        """For the next run, as a case has failed."""
+        self.close()
+        self._books = []
 
     def clear(self) -> None:
         self.close()

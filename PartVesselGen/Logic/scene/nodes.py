@@ -96,21 +96,6 @@ def surfaces_of(node: Any) -> dict[str, Mesh]:
     }
 
 
-def remove_case(node: Any) -> None:
-    """Remove the case's folder with everything in it."""
-    if (scene := node.GetScene()) is None:
-        return
-    hierarchy, folder = scene.GetSubjectHierarchyNode(), _folder(node)
-    inside = [hierarchy.GetItemDataNode(item) for item in items_under(hierarchy, folder)] if folder else []
-    with all_or_nothing(scene):
-        clear_highlight(scene)
-        for each in (*_parts(node), node, *inside):
-            if each is not None:
-                remove_node(each)
-        if folder:
-            hierarchy.RemoveItem(folder)
-
-
 def replace_case(node: Any, case: Case, meshes: Sequence[Mesh] | None = None) -> Any:
     """Make the same node hold another case. That is in world coordinates, so the node leaves its parent transform."""
     old, stale, scene = case_of(node), _parts(node), scene_holding(node)

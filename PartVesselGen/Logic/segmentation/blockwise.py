@@ -16,7 +16,7 @@ from PartVesselGen.Logic.formats.stored import Stored
 from PartVesselGen.Logic.generator.tensors import choose_device
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.segmentation.folder import ModelFolder, open_folder
-from PartVesselGen.Logic.segmentation.predict import check_grid, predict_on_grid, without_small_pieces
+from PartVesselGen.Logic.segmentation.predict import predict_on_grid, without_small_pieces
 from PartVesselGen.Logic.vessels import blocks
 from PartVesselGen.Logic.vessels.arrays import Floats
 
@@ -38,8 +38,7 @@ class Job:
 def segment_blocks(
     job: Job, channels: Sequence[Stored], labels: Target, chances: Target | None, run: blocks.Map
 ) -> None:
-    model, scan = _model(job), channels[0]
-    check_grid(model, scan.spacing_mm)
+    model, scan = open_job(job), channels[0]
     stretch = np.mean(model.configuration.spacing) / scan.spacing_mm.mean()
     boxes = blocks.tiles(blocks.whole(scan.shape), EDGE if stretch > 0.8 else EDGE // 2)
     scalings = [_scaling(model, number, channel, boxes, run) for number, channel in enumerate(channels)]
@@ -58,7 +57,7 @@ def clean_blocks(labels: Stored, least_voxels: int, target: Target, run: blocks.
 
 
 @lru_cache(1)
-def _model(job: Job) -> ModelFolder:
+def open_job(job: Job) -> ModelFolder:
     return open_folder(job.model, list(job.folds))
 
 
@@ -96,7 +95,7 @@ def _segment(
     labels: Target,
     chances: Target | None,
 ) -> None:
-    model, box = _model(job), blocks.common(blocks.grown(core, halo), blocks.whole(channels[0].shape))
+    model, box = open_job(job), blocks.common(blocks.grown(core, halo), blocks.whole(channels[0].shape))
     plan, images = copy.deepcopy(model.configuration.configuration), []
     for number, (channel, scaling) in enumerate(zip(channels, scalings, strict=True)):
         values = blocks.read(channel, box).astype(np.float32)

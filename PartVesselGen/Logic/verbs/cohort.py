@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from PartVesselGen.Logic.formats.stored import is_stored
 from PartVesselGen.Logic.runtime.batch import run_each
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.runtime.progress import Progress
@@ -59,7 +58,7 @@ def _results(
     job: Callable[..., Result], sources: Sequence[Source], arguments: tuple[Any, ...], jobs: int
 ) -> Iterator[tuple[Source, Result | InputError]]:
     """A node cannot leave this process, and a stored volume shares its blocks out from here."""
-    stay = {s for s in sources if isinstance(s.content, Node) or (isinstance(s.content, Path) and is_stored(s.content))}
+    stay = {s for s in sources if isinstance(s.content, Node) or (s.is_stored)}
     for here in (True, False):
         batch = [source for source in sources if (source in stay) is here]
         for number, result in run_each(job, [(source, *arguments) for source in batch], jobs, here):

@@ -30,6 +30,7 @@ class Node(Protocol):
 Input = str | os.PathLike[str] | Case | Node
 Inputs = Input | Iterable[Input]
 
+STORES = "an OME-Zarr store, or the very folder that holds TIFF slices"
 MANIFEST, LEDGER, WRITTEN = "manifest.csv", ".finished", ".written"
 _SCAN = re.compile(r"(^|\.)img(\.nii(\.gz)?)$", re.IGNORECASE)
 _LABEL_MARK = re.compile(r"\.(label|coronary)$")
@@ -40,6 +41,10 @@ _LABEL_MARK = re.compile(r"\.(label|coronary)$")
 class Source:
     name: str
     content: Path | Case | Node
+
+    @property
+    def is_stored(self) -> bool:
+        return isinstance(self.content, Path) and is_stored(self.content)
 
 
 def find_sources(inputs: Inputs, passed_over: Collection[Path] = ()) -> list[Source]:
@@ -56,7 +61,9 @@ def find_sources(inputs: Inputs, passed_over: Collection[Path] = ()) -> list[Sou
                 raise InputError("there is no such file or folder. Check the path.")
             files = _files_in(path, passed_over) if path.is_dir() and not is_stored(path) else [path]
             if not files:
-                raise InputError(f"the folder has no vessel files. Give files ending in {', '.join(SUFFIXES)}.")
+                raise InputError(
+                    f"the folder has no vessel files. Give files ending in {', '.join(SUFFIXES)}, {STORES}."
+                )
         for file in files:
             found.setdefault(file.resolve(), Source(case_name(file), file))
     if not found:

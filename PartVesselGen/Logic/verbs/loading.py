@@ -146,7 +146,11 @@ def _content(held: Path | Case | Node, options: InputOptions) -> Case | LabelVol
     if isinstance(held, Case):
         return held
     if isinstance(held, Path):
-        return _stored(held, options) if is_stored(held) else read_file(held, reading)
+        if is_stored(held):
+            return _stored(held, options)
+        if options.voxel_mm:
+            raise InputError("a file's header gives its voxel size. Leave out --voxel-size; --units scales it.")
+        return read_file(held, reading)
     from PartVesselGen.Logic.scene.inputs import content_of
 
     if reading.units not in (None, "mm"):

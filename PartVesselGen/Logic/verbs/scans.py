@@ -11,7 +11,7 @@ from PartVesselGen.Logic.formats.images import IMAGE_READERS
 from PartVesselGen.Logic.formats.reading import suffix_of
 from PartVesselGen.Logic.formats.stored import is_stored
 from PartVesselGen.Logic.runtime.errors import InputError, about
-from PartVesselGen.Logic.verbs.inputs import Inputs, Source, is_input, source_of, told_apart
+from PartVesselGen.Logic.verbs.inputs import STORES, Inputs, Source, is_input, source_of, told_apart
 from PartVesselGen.Logic.verbs.owned import written_in
 
 _MASK = re.compile(r"\.(label|coronary)\.|\.seg\.nrrd$", re.IGNORECASE)
@@ -46,7 +46,7 @@ def _files(path: Path, role: str) -> list[Path]:
             stems = {mask.name.partition(".")[0] for mask in masks}
             files = [file for file in files if file in masks or file.name.partition(".")[0] not in stems]
         if not files:
-            raise InputError(f"the folder has no volumes. Give files ending in {', '.join(IMAGE_READERS)}.")
+            raise InputError(f"the folder has no volumes. Give files ending in {', '.join(IMAGE_READERS)}, {STORES}.")
         return files
 
 

@@ -144,9 +144,7 @@ def _scored(
     run: Map,
 ) -> tuple[Scores, str, LabelVolume | None]:
     """Two stored volumes on one grid are scored where they lie. Gives a note too, and the overlay if it is `drawn`."""
-    one, other = (
-        open_stored(s.content, voxel_mm) if isinstance(s.content, Path) and is_stored(s.content) else None for s in pair
-    )
+    one, other = (open_stored(paths_of([s])[0], voxel_mm) if s.is_stored else None for s in pair)
     if one and other and one.shares_grid(other) and not drawn:
         check_samples(one, True)
         check_samples(other, False)

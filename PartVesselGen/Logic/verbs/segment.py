@@ -13,7 +13,7 @@ from PartVesselGen.Logic.formats.atomic import protect
 from PartVesselGen.Logic.formats.images import is_simulated, write_image
 from PartVesselGen.Logic.formats.ome_zarr import create_store
 from PartVesselGen.Logic.formats.scans import on_grid_of, read_scan
-from PartVesselGen.Logic.formats.stored import ZARR, Stored, is_stored, open_stored, stamp_of, voxel_size
+from PartVesselGen.Logic.formats.stored import ZARR, Stored, open_stored, stamp_of, voxel_size
 from PartVesselGen.Logic.runtime.cluster import cluster, clustered
 from PartVesselGen.Logic.runtime.errors import InputError, about
 from PartVesselGen.Logic.runtime.progress import Progress, silent
@@ -65,9 +65,7 @@ def segment(
     chosen = [str(fold).strip() for fold in (folds.split(",") if isinstance(folds, str) else folds)]
     opened, where, report = open_folder(Path(model), chosen), choose_device(device), Report()
     cases = by_case(scans, opened.channels)
-    stored = {
-        name for name, own in cases.items() if all(isinstance(s.content, Path) and is_stored(s.content) for s in own)
-    }
+    stored = {name for name, own in cases.items() if all(s.is_stored for s in own)}
     if stored and (out is None or scene is not None):
         raise InputError(f"{min(stored)}: a stored volume is segmented into a folder. Give one, and no scene.")
     files = {name: [f"{name}{ZARR if name in stored else '.nii.gz'}"] for name in cases}
@@ -151,15 +149,17 @@ def _scan(source: Source) -> sitk.Image:
 
 def _in_blocks(job: "Job", scans: list[Stored], out: Path, names: list[str], least_voxels: int) -> int:
     """Fill the stores of these names, and count the vessel's voxels."""
-    from PartVesselGen.Logic.segmentation.blockwise import MOST_LEAST_VOXELS, clean_blocks, segment_blocks
+    from PartVesselGen.Logic.segmentation.blockwise import MOST_LEAST_VOXELS, clean_blocks, open_job, segment_blocks
+    from PartVesselGen.Logic.segmentation.predict import check_grid
 
+    check_grid(open_job(job), scans[0].spacing_mm)
     if least_voxels > MOST_LEAST_VOXELS:
         raise InputError(f"block by block, --min-voxels is at most {MOST_LEAST_VOXELS}. Lower it.")
     if not all(scans[0].shares_grid(scan) for scan in scans):
         raise InputError("its channels are on different grids. Resample them to one.")
-    with unfinished(out, job, scans, names, least_voxels) as work, cluster() as workers:
+    with unfinished(out / names[0], job, scans, names, least_voxels) as work, cluster() as workers:
         kinds = {"raw": "uint8", "labels": "uint8"} | ({"chances": "float32"} if len(names) > 1 else {})
-        grid = scans[0].grid(np.zeros(0))
+        grid = scans[0].grid()
         raw, *stores = (
             create_store(work / f"{name}{ZARR}", scans[0].shape, kind, grid) for name, kind in kinds.items()
         )

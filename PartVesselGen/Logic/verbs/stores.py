@@ -30,11 +30,17 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def unfinished(folder: Path, *job: object) -> Iterator[Path]:
-    """A hidden folder that outlives a stop or a lost cluster, and that only the same job finds again."""
-    work = folder.resolve() / f".unfinished-{hashlib.sha256(ascii(job).encode()).hexdigest()[:16]}"
-    with about(folder):
-        work.mkdir(parents=True, exist_ok=True)
+def unfinished(result: Path, *job: object) -> Iterator[Path]:
+    """A hidden folder for a result's making. It outlives a stop or a lost cluster, and another job starts it afresh."""
+    work, digest = (
+        result.resolve().with_name(f".unfinished-{result.name}"),
+        hashlib.sha256(ascii(job).encode()).hexdigest(),
+    )
+    with about(work):
+        if not (work / digest).exists():
+            shutil.rmtree(work, ignore_errors=True)
+            work.mkdir(parents=True)
+            (work / digest).touch()
     yield work
     shutil.rmtree(work)
 
@@ -59,6 +65,8 @@ def to_zarr(
             if not isinstance(path := source.content, Path):
                 raise InputError(f"{source.name}: only files and folders are converted to zarr. Save it first.")
             with about(path):
+                if units not in (None, "mm") if is_stored(path) else voxel_mm:
+                    raise InputError("--units is for files, and --voxel-size, in mm, for stores and slices. Swap them.")
                 if is_stored(path):
                     _from_stored(open_stored(path, voxel_mm), Path(out), name)
                 else:
@@ -76,8 +84,8 @@ def to_zarr(
 
 def _from_stored(volume: Stored, out: Path, name: str) -> None:
     depth = slab_depth(volume.shape, volume.dtype)
-    with unfinished(out, volume) as work, cluster() as workers:
-        target = create_store(work / name, volume.shape, volume.dtype, volume.grid(np.zeros(0)), depth)
+    with unfinished(out / name, volume) as work, cluster() as workers:
+        target = create_store(work / name, volume.shape, volume.dtype, volume.grid(), depth)
         for _ in workers.map(
             _copy, [(volume, start, depth, target) for start in range(0, volume.shape[0], depth)], "Converting"
         ):
@@ -92,7 +100,7 @@ def _copy(volume: Stored, start: int, depth: int, target: Target) -> None:
 def _from_file(path: Path, out: Path, name: str, units: str | None, progress: Progress) -> None:
     """A file can be read only from its start, so this does not resume."""
     if (suffix := suffix_of(path)) not in IMAGE_READERS:
-        raise InputError("it is not a volume. Export it as nii.gz first.")
+        raise InputError(f"it is not a volume that can be read. Give one of {', '.join(IMAGE_READERS)}, or slices.")
     slabs, scale = open_slabs(path, suffix), MM_PER_UNIT[units or "mm"]
     depth, grid = slab_depth(slabs.shape, slabs.dtype), slabs.grid
     with replacing(out, [name], path) as paths:

@@ -86,6 +86,42 @@ def test_tiff_slices_are_read_in_the_order_of_their_numbers(compression, volume,
     assert (stored[np.s_[:, :, :]] == volume.labels * 255).all()
 
 
+def test_a_folder_of_masks_with_screenshots_is_no_stack(volume, tmp_path):
+    write_label_volume(volume, write_slices(tmp_path / "masks", np.ones((3, 9, 9), np.uint8)) / "a.nrrd")
+    assert [row["case"] for row in api.measure(tmp_path / "masks", method="voxel").cases] == ["a"]
+
+
+def test_voxel_size_is_for_unsized_volumes_alone_and_follows_the_axes_names(volume, tmp_path):
+    level = {"path": "0", "coordinateTransformations": [{"type": "scale", "scale": [1, 1, 1]}]}
+    image = {"multiscales": [{"axes": [{"name": name} for name in "xyz"], "datasets": [level]}]}
+    root = zarr.create_group(tmp_path / "a.zarr", attributes={"bioformats2raw.layout": 3})
+    root.create_group("0", attributes=image).create_array("0", data=volume.labels)
+    assert open_stored(tmp_path / "a.zarr", (1, 2, 3)).spacing_mm.tolist() == [1, 2, 3]
+    assert open_stored(store(tmp_path / "b.zarr", volume).path, (9, 9, 9)).spacing_mm == pytest.approx(
+        volume.spacing_mm
+    )
+    with pytest.raises(api.InputError, match="--units is for files"):
+        api.export(tmp_path / "a.zarr", tmp_path / "out", "zarr", voxel_mm=25, units="um")
+
+
+def test_a_store_of_specks_is_refused(volume, tmp_path):
+    speck = np.zeros((9, 9, 9), np.uint8)
+    speck[4, 4, 4] = 1
+    with pytest.raises(api.InputError, match="only specks"):
+        api.read_case(store(tmp_path / "a.zarr", replace(volume, labels=speck)).path)
+
+
+def test_a_mended_stack_leaves_no_unfinished_copy(tmp_path):
+    folder = write_slices(tmp_path / "stack", np.ones((4, 9, 9), np.uint8))
+    whole = (last := folder / "25um_slice11.TIF").read_bytes()
+    last.write_bytes(whole[:40])
+    with pytest.raises(api.InputError, match="cut off"):
+        api.export(folder, tmp_path / "out", "zarr", voxel_mm=1)
+    last.write_bytes(whole)
+    api.export(folder, tmp_path / "out", "zarr", voxel_mm=1)
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [".written", "stack.ome.zarr"]
+
+
 def test_a_faulty_stack_names_its_fault(tmp_path):
     planes = np.ones((4, 9, 9), np.uint8)
     with pytest.raises(api.InputError, match="skip or repeat a number after 3"):

@@ -72,7 +72,6 @@ def test_the_whole_case_comes_back_from_a_saved_scene_and_can_be_removed(standal
     first, second = pair().trees
     quality = Quality(0.987654321, 1, 2, 3, ('A "gap" & <more>.',))
     case = api.Case("Zoë; 50%: <a/b>", (first,), (second,), Origin.SIMULATED, quality, {"seed": 3})
-    count = scene.GetNumberOfNodes()
     nodes.show_branch(added(scene, case), "tree-1", 1)
     standalone.save(tmp_path / "a.mrb")
     standalone.load(tmp_path / "a.mrb")
@@ -82,9 +81,6 @@ def test_the_whole_case_comes_back_from_a_saved_scene_and_can_be_removed(standal
     assert (back.name, back.origin, back.quality, back.provenance) == (case.name, "simulated", quality, {"seed": 3})
     assert len(back.loose) == 1 and not node.GetDisplayVisibility()
     assert set(nodes.surfaces_of(node)) == {"tree-1", "tree-2"}
-    nodes.remove_case(node)
-    assert scene.GetNumberOfNodes() <= count + 1 and not inventory(scene)[1]
-    assert not any(each.IsA("vtkMRMLDisplayNode") or each.IsA("vtkMRMLModelStorageNode") for each in scene.GetNodes())
 
 
 def test_a_failure_midway_leaves_the_scene_as_it_was(scene):
@@ -107,14 +103,6 @@ def test_replacing_keeps_the_node_the_names_and_what_the_user_put_in_the_folder(
     names = [hierarchy.GetItemName(item) for item in inventory(scene)[1]]
     assert {"note", "case tree-1", "case roots"} <= set(names) and not any("tree-2" in name for name in names)
     assert names.count("tree-1 centerlines") == 1
-
-
-def test_removing_a_case_that_was_moved_out_of_its_folder_spares_the_others(scene):
-    kept, moved = added(scene, pair()), added(scene, replace(pair(), name="moved"))
-    hierarchy = scene.GetSubjectHierarchyNode()
-    hierarchy.SetItemParent(hierarchy.GetItemByDataNode(moved), hierarchy.GetSceneItemID())
-    nodes.remove_case(moved)
-    assert len(nodes.surfaces_of(kept)) == 2 and scene.GetFirstNodeByName("moved tree-1") is None
 
 
 def test_one_branch_at_a_time_is_highlighted_where_it_is_in_the_world(scene):

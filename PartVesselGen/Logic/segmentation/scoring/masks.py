@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 
-from PartVesselGen.Logic.formats.frames import LPS_RAS
-from PartVesselGen.Logic.formats.images import as_labels, is_simulated
+from PartVesselGen.Logic.formats.images import as_labels, placed_as
 from PartVesselGen.Logic.formats.scans import read_volume
 from PartVesselGen.Logic.formats.segmentations import is_segmentation, segment_labels
 from PartVesselGen.Logic.formats.stored import Stored
@@ -31,17 +30,17 @@ class Mask:
 
 def read_scored(path: Path, wanted: Sequence[str], may_be_chances: bool) -> Mask:
     image = read_volume(path)
-    axes = (np.reshape(image.GetDirection(), (3, 3)) * image.GetSpacing()).T[::-1] * LPS_RAS
-    origin = np.array(image.GetOrigin()) * LPS_RAS
     with about(path):
         if not is_segmentation(image):
             values = checked_values(sitk.GetArrayFromImage(image), may_be_chances)
-            return Mask(LabelVolume(values, axes, origin, is_simulated(image)))
+            return Mask(placed_as(image, values))
         keys = [key for key in image.GetMetaDataKeys() if key.startswith("Segment")]
         ids, names = ([image.GetMetaData(key) for key in keys if key.endswith(end)] for end in ("_ID", "_Name"))
         own = own_segments(wanted, ids, names)
         labels, simulated = segment_labels(image, own, False)
-        return Mask(LabelVolume(as_labels(labels, True), axes, origin, simulated) if labels.any() else None, own)
+        return Mask(
+            replace(placed_as(image, as_labels(labels, True)), simulated=simulated) if labels.any() else None, own
+        )
 
 
 def whole_mask(stored: Stored, need: str, may_be_chances: bool) -> Mask:
