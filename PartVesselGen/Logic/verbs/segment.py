@@ -76,12 +76,9 @@ def segment(
             check_replaceable(Path(out), own, cases[name][0].content)
             if not probabilities and (old := Path(out, PROBABILITIES, own[0])).exists():
                 log.warning("%s is from an earlier run, and is not made again.", old)
-    log.info(
-        "Device: %s. Folds: %d.%s",
-        where,
-        len(opened.folds),
-        " The model learned from simulated scans alone." * opened.simulated,
-    )
+    log.info("Device: %s. Folds: %d.", where, len(opened.folds))
+    if opened.simulated:
+        log.info("The model learned from simulated scans alone.")
     made, labels = [], label_names(opened.dataset)
     for number, (name, channels) in enumerate(cases.items(), 1):
 
@@ -98,11 +95,8 @@ def segment(
                     images = [_scan(channel) for channel in channels]
                     found, chances = predict_on_grid(opened, images, where, mirror, advance)
                     kept = without_small_pieces(sitk.GetArrayViewFromImage(found), least_voxels)
-                    found, count, origin = (
-                        on_grid_of(found, kept),
-                        int(np.count_nonzero(kept)),
-                        "simulated" * is_simulated(images[0]),
-                    )
+                    found, count = on_grid_of(found, kept), int(np.count_nonzero(kept))
+                    origin = "simulated" * is_simulated(images[0])
                     if out is not None:
                         with replacing(Path(out), files[name], channels[0].content) as paths:
                             for image, path in zip((found, chances), paths.values(), strict=False):

@@ -13,7 +13,7 @@ from pathlib import Path
 from PartVesselGen.Logic.formats.images import write_image
 from PartVesselGen.Logic.formats.tables import Row, write_table
 from PartVesselGen.Logic.runtime.batch import run_each
-from PartVesselGen.Logic.runtime.cluster import clustered
+from PartVesselGen.Logic.runtime.cluster import clustered, users_cluster
 from PartVesselGen.Logic.runtime.errors import InputError, about
 from PartVesselGen.Logic.runtime.progress import Progress, silent
 from PartVesselGen.Logic.segmentation.synthetic.pair import pair_of
@@ -116,7 +116,7 @@ def _check_space(stage: Path, count: int, folder: Path) -> None:
 
 
 def _outcomes(cases: Iterator[Case], recipe: Recipe, stage: Path, jobs: int) -> Iterator[tuple[str, Row | InputError]]:
-    while batch := list(islice(cases, 1 if jobs == 1 else CASES_PER_BATCH)):
+    while batch := list(islice(cases, CASES_PER_BATCH if jobs > 1 or users_cluster() else 1)):
         for place, outcome in run_each(_write_pair, [(case, recipe, stage) for case in batch], jobs):
             yield batch[place].name, outcome
 
