@@ -107,7 +107,7 @@ def _network(folder: Path) -> None:
 def _summary(route: str, row: dict[str, Any]) -> dict[str, Any]:
     pieces = row["trees"] + row["loose_pieces"]
     found = {"pieces": pieces + row["pieces_bridged"], "after bridging": pieces, "tips": row["tips"]}
-    return {"route": route, **found, "length, mm": f"{row['length_mm']:,.2f}", "covered %": 100 * row["mask_covered"]}
+    return {"route": route, **found, "length": f"{row['length_mm']:,.2f} mm", "covered %": 100 * row["mask_covered"]}
 
 
 def _copy(source: Stored, box: blocks.Box, path: Path, copies: int = 1, shift: int = 0) -> Stored:

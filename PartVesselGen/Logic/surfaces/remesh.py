@@ -37,14 +37,13 @@ class Remesher:
     def mesh(self) -> Mesh:
         return Mesh(self.points, self.triangles)
 
-    def improve(self, projecting: bool = True) -> None:
+    def improve(self) -> None:
         for step, most in ((self._split, 6), (self._collapse, 12), (self._flip, 3)):
             for _ in range(most):
                 if step() < FEW * len(self.points):
                     break
         self.relax()
-        if projecting:
-            self.project()
+        self.project()
 
     def relax(self, rough: Bools | None = None) -> None:
         """Along the surface, towards the neighbours. `rough` points alone move instead, and also across it."""
