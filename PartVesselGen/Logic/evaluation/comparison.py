@@ -14,7 +14,7 @@ from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.arrays import Floats
 from PartVesselGen.Logic.vessels.case import BRIDGED, RADIUS, Case, Tree
 from PartVesselGen.Logic.vessels.mesh import Mesh
-from PartVesselGen.Logic.vessels.stenosis import MAIN_PATH, measure_vessel, path_through, vessel_profile
+from PartVesselGen.Logic.vessels.stenosis import MAIN_PATH, measure_vessel, own_branches, path_through, vessel_profile
 
 REPORT_VERSION = 1
 MAIN_VESSELS = ("LM", "LAD", "LCx", "RCA")
@@ -82,8 +82,7 @@ def vessel_rows(case: Case) -> list[Row]:
     """`branch` is the one that holds the narrowest point."""
     rows = []
     for title, tree, name in main_vessels(case):
-        row, path = measure_vessel(tree, name), path_through(tree, name)
-        own = [index for index in path if name in (tree.branches[index].name, MAIN_PATH)]
+        row, own = measure_vessel(tree, name), own_branches(tree, path_through(tree, name), name)
         ends = np.cumsum([tree.branches[index].length_mm for index in own])
         branch = own[min(int(np.searchsorted(ends, row.get("stenosis_at_mm", 0))), len(own) - 1)]
         row |= {"vessel": title, "tree": tree.name, "branch": branch}

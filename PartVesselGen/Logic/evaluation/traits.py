@@ -11,7 +11,7 @@ from PartVesselGen.Logic.vessels.arrays import Floats
 from PartVesselGen.Logic.vessels.case import BRIDGED, RADIUS, Case, Tree
 from PartVesselGen.Logic.vessels.kinds import Kind
 from PartVesselGen.Logic.vessels.roots import cap_length
-from PartVesselGen.Logic.vessels.stenosis import MAIN_PATH, path_through
+from PartVesselGen.Logic.vessels.stenosis import MAIN_PATH, own_branches, path_through
 
 ARTERIES = ("LAD", "LCx", "RCA")
 PROXIMAL_MM, COURSE_MM = 10.0, 40.0
@@ -43,7 +43,7 @@ class _Vessel:
     @classmethod
     def named(cls, trees: tuple[Tree, ...], name: str) -> "_Vessel":
         for tree in trees:
-            if own := [i for i in path_through(tree, name) if name in (tree.branches[i].name, MAIN_PATH)]:
+            if own := own_branches(tree, path_through(tree, name), name):
                 return cls(np.concatenate([tree.branches[index].rows for index in own]), tree.name, own[0])
         return cls(np.full((2, 6), np.nan))
 

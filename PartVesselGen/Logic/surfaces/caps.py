@@ -8,7 +8,7 @@ from PartVesselGen.Logic.surfaces.checks import SurfaceFault
 from PartVesselGen.Logic.surfaces.ends import End
 from PartVesselGen.Logic.surfaces.half_edges import edges_of
 from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import Ints
+from PartVesselGen.Logic.vessels.arrays import Floats, Ints
 from PartVesselGen.Logic.vessels.faces import INLET, WALL
 from PartVesselGen.Logic.vessels.mesh import Mesh
 
@@ -18,9 +18,9 @@ DOME_RADII = 4.0
 
 def capped(mesh: Mesh, ends: list[End]) -> tuple[Mesh, Ints]:
     """The mesh, and each triangle's face."""
-    owners = _domes(mesh, ends)
-    normals, centres = (np.array([getattr(end, name) for end in ends]) for name in ("normal", "centre_mm"))
     _, pairs, _ = edges_of(mesh.triangles)
+    owners = _domes(mesh.points_mm, pairs, ends)
+    normals, centres = (np.array([getattr(end, name) for end in ends]) for name in ("normal", "centre_mm"))
     cut = pairs[(owners[pairs] >= 0).sum(axis=1) == 1]
     cap, count = owners[cut].max(axis=1), len(owners)
     heights = np.einsum("nei,ni->ne", mesh.points_mm[cut] - centres[cap, None], normals[cap])
@@ -47,10 +47,9 @@ def capped(mesh: Mesh, ends: list[End]) -> tuple[Mesh, Ints]:
     return whole.part(np.append(owners < 0, np.ones(len(rims) + len(middles), bool))), faces
 
 
-def _domes(mesh: Mesh, ends: list[End]) -> Ints:
+def _domes(points: Floats, pairs: Ints, ends: list[End]) -> Ints:
     """For each point the end whose plane it lies beyond, or -1."""
-    _, pairs, _ = edges_of(mesh.triangles)
-    points, owners = mesh.points_mm, np.full(len(mesh.points_mm), -1)
+    owners = np.full(len(points), -1)
     links = csr_array((np.ones(pairs.size, bool), (pairs.ravel(), pairs[:, ::-1].ravel())), (len(points),) * 2)
     search, spacing = KDTree(points), float(curves.norm(points[pairs[:, 0]] - points[pairs[:, 1]]).max())
     for number, end in enumerate(ends):

@@ -31,8 +31,8 @@ class Lumen:
     def __init__(self, case: Case, tree: Tree) -> None:
         self.tree, chains = tree, chains_of(tree)
         lines = [_axis(case, chain.rows, number) for number, chain in enumerate(chains)]
-        self._starts, self._ends = (np.concatenate([line[part] for line in lines]) for part in np.s_[:-1, 1:])
-        self._spans, middles = self._ends - self._starts, (self._starts + self._ends) / 2
+        self._starts, stops = (np.concatenate([line[part] for line in lines]) for part in np.s_[:-1, 1:])
+        self._spans, middles = stops - self._starts, (self._starts + stops) / 2
         # With this fourth coordinate, nearest means nearest to the wall and not to the axis.
         lifts = np.sqrt(middles[:, RADIUS].max() ** 2 - middles[:, RADIUS] ** 2)
         self._search = KDTree(np.column_stack([middles[:, :3], lifts]))

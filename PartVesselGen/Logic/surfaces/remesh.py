@@ -64,7 +64,8 @@ class Remesher:
 
     def project(self) -> None:
         distances, self.sizes = self.field(self.points)
-        self.points -= self._normals() * np.clip(distances, -0.3 * self._spacings(), 0.3 * self._spacings())[:, None]
+        most = 0.3 * self._spacings()
+        self.points -= self._normals() * np.clip(distances, -most, most)[:, None]
         self._flatten()
         _, ends, _ = edges_of(self.triangles)
         starts, stops = ends.ravel(), ends[:, ::-1].ravel()

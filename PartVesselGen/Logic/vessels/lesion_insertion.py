@@ -50,9 +50,9 @@ def insert_lesion(case: Case, route: Route, request: Request) -> Case:
     after = replace(route, tree=_cut(route, request, reference / healthy))
     result = case.with_pieces([after.tree if tree is route.tree else tree for tree in case.pieces])
     middle = _moved_to(route, after, request)
+    offsets = np.linspace(-0.5, 0.5, STEPS + 1) * request.length_mm
     if request.kind == STENOSIS:
         # The wall is made of spheres, and those of a steep shoulder reach into the throat.
-        offsets = np.linspace(-0.5, 0.5, STEPS + 1) * request.length_mm
         radii = curves.at(after.rows, middle + offsets)[:, RADIUS]
         if 2 * ((radii**2 - offsets**2).max() ** 0.5 - radii[STEPS // 2]) > SHALLOWER * reference:
             raise InputError(
@@ -60,7 +60,6 @@ def insert_lesion(case: Case, route: Route, request: Request) -> Case:
                 f"to show in {route.label}. Make it {1.6 * reference:.2g} mm or longer."
             )
     else:
-        offsets = np.linspace(-0.5, 0.5, STEPS + 1) * request.length_mm
         old, new = curves.at(route.rows, centre + offsets), curves.at(after.rows, middle + offsets)
         if runs_into_another(result.pieces, old, new):
             raise InputError(

@@ -11,7 +11,14 @@ from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.arrays import Floats
 from PartVesselGen.Logic.vessels.case import RADIUS, Case, Tree
 from PartVesselGen.Logic.vessels.lesion import Lesion
-from PartVesselGen.Logic.vessels.stenosis import MAIN_PATH, Profile, path_through, vessel_names, vessel_profile
+from PartVesselGen.Logic.vessels.stenosis import (
+    MAIN_PATH,
+    Profile,
+    own_branches,
+    path_through,
+    vessel_names,
+    vessel_profile,
+)
 
 PICK_REACH_RADII = 4
 """A point picked on the wall or just beside it means that vessel. One farther off is a slip."""
@@ -67,7 +74,7 @@ def vessel_routes(trees: Sequence[Tree], name: str) -> list[Route]:
         if names or name.casefold() in (tree.name.casefold(), MAIN_PATH):
             vessel = MAIN_PATH if not names else name if name in names else names[0]
             path = path_through(tree, vessel)
-            own = [index for index in path if vessel in (tree.branches[index].name, MAIN_PATH)]
+            own = own_branches(tree, path, vessel)
             routes.append(_route(vessel if names else tree.name, tree, path, own, confined=True))
     return routes
 

@@ -76,8 +76,8 @@ def vessel_profile(tree: Tree, name: str) -> Profile:
     cap = min(cap_length(rows), ends[0] / 2)
     reference = _reference(even, curves.at(rows, even), forks[:MOST_FORKS], calibre, cap)
 
-    own = [order for order, branch in enumerate(branches) if name in (branch.name, MAIN_PATH)]
-    start, stop = ends[own[0]] - branches[own[0]].length_mm, ends[own[-1]]
+    own = own_branches(tree, path, name)
+    start, stop = ends[path.index(own[0])] - tree.branches[own[0]].length_mm, ends[path.index(own[-1])]
     distances = np.union1d(arcs, even)
     rows, healthy = curves.at(rows, distances), np.interp(distances, even, reference)
     real = rows[:, BRIDGED] == 0
@@ -104,6 +104,11 @@ def path_through(tree: Tree, name: str) -> list[int]:
     while tree.children[path[-1]]:
         path.append(max(tree.children[path[-1]], key=lambda child: scores[child]))
     return path[1:]
+
+
+def own_branches(tree: Tree, path: list[int], name: str) -> list[int]:
+    """Those of a path that belong to the named vessel. The main path has them all."""
+    return [index for index in path if name in (tree.branches[index].name, MAIN_PATH)]
 
 
 def _reference(distances: Floats, rows: Floats, forks: Floats, calibre: float, cap: float) -> Floats:
