@@ -4,37 +4,50 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/cli/main.py
   Logic/cli/parser.py
   Logic/cli/reporting.py
+  Logic/comparison/__init__.py
+  Logic/comparison/depth.py
+  Logic/comparison/matching.py
+  Logic/comparison/measures.py
+  Logic/comparison/percentiles.py
+  Logic/comparison/result.py
+  Logic/coronary/__init__.py
+  Logic/coronary/heart_surface.py
+  Logic/coronary/naming.py
+  Logic/coronary/ostia.py
+  Logic/coronary/pose.py
+  Logic/coronary/simulator.py
+  Logic/editing/__init__.py
+  Logic/editing/corrections.py
+  Logic/editing/lesion_clearance.py
+  Logic/editing/lesion_insertion.py
+  Logic/editing/lesion_sampling.py
+  Logic/editing/lesion_shape.py
   Logic/evaluation/__init__.py
-  Logic/evaluation/comparison.py
-  Logic/evaluation/depth.py
-  Logic/evaluation/descriptions.py
-  Logic/evaluation/matching.py
-  Logic/evaluation/page.py
+  Logic/evaluation/features.py
   Logic/evaluation/paper_metrics.py
   Logic/evaluation/realism.py
-  Logic/evaluation/reference.py
-  Logic/evaluation/report.py
   Logic/evaluation/scores.py
-  Logic/evaluation/template.py
-  Logic/evaluation/traits.py
   Logic/extraction/__init__.py
   Logic/extraction/aorta.py
   Logic/extraction/blockwise.py
   Logic/extraction/bridging.py
-  Logic/extraction/coverage.py
-  Logic/extraction/extract.py
-  Logic/extraction/filling.py
+  Logic/extraction/cross_sections.py
   Logic/extraction/holes.py
   Logic/extraction/labelling.py
+  Logic/extraction/pipeline.py
   Logic/extraction/refine.py
-  Logic/extraction/sections.py
-  Logic/extraction/skeleton.py
+  Logic/extraction/teasar.py
   Logic/extraction/topology.py
   Logic/extraction/vmtk.py
-  Logic/extraction/voxels.py
+  Logic/extraction/voxel_graph.py
+  Logic/extraction/voxelize.py
   Logic/formats/__init__.py
   Logic/formats/atomic.py
+  Logic/formats/blocks.py
   Logic/formats/cfd.py
+  Logic/formats/chunked_volume.py
+  Logic/formats/file_names.py
+  Logic/formats/foreign_centerlines.py
   Logic/formats/frames.py
   Logic/formats/geometry.py
   Logic/formats/gxl.py
@@ -42,50 +55,45 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/formats/labels.py
   Logic/formats/markups.py
   Logic/formats/meshes.py
-  Logic/formats/names.py
   Logic/formats/ome_zarr.py
   Logic/formats/polydata.py
-  Logic/formats/polylines.py
-  Logic/formats/radii.py
   Logic/formats/reading.py
   Logic/formats/scans.py
   Logic/formats/segmentations.py
-  Logic/formats/slabs.py
   Logic/formats/stl.py
-  Logic/formats/stored.py
+  Logic/formats/streaming.py
   Logic/formats/swc.py
   Logic/formats/tables.py
   Logic/formats/vtp.py
   Logic/generator/__init__.py
-  Logic/generator/assembly.py
   Logic/generator/checkpoint.py
-  Logic/generator/cohort.py
+  Logic/generator/dataset.py
   Logic/generator/default/__init__.py
+  Logic/generator/default/case_prior.py
   Logic/generator/default/choice.py
   Logic/generator/default/contexts.py
-  Logic/generator/default/draft.py
-  Logic/generator/default/forest.py
-  Logic/generator/default/growth.py
-  Logic/generator/default/key_graphs.py
+  Logic/generator/default/key_graph_batch.py
+  Logic/generator/default/moment_matching.py
   Logic/generator/default/node_vae.py
-  Logic/generator/default/outlines.py
   Logic/generator/default/placing.py
   Logic/generator/default/recipe.py
-  Logic/generator/default/segments.py
   Logic/generator/default/shaping.py
   Logic/generator/default/space.py
+  Logic/generator/default/spatial_prior.py
   Logic/generator/default/spectra.py
-  Logic/generator/default/territory.py
-  Logic/generator/default/tilting.py
+  Logic/generator/default/stage1_key_graph.py
+  Logic/generator/default/stage1_sampling.py
+  Logic/generator/default/stage2_segments.py
+  Logic/generator/default/stage3_assembly.py
+  Logic/generator/key_graph.py
   Logic/generator/layers.py
-  Logic/generator/loss_plot.py
   Logic/generator/model.py
   Logic/generator/optimise.py
   Logic/generator/paper/__init__.py
-  Logic/generator/paper/key_graphs.py
   Logic/generator/paper/recipe.py
-  Logic/generator/paper/segments.py
-  Logic/generator/plain_masks.py
+  Logic/generator/paper/stage1_key_graph.py
+  Logic/generator/paper/stage2_segments.py
+  Logic/generator/paper/stage3_assembly.py
   Logic/generator/recipe.py
   Logic/generator/recursion.py
   Logic/generator/sampling.py
@@ -94,71 +102,78 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/generator/tensors.py
   Logic/generator/training.py
   Logic/generator/transformer.py
+  Logic/measures/__init__.py
+  Logic/measures/morphometry.py
+  Logic/measures/paths.py
+  Logic/measures/reference_diameter.py
+  Logic/measures/stenosis.py
+  Logic/plotting/__init__.py
+  Logic/plotting/comparison_report.py
+  Logic/plotting/evaluation_report.py
+  Logic/plotting/html.py
+  Logic/plotting/losses.py
+  Logic/plotting/render.py
   Logic/runtime/__init__.py
   Logic/runtime/batch.py
+  Logic/runtime/block_cache.py
   Logic/runtime/cluster.py
+  Logic/runtime/devices.py
   Logic/runtime/errors.py
-  Logic/runtime/journal.py
   Logic/runtime/local_cluster.py
   Logic/runtime/progress.py
   Logic/runtime/quiet.py
-  Logic/runtime/worker.py
+  Logic/runtime/subprocess_worker.py
   Logic/scene/__init__.py
-  Logic/scene/building.py
+  Logic/scene/builders.py
+  Logic/scene/case_nodes.py
   Logic/scene/comparison.py
   Logic/scene/inputs.py
-  Logic/scene/nodes.py
   Logic/scene/scans.py
   Logic/scene/scoring.py
   Logic/scene/segmentation.py
   Logic/scene/segments.py
   Logic/scene/standalone.py
-  Logic/scene/tables.py
   Logic/scene/volumes.py
   Logic/scene/world.py
+  Logic/scoring/__init__.py
+  Logic/scoring/centerlines.py
+  Logic/scoring/distances.py
+  Logic/scoring/grids.py
+  Logic/scoring/masks.py
+  Logic/scoring/overlap.py
+  Logic/scoring/scores.py
+  Logic/scoring/survey.py
+  Logic/scoring/topology.py
   Logic/segmentation/__init__.py
   Logic/segmentation/blockwise.py
   Logic/segmentation/cldice.py
-  Logic/segmentation/folder.py
+  Logic/segmentation/model_folder.py
   Logic/segmentation/nnunet.py
   Logic/segmentation/planning.py
   Logic/segmentation/predict.py
-  Logic/segmentation/scoring/__init__.py
-  Logic/segmentation/scoring/centerlines.py
-  Logic/segmentation/scoring/distances.py
-  Logic/segmentation/scoring/grids.py
-  Logic/segmentation/scoring/masks.py
-  Logic/segmentation/scoring/overlap.py
-  Logic/segmentation/scoring/scores.py
-  Logic/segmentation/scoring/survey.py
-  Logic/segmentation/scoring/topology.py
   Logic/segmentation/splits.py
-  Logic/segmentation/synthetic/__init__.py
-  Logic/segmentation/synthetic/layout.py
-  Logic/segmentation/synthetic/looks.py
-  Logic/segmentation/synthetic/lumen.py
-  Logic/segmentation/synthetic/pair.py
-  Logic/segmentation/synthetic/recipe.py
-  Logic/segmentation/synthetic/texture.py
-  Logic/segmentation/synthetic/tubes.py
   Logic/segmentation/training.py
-  Logic/simulation/__init__.py
-  Logic/simulation/coronary.py
-  Logic/simulation/heart.py
   Logic/surfaces/__init__.py
   Logic/surfaces/caps.py
+  Logic/surfaces/cfd.py
   Logic/surfaces/checks.py
-  Logic/surfaces/contour.py
+  Logic/surfaces/distance_field.py
   Logic/surfaces/ends.py
-  Logic/surfaces/field.py
-  Logic/surfaces/flow.py
   Logic/surfaces/half_edges.py
+  Logic/surfaces/isosurface.py
   Logic/surfaces/lumen.py
   Logic/surfaces/phantom.py
-  Logic/surfaces/picture.py
   Logic/surfaces/raster.py
   Logic/surfaces/remesh.py
   Logic/surfaces/surface.py
+  Logic/synthesis/__init__.py
+  Logic/synthesis/appearance.py
+  Logic/synthesis/layout.py
+  Logic/synthesis/lumen.py
+  Logic/synthesis/options.py
+  Logic/synthesis/scan.py
+  Logic/synthesis/texture.py
+  Logic/synthesis/tubes.py
   Logic/verbs/__init__.py
   Logic/verbs/cohort.py
   Logic/verbs/compare.py
@@ -191,31 +206,16 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/vessels/__init__.py
   Logic/vessels/ancestry.py
   Logic/vessels/arrays.py
-  Logic/vessels/blocks.py
   Logic/vessels/case.py
   Logic/vessels/chains.py
-  Logic/vessels/contacts.py
+  Logic/vessels/collisions.py
   Logic/vessels/curves.py
-  Logic/vessels/editing.py
-  Logic/vessels/faces.py
-  Logic/vessels/key_graph.py
+  Logic/vessels/graph.py
   Logic/vessels/kinds.py
   Logic/vessels/lesion.py
-  Logic/vessels/lesion_drawing.py
-  Logic/vessels/lesion_insertion.py
-  Logic/vessels/lesion_room.py
-  Logic/vessels/lesion_shape.py
-  Logic/vessels/mask.py
-  Logic/vessels/measures.py
   Logic/vessels/mesh.py
-  Logic/vessels/naming.py
-  Logic/vessels/network.py
-  Logic/vessels/ostia.py
-  Logic/vessels/pose.py
   Logic/vessels/rewiring.py
   Logic/vessels/roots.py
-  Logic/vessels/routes.py
-  Logic/vessels/stenosis.py
   Logic/vessels/subjects.py
   Logic/vessels/volume.py
   Panel/child.py

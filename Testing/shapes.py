@@ -5,7 +5,7 @@ import SimpleITK as sitk
 from scipy.spatial import KDTree
 
 from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.case import Branch, Case, Tree, make_rows, named
+from PartVesselGen.Logic.vessels.case import Branch, Case, Tree, make_rows, with_tree_names
 from PartVesselGen.Logic.vessels.kinds import Kind
 from PartVesselGen.Logic.vessels.volume import LabelVolume
 
@@ -18,7 +18,7 @@ def line(*corners, radius=1.0, parent=-1, name="", step=0.25):
 
 
 def case_of(*trees, name="case"):
-    return Case(name, named([tree if isinstance(tree, Tree) else Tree((tree,)) for tree in trees]))
+    return Case(name, with_tree_names([tree if isinstance(tree, Tree) else Tree((tree,)) for tree in trees]))
 
 
 def fork(children=2):

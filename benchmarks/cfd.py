@@ -10,13 +10,12 @@ import tetgen
 from benchmarks.common import coronary_masks, show, timed
 from benchmarks.radii import radius_errors
 from PartVesselGen.Logic import api
-from PartVesselGen.Logic.runtime.worker import Worker, WorkerLost
+from PartVesselGen.Logic.runtime.subprocess_worker import Worker, WorkerLost
+from PartVesselGen.Logic.surfaces.cfd import flow_surface
 from PartVesselGen.Logic.surfaces.checks import check_surface
-from PartVesselGen.Logic.surfaces.flow import flow_surface
 from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.arrays import Floats
-from PartVesselGen.Logic.vessels.faces import FlowSurface
-from PartVesselGen.Logic.vessels.mesh import Mesh
+from PartVesselGen.Logic.vessels.mesh import FlowSurface, Mesh
 
 GENERATED, FILLED, SLIVER_DEG = 100, 10, 5.0
 

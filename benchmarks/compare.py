@@ -16,9 +16,9 @@ from scipy.spatial.transform import Rotation
 from benchmarks.common import coronary_masks, read_mask, show, timed
 from benchmarks.stock import stock_route
 from PartVesselGen.Logic import api
-from PartVesselGen.Logic.evaluation.comparison import vessel_rows
-from PartVesselGen.Logic.evaluation.depth import within_reach
-from PartVesselGen.Logic.evaluation.reference import place, summarise
+from PartVesselGen.Logic.comparison.depth import within_reach
+from PartVesselGen.Logic.comparison.percentiles import patient_percentiles, summarise_cohort
+from PartVesselGen.Logic.comparison.result import vessel_rows
 from PartVesselGen.Logic.formats.images import write_label_volume
 from PartVesselGen.Logic.verbs.generate import open_model
 from PartVesselGen.Logic.vessels.volume import LabelVolume
@@ -79,7 +79,7 @@ def _percentiles(cases: dict[Path, api.Case], folder: Path) -> list[dict[str, An
     found: dict[tuple[str, str], list[float]] = {}
     simulated = open_model("coronary").card["reference"]
     for path in (path for path in cases if path.name.startswith("Normal")):
-        others, volume = summarise([case for other, case in cases.items() if other != path]), read_mask(path)
+        others, volume = summarise_cohort([case for other, case in cases.items() if other != path]), read_mask(path)
         for cut, mask in {
             "whole": volume,
             "distal segments removed": replace(volume, labels=volume.labels * np.isin(volume.labels, PROXIMAL_LABELS)),
@@ -88,8 +88,8 @@ def _percentiles(cases: dict[Path, api.Case], folder: Path) -> list[dict[str, An
             write_label_volume(mask, folder / "cut.nrrd")
             case = api.read_case(folder / "cut.nrrd", anatomy="coronary")
             for cohort, rows in (
-                ("the model's", place(case, simulated, True)),
-                ("the other 29", place(case, others, False)),
+                ("the model's", patient_percentiles(case, simulated, True)),
+                ("the other 29", patient_percentiles(case, others, False)),
             ):
                 found.setdefault((cohort, cut), []).extend(r["percentile"] for r in rows if r["percentile"] is not None)
     return [

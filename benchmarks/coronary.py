@@ -8,9 +8,9 @@ from scipy.spatial import KDTree
 
 from benchmarks.common import coronary_masks, show
 from PartVesselGen.Logic import api
+from PartVesselGen.Logic.measures.morphometry import fork_diameters, fork_exponent, own_diameters
 from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.arrays import Floats
-from PartVesselGen.Logic.vessels.measures import fork_diameters, fork_exponent, own_diameters
 
 CASES, DRAWS = 600, 5
 NORMS: dict[str, tuple[float, float | None]] = {

@@ -7,9 +7,9 @@ import numpy as np
 
 from benchmarks.common import show
 from PartVesselGen.Logic import api
-from PartVesselGen.Logic.extraction.extract import choose_method, extract_case
-from PartVesselGen.Logic.vessels.naming import with_vessel_names
-from PartVesselGen.Logic.vessels.routes import point_route
+from PartVesselGen.Logic.coronary.naming import with_vessel_names
+from PartVesselGen.Logic.extraction.pipeline import choose_method, extract_case
+from PartVesselGen.Logic.measures.paths import point_path
 
 CASES, SPACING_MM = 30, 0.35
 STENOSIS = "vessel=LAD/LCx/RCA,severity=30:80,length=8:15,at=10:50,eccentricity=0:1"
@@ -25,7 +25,7 @@ def error(case: api.Case, lesion: api.Lesion) -> float:
 
 def on_its_path(case: api.Case, lesion: api.Lesion) -> api.Case:
     """The tree that has the lesion, with the vessel's name on the path through it, as labels or a user would give."""
-    route, _ = point_route(case.pieces, lesion.centre_mm)
+    route, _ = point_path(case.pieces, lesion.centre_mm)
     branches = (replace(b, name=lesion.vessel * (i in route.path)) for i, b in enumerate(route.tree.branches))
     return replace(case, trees=(replace(route.tree, branches=tuple(branches)),), loose=())
 

@@ -11,8 +11,8 @@ from benchmarks.common import coronary_masks, peak_gb, read_mask, show, timed
 from benchmarks.stock import stock_route
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.extraction import vmtk
-from PartVesselGen.Logic.extraction.extract import METHODS, extract_case
-from PartVesselGen.Logic.runtime.worker import Worker
+from PartVesselGen.Logic.extraction.pipeline import METHODS, extract_case
+from PartVesselGen.Logic.runtime.subprocess_worker import Worker
 from PartVesselGen.Logic.vessels.arrays import Floats
 from PartVesselGen.Logic.vessels.volume import LabelVolume
 

@@ -18,12 +18,12 @@ from distributed import Client
 
 from benchmarks.common import DATA, show, timed
 from PartVesselGen.Logic import api
+from PartVesselGen.Logic.formats import blocks
+from PartVesselGen.Logic.formats.chunked_volume import ChunkedVolume, open_chunked
 from PartVesselGen.Logic.formats.images import write_label_volume
 from PartVesselGen.Logic.formats.ome_zarr import CHUNK, create_store
-from PartVesselGen.Logic.formats.stored import Stored, open_stored
-from PartVesselGen.Logic.runtime.worker import python_arguments
+from PartVesselGen.Logic.runtime.subprocess_worker import python_arguments
 from PartVesselGen.Logic.scene.standalone import StandaloneScene
-from PartVesselGen.Logic.vessels import blocks
 from PartVesselGen.Logic.vessels.case import make_rows
 
 BIN = Path(sys.executable).parent
@@ -39,7 +39,7 @@ def run() -> None:
         folder = Path(name)
         table: list[dict[str, Any]] = []
         table.append({"job": "export"} | _command(None, "export", DATA / "kidney", "--format=zarr", "--out", folder)[1])
-        kidney = open_stored(next(folder.glob("*.zarr")))
+        kidney = open_chunked(next(folder.glob("*.zarr")))
         shifted = _copy(kidney, blocks.whole(kidney.shape), folder / "shifted.zarr", shift=1)
         with _cluster(folder) as address:
             printed, cost = _command(address, "extract", kidney.path, "--out", folder / "whole")
@@ -56,7 +56,7 @@ def run() -> None:
         _network(folder)
 
 
-def _crop(kidney: Stored, folder: Path) -> None:
+def _crop(kidney: ChunkedVolume, folder: Path) -> None:
     stores = {
         (copies, shift): _copy(kidney, CROP, folder / f"crop-{copies}-{shift}.zarr", copies, shift)
         for copies in (1, COPIES)
@@ -110,7 +110,7 @@ def _summary(route: str, row: dict[str, Any]) -> dict[str, Any]:
     return {"route": route, **found, "length": f"{row['length_mm']:,.2f} mm", "covered %": 100 * row["mask_covered"]}
 
 
-def _copy(source: Stored, box: blocks.Box, path: Path, copies: int = 1, shift: int = 0) -> Stored:
+def _copy(source: ChunkedVolume, box: blocks.Box, path: Path, copies: int = 1, shift: int = 0) -> ChunkedVolume:
     """Shifted by a voxel, a mask stands in for a prediction of itself."""
     size = box[1] - box[0]
     target = create_store(path, (size * [1, 1, copies]).tolist(), "uint8", source.grid())
@@ -118,7 +118,7 @@ def _copy(source: Stored, box: blocks.Box, path: Path, copies: int = 1, shift: i
         values = blocks.read(source, tile + box[0] - [0, shift, 0])
         for copy in range(copies):
             target.write(tile[0] + [0, 0, copy * size[2]], values)
-    return open_stored(path)
+    return open_chunked(path)
 
 
 @contextmanager

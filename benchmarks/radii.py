@@ -7,8 +7,8 @@ from vtkmodules.vtkCommonDataModel import vtkStaticCellLocator
 
 from PartVesselGen.Logic.formats.polydata import to_polydata
 from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import Floats
-from PartVesselGen.Logic.vessels.case import AREA, RADIUS, Tree
+from PartVesselGen.Logic.vessels.arrays import AREA, RADIUS, Floats
+from PartVesselGen.Logic.vessels.case import Tree
 from PartVesselGen.Logic.vessels.mesh import Mesh
 
 RAYS, STEP_MM, AWAY_RADII = 12, 3.0, 4.0

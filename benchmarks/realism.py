@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 
 from benchmarks.common import DATA, show
 from PartVesselGen.Logic import api
-from PartVesselGen.Logic.evaluation.realism import Judged, chamfer_mm, nearest_distances
+from PartVesselGen.Logic.evaluation.realism import CaseFeatures, chamfer_mm, nearest_distances
 from PartVesselGen.Logic.generator.model import load_model
 from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.subjects import subject_of
@@ -89,7 +89,9 @@ def _variants(model: Path, training: list[api.Case], test: list[api.Case]) -> No
             sizes.append(variant.provenance["latent_size"])
         row = {"variation": variation, "Chamfer mm": np.mean(distances), "worst tree": max(distances)}
         table.append(row | {"latent numbers": round(np.mean(sizes))})
-    unseen, known = ([Judged.of(case, 1, np.random.default_rng(0)) for case in cases] for cases in (test, training))
+    unseen, known = (
+        [CaseFeatures.of(case, 1, np.random.default_rng(0)) for case in cases] for cases in (test, training)
+    )
     numbers = np.mean([4 * sum(len(tree.rows) - len(tree.branches) + 1 for tree in case.trees) for case in test])
     nearest = nearest_distances(unseen, known).mean()
     show(

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks.common import DATA, read_mask, show, timed
-from PartVesselGen.Logic.extraction.extract import METHODS, extract_case
+from PartVesselGen.Logic.extraction.pipeline import METHODS, extract_case
 
 
 def run() -> None:

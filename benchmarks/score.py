@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from benchmarks.common import DATA, show, timed
-from PartVesselGen.Logic.segmentation.scoring.distances import surface_scores
-from PartVesselGen.Logic.segmentation.scoring.masks import read_scored
-from PartVesselGen.Logic.segmentation.scoring.overlap import overlap_scores
-from PartVesselGen.Logic.segmentation.scoring.scores import score_arrays
-from PartVesselGen.Logic.segmentation.scoring.survey import survey
+from PartVesselGen.Logic.formats.blocks import EDGE, serial_map
+from PartVesselGen.Logic.scoring.distances import surface_scores
+from PartVesselGen.Logic.scoring.masks import read_scoring_input
+from PartVesselGen.Logic.scoring.overlap import overlap_scores
+from PartVesselGen.Logic.scoring.scores import score_arrays
+from PartVesselGen.Logic.scoring.survey import survey
 from PartVesselGen.Logic.vessels.arrays import Floats, Ints
-from PartVesselGen.Logic.vessels.blocks import EDGE, in_turn
 
 AGREEMENT, SPEED_UP = 1e-4, 5
 
@@ -22,7 +22,9 @@ def run() -> None:
 
     rows, gaps = list[dict[str, Any]](), dict[str, float]()
     for path in sorted((DATA / "coronary-masks-second").glob("*.nii.gz")):
-        guess, truth = (read_scored(file, (), False).volume for file in (path, DATA / "coronary-masks" / path.name))
+        guess, truth = (
+            read_scoring_input(file, (), False).volume for file in (path, DATA / "coronary-masks" / path.name)
+        )
         assert guess is not None and truth is not None
         pair = guess.labels, truth.labels, truth.spacing_mm
         theirs, their_seconds = _monai(*pair)
@@ -46,8 +48,8 @@ def run() -> None:
 
 def _shared(predicted: Ints, reference: Ints, spacing: Floats) -> dict[str, float]:
     """The stages that give the scores which MONAI has too."""
-    seen = survey(predicted, reference, EDGE, in_turn())
-    scores = surface_scores(predicted, reference, seen, spacing, _tolerances(spacing), in_turn())
+    seen = survey(predicted, reference, EDGE, serial_map())
+    scores = surface_scores(predicted, reference, seen, spacing, _tolerances(spacing), serial_map())
     return scores | overlap_scores(seen.counts, float(spacing.prod()))
 
 

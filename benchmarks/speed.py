@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.common import peak_gb, show, timed
 from PartVesselGen.Logic import api
-from PartVesselGen.Logic.runtime.worker import Worker
+from PartVesselGen.Logic.runtime.subprocess_worker import Worker
 
 PEER = "svv[accel]==0.0.57"
 TIPS, TREES, PEER_TREES = (10, 16, 30), 192, 12

@@ -12,10 +12,10 @@ from benchmarks.common import DATA, peak_gb, show, timed
 from benchmarks.radii import radius_errors
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.formats.polydata import add_array, points_of, to_mesh
-from PartVesselGen.Logic.runtime.worker import Worker
+from PartVesselGen.Logic.runtime.subprocess_worker import Worker
 from PartVesselGen.Logic.surfaces.surface import case_surface, cell_mm
 from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.case import RADIUS
+from PartVesselGen.Logic.vessels.arrays import RADIUS
 from PartVesselGen.Logic.vessels.mesh import Mesh, merged
 
 SPHERE_STEP_RADII = 0.4

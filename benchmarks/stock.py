@@ -16,7 +16,7 @@ from vtkmodules.vtkCommonDataModel import vtkImageData, vtkPolyData
 from benchmarks.common import timed
 from PartVesselGen.Logic.formats.polydata import lines_of, points_of
 from PartVesselGen.Logic.runtime.quiet import native_errors_hidden
-from PartVesselGen.Logic.runtime.worker import Worker, WorkerLost
+from PartVesselGen.Logic.runtime.subprocess_worker import Worker, WorkerLost
 from PartVesselGen.Logic.vessels.arrays import Floats
 from PartVesselGen.Logic.vessels.volume import LabelVolume
 

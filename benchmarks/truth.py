@@ -11,12 +11,12 @@ from tqdm import tqdm
 from benchmarks.common import CT_SPACING_MM, DATA, show
 from benchmarks.stock import stock_route
 from PartVesselGen.Logic import api
-from PartVesselGen.Logic.extraction.extract import METHODS, extract_case
-from PartVesselGen.Logic.formats.polylines import case_from_polylines
+from PartVesselGen.Logic.extraction.pipeline import METHODS, extract_case
+from PartVesselGen.Logic.formats.foreign_centerlines import case_from_polylines
 from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.arrays import Floats
 from PartVesselGen.Logic.vessels.case import Case, Tree, make_rows
-from PartVesselGen.Logic.vessels.contacts import touching_branches
+from PartVesselGen.Logic.vessels.collisions import touching_branches
 from PartVesselGen.Logic.vessels.rewiring import pruned
 
 TIP_RADIUS_MM, CLEARANCE_MM, MATCH_MM = 0.6, 0.7, 3.0

@@ -77,13 +77,14 @@ __all__ = [
 
 def add_to_scene(case: Case, scene: Any, visible: bool = True) -> int:
     """Add a case's node, models, curves and landmarks to an MRML scene; return its subject hierarchy folder."""
-    from PartVesselGen.Logic.scene.nodes import add_case
+    from PartVesselGen.Logic.scene.case_nodes import add_case
 
     return add_case(scene, case, visible)
 
 
 def add_segmentation(node: Any) -> Any:
     """Add a segmentation of a case node to its scene, with a segment for each tree."""
-    from PartVesselGen.Logic.scene import nodes, segmentation
+    from PartVesselGen.Logic.scene import case_nodes as nodes
+    from PartVesselGen.Logic.scene import segmentation
 
     return segmentation.add_segmentation(nodes.scene_holding(node), node)

@@ -7,9 +7,9 @@ from typing import Any
 from vtkmodules.vtkCommonCore import VTK_ENCODING_UTF_8
 
 from PartVesselGen.Logic.formats.atomic import atomic
-from PartVesselGen.Logic.formats.names import file_stem
-from PartVesselGen.Logic.scene.building import new_node
-from PartVesselGen.Logic.scene.nodes import case_of
+from PartVesselGen.Logic.formats.file_names import file_stem
+from PartVesselGen.Logic.scene.builders import new_node
+from PartVesselGen.Logic.scene.case_nodes import case_of
 from PartVesselGen.Logic.verbs.compare import CANDIDATES, read_comparison
 from PartVesselGen.Panel import wording
 from PartVesselGen.Panel.models import ModelChoice

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from PartVesselGen.Logic.formats.meshes import read_meshes
+from PartVesselGen.Logic.measures.paths import vessel_choices
 from PartVesselGen.Logic.runtime.errors import InputError
+from PartVesselGen.Logic.scene.case_nodes import add_case, case_node, case_of
 from PartVesselGen.Logic.scene.inputs import points_in
-from PartVesselGen.Logic.scene.nodes import add_case, case_node, case_of
 from PartVesselGen.Logic.verbs.disease import SEVERITIES, add_lesion
 from PartVesselGen.Logic.verbs.inputs import MANIFEST
 from PartVesselGen.Logic.verbs.writing import write_case
-from PartVesselGen.Logic.vessels.routes import vessel_choices
 from PartVesselGen.Panel import wording
 from PartVesselGen.Panel.job import Printed
 from PartVesselGen.Panel.models import ModelChoice

@@ -5,15 +5,15 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
+from PartVesselGen.Logic.editing import corrections
 from PartVesselGen.Logic.formats.meshes import read_meshes
 from PartVesselGen.Logic.runtime.errors import InputError
-from PartVesselGen.Logic.scene.nodes import add_case, case_node, case_of, replace_case
+from PartVesselGen.Logic.scene.builders import table_node
+from PartVesselGen.Logic.scene.case_nodes import add_case, case_node, case_of, replace_case
 from PartVesselGen.Logic.scene.segmentation import add_segmentation
-from PartVesselGen.Logic.scene.tables import table_node
 from PartVesselGen.Logic.verbs.loading import ANATOMIES, read_case
 from PartVesselGen.Logic.verbs.writing import write_case
-from PartVesselGen.Logic.vessels import editing
-from PartVesselGen.Logic.vessels.case import MOST_SHOWN_BRANCHES, Case
+from PartVesselGen.Logic.vessels.case import MAX_SHOWN_BRANCHES, Case
 from PartVesselGen.Panel import wording
 from PartVesselGen.Panel.job import Printed
 from PartVesselGen.Panel.patient import PatientSection
@@ -31,11 +31,13 @@ class ExtractSection(WorkingSection):
         self.on_click("extract", lambda: self.run("extract", self._extraction))
         self.on_click("measure", lambda: self.run("measure", self._measurement))
         self.on_click("segment", self._segment)
-        self._on_edit("prune", lambda case: editing.prune(case, *self._chosen()[0]))
-        self._on_edit("join", lambda case: editing.join(case, self._tree, self.child("target").property("currentText")))
-        self._on_edit("reroot", lambda case: reduce(editing.reroot, self.patient.roots_mm(), case))
-        self._on_edit("renameTree", lambda case: editing.rename(case, self._tree, self._name))
-        self._on_edit("rename", lambda case: editing.rename(case, self._tree, self._name, self._numbers))
+        self._on_edit("prune", lambda case: corrections.prune(case, *self._chosen()[0]))
+        self._on_edit(
+            "join", lambda case: corrections.join(case, self._tree, self.child("target").property("currentText"))
+        )
+        self._on_edit("reroot", lambda case: reduce(corrections.reroot, self.patient.roots_mm(), case))
+        self._on_edit("renameTree", lambda case: corrections.rename(case, self._tree, self._name))
+        self._on_edit("rename", lambda case: corrections.rename(case, self._tree, self._name, self._numbers))
         self.child("branches").itemSelectionChanged.connect(self._select)
         self.child("newName").textChanged.connect(self.state.announce)
         self.child("target").currentTextChanged.connect(self.state.announce)
@@ -73,7 +75,7 @@ class ExtractSection(WorkingSection):
             with self.reporting():
                 case = case_of(node)
                 pairs = [(tree, index) for tree in case.pieces for index in range(len(tree.branches))]
-                pairs = pairs[:MOST_SHOWN_BRANCHES]
+                pairs = pairs[:MAX_SHOWN_BRANCHES]
                 self._branches = [(tree.name, index) for tree, index in pairs]
                 self.fill("branches", wording.BRANCH_HEADINGS, [wording.branch_row(*pair) for pair in pairs])
                 self.say("quality", wording.quality_text(case))

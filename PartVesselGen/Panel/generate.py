@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+from PartVesselGen.Logic.coronary.simulator import DOMINANCES
 from PartVesselGen.Logic.formats.meshes import read_meshes
-from PartVesselGen.Logic.scene.nodes import add_case, case_node
-from PartVesselGen.Logic.simulation.coronary import DOMINANCES
+from PartVesselGen.Logic.scene.case_nodes import add_case, case_node
 from PartVesselGen.Logic.verbs.generate import VARIATION
 from PartVesselGen.Logic.verbs.loading import read_case
 from PartVesselGen.Panel.models import ModelChoice

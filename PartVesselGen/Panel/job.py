@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from PartVesselGen.Logic.runtime.progress import Progress
-from PartVesselGen.Logic.runtime.worker import python_arguments
+from PartVesselGen.Logic.runtime.subprocess_worker import python_arguments
 from PartVesselGen.Panel.host import Host
 
 log = logging.getLogger(__name__)

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from PartVesselGen.Logic.extraction.extract import METHODS
+from PartVesselGen.Logic.extraction.pipeline import METHODS
+from PartVesselGen.Logic.scene.case_nodes import CASE, is_case_node
 from PartVesselGen.Logic.scene.inputs import points_in, save_input
-from PartVesselGen.Logic.scene.nodes import CASE, is_case_node
 from PartVesselGen.Panel.host import Host
 from PartVesselGen.Panel.section import CHOICE, NODE, NUMBER, Section
 from PartVesselGen.Panel.segments import likely_vessels, segment_names

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from PartVesselGen.Logic.formats.file_names import file_stem
 from PartVesselGen.Logic.formats.images import write_label_volume
-from PartVesselGen.Logic.formats.names import file_stem
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.scene.scoring import add_score, mask_in
 from PartVesselGen.Panel import wording

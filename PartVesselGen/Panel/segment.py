@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
+from PartVesselGen.Logic.formats.file_names import file_stem
 from PartVesselGen.Logic.formats.images import is_simulated, write_image
-from PartVesselGen.Logic.formats.names import file_stem
 from PartVesselGen.Logic.formats.scans import read_mask
 from PartVesselGen.Logic.scene.scans import add_result, scan_in
-from PartVesselGen.Logic.verbs.segment import LEAST_VOXELS
+from PartVesselGen.Logic.verbs.segment import MIN_VOXELS
 from PartVesselGen.Panel.job import Printed
 from PartVesselGen.Panel.patient import PatientSection
 from PartVesselGen.Panel.section import CHECK, CHOICE, NODE, NUMBER, PATH, TEXT
@@ -22,7 +22,7 @@ class SegmentSection(WorkingSection):
         self.bind("scan", NODE)
         self.bind("model", PATH)
         self.bind("folds", TEXT)
-        self.child("least").setValue(LEAST_VOXELS)
+        self.child("least").setValue(MIN_VOXELS)
         self.bind("least", NUMBER)
         self.bind("device", CHOICE, (_AUTOMATIC, "cpu", "cuda"))
         self.bind("mirror", CHECK)

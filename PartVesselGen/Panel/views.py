@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from PartVesselGen.Logic.scene.nodes import PART, TREE, clear_highlight, is_case_node
+from PartVesselGen.Logic.scene.case_nodes import PART, TREE, clear_highlight, is_case_node
 from PartVesselGen.Panel.state import State
 
 GENERATED = "Generate.shown"

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from PartVesselGen.Logic.runtime.errors import InputError
-from PartVesselGen.Logic.scene.building import all_or_nothing
-from PartVesselGen.Logic.scene.nodes import show_branch
+from PartVesselGen.Logic.scene.builders import all_or_nothing
+from PartVesselGen.Logic.scene.case_nodes import show_branch
 from PartVesselGen.Panel.job import Job, Printed
 from PartVesselGen.Panel.patient import PatientSection
 from PartVesselGen.Panel.section import UI, Section

@@ -2,7 +2,7 @@ import csv
 
 import pytest
 
-from PartVesselGen.Logic.scene.nodes import add_case, case_node, case_of
+from PartVesselGen.Logic.scene.case_nodes import add_case, case_node, case_of
 from PartVesselGen.Panel.self_test import press
 from Testing import shapes
 from Testing.Panel.hosting import pick

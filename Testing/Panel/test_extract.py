@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from PartVesselGen.Logic.formats.segmentations import write_segmentation
-from PartVesselGen.Logic.scene.nodes import add_case, case_node, case_of
+from PartVesselGen.Logic.scene.case_nodes import add_case, case_node, case_of
 from PartVesselGen.Logic.vessels.case import Tree
 from PartVesselGen.Panel.self_test import load_sample, press
 from PartVesselGen.Panel.views import put_away

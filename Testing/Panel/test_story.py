@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from PartVesselGen.Logic.scene.nodes import case_of
+from PartVesselGen.Logic.scene.case_nodes import case_of
 from PartVesselGen.Panel.panel import Panel
 from PartVesselGen.Panel.self_test import press, self_test
 from Testing.Panel.hosting import node_ids, pick, wait_until, with_script

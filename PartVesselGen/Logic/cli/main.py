@@ -15,7 +15,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.cli.parser import build_parser
 from PartVesselGen.Logic.cli.reporting import Bars, JsonLines
-from PartVesselGen.Logic.segmentation.scoring.scores import table_rows
+from PartVesselGen.Logic.scoring.scores import table_rows
 
 DONE, SOME_FAILED, REFUSED, STOPPED = 0, 1, 2, 130
 

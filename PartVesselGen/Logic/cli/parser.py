@@ -5,19 +5,19 @@ import re
 from dataclasses import fields
 from typing import Any, NoReturn
 
-from PartVesselGen.Logic.extraction.extract import METHODS
+from PartVesselGen.Logic.coronary.simulator import DOMINANCES
+from PartVesselGen.Logic.extraction.pipeline import METHODS
 from PartVesselGen.Logic.formats.frames import MM_PER_UNIT
 from PartVesselGen.Logic.formats.labels import SCHEMES
 from PartVesselGen.Logic.generator.settings import RECIPES, Settings
 from PartVesselGen.Logic.generator.shipped import DESCRIPTIONS
 from PartVesselGen.Logic.segmentation.splits import SPLITS
-from PartVesselGen.Logic.segmentation.synthetic.recipe import STYLES
-from PartVesselGen.Logic.simulation.coronary import DOMINANCES
+from PartVesselGen.Logic.synthesis.options import STYLES
 from PartVesselGen.Logic.verbs.compare import CANDIDATES
 from PartVesselGen.Logic.verbs.disease import KEYS
 from PartVesselGen.Logic.verbs.generate import VARIATION
 from PartVesselGen.Logic.verbs.loading import ANATOMIES
-from PartVesselGen.Logic.verbs.segment import LEAST_VOXELS
+from PartVesselGen.Logic.verbs.segment import MIN_VOXELS
 from PartVesselGen.Logic.verbs.train_segmenter import CPU_MINUTES, LOSSES, NETWORKS
 from PartVesselGen.Logic.verbs.writing import EDGE, EDGES, FORMATS, WALL_MM
 
@@ -155,7 +155,7 @@ def build_parser() -> argparse.ArgumentParser:
     sub.add_argument("--out", required=True, metavar="DIR")
     sub.add_argument("--folds", metavar="F,F", help="to average; default: every fold")
     sub.add_argument(
-        "--min-voxels", dest="least_voxels", type=int, metavar="N", help=f"of a piece; default: {LEAST_VOXELS}"
+        "--min-voxels", dest="least_voxels", type=int, metavar="N", help=f"of a piece; default: {MIN_VOXELS}"
     )
     sub.add_argument("--probabilities", action="store_true", help="also write the probabilities to DIR/probabilities")
     sub.add_argument(

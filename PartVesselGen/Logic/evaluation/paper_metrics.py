@@ -13,12 +13,12 @@ from scipy.spatial.distance import cdist, jensenshannon
 from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.arrays import Floats
 from PartVesselGen.Logic.vessels.case import Branch, Case, Tree
-from PartVesselGen.Logic.vessels.network import Network, network_of
+from PartVesselGen.Logic.vessels.graph import Network, network_of
 
-SURFACE_POINTS, EDGE_POINTS, GRID, SPECTRUM_BINS, MOST_DEGREE = 2048, 500, 28, 200, 8
+SURFACE_POINTS, EDGE_POINTS, GRID, SPECTRUM_BINS, MAX_DEGREE = 2048, 500, 28, 200, 8
 GRAPH_STEPS = 600
 """Graphs have nodes a fixed step apart: the real cohort's median length over this."""
-MOST_GRAPH_NODES = 3000
+MAX_GRAPH_NODES = 3000
 KERNEL_WIDTHS = np.geomspace(0.0067, 2.5, 30)
 
 
@@ -63,15 +63,15 @@ class Shape:
     def histograms(self) -> tuple[Floats, Floats]:
         """Of the nodes' degrees, and of the normalised Laplacian's eigenvalues."""
         graphs = [self._graph(tree) for tree in self.case.trees]
-        degrees = np.minimum(np.concatenate([graph.degrees for graph in graphs]), MOST_DEGREE)
+        degrees = np.minimum(np.concatenate([graph.degrees for graph in graphs]), MAX_DEGREE)
         laplacians = (csgraph.laplacian((g.matrix() + g.matrix().T).toarray(), normed=True) for g in graphs)
         # Rounding decides the bin of the many eigenvalues that are exactly 0, 1 or 2.
         values = np.concatenate([np.linalg.eigvalsh(laplacian) for laplacian in laplacians]).round(8).clip(0, 2)
         spectrum = np.histogram(values, SPECTRUM_BINS, (0, 2))[0]
-        return np.bincount(degrees, minlength=MOST_DEGREE + 1) / len(degrees), spectrum / len(values)
+        return np.bincount(degrees, minlength=MAX_DEGREE + 1) / len(degrees), spectrum / len(values)
 
     def _graph(self, tree: Tree) -> Network:
-        step = max(self.step_mm, tree.length_mm / MOST_GRAPH_NODES)
+        step = max(self.step_mm, tree.length_mm / MAX_GRAPH_NODES)
         return network_of(Tree(tuple(Branch(curves.resample_by_step(b.rows, step), b.parent) for b in tree.branches)))
 
 

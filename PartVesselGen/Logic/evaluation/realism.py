@@ -9,10 +9,10 @@ from scipy.spatial import KDTree
 from scipy.stats import ks_2samp, rankdata
 from sklearn.ensemble import ExtraTreesClassifier
 
-from PartVesselGen.Logic.evaluation.descriptions import BRANCH_MEASURES, Description, describe
+from PartVesselGen.Logic.evaluation.features import BRANCH_MEASURES, Description, describe
 from PartVesselGen.Logic.vessels.arrays import Floats, Ints
 from PartVesselGen.Logic.vessels.case import Case
-from PartVesselGen.Logic.vessels.contacts import touching_branches
+from PartVesselGen.Logic.vessels.collisions import touching_branches
 from PartVesselGen.Logic.vessels.subjects import subject_of
 
 FOLDS, REPEATS, FOREST, RESAMPLES = 6, 3, 200, 1000
@@ -21,14 +21,14 @@ COPY_SHARE = 0.3
 
 
 @dataclass(frozen=True, eq=False)
-class Judged:
+class CaseFeatures:
     """A case with its trees described."""
 
     case: Case
     trees: list[Description]
 
     @classmethod
-    def of(cls, case: Case, scale: float, random: np.random.Generator) -> "Judged":
+    def of(cls, case: Case, scale: float, random: np.random.Generator) -> "CaseFeatures":
         return cls(case, [describe(tree, case.centre_mm, scale, random) for tree in case.trees])
 
     @cached_property
@@ -38,11 +38,11 @@ class Judged:
         return len(np.unique(owners[touching_branches(self.case.trees)]))
 
 
-def pooled(cohort: Sequence[Judged], measure: str) -> Floats:
+def pooled(cohort: Sequence[CaseFeatures], measure: str) -> Floats:
     return np.concatenate([tree.branches[measure] for case in cohort for tree in case.trees])
 
 
-def ks_distances(one: Sequence[Judged], other: Sequence[Judged]) -> dict[str, float]:
+def ks_distances(one: Sequence[CaseFeatures], other: Sequence[CaseFeatures]) -> dict[str, float]:
     """Where only one cohort has forks, their angles are as far apart as can be."""
     pairs = {measure: (pooled(one, measure), pooled(other, measure)) for measure in BRANCH_MEASURES}
     return {
@@ -51,11 +51,13 @@ def ks_distances(one: Sequence[Judged], other: Sequence[Judged]) -> dict[str, fl
     }
 
 
-def touching_share(cohort: Sequence[Judged]) -> float:
+def touching_share(cohort: Sequence[CaseFeatures]) -> float:
     return sum(case.touching for case in cohort) / sum(len(case.trees) for case in cohort)
 
 
-def auc(suspects: Sequence[Judged], real: Sequence[Judged], random: np.random.Generator) -> tuple[float, float, float]:
+def auc(
+    suspects: Sequence[CaseFeatures], real: Sequence[CaseFeatures], random: np.random.Generator
+) -> tuple[float, float, float]:
     """How well extra trees tell the two apart, with folds that never split a subject; and a 95% interval."""
     cases = [(side, case) for side, cohort in enumerate((real, suspects)) for case in cohort]
     names = [f"{side} {subject_of(case.case)}" for side, case in cases for _ in case.trees]
@@ -76,9 +78,9 @@ def auc(suspects: Sequence[Judged], real: Sequence[Judged], random: np.random.Ge
             forest = ExtraTreesClassifier(FOREST, class_weight="balanced", random_state=random.integers(2**31))
             forest.fit(features[fold_of != fold], sides[fold_of != fold])
             scores[fold_of == fold] = forest.predict_proba(features[fold_of == fold])[:, 1]
-    trees_of = [np.flatnonzero(subjects == subject) for subject in range(subjects.max() + 1)]
+    rooted_trees = [np.flatnonzero(subjects == subject) for subject in range(subjects.max() + 1)]
     drawn = (
-        np.concatenate([trees_of[subject] for side in members for subject in random.choice(side, len(side))])
+        np.concatenate([rooted_trees[subject] for side in members for subject in random.choice(side, len(side))])
         for _ in range(RESAMPLES)
     )
     low, high = np.percentile([_area(runs[:, rows], sides[rows]) for rows in drawn], [2.5, 97.5])
@@ -96,7 +98,7 @@ def chamfer_mm(one: KDTree, other: KDTree) -> float:
     return float(one.query(other.data)[0].mean() + other.query(one.data)[0].mean()) / 2
 
 
-def nearest_distances(cohort: Sequence[Judged], training: Sequence[Judged]) -> Floats:
+def nearest_distances(cohort: Sequence[CaseFeatures], training: Sequence[CaseFeatures]) -> Floats:
     """For each tree, the Chamfer distance to the nearest training tree of its kind, if there is one."""
     known = [(t.kind, KDTree(d.points_mm)) for c in training for t, d in zip(c.case.trees, c.trees, strict=True)]
     trees = [(t.kind, d.points_mm) for c in cohort for t, d in zip(c.case.trees, c.trees, strict=True)]

@@ -7,8 +7,8 @@ import numpy as np
 
 from PartVesselGen.Logic.evaluation import paper_metrics as paper
 from PartVesselGen.Logic.evaluation import realism
-from PartVesselGen.Logic.evaluation.descriptions import judging_scale
-from PartVesselGen.Logic.evaluation.realism import Judged
+from PartVesselGen.Logic.evaluation.features import judging_scale
+from PartVesselGen.Logic.evaluation.realism import CaseFeatures
 from PartVesselGen.Logic.runtime.progress import Progress, silent
 from PartVesselGen.Logic.vessels.arrays import Floats
 from PartVesselGen.Logic.vessels.case import Case
@@ -16,9 +16,9 @@ from PartVesselGen.Logic.vessels.subjects import split_by_subject
 
 Scores = dict[str, float]
 
-MOST_CASES = 200
+MAX_CASES = 200
 """Of a larger cohort this many are judged, drawn at random. More would change no verdict."""
-MOST_NEAREST = 30
+MAX_NEAREST = 30
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,8 @@ class Evaluation:
     real_vs_real: Scores
     """Other real cases against the real ones; `same_size` puts as many generated cases in their place."""
     counts: dict[str, int]
-    generated: list[Judged]
-    real: list[Judged]
+    generated: list[CaseFeatures]
+    real: list[CaseFeatures]
 
 
 def evaluate_cohorts(
@@ -46,14 +46,14 @@ def evaluate_cohorts(
     def some(cases: Sequence[Case], count: int) -> list[Case]:
         return [cases[index] for index in np.sort(random.permutation(len(cases))[:count])]
 
-    generated, real = some(generated, MOST_CASES), some(real, MOST_CASES)
+    generated, real = some(generated, MAX_CASES), some(real, MAX_CASES)
     # Generated cases from several runs may share a name, but never a subject.
     generated = [replace(case, name=f"{case.name} #{number}") for number, case in enumerate(generated)]
     reference, others = (real, training) if training else split_by_subject(real, 0.5, 0)
     size = min(len(generated), len(others))
     judged, everything = {}, [*generated, *real, *training]
     for done, case in enumerate(everything, 1):
-        judged[case] = Judged.of(case, scale, random)
+        judged[case] = CaseFeatures.of(case, scale, random)
         progress("Describing cases", done, len(everything))
     shapes = {case: paper.Shape(case, step) for case in everything}
 
@@ -69,7 +69,7 @@ def evaluate_cohorts(
             "touching": realism.touching_share(one),
             "jsd": paper.jsd(first, second),
             **dict(zip(("deg", "spec"), paper.degree_and_spectrum_mmd(first, second), strict=True)),
-            **dict(zip(("cd_nearest", "gwd_nearest"), paper.to_nearest(second[:MOST_NEAREST], first), strict=True)),
+            **dict(zip(("cd_nearest", "gwd_nearest"), paper.to_nearest(second[:MAX_NEAREST], first), strict=True)),
         }
 
     scores, baseline = against(generated, real, 0), against(some(others, size), reference, 1)

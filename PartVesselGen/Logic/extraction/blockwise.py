@@ -8,24 +8,24 @@ from scipy.cluster.hierarchy import DisjointSet
 from scipy.sparse import csgraph
 from scipy.spatial import KDTree
 
-from PartVesselGen.Logic.extraction.coverage import share_covered, within_spheres
-from PartVesselGen.Logic.extraction.extract import case_of_pieces, with_coverage
 from PartVesselGen.Logic.extraction.holes import fill_holes
+from PartVesselGen.Logic.extraction.pipeline import case_of_pieces, share_covered, with_coverage, within_spheres
 from PartVesselGen.Logic.extraction.refine import refine
 from PartVesselGen.Logic.extraction.topology import skeleton_trees
-from PartVesselGen.Logic.extraction.voxels import check_size, voxels_of
+from PartVesselGen.Logic.extraction.voxel_graph import check_size, voxels_of
+from PartVesselGen.Logic.formats import blocks
+from PartVesselGen.Logic.formats.chunked_volume import ChunkedVolume
 from PartVesselGen.Logic.formats.images import as_labels
-from PartVesselGen.Logic.formats.stored import Stored
 from PartVesselGen.Logic.runtime.errors import InputError
-from PartVesselGen.Logic.vessels import blocks, curves
-from PartVesselGen.Logic.vessels.arrays import Bools, Floats, Ints
-from PartVesselGen.Logic.vessels.case import RADIUS, Case, Quality
-from PartVesselGen.Logic.vessels.network import Network, cut_loops, network_of, side_by_side, trees_of
+from PartVesselGen.Logic.vessels import curves
+from PartVesselGen.Logic.vessels.arrays import RADIUS, Bools, Floats, Ints
+from PartVesselGen.Logic.vessels.case import Case, Quality
+from PartVesselGen.Logic.vessels.graph import Network, cut_loops, disjoint_union, network_of, rooted_trees
 from PartVesselGen.Logic.vessels.roots import inlet_scores
 from PartVesselGen.Logic.vessels.volume import LabelVolume
 
 EDGE = 256
-HALO_VOXELS, HALO_RADII, MOST_HALO = 20, 2.5, 160
+HALO_VOXELS, HALO_RADII, MAX_HALO = 20, 2.5, 160
 """The overlap in voxels, that around a thick vessel in its radii, and the most in voxels."""
 COARSE = 4
 """Every so many voxels are enough to find the thick vessels."""
@@ -45,7 +45,7 @@ class _Part:
     """Vessel voxels, those covered, specks and loops."""
 
 
-def extract_blockwise(volume: Stored, max_gap_mm: float | None, run: blocks.Map, edge: int = 0) -> Case:
+def extract_blockwise(volume: ChunkedVolume, max_gap_mm: float | None, run: blocks.BlockMap, edge: int = 0) -> Case:
     calls = [(volume, box) for box in blocks.tiles(blocks.whole(volume.shape), edge or EDGE)]
     parts = [part for part in run(_trace, calls, "Tracing blocks") if part]
     if not parts:
@@ -53,12 +53,12 @@ def extract_blockwise(volume: Stored, max_gap_mm: float | None, run: blocks.Map,
     voxels, covered, specks, loops = np.sum([part.counts for part in parts], axis=0).tolist()
     grid = volume.grid()
     forest = _joined(parts, grid.voxel_mm) if any(len(part.network.edges) for part in parts) else None
-    pieces = trees_of(forest, inlet_scores(forest)) if forest else []
+    pieces = rooted_trees(forest, inlet_scores(forest)) if forest else []
     case = case_of_pieces(pieces, Quality(pieces_dropped=round(specks), loops_cut=round(loops)), grid, max_gap_mm)
     return replace(with_coverage(case, covered / voxels), provenance={"method": "voxel", "blocks": len(calls)})
 
 
-def _trace(volume: Stored, core: blocks.Box) -> _Part | None:
+def _trace(volume: ChunkedVolume, core: blocks.Box) -> _Part | None:
     if not as_labels(blocks.read(volume, core), may_be_empty=True).any():
         return None
     mask = _with_overlap(volume, core)
@@ -67,7 +67,7 @@ def _trace(volume: Stored, core: blocks.Box) -> _Part | None:
     voxels = voxels_of(mask)
     outside = _beyond(volume, voxels.points_mm, core)
     trees, quality = skeleton_trees(voxels)
-    network = side_by_side([network_of(tree) for tree in refine(trees, voxels)])[0] if trees else _NOTHING
+    network = disjoint_union([network_of(tree) for tree in refine(trees, voxels)])[0] if trees else _NOTHING
     pieces, own = voxels.pieces[voxels.search.query(network.rows[:, :3])[1]], outside < 0
     firsts = np.unique(voxels.pieces, return_index=True)[1]
     specks = np.count_nonzero(own[np.delete(firsts, pieces)])
@@ -79,7 +79,7 @@ def _trace(volume: Stored, core: blocks.Box) -> _Part | None:
     return _Part(Network(network.rows[kept], edges), pieces[kept], (beyond > -2.5 * reaches)[kept], counts)
 
 
-def _with_overlap(volume: Stored, core: blocks.Box) -> LabelVolume:
+def _with_overlap(volume: ChunkedVolume, core: blocks.Box) -> LabelVolume:
     """The block and its halo, and around each thick vessel in it enough more to put that vessel's false end far off."""
     finest = volume.spacing_mm.min()
 
@@ -94,7 +94,7 @@ def _with_overlap(volume: Stored, core: blocks.Box) -> LabelVolume:
     coarse = near.labels[:: strides[0], :: strides[1], :: strides[2]]
     depths = ndimage.distance_transform_edt(coarse, strides * volume.spacing_mm)
     places, depths = near.to_mm(blocks.indices(coarse) * strides), depths[coarse > 0]
-    reaches = np.minimum(HALO_RADII * depths + HALO_VOXELS / 3 * finest, MOST_HALO * finest)
+    reaches = np.minimum(HALO_RADII * depths + HALO_VOXELS / 3 * finest, MAX_HALO * finest)
     thick = (reaches > HALO_VOXELS * finest) & (_beyond(volume, places, core) < depths)
     if not thick.any():
         return near.tidied()
@@ -106,7 +106,7 @@ def _with_overlap(volume: Stored, core: blocks.Box) -> LabelVolume:
     return wide.tidied()
 
 
-def _beyond(volume: Stored, points_mm: Floats, core: blocks.Box) -> Floats:
+def _beyond(volume: ChunkedVolume, points_mm: Floats, core: blocks.Box) -> Floats:
     """How far outside the block each point lies, in mm; negative inside."""
     places = volume.grid().to_indices(points_mm) + 0.5
     return (np.maximum(core[0] - places, places - core[1]) * volume.spacing_mm).max(axis=1)
@@ -118,7 +118,7 @@ def _reaches(rows: Floats, voxel_mm: float) -> Floats:
 
 def _joined(parts: list[_Part], voxel_mm: float) -> Network:
     """A point that an earlier block has too gives way to that block's, which takes over its links."""
-    whole, firsts = side_by_side([part.network for part in parts])
+    whole, firsts = disjoint_union([part.network for part in parts])
     rows, owners = whole.rows, np.repeat(np.arange(len(parts)), np.diff(firsts))
     shared, same = np.flatnonzero(np.concatenate([part.shared for part in parts])), np.arange(len(rows))
     pieces = np.concatenate([part.pieces for part in parts]) + (owners << 32)

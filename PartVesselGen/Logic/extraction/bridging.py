@@ -9,8 +9,8 @@ from scipy.cluster.hierarchy import DisjointSet
 from scipy.spatial import KDTree
 
 from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import Floats
-from PartVesselGen.Logic.vessels.case import RADIUS, Tree
+from PartVesselGen.Logic.vessels.arrays import RADIUS, Floats
+from PartVesselGen.Logic.vessels.case import Tree
 from PartVesselGen.Logic.vessels.rewiring import bridged, free_ends
 from PartVesselGen.Logic.vessels.roots import rooted_at_inlet
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from PartVesselGen.Logic.extraction.voxels import STEPS
+from PartVesselGen.Logic.extraction.voxel_graph import STEPS
 from PartVesselGen.Logic.vessels.arrays import Ints
 
 WIDEST_VOXELS = 4

@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 from PartVesselGen.Logic.formats.labels import SCHEMES, Labels
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.vessels.case import Tree
-from PartVesselGen.Logic.vessels.network import network_of
+from PartVesselGen.Logic.vessels.graph import network_of
 from PartVesselGen.Logic.vessels.rewiring import rebuilt
 from PartVesselGen.Logic.vessels.volume import LabelVolume
 
@@ -21,12 +21,12 @@ SHORTEST_RUN_RADII = 4
 def vessels_only(volume: LabelVolume, labels: Labels) -> LabelVolume:
     present = np.unique(volume.labels[volume.labels > 0]).tolist()
     if unknown := [value for value in present if value not in labels]:
-        raise InputError(f"it has label {unknown[0]}, which --labels does not list. Check the scheme.")
+        raise InputError(f"it has label {unknown[0]}, which `labels` does not list. Check the scheme.")
     if present == [1] and labels in SCHEMES.values():
-        raise InputError("it is a binary mask, so the scheme would give every vessel one name. Leave out --labels.")
+        raise InputError("it is a binary mask, so the scheme would give every vessel one name. Leave out `labels`.")
     others = [value for value in present if labels[value] is None]
     if others == present:
-        raise InputError("none of its labels is a vessel, according to --labels. Check the scheme.")
+        raise InputError("none of its labels is a vessel, according to `labels`. Check the scheme.")
     return replace(volume, labels=volume.labels * ~np.isin(volume.labels, others)).tidied() if others else volume
 
 

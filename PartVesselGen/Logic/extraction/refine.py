@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from PartVesselGen.Logic.extraction.sections import measure_sections, wall_distances
-from PartVesselGen.Logic.extraction.voxels import Voxels
+from PartVesselGen.Logic.extraction.cross_sections import measure_sections, wall_distances
+from PartVesselGen.Logic.extraction.voxel_graph import Voxels
 from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import Floats
-from PartVesselGen.Logic.vessels.case import AREA, RADIUS, Tree
+from PartVesselGen.Logic.vessels.arrays import AREA, RADIUS, Floats
+from PartVesselGen.Logic.vessels.case import Tree
 from PartVesselGen.Logic.vessels.chains import Chain, chains_of
-from PartVesselGen.Logic.vessels.network import Network, trees_of
+from PartVesselGen.Logic.vessels.graph import Network, rooted_trees
 from PartVesselGen.Logic.vessels.volume import LabelVolume
 
 STEP_VOXELS = 1.2
@@ -99,7 +99,7 @@ def _joined(chains: list[Chain], voxels: Voxels, step: float) -> Tree:
         lines[number], firsts[number], count = line, count, count + len(line)
     rows = np.concatenate(list(lines.values()))
     rows[:, :3] = _kept_inside(rows[:, :3], voxels)
-    return trees_of(Network(rows, np.concatenate(edges)), 1.0 * (np.arange(len(rows)) == 0))[0]
+    return rooted_trees(Network(rows, np.concatenate(edges)), 1.0 * (np.arange(len(rows)) == 0))[0]
 
 
 def _leave(parent: Floats, line: Floats, step: float) -> tuple[int, Floats]:

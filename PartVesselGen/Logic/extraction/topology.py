@@ -5,13 +5,13 @@ from itertools import pairwise
 import numpy as np
 from scipy.sparse import coo_array, csgraph
 
-from PartVesselGen.Logic.extraction.skeleton import Skeleton, trace_skeleton
-from PartVesselGen.Logic.extraction.voxels import Voxels
+from PartVesselGen.Logic.extraction.teasar import Skeleton, trace_skeleton
+from PartVesselGen.Logic.extraction.voxel_graph import Voxels
 from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.ancestry import Ancestry
-from PartVesselGen.Logic.vessels.arrays import Ints
-from PartVesselGen.Logic.vessels.case import RADIUS, Quality, Tree, make_rows
-from PartVesselGen.Logic.vessels.network import Network, cut_loops, trees_of
+from PartVesselGen.Logic.vessels.arrays import RADIUS, Ints
+from PartVesselGen.Logic.vessels.case import Quality, Tree, make_rows
+from PartVesselGen.Logic.vessels.graph import Network, cut_loops, rooted_trees
 from PartVesselGen.Logic.vessels.roots import inlet_scores
 
 LOOP_DETOUR = 3.0
@@ -34,7 +34,7 @@ def skeleton_trees(voxels: Voxels) -> tuple[list[Tree], Quality]:
     forest, cuts = cut_loops(Network(rows, renumbered.reshape(-1, 2)))
     while len((pruned := _without_spurs(forest, voxels.volume.diagonal_mm)).edges) < len(forest.edges):
         forest = pruned
-    return trees_of(forest, inlet_scores(forest)), Quality(pieces_dropped=skeleton.specks, loops_cut=cuts)
+    return rooted_trees(forest, inlet_scores(forest)), Quality(pieces_dropped=skeleton.specks, loops_cut=cuts)
 
 
 def _loop_links(voxels: Voxels, skeleton: Skeleton) -> list[list[int]]:

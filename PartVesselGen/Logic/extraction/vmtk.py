@@ -13,11 +13,11 @@ from vtkmodules.vtkCommonDataModel import VTK_TETRA, vtkImageData, vtkUnstructur
 from vtkmodules.vtkFiltersCore import vtkFlyingEdges3D, vtkPolyDataNormals, vtkWindowedSincPolyDataFilter
 
 from PartVesselGen.Logic.formats.polydata import add_array, cells_of, get_array, points_of
-from PartVesselGen.Logic.runtime.worker import Worker
+from PartVesselGen.Logic.runtime.subprocess_worker import Worker
 from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import Floats
-from PartVesselGen.Logic.vessels.case import BRIDGED, RADIUS, Tree
-from PartVesselGen.Logic.vessels.network import Network, network_of, side_by_side
+from PartVesselGen.Logic.vessels.arrays import BRIDGED, RADIUS, Floats
+from PartVesselGen.Logic.vessels.case import Tree
+from PartVesselGen.Logic.vessels.graph import Network, disjoint_union, network_of
 from PartVesselGen.Logic.vessels.rewiring import point_names, rebuilt
 from PartVesselGen.Logic.vessels.volume import LabelVolume
 
@@ -44,7 +44,7 @@ def vmtk_installed() -> bool:
 def centred_with_vmtk(trees: Sequence[Tree], mask: LabelVolume) -> list[Tree]:
     """The same trees with VMTK's points and radii. Bridged points stay. May raise `WorkerLost`."""
     networks = [network_of(tree) for tree in trees]
-    whole, firsts = side_by_side(networks)
+    whole, firsts = disjoint_union(networks)
     rows, edges, neighbours = whole.rows, whole.edges, whole.matrix() + whole.matrix().T
     tangents = np.zeros((len(rows), 3))
     np.add.at(tangents, edges, np.diff(rows[edges, :3], axis=1))

@@ -42,7 +42,7 @@ def protect(inputs: Iterable[Path], outputs: Iterable[Path]) -> None:
     for path in outputs:
         if path.exists() and _identity(path) in taken:
             what = "this folder, which holds an input" if path.is_dir() else "this input"
-            raise InputError(f"{path}: the output would replace {what}. Choose another --out.")
+            raise InputError(f"{path}: the output would replace {what}. Choose another `out`.")
 
 
 def _identity(path: Path) -> tuple[int, int]:

@@ -11,8 +11,7 @@ from PartVesselGen.Logic.formats.tables import Row, write_table
 from PartVesselGen.Logic.formats.vtp import write_polydata
 from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.case import Origin
-from PartVesselGen.Logic.vessels.faces import INLET, WALL, FlowSurface
-from PartVesselGen.Logic.vessels.mesh import Mesh
+from PartVesselGen.Logic.vessels.mesh import INLET, WALL, FlowSurface, Mesh
 
 
 def write_flow_surface(surface: FlowSurface, origin: Origin, folder: Path) -> None:

@@ -12,11 +12,11 @@ from vtkmodules.vtkIOLegacy import vtkPolyDataReader
 from vtkmodules.vtkIOXML import vtkXMLPolyDataReader
 
 from PartVesselGen.Logic.formats.frames import LPS_RAS
-from PartVesselGen.Logic.formats.polydata import get_array, lines_of, refusing, to_mesh
+from PartVesselGen.Logic.formats.polydata import get_array, lines_of, raising_vtk_errors, to_mesh
 from PartVesselGen.Logic.formats.vtp import RADIUS_ARRAY
 from PartVesselGen.Logic.runtime.errors import InputError
-from PartVesselGen.Logic.vessels.arrays import Floats
-from PartVesselGen.Logic.vessels.case import AREA, make_rows
+from PartVesselGen.Logic.vessels.arrays import AREA, Floats
+from PartVesselGen.Logic.vessels.case import make_rows
 from PartVesselGen.Logic.vessels.mesh import Mesh
 
 GEOMETRY_READERS = {".vtp": vtkXMLPolyDataReader, ".vtk": vtkPolyDataReader, ".stl": vtkSTLReader}
@@ -28,7 +28,7 @@ def read_geometry(path: Path, suffix: str) -> tuple[vtkPolyData, Floats]:
     if suffix == ".vtk":
         reader.ReadAllScalarsOn()
     cause = f"it is cut off, damaged or not {suffix[1:].upper()} lines or triangles. Copy or export it again."
-    with refusing(cause):
+    with raising_vtk_errors(cause):
         reader.Update()
     data = reader.GetOutput()
     with path.open("rb") as file:

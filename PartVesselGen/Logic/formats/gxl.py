@@ -6,8 +6,8 @@ from xml.etree import ElementTree
 import numpy as np
 
 from PartVesselGen.Logic.runtime.errors import InputError
-from PartVesselGen.Logic.vessels.case import Case, make_rows, named
-from PartVesselGen.Logic.vessels.network import Network, cut_loops, trees_of
+from PartVesselGen.Logic.vessels.case import Case, make_rows, with_tree_names
+from PartVesselGen.Logic.vessels.graph import Network, cut_loops, rooted_trees
 
 SAMPLE_VOXEL_WIDTH = 0.04
 """From VascuSynth's sample parameters."""
@@ -33,7 +33,7 @@ def read_gxl(path: Path, voxel_width: float) -> Case:
     edges = np.concatenate([np.column_stack([starts, numbers]), np.column_stack([numbers, ends])])
     forest, _ = cut_loops(Network(np.concatenate([nodes, leads]), edges))
     fed = np.bincount(edges[:, 1], minlength=len(forest.rows))
-    return Case("", named(trees_of(forest, -1.0 * fed)))
+    return Case("", with_tree_names(rooted_trees(forest, -1.0 * fed)))
 
 
 def _numbers(element: ElementTree.Element, name: str) -> list[float]:

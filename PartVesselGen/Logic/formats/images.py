@@ -16,7 +16,7 @@ from PartVesselGen.Logic.formats.frames import LPS_RAS
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.runtime.quiet import native_errors_hidden
 from PartVesselGen.Logic.vessels.arrays import Floats, Ints
-from PartVesselGen.Logic.vessels.volume import MOST_VOXELS, TO_BLOCKS, LabelVolume
+from PartVesselGen.Logic.vessels.volume import MAX_VOXELS, USE_ZARR_ADVICE, LabelVolume
 
 IMAGE_READERS = {
     ".nii.gz": "NiftiImageIO",
@@ -55,8 +55,10 @@ def _check_header(reader: sitk.ImageFileReader, path: Path) -> None:
     reader.SetFileName(str(path))
     reader.ReadImageInformation()
     size = reader.GetSize()
-    if math.prod(size) * reader.GetNumberOfComponents() > MOST_VOXELS:
-        raise InputError(f"it has {math.prod(size):,} voxels, and the limit in memory is {MOST_VOXELS:,}. {TO_BLOCKS}")
+    if math.prod(size) * reader.GetNumberOfComponents() > MAX_VOXELS:
+        raise InputError(
+            f"it has {math.prod(size):,} voxels, and the limit in memory is {MAX_VOXELS:,}. {USE_ZARR_ADVICE}"
+        )
     if len(size) < 3 or math.prod(size[3:]) > 1:
         raise InputError(f"it has {len(size)} dimensions. Give one 3D label volume.")
 
@@ -86,12 +88,12 @@ def _read_nifti(reader: sitk.ImageFileReader, path: Path) -> sitk.Image:
         return reader.Execute()
 
 
-def to_volume(image: sitk.Image, values: Floats) -> LabelVolume:
+def cropped_labels(image: sitk.Image, values: Floats) -> LabelVolume:
     """The labelled part of an array on the image's grid."""
-    return placed_as(image, as_labels(values)).tidied()
+    return volume_on_grid(image, as_labels(values)).tidied()
 
 
-def placed_as(image: sitk.Image | sitk.ImageFileReader, values: Floats) -> LabelVolume:
+def volume_on_grid(image: sitk.Image | sitk.ImageFileReader, values: Floats) -> LabelVolume:
     axes = (np.reshape(image.GetDirection(), (3, 3)) * image.GetSpacing()).T[::-1] * LPS_RAS
     return LabelVolume(values, axes, np.array(image.GetOrigin()) * LPS_RAS, is_simulated(image))
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from PartVesselGen.Logic.formats.stored import RECORD
+from PartVesselGen.Logic.formats import blocks
+from PartVesselGen.Logic.formats.chunked_volume import RECORD
 from PartVesselGen.Logic.runtime.cluster import require_extra
 from PartVesselGen.Logic.runtime.errors import about
-from PartVesselGen.Logic.vessels import blocks
 from PartVesselGen.Logic.vessels.arrays import Floats, Ints
 from PartVesselGen.Logic.vessels.volume import LabelVolume
 
@@ -19,7 +19,7 @@ SLAB_BYTES = 400_000_000
 
 
 @dataclass(frozen=True)
-class Target:
+class ZarrWriter:
     """A store that is being filled. No two processes may write to one chunk."""
 
     path: Path
@@ -43,7 +43,7 @@ def slab_depth(shape: Sequence[int], dtype: str) -> int:
     return int(2 ** np.clip(np.floor(np.log2(fitting)), 0, np.log2(CHUNK)))
 
 
-def create_store(path: Path, shape: Sequence[int], dtype: str, grid: LabelVolume, depth: int = CHUNK) -> Target:
+def create_store(path: Path, shape: Sequence[int], dtype: str, grid: LabelVolume, depth: int = CHUNK) -> ZarrWriter:
     """An empty store on the grid of `grid`, or the one that a stopped run began here."""
     require_extra()
     import zarr
@@ -71,4 +71,4 @@ def create_store(path: Path, shape: Sequence[int], dtype: str, grid: LabelVolume
         image = {"version": "0.4", "axes": axes, "datasets": [{"path": "0", "coordinateTransformations": steps}]}
         own = {"directions_ras": ways.tolist(), "simulated": grid.simulated, "token": uuid.uuid4().hex}
         group.attrs.update({"multiscales": [image], RECORD: own})
-    return Target(path, group.attrs[RECORD]["token"])
+    return ZarrWriter(path, group.attrs[RECORD]["token"])

@@ -16,7 +16,7 @@ from PartVesselGen.Logic.vessels.mesh import Mesh
 
 
 @contextmanager
-def refusing(cause: str) -> Iterator[None]:
+def raising_vtk_errors(cause: str) -> Iterator[None]:
     """VTK prints its errors and carries on. Inside this block they are silent, and raise at its end."""
     previous, messages = vtkOutputWindow.GetInstance(), vtkStringOutputWindow()
     vtkOutputWindow.SetInstance(messages)

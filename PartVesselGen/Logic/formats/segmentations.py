@@ -10,7 +10,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from PartVesselGen.Logic.formats.frames import LPS_RAS
-from PartVesselGen.Logic.formats.images import to_volume
+from PartVesselGen.Logic.formats.images import cropped_labels
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.vessels.arrays import Ints
 from PartVesselGen.Logic.vessels.volume import LabelVolume
@@ -20,11 +20,11 @@ def is_segmentation(image: sitk.Image) -> bool:
     return bool(image.HasMetaDataKey("Segment0_ID") or image.HasMetaDataKey("Segment0_Name"))
 
 
-def choose_segments(ids: Sequence[str], names: Sequence[str], wanted: Sequence[str], all_if_unsaid: bool) -> list[int]:
+def segment_indices(ids: Sequence[str], names: Sequence[str], wanted: Sequence[str], all_if_unsaid: bool) -> list[int]:
     """The places of the wanted segments. An ID means one; a name means all that have it, without regard to case."""
     listing = ", ".join(map(repr, names))
     if not wanted and len(names) > 1 and not all_if_unsaid:
-        raise InputError(f"it has several segments: {listing}. Choose the vessels with --segment NAME.")
+        raise InputError(f"it has several segments: {listing}. Choose the vessels with `segments`.")
     known, chosen = [name.strip().casefold() for name in names], set()
     for name in wanted:
         found = [ids.index(name)] if name in ids else [i for i, k in enumerate(known) if k == name.strip().casefold()]
@@ -36,7 +36,7 @@ def choose_segments(ids: Sequence[str], names: Sequence[str], wanted: Sequence[s
 
 def chosen_segments(image: sitk.Image, wanted: Sequence[str], all_if_unsaid: bool) -> LabelVolume:
     labels, simulated = segment_labels(image, wanted, all_if_unsaid)
-    return replace(to_volume(image, labels), simulated=simulated)
+    return replace(cropped_labels(image, labels), simulated=simulated)
 
 
 def segment_labels(image: sitk.Image, wanted: Sequence[str], all_if_unsaid: bool) -> tuple[Ints, bool]:
@@ -49,15 +49,15 @@ def segment_labels(image: sitk.Image, wanted: Sequence[str], all_if_unsaid: bool
     values = sitk.GetArrayViewFromImage(image)
     layers = values.reshape(*values.shape[:3], -1)
     labels = np.zeros(values.shape[:3], values.dtype)
-    for number in (chosen := choose_segments(ids, names, wanted, all_if_unsaid)):
+    for number in (chosen := segment_indices(ids, names, wanted, all_if_unsaid)):
         # Older files give each segment a layer of its own, and no label value.
         layer = int(fields.get(f"Segment{number}_Layer", number))
         value = int(fields.get(f"Segment{number}_LabelValue", 1))
         labels[layers[..., layer] == value] = value
-    return labels, says_simulated(names[number] for number in chosen)
+    return labels, named_simulated(names[number] for number in chosen)
 
 
-def says_simulated(names: Iterable[str]) -> bool:
+def named_simulated(names: Iterable[str]) -> bool:
     """As the sample's segment does, and those made from simulated cases."""
     return any(re.search(r"\(.*simulated.*\)", name) for name in names)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from vtkmodules.vtkIOGeometry import vtkSTLWriter
 
 from PartVesselGen.Logic.formats.frames import LPS_RAS
-from PartVesselGen.Logic.formats.polydata import refusing, to_polydata
+from PartVesselGen.Logic.formats.polydata import raising_vtk_errors, to_polydata
 from PartVesselGen.Logic.vessels.case import Origin
 from PartVesselGen.Logic.vessels.mesh import Mesh
 
@@ -16,5 +16,5 @@ def write_stl(mesh: Mesh, origin: Origin, path: Path) -> None:
     writer.SetHeader(f"PartVesselGen vessels, {origin}. SPACE=LPS")
     writer.SetFileTypeToBinary()
     writer.SetFileName(str(path))
-    with refusing("it could not be written. Check the free space."):
+    with raising_vtk_errors("it could not be written. Check the free space."):
         writer.Write()

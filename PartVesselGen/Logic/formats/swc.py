@@ -9,9 +9,9 @@ from scipy.sparse import csgraph
 
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.vessels.arrays import Floats
-from PartVesselGen.Logic.vessels.case import Case, Origin, make_rows, named
+from PartVesselGen.Logic.vessels.case import Case, Origin, make_rows, with_tree_names
+from PartVesselGen.Logic.vessels.graph import Network, network_of, rooted_trees
 from PartVesselGen.Logic.vessels.kinds import Kind
-from PartVesselGen.Logic.vessels.network import Network, network_of, trees_of
 
 _ORIGIN = "# PartVesselGen origin: "
 _LOOSE = "# PartVesselGen loose roots: "
@@ -51,13 +51,13 @@ def read_swc(path: Path) -> Case:
     notes = {key: line[len(key) :] for line in lines for key in (_ORIGIN, _LOOSE) if line.startswith(key)}
     roots = np.flatnonzero(is_root & (network.degrees > 0))
     trees, loose = [], []
-    for root, tree in zip(roots[np.argsort(pieces[roots])], trees_of(network, is_root * 1.0), strict=True):
+    for root, tree in zip(roots[np.argsort(pieces[roots])], rooted_trees(network, is_root * 1.0), strict=True):
         if f"{table[root, 0]:.0f}" in notes.get(_LOOSE, "").split():
             loose.append(tree)
         elif tree.span_mm > 0:
             trees.append(replace(tree, kind=_kind(table[pieces == pieces[root], 1])))
     origin = next((origin for origin in Origin if origin == notes.get(_ORIGIN)), Origin.IMPORTED)
-    return Case("", named(trees), named(loose, "loose"), origin)
+    return Case("", with_tree_names(trees), with_tree_names(loose, "loose"), origin)
 
 
 def _table(lines: list[str]) -> Floats:

@@ -11,14 +11,22 @@ from vtkmodules.vtkCommonDataModel import vtkPolyData
 from vtkmodules.vtkIOXML import vtkXMLPolyDataWriter
 
 from PartVesselGen.Logic.formats.frames import LPS_RAS
-from PartVesselGen.Logic.formats.polydata import add_array, add_text, cells_of, get_array, lines_of, points_of, refusing
+from PartVesselGen.Logic.formats.polydata import (
+    add_array,
+    add_text,
+    cells_of,
+    get_array,
+    lines_of,
+    points_of,
+    raising_vtk_errors,
+)
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import Floats
-from PartVesselGen.Logic.vessels.case import AREA, BRIDGED, RADIUS, Branch, Case, Origin, Quality, Tree
+from PartVesselGen.Logic.vessels.arrays import AREA, BRIDGED, RADIUS, Floats
+from PartVesselGen.Logic.vessels.case import Branch, Case, Origin, Quality, Tree
 from PartVesselGen.Logic.vessels.kinds import Kind
 from PartVesselGen.Logic.vessels.lesion import Lesion
-from PartVesselGen.Logic.vessels.mask import Mask
+from PartVesselGen.Logic.vessels.volume import RunLengthMask
 
 FORMAT_VERSION = 2
 RADIUS_ARRAY = "MaximumInscribedSphereRadius"
@@ -29,12 +37,12 @@ _POINT_ARRAYS = {RADIUS_ARRAY: RADIUS, "LumenArea": AREA, "Bridged": BRIDGED}
 
 
 def write_vtp(case: Case, path: Path) -> None:
-    data = own_polydata(case, LPS_RAS)
+    data = case_to_polydata(case, LPS_RAS)
     add_text(data, "SPACE", "LPS")
     write_polydata(data, path)
 
 
-def own_polydata(case: Case, from_ras: Floats) -> vtkPolyData:
+def case_to_polydata(case: Case, from_ras: Floats) -> vtkPolyData:
     """With no mark of its frame: Slicer would keep a node's mark while it turns the points to LPS for saving."""
     branches = [(number, branch) for number, tree in enumerate(case.pieces) for branch in tree.branches]
     rows = np.concatenate([branch.rows for _, branch in branches])
@@ -73,15 +81,15 @@ def write_polydata(data: vtkPolyData, path: Path) -> None:
     writer = vtkXMLPolyDataWriter()
     writer.SetInputData(data)
     writer.SetFileName(str(path))
-    with refusing("it could not be written. Check the free space."):
+    with raising_vtk_errors("it could not be written. Check the free space."):
         writer.Write()
 
 
-def is_own(data: vtkPolyData) -> bool:
+def has_case_record(data: vtkPolyData) -> bool:
     return bool(data.GetFieldData().HasArray(_VERSION))
 
 
-def case_from_own(data: vtkPolyData, to_ras: Floats) -> Case:
+def case_from_polydata(data: vtkPolyData, to_ras: Floats) -> Case:
     version = int(data.GetFieldData().GetArray(_VERSION).GetTuple1(0))
     if version > FORMAT_VERSION:
         raise InputError(f"it has format version {version}, from a later release. Upgrade PartVesselGen.")
@@ -128,11 +136,11 @@ def _lesion(entry: dict[str, Any], rows: Floats, moved: bool) -> Lesion:
     return Lesion(**entry, centre_mm=tuple(map(float, rows[point, :3] if moved else centre)))
 
 
-def _mask(data: vtkPolyData, grid: dict[str, Any]) -> Mask:
+def _mask(data: vtkPolyData, grid: dict[str, Any]) -> RunLengthMask:
     edges = np.array(vtk_to_numpy(data.GetFieldData().GetArray(_MASK)), np.int64)
     shape = tuple(map(int, np.reshape(grid["shape"], 3)))
     if len(edges) % 2 or (np.diff(edges, prepend=0, append=np.prod(shape)) < 0).any():
         raise ValueError
-    return Mask(
+    return RunLengthMask(
         edges, shape, np.array(grid["axes_mm"], float).reshape(3, 3), np.array(grid["origin_mm"], float).reshape(3)
     )

@@ -13,7 +13,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
 from PartVesselGen.Logic.formats.atomic import atomic
-from PartVesselGen.Logic.generator.cohort import Layouts
+from PartVesselGen.Logic.generator.dataset import Layouts
 from PartVesselGen.Logic.generator.default.recipe import DefaultRecipe
 from PartVesselGen.Logic.generator.paper.recipe import PaperRecipe
 from PartVesselGen.Logic.generator.recipe import Recipe
@@ -57,7 +57,7 @@ class Model:
         return digest.hexdigest()[:12]
 
 
-def check_suits(model: Model, case: Case) -> None:
+def check_compatible(model: Model, case: Case) -> None:
     """Refuse a case of another anatomy or scale than the model's."""
     cohort = model.card["cohort"]
     if strangers := sorted({tree.kind.label for tree in case.trees} - cohort.keys()):
@@ -68,7 +68,7 @@ def check_suits(model: Model, case: Case) -> None:
     largest = max(case.trees, key=lambda tree: tree.span_mm)
     usual = cohort[largest.kind.label]["span_mm"]
     if not usual[0] / UNLIKE_SCALE < largest.span_mm < usual[-1] * UNLIKE_SCALE:
-        raise InputError(f"it spans {largest.span_mm:.3g} mm, and the model's trees {usual[2]:.3g}. Check --units.")
+        raise InputError(f"it spans {largest.span_mm:.3g} mm, and the model's trees {usual[2]:.3g}. Check `units`.")
 
 
 def build_networks(settings: Settings, layouts: Layouts) -> Recipe:
@@ -101,15 +101,15 @@ def save_model(model: Model, path: Path) -> None:
 
 
 def check_replaceable(path: Path) -> None:
-    """A mistyped --out must not cost the user a mask."""
+    """A mistyped `out` must not cost the user a mask."""
     with about(path):
         if any(folder.is_file() for folder in path.parents):
-            raise InputError("a file stands where its folder should be. Choose another --out.")
+            raise InputError("a file stands where its folder should be. Choose another `out`.")
         try:
             if path.exists():
                 read_tensors(path)
         except InputError:
-            raise InputError("it is already there, and is not a model. Choose another --out.") from None
+            raise InputError("it is already there, and is not a model. Choose another `out`.") from None
 
 
 def load_model(source: str | os.PathLike[str]) -> Model:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from PartVesselGen.Logic.generator.cohort import Specimen
+from PartVesselGen.Logic.generator.dataset import Specimen
 from PartVesselGen.Logic.vessels.arrays import Ints
 from PartVesselGen.Logic.vessels.case import Tree
 
@@ -37,7 +37,7 @@ class Stage(nn.Module, ABC):
 
 
 @dataclass(frozen=True)
-class Order:
+class SampleRequest:
     """One case to generate. All its chance comes from `random`, so its batch makes no difference."""
 
     slots: list[int]
@@ -65,5 +65,7 @@ class Recipe(nn.Module, ABC):
         """Fit to all the cases whatever needs the trained stages."""
 
     @abstractmethod
-    def generate(self, orders: Sequence[Order], like: Specimen | None = None, variation: float = 1.0) -> list[Drawn]:
+    def generate(
+        self, orders: Sequence[SampleRequest], like: Specimen | None = None, variation: float = 1.0
+    ) -> list[Drawn]:
         """For each order, a tree for each of its slots. With `like`, the orders have that specimen's slots."""

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from PartVesselGen.Logic.generator.key_graph import KeyGraph
 from PartVesselGen.Logic.generator.layers import mlp
 from PartVesselGen.Logic.generator.tensors import to_array, to_tensor
 from PartVesselGen.Logic.vessels.arrays import Ints
-from PartVesselGen.Logic.vessels.key_graph import KeyGraph
 
 
 def pack(graphs: Sequence[KeyGraph], beside: nn.Module) -> dict[str, Tensor]:

@@ -8,22 +8,22 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from PartVesselGen.Logic.generator.cohort import Specimen
-from PartVesselGen.Logic.generator.model import Model, check_suits
-from PartVesselGen.Logic.generator.recipe import Order
-from PartVesselGen.Logic.generator.tensors import choose_device
+from PartVesselGen.Logic.coronary.naming import with_vessel_names
+from PartVesselGen.Logic.generator.dataset import Specimen
+from PartVesselGen.Logic.generator.model import Model, check_compatible
+from PartVesselGen.Logic.generator.recipe import SampleRequest
+from PartVesselGen.Logic.runtime.devices import choose_device
 from PartVesselGen.Logic.runtime.errors import InputError, about
-from PartVesselGen.Logic.vessels.case import Case, Origin, named
-from PartVesselGen.Logic.vessels.naming import with_vessel_names
+from PartVesselGen.Logic.vessels.case import Case, Origin, with_tree_names
 
 log = logging.getLogger(__name__)
 
 CASES_PER_BATCH = {"cpu": 16, "cuda": 128}
-MOST_TIPS_OVER_TRAINING = 3
+MAX_TIPS_OVER_TRAINING = 3
 
 
 @dataclass(frozen=True)
-class Wishes:
+class SamplingOptions:
     """What the user asks of the cases."""
 
     kinds: Sequence[str] = ()
@@ -34,10 +34,15 @@ class Wishes:
 
 
 def sample_cases(
-    model: Model, count: int, seed: int, wishes: Wishes | None = None, device: str | None = None, first: int = 0
+    model: Model,
+    count: int,
+    seed: int,
+    wishes: SamplingOptions | None = None,
+    device: str | None = None,
+    first: int = 0,
 ) -> Iterator[Case]:
     """Cases from number `first` on, a batch at a time. Each depends on the model, wishes, seed and its number alone."""
-    wishes, where = wishes or Wishes(), choose_device(device)
+    wishes, where = wishes or SamplingOptions(), choose_device(device)
     allowed = _allowed_slots(model, wishes)
     like, provenance = None, {"model": model.fingerprint, "seed": seed}
     origin = Origin.GENERATED_FROM_SIMULATED if model.is_simulated else Origin.GENERATED
@@ -54,7 +59,7 @@ def sample_cases(
         randoms = [np.random.default_rng([seed, number]) for number in numbers]
         layouts = [[slot for slot, _ in like] if like else model.layouts.draw(r, allowed) for r in randoms]
         with torch.no_grad():
-            orders = [Order(slots, random, wishes.tips) for slots, random in zip(layouts, randoms, strict=True)]
+            orders = [SampleRequest(slots, random, wishes.tips) for slots, random in zip(layouts, randoms, strict=True)]
             drawn = networks.generate(orders, like, wishes.variation if like else 1.0)
         for number, slots, (trees, notes) in zip(numbers, layouts, drawn, strict=True):
             descends = any(branch.name.endswith("PDA") for tree in trees for branch in tree.branches)
@@ -63,7 +68,10 @@ def sample_cases(
             if is_named := any(branch.name for tree in trees for branch in tree.branches):
                 notes = notes | {"names": "model"}
             case = Case(
-                f"{number:04d}", named(trees), origin=origin, provenance=provenance | {"number": number} | notes
+                f"{number:04d}",
+                with_tree_names(trees),
+                origin=origin,
+                provenance=provenance | {"number": number} | notes,
             )
             if wishes.like:
                 derived = Origin.GENERATED_FROM_SIMULATED if "simulated" in wishes.like.origin else Origin.DERIVED
@@ -73,7 +81,7 @@ def sample_cases(
             yield with_vessel_names(case) if case.anatomy == "coronary" and not is_named else case
 
 
-def _allowed_slots(model: Model, wishes: Wishes) -> set[int]:
+def _allowed_slots(model: Model, wishes: SamplingOptions) -> set[int]:
     labels = [model.layouts.kind(slot).label for slot in range(len(model.layouts.slots))]
     for kind in wishes.kinds:
         if kind not in labels:
@@ -81,23 +89,23 @@ def _allowed_slots(model: Model, wishes: Wishes) -> set[int]:
     allowed = {slot for slot, label in enumerate(labels) if label in wishes.kinds or not wishes.kinds}
     if wishes.dominance is not None:
         if wishes.like or wishes.dominance not in (known := list(filter(None, model.layouts.dominances))):
-            advice = f"Choose from {', '.join(known)}." if not wishes.like and known else "Leave out --dominance."
+            advice = f"Choose from {', '.join(known)}." if not wishes.like and known else "Leave out `dominance`."
             raise InputError(
-                f"the dominance {wishes.dominance!r} cannot be asked of this model or with --like. {advice}"
+                f"the dominance {wishes.dominance!r} cannot be asked of this model or with `like`. {advice}"
             )
         allowed = {slot for slot in allowed if model.layouts.slots[slot][2] == wishes.dominance}
     if wishes.tips is not None:
-        most = round(MOST_TIPS_OVER_TRAINING * max(model.card["cohort"][labels[slot]]["tips"][-1] for slot in allowed))
+        most = round(MAX_TIPS_OVER_TRAINING * max(model.card["cohort"][labels[slot]]["tips"][-1] for slot in allowed))
         if model.settings.recipe == "paper" or wishes.like:
-            raise InputError("--tips works neither with --like nor with the paper's recipe. Leave it out.")
+            raise InputError("`tips` works neither with `like` nor with the paper's recipe. Leave it out.")
         least = 1 + any(labels[slot] == "left-coronary" for slot in allowed)
         if not least <= wishes.tips <= most:
-            raise InputError(f"--tips is {wishes.tips}, far from what the model has seen. Give {least} to {most}.")
+            raise InputError(f"`tips` is {wishes.tips}, far from what the model has seen. Give {least} to {most}.")
     return allowed
 
 
 def _specimen(model: Model, case: Case, allowed: set[int]) -> Specimen:
-    check_suits(model, case)
+    check_compatible(model, case)
     if not (specimen := [(slot, tree) for slot, tree in model.layouts.specimen(case) if slot in allowed]):
-        raise InputError("it has none of the trees that were asked for. Check --trees.")
+        raise InputError("it has none of the trees that were asked for. Check `trees`.")
     return specimen

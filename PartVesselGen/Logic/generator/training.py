@@ -11,11 +11,11 @@ import numpy as np
 import torch
 
 from PartVesselGen.Logic.generator.checkpoint import Checkpoint, History
-from PartVesselGen.Logic.generator.cohort import Layouts
-from PartVesselGen.Logic.generator.model import Model, build_networks, check_suits
+from PartVesselGen.Logic.generator.dataset import Layouts
+from PartVesselGen.Logic.generator.model import Model, build_networks, check_compatible
 from PartVesselGen.Logic.generator.optimise import Plan, optimise
 from PartVesselGen.Logic.generator.settings import Settings
-from PartVesselGen.Logic.generator.tensors import choose_device
+from PartVesselGen.Logic.runtime.devices import choose_device
 from PartVesselGen.Logic.runtime.errors import InputError, about
 from PartVesselGen.Logic.runtime.progress import Progress, silent
 from PartVesselGen.Logic.vessels.case import Case
@@ -45,7 +45,7 @@ def train_model(
     if start:
         for case in cases:
             with about(case.name):
-                check_suits(start, case)
+                check_compatible(start, case)
     log.info("Device: %s. Training on %d cases and validating on %d.", where, *map(len, split))
     layouts = Layouts.of(cases)
     training, validation = ([layouts.specimen(case) for case in part] for part in split)
@@ -83,7 +83,7 @@ def train_model(
 def _check_alike(cases: Sequence[Case]) -> None:
     if stranger := next((case for case in cases if case.anatomy != cases[0].anatomy), None):
         cause = f"its anatomy is {stranger.anatomy}, and that of {cases[0].name} {cases[0].anatomy}"
-        raise InputError(f"{stranger.name}: {cause}. Train on one anatomy; coronary masks need --anatomy coronary.")
+        raise InputError(f"{stranger.name}: {cause}. Train on one anatomy; coronary masks need `anatomy=coronary`.")
     spans = np.array([max(tree.span_mm for tree in case.trees) for case in cases])
     odd = int(np.abs(np.log(spans / np.median(spans))).argmax())
     if not 1 / UNLIKE_SCALE < spans[odd] / np.median(spans) < UNLIKE_SCALE:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from PartVesselGen.Logic.runtime.cluster import users_cluster
 from PartVesselGen.Logic.runtime.errors import InputError
-from PartVesselGen.Logic.runtime.worker import Worker, WorkerLost
+from PartVesselGen.Logic.runtime.subprocess_worker import Worker, WorkerLost
 
 Result = TypeVar("Result")
 log = logging.getLogger(__name__)

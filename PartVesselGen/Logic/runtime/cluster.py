@@ -19,14 +19,14 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
+from PartVesselGen.Logic.runtime.block_cache import Journal
 from PartVesselGen.Logic.runtime.errors import InputError
-from PartVesselGen.Logic.runtime.journal import Journal
 from PartVesselGen.Logic.runtime.progress import Progress, silent
 
 Result = TypeVar("Result")
 log = logging.getLogger(__name__)
 
-MOST_LOCAL_WORKERS = 8
+MAX_LOCAL_WORKERS = 8
 CALLS_PER_WORKER = 4
 """Kept waiting, so that no worker idles and few results pile up."""
 CONNECT_S, PATIENCE_S = 10, 30
@@ -128,7 +128,7 @@ class Cluster:
         from PartVesselGen.Logic.runtime.local_cluster import local_cluster
 
         if not self.scheduler:
-            workers = self.workers or min(os.cpu_count() or 1, MOST_LOCAL_WORKERS)
+            workers = self.workers or min(os.cpu_count() or 1, MAX_LOCAL_WORKERS)
             return self._stack.enter_context(local_cluster(workers))
         try:
             with ThreadPoolExecutor(1) as thread:  # The caller may have an event loop running, as a notebook does.

@@ -12,7 +12,7 @@ import psutil
 from distributed import Client, LocalCluster
 
 from PartVesselGen.Logic.runtime.errors import InputError
-from PartVesselGen.Logic.runtime.worker import MODULE_FOLDER
+from PartVesselGen.Logic.runtime.subprocess_worker import MODULE_FOLDER
 
 LOOPBACK = "127.0.0.1"
 START_S = 120

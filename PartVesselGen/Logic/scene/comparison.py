@@ -6,19 +6,18 @@ from typing import Any
 import numpy as np
 import slicer
 
-from PartVesselGen.Logic.evaluation.comparison import (
+from PartVesselGen.Logic.comparison.result import (
     CLOSEST_COLOUR,
     NEAR_TO_FAR,
     Comparison,
-    courses_of,
+    diameter_profiles,
     distances_to_wall,
     narrowest_points,
 )
 from PartVesselGen.Logic.formats.polydata import add_array
-from PartVesselGen.Logic.scene.building import all_or_nothing, markups_node, model_node, new_node
-from PartVesselGen.Logic.scene.nodes import add_case, case_node
+from PartVesselGen.Logic.scene.builders import all_or_nothing, markups_node, model_node, new_node, table_node
+from PartVesselGen.Logic.scene.case_nodes import add_case, case_node
 from PartVesselGen.Logic.scene.standalone import StandaloneScene
-from PartVesselGen.Logic.scene.tables import table_node
 from PartVesselGen.Logic.vessels.mesh import merged
 
 DISTANCE = "Distance"
@@ -113,7 +112,7 @@ def _chart(scene: Any, comparison: Comparison) -> tuple[Any, list[Any]]:
     chart.SetTitle(f"Main vessels ({comparison.patient.origin})")
     chart.SetXAxisTitle("Along the vessel, mm")
     chart.SetYAxisTitle("Diameter, mm")
-    for number, course in enumerate(courses_of(comparison.patient)):
+    for number, course in enumerate(diameter_profiles(comparison.patient)):
         rows = zip(course.distances_mm, course.diameters_mm, course.reference_mm, strict=True)
         lumen = [{"distance_mm": x, "diameter_mm": d, "reference_mm": r} for x, d, r in rows if np.isfinite(d)]
         if lumen:

@@ -12,16 +12,15 @@ from vtkmodules.vtkCommonMath import vtkMatrix4x4
 
 from PartVesselGen.Logic.formats import geometry
 from PartVesselGen.Logic.formats.atomic import atomic, protect
+from PartVesselGen.Logic.formats.file_names import file_stem
+from PartVesselGen.Logic.formats.foreign_centerlines import case_from_polylines, with_radii
 from PartVesselGen.Logic.formats.frames import LPS_RAS
 from PartVesselGen.Logic.formats.images import write_label_volume
-from PartVesselGen.Logic.formats.names import file_stem
 from PartVesselGen.Logic.formats.polydata import to_polydata
-from PartVesselGen.Logic.formats.polylines import case_from_polylines
-from PartVesselGen.Logic.formats.radii import with_radii
 from PartVesselGen.Logic.formats.reading import is_surface
-from PartVesselGen.Logic.formats.vtp import case_from_own, is_own, write_polydata, write_vtp
+from PartVesselGen.Logic.formats.vtp import case_from_polydata, has_case_record, write_polydata, write_vtp
 from PartVesselGen.Logic.runtime.errors import InputError, about
-from PartVesselGen.Logic.scene.nodes import case_name_of, case_of, is_case_node
+from PartVesselGen.Logic.scene.case_nodes import case_name_of, case_of, is_case_node
 from PartVesselGen.Logic.scene.segments import segments_in
 from PartVesselGen.Logic.scene.volumes import volume_in
 from PartVesselGen.Logic.scene.world import case_in_world, mesh_in_world, volume_in_world
@@ -84,7 +83,7 @@ def _own_content(node: Any, segments: Sequence[str], all_segments: bool) -> Case
         return segments_in(node.GetSegmentation(), segments, all_segments)
     if node.IsA("vtkMRMLVolumeNode"):
         if segments:
-            raise InputError("it has no named segments. Leave out --segment, or choose values with --labels.")
+            raise InputError("it has no named segments. Leave out `segments`, or choose values with `labels`.")
         matrix = vtkMatrix4x4()
         node.GetIJKToRASMatrix(matrix)
         return volume_in(node.GetImageData(), matrix)
@@ -102,8 +101,8 @@ def _model_content(node: Any) -> Case | Mesh:
     data.ShallowCopy(node.GetMesh())  # Reading a surface drops its point arrays.
     if not np.isfinite(vtk_to_numpy(data.GetPoints().GetData())).all():
         raise InputError("some of its points are not numbers. Make the model again.")
-    if is_own(data):
-        return case_from_own(data, np.ones(3))
+    if has_case_record(data):
+        return case_from_polydata(data, np.ones(3))
     if is_surface(data):
         return geometry.surface_in(data, np.ones(3))
     return case_from_polylines(*geometry.centerlines_in(data, np.ones(3)))

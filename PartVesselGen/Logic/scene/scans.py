@@ -14,10 +14,10 @@ from vtkmodules.vtkCommonMath import vtkMatrix4x4
 from PartVesselGen.Logic.formats.frames import LPS_RAS
 from PartVesselGen.Logic.formats.images import SIGNATURE, is_simulated, to_image
 from PartVesselGen.Logic.formats.scans import checked_scan
-from PartVesselGen.Logic.formats.segmentations import says_simulated
+from PartVesselGen.Logic.formats.segmentations import named_simulated
 from PartVesselGen.Logic.runtime.errors import InputError, about
 from PartVesselGen.Logic.runtime.quiet import native_errors_hidden
-from PartVesselGen.Logic.scene.building import new_node
+from PartVesselGen.Logic.scene.builders import new_node
 from PartVesselGen.Logic.scene.inputs import files_of
 from PartVesselGen.Logic.scene.segments import LABEL_MAP
 from PartVesselGen.Logic.scene.volumes import placed, voxels_of
@@ -84,7 +84,7 @@ def _is_simulated(node: Any) -> bool:
             reader.ReadImageInformation()
             if is_simulated(reader):
                 return True
-    return says_simulated([node.GetName() or ""])
+    return named_simulated([node.GetName() or ""])
 
 
 def _oriented(image: sitk.Image) -> Any:

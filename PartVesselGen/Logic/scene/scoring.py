@@ -10,17 +10,16 @@ import slicer
 from vtkmodules.util.numpy_support import numpy_to_vtk
 from vtkmodules.vtkCommonMath import vtkMatrix4x4
 
+from PartVesselGen.Logic.formats import blocks
 from PartVesselGen.Logic.runtime.errors import InputError, about
-from PartVesselGen.Logic.scene.building import all_or_nothing, new_node
+from PartVesselGen.Logic.scene.builders import all_or_nothing, new_node, table_node
 from PartVesselGen.Logic.scene.segments import EMPTY, LABEL_MAP, segments_in, union_of
-from PartVesselGen.Logic.scene.tables import table_node
 from PartVesselGen.Logic.scene.volumes import placed, voxels_of
 from PartVesselGen.Logic.scene.world import volume_in_world
-from PartVesselGen.Logic.segmentation.scoring import grids
-from PartVesselGen.Logic.segmentation.scoring.masks import Mask, checked_values, own_segments, read_scored
-from PartVesselGen.Logic.segmentation.scoring.scores import Scores, table_rows
-from PartVesselGen.Logic.vessels import blocks
-from PartVesselGen.Logic.vessels.volume import MOST_VOXELS, LabelVolume
+from PartVesselGen.Logic.scoring import grids
+from PartVesselGen.Logic.scoring.masks import ScoringInput, checked_values, own_segments, read_scoring_input
+from PartVesselGen.Logic.scoring.scores import Scores, table_rows
+from PartVesselGen.Logic.vessels.volume import MAX_VOXELS, LabelVolume
 
 SEGMENTS = {
     grids.FOUND: ("found", (0.7, 0.7, 0.7)),
@@ -32,7 +31,7 @@ SEGMENTS = {
 
 def add_score(scene: Any, name: str, scores: Scores, overlay: Path | LabelVolume | None) -> list[Any]:
     """A table and, given an overlay, a segmentation. `scores` is the command's JSON object."""
-    volume = read_scored(overlay, (), False).volume if isinstance(overlay, Path) else overlay
+    volume = read_scoring_input(overlay, (), False).volume if isinstance(overlay, Path) else overlay
     rows = table_rows(scores["cases"])
     if len(rows) == 1:  # Thirty columns do not fit a view.
         numbers = [{"score": key, "value": value} for key, value in rows[0].items() if not isinstance(value, str)]
@@ -65,7 +64,7 @@ def _overlay_node(scene: Any, name: str, volume: LabelVolume) -> Any:
     return node
 
 
-def mask_in(node: Any, wanted: Sequence[str], may_be_chances: bool) -> Mask:
+def mask_in(node: Any, wanted: Sequence[str], allow_probabilities: bool) -> ScoringInput:
     """In world coordinates."""
     with about(node.GetName()):
         if node.IsA("vtkMRMLSegmentationNode"):
@@ -73,26 +72,26 @@ def mask_in(node: Any, wanted: Sequence[str], may_be_chances: bool) -> Mask:
         elif node.IsA("vtkMRMLVolumeNode"):
             image, matrix = node.GetImageData(), vtkMatrix4x4()
             if image is None or not image.GetNumberOfPoints() or image.GetPointData().GetScalars() is None:
-                return Mask(None)
+                return ScoringInput(None)
             node.GetIJKToRASMatrix(matrix)
-            mask = Mask(placed(checked_values(voxels_of(image), may_be_chances), image, matrix))
+            mask = ScoringInput(placed(checked_values(voxels_of(image), allow_probabilities), image, matrix))
         else:
             raise InputError("this kind of node cannot be scored. Give a segmentation or a volume.")
         return mask if mask.volume is None else replace(mask, volume=volume_in_world(mask.volume, node))
 
 
-def _chosen_segments(segmentation: Any, wanted: Sequence[str]) -> Mask:
+def _chosen_segments(segmentation: Any, wanted: Sequence[str]) -> ScoringInput:
     if not (ids := list(segmentation.GetSegmentIDs())):
-        return Mask(None)
+        return ScoringInput(None)
     own = own_segments(wanted, ids, [segmentation.GetSegment(each).GetName() or "" for each in ids])
     try:
         content = segments_in(segmentation, own, False)
     except InputError as error:
         if str(error) != EMPTY:
             raise
-        return Mask(None, own)
+        return ScoringInput(None, own)
     volume = content if isinstance(content, LabelVolume) else union_of({1: content})
-    return Mask(_on_scan_grid(volume, segmentation), own)
+    return ScoringInput(_on_scan_grid(volume, segmentation), own)
 
 
 def _on_scan_grid(volume: LabelVolume, segmentation: Any) -> LabelVolume:
@@ -102,7 +101,7 @@ def _on_scan_grid(volume: LabelVolume, segmentation: Any) -> LabelVolume:
     volume = grids.upright(volume)
     tight = blocks.bounds(volume.labels > 0)
     assert tight is not None
-    if text and converter.DeserializeImageGeometry(text, grid, False) and 0 < grid.GetNumberOfPoints() <= MOST_VOXELS:
+    if text and converter.DeserializeImageGeometry(text, grid, False) and 0 < grid.GetNumberOfPoints() <= MAX_VOXELS:
         grid.GetImageToWorldMatrix(matrix)
         scan = grids.upright(placed(np.zeros(grid.GetDimensions()[::-1], np.uint8), grid, matrix))
         if (place := grids.place_on(scan, volume)) is not None:

@@ -4,8 +4,8 @@ from typing import Any
 
 import slicer
 
-from PartVesselGen.Logic.scene.building import all_or_nothing, new_node, shaded
-from PartVesselGen.Logic.scene.nodes import ORIGIN, case_of, surfaces_of
+from PartVesselGen.Logic.scene.builders import all_or_nothing, new_node, shaded
+from PartVesselGen.Logic.scene.case_nodes import ORIGIN, case_of, surfaces_of
 from PartVesselGen.Logic.scene.segments import SURFACE, surface_segmentation
 from PartVesselGen.Logic.surfaces.surface import tree_surface
 

@@ -13,17 +13,17 @@ from vtkmodules.vtkCommonMath import vtkMatrix4x4
 
 from PartVesselGen.Logic.formats.geometry import surface_in
 from PartVesselGen.Logic.formats.polydata import to_polydata
-from PartVesselGen.Logic.formats.segmentations import choose_segments, says_simulated
+from PartVesselGen.Logic.formats.segmentations import named_simulated, segment_indices
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.scene.volumes import placed, voxels_of
 from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.mesh import Mesh, merged
-from PartVesselGen.Logic.vessels.volume import MOST_VOXELS, LabelVolume
+from PartVesselGen.Logic.vessels.volume import MAX_VOXELS, LabelVolume
 
 LABEL_MAP, SURFACE = "Binary labelmap", "Closed surface"
 VOXELS_PER_RADIUS = 4
 """Across the mean radius, which leaves the thin vessels in one piece."""
-MOST_GRID_VOXELS = 100_000_000
+MAX_GRID_VOXELS = 100_000_000
 EMPTY = "the chosen segments are empty. Segment the vessels first."
 
 
@@ -32,11 +32,11 @@ def segments_in(segmentation: Any, wanted: Sequence[str], all_if_unsaid: bool) -
     if not ids:
         raise InputError("it has no segments. Segment the vessels first.")
     names = [segmentation.GetSegment(each).GetName() or "" for each in ids]
-    places = choose_segments(ids, names, wanted, all_if_unsaid)
+    places = segment_indices(ids, names, wanted, all_if_unsaid)
     segments = [segmentation.GetNthSegment(place) for place in places]
     if segmentation.GetSourceRepresentationName() != SURFACE and segmentation.ContainsRepresentation(LABEL_MAP):
         volume = _labels({segment: segment.GetLabelValue() for segment in segments})
-        return replace(volume, simulated=says_simulated(names[place] for place in places))
+        return replace(volume, simulated=named_simulated(names[place] for place in places))
     if not segmentation.ContainsRepresentation(SURFACE):
         raise InputError(EMPTY)
     meshes = {}
@@ -55,7 +55,7 @@ def surface_segmentation(segmentation: Any, meshes: Sequence[Mesh]) -> None:
     whole = merged(meshes)
     radius = 2 * sum(abs(mesh.volume_mm3) for mesh in meshes) / curves.norm(whole.area_vectors).sum()
     size = np.ptp(whole.points_mm, axis=0)
-    voxel = max(radius / VOXELS_PER_RADIUS, (size.prod() / MOST_GRID_VOXELS) ** (1 / 3))
+    voxel = max(radius / VOXELS_PER_RADIUS, (size.prod() / MAX_GRID_VOXELS) ** (1 / 3))
     if not voxel > 0:
         raise InputError("the surfaces enclose no volume. Give the lumen's wall.")
     grid, converter = slicer.vtkOrientedImageData(), slicer.vtkSegmentationConverter
@@ -91,8 +91,8 @@ def _labels(segments: dict[Any, int]) -> LabelVolume:
     ends = (product(*((0, size - 1) for size in part.labels.shape)) for part, _ in parts)
     corners = [np.rint(finest.to_indices(p.to_mm(np.array([*e])))) for (p, _), e in zip(parts, ends, strict=True)]
     low, high = np.min(corners, axis=(0, 1)), np.max(corners, axis=(0, 1))
-    if np.prod(high - low + 1) > MOST_VOXELS:
-        raise InputError(f"the chosen segments span more than {MOST_VOXELS:,} voxels. Choose fewer, or crop them.")
+    if np.prod(high - low + 1) > MAX_VOXELS:
+        raise InputError(f"the chosen segments span more than {MAX_VOXELS:,} voxels. Choose fewer, or crop them.")
     labels = np.zeros((high - low + 1).astype(int), np.min_scalar_type(max(segments.values())))
     whole = LabelVolume(labels, finest.axes_mm, finest.to_mm(low))
     for (part, value), box in zip(parts, corners, strict=True):

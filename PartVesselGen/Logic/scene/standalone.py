@@ -5,9 +5,9 @@ from pathlib import Path
 
 import slicer
 
-from PartVesselGen.Logic.formats.polydata import refusing
+from PartVesselGen.Logic.formats.polydata import raising_vtk_errors
 from PartVesselGen.Logic.runtime.errors import InputError
-from PartVesselGen.Logic.scene.nodes import add_case
+from PartVesselGen.Logic.scene.case_nodes import add_case
 from PartVesselGen.Logic.vessels.case import Case
 
 _LOGICS = {
@@ -52,7 +52,7 @@ class StandaloneScene:
 
     def save(self, path: str | Path) -> None:
         cause = "the scene could not be saved. Check the free space."
-        with refusing(cause):
+        with raising_vtk_errors(cause):
             if not self.scene.WriteToMRB(str(Path(path).resolve())):
                 raise InputError(cause)
 

@@ -9,10 +9,10 @@ from vtkmodules.vtkCommonMath import vtkMatrix4x4
 
 from PartVesselGen.Logic.formats.images import as_labels
 from PartVesselGen.Logic.runtime.errors import InputError
-from PartVesselGen.Logic.scene.building import all_or_nothing, new_node
+from PartVesselGen.Logic.scene.builders import all_or_nothing, new_node
 from PartVesselGen.Logic.scene.world import array_of
 from PartVesselGen.Logic.vessels.arrays import Floats, Ints
-from PartVesselGen.Logic.vessels.volume import MOST_VOXELS, LabelVolume
+from PartVesselGen.Logic.vessels.volume import MAX_VOXELS, LabelVolume
 
 
 def volume_in(image: vtkImageData | None, to_ras: vtkMatrix4x4) -> LabelVolume:
@@ -23,8 +23,8 @@ def volume_in(image: vtkImageData | None, to_ras: vtkMatrix4x4) -> LabelVolume:
 
 
 def voxels_of(image: vtkImageData) -> Floats:
-    if image.GetNumberOfPoints() > MOST_VOXELS:
-        raise InputError(f"it has {image.GetNumberOfPoints():,} voxels, and the limit is {MOST_VOXELS:,}. Crop it.")
+    if image.GetNumberOfPoints() > MAX_VOXELS:
+        raise InputError(f"it has {image.GetNumberOfPoints():,} voxels, and the limit is {MAX_VOXELS:,}. Crop it.")
     values = vtk_to_numpy(image.GetPointData().GetScalars())
     return values.reshape(*image.GetDimensions()[::-1], *values.shape[1:])
 

@@ -11,12 +11,12 @@ from vtkmodules.vtkCommonMath import vtkMatrix4x4
 from vtkmodules.vtkCommonTransforms import vtkGeneralTransform
 
 from PartVesselGen.Logic.formats.polydata import points_of
+from PartVesselGen.Logic.measures.paths import with_lesions_relocated
 from PartVesselGen.Logic.runtime.errors import InputError
-from PartVesselGen.Logic.vessels.arrays import Floats
-from PartVesselGen.Logic.vessels.case import AREA, RADIUS, Case, Tree
+from PartVesselGen.Logic.vessels.arrays import AREA, RADIUS, Floats
+from PartVesselGen.Logic.vessels.case import Case, Tree
 from PartVesselGen.Logic.vessels.lesion import Lesion
 from PartVesselGen.Logic.vessels.mesh import Mesh
-from PartVesselGen.Logic.vessels.routes import with_lesions_found
 from PartVesselGen.Logic.vessels.volume import LabelVolume
 
 
@@ -33,7 +33,7 @@ def case_in_world(case: Case, node: Any) -> Case:
     warped = replace(warped, lesions=tuple(_warped_lesion(lesion, case, warped) for lesion in case.lesions), mask=None)
     if case.mask:
         warped = warped.warned("Its mask cannot follow a non-linear transform, so its surfaces are round tubes.")
-    return with_lesions_found(warped)
+    return with_lesions_relocated(warped)
 
 
 def mesh_in_world(mesh: Mesh, node: Any) -> Mesh:

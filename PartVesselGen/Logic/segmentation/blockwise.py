@@ -10,24 +10,24 @@ import numpy as np
 import SimpleITK as sitk
 from nnunetv2.utilities.plans_handling.plans_handler import ConfigurationManager
 
+from PartVesselGen.Logic.formats import blocks
+from PartVesselGen.Logic.formats.chunked_volume import ChunkedVolume
 from PartVesselGen.Logic.formats.images import to_image
-from PartVesselGen.Logic.formats.ome_zarr import CHUNK, Target
-from PartVesselGen.Logic.formats.stored import Stored
-from PartVesselGen.Logic.generator.tensors import choose_device
+from PartVesselGen.Logic.formats.ome_zarr import CHUNK, ZarrWriter
+from PartVesselGen.Logic.runtime.devices import choose_device
 from PartVesselGen.Logic.runtime.errors import InputError
-from PartVesselGen.Logic.segmentation.folder import ModelFolder, open_folder
+from PartVesselGen.Logic.segmentation.model_folder import ModelFolder, open_folder
 from PartVesselGen.Logic.segmentation.predict import predict_on_grid, without_small_pieces
-from PartVesselGen.Logic.vessels import blocks
 from PartVesselGen.Logic.vessels.arrays import Floats
 
 EDGE = 2 * CHUNK
 HALO_PATCHES = 0.25
-MOST_LEAST_VOXELS = 128
+MAX_PIECE_VOXELS = 128
 """A piece is judged within a block and an overlap of this many voxels."""
 
 
 @dataclass(frozen=True)
-class Job:
+class SegmentationJob:
     model: Path
     folds: tuple[str, ...]
     stamp: str
@@ -36,7 +36,11 @@ class Job:
 
 
 def segment_blocks(
-    job: Job, channels: Sequence[Stored], labels: Target, chances: Target | None, run: blocks.Map
+    job: SegmentationJob,
+    channels: Sequence[ChunkedVolume],
+    labels: ZarrWriter,
+    chances: ZarrWriter | None,
+    run: blocks.BlockMap,
 ) -> None:
     model, scan = open_job(job), channels[0]
     stretch = np.mean(model.configuration.spacing) / scan.spacing_mm.mean()
@@ -50,19 +54,19 @@ def segment_blocks(
         pass
 
 
-def clean_blocks(labels: Stored, least_voxels: int, target: Target, run: blocks.Map) -> int:
+def clean_blocks(labels: ChunkedVolume, least_voxels: int, target: ZarrWriter, run: blocks.BlockMap) -> int:
     """Copy without the small pieces, and count the voxels that are left."""
     calls = [(labels, box, least_voxels, target) for box in blocks.tiles(blocks.whole(labels.shape), EDGE)]
     return sum(run(_clean, calls, "Removing small pieces"))
 
 
 @lru_cache(1)
-def open_job(job: Job) -> ModelFolder:
+def open_job(job: SegmentationJob) -> ModelFolder:
     return open_folder(job.model, list(job.folds))
 
 
 def _scaling(
-    model: ModelFolder, number: int, scan: Stored, boxes: list[blocks.Box], run: blocks.Map
+    model: ModelFolder, number: int, scan: ChunkedVolume, boxes: list[blocks.Box], run: blocks.BlockMap
 ) -> tuple[float, float] | None:
     """What to subtract and divide by, where nnU-Net would take that from the scan itself."""
     scheme = model.configuration.normalization_schemes[number]
@@ -78,7 +82,7 @@ def _scaling(
     return float(mean), float(np.average(variances + (means - mean) ** 2, weights=counts) ** 0.5)
 
 
-def _moments(scan: Stored, box: blocks.Box, masked: bool) -> tuple[float, ...]:
+def _moments(scan: ChunkedVolume, box: blocks.Box, masked: bool) -> tuple[float, ...]:
     values = blocks.read(scan, box)
     values = values[values != 0] if masked else values
     if not values.size:
@@ -87,13 +91,13 @@ def _moments(scan: Stored, box: blocks.Box, masked: bool) -> tuple[float, ...]:
 
 
 def _segment(
-    job: Job,
-    channels: Sequence[Stored],
+    job: SegmentationJob,
+    channels: Sequence[ChunkedVolume],
     scalings: list[tuple[float, float] | None],
     core: blocks.Box,
     halo: Floats,
-    labels: Target,
-    chances: Target | None,
+    labels: ZarrWriter,
+    chances: ZarrWriter | None,
 ) -> None:
     model, box = open_job(job), blocks.common(blocks.grown(core, halo), blocks.whole(channels[0].shape))
     plan, images = copy.deepcopy(model.configuration.configuration), []
@@ -115,7 +119,7 @@ def _segment(
             target.write(core[0], sitk.GetArrayViewFromImage(image)[blocks.cut(core - box[0])])
 
 
-def _clean(labels: Stored, core: blocks.Box, least_voxels: int, target: Target) -> int:
+def _clean(labels: ChunkedVolume, core: blocks.Box, least_voxels: int, target: ZarrWriter) -> int:
     """A piece that reaches the overlap's far side has at least that many voxels, so the result is exact."""
     if not blocks.read(labels, core).any():
         return 0

@@ -18,7 +18,7 @@ from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
 
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.runtime.progress import Progress
-from PartVesselGen.Logic.segmentation.folder import ModelFolder
+from PartVesselGen.Logic.segmentation.model_folder import ModelFolder
 from PartVesselGen.Logic.segmentation.nnunet import CONFIGURATION, hosted
 
 log = logging.getLogger(__name__)

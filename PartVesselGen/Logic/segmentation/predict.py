@@ -14,13 +14,13 @@ from scipy import ndimage
 from PartVesselGen.Logic.formats.scans import on_grid_of, same_grid
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.runtime.progress import Progress, silent
-from PartVesselGen.Logic.segmentation.folder import ModelFolder
+from PartVesselGen.Logic.segmentation.model_folder import ModelFolder
 from PartVesselGen.Logic.segmentation.nnunet import hosted
 from PartVesselGen.Logic.vessels.arrays import Floats, Ints
-from PartVesselGen.Logic.vessels.volume import TO_BLOCKS
+from PartVesselGen.Logic.vessels.volume import USE_ZARR_ADVICE
 
 UNLIKE_SCALE = 8.0
-MOST_SCORES = 2_000_000_000
+MAX_SCORES = 2_000_000_000
 """nnU-Net holds several copies of a score for each class and voxel, on the model's grid."""
 TILE_STEP = 0.5
 
@@ -39,7 +39,7 @@ def check_grid(model: ModelFolder, spacing_mm: Sequence[float] | Floats) -> Floa
 
 def fits_in_memory(model: ModelFolder, shape: Sequence[int], spacing_mm: Sequence[float]) -> bool:
     classes = model.plans.get_label_manager(model.dataset).num_segmentation_heads
-    return bool(np.prod(np.maximum(check_grid(model, spacing_mm), 1) * shape) * classes <= MOST_SCORES)
+    return bool(np.prod(np.maximum(check_grid(model, spacing_mm), 1) * shape) * classes <= MAX_SCORES)
 
 
 def _predict(
@@ -52,7 +52,7 @@ def _predict(
 ) -> tuple[Ints, Floats]:
     """Axes are channel, slice, row and column. The folds' scores are averaged."""
     if not fits_in_memory(model, channels.shape[1:], spacing_mm):
-        raise InputError("it is too large to segment in memory on this model's grid. " + TO_BLOCKS)
+        raise InputError("it is too large to segment in memory on this model's grid. " + USE_ZARR_ADVICE)
     plans, configuration = model.plans, model.configuration
     with hosted():
         predictor = nnUNetPredictor(TILE_STEP, use_mirroring=mirror, device=device, allow_tqdm=False)

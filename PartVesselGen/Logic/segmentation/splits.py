@@ -21,7 +21,7 @@ def folds_of(split: str, subjects: Sequence[str], seed: int) -> Folds:
     people = sorted(set(subjects))
     if len(people) < (least := FOLDS if split == "five-fold" else 2):
         raise InputError(
-            f"--split {split} needs {least} subjects, and there are {len(people)}. Add more, or use --split half."
+            f"`split={split}` needs {least} subjects, and there are {len(people)}. Add more, or use `split=half`."
         )
     groups = (
         np.array_split(np.random.default_rng(seed).permutation(people), FOLDS) if split == "five-fold" else zip(people)

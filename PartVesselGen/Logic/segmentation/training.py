@@ -29,7 +29,7 @@ SAVE_EVERY_S = 120
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class TrainingRun:
     plans: dict[str, Any]
     dataset: dict[str, Any]
     work: Path
@@ -60,7 +60,7 @@ def save_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
     torch.save(checkpoint, path)
 
 
-def train_fold(run: Run, fold: str, cases: list[int], seconds: float, progress: Progress) -> dict[str, Any]:
+def train_fold(run: TrainingRun, fold: str, cases: list[int], seconds: float, progress: Progress) -> dict[str, Any]:
     """A checkpoint that nnU-Net itself can predict with. A stopped fold resumes."""
     # Other processes would only take the CPU's cores from the network, and cannot be started inside Slicer.
     alone = run.device.type == "cpu" or hasattr(sys.modules.get("slicer"), "app")

@@ -9,8 +9,7 @@ from PartVesselGen.Logic.surfaces.ends import End
 from PartVesselGen.Logic.surfaces.half_edges import edges_of
 from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.arrays import Floats, Ints
-from PartVesselGen.Logic.vessels.faces import INLET, WALL
-from PartVesselGen.Logic.vessels.mesh import Mesh
+from PartVesselGen.Logic.vessels.mesh import INLET, WALL, Mesh
 
 DOME_RADII = 4.0
 """What lies beyond a cap's plane must end within this reach, or it is more than that vessel's end."""

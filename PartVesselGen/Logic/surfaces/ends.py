@@ -7,8 +7,8 @@ from scipy.spatial import KDTree
 
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import Floats
-from PartVesselGen.Logic.vessels.case import AREA, RADIUS, Branch, Tree
+from PartVesselGen.Logic.vessels.arrays import AREA, RADIUS, Floats
+from PartVesselGen.Logic.vessels.case import Branch, Tree
 from PartVesselGen.Logic.vessels.chains import chains_of
 from PartVesselGen.Logic.vessels.roots import cap_length
 

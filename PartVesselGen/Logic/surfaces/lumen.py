@@ -8,13 +8,13 @@ from scipy.ndimage import gaussian_filter, map_coordinates
 from scipy.spatial import KDTree
 from scipy.special import ndtri
 
-from PartVesselGen.Logic.surfaces.field import BLEND_RADII, FAR, field_blocks, smooth_min
+from PartVesselGen.Logic.surfaces.distance_field import BLEND_RADII, FAR, field_blocks, smooth_min
 from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.ancestry import Ancestry
-from PartVesselGen.Logic.vessels.arrays import Floats, Ints
-from PartVesselGen.Logic.vessels.case import AREA, BRIDGED, RADIUS, Case, Tree
+from PartVesselGen.Logic.vessels.arrays import AREA, BRIDGED, RADIUS, Floats, Ints
+from PartVesselGen.Logic.vessels.case import Case, Tree
 from PartVesselGen.Logic.vessels.chains import chains_of
-from PartVesselGen.Logic.vessels.contacts import FORK_DETOUR
+from PartVesselGen.Logic.vessels.collisions import FORK_DETOUR
 
 STEP_RADII, NEAREST, POINTS_AT_A_TIME = 0.6, 8, 50_000
 PARTING_RADII = 0.15

@@ -7,18 +7,18 @@ from scipy.spatial import KDTree
 
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.surfaces.checks import SurfaceFault, check_topology
-from PartVesselGen.Logic.surfaces.contour import contour, largest_body
 from PartVesselGen.Logic.surfaces.ends import opened
+from PartVesselGen.Logic.surfaces.isosurface import contour, largest_body
 from PartVesselGen.Logic.surfaces.lumen import Lumen
 from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import Floats
-from PartVesselGen.Logic.vessels.case import RADIUS, Case, Tree
+from PartVesselGen.Logic.vessels.arrays import RADIUS, Floats
+from PartVesselGen.Logic.vessels.case import Case, Tree
 from PartVesselGen.Logic.vessels.mesh import Mesh
 
 log = logging.getLogger(__name__)
 
 CELLS_PER_RADIUS, CELLS_PER_WALL = 1.6, 2.5
-MOST_CELLS = 60_000_000
+MAX_CELLS = 60_000_000
 
 
 def phantom(case: Case, tree: Tree, wall_mm: float) -> Mesh:
@@ -26,9 +26,9 @@ def phantom(case: Case, tree: Tree, wall_mm: float) -> Mesh:
     radii = tree.rows[:, RADIUS]
     thin = np.clip(radii.min() * CELLS_PER_RADIUS, np.percentile(radii, 5) / 2, np.percentile(radii, 5))
     cell = float(min(thin / CELLS_PER_RADIUS, wall_mm / CELLS_PER_WALL))
-    if sum(np.pi * (b.radii_mm.mean() + wall_mm) ** 2 * b.length_mm for b in tree.branches) / cell**3 > MOST_CELLS:
+    if sum(np.pi * (b.radii_mm.mean() + wall_mm) ** 2 * b.length_mm for b in tree.branches) / cell**3 > MAX_CELLS:
         raise InputError(
-            f"{tree.name}: a wall of {wall_mm:g} mm is out of scale with its vessels. Choose another --wall."
+            f"{tree.name}: a wall of {wall_mm:g} mm is out of scale with its vessels. Choose another `wall_mm`."
         )
     try:
         shaped, ends, warnings = opened(tree, margin_mm=wall_mm)

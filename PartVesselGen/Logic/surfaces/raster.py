@@ -3,10 +3,10 @@
 import numpy as np
 
 from PartVesselGen.Logic.runtime.errors import InputError
-from PartVesselGen.Logic.surfaces.field import field_blocks
-from PartVesselGen.Logic.vessels.arrays import Floats
-from PartVesselGen.Logic.vessels.case import RADIUS, Case
-from PartVesselGen.Logic.vessels.volume import MOST_VOXELS, LabelVolume
+from PartVesselGen.Logic.surfaces.distance_field import field_blocks
+from PartVesselGen.Logic.vessels.arrays import RADIUS, Floats
+from PartVesselGen.Logic.vessels.case import Case
+from PartVesselGen.Logic.vessels.volume import MAX_VOXELS, LabelVolume
 
 
 def rasterise(case: Case, spacing_mm: float | tuple[float, float, float] | None = None) -> LabelVolume:
@@ -17,12 +17,12 @@ def rasterise(case: Case, spacing_mm: float | tuple[float, float, float] | None 
     rows = np.concatenate([tree.rows for tree in case.pieces])
     low, high = (rows[:, :3] - rows[:, 3:4]).min(axis=0), (rows[:, :3] + rows[:, 3:4]).max(axis=0)
     if spacing_mm is None:
-        fitting = (4 * np.prod(high - low) / MOST_VOXELS) ** (1 / 3)
+        fitting = (4 * np.prod(high - low) / MAX_VOXELS) ** (1 / 3)
         spacing_mm = float(f"{max(np.percentile(rows[:, RADIUS], 5), fitting):.2g}")
     spacing: Floats = np.broadcast_to(spacing_mm, 3)
     counts = np.ceil((high - low) / spacing)[::-1] + 5
-    if counts.prod() > MOST_VOXELS:
-        raise InputError(f"that spacing needs {counts.prod():.2g} voxels, over {MOST_VOXELS:,}. Raise --spacing.")
+    if counts.prod() > MAX_VOXELS:
+        raise InputError(f"that spacing needs {counts.prod():.2g} voxels, over {MAX_VOXELS:,}. Raise `spacing_mm`.")
     labels = np.zeros(counts.astype(int), np.min_scalar_type(len(case.pieces)))
     volume = LabelVolume(labels, np.diag(spacing)[::-1], low - 2 * spacing)
     for number, tree in enumerate(case.pieces, 1):
@@ -30,5 +30,5 @@ def rasterise(case: Case, spacing_mm: float | tuple[float, float, float] | None 
             inside = np.argwhere(field <= 0) + first
             labels[tuple(inside[((inside >= 0) & (inside < counts)).all(axis=1)].T)] = number
     if not labels.any():
-        raise InputError("at that spacing no voxel lies inside a vessel. Lower --spacing.")
+        raise InputError("at that spacing no voxel lies inside a vessel. Lower `spacing_mm`.")
     return volume

@@ -12,8 +12,7 @@ from scipy.sparse import csr_array
 from PartVesselGen.Logic.surfaces.half_edges import edges_of, following
 from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.arrays import Bools, Floats, Ints
-from PartVesselGen.Logic.vessels.faces import WALL
-from PartVesselGen.Logic.vessels.mesh import Mesh
+from PartVesselGen.Logic.vessels.mesh import WALL, Mesh
 
 Field = Callable[[Floats], tuple[Floats, Floats]]
 """For points: the signed distance to the wall, and the edge length wanted there."""

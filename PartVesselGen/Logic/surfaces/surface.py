@@ -10,17 +10,17 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.surfaces.checks import check_topology
-from PartVesselGen.Logic.surfaces.contour import bodies_of, contour, largest_body
-from PartVesselGen.Logic.surfaces.field import BLEND_RADII, field_blocks
+from PartVesselGen.Logic.surfaces.distance_field import BLEND_RADII, field_blocks
+from PartVesselGen.Logic.surfaces.isosurface import bodies_of, contour, largest_body
 from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import Floats, Ints
-from PartVesselGen.Logic.vessels.case import RADIUS, Case, Tree
-from PartVesselGen.Logic.vessels.contacts import near_pairs
+from PartVesselGen.Logic.vessels.arrays import RADIUS, Floats, Ints
+from PartVesselGen.Logic.vessels.case import Case, Tree
+from PartVesselGen.Logic.vessels.collisions import near_pairs
 from PartVesselGen.Logic.vessels.mesh import Mesh, merged
 
 CELLS_PER_RADIUS = 1.6
 """In the tree's thin vessels; its thick ones get more."""
-MOST_WALL_CELLS = 4_000_000
+MAX_WALL_CELLS = 4_000_000
 """Past this the grid is made coarser, so that a hair-thin twig on a large tree cannot fill the memory."""
 
 
@@ -48,7 +48,7 @@ def cell_mm(tree: Tree) -> float:
     wall_mm2 = sum(2 * np.pi * b.radii_mm.mean() * (b.length_mm + b.radii_mm.max()) for b in tree.branches)
     thin = np.percentile(tree.rows[:, RADIUS], 5)
     thin = np.clip(tree.rows[:, RADIUS].min() * CELLS_PER_RADIUS, thin / 3, thin)
-    return max(float(thin) / CELLS_PER_RADIUS, (wall_mm2 / MOST_WALL_CELLS) ** 0.5)
+    return max(float(thin) / CELLS_PER_RADIUS, (wall_mm2 / MAX_WALL_CELLS) ** 0.5)
 
 
 def _touching(pieces: Sequence[Tree]) -> list[list[Tree]]:

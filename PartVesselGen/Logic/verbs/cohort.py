@@ -58,7 +58,7 @@ def _results(
     job: Callable[..., Result], sources: Sequence[Source], arguments: tuple[Any, ...], jobs: int
 ) -> Iterator[tuple[Source, Result | InputError]]:
     """A node cannot leave this process, and a stored volume shares its blocks out from here."""
-    stay = {s for s in sources if isinstance(s.content, Node) or s.is_stored}
+    stay = {s for s in sources if isinstance(s.content, Node) or s.is_chunked}
     for here in (True, False):
         batch = [source for source in sources if (source in stay) is here]
         for number, result in run_each(job, [(source, *arguments) for source in batch], jobs, here):

@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from PartVesselGen.Logic.evaluation.comparison import REPORT_VERSION, Comparison, patient_record, vessel_rows
-from PartVesselGen.Logic.evaluation.reference import place
+from PartVesselGen.Logic.comparison.percentiles import patient_percentiles
+from PartVesselGen.Logic.comparison.result import REPORT_VERSION, Comparison, patient_record, vessel_rows
 from PartVesselGen.Logic.formats.atomic import protect
 from PartVesselGen.Logic.formats.meshes import read_meshes, write_meshes
 from PartVesselGen.Logic.formats.vtp import write_vtp
@@ -67,25 +67,27 @@ def compare(
         if SCENE not in names and Path(out, SCENE).exists():
             raise InputError(f"{Path(out, SCENE)}: it would be left beside another report. Move it away.")
 
-    from PartVesselGen.Logic.evaluation.matching import check_alike, closest
-    from PartVesselGen.Logic.generator.model import check_suits
+    from PartVesselGen.Logic.comparison.matching import check_plausible, closest_cases
+    from PartVesselGen.Logic.generator.model import check_compatible
 
     progress("Extracting", 0, 1)
     opened = open_model(model)
     case = load(source, options_for(opened, input_options))
     with about(paths_of(sources)[0] if paths_of(sources) else source.name):
-        check_suits(opened, case)
+        check_compatible(opened, case)
         candidates = _candidates(opened, case, count, seed, device, progress)
         progress("Aligning", 0, 1)
-        matches = closest(case, candidates, CLOSEST)
+        matches = closest_cases(case, candidates, CLOSEST)
         stated = "anatomy" in input_options or case.provenance.get("names") in ("labels", "user")
         try:
-            check_alike(case, matches, stated)
+            check_plausible(case, matches, stated)
         except InputError:
             if count >= CANDIDATES or not matches:
                 raise
             # A few cases may all be unlike a true coronary.
-            check_alike(case, closest(case, _candidates(opened, case, CANDIDATES, seed, device, progress), 1), stated)
+            check_plausible(
+                case, closest_cases(case, _candidates(opened, case, CANDIDATES, seed, device, progress), 1), stated
+            )
     title = Path(model).name
     if cohort is None:
         reference, described = model_cohort(opened, title, candidates)
@@ -99,7 +101,7 @@ def compare(
         "format_version": REPORT_VERSION,
         "patient": patient_record(case),
         "cohort": described,
-        "measures": place(case, reference, described["simulated"]),
+        "measures": patient_percentiles(case, reference, described["simulated"]),
         "vessels": vessel_rows(case),
         "generated": {"model": title, "origin": str(best.origin), "count": count, "seed": best.provenance["seed"]},
         "closest": [
@@ -153,7 +155,7 @@ def _candidates(
 
 
 def _write(comparison: Comparison, folder: Path, names: list[str]) -> None:
-    from PartVesselGen.Logic.evaluation.report import report_page
+    from PartVesselGen.Logic.plotting.comparison_report import report_page
 
     with replacing(folder, names) as paths:
         paths["report.html"].write_text(report_page(comparison), encoding="utf-8", errors="replace")

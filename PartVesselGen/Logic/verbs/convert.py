@@ -8,8 +8,9 @@ from functools import partial
 from typing import Any
 
 from PartVesselGen.Logic.formats.atomic import protect
-from PartVesselGen.Logic.formats.stored import voxel_size
+from PartVesselGen.Logic.formats.chunked_volume import voxel_size
 from PartVesselGen.Logic.formats.tables import Row, write_table
+from PartVesselGen.Logic.measures.morphometry import measure_tree
 from PartVesselGen.Logic.runtime.cluster import clustered
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.runtime.progress import Progress, silent
@@ -22,7 +23,6 @@ from PartVesselGen.Logic.verbs.showing import case_nodes
 from PartVesselGen.Logic.verbs.stores import to_zarr
 from PartVesselGen.Logic.verbs.writing import EDGE, EXTENSION, WALL_MM, Output, Sizes, format_names
 from PartVesselGen.Logic.vessels.case import Case
-from PartVesselGen.Logic.vessels.measures import measure_tree
 
 log = logging.getLogger(__name__)
 

@@ -16,7 +16,7 @@ CASES = 3
 
 def demo(out: str | os.PathLike[str] = "out/demo", progress: Progress = silent) -> dict[str, Path]:
     """Generate cerebral and coronary cases with a picture and a scene, and compare the sample; return what to open."""
-    from PartVesselGen.Logic.surfaces.picture import draw_cases
+    from PartVesselGen.Logic.plotting.render import draw_cases
 
     folder = Path(out)
     cases = generate("cerebral", CASES, 0, folder, "vtp,swc,stl", progress=progress)

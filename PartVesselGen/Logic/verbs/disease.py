@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from PartVesselGen.Logic.editing.lesion_sampling import LesionSpec, Range, with_lesions
 from PartVesselGen.Logic.formats.tables import Row
 from PartVesselGen.Logic.runtime.errors import InputError, about
 from PartVesselGen.Logic.verbs.inputs import Input, Node, scene_of
@@ -14,7 +15,6 @@ from PartVesselGen.Logic.verbs.loading import as_case, points_of
 from PartVesselGen.Logic.verbs.showing import case_nodes
 from PartVesselGen.Logic.vessels.case import Case
 from PartVesselGen.Logic.vessels.lesion import ANEURYSM, STENOSIS
-from PartVesselGen.Logic.vessels.lesion_drawing import Order, Range, with_lesions
 
 Spec = str | Mapping[str, Any]
 Specs = Spec | Sequence[Spec] | None
@@ -29,7 +29,7 @@ _LIMITS = {"length": (0.5, 200.0), "eccentricity": (0.0, 1.0), "angle": (-360.0,
 class Disease:
     """The lesions that each case of a run is to get."""
 
-    orders: tuple[Order, ...] = ()
+    orders: tuple[LesionSpec, ...] = ()
     seed: int = 0
 
     @classmethod
@@ -84,7 +84,7 @@ def _fields(spec: Any) -> dict[str, Any]:
     return fields
 
 
-def _orders(kind: str, given: dict[str, Any]) -> list[Order]:
+def _orders(kind: str, given: dict[str, Any]) -> list[LesionSpec]:
     if unknown := [key for key in given if key not in KEYS]:
         raise InputError(f"there is no key {unknown[0]!r}. Choose from {', '.join(KEYS)}.")
     fields: dict[str, Any] = DEFAULTS | {key: value for key, value in given.items() if value is not None}
@@ -100,7 +100,7 @@ def _orders(kind: str, given: dict[str, Any]) -> list[Order]:
     if branch is not None and not str(branch).isdecimal():
         raise InputError(f"branch is {branch!r}. Give one branch's number, as `measure` lists it.")
     vessels = _vessels(fields["vessel"]) if "vessel" in fields else ()
-    order = Order(
+    order = LesionSpec(
         kind, share=share, vessels=vessels, tree=tree, branch=None if branch is None else int(branch), **ranges
     )
     return [replace(order, point=point) for point in _points(fields["point"])] if "point" in fields else [order]

@@ -20,7 +20,7 @@ from PartVesselGen.Logic.vessels.subjects import subject_of
 
 log = logging.getLogger(__name__)
 
-MOST_RECONSTRUCTIONS = 30
+MAX_RECONSTRUCTIONS = 30
 
 
 @dataclass
@@ -45,8 +45,8 @@ def evaluate(
     **input_options: Any,
 ) -> Verdict:
     """`train` adds novelty, `model` adds reconstruction, `out` gets `evaluation.html`, and `scene` a table."""
-    from PartVesselGen.Logic.evaluation.page import evaluation_page
     from PartVesselGen.Logic.evaluation.scores import evaluate_cohorts
+    from PartVesselGen.Logic.plotting.evaluation_report import evaluation_page
 
     if out is not None and Path(out).is_file():
         raise InputError(f"{out}: it is a file. Give a folder for --out.")
@@ -65,12 +65,12 @@ def evaluate(
         raise InputError("the real cohort has one subject, and so no baseline. Give more, or give --train.")
     pairs = []
     if opened:
-        from PartVesselGen.Logic.generator.sampling import Wishes, sample_cases
+        from PartVesselGen.Logic.generator.sampling import SamplingOptions, sample_cases
 
         mention_cohort(opened)
-        for case in truth[:MOST_RECONSTRUCTIONS]:
-            pairs.append((case, next(sample_cases(opened, 1, 0, Wishes(like=case, variation=0.0), device))))
-            progress("Reconstructing", len(pairs), min(len(truth), MOST_RECONSTRUCTIONS))
+        for case in truth[:MAX_RECONSTRUCTIONS]:
+            pairs.append((case, next(sample_cases(opened, 1, 0, SamplingOptions(like=case, variation=0.0), device))))
+            progress("Reconstructing", len(pairs), min(len(truth), MAX_RECONSTRUCTIONS))
     result = evaluate_cohorts(made, truth, training, pairs, progress)
     if np.isnan(result.real_vs_real["auc"]):
         log.warning("The AUC needs at least two subjects on each side, and is missing where there are fewer.")

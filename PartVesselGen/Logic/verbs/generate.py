@@ -73,13 +73,13 @@ def generate(
         protect([locate_model(model), *paths_of(sources)], files)
         check_folder(output, count)
 
-    from PartVesselGen.Logic.generator.sampling import Wishes, sample_cases
-    from PartVesselGen.Logic.generator.tensors import choose_device
+    from PartVesselGen.Logic.generator.sampling import SamplingOptions, sample_cases
+    from PartVesselGen.Logic.runtime.devices import choose_device
 
     opened = open_model(model)
     patient = load(sources[0], options_for(opened, input_options)) if sources else None
     kinds = [kind.strip().lower() for kind in (trees.split(",") if isinstance(trees, str) else trees)]
-    wishes = Wishes(kinds, tips, dominance, patient, VARIATION if variation is None else variation)
+    wishes = SamplingOptions(kinds, tips, dominance, patient, VARIATION if variation is None else variation)
     made = sample_cases(opened, count, seed, wishes, device)
     first = next(made)  # Any refusal comes here, and should be the only line.
     log.info("Device: %s.", choose_device(device))

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
-from PartVesselGen.Logic.formats.names import file_stem
+from PartVesselGen.Logic.formats.chunked_volume import is_chunked
+from PartVesselGen.Logic.formats.file_names import file_stem
 from PartVesselGen.Logic.formats.reading import SUFFIXES, suffix_of
-from PartVesselGen.Logic.formats.stored import is_stored
 from PartVesselGen.Logic.runtime.errors import InputError, about
 from PartVesselGen.Logic.vessels.case import Case
 
@@ -43,8 +43,8 @@ class Source:
     content: Path | Case | Node
 
     @property
-    def is_stored(self) -> bool:
-        return isinstance(self.content, Path) and is_stored(self.content)
+    def is_chunked(self) -> bool:
+        return isinstance(self.content, Path) and is_chunked(self.content)
 
 
 def find_sources(inputs: Inputs, passed_over: Collection[Path] = ()) -> list[Source]:
@@ -59,7 +59,7 @@ def find_sources(inputs: Inputs, passed_over: Collection[Path] = ()) -> list[Sou
             path = Path(item)
             if not path.exists():
                 raise InputError("there is no such file or folder. Check the path.")
-            files = _files_in(path, passed_over) if path.is_dir() and not is_stored(path) else [path]
+            files = _files_in(path, passed_over) if path.is_dir() and not is_chunked(path) else [path]
             if not files:
                 raise InputError(
                     f"the folder has no vessel files. Give files ending in {', '.join(SUFFIXES)}, {STORES}."
@@ -116,7 +116,7 @@ def paths_of(sources: Iterable[Source]) -> list[Path]:
 
 
 def case_name(path: Path) -> str:
-    if is_stored(path):
+    if is_chunked(path):
         return _LABEL_MARK.sub("", re.sub(r"(?i)(\.ome)?\.zarr$", "", path.resolve().name)) or "case"
     return _LABEL_MARK.sub("", path.name[: len(path.name) - len(suffix_of(path) or "")]) or "case"
 

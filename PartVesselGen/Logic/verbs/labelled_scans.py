@@ -14,7 +14,7 @@ from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.verbs.inputs import Inputs
 from PartVesselGen.Logic.verbs.scans import by_case, find_volumes
 
-MOST_CLASSES = 100
+MAX_CLASSES = 100
 KEPT_SHARE = 0.9
 """Labels on another grid must keep this share of their volume on their scan's."""
 
@@ -68,7 +68,7 @@ class LabelledScans:
             if _volume(mask) < KEPT_SHARE * before:
                 raise InputError(f"{mask_file}: its labels lie outside their scan. Check both headers.")
         values = sitk.GetArrayViewFromImage(mask)
-        if self._classes and values.max() > MOST_CLASSES:
+        if self._classes and values.max() > MAX_CLASSES:
             raise InputError(f"{mask_file}: it has label {values.max()}. Number them from 1, or leave out --classes.")
         mask = on_grid_of(scan, (values if self._classes else values > 0).astype(np.uint8))
         part, depth = number % self._parts, scan.GetDepth()

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from PartVesselGen.Logic.formats.atomic import atomic
-from PartVesselGen.Logic.formats.stored import is_stored, stamp_of
+from PartVesselGen.Logic.formats.chunked_volume import is_chunked, stat_digest
 from PartVesselGen.Logic.runtime.errors import InputError, about
 from PartVesselGen.Logic.verbs.inputs import LEDGER, Source, free_name
 from PartVesselGen.Logic.verbs.writing import Output
@@ -122,8 +122,8 @@ def _content(source: Source) -> str:
     """Empty for a case in memory or a file that cannot be read, which are never skipped."""
     if not isinstance(path := source.content, Path):
         return ""
-    if is_stored(path):
-        return stamp_of(path)
+    if is_chunked(path):
+        return stat_digest(path)
     parts = [path]
     if path.suffix.lower() in (".mhd", ".nhdr"):  # The voxels are in a file of the same stem.
         parts += sorted(

@@ -9,23 +9,23 @@ from typing import Any
 
 import numpy as np
 
+from PartVesselGen.Logic.coronary.naming import with_vessel_names
+from PartVesselGen.Logic.coronary.ostia import with_ostia
+from PartVesselGen.Logic.editing.corrections import reroot
 from PartVesselGen.Logic.extraction.blockwise import extract_blockwise
-from PartVesselGen.Logic.extraction.extract import choose_method, extract_case
-from PartVesselGen.Logic.extraction.filling import fill
+from PartVesselGen.Logic.extraction.pipeline import choose_method, extract_case
+from PartVesselGen.Logic.extraction.voxelize import voxelize
+from PartVesselGen.Logic.formats.chunked_volume import is_chunked, open_chunked, voxel_size
 from PartVesselGen.Logic.formats.frames import MM_PER_UNIT
 from PartVesselGen.Logic.formats.images import as_labels
 from PartVesselGen.Logic.formats.labels import Labels, read_labels
 from PartVesselGen.Logic.formats.reading import Reading, read_file
-from PartVesselGen.Logic.formats.stored import is_stored, open_stored, voxel_size
+from PartVesselGen.Logic.measures.paths import with_lesions_relocated
 from PartVesselGen.Logic.runtime.cluster import cluster
 from PartVesselGen.Logic.runtime.errors import InputError, about
 from PartVesselGen.Logic.verbs.inputs import Input, Node, Source, source_of
 from PartVesselGen.Logic.vessels.case import Case
-from PartVesselGen.Logic.vessels.editing import reroot
 from PartVesselGen.Logic.vessels.mesh import Mesh
-from PartVesselGen.Logic.vessels.naming import with_vessel_names
-from PartVesselGen.Logic.vessels.ostia import with_ostia
-from PartVesselGen.Logic.vessels.routes import with_lesions_found
 from PartVesselGen.Logic.vessels.volume import LabelVolume
 
 ANATOMIES = ("coronary",)
@@ -97,7 +97,7 @@ def load(source: Source, options: InputOptions) -> Case:
             case = content
         else:
             case = extract_case(
-                fill(content) if isinstance(content, Mesh) else content,
+                voxelize(content) if isinstance(content, Mesh) else content,
                 options.method,
                 coronary=options.coronary,
                 labels=None if isinstance(content, Mesh) else options.labels,
@@ -112,7 +112,7 @@ def load(source: Source, options: InputOptions) -> Case:
             case = reroot(case, root)
         if options.coronary and "names" not in case.provenance:
             case = with_vessel_names(case)
-    return replace(with_lesions_found(case), name=source.name)
+    return replace(with_lesions_relocated(case), name=source.name)
 
 
 def read_case(path: Input, **input_options: Any) -> Case:
@@ -133,7 +133,7 @@ def points_of(point_list: Node) -> list[list[float]]:
 def _stored(path: Path, options: InputOptions) -> Case | LabelVolume:
     if options.reading.segments or options.reading.units not in (None, "mm"):
         raise InputError("--segment and --units are for files. Leave them out; --voxel-size gives the scale.")
-    volume = open_stored(path, options.voxel_mm)
+    volume = open_chunked(path, options.voxel_mm)
     if options.whole_for:
         whole = volume.whole(options.whole_for)
         return replace(whole, labels=as_labels(whole.labels)).tidied()
@@ -146,7 +146,7 @@ def _content(held: Path | Case | Node, options: InputOptions) -> Case | LabelVol
     if isinstance(held, Case):
         return held
     if isinstance(held, Path):
-        if is_stored(held):
+        if is_chunked(held):
             return _stored(held, options)
         if options.voxel_mm:
             raise InputError("a file's header gives its voxel size. Leave out --voxel-size; --units scales it.")

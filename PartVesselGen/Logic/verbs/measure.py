@@ -9,6 +9,8 @@ from typing import Any
 from PartVesselGen.Logic.formats.atomic import protect
 from PartVesselGen.Logic.formats.reading import suffix_of
 from PartVesselGen.Logic.formats.tables import Row, write_table
+from PartVesselGen.Logic.measures.morphometry import measure_branches, measure_tree
+from PartVesselGen.Logic.measures.stenosis import measure_vessel, vessel_names
 from PartVesselGen.Logic.runtime.cluster import clustered
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.runtime.progress import Progress, silent
@@ -16,8 +18,6 @@ from PartVesselGen.Logic.verbs.cohort import Report, for_each
 from PartVesselGen.Logic.verbs.inputs import Inputs, Source, find_sources, paths_of, scene_for
 from PartVesselGen.Logic.verbs.loading import InputOptions, load
 from PartVesselGen.Logic.verbs.showing import table_nodes
-from PartVesselGen.Logic.vessels.measures import measure_branches, measure_tree
-from PartVesselGen.Logic.vessels.stenosis import measure_vessel, vessel_names
 
 log = logging.getLogger(__name__)
 

@@ -20,7 +20,7 @@ from PartVesselGen.Logic.vessels.case import Case
 
 log = logging.getLogger(__name__)
 
-MOST_CASES = 20_000
+MAX_CASES = 20_000
 
 Outcome = tuple[Case, list[str]] | InputError
 """The finished case and its warnings, or why there is none."""
@@ -38,8 +38,8 @@ class Made(list[Any]):
 
 
 def check_numbers(count: int, seed: int, jobs: int = 1) -> None:
-    if not 1 <= count <= MOST_CASES:
-        raise InputError(f"the count is {count}. Give 1 to {MOST_CASES:,}.")
+    if not 1 <= count <= MAX_CASES:
+        raise InputError(f"the count is {count}. Give 1 to {MAX_CASES:,}.")
     if seed < 0:
         raise InputError(f"the seed is {seed}. Give 0 or more.")
     if jobs < 1:

@@ -5,15 +5,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.spatial import KDTree
 
-from PartVesselGen.Logic.evaluation.reference import Reference, summarise
+from PartVesselGen.Logic.comparison.percentiles import CohortQuantiles, summarise_cohort
+from PartVesselGen.Logic.measures.stenosis import MAIN_PATH, path_through
 from PartVesselGen.Logic.runtime.errors import InputError, about
 from PartVesselGen.Logic.runtime.progress import Progress
 from PartVesselGen.Logic.verbs.cohort import Report, load_cohort
 from PartVesselGen.Logic.verbs.inputs import Source
 from PartVesselGen.Logic.verbs.loading import InputOptions
 from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.case import RADIUS, Case
-from PartVesselGen.Logic.vessels.stenosis import MAIN_PATH, path_through
+from PartVesselGen.Logic.vessels.arrays import RADIUS
+from PartVesselGen.Logic.vessels.case import Case
 
 if TYPE_CHECKING:
     from PartVesselGen.Logic.generator.model import Model
@@ -21,10 +22,10 @@ if TYPE_CHECKING:
 SAME_SPAN = 0.8
 
 
-def model_cohort(model: "Model", title: str, generated: list[Case]) -> tuple[Reference, dict[str, Any]]:
+def model_cohort(model: "Model", title: str, generated: list[Case]) -> tuple[CohortQuantiles, dict[str, Any]]:
     """Models from release 0.1.0 do not hold their cohort's measures, so their own cases stand in."""
     if "reference" not in model.card:
-        return _described(summarise(generated), f"Cases from the model {title}", [str(generated[0].origin)])
+        return _described(summarise_cohort(generated), f"Cases from the model {title}", [str(generated[0].origin)])
     trained = model.card["trained_on"]
     name = f"The training cohort of the model {title}" + (f" ({trained['credit']})" if trained["credit"] else "")
     return _described(model.card["reference"], name, trained["origins"])
@@ -38,8 +39,8 @@ def own_cohort(
     options: InputOptions,
     jobs: int,
     progress: Progress,
-) -> tuple[Reference, dict[str, Any]]:
-    from PartVesselGen.Logic.generator.model import check_suits
+) -> tuple[CohortQuantiles, dict[str, Any]]:
+    from PartVesselGen.Logic.generator.model import check_compatible
 
     read = Report()
     given = load_cohort(sources, options, read, jobs, progress)
@@ -51,8 +52,8 @@ def own_cohort(
         raise InputError(f"{stranger.name}: {cause}. Leave it out of the cohort.")
     for case in cases:
         with about(case.name):
-            check_suits(model, case)
-    reference, described = _described(summarise(cases), name, sorted({str(case.origin) for case in cases}))
+            check_compatible(model, case)
+    reference, described = _described(summarise_cohort(cases), name, sorted({str(case.origin) for case in cases}))
     if len(cases) < len(given):
         described["text"] += (
             f" {len(given) - len(cases)} more are the patient, or another case again, and are left out."
@@ -74,7 +75,7 @@ def _distinct(cases: list[Case]) -> list[Case]:
     return [case for number, case in enumerate(cases) if number not in again]
 
 
-def _described(reference: Reference, name: str, origins: list[str]) -> tuple[Reference, dict[str, Any]]:
+def _described(reference: CohortQuantiles, name: str, origins: list[str]) -> tuple[CohortQuantiles, dict[str, Any]]:
     nature, simulated = ", ".join(origins), any("simulated" in origin for origin in origins)
     text = f"{name}: {reference['cases']:,} cases, {nature}."
     if simulated:

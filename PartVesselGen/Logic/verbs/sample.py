@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
+from PartVesselGen.Logic.coronary.simulator import simulate_case
 from PartVesselGen.Logic.formats.atomic import atomic
 from PartVesselGen.Logic.formats.segmentations import write_segmentation
-from PartVesselGen.Logic.simulation.coronary import simulate_case
 from PartVesselGen.Logic.surfaces.raster import rasterise
 from PartVesselGen.Logic.verbs.disease import add_lesion
 from PartVesselGen.Logic.vessels import curves
@@ -31,7 +31,7 @@ def write_sample(path: Path) -> None:
 def write_thumbnail(path: Path) -> None:
     from matplotlib.image import imsave
 
-    from PartVesselGen.Logic.surfaces.picture import VIEWS, render
+    from PartVesselGen.Logic.plotting.render import VIEWS, render
 
     # From the patient's left and above, where no other vessel hides the lesion.
     toward = curves.unit(0.6 * VIEWS["front"][2] + VIEWS["left"][2] + 0.6 * VIEWS["above"][2])

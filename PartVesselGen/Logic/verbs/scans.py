@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from PartVesselGen.Logic.formats.chunked_volume import is_chunked
 from PartVesselGen.Logic.formats.images import IMAGE_READERS
 from PartVesselGen.Logic.formats.reading import suffix_of
-from PartVesselGen.Logic.formats.stored import is_stored
 from PartVesselGen.Logic.runtime.errors import InputError, about
 from PartVesselGen.Logic.verbs.inputs import STORES, Inputs, Source, is_input, source_of, told_apart
 from PartVesselGen.Logic.verbs.owned import written_in
@@ -35,7 +35,7 @@ def _files(path: Path, role: str) -> list[Path]:
     with about(path):
         if not path.exists():
             raise InputError("there is no such file or folder. Check the path.")
-        if not path.is_dir() or is_stored(path):
+        if not path.is_dir() or is_chunked(path):
             return [path]
         files = [entry for entry in sorted(path.iterdir()) if entry.name[0] != "." and is_input(entry)]
         files = [file for file in files if file.is_dir() or suffix_of(file) in IMAGE_READERS]

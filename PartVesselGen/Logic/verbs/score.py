@@ -11,21 +11,21 @@ from typing import Any
 import numpy as np
 
 from PartVesselGen.Logic.formats.atomic import protect
+from PartVesselGen.Logic.formats.blocks import BlockMap, serial_map
+from PartVesselGen.Logic.formats.chunked_volume import is_chunked, open_chunked, voxel_size
 from PartVesselGen.Logic.formats.images import write_label_volume
 from PartVesselGen.Logic.formats.reading import suffix_of
-from PartVesselGen.Logic.formats.stored import is_stored, open_stored, voxel_size
 from PartVesselGen.Logic.formats.tables import write_table
 from PartVesselGen.Logic.runtime.cluster import cluster, clustered
 from PartVesselGen.Logic.runtime.errors import InputError, about
 from PartVesselGen.Logic.runtime.progress import Progress, silent
-from PartVesselGen.Logic.segmentation.scoring.grids import Upright, on_one_grid, overlay_of
-from PartVesselGen.Logic.segmentation.scoring.masks import Mask, check_samples, read_scored, whole_mask
-from PartVesselGen.Logic.segmentation.scoring.scores import BY_RADIUS, Scores, mean_scores, score_arrays, table_rows
+from PartVesselGen.Logic.scoring.grids import ReorientedVolume, on_one_grid, overlay_of
+from PartVesselGen.Logic.scoring.masks import ScoringInput, check_samples, mask_in_memory, read_scoring_input
+from PartVesselGen.Logic.scoring.scores import BY_RADIUS, Scores, mean_scores, score_arrays, table_rows
 from PartVesselGen.Logic.verbs.cohort import Report
 from PartVesselGen.Logic.verbs.inputs import Inputs, Node, Source, paths_of, scene_for
 from PartVesselGen.Logic.verbs.owned import check_replaceable, replacing
 from PartVesselGen.Logic.verbs.scans import find_volumes
-from PartVesselGen.Logic.vessels.blocks import Map, in_turn
 from PartVesselGen.Logic.vessels.volume import LabelVolume
 
 log = logging.getLogger(__name__)
@@ -71,7 +71,7 @@ def score(
         if len(pairs) > 1:
             progress("Cases", number, len(pairs))
         try:
-            run = in_turn(progress if len(pairs) == 1 else lambda *_, at=number: progress("Cases", at, len(pairs)))
+            run = serial_map(progress if len(pairs) == 1 else lambda *_, at=number: progress("Cases", at, len(pairs)))
             drawn = len(pairs) == 1 and (overlay is not None or scene is not None)
             scored[name], note, picture = _scored(pair, wanted, voxel_size(voxel_mm), tolerances, drawn, run)
         except InputError as error:
@@ -100,7 +100,7 @@ def score(
 
 
 def _is_folder(inputs: Inputs) -> bool:
-    return isinstance(inputs, str | os.PathLike) and Path(inputs).is_dir() and not is_stored(Path(inputs))
+    return isinstance(inputs, str | os.PathLike) and Path(inputs).is_dir() and not is_chunked(Path(inputs))
 
 
 def _pairs(
@@ -141,19 +141,19 @@ def _scored(
     voxel_mm: Sequence[float] | None,
     tolerances: list[float],
     drawn: bool,
-    run: Map,
+    run: BlockMap,
 ) -> tuple[Scores, str, LabelVolume | None]:
     """Two stored volumes on one grid are scored where they lie. Gives a note too, and the overlay if it is `drawn`."""
-    one, other = (open_stored(paths_of([s])[0], voxel_mm) if s.is_stored else None for s in pair)
+    one, other = (open_chunked(paths_of([s])[0], voxel_mm) if s.is_chunked else None for s in pair)
     if one and other and one.shares_grid(other) and not drawn:
         check_samples(one, True)
         check_samples(other, False)
         with cluster() as workers:
-            first, second = (Upright(stored, other.axes_mm) for stored in (one, other))
+            first, second = (ReorientedVolume(stored, other.axes_mm) for stored in (one, other))
             return score_arrays(first, second, other.spacing_mm[second.order], tolerances, run=workers.map), "", None
     need = "An overlay" if drawn else "Scoring against a file or on another grid"
     masks = [
-        whole_mask(stored, need, first) if stored else _mask(source, wanted, first)
+        mask_in_memory(stored, need, first) if stored else _mask(source, wanted, first)
         for source, stored, first in ((pair[0], one, True), (pair[1], other, False))
     ]
     guess, truth, note = _volumes(pair[0], masks, wanted)
@@ -161,7 +161,7 @@ def _scored(
     return scores, note, overlay_of(guess, truth) if drawn else None
 
 
-def _volumes(guess: Source, masks: list[Mask], wanted: Sequence[str]) -> tuple[LabelVolume, LabelVolume, str]:
+def _volumes(guess: Source, masks: list[ScoringInput], wanted: Sequence[str]) -> tuple[LabelVolume, LabelVolume, str]:
     with about(guess.content if isinstance(guess.content, Path) else guess.name):
         if unknown := [name for name in wanted if not any(name in mask.segments for mask in masks)]:
             raise InputError(f"neither it nor its reference has a segment {unknown[0]!r}. Check --segment.")
@@ -169,14 +169,14 @@ def _volumes(guess: Source, masks: list[Mask], wanted: Sequence[str]) -> tuple[L
         return on_one_grid(*(m.volume or replace(grid, labels=np.zeros(grid.labels.shape, np.uint8)) for m in masks))
 
 
-def _mask(source: Source, wanted: Sequence[str], may_be_chances: bool) -> Mask:
+def _mask(source: Source, wanted: Sequence[str], allow_probabilities: bool) -> ScoringInput:
     if isinstance(source.content, Path):
-        return read_scored(source.content, wanted, may_be_chances)
+        return read_scoring_input(source.content, wanted, allow_probabilities)
     if not isinstance(source.content, Node):
         raise InputError(f"{source.name}: it is not a mask. Give a file, a segmentation node or a volume node.")
     from PartVesselGen.Logic.scene.scoring import mask_in
 
-    return mask_in(source.content, wanted, may_be_chances)
+    return mask_in(source.content, wanted, allow_probabilities)
 
 
 def _undefined(scored: dict[str, Scores]) -> dict[str, list[str]]:

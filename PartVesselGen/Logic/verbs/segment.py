@@ -10,10 +10,10 @@ import numpy as np
 import SimpleITK as sitk
 
 from PartVesselGen.Logic.formats.atomic import protect
+from PartVesselGen.Logic.formats.chunked_volume import ZARR, ChunkedVolume, open_chunked, stat_digest, voxel_size
 from PartVesselGen.Logic.formats.images import is_simulated, write_image
 from PartVesselGen.Logic.formats.ome_zarr import create_store
 from PartVesselGen.Logic.formats.scans import on_grid_of, read_scan
-from PartVesselGen.Logic.formats.stored import ZARR, Stored, open_stored, stamp_of, voxel_size
 from PartVesselGen.Logic.runtime.cluster import cluster, clustered
 from PartVesselGen.Logic.runtime.errors import InputError, about
 from PartVesselGen.Logic.runtime.progress import Progress, silent
@@ -25,11 +25,11 @@ from PartVesselGen.Logic.verbs.scans import by_case, find_volumes, without_resul
 from PartVesselGen.Logic.verbs.stores import put_in_place, unfinished
 
 if TYPE_CHECKING:
-    from PartVesselGen.Logic.segmentation.blockwise import Job
+    from PartVesselGen.Logic.segmentation.blockwise import SegmentationJob
 
 log = logging.getLogger(__name__)
 
-LEAST_VOXELS = 20
+MIN_VOXELS = 20
 PROBABILITIES = "probabilities"
 
 
@@ -40,7 +40,7 @@ def segment(
     out: str | os.PathLike[str] | None = None,
     *,
     folds: str | Sequence[str | int] = (),
-    least_voxels: int = LEAST_VOXELS,
+    least_voxels: int = MIN_VOXELS,
     probabilities: bool = False,
     mirror: bool = False,
     voxel_mm: float | Sequence[float] | None = None,
@@ -57,15 +57,15 @@ def segment(
         raise InputError(f"--min-voxels is {least_voxels}. Give 0 or more.")
     require_nnunet()
 
-    from PartVesselGen.Logic.generator.tensors import choose_device
-    from PartVesselGen.Logic.segmentation.blockwise import Job
-    from PartVesselGen.Logic.segmentation.folder import open_folder
+    from PartVesselGen.Logic.runtime.devices import choose_device
+    from PartVesselGen.Logic.segmentation.blockwise import SegmentationJob
+    from PartVesselGen.Logic.segmentation.model_folder import open_folder
     from PartVesselGen.Logic.segmentation.predict import predict_on_grid, without_small_pieces
 
     chosen = [str(fold).strip() for fold in (folds.split(",") if isinstance(folds, str) else folds)]
     opened, where, report = open_folder(Path(model), chosen), choose_device(device), Report()
     cases = by_case(scans, opened.channels)
-    stored = {name for name, own in cases.items() if all(s.is_stored for s in own)}
+    stored = {name for name, own in cases.items() if all(s.is_chunked for s in own)}
     if stored and (out is None or scene is not None):
         raise InputError(f"{min(stored)}: a stored volume is segmented into a folder. Give one, and no scene.")
     files = {name: [f"{name}{ZARR if name in stored else '.nii.gz'}"] for name in cases}
@@ -88,8 +88,10 @@ def segment(
         try:
             with about(next(iter(paths_of(channels)), name)):
                 if name in stored and out is not None:
-                    job = Job(Path(model).resolve(), tuple(chosen), stamp_of(Path(model)), device, mirror)
-                    volumes = [open_stored(path, voxel_size(voxel_mm)) for path in paths_of(channels)]
+                    job = SegmentationJob(
+                        Path(model).resolve(), tuple(chosen), stat_digest(Path(model)), device, mirror
+                    )
+                    volumes = [open_chunked(path, voxel_size(voxel_mm)) for path in paths_of(channels)]
                     count = _in_blocks(job, volumes, Path(out), files[name], least_voxels)
                 else:
                     images = [_scan(channel) for channel in channels]
@@ -115,7 +117,7 @@ def segment(
         if not count:
             log.warning("%s: no vessel was found.", name)
     if scene is not None:
-        from PartVesselGen.Logic.scene.building import all_or_nothing
+        from PartVesselGen.Logic.scene.builders import all_or_nothing
         from PartVesselGen.Logic.scene.scans import add_result
 
         with all_or_nothing(scene):
@@ -141,14 +143,16 @@ def _scan(source: Source) -> sitk.Image:
     raise InputError(f"{source.name}: it is not a scan. Give a file or a volume node.")
 
 
-def _in_blocks(job: "Job", scans: list[Stored], out: Path, names: list[str], least_voxels: int) -> int:
+def _in_blocks(
+    job: "SegmentationJob", scans: list[ChunkedVolume], out: Path, names: list[str], least_voxels: int
+) -> int:
     """Fill the stores of these names, and count the vessel's voxels."""
-    from PartVesselGen.Logic.segmentation.blockwise import MOST_LEAST_VOXELS, clean_blocks, open_job, segment_blocks
+    from PartVesselGen.Logic.segmentation.blockwise import MAX_PIECE_VOXELS, clean_blocks, open_job, segment_blocks
     from PartVesselGen.Logic.segmentation.predict import check_grid
 
     check_grid(open_job(job), scans[0].spacing_mm)
-    if least_voxels > MOST_LEAST_VOXELS:
-        raise InputError(f"block by block, --min-voxels is at most {MOST_LEAST_VOXELS}. Lower it.")
+    if least_voxels > MAX_PIECE_VOXELS:
+        raise InputError(f"block by block, --min-voxels is at most {MAX_PIECE_VOXELS}. Lower it.")
     if not all(scans[0].shares_grid(scan) for scan in scans):
         raise InputError("its channels are on different grids. Resample them to one.")
     with unfinished(out / names[0], job, scans, names, least_voxels) as work, cluster() as workers:
@@ -158,6 +162,6 @@ def _in_blocks(job: "Job", scans: list[Stored], out: Path, names: list[str], lea
             create_store(work / f"{name}{ZARR}", scans[0].shape, kind, grid) for name, kind in kinds.items()
         )
         segment_blocks(job, scans, raw, stores[1] if len(stores) > 1 else None, workers.map)
-        count = clean_blocks(open_stored(raw.path), least_voxels, stores[0], workers.map)
+        count = clean_blocks(open_chunked(raw.path), least_voxels, stores[0], workers.map)
         put_in_place(out, dict(zip(names, stores, strict=True)), scans[0].path)
     return count

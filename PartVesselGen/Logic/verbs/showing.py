@@ -10,7 +10,7 @@ from PartVesselGen.Logic.vessels.case import Case
 
 def case_nodes(scene: Any, cases: Sequence[Case], held: Mapping[str, object] | None = None) -> list[Any]:
     """Only the first case is shown, as they overlap. `held` has the inputs that were read as they are, by name."""
-    from PartVesselGen.Logic.scene.nodes import add_case, all_or_nothing, case_node, is_case_node
+    from PartVesselGen.Logic.scene.case_nodes import add_case, all_or_nothing, case_node, is_case_node
 
     nodes: list[Any] = []
     with all_or_nothing(scene):
@@ -22,8 +22,7 @@ def case_nodes(scene: Any, cases: Sequence[Case], held: Mapping[str, object] | N
 
 
 def table_nodes(scene: Any, tables: Mapping[str, Sequence[Row]]) -> list[Any]:
-    from PartVesselGen.Logic.scene.building import all_or_nothing
-    from PartVesselGen.Logic.scene.tables import table_node
+    from PartVesselGen.Logic.scene.builders import all_or_nothing, table_node
 
     with all_or_nothing(scene):
         return [table_node(scene, name, rows) for name, rows in tables.items()]

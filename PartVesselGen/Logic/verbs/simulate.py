@@ -4,10 +4,10 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from PartVesselGen.Logic.coronary.simulator import DOMINANCES, simulate_case
 from PartVesselGen.Logic.runtime.cluster import clustered
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.runtime.progress import Progress, silent
-from PartVesselGen.Logic.simulation.coronary import DOMINANCES, simulate_case
 from PartVesselGen.Logic.verbs.disease import Disease, Specs
 from PartVesselGen.Logic.verbs.inputs import scene_for
 from PartVesselGen.Logic.verbs.numbered import Made, check_folder, check_numbers, collect

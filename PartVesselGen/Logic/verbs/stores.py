@@ -12,12 +12,12 @@ from pathlib import Path
 import numpy as np
 
 from PartVesselGen.Logic.formats.atomic import protect
+from PartVesselGen.Logic.formats.chunked_volume import ZARR, ChunkedVolume, is_chunked, open_chunked
 from PartVesselGen.Logic.formats.frames import MM_PER_UNIT
 from PartVesselGen.Logic.formats.images import IMAGE_READERS
-from PartVesselGen.Logic.formats.ome_zarr import Target, create_store, slab_depth
+from PartVesselGen.Logic.formats.ome_zarr import ZarrWriter, create_store, slab_depth
 from PartVesselGen.Logic.formats.reading import suffix_of
-from PartVesselGen.Logic.formats.slabs import open_slabs
-from PartVesselGen.Logic.formats.stored import ZARR, Stored, is_stored, open_stored
+from PartVesselGen.Logic.formats.streaming import open_slabs
 from PartVesselGen.Logic.runtime.cluster import cluster
 from PartVesselGen.Logic.runtime.errors import InputError, about
 from PartVesselGen.Logic.runtime.progress import Progress
@@ -45,7 +45,7 @@ def unfinished(result: Path, *job: object) -> Iterator[Path]:
     shutil.rmtree(work)
 
 
-def put_in_place(folder: Path, stores: dict[str, Target], source: Path) -> None:
+def put_in_place(folder: Path, stores: dict[str, ZarrWriter], source: Path) -> None:
     with replacing(folder, list(stores), source) as paths:
         for name, store in stores.items():
             store.path.rename(paths[name])
@@ -65,10 +65,10 @@ def to_zarr(
             if not isinstance(path := source.content, Path):
                 raise InputError(f"{source.name}: only files and folders are converted to zarr. Save it first.")
             with about(path):
-                if units not in (None, "mm") if is_stored(path) else voxel_mm:
+                if units not in (None, "mm") if is_chunked(path) else voxel_mm:
                     raise InputError("--units is for files, and --voxel-size, in mm, for stores and slices. Swap them.")
-                if is_stored(path):
-                    _from_stored(open_stored(path, voxel_mm), Path(out), name)
+                if is_chunked(path):
+                    _from_stored(open_chunked(path, voxel_mm), Path(out), name)
                 else:
                     _from_file(path, Path(out), name, units, progress)
         except InputError as error:
@@ -82,7 +82,7 @@ def to_zarr(
     return report
 
 
-def _from_stored(volume: Stored, out: Path, name: str) -> None:
+def _from_stored(volume: ChunkedVolume, out: Path, name: str) -> None:
     depth = slab_depth(volume.shape, volume.dtype)
     with unfinished(out / name, volume) as work, cluster() as workers:
         target = create_store(work / name, volume.shape, volume.dtype, volume.grid(), depth)
@@ -93,7 +93,7 @@ def _from_stored(volume: Stored, out: Path, name: str) -> None:
         put_in_place(out, {name: target}, volume.path)
 
 
-def _copy(volume: Stored, start: int, depth: int, target: Target) -> None:
+def _copy(volume: ChunkedVolume, start: int, depth: int, target: ZarrWriter) -> None:
     target.write((start, 0, 0), volume[np.s_[start : start + depth, :, :]])
 
 

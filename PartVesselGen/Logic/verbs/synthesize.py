@@ -16,8 +16,8 @@ from PartVesselGen.Logic.runtime.batch import run_each
 from PartVesselGen.Logic.runtime.cluster import clustered, users_cluster
 from PartVesselGen.Logic.runtime.errors import InputError, about
 from PartVesselGen.Logic.runtime.progress import Progress, silent
-from PartVesselGen.Logic.segmentation.synthetic.pair import pair_of
-from PartVesselGen.Logic.segmentation.synthetic.recipe import Numbers, Recipe, recipe_of
+from PartVesselGen.Logic.synthesis.options import Numbers, ScanRecipe, recipe_of
+from PartVesselGen.Logic.synthesis.scan import synthesize_pair
 from PartVesselGen.Logic.verbs.cohort import Report
 from PartVesselGen.Logic.verbs.generate import mention_cohort, open_model
 from PartVesselGen.Logic.verbs.inputs import MANIFEST
@@ -115,23 +115,25 @@ def _check_space(stage: Path, count: int, folder: Path) -> None:
         )
 
 
-def _outcomes(cases: Iterator[Case], recipe: Recipe, stage: Path, jobs: int) -> Iterator[tuple[str, Row | InputError]]:
+def _outcomes(
+    cases: Iterator[Case], recipe: ScanRecipe, stage: Path, jobs: int
+) -> Iterator[tuple[str, Row | InputError]]:
     while batch := list(islice(cases, CASES_PER_BATCH if jobs > 1 or users_cluster() else 1)):
         for place, outcome in run_each(_write_pair, [(case, recipe, stage) for case in batch], jobs):
             yield batch[place].name, outcome
 
 
-def _write_pair(case: Case, recipe: Recipe, stage: Path) -> Row:
+def _write_pair(case: Case, recipe: ScanRecipe, stage: Path) -> Row:
     source = {key: case.provenance[key] for key in ("model", "seed", "number")}
     with about(f"case {case.name}"):
-        *images, row = pair_of(case, recipe, source["seed"], source["number"])
+        *images, row = synthesize_pair(case, recipe, source["seed"], source["number"])
         for image, file in zip(images, _files(case.name), strict=True):
             (stage / file).parent.mkdir(exist_ok=True)
             write_image(image, stage / file, "simulated")
     return {"case": case.name, "origin": "simulated", "vessels": str(case.origin), **source, **row}
 
 
-def _publish(report: Report, recipe: Recipe, stage: Path, folder: Path) -> list[Path]:
+def _publish(report: Report, recipe: ScanRecipe, stage: Path, folder: Path) -> list[Path]:
     dataset = {
         "description": f"Simulated {recipe.channel} scans of generated vessels, from PartVesselGen. No real scan.",
         "channel_names": {"0": recipe.channel},

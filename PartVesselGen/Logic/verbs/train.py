@@ -6,9 +6,9 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from PartVesselGen.Logic.evaluation.reference import summarise
+from PartVesselGen.Logic.comparison.percentiles import summarise_cohort
 from PartVesselGen.Logic.formats.atomic import protect
-from PartVesselGen.Logic.generator.plain_masks import rooted_alike, without_fragments
+from PartVesselGen.Logic.generator.dataset import with_consistent_roots, without_fragments
 from PartVesselGen.Logic.generator.settings import Settings
 from PartVesselGen.Logic.generator.shipped import locate_model
 from PartVesselGen.Logic.runtime.errors import InputError
@@ -35,10 +35,10 @@ def train(
 
     `start` is a model to adapt. A stopped run resumes from `<out>.checkpoint` when it is called again.
     """
-    from PartVesselGen.Logic.generator.loss_plot import plot_losses
     from PartVesselGen.Logic.generator.model import check_replaceable, save_model
-    from PartVesselGen.Logic.generator.tensors import choose_device
     from PartVesselGen.Logic.generator.training import train_model
+    from PartVesselGen.Logic.plotting.losses import plot_losses
+    from PartVesselGen.Logic.runtime.devices import choose_device
 
     chosen = {field.name: options.pop(field.name) for field in fields(Settings) if field.name in options}
     base, path = None if start is None else open_model(start), Path(out)
@@ -53,7 +53,7 @@ def train(
     plot, checkpoint = path.with_suffix(".losses.png"), path.with_name(path.name + ".checkpoint")
     sources, report = find_sources(inputs), Report([path, plot])
     protect([*paths_of(sources), *([locate_model(start)] if start else [])], [path, plot, checkpoint])
-    cases = rooted_alike(without_fragments(load_cohort(sources, reading, report, jobs, progress)))
+    cases = with_consistent_roots(without_fragments(load_cohort(sources, reading, report, jobs, progress)))
     if base:
         mention_cohort(base)
     model, histories = train_model(
@@ -66,7 +66,7 @@ def train(
         checkpoint_path=checkpoint,
         progress=progress,
     )
-    model.card["reference"] = summarise(cases)
+    model.card["reference"] = summarise_cohort(cases)
     save_model(model, path)
     plot_losses(histories, plot)
     checkpoint.unlink(missing_ok=True)

@@ -70,11 +70,11 @@ def train_segmenter(
             raise InputError("it is already there, and is not an empty folder. Choose another --out.")
     require_nnunet()
 
-    from PartVesselGen.Logic.generator.tensors import choose_device
-    from PartVesselGen.Logic.segmentation.folder import CARD, CARD_VERSION, CHECKPOINTS, open_folder
+    from PartVesselGen.Logic.runtime.devices import choose_device
+    from PartVesselGen.Logic.segmentation.model_folder import CARD, CARD_VERSION, CHECKPOINTS, open_folder
     from PartVesselGen.Logic.segmentation.planning import prepare
     from PartVesselGen.Logic.segmentation.predict import predict_on_grid
-    from PartVesselGen.Logic.segmentation.training import Run, save_checkpoint, train_fold
+    from PartVesselGen.Logic.segmentation.training import TrainingRun, save_checkpoint, train_fold
 
     where, base = choose_device(device), None if start is None else open_folder(Path(start))
     if base and (base.channels > 1 or len(base.configuration.patch_size) < 3):
@@ -92,7 +92,7 @@ def train_segmenter(
         with atomic(work / _STATE) as scratch:
             scratch.write_text(json.dumps(state := state | {"simulated": data.simulated}))
     log.info("Device: %s. Network: %s. Folds: %d.", where, "small" if small else "full", len(folds))
-    run = Run(
+    run = TrainingRun(
         state["plans"], state["dataset"], work, where, small, loss == "cldice", seed, base.folds[0] if base else None
     )
     report, model, card = Report([folder]), work / "model", {}

@@ -10,14 +10,14 @@ from pathlib import Path
 
 from PartVesselGen.Logic.formats.atomic import atomic, protect
 from PartVesselGen.Logic.formats.cfd import write_flow_surface
+from PartVesselGen.Logic.formats.file_names import file_stem
 from PartVesselGen.Logic.formats.images import write_label_volume
 from PartVesselGen.Logic.formats.meshes import write_meshes
-from PartVesselGen.Logic.formats.names import file_stem
 from PartVesselGen.Logic.formats.stl import write_stl
 from PartVesselGen.Logic.formats.swc import write_swc
 from PartVesselGen.Logic.formats.vtp import write_vtp
 from PartVesselGen.Logic.runtime.errors import InputError
-from PartVesselGen.Logic.surfaces.flow import flow_surface
+from PartVesselGen.Logic.surfaces.cfd import flow_surface
 from PartVesselGen.Logic.surfaces.phantom import phantom
 from PartVesselGen.Logic.surfaces.raster import rasterise
 from PartVesselGen.Logic.surfaces.surface import case_surface, tree_surface
@@ -144,7 +144,7 @@ def _write(case: Case, suffix: str, path: Path, sizes: Sizes) -> list[str]:
         case "nii.gz" | "nrrd":
             write_label_volume(rasterise(case, sizes.spacing_mm), path, case.origin)
         case "png":
-            from PartVesselGen.Logic.surfaces.picture import draw_cases
+            from PartVesselGen.Logic.plotting.render import draw_cases
 
             draw_cases([case], path)
         case "mrb":

@@ -1,4 +1,4 @@
-"""Names for the kinds of array in use."""
+"""Array type aliases, and the column names of centerline arrays."""
 
 from typing import Any
 
@@ -8,3 +8,6 @@ from numpy.typing import NDArray
 Floats = NDArray[Any]
 Ints = NDArray[Any]
 Bools = NDArray[Any]
+
+XYZ, RADIUS, AREA, BRIDGED = slice(0, 3), 3, 4, 5
+"""Columns of `Branch.rows`: RAS position (mm), radius (mm), lumen area (mm²), and 1 where a gap is bridged."""

@@ -10,14 +10,12 @@ from typing import Any
 import numpy as np
 
 from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import Bools, Floats
+from PartVesselGen.Logic.vessels.arrays import AREA, BRIDGED, RADIUS, Bools, Floats
 from PartVesselGen.Logic.vessels.kinds import Kind
 from PartVesselGen.Logic.vessels.lesion import Lesion
-from PartVesselGen.Logic.vessels.mask import Mask
+from PartVesselGen.Logic.vessels.volume import RunLengthMask
 
-RADIUS, AREA, BRIDGED = 3, 4, 5
-"""The columns of a branch's rows, after x, y and z."""
-MOST_SHOWN_PIECES, MOST_SHOWN_BRANCHES = 200, 2000
+MAX_SHOWN_PIECES, MAX_SHOWN_BRANCHES = 200, 2000
 
 
 def make_rows(points_mm: Floats, radii_mm: Floats | float) -> Floats:
@@ -152,7 +150,7 @@ class Case:
     quality: Quality = Quality()
     provenance: dict[str, Any] = field(default_factory=dict)
     """How it was made: the method, or the model and seed. Plain JSON values, and never a path."""
-    mask: Mask | None = None
+    mask: RunLengthMask | None = None
     """The voxels that it was extracted from, which show the lumen's true shape."""
     lesions: tuple[Lesion, ...] = ()
     """Those that were put in. A patient's own disease is not listed."""
@@ -165,8 +163,7 @@ class Case:
     def is_network(self) -> bool:
         """Too large for a surface, a curve or a table row on screen for each of its parts."""
         return (
-            len(self.pieces) > MOST_SHOWN_PIECES
-            or sum(len(tree.branches) for tree in self.pieces) > MOST_SHOWN_BRANCHES
+            len(self.pieces) > MAX_SHOWN_PIECES or sum(len(tree.branches) for tree in self.pieces) > MAX_SHOWN_BRANCHES
         )
 
     @property
@@ -191,7 +188,7 @@ class Case:
         return replace(moved, mask=self.mask and self.mask.transformed(matrix, shift_mm), lesions=lesions)
 
 
-def named(trees: Sequence[Tree], stem: str = "tree") -> tuple[Tree, ...]:
+def with_tree_names(trees: Sequence[Tree], stem: str = "tree") -> tuple[Tree, ...]:
     """The trees, each with a name of its own: its kind, or the stem and a number."""
     counts = Counter(tree.kind for tree in trees)
     result = []

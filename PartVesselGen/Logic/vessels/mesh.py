@@ -37,3 +37,27 @@ def merged(meshes: Sequence[Mesh]) -> Mesh:
         np.concatenate([mesh.points_mm for mesh in meshes]),
         np.concatenate([mesh.triangles + first for mesh, first in zip(meshes, firsts, strict=True)]),
     )
+
+
+WALL, INLET = 1, 2
+"""Outlets follow."""
+
+
+@dataclass(frozen=True, eq=False)
+class Cap:
+    name: str
+    vessel: str
+    centre_mm: Floats
+    normal: Floats
+    """Out of the lumen."""
+    area_mm2: float
+    flow_share: float
+
+
+@dataclass(frozen=True, eq=False)
+class FlowSurface:
+    mesh: Mesh
+    faces: Ints
+    caps: tuple[Cap, ...]
+    """In the order of their faces, from the inlet's."""
+    warnings: tuple[str, ...] = ()

@@ -8,9 +8,9 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import Floats
-from PartVesselGen.Logic.vessels.case import AREA, BRIDGED, Branch, Tree
-from PartVesselGen.Logic.vessels.network import Network, network_of, side_by_side, trees_of
+from PartVesselGen.Logic.vessels.arrays import AREA, BRIDGED, Floats
+from PartVesselGen.Logic.vessels.case import Branch, Tree
+from PartVesselGen.Logic.vessels.graph import Network, disjoint_union, network_of, rooted_trees
 
 Place = tuple[int, Floats]
 """A piece's number, and a point of it."""
@@ -24,7 +24,7 @@ def point_names(tree: Tree) -> list[str]:
 def rebuilt(like: Tree, network: Network, names: Sequence[str], root: int = 0) -> Tree:
     """Branches also end where the name changes. An edge has the name of its later point in the network."""
     count = len(network.rows)
-    (plain,) = trees_of(
+    (plain,) = rooted_trees(
         Network(np.column_stack([network.rows, np.arange(count)]), network.edges), 1.0 * (np.arange(count) == root)
     )
     labels, branches, last = np.array(names), [], {-1: -1}
@@ -60,7 +60,7 @@ def pruned(tree: Tree, branch: int) -> Tree | None:
 def bridged(pieces: Sequence[Tree], links: Sequence[tuple[Place, Place]]) -> Tree:
     """One tree with the first piece's root. Flagged points are drawn straight across each link."""
     networks = [network_of(piece) for piece in pieces]
-    whole, firsts = side_by_side(networks)
+    whole, firsts = disjoint_union(networks)
     searches = [KDTree(network.rows[:, :3]) for network in networks]
     rows, edges, names = [whole.rows], [whole.edges], [name for piece in pieces for name in point_names(piece)]
     step = sum(piece.length_mm for piece in pieces) / firsts[-1]

@@ -3,9 +3,9 @@
 import numpy as np
 
 from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import Floats
-from PartVesselGen.Logic.vessels.case import RADIUS, Tree
-from PartVesselGen.Logic.vessels.network import Network, network_of, trees_of
+from PartVesselGen.Logic.vessels.arrays import RADIUS, Floats
+from PartVesselGen.Logic.vessels.case import Tree
+from PartVesselGen.Logic.vessels.graph import Network, network_of, rooted_trees
 
 CAP_SLOPE = 0.08
 END_REACH_RADII = 12
@@ -38,4 +38,4 @@ def cap_length(rows: Floats) -> float:
 
 def rooted_at_inlet(tree: Tree) -> Tree:
     network = network_of(tree)
-    return trees_of(network, inlet_scores(network))[0]
+    return rooted_trees(network, inlet_scores(network))[0]

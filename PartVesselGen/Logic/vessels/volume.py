@@ -1,15 +1,17 @@
 """A label array that never travels without its place in the patient."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from PartVesselGen.Logic.vessels.arrays import Floats, Ints
 
-MOST_VOXELS = 1_000_000_000
+MAX_VOXELS = 1_000_000_000
 """The largest volume that is held in memory."""
-TO_BLOCKS = "Run `partvesselgen export FILE --format zarr --out DIR`, and give the .ome.zarr that it makes instead."
+USE_ZARR_ADVICE = (
+    "Run `partvesselgen export FILE --format zarr --out DIR`, and give the .ome.zarr that it makes instead."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,3 +79,34 @@ class LabelVolume:
         labels[margin:-margin, margin:-margin, margin:-margin] = box
         corner = np.where(signs > 0, [span[0] for span in spans], [span[-1] for span in spans]) - margin * signs
         return LabelVolume(labels, (self.axes_mm * signs[:, None])[order], self.to_mm(corner), self.simulated)
+
+
+@dataclass(frozen=True, eq=False)
+class RunLengthMask:
+    edges: Ints
+    """The places in the flattened array at which runs of vessel start and stop, in turn."""
+    shape: tuple[int, ...]
+    axes_mm: Floats
+    origin_mm: Floats
+
+    @classmethod
+    def of(cls, volume: LabelVolume) -> "RunLengthMask":
+        flat = np.flatnonzero(volume.labels)
+        first = np.diff(flat, prepend=-2) > 1
+        edges = np.column_stack([flat[first], flat[np.roll(first, -1)] + 1]).ravel()
+        return cls(edges, volume.labels.shape, volume.axes_mm, volume.origin_mm)
+
+    def transformed(self, matrix: Floats, shift_mm: Floats | float) -> "RunLengthMask":
+        return replace(self, axes_mm=self.axes_mm @ matrix.T, origin_mm=self.origin_mm @ matrix.T + shift_mm)
+
+    def around(self, points_mm: Floats, margin_mm: float) -> LabelVolume:
+        """A box of 0 and 1 that holds these points and the margin."""
+        grid = LabelVolume(np.zeros((0, 0, 0)), self.axes_mm, self.origin_mm)
+        places, margin = grid.to_indices(points_mm), margin_mm / grid.spacing_mm
+        low, high = np.floor(places.min(axis=0) - margin).astype(int), np.ceil(places.max(axis=0) + margin).astype(int)
+        starts, lengths = self.edges[::2], np.diff(self.edges)[::2]
+        flat = np.repeat(starts - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum())
+        indices = np.column_stack(np.unravel_index(flat, self.shape))
+        labels = np.zeros(high - low + 1, np.uint8)
+        labels[tuple((indices[((indices >= low) & (indices <= high)).all(axis=1)] - low).T)] = 1
+        return LabelVolume(labels, self.axes_mm, grid.to_mm(low))

@@ -7,7 +7,7 @@ import pytest
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.evaluation import paper_metrics as paper
 from PartVesselGen.Logic.evaluation import realism
-from PartVesselGen.Logic.evaluation.descriptions import FEATURES, describe
+from PartVesselGen.Logic.evaluation.features import FEATURES, describe
 from Testing.shapes import case_of, cohort, fork, line
 
 

@@ -5,7 +5,7 @@ import pytest
 from vtkmodules.vtkIOXML import vtkXMLPolyDataReader
 
 from PartVesselGen.Logic import api
-from PartVesselGen.Logic.vessels.case import Quality, Tree, named
+from PartVesselGen.Logic.vessels.case import Quality, Tree, with_tree_names
 from Testing.shapes import case_of, cohort, farthest, line
 
 SWC = "1 3 0 0 0 2 -1\n2 3 10 0 0 2 1\n3 3 10 5 0 1 2\n4 3 10 0 7 1 2\n"
@@ -16,7 +16,7 @@ def case():
     piece = line((0, 50, 0), (0, 60, 0), name='Ré "x" <b>')
     piece.rows[:, 4], piece.rows[3:6, 5] = 2.5, 1
     quality = Quality(0.97, 1, 2, 3, ("look",))
-    loose = named([Tree((piece,))], "loose")
+    loose = with_tree_names([Tree((piece,))], "loose")
     return replace(cohort(1)[0], loose=loose, origin=api.Origin.SIMULATED, quality=quality, provenance={"a": 1})
 
 

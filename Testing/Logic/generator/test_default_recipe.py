@@ -10,13 +10,13 @@ from scipy.spatial import KDTree
 
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.evaluation.realism import chamfer_mm
-from PartVesselGen.Logic.generator.default.forest import forest_of
-from PartVesselGen.Logic.generator.default.key_graphs import CHOICES
+from PartVesselGen.Logic.generator.default.key_graph_batch import forest_of
 from PartVesselGen.Logic.generator.default.spectra import from_spectra, to_spectra
+from PartVesselGen.Logic.generator.default.stage1_key_graph import CHOICES
 from PartVesselGen.Logic.generator.model import load_model
-from PartVesselGen.Logic.generator.sampling import Wishes, sample_cases
+from PartVesselGen.Logic.generator.sampling import SamplingOptions, sample_cases
 from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.contacts import touching_branches
+from PartVesselGen.Logic.vessels.collisions import touching_branches
 from Testing.shapes import case_of, fork, random_tree
 
 
@@ -86,7 +86,7 @@ def test_a_reconstruction_comes_from_the_decoders_and_not_from_the_input(cases):
     model = load_model("cerebral")
     with torch.no_grad():
         model.networks.key_graphs.vaes["parting"].decoder.linear.weight.neg_()
-    assert distance(next(sample_cases(model, 1, 0, Wishes(like=cases[0], variation=0))), cases[0]) > 4
+    assert distance(next(sample_cases(model, 1, 0, SamplingOptions(like=cases[0], variation=0))), cases[0]) > 4
 
 
 @pytest.mark.parametrize(

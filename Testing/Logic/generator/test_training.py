@@ -9,8 +9,8 @@ import torch
 
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.generator import optimise
+from PartVesselGen.Logic.generator.dataset import with_consistent_roots, without_fragments
 from PartVesselGen.Logic.generator.model import load_model
-from PartVesselGen.Logic.generator.plain_masks import rooted_alike, without_fragments
 from PartVesselGen.Logic.generator.settings import RECIPES
 from PartVesselGen.Logic.vessels.subjects import split_by_subject
 from Testing.shapes import case_of, cohort, line
@@ -87,7 +87,7 @@ def test_broken_off_pieces_of_masks_are_not_learned_as_trees():
 
 def test_a_mask_rooted_at_its_far_end_is_learned_from_the_usual_one():
     lines = [line((0, 0, 0), (50, 0, 0))] * 4 + [line((50, 0, 0), (0, 0, 0))]
-    cases = rooted_alike([replace(case_of(each), provenance={"method": "voxel"}) for each in lines])
+    cases = with_consistent_roots([replace(case_of(each), provenance={"method": "voxel"}) for each in lines])
     assert [case.trees[0].root_mm[0] for case in cases] == [0] * 5
 
 

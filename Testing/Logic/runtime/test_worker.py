@@ -5,7 +5,7 @@ import pytest
 
 from PartVesselGen.Logic.runtime.batch import run_each
 from PartVesselGen.Logic.runtime.errors import InputError
-from PartVesselGen.Logic.runtime.worker import Worker, WorkerLost
+from PartVesselGen.Logic.runtime.subprocess_worker import Worker, WorkerLost
 
 
 def test_a_worker_outlives_a_crash_a_hang_and_an_exception():

@@ -7,8 +7,8 @@ from vtkmodules.vtkCommonCore import vtkPoints
 from vtkmodules.vtkCommonMath import vtkMatrix4x4
 from vtkmodules.vtkCommonTransforms import vtkThinPlateSplineTransform
 
-from PartVesselGen.Logic.scene.building import items_under
-from PartVesselGen.Logic.scene.nodes import add_case, case_node
+from PartVesselGen.Logic.scene.builders import items_under
+from PartVesselGen.Logic.scene.case_nodes import add_case, case_node
 from PartVesselGen.Logic.scene.volumes import label_map_node
 
 TURN = Rotation.from_euler("xyz", (20, -35, 50), degrees=True).as_matrix()

@@ -3,9 +3,9 @@ import pytest
 
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.formats.reading import Reading, read_file
-from PartVesselGen.Logic.scene.building import markups_node
+from PartVesselGen.Logic.scene.builders import markups_node
+from PartVesselGen.Logic.scene.case_nodes import is_case_node
 from PartVesselGen.Logic.scene.inputs import content_of
-from PartVesselGen.Logic.scene.nodes import is_case_node
 from PartVesselGen.Logic.verbs import sample
 from Testing.Logic.scene.mrml import SHIFT, TURN, added, assert_same_vessels, inventory, loaded, put_under
 from Testing.shapes import case_of, cohort, fork

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from PartVesselGen.Logic import api
-from PartVesselGen.Logic.scene import nodes
+from PartVesselGen.Logic.scene import case_nodes
 from PartVesselGen.Logic.scene.inputs import points_in, save_input
 from PartVesselGen.Logic.scene.standalone import StandaloneScene
-from PartVesselGen.Logic.vessels.mask import Mask
+from PartVesselGen.Logic.vessels.volume import Mask
 from Testing.Logic.scene.mrml import SHIFT, TURN, added, put_under, put_under_warp
 from Testing.shapes import case_of, fork, mask_of
 
@@ -18,18 +18,18 @@ def node(scene):
     points = scene.AddNewNodeByClass("vtkMRMLMarkupsFiducialNode")
     points.AddControlPoint([10, 1, 0])
     node = api.add_lesion(original, "stenosis", point=points, length=8)
-    assert not nodes.case_of(original).lesions
+    assert not case_nodes.case_of(original).lesions
     return node
 
 
 def test_the_lesions_and_the_mask_survive_a_saved_scene(node, scene, tmp_path):
-    case = nodes.case_of(node)
+    case = case_nodes.case_of(node)
     assert points_in(scene.GetFirstNodeByName("case-stenosis lesions")) == pytest.approx(np.array([[10, 0, 0]]))
     assert node.GetName() == "case-stenosis (derived from a patient)"
     api.write_case(node, tmp_path / "a.mrb")
     other = StandaloneScene()
     other.load(tmp_path / "a.mrb")
-    (loaded,) = filter(nodes.is_case_node, other.scene.GetNodes())
+    (loaded,) = filter(case_nodes.is_case_node, other.scene.GetNodes())
     again = api.read_case(save_input(loaded, tmp_path))
     assert again.lesions == case.lesions
     for key, value in vars(Mask.of(mask_of(fork()))).items():
@@ -38,11 +38,11 @@ def test_the_lesions_and_the_mask_survive_a_saved_scene(node, scene, tmp_path):
 
 @pytest.mark.parametrize("how", ["linear", "hardened", "warped"])
 def test_the_lesion_follows_the_centerline_and_the_mask_does_too_or_is_dropped(how, node):
-    before = nodes.case_of(node)
+    before = case_nodes.case_of(node)
     (put_under_warp if how == "warped" else put_under)(node)
     if how == "hardened":
         node.HardenTransform()
-    case = nodes.case_of(node)
+    case = case_nodes.case_of(node)
     centre = [20, 0, 0] if how == "warped" else TURN @ [10, 0, 0] + SHIFT
     assert case.lesions[0].centre_mm == pytest.approx(centre, abs=1e-3)
     if how == "linear":

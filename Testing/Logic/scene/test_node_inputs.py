@@ -7,7 +7,7 @@ from PartVesselGen.Logic import api
 from PartVesselGen.Logic.formats.images import write_label_volume
 from PartVesselGen.Logic.formats.polydata import points_of
 from PartVesselGen.Logic.formats.reading import Reading, read_file
-from PartVesselGen.Logic.scene.building import markups_node, model_node
+from PartVesselGen.Logic.scene.builders import markups_node, model_node
 from PartVesselGen.Logic.scene.inputs import content_of, save_input
 from PartVesselGen.Logic.scene.volumes import label_map_node
 from PartVesselGen.Logic.vessels.volume import LabelVolume

@@ -6,10 +6,10 @@ from vtkmodules.util.numpy_support import vtk_to_numpy
 
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.formats.meshes import read_meshes
-from PartVesselGen.Logic.scene import nodes
+from PartVesselGen.Logic.scene import case_nodes
+from PartVesselGen.Logic.scene.builders import table_node
 from PartVesselGen.Logic.scene.inputs import content_of
 from PartVesselGen.Logic.scene.standalone import StandaloneScene
-from PartVesselGen.Logic.scene.tables import table_node
 from PartVesselGen.Logic.verbs.inputs import find_sources
 from PartVesselGen.Logic.vessels.case import Origin, Quality
 from Testing.Logic.scene.mrml import SHIFT, TURN, added, assert_same_vessels, inventory, put_under
@@ -72,23 +72,23 @@ def test_the_whole_case_comes_back_from_a_saved_scene_and_can_be_removed(standal
     first, second = pair().trees
     quality = Quality(0.987654321, 1, 2, 3, ('A "gap" & <more>.',))
     case = api.Case("Zoë; 50%: <a/b>", (first,), (second,), Origin.SIMULATED, quality, {"seed": 3})
-    nodes.show_branch(added(scene, case), "tree-1", 1)
+    case_nodes.show_branch(added(scene, case), "tree-1", 1)
     standalone.save(tmp_path / "a.mrb")
     standalone.load(tmp_path / "a.mrb")
-    (node,) = filter(nodes.is_case_node, scene.GetNodes())
-    back = nodes.case_of(node)
+    (node,) = filter(case_nodes.is_case_node, scene.GetNodes())
+    back = case_nodes.case_of(node)
     assert_same_vessels(back, case, 0)
     assert (back.name, back.origin, back.quality, back.provenance) == (case.name, "simulated", quality, {"seed": 3})
     assert len(back.loose) == 1 and not node.GetDisplayVisibility()
-    assert set(nodes.surfaces_of(node)) == {"tree-1", "tree-2"}
+    assert set(case_nodes.surfaces_of(node)) == {"tree-1", "tree-2"}
 
 
 def test_a_failure_midway_leaves_the_scene_as_it_was(scene):
     node = added(scene, pair())
     before, broken = inventory(scene), [api.tree_surface(fork()), None]
     for change in (
-        lambda: nodes.add_case(scene, pair(), meshes=broken),
-        lambda: nodes.replace_case(node, pair(), broken),
+        lambda: case_nodes.add_case(scene, pair(), meshes=broken),
+        lambda: case_nodes.replace_case(node, pair(), broken),
     ):
         with pytest.raises(AttributeError):
             change()
@@ -99,7 +99,9 @@ def test_replacing_keeps_the_node_the_names_and_what_the_user_put_in_the_folder(
     node, hierarchy = added(scene, pair()), scene.GetSubjectHierarchyNode()
     note = scene.AddNewNodeByClass("vtkMRMLTextNode", "note")
     hierarchy.CreateItem(hierarchy.GetItemParent(hierarchy.GetItemByDataNode(node)), note)
-    assert nodes.replace_case(node, api.prune(pair(), "tree-2")) is node and len(nodes.case_of(node).trees) == 1
+    assert (
+        case_nodes.replace_case(node, api.prune(pair(), "tree-2")) is node and len(case_nodes.case_of(node).trees) == 1
+    )
     names = [hierarchy.GetItemName(item) for item in inventory(scene)[1]]
     assert {"note", "case tree-1", "case roots"} <= set(names) and not any("tree-2" in name for name in names)
     assert names.count("tree-1 centerlines") == 1
@@ -108,23 +110,23 @@ def test_replacing_keeps_the_node_the_names_and_what_the_user_put_in_the_folder(
 def test_one_branch_at_a_time_is_highlighted_where_it_is_in_the_world(scene):
     node = added(scene, pair())
     put_under(node)
-    nodes.show_branch(node, "tree-1", 0)
-    middle = nodes.show_branch(node, "tree-2", 0)
+    case_nodes.show_branch(node, "tree-1", 0)
+    middle = case_nodes.show_branch(node, "tree-2", 0)
     assert middle == pytest.approx(TURN @ (10, 30, 0) + SHIFT)
-    (sleeve,) = (each for each in scene.GetNodes() if each.GetAttribute(nodes.HIGHLIGHT))
+    (sleeve,) = (each for each in scene.GetNodes() if each.GetAttribute(case_nodes.HIGHLIGHT))
     assert sleeve.GetPolyData().GetCenter() == pytest.approx(middle, abs=0.2)
     with pytest.raises(api.InputError, match="no branch 5"):
-        nodes.show_branch(node, "tree-2", 5)
+        case_nodes.show_branch(node, "tree-2", 5)
 
 
 def test_meshes_go_from_an_output_folder_to_the_scene(scene, tmp_path):
     api.export(pair(), tmp_path, "vtp,meshes")
     assert [source.content.name for source in find_sources(tmp_path)] == ["case.vtp"]
     meshes = read_meshes(tmp_path / "case.meshes")
-    shown = nodes.surfaces_of(nodes.case_node(scene, nodes.add_case(scene, pair(), meshes=meshes)))
+    shown = case_nodes.surfaces_of(case_nodes.case_node(scene, case_nodes.add_case(scene, pair(), meshes=meshes)))
     np.testing.assert_allclose(shown["tree-1"].points_mm, api.tree_surface(fork()).points_mm, atol=1e-4)
     with pytest.raises(api.InputError, match="2 pieces and 1 surfaces"):
-        nodes.add_case(scene, pair(), meshes=meshes[:1])
+        case_nodes.add_case(scene, pair(), meshes=meshes[:1])
     for cut in (0, 2000):
         (tmp_path / "cut.meshes").write_bytes((tmp_path / "case.meshes").read_bytes()[:cut])
         with pytest.raises(api.InputError, match="cut off"):

@@ -13,7 +13,7 @@ from nnunetv2.inference.predict_from_raw_data import nnUNetPredictor
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.segmentation import training
 from PartVesselGen.Logic.segmentation.cldice import cldice_loss
-from PartVesselGen.Logic.segmentation.folder import open_folder
+from PartVesselGen.Logic.segmentation.model_folder import open_folder
 from PartVesselGen.Logic.segmentation.predict import without_small_pieces
 from PartVesselGen.Logic.segmentation.splits import folds_of
 from Testing.shapes import write_scans

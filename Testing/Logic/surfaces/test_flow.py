@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 from scipy.spatial import KDTree
 
 from PartVesselGen.Logic import api
-from PartVesselGen.Logic.extraction.extract import extract_case
+from PartVesselGen.Logic.extraction.pipeline import extract_case
 from PartVesselGen.Logic.formats.cfd import write_flow_surface
 from PartVesselGen.Logic.formats.geometry import read_geometry
 from PartVesselGen.Logic.formats.polydata import get_array, to_mesh
+from PartVesselGen.Logic.surfaces.cfd import flow_surface
 from PartVesselGen.Logic.surfaces.checks import check_surface
-from PartVesselGen.Logic.surfaces.contour import bodies_of
-from PartVesselGen.Logic.surfaces.flow import flow_surface
+from PartVesselGen.Logic.surfaces.isosurface import bodies_of
 from PartVesselGen.Logic.surfaces.phantom import phantom
 from PartVesselGen.Logic.surfaces.surface import case_surface, tree_surface
 from PartVesselGen.Logic.vessels import curves

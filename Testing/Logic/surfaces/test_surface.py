@@ -7,7 +7,7 @@ from vtkmodules.vtkIOGeometry import vtkSTLReader
 
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.formats.polydata import to_mesh
-from PartVesselGen.Logic.surfaces.picture import VIEWS, render
+from PartVesselGen.Logic.plotting.render import VIEWS, render
 from Testing.shapes import case_of, fork, line, mask_of, random_tree
 
 

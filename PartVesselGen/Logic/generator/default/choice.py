@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from PartVesselGen.Logic.generator.default.forest import Forest
-from PartVesselGen.Logic.generator.default.territory import Territory
+from PartVesselGen.Logic.generator.default.key_graph_batch import Forest
+from PartVesselGen.Logic.generator.default.spatial_prior import Territory
 from PartVesselGen.Logic.vessels.arrays import Bools, Floats, Ints
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from PartVesselGen.Logic.generator.default.forest import NAMES, Forest
+from PartVesselGen.Logic.generator.default.key_graph_batch import NAMES, Forest
 from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.arrays import Floats, Ints
 

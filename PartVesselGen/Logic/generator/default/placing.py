@@ -17,8 +17,8 @@ from PartVesselGen.Logic.generator.default.contexts import (
     surroundings,
     to_angles,
 )
-from PartVesselGen.Logic.generator.default.forest import NAMES, Forest
-from PartVesselGen.Logic.generator.default.territory import LINES, Territory, wall
+from PartVesselGen.Logic.generator.default.key_graph_batch import NAMES, Forest
+from PartVesselGen.Logic.generator.default.spatial_prior import LINES, Territory, wall
 from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.arrays import Bools, Floats, Ints
 

@@ -7,18 +7,18 @@ from itertools import pairwise
 import numpy as np
 import torch
 
-from PartVesselGen.Logic.generator.cohort import Layouts, Specimen
-from PartVesselGen.Logic.generator.default.draft import Draft
-from PartVesselGen.Logic.generator.default.forest import NAMES, STEPS, Forest
-from PartVesselGen.Logic.generator.default.growth import Encoded, Guide, encode, grow
-from PartVesselGen.Logic.generator.default.key_graphs import KeyGraphVae
-from PartVesselGen.Logic.generator.default.outlines import OUTLINE, planted
-from PartVesselGen.Logic.generator.default.segments import SegmentVae
+from PartVesselGen.Logic.generator.dataset import Layouts, Specimen
+from PartVesselGen.Logic.generator.default.case_prior import OUTLINE, planted
+from PartVesselGen.Logic.generator.default.key_graph_batch import NAMES, STEPS, Forest
+from PartVesselGen.Logic.generator.default.moment_matching import retilt
 from PartVesselGen.Logic.generator.default.space import Space
 from PartVesselGen.Logic.generator.default.spectra import from_spectra
-from PartVesselGen.Logic.generator.default.tilting import retilt
+from PartVesselGen.Logic.generator.default.stage1_key_graph import KeyGraphVae
+from PartVesselGen.Logic.generator.default.stage1_sampling import Encoded, Guide, encode, grow
+from PartVesselGen.Logic.generator.default.stage2_segments import SegmentVae
+from PartVesselGen.Logic.generator.default.stage3_assembly import Draft
 from PartVesselGen.Logic.generator.layers import blend
-from PartVesselGen.Logic.generator.recipe import Drawn, Order, Recipe
+from PartVesselGen.Logic.generator.recipe import Drawn, Recipe, SampleRequest
 from PartVesselGen.Logic.generator.settings import Settings
 from PartVesselGen.Logic.generator.tensors import to_array
 from PartVesselGen.Logic.vessels.arrays import Floats, Ints
@@ -28,7 +28,7 @@ REDRAW_VARIATION = 0.15
 """Each redraw of a patient's segment strays this much further from it."""
 ATTEMPTS = 6
 """A case that cannot be pushed clear is drawn anew, up to this many times."""
-TILT_ROUNDS, TILT_TIPS, MOST_TILT_CASES = 8, 8000, 400
+TILT_ROUNDS, TILT_TIPS, MAX_TILT_CASES = 8, 8000, 400
 
 
 @dataclass(frozen=True)
@@ -64,12 +64,14 @@ class DefaultRecipe(Recipe):
         self.key_graphs.fit_outlines(real, np.repeat(np.arange(len(specimens)), [len(each) for each in specimens]))
         self.space.territory.fit(real, lines)
         self.key_graphs.tilts.zero_()
-        count = min(TILT_TIPS * len(specimens) // real.tips[real.roots].sum() + 1, MOST_TILT_CASES)
+        count = min(TILT_TIPS * len(specimens) // real.tips[real.roots].sum() + 1, MAX_TILT_CASES)
         for _ in range(TILT_ROUNDS):
-            orders = [Order(self.layouts.draw(random), random) for _ in range(count)]
+            orders = [SampleRequest(self.layouts.draw(random), random) for _ in range(count)]
             retilt(self.key_graphs, real, self._grow(orders, None, 1.0)[0])
 
-    def generate(self, orders: Sequence[Order], like: Specimen | None = None, variation: float = 1.0) -> list[Drawn]:
+    def generate(
+        self, orders: Sequence[SampleRequest], like: Specimen | None = None, variation: float = 1.0
+    ) -> list[Drawn]:
         patient = None
         if like is not None:
             forest, lines = self.space.forest([like])
@@ -89,7 +91,7 @@ class DefaultRecipe(Recipe):
                 break
         return list(results.values())
 
-    def _grow(self, orders: list[Order], patient: _Patient | None, variation: float) -> tuple[Forest, Guide]:
+    def _grow(self, orders: list[SampleRequest], patient: _Patient | None, variation: float) -> tuple[Forest, Guide]:
         """Stage 1."""
         encoded = patient.key_graphs if patient else None
         outlines = np.concatenate([self._outline(order, encoded, variation) for order in orders])
@@ -109,7 +111,7 @@ class DefaultRecipe(Recipe):
         grow(self.key_graphs, forest, outlines[:, OUTLINE:], guide)
         return forest, guide
 
-    def _outline(self, order: Order, encoded: Encoded | None, variation: float) -> Floats:
+    def _outline(self, order: SampleRequest, encoded: Encoded | None, variation: float) -> Floats:
         density, slots = self.key_graphs.outlines, np.array(order.slots)
         scores = density.draw(slots, order.tips, order.random)
         if encoded:
@@ -128,7 +130,9 @@ class DefaultRecipe(Recipe):
         scales = np.array([[*(1 / self.space.scales(slot)), float(self.space.unit_mm)] for slot in forest.slots])
         return lines * scales[forest.trees[nodes], None]
 
-    def _assemble(self, orders: list[Order], forest: Forest, guide: Guide, patient: _Patient | None) -> list[Drawn]:
+    def _assemble(
+        self, orders: list[SampleRequest], forest: Forest, guide: Guide, patient: _Patient | None
+    ) -> list[Drawn]:
         """Stage 3. A segment that collides is redrawn, and what collides after that is pushed aside."""
         cases = _cases(orders, forest)
         spans = list(pairwise(np.searchsorted(cases, np.arange(len(orders) + 1))))
@@ -151,7 +155,7 @@ class DefaultRecipe(Recipe):
         return results
 
 
-def _cases(orders: list[Order], forest: Forest) -> Ints:
+def _cases(orders: list[SampleRequest], forest: Forest) -> Ints:
     return np.repeat(np.arange(len(orders)), [len(order.slots) for order in orders])[forest.trees]
 
 

@@ -12,8 +12,8 @@ from PartVesselGen.Logic.generator.default.contexts import (
     surroundings,
     to_angles,
 )
-from PartVesselGen.Logic.generator.default.forest import Forest
-from PartVesselGen.Logic.generator.default.territory import Territory
+from PartVesselGen.Logic.generator.default.key_graph_batch import Forest
+from PartVesselGen.Logic.generator.default.spatial_prior import Territory
 from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.arrays import Bools, Floats, Ints
 

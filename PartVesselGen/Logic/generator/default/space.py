@@ -7,15 +7,15 @@ import torch
 from scipy.spatial.transform import Rotation
 from torch import Tensor, nn
 
-from PartVesselGen.Logic.generator.cohort import Layouts, Specimen
-from PartVesselGen.Logic.generator.default.forest import Forest, forest_of
-from PartVesselGen.Logic.generator.default.territory import Territory
+from PartVesselGen.Logic.generator.dataset import Layouts, Specimen
+from PartVesselGen.Logic.generator.default.key_graph_batch import Forest, forest_of
+from PartVesselGen.Logic.generator.default.spatial_prior import Territory
 from PartVesselGen.Logic.generator.tensors import to_array
 from PartVesselGen.Logic.vessels.arrays import Floats
 
 BRANCH_UNITS = 30
 """The cohort's usual branch is this many units long, so that one set of constants suits vessels of any size."""
-ENOUGH_BRANCHES, MOST_COPIES = 40_000, 40
+ENOUGH_BRANCHES, MAX_COPIES = 40_000, 40
 TURN_RADIANS, STRETCH = 0.06, 0.06
 """A small cohort is learned by heart within seconds, so it is joined by copies that are turned and stretched."""
 _FLIP = np.array([-1.0, 1.0, 1.0])
@@ -62,7 +62,7 @@ class Space(nn.Module):
 def _copies(specimens: Sequence[Specimen]) -> Iterator[Specimen]:
     random = np.random.default_rng(0)
     branches = sum(len(tree.branches) for specimen in specimens for _, tree in specimen)
-    for specimen in list(specimens) * min(ENOUGH_BRANCHES // branches, MOST_COPIES):
+    for specimen in list(specimens) * min(ENOUGH_BRANCHES // branches, MAX_COPIES):
         matrix = Rotation.from_rotvec(random.normal(0, TURN_RADIANS, 3)).as_matrix() * np.exp(
             random.normal(0, STRETCH, 3)
         )

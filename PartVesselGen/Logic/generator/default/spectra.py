@@ -3,9 +3,9 @@
 import numpy as np
 from scipy.fft import dct, idct
 
-from PartVesselGen.Logic.generator.assembly import placed
-from PartVesselGen.Logic.generator.default.forest import STEPS, Forest, reach_weights
+from PartVesselGen.Logic.generator.default.key_graph_batch import STEPS, Forest, reach_weights
 from PartVesselGen.Logic.generator.default.shaping import STRAIGHT
+from PartVesselGen.Logic.generator.paper.stage3_assembly import placed
 from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.arrays import Bools, Floats, Ints
 

@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from PartVesselGen.Logic.generator.assembly import assemble
-from PartVesselGen.Logic.generator.cohort import Layouts, Specimen
+from PartVesselGen.Logic.generator.dataset import Layouts, Specimen
+from PartVesselGen.Logic.generator.key_graph import KeyGraph, take_apart
 from PartVesselGen.Logic.generator.layers import blend
-from PartVesselGen.Logic.generator.paper.key_graphs import KeyGraphVae
-from PartVesselGen.Logic.generator.paper.segments import SegmentVae
-from PartVesselGen.Logic.generator.recipe import Drawn, Order, Recipe
+from PartVesselGen.Logic.generator.paper.stage1_key_graph import KeyGraphVae
+from PartVesselGen.Logic.generator.paper.stage2_segments import SegmentVae
+from PartVesselGen.Logic.generator.paper.stage3_assembly import assemble
+from PartVesselGen.Logic.generator.recipe import Drawn, Recipe, SampleRequest
 from PartVesselGen.Logic.generator.settings import Settings
 from PartVesselGen.Logic.vessels.arrays import Ints
-from PartVesselGen.Logic.vessels.key_graph import KeyGraph, take_apart
 
 
 class PaperRecipe(Recipe):
@@ -26,7 +26,9 @@ class PaperRecipe(Recipe):
         self.key_graphs = KeyGraphVae(settings, len(layouts.slots))
         self.segments = SegmentVae(settings)
 
-    def generate(self, orders: Sequence[Order], like: Specimen | None = None, variation: float = 1.0) -> list[Drawn]:
+    def generate(
+        self, orders: Sequence[SampleRequest], like: Specimen | None = None, variation: float = 1.0
+    ) -> list[Drawn]:
         jobs = [(order.random, place, slot) for order in orders for place, slot in enumerate(order.slots)]
         latents = np.array([random.normal(size=self.key_graphs.latent_size) for random, _, _ in jobs])
         parts = [take_apart(tree) for _, tree in like or []]

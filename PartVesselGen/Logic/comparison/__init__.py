@@ -1,0 +1,1 @@
+"""One patient against a cohort."""

@@ -1,0 +1,1 @@
+"""What is particular to coronary arteries: ostia, names and the simulator."""

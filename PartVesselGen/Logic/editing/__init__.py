@@ -1,0 +1,1 @@
+"""A user's corrections, and inserted lesions."""

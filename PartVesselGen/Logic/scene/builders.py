@@ -1,0 +1,145 @@
+"""Single nodes added to a scene and taken out of it."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from vtkmodules.util.numpy_support import numpy_to_vtk
+from vtkmodules.vtkCommonCore import vtkIdList, vtkStringArray
+from vtkmodules.vtkCommonDataModel import vtkPolyData, vtkTable
+from vtkmodules.vtkFiltersCore import vtkPolyDataNormals
+
+from PartVesselGen.Logic.formats.polydata import points_of, to_polydata
+from PartVesselGen.Logic.formats.tables import Row
+from PartVesselGen.Logic.vessels.arrays import Floats
+from PartVesselGen.Logic.vessels.mesh import Mesh
+
+
+@contextmanager
+def all_or_nothing(scene: Any) -> Iterator[None]:
+    """The views update once, at the end. If the block fails, the nodes and folders that it added are removed."""
+    hierarchy = scene.GetSubjectHierarchyNode()
+    nodes, items = set(scene.GetNodes()), set(items_under(hierarchy, hierarchy.GetSceneItemID()))
+    scene.StartState(scene.BatchProcessState)
+    try:
+        yield
+    except BaseException:
+        for node in [node for node in scene.GetNodes() if node not in nodes and not node.GetSingletonTag()]:
+            remove_node(node)
+        for item in reversed(items_under(hierarchy, hierarchy.GetSceneItemID())):
+            if item not in items:
+                hierarchy.RemoveItem(item, False, False)
+        raise
+    finally:
+        scene.EndState(scene.BatchProcessState)
+
+
+def items_under(hierarchy: Any, folder: int) -> list[int]:
+    """At any depth, parents first."""
+    found = vtkIdList()
+    hierarchy.GetItemChildren(folder, found, True)
+    return [found.GetId(index) for index in range(found.GetNumberOfIds())]
+
+
+def node_name(text: str) -> str:
+    """Slicer names files after nodes and does not escape an ampersand in them, which leaves a scene unreadable."""
+    return text.replace("&", "\N{FULLWIDTH AMPERSAND}")
+
+
+def unique_name(scene: Any, name: str) -> str:
+    """Slicer's own numbering goes on counting after a node is removed, so a free name is taken as it is."""
+    name = node_name(name)
+    return name if scene.GetFirstNodeByName(name) is None else str(scene.GenerateUniqueName(name))
+
+
+def new_node(scene: Any, kind: str, name: str) -> Any:
+    node = scene.AddNewNodeByClass(kind, unique_name(scene, name))
+    if node.IsA("vtkMRMLDisplayableNode"):
+        node.CreateDefaultDisplayNodes()
+    return node
+
+
+def shaded(mesh: Mesh) -> vtkPolyData:
+    normals = vtkPolyDataNormals(splitting=False, consistency=False)
+    normals.SetInputData(to_polydata(Mesh(mesh.points_mm.astype(np.float32), mesh.triangles)))
+    normals.Update()
+    return normals.GetOutput()
+
+
+def model_node(scene: Any, name: str, mesh: Mesh) -> Any:
+    node = new_node(scene, "vtkMRMLModelNode", name)
+    node.SetAndObservePolyData(shaded(mesh))
+    node.GetDisplayNode().SetVisibility2D(True)
+    return node
+
+
+def markups_node(scene: Any, kind: str, name: str, points_mm: Floats) -> Any:
+    node = new_node(scene, kind, name)
+    if node.IsA("vtkMRMLMarkupsCurveNode"):
+        node.SetCurveTypeToLinear()
+        node.SetNumberOfPointsPerInterpolatingSegment(1)
+    node.SetControlPointLabelFormat("%d")
+    node.SetControlPointPositionsWorld(points_of(points_mm))
+    node.SetLocked(True)
+    node.GetDisplayNode().SetPointLabelsVisibility(False)
+    node.GetDisplayNode().SetPropertiesLabelVisibility(False)
+    node.GetDisplayNode().SetGlyphScale(1.0)
+    return node
+
+
+def remove_node(node: Any) -> None:
+    """With its display nodes, storage nodes and hierarchy item, which only desktop Slicer removes by itself."""
+    if (scene := node.GetScene()) is None:
+        return
+    helpers = []
+    if node.IsA("vtkMRMLDisplayableNode"):
+        helpers += [node.GetNthDisplayNode(index) for index in range(node.GetNumberOfDisplayNodes())]
+    if node.IsA("vtkMRMLStorableNode"):
+        helpers += [node.GetNthStorageNode(index) for index in range(node.GetNumberOfStorageNodes())]
+    hierarchy = scene.GetSubjectHierarchyNode()
+    if item := hierarchy.GetItemByDataNode(node):
+        hierarchy.RemoveItem(item, False, False)
+    for each in (node, *helpers):
+        if each is not None and each.GetScene() is not None:
+            scene.RemoveNode(each)
+
+
+def table_node(scene: Any, name: str, rows: Sequence[Row]) -> Any:
+    """A locked table. A missing value is NaN among numbers, and blank among text; truth values are yes and no."""
+    table = vtkTable()
+    for key in dict.fromkeys(key for row in rows for key in row):
+        column = _column([row.get(key) for row in rows])
+        column.SetName(key)
+        table.AddColumn(column)
+    node = new_node(scene, "vtkMRMLTableNode", name)
+    node.SetAndObserveTable(table)
+    node.SetUseColumnTitleAsColumnHeader(True)
+    node.SetLocked(True)
+    # In Slicer's default, tab-separated files, a row that starts with a blank comes back shifted.
+    node.AddDefaultStorageNode()
+    node.GetStorageNode().SetDefaultWriteFileExtension("csv")
+    return node
+
+
+def _column(values: list[Any]) -> Any:
+    given = [value for value in values if value is not None]
+    if given and all(isinstance(value, Real) and not isinstance(value, bool) for value in given):
+        if all(isinstance(value, Integral) and abs(int(value)) < 2**31 for value in values):
+            return numpy_to_vtk(np.array(values, np.int32), deep=True)
+        return numpy_to_vtk(np.array(values, float), deep=True)
+    column = vtkStringArray()
+    for value in values:
+        column.InsertNextValue(_text(value))
+    return column
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, bool | np.bool_):
+        return "yes" if value else "no"
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    # Slicer's reader takes a line for a row, and drops what comes before a double quote.
+    return " ".join(str(value).replace("\t", " ").replace('"', "'").splitlines())

@@ -1,0 +1,259 @@
+"""A case as MRML nodes, in a subject hierarchy folder of its own.
+
+One of them, the *case node*, holds the whole case and refers to the others, which only show it.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import slicer
+from vtkmodules.util.numpy_support import numpy_to_vtk
+
+from PartVesselGen.Logic.formats.polydata import to_mesh
+from PartVesselGen.Logic.formats.vtp import RADIUS_ARRAY, case_from_polydata, case_to_polydata, has_case_record
+from PartVesselGen.Logic.runtime.errors import InputError, about
+from PartVesselGen.Logic.scene.builders import (
+    all_or_nothing,
+    items_under,
+    markups_node,
+    model_node,
+    new_node,
+    node_name,
+    remove_node,
+    unique_name,
+)
+from PartVesselGen.Logic.scene.world import case_in_world, mesh_in_world
+from PartVesselGen.Logic.surfaces.surface import tree_surface
+from PartVesselGen.Logic.vessels import curves
+from PartVesselGen.Logic.vessels.arrays import RADIUS, Floats
+from PartVesselGen.Logic.vessels.case import Branch, Case, Origin, Tree
+from PartVesselGen.Logic.vessels.mesh import Mesh
+
+CASE, NAME, ORIGIN, TREE, PART, HIGHLIGHT = (
+    f"PartVesselGen.{key}" for key in ("Case", "Name", "Origin", "Tree", "Part", "Highlight")
+)
+HIGHLIGHT_WIDTH = 1.25
+"""In radii of the branch, so that it stands clear of the tree's own surface."""
+_HIGHLIGHT_COLOUR = (0.2, 1.0, 0.9)
+_LESION_COLOUR = (1.0, 0.4, 0.9)
+_LANDMARK_COLOURS = {"roots": (0.2, 0.8, 0.3), "forks": (1.0, 0.85, 0.2), "tips": (0.3, 0.7, 1.0)}
+
+
+def add_case(scene: Any, case: Case, visible: bool = True, meshes: Sequence[Mesh] | None = None) -> int:
+    """Add the case node, a model for each tree, a curve for each branch and the landmarks; return the folder's item.
+
+    `meshes` has a ready surface for each piece. Curves start hidden, as the models cover them.
+    """
+    hierarchy = scene.GetSubjectHierarchyNode()
+    with all_or_nothing(scene):
+        folder = int(hierarchy.CreateFolderItem(hierarchy.GetSceneItemID(), _title(case)))
+        node = new_node(scene, "vtkMRMLModelNode", _title(case))
+        node.AddDefaultStorageNode()
+        node.GetStorageNode().SetDefaultWriteFileExtension("vtp")
+        hierarchy.CreateItem(folder, node)
+        _hold(node, folder, case, [part for part, _ in _add_parts(scene, folder, case, visible, meshes)], visible)
+    return folder
+
+
+def case_node(scene: Any, folder: int) -> Any:
+    hierarchy = scene.GetSubjectHierarchyNode()
+    for item in items_under(hierarchy, folder):
+        if is_case_node(node := hierarchy.GetItemDataNode(item)):
+            return node
+    raise InputError("the folder has no case node. Extract or generate the case again.")
+
+
+def is_case_node(node: Any) -> bool:
+    return node is not None and node.GetAttribute(CASE) == "1"
+
+
+def case_of(node: Any) -> Case:
+    """The whole case, in world coordinates."""
+    with about(node.GetName()):
+        if not (is_case_node(node) and node.GetPolyData() is not None and has_case_record(node.GetPolyData())):
+            raise InputError("it holds no case. Extract it first.")
+        case = case_from_polydata(node.GetPolyData(), np.ones(3))
+        return replace(case_in_world(case, node), name=case_name_of(node))
+
+
+def case_name_of(node: Any) -> str:
+    """The node's name without the origin. A user who renames it, perhaps to hide a patient's name, is followed."""
+    given, shown = str(node.GetAttribute(NAME) or ""), str(node.GetName() or "case")
+    bare = re.sub(rf" \(({'|'.join(Origin)})\)(_\d+)?$", "", shown)
+    return given if bare == node_name(given) else bare
+
+
+def surfaces_of(node: Any) -> dict[str, Mesh]:
+    """In world coordinates, by tree name: those of the case's models that are still there and move with it."""
+    models = (part for part in _parts(node) if part.GetAttribute(TREE) and part.GetPolyData() is not None)
+    return {
+        model.GetAttribute(TREE): mesh_in_world(to_mesh(model.GetPolyData()), model)
+        for model in models
+        if model.GetTransformNodeID() == node.GetTransformNodeID()
+    }
+
+
+def replace_case(node: Any, case: Case, meshes: Sequence[Mesh] | None = None) -> Any:
+    """Make the same node hold another case. That is in world coordinates, so the node leaves its parent transform."""
+    old, stale, scene = case_of(node), _parts(node), scene_holding(node)
+    hierarchy = scene.GetSubjectHierarchyNode()
+    if meshes is None and not case.is_network:
+        known = surfaces_of(node)
+        kept = {tree.rows.tobytes(): known[tree.name] for tree in old.pieces if tree.name in known}
+        meshes = [kept.get(tree.rows.tobytes()) or tree_surface(tree) for tree in case.pieces]
+    models = [part for part in stale if part.GetAttribute(TREE)]
+    visible = not models or any(model.GetDisplayVisibility() for model in models)
+    with all_or_nothing(scene):
+        folder = _folder(node) or int(hierarchy.CreateFolderItem(hierarchy.GetSceneItemID(), _title(case)))
+        groups = [item for item in items_under(hierarchy, folder) if hierarchy.HasItemAttribute(item, TREE)]
+        parts = _add_parts(scene, folder, case, visible, meshes)
+        _hold(node, folder, case, [part for part, _ in parts], visible)
+        node.SetAndObserveTransformNodeID(None)
+        hierarchy.CreateItem(folder, node)
+        clear_highlight(scene)
+        for part in stale:
+            remove_node(part)
+        for group in groups:
+            hierarchy.RemoveItem(group, True, False)
+        for part, name in parts:  # The old parts held these names until now.
+            if part.GetName() != name and scene.GetFirstNodeByName(name) is None:
+                part.SetName(name)
+        if _title(case) != _title(old):
+            node.SetName(unique_name(scene, _title(case)))
+            hierarchy.SetItemName(folder, _title(case))
+    return node
+
+
+def show_branch(node: Any, tree_name: str, branch_index: int) -> Floats:
+    """Highlight one branch in the 3D and slice views, in place of the former one; return its middle in world RAS."""
+    case, scene = case_of(node), scene_holding(node)
+    tree = next((tree for tree in case.pieces if tree.name == tree_name), None)
+    if tree is None or not 0 <= branch_index < len(tree.branches):
+        raise InputError(f"{case.name} has no branch {branch_index} in {tree_name!r}. Measure it again.")
+    branch = tree.branches[branch_index]
+    rows = branch.rows.copy()
+    rows[:, RADIUS] *= HIGHLIGHT_WIDTH
+    clear_highlight(scene)
+    sleeve = model_node(scene, "Selected branch", tree_surface(Tree((Branch(rows),))))
+    sleeve.SetAttribute(HIGHLIGHT, "1")
+    sleeve.SetHideFromEditors(True)
+    sleeve.GetDisplayNode().SetColor(*_HIGHLIGHT_COLOUR)
+    sleeve.GetDisplayNode().SetSliceIntersectionThickness(3)
+    for each in (sleeve, sleeve.GetDisplayNode()):
+        each.SetSaveWithScene(False)
+    return curves.at(branch.rows, np.array([branch.length_mm / 2]))[0, :3]
+
+
+def clear_highlight(scene: Any) -> None:
+    for node in [node for node in scene.GetNodes() if node.GetAttribute(HIGHLIGHT)]:
+        remove_node(node)
+
+
+def _title(case: Case) -> str:
+    return f"{case.name} ({case.origin})"
+
+
+def scene_holding(node: Any) -> Any:
+    if node.GetScene() is None:
+        raise InputError(f"{node.GetName()}: it is no longer in a scene. Choose another case.")
+    return node.GetScene()
+
+
+def _folder(node: Any) -> int:
+    """0 if the user has moved the node out of its folder, since the rest of any other folder is not the case's."""
+    hierarchy = node.GetScene().GetSubjectHierarchyNode()
+    item = hierarchy.GetItemByDataNode(node)
+    folder = item and hierarchy.GetItemParent(item)
+    if not folder or not hierarchy.HasItemAttribute(folder, ORIGIN):
+        return 0
+    cases = sum(is_case_node(hierarchy.GetItemDataNode(each)) for each in items_under(hierarchy, folder))
+    return int(folder) if cases == 1 else 0
+
+
+def _parts(node: Any) -> list[Any]:
+    parts = (node.GetNthNodeReference(PART, index) for index in range(node.GetNumberOfNodeReferences(PART)))
+    return [part for part in parts if part is not None]
+
+
+def _hold(node: Any, folder: int, case: Case, parts: Sequence[Any], visible: bool) -> None:
+    node.SetAndObservePolyData(case_to_polydata(case, np.ones(3)))
+    display = node.GetDisplayNode()
+    display.SetVisibility(visible and case.is_network)
+    if case.is_network:
+        display.SetActiveScalar(RADIUS_ARRAY, 0)
+        display.SetAndObserveColorNodeID("vtkMRMLColorTableNodeRainbow")
+        display.SetScalarVisibility(True)
+        display.SetLighting(False)
+    node.SetAttribute(NAME, case.name)
+    node.SetAttribute(CASE, "1")
+    node.RemoveNodeReferenceIDs(PART)
+    for part in parts:
+        node.AddNodeReferenceID(PART, part.GetID())
+    node.GetScene().GetSubjectHierarchyNode().SetItemAttribute(folder, ORIGIN, str(case.origin))
+
+
+def _add_parts(
+    scene: Any, folder: int, case: Case, visible: bool, meshes: Sequence[Mesh] | None
+) -> list[tuple[Any, str]]:
+    """The nodes that show a case, each with the name that it should have. A network is shown by its case node."""
+    if case.is_network:
+        return []
+    if meshes is not None and len(meshes) != len(case.pieces):
+        raise InputError(f"{case.name} has {len(case.pieces)} pieces and {len(meshes)} surfaces. Give one for each.")
+    hierarchy, parts = scene.GetSubjectHierarchyNode(), []
+
+    def place(node: Any, name: str, parent: int, colour: tuple[float, ...], shown: bool) -> None:
+        display = node.GetDisplayNode()
+        display.SetColor(*colour)
+        display.SetSelectedColor(*colour)
+        display.SetVisibility(shown)
+        hierarchy.CreateItem(parent, node)
+        parts.append((node, node_name(name)))
+
+    for index, tree in enumerate(case.pieces):
+        name = f"{case.name} {tree.name}"
+        model = model_node(scene, name, tree_surface(tree) if meshes is None else meshes[index])
+        model.SetAttribute(TREE, tree.name)
+        place(model, name, folder, tree.kind.colour, visible)
+        group = hierarchy.CreateFolderItem(folder, f"{tree.name} centerlines")
+        hierarchy.SetItemAttribute(group, TREE, tree.name)
+        hierarchy.SetItemExpanded(group, False)
+        for number, branch in enumerate(tree.branches):
+            name = f"{case.name} {tree.name} {number} {branch.name}".strip()
+            place(_curve(scene, name, branch), name, group, tree.kind.colour, False)
+    landmarks = {
+        "roots": np.array([tree.root_mm for tree in case.trees]),
+        "forks": np.concatenate([tree.forks_mm for tree in case.pieces]),
+        "tips": np.concatenate([tree.tips_mm for tree in case.pieces]),
+    }
+    for kind, points in landmarks.items():
+        name = f"{case.name} {kind}"
+        node = markups_node(scene, "vtkMRMLMarkupsFiducialNode", name, points)
+        place(node, name, folder, _LANDMARK_COLOURS[kind], visible and kind == "roots")
+    if case.lesions:
+        name = f"{case.name} lesions"
+        place(_lesion_points(scene, name, case), name, folder, _LESION_COLOUR, visible)
+    return parts
+
+
+def _lesion_points(scene: Any, name: str, case: Case) -> Any:
+    node = markups_node(scene, "vtkMRMLMarkupsFiducialNode", name, np.array([each.centre_mm for each in case.lesions]))
+    for index, lesion in enumerate(case.lesions):
+        node.SetNthControlPointLabel(index, f"inserted {lesion.kind} {lesion.severity_percent:.0f}%")
+    node.GetDisplayNode().SetPointLabelsVisibility(True)
+    node.GetDisplayNode().SetOccludedVisibility(True)  # The points are inside the lumen.
+    return node
+
+
+def _curve(scene: Any, name: str, branch: Branch) -> Any:
+    node = markups_node(scene, "vtkMRMLMarkupsCurveNode", name, branch.points_mm)
+    radius = slicer.vtkMRMLStaticMeasurement()
+    radius.SetName("Radius")
+    radius.SetUnits("mm")
+    radius.SetPrintFormat("")
+    radius.SetControlPointValues(numpy_to_vtk(np.ascontiguousarray(branch.radii_mm), deep=True))
+    node.AddMeasurement(radius)
+    return node

@@ -1,1 +1,0 @@
-"""A simulator of coronary anatomy, from which the shipped coronary model learns."""

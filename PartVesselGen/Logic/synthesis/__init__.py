@@ -1,0 +1,1 @@
+"""Simulated scans of generated vessels, with their labels."""

@@ -1,0 +1,103 @@
+import csv
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from PartVesselGen.Logic import api
+from PartVesselGen.Logic.coronary.simulator import DOMINANCES
+from PartVesselGen.Logic.generator.model import load_model
+from PartVesselGen.Logic.vessels.collisions import touching_branches
+
+
+def vessel(tree, name):
+    return np.concatenate([branch.points_mm for branch in tree.branches if branch.name == name])
+
+
+def assert_is_a_heart(case):
+    left, right = case.trees
+    assert (left.name, right.name) == ("left-coronary", "right-coronary")
+    assert (left.branches[0].name, right.branches[0].name) == ("LM", "RCA")
+    assert right.root_mm[1] > left.root_mm[1] + 10
+    assert vessel(left, "LAD")[-1, 1] > vessel(left, "LCx")[-1, 1] + 20
+    assert vessel(right, "RCA")[:, 0].max() > vessel(left, "LAD")[:, 0].max() + 15
+    assert len(touching_branches(case.trees)) == 0
+
+
+@settings(max_examples=15)
+@given(st.integers(0, 10**6), st.sampled_from(list(DOMINANCES)))
+def test_a_simulated_case_is_a_heart_whose_descending_artery_follows_its_dominance(seed, dominance):
+    (case,) = api.simulate(seed=seed, dominance=dominance)
+    assert_is_a_heart(case)
+    names = {branch.name for tree in case.trees for branch in tree.branches}
+    assert {"D1", "OM1"} <= names and names & {"L-PDA", "R-PDA"} == {"L-PDA" if dominance == "left" else "R-PDA"}
+
+
+def test_generated_cases_are_hearts_of_the_dominance_that_was_asked_for():
+    assert api.shipped_models()["coronary"].stat().st_size < 10e6
+    reach = {}
+    for dominance in DOMINANCES:
+        cases = api.generate("coronary", 8, dominance=dominance)
+        for case in cases:
+            assert_is_a_heart(case)
+        reach[dominance] = np.mean([len(vessel(c.trees[0], "LCx")) / len(vessel(c.trees[1], "RCA")) for c in cases])
+    assert reach["right"] < reach["balanced"] < reach["left"]
+
+
+@pytest.mark.parametrize("tips", [2, 3, 4])
+def test_a_left_tree_of_few_tips_still_has_its_two_arteries_and_none_of_the_rights(tips):
+    for case in api.generate("coronary", 12, tips=tips):
+        assert {"LAD", "LCx"} <= {b.name for b in case.trees[0].branches} <= {"", "LM", "LAD", "LCx", "RI", "L-PDA"}
+
+
+def test_everything_that_a_user_sees_says_simulated(cli, tmp_path):
+    status, out, errors = cli(
+        "generate", "--model", "coronary", "--format", "vtp,swc,stl,nii.gz,nrrd", "--out", tmp_path
+    )
+    (row,) = csv.DictReader((tmp_path / "manifest.csv").read_text().splitlines())
+    headers = (tmp_path / "0000.stl").read_bytes()[:80].decode(), (tmp_path / "0000.swc").read_text()
+    headers += tuple(sitk.ReadImage(tmp_path / f"0000.{x}").GetMetaData("descrip") for x in ("nii.gz", "nrrd"))
+    measured = api.measure(tmp_path).vessels[0]["origin"]
+    assert status == 0 and "SPACE=LPS" in headers[0]
+    for text in (out, errors, row["origin"], measured, *headers, cli("generate", "--help")[1]):
+        assert "simulated" in text
+
+
+def test_the_model_implies_its_anatomy_for_a_patients_mask(tmp_path):
+    (patient,) = api.simulate(seed=5)
+    api.write_case(patient, tmp_path / "p.nii.gz", spacing_mm=0.4)
+    (variant,) = api.generate("coronary", like=tmp_path / "p.nii.gz", variation=0, method="voxel")
+    assert variant.provenance["model_cohort"] == "simulated"
+    assert vessel(variant.trees[0], "LAD")[-1] == pytest.approx(vessel(patient.trees[0], "LAD")[-1], abs=4)
+
+
+def test_adapting_starts_from_the_shipped_weights_and_takes_on_the_new_cohort(cli, tmp_path):
+    api.export(
+        [case.transformed(0.7 * np.eye(3)) for case in api.simulate(10, dominance="right")], tmp_path / "site", "swc"
+    )
+    brief = "--key-graph-epochs", 1, "--segment-epochs", 1
+    assert cli("train", tmp_path / "site", "--from", "coronary", "--out", tmp_path / "m", *brief)[0] == 0
+    adapted, base = load_model(tmp_path / "m"), load_model("coronary")
+    weights = (model.networks.segments.prior[0].weight.detach().ravel() for model in (adapted, base))
+    assert np.corrcoef(*weights)[0, 1] > 0.95 and adapted.card["trained_on"]["started_from"]["origins"] == ["simulated"]
+    sizes = [
+        np.mean([np.ptp(c.trees[1].rows[:, 2]) for c in api.generate(m, 12)]) for m in (tmp_path / "m", "coronary")
+    ]
+    assert sizes[0] / sizes[1] == pytest.approx(0.7, abs=0.15)
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda out: api.train(api.simulate(2) + api.generate("cerebral"), out), "one anatomy"),
+        (lambda out: api.generate("cerebral", dominance="left"), "dominance"),
+        (lambda out: api.generate("coronary", like=api.generate("cerebral")[0]), "cerebral"),
+        (lambda out: api.train(api.simulate(3), out, start="cerebral"), "left-coronary"),
+        (lambda out: api.train(api.simulate(3), out, start="coronary", segment_width=8), "segment_width"),
+    ],
+)
+def test_a_model_of_the_wrong_anatomy_or_size_is_refused(call, cause, tmp_path):
+    with pytest.raises(api.InputError, match=cause):
+        call(tmp_path / "m")

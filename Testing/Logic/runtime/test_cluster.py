@@ -1,0 +1,106 @@
+"""On real Dask processes, all on loopback."""
+
+import os
+import signal
+import socket
+import time
+from dataclasses import replace
+
+import numpy as np
+import psutil
+import pytest
+
+from PartVesselGen.Logic import api
+from PartVesselGen.Logic.formats.images import write_label_volume
+from PartVesselGen.Logic.runtime.block_cache import journal_folder
+from PartVesselGen.Logic.runtime.cluster import cluster
+from PartVesselGen.Logic.runtime.local_cluster import local_cluster
+from Testing.shapes import line, mask_of
+
+
+@pytest.fixture(scope="module")
+def client():
+    with local_cluster(2) as client:
+        client.wait_for_workers(2)
+        yield client
+
+
+@pytest.fixture(scope="module")
+def organs(tmp_path_factory):
+    """Two masks that span several blocks, as files and as stores."""
+    folder = tmp_path_factory.mktemp("organs")
+    volume = mask_of(line((0, 0, 0), (280, 4, 0), radius=1.5))
+    write_label_volume(volume, folder / "true.nii.gz")
+    write_label_volume(
+        replace(volume, labels=np.roll(volume.labels, 1, 1) * (np.arange(len(volume.labels)) % 200 > 9)[:, None, None]),
+        folder / "found.nii.gz",
+    )
+    api.export(folder, folder / "stores", "zarr")
+    return folder
+
+
+def slow_square(number, folder):
+    (folder / f"{number}-{os.getpid()}").touch()
+    time.sleep(0.15)
+    return number**2
+
+
+def test_the_default_cluster_listens_on_loopback_alone_and_leaves_no_process(organs, tmp_path):
+    addresses, family, before = set(), set(), set(psutil.Process().children(recursive=True))
+
+    def look(label, done, total):
+        family.update(set(psutil.Process().children(recursive=True)) - before)
+        for process in (psutil.Process(), *family) if label == "Tracing blocks" else ():
+            addresses.update(c.laddr.ip for c in process.net_connections() if c.status == psutil.CONN_LISTEN)
+
+    (row,) = api.extract(organs / "stores" / "true.ome.zarr", tmp_path, workers=1, progress=look).cases
+    assert (row["trees"], row["tips"]) == (1, 1) and row["length_mm"] == pytest.approx(280, rel=0.01)
+    assert addresses == {"127.0.0.1"} and family
+    assert all(process.status() == psutil.STATUS_ZOMBIE for process in psutil.wait_procs(family, 2)[1])
+
+
+def test_scores_on_the_users_cluster_equal_those_in_memory(client, organs):
+    stores = (organs / "stores" / f"{name}.ome.zarr" for name in ("found", "true"))
+    there = api.score(*stores, scheduler=client.scheduler.address).scores
+    here = api.score(organs / "found.nii.gz", organs / "true.nii.gz").scores
+    assert there.pop("recall_by_radius") == here.pop("recall_by_radius")
+    assert there == pytest.approx(here, nan_ok=True) and there["pieces_error"] == 2
+
+
+def test_cohort_jobs_run_on_the_cluster_with_the_callers_paths(client, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    there, before = (
+        ("--scheduler", client.scheduler.address),
+        client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks),
+    )
+    assert cli("simulate", "--count=3", "--out=hearts", *there)[0] == 0
+    (tmp_path / "hearts" / "bad.swc").write_text("?")
+    assert cli("export", "hearts", "--format=swc", "--out=lines", *there)[0] == 1
+    assert len(list((tmp_path / "lines").glob("*.swc"))) == 3
+    assert client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks) == before + 7
+
+
+def test_a_stopped_run_resumes_and_a_killed_worker_loses_nothing(client, tmp_path, tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+    calls = [(number, tmp_path) for number in range(24)]
+    with pytest.raises(KeyboardInterrupt), cluster(client.scheduler.address) as first:
+        for square in first.map(slow_square, calls, "Squares"):
+            if square == 25:
+                raise KeyboardInterrupt
+    assert any(journal_folder().iterdir())
+    for mark in tmp_path.iterdir():
+        mark.unlink()
+    with cluster(client.scheduler.address) as second:
+        results = second.map(slow_square, calls, "Squares")
+        squares = [next(results) for _ in range(9)]
+        os.kill(min(client.run(os.getpid).values()), signal.SIGKILL)
+        squares += results
+    assert squares == [number**2 for number in range(24)] and not any(journal_folder().iterdir())
+    assert min(int(mark.name.partition("-")[0]) for mark in tmp_path.iterdir()) == 6
+
+
+def test_a_scheduler_that_does_not_answer_is_refused(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("PartVesselGen.Logic.runtime.cluster.CONNECT_S", 0.3)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        status, _, errors = cli("simulate", "--out", tmp_path, f"--scheduler=127.0.0.1:{silent.getsockname()[1]}")
+    assert status == 2 and "no Dask scheduler answers" in errors

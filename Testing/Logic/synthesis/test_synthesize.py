@@ -1,0 +1,134 @@
+import csv
+import json
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import ndimage
+
+from PartVesselGen.Logic import api
+from PartVesselGen.Logic.formats.images import cropped_labels, is_simulated
+from PartVesselGen.Logic.formats.scans import read_volume
+from PartVesselGen.Logic.synthesis.layout import lay_out
+from PartVesselGen.Logic.synthesis.options import recipe_of
+from PartVesselGen.Logic.synthesis.scan import synthesize_pair
+from PartVesselGen.Logic.verbs.labelled_scans import LabelledScans
+from PartVesselGen.Logic.vessels.case import Tree
+from Testing import shapes
+
+
+def tube(radius, end=(40, 0, 0)):
+    return shapes.case_of(Tree((shapes.line((0, 0, 0), end, radius=radius),)))
+
+
+def lumen_of(case, **options):
+    return lay_out(case, recipe_of("ct", **options), np.random.default_rng(0))[0]
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_nnunet_and_the_trainer_accept_the_folder_and_every_file_says_that_it_is_simulated(cli, tmp_path):
+    from nnunetv2.experiment_planning.verify_dataset_integrity import verify_dataset_integrity
+
+    out = tmp_path / "scans é"
+    assert cli("synthesize", "--model=coronary", "--count=2", "--size=32,32,24", "--out", out)[0] == 0
+    verify_dataset_integrity(str(out), 1)
+    data = LabelledScans(out / "imagesTr", out / "labelsTr", [], False, False)
+    assert len(data) == 2 and data[0][0].GetSize() == (32, 32, 24)
+    assert [is_simulated(read_volume(file)) for file in out.glob("*/*.nii.gz")] == [True] * 4
+    assert "Simulated" in json.loads((out / "dataset.json").read_text())["description"]
+    first, second = csv.DictReader((out / "manifest.csv").read_text().splitlines())
+    assert first["origin"] == "simulated" and first["lumen"] != second["lumen"]
+
+
+def test_a_pair_depends_on_neither_the_count_nor_the_jobs_and_no_file_is_lost(tmp_path):
+    def run(name, count, **options):
+        api.synthesize("coronary", count, 5, tmp_path / name, style="hipct", size=24, **options)
+        return {path: data for path, data in contents(tmp_path / name).items() if path.suffix == ".gz"}
+
+    assert run("few", 2).items() < run("more", 3, jobs=2).items()
+    before = contents(tmp_path / "more")
+    with pytest.raises(api.InputError, match="left among"):
+        run("more", 2)
+
+    def stop(label, done, total):
+        if done == 2:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run("more", 3, noise=0, progress=stop)
+    assert contents(tmp_path / "more") == before
+    assert len(run("few", 3)) == 6
+    (tmp_path / "few" / "labelsTr" / "0001.nii.gz").write_text("corrected")
+    with pytest.raises(api.InputError, match="was changed"):
+        run("few", 3)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"style": "mri"}, "Choose from"),
+        ({"size": "32,32"}, "--size"),
+        ({"size": 2000}, "smaller box"),
+        ({"spacing_mm": "nan"}, "--spacing"),
+        ({"spacing_mm": 0.01}, "Cut a box"),
+        ({"spacing_mm": 50}, "below a voxel"),
+        ({"scale": 500, "size": 16}, "more than the box"),
+        ({"fill": 0.1}, "for a box"),
+        ({"collapsed": 30}, "--collapsed"),
+    ],
+)
+def test_bad_options_are_refused_and_nothing_is_written(options, cause, tmp_path):
+    with pytest.raises(api.InputError, match=cause):
+        api.synthesize("coronary", out=tmp_path / "out", **options)
+    assert not any(tmp_path.iterdir())
+
+
+def test_the_label_lies_on_the_case():
+    label = synthesize_pair(case := shapes.case_of(shapes.fork()), recipe_of("ct", (0.3, 0.4, 0.5)), 0, 0)[1]
+    assert cropped_labels(label, sitk.GetArrayFromImage(label)).labels_at(case.trees[0].rows[:, :3]).all()
+
+
+@pytest.mark.parametrize("spacing", [0.5, (0.3, 0.3, 0.9)])
+def test_partial_volumes_add_up_to_the_tubes(spacing):
+    lumen = lumen_of(tube(1.5, (20, 20, 10)), spacing_mm=spacing)
+    volume = np.pi * 1.5**2 * 30 + 4 / 3 * np.pi * 1.5**3
+    assert lumen.share().sum() * lumen.spacing_mm.prod() == pytest.approx(volume, rel=0.04)
+
+
+def test_a_collapsed_vessel_is_a_slit_with_the_same_perimeter():
+    lumen = lumen_of(tube(2.0), spacing_mm=0.1, collapsed=1)
+    section = lumen.share()[lumen.shape[0] // 2]
+    assert 0.1**2 * section.sum() < 0.35 * np.pi * 2.0**2
+    assert 0.1 * np.hypot(*np.gradient(section)).sum() == pytest.approx(2 * np.pi * 2.0, rel=0.05)
+
+
+def test_a_vessel_collapses_in_stretches_and_without_steps():
+    areas = lumen_of(tube(1.0, (200, 0, 0)), spacing_mm=0.2, collapsed=0.4).share().sum(axis=(1, 2))[20:-20]
+    areas /= areas.max()
+    assert np.mean(areas < 0.75) == pytest.approx(0.4, abs=0.1) and np.abs(np.diff(areas)).max() < 0.15
+
+
+@given(st.integers(0, 999), st.tuples(*[st.floats(0.4, 1.5)] * 3), st.floats(0.3, 2), st.floats(0, 1))
+def test_a_tube_is_one_piece_at_any_angle_spacing_and_collapse(seed, spacing, radius, collapsed):
+    case = tube(radius, tuple(np.random.default_rng(seed).normal(0, 10, 3)))
+    assert ndimage.label(lumen_of(case, spacing_mm=spacing, collapsed=collapsed).inside, np.ones((3, 3, 3)))[1] == 1
+
+
+def test_each_style_has_its_contrast():
+    def means(style, **options):
+        scan, label, _ = synthesize_pair(shapes.case_of(shapes.fork()), recipe_of(style, size=48, **options), 1, 0)
+        values, inside = sitk.GetArrayFromImage(scan), sitk.GetArrayFromImage(label) > 0
+        away = ndimage.distance_transform_edt(~inside)
+        return [np.median(values[where]) for where in (inside, away == 1, away > 5)]
+
+    lumen, _, tissue = means("ct", spacing_mm=0.25)
+    assert 220 < lumen < 600 and -130 < tissue < 130
+    lumen, wall, tissue = means("hipct", scale=0.3)
+    assert lumen < tissue < wall
+    lumen, _, tissue = means("microscope", scale=0.005, fill=0.05)
+    assert lumen > 2 * tissue
