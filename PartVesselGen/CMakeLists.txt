@@ -66,21 +66,18 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/formats/tables.py
   Logic/formats/vtp.py
   Logic/generator/__init__.py
-  Logic/generator/checkpoint.py
   Logic/generator/dataset.py
   Logic/generator/default/__init__.py
   Logic/generator/default/case_prior.py
-  Logic/generator/default/choice.py
-  Logic/generator/default/contexts.py
   Logic/generator/default/key_graph_batch.py
   Logic/generator/default/moment_matching.py
-  Logic/generator/default/node_vae.py
-  Logic/generator/default/placing.py
+  Logic/generator/default/node_attributes.py
+  Logic/generator/default/node_features.py
+  Logic/generator/default/node_networks.py
+  Logic/generator/default/normalisation.py
   Logic/generator/default/recipe.py
-  Logic/generator/default/shaping.py
-  Logic/generator/default/space.py
+  Logic/generator/default/segment_dct.py
   Logic/generator/default/spatial_prior.py
-  Logic/generator/default/spectra.py
   Logic/generator/default/stage1_key_graph.py
   Logic/generator/default/stage1_sampling.py
   Logic/generator/default/stage2_segments.py
@@ -88,20 +85,18 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/generator/key_graph.py
   Logic/generator/layers.py
   Logic/generator/model.py
-  Logic/generator/optimise.py
   Logic/generator/paper/__init__.py
   Logic/generator/paper/recipe.py
   Logic/generator/paper/stage1_key_graph.py
   Logic/generator/paper/stage2_segments.py
   Logic/generator/paper/stage3_assembly.py
   Logic/generator/recipe.py
-  Logic/generator/recursion.py
   Logic/generator/sampling.py
   Logic/generator/settings.py
   Logic/generator/shipped.py
   Logic/generator/tensors.py
   Logic/generator/training.py
-  Logic/generator/transformer.py
+  Logic/generator/training_loop.py
   Logic/measures/__init__.py
   Logic/measures/morphometry.py
   Logic/measures/paths.py

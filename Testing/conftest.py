@@ -31,9 +31,9 @@ def data(repository):
 def brief_training():
     """The same steps on fewer copies and calibration cases."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("PartVesselGen.Logic.generator.default.space.ENOUGH_BRANCHES", 1000)
-        patch.setattr("PartVesselGen.Logic.generator.default.recipe.TILT_TIPS", 300)
-        patch.setattr("PartVesselGen.Logic.generator.default.recipe.TILT_ROUNDS", 2)
+        patch.setattr("PartVesselGen.Logic.generator.default.normalisation.TARGET_BRANCHES", 1000)
+        patch.setattr("PartVesselGen.Logic.generator.default.recipe.MATCHING_TIPS", 300)
+        patch.setattr("PartVesselGen.Logic.generator.default.recipe.MATCHING_ROUNDS", 2)
         yield
 
 

@@ -1,1 +1,1 @@
-"""One patient against a cohort."""
+"""Compares one patient's vessels with a reference cohort and with generated cases."""

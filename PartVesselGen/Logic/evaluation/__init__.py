@@ -1,1 +1,1 @@
-"""How real a generated cohort is."""
+"""Metrics of how realistic a generated cohort is, compared with a real one."""

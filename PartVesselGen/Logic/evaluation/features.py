@@ -1,4 +1,4 @@
-"""The numbers by which trees are judged. docs/evaluation.md defines them."""
+"""Morphometric features of trees and branches, used to compare cohorts. docs/evaluation.md lists them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import Floats
+from PartVesselGen.Logic.vessels.arrays import RADIUS, XYZ, Floats
 from PartVesselGen.Logic.vessels.case import Case, Tree
+from PartVesselGen.Logic.vessels.kinds import Kind
 
 SMOOTHING_MM, STEP_MM, RADIUS_NOISE_MM, CELL_MM, TANGENT_MM = 2.0, 0.5, 0.1, 8.0, 3.0
 HUMAN_TREE_MM = 30.0, 300.0
@@ -23,39 +24,43 @@ FEATURES = (
 
 
 @dataclass(frozen=True, eq=False)
-class Description:
+class TreeFeatures:
+    """One tree's feature vector (in the order of `FEATURES`), its measures for each branch, and its point cloud."""
+
+    kind: Kind
     features: Floats
     branches: dict[str, Floats]
     points_mm: Floats
-    """About 1 mm apart, from the mean of the case's roots."""
+    """Centerline points about 1 mm apart, relative to the mean of the case's roots."""
 
 
-def judging_scale(real: Sequence[Case]) -> float:
-    """The lengths above suit organs of human size. For other cohorts they are scaled, as if a tree spanned 100 mm."""
+def length_scale(real: Sequence[Case]) -> float:
+    """Return the factor for this module's lengths in mm: 1 for human-sized trees, otherwise median span / 100 mm."""
     span = float(np.median([tree.span_mm for case in real for tree in case.trees]))
     return 1.0 if HUMAN_TREE_MM[0] <= span <= HUMAN_TREE_MM[1] else span / 100
 
 
-def describe(tree: Tree, centre_mm: Floats, scale: float, random: np.random.Generator) -> Description:
+def tree_features(tree: Tree, centre_mm: Floats, scale: float, random: np.random.Generator) -> TreeFeatures:
+    """Measure a tree's `FEATURES` and `BRANCH_MEASURES`, after smoothing it and adding noise to its radii."""
     lines = [_smoothed(branch.rows[:, :4], STEP_MM * scale) for branch in tree.branches]
     parents = np.array([branch.parent for branch in tree.branches])
     is_tip = np.array([not tree.children[index] for index in range(len(lines))])
     lengths = np.array([curves.arc_lengths(line)[-1] for line in lines]) + curves.TINY
-    ends = np.array([line[-1, :3] for line in lines])
-    tortuosities = lengths / np.maximum(curves.norm(ends - [line[0, :3] for line in lines]), lengths / 100)
-    radii = np.array([line[:, 3].mean() for line in lines]) + random.normal(0, RADIUS_NOISE_MM * scale, len(lines))
-    leaving = np.array([curves.start_direction(line, TANGENT_MM * scale) for line in lines])
-    arriving = np.array([curves.end_direction(line, TANGENT_MM * scale) for line in lines])
+    ends = np.array([line[-1, XYZ] for line in lines])
+    tortuosities = lengths / np.maximum(curves.norm(ends - [line[0, XYZ] for line in lines]), lengths / 100)
+    radii = np.array([line[:, RADIUS].mean() for line in lines]) + random.normal(0, RADIUS_NOISE_MM * scale, len(lines))
+    start_tangents = np.array([curves.start_direction(line, TANGENT_MM * scale) for line in lines])
+    end_tangents = np.array([curves.end_direction(line, TANGENT_MM * scale) for line in lines])
     pairs = np.array([pair[:2] for pair in tree.children.values() if len(pair) > 1], dtype=int).reshape(-1, 2)
-    forks = curves.angle_deg(leaving[pairs[:, 0]], leaving[pairs[:, 1]])
-    turns = curves.angle_deg(arriving[parents], leaving)[parents >= 0]
+    forks = curves.angle_deg(start_tangents[pairs[:, 0]], start_tangents[pairs[:, 1]])
+    turns = curves.angle_deg(end_tangents[parents], start_tangents)[parents >= 0]
     tips = tree.subtree_sums(is_tip)[pairs]
     depths, paths = np.ones(len(lines)), lengths.copy()
     for index in np.flatnonzero(parents >= 0):
         depths[index], paths[index] = depths[parents[index]] + 1, paths[index] + paths[parents[index]]
-    steps = [np.diff(line[:, :3], axis=0) for line in lines]
+    steps = [np.diff(line[:, XYZ], axis=0) for line in lines]
     bend = sum(curves.angle_deg(step[1:], step[:-1]).sum() for step in steps) / lengths.sum()
-    points = np.concatenate([line[::2, :3] for line in lines]) - centre_mm
+    points = np.concatenate([line[::2, XYZ] for line in lines]) - centre_mm
     cells = len(np.unique(np.floor(points / (CELL_MM * scale)) @ [1, 1e4, 1e8]))
     features = [
         *(is_tip.sum(), lengths.sum(), depths.max(), _mean(tips.min(axis=1) / tips.max(axis=1))),
@@ -66,7 +71,7 @@ def describe(tree: Tree, centre_mm: Floats, scale: float, random: np.random.Gene
     ]
     branches = dict(zip(BRANCH_MEASURES, (lengths, tortuosities, radii, forks, turns), strict=True))
     # Rounding keeps a classifier from telling straight branches apart by their last digits.
-    return Description(np.round(features, 6), {name: values.round(6) for name, values in branches.items()}, points)
+    return TreeFeatures(tree.kind, np.round(features, 6), {name: v.round(6) for name, v in branches.items()}, points)
 
 
 def _smoothed(rows: Floats, step: float) -> Floats:

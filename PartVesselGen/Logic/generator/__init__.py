@@ -1,1 +1,1 @@
-"""The three stages, their training and model files. Imports without VTK."""
+"""The generative model of Chen et al.: its three stages, training and model files. Does not need VTK."""

@@ -1,4 +1,4 @@
-"""A tree taken apart into a binary key graph and its segments (Chen et al., section 3)."""
+"""Decomposes a vessel tree into a binary key graph and one segment for each edge (Chen et al., section 3)."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,26 +6,26 @@ from functools import cached_property
 import numpy as np
 
 from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import Floats, Ints
+from PartVesselGen.Logic.vessels.arrays import RADIUS, XYZ, Floats, Ints
 from PartVesselGen.Logic.vessels.case import Tree
 from PartVesselGen.Logic.vessels.kinds import Kind
 
-SHORTEST_CHORD_MM = 1e-6
-"""Segments are scaled by at least this, so that one which returns to its start survives too."""
+MIN_CHORD_MM = 1e-6
+"""Lower bound on the chord that a segment is normalised by, so that a closed loop does not divide by zero."""
 
 
 @dataclass(frozen=True, eq=False)
 class KeyGraph:
-    """Node 0 is the root; every other node is a fork or tip, and describes the segment that ends there.
+    """A binary tree of a vessel tree's root (node 0), forks and tips. Each node describes the segment that ends at it.
 
-    Parents come first. The root has one child and a fork two. A fork of more branches becomes several
-    forks at one place, joined by connectors: segments of no length.
+    Parents come before their children. The root has one child and a fork two. A fork with more branches becomes several
+    forks at one position, joined by zero-length segments called connectors.
     """
 
     parents: Ints
     positions_mm: Floats
     directions: Floats
-    """From the segment's start towards its point farthest from the chord."""
+    """The unit vector from each segment's start to its point farthest from the chord."""
     lengths_mm: Floats
     kind: Kind = Kind.UNKNOWN
     names: tuple[str, ...] = ()
@@ -51,32 +51,31 @@ class KeyGraph:
 
     @property
     def descriptors(self) -> Floats:
-        """The paper's C: length, chord length, curvature (1 - chord / length) and depth."""
+        """The paper's geometric descriptor C of each segment: length, chord, curvature (1 - chord / length), depth."""
         chords = curves.norm(self.chords_mm)
         curvatures = (self.lengths_mm - chords) / np.maximum(self.lengths_mm, curves.TINY)
         return np.column_stack([self.lengths_mm, chords, curvatures, self.depths])
 
     @property
     def frames(self) -> Floats:
-        """Each segment's own axes: along its chord, towards its bulge, and square to both."""
+        """Each segment's orthonormal frame: x along its chord, and y towards its point farthest from the chord."""
         return curves.frames(self.chords_mm, self.directions)
 
     @property
     def scales_mm(self) -> Floats:
-        return np.maximum(curves.norm(self.chords_mm), SHORTEST_CHORD_MM)
+        return np.maximum(curves.norm(self.chords_mm), MIN_CHORD_MM)
 
 
-def take_apart(tree: Tree) -> tuple[KeyGraph, list[Floats]]:
-    """The key graph, and for each node its segment: rows of x, y, z and radius in mm.
+def decompose(tree: Tree) -> tuple[KeyGraph, list[Floats]]:
+    """Return a tree's key graph, and each node's segment as rows of normalised x, y, z and radius in mm.
 
-    A segment runs from (0, 0, 0) to (1, 0, 0) and bulges towards +y. The left child is the one with more
-    vessel beyond it.
+    A segment runs from (0, 0, 0) to (1, 0, 0) and bulges towards +y. The left child has the longer subtree.
     """
-    beyond = tree.subtree_sums(np.array([branch.length_mm for branch in tree.branches]))
+    subtree_lengths = tree.subtree_sums(np.array([branch.length_mm for branch in tree.branches]))
     parents, lines = [-1], [tree.branches[0].rows[[0, 0], :4]]
-    waiting, names = [(0, tree.children[-1])], [""]
-    while waiting:
-        parent, siblings = waiting.pop()
+    stack, names = [(0, tree.children[-1])], [""]
+    while stack:
+        parent, siblings = stack.pop()
         line, name = lines[parent][[-1, -1]], names[parent]
         if len(siblings) == 1:
             line = line[:0]
@@ -84,21 +83,21 @@ def take_apart(tree: Tree) -> tuple[KeyGraph, list[Floats]]:
             line = np.concatenate([line, tree.branches[siblings[0]].rows[int(len(line) > 0) :, :4]])
             name, siblings = tree.branches[siblings[0]].name, tree.children[siblings[0]]
         if siblings:
-            *larger, smallest = sorted(siblings, key=lambda index: -beyond[index])
-            waiting += [(len(lines), [smallest]), (len(lines), larger)]
+            *larger, smallest = sorted(siblings, key=lambda index: -subtree_lengths[index])
+            stack += [(len(lines), [smallest]), (len(lines), larger)]
         parents.append(parent)
         lines.append(line)
         names.append(name)
     graph = KeyGraph(
         np.array(parents),
-        np.array([line[-1, :3] for line in lines]),
-        np.array([_bulge_direction(line[:, :3]) for line in lines]),
+        np.array([line[-1, XYZ] for line in lines]),
+        np.array([_bulge_direction(line[:, XYZ]) for line in lines]),
         np.array([curves.arc_lengths(line)[-1] for line in lines]),
         tree.kind,
         tuple(names),
     )
     return graph, [
-        np.column_stack([(line[:, :3] - line[0, :3]) @ frame.T / scale, line[:, 3]])
+        np.column_stack([(line[:, XYZ] - line[0, XYZ]) @ frame.T / scale, line[:, RADIUS]])
         for line, frame, scale in zip(lines, graph.frames, graph.scales_mm, strict=True)
     ]
 
@@ -107,3 +106,8 @@ def _bulge_direction(points: Floats) -> Floats:
     offsets = points[1:] - points[0]
     along = curves.unit(offsets[-1])
     return curves.unit(offsets[curves.norm(offsets - np.outer(offsets @ along, along)).argmax()])
+
+
+def place_points(points: Floats, starts: Floats, frames: Floats, scales: Floats) -> Floats:
+    """Scale, rotate and translate points from a segment's local frame to the tree's. Works on batches too."""
+    return starts[..., None, :] + np.asarray(scales)[..., None, None] * points @ frames

@@ -1,17 +1,25 @@
-"""Small pieces that both stages and all recipes use."""
+"""Network components shared by both recipes: VAE helpers, the recursive encoder and the transformers."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+
+from PartVesselGen.Logic.generator.key_graph import KeyGraph
+from PartVesselGen.Logic.generator.settings import HEADS, Settings
+from PartVesselGen.Logic.generator.tensors import to_array, to_tensor
+from PartVesselGen.Logic.vessels.arrays import Ints
 
 
 def mlp(inputs: int, width: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(inputs, width), nn.SiLU(), nn.Linear(width, outputs))
 
 
-class Scaler(nn.Module):
-    """Brings columns to zero mean and unit spread, and back."""
+class StandardScaler(nn.Module):
+    """Standardises each column to zero mean and unit standard deviation."""
 
     mean: Tensor
     spread: Tensor
@@ -19,7 +27,7 @@ class Scaler(nn.Module):
     def __init__(self, *shape: int) -> None:
         super().__init__()
         self.register_buffer("mean", torch.zeros(shape))
-        self.register_buffer("spread", torch.ones(shape))
+        self.register_buffer("spread", torch.ones(shape))  # The std, under the name that model files store.
 
     def fit(self, rows: Tensor) -> None:
         self.mean.copy_(rows.mean(0))
@@ -28,31 +36,130 @@ class Scaler(nn.Module):
     def forward(self, rows: Tensor) -> Tensor:
         return (rows - self.mean) / self.spread
 
-    def undo(self, rows: Tensor) -> Tensor:
+    def inverse(self, rows: Tensor) -> Tensor:
         return rows * self.spread + self.mean
 
 
-def draw(gaussian: Tensor, noise: Tensor | None = None) -> Tensor:
-    """A sample of a diagonal Gaussian, given as means followed by log standard deviations."""
-    mean, log_spread = gaussian.chunk(2, -1)
-    return mean + log_spread.exp() * (torch.randn_like(mean) if noise is None else noise)
+def reparameterize(gaussian: Tensor, noise: Tensor | None = None) -> Tensor:
+    """Sample a diagonal Gaussian as mean + std * noise. `gaussian` holds the means and then the log stds."""
+    mean, log_std = gaussian.chunk(2, -1)
+    return mean + log_std.exp() * (torch.randn_like(mean) if noise is None else noise)
 
 
-def divergence(posterior: Tensor, prior: Tensor | None = None) -> Tensor:
+def kl_divergence(posterior: Tensor, prior: Tensor | None = None) -> Tensor:
     """KL(posterior || prior) of diagonal Gaussians, for each row. The default prior is N(0, I)."""
-    mean, log_spread = posterior.chunk(2, -1)
-    prior_mean, prior_log_spread = (torch.zeros_like(posterior) if prior is None else prior).chunk(2, -1)
-    log_ratio = log_spread - prior_log_spread
-    offset = (mean - prior_mean) * (-prior_log_spread).exp()
+    mean, log_std = posterior.chunk(2, -1)
+    prior_mean, prior_log_std = (torch.zeros_like(posterior) if prior is None else prior).chunk(2, -1)
+    log_ratio = log_std - prior_log_std
+    offset = (mean - prior_mean) * (-prior_log_std).exp()
     return (0.5 * ((2 * log_ratio).exp() + offset**2 - 1) - log_ratio).sum(-1)
 
 
-def as_noise(latents: Tensor, prior: Tensor) -> Tensor:
-    """The noise for which `draw(prior, noise)` gives these latents."""
-    mean, log_spread = prior.chunk(2, -1)
-    return (latents - mean) / log_spread.exp()
+def latent_to_noise(latents: Tensor, prior: Tensor) -> Tensor:
+    """Invert `reparameterize`: return the standard normal noise that gives these latents under the prior."""
+    mean, log_std = prior.chunk(2, -1)
+    return (latents - mean) / log_std.exp()
 
 
-def blend(known: Any, fresh: Any, variation: Any) -> Any:
-    """Standard Gaussian noise stays standard, from all known at 0 to all fresh at 1. For arrays or tensors."""
+def mix_noise(known: Any, fresh: Any, variation: Any) -> Any:
+    """Interpolate from `known` noise (variation 0) to `fresh` noise (variation 1), keeping unit variance."""
     return (1 - variation**2) ** 0.5 * known + variation * fresh
+
+
+def pack_graphs(graphs: Sequence[KeyGraph], module: nn.Module) -> dict[str, Tensor]:
+    """Concatenate key graphs into one node list. Returns the index of each root and of each node's two children."""
+    roots = np.cumsum([0, *(len(graph.parents) for graph in graphs[:-1])])
+    children = [np.where(g.children >= 0, g.children + root, -1) for g, root in zip(graphs, roots, strict=True)]
+    return {"roots": to_tensor(roots, module), "children": to_tensor(np.concatenate(children), module)}
+
+
+@dataclass(frozen=True)
+class TreeLevels:
+    """The nodes of a minibatch of packed graphs, grouped by depth so that each level is processed in one step."""
+
+    nodes: Tensor
+    trees: Tensor
+    """For each node, the index of its graph in the minibatch."""
+    sizes: list[int]
+    links: list[Tensor]
+    """For each level below the roots, twice each node's parent index in its level, plus 1 for a right child."""
+
+    @classmethod
+    def of(cls, packed: dict[str, Tensor], indices: Ints, module: nn.Module) -> "TreeLevels":
+        children = to_array(packed["children"])
+        nodes, trees, links = [to_array(packed["roots"])[indices]], [np.arange(len(indices))], []
+        while len(link := np.flatnonzero(children[nodes[-1]] >= 0)):
+            nodes.append(children[nodes[-1]].ravel()[link])
+            trees.append(trees[-1][link // 2])
+            links.append(to_tensor(link, module))
+        sizes = [len(level) for level in nodes]
+        return cls(to_tensor(np.concatenate(nodes), module), to_tensor(np.concatenate(trees), module), sizes, links)
+
+
+class RecursiveEncoder(nn.Module):
+    """Stage 1, equation 1: a node's hidden state is an MLP of its attributes and its children's hidden states."""
+
+    def __init__(self, attributes: int, width: int) -> None:
+        super().__init__()
+        self.width = width
+        self.merge = nn.Sequential(mlp(attributes + 2 * width, width, width), nn.LayerNorm(width))
+
+    def forward(self, attributes: Tensor, levels: TreeLevels) -> Tensor:
+        """Return the hidden state of each root. `attributes` has one row for each of `levels.nodes`."""
+        rows = attributes.split(levels.sizes)
+        state = attributes.new_zeros(0, self.width)
+        for depth in reversed(range(len(rows))):
+            below = attributes.new_zeros(2 * len(rows[depth]), self.width)
+            if depth < len(levels.links):
+                below = below.index_copy(0, levels.links[depth], state)
+            state = self.merge(torch.cat([rows[depth], below.view(-1, 2 * self.width)], 1))
+        return state
+
+
+CPU_CHUNK_SEQUENCES = 256
+"""Sequences decoded at once on a CPU. This many fit in its cache, which makes decoding three times as fast."""
+
+
+def _transformer(settings: Settings) -> nn.TransformerEncoder:
+    width = settings.segment_width
+    block = nn.TransformerEncoderLayer(width, HEADS, 2 * width, 0.0, batch_first=True, norm_first=True)
+    return nn.TransformerEncoder(block, settings.segment_layers, enable_nested_tensor=False)
+
+
+class SequenceEncoder(nn.Module):
+    """The stage 2 posterior q(z | x, C): a transformer that reads the latent from a prepended condition token."""
+
+    def __init__(self, settings: Settings, length: int, channels: int, conditions: int) -> None:
+        super().__init__()
+        width = settings.segment_width
+        self.places = nn.Parameter(0.3 * torch.randn(length, width))
+        self.embed = nn.Linear(channels, width)
+        self.condition = mlp(conditions, width, width)
+        self.blocks = _transformer(settings)
+        self.latent = nn.Linear(width, 2 * settings.segment_latent)
+
+    def forward(self, tokens: Tensor, condition: Tensor, padding: Tensor | None = None) -> Tensor:
+        states = torch.cat([self.condition(condition)[:, None], self.embed(tokens) + self.places], 1)
+        if padding is not None:
+            padding = nn.functional.pad(padding, (1, 0))
+        return self.latent(self.blocks(states, src_key_padding_mask=padding)[:, 0])
+
+
+class SequenceDecoder(nn.Module):
+    """The stage 2 decoder p(x | z, C): a transformer that predicts all tokens in parallel from their positions."""
+
+    def __init__(self, settings: Settings, positions: int, channels: int, conditions: int) -> None:
+        super().__init__()
+        width = settings.segment_width
+        self.place = nn.Linear(positions, width)
+        self.code = mlp(settings.segment_latent + conditions, 2 * width, width)
+        self.blocks = _transformer(settings)
+        self.output = nn.Linear(width, channels)
+
+    def forward(self, latent: Tensor, condition: Tensor, positions: Tensor, padding: Tensor | None = None) -> Tensor:
+        states = self.place(positions) + self.code(torch.cat([latent, condition], 1))[:, None]
+        # There is no dropout, so training mode only turns off torch's fused kernel, which is slow for short sequences.
+        self.blocks.train()
+        if padding is None and states.is_cpu and not torch.is_grad_enabled():
+            return self.output(torch.cat([self.blocks(part) for part in states.split(CPU_CHUNK_SEQUENCES)]))
+        return self.output(self.blocks(states, src_key_padding_mask=padding))

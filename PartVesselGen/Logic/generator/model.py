@@ -1,4 +1,4 @@
-"""A trained model, and its file: safetensors weights with a JSON card in the header."""
+"""A trained generator and its file format: safetensors weights, with settings and a model card as JSON metadata."""
 
 import hashlib
 import json
@@ -24,7 +24,7 @@ from PartVesselGen.Logic.runtime.errors import InputError, about
 from PartVesselGen.Logic.vessels.case import Case
 
 FORMAT_VERSION = 1
-UNLIKE_SCALE = 3.0
+MAX_SPAN_RATIO = 3.0
 _KEY = "PartVesselGen"
 
 
@@ -34,23 +34,23 @@ class Model:
     settings: Settings
     layouts: Layouts
     card: dict[str, Any]
-    """`anatomy`, `trained_on`, `validation`, `cohort` and `reference`. It holds no case name and no path."""
+    """The model card: `anatomy`, `trained_on`, `validation`, `cohort` and `reference`. No case names or paths."""
 
     @property
     def is_simulated(self) -> bool:
-        """Whether any of the cases that it was last trained on were."""
+        """Whether any case in the model's most recent training set was simulated."""
         return any("simulated" in origin for origin in self.card["trained_on"]["origins"])
 
     @property
     def cohort_note(self) -> str:
-        """What users must be told about the cases that it learned from, if anything."""
+        """A note for users if the model was trained or pretrained on simulated cases; otherwise empty."""
         if self.is_simulated:
             return "simulated"
         return "real, after a simulated one" if "simulated" in str(self.card["trained_on"].get("started_from")) else ""
 
     @cached_property
     def fingerprint(self) -> str:
-        """Tells models apart without naming a file."""
+        """A short hash of the weights, which identifies the model without revealing a file name."""
         digest = hashlib.sha256()
         for _, weights in sorted(self.networks.state_dict().items()):
             digest.update(to_array(weights.float()).tobytes())
@@ -58,17 +58,17 @@ class Model:
 
 
 def check_compatible(model: Model, case: Case) -> None:
-    """Refuse a case of another anatomy or scale than the model's."""
+    """Raise `InputError` if the case's anatomy or size does not match the model's training cohort."""
     cohort = model.card["cohort"]
-    if strangers := sorted({tree.kind.label for tree in case.trees} - cohort.keys()):
+    if unknown := sorted({tree.kind.label for tree in case.trees} - cohort.keys()):
         raise InputError(
-            f"it has trees of kind {', '.join(strangers)}, and the model knows {', '.join(cohort)}. "
+            f"it has trees of kind {', '.join(unknown)}, and the model knows {', '.join(cohort)}. "
             "Use a model of this anatomy, or rename the trees."
         )
     largest = max(case.trees, key=lambda tree: tree.span_mm)
-    usual = cohort[largest.kind.label]["span_mm"]
-    if not usual[0] / UNLIKE_SCALE < largest.span_mm < usual[-1] * UNLIKE_SCALE:
-        raise InputError(f"it spans {largest.span_mm:.3g} mm, and the model's trees {usual[2]:.3g}. Check `units`.")
+    spans = cohort[largest.kind.label]["span_mm"]
+    if not spans[0] / MAX_SPAN_RATIO < largest.span_mm < spans[-1] * MAX_SPAN_RATIO:
+        raise InputError(f"it spans {largest.span_mm:.3g} mm, and the model's trees {spans[2]:.3g}. Check `units`.")
 
 
 def build_networks(settings: Settings, layouts: Layouts) -> Recipe:
@@ -83,6 +83,7 @@ def write_tensors(path: Path, tensors: dict[str, torch.Tensor], header: dict[str
 
 
 def read_tensors(path: Path) -> tuple[dict[str, torch.Tensor], dict[str, Any]]:
+    """Return the tensors and JSON header of a model or checkpoint file."""
     try:
         with safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {})[_KEY])
@@ -101,7 +102,7 @@ def save_model(model: Model, path: Path) -> None:
 
 
 def check_replaceable(path: Path) -> None:
-    """A mistyped `out` must not cost the user a mask."""
+    """Raise `InputError` if saving a model to this path would fail, or overwrite a file that is not a model."""
     with about(path):
         if any(folder.is_file() for folder in path.parents):
             raise InputError("a file stands where its folder should be. Choose another `out`.")
@@ -113,7 +114,7 @@ def check_replaceable(path: Path) -> None:
 
 
 def load_model(source: str | os.PathLike[str]) -> Model:
-    """Load a model file, or a shipped model by name. Nothing in the file is run."""
+    """Load a model file, or a shipped model by name. Loading never executes code from the file."""
     path = locate_model(source)
     with about(source):
         tensors, header = read_tensors(path)

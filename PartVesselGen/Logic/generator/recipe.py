@@ -1,4 +1,4 @@
-"""What training and generation ask of a recipe."""
+"""The interfaces that training and sampling use. A recipe is one implementation of the paper's three stages."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -8,37 +8,39 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from PartVesselGen.Logic.generator.dataset import Specimen
+from PartVesselGen.Logic.generator.dataset import SlottedCase
 from PartVesselGen.Logic.vessels.arrays import Ints
 from PartVesselGen.Logic.vessels.case import Tree
 
 Examples = dict[str, Tensor]
-"""A stage's data on its device. The entry `slots` has one row for each example."""
+"""One stage's training data, as named tensors on its device. `slots` has one row for each example."""
 
-Drawn = tuple[list[Tree], dict[str, Any]]
-"""A case's trees, and notes on their making for the manifest."""
+GeneratedTrees = tuple[list[Tree], dict[str, Any]]
+"""The trees of one generated case, and the provenance fields to record in the manifest."""
 
 
 class Stage(nn.Module, ABC):
+    """A trainable stage of the generator: the key graph VAE (stage 1) or the segment VAE (stage 2)."""
+
     @abstractmethod
-    def examples(self, specimens: Sequence[Specimen], training: bool) -> Examples:
-        """The cases as this stage learns from them."""
+    def examples(self, cases: Sequence[SlottedCase], training: bool) -> Examples:
+        """Convert cases to this stage's tensors. With `training`, they may be augmented."""
 
     @abstractmethod
     def calibrate(self, examples: Examples) -> None:
-        """Take scales and limits from the training examples."""
+        """Fit the input scalers and output limits to the training examples."""
 
     def adapt(self, examples: Examples) -> None:
-        """Take new limits from the examples, and keep the scales that the weights were learned with."""
+        """Before fine-tuning, refit the output limits but keep the scalers that the weights were trained with."""
 
     @abstractmethod
-    def losses(self, examples: Examples, chosen: Ints) -> dict[str, Tensor]:
-        """The named terms, already weighted, for one batch."""
+    def losses(self, examples: Examples, indices: Ints) -> dict[str, Tensor]:
+        """Return the weighted loss terms, by name, for the minibatch of examples at these indices."""
 
 
 @dataclass(frozen=True)
 class SampleRequest:
-    """One case to generate. All its chance comes from `random`, so its batch makes no difference."""
+    """One case to generate. It has its own random generator, so the result does not depend on the rest of the batch."""
 
     slots: list[int]
     random: np.random.Generator
@@ -50,22 +52,22 @@ class Recipe(nn.Module, ABC):
     segments: Stage
 
     def inherit(self, other: "Recipe", slots: Ints) -> None:
-        """Start from another model's weights. `slots` has, for each slot, the one of the other to start from."""
+        """Copy another model's weights for fine-tuning. `slots` maps this model's slots to the other's."""
         own = self.state_dict()
         for name, values in other.state_dict().items():
             if name.endswith(("slot.weight", "normals")):
                 own[name].copy_(values[slots])
-            elif own[name].shape == values.shape:  # Whatever else has a row for each slot is fitted anew.
+            elif own[name].shape == values.shape:  # Other tensors whose shape depends on the slots are refitted.
                 own[name].copy_(values)
 
-    def prepare(self, specimens: Sequence[Specimen], adapting: bool) -> None:
-        """Take from the cases what the stages need before they learn. One that adapts keeps its scales."""
+    def prepare(self, cases: Sequence[SlottedCase], adapting: bool) -> None:
+        """Fit whatever the stages need before training starts. `adapting` is true when fine-tuning."""
 
-    def finish(self, specimens: Sequence[Specimen]) -> None:
-        """Fit to all the cases whatever needs the trained stages."""
+    def finish(self, cases: Sequence[SlottedCase]) -> None:
+        """Fit the parts that depend on the trained networks, using both the training and validation cases."""
 
     @abstractmethod
     def generate(
-        self, orders: Sequence[SampleRequest], like: Specimen | None = None, variation: float = 1.0
-    ) -> list[Drawn]:
-        """For each order, a tree for each of its slots. With `like`, the orders have that specimen's slots."""
+        self, requests: Sequence[SampleRequest], like: SlottedCase | None = None, variation: float = 1.0
+    ) -> list[GeneratedTrees]:
+        """Generate one case for each request. With `like`, they are variants of that case and have its slots."""

@@ -1,4 +1,4 @@
-"""From a model to cases."""
+"""Generates cases from a trained model, either unconditionally or as variants of one patient."""
 
 import copy
 import logging
@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from PartVesselGen.Logic.coronary.naming import with_vessel_names
-from PartVesselGen.Logic.generator.dataset import Specimen
+from PartVesselGen.Logic.generator.dataset import SlottedCase
 from PartVesselGen.Logic.generator.model import Model, check_compatible
 from PartVesselGen.Logic.generator.recipe import SampleRequest
 from PartVesselGen.Logic.runtime.devices import choose_device
@@ -24,7 +24,7 @@ MAX_TIPS_OVER_TRAINING = 3
 
 @dataclass(frozen=True)
 class SamplingOptions:
-    """What the user asks of the cases."""
+    """Conditions on the generated cases. `like` is a patient to vary, from `variation` 0 (reconstruct) to 1 (free)."""
 
     kinds: Sequence[str] = ()
     tips: int | None = None
@@ -41,38 +41,34 @@ def sample_cases(
     device: str | None = None,
     first: int = 0,
 ) -> Iterator[Case]:
-    """Cases from number `first` on, a batch at a time. Each depends on the model, wishes, seed and its number alone."""
-    wishes, where = wishes or SamplingOptions(), choose_device(device)
+    """Yield `count` cases, numbered from `first`. A case depends only on the model, options, seed and its number."""
+    wishes, torch_device = wishes or SamplingOptions(), choose_device(device)
     allowed = _allowed_slots(model, wishes)
     like, provenance = None, {"model": model.fingerprint, "seed": seed}
     origin = Origin.GENERATED_FROM_SIMULATED if model.is_simulated else Origin.GENERATED
     provenance |= {"model_cohort": model.cohort_note} if model.cohort_note else {}
     if wishes.like:
         with about(wishes.like.name):
-            like = _specimen(model, wishes.like, allowed)
+            like = _template_trees(model, wishes.like, allowed)
         provenance |= {"like": wishes.like.name, "variation": wishes.variation}
-    # Rounding differs with the batch, and in single precision it would now and then tip a choice.
-    networks = copy.deepcopy(model.networks).to(where, torch.float64)
-    size = CASES_PER_BATCH[where.type]
+    # Rounding error depends on the batch size. In float32 it would occasionally flip a discrete sample.
+    networks = copy.deepcopy(model.networks).to(torch_device, torch.float64)
+    size = CASES_PER_BATCH[torch_device.type]
     for start in range(first, first + count, size):
         numbers = range(start, min(start + size, first + count))
         randoms = [np.random.default_rng([seed, number]) for number in numbers]
-        layouts = [[slot for slot, _ in like] if like else model.layouts.draw(r, allowed) for r in randoms]
+        layouts = [[slot for slot, _ in like] if like else model.layouts.sample(r, allowed) for r in randoms]
+        requests = [SampleRequest(slots, random, wishes.tips) for slots, random in zip(layouts, randoms, strict=True)]
         with torch.no_grad():
-            orders = [SampleRequest(slots, random, wishes.tips) for slots, random in zip(layouts, randoms, strict=True)]
-            drawn = networks.generate(orders, like, wishes.variation if like else 1.0)
-        for number, slots, (trees, notes) in zip(numbers, layouts, drawn, strict=True):
-            descends = any(branch.name.endswith("PDA") for tree in trees for branch in tree.branches)
-            if (dominance := model.layouts.slots[slots[0]][2]) and not like and (descends or not wishes.tips):
+            generated = networks.generate(requests, like, wishes.variation if like else 1.0)
+        for number, slots, (trees, notes) in zip(numbers, layouts, generated, strict=True):
+            has_pda = any(branch.name.endswith("PDA") for tree in trees for branch in tree.branches)
+            if (dominance := model.layouts.slots[slots[0]][2]) and not like and (has_pda or not wishes.tips):
                 notes = notes | {"dominance": dominance}
             if is_named := any(branch.name for tree in trees for branch in tree.branches):
                 notes = notes | {"names": "model"}
-            case = Case(
-                f"{number:04d}",
-                with_tree_names(trees),
-                origin=origin,
-                provenance=provenance | {"number": number} | notes,
-            )
+            record = provenance | {"number": number} | notes
+            case = Case(f"{number:04d}", with_tree_names(trees), origin=origin, provenance=record)
             if wishes.like:
                 derived = Origin.GENERATED_FROM_SIMULATED if "simulated" in wishes.like.origin else Origin.DERIVED
                 case = replace(case.transformed(np.eye(3), wishes.like.centre_mm), origin=derived)
@@ -90,22 +86,22 @@ def _allowed_slots(model: Model, wishes: SamplingOptions) -> set[int]:
     if wishes.dominance is not None:
         if wishes.like or wishes.dominance not in (known := list(filter(None, model.layouts.dominances))):
             advice = f"Choose from {', '.join(known)}." if not wishes.like and known else "Leave out `dominance`."
-            raise InputError(
-                f"the dominance {wishes.dominance!r} cannot be asked of this model or with `like`. {advice}"
-            )
+            cause = f"the dominance {wishes.dominance!r} cannot be asked of this model or with `like`"
+            raise InputError(f"{cause}. {advice}")
         allowed = {slot for slot in allowed if model.layouts.slots[slot][2] == wishes.dominance}
     if wishes.tips is not None:
-        most = round(MAX_TIPS_OVER_TRAINING * max(model.card["cohort"][labels[slot]]["tips"][-1] for slot in allowed))
+        most_seen = max(model.card["cohort"][labels[slot]]["tips"][-1] for slot in allowed)
         if model.settings.recipe == "paper" or wishes.like:
             raise InputError("`tips` works neither with `like` nor with the paper's recipe. Leave it out.")
-        least = 1 + any(labels[slot] == "left-coronary" for slot in allowed)
-        if not least <= wishes.tips <= most:
-            raise InputError(f"`tips` is {wishes.tips}, far from what the model has seen. Give {least} to {most}.")
+        low = 1 + any(labels[slot] == "left-coronary" for slot in allowed)
+        high = round(MAX_TIPS_OVER_TRAINING * most_seen)
+        if not low <= wishes.tips <= high:
+            raise InputError(f"`tips` is {wishes.tips}, far from what the model has seen. Give {low} to {high}.")
     return allowed
 
 
-def _specimen(model: Model, case: Case, allowed: set[int]) -> Specimen:
+def _template_trees(model: Model, case: Case, allowed: set[int]) -> SlottedCase:
     check_compatible(model, case)
-    if not (specimen := [(slot, tree) for slot, tree in model.layouts.specimen(case) if slot in allowed]):
+    if not (trees := [(slot, tree) for slot, tree in model.layouts.assign_slots(case) if slot in allowed]):
         raise InputError("it has none of the trees that were asked for. Check `trees`.")
-    return specimen
+    return trees

@@ -1,4 +1,4 @@
-"""From cases to a model."""
+"""Trains a generator on a cohort, and records the cohort's statistics in the model card."""
 
 import hashlib
 import logging
@@ -10,21 +10,21 @@ from typing import Any
 import numpy as np
 import torch
 
-from PartVesselGen.Logic.generator.checkpoint import Checkpoint, History
 from PartVesselGen.Logic.generator.dataset import Layouts
 from PartVesselGen.Logic.generator.model import Model, build_networks, check_compatible
-from PartVesselGen.Logic.generator.optimise import Plan, optimise
 from PartVesselGen.Logic.generator.settings import Settings
+from PartVesselGen.Logic.generator.training_loop import Checkpoint, History, StageSchedule, train_stage
 from PartVesselGen.Logic.runtime.devices import choose_device
 from PartVesselGen.Logic.runtime.errors import InputError, about
 from PartVesselGen.Logic.runtime.progress import Progress, silent
+from PartVesselGen.Logic.vessels.arrays import RADIUS
 from PartVesselGen.Logic.vessels.case import Case
 from PartVesselGen.Logic.vessels.subjects import split_by_subject, subject_of
 
 log = logging.getLogger(__name__)
 
-UNLIKE_SCALE = 7.0
-"""A case this much larger or smaller than the rest is in another unit."""
+MAX_SPAN_RATIO = 7.0
+"""A case this many times larger or smaller than the median is assumed to be in the wrong units."""
 
 
 def train_model(
@@ -38,55 +38,53 @@ def train_model(
     checkpoint_path: Path | None = None,
     progress: Progress = silent,
 ) -> tuple[Model, dict[str, History]]:
-    """Train both stages in turn. The first may use half the time, and the second gets what is left."""
-    where = choose_device(device)
+    """Train stage 1 and then stage 2, from scratch or from `start`. Stage 1 may use up to half of `minutes`."""
+    torch_device = choose_device(device)
     split = split_by_subject(cases, settings.validation_share, settings.seed)
-    _check_alike(cases)
+    _check_consistent(cases)
     if start:
         for case in cases:
             with about(case.name):
                 check_compatible(start, case)
-    log.info("Device: %s. Training on %d cases and validating on %d.", where, *map(len, split))
+    log.info("Device: %s. Training on %d cases and validating on %d.", torch_device, *map(len, split))
     layouts = Layouts.of(cases)
-    training, validation = ([layouts.specimen(case) for case in part] for part in split)
+    training, validation = ([layouts.assign_slots(case) for case in part] for part in split)
     checkpoint = Checkpoint(checkpoint_path, _fingerprint(cases, settings) + (start.fingerprint if start else ""))
     budget_s = math.inf if minutes is None else 60 * minutes
     with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
         torch.manual_seed(settings.seed)
-        networks = build_networks(settings, layouts).to(where)
+        networks = build_networks(settings, layouts).to(torch_device)
         if start:
             networks.inherit(start.networks, np.array([start.layouts.nearest(*slot) for slot in layouts.slots]))
         progress("Preparing", 0, 1)
         networks.prepare(training + validation, adapting=start is not None)
         checkpoint.resume(networks)
-        for name, prefix, stage in (
-            ("key graphs", "key_graph", networks.key_graphs),
-            ("segments", "segment", networks.segments),
-        ):
+        stages = ("key graphs", "key_graph", networks.key_graphs), ("segments", "segment", networks.segments)
+        for name, prefix, stage in stages:
             examples = stage.examples(training, training=True)
             if name not in checkpoint.histories:
                 (stage.adapt if start else stage.calibrate)(examples)
-            first = checkpoint.histories["key graphs"].seconds if name == "segments" else budget_s / 2
-            seconds = max(budget_s - first, 1e-3) if minutes else math.inf
+            reserved_s = checkpoint.histories["key graphs"].seconds if name == "segments" else budget_s / 2
+            seconds = max(budget_s - reserved_s, 1e-3) if minutes else math.inf
             epochs, batch, rate = (getattr(settings, f"{prefix}_{x}") for x in ("epochs", "batch", "learning_rate"))
-            plan = Plan(name, epochs, batch, rate, seconds, settings.seed)
+            schedule = StageSchedule(name, epochs, batch, rate, seconds, settings.seed)
             data = examples, stage.examples(validation, training=False)
-            optimise(stage, data, plan, checkpoint, lambda: checkpoint.save(networks), progress)
+            train_stage(stage, data, schedule, checkpoint, networks, progress)
         progress("Finishing", 0, 1)
         networks.finish(training + validation)
-    card = _card(cases, split[1], credit, checkpoint.histories)
+    card = _model_card(cases, len(split[1]), credit, checkpoint.histories)
     if start:
         card["trained_on"]["started_from"] = start.card["trained_on"]
     return Model(networks.cpu().eval(), settings, layouts, card), checkpoint.histories
 
 
-def _check_alike(cases: Sequence[Case]) -> None:
-    if stranger := next((case for case in cases if case.anatomy != cases[0].anatomy), None):
-        cause = f"its anatomy is {stranger.anatomy}, and that of {cases[0].name} {cases[0].anatomy}"
-        raise InputError(f"{stranger.name}: {cause}. Train on one anatomy; coronary masks need `anatomy=coronary`.")
+def _check_consistent(cases: Sequence[Case]) -> None:
+    if outlier := next((case for case in cases if case.anatomy != cases[0].anatomy), None):
+        cause = f"its anatomy is {outlier.anatomy}, and that of {cases[0].name} {cases[0].anatomy}"
+        raise InputError(f"{outlier.name}: {cause}. Train on one anatomy; coronary masks need `anatomy=coronary`.")
     spans = np.array([max(tree.span_mm for tree in case.trees) for case in cases])
     odd = int(np.abs(np.log(spans / np.median(spans))).argmax())
-    if not 1 / UNLIKE_SCALE < spans[odd] / np.median(spans) < UNLIKE_SCALE:
+    if not 1 / MAX_SPAN_RATIO < spans[odd] / np.median(spans) < MAX_SPAN_RATIO:
         sizes = f"it spans {spans[odd]:.3g} mm, and the other cases about {np.median(spans):.3g}"
         raise InputError(f"{cases[odd].name}: {sizes}. Check its units, or leave it out.")
 
@@ -100,20 +98,20 @@ def _fingerprint(cases: Sequence[Case], settings: Settings) -> str:
     return digest.hexdigest()
 
 
-def _card(cases: Sequence[Case], held: Sequence[Case], credit: str, histories: dict[str, History]) -> dict[str, Any]:
+def _model_card(cases: Sequence[Case], held_out: int, credit: str, histories: dict[str, History]) -> dict[str, Any]:
     trees = [tree for case in cases for tree in case.trees]
     measures = {
         "tips": [len(tree.tips_mm) for tree in trees],
         "length_mm": [tree.length_mm for tree in trees],
         "span_mm": [tree.span_mm for tree in trees],
-        "mean_radius_mm": [tree.rows[:, 3].mean() for tree in trees],
+        "mean_radius_mm": [tree.rows[:, RADIUS].mean() for tree in trees],
     }
     kinds = np.array([tree.kind.label for tree in trees])
     return {
         "anatomy": cases[0].anatomy,
         "trained_on": {
             "cases": len(cases),
-            "validation_cases": len(held),
+            "validation_cases": held_out,
             "origins": sorted({case.origin for case in cases}),
             "credit": credit,
         },

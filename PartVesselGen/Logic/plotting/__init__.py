@@ -1,1 +1,1 @@
-"""Pictures and HTML reports."""
+"""Figures, renderings and HTML reports."""

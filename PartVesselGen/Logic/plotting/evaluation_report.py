@@ -1,4 +1,4 @@
-"""An evaluation as one HTML page that needs no other file."""
+"""Renders a cohort evaluation as a self-contained HTML page."""
 
 from dataclasses import replace
 
@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from PartVesselGen.Logic.evaluation.features import BRANCH_MEASURES, FEATURES
-from PartVesselGen.Logic.evaluation.realism import CaseFeatures, pooled
+from PartVesselGen.Logic.evaluation.realism import CaseFeatures, pooled_values
 from PartVesselGen.Logic.evaluation.scores import Evaluation
-from PartVesselGen.Logic.plotting.html import embedded, filled
+from PartVesselGen.Logic.plotting.html import png_data_url, render_template
 from PartVesselGen.Logic.plotting.render import figure_of
 
 GALLERY_ROWS = 4
@@ -32,11 +32,11 @@ def evaluation_page(evaluation: Evaluation) -> str:
     gallery = []
     for real, generated in zip(evaluation.real[:GALLERY_ROWS], evaluation.generated, strict=False):
         pair = real.case, replace(generated.case, name=generated.case.name.rpartition(" #")[0])
-        gallery.append(embedded(figure_of(pair, ("front", "left"), columns=4)))
+        gallery.append(png_data_url(figure_of(pair, ("front", "left"), columns=4)))
     origins = [sorted({str(each.case.origin) for each in cohort}) for cohort in (evaluation.generated, evaluation.real)]
-    plots = embedded(_distributions(evaluation))
+    plots = png_data_url(_distributions(evaluation))
     values = {"evaluation": evaluation, "metrics": METRICS, "gallery": gallery, "plots": plots, "origins": origins}
-    return filled("evaluation.html", **values)
+    return render_template("evaluation.html", **values)
 
 
 def _distributions(evaluation: Evaluation) -> Figure:
@@ -44,9 +44,7 @@ def _distributions(evaluation: Evaluation) -> Figure:
         return np.array([tree.features[FEATURES.index(name)] for case in cohort for tree in case.trees])
 
     cohorts = evaluation.real, evaluation.generated
-    panels = {
-        f"Branch {measure}".replace("_", " "): [pooled(c, measure) for c in cohorts] for measure in BRANCH_MEASURES
-    }
+    panels = {f"Branch {m}".replace("_", " "): [pooled_values(c, m) for c in cohorts] for m in BRANCH_MEASURES}
     panels |= {f"Tree {name}": [feature(c, name) for c in cohorts] for name in ("tips", "total length", "directness")}
     figure = Figure(figsize=(13, 5.5), layout="constrained")
     for axes, (title, samples) in zip(figure.subplots(2, 4).flat, panels.items(), strict=True):

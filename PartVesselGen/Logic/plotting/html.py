@@ -1,4 +1,4 @@
-"""HTML pages. Users' text is escaped, and pictures are part of the page."""
+"""Helpers for self-contained HTML reports: autoescaped Jinja templates, and figures as data URLs."""
 
 import base64
 import io
@@ -11,10 +11,10 @@ from matplotlib.figure import Figure
 _FOLDER = Path(__file__).resolve().parents[2] / "Resources" / "Templates"
 
 
-def filled(template: str, **values: Any) -> str:
+def render_template(template: str, **values: Any) -> str:
     return Environment(loader=FileSystemLoader(_FOLDER), autoescape=True).get_template(template).render(**values)
 
 
-def embedded(figure: Figure) -> str:
+def png_data_url(figure: Figure) -> str:
     figure.savefig(picture := io.BytesIO(), dpi=110, format="png")
     return f"data:image/png;base64,{base64.b64encode(picture.getvalue()).decode()}"

@@ -1,4 +1,4 @@
-"""A picture of how training went."""
+"""Plots the training and validation loss curves of each stage."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from PartVesselGen.Logic.formats.atomic import atomic
-from PartVesselGen.Logic.generator.checkpoint import History
+from PartVesselGen.Logic.generator.training_loop import History
 
 
 def plot_losses(histories: dict[str, History], path: Path) -> None:

@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 from vtkmodules.util.numpy_support import vtk_to_numpy
 
 from PartVesselGen.Logic import api
-from PartVesselGen.Logic.comparison.depth import Depths, reach_mm, within_reach
+from PartVesselGen.Logic.comparison.depth import DepthProfile, reach_mm, within_reach
 from PartVesselGen.Logic.comparison.percentiles import patient_percentiles, summarise_cohort
 from PartVesselGen.Logic.comparison.result import narrowest_points, vessel_rows
 from PartVesselGen.Logic.formats.images import write_label_volume
@@ -162,7 +162,7 @@ def test_a_narrowing_beside_a_gap_is_marked_as_doubtful():
 
 
 def test_a_fork_is_measured_down_to_a_depth():
-    tables = Depths.of(fork()).measures(np.array([10.0, 40.0, 50.0]), np.array([0.0, 3.5]))
+    tables = DepthProfile.of(fork()).measures(np.array([10.0, 40.0, 50.0]), np.array([0.0, 3.5]))
     assert tables["length"][:2] == pytest.approx(np.array([[10, 10], [60, 20]]), abs=3)
     assert tables["side branches"][:2].tolist() == [[0, 0], [1, 0]] and np.isnan(tables["length"][2, 0])
 

@@ -7,22 +7,23 @@ import pytest
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.evaluation import paper_metrics as paper
 from PartVesselGen.Logic.evaluation import realism
-from PartVesselGen.Logic.evaluation.features import FEATURES, describe
+from PartVesselGen.Logic.evaluation.features import FEATURES, tree_features
+from PartVesselGen.Logic.evaluation.scores import evaluate_cohorts
 from Testing.shapes import case_of, cohort, fork, line
 
 
 @pytest.fixture(autouse=True)
-def small_forests(monkeypatch):
-    monkeypatch.setattr(realism, "FOREST", 30)
-    monkeypatch.setattr(realism, "RESAMPLES", 100)
+def small_classifier(monkeypatch):
+    monkeypatch.setattr(realism, "N_ESTIMATORS", 30)
+    monkeypatch.setattr(realism, "BOOTSTRAP_SAMPLES", 100)
 
 
 def renamed(cases, stem):
     return [replace(case, name=f"{stem}{number}") for number, case in enumerate(cases)]
 
 
-def test_a_known_tree_has_its_description():
-    described = describe(fork(), np.zeros(3), 1, np.random.default_rng(0))
+def test_a_known_tree_has_its_features():
+    described = tree_features(fork(), np.zeros(3), 1, np.random.default_rng(0))
     features = dict(zip(FEATURES, described.features, strict=True))
     wanted = {"tips": 2, "total length": 70, "depth": 2, "balance": 1, "tortuosity": 1, "path length": 45}
     wanted |= {"fork angle": 73.74, "turn angle": 36.87, "directness": np.hypot(40, 15) / 45}
@@ -30,16 +31,18 @@ def test_a_known_tree_has_its_description():
 
 
 def test_the_papers_metrics_ignore_place_and_size_and_know_two_crossed_lines():
-    along, across = (paper.Shape(case_of(line((0, 0, 0), end, radius=0.01)), 1) for end in ((40, 0, 0), (0, 40, 0)))
-    moved = paper.Shape(along.case.transformed(3 * np.eye(3), 50.0), 1)
+    along, across = (
+        paper.NormalisedCase(case_of(line((0, 0, 0), end, radius=0.01)), 1) for end in ((40, 0, 0), (0, 40, 0))
+    )
+    moved = paper.NormalisedCase(along.case.transformed(3 * np.eye(3), 50.0), 1)
     assert (paper.cd(along, moved), paper.gwd(along, moved)) == pytest.approx((0, 0), abs=1e-9)
     assert (paper.cd(along, across), paper.gwd(along, across)) == pytest.approx((1 / 3, 2 / 3), rel=0.01)
     assert paper.jsd([along], [along]) == 0 and 0.9 < paper.jsd([along], [across]) <= 1
     assert paper.degree_and_spectrum_mmd([along], [across]) == (0, 0)
-    assert min(paper.degree_and_spectrum_mmd([along], [paper.Shape(case_of(fork(3)), 1)])) > 1
+    assert min(paper.degree_and_spectrum_mmd([along], [paper.NormalisedCase(case_of(fork(3)), 1)])) > 1
 
 
-def test_the_judge_passes_its_like_and_catches_distortion_and_copying():
+def test_the_metrics_pass_a_similar_cohort_and_detect_distortion_and_copying():
     real, training = renamed(cohort(20, 1), "r"), renamed(cohort(20, 2), "t")
     stretched = [case.transformed(np.diag([1.6, 1, 1])) for case in cohort(20, 3)]
     alike, unlike, copied = (api.evaluate(made, real, train=training) for made in (cohort(20, 3), stretched, training))
@@ -47,6 +50,17 @@ def test_the_judge_passes_its_like_and_catches_distortion_and_copying():
     assert alike.scores["ks"] < 0.2 < unlike.scores["ks"]
     assert 0.8 < alike.scores["novelty"] < 1.25 and alike.scores["copies"] == 0
     assert (copied.scores["novelty"], copied.scores["copies"]) == (0, 1)
+
+
+def test_every_distance_is_zero_for_the_real_cases_and_exceeds_its_baseline_for_a_different_shape():
+    real, training = renamed(cohort(6, 1), "r"), renamed(cohort(6, 2), "t")
+    tubes = [replace(case, trees=tuple(replace(t, branches=t.branches[:1]) for t in case.trees)) for case in real]
+    same, different = (
+        evaluate_cohorts(cases, real, training, list(zip(real, cases, strict=True))) for cases in (real, tubes)
+    )
+    for key in ("jsd", "deg", "spec", "cd", "gwd", "cd_nearest", "gwd_nearest"):
+        assert same.scores[key] == pytest.approx(0, abs=1e-9), key
+        assert 1e-6 < different.real_vs_real[key] < different.scores[key], key
 
 
 def test_the_command_writes_one_page_and_every_metric_has_its_real_baseline(cli, tmp_path):
@@ -57,8 +71,7 @@ def test_the_command_writes_one_page_and_every_metric_has_its_real_baseline(cli,
     )
     result, page = json.loads(out), (tmp_path / "evaluation.html").read_text()
     assert status == 0 and (result["counts"]["generated"], result["counts"]["same_size"]) == (3, 2)
-    for key in ("jsd", "cd", "deg", "spec", "gwd", "auc", "ks", "touching"):
-        assert result[key] >= 0 and result["real_vs_real"][key] >= 0
+    assert {"jsd", "cd", "deg", "spec", "gwd", "auc", "ks", "touching"} <= result.keys() & result["real_vs_real"].keys()
     assert result["cd"] < result["cd_nearest"] and result["touching"] == 0
     assert page.count('src="data:image/png') == page.count("src=") == 4 and "<b>" not in page
 

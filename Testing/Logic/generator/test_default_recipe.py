@@ -1,4 +1,5 @@
 import csv
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -10,9 +11,9 @@ from scipy.spatial import KDTree
 
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.evaluation.realism import chamfer_mm
-from PartVesselGen.Logic.generator.default.key_graph_batch import forest_of
-from PartVesselGen.Logic.generator.default.spectra import from_spectra, to_spectra
-from PartVesselGen.Logic.generator.default.stage1_key_graph import CHOICES
+from PartVesselGen.Logic.generator.default.key_graph_batch import batch_from_trees
+from PartVesselGen.Logic.generator.default.node_attributes import NODE_ATTRIBUTES
+from PartVesselGen.Logic.generator.default.segment_dct import from_dct, to_dct
 from PartVesselGen.Logic.generator.model import load_model
 from PartVesselGen.Logic.generator.sampling import SamplingOptions, sample_cases
 from PartVesselGen.Logic.vessels import curves
@@ -32,18 +33,21 @@ def distance(one, other):
 
 @settings(max_examples=10)
 @given(st.integers(0, 10**6))
-def test_every_choice_and_spectrum_gives_back_the_tree_that_it_was_read_from(seed):
+def test_node_attributes_and_dct_coefficients_restore_the_tree_that_they_were_read_from(seed):
     tree = random_tree(np.random.default_rng(seed), widest_fork=3)
-    forest, lines = forest_of([(0, tree)], np.array([[1.0, 0, 0]]))
-    assert forest.centres[0] == pytest.approx(tree.tips_mm.mean(axis=0))
-    for choice in CHOICES.values():
-        nodes = np.flatnonzero(choice.applies(forest))
-        before = {name: np.copy(value) for name, value in vars(forest).items()}
-        choice.write(forest, nodes, choice.read(forest, nodes))
-        for name, value in before.items():
-            np.testing.assert_allclose(getattr(forest, name), value, atol=1e-6)
-    nodes = forest.segments
-    assert np.abs(from_spectra(forest, nodes, to_spectra(forest, nodes, lines[nodes])) - lines[nodes]).max() < 0.15
+    batch, lines = batch_from_trees([(0, tree)], np.array([[1.0, 0, 0]]))
+    assert batch.centroids[0] == pytest.approx(tree.tips_mm.mean(axis=0))
+    for name, attribute in NODE_ATTRIBUTES.items():
+        original, nodes = deepcopy(batch), np.flatnonzero(attribute.applies(batch))
+        values = attribute.read(batch, nodes)
+        for node, row in zip(nodes[:, None], values[:, None], strict=True):
+            attribute.write(batch, node, row + 0.01)
+            np.testing.assert_allclose(attribute.read(batch, node), row + 0.01, atol=1e-6, err_msg=name)
+            attribute.write(batch, node, row)
+        for field, value in vars(original).items():
+            np.testing.assert_allclose(getattr(batch, field), value, atol=1e-6, err_msg=f"{name}: {field}")
+    nodes = batch.segments
+    assert np.abs(from_dct(batch, nodes, to_dct(batch, nodes, lines[nodes])) - lines[nodes]).max() < 0.15
 
 
 def test_nothing_touches_and_the_redraw_rate_is_recorded(cases):

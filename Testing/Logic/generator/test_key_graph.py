@@ -4,14 +4,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from PartVesselGen.Logic import api
-from PartVesselGen.Logic.generator.key_graph import take_apart
+from PartVesselGen.Logic.generator.key_graph import decompose
 from PartVesselGen.Logic.generator.paper.stage3_assembly import assemble
 from PartVesselGen.Logic.vessels.case import Tree
 from Testing.shapes import farthest, fork, line, random_tree
 
 
 def assert_survives(tree):
-    graph, segments = take_apart(tree)
+    graph, segments = decompose(tree)
     back = assemble(graph, segments)
     assert set((graph.children[1:] >= 0).sum(axis=1)) <= {0, 2}
     assert farthest(back.rows[:, :4], tree.rows[:, :4]) < 1e-6
@@ -36,12 +36,12 @@ def test_real_cases_survive(data):
 
 
 def test_a_trifurcation_becomes_two_forks_and_a_connector():
-    graph, _ = take_apart(fork(3))
+    graph, _ = decompose(fork(3))
     assert sorted(graph.lengths_mm[1:].round(6)) == [0, 20, 25, 25, 25]
 
 
 def test_a_node_has_the_papers_attributes():
-    graph, segments = take_apart(Tree((line((1, 1, 1), (4, 1, 5), (7, 1, 1)),)))
+    graph, segments = decompose(Tree((line((1, 1, 1), (4, 1, 5), (7, 1, 1)),)))
     assert graph.descriptors[1] == pytest.approx([10, 6, 0.4, 1])
     assert graph.directions[1] == pytest.approx([0.6, 0, 0.8])
     assert segments[1][[0, 20, -1], :3] == pytest.approx(np.array([[0, 0, 0], [0.5, 4 / 6, 0], [1, 0, 0]]))

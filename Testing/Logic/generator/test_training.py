@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from PartVesselGen.Logic import api
-from PartVesselGen.Logic.generator import optimise
+from PartVesselGen.Logic.generator import training_loop
 from PartVesselGen.Logic.generator.dataset import with_consistent_roots, without_fragments
 from PartVesselGen.Logic.generator.model import load_model
 from PartVesselGen.Logic.generator.settings import RECIPES
@@ -51,7 +51,7 @@ def test_a_model_holds_no_name_or_path_and_has_its_plot_beside_it(model):
 @pytest.mark.parametrize("recipe", RECIPES)
 @pytest.mark.parametrize("stage", ["Training key graphs", "Training segments"])
 def test_a_stopped_training_resumes_to_the_same_weights(recipe, stage, tmp_path, monkeypatch):
-    monkeypatch.setattr(optimise, "CHECKPOINT_INTERVAL_S", 0)
+    monkeypatch.setattr(training_loop, "CHECKPOINT_INTERVAL_S", 0)
     options = {"recipe": recipe, "key_graph_epochs": 6, "segment_epochs": 6, **SMALL}
 
     def stop(label, done, total):

@@ -1,1 +1,1 @@
-"""The default recipe: the same three stages, sampled at every node and assembled without collisions."""
+"""The default recipe: the paper's three stages, with a latent at every node and collision-free assembly."""

@@ -1,88 +1,88 @@
-"""The case-level latent: where each tree starts, how many tips it has and where they lie, drawn for all together."""
+"""A joint prior over all the trees of a case: their roots, sizes, extents and tree-level latents."""
 
 import numpy as np
 import torch
 from scipy.stats import norm
 from torch import Tensor, nn
 
-from PartVesselGen.Logic.generator.default.key_graph_batch import Forest
+from PartVesselGen.Logic.generator.default.key_graph_batch import KeyGraphBatch
 from PartVesselGen.Logic.generator.tensors import to_array
 from PartVesselGen.Logic.vessels.arrays import Floats, Ints
 
-OUTLINE = 11
-"""Log tips, then the root, the tips' centre and spread, and the first segment's calibre. The tree's latent follows."""
-SCORES = np.linspace(-2, 2, 9)
+SUMMARY_SIZE = 11
+"""Length of a tree summary: log tip count (1), root (3), tip centroid (3), tip log std (3) and first log radius (1)."""
+KNOT_SCORES = np.linspace(-2, 2, 9)
 SCORE_LIMIT = 2.0
 SHRINKAGE_CASES = 12
-"""Correlations seen in this many cases are believed by half."""
+"""Sample size at which correlations are shrunk halfway to zero."""
 
 
-def read_outlines(forest: Forest) -> Floats:
-    roots = forest.roots
-    parts = np.log(forest.tips[roots]), forest.ends[roots], forest.centres[roots], forest.spreads[roots]
-    return np.column_stack([*parts, forest.calibres[roots]])
+def tree_summaries(batch: KeyGraphBatch) -> Floats:
+    roots = batch.roots
+    parts = np.log(batch.tips[roots]), batch.ends[roots], batch.centroids[roots], batch.log_stds[roots]
+    return np.column_stack([*parts, batch.log_radii[roots]])
 
 
-def planted(outlines: Floats, slots: Ints, normals: Floats) -> Forest:
-    forest = Forest.blank(np.maximum(np.rint(np.exp(outlines[:, 0])), 1).astype(int), slots, normals)
-    forest.ends[forest.roots] = outlines[:, 1:4]
-    for nodes in (forest.roots, forest.roots + 1):
-        forest.centres[nodes], forest.calibres[nodes] = outlines[:, 4:7], outlines[:, 10]
-        forest.spreads[nodes] = outlines[:, 7:10] * (forest.tips[nodes, None] > 2)
-    return forest
+def batch_from_summaries(summaries: Floats, slots: Ints, normals: Floats) -> KeyGraphBatch:
+    """Start a batch of key graphs from tree summaries, filling in only each root and its first segment."""
+    batch = KeyGraphBatch.empty(np.maximum(np.rint(np.exp(summaries[:, 0])), 1).astype(int), slots, normals)
+    batch.ends[batch.roots] = summaries[:, 1:4]
+    for nodes in (batch.roots, batch.roots + 1):
+        batch.centroids[nodes], batch.log_radii[nodes] = summaries[:, 4:7], summaries[:, 10]
+        batch.log_stds[nodes] = summaries[:, 7:10] * (batch.tips[nodes, None] > 2)
+    return batch
 
 
-class Outlines(nn.Module):
-    """A Gaussian copula: each number keeps its own distribution, and their normal scores are correlated."""
+class CasePrior(nn.Module):
+    """A Gaussian copula with empirical marginals, over the summaries and latents of all the trees in a case."""
 
     quantiles: Tensor
     correlations: Tensor
 
     def __init__(self, slots: int, size: int) -> None:
         super().__init__()
-        self.register_buffer("quantiles", torch.zeros(slots, size, len(SCORES)))
+        self.register_buffer("quantiles", torch.zeros(slots, size, len(KNOT_SCORES)))
         self.register_buffer("correlations", torch.eye(slots * size))
 
-    def fit(self, outlines: Floats, slots: Ints, cases: Ints) -> None:
+    def fit(self, summaries: Floats, slots: Ints, cases: Ints) -> None:
         quantiles = np.zeros(self.quantiles.shape)
         for slot in range(len(quantiles)):
-            rows = outlines[slots == slot] if slot in slots else outlines
-            quantiles[slot] = np.quantile(rows, norm.cdf(SCORES), axis=0).T + 1e-3 * SCORES
+            rows = summaries[slots == slot] if slot in slots else summaries
+            quantiles[slot] = np.quantile(rows, norm.cdf(KNOT_SCORES), axis=0).T + 1e-3 * KNOT_SCORES
         self.quantiles.copy_(torch.tensor(quantiles))
         table = np.zeros((cases.max() + 1, *quantiles.shape[:2]))
-        table[cases, slots] = self.scores(outlines, slots).clip(-SCORE_LIMIT, SCORE_LIMIT)
-        table[cases, slots] -= (table.sum(axis=0) / np.bincount(slots, minlength=len(quantiles)).clip(1)[:, None])[
-            slots
-        ]
+        table[cases, slots] = self.to_scores(summaries, slots).clip(-SCORE_LIMIT, SCORE_LIMIT)
+        means = table.sum(axis=0) / np.bincount(slots, minlength=len(quantiles)).clip(1)[:, None]
+        table[cases, slots] -= means[slots]
         columns = table.reshape(len(table), -1)
         columns /= np.maximum(np.linalg.norm(columns, axis=0), 1e-6)
         correlations = columns.T @ columns * len(table) / (len(table) + SHRINKAGE_CASES)
         np.fill_diagonal(correlations, 1)
         self.correlations.copy_(torch.tensor(correlations))
 
-    def scores(self, outlines: Floats, slots: Ints) -> Floats:
-        return _piecewise(outlines, to_array(self.quantiles)[slots], SCORES)
+    def to_scores(self, summaries: Floats, slots: Ints) -> Floats:
+        """Map values to normal scores through each slot's empirical quantiles. `from_scores` is the inverse."""
+        return _interpolate(summaries, to_array(self.quantiles)[slots], KNOT_SCORES)
 
-    def values(self, scores: Floats, slots: Ints) -> Floats:
-        return _piecewise(scores, SCORES, to_array(self.quantiles)[slots])
+    def from_scores(self, scores: Floats, slots: Ints) -> Floats:
+        return _interpolate(scores, KNOT_SCORES, to_array(self.quantiles)[slots])
 
-    def draw(self, slots: Ints, tips: int | None, random: np.random.Generator) -> Floats:
-        """Normal scores for one case, given the number of tips if that is fixed."""
+    def sample(self, slots: Ints, tips: int | None, random: np.random.Generator) -> Floats:
+        """Sample normal scores for one case's trees, conditioned on the number of tips if that is given."""
         size = self.quantiles.shape[1]
-        places = (slots[:, None] * size + np.arange(size)).ravel()
-        correlations = to_array(self.correlations)[np.ix_(places, places)] + 1e-3 * np.eye(len(places))
-        scores = np.linalg.cholesky(correlations) @ random.normal(size=len(places))
+        indices = (slots[:, None] * size + np.arange(size)).ravel()
+        correlations = to_array(self.correlations)[np.ix_(indices, indices)] + 1e-3 * np.eye(len(indices))
+        scores = np.linalg.cholesky(correlations) @ random.normal(size=len(indices))
         if tips is not None:
-            wanted = self.scores(np.full((len(slots), size), np.log(tips)), slots)[:, 0].clip(-SCORE_LIMIT, SCORE_LIMIT)
-            scores += correlations[:, ::size] @ np.linalg.solve(correlations[::size, ::size], wanted - scores[::size])
+            log_tips = np.full((len(slots), size), np.log(tips))
+            target = self.to_scores(log_tips, slots)[:, 0].clip(-SCORE_LIMIT, SCORE_LIMIT)
+            scores += correlations[:, ::size] @ np.linalg.solve(correlations[::size, ::size], target - scores[::size])
         return scores.reshape(-1, size).clip(-SCORE_LIMIT, SCORE_LIMIT)
 
 
-def _piecewise(values: Floats, knots: Floats, heights: Floats) -> Floats:
-    """Interpolation with a line of knots for each value, which carries on straight past the ends."""
+def _interpolate(values: Floats, knots: Floats, heights: Floats) -> Floats:
+    """Piecewise linear interpolation with separate knots for each value, extrapolating linearly past the ends."""
     knots, heights = np.broadcast_arrays(knots, heights)
     lower = (values[..., None] > knots[..., 1:-1]).sum(axis=-1, keepdims=True)
-    x0, x1, y0, y1 = (
-        np.take_along_axis(line, lower + step, -1)[..., 0] for line in (knots, heights) for step in (0, 1)
-    )
+    x0, x1, y0, y1 = (np.take_along_axis(line, lower + i, -1)[..., 0] for line in (knots, heights) for i in (0, 1))
     return y0 + (values - x0) * (y1 - y0) / (x1 - x0)

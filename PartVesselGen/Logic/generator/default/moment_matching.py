@@ -1,30 +1,32 @@
-"""Calibrates how stage 1 picks among candidates."""
+"""Calibrates stage 1's candidate weights so that generated trees match the mean statistics of real ones."""
 
 import numpy as np
 
-from PartVesselGen.Logic.generator.default.key_graph_batch import Forest
-from PartVesselGen.Logic.generator.default.stage1_key_graph import CHOICES, KeyGraphVae
+from PartVesselGen.Logic.generator.default.key_graph_batch import KeyGraphBatch
+from PartVesselGen.Logic.generator.default.node_attributes import NODE_ATTRIBUTES
+from PartVesselGen.Logic.generator.default.stage1_key_graph import KeyGraphVae
 from PartVesselGen.Logic.generator.tensors import to_tensor
 
-MIN_TO_TILT = 100
+MIN_NODES = 100
 
 
-def retilt(vae: KeyGraphVae, real: Forest, grown: Forest) -> None:
-    """One step towards grown trees whose choices have the same mean traits as the real ones'."""
-    for number, choice in enumerate(CHOICES.values()):
-        for family in np.unique(vae.space.families):
+def match_moments(vae: KeyGraphVae, real: KeyGraphBatch, generated: KeyGraphBatch) -> None:
+    """Update the exponential tilt `vae.tilts` by one step, moving the generated mean statistics towards the real."""
+    families, prior = vae.space.families, vae.space.territory
+    for number, attribute in enumerate(NODE_ATTRIBUTES.values()):
+        for family in np.unique(families):
             groups = [
-                np.flatnonzero(choice.applies(f) & (vae.space.families[f.slots[f.trees]] == family))
-                for f in (real, grown)
+                (batch, np.flatnonzero(attribute.applies(batch) & (families[batch.slots[batch.trees]] == family)))
+                for batch in (real, generated)
             ]
-            if not choice.traits or min(map(len, groups)) < MIN_TO_TILT:
+            if not attribute.statistic_count or min(len(nodes) for _, nodes in groups) < MIN_NODES:
                 continue
-            wanted, got = (
-                choice.weigh(forest, nodes, choice.read(forest, nodes)[:, None], vae.space.territory)[1][:, 0]
-                for forest, nodes in zip((real, grown), groups, strict=True)
+            target, actual = (
+                attribute.score(batch, nodes, attribute.read(batch, nodes)[:, None], prior)[1][:, 0]
+                for batch, nodes in groups
             )
-            # Newton's step for an exponential tilt, damped, and nil for a trait that does not vary.
-            spreads = np.where(wanted.std(axis=0) > 1e-3, wanted.std(axis=0), np.inf)
-            covariance = np.cov((wanted / spreads).T) + 0.15 * np.eye(choice.traits)
-            step = np.linalg.solve(covariance, 1.3 * (wanted.mean(axis=0) - got.mean(axis=0)) / spreads)
-            vae.tilts[number, family, : choice.traits] += to_tensor(step.clip(-0.3, 0.3) / spreads, vae)
+            # A damped Newton step. A statistic that does not vary gets an infinite std, and so no step.
+            stds = np.where(target.std(axis=0) > 1e-3, target.std(axis=0), np.inf)
+            covariance = np.cov((target / stds).T) + 0.15 * np.eye(attribute.statistic_count)
+            step = np.linalg.solve(covariance, 1.3 * (target.mean(axis=0) - actual.mean(axis=0)) / stds)
+            vae.tilts[number, family, : attribute.statistic_count] += to_tensor(step.clip(-0.3, 0.3) / stds, vae)

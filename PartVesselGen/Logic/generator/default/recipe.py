@@ -1,47 +1,46 @@
-"""The default recipe's stages in a row."""
+"""The default pipeline: sample key graphs (stage 1), sample their segments (stage 2) and assemble them (stage 3)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from functools import partial
 
 import numpy as np
 import torch
 
-from PartVesselGen.Logic.generator.dataset import Layouts, Specimen
-from PartVesselGen.Logic.generator.default.case_prior import OUTLINE, planted
-from PartVesselGen.Logic.generator.default.key_graph_batch import NAMES, STEPS, Forest
-from PartVesselGen.Logic.generator.default.moment_matching import retilt
-from PartVesselGen.Logic.generator.default.space import Space
-from PartVesselGen.Logic.generator.default.spectra import from_spectra
+from PartVesselGen.Logic.generator.dataset import Layouts, SlottedCase
+from PartVesselGen.Logic.generator.default.case_prior import SUMMARY_SIZE, batch_from_summaries
+from PartVesselGen.Logic.generator.default.key_graph_batch import KeyGraphBatch
+from PartVesselGen.Logic.generator.default.moment_matching import match_moments
+from PartVesselGen.Logic.generator.default.normalisation import Normalisation
+from PartVesselGen.Logic.generator.default.segment_dct import from_dct
 from PartVesselGen.Logic.generator.default.stage1_key_graph import KeyGraphVae
-from PartVesselGen.Logic.generator.default.stage1_sampling import Encoded, Guide, encode, grow
+from PartVesselGen.Logic.generator.default.stage1_sampling import EncodedKeyGraphs, SamplingState, decode, encode
 from PartVesselGen.Logic.generator.default.stage2_segments import SegmentVae
-from PartVesselGen.Logic.generator.default.stage3_assembly import Draft
-from PartVesselGen.Logic.generator.layers import blend
-from PartVesselGen.Logic.generator.recipe import Drawn, Recipe, SampleRequest
+from PartVesselGen.Logic.generator.default.stage3_assembly import assemble
+from PartVesselGen.Logic.generator.layers import mix_noise
+from PartVesselGen.Logic.generator.recipe import GeneratedTrees, Recipe, SampleRequest
 from PartVesselGen.Logic.generator.settings import Settings
 from PartVesselGen.Logic.generator.tensors import to_array
 from PartVesselGen.Logic.vessels.arrays import Floats, Ints
 
-REDRAWS = 2
 REDRAW_VARIATION = 0.15
-"""Each redraw of a patient's segment strays this much further from it."""
-ATTEMPTS = 6
-"""A case that cannot be pushed clear is drawn anew, up to this many times."""
-TILT_ROUNDS, TILT_TIPS, MAX_TILT_CASES = 8, 8000, 400
+"""When making variants of a patient, the variation added each time that a colliding segment is resampled."""
+MAX_ATTEMPTS = 6
+"""Number of times that a whole case is sampled before one with unresolved collisions is accepted."""
+MATCHING_ROUNDS, MATCHING_TIPS, MAX_MATCHING_CASES = 8, 8000, 400
 
 
 @dataclass(frozen=True)
-class _Patient:
-    key_graphs: Encoded
+class _EncodedPatient:
+    key_graphs: EncodedKeyGraphs
     segments: Floats
 
     @property
     def latent_size(self) -> int:
-        outlines, nodes = self.key_graphs.outlines, self.key_graphs.nodes
-        branches = len(self.segments) - len(outlines)
-        choices = sum(np.isfinite(latents).sum() for latents in nodes.values()) + (branches - len(outlines)) // 2
-        return int(outlines.size + choices + branches * self.segments.shape[1])
+        summaries, nodes = self.key_graphs.summaries, self.key_graphs.nodes
+        branches = len(self.segments) - len(summaries)
+        attributes, splits = sum(np.isfinite(each).sum() for each in nodes.values()), (branches - len(summaries)) // 2
+        return int(summaries.size + attributes + splits + branches * self.segments.shape[1])
 
 
 class DefaultRecipe(Recipe):
@@ -50,117 +49,91 @@ class DefaultRecipe(Recipe):
 
     def __init__(self, settings: Settings, layouts: Layouts) -> None:
         super().__init__()
-        self.layouts, self.space = layouts, Space(layouts)
+        # Model files store submodules, parameters and buffers by attribute name, so in this package they must keep
+        # their names: `space` is the Normalisation, `territory` the SpatialPrior and `outlines` the CasePrior.
+        self.layouts, self.space = layouts, Normalisation(layouts)
         self.key_graphs, self.segments = KeyGraphVae(settings, self.space), SegmentVae(settings, self.space)
 
-    def prepare(self, specimens: Sequence[Specimen], adapting: bool) -> None:
+    def prepare(self, cases: Sequence[SlottedCase], adapting: bool) -> None:
         if not adapting:
-            self.space.fit(specimens)
-        self.key_graphs.learn_names(self.space.forest(specimens)[0])
+            self.space.fit(cases)
+        self.key_graphs.learn_names(self.space.to_batch(cases)[0])
 
     @torch.no_grad()
-    def finish(self, specimens: Sequence[Specimen]) -> None:
-        (real, lines), random = self.space.forest(specimens), np.random.default_rng(0)
-        self.key_graphs.fit_outlines(real, np.repeat(np.arange(len(specimens)), [len(each) for each in specimens]))
+    def finish(self, cases: Sequence[SlottedCase]) -> None:
+        (real, lines), random = self.space.to_batch(cases), np.random.default_rng(0)
+        self.key_graphs.fit_case_prior(real, np.repeat(np.arange(len(cases)), [len(each) for each in cases]))
         self.space.territory.fit(real, lines)
         self.key_graphs.tilts.zero_()
-        count = min(TILT_TIPS * len(specimens) // real.tips[real.roots].sum() + 1, MAX_TILT_CASES)
-        for _ in range(TILT_ROUNDS):
-            orders = [SampleRequest(self.layouts.draw(random), random) for _ in range(count)]
-            retilt(self.key_graphs, real, self._grow(orders, None, 1.0)[0])
+        count = min(MATCHING_TIPS * len(cases) // real.tips[real.roots].sum() + 1, MAX_MATCHING_CASES)
+        for _ in range(MATCHING_ROUNDS):
+            requests = [SampleRequest(self.layouts.sample(random), random) for _ in range(count)]
+            match_moments(self.key_graphs, real, self._sample_key_graphs(requests, None, 1.0)[0])
 
     def generate(
-        self, orders: Sequence[SampleRequest], like: Specimen | None = None, variation: float = 1.0
-    ) -> list[Drawn]:
-        patient = None
+        self, requests: Sequence[SampleRequest], like: SlottedCase | None = None, variation: float = 1.0
+    ) -> list[GeneratedTrees]:
+        patient, patient_notes = None, {}
         if like is not None:
-            forest, lines = self.space.forest([like])
-            patient = _Patient(encode(self.key_graphs, forest), self.segments.encode(forest, lines))
-        results: dict[int, Drawn] = {}
-        waiting = list(range(len(orders)))
-        for attempt in range(1, ATTEMPTS + 1):
-            batch = [orders[number] for number in waiting]
-            for number, (trees, notes) in zip(
-                waiting, self._assemble(batch, *self._grow(batch, patient, variation), patient), strict=True
-            ):
-                results[number] = (
-                    trees,
-                    notes | {"attempts": attempt} | ({"latent_size": patient.latent_size} if patient else {}),
-                )
-            if not (waiting := [number for number in waiting if results[number][1]["touching"]]):
+            batch, lines = self.space.to_batch([like])
+            patient = _EncodedPatient(encode(self.key_graphs, batch), self.segments.encode(batch, lines))
+            patient_notes = {"latent_size": patient.latent_size}
+        results: dict[int, GeneratedTrees] = {}
+        pending = list(range(len(requests)))
+        for attempt in range(1, MAX_ATTEMPTS + 1):
+            current = [requests[number] for number in pending]
+            batch, state = self._sample_key_graphs(current, patient, variation)
+            kinds = [[self.layouts.kind(slot) for slot in request.slots] for request in current]
+            sample_segments = partial(self._sample_segments, batch, state, patient)
+            cases = assemble(batch, _node_cases(current, batch), kinds, float(self.space.unit_mm), sample_segments)
+            for number, (trees, notes) in zip(pending, cases, strict=True):
+                results[number] = trees, notes | {"attempts": attempt} | patient_notes
+            if not (pending := [number for number in pending if results[number][1]["touching"]]):
                 break
         return list(results.values())
 
-    def _grow(self, orders: list[SampleRequest], patient: _Patient | None, variation: float) -> tuple[Forest, Guide]:
-        """Stage 1."""
+    def _sample_key_graphs(
+        self, requests: list[SampleRequest], patient: _EncodedPatient | None, variation: float
+    ) -> tuple[KeyGraphBatch, SamplingState]:
+        """Stage 1: sample a key graph for each slot of each request."""
         encoded = patient.key_graphs if patient else None
-        outlines = np.concatenate([self._outline(order, encoded, variation) for order in orders])
-        forest = planted(outlines, np.concatenate([order.slots for order in orders]), to_array(self.space.normals))
-        cases = _cases(orders, forest)
+        summaries = np.concatenate([self._sample_summaries(request, encoded, variation) for request in requests])
+        slots = np.concatenate([request.slots for request in requests])
+        batch = batch_from_summaries(summaries, slots, to_array(self.space.normals))
+        node_cases = _node_cases(requests, batch)
 
-        def chance(nodes: Ints, uniform: int, gaussian: int) -> Floats:
-            numbers, counts = np.unique(cases[nodes], return_counts=True)
-            randoms = [(orders[number].random, count) for number, count in zip(numbers, counts, strict=True)]
-            return np.concatenate(
-                [np.hstack([r.random((n, uniform)), r.standard_normal((n, gaussian))]) for r, n in randoms]
-            )
+        def draw_noise(nodes: Ints, uniform: int, gaussian: int) -> Floats:
+            numbers, counts = np.unique(node_cases[nodes], return_counts=True)
+            randoms = [(requests[number].random, count) for number, count in zip(numbers, counts, strict=True)]
+            return np.block([[r.random((n, uniform)), r.standard_normal((n, gaussian))] for r, n in randoms])
 
-        guide = Guide(chance, variation, np.full(len(cases), -1), encoded)
+        state = SamplingState(draw_noise, variation, np.full(len(node_cases), -1), encoded)
         if encoded:
-            guide.twins[forest.roots + 1] = np.tile(encoded.roots + 1, len(orders))
-        grow(self.key_graphs, forest, outlines[:, OUTLINE:], guide)
-        return forest, guide
+            state.matches[batch.roots + 1] = np.tile(encoded.roots + 1, len(requests))
+        decode(self.key_graphs, batch, summaries[:, SUMMARY_SIZE:], state)
+        return batch, state
 
-    def _outline(self, order: SampleRequest, encoded: Encoded | None, variation: float) -> Floats:
-        density, slots = self.key_graphs.outlines, np.array(order.slots)
-        scores = density.draw(slots, order.tips, order.random)
+    def _sample_summaries(self, request: SampleRequest, encoded: EncodedKeyGraphs | None, variation: float) -> Floats:
+        prior, slots = self.key_graphs.outlines, np.array(request.slots)
+        scores = prior.sample(slots, request.tips, request.random)
         if encoded:
-            scores = blend(density.scores(encoded.outlines, slots), scores, variation)
-        outline = density.values(scores, slots)
-        if order.tips is not None:
-            outline[:, 0] = np.log(order.tips)
-        return outline
+            scores = mix_noise(prior.to_scores(encoded.summaries, slots), scores, variation)
+        summary = prior.from_scores(scores, slots)
+        if request.tips is not None:
+            summary[:, 0] = np.log(request.tips)
+        return summary
 
-    def _segments(self, forest: Forest, nodes: Ints, guide: Guide, patient: _Patient | None, redraws: int) -> Floats:
-        """Stage 2, and each segment put in its place in millimetres."""
-        twins = guide.twins[nodes]
-        known = patient.segments[twins] if patient else np.zeros((len(nodes), self.segments.latent_size))
-        variations = np.where(twins >= 0, min(guide.variation + redraws * REDRAW_VARIATION, 1), 1)
-        lines = from_spectra(forest, nodes, self.segments.decode(forest, nodes, guide.chance, known, variations))
-        scales = np.array([[*(1 / self.space.scales(slot)), float(self.space.unit_mm)] for slot in forest.slots])
-        return lines * scales[forest.trees[nodes], None]
-
-    def _assemble(
-        self, orders: list[SampleRequest], forest: Forest, guide: Guide, patient: _Patient | None
-    ) -> list[Drawn]:
-        """Stage 3. A segment that collides is redrawn, and what collides after that is pushed aside."""
-        cases = _cases(orders, forest)
-        spans = list(pairwise(np.searchsorted(cases, np.arange(len(orders) + 1))))
-        lines, redrawn = np.zeros((len(cases), STEPS + 1, 4)), np.zeros(len(cases), dtype=bool)
-        lines[forest.segments] = self._segments(forest, forest.segments, guide, patient, 0)
-        lines[forest.roots] = lines[forest.roots + 1, :1]
-        drafts = [Draft(forest.parents[a:b] - a, lines[a:b], float(self.space.unit_mm)) for a, b in spans]
-        for redraws in range(1, REDRAWS + 1):
-            pairs = np.concatenate([draft.collisions() + a for draft, (a, _) in zip(drafts, spans, strict=True)])
-            if len(nodes := _culprits(forest, pairs)):
-                redrawn[nodes], new = True, self._segments(forest, nodes, guide, patient, redraws)
-                for case in np.unique(cases[nodes]):
-                    drafts[case].redraw(nodes[cases[nodes] == case] - spans[case][0], new[cases[nodes] == case])
-        results: list[Drawn] = []
-        for draft, order, (first, stop) in zip(drafts, orders, spans, strict=True):
-            rate = float(redrawn[first:stop].sum() / (stop - first - len(order.slots)))
-            notes = {"redraw_rate": rate, "touching": not draft.push_apart()}
-            kinds, names = map(self.layouts.kind, order.slots), [NAMES[name] for name in forest.names[first:stop]]
-            results.append((draft.trees(list(kinds), names), notes))
-        return results
+    def _sample_segments(
+        self, batch: KeyGraphBatch, state: SamplingState, patient: _EncodedPatient | None, nodes: Ints, redraws: int
+    ) -> Floats:
+        """Stage 2: sample these nodes' segments, and return their centerlines in position, in millimetres."""
+        matches = state.matches[nodes]
+        known = patient.segments[matches] if patient else np.zeros((len(nodes), self.segments.latent_size))
+        variations = np.where(matches >= 0, min(state.variation + redraws * REDRAW_VARIATION, 1), 1)
+        lines = from_dct(batch, nodes, self.segments.decode(batch, nodes, state.draw_noise, known, variations))
+        scales = np.array([[*(1 / self.space.scales(slot)), float(self.space.unit_mm)] for slot in batch.slots])
+        return lines * scales[batch.trees[nodes], None]
 
 
-def _cases(orders: list[SampleRequest], forest: Forest) -> Ints:
-    return np.repeat(np.arange(len(orders)), [len(order.slots) for order in orders])[forest.trees]
-
-
-def _culprits(forest: Forest, pairs: Ints) -> Ints:
-    """Of two segments that collide, the one with more slack can more easily go another way."""
-    slack = forest.lengths[pairs] - np.linalg.norm(forest.chords(pairs), axis=2)
-    nodes = np.unique(pairs[np.arange(len(pairs)), slack.argmax(axis=1)])
-    return nodes[forest.depths[nodes] > 0]
+def _node_cases(requests: list[SampleRequest], batch: KeyGraphBatch) -> Ints:
+    return np.repeat(np.arange(len(requests)), [len(request.slots) for request in requests])[batch.trees]

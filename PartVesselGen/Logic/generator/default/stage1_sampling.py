@@ -1,134 +1,133 @@
-"""Stage 1 at work: real trees to latents, and latents to trees, a level at a time."""
+"""Stage 1 inference: encodes real key graphs to latents, and samples new key graphs from the root down."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from torch import Tensor
 
-from PartVesselGen.Logic.generator.default.contexts import approach
-from PartVesselGen.Logic.generator.default.key_graph_batch import CONNECTOR, NAMES, Chance, Forest
-from PartVesselGen.Logic.generator.default.node_vae import pick
-from PartVesselGen.Logic.generator.default.spatial_prior import by_weight
-from PartVesselGen.Logic.generator.default.stage1_key_graph import CHOICES, KeyGraphVae, naming_context
+from PartVesselGen.Logic.generator.default.key_graph_batch import CONNECTOR_LENGTH, VESSEL_NAMES, KeyGraphBatch
+from PartVesselGen.Logic.generator.default.node_attributes import NODE_ATTRIBUTES
+from PartVesselGen.Logic.generator.default.node_features import subtree_context
+from PartVesselGen.Logic.generator.default.node_networks import NoiseSource, sample_categorical
+from PartVesselGen.Logic.generator.default.spatial_prior import gumbel_argmax
+from PartVesselGen.Logic.generator.default.stage1_key_graph import KeyGraphVae, naming_context
 from PartVesselGen.Logic.generator.tensors import to_array, to_tensor
 from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.arrays import Floats, Ints
 
 
 @dataclass(frozen=True)
-class Encoded:
-    """Real trees as latents."""
+class EncodedKeyGraphs:
+    """The latents and topology of a patient's key graphs, from which variants are sampled."""
 
-    outlines: Floats
+    summaries: Floats
     roots: Ints
     tips: Ints
     names: Ints
     nodes: dict[str, Floats]
-    """For each choice and node its latent; NaN where the choice does not arise."""
+    """For each attribute, every node's latent; NaN at nodes that do not have that attribute."""
 
 
 @dataclass(frozen=True)
-class Guide:
-    """What steers decoding, for each node."""
+class SamplingState:
+    """The noise source for sampling a batch, and the encoded patient to stay close to, if there is one."""
 
-    chance: Chance
+    draw_noise: NoiseSource
     variation: float
-    twins: Ints
-    """The encoded node that this one varies, or -1. Decoding fills it in as the trees grow."""
-    encoded: Encoded | None
+    matches: Ints
+    """For each node, the corresponding node of the patient, or -1. `decode` fills this in."""
+    encoded: EncodedKeyGraphs | None
 
 
-def encode(vae: KeyGraphVae, forest: Forest) -> Encoded:
+def encode(vae: KeyGraphVae, batch: KeyGraphBatch) -> EncodedKeyGraphs:
     nodes = {}
-    for name, choice in CHOICES.items():
-        present = np.flatnonzero(choice.applies(forest))
-        nodes[name] = np.full((len(forest.trees), choice.size), np.nan)
-        nodes[name][present] = to_array(vae.node_vae(name).encode(to_tensor(choice.read(forest, present), vae)))
-    return Encoded(vae.outlines_of(forest, sampled=False), forest.roots, forest.tips, forest.names, nodes)
+    for name, attribute in NODE_ATTRIBUTES.items():
+        present = np.flatnonzero(attribute.applies(batch))
+        nodes[name] = np.full((len(batch.trees), attribute.size), np.nan)
+        nodes[name][present] = to_array(vae.node_vae(name).encode(to_tensor(attribute.read(batch, present), vae)))
+    summaries = vae.summaries_and_latents(batch, sampled=False)
+    return EncodedKeyGraphs(summaries, batch.roots, batch.tips, batch.names, nodes)
 
 
-def grow(vae: KeyGraphVae, forest: Forest, latents: Floats, guide: Guide) -> None:
-    """Grow planted trees, all together and a level at a time."""
-    codes = vae.codes(to_tensor(latents, vae), forest.slots)[forest.trees]
-    families = vae.space.families[forest.slots[forest.trees]]
+def decode(vae: KeyGraphVae, batch: KeyGraphBatch, latents: Floats, state: SamplingState) -> None:
+    """Sample the topology and node attributes of a batch from `batch_from_summaries`, in place, level by level."""
+    codes = vae.codes(to_tensor(latents, vae), batch.slots)[batch.trees]
+    families = vae.space.families[batch.slots[batch.trees]]
 
-    def choose(name: str, nodes: Ints) -> None:
-        choice = CHOICES[name]
-        if not len(nodes := nodes[choice.applies(forest)[nodes]]):
+    def sample(name: str, nodes: Ints) -> None:
+        attribute = NODE_ATTRIBUTES[name]
+        if not len(nodes := nodes[attribute.applies(batch)[nodes]]):
             return
-        known = np.full((len(nodes), choice.size), np.nan)
-        if guide.encoded:
-            known = np.where(guide.twins[nodes, None] >= 0, guide.encoded.nodes[name][guide.twins[nodes]], known)
-        variations = np.where(np.isnan(known[:, 0]), 1, guide.variation)
-        chance = guide.chance(np.repeat(nodes, choice.candidates), 3, choice.size).reshape(
-            len(nodes), choice.candidates, -1
-        )
-        inputs = choice.context(forest, nodes), chance[..., 1:], np.nan_to_num(known), variations
-        context, *steering = (to_tensor(array, vae) for array in inputs)
-        candidates = to_array(vae.node_vae(name).decode(context, codes[nodes], *steering))
-        tilts = to_array(vae.tilts)[list(CHOICES).index(name), families[nodes], None, : choice.traits]
-        weights, traits = choice.weigh(forest, nodes, candidates, vae.space.territory)
-        best = by_weight(weights + (tilts * traits).sum(axis=2), chance[..., 0])
-        choice.write(forest, nodes, candidates[np.arange(len(nodes)), best])
+        known = np.full((len(nodes), attribute.size), np.nan)
+        if state.encoded:
+            known = np.where(state.matches[nodes, None] >= 0, state.encoded.nodes[name][state.matches[nodes]], known)
+        variations = np.where(np.isnan(known[:, 0]), 1, state.variation)
+        draws = state.draw_noise(np.repeat(nodes, attribute.candidates), 3, attribute.size)
+        draws = draws.reshape(len(nodes), attribute.candidates, -1)
+        inputs = attribute.context(batch, nodes), draws[..., 1:], np.nan_to_num(known), variations
+        context, *arguments = (to_tensor(array, vae) for array in inputs)
+        candidates = to_array(vae.node_vae(name).decode(context, codes[nodes], *arguments))
+        tilts = to_array(vae.tilts)[list(NODE_ATTRIBUTES).index(name), families[nodes], : attribute.statistic_count]
+        log_weights, statistics = attribute.score(batch, nodes, candidates, vae.space.territory)
+        best = gumbel_argmax(log_weights + (tilts[:, None] * statistics).sum(axis=2), draws[..., 0])
+        attribute.write(batch, nodes, candidates[np.arange(len(nodes)), best])
 
-    level = forest.roots + 1
-    forest.names[level] = to_array(vae.naming.firsts)[forest.slots]
+    level = batch.roots + 1
+    batch.names[level] = to_array(vae.naming.firsts)[batch.slots]
     while len(level):
-        tips, forks = level[forest.tips[level] == 1], level[forest.tips[level] > 1]
-        forest.ends[tips] = forest.centres[tips]
-        _split(vae, forest, forks, codes[forks], guide)
-        _name(vae, forest, forks[forest.names[forks] > 0], codes, guide)
-        children = np.sort(np.concatenate(forest.children(forks)))
+        tips, forks = level[batch.tips[level] == 1], level[batch.tips[level] > 1]
+        batch.ends[tips] = batch.centroids[tips]
+        _sample_splits(vae, batch, forks, codes[forks], state)
+        _sample_names(vae, batch, forks[batch.names[forks] > 0], codes, state)
+        children = np.sort(np.concatenate(batch.children(forks)))
         for name, nodes in (("parting", forks), ("spread", children), ("fork", forks), ("calibre", level)):
-            choose(name, nodes)
+            sample(name, nodes)
         level = children
-    nodes = forest.segments
-    is_left = nodes == forest.parents[nodes] + 1
-    for name, group in (
-        ("arrival", nodes),
-        ("departure", nodes[is_left]),
-        ("departure", nodes[~is_left]),
-        ("slack", nodes),
-    ):
-        choose(name, group)
-    _close_connectors(forest)
+    nodes = batch.segments
+    is_left = nodes == batch.parents[nodes] + 1
+    sample("arrival", nodes)
+    sample("departure", nodes[is_left])
+    sample("departure", nodes[~is_left])
+    sample("slack", nodes)
+    _collapse_connectors(batch)
 
 
-def _close_connectors(forest: Forest) -> None:
-    """Two forks closer than a radius are a trifurcation, so the segment between them all but vanishes."""
-    nodes = forest.segments
-    chords = curves.norm(forest.chords(nodes))
-    limits = np.minimum(np.exp(forest.calibres[forest.parents[nodes]]), 2 * CONNECTOR)
-    short = nodes[(forest.depths[nodes] > 1) & (forest.tips[nodes] > 1) & (forest.lengths[nodes] < limits)]
-    forest.ends[short] -= 0.9 * forest.chords(short)
-    forest.lengths[nodes] *= curves.norm(forest.chords(nodes)) / np.maximum(chords, curves.TINY)
+def _collapse_connectors(batch: KeyGraphBatch) -> None:
+    """Shrink each segment that joins two forks less than a radius apart, as they represent one trifurcation."""
+    nodes = batch.segments
+    chords = batch.chord_lengths(nodes)
+    limits = np.minimum(np.exp(batch.log_radii[batch.parents[nodes]]), 2 * CONNECTOR_LENGTH)
+    short = nodes[(batch.depths[nodes] > 1) & (batch.tips[nodes] > 1) & (batch.lengths[nodes] < limits)]
+    batch.ends[short] -= 0.9 * batch.chords(short)
+    batch.lengths[nodes] *= batch.chord_lengths(nodes) / np.maximum(chords, curves.TINY)
 
 
-def _name(vae: KeyGraphVae, forest: Forest, forks: Ints, codes: Tensor, guide: Guide) -> None:
+def _sample_names(vae: KeyGraphVae, batch: KeyGraphBatch, forks: Ints, codes: Tensor, state: SamplingState) -> None:
     if len(forks):
-        situations, context = (to_tensor(array, vae) for array in naming_context(forest, forks))
-        pairs = pick(vae.naming(situations, context, codes[forks]), to_tensor(guide.chance(forks, 1, 0)[:, 0], vae))
-        left, right = forest.children(forks)
-        forest.names[left], forest.names[right] = np.divmod(to_array(pairs), len(NAMES))
-        if guide.encoded:
-            same = (guide.twins[left] >= 0) & (guide.encoded.names[guide.twins[forks]] == forest.names[forks])
+        situations, context = (to_tensor(array, vae) for array in naming_context(batch, forks))
+        uniform = to_tensor(state.draw_noise(forks, 1, 0)[:, 0], vae)
+        pairs = sample_categorical(vae.naming(situations, context, codes[forks]), uniform)
+        left, right = batch.children(forks)
+        batch.names[left], batch.names[right] = np.divmod(to_array(pairs), len(VESSEL_NAMES))
+        if state.encoded:
+            same = (state.matches[left] >= 0) & (state.encoded.names[state.matches[forks]] == batch.names[forks])
             for child in (left[same], right[same]):
-                forest.names[child] = guide.encoded.names[guide.twins[child]]
+                batch.names[child] = state.encoded.names[state.matches[child]]
 
 
-def _split(vae: KeyGraphVae, forest: Forest, forks: Ints, codes: Tensor, guide: Guide) -> None:
+def _sample_splits(vae: KeyGraphVae, batch: KeyGraphBatch, forks: Ints, codes: Tensor, state: SamplingState) -> None:
     if not len(forks):
         return
-    tips, (uniform, gamble) = forest.tips[forks], guide.chance(forks, 2, 0).T
-    odds = vae.split(to_tensor(tips, vae), to_tensor(approach(forest, forks), vae), codes)
-    right = np.minimum(to_array(pick(odds, to_tensor(uniform, vae))) + 1, tips // 2)
-    if guide.encoded is None:
-        forest.split(forks, right)
+    tips, (uniform, keep_draw) = batch.tips[forks], state.draw_noise(forks, 2, 0).T
+    log_probs = vae.split(to_tensor(tips, vae), to_tensor(subtree_context(batch, forks), vae), codes)
+    right = np.minimum(to_array(sample_categorical(log_probs, to_tensor(uniform, vae))) + 1, tips // 2)
+    if state.encoded is None:
+        batch.split(forks, right)
         return
-    twins, known = guide.twins[forks], guide.encoded.tips
-    paired = (twins >= 0) & (known[twins] > 1)
-    left_twins = np.where(paired, twins + 1, -1)
-    share = np.rint(tips * (1 - known[left_twins] / known[twins])).clip(1, tips // 2).astype(int)
-    forest.split(forks, np.where(paired & (gamble >= guide.variation**3), share, right))
-    left, right = forest.children(forks)
-    guide.twins[left], guide.twins[right] = left_twins, np.where(paired, twins + 2 * known[left_twins], -1)
+    matches, known = state.matches[forks], state.encoded.tips
+    paired = (matches >= 0) & (known[matches] > 1)
+    left_matches = np.where(paired, matches + 1, -1)
+    scaled_right = np.rint(tips * (1 - known[left_matches] / known[matches])).clip(1, tips // 2).astype(int)
+    batch.split(forks, np.where(paired & (keep_draw >= state.variation**3), scaled_right, right))
+    left, right = batch.children(forks)
+    state.matches[left], state.matches[right] = left_matches, np.where(paired, matches + 2 * known[left_matches], -1)

@@ -1,86 +1,123 @@
-"""One case's segments as a single forest of points, made continuous through forks and pushed clear of each other."""
+"""Stage 3 of the default recipe: joins segments smoothly at forks, and resolves collisions between them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from PartVesselGen.Logic.generator.default.key_graph_batch import CONNECTOR, FILLET_RADII, STEPS
+from PartVesselGen.Logic.generator.default.key_graph_batch import CONNECTOR_LENGTH, FILLET_RADII, STEPS, KeyGraphBatch
+from PartVesselGen.Logic.generator.recipe import GeneratedTrees
 from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import Floats, Ints
+from PartVesselGen.Logic.vessels.arrays import RADIUS, XYZ, Floats, Ints
 from PartVesselGen.Logic.vessels.case import Branch, Tree, make_rows
 from PartVesselGen.Logic.vessels.collisions import FORK_DETOUR, ContactFinder
 from PartVesselGen.Logic.vessels.kinds import Kind
 
+REDRAWS = 2
 SPACING = 0.7
-"""Between points, in the forest's units."""
+"""Distance between centerline points, in normalised units."""
 FILLET_POINTS = np.array([0.04, 0.25, 0.6])
-"""Extra points, as shares of a fillet's length."""
+"""Positions of extra points in the fillet that blends a child into its parent, as fractions of its length."""
 CLEARANCE_RADII = 0.3
-PUSH_ROUNDS, PUSHES, DIFFUSIONS = 5, 12, 8
-WARY_DETOUR = 0.9 * FORK_DETOUR
-"""Pushing lengthens vessels a little, which must not turn part of a fork into a contact."""
+PUSH_ROUNDS, PUSHES, SMOOTHING_STEPS = 5, 12, 8
+PUSH_DETOUR = 0.9 * FORK_DETOUR
+"""A stricter `FORK_DETOUR` for pushing, which lengthens vessels and could make overlap at a fork count as contact."""
 
 
-class Draft:
-    """In mm. A root is one point; every other node has the points of its segment after the start."""
+def assemble(
+    batch: KeyGraphBatch,
+    node_cases: Ints,
+    kinds: Sequence[Sequence[Kind]],
+    unit_mm: float,
+    sample_segments: Callable[[Ints, int], Floats],
+) -> list[GeneratedTrees]:
+    """Build the trees of each case. Colliding segments are resampled, and any that still collide are pushed apart.
+
+    `sample_segments(nodes, redraws)` is stage 2. `node_cases` is each node's case, and `kinds` each case's tree kinds.
+    """
+    spans = list(pairwise(np.searchsorted(node_cases, np.arange(len(kinds) + 1))))
+    lines, redrawn = np.zeros((len(node_cases), STEPS + 1, 4)), np.zeros(len(node_cases), dtype=bool)
+    lines[batch.segments] = sample_segments(batch.segments, 0)
+    lines[batch.roots] = lines[batch.roots + 1, :1]
+    resolvers = [CollisionResolver(batch.parents[a:b] - a, lines[a:b], unit_mm) for a, b in spans]
+    for redraws in range(1, REDRAWS + 1):
+        pairs = np.concatenate([resolver.collisions() + a for resolver, (a, _) in zip(resolvers, spans, strict=True)])
+        # Of two colliding segments, redraw the one with more excess length: it has more room to go another way.
+        excess = batch.lengths[pairs] - np.linalg.norm(batch.chords(pairs), axis=2)
+        nodes = np.unique(pairs[np.arange(len(pairs)), excess.argmax(axis=1)])
+        if len(nodes := nodes[batch.depths[nodes] > 0]):
+            redrawn[nodes], new = True, sample_segments(nodes, redraws)
+            for case in np.unique(node_cases[nodes]):
+                own = node_cases[nodes] == case
+                resolvers[case].replace_segments(nodes[own] - spans[case][0], new[own])
+    results: list[GeneratedTrees] = []
+    names = batch.vessel_names()
+    for resolver, case_kinds, (first, stop) in zip(resolvers, kinds, spans, strict=True):
+        rate = float(redrawn[first:stop].sum() / (stop - first - len(case_kinds)))
+        notes = {"redraw_rate": rate, "touching": not resolver.push_apart()}
+        results.append((resolver.trees(case_kinds, names[first:stop]), notes))
+    return results
+
+
+class CollisionResolver:
+    """Holds one case's segments as a forest of points in mm, and finds and removes overlaps between them."""
 
     def __init__(self, parents: Ints, lines: Floats, unit_mm: float) -> None:
-        self.nodes, self.lines = parents, lines
-        lengths = curves.norm(np.diff(lines[..., :3], axis=1)).sum(axis=1) + curves.TINY
-        self._lengths, self._connector = lengths, 2 * CONNECTOR * unit_mm
+        self.node_parents, self.lines = parents, lines
+        lengths = curves.norm(np.diff(lines[..., XYZ], axis=1)).sum(axis=1) + curves.TINY
+        self._lengths, self._connector = lengths, 2 * CONNECTOR_LENGTH * unit_mm
         is_root = parents == np.arange(len(parents))
-        self._fillets = np.minimum(FILLET_RADII * lines[parents, -1, 3], lengths / 2)
+        self._fillets = np.minimum(FILLET_RADII * lines[parents, -1, RADIUS], lengths / 2)
         extra = len(FILLET_POINTS)
-        counts = np.where(
-            is_root, 1, np.clip((lengths - self._fillets) / (SPACING * unit_mm), 2, STEPS).astype(int) + extra + 1
-        )
+        steps = np.clip((lengths - self._fillets) / (SPACING * unit_mm), 2, STEPS).astype(int)
+        counts = np.where(is_root, 1, steps + extra + 1)
         self.last = np.cumsum(counts) - 1
         self.owners = np.repeat(np.arange(len(parents)), counts)
         rank = np.arange(len(self.owners)) - (self.last - counts + 1)[self.owners]
         self._in_fillet = np.where(rank < extra, FILLET_POINTS[np.minimum(rank, extra - 1)], 1)
         beyond = np.maximum(rank - extra, 0) / np.maximum(counts - extra - 1, 1)[self.owners]
         filleted = (self._fillets / lengths)[self.owners]
-        self._shares = filleted * self._in_fillet + (1 - filleted) * beyond
+        self._fractions = filleted * self._in_fillet + (1 - filleted) * beyond
         self.parents = np.where(rank > 0, np.arange(len(rank)) - 1, self.last[parents][self.owners])
-        self.rows = self._sampled()
+        self.rows = self._interpolated_rows()
         self._finder = ContactFinder(self.rows, self.parents)
-        self._clearance = CLEARANCE_RADII * curves.median(self.rows[:, 3])
+        self._clearance = CLEARANCE_RADII * curves.median(self.rows[:, RADIUS])
 
-    def redraw(self, nodes: Ints, lines: Floats) -> None:
+    def replace_segments(self, nodes: Ints, lines: Floats) -> None:
         self.lines[nodes] = lines
-        self.rows = self._sampled()
+        self.rows = self._interpolated_rows()
 
-    def _sampled(self) -> Floats:
-        place = self._shares * STEPS
+    def _interpolated_rows(self) -> Floats:
+        place = self._fractions * STEPS
         lower, flat = np.minimum(place.astype(int), STEPS - 1), self.lines.reshape(-1, 4)
         first = self.owners * (STEPS + 1) + lower
         rows = flat[first] + (place - lower)[:, None] * (flat[first + 1] - flat[first])
-
-        inside = np.flatnonzero((self._in_fillet < 1) & (self.nodes[self.nodes] != self.nodes)[self.owners])
-        nodes, share = self.owners[inside], self._in_fillet[inside, None]
-        forks = self.last[self.nodes[nodes]]
-        before = curves.unit(rows[forks, :3] - rows[forks - 1, :3])
-        own = curves.unit(self.lines[nodes, 1, :3] - self.lines[nodes, 0, :3])
-        rows[inside, :3] += self._fillets[nodes, None] * share * (1 - share) ** 2 * (before - own)
-        rows[inside, 3] += ((1 - share) ** 2 * (1 + 2 * share))[:, 0] * (rows[forks, 3] - rows[inside, 3])
+        # Within a fillet, blend from the parent's direction and radius with cubic Hermite weights.
+        starts_at_fork = self.node_parents[self.node_parents] != self.node_parents
+        inside = np.flatnonzero((self._in_fillet < 1) & starts_at_fork[self.owners])
+        nodes, t = self.owners[inside], self._in_fillet[inside, None]
+        forks = self.last[self.node_parents[nodes]]
+        before = curves.unit(rows[forks, XYZ] - rows[forks - 1, XYZ])
+        own = curves.unit(self.lines[nodes, 1, XYZ] - self.lines[nodes, 0, XYZ])
+        rows[inside, XYZ] += self._fillets[nodes, None] * t * (1 - t) ** 2 * (before - own)
+        rows[inside, RADIUS] += ((1 - t) ** 2 * (1 + 2 * t))[:, 0] * (rows[forks, RADIUS] - rows[inside, RADIUS])
         return rows
 
     def collisions(self) -> Ints:
-        """Pairs of nodes whose segments overlap."""
+        """Return the pairs of key graph nodes whose segments overlap."""
         return self.owners[self._finder.near(self.rows, 0).pairs]
 
     def push_apart(self) -> bool:
-        """Bend what still touches out of the way, and say whether everything is then clear."""
+        """Move touching vessels apart with smoothed repulsive displacements. Returns whether all contacts are gone."""
         count = len(self.rows)
         points, ones = np.arange(count), np.ones(3 * count)
         links = csr_array((ones, (np.r_[points, points, self.parents], np.r_[points, self.parents, points])))
         links = links / links.sum(axis=1)[:, None]
         # The points of a fillet move with their fork, which keeps its direction.
-        carriers = np.where(self._in_fillet < 1, self.last[self.nodes[self.owners]], points)
+        carriers = np.where(self._in_fillet < 1, self.last[self.node_parents[self.owners]], points)
         for _ in range(PUSH_ROUNDS):
-            near = self._finder.near(self.rows, 3 * self._clearance, WARY_DETOUR)
+            near = self._finder.near(self.rows, 3 * self._clearance, PUSH_DETOUR)
             if not len(near.pairs) or near.widths.min() > self._clearance / 4:
                 return True
             for _ in range(PUSHES):
@@ -89,18 +126,18 @@ class Draft:
                     break
                 depths = np.maximum(self._clearance - gaps.widths, 0)[:, None]
                 pushes = np.zeros((count, 4))
-                for side, way in ((0, 1), (1, -1)):
+                for side, sign in ((0, 1), (1, -1)):
+                    weighted = depths * np.hstack([sign * depths * gaps.directions, np.ones_like(depths)])
                     for ends in (gaps.pairs[:, side], self.parents[gaps.pairs[:, side]]):
-                        np.add.at(
-                            pushes, ends, depths * np.hstack([way * depths * gaps.directions, np.ones_like(depths)])
-                        )
-                for _ in range(DIFFUSIONS):
+                        np.add.at(pushes, ends, weighted)
+                for _ in range(SMOOTHING_STEPS):
                     pushes = links @ pushes
-                self.rows[:, :3] += (0.8 * pushes[:, :3] / (pushes[:, 3:] + 0.3 * self._clearance))[carriers]
+                self.rows[:, XYZ] += (0.8 * pushes[:, :3] / (pushes[:, 3:] + 0.3 * self._clearance))[carriers]
         return False
 
     def trees(self, kinds: Sequence[Kind], names: Sequence[str]) -> list[Tree]:
-        rows, last, parents = make_rows(self.rows[:, :3], self.rows[:, 3]), self.last.tolist(), self.nodes.tolist()
+        rows = make_rows(self.rows[:, XYZ], self.rows[:, RADIUS])
+        last, parents = self.last.tolist(), self.node_parents.tolist()
         roots = [node for node, parent in enumerate(parents) if parent == node]
 
         def tree(root: int, stop: int, kind: Kind) -> Tree:
@@ -110,8 +147,8 @@ class Draft:
                 parent, lead = leads[parents[node]]
                 points = [*lead, *range(last[node - 1] + 1, last[node] + 1)]
                 is_fork = node + 1 < stop and parents[node + 1] == node
-                # Two forks closer than a radius are one, from which three branches leave.
-                if is_fork and parent >= 0 and self._lengths[node] < min(rows[lead[0], 3], self._connector):
+                # Two forks closer than a radius are merged into a trifurcation.
+                if is_fork and parent >= 0 and self._lengths[node] < min(rows[lead[0], RADIUS], self._connector):
                     leads[node] = parent, points
                 else:
                     leads[node] = len(branches), points[-1:]

@@ -1,4 +1,4 @@
-"""Stage 2: a transformer VAE over a segment's points, conditioned on its descriptor C."""
+"""Stage 2 of the paper (equation 5): a transformer VAE over a segment's points, conditioned on its descriptor C."""
 
 from collections.abc import Sequence
 
@@ -6,61 +6,58 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from PartVesselGen.Logic.generator.dataset import Specimen
-from PartVesselGen.Logic.generator.key_graph import take_apart
-from PartVesselGen.Logic.generator.layers import Scaler, as_noise, divergence, draw, mlp
-from PartVesselGen.Logic.generator.paper.stage3_assembly import pin_ends
+from PartVesselGen.Logic.generator import layers
+from PartVesselGen.Logic.generator.dataset import SlottedCase
+from PartVesselGen.Logic.generator.key_graph import decompose
 from PartVesselGen.Logic.generator.recipe import Examples, Stage
 from PartVesselGen.Logic.generator.settings import Settings
 from PartVesselGen.Logic.generator.tensors import to_array, to_tensor
-from PartVesselGen.Logic.generator.transformer import SequenceDecoder, SequenceEncoder
 from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import Floats, Ints
+from PartVesselGen.Logic.vessels.arrays import RADIUS, XYZ, Floats, Ints
 
 KL_WEIGHT = 0.001
 LENGTH_WEIGHT = 0.01
-"""The paper gives no weights. Unweighted, the count's cross-entropy drowns the error of the points."""
+"""Weight of the point count's cross-entropy. The paper gives none; at 1, this term dominates the points' MSE."""
 
 MIN_POINTS = 4
 HARMONICS = 8
 MAX_TORTUOSITY = 10
-"""Segments longer than this many chords are nearly loops, and blow up when scaled to a unit chord."""
+"""Segments with a higher length-to-chord ratio are not trained on, as scaling to a unit chord makes them huge."""
 
 
-class SegmentVae(Stage):
-    """A token is a point: x, y, z and radius. Longer segments have more points."""
+class PaperSegmentVae(Stage):
+    """The paper's conditional VAE. Each token is one point (x, y, z, radius), and longer segments have more tokens."""
 
     radius_range: Tensor
 
     def __init__(self, settings: Settings) -> None:
         super().__init__()
-        self.most_points, self.latent_size = settings.segment_points, settings.segment_latent
+        self.max_points, self.latent_size = settings.segment_points, settings.segment_latent
         width = settings.segment_width
-        self.point_scaler, self.descriptor_scaler = Scaler(4), Scaler(4)
+        self.point_scaler, self.descriptor_scaler = layers.StandardScaler(4), layers.StandardScaler(4)
         self.register_buffer("radius_range", torch.zeros(2))
-        self.encoder = SequenceEncoder(settings, self.most_points, 4, 4)
-        self.decoder = SequenceDecoder(settings, 2 * HARMONICS, 4, 4)
-        self.prior = mlp(4, width, 2 * self.latent_size)
-        self.point_count = mlp(self.latent_size + 4, width, self.most_points - MIN_POINTS + 1)
+        self.encoder = layers.SequenceEncoder(settings, self.max_points, 4, 4)
+        self.decoder = layers.SequenceDecoder(settings, 2 * HARMONICS, 4, 4)
+        self.prior = layers.mlp(4, width, 2 * self.latent_size)
+        self.point_count = layers.mlp(self.latent_size + 4, width, self.max_points - MIN_POINTS + 1)
 
-    def examples(self, specimens: Sequence[Specimen], training: bool) -> Examples:
+    def examples(self, cases: Sequence[SlottedCase], training: bool) -> Examples:
         slots, descriptors, segments = [], [], []
-        for slot, tree in (item for specimen in specimens for item in specimen):
-            graph, parts = take_apart(tree)
+        for slot, tree in (item for case in cases for item in case):
+            graph, parts = decompose(tree)
             usable = np.flatnonzero((graph.lengths_mm > 0) & (graph.lengths_mm < MAX_TORTUOSITY * graph.scales_mm))
             slots += [slot] * len(usable)
             descriptors.append(graph.descriptors[usable])
             segments += [parts[node] for node in usable]
-        return self._tokens(segments, np.concatenate(descriptors), training) | {
-            "slots": to_tensor(np.array(slots), self)
-        }
+        tokens = self._tokens(segments, np.concatenate(descriptors), training)
+        return tokens | {"slots": to_tensor(np.array(slots), self)}
 
     def _tokens(self, segments: Sequence[Floats], descriptors: Floats, training: bool = False) -> Examples:
-        """A segment two standard deviations longer than the mean has the most points."""
+        """Resample and pad segments. The point count grows with length, up to the mean length plus two stds."""
         lengths, scaler = descriptors[:, 0], self.descriptor_scaler
-        long = lengths.mean() + 2 * lengths.std() if training else float(scaler.mean[0] + 2 * scaler.spread[0])
-        counts = np.clip(np.ceil(lengths / long * self.most_points), MIN_POINTS, self.most_points).astype(int)
-        points = np.zeros((len(segments), self.most_points, 4))
+        longest = lengths.mean() + 2 * lengths.std() if training else float(scaler.mean[0] + 2 * scaler.spread[0])
+        counts = np.clip(np.ceil(lengths / longest * self.max_points), MIN_POINTS, self.max_points).astype(int)
+        points = np.zeros((len(segments), self.max_points, 4))
         for index, (segment, count) in enumerate(zip(segments, counts, strict=True)):
             points[index, :count] = curves.resample(segment, count)
         return {
@@ -73,42 +70,50 @@ class SegmentVae(Stage):
         points = examples["points"][~self._padding(examples["counts"])]
         self.point_scaler.fit(points)
         self.descriptor_scaler.fit(examples["descriptors"])
-        self.radius_range.copy_(to_tensor(np.percentile(to_array(points[:, 3]), [1, 100]), self))
+        self.radius_range.copy_(to_tensor(np.percentile(to_array(points[:, RADIUS]), [1, 100]), self))
 
-    def losses(self, examples: Examples, chosen: Ints) -> dict[str, Tensor]:
-        """Equation 5."""
-        truth, counts = self.point_scaler(examples["points"][chosen]), examples["counts"][chosen]
-        condition, padding = self.descriptor_scaler(examples["descriptors"][chosen]), self._padding(counts)
-        posterior = self.encoder(truth, condition, padding)
-        latents = draw(posterior)
+    def losses(self, examples: Examples, indices: Ints) -> dict[str, Tensor]:
+        """Return the loss of equation 5: MSE of the points, cross-entropy of their count, and KL divergence."""
+        target, counts = self.point_scaler(examples["points"][indices]), examples["counts"][indices]
+        condition, padding = self.descriptor_scaler(examples["descriptors"][indices]), self._padding(counts)
+        posterior = self.encoder(target, condition, padding)
+        latents = layers.reparameterize(posterior)
         logits = self.point_count(torch.cat([latents, condition], 1))
         return {
-            "points": (self._points(latents, condition, counts) - truth)[~padding].square().mean(),
+            "points": (self._decode_points(latents, condition, counts) - target)[~padding].square().mean(),
             "length": LENGTH_WEIGHT * nn.functional.cross_entropy(logits, counts - MIN_POINTS),
-            "KL": KL_WEIGHT * divergence(posterior, self.prior(condition)).mean(),
+            "KL": KL_WEIGHT * layers.kl_divergence(posterior, self.prior(condition)).mean(),
         }
 
     def _padding(self, counts: Tensor) -> Tensor:
-        return torch.arange(self.most_points, device=counts.device) >= counts[:, None]
+        return torch.arange(self.max_points, device=counts.device) >= counts[:, None]
 
-    def _points(self, latents: Tensor, condition: Tensor, counts: Tensor) -> Tensor:
-        steps = torch.arange(self.most_points).to(latents) / (counts[:, None] - 1)
+    def _decode_points(self, latents: Tensor, condition: Tensor, counts: Tensor) -> Tensor:
+        steps = torch.arange(self.max_points).to(latents) / (counts[:, None] - 1)
         phases = steps[..., None] * torch.pi * torch.arange(1, HARMONICS + 1).to(latents)
-        places = torch.cat([phases.sin(), phases.cos()], -1)
-        return self.decoder(latents, condition, places, self._padding(counts))
+        positions = torch.cat([phases.sin(), phases.cos()], -1)
+        return self.decoder(latents, condition, positions, self._padding(counts))
 
     def encode(self, segments: Sequence[Floats], descriptors: Floats) -> Floats:
-        """Each segment's latent, as noise under its prior."""
+        """Return each segment's posterior mean, expressed as standard normal noise under its conditional prior."""
         tokens = self._tokens(segments, descriptors)
         condition = self.descriptor_scaler(tokens["descriptors"])
         posterior = self.encoder(self.point_scaler(tokens["points"]), condition, self._padding(tokens["counts"]))
-        return to_array(as_noise(posterior[:, : self.latent_size], self.prior(condition)))
+        return to_array(layers.latent_to_noise(posterior[:, : self.latent_size], self.prior(condition)))
 
     def sample(self, descriptors: Floats, noise: Floats) -> list[Floats]:
-        # A descriptor that never varied in training would otherwise be thousands of deviations out.
+        # Clamped, as a descriptor that was constant in training would be standardised to a huge value.
         condition = self.descriptor_scaler(to_tensor(descriptors, self)).clamp(-10, 10)
-        latents = draw(self.prior(condition), to_tensor(noise, self))
+        latents = layers.reparameterize(self.prior(condition), to_tensor(noise, self))
         counts = self.point_count(torch.cat([latents, condition], 1)).argmax(1) + MIN_POINTS
-        points = self.point_scaler.undo(self._points(latents, condition, counts))
-        points[..., 3] = points[..., 3].clamp(*self.radius_range)
+        points = self.point_scaler.inverse(self._decode_points(latents, condition, counts))
+        points[..., RADIUS] = points[..., RADIUS].clamp(*self.radius_range)
         return [pin_ends(rows[:count]) for rows, count in zip(to_array(points), to_array(counts), strict=True)]
+
+
+def pin_ends(segment: Floats) -> Floats:
+    """Shear a decoded segment so that it runs exactly from (0, 0, 0) to (1, 0, 0)."""
+    fraction = np.linspace(0, 1, len(segment))[:, None]
+    pinned = segment.copy()
+    pinned[:, XYZ] -= (1 - fraction) * segment[0, XYZ] + fraction * (segment[-1, XYZ] - [1, 0, 0])
+    return pinned
