@@ -7,14 +7,14 @@ from PartVesselGen.Logic import api
 from PartVesselGen.Logic.scene import case_nodes
 from PartVesselGen.Logic.scene.inputs import points_in, save_input
 from PartVesselGen.Logic.scene.standalone import StandaloneScene
-from PartVesselGen.Logic.vessels.volume import Mask
+from PartVesselGen.Logic.vessels.volume import RunLengthMask
 from Testing.Logic.scene.mrml import SHIFT, TURN, added, put_under, put_under_warp
 from Testing.shapes import case_of, fork, mask_of
 
 
 @pytest.fixture
 def node(scene):
-    original = added(scene, replace(case_of(fork()), mask=Mask.of(mask_of(fork()))))
+    original = added(scene, replace(case_of(fork()), mask=RunLengthMask.of(mask_of(fork()))))
     points = scene.AddNewNodeByClass("vtkMRMLMarkupsFiducialNode")
     points.AddControlPoint([10, 1, 0])
     node = api.add_lesion(original, "stenosis", point=points, length=8)
@@ -32,7 +32,7 @@ def test_the_lesions_and_the_mask_survive_a_saved_scene(node, scene, tmp_path):
     (loaded,) = filter(case_nodes.is_case_node, other.scene.GetNodes())
     again = api.read_case(save_input(loaded, tmp_path))
     assert again.lesions == case.lesions
-    for key, value in vars(Mask.of(mask_of(fork()))).items():
+    for key, value in vars(RunLengthMask.of(mask_of(fork()))).items():
         assert np.array_equal(getattr(again.mask, key), value)
 
 
