@@ -11,14 +11,12 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/comparison/percentiles.py
   Logic/comparison/result.py
   Logic/coronary/__init__.py
-  Logic/coronary/heart_surface.py
   Logic/coronary/naming.py
   Logic/coronary/ostia.py
   Logic/coronary/pose.py
   Logic/coronary/simulator.py
   Logic/editing/__init__.py
   Logic/editing/corrections.py
-  Logic/editing/lesion_clearance.py
   Logic/editing/lesion_insertion.py
   Logic/editing/lesion_sampling.py
   Logic/editing/lesion_shape.py
@@ -30,9 +28,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/extraction/__init__.py
   Logic/extraction/aorta.py
   Logic/extraction/blockwise.py
-  Logic/extraction/bridging.py
   Logic/extraction/cross_sections.py
-  Logic/extraction/holes.py
   Logic/extraction/labelling.py
   Logic/extraction/pipeline.py
   Logic/extraction/refine.py
@@ -153,10 +149,6 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/surfaces/cfd.py
   Logic/surfaces/checks.py
   Logic/surfaces/distance_field.py
-  Logic/surfaces/ends.py
-  Logic/surfaces/half_edges.py
-  Logic/surfaces/isosurface.py
-  Logic/surfaces/lumen.py
   Logic/surfaces/phantom.py
   Logic/surfaces/raster.py
   Logic/surfaces/remesh.py
@@ -199,7 +191,6 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/verbs/train_segmenter.py
   Logic/verbs/writing.py
   Logic/vessels/__init__.py
-  Logic/vessels/ancestry.py
   Logic/vessels/arrays.py
   Logic/vessels/case.py
   Logic/vessels/chains.py

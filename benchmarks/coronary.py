@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 
 from benchmarks.common import coronary_masks, show
 from PartVesselGen.Logic import api
-from PartVesselGen.Logic.measures.morphometry import fork_diameters, fork_exponent, own_diameters
+from PartVesselGen.Logic.measures.morphometry import branch_diameters, fork_diameters, fork_exponent
 from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.arrays import Floats
 
@@ -98,7 +98,7 @@ def _whole(tree: api.Tree, branches: list[int]) -> Floats:
 
 def _diameter(tree: api.Tree, branch: int) -> float:
     """Over the first 10 mm."""
-    distances, diameters = own_diameters(tree, branch).T
+    distances, diameters = branch_diameters(tree, branch).T
     return float(np.median(diameters[distances < distances[0] + 10]))
 
 

@@ -26,7 +26,7 @@ def error(case: api.Case, lesion: api.Lesion) -> float:
 def on_its_path(case: api.Case, lesion: api.Lesion) -> api.Case:
     """The tree that has the lesion, with the vessel's name on the path through it, as labels or a user would give."""
     route, _ = point_path(case.pieces, lesion.centre_mm)
-    branches = (replace(b, name=lesion.vessel * (i in route.path)) for i, b in enumerate(route.tree.branches))
+    branches = (replace(b, name=lesion.vessel * (i in route.branch_ids)) for i, b in enumerate(route.tree.branches))
     return replace(case, trees=(replace(route.tree, branches=tuple(branches)),), loose=())
 
 

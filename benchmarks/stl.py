@@ -13,7 +13,7 @@ from benchmarks.radii import radius_errors
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.formats.polydata import add_array, points_of, to_mesh
 from PartVesselGen.Logic.runtime.subprocess_worker import Worker
-from PartVesselGen.Logic.surfaces.surface import case_surface, cell_mm
+from PartVesselGen.Logic.surfaces.surface import case_surface, grid_spacing_mm
 from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.arrays import RADIUS
 from PartVesselGen.Logic.vessels.mesh import Mesh, merged
@@ -51,7 +51,7 @@ def poly_ball(case: api.Case, coarseness: float) -> Mesh:
     meshes = []
     for tree in case.trees:
         lines = [curves.resample_by_step(b.rows, SPHERE_STEP_RADII * b.radii_mm.min()) for b in tree.branches]
-        rows, cell, balls = np.concatenate(lines), coarseness * cell_mm(tree), vtkPolyData()
+        rows, cell, balls = np.concatenate(lines), coarseness * grid_spacing_mm(tree), vtkPolyData()
         balls.SetPoints(points_of(rows[:, :3]))
         add_array(balls.GetPointData(), "Radius", rows[:, RADIUS])
         margin = rows[:, RADIUS].max() + 2 * cell

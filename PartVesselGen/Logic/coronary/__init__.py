@@ -1,1 +1,1 @@
-"""What is particular to coronary arteries: ostia, names and the simulator."""
+"""Coronary anatomy: finding the ostia, naming the arteries, and simulating coronary trees."""

@@ -1,1 +1,1 @@
-"""A user's corrections, and inserted lesions."""
+"""Edits to a case: manual corrections of its trees, and the insertion of synthetic stenoses and aneurysms."""

@@ -1,4 +1,4 @@
-"""Lesions whose place and size are drawn from ranges, the same for a seed and a case's name in any cohort."""
+"""Samples lesion positions and sizes from the ranges that the user gave, by rejection sampling."""
 
 import hashlib
 from collections.abc import Sequence
@@ -8,20 +8,21 @@ import numpy as np
 
 from PartVesselGen.Logic.editing.lesion_insertion import LesionParameters, insert_lesion
 from PartVesselGen.Logic.measures.paths import VesselPath, branch_path, point_path, vessel_choices, vessel_paths
+from PartVesselGen.Logic.measures.stenosis import fork_distances
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.vessels.case import Case
 
 Range = tuple[float, float]
 
-PLACES, SIZES = 12, 4
-"""Places are tried before another size is, so that refusals bend the sizes' distribution as little as they can."""
-FORK_CLEARANCE_DIAMETERS, PLAIN = 1.0, 0.05
-"""At a fork, or where the vessel is more than this share off its reference, the healthy diameter is open to doubt."""
+POSITION_TRIES, SIZE_TRIES = 12, 4
+"""Several positions are tried before the size is resampled, so that rejections bias the size distribution less."""
+FORK_CLEARANCE_DIAMETERS, HEALTHY_TOLERANCE = 1.0, 0.05
+"""Preferred positions are this far from forks, and have a diameter within this fraction of the reference diameter."""
 
 
 @dataclass(frozen=True)
 class LesionSpec:
-    """A lesion as it was asked for. A fixed number is a range with equal ends."""
+    """The ranges from which one lesion is sampled. `share` is the probability that a case receives the lesion."""
 
     kind: str
     severity: Range
@@ -37,75 +38,73 @@ class LesionSpec:
 
 
 def with_lesions(case: Case, orders: Sequence[LesionSpec], seed: int) -> Case:
+    """Sample and insert a lesion for each spec. The draws depend on the seed and the case's name, not on the cohort."""
     name = int.from_bytes(hashlib.sha256(case.name.encode(errors="replace")).digest()[:8])
-    for number, order in enumerate(orders, len(case.lesions)):
+    for number, spec in enumerate(orders, len(case.lesions)):
         random = np.random.default_rng([seed, name, number])
-        if random.random() < order.share:
-            case = _drawn(case, order, random)
+        if random.random() < spec.share:
+            case = _insert_sampled(case, spec, random)
     return case
 
 
-def _drawn(case: Case, order: LesionSpec, random: np.random.Generator) -> Case:
-    if order.point:
-        route, along = point_path(case.trees, order.point)
-        routes, order = [route], replace(order, at=(along, along))
+def _insert_sampled(case: Case, spec: LesionSpec, random: np.random.Generator) -> Case:
+    if spec.point:
+        path, along = point_path(case.trees, spec.point)
+        paths, spec = [path], replace(spec, at=(along, along))
     else:
-        routes = _routes(case, order)
-    if absent := [name for name in order.vessels if not vessel_paths(case.trees, name)]:
-        case = case.warned(f"It has no vessel {', '.join(absent)}, so the {order.kind} was drawn among the others.")
-    refusals: dict[tuple[VesselPath, LesionParameters], InputError] = {}
-    is_free = order.at is not None and order.at[0] < order.at[1]
-    for _ in range(SIZES):
-        severity, length, lean = (random.uniform(*each) for each in (order.severity, order.length, order.eccentricity))
+        paths = _candidate_paths(case, spec)
+    if absent := [name for name in spec.vessels if not vessel_paths(case.trees, name)]:
+        case = case.warned(f"It has no vessel {', '.join(absent)}, so the {spec.kind} was drawn among the others.")
+    rejections: dict[tuple[VesselPath, LesionParameters], InputError] = {}
+    can_move = spec.at is not None and spec.at[0] < spec.at[1]
+    for _ in range(SIZE_TRIES):
+        severity, length, eccentricity = (random.uniform(*r) for r in (spec.severity, spec.length, spec.eccentricity))
         fallback = None
-        for _ in range(PLACES):
-            route, angle = routes[random.integers(len(routes))], random.uniform(*order.angle) % 360
-            request = LesionParameters(
-                order.kind, _place(route, order, length, random), severity, length, lean, angle * (lean > 0)
-            )
-            if (route, request) not in refusals:
+        for _ in range(POSITION_TRIES):
+            path, angle = paths[random.integers(len(paths))], random.uniform(*spec.angle) % 360
+            at = _sample_position(path, spec, length, random)
+            params = LesionParameters(spec.kind, at, severity, length, eccentricity, angle * (eccentricity > 0))
+            if (path, params) not in rejections:
                 try:
-                    result = insert_lesion(case, route, request)
+                    result = insert_lesion(case, path, params)
                 except InputError as error:
-                    refusals[route, request] = error
+                    rejections[path, params] = error
                     continue
-                if not is_free or _is_plain(route, request, result.lesions[-1].reference_diameter_mm):
+                if not can_move or _is_healthy_site(path, params, result.lesions[-1].reference_diameter_mm):
                     return result
                 fallback = fallback or result
         if fallback:
             return fallback
-    first = next(iter(refusals.values()))
-    raise first if len(refusals) == 1 else InputError(f"none of {len(refusals)} draws fits. In the first, {first}")
+    first = next(iter(rejections.values()))
+    raise first if len(rejections) == 1 else InputError(f"none of {len(rejections)} draws fits. In the first, {first}")
 
 
-def _is_plain(route: VesselPath, request: LesionParameters, reference_mm: float) -> bool:
-    centre = route.start_mm + request.at_mm
-    ends = np.cumsum([route.tree.branches[index].length_mm for index in route.path])
-    forks = ends[[len(route.tree.children[index]) > 1 for index in route.path]]
-    present = np.interp(centre, route.profile.distances_mm, route.profile.diameters_mm)
+def _is_healthy_site(path: VesselPath, params: LesionParameters, reference_mm: float) -> bool:
+    centre = path.start_mm + params.at_mm
+    forks = fork_distances(path.tree, path.branch_ids)
+    current = np.interp(centre, path.profile.distances_mm, path.profile.diameters_mm)
     is_clear = (np.abs(forks - centre) > FORK_CLEARANCE_DIAMETERS * reference_mm).all()
-    return bool(is_clear and abs(present / reference_mm - 1) < PLAIN)
+    return bool(is_clear and abs(current / reference_mm - 1) < HEALTHY_TOLERANCE)
 
 
-def _place(route: VesselPath, order: LesionSpec, length_mm: float, random: np.random.Generator) -> float:
-    if order.at is None:
-        return (route.stop_mm - route.start_mm) / 2
-    first, last = route.room_mm(length_mm)
-    low, high = max(first, order.at[0]), min(last, order.at[1])
-    return random.uniform(low, high) if low <= high else order.at[0]
+def _sample_position(path: VesselPath, spec: LesionSpec, length_mm: float, random: np.random.Generator) -> float:
+    if spec.at is None:
+        return (path.stop_mm - path.start_mm) / 2
+    first, last = path.centre_range_mm(length_mm)
+    low, high = max(first, spec.at[0]), min(last, spec.at[1])
+    return random.uniform(low, high) if low <= high else spec.at[0]
 
 
-def _routes(case: Case, order: LesionSpec) -> list[VesselPath]:
-    trees = [tree for tree in case.trees if order.tree in (None, tree.name)]
-    if not trees or (order.branch is not None and len(trees) > 1):
-        cause = f"there is no tree {order.tree!r}" if order.tree else "a branch number needs its tree"
+def _candidate_paths(case: Case, spec: LesionSpec) -> list[VesselPath]:
+    trees = [tree for tree in case.trees if spec.tree in (None, tree.name)]
+    if not trees or (spec.branch is not None and len(trees) > 1):
+        cause = f"there is no tree {spec.tree!r}" if spec.tree else "a branch number needs its tree"
         raise InputError(f"{cause}. Give tree= one of {', '.join(tree.name for tree in case.trees)}.")
-    if order.branch is not None:
-        return [branch_path(trees[0], order.branch)]
+    if spec.branch is not None:
+        return [branch_path(trees[0], spec.branch)]
     known = vessel_choices(trees)
-    if routes := [route for name in order.vessels or known for route in vessel_paths(trees, name)]:
-        return routes
+    if paths := [path for name in spec.vessels or known for path in vessel_paths(trees, name)]:
+        return paths
     hint = ", or name them with `anatomy=coronary`" if case.anatomy == "unknown" else ""
-    raise InputError(
-        f"there is no vessel {' or '.join(map(repr, order.vessels))}. Choose from {', '.join(known)}{hint}."
-    )
+    wanted = " or ".join(map(repr, spec.vessels))
+    raise InputError(f"there is no vessel {wanted}. Choose from {', '.join(known)}{hint}.")

@@ -1,4 +1,4 @@
-"""Narrows or widens a stretch of a tree's centerline, and carries the side branches along."""
+"""Narrows or widens part of a centerline with a raised-cosine profile, and blends the change into side branches."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -6,88 +6,86 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import AREA, RADIUS, Floats
+from PartVesselGen.Logic.vessels.arrays import AREA, RADIUS, XYZ, XYZR, Floats
 from PartVesselGen.Logic.vessels.case import Tree
 
 STEPS = 40
-"""Along a lesion. Straight pieces then follow the cosine to 0.2% of its depth."""
+"""The number of centerline segments along a lesion, enough to follow the cosine to 0.2% of its amplitude."""
 SIDE_REACH_RADII = 4
-"""A side branch is itself again this far from its fork. At its full width it would fill a stenosis there."""
+"""A side branch returns to its own width over this many radii. At full width it would fill a stenosis at its fork."""
 
 
 @dataclass(frozen=True, eq=False)
-class Shape:
+class LesionShape:
     path: Sequence[int]
-    """Branches from the root to a tip. Distances are along them."""
+    """The branch indices from the root to a tip, along which distances are measured."""
     centre_mm: float
     length_mm: float
     radius_mm: Callable[[Floats], Floats]
-    """By distance: what the radius would be if the lesion were at its full depth there."""
-    lean: Floats
-    """The axis moves by this vector for each mm that the radius changes."""
+    """Maps distance along the path to the target radius, which is reached fully only at the lesion's centre."""
+    axis_shift: Floats
+    """The displacement of the centerline per mm of change in radius. It is zero for a concentric lesion."""
 
 
-def reshaped(tree: Tree, shape: Shape) -> Tree:
+def apply_lesion_shape(tree: Tree, shape: LesionShape) -> Tree:
+    """Return the tree with the lesion applied along its path and blended into nearby side branches."""
     branches, start = list(tree.branches), 0.0
+    first, last = shape.centre_mm - shape.length_mm / 2, shape.centre_mm + shape.length_mm / 2
     for index in shape.path:
         old = tree.branches[index]
-        if (
-            start < shape.centre_mm + shape.length_mm / 2
-            and start + old.length_mm > shape.centre_mm - shape.length_mm / 2
-        ):
-            rows = _along(old.rows, start, shape)
-            if old.parent >= 0:  # Where the radius steps at a fork, the two ends would lean by different amounts.
-                rows[0, :3] = branches[old.parent].points_mm[-1]
+        if start < last and start + old.length_mm > first:
+            rows = _deform_main(old.rows, start, shape)
+            if old.parent >= 0:  # Keep the branch attached: a step in radius at a fork shifts its two sides unequally.
+                rows[0, XYZ] = branches[old.parent].points_mm[-1]
             branches[index] = replace(old, rows=rows)
         start += old.length_mm
-    # For each side branch: the fork's row before and after, and the distance from that fork to the branch's end.
+    # Per branch: the row of its fork before and after the change, and the distance from there to the branch's end.
     forks = {index: (tree.branches[index].rows[-1], branches[index].rows[-1], 0.0) for index in shape.path}
     for index, branch in enumerate(tree.branches):
         if index in forks or branch.parent not in forks:
             continue
         before, after, travelled = forks[branch.parent]
-        if travelled < SIDE_REACH_RADII * before[RADIUS] and not np.array_equal(before[:4], after[:4]):
-            rows = _beside(branch.rows, travelled, before, after)
-            rows[0, :3] = branches[branch.parent].points_mm[-1]
+        if travelled < SIDE_REACH_RADII * before[RADIUS] and not np.array_equal(before[XYZR], after[XYZR]):
+            rows = _deform_side(branch.rows, travelled, before, after)
+            rows[0, XYZ] = branches[branch.parent].points_mm[-1]
             branches[index], forks[index] = replace(branch, rows=rows), (before, after, travelled + branch.length_mm)
     return replace(tree, branches=tuple(branches))
 
 
-def _along(rows: Floats, start_mm: float, shape: Shape) -> Floats:
-    rows, arcs = _refined(rows, shape.centre_mm - start_mm + shape.length_mm * np.linspace(-0.5, 0.5, STEPS + 1))
-    depths = _bell(2 * (start_mm + arcs - shape.centre_mm) / shape.length_mm)
-    wanted = shape.radius_mm(start_mm + arcs)
-    # The inscribed and the area's radius end at the same value: the lumen is round where the lesion is deepest.
-    change = depths * (wanted - rows[:, RADIUS])
+def _deform_main(rows: Floats, start_mm: float, shape: LesionShape) -> Floats:
+    rows, arcs = _with_points_at(rows, shape.centre_mm - start_mm + shape.length_mm * np.linspace(-0.5, 0.5, STEPS + 1))
+    weights = _raised_cosine(2 * (start_mm + arcs - shape.centre_mm) / shape.length_mm)
+    target = shape.radius_mm(start_mm + arcs)
+    # The inscribed and the area-equivalent radius share one target, so the lumen is circular at the lesion's centre.
+    change = weights * (target - rows[:, RADIUS])
     rows[:, RADIUS] += change
-    rows[:, :3] += change[:, None] * shape.lean
-    measured = (rows[:, AREA] > 0) & (depths > 0)
-    rows[measured, AREA] = (
-        np.pi * ((1 - depths) * np.sqrt(np.abs(rows[:, AREA]) / np.pi) + depths * wanted)[measured] ** 2
-    )
+    rows[:, XYZ] += change[:, None] * shape.axis_shift
+    measured = (rows[:, AREA] > 0) & (weights > 0)
+    area_radii = (1 - weights) * np.sqrt(np.abs(rows[:, AREA]) / np.pi) + weights * target
+    rows[measured, AREA] = np.pi * area_radii[measured] ** 2
     return rows
 
 
-def _beside(rows: Floats, travelled_mm: float, before: Floats, after: Floats) -> Floats:
+def _deform_side(rows: Floats, travelled_mm: float, before: Floats, after: Floats) -> Floats:
     reach = SIDE_REACH_RADII * before[RADIUS]
-    rows, arcs = _refined(rows, np.linspace(0, reach, STEPS // 2 + 1) - travelled_mm)
-    depths = _bell((travelled_mm + arcs) / reach)
-    scales = 1 + depths * min(after[RADIUS] / before[RADIUS] - 1, 0)
-    rows[:, :3] += depths[:, None] * (after[:3] - before[:3])
+    rows, arcs = _with_points_at(rows, np.linspace(0, reach, STEPS // 2 + 1) - travelled_mm)
+    weights = _raised_cosine((travelled_mm + arcs) / reach)
+    scales = 1 + weights * min(after[RADIUS] / before[RADIUS] - 1, 0)
+    rows[:, XYZ] += weights[:, None] * (after[XYZ] - before[XYZ])
     rows[:, RADIUS] *= scales
     rows[:, AREA] *= scales**2
     return rows
 
 
-def _bell(places: Floats) -> Floats:
-    """1 at 0, and 0 from -1 and 1 outwards."""
-    return (1 + np.cos(np.pi * np.clip(places, -1, 1))) / 2
+def _raised_cosine(x: Floats) -> Floats:
+    """Evaluate a raised cosine that is 1 at 0 and is 0 outside (-1, 1)."""
+    return (1 + np.cos(np.pi * np.clip(x, -1, 1))) / 2
 
 
-def _refined(rows: Floats, distances: Floats) -> tuple[Floats, Floats]:
-    """With more rows at these even distances, unless one is there already; and each row's distance."""
+def _with_points_at(rows: Floats, distances: Floats) -> tuple[Floats, Floats]:
+    """Insert points at the evenly spaced `distances`, unless one is close already. Return the rows and arc lengths."""
     arcs = curves.arc_lengths(rows)
     apart = np.abs(distances[:, None] - arcs).min(axis=1) > 0.2 * (distances[1] - distances[0])
     added = distances[apart & (distances > 0) & (distances < arcs[-1])]
-    places = np.searchsorted(arcs, added)
-    return np.insert(rows, places, curves.at(rows, added), axis=0), np.insert(arcs, places, added)
+    indices = np.searchsorted(arcs, added)
+    return np.insert(rows, indices, curves.at(rows, added), axis=0), np.insert(arcs, indices, added)

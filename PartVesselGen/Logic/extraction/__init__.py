@@ -1,1 +1,1 @@
-"""From a label volume to a case."""
+"""Extracts centerline trees with radii from segmentation masks and surface meshes."""

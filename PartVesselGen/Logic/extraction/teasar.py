@@ -1,6 +1,6 @@
-"""The skeleton: cheapest paths through the middle of the lumen, from each far corner to the thickest voxel.
+"""Skeletonises a mask with TEASAR (Sato et al.): Dijkstra shortest paths that are penalised for nearing the wall.
 
-Paths are added, farthest first, until their spheres cover the mask (after Sato et al.'s TEASAR). Unlike
+Paths run from the farthest uncovered voxel towards the deepest one, until their spheres cover the mask. Unlike
 thinning, this cannot erase a vessel of even width, and a hole in the lumen makes no false branch.
 """
 
@@ -13,50 +13,51 @@ from scipy.ndimage import median_filter
 from scipy.sparse import csgraph, csr_array
 
 from PartVesselGen.Logic.extraction.cross_sections import half_widths
-from PartVesselGen.Logic.extraction.voxel_graph import Voxels
+from PartVesselGen.Logic.extraction.voxel_graph import VoxelGraph
 from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.ancestry import Ancestry
 from PartVesselGen.Logic.vessels.arrays import Bools, Floats, Ints
+from PartVesselGen.Logic.vessels.graph import RootedForest
 
 CENTRING_POWER = 4
-"""A step costs its length over this power of its depth."""
+"""An edge costs its length divided by this power of its distance to the wall, which keeps paths near the axis."""
 COVER_RADII = 1.15
-"""A path accounts for voxels within this many radii and one voxel diagonal."""
+"""A path covers the voxels within this many radii plus one voxel diagonal, and no new path starts from those."""
 OVAL_SPHERES = 7
-"""It also accounts for a lumen that stays wider than that over this many spheres, as no branch's mouth does."""
+"""The window of a median filter on lumen width, which lets a path cover an oval lumen but not a side branch's mouth."""
 CORE_RADII = 0.5
-"""A new path ends on an older one as soon as it is this near, so that no two run side by side."""
+"""A new path joins an existing one when it comes within this many radii, so that paths never run side by side."""
 CAP_SLOPE = 0.55
-"""Where depth grows faster than this along a path, it is still climbing out of the vessel's end wall."""
+"""While the distance to the wall grows faster than this along a path, the path is still in the vessel's end cap."""
 SPECK_DIAGONALS = 2.5
-"""A piece shorter than this has no direction to follow."""
+"""Connected components smaller than this many voxel diagonals are dropped as specks."""
 
 
 @dataclass(frozen=True, eq=False)
 class Skeleton:
     parents: dict[int, int]
-    """For each voxel on it, path by path. The first voxel of a piece is its own parent."""
-    inward: Ints
-    """For every voxel, the next one on its way to the skeleton; itself once it is there."""
+    """Maps each skeleton voxel to its parent, in the order of tracing. Each component's seed is its own parent."""
+    towards_skeleton: Ints
+    """For each foreground voxel, the next voxel on its path to the skeleton. Skeleton voxels map to themselves."""
     specks: int
 
 
-def trace_skeleton(voxels: Voxels) -> Skeleton:
+def trace_skeleton(voxels: VoxelGraph) -> Skeleton:
+    """Trace a tree of centred voxel paths through each connected component of the mask."""
     depths, diagonal = voxels.depths_mm, voxels.volume.diagonal_mm
-    deepest = np.zeros(voxels.pieces.max() + 1)
-    np.maximum.at(deepest, voxels.pieces, depths)
-    seeds = np.flatnonzero(depths == deepest[voxels.pieces])
-    seeds = seeds[np.unique(voxels.pieces[seeds], return_index=True)[1]]
-    steps = voxels.steps_mm
-    price = (depths / depths.max()) ** -CENTRING_POWER
-    costs = steps.data * (np.repeat(price, np.diff(steps.indptr)) + price.take(steps.indices))
-    priced = csr_array((costs, steps.indices, steps.indptr), shape=steps.shape)
-    towards_seed = csgraph.dijkstra(priced, indices=seeds, min_only=True, return_predecessors=True)[1]
+    deepest = np.zeros(voxels.components.max() + 1)
+    np.maximum.at(deepest, voxels.components, depths)
+    seeds = np.flatnonzero(depths == deepest[voxels.components])
+    seeds = seeds[np.unique(voxels.components[seeds], return_index=True)[1]]
+    adjacency = voxels.adjacency
+    penalty = (depths / depths.max()) ** -CENTRING_POWER
+    costs = adjacency.data * (np.repeat(penalty, np.diff(adjacency.indptr)) + penalty.take(adjacency.indices))
+    weighted = csr_array((costs, adjacency.indices, adjacency.indptr), shape=adjacency.shape)
+    towards_seed = csgraph.dijkstra(weighted, indices=seeds, min_only=True, return_predecessors=True)[1]
     towards_seed[seeds] = seeds
-    distances = Ancestry(towards_seed, curves.norm(voxels.points_mm - voxels.points_mm[towards_seed])).heights
+    distances = RootedForest(towards_seed, curves.norm(voxels.points_mm - voxels.points_mm[towards_seed])).to_root
 
     specks = _extents(voxels) < SPECK_DIAGONALS * diagonal
-    covered, core_of = specks[voxels.pieces], np.full(len(depths), -1)
+    covered, core_of = specks[voxels.components], np.full(len(depths), -1)
     parents = {seed: seed for seed in seeds[~specks].tolist()}
     core_of[seeds] = seeds
     started = np.zeros(len(seeds), dtype=bool)
@@ -68,9 +69,9 @@ def trace_skeleton(voxels: Voxels) -> Skeleton:
             walk.append(core_of[walk[-1]])
         whole = np.array(walk)
         cap = _cap_length(voxels.points_mm[whole], depths[whole])
-        if not started[voxels.pieces[far]]:
+        if not started[voxels.components[far]]:
             cap = max(0, min(cap, len(whole) - 2))
-            started[voxels.pieces[far]] = True
+            started[voxels.components[far]] = True
         path = whole[cap:]
         parents.update(zip(path[-2::-1].tolist(), path[:0:-1].tolist(), strict=True))
         core_of[path] = path
@@ -78,28 +79,29 @@ def trace_skeleton(voxels: Voxels) -> Skeleton:
     return Skeleton(parents, np.where(core_of >= 0, core_of, towards_seed), int(specks.sum()))
 
 
-def _extents(voxels: Voxels) -> Floats:
-    """The diagonal of each piece's bounding box."""
-    order, counts = np.argsort(voxels.pieces, kind="stable"), np.bincount(voxels.pieces)
+def _extents(voxels: VoxelGraph) -> Floats:
+    """Return the length of the bounding-box diagonal of each connected component."""
+    order, counts = np.argsort(voxels.components, kind="stable"), np.bincount(voxels.components)
     points, firsts = voxels.points_mm[order], np.cumsum(counts) - counts
     return curves.norm(np.maximum.reduceat(points, firsts) - np.minimum.reduceat(points, firsts))
 
 
 def _uncovered(order: Ints, covered: Bools) -> Iterator[int]:
-    """The voxels that are still uncovered when their turn comes."""
+    """Yield voxels in the given order, skipping any that the caller has marked as covered in the meantime."""
     for chunk in np.array_split(order, len(order) // 256 + 1):
         yield from (voxel for voxel in chunk[~covered[chunk]].tolist() if not covered[voxel])
 
 
 def _cap_length(points: Floats, depths: Floats) -> int:
-    """How many of a path's first voxels lie in the end wall, not on the axis."""
+    """Count the voxels at the start of a path that lie in the vessel's end cap, before the path reaches the axis."""
     reach = np.searchsorted(curves.arc_lengths(points), 4 * depths.max()) + 2
     points, depths = points[:reach], depths[:reach]
     climbing = depths[None] - depths[:, None] > CAP_SLOPE * curves.norm(points[None] - points[:, None])
     return int(np.triu(climbing).any(axis=1).argmin())
 
 
-def _cover(voxels: Voxels, path: Ints, cap: int, covered: Bools, core_of: Ints) -> None:
+def _cover(voxels: VoxelGraph, path: Ints, cap: int, covered: Bools, core_of: Ints) -> None:
+    """Mark the voxels around a new path in `covered`, and map those near its axis to the path in `core_of`."""
     points, depths, diagonal = voxels.points_mm[path], voxels.depths_mm[path], voxels.volume.diagonal_mm
     # Spheres about half a radius apart cover as well as one at every voxel.
     strides = (np.cumsum(curves.norm(points[1:] - points[:-1]) / (depths[1:] + diagonal)) / 0.5).astype(int)
@@ -111,11 +113,11 @@ def _cover(voxels: Voxels, path: Ints, cap: int, covered: Bools, core_of: Ints) 
     found = voxels.search.query_ball_point(points[chosen], reaches + diagonal, return_sorted=False)
     centres = np.repeat(chosen, [len(members) for members in found])
     members = np.fromiter(chain.from_iterable(found), int, len(centres))
-    own = voxels.pieces[members] == voxels.pieces[path[0]]
-    centres, members = centres[own], members[own]
+    connected = voxels.components[members] == voxels.components[path[0]]
+    centres, members = centres[connected], members[connected]
     covered[members] = True
     covered[path] = True
-    # A voxel near the axis is deep, which rules most out before any distance is taken.
+    # Voxels near the axis are far from the wall, which rules out most of them before distances are computed.
     deep = (voxels.depths_mm[members] > (1 - CORE_RADII) * depths[centres]) & (centres >= cap) & (core_of[members] < 0)
     centres, members = centres[deep], members[deep]
     near = curves.norm(voxels.points_mm[members] - points[centres]) < CORE_RADII * depths[centres]

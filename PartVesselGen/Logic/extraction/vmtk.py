@@ -1,4 +1,4 @@
-"""Points and radii from VMTK's Voronoi diagram of the wall. VMTK runs in a child process."""
+"""Refines centerlines with the maximal inscribed spheres of VMTK's Voronoi diagram, computed in a child process."""
 
 import atexit
 import importlib
@@ -15,23 +15,23 @@ from vtkmodules.vtkFiltersCore import vtkFlyingEdges3D, vtkPolyDataNormals, vtkW
 from PartVesselGen.Logic.formats.polydata import add_array, cells_of, get_array, points_of
 from PartVesselGen.Logic.runtime.subprocess_worker import Worker
 from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import BRIDGED, RADIUS, Floats
+from PartVesselGen.Logic.vessels.arrays import BRIDGED, RADIUS, XYZ, XYZR, Floats
 from PartVesselGen.Logic.vessels.case import Tree
 from PartVesselGen.Logic.vessels.graph import Network, disjoint_union, network_of
-from PartVesselGen.Logic.vessels.rewiring import point_names, rebuilt
+from PartVesselGen.Logic.vessels.rewiring import point_names, tree_from_network
 from PartVesselGen.Logic.vessels.volume import LabelVolume
 
 PASS_BAND = 0.3
-"""Heavier smoothing shrinks thin vessels."""
+"""The pass band of the windowed-sinc surface smoothing. A lower value would shrink thin vessels."""
 WALL_SPACING_RADII = 0.55
-"""Wall points are thinned to this spacing. The tetrahedra take most of the time, and more add no accuracy."""
+"""Surface points are subsampled to this spacing. More would slow the Delaunay step without improving accuracy."""
 BUMP_VOXELS = 0.15
-"""Spheres stop at the innermost bumps of a wall made of voxels, this far short of the wall that was sampled."""
-CANDIDATES, SMOOTHINGS = 24, 4
+"""Inscribed spheres stop at the innermost bumps of a voxelised wall, so this much is added to their radii."""
+CANDIDATES, SMOOTHING_ITERATIONS = 24, 4
 TIME_LIMIT_S, TIME_LIMIT_S_PER_POINT = 60.0, 0.002
 
 _MODULES = ("vtkvmtkComputationalGeometryPython", "vmtk.vtkvmtkComputationalGeometryPython")
-"""As the SlicerVMTK extension and the wheel name it."""
+"""The import names of VMTK's module in the SlicerVMTK extension and in the PyPI wheel."""
 
 worker = Worker()
 atexit.register(worker.close)
@@ -42,26 +42,27 @@ def vmtk_installed() -> bool:
 
 
 def centred_with_vmtk(trees: Sequence[Tree], mask: LabelVolume) -> list[Tree]:
-    """The same trees with VMTK's points and radii. Bridged points stay. May raise `WorkerLost`."""
+    """Move the centerline points and radii to VMTK's inscribed spheres, except on bridges. May raise `WorkerLost`."""
     networks = [network_of(tree) for tree in trees]
-    whole, firsts = disjoint_union(networks)
+    whole, offsets = disjoint_union(networks)
     rows, edges, neighbours = whole.rows, whole.edges, whole.matrix() + whole.matrix().T
     tangents = np.zeros((len(rows), 3))
-    np.add.at(tangents, edges, np.diff(rows[edges, :3], axis=1))
-    changes = np.column_stack(_largest_spheres(mask, rows[:, :3], curves.unit(tangents), rows[:, RADIUS])) - rows[:, :4]
-    for _ in range(SMOOTHINGS):
+    np.add.at(tangents, edges, np.diff(rows[edges, XYZ], axis=1))
+    spheres = _largest_spheres(mask, rows[:, XYZ], curves.unit(tangents), rows[:, RADIUS])
+    changes = np.column_stack(spheres) - rows[:, XYZR]
+    for _ in range(SMOOTHING_ITERATIONS):
         changes = (changes + neighbours @ changes / whole.degrees[:, None]) / 2
-    changes[(rows[:, BRIDGED] > 0) | (mask.labels_at(rows[:, :3] + changes[:, :3]) == 0)] = 0
-    rows[:, :4] += changes
+    changes[(rows[:, BRIDGED] > 0) | (mask.labels_at(rows[:, XYZ] + changes[:, XYZ]) == 0)] = 0
+    rows[:, XYZR] += changes
     rows[:, RADIUS] = np.maximum(rows[:, RADIUS], mask.spacing_mm.min() / 2)
-    parts = zip(trees, networks, np.split(rows, firsts[1:-1]), strict=True)
-    return [rebuilt(tree, Network(own, network.edges), point_names(tree)) for tree, network, own in parts]
+    parts = zip(trees, networks, np.split(rows, offsets[1:-1]), strict=True)
+    return [tree_from_network(tree, Network(moved, network.edges), point_names(tree)) for tree, network, moved in parts]
 
 
 def _largest_spheres(mask: LabelVolume, points: Floats, tangents: Floats, radii: Floats) -> tuple[Floats, Floats]:
-    """Each point moved across the vessel to the largest inscribed spheres nearby, and their radius."""
-    wall, normals = _wall(mask)
-    kept = _thinned(wall, radii[KDTree(points).query(wall)[1]])
+    """Return the points moved within their cross-sections to the largest nearby inscribed spheres, and their radii."""
+    wall, normals = _wall_points(mask)
+    kept = _subsample(wall, radii[KDTree(points).query(wall)[1]])
     limit = TIME_LIMIT_S + TIME_LIMIT_S_PER_POINT * len(kept)
     centres, sizes = worker.call(inscribed_spheres, wall[kept], normals[kept], limit_s=limit)
     if len(centres) < CANDIDATES:
@@ -81,8 +82,8 @@ def _largest_spheres(mask: LabelVolume, points: Floats, tangents: Floats, radii:
     return points, radii
 
 
-def _wall(mask: LabelVolume) -> tuple[Floats, Floats]:
-    """Points of the mask's smoothed surface, and their outward normals."""
+def _wall_points(mask: LabelVolume) -> tuple[Floats, Floats]:
+    """Return the vertices of the mask's smoothed isosurface, and their outward normals."""
     image = vtkImageData()
     image.SetDimensions(mask.labels.shape[::-1])
     image.GetPointData().SetScalars(numpy_to_vtk(mask.labels.ravel()))
@@ -100,8 +101,8 @@ def _wall(mask: LabelVolume) -> tuple[Floats, Floats]:
     return mask.to_mm(vtk_to_numpy(surface.GetPoints().GetData())[:, ::-1]), curves.unit(outward)
 
 
-def _thinned(wall: Floats, radii: Floats) -> Floats:
-    """The numbers of one point in each cell of a grid that is coarser where the vessel is wider."""
+def _subsample(wall: Floats, radii: Floats) -> Floats:
+    """Subsample surface points on a grid that is coarser where the vessel is wider, and return the indices kept."""
     levels = np.floor(2 * np.log2(WALL_SPACING_RADII * radii) + 0.5)
     cells = np.floor((wall - wall.min(axis=0)) / 2 ** (levels[:, None] / 2))
     keys = np.column_stack([levels - levels.min(), cells]).astype(int)
@@ -109,13 +110,13 @@ def _thinned(wall: Floats, radii: Floats) -> Floats:
 
 
 def inscribed_spheres(wall: Floats, normals: Floats) -> tuple[Floats, Floats]:
-    """The centres and radii of the Voronoi diagram's inner vertices.
+    """Return the centres and radii of the maximal inscribed spheres: the Voronoi vertices inside the surface.
 
-    Qhull makes the tetrahedra, as it is several times faster than the vtkDelaunay3D that VMTK would use.
+    Qhull does the Delaunay tetrahedralisation, as it is several times faster than VMTK's usual vtkDelaunay3D.
     """
     vmtk: Any = importlib.import_module(_MODULES[importlib.util.find_spec(_MODULES[0]) is None])
     middle = wall.mean(axis=0)
-    # Points of a voxel grid share spheres, which leaves the tetrahedra undecided and Qhull slow.
+    # Jitter the points: grid points are often cospherical, which makes Delaunay degenerate and Qhull slow.
     wall = wall - middle + np.random.default_rng(0).normal(0, 1e-5 * np.ptp(wall), wall.shape) / len(wall) ** 0.25
     tetrahedra = Delaunay(wall).simplices
     grid = vtkUnstructuredGrid()

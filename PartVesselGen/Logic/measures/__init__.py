@@ -1,1 +1,1 @@
-"""Morphometry and stenosis."""
+"""Measurements of vessels: branch and tree morphometry, lumen profiles and stenosis grading."""

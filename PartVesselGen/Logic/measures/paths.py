@@ -1,4 +1,4 @@
-"""Places in a case as distances along a path from a root to a tip."""
+"""Resolves a vessel name, a branch number or an RAS point to a root-to-tip path and an arc length along it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,14 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from PartVesselGen.Logic.measures.stenosis import (
-    MAIN_PATH,
-    LumenProfile,
-    own_branches,
-    path_through,
-    vessel_names,
-    vessel_profile,
-)
+from PartVesselGen.Logic.measures import stenosis
+from PartVesselGen.Logic.measures.stenosis import MAIN_PATH, LumenProfile, own_branches, path_through, vessel_names
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.arrays import RADIUS, Floats
@@ -21,34 +15,33 @@ from PartVesselGen.Logic.vessels.case import Case, Tree
 from PartVesselGen.Logic.vessels.lesion import Lesion
 
 PICK_REACH_RADII = 4
-"""A point picked on the wall or just beside it means that vessel. One farther off is a slip."""
-_MARK = "\0"
+"""A point more than this many radii from the nearest centerline is rejected as a mistake."""
 
 
 @dataclass(frozen=True, eq=False)
 class VesselPath:
+    """The branch indices from a root to a tip, and the arc-length interval of one selected vessel or branch on them."""
+
     label: str
     tree: Tree
-    path: list[int]
+    branch_ids: list[int]
     start_mm: float
     stop_mm: float
-    """From the root, of the vessel or branch that was asked for."""
     confined: bool = False
-    """A lesion of a named vessel stays in it. Others may run on through a fork."""
+    """Whether a lesion must lie wholly within the interval (a named vessel), or only its centre (a branch)."""
 
     @cached_property
     def rows(self) -> Floats:
-        branches = [self.tree.branches[index] for index in self.path]
-        return np.concatenate([branches[0].rows[:1], *(branch.rows[1:] for branch in branches)])
+        return stenosis.path_rows(self.tree, self.branch_ids)
 
     @cached_property
     def profile(self) -> LumenProfile:
-        """As `measure` sees it, but of the whole path."""
-        return vessel_profile(_marked(self.tree, self.path), _MARK)
+        """The measured and reference diameters along the whole path, with distances from the root."""
+        return stenosis.path_profile(self.tree, self.branch_ids, self.branch_ids)
 
-    def room_mm(self, length_mm: float) -> tuple[float, float]:
-        """The least and greatest distance from the start that the centre of a lesion this long may have."""
-        # The inlet and the outlet keep their size.
+    def centre_range_mm(self, length_mm: float) -> tuple[float, float]:
+        """Return the range of distances from `start_mm` at which a lesion of this length can be centred."""
+        # Stay one radius away from each end, so that the inlet and the outlet keep their size.
         low, high = self.rows[0, RADIUS], curves.arc_lengths(self.rows)[-1] - self.rows[-1, RADIUS]
         if self.confined:
             low, high = max(low, self.start_mm), min(high, self.stop_mm)
@@ -57,7 +50,7 @@ class VesselPath:
 
 
 def vessel_choices(trees: Sequence[Tree]) -> list[str]:
-    """The named vessels, and the trees that have none. The longest is first."""
+    """List the vessel names, longest vessel first. A tree with no named vessel is listed by its own name."""
     lengths = {
         tree.name if name == MAIN_PATH else name: sum(b.length_mm for b in tree.branches if name in (b.name, MAIN_PATH))
         for tree in trees
@@ -67,30 +60,31 @@ def vessel_choices(trees: Sequence[Tree]) -> list[str]:
 
 
 def vessel_paths(trees: Sequence[Tree], name: str) -> list[VesselPath]:
-    """One for each tree that has this vessel. A tree's own name means its main path."""
-    routes = []
+    """Return the path through the named vessel in each tree that has it. A tree's name selects its main path."""
+    paths = []
     for tree in trees:
         names = [branch.name for branch in tree.branches if branch.name.casefold() == name.casefold()]
         if names or name.casefold() in (tree.name.casefold(), MAIN_PATH):
             vessel = MAIN_PATH if not names else name if name in names else names[0]
             path = path_through(tree, vessel)
-            own = own_branches(tree, path, vessel)
-            routes.append(_route(vessel if names else tree.name, tree, path, own, confined=True))
-    return routes
+            selected = own_branches(tree, path, vessel)
+            paths.append(_vessel_path(vessel if names else tree.name, tree, path, selected, confined=True))
+    return paths
 
 
 def branch_path(tree: Tree, branch: int) -> VesselPath:
+    """Return a root-to-tip path through the given branch, which follows the branch's named vessel if possible."""
     if not 0 <= branch < len(tree.branches):
         raise InputError(f"{tree.name} has no branch {branch}. Choose from 0 to {len(tree.branches) - 1}.")
     path = path_through(tree, tree.branches[branch].name or MAIN_PATH)
     if branch not in path:
-        path = path_through(_marked(tree, [branch]), _MARK)
-    return _route(f"branch {branch} of {tree.name}", tree, path, [branch])
+        path = stenosis.best_path(tree, {branch})
+    return _vessel_path(f"branch {branch} of {tree.name}", tree, path, [branch])
 
 
 def point_path(trees: Sequence[Tree], point_mm: Sequence[float]) -> tuple[VesselPath, float]:
-    """The branch nearest to an RAS point, and the distance along it."""
-    distance, tree, branch, along = _nearest(trees, point_mm)
+    """Return the path through the branch nearest to an RAS point, and the point's distance along that branch."""
+    distance, tree, branch, along = _project(trees, point_mm)
     if distance > PICK_REACH_RADII * tree.branches[branch].radii_mm.max():
         place = ", ".join(f"{x:g}" for x in point_mm)
         raise InputError(f"the point at {place} is {distance:.3g} mm from any vessel. Give it in RAS and mm.")
@@ -98,12 +92,12 @@ def point_path(trees: Sequence[Tree], point_mm: Sequence[float]) -> tuple[Vessel
 
 
 def with_lesions_relocated(case: Case) -> Case:
-    """Each record with the tree, vessel and distance that it has now. One whose centre is gone is dropped."""
-    return replace(case, lesions=tuple(filter(None, (_found(lesion, case.pieces) for lesion in case.lesions))))
+    """Update each lesion's tree, vessel and distance after an edit, and drop lesions that were pruned away."""
+    return replace(case, lesions=tuple(filter(None, (_relocated(lesion, case.pieces) for lesion in case.lesions))))
 
 
-def _found(lesion: Lesion, trees: Sequence[Tree]) -> Lesion | None:
-    distance, tree, index, along = _nearest(trees, lesion.centre_mm)
+def _relocated(lesion: Lesion, trees: Sequence[Tree]) -> Lesion | None:
+    distance, tree, index, along = _project(trees, lesion.centre_mm)
     if distance > lesion.diameter_mm / 20 + 1e-3:
         return None
     vessel = tree.branches[index].name
@@ -112,8 +106,8 @@ def _found(lesion: Lesion, trees: Sequence[Tree]) -> Lesion | None:
     return replace(lesion, tree=tree.name, vessel=vessel, at_mm=along)
 
 
-def _nearest(trees: Sequence[Tree], point_mm: Sequence[float]) -> tuple[float, Tree, int, float]:
-    """The distance to the centerlines, and the tree, branch and distance along it at which that is least."""
+def _project(trees: Sequence[Tree], point_mm: Sequence[float]) -> tuple[float, Tree, int, float]:
+    """Project a point onto the nearest centerline, and return (distance, tree, branch index, arc length)."""
     found = []
     for tree in trees:
         for index, branch in enumerate(tree.branches):
@@ -126,12 +120,7 @@ def _nearest(trees: Sequence[Tree], point_mm: Sequence[float]) -> tuple[float, T
     return min(found, key=lambda each: each[0])
 
 
-def _route(label: str, tree: Tree, path: list[int], own: list[int], confined: bool = False) -> VesselPath:
+def _vessel_path(label: str, tree: Tree, path: list[int], selected: list[int], confined: bool = False) -> VesselPath:
     ends = np.cumsum([0, *(tree.branches[index].length_mm for index in path)])
-    return VesselPath(
-        label, tree, path, float(ends[path.index(own[0])]), float(ends[path.index(own[-1]) + 1]), confined
-    )
-
-
-def _marked(tree: Tree, branches: Sequence[int]) -> Tree:
-    return replace(tree, branches=tuple(replace(b, name=_MARK * (i in branches)) for i, b in enumerate(tree.branches)))
+    start, stop = ends[path.index(selected[0])], ends[path.index(selected[-1]) + 1]
+    return VesselPath(label, tree, path, float(start), float(stop), confined)

@@ -1,4 +1,9 @@
-"""The diameter that a vessel would have if healthy, against which a stenosis is measured."""
+"""Estimates the reference diameter: the diameter that a vessel would have at each point if it were healthy.
+
+Percent stenosis is 100 * (1 - diameter / reference). A healthy artery only narrows downstream, gradually by taper and
+in steps at forks. The log diameter is therefore modelled as a sum of decreasing ramps and steps, with non-negative
+weights. It is fitted by iteratively reweighted least squares, which treats stenoses and aneurysms as outliers.
+"""
 
 import numpy as np
 from scipy.ndimage import median_filter
@@ -7,36 +12,40 @@ from scipy.optimize import nnls
 from PartVesselGen.Logic.vessels.arrays import BRIDGED, RADIUS, Floats
 
 TAPER_SPAN_DIAMETERS = 12
-"""The taper may change this often, which is too seldom to follow a lesion."""
+"""The spacing of the taper's knots in vessel diameters. It is too coarse for the fit to follow a lesion."""
 NARROW_SCALE, WIDE_SCALE = 0.07, 0.15
-"""Points this much narrower or wider than the fit, in log diameter, count half towards the next fit."""
+"""The residuals in log diameter, below and above the fit, at which a point's weight falls to one half."""
 
 
 def fit_reference_diameter(distances: Floats, rows: Floats, forks: Floats, calibre: float, cap: float) -> Floats:
-    """A robust fit of log diameter that never widens: it tapers smoothly, and may step down at forks."""
-    logs, step = np.log(2 * rows[:, RADIUS]), distances[1]
+    """Return the reference diameter at each centerline row, given at evenly spaced `distances` from the root.
+
+    `forks` are the distances of the forks, `calibre` is the median diameter, and the first `cap` mm are ignored.
+    """
+    log_d, step = np.log(2 * rows[:, RADIUS]), distances[1]
     usable = (rows[:, BRIDGED] == 0) & (distances >= cap)
-    # A section through a fork takes in the other branch too.
-    clear = usable & (np.abs(distances[:, None] - forks) > 1.5 * rows[:, RADIUS, None]).all(axis=1)
-    usable = clear if clear.sum() > 4 else usable | ~usable.any()
+    # Ignore points near forks, where the cross-section includes the other branch.
+    off_fork = usable & (np.abs(distances[:, None] - forks) > 1.5 * rows[:, RADIUS, None]).all(axis=1)
+    usable = off_fork if off_fork.sum() > 4 else usable | ~usable.any()
     knots = np.linspace(0, distances[-1], int(np.clip(distances[-1] / calibre / TAPER_SPAN_DIAMETERS, 1, 30)) + 1)
     ramps = np.clip((knots[1:] - distances[:, None]) / knots[1], 0, 1)
     steps = np.clip(0.5 + (forks - distances[:, None]) / calibre, 0, 1)
-    basis = np.column_stack([np.ones(len(logs)), 1 - distances / distances[-1], ramps, steps])
-    # One taper for the whole vessel is free; a change of taper or a step must earn its place.
+    basis = np.column_stack([np.ones(len(log_d)), 1 - distances / distances[-1], ramps, steps])
+    # Ridge penalty: the overall taper is free, but changes of taper and steps at forks are penalised.
     penalty = np.diag([0, 0, *[0.5] * ramps.shape[1], *[0.15] * len(forks)]) * np.sqrt(calibre / step)
-    floor = logs.min() - 1
+    floor = log_d.min() - 1
 
-    def fitted(guess: Floats) -> tuple[float, Floats]:
+    def robust_fit(estimate: Floats) -> tuple[float, Floats]:
         for _ in range(8):
-            weights = usable / (1 + ((logs - guess) / np.where(logs < guess, NARROW_SCALE, WIDE_SCALE)) ** 4)
+            weights = usable / (1 + ((log_d - estimate) / np.where(log_d < estimate, NARROW_SCALE, WIDE_SCALE)) ** 4)
             system = np.vstack([basis * np.sqrt(weights)[:, None], penalty])
-            targets = np.append((logs - floor) * np.sqrt(weights), np.zeros(len(penalty)))
-            guess = basis @ nnls(system, targets)[0] + floor
-        return float((usable / (1 + ((logs - guess) / NARROW_SCALE) ** 2)).sum()), guess
+            targets = np.append((log_d - floor) * np.sqrt(weights), np.zeros(len(penalty)))
+            estimate = basis @ nnls(system, targets)[0] + floor
+        return float((usable / (1 + ((log_d - estimate) / NARROW_SCALE) ** 2)).sum()), estimate
 
-    # Either the widest stretches are the healthy ones or the usual ones are. The fit that suits more points wins.
-    steady = np.where(usable, median_filter(logs, 2 * int(1.5 * calibre / step) + 1, mode="mirror"), floor)
-    widest = np.maximum(np.maximum.accumulate(steady[::-1])[::-1], logs)
-    usual = median_filter(logs, min(2 * int(8 * calibre / step) + 1, len(logs)), mode="mirror")
-    return np.exp(np.minimum(max(map(fitted, (widest, usual)), key=lambda fit: fit[0])[1], logs[usable].max()))
+    # The fit has local optima. Start from the upper envelope and from a running median, and keep the better fit.
+    smoothed = np.where(usable, median_filter(log_d, 2 * int(1.5 * calibre / step) + 1, mode="mirror"), floor)
+    envelope = np.maximum(np.maximum.accumulate(smoothed[::-1])[::-1], log_d)
+    median = median_filter(log_d, min(2 * int(8 * calibre / step) + 1, len(log_d)), mode="mirror")
+    _, best = max(map(robust_fit, (envelope, median)), key=lambda fit: fit[0])
+    return np.exp(np.minimum(best, log_d[usable].max()))

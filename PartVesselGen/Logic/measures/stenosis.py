@@ -1,5 +1,6 @@
-"""The lumen along a named vessel, against the diameter that it would have if healthy."""
+"""Grades stenosis by comparing the lumen diameter along a vessel with its estimated healthy (reference) diameter."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,29 +8,30 @@ import numpy as np
 
 from PartVesselGen.Logic.measures.reference_diameter import fit_reference_diameter
 from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import AREA, BRIDGED, RADIUS, Bools, Floats
+from PartVesselGen.Logic.vessels.arrays import AREA, BRIDGED, RADIUS, XYZ, Bools, Floats
 from PartVesselGen.Logic.vessels.case import Tree
 from PartVesselGen.Logic.vessels.roots import cap_length
 
 MAIN_PATH = "main path"
-"""Stands for the largest vessel of a tree that has no named ones."""
+"""The vessel name used in a tree with no named vessels. It means the root-to-tip path with the most lumen volume."""
 
-FADED, RECOVERED = 0.9, 1.4
-"""A segmentation fades out at its end. What never returns to this share of the reference is not a lesion,
-unless it widens again by the second factor."""
+FADED_RATIO, RECOVERY_FACTOR = 0.9, 1.4
+"""Segmentations fade out distally, so a final stretch that stays below 90% of the reference is not graded, except
+upstream of a point where it widens again by 40%."""
 MAX_FORKS = 60
 
 
 @dataclass(frozen=True, eq=False)
 class LumenProfile:
+    """The measured and the reference diameter of a vessel, sampled at distances from the vessel's start."""
+
     distances_mm: Floats
-    """From the vessel's own start."""
     points_mm: Floats
     diameters_mm: Floats
-    """Of a circle with the lumen's area."""
+    """Area-equivalent diameters: those of circles with the lumen's cross-sectional area."""
     reference_mm: Floats
     measurable: Bools
-    """Not bridged, not faded and not the inlet's end wall."""
+    """False on bridged gaps, on the inlet's rounded cap, and where the segmentation fades out distally."""
     bridged_mm: float
 
 
@@ -38,16 +40,17 @@ def vessel_names(tree: Tree) -> list[str]:
 
 
 def measure_vessel(tree: Tree, name: str) -> dict[str, Any]:
+    """Return the named vessel's row of the vessels table: its length, minimal lumen and worst stenosis."""
     profile = vessel_profile(tree, name)
     length = float(profile.distances_mm[-1]) - profile.bridged_mm
     row: dict[str, Any] = {"vessel": name, "length_mm": length, "bridged_mm": profile.bridged_mm}
     if len(usable := np.flatnonzero(profile.measurable)):
-        least = profile.diameters_mm[usable].min()
+        minimum = profile.diameters_mm[usable].min()
         worst = usable[(profile.diameters_mm / profile.reference_mm)[usable].argmin()]
         row |= {
             "measured_mm": float(np.diff(profile.distances_mm)[profile.measurable[1:] & profile.measurable[:-1]].sum()),
-            "least_area_mm2": float(np.pi * least**2 / 4),
-            "least_diameter_mm": float(least),
+            "least_area_mm2": float(np.pi * minimum**2 / 4),
+            "least_diameter_mm": float(minimum),
             "stenosis_percent": max(0.0, float(100 * (1 - profile.diameters_mm[worst] / profile.reference_mm[worst]))),
             "stenosis_diameter_mm": float(profile.diameters_mm[worst]),
             "reference_diameter_mm": float(profile.reference_mm[worst]),
@@ -58,43 +61,59 @@ def measure_vessel(tree: Tree, name: str) -> dict[str, Any]:
 
 
 def vessel_profile(tree: Tree, name: str) -> LumenProfile:
-    """The reference is fitted from the root, through the vessel, to a tip, so each end has its neighbours."""
+    """Return the measured and the reference diameter along the named vessel."""
     path = path_through(tree, name)
-    branches = [tree.branches[index] for index in path]
-    rows = np.concatenate([branches[0].rows[:1], *(branch.rows[1:] for branch in branches)])
-    ends = np.cumsum([branch.length_mm for branch in branches])
-    given = np.isfinite(rows[:, AREA]) & (rows[:, AREA] > 0)
-    rows[given, RADIUS] = np.sqrt(rows[given, AREA] / np.pi)
-    calibre, arcs = 2 * float(np.median(rows[:, RADIUS])), curves.arc_lengths(rows)
-    even = np.linspace(0, arcs[-1], int(np.clip(6 * arcs[-1] / calibre, 8, 3000)))
-    forks = np.array([end for index, end in zip(path, ends, strict=True) if len(tree.children[index]) > 1])
-    cap = min(cap_length(rows), ends[0] / 2)
-    reference = fit_reference_diameter(even, curves.at(rows, even), forks[:MAX_FORKS], calibre, cap)
+    return path_profile(tree, path, own_branches(tree, path, name))
 
-    own = own_branches(tree, path, name)
-    start, stop = ends[path.index(own[0])] - tree.branches[own[0]].length_mm, ends[path.index(own[-1])]
-    distances = np.union1d(arcs, even)
-    rows, healthy = curves.at(rows, distances), np.interp(distances, even, reference)
-    real = rows[:, BRIDGED] == 0
-    whole = np.flatnonzero(real & (2 * rows[:, RADIUS] >= FADED * healthy)).max(initial=0)
-    tail = np.where(real, rows[:, RADIUS], np.nan)[whole:]
-    last = whole + np.flatnonzero(tail > RECOVERED * np.fmin.accumulate(tail)).max(initial=0)
+
+def path_profile(tree: Tree, path: list[int], selected: list[int]) -> LumenProfile:
+    """Fit the reference diameter along a whole root-to-tip path, and return the profile of the `selected` branches."""
+    rows, ends = path_rows(tree, path), np.cumsum([tree.branches[index].length_mm for index in path])
+    has_area = np.isfinite(rows[:, AREA]) & (rows[:, AREA] > 0)
+    rows[has_area, RADIUS] = np.sqrt(rows[has_area, AREA] / np.pi)
+    calibre, arcs = 2 * float(np.median(rows[:, RADIUS])), curves.arc_lengths(rows)
+    grid = np.linspace(0, arcs[-1], int(np.clip(6 * arcs[-1] / calibre, 8, 3000)))
+    forks = fork_distances(tree, path)
+    cap = min(cap_length(rows), ends[0] / 2)
+    reference = fit_reference_diameter(grid, curves.at(rows, grid), forks[:MAX_FORKS], calibre, cap)
+
+    start, stop = ends[path.index(selected[0])] - tree.branches[selected[0]].length_mm, ends[path.index(selected[-1])]
+    distances = np.union1d(arcs, grid)
+    rows, healthy = curves.at(rows, distances), np.interp(distances, grid, reference)
+    unbridged = rows[:, BRIDGED] == 0
+    last_full = np.flatnonzero(unbridged & (2 * rows[:, RADIUS] >= FADED_RATIO * healthy)).max(initial=0)
+    tail = np.where(unbridged, rows[:, RADIUS], np.nan)[last_full:]
+    last = last_full + np.flatnonzero(tail > RECOVERY_FACTOR * np.fmin.accumulate(tail)).max(initial=0)
     before_fading = (distances >= cap) & (distances <= distances[last])
     inside = (distances >= start - 1e-6) & (distances <= stop + 1e-6)
-    gaps = np.diff(distances[inside])[~(real[inside][1:] & real[inside][:-1])].sum()
-    measurable = (real & before_fading)[inside]
-    return LumenProfile(
-        distances[inside] - start, rows[inside, :3], 2 * rows[inside, RADIUS], healthy[inside], measurable, float(gaps)
-    )
+    gaps = float(np.diff(distances[inside])[~(unbridged[inside][1:] & unbridged[inside][:-1])].sum())
+    rows, measurable = rows[inside], (unbridged & before_fading)[inside]
+    return LumenProfile(distances[inside] - start, rows[:, XYZ], 2 * rows[:, RADIUS], healthy[inside], measurable, gaps)
+
+
+def path_rows(tree: Tree, path: list[int]) -> Floats:
+    """Concatenate the centerlines of a path's branches, keeping one copy of each point where two meet."""
+    return np.concatenate([tree.branches[path[0]].rows[:1], *(tree.branches[index].rows[1:] for index in path)])
+
+
+def fork_distances(tree: Tree, path: list[int]) -> Floats:
+    """Return the arc length from the root to each fork on a path."""
+    ends = np.cumsum([tree.branches[index].length_mm for index in path])
+    return ends[[len(tree.children[index]) > 1 for index in path]]
 
 
 def path_through(tree: Tree, name: str) -> list[int]:
-    """From the root to a tip, with as much of the named vessel as one path holds, and else the most lumen."""
+    """Return the branch indices of the root-to-tip path that contains the most of the named vessel."""
+    return best_path(tree, {index for index, branch in enumerate(tree.branches) if branch.name == name})
+
+
+def best_path(tree: Tree, preferred: Container[int]) -> list[int]:
+    """Return the root-to-tip path with the greatest length of `preferred` branches. Lumen volume breaks ties."""
     scores = [(0.0, 0.0)] * len(tree.branches)
     for index in reversed(range(len(scores))):
         branch, onward = tree.branches[index], max((scores[child] for child in tree.children[index]), default=(0, 0))
-        named = (branch.length_mm + curves.TINY) * (branch.name == name)
-        scores[index] = onward[0] + named, onward[1] + branch.length_mm * float(np.mean(branch.radii_mm**2))
+        overlap = (branch.length_mm + curves.TINY) * (index in preferred)
+        scores[index] = onward[0] + overlap, onward[1] + branch.length_mm * float(np.mean(branch.radii_mm**2))
     path = [-1]
     while tree.children[path[-1]]:
         path.append(max(tree.children[path[-1]], key=lambda child: scores[child]))
@@ -102,5 +121,5 @@ def path_through(tree: Tree, name: str) -> list[int]:
 
 
 def own_branches(tree: Tree, path: list[int], name: str) -> list[int]:
-    """Those of a path that belong to the named vessel. The main path has them all."""
+    """Return the branches of `path` that belong to the named vessel, or all of them for `MAIN_PATH`."""
     return [index for index in path if name in (tree.branches[index].name, MAIN_PATH)]

@@ -1,1 +1,1 @@
-"""From a case to a mesh, a label volume or a picture."""
+"""Turns centerline trees into surface meshes, CFD models, printable phantoms and label volumes."""

@@ -1,64 +1,160 @@
-"""Cuts the rounded ends off a closed surface, and closes each opening with a flat face."""
+"""Places cutting planes at a tree's inlet and outlets, and replaces the surface's rounded ends with flat caps there."""
+
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
-from PartVesselGen.Logic.surfaces.checks import SurfaceFault
-from PartVesselGen.Logic.surfaces.ends import End
-from PartVesselGen.Logic.surfaces.half_edges import edges_of
+from PartVesselGen.Logic.runtime.errors import InputError
+from PartVesselGen.Logic.surfaces.checks import SurfaceError
 from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import Floats, Ints
-from PartVesselGen.Logic.vessels.mesh import INLET, WALL, Mesh
+from PartVesselGen.Logic.vessels.arrays import AREA, RADIUS, XYZ, XYZR, Floats, Ints
+from PartVesselGen.Logic.vessels.case import Branch, Tree
+from PartVesselGen.Logic.vessels.chains import chains_of
+from PartVesselGen.Logic.vessels.mesh import INLET, WALL, Mesh, edge_table, sum_by_label
+from PartVesselGen.Logic.vessels.roots import cap_length
 
+SHIFTS_RADII = (0, -0.5, 0.5, -1, 1, -2, 2, 3, -3, 4, -5, 6, -8, -12)
+"""The offsets from a vessel's end at which a cap is tried, in order. Positive extends the vessel; negative trims it."""
+CLEARANCE_RADII = 0.6
+SAC_RATIO, SAC_LENGTH_RADII = 1.1, 5.0
 DOME_RADII = 4.0
-"""What lies beyond a cap's plane must end within this reach, or it is more than that vessel's end."""
+"""The surface cut off by a cap's plane must lie within this many radii, or else it includes another vessel."""
 
 
-def capped(mesh: Mesh, ends: list[End]) -> tuple[Mesh, Ints]:
-    """The mesh, and each triangle's face."""
-    _, pairs, _ = edges_of(mesh.triangles)
-    owners = _domes(mesh.points_mm, pairs, ends)
+@dataclass(frozen=True, eq=False)
+class CapPlane:
+    """The plane, perpendicular to the vessel, at which an inlet or an outlet is cut. Its normal points outwards."""
+
+    vessel: str
+    centre_mm: Floats
+    normal: Floats
+    radius_mm: float
+
+
+def place_caps(tree: Tree, extension: float = 0.0, margin_mm: float = 0.0) -> tuple[Tree, list[CapPlane], list[str]]:
+    """Trim or extend each vessel end to a plane clear of other vessels. Return the tree, the planes and warnings.
+
+    The inlet's plane is first. Each end gets a straight flow extension of `extension` diameters, if there is room.
+    """
+    if len(tree.children[-1]) > 1:
+        raise InputError("its root lies within a vessel or at a fork, so it has no inlet. Root it at a free end.")
+    if tree.length_mm < 2 * tree.rows[:, RADIUS].min():
+        raise InputError("it is shorter than it is wide, so it cannot be capped. Check its centerline.")
+    sacs = _aneurysm_sacs(tree)
+    branches, ends, closed, shortened = list(tree.branches), [], 0, 0
+    tips = [index for index in range(len(branches)) if not tree.children[index] and index not in sacs]
+    for index, sign in [(0, -1), *((tip, 1) for tip in tips)]:
+        current = replace(tree, branches=tuple(branches))
+        found = _place_cap(current, branches[index].rows[::sign], extension, margin_mm)
+        if found is None and sign < 0:
+            raise InputError("its inlet lies against another vessel, so it cannot be capped. Prune that vessel.")
+        if found is None:
+            closed += 1
+            continue
+        rows, normal, complete = found
+        shortened += not complete
+        branches[index] = Branch(rows[::sign], branches[index].parent, branches[index].name)
+        ends.append(CapPlane(branches[index].name, rows[-1, XYZ], normal, float(rows[-1, RADIUS])))
+    if len(ends) < 2:
+        raise InputError("none of its tips is clear of the other vessels, so it has no outlet. Prune it.")
+    warnings = [f"{closed} tips of {tree.name} lie against other vessels, and stay closed."] * bool(closed)
+    warnings += [f"Branch {sac} of {tree.name} is taken for an aneurysm's sac, and stays closed." for sac in sacs]
+    warnings += [f"{shortened} extensions of {tree.name} are shorter, to miss other vessels."] * bool(shortened)
+    return replace(tree, branches=tuple(branches)), ends, warnings
+
+
+def _aneurysm_sacs(tree: Tree) -> list[int]:
+    """Return the terminal branches that look like saccular aneurysms: short, and wider than their parent vessel."""
+    sacs = []
+    for index, branch in enumerate(tree.branches):
+        if not tree.children[index] and len(tree.children[branch.parent]) > 1 and branch.parent >= 0:
+            widest = branch.radii_mm[curves.arc_lengths(branch.rows) >= 2 / 3 * branch.length_mm].max()
+            feeding = curves.median(tree.branches[branch.parent].radii_mm)
+            if widest > max(SAC_RATIO * feeding, branch.radii_mm[0]) and branch.length_mm < SAC_LENGTH_RADII * widest:
+                sacs.append(index)
+    return sacs
+
+
+def _place_cap(tree: Tree, rows: Floats, extension: float, margin: float) -> tuple[Floats, Floats, bool] | None:
+    """Return a terminal branch's adjusted rows, its cap's normal and whether the whole extension fits; else None."""
+    length = curves.arc_lengths(rows)[-1]
+    end = length - min(cap_length(rows[::-1]) if np.isfinite(rows[-1, AREA]) else 0, length / 3)
+    lines = [curves.resample_by_step(c.rows, curves.median(c.rows[:, RADIUS]) / 2) for c in chains_of(tree)]
+    spheres = np.concatenate([line[:, XYZR] for line in lines])
+    search, width = KDTree(spheres[:, XYZ]), float(curves.at(rows, np.array([end]))[0, RADIUS])
+    own = min(range(len(lines)), key=lambda n: curves.norm(lines[n][[0, -1], XYZ] - rows[-1, XYZ]).min())
+    arcs = np.concatenate([curves.arc_lengths(line) + (0 if n == own else np.inf) for n, line in enumerate(lines)])
+    tip = np.where(np.isfinite(arcs), curves.norm(spheres[:, XYZ] - rows[-1, XYZ]), np.inf).argmin()
+    arcs = np.abs(arcs - arcs[tip])
+
+    def is_clear(point: Floats, radius: float, back: float) -> bool:
+        reach = (1 + CLEARANCE_RADII) * radius + margin
+        near = np.array(search.query_ball_point(point, reach + spheres[:, RADIUS].max()), int)
+        near = near[arcs[near] > back + 1.5 * (reach + spheres[near, RADIUS])]
+        return bool((curves.norm(spheres[near, XYZ] - point) > reach + spheres[near, RADIUS]).all())
+
+    for shift in SHIFTS_RADII:
+        if (stop := end + min(shift, 0) * width) < 0.3 * length:
+            continue
+        kept = np.vstack([rows[curves.arc_lengths(rows) < stop - 1e-3 * width], curves.at(rows, np.array([stop]))])
+        radius = float(kept[-1, RADIUS])
+        normal, out = curves.end_direction(kept, 1.5 * radius), max(shift, 0) * width
+        if is_clear(kept[-1, XYZ] + out * normal, radius, length - stop):
+            wanted = out + 2 * radius * extension
+            while out < wanted and is_clear(kept[-1, XYZ] + min(out + radius, wanted) * normal, radius, length - stop):
+                out = min(out + radius, wanted)
+            added = kept[-1] + np.linspace(0, out, int(2 * out / radius) + 2)[1:, None] * np.pad(normal, (0, 3))
+            added[:, RADIUS], added[:, AREA] = np.fmax(radius, np.sqrt(kept[-1, AREA] / np.pi)), np.nan
+            return np.vstack([kept, added]) if out else kept, normal, out >= wanted
+    return None
+
+
+def clip_and_cap(mesh: Mesh, ends: list[CapPlane]) -> tuple[Mesh, Ints]:
+    """Clip the mesh at each plane and close the openings. Return the new mesh and each triangle's face id."""
+    _, edges, _ = edge_table(mesh.triangles)
+    owners = _clipped_vertices(mesh.points_mm, edges, ends)
     normals, centres = (np.array([getattr(end, name) for end in ends]) for name in ("normal", "centre_mm"))
-    cut = pairs[(owners[pairs] >= 0).sum(axis=1) == 1]
+    cut = edges[(owners[edges] >= 0).sum(axis=1) == 1]
     cap, count = owners[cut].max(axis=1), len(owners)
     heights = np.einsum("nei,ni->ne", mesh.points_mm[cut] - centres[cap, None], normals[cap])
-    shares = (heights[:, :1] / (heights[:, :1] - heights[:, 1:])).clip(0.02, 0.98)
-    rims = mesh.points_mm[cut[:, 0]] * (1 - shares) + mesh.points_mm[cut[:, 1]] * shares
+    fractions = (heights[:, :1] / (heights[:, :1] - heights[:, 1:])).clip(0.02, 0.98)
+    rims = mesh.points_mm[cut[:, 0]] * (1 - fractions) + mesh.points_mm[cut[:, 1]] * fractions
     rim_at = csr_array((np.repeat(count + np.arange(len(cut)), 2), (cut.ravel(), cut[:, ::-1].ravel())), (count, count))
-    middles = np.column_stack([np.bincount(cap, axis) for axis in rims.T]) / np.bincount(cap)[:, None]
+    centroids = sum_by_label(cap, rims) / np.bincount(cap)[:, None]
 
-    gone = owners[mesh.triangles] >= 0
-    walls, fans = [mesh.triangles[~gone.any(axis=1)]], []
+    removed = owners[mesh.triangles] >= 0
+    walls, fans = [mesh.triangles[~removed.any(axis=1)]], []
     for lost in (1, 2):
-        # Each is turned to begin at the corner that is alone on its side.
-        crossing = gone.sum(axis=1) == lost
-        turns = (gone[crossing] == (lost == 1)).argmax(axis=1)[:, None] + np.arange(3)
-        a, b, c = np.take_along_axis(mesh.triangles[crossing], turns % 3, axis=1).T
+        # Rotate each clipped triangle's corners to start at the one that is alone on its side of the plane.
+        crossing = removed.sum(axis=1) == lost
+        order = (removed[crossing] == (lost == 1)).argmax(axis=1)[:, None] + np.arange(3)
+        a, b, c = np.take_along_axis(mesh.triangles[crossing], order % 3, axis=1).T
         ab, ca = rim_at[a, b], rim_at[c, a]
         kept = [(ab, b, c), (ab, c, ca)] if lost == 1 else [(a, ab, ca)]
         walls += [np.column_stack(corners) for corners in kept]
         side = (ab, ca) if lost == 1 else (ca, ab)
         fans.append(np.column_stack([*side, count + len(cut) + cap[ab - count]]))
     wall, fan = np.concatenate(walls), np.concatenate(fans)
-    whole = Mesh(np.vstack([mesh.points_mm, rims, middles]), np.vstack([wall, fan]))
+    whole = Mesh(np.vstack([mesh.points_mm, rims, centroids]), np.vstack([wall, fan]))
     faces = np.append(np.full(len(wall), WALL), fan[:, 2] - count - len(cut) + INLET)
-    return whole.part(np.append(owners < 0, np.ones(len(rims) + len(middles), bool))), faces
+    return whole.part(np.append(owners < 0, np.ones(len(rims) + len(centroids), bool))), faces
 
 
-def _domes(points: Floats, pairs: Ints, ends: list[End]) -> Ints:
-    """For each point the end whose plane it lies beyond, or -1."""
+def _clipped_vertices(points: Floats, edges: Ints, ends: list[CapPlane]) -> Ints:
+    """For each vertex, return the index of the plane that cuts it off, or -1. Each rounded end is flood-filled."""
     owners = np.full(len(points), -1)
-    links = csr_array((np.ones(pairs.size, bool), (pairs.ravel(), pairs[:, ::-1].ravel())), (len(points),) * 2)
-    search, spacing = KDTree(points), float(curves.norm(points[pairs[:, 0]] - points[pairs[:, 1]]).max())
+    adjacency = csr_array((np.ones(edges.size, bool), (edges.ravel(), edges[:, ::-1].ravel())), (len(points),) * 2)
+    search, spacing = KDTree(points), float(curves.norm(points[edges[:, 0]] - points[edges[:, 1]]).max())
     for number, end in enumerate(ends):
         front = np.array([search.query(end.centre_mm + end.radius_mm * end.normal)[1]])
         while len(front := front[((points[front] - end.centre_mm) @ end.normal > 0) & (owners[front] != number)]):
             far = curves.norm(points[front] - end.centre_mm) > DOME_RADII * end.radius_mm + spacing
             if far.any() or (owners[front] >= 0).any():
-                raise SurfaceFault("cannot be capped, as an end runs into another vessel", end.centre_mm)
+                raise SurfaceError("cannot be capped, as an end runs into another vessel", end.centre_mm)
             owners[front] = number
-            front = np.unique(links[front].indices)
+            front = np.unique(adjacency[front].indices)
         if number not in owners:
-            raise SurfaceFault("does not reach an end", end.centre_mm)
+            raise SurfaceError("does not reach an end", end.centre_mm)
     return owners

@@ -1,4 +1,4 @@
-"""A tree as a hollow tube with open ends, for printing."""
+"""Builds a flow phantom for 3D printing: a hollow model of a tree, with open ends."""
 
 import logging
 
@@ -6,10 +6,10 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from PartVesselGen.Logic.runtime.errors import InputError
-from PartVesselGen.Logic.surfaces.checks import SurfaceFault, check_topology
-from PartVesselGen.Logic.surfaces.ends import opened
-from PartVesselGen.Logic.surfaces.isosurface import contour, largest_body
-from PartVesselGen.Logic.surfaces.lumen import Lumen
+from PartVesselGen.Logic.surfaces.caps import place_caps
+from PartVesselGen.Logic.surfaces.checks import SurfaceError, check_topology
+from PartVesselGen.Logic.surfaces.distance_field import LumenField
+from PartVesselGen.Logic.surfaces.surface import contour, largest_component
 from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.arrays import RADIUS, Floats
 from PartVesselGen.Logic.vessels.case import Case, Tree
@@ -22,7 +22,7 @@ MAX_CELLS = 60_000_000
 
 
 def phantom(case: Case, tree: Tree, wall_mm: float) -> Mesh:
-    """The wall as one checked solid, cut square at the root and the tips."""
+    """Return a watertight mesh of a vessel wall `wall_mm` thick, cut open at the inlet and at each outlet."""
     radii = tree.rows[:, RADIUS]
     thin = np.clip(radii.min() * CELLS_PER_RADIUS, np.percentile(radii, 5) / 2, np.percentile(radii, 5))
     cell = float(min(thin / CELLS_PER_RADIUS, wall_mm / CELLS_PER_WALL))
@@ -31,31 +31,30 @@ def phantom(case: Case, tree: Tree, wall_mm: float) -> Mesh:
             f"{tree.name}: a wall of {wall_mm:g} mm is out of scale with its vessels. Choose another `wall_mm`."
         )
     try:
-        shaped, ends, warnings = opened(tree, margin_mm=wall_mm)
-        lumen, mouths = Lumen(case, shaped), KDTree([end.centre_mm for end in ends])
-        normals, reaches = (
-            np.array([end.normal for end in ends]),
-            np.array([1.6 * end.radius_mm + 2 * cell for end in ends]),
-        )
+        trimmed, ends, warnings = place_caps(tree, margin_mm=wall_mm)
+        lumen, openings = LumenField(case, trimmed), KDTree([end.centre_mm for end in ends])
+        normals = np.array([end.normal for end in ends])
+        reaches = np.array([1.6 * end.radius_mm + 2 * cell for end in ends])
 
-        inner = largest_body(contour(lumen.blocks(cell), cell, shaped.root_mm))
+        inner = largest_component(contour(lumen.blocks(cell), cell, trimmed.root_mm))
         wall = KDTree(inner.points_mm)
-        # The rounded end of the lumen lies beyond its mouth, and so does the wall around it.
-        mouth = mouths.query(inner.points_mm)[1]
-        offsets = inner.points_mm - mouths.data[mouth]
-        near_mouth = (curves.norm(offsets) < reaches[mouth]) & ((offsets * normals[mouth]).sum(axis=1) > -2 * cell)
+        # Near each opening, everything beyond its plane is cut away: the lumen's rounded end and the wall around it.
+        opening = openings.query(inner.points_mm)[1]
+        offsets = inner.points_mm - openings.data[opening]
+        heights = (offsets * normals[opening]).sum(axis=1)
+        near_opening = (curves.norm(offsets) < reaches[opening]) & (heights > -2 * cell)
 
         def solid(points: Floats) -> Floats:
             inside = lumen.at(points, cell)[0]
             distances, nearest = wall.query(points, distance_upper_bound=wall_mm + 3 * cell)
             nearest = np.minimum(nearest, wall.n - 1)
-            beyond = ((points - mouths.data[mouth[nearest]]) * normals[mouth[nearest]]).sum(axis=1)
+            beyond = ((points - openings.data[opening[nearest]]) * normals[opening[nearest]]).sum(axis=1)
             outside = np.where(inside > 0, np.minimum(distances - wall_mm, cell), -wall_mm)
-            return np.maximum(np.maximum(-inside, outside), np.where(near_mouth[nearest], beyond, -wall_mm))
+            return np.maximum(np.maximum(-inside, outside), np.where(near_opening[nearest], beyond, -wall_mm))
 
-        mesh = largest_body(contour(lumen.sampled(solid, cell, wall_mm), cell, shaped.root_mm))
+        mesh = largest_component(contour(lumen.sampled(solid, cell, wall_mm), cell, trimmed.root_mm))
         if check_topology(mesh)[0] < len(ends) - 1:
-            raise SurfaceFault("has an end that is not open")
+            raise SurfaceError("has an end that is not open")
     except InputError as error:
         raise InputError(f"{tree.name}: {error}") from None
     for warning in warnings:

@@ -1,21 +1,21 @@
-"""A case as a label volume."""
+"""Rasterises the trees of a case into a label volume."""
 
 import numpy as np
 
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.surfaces.distance_field import field_blocks
-from PartVesselGen.Logic.vessels.arrays import RADIUS, Floats
+from PartVesselGen.Logic.vessels.arrays import RADIUS, XYZ, Floats
 from PartVesselGen.Logic.vessels.case import Case
 from PartVesselGen.Logic.vessels.volume import MAX_VOXELS, LabelVolume
 
 
 def rasterise(case: Case, spacing_mm: float | tuple[float, float, float] | None = None) -> LabelVolume:
-    """Voxels whose centre is in the lumen get their tree's number, from 1. The spacing is along R, A and S.
+    """Label each voxel whose centre is in a lumen with its tree's number, from 1. `spacing_mm` is along R, A and S.
 
-    By default a voxel is as large as the radius of the thin vessels, which keeps those in one piece.
+    The default spacing is the 5th percentile of the radii, which keeps thin vessels connected.
     """
     rows = np.concatenate([tree.rows for tree in case.pieces])
-    low, high = (rows[:, :3] - rows[:, 3:4]).min(axis=0), (rows[:, :3] + rows[:, 3:4]).max(axis=0)
+    low, high = (rows[:, XYZ] - rows[:, [RADIUS]]).min(axis=0), (rows[:, XYZ] + rows[:, [RADIUS]]).max(axis=0)
     if spacing_mm is None:
         fitting = (4 * np.prod(high - low) / MAX_VOXELS) ** (1 / 3)
         spacing_mm = float(f"{max(np.percentile(rows[:, RADIUS], 5), fitting):.2g}")

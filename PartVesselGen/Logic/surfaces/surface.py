@@ -1,40 +1,58 @@
-"""Closed, outward-facing meshes of round vessels."""
+"""Extracts watertight surface meshes of vessels as isosurfaces of their signed distance fields."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
 from heapq import merge
 from itertools import groupby
 
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
+from vtkmodules.util.numpy_support import numpy_to_vtk
+from vtkmodules.vtkCommonDataModel import vtkImageData
+from vtkmodules.vtkFiltersCore import vtkFlyingEdges3D
 
+from PartVesselGen.Logic.formats.polydata import to_mesh
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.surfaces.checks import check_topology
-from PartVesselGen.Logic.surfaces.distance_field import BLEND_RADII, field_blocks
-from PartVesselGen.Logic.surfaces.isosurface import bodies_of, contour, largest_body
+from PartVesselGen.Logic.surfaces.distance_field import BLEND_RADII, BLOCK, field_blocks
 from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import RADIUS, Floats, Ints
+from PartVesselGen.Logic.vessels.arrays import RADIUS, XYZ, XYZR, Floats, Ints
 from PartVesselGen.Logic.vessels.case import Case, Tree
 from PartVesselGen.Logic.vessels.collisions import near_pairs
+from PartVesselGen.Logic.vessels.graph import component_labels
 from PartVesselGen.Logic.vessels.mesh import Mesh, merged
 
 CELLS_PER_RADIUS = 1.6
-"""In the tree's thin vessels; its thick ones get more."""
+"""The number of grid cells per radius of the tree's thin vessels."""
 MAX_WALL_CELLS = 4_000_000
-"""Past this the grid is made coarser, so that a hair-thin twig on a large tree cannot fill the memory."""
+"""The grid is coarsened to keep the wall within this many cells, so that one very thin branch cannot exhaust memory."""
 
 
 def tree_surface(tree: Tree) -> Mesh:
-    """Vessels thinner than one cell are widened to it, so that the tree stays one body."""
-    cell = cell_mm(tree)
-    return largest_body(contour(field_blocks(tree, cell * np.eye(3), tree.root_mm, True), cell, tree.root_mm))
+    """Build a watertight triangle mesh of a tree's lumen from its centerlines and radii.
+
+    Vessels thinner than one cell of the meshing grid are widened to it, so that the mesh stays connected.
+
+    Args:
+        tree: The tree to mesh, such as `case.trees[0]`.
+
+    Returns:
+        A mesh with `points_mm` in RAS coordinates and outward-facing `triangles`.
+
+    Example:
+        >>> mesh = api.tree_surface(case.trees[0])
+        >>> mesh.volume_mm3 > 0
+        True
+    """
+    cell = grid_spacing_mm(tree)
+    return largest_component(contour(field_blocks(tree, cell * np.eye(3), tree.root_mm, True), cell, tree.root_mm))
 
 
 def case_surface(case: Case) -> Mesh:
-    """One checked body for each piece. Pieces that touch become one, since their surfaces would cross."""
+    """Mesh every tree of a case and check the topology. Trees that touch are united, to avoid intersecting surfaces."""
     bodies = []
-    for group in _touching(case.pieces):
-        for body in _union(group) if len(group) > 1 else [tree_surface(group[0])]:
+    for group in _touching_groups(case.pieces):
+        for body in _union_meshes(group) if len(group) > 1 else [tree_surface(group[0])]:
             try:
                 check_topology(body)
             except InputError as error:
@@ -43,49 +61,88 @@ def case_surface(case: Case) -> Mesh:
     return merged(bodies)
 
 
-def cell_mm(tree: Tree) -> float:
-    """Small enough for the thin vessels, and for the throat of a stenosis."""
+def grid_spacing_mm(tree: Tree) -> float:
+    """Choose a grid spacing that resolves the tree's thin vessels and its tightest stenosis."""
     wall_mm2 = sum(2 * np.pi * b.radii_mm.mean() * (b.length_mm + b.radii_mm.max()) for b in tree.branches)
     thin = np.percentile(tree.rows[:, RADIUS], 5)
     thin = np.clip(tree.rows[:, RADIUS].min() * CELLS_PER_RADIUS, thin / 3, thin)
     return max(float(thin) / CELLS_PER_RADIUS, (wall_mm2 / MAX_WALL_CELLS) ** 0.5)
 
 
-def _touching(pieces: Sequence[Tree]) -> list[list[Tree]]:
+def _touching_groups(pieces: Sequence[Tree]) -> list[list[Tree]]:
     spheres = []
     for tree in pieces:
-        cell = cell_mm(tree)
-        rows = np.concatenate(
-            [curves.resample_by_step(b.rows[:, :4], max(b.radii_mm.min(), cell)) for b in tree.branches]
-        )
+        cell = grid_spacing_mm(tree)
+        lines = [curves.resample_by_step(b.rows[:, XYZR], max(b.radii_mm.min(), cell)) for b in tree.branches]
+        rows = np.concatenate(lines)
         rows[:, RADIUS] = np.maximum(rows[:, RADIUS], cell) * (1.15 + BLEND_RADII / 4)
         spheres.append(rows)
     rows, owners = np.concatenate(spheres), np.repeat(np.arange(len(pieces)), [len(each) for each in spheres])
-    first, second = near_pairs(rows[:, :3], rows[:, RADIUS])
+    first, second = near_pairs(rows[:, XYZ], rows[:, RADIUS])
     first, second = (each[owners[first] != owners[second]] for each in (first, second))
-    met = curves.norm(rows[first, :3] - rows[second, :3]) < rows[first, RADIUS] + rows[second, RADIUS]
+    touching = curves.norm(rows[first, XYZ] - rows[second, XYZ]) < rows[first, RADIUS] + rows[second, RADIUS]
     groups = DisjointSet(range(len(pieces)))
-    for one, other in set(zip(owners[first[met]].tolist(), owners[second[met]].tolist(), strict=True)):
+    for one, other in set(zip(owners[first[touching]].tolist(), owners[second[touching]].tolist(), strict=True)):
         groups.merge(one, other)
     return [[pieces[number] for number in sorted(group)] for group in groups.subsets()]
 
 
-def _union(trees: Sequence[Tree]) -> Iterator[Mesh]:
-    cell, origin = min(map(cell_mm, trees)), trees[0].root_mm
+def _union_meshes(trees: Sequence[Tree]) -> Iterator[Mesh]:
+    cell, origin = min(map(grid_spacing_mm, trees)), trees[0].root_mm
     streams = (field_blocks(tree, cell * np.eye(3), origin, True) for tree in trees)
 
     def blocks() -> Iterator[tuple[Ints, Floats]]:
-        for _, alike in groupby(merge(*streams, key=_place), _place):
-            firsts, fields = zip(*alike, strict=True)
+        for _, same_block in groupby(merge(*streams, key=_block_index), _block_index):
+            firsts, fields = zip(*same_block, strict=True)
             yield firsts[0], reduce(np.minimum, fields)
 
     mesh = contour(blocks(), cell, origin)
-    bodies = bodies_of(mesh)
-    # What is not the outside of a piece is a void between vessels.
+    bodies = vertex_components(mesh)
+    # Keep the component at the top of each tree. The others are cavities enclosed between vessels.
     tops = [tree.rows[(tree.rows[:, 2] + np.maximum(tree.rows[:, RADIUS], cell)).argmax()] for tree in trees]
-    outer = {bodies[curves.norm(mesh.points_mm - top[:3] - [0, 0, top[RADIUS]]).argmin()] for top in tops}
+    outer = {bodies[curves.norm(mesh.points_mm - top[XYZ] - [0, 0, top[RADIUS]]).argmin()] for top in tops}
     return (mesh.part(bodies == body) for body in sorted(outer))
 
 
-def _place(block: tuple[Ints, Floats]) -> list[int]:
+def _block_index(block: tuple[Ints, Floats]) -> list[int]:
     return list(block[0].tolist())
+
+
+def contour(blocks: Iterable[tuple[Ints, Floats]], cell_mm: float, origin_mm: Floats, clear: float = 0.01) -> Mesh:
+    """Mesh the zero level set of a blockwise field. Vertices stay `clear` cells from grid points, to avoid slivers."""
+    image = vtkImageData()
+    image.SetDimensions((BLOCK + 1,) * 3)
+    edges = vtkFlyingEdges3D(compute_normals=False, compute_scalars=False)
+    edges.SetInputData(image)
+    edges.SetValue(0, 0.0)
+    parts = []
+    for first, field in blocks:
+        field[np.abs(field) < clear * cell_mm] = -clear * cell_mm
+        if field.min() < 0 < field.max():
+            image.GetPointData().SetScalars(numpy_to_vtk(field.ravel()))
+            edges.Update()
+            part = to_mesh(edges.GetOutput())
+            parts.append(Mesh(part.points_mm[:, ::-1] + first, part.triangles))
+    mesh = _stitched(merged(parts))
+    return Mesh(mesh.points_mm * cell_mm + origin_mm, mesh.triangles)
+
+
+def _stitched(mesh: Mesh) -> Mesh:
+    """Merge the duplicate vertices that adjacent blocks create on their shared faces."""
+    seam = np.flatnonzero((mesh.points_mm % BLOCK == 0).any(axis=1))
+    seam = seam[np.lexsort(mesh.points_mm[seam].T)]
+    new = np.append(True, curves.norm(np.diff(mesh.points_mm[seam], axis=0)) > 0)[: len(seam)]
+    same = np.arange(len(mesh.points_mm))
+    same[seam] = seam[new][np.cumsum(new) - 1]
+    return Mesh(mesh.points_mm, same[mesh.triangles])
+
+
+def vertex_components(mesh: Mesh) -> Ints:
+    """Return the connected-component label of each vertex."""
+    return component_labels(mesh.triangles[:, :2].ravel(), mesh.triangles[:, 1:].ravel(), len(mesh.points_mm))
+
+
+def largest_component(mesh: Mesh) -> Mesh:
+    """Keep the largest connected component, which drops the tiny cavities left where branches meet at a sharp angle."""
+    bodies = vertex_components(mesh)
+    return mesh.part(bodies == np.bincount(bodies).argmax())

@@ -1,1 +1,1 @@
-"""Cases, trees and branches, and what can be computed from them alone."""
+"""The data model (cases, trees, branches, volumes and meshes) and the basic geometry that works on it."""

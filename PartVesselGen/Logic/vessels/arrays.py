@@ -9,5 +9,5 @@ Floats = NDArray[Any]
 Ints = NDArray[Any]
 Bools = NDArray[Any]
 
-XYZ, RADIUS, AREA, BRIDGED = slice(0, 3), 3, 4, 5
+XYZ, XYZR, RADIUS, AREA, BRIDGED = slice(0, 3), slice(0, 4), 3, 4, 5
 """Columns of `Branch.rows`: RAS position (mm), radius (mm), lumen area (mm²), and 1 where a gap is bridged."""

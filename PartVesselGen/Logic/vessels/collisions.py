@@ -1,4 +1,4 @@
-"""Where vessels touch or pass through each other, other than where they fork."""
+"""Detects vessels that touch or intersect, ignoring the overlap that is natural at forks and bends."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,79 +8,76 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.ancestry import Ancestry
-from PartVesselGen.Logic.vessels.arrays import RADIUS, Floats, Ints
+from PartVesselGen.Logic.vessels.arrays import RADIUS, XYZ, XYZR, Floats, Ints
 from PartVesselGen.Logic.vessels.case import Tree
-from PartVesselGen.Logic.vessels.graph import disjoint_union, network_of
+from PartVesselGen.Logic.vessels.graph import RootedForest, disjoint_union, network_of
 
 FORK_DETOUR = 8.0
-"""Two stretches that overlap are part of one fork or bend unless the way between them along the vessels is this
-many times their summed radii. That allows forks as narrow as 15 degrees. Roots count as joined to each other."""
+"""Overlapping segments collide only if the path between them along the tree exceeds this multiple of their summed
+radii. This permits forks as narrow as 15 degrees. The roots of different trees count as connected."""
 
 
 @dataclass(frozen=True)
-class Gaps:
-    """Between pairs of steps. A step runs from a point's parent to that point, and has its number."""
+class SegmentGaps:
+    """Wall-to-wall gaps between pairs of centerline segments. Segment i joins point i to its parent point."""
 
     pairs: Ints
     widths: Floats
-    """From wall to wall; negative where they overlap."""
+    """The distance from wall to wall, negative where the segments overlap."""
     directions: Floats
-    """From the second to the first."""
+    """Unit vectors from the second segment of each pair to the first."""
 
 
 class ContactFinder:
-    """For a forest of points whose parents and spacing stay much the same while the points move."""
+    """Finds colliding centerline segments. It can be reused as points move, if their spacing changes little."""
 
     def __init__(self, rows: Floats, parents: Ints) -> None:
         self.parents = parents
         self._runs = np.cumsum(parents != np.arange(len(parents)) - 1)
-        self._ancestry = Ancestry(parents, curves.norm(rows[:, :3] - rows[parents, :3]))
+        self._forest = RootedForest(parents, curves.norm(rows[:, XYZ] - rows[parents, XYZ]))
 
-    def near(self, rows: Floats, margin: float, detour: float = FORK_DETOUR) -> Gaps:
-        """All pairs of steps whose walls are closer than the margin."""
-        starts, ends, heights = rows[self.parents], rows, self._ancestry.heights
-        middles, radii = (starts[:, :3] + ends[:, :3]) / 2, (starts[:, RADIUS] + ends[:, RADIUS]) / 2
-        reaches = radii + (curves.norm(ends[:, :3] - starts[:, :3]) + margin) / 2
+    def near(self, rows: Floats, margin: float, detour: float = FORK_DETOUR) -> SegmentGaps:
+        """Return all pairs of segments whose walls are closer than `margin`, except neighbours along the tree."""
+        starts, ends, to_root = rows[self.parents], rows, self._forest.to_root
+        middles, radii = (starts[:, XYZ] + ends[:, XYZ]) / 2, (starts[:, RADIUS] + ends[:, RADIUS]) / 2
+        reaches = radii + (curves.norm(ends[:, XYZ] - starts[:, XYZ]) + margin) / 2
         first, second = near_pairs(middles, reaches)
-        roots, steps = self._ancestry.roots, heights - heights[self.parents]
-        allowances = detour * radii + steps
-        # Most pairs are neighbours in one run of points, and need no search for their common ancestor.
-        rises = np.abs(heights[first] - heights[second])
-        kept = (self._runs[first] != self._runs[second]) | (rises > allowances[first] + allowances[second])
+        roots, lengths = self._forest.roots, to_root - to_root[self.parents]
+        allowances = detour * radii + lengths
+        # Most pairs are neighbours on one unbranched run, and need no lowest common ancestor search.
+        separations = np.abs(to_root[first] - to_root[second])
+        kept = (self._runs[first] != self._runs[second]) | (separations > allowances[first] + allowances[second])
         first, second = first[kept], second[kept]
         kept = curves.norm(middles.take(first, 0) - middles.take(second, 0)) < reaches[first] + reaches[second]
         first, second = first[kept], second[kept]
-        ways = np.where(
-            roots[first] == roots[second], self._ancestry.distances(first, second), heights[first] + heights[second]
-        )
-        distant = ways > allowances[first] + allowances[second]
+        via_roots = to_root[first] + to_root[second]
+        path_lengths = np.where(roots[first] == roots[second], self._forest.path_lengths(first, second), via_roots)
+        distant = path_lengths > allowances[first] + allowances[second]
         gaps = self.between(rows, np.column_stack([first, second])[distant])
         close = gaps.widths < margin
-        return Gaps(gaps.pairs[close], gaps.widths[close], gaps.directions[close])
+        return SegmentGaps(gaps.pairs[close], gaps.widths[close], gaps.directions[close])
 
-    def between(self, rows: Floats, pairs: Ints) -> Gaps:
-        starts = rows[self.parents[pairs], :4]
-        spans = rows[pairs, :4] - starts
-        one, other, offset = spans[:, 0, :3], spans[:, 1, :3], starts[:, 0, :3] - starts[:, 1, :3]
-        a, b, c, d, e = (
-            np.einsum("ni,ni->n", *pair)
-            for pair in ((one, one), (one, other), (other, other), (one, offset), (other, offset))
-        )
+    def between(self, rows: Floats, pairs: Ints) -> SegmentGaps:
+        """Return the gap at the closest approach of each given pair of segments."""
+        starts = rows[self.parents[pairs], XYZR]
+        spans = rows[pairs, XYZR] - starts
+        one, other, offset = spans[:, 0, XYZ], spans[:, 1, XYZ], starts[:, 0, XYZ] - starts[:, 1, XYZ]
+        factors = (one, one), (one, other), (other, other), (one, offset), (other, offset)
+        a, b, c, d, e = (np.einsum("ni,ni->n", *pair) for pair in factors)
         tiny = 1e-30
         along = np.clip((b * e - c * d) / (a * c - b * b + tiny), 0, 1)
         across = np.clip((b * along + e) / (c + tiny), 0, 1)
         along = np.clip((b * across - d) / (a + tiny), 0, 1)
         nearest = starts + np.column_stack([along, across])[..., None] * spans
-        offset = nearest[:, 0, :3] - nearest[:, 1, :3]
-        return Gaps(pairs, curves.norm(offset) - nearest[..., RADIUS].sum(axis=1), curves.unit(offset))
+        offset = nearest[:, 0, XYZ] - nearest[:, 1, XYZ]
+        return SegmentGaps(pairs, curves.norm(offset) - nearest[..., RADIUS].sum(axis=1), curves.unit(offset))
 
 
 def near_pairs(centres: Floats, radii: Floats) -> tuple[Ints, Ints]:
-    """All spheres that overlap, and some more. One search as wide as the few largest would find far too many."""
-    usual = float(np.quantile(radii, 0.98))
-    search, large = KDTree(centres, balanced_tree=False, compact_nodes=False), np.flatnonzero(radii > usual)
-    first, second = search.query_pairs(2 * usual, output_type="ndarray").T
+    """Return candidate pairs of overlapping spheres. The largest 2% are searched separately, for speed."""
+    cutoff = float(np.quantile(radii, 0.98))
+    search, large = KDTree(centres, balanced_tree=False, compact_nodes=False), np.flatnonzero(radii > cutoff)
+    first, second = search.query_pairs(2 * cutoff, output_type="ndarray").T
     if len(large):
         found = search.query_ball_point(centres[large], 2 * radii[large], return_sorted=False)
         first = np.append(first, np.repeat(large, [len(near) for near in found]))
@@ -89,7 +86,7 @@ def near_pairs(centres: Floats, radii: Floats) -> tuple[Ints, Ints]:
 
 
 def touching_branches(trees: Sequence[Tree], clearance_mm: float = 0.0) -> Ints:
-    """Pairs of branches that touch, numbered through all the trees."""
+    """Return the index pairs of branches that touch. Branches are numbered consecutively across the trees."""
     whole, _ = disjoint_union([network_of(tree) for tree in trees])
     parents = np.arange(len(whole.rows))
     parents[whole.edges[:, 1]] = whole.edges[:, 0]

@@ -1,4 +1,4 @@
-"""A triangle surface."""
+"""Triangle meshes, their edge connectivity, and the labelled surfaces that are exported for flow simulation."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,52 +12,69 @@ from PartVesselGen.Logic.vessels.arrays import Bools, Floats, Ints
 class Mesh:
     points_mm: Floats
     triangles: Ints
-    """Anticlockwise when seen from outside."""
+    """Vertex indices, anticlockwise when seen from outside."""
 
     @property
     def area_vectors(self) -> Floats:
-        """Each triangle's normal, as long as its area."""
+        """Each triangle's normal, scaled to the triangle's area."""
         first, second, third = (self.points_mm[corner] for corner in self.triangles.T)
         return np.cross(second - first, third - first) / 2
 
     @property
     def volume_mm3(self) -> float:
-        """Negative if the surface faces inwards."""
+        """The signed enclosed volume, which is negative if the normals point inwards."""
         corners = self.points_mm[self.triangles[:, 0]] - self.points_mm.mean(axis=0)
         return float((corners * self.area_vectors).sum() / 3)
 
     def part(self, kept: Bools) -> "Mesh":
-        """These points, and the triangles among them."""
+        """Return the submesh of the vertices marked in `kept` and the triangles that use only those."""
         return Mesh(self.points_mm[kept], (np.cumsum(kept) - 1)[self.triangles[kept[self.triangles].all(axis=1)]])
 
 
 def merged(meshes: Sequence[Mesh]) -> Mesh:
-    firsts = np.cumsum([0, *(len(mesh.points_mm) for mesh in meshes[:-1])])
-    return Mesh(
-        np.concatenate([mesh.points_mm for mesh in meshes]),
-        np.concatenate([mesh.triangles + first for mesh, first in zip(meshes, firsts, strict=True)]),
-    )
+    offsets = np.cumsum([0, *(len(mesh.points_mm) for mesh in meshes[:-1])])
+    triangles = [mesh.triangles + offset for mesh, offset in zip(meshes, offsets, strict=True)]
+    return Mesh(np.concatenate([mesh.points_mm for mesh in meshes]), np.concatenate(triangles))
+
+
+def sum_by_label(labels: Ints, vectors: Floats) -> Floats:
+    """Sum the vectors that share a label. Row i of the result is the sum for label i."""
+    return np.column_stack([np.bincount(labels, axis) for axis in vectors.T])
 
 
 WALL, INLET = 1, 2
-"""Outlets follow."""
+"""Face ids of a `FlowSurface`. The outlets are numbered from 3."""
 
 
 @dataclass(frozen=True, eq=False)
 class Cap:
+    """A flat face that closes the inlet or an outlet of a `FlowSurface`. Its normal points out of the lumen."""
+
     name: str
     vessel: str
     centre_mm: Floats
     normal: Floats
-    """Out of the lumen."""
     area_mm2: float
     flow_share: float
 
 
 @dataclass(frozen=True, eq=False)
 class FlowSurface:
+    """A closed mesh for CFD, with a face id for each triangle and the caps in order of face id, inlet first."""
+
     mesh: Mesh
     faces: Ints
     caps: tuple[Cap, ...]
-    """In the order of their faces, from the inlet's."""
     warnings: tuple[str, ...] = ()
+
+
+def next_half_edge(half_edges: Ints) -> Ints:
+    """Return the next half-edge in the same triangle. Half-edge 3t + c starts at corner c of triangle t."""
+    return half_edges + np.where(half_edges % 3 == 2, -2, 1)
+
+
+def edge_table(triangles: Ints) -> tuple[Ints, Ints, Ints]:
+    """For each edge of a closed mesh, return its two half-edges, its two vertices and its two opposite vertices."""
+    starts, ends = triangles.ravel(), triangles[:, [1, 2, 0]].ravel()
+    half_edges = np.argsort((np.minimum(starts, ends) << 32) + np.maximum(starts, ends)).reshape(-1, 2)
+    return half_edges, starts[half_edges], triangles[:, [2, 0, 1]].ravel()[half_edges]

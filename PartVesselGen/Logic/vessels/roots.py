@@ -1,4 +1,4 @@
-"""Which end of a tree is its inlet, when nothing says."""
+"""Chooses the inlet of an unrooted tree from its radii, and finds the rounded caps at the ends of vessels."""
 
 import numpy as np
 
@@ -8,26 +8,24 @@ from PartVesselGen.Logic.vessels.case import Tree
 from PartVesselGen.Logic.vessels.graph import Network, network_of, rooted_trees
 
 CAP_SLOPE = 0.08
+"""The radius grows faster than this, in mm per mm, within the rounded cap at a vessel's end."""
 END_REACH_RADII = 12
-"""An end's calibre is taken over this length, which sees past a rounded or narrowed mouth."""
+"""An end's radius is the median over this many radii of length, so a rounded or stenosed end does not bias it."""
 
 
 def inlet_scores(forest: Network) -> Floats:
-    """For each free end its calibre, which is largest at the inlet; 0 for other points.
-
-    Among ends of one calibre, the one on the longest branch wins.
-    """
+    """Score each endpoint as the inlet by its radius, breaking ties by branch length. Other points score 0."""
     scores = np.zeros(len(forest.rows))
-    for twig in forest.twigs:
-        arcs, radii = curves.arc_lengths(forest.rows[twig]), forest.rows[twig, RADIUS]
-        scores[twig[0]] = curves.median(radii[arcs <= END_REACH_RADII * curves.median(radii)]) + 1e-9 * arcs[-1]
+    for path in forest.terminal_paths:
+        arcs, radii = curves.arc_lengths(forest.rows[path]), forest.rows[path, RADIUS]
+        scores[path[0]] = curves.median(radii[arcs <= END_REACH_RADII * curves.median(radii)]) + 1e-9 * arcs[-1]
     return scores
 
 
 def cap_length(rows: Floats) -> float:
-    """How far from a free end the lumen is still opening out of its end wall.
+    """Return the length of the rounded cap at the start of a centerline, or 0 if it has none.
 
-    An end wall widens fastest at the very end. A lesion at an ostium has a waist, and widens faster further in.
+    A cap widens fastest at its very tip. An ostial stenosis widens faster further in, and so is not taken for a cap.
     """
     step = float(rows[curves.arc_lengths(rows) <= END_REACH_RADII * curves.median(rows[:, RADIUS]), RADIUS].max()) / 2
     slopes = np.diff(curves.at(rows, step * np.arange(8))[:, RADIUS]) / step

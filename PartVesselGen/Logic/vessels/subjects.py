@@ -1,4 +1,4 @@
-"""Which cases are of one person, and so belong on one side of any split."""
+"""Groups cases by subject, so that no person appears in both the training set and the held-out set."""
 
 import re
 from collections.abc import Sequence
@@ -10,25 +10,23 @@ from PartVesselGen.Logic.vessels.case import Case
 
 
 def subject_of(case: Case) -> str:
-    """A variant is of its patient."""
+    """Return a case's subject id. A case generated to resemble a patient belongs to that patient."""
     return subject_named(str(case.provenance.get("like", case.name)))
 
 
 def subject_named(name: str) -> str:
-    """Cases are of one subject if their names share a `sub-...` or differ by a letter after a number."""
+    """Derive a subject id from a case name: its BIDS `sub-...` prefix, or else the name with `12a` read as `12`."""
     if bids := re.match(r"sub-[^_]+", name):
         return bids.group()
     return re.sub(r"(?<=\d)[a-z](?![a-z0-9])", "", name)
 
 
 def split_by_subject(cases: Sequence[Case], share: float, seed: int) -> tuple[list[Case], list[Case]]:
-    """The cases kept and about this share held out, with no subject in both."""
+    """Split cases into a training set and a held-out set that has about `share` of the subjects."""
     subjects = sorted({subject_of(case) for case in cases})
     if len(subjects) < 2:
         raise InputError("at least two subjects are needed, so that one can be held out. Add more cases.")
     count = int(np.clip(round(share * len(subjects)), 1, len(subjects) - 1))
     held = set(np.random.default_rng(seed).permutation(subjects)[:count])
-    return (
-        [case for case in cases if subject_of(case) not in held],
-        [case for case in cases if subject_of(case) in held],
-    )
+    training = [case for case in cases if subject_of(case) not in held]
+    return training, [case for case in cases if subject_of(case) in held]

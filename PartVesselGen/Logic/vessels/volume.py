@@ -1,4 +1,4 @@
-"""A label array that never travels without its place in the patient."""
+"""Label volumes and run-length encoded masks, each stored with its voxel-to-RAS transform."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,7 +8,7 @@ import numpy as np
 from PartVesselGen.Logic.vessels.arrays import Floats, Ints
 
 MAX_VOXELS = 1_000_000_000
-"""The largest volume that is held in memory."""
+"""The largest number of voxels in a volume that is loaded into memory."""
 USE_ZARR_ADVICE = (
     "Run `partvesselgen export FILE --format zarr --out DIR`, and give the .ome.zarr that it makes instead."
 )
@@ -17,9 +17,9 @@ USE_ZARR_ADVICE = (
 @dataclass(frozen=True, eq=False)
 class LabelVolume:
     labels: Ints
-    """0 is background."""
+    """The 3D array of labels, in which 0 is background."""
     axes_mm: Floats
-    """Row i is one step along the array's axis i, in RAS."""
+    """Row i is the RAS displacement of one voxel step along array axis i."""
     origin_mm: Floats
     simulated: bool = False
 
@@ -29,7 +29,7 @@ class LabelVolume:
 
     @property
     def voxel_mm(self) -> float:
-        """The side of a cube as large as a voxel."""
+        """The geometric mean of the voxel spacing."""
         return float(self.spacing_mm.prod() ** (1 / 3))
 
     @property
@@ -43,33 +43,33 @@ class LabelVolume:
         return (points_mm - self.origin_mm) @ np.linalg.inv(self.axes_mm)
 
     def labels_at(self, points_mm: Floats) -> Ints:
-        """The label of the voxel that holds each point; 0 outside the array."""
+        """Return the label of the voxel that contains each point, or 0 for points outside the array."""
         indices = np.rint(self.to_indices(points_mm)).astype(int)
-        held = np.clip(indices, 0, np.array(self.labels.shape) - 1)
-        return self.labels[tuple(held.T)] * (held == indices).all(axis=1)
+        clipped = np.clip(indices, 0, np.array(self.labels.shape) - 1)
+        return self.labels[tuple(clipped.T)] * (clipped == indices).all(axis=1)
 
-    def in_own_frame(self) -> tuple["LabelVolume", Floats, Floats]:
-        """The same voxels in an order and frame that only their shape decides, and the matrix and shift back to RAS.
+    def in_canonical_frame(self) -> tuple["LabelVolume", Floats, Floats]:
+        """Return the volume in a canonical orientation, with the matrix and translation that map it back to RAS.
 
-        Work done there breaks its ties in the same way however the patient lay.
+        The axes are ordered and flipped by the mask's moments, so ties break the same way in any patient orientation.
         """
-        places = np.array(np.unravel_index(np.flatnonzero(self.labels), self.labels.shape), float)
-        places -= places.mean(axis=1, keepdims=True)
-        order = np.argsort(np.log((places**2).mean(axis=1) * self.spacing_mm**2 + 1e-30).round(3), kind="stable")
-        flipped = (places**3).mean(axis=1) < -1e-6
+        coords = np.array(np.unravel_index(np.flatnonzero(self.labels), self.labels.shape), float)
+        coords -= coords.mean(axis=1, keepdims=True)
+        order = np.argsort(np.log((coords**2).mean(axis=1) * self.spacing_mm**2 + 1e-30).round(3), kind="stable")
+        flipped = (coords**3).mean(axis=1) < -1e-6
         labels = np.ascontiguousarray(np.flip(self.labels, tuple(np.flatnonzero(flipped))).transpose(order))
         axes = (self.axes_mm * np.where(flipped, -1, 1)[:, None])[order]
-        # Headers round the axes, and differently after a turn.
-        grain = 2.0 ** (np.rint(np.log2(self.voxel_mm)) - 14)
-        own = np.rint(np.linalg.cholesky(axes @ axes.T) / grain) * grain
+        # Quantise the axes, because image headers round them differently in different orientations.
+        quantum = 2.0 ** (np.rint(np.log2(self.voxel_mm)) - 14)
+        canonical = np.rint(np.linalg.cholesky(axes @ axes.T) / quantum) * quantum
         corner = self.to_mm(flipped * (np.array(self.labels.shape) - 1))
-        return LabelVolume(labels, own, np.zeros(3), self.simulated), np.linalg.solve(own, axes).T, corner
+        return LabelVolume(labels, canonical, np.zeros(3), self.simulated), np.linalg.solve(canonical, axes).T, corner
 
     def tidied(self, margin: int = 2) -> "LabelVolume":
-        """Cropped to the labels and a margin, with axes nearest to S, A and R whatever the file's order."""
+        """Crop to the foreground plus a margin of background, and reorient the array axes to be closest to S, A, R."""
         spans = [np.flatnonzero(self.labels.max(axis=(1, 2)))]
-        plan = self.labels[spans[0][0] : spans[0][-1] + 1].max(axis=0)
-        spans += [np.flatnonzero(plan.max(axis=1)), np.flatnonzero(plan.max(axis=0))]
+        projection = self.labels[spans[0][0] : spans[0][-1] + 1].max(axis=0)
+        spans += [np.flatnonzero(projection.max(axis=1)), np.flatnonzero(projection.max(axis=0))]
         nearest = np.abs(self.axes_mm).argmax(axis=1)
         signs = np.sign(self.axes_mm[range(3), nearest]).astype(int)
         order = np.argsort(-nearest, kind="stable")
@@ -83,8 +83,9 @@ class LabelVolume:
 
 @dataclass(frozen=True, eq=False)
 class RunLengthMask:
+    """A run-length encoded binary mask. `edges` alternates the flat start and stop indices of foreground runs."""
+
     edges: Ints
-    """The places in the flattened array at which runs of vessel start and stop, in turn."""
     shape: tuple[int, ...]
     axes_mm: Floats
     origin_mm: Floats
@@ -100,10 +101,10 @@ class RunLengthMask:
         return replace(self, axes_mm=self.axes_mm @ matrix.T, origin_mm=self.origin_mm @ matrix.T + shift_mm)
 
     def around(self, points_mm: Floats, margin_mm: float) -> LabelVolume:
-        """A box of 0 and 1 that holds these points and the margin."""
+        """Decode the part of the mask that lies in the points' bounding box, enlarged by `margin_mm`."""
         grid = LabelVolume(np.zeros((0, 0, 0)), self.axes_mm, self.origin_mm)
-        places, margin = grid.to_indices(points_mm), margin_mm / grid.spacing_mm
-        low, high = np.floor(places.min(axis=0) - margin).astype(int), np.ceil(places.max(axis=0) + margin).astype(int)
+        coords, margin = grid.to_indices(points_mm), margin_mm / grid.spacing_mm
+        low, high = np.floor(coords.min(axis=0) - margin).astype(int), np.ceil(coords.max(axis=0) + margin).astype(int)
         starts, lengths = self.edges[::2], np.diff(self.edges)[::2]
         flat = np.repeat(starts - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum())
         indices = np.column_stack(np.unravel_index(flat, self.shape))

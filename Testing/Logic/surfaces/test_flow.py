@@ -14,9 +14,8 @@ from PartVesselGen.Logic.formats.geometry import read_geometry
 from PartVesselGen.Logic.formats.polydata import get_array, to_mesh
 from PartVesselGen.Logic.surfaces.cfd import flow_surface
 from PartVesselGen.Logic.surfaces.checks import check_surface
-from PartVesselGen.Logic.surfaces.isosurface import bodies_of
 from PartVesselGen.Logic.surfaces.phantom import phantom
-from PartVesselGen.Logic.surfaces.surface import case_surface, tree_surface
+from PartVesselGen.Logic.surfaces.surface import case_surface, tree_surface, vertex_components
 from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.mesh import Mesh, merged
 from Testing.shapes import case_of, fork, line, mask_of, random_tree
@@ -170,7 +169,7 @@ def test_each_fault_of_a_surface_is_found():
 def test_trees_that_cross_become_one_body_and_others_stay_apart():
     crossing = line((0, 0, 0), (20, 0, 0)), line((10, -10, 0.5), (10, 10, 0.5))
     assert check_surface(case_surface(case_of(*crossing))) == 0
-    assert bodies_of(case_surface(case_of(*crossing, line((0, 0, 9), (20, 0, 9))))).max() == 1
+    assert vertex_components(case_surface(case_of(*crossing, line((0, 0, 9), (20, 0, 9))))).max() == 1
 
 
 @pytest.mark.parametrize("wall", [0.6, 1.5])
