@@ -45,11 +45,8 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/formats/file_names.py
   Logic/formats/foreign_centerlines.py
   Logic/formats/frames.py
-  Logic/formats/geometry.py
-  Logic/formats/gxl.py
   Logic/formats/images.py
   Logic/formats/labels.py
-  Logic/formats/markups.py
   Logic/formats/meshes.py
   Logic/formats/ome_zarr.py
   Logic/formats/polydata.py
@@ -122,7 +119,6 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/scene/scans.py
   Logic/scene/scoring.py
   Logic/scene/segmentation.py
-  Logic/scene/segments.py
   Logic/scene/standalone.py
   Logic/scene/volumes.py
   Logic/scene/world.py
@@ -133,7 +129,6 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/scoring/masks.py
   Logic/scoring/overlap.py
   Logic/scoring/scores.py
-  Logic/scoring/survey.py
   Logic/scoring/topology.py
   Logic/segmentation/__init__.py
   Logic/segmentation/blockwise.py
@@ -155,11 +150,9 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/surfaces/surface.py
   Logic/synthesis/__init__.py
   Logic/synthesis/appearance.py
-  Logic/synthesis/layout.py
   Logic/synthesis/lumen.py
   Logic/synthesis/options.py
   Logic/synthesis/scan.py
-  Logic/synthesis/texture.py
   Logic/synthesis/tubes.py
   Logic/verbs/__init__.py
   Logic/verbs/cohort.py

@@ -17,7 +17,7 @@ import numpy as np
 
 from benchmarks.common import show, timed
 from PartVesselGen.Logic import api
-from PartVesselGen.Logic.formats.geometry import read_geometry
+from PartVesselGen.Logic.formats.polydata import read_polydata
 
 INFLOW_M3_S, VISCOSITY_M2_S = 1e-6, 3.3e-6
 CELLS_PER_DIAMETER, LEVELS, STEPS = 6, 3, 300
@@ -68,7 +68,7 @@ def _mesh_settings(folder: Path, faces: list[dict[str, str]]) -> dict[str, str]:
     )
     diameters = [2 * (float(face["area_mm2"]) / np.pi) ** 0.5 for face in faces[1:]]
     cell = min(diameters) / CELLS_PER_DIAMETER * 2**LEVELS
-    low, high = np.reshape(read_geometry(folder / "model.vtp", ".vtp")[0].GetBounds(), (3, 2)).T + np.array(
+    low, high = np.reshape(read_polydata(folder / "model.vtp", ".vtp")[0].GetBounds(), (3, 2)).T + np.array(
         [[-cell], [cell]]
     )
     counts = np.ceil((high - low) / cell).astype(int)

@@ -8,9 +8,8 @@ from benchmarks.common import DATA, show, timed
 from PartVesselGen.Logic.formats.blocks import EDGE, serial_map
 from PartVesselGen.Logic.scoring.distances import surface_scores
 from PartVesselGen.Logic.scoring.masks import read_scoring_input
-from PartVesselGen.Logic.scoring.overlap import overlap_scores
+from PartVesselGen.Logic.scoring.overlap import measure_overlap, overlap_scores
 from PartVesselGen.Logic.scoring.scores import score_arrays
-from PartVesselGen.Logic.scoring.survey import survey
 from PartVesselGen.Logic.vessels.arrays import Floats, Ints
 
 AGREEMENT, SPEED_UP = 1e-4, 5
@@ -48,9 +47,10 @@ def run() -> None:
 
 def _shared(predicted: Ints, reference: Ints, spacing: Floats) -> dict[str, float]:
     """The stages that give the scores which MONAI has too."""
-    seen = survey(predicted, reference, EDGE, serial_map())
-    scores = surface_scores(predicted, reference, seen, spacing, _tolerances(spacing), serial_map())
-    return scores | overlap_scores(seen.counts, float(spacing.prod()))
+    overlap = measure_overlap(predicted, reference, EDGE, serial_map())
+    surfaces = (predicted, overlap.predicted.surface), (reference, overlap.reference.surface)
+    scores = surface_scores(*surfaces, spacing, _tolerances(spacing), serial_map())
+    return scores | overlap_scores(overlap.counts, float(spacing.prod()))
 
 
 def _tolerances(spacing: Floats) -> dict[str, float]:

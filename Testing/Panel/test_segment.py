@@ -3,7 +3,7 @@ import pytest
 
 from PartVesselGen.Logic import api
 from PartVesselGen.Panel.self_test import press
-from Testing.Logic.scene.mrml import TURN, loaded, put_under
+from Testing.Logic.scene.mrml import ROTATION, loaded, put_under
 from Testing.Panel.hosting import node_ids
 
 
@@ -12,7 +12,7 @@ def test_a_scan_is_segmented_becomes_the_patient_and_is_scored(panel, host, segm
     scan = loaded(host.scene, "vtkMRMLScalarVolumeNode", segmenter.images / "Jane Doe 0.nii.gz")
     truth = loaded(host.scene, "vtkMRMLLabelMapVolumeNode", segmenter.labels / "Jane Doe 0.nii.gz")
     for node in (scan, truth):
-        put_under(node, np.diag([1, 1.1, 1]) @ TURN)
+        put_under(node, np.diag([1, 1.1, 1]) @ ROTATION)
     assert "Choose the scan" in segment.child("segment").toolTip()
     segment.child("scan").setCurrentNodeID(scan.GetID())
     segment.child("model").setCurrentPath(str(segmenter.model))

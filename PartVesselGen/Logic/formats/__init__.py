@@ -1,1 +1,1 @@
-"""Reading and writing files. Frames and units change here and nowhere else."""
+"""Reads and writes files, converting their coordinate systems and units to and from RAS millimetres."""

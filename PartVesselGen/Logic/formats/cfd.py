@@ -1,14 +1,13 @@
-"""A tree's folder for a flow solver: `model.vtp`, an STL for each face, and `faces.csv`. LPS, mm."""
+"""Writes a tree's surface for a CFD solver, in LPS mm: `model.vtp`, an STL per boundary face, and `faces.csv`."""
 
 from pathlib import Path
 
 import numpy as np
 
 from PartVesselGen.Logic.formats.frames import LPS_RAS
-from PartVesselGen.Logic.formats.polydata import add_array, add_text, to_polydata
+from PartVesselGen.Logic.formats.polydata import add_array, add_text, to_lps_polydata, write_polydata
 from PartVesselGen.Logic.formats.stl import write_stl
 from PartVesselGen.Logic.formats.tables import Row, write_table
-from PartVesselGen.Logic.formats.vtp import write_polydata
 from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.case import Origin
 from PartVesselGen.Logic.vessels.mesh import INLET, WALL, FlowSurface, Mesh
@@ -17,7 +16,7 @@ from PartVesselGen.Logic.vessels.mesh import INLET, WALL, FlowSurface, Mesh
 def write_flow_surface(surface: FlowSurface, origin: Origin, folder: Path) -> None:
     mesh = surface.mesh
     folder.mkdir(parents=True)
-    data = to_polydata(Mesh(mesh.points_mm * LPS_RAS, mesh.triangles))
+    data = to_lps_polydata(mesh)
     add_array(data.GetCellData(), "ModelFaceID", surface.faces.astype(np.int32))
     data.GetCellData().SetActiveScalars("ModelFaceID")
     add_text(data, "SPACE", "LPS")

@@ -1,4 +1,4 @@
-"""Volumes that stay on disk and are read block by block: OME-Zarr, and folders of TIFF slices."""
+"""Reads volumes that stay on disk, one block at a time: OME-Zarr stores and folders of TIFF slices."""
 
 import hashlib
 import logging
@@ -24,42 +24,48 @@ from PartVesselGen.Logic.vessels.volume import MAX_VOXELS, LabelVolume
 log = logging.getLogger(__name__)
 
 ZARR = ".ome.zarr"
-RECORD = "PartVesselGen"
-"""In a store's attributes. OME-Zarr itself has no axis directions."""
+ATTRIBUTES_KEY = "PartVesselGen"
+"""Key of this package's entry in a store's attributes. It holds the axis directions, which OME-Zarr lacks."""
 MAX_STORED_VOXELS = 20 * 10**12
-_MM = {"meter": 1e3, "centimeter": 10.0, "millimeter": 1.0, "micrometer": 1e-3, "micron": 1e-3, "nanometer": 1e-6}
+_MM_PER_OME_UNIT = {
+    "meter": 1e3,
+    "centimeter": 10.0,
+    "millimeter": 1.0,
+    "micrometer": 1e-3,
+    "micron": 1e-3,
+    "nanometer": 1e-6,
+}
 _NO_VOXELS = np.zeros((0, 0, 0))
-_UNSIZED = "it does not say how large its voxels are. Give `voxel_mm` in mm."
+_NO_SPACING = "it does not say how large its voxels are. Give `voxel_mm` in mm."
 
 
 @dataclass(frozen=True, eq=False)
 class ChunkedVolume:
-    """Small enough to send to a worker with every call."""
+    """A sliceable handle to a volume on disk. It holds only metadata, so it is cheap to send to workers."""
 
     path: Path
     array: str | None
-    """The finest level's place in a Zarr store; None for TIFF slices."""
+    """Path of the full-resolution array inside a Zarr store, or None for TIFF slices."""
     shape: tuple[int, ...]
     dtype: str
     axes_mm: Floats
     origin_mm: Floats
     simulated: bool
     stamp: str
-    """Changes when any of its files does."""
+    """A digest that changes when any of the volume's files does, which invalidates cached reads."""
 
     def __getitem__(self, box: tuple[slice, ...]) -> Floats:
         with about(self.path):
             try:
                 if self.array is None:
-                    return np.array([self._slice(file, box[1:]) for file in _slices(self.path, self.stamp)[box[0]]])
-                array = zarr_array(self.path / self.array, self.stamp)
+                    files = _ordered_slices(self.path, self.stamp)[box[0]]
+                    return np.array([self._slice(file, box[1:]) for file in files])
+                array = _zarr_array(self.path / self.array, self.stamp)
                 return np.asarray(array[(0,) * (array.ndim - 3) + box])
-            except (RuntimeError, ValueError) as error:
-                raise (
-                    error
-                    if isinstance(error, InputError)
-                    else InputError("part of it is cut off or damaged. Copy it again.")
-                ) from None
+            except InputError:
+                raise
+            except (RuntimeError, ValueError):
+                raise InputError("part of it is cut off or damaged. Copy it again.") from None
 
     def _slice(self, file: Path, box: tuple[slice, ...]) -> Floats:
         import tifffile
@@ -70,15 +76,13 @@ class ChunkedVolume:
                     if (tiff.series[0].shape, tiff.series[0].dtype.name) != (self.shape[1:], self.dtype):
                         raise InputError("its size or type is not that of the first slice. Keep one stack in a folder.")
                     return np.array(tiff.asarray(out="memmap" if tiff.pages.first.is_memmappable else None)[box])
-            except Exception as error:  # Each of TIFF's codecs has errors of its own.
-                raise (
-                    error
-                    if isinstance(error, InputError | OSError)
-                    else InputError("it is cut off or damaged. Copy it again.")
-                ) from None
+            except (InputError, OSError):
+                raise
+            except Exception:  # Each TIFF codec raises its own exception types.
+                raise InputError("it is cut off or damaged. Copy it again.") from None
 
     def grid(self, values: Floats = _NO_VOXELS, first: Sequence[int] = (0, 0, 0)) -> LabelVolume:
-        """These values in their place, from the index `first`."""
+        """Return `values` as a LabelVolume with this volume's geometry, starting at the voxel index `first`."""
         return LabelVolume(values, self.axes_mm, np.dot(first, self.axes_mm) + self.origin_mm, self.simulated)
 
     @property
@@ -86,11 +90,12 @@ class ChunkedVolume:
         return np.linalg.norm(self.axes_mm, axis=1)
 
     def shares_grid(self, other: "ChunkedVolume") -> bool:
-        """To a tenth of a voxel."""
+        """Return whether both volumes have the same shape and geometry, to within a tenth of a voxel."""
         drift = np.abs(self.origin_mm - other.origin_mm) + np.dot(self.shape, np.abs(self.axes_mm - other.axes_mm))
         return self.shape == other.shape and bool(drift.max() < 0.1 * self.spacing_mm.min())
 
     def whole(self, need: str) -> LabelVolume:
+        """Load the whole volume into memory. `need` names the operation in the error raised if it is too large."""
         if np.prod(self.shape, dtype=float) > MAX_VOXELS:
             raise InputError(
                 f"{need} needs it in memory, and it has over {MAX_VOXELS:,} voxels. Do without, or crop it."
@@ -99,9 +104,9 @@ class ChunkedVolume:
 
 
 def is_chunked(path: Path) -> bool:
-    """A folder of masks or of patients is not a stack just because it holds some screenshots.
+    """Return whether `path` is a Zarr store or a folder that consists mostly of TIFF slices.
 
-    Scanners leave their settings beside the slices as XML.
+    A folder with other readable vessel files is not a stack. XML is allowed, as scanners save their settings in it.
     """
     if not path.is_dir():
         return False
@@ -116,31 +121,32 @@ def _is_zarr(folder: Path) -> bool:
 
 
 def open_chunked(path: Path, voxel_mm: Sequence[float] | None = None) -> ChunkedVolume:
-    """`voxel_mm` is along x, y and z, for a volume that does not give its own."""
+    """Open an OME-Zarr store or a TIFF stack. `voxel_mm` is the (x, y, z) spacing to use if it records none."""
     with about(path):
         require_extra()
         path, stamp = path.resolve(), stat_digest(path)
-        found = _open_zarr(path, stamp) if _is_zarr(path) else _open_tiffs(path, stamp)
-        given = None if voxel_mm is None else np.array(voxel_mm)[np.abs(found.axes_mm).argmax(axis=1)]
-        if np.isnan(found.origin_mm).any():
+        volume = _open_zarr(path, stamp) if _is_zarr(path) else _open_tiffs(path, stamp)
+        given = None if voxel_mm is None else np.array(voxel_mm)[np.abs(volume.axes_mm).argmax(axis=1)]
+        if np.isnan(volume.origin_mm).any():
             if given is None:
-                raise InputError(_UNSIZED)
-            found = replace(found, axes_mm=found.axes_mm * (given / found.spacing_mm)[:, None])
-        elif given is not None and not np.allclose(given, found.spacing_mm, rtol=1e-3, atol=0):
+                raise InputError(_NO_SPACING)
+            volume = replace(volume, axes_mm=volume.axes_mm * (given / volume.spacing_mm)[:, None])
+        elif given is not None and not np.allclose(given, volume.spacing_mm, rtol=1e-3, atol=0):
             log.warning("%s: it gives its own voxel size, so `voxel_mm` is not used for it.", path)
-        if np.prod(found.shape, dtype=float) > MAX_STORED_VOXELS:
+        if np.prod(volume.shape, dtype=float) > MAX_STORED_VOXELS:
             raise InputError(f"it has over {MAX_STORED_VOXELS:,} voxels. Crop it, or use a coarser level.")
-        return replace(found, origin_mm=np.nan_to_num(found.origin_mm))
+        return replace(volume, origin_mm=np.nan_to_num(volume.origin_mm))
 
 
 def voxel_size(given: float | Sequence[float] | None) -> tuple[float, ...] | None:
+    """Validate a voxel size given as one or three lengths in mm, and return it as (x, y, z)."""
     if given is not None and (np.size(given) not in (1, 3) or not all(0 < side < np.inf for side in np.ravel(given))):
         raise InputError("`voxel_mm` is not one or three lengths above 0. Give MM, or X,Y,Z in mm.")
     return None if given is None else tuple(np.broadcast_to(given, 3).tolist())
 
 
 def stat_digest(path: Path) -> str:
-    """From names, sizes and times, as reading a terabyte for a digest would take as long as the job."""
+    """Hash the names, sizes and modification times of a folder's files, whose contents may be too large to read."""
     digest = hashlib.sha256()
     for file in sorted(_tiffs(path)) if is_chunked(path) and not _is_zarr(path) else _files_under(path):
         status = file.stat()
@@ -159,8 +165,8 @@ def _tiffs(folder: Path) -> list[Path]:
 
 
 @lru_cache(8)
-def _slices(folder: Path, stamp: str) -> list[Path]:
-    """In the order of the one number in which their names differ, which must leave none out."""
+def _ordered_slices(folder: Path, stamp: str) -> list[Path]:
+    """Return the TIFF files sorted by the slice number in their names, refusing gaps and repeats."""
     files = _tiffs(folder)
     numbers = [[int(digits) for digits in re.findall(r"\d+", file.stem)] for file in files]
     varying = [column for column in zip(*numbers, strict=False) if len(set(column)) > 1]
@@ -178,7 +184,7 @@ def _slices(folder: Path, stamp: str) -> list[Path]:
 def _open_tiffs(path: Path, stamp: str) -> ChunkedVolume:
     import tifffile
 
-    files = _slices(path, stamp)
+    files = _ordered_slices(path, stamp)
     try:
         with tifffile.TiffFile(files[0]) as tiff:
             shape, dtype = tiff.series[0].shape, tiff.series[0].dtype.name
@@ -186,20 +192,19 @@ def _open_tiffs(path: Path, stamp: str) -> ChunkedVolume:
         raise InputError(f"{files[0].name} is cut off or damaged. Copy it again.") from None
     if len(shape) != 2:
         raise InputError("its files are not single grey slices. Give one 2D image without colours in each.")
-    return ChunkedVolume(
-        path, None, (len(files), *shape), dtype, np.eye(3)[::-1] * LPS_RAS, np.full(3, np.nan), False, stamp
-    )
+    axes, unknown_origin = np.eye(3)[::-1] * LPS_RAS, np.full(3, np.nan)
+    return ChunkedVolume(path, None, (len(files), *shape), dtype, axes, unknown_origin, False, stamp)
 
 
 @lru_cache(8)
-def zarr_array(path: Path, stamp: str) -> Any:
+def _zarr_array(path: Path, stamp: str) -> Any:
     import zarr
 
     return zarr.open_array(path, mode="r")
 
 
 def _open_zarr(path: Path, stamp: str) -> ChunkedVolume:
-    """Versions 0.4 and 0.5. With no unit, the origin is NaN."""
+    """Open an OME-Zarr 0.4 or 0.5 image. A NaN origin marks one whose axes have no length unit."""
     import zarr
 
     try:
@@ -208,16 +213,16 @@ def _open_zarr(path: Path, stamp: str) -> ChunkedVolume:
         attributes = zarr.open_group(path / series, mode="r").attrs.asdict()
         image = attributes.get("ome", attributes)["multiscales"][0]
         level, axes = image["datasets"][0], image["axes"][-3:]
-        array = zarr_array(path / (place := str(Path(series, level["path"]))), stamp)
+        array = _zarr_array(path / (location := str(Path(series, level["path"]))), stamp)
         scale, shift = np.ones(3), np.zeros(3)
         for step in (*level["coordinateTransformations"], *image.get("coordinateTransformations", ())):
             factor = np.array(step.get("scale", [1.0] * 3)[-3:])
             scale, shift = scale * factor, shift * factor + step.get("translation", [0.0] * 3)[-3:]
-        ways = np.eye(3)[["xyz".index(axis["name"].lower()) for axis in axes]] * LPS_RAS
-        units = np.array([_MM.get(axis.get("unit"), np.nan) for axis in axes])
-        own = attributes.get(RECORD, {})
-        ways = np.array(own.get("directions_ras", ways))
-        grid = ways * (scale * np.nan_to_num(units, nan=1.0))[:, None], (shift * units) @ ways
+        directions = np.eye(3)[["xyz".index(axis["name"].lower()) for axis in axes]] * LPS_RAS
+        units = np.array([_MM_PER_OME_UNIT.get(axis.get("unit"), np.nan) for axis in axes])
+        extras = attributes.get(ATTRIBUTES_KEY, {})
+        directions, simulated = np.array(extras.get("directions_ras", directions)), bool(extras.get("simulated"))
+        grid = directions * (scale * np.nan_to_num(units, nan=1.0))[:, None], (shift * units) @ directions
     except (AttributeError, FileNotFoundError, IndexError, KeyError, TypeError, ValueError):
         raise InputError(
             "it is not a 3D OME-Zarr image of version 0.4 or 0.5. Give the folder that has `multiscales`."
@@ -226,4 +231,4 @@ def _open_zarr(path: Path, stamp: str) -> ChunkedVolume:
         raise InputError("its scale is not three lengths above 0. Correct its `multiscales`.")
     if np.prod(array.shape[:-3]) > 1:
         raise InputError("it has several channels or times. Give a store with one.")
-    return ChunkedVolume(path, place, array.shape[-3:], array.dtype.name, *grid, bool(own.get("simulated")), stamp)
+    return ChunkedVolume(path, location, array.shape[-3:], array.dtype.name, *grid, simulated, stamp)

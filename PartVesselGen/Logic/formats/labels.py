@@ -1,4 +1,4 @@
-"""What the numbers in a label volume mean."""
+"""Maps the values of a label volume to vessel names, from a built-in scheme or the user's own table."""
 
 import json
 import os
@@ -8,7 +8,7 @@ from pathlib import Path
 from PartVesselGen.Logic.runtime.errors import InputError, about
 
 Labels = dict[int, str | None]
-"""A vessel's name for each value. "" is a vessel with no name, and None is not a vessel."""
+"""The vessel name of each label value. "" marks an unnamed vessel, and None a label that is not a vessel."""
 
 _SCHEMES = {
     "imagecas-x": "LM,LAD,LCx,D1,D2,OM1,OM2,RI,RCA,R-PDA,R-PLB,L-PDA,L-PLB,",
@@ -19,7 +19,7 @@ _SPELLINGS = {"lm": "LM", "lmca": "LM", "left main": "LM", "lad": "LAD", "lcx": 
 
 
 def read_labels(source: str | os.PathLike[str] | Mapping[int, str | None]) -> Labels:
-    """A scheme's name, a mapping, or a JSON file such as `{"1": "LAD", "2": "RCA", "3": null}`."""
+    """Return the label table for a scheme's name, a mapping, or a JSON file such as `{"1": "LAD", "2": null}`."""
     if isinstance(source, str) and source.lower() in SCHEMES:
         return SCHEMES[source.lower()]
     if not isinstance(source, str | os.PathLike | Mapping):

@@ -1,4 +1,4 @@
-"""A surface for each of a case's pieces, as a child process hands them to a scene. NumPy's `.npz`: RAS, mm."""
+"""Stores a case's surface meshes in an `.npz` file (RAS mm), so that a child process can pass them to Slicer."""
 
 import zipfile
 from collections.abc import Iterable
@@ -29,13 +29,13 @@ def read_meshes(path: Path) -> list[Mesh]:
             meshes = [Mesh(arrays[f"points_{n}"], arrays[f"triangles_{n}"]) for n in range(len(arrays.files) // 2)]
         except (AttributeError, EOFError, KeyError, ValueError, zipfile.BadZipFile):
             raise InputError(_DAMAGED) from None
-        if not all(map(_is_whole, meshes)):
+        if not all(map(_is_valid, meshes)):
             raise InputError(_DAMAGED)
     return meshes
 
 
-def _is_whole(mesh: Mesh) -> bool:
-    """VTK does not check corners, and would crash on one that is not a point."""
-    points, corners = mesh.points_mm, mesh.triangles
-    shaped = points.shape[1:] == corners.shape[1:] == (3,) and (points.dtype.kind, corners.dtype.kind) == ("f", "i")
-    return bool(shaped and corners.size and 0 <= corners.min() <= corners.max() < len(points))
+def _is_valid(mesh: Mesh) -> bool:
+    """Check the arrays' shapes, types and index range. VTK would crash on a vertex index that is out of range."""
+    points, triangles = mesh.points_mm, mesh.triangles
+    shaped = points.shape[1:] == triangles.shape[1:] == (3,) and (points.dtype.kind, triangles.dtype.kind) == ("f", "i")
+    return bool(shaped and triangles.size and 0 <= triangles.min() <= triangles.max() < len(points))

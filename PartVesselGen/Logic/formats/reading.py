@@ -1,19 +1,16 @@
-"""Opens any supported file as what it holds: a case, a label volume or a surface."""
+"""Reads any supported vessel file as a case, a label volume or a surface mesh."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
-from vtkmodules.vtkCommonDataModel import vtkPolyData
 
-from PartVesselGen.Logic.formats import geometry
-from PartVesselGen.Logic.formats.foreign_centerlines import case_from_polylines, with_radii
+from PartVesselGen.Logic.formats import polydata
+from PartVesselGen.Logic.formats.foreign_centerlines import case_from_polylines, read_curves, read_gxl, with_radii
 from PartVesselGen.Logic.formats.frames import MM_PER_UNIT
-from PartVesselGen.Logic.formats.gxl import SAMPLE_VOXEL_WIDTH, read_gxl
 from PartVesselGen.Logic.formats.images import IMAGE_READERS, cropped_labels, read_image
-from PartVesselGen.Logic.formats.markups import read_curves
-from PartVesselGen.Logic.formats.segmentations import chosen_segments, is_segmentation
+from PartVesselGen.Logic.formats.segmentations import is_segmentation, segment_labels
 from PartVesselGen.Logic.formats.swc import read_swc
 from PartVesselGen.Logic.formats.vtp import case_from_polydata, has_case_record
 from PartVesselGen.Logic.runtime.errors import InputError
@@ -22,14 +19,14 @@ from PartVesselGen.Logic.vessels.mesh import Mesh
 from PartVesselGen.Logic.vessels.volume import LabelVolume
 
 SUFFIXES = (".vtp", ".swc", ".vtk", ".mrk.json", ".gxl", ".xml", *IMAGE_READERS, ".stl")
-"""In order of how much of a case they keep."""
+"""The readable suffixes in order of preference: earlier formats preserve more of a case."""
 MAX_BYTES = 500_000_000
-"""For centerlines and surfaces. Volumes are limited by their voxels."""
+"""Size limit for centerline and surface files. Volumes are limited by their voxel count instead."""
 
 
 @dataclass(frozen=True)
 class Reading:
-    """What a file may leave unsaid."""
+    """Options that supply what a file may not record, such as its length unit or which segments are vessels."""
 
     units: str | None = None
     segments: tuple[str, ...] = ()
@@ -39,11 +36,12 @@ class Reading:
 
 
 def suffix_of(path: Path) -> str | None:
-    """The file's format, in lower case, if it is one that can be read."""
+    """Return the path's suffix in lower case if it is one of SUFFIXES, or else None."""
     return next((suffix for suffix in SUFFIXES if path.name.lower().endswith(suffix)), None)
 
 
 def read_file(path: Path, reading: Reading) -> Case | LabelVolume | Mesh:
+    """Read centerlines as a Case, a mask as a LabelVolume or a surface as a Mesh, all in RAS millimetres."""
     suffix, size, scale = suffix_of(path), path.stat().st_size, MM_PER_UNIT[reading.units or "mm"]
     if path.is_dir() or suffix is None:
         raise InputError(f"this is not a file that can be read. Give one of {', '.join(SUFFIXES)}.")
@@ -53,36 +51,31 @@ def read_file(path: Path, reading: Reading) -> Case | LabelVolume | Mesh:
         return _read_volume(path, suffix, reading, scale)
     if size > MAX_BYTES:
         raise InputError(f"it has {size:,} bytes, and the limit is {MAX_BYTES:,}. Decimate or split it.")
-    if suffix in geometry.GEOMETRY_READERS:
-        data, to_ras = geometry.read_geometry(path, suffix)
+    if suffix in polydata.POLYDATA_READERS:
+        data, to_ras = polydata.read_polydata(path, suffix)
         if has_case_record(data):
             return case_from_polydata(data, to_ras)
-        if is_surface(data):
-            return geometry.surface_in(data, to_ras * scale)
-        if geometry.is_simvascular(data) and reading.units is None:
+        if polydata.is_surface(data):
+            return polydata.surface_in(data, to_ras * scale)
+        if polydata.is_simvascular(data) and reading.units is None:
             raise InputError("SimVascular does not record its unit, which is often cm. Give `units` as cm or mm.")
-        case = case_from_polylines(*geometry.centerlines_in(data, to_ras))
+        case = case_from_polylines(*polydata.centerlines_in(data, to_ras))
     elif suffix == ".mrk.json":
         case = case_from_polylines(read_curves(path))
     elif suffix == ".swc":
         case = read_swc(path)
     else:
-        case = read_gxl(path, reading.voxel_width or SAMPLE_VOXEL_WIDTH)
-        if reading.voxel_width is None:
-            case = case.warned(f"GXL omits the voxel width; {SAMPLE_VOXEL_WIDTH} was used. Check `voxel_width`.")
+        case = read_gxl(path, reading.voxel_width)
     if not case.trees:
         raise InputError("it holds no vessel of any length. Check the file.")
     return with_radii(case.transformed(scale * np.eye(3)), reading.radius_mm)
 
 
-def is_surface(data: vtkPolyData) -> bool:
-    return bool(data.GetNumberOfLines() <= data.GetNumberOfPolys() + data.GetNumberOfStrips())
-
-
 def _read_volume(path: Path, suffix: str, reading: Reading, scale: float) -> LabelVolume:
     image = read_image(path, suffix)
     if is_segmentation(image):
-        volume = chosen_segments(image, reading.segments, reading.all_segments)
+        labels, simulated = segment_labels(image, reading.segments, reading.all_segments)
+        volume = replace(cropped_labels(image, labels), simulated=simulated)
     elif reading.segments:
         raise InputError("it has no named segments. Leave out `segments`, or choose values with `labels`.")
     else:

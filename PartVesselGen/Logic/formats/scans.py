@@ -1,4 +1,4 @@
-"""Scans, and masks on their whole grid, as SimpleITK's images."""
+"""Reads scans and uncropped masks as SimpleITK images."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -29,6 +29,7 @@ def read_scan(path: Path) -> sitk.Image:
 
 
 def checked_scan(image: sitk.Image) -> sitk.Image:
+    """Return the image, after checking that it is scalar, finite and not constant."""
     values = sitk.GetArrayViewFromImage(image)
     if values.ndim != 3:
         raise InputError("it has several values in each voxel, like a colour image. Give a grey-value scan.")
@@ -40,23 +41,24 @@ def checked_scan(image: sitk.Image) -> sitk.Image:
 
 
 def read_mask(path: Path, segments: Sequence[str] = ()) -> sitk.Image:
-    """It may be empty."""
+    """Read a label map, or the named segments of a segmentation, on its full grid. The mask may be empty."""
     image = read_volume(path)
     with about(path):
-        values = (
-            segment_labels(image, segments, False)[0] if is_segmentation(image) else sitk.GetArrayViewFromImage(image)
-        )
+        values = sitk.GetArrayViewFromImage(image)
+        if is_segmentation(image):
+            values = segment_labels(image, segments, False)[0]
         return on_grid_of(image, as_labels(values, may_be_empty=True))
 
 
 def on_grid_of(image: sitk.Image, values: Floats) -> sitk.Image:
+    """Return `values` as an image with the origin, spacing and direction of `image`."""
     result = sitk.GetImageFromArray(values)
     result.CopyInformation(image)
     return result
 
 
 def same_grid(one: sitk.Image, other: sitk.Image) -> bool:
-    """To a tenth of a voxel, as headers round."""
+    """Return whether two images have the same size and geometry, to within a tenth of a voxel."""
     corners = [(0, 0, 0), *np.diag(one.GetSize()).tolist()]
-    places = np.array([[image.TransformIndexToPhysicalPoint(corner) for corner in corners] for image in (one, other)])
-    return bool(one.GetSize() == other.GetSize() and np.ptp(places, axis=0).max() < 0.1 * min(one.GetSpacing()))
+    points = np.array([[image.TransformIndexToPhysicalPoint(corner) for corner in corners] for image in (one, other)])
+    return bool(one.GetSize() == other.GetSize() and np.ptp(points, axis=0).max() < 0.1 * min(one.GetSpacing()))

@@ -1,16 +1,14 @@
-"""Slicer's `.seg.nrrd`: named segments, on one or more overlapping layers."""
+"""Reads and writes Slicer's `.seg.nrrd` files, which hold named segments on one or more layers."""
 
 import gzip
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
 
 from PartVesselGen.Logic.formats.frames import LPS_RAS
-from PartVesselGen.Logic.formats.images import cropped_labels
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.vessels.arrays import Ints
 from PartVesselGen.Logic.vessels.volume import LabelVolume
@@ -20,10 +18,10 @@ def is_segmentation(image: sitk.Image) -> bool:
     return bool(image.HasMetaDataKey("Segment0_ID") or image.HasMetaDataKey("Segment0_Name"))
 
 
-def segment_indices(ids: Sequence[str], names: Sequence[str], wanted: Sequence[str], all_if_unsaid: bool) -> list[int]:
-    """The places of the wanted segments. An ID means one; a name means all that have it, without regard to case."""
+def segment_indices(ids: Sequence[str], names: Sequence[str], wanted: Sequence[str], default_to_all: bool) -> list[int]:
+    """Return the indices of the `wanted` segments, each given by its ID or by a case-insensitive name."""
     listing = ", ".join(map(repr, names))
-    if not wanted and len(names) > 1 and not all_if_unsaid:
+    if not wanted and len(names) > 1 and not default_to_all:
         raise InputError(f"it has several segments: {listing}. Choose the vessels with `segments`.")
     known, chosen = [name.strip().casefold() for name in names], set()
     for name in wanted:
@@ -34,13 +32,8 @@ def segment_indices(ids: Sequence[str], names: Sequence[str], wanted: Sequence[s
     return sorted(chosen) or list(range(len(names)))
 
 
-def chosen_segments(image: sitk.Image, wanted: Sequence[str], all_if_unsaid: bool) -> LabelVolume:
-    labels, simulated = segment_labels(image, wanted, all_if_unsaid)
-    return replace(cropped_labels(image, labels), simulated=simulated)
-
-
-def segment_labels(image: sitk.Image, wanted: Sequence[str], all_if_unsaid: bool) -> tuple[Ints, bool]:
-    """The wanted segments, each with its own label value, and whether they are simulated."""
+def segment_labels(image: sitk.Image, wanted: Sequence[str], default_to_all: bool) -> tuple[Ints, bool]:
+    """Return the `wanted` segments as one label array, and whether their names mark them as simulated."""
     fields = {key: image.GetMetaData(key) for key in image.GetMetaDataKeys()}
     names: list[str] = []
     while f"Segment{len(names)}_Name" in fields:
@@ -49,7 +42,7 @@ def segment_labels(image: sitk.Image, wanted: Sequence[str], all_if_unsaid: bool
     values = sitk.GetArrayViewFromImage(image)
     layers = values.reshape(*values.shape[:3], -1)
     labels = np.zeros(values.shape[:3], values.dtype)
-    for number in (chosen := segment_indices(ids, names, wanted, all_if_unsaid)):
+    for number in (chosen := segment_indices(ids, names, wanted, default_to_all)):
         # Older files give each segment a layer of its own, and no label value.
         layer = int(fields.get(f"Segment{number}_Layer", number))
         value = int(fields.get(f"Segment{number}_LabelValue", 1))
@@ -58,12 +51,12 @@ def segment_labels(image: sitk.Image, wanted: Sequence[str], all_if_unsaid: bool
 
 
 def named_simulated(names: Iterable[str]) -> bool:
-    """As the sample's segment does, and those made from simulated cases."""
+    """Return whether any name has "simulated" in parentheses, which is how this package marks simulated data."""
     return any(re.search(r"\(.*simulated.*\)", name) for name in names)
 
 
 def write_segmentation(volume: LabelVolume, name: str, colour: Sequence[float], path: Path) -> None:
-    """All labels as one segment. Written directly, so that the same voxels always give the same header."""
+    """Write all labels as one segment. The header is built here so that equal volumes give identical files."""
     sizes = volume.labels.shape[::-1]
     *axes, origin = (
         f"({','.join(f'{x + 0:.10g}' for x in row * LPS_RAS)})" for row in (*volume.axes_mm[::-1], volume.origin_mm)

@@ -1,4 +1,4 @@
-"""SWC: RAS, mm, one point a line. The type column holds the tree's kind."""
+"""Reads and writes SWC centerlines in RAS mm. The type column holds the tree's anatomical kind."""
 
 import re
 from dataclasses import replace
@@ -37,25 +37,25 @@ def write_swc(case: Case, path: Path) -> None:
 def read_swc(path: Path) -> Case:
     lines = [line.strip() for line in path.read_text(encoding="utf-8-sig", errors="replace").splitlines()]
     table = _table(lines)
-    place = {number: row for row, number in enumerate(table[:, 0])}
-    if len(place) < len(table):
+    row_of = {number: row for row, number in enumerate(table[:, 0])}
+    if len(row_of) < len(table):
         raise InputError("two points have the same id. Give each point its own.")
-    is_root = (table[:, 6] < 0) | ((table[:, 6] == 0) & (0 not in place))
-    if missing := set(table[~is_root, 6]) - place.keys():
+    is_root = (table[:, 6] < 0) | ((table[:, 6] == 0) & (0 not in row_of))
+    if missing := set(table[~is_root, 6]) - row_of.keys():
         raise InputError(f"parent {min(missing):g} is not in the file, which may be cut off. Copy it again.")
-    edges = np.array([(place[table[row, 6]], row) for row in np.flatnonzero(~is_root)], dtype=int)
+    edges = np.array([(row_of[table[row, 6]], row) for row in np.flatnonzero(~is_root)], dtype=int)
     network = Network(make_rows(table[:, 2:5], table[:, 5]), edges.reshape(-1, 2))
-    count, pieces = csgraph.connected_components(network.matrix(), directed=False)
+    count, components = csgraph.connected_components(network.matrix(), directed=False)
     if count != is_root.sum():
         raise InputError("its parent links form a loop. Each tree needs one root, with parent -1.")
     notes = {key: line[len(key) :] for line in lines for key in (_ORIGIN, _LOOSE) if line.startswith(key)}
     roots = np.flatnonzero(is_root & (network.degrees > 0))
     trees, loose = [], []
-    for root, tree in zip(roots[np.argsort(pieces[roots])], rooted_trees(network, is_root * 1.0), strict=True):
+    for root, tree in zip(roots[np.argsort(components[roots])], rooted_trees(network, is_root * 1.0), strict=True):
         if f"{table[root, 0]:.0f}" in notes.get(_LOOSE, "").split():
             loose.append(tree)
         elif tree.span_mm > 0:
-            trees.append(replace(tree, kind=_kind(table[pieces == pieces[root], 1])))
+            trees.append(replace(tree, kind=_kind(table[components == components[root], 1])))
     origin = next((origin for origin in Origin if origin == notes.get(_ORIGIN)), Origin.IMPORTED)
     return Case("", with_tree_names(trees), with_tree_names(loose, "loose"), origin)
 
@@ -70,7 +70,7 @@ def _table(lines: list[str]) -> Floats:
             row = [float(field) for field in fields]
         except ValueError:
             row = []
-        # Extra columns are allowed, but split decimal commas would look just like them.
+        # Extra columns are allowed, but not with commas: decimal commas would look like extra columns.
         if len(row) < 7 or (len(row) > 7 and "," in line) or not np.isfinite(row[:7]).all():
             raise InputError(
                 f"line {number} is not seven numbers ({_COLUMNS}). "
@@ -83,5 +83,5 @@ def _table(lines: list[str]) -> Floats:
 
 
 def _kind(types: Floats) -> Kind:
-    """A tree has a kind only if all its points agree: other programs use the column for other things."""
+    """Return the kind that all of a tree's points share, or UNKNOWN: other programs use the column differently."""
     return next((kind for kind in Kind if (types == kind).all()), Kind.UNKNOWN)

@@ -1,4 +1,7 @@
-"""The centerline file that loses nothing of a case: LPS, mm, one polyline for each branch."""
+"""Reads and writes this package's lossless centerline format: VTP in LPS mm, with one polyline per branch.
+
+The *case record*, a JSON string in the field data, holds the names, quality, provenance and lesions.
+"""
 
 import json
 from dataclasses import asdict, replace
@@ -8,53 +11,46 @@ from typing import Any
 import numpy as np
 from vtkmodules.util.numpy_support import vtk_to_numpy
 from vtkmodules.vtkCommonDataModel import vtkPolyData
-from vtkmodules.vtkIOXML import vtkXMLPolyDataWriter
 
+from PartVesselGen.Logic.formats import polydata
 from PartVesselGen.Logic.formats.frames import LPS_RAS
-from PartVesselGen.Logic.formats.polydata import (
-    add_array,
-    add_text,
-    cells_of,
-    get_array,
-    lines_of,
-    points_of,
-    raising_vtk_errors,
-)
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import AREA, BRIDGED, RADIUS, Floats
+from PartVesselGen.Logic.vessels.arrays import AREA, BRIDGED, RADIUS, XYZ, Floats
 from PartVesselGen.Logic.vessels.case import Branch, Case, Origin, Quality, Tree
 from PartVesselGen.Logic.vessels.kinds import Kind
 from PartVesselGen.Logic.vessels.lesion import Lesion
 from PartVesselGen.Logic.vessels.volume import RunLengthMask
 
 FORMAT_VERSION = 2
-RADIUS_ARRAY = "MaximumInscribedSphereRadius"
 _VERSION, _RECORD, _MASK = "PartVesselGenFormatVersion", "PartVesselGenCase", "PartVesselGenMask"
 _ANCHORS = 8
-"""Points that the record repeats, to show whether the centerlines were moved without it."""
-_POINT_ARRAYS = {RADIUS_ARRAY: RADIUS, "LumenArea": AREA, "Bridged": BRIDGED}
+"""Number of points copied into the case record, to detect that another program has moved the centerlines."""
+_POINT_ARRAYS = {polydata.RADIUS_ARRAY: RADIUS, "LumenArea": AREA, "Bridged": BRIDGED}
 
 
 def write_vtp(case: Case, path: Path) -> None:
     data = case_to_polydata(case, LPS_RAS)
-    add_text(data, "SPACE", "LPS")
-    write_polydata(data, path)
+    polydata.add_text(data, "SPACE", "LPS")
+    polydata.write_polydata(data, path)
 
 
 def case_to_polydata(case: Case, from_ras: Floats) -> vtkPolyData:
-    """With no mark of its frame: Slicer would keep a node's mark while it turns the points to LPS for saving."""
+    """Convert a case to polydata with a case record, multiplying its RAS points by the axis signs `from_ras`.
+
+    No SPACE tag is added, because Slicer would keep a node's tag when it converts the points to LPS on saving.
+    """
     branches = [(number, branch) for number, tree in enumerate(case.pieces) for branch in tree.branches]
     rows = np.concatenate([branch.rows for _, branch in branches])
     data = vtkPolyData()
-    data.SetPoints(points_of(rows[:, :3] * from_ras))
-    data.SetLines(cells_of(np.arange(len(rows)), [len(branch.rows) for _, branch in branches]))
+    data.SetPoints(polydata.points_of(rows[:, XYZ] * from_ras))
+    data.SetLines(polydata.cells_of(np.arange(len(rows)), [len(branch.rows) for _, branch in branches]))
     for name, column in _POINT_ARRAYS.items():
-        add_array(data.GetPointData(), name, rows[:, column])
-    data.GetPointData().SetActiveScalars(RADIUS_ARRAY)
-    add_array(data.GetCellData(), "TreeId", np.array([number for number, _ in branches], np.int32))
-    add_array(data.GetCellData(), "ParentBranchId", np.array([b.parent for _, b in branches], np.int32))
-    add_array(data.GetFieldData(), _VERSION, np.array([FORMAT_VERSION], np.int32))
+        polydata.add_array(data.GetPointData(), name, rows[:, column])
+    data.GetPointData().SetActiveScalars(polydata.RADIUS_ARRAY)
+    polydata.add_array(data.GetCellData(), "TreeId", np.array([number for number, _ in branches], np.int32))
+    polydata.add_array(data.GetCellData(), "ParentBranchId", np.array([b.parent for _, b in branches], np.int32))
+    polydata.add_array(data.GetFieldData(), _VERSION, np.array([FORMAT_VERSION], np.int32))
     record: dict[str, Any] = {
         "origin": case.origin,
         "quality": asdict(case.quality),
@@ -65,24 +61,16 @@ def case_to_polydata(case: Case, from_ras: Floats) -> vtkPolyData:
         ],
         "anchors_mm": _anchors(rows).tolist(),
         "lesions": [
-            asdict(lesion) | {"point": int(curves.norm(rows[:, :3] - lesion.centre_mm).argmin())}
+            asdict(lesion) | {"point": int(curves.norm(rows[:, XYZ] - lesion.centre_mm).argmin())}
             for lesion in case.lesions
         ],
     }
     if mask := case.mask:
         grid = {"shape": mask.shape, "axes_mm": mask.axes_mm, "origin_mm": mask.origin_mm}
         record["mask"] = {key: np.asarray(value).tolist() for key, value in grid.items()}
-        add_array(data.GetFieldData(), _MASK, mask.edges.astype(np.int64))
-    add_text(data, _RECORD, json.dumps(record))
+        polydata.add_array(data.GetFieldData(), _MASK, mask.edges.astype(np.int64))
+    polydata.add_text(data, _RECORD, json.dumps(record))
     return data
-
-
-def write_polydata(data: vtkPolyData, path: Path) -> None:
-    writer = vtkXMLPolyDataWriter()
-    writer.SetInputData(data)
-    writer.SetFileName(str(path))
-    with raising_vtk_errors("it could not be written. Check the free space."):
-        writer.Write()
 
 
 def has_case_record(data: vtkPolyData) -> bool:
@@ -90,6 +78,7 @@ def has_case_record(data: vtkPolyData) -> bool:
 
 
 def case_from_polydata(data: vtkPolyData, to_ras: Floats) -> Case:
+    """Rebuild a case from polydata that has a case record. The axis signs `to_ras` convert its points to RAS."""
     version = int(data.GetFieldData().GetArray(_VERSION).GetTuple1(0))
     if version > FORMAT_VERSION:
         raise InputError(f"it has format version {version}, from a later release. Upgrade PartVesselGen.")
@@ -103,11 +92,13 @@ def _case(data: vtkPolyData, to_ras: Floats) -> Case:
     record = json.loads(data.GetFieldData().GetAbstractArray(_RECORD).GetValue(0))
     columns = [vtk_to_numpy(data.GetPointData().GetArray(name)) for name in _POINT_ARRAYS]
     rows = np.column_stack([vtk_to_numpy(data.GetPoints().GetData()) * to_ras, *columns])
-    owners, parents = (np.asarray(get_array(data.GetCellData(), name)) for name in ("TreeId", "ParentBranchId"))
-    lines = lines_of(data)
+    tree_ids, parents = (
+        np.asarray(polydata.get_array(data.GetCellData(), name)) for name in ("TreeId", "ParentBranchId")
+    )
+    lines = polydata.lines_of(data)
     groups: dict[bool, list[Tree]] = {False: [], True: []}
-    order = np.argsort(owners, kind="stable")
-    bounds = np.searchsorted(owners[order], np.arange(len(record["trees"]) + 1))
+    order = np.argsort(tree_ids, kind="stable")
+    bounds = np.searchsorted(tree_ids[order], np.arange(len(record["trees"]) + 1))
     for number, entry in enumerate(record["trees"]):
         cells = zip(order[bounds[number] : bounds[number + 1]], entry["branches"], strict=True)
         branches = tuple(Branch(rows[lines[cell]], int(parents[cell]), name) for cell, name in cells)
@@ -116,7 +107,7 @@ def _case(data: vtkPolyData, to_ras: Floats) -> Case:
         groups[entry["loose"]].append(Tree(branches, Kind(entry["kind"]), entry["name"]))
     quality = Quality(**record["quality"] | {"warnings": tuple(record["quality"]["warnings"])})
     case = Case("", tuple(groups[False]), tuple(groups[True]), Origin(record["origin"]), quality, record["provenance"])
-    # Format 1 has neither anchors nor anything that needs them.
+    # Format 1 has no anchors, and no mask or lesions that would need them.
     moved = "anchors_mm" in record and not np.allclose(_anchors(rows), record["anchors_mm"], rtol=1e-6, atol=1e-3)
     case = replace(case, lesions=tuple(_lesion(entry, rows, moved) for entry in record.get("lesions", ())))
     if "mask" not in record:
@@ -127,13 +118,13 @@ def _case(data: vtkPolyData, to_ras: Floats) -> Case:
 
 
 def _anchors(rows: Floats) -> Floats:
-    return rows[np.linspace(0, len(rows) - 1, _ANCHORS).astype(int), :3]
+    return rows[np.linspace(0, len(rows) - 1, _ANCHORS).astype(int), XYZ]
 
 
 def _lesion(entry: dict[str, Any], rows: Floats, moved: bool) -> Lesion:
-    """Its centre is one of the points, and so goes wherever they do."""
+    """Rebuild a lesion from its record. If the centerlines were moved, its centre follows its centerline point."""
     point, centre = entry.pop("point"), entry.pop("centre_mm")
-    return Lesion(**entry, centre_mm=tuple(map(float, rows[point, :3] if moved else centre)))
+    return Lesion(**entry, centre_mm=tuple(map(float, rows[point, XYZ] if moved else centre)))
 
 
 def _mask(data: vtkPolyData, grid: dict[str, Any]) -> RunLengthMask:
@@ -141,6 +132,5 @@ def _mask(data: vtkPolyData, grid: dict[str, Any]) -> RunLengthMask:
     shape = tuple(map(int, np.reshape(grid["shape"], 3)))
     if len(edges) % 2 or (np.diff(edges, prepend=0, append=np.prod(shape)) < 0).any():
         raise ValueError
-    return RunLengthMask(
-        edges, shape, np.array(grid["axes_mm"], float).reshape(3, 3), np.array(grid["origin_mm"], float).reshape(3)
-    )
+    axes, origin = np.array(grid["axes_mm"], float).reshape(3, 3), np.array(grid["origin_mm"], float).reshape(3)
+    return RunLengthMask(edges, shape, axes, origin)

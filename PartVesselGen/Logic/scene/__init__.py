@@ -1,1 +1,1 @@
-"""MRML nodes in and out; the only part of Logic that imports slicer."""
+"""Converts data to and from Slicer's MRML nodes. This is the only package in Logic that imports `slicer`."""

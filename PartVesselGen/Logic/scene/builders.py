@@ -1,4 +1,4 @@
-"""Single nodes added to a scene and taken out of it."""
+"""Helpers that add model, markups and table nodes to a scene, and remove nodes from it."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -20,7 +20,7 @@ from PartVesselGen.Logic.vessels.mesh import Mesh
 
 @contextmanager
 def all_or_nothing(scene: Any) -> Iterator[None]:
-    """The views update once, at the end. If the block fails, the nodes and folders that it added are removed."""
+    """Batch the changes to a scene. If the block raises, the nodes and folders that it added are removed."""
     hierarchy = scene.GetSubjectHierarchyNode()
     nodes, items = set(scene.GetNodes()), set(items_under(hierarchy, hierarchy.GetSceneItemID()))
     scene.StartState(scene.BatchProcessState)
@@ -38,19 +38,19 @@ def all_or_nothing(scene: Any) -> Iterator[None]:
 
 
 def items_under(hierarchy: Any, folder: int) -> list[int]:
-    """At any depth, parents first."""
+    """Return all subject hierarchy items below `folder`, at any depth, with parents before their children."""
     found = vtkIdList()
     hierarchy.GetItemChildren(folder, found, True)
     return [found.GetId(index) for index in range(found.GetNumberOfIds())]
 
 
 def node_name(text: str) -> str:
-    """Slicer names files after nodes and does not escape an ampersand in them, which leaves a scene unreadable."""
+    """Replace ampersands, which Slicer does not escape in file names and which make a saved scene unreadable."""
     return text.replace("&", "\N{FULLWIDTH AMPERSAND}")
 
 
 def unique_name(scene: Any, name: str) -> str:
-    """Slicer's own numbering goes on counting after a node is removed, so a free name is taken as it is."""
+    """Return `name` if no node has it, or else a numbered variant. Slicer alone would also number a freed name."""
     name = node_name(name)
     return name if scene.GetFirstNodeByName(name) is None else str(scene.GenerateUniqueName(name))
 
@@ -62,7 +62,7 @@ def new_node(scene: Any, kind: str, name: str) -> Any:
     return node
 
 
-def shaded(mesh: Mesh) -> vtkPolyData:
+def polydata_with_normals(mesh: Mesh) -> vtkPolyData:
     normals = vtkPolyDataNormals(splitting=False, consistency=False)
     normals.SetInputData(to_polydata(Mesh(mesh.points_mm.astype(np.float32), mesh.triangles)))
     normals.Update()
@@ -71,12 +71,13 @@ def shaded(mesh: Mesh) -> vtkPolyData:
 
 def model_node(scene: Any, name: str, mesh: Mesh) -> Any:
     node = new_node(scene, "vtkMRMLModelNode", name)
-    node.SetAndObservePolyData(shaded(mesh))
+    node.SetAndObservePolyData(polydata_with_normals(mesh))
     node.GetDisplayNode().SetVisibility2D(True)
     return node
 
 
 def markups_node(scene: Any, kind: str, name: str, points_mm: Floats) -> Any:
+    """Add a locked, unlabelled markups node of the MRML class `kind`, with control points in world coordinates."""
     node = new_node(scene, kind, name)
     if node.IsA("vtkMRMLMarkupsCurveNode"):
         node.SetCurveTypeToLinear()
@@ -91,7 +92,7 @@ def markups_node(scene: Any, kind: str, name: str, points_mm: Floats) -> Any:
 
 
 def remove_node(node: Any) -> None:
-    """With its display nodes, storage nodes and hierarchy item, which only desktop Slicer removes by itself."""
+    """Remove a node with its display nodes, storage nodes and hierarchy item, as only desktop Slicer does itself."""
     if (scene := node.GetScene()) is None:
         return
     helpers = []
@@ -108,7 +109,7 @@ def remove_node(node: Any) -> None:
 
 
 def table_node(scene: Any, name: str, rows: Sequence[Row]) -> Any:
-    """A locked table. A missing value is NaN among numbers, and blank among text; truth values are yes and no."""
+    """Add a locked table node. Missing values become NaN or blank text, and booleans become "yes" or "no"."""
     table = vtkTable()
     for key in dict.fromkeys(key for row in rows for key in row):
         column = _column([row.get(key) for row in rows])
@@ -141,5 +142,5 @@ def _text(value: Any) -> str:
         return "yes" if value else "no"
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
-    # Slicer's reader takes a line for a row, and drops what comes before a double quote.
+    # Slicer's table reader ends a row at any line break, and drops the text before a double quote.
     return " ".join(str(value).replace("\t", " ").replace('"', "'").splitlines())

@@ -1,6 +1,7 @@
-"""A case as MRML nodes, in a subject hierarchy folder of its own.
+"""Shows a case as MRML nodes in its own subject hierarchy folder, and reads it back.
 
-One of them, the *case node*, holds the whole case and refers to the others, which only show it.
+The *case node* is a model node that stores the whole case. It references its *parts*: the surface models, curves
+and point lists that only display the case.
 """
 
 import re
@@ -12,8 +13,8 @@ import numpy as np
 import slicer
 from vtkmodules.util.numpy_support import numpy_to_vtk
 
-from PartVesselGen.Logic.formats.polydata import to_mesh
-from PartVesselGen.Logic.formats.vtp import RADIUS_ARRAY, case_from_polydata, case_to_polydata, has_case_record
+from PartVesselGen.Logic.formats.polydata import RADIUS_ARRAY, to_mesh
+from PartVesselGen.Logic.formats.vtp import case_from_polydata, case_to_polydata, has_case_record
 from PartVesselGen.Logic.runtime.errors import InputError, about
 from PartVesselGen.Logic.scene.builders import (
     all_or_nothing,
@@ -28,7 +29,7 @@ from PartVesselGen.Logic.scene.builders import (
 from PartVesselGen.Logic.scene.world import case_in_world, mesh_in_world
 from PartVesselGen.Logic.surfaces.surface import tree_surface
 from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import RADIUS, Floats
+from PartVesselGen.Logic.vessels.arrays import RADIUS, XYZ, Floats
 from PartVesselGen.Logic.vessels.case import Branch, Case, Origin, Tree
 from PartVesselGen.Logic.vessels.mesh import Mesh
 
@@ -36,16 +37,16 @@ CASE, NAME, ORIGIN, TREE, PART, HIGHLIGHT = (
     f"PartVesselGen.{key}" for key in ("Case", "Name", "Origin", "Tree", "Part", "Highlight")
 )
 HIGHLIGHT_WIDTH = 1.25
-"""In radii of the branch, so that it stands clear of the tree's own surface."""
+"""Radius of the highlight relative to its branch, so that the tree's surface does not hide it."""
 _HIGHLIGHT_COLOUR = (0.2, 1.0, 0.9)
 _LESION_COLOUR = (1.0, 0.4, 0.9)
 _LANDMARK_COLOURS = {"roots": (0.2, 0.8, 0.3), "forks": (1.0, 0.85, 0.2), "tips": (0.3, 0.7, 1.0)}
 
 
 def add_case(scene: Any, case: Case, visible: bool = True, meshes: Sequence[Mesh] | None = None) -> int:
-    """Add the case node, a model for each tree, a curve for each branch and the landmarks; return the folder's item.
+    """Add the case node, a model per tree, a curve per branch and the landmarks; return their folder's item ID.
 
-    `meshes` has a ready surface for each piece. Curves start hidden, as the models cover them.
+    `meshes` may give a precomputed surface for each of `case.pieces`. Curves start hidden, as the models cover them.
     """
     hierarchy = scene.GetSubjectHierarchyNode()
     with all_or_nothing(scene):
@@ -54,11 +55,12 @@ def add_case(scene: Any, case: Case, visible: bool = True, meshes: Sequence[Mesh
         node.AddDefaultStorageNode()
         node.GetStorageNode().SetDefaultWriteFileExtension("vtp")
         hierarchy.CreateItem(folder, node)
-        _hold(node, folder, case, [part for part, _ in _add_parts(scene, folder, case, visible, meshes)], visible)
+        _store_case(node, folder, case, [part for part, _ in _add_parts(scene, folder, case, visible, meshes)], visible)
     return folder
 
 
 def case_node(scene: Any, folder: int) -> Any:
+    """Return the case node in a subject hierarchy folder that `add_case` made."""
     hierarchy = scene.GetSubjectHierarchyNode()
     for item in items_under(hierarchy, folder):
         if is_case_node(node := hierarchy.GetItemDataNode(item)):
@@ -71,7 +73,7 @@ def is_case_node(node: Any) -> bool:
 
 
 def case_of(node: Any) -> Case:
-    """The whole case, in world coordinates."""
+    """Return the case that a case node stores, in world coordinates."""
     with about(node.GetName()):
         if not (is_case_node(node) and node.GetPolyData() is not None and has_case_record(node.GetPolyData())):
             raise InputError("it holds no case. Extract it first.")
@@ -80,14 +82,14 @@ def case_of(node: Any) -> Case:
 
 
 def case_name_of(node: Any) -> str:
-    """The node's name without the origin. A user who renames it, perhaps to hide a patient's name, is followed."""
+    """Return the node's current name without a suffix such as " (generated)", so that a user's renaming is kept."""
     given, shown = str(node.GetAttribute(NAME) or ""), str(node.GetName() or "case")
     bare = re.sub(rf" \(({'|'.join(Origin)})\)(_\d+)?$", "", shown)
     return given if bare == node_name(given) else bare
 
 
 def surfaces_of(node: Any) -> dict[str, Mesh]:
-    """In world coordinates, by tree name: those of the case's models that are still there and move with it."""
+    """Return the case's surface meshes by tree name, in world coordinates, except deleted or separately moved ones."""
     models = (part for part in _parts(node) if part.GetAttribute(TREE) and part.GetPolyData() is not None)
     return {
         model.GetAttribute(TREE): mesh_in_world(to_mesh(model.GetPolyData()), model)
@@ -97,7 +99,7 @@ def surfaces_of(node: Any) -> dict[str, Mesh]:
 
 
 def replace_case(node: Any, case: Case, meshes: Sequence[Mesh] | None = None) -> Any:
-    """Make the same node hold another case. That is in world coordinates, so the node leaves its parent transform."""
+    """Store another case in a case node and rebuild its parts. The node's parent transform is cleared."""
     old, stale, scene = case_of(node), _parts(node), scene_holding(node)
     hierarchy = scene.GetSubjectHierarchyNode()
     if meshes is None and not case.is_network:
@@ -107,10 +109,10 @@ def replace_case(node: Any, case: Case, meshes: Sequence[Mesh] | None = None) ->
     models = [part for part in stale if part.GetAttribute(TREE)]
     visible = not models or any(model.GetDisplayVisibility() for model in models)
     with all_or_nothing(scene):
-        folder = _folder(node) or int(hierarchy.CreateFolderItem(hierarchy.GetSceneItemID(), _title(case)))
+        folder = _case_folder(node) or int(hierarchy.CreateFolderItem(hierarchy.GetSceneItemID(), _title(case)))
         groups = [item for item in items_under(hierarchy, folder) if hierarchy.HasItemAttribute(item, TREE)]
         parts = _add_parts(scene, folder, case, visible, meshes)
-        _hold(node, folder, case, [part for part, _ in parts], visible)
+        _store_case(node, folder, case, [part for part, _ in parts], visible)
         node.SetAndObserveTransformNodeID(None)
         hierarchy.CreateItem(folder, node)
         clear_highlight(scene)
@@ -128,7 +130,7 @@ def replace_case(node: Any, case: Case, meshes: Sequence[Mesh] | None = None) ->
 
 
 def show_branch(node: Any, tree_name: str, branch_index: int) -> Floats:
-    """Highlight one branch in the 3D and slice views, in place of the former one; return its middle in world RAS."""
+    """Highlight one branch in the 3D and slice views, in place of the last; return its midpoint in world RAS."""
     case, scene = case_of(node), scene_holding(node)
     tree = next((tree for tree in case.pieces if tree.name == tree_name), None)
     if tree is None or not 0 <= branch_index < len(tree.branches):
@@ -137,14 +139,14 @@ def show_branch(node: Any, tree_name: str, branch_index: int) -> Floats:
     rows = branch.rows.copy()
     rows[:, RADIUS] *= HIGHLIGHT_WIDTH
     clear_highlight(scene)
-    sleeve = model_node(scene, "Selected branch", tree_surface(Tree((Branch(rows),))))
-    sleeve.SetAttribute(HIGHLIGHT, "1")
-    sleeve.SetHideFromEditors(True)
-    sleeve.GetDisplayNode().SetColor(*_HIGHLIGHT_COLOUR)
-    sleeve.GetDisplayNode().SetSliceIntersectionThickness(3)
-    for each in (sleeve, sleeve.GetDisplayNode()):
+    highlight = model_node(scene, "Selected branch", tree_surface(Tree((Branch(rows),))))
+    highlight.SetAttribute(HIGHLIGHT, "1")
+    highlight.SetHideFromEditors(True)
+    highlight.GetDisplayNode().SetColor(*_HIGHLIGHT_COLOUR)
+    highlight.GetDisplayNode().SetSliceIntersectionThickness(3)
+    for each in (highlight, highlight.GetDisplayNode()):
         each.SetSaveWithScene(False)
-    return curves.at(branch.rows, np.array([branch.length_mm / 2]))[0, :3]
+    return curves.at(branch.rows, np.array([branch.length_mm / 2]))[0, XYZ]
 
 
 def clear_highlight(scene: Any) -> None:
@@ -162,8 +164,8 @@ def scene_holding(node: Any) -> Any:
     return node.GetScene()
 
 
-def _folder(node: Any) -> int:
-    """0 if the user has moved the node out of its folder, since the rest of any other folder is not the case's."""
+def _case_folder(node: Any) -> int:
+    """Return the item ID of the case's own folder, or 0 if the user moved the node out or another case into it."""
     hierarchy = node.GetScene().GetSubjectHierarchyNode()
     item = hierarchy.GetItemByDataNode(node)
     folder = item and hierarchy.GetItemParent(item)
@@ -178,7 +180,7 @@ def _parts(node: Any) -> list[Any]:
     return [part for part in parts if part is not None]
 
 
-def _hold(node: Any, folder: int, case: Case, parts: Sequence[Any], visible: bool) -> None:
+def _store_case(node: Any, folder: int, case: Case, parts: Sequence[Any], visible: bool) -> None:
     node.SetAndObservePolyData(case_to_polydata(case, np.ones(3)))
     display = node.GetDisplayNode()
     display.SetVisibility(visible and case.is_network)
@@ -198,7 +200,7 @@ def _hold(node: Any, folder: int, case: Case, parts: Sequence[Any], visible: boo
 def _add_parts(
     scene: Any, folder: int, case: Case, visible: bool, meshes: Sequence[Mesh] | None
 ) -> list[tuple[Any, str]]:
-    """The nodes that show a case, each with the name that it should have. A network is shown by its case node."""
+    """Add the nodes that display a case, and return each with its preferred name. A large network gets none."""
     if case.is_network:
         return []
     if meshes is not None and len(meshes) != len(case.pieces):

@@ -1,4 +1,4 @@
-"""A comparison as tables, a chart, models and points, in a subject hierarchy folder of its own."""
+"""Shows a patient-to-cohort comparison as tables, a chart, models and points in a subject hierarchy folder."""
 
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from PartVesselGen.Logic.scene.standalone import StandaloneScene
 from PartVesselGen.Logic.vessels.mesh import merged
 
 DISTANCE = "Distance"
-_LINES = (
+_LINE_COLOURS = (
     (0.12, 0.47, 0.71),
     (0.84, 0.15, 0.16),
     (0.17, 0.63, 0.17),
@@ -32,7 +32,7 @@ _LINES = (
 
 
 def add_comparison(scene: Any, comparison: Comparison) -> dict[str, Any]:
-    """The patient's own models start hidden, as the coloured surface takes their place."""
+    """Add a comparison's nodes and return them by role. A distance-coloured surface replaces the patient's models."""
     report, patient, hierarchy = comparison.report, comparison.patient, scene.GetSubjectHierarchyNode()
     name, cohort = patient.name, report["cohort"]
     with all_or_nothing(scene):
@@ -41,9 +41,9 @@ def add_comparison(scene: Any, comparison: Comparison) -> dict[str, Any]:
         measures = [row | {"cohort": f"{cohort['name']} ({cohort['nature']})"} for row in report["measures"]]
         distances = [row | {"origin": report["generated"]["origin"]} for row in report["closest"]]
         nodes = {
-            "surface": _surface(scene, comparison),
-            "closest": _closest(scene, comparison),
-            "narrowest": _narrowest(scene, comparison),
+            "surface": _distance_model(scene, comparison),
+            "closest": _closest_model(scene, comparison),
+            "narrowest": _narrowest_markups(scene, comparison),
             "measures": table_node(scene, f"{name} measures", measures),
             "vessels": table_node(scene, f"{name} main vessels", report["vessels"]),
             "distances": table_node(scene, f"{name} closest cases", distances),
@@ -60,7 +60,7 @@ def write_comparison_scene(comparison: Comparison, path: Path) -> None:
     standalone.save(path)
 
 
-def _surface(scene: Any, comparison: Comparison) -> Any:
+def _distance_model(scene: Any, comparison: Comparison) -> Any:
     mesh = merged(comparison.patient_meshes[: len(comparison.patient.trees)])
     node = model_node(scene, f"{comparison.patient.name} distance to closest", mesh)
     distances = distances_to_wall(mesh.points_mm, comparison.closest)
@@ -82,7 +82,7 @@ def _surface(scene: Any, comparison: Comparison) -> Any:
     return node
 
 
-def _closest(scene: Any, comparison: Comparison) -> Any:
+def _closest_model(scene: Any, comparison: Comparison) -> Any:
     case = comparison.closest
     node = model_node(scene, f"Closest: {case.name} ({case.origin})", merged(comparison.closest_meshes))
     node.GetDisplayNode().SetColor(*CLOSEST_COLOUR)
@@ -90,10 +90,10 @@ def _closest(scene: Any, comparison: Comparison) -> Any:
     return node
 
 
-def _narrowest(scene: Any, comparison: Comparison) -> Any:
+def _narrowest_markups(scene: Any, comparison: Comparison) -> Any:
     points = narrowest_points(comparison.report["vessels"])
-    places = np.reshape(list(points.values()), (-1, 3))
-    node = markups_node(scene, "vtkMRMLMarkupsFiducialNode", f"{comparison.patient.name} narrowest points", places)
+    positions = np.reshape(list(points.values()), (-1, 3))
+    node = markups_node(scene, "vtkMRMLMarkupsFiducialNode", f"{comparison.patient.name} narrowest points", positions)
     for number, label in enumerate(points):
         node.SetNthControlPointLabel(number, label)
     display = node.GetDisplayNode()
@@ -112,17 +112,17 @@ def _chart(scene: Any, comparison: Comparison) -> tuple[Any, list[Any]]:
     chart.SetTitle(f"Main vessels ({comparison.patient.origin})")
     chart.SetXAxisTitle("Along the vessel, mm")
     chart.SetYAxisTitle("Diameter, mm")
-    for number, course in enumerate(diameter_profiles(comparison.patient)):
-        rows = zip(course.distances_mm, course.diameters_mm, course.reference_mm, strict=True)
+    for number, profile in enumerate(diameter_profiles(comparison.patient)):
+        rows = zip(profile.distances_mm, profile.diameters_mm, profile.reference_mm, strict=True)
         lumen = [{"distance_mm": x, "diameter_mm": d, "reference_mm": r} for x, d, r in rows if np.isfinite(d)]
         if lumen:
-            tables.append(table_node(scene, f"{name} {course.title} diameters", lumen))
-            series = new_node(scene, "vtkMRMLPlotSeriesNode", course.title)
+            tables.append(table_node(scene, f"{name} {profile.title} diameters", lumen))
+            series = new_node(scene, "vtkMRMLPlotSeriesNode", profile.title)
             series.SetAndObserveTableNodeID(tables[-1].GetID())
             series.SetPlotType(series.PlotTypeScatter)
             series.SetXColumnName("distance_mm")
             series.SetYColumnName("diameter_mm")
             series.SetMarkerStyle(series.MarkerStyleNone)
-            series.SetColor(*_LINES[number % len(_LINES)])
+            series.SetColor(*_LINE_COLOURS[number % len(_LINE_COLOURS)])
             chart.AddAndObservePlotSeriesNodeID(series.GetID())
     return chart, tables

@@ -1,4 +1,4 @@
-"""A node as what it holds: a case, a label volume or a surface, in world coordinates. The node is never changed."""
+"""Reads a user's node as a case, a label volume or a surface in world coordinates, without modifying the node."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,24 +8,20 @@ from typing import Any
 import numpy as np
 from vtkmodules.util.numpy_support import vtk_to_numpy
 from vtkmodules.vtkCommonDataModel import vtkPolyData
-from vtkmodules.vtkCommonMath import vtkMatrix4x4
 
-from PartVesselGen.Logic.formats import geometry
+from PartVesselGen.Logic.formats import polydata
 from PartVesselGen.Logic.formats.atomic import atomic, protect
 from PartVesselGen.Logic.formats.file_names import file_stem
 from PartVesselGen.Logic.formats.foreign_centerlines import case_from_polylines, with_radii
-from PartVesselGen.Logic.formats.frames import LPS_RAS
-from PartVesselGen.Logic.formats.images import write_label_volume
-from PartVesselGen.Logic.formats.polydata import to_polydata
-from PartVesselGen.Logic.formats.reading import is_surface
-from PartVesselGen.Logic.formats.vtp import case_from_polydata, has_case_record, write_polydata, write_vtp
+from PartVesselGen.Logic.formats.images import as_labels, write_label_volume
+from PartVesselGen.Logic.formats.vtp import case_from_polydata, has_case_record, write_vtp
 from PartVesselGen.Logic.runtime.errors import InputError, about
 from PartVesselGen.Logic.scene.case_nodes import case_name_of, case_of, is_case_node
-from PartVesselGen.Logic.scene.segments import segments_in
-from PartVesselGen.Logic.scene.volumes import volume_in
+from PartVesselGen.Logic.scene.segmentation import segments_in
+from PartVesselGen.Logic.scene.volumes import volume_of_node
 from PartVesselGen.Logic.scene.world import case_in_world, mesh_in_world, volume_in_world
 from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import Floats
+from PartVesselGen.Logic.vessels.arrays import RADIUS, Floats
 from PartVesselGen.Logic.vessels.case import Case, make_rows
 from PartVesselGen.Logic.vessels.mesh import Mesh
 from PartVesselGen.Logic.vessels.volume import LabelVolume
@@ -34,11 +30,14 @@ from PartVesselGen.Logic.vessels.volume import LabelVolume
 def content_of(
     node: Any, segments: str | Sequence[str] = (), *, all_segments: bool = False, radius_mm: float | None = None
 ) -> Case | LabelVolume | Mesh:
-    """`segments` are names or IDs, and only a segmentation has any. `radius_mm` is for centerlines without radii."""
+    """Return a node's vessels as a Case, LabelVolume or Mesh, in world coordinates.
+
+    `segments` selects a segmentation's segments by name or ID. `radius_mm` is used for centerlines without radii.
+    """
     if is_case_node(node):
         return case_of(node)
     with about(node.GetName()):
-        content = _own_content(node, (segments,) if isinstance(segments, str) else segments, all_segments)
+        content = _local_content(node, (segments,) if isinstance(segments, str) else segments, all_segments)
         if isinstance(content, LabelVolume):
             return volume_in_world(content, node).tidied()
         if isinstance(content, Mesh):
@@ -47,7 +46,7 @@ def content_of(
 
 
 def save_input(node: Any, folder: Path, segments: str | Sequence[str] = ()) -> Path:
-    """Write a file, named after the node, that any command reads to the same result with no further option."""
+    """Save a node's vessels in `folder`, as a file that any command can read without options; return its path."""
     content = content_of(node, segments)
     path = Path(folder, file_stem(name_of(node)) + (".nrrd" if isinstance(content, LabelVolume) else ".vtp"))
     protect(files_of(node), [path])
@@ -55,7 +54,7 @@ def save_input(node: Any, folder: Path, segments: str | Sequence[str] = ()) -> P
         if isinstance(content, LabelVolume):
             write_label_volume(content, scratch)
         elif isinstance(content, Mesh):
-            write_polydata(to_polydata(Mesh(content.points_mm * LPS_RAS, content.triangles)), scratch)
+            polydata.write_polydata(polydata.to_lps_polydata(content), scratch)
         else:
             write_vtp(content, scratch)
     return path
@@ -66,27 +65,27 @@ def name_of(node: Any) -> str:
 
 
 def files_of(node: Any) -> list[Path]:
-    """The file that the node was loaded from or last saved to, if any."""
+    """Return the file that the node was loaded from or last saved to, as a list that is empty if there is none."""
     storage = node.GetStorageNode() if node.IsA("vtkMRMLStorableNode") else None
     return [Path(storage.GetFullNameFromFileName())] if storage and storage.GetFileName() else []
 
 
 def points_in(node: Any) -> Floats:
-    """The placed points of a point list, in world coordinates."""
+    """Return the placed control points of a markups node, in world coordinates."""
     if not node.IsA("vtkMRMLMarkupsNode"):
         raise InputError(f"{node.GetName()}: it is not a point list. Give one, or R,A,S in mm.", named=True)
-    return np.array([node.GetNthControlPointPositionWorld(index) for index in _placed(node)]).reshape(-1, 3)
+    return np.array([node.GetNthControlPointPositionWorld(index) for index in _defined_points(node)]).reshape(-1, 3)
 
 
-def _own_content(node: Any, segments: Sequence[str], all_segments: bool) -> Case | LabelVolume | Mesh:
+def _local_content(node: Any, segments: Sequence[str], all_segments: bool) -> Case | LabelVolume | Mesh:
     if node.IsA("vtkMRMLSegmentationNode"):
         return segments_in(node.GetSegmentation(), segments, all_segments)
     if node.IsA("vtkMRMLVolumeNode"):
         if segments:
             raise InputError("it has no named segments. Leave out `segments`, or choose values with `labels`.")
-        matrix = vtkMatrix4x4()
-        node.GetIJKToRASMatrix(matrix)
-        return volume_in(node.GetImageData(), matrix)
+        if (volume := volume_of_node(node, as_labels)) is None:
+            raise InputError("the mask is empty: it has no voxels. Check the segmentation.")
+        return volume
     if node.IsA("vtkMRMLModelNode"):
         return _model_content(node)
     if node.IsA("vtkMRMLMarkupsCurveNode") or node.IsA("vtkMRMLMarkupsLineNode"):
@@ -103,28 +102,28 @@ def _model_content(node: Any) -> Case | Mesh:
         raise InputError("some of its points are not numbers. Make the model again.")
     if has_case_record(data):
         return case_from_polydata(data, np.ones(3))
-    if is_surface(data):
-        return geometry.surface_in(data, np.ones(3))
-    return case_from_polylines(*geometry.centerlines_in(data, np.ones(3)))
+    if polydata.is_surface(data):
+        return polydata.surface_in(data, np.ones(3))
+    return case_from_polylines(*polydata.centerlines_in(data, np.ones(3)))
 
 
 def _curve_rows(node: Any) -> Floats:
-    """The curve as it is drawn, which for a spline is more than its control points."""
-    placed = _placed(node)
-    if len(placed) < 2:
+    """Return a markups curve or line as centerline rows. A spline gives its interpolated points."""
+    defined = _defined_points(node)
+    if len(defined) < 2:
         raise InputError("it holds no curve of any length. Place at least two points.")
-    controls = np.array([node.GetNthControlPointPosition(index) for index in placed])
+    controls = np.array([node.GetNthControlPointPosition(index) for index in defined])
     values = node.GetMeasurement("Radius") and node.GetMeasurement("Radius").GetControlPointValues()
     known = values is not None and values.GetNumberOfValues() == node.GetNumberOfControlPoints()
-    rows = make_rows(controls, vtk_to_numpy(values)[placed] if known else 0.0)
+    rows = make_rows(controls, vtk_to_numpy(values)[defined] if known else 0.0)
     if not node.IsA("vtkMRMLMarkupsCurveNode") or node.GetCurveTypeAsString(node.GetCurveType()) == "linear":
         return rows
-    drawn = vtk_to_numpy(node.GetCurvePoints().GetData()).astype(float)
-    marks = [np.linalg.norm(drawn - control, axis=1).argmin() for control in controls]
-    arcs = curves.arc_lengths(drawn)
-    return make_rows(drawn, np.interp(arcs, np.maximum.accumulate(arcs[marks]), rows[:, 3]))
+    curve = vtk_to_numpy(node.GetCurvePoints().GetData()).astype(float)
+    nearest = [np.linalg.norm(curve - control, axis=1).argmin() for control in controls]
+    arcs = curves.arc_lengths(curve)
+    return make_rows(curve, np.interp(arcs, np.maximum.accumulate(arcs[nearest]), rows[:, RADIUS]))
 
 
-def _placed(node: Any) -> list[int]:
+def _defined_points(node: Any) -> list[int]:
     numbers = range(node.GetNumberOfControlPoints())
     return [index for index in numbers if node.GetNthControlPointPositionStatus(index) == node.PositionDefined]

@@ -1,4 +1,4 @@
-"""A real MRML scene without the Slicer program, and scene files."""
+"""Provides an MRML scene outside the Slicer application, and saves and loads `.mrb` scene files."""
 
 import tempfile
 from pathlib import Path
@@ -24,12 +24,12 @@ _LOGICS = {
 
 
 def has_logics() -> bool:
-    """Desktop Slicer adds these to `slicer` as it loads its modules, which its PythonSlicer never does."""
+    """Return whether `slicer` has the module logic classes that a scene needs. Slicer's PythonSlicer lacks them."""
     return all(hasattr(slicer, kind) for kind in _LOGICS.values())
 
 
 class StandaloneScene:
-    """Keep this object for as long as its `scene` is used: it owns the logics that serve it."""
+    """An MRML scene with its module logics. Keep this object alive for as long as its `scene` is in use."""
 
     def __init__(self) -> None:
         self.scene = slicer.vtkMRMLScene()

@@ -1,5 +1,6 @@
-"""Label volumes from and to VTK's images."""
+"""Converts between LabelVolume and VTK images or volume nodes."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,42 +8,54 @@ from vtkmodules.util.numpy_support import numpy_to_vtk, vtk_to_numpy
 from vtkmodules.vtkCommonDataModel import vtkImageData
 from vtkmodules.vtkCommonMath import vtkMatrix4x4
 
-from PartVesselGen.Logic.formats.images import as_labels
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.scene.builders import all_or_nothing, new_node
-from PartVesselGen.Logic.scene.world import array_of
+from PartVesselGen.Logic.scene.world import matrix_to_array
 from PartVesselGen.Logic.vessels.arrays import Floats, Ints
 from PartVesselGen.Logic.vessels.volume import MAX_VOXELS, LabelVolume
 
 
-def volume_in(image: vtkImageData | None, to_ras: vtkMatrix4x4) -> LabelVolume:
-    """May share its voxels with the image."""
-    if image is None or not image.GetNumberOfPoints() or image.GetPointData().GetScalars() is None:
-        raise InputError("the mask is empty: it has no voxels. Check the segmentation.")
-    return placed(as_labels(voxels_of(image)), image, to_ras)
+def volume_of_node(node: Any, convert: Callable[[Floats], Floats] = np.asarray) -> LabelVolume | None:
+    """Return a volume node's voxels, uncopied and passed through `convert`, or None if the node has none."""
+    image, ijk_to_ras = node.GetImageData(), vtkMatrix4x4()
+    if not has_voxels(image):
+        return None
+    node.GetIJKToRASMatrix(ijk_to_ras)
+    return on_vtk_grid(convert(voxels_of(image)), image, ijk_to_ras)
+
+
+def has_voxels(image: vtkImageData | None) -> bool:
+    return bool(image is not None and image.GetNumberOfPoints() and image.GetPointData().GetScalars() is not None)
 
 
 def voxels_of(image: vtkImageData) -> Floats:
+    """Return a view of a VTK image's scalars as an array indexed by (k, j, i)."""
     if image.GetNumberOfPoints() > MAX_VOXELS:
         raise InputError(f"it has {image.GetNumberOfPoints():,} voxels, and the limit is {MAX_VOXELS:,}. Crop it.")
     values = vtk_to_numpy(image.GetPointData().GetScalars())
     return values.reshape(*image.GetDimensions()[::-1], *values.shape[1:])
 
 
-def placed(labels: Ints, image: vtkImageData, to_ras: vtkMatrix4x4) -> LabelVolume:
-    """On the image's grid, whose indices need not start at 0."""
-    matrix = array_of(to_ras)
+def on_vtk_grid(labels: Ints, image: vtkImageData, ijk_to_ras: vtkMatrix4x4) -> LabelVolume:
+    """Return `labels` with the geometry of a VTK image, whose extent need not start at index 0."""
+    matrix = matrix_to_array(ijk_to_ras)
     return LabelVolume(labels, matrix[:3, :3].T[::-1], matrix[:3] @ [*image.GetExtent()[::2], 1])
 
 
-def label_map_node(scene: Any, name: str, volume: LabelVolume) -> Any:
-    image, matrix, to_ras = vtkImageData(), np.eye(4), vtkMatrix4x4()
+def fill_vtk_image(image: vtkImageData, volume: LabelVolume) -> vtkMatrix4x4:
+    """Copy a volume's voxels into `image`, and return the volume's IJK-to-RAS matrix."""
     image.SetDimensions(volume.labels.shape[::-1])
     image.GetPointData().SetScalars(numpy_to_vtk(volume.labels.ravel(), deep=True))
+    matrix, ijk_to_ras = np.eye(4), vtkMatrix4x4()
     matrix[:3] = np.column_stack([*volume.axes_mm[::-1], volume.origin_mm])
-    to_ras.DeepCopy(matrix.ravel().tolist())
+    ijk_to_ras.DeepCopy(matrix.ravel().tolist())
+    return ijk_to_ras
+
+
+def label_map_node(scene: Any, name: str, volume: LabelVolume) -> Any:
+    ijk_to_ras = fill_vtk_image(image := vtkImageData(), volume)
     with all_or_nothing(scene):
         node = new_node(scene, "vtkMRMLLabelMapVolumeNode", name)
-        node.SetIJKToRASMatrix(to_ras)
+        node.SetIJKToRASMatrix(ijk_to_ras)
         node.SetAndObserveImageData(image)
     return node

@@ -1,1 +1,1 @@
-"""Scores of a segmentation against reference labels."""
+"""Segmentation metrics that compare a predicted mask with a reference mask."""

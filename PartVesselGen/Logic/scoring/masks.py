@@ -1,4 +1,4 @@
-"""What is scored: a mask or a probability map on its whole grid, which may be empty."""
+"""Reads the masks and probability maps to be scored. They keep their full grid, and may be empty."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,18 +17,19 @@ from PartVesselGen.Logic.vessels.arrays import Floats
 from PartVesselGen.Logic.vessels.volume import LabelVolume
 
 OVERSHOOT = 1e-3
-"""Averaging and resampling leave probabilities this far outside 0 to 1."""
+"""How far averaging and resampling may push a probability outside [0, 1]."""
 
 
 @dataclass(frozen=True)
 class ScoringInput:
     volume: LabelVolume | None
-    """None for an empty segmentation, which has no grid to speak of."""
+    """The mask or probability map, or None for an empty segmentation, which has no usable grid."""
     segments: Sequence[str] = ()
-    """Those of the wanted names that it has."""
+    """The requested segment names that this input has."""
 
 
 def read_scoring_input(path: Path, wanted: Sequence[str], allow_probabilities: bool) -> ScoringInput:
+    """Read a label map, a probability map if allowed, or the `wanted` segments of a segmentation file."""
     image = read_volume(path)
     with about(path):
         if not is_segmentation(image):
@@ -36,39 +37,37 @@ def read_scoring_input(path: Path, wanted: Sequence[str], allow_probabilities: b
             return ScoringInput(volume_on_grid(image, values))
         keys = [key for key in image.GetMetaDataKeys() if key.startswith("Segment")]
         ids, names = ([image.GetMetaData(key) for key in keys if key.endswith(end)] for end in ("_ID", "_Name"))
-        own = own_segments(wanted, ids, names)
-        labels, simulated = segment_labels(image, own, False)
-        return ScoringInput(
-            replace(volume_on_grid(image, as_labels(labels, True)), simulated=simulated) if labels.any() else None, own
-        )
+        matching = matching_segments(wanted, ids, names)
+        labels, simulated = segment_labels(image, matching, False)
+        volume = replace(volume_on_grid(image, as_labels(labels, True)), simulated=simulated) if labels.any() else None
+        return ScoringInput(volume, matching)
 
 
 def mask_in_memory(stored: ChunkedVolume, need: str, allow_probabilities: bool) -> ScoringInput:
+    """Load a chunked volume whole for scoring. `need` names the operation in the error raised if it is too large."""
     with about(stored.path):
         volume = stored.whole(need)
         return ScoringInput(replace(volume, labels=checked_values(volume.labels, allow_probabilities)))
 
 
 def check_samples(stored: ChunkedVolume, allow_probabilities: bool) -> None:
-    """Refuse a scan that is given as a mask, from a few small blocks along its diagonal."""
-    for share in (0.25, 0.5, 0.75):
-        middle = (share * np.array(stored.shape)).astype(int)
+    """Refuse a greyscale scan given as a mask, by checking three small blocks along the volume's diagonal."""
+    for fraction in (0.25, 0.5, 0.75):
+        middle = (fraction * np.array(stored.shape)).astype(int)
+        box = blocks.grown(np.array([middle, middle]), np.array([4, 32, 32]))
         with about(stored.path):
-            checked_values(
-                blocks.read(stored, blocks.grown(np.array([middle, middle]), np.array([4, 32, 32]))),
-                allow_probabilities,
-            )
+            checked_values(blocks.read(stored, box), allow_probabilities)
 
 
-def own_segments(wanted: Sequence[str], ids: Sequence[str], names: Sequence[str]) -> Sequence[str]:
-    """The two sides may call their vessels differently, so each takes the names that it has."""
+def matching_segments(wanted: Sequence[str], ids: Sequence[str], names: Sequence[str]) -> Sequence[str]:
+    """Return the `wanted` names that this input has, since prediction and reference may name vessels differently."""
     known = {name.strip().casefold() for name in names}
-    own = [name for name in wanted if name in ids or name.strip().casefold() in known]
-    return own if own or len(names) == 1 else wanted
+    matching = [name for name in wanted if name in ids or name.strip().casefold() in known]
+    return matching if matching or len(names) == 1 else wanted
 
 
 def checked_values(values: Floats, allow_probabilities: bool) -> Floats:
-    """Floats for a probability map, and whole numbers for labels."""
+    """Return the values as a float probability map if they are one and that is allowed, or else as integer labels."""
     if allow_probabilities and values.dtype.kind == "f" and values.ndim == 3:
         values = np.nan_to_num(values) if np.isnan(values.min()) else values
         if values.min() >= -OVERSHOOT and values.max() <= 1 + OVERSHOOT and ((values > 0) & (values < 1)).any():

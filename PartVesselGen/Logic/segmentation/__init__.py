@@ -1,1 +1,1 @@
-"""From scans to label volumes with nnU-Net, scores of the result, and synthetic scans to learn from."""
+"""Trains nnU-Net models and uses them to segment vessels in scans."""

@@ -1,4 +1,4 @@
-"""The soft clDice loss of Shit et al. 2021, added to nnU-Net's own."""
+"""The soft clDice loss (Shit et al. 2021), which rewards a segmentation for keeping vessels connected."""
 
 import torch
 from torch import Tensor, nn
@@ -7,7 +7,7 @@ EROSIONS, WEIGHT = 4, 0.5
 
 
 class WithClDice(nn.Module):
-    """All labels count as one vessel tree. It applies to the finest of the deeply supervised outputs."""
+    """Adds soft clDice to nnU-Net's loss, on the full-resolution output and with all labels merged as foreground."""
 
     def __init__(self, loss: nn.Module) -> None:
         super().__init__()
@@ -19,15 +19,15 @@ class WithClDice(nn.Module):
 
 
 def cldice_loss(predicted: Tensor, reference: Tensor) -> Tensor:
-    """The added ones make it 0 where both are empty, and keep its gradient finite."""
-    ours, theirs = _skeleton(predicted), _skeleton(reference)
-    precision = ((ours * reference).sum() + 1) / (ours.sum() + 1)
-    sensitivity = ((theirs * predicted).sum() + 1) / (theirs.sum() + 1)
+    """Return 1 - soft clDice. A smoothing term of 1 gives two empty masks a loss of 0 and a finite gradient."""
+    predicted_skeleton, reference_skeleton = _soft_skeleton(predicted), _soft_skeleton(reference)
+    precision = ((predicted_skeleton * reference).sum() + 1) / (predicted_skeleton.sum() + 1)
+    sensitivity = ((reference_skeleton * predicted).sum() + 1) / (reference_skeleton.sum() + 1)
     return 1 - 2 * precision * sensitivity / (precision + sensitivity)
 
 
-def _skeleton(image: Tensor) -> Tensor:
-    """What an opening removes, gathered over repeated erosions."""
+def _soft_skeleton(image: Tensor) -> Tensor:
+    """Return a differentiable morphological skeleton: the union of the top-hat transforms of repeated erosions."""
     skeleton = torch.zeros_like(image)
     for _ in range(EROSIONS):
         eroded = image
@@ -41,7 +41,7 @@ def _skeleton(image: Tensor) -> Tensor:
 
 
 def _neighbours(image: Tensor, axis: int) -> tuple[Tensor, Tensor]:
-    """Shifted copies, which on a CPU are several times quicker than pooling."""
+    """Return the image shifted one voxel each way along `axis`. On a CPU this is several times faster than pooling."""
     size = image.shape[axis]
     padded = torch.cat([image.narrow(axis, 0, 1), image, image.narrow(axis, size - 1, 1)], dim=axis)
     return padded.narrow(axis, 0, size), padded.narrow(axis, 2, size)

@@ -1,4 +1,4 @@
-"""An nnU-Net model folder, read without running anything that it holds or names."""
+"""Loads a trained nnU-Net model folder safely, without running code that its checkpoints or plans refer to."""
 
 import json
 import pickle
@@ -19,7 +19,7 @@ from PartVesselGen.Logic.runtime.errors import InputError, about
 CARD, CARD_VERSION = "partvesselgen.json", 1
 CHECKPOINTS = "checkpoint_final.pth", "checkpoint_best.pth"
 _NETWORKS = {"PlainConvUNet", "ResidualEncoderUNet", "ResidualUNet"}
-_NAMED_PARTS = {
+_ALLOWED_PLAN_VALUES = {
     "label_manager": "LabelManager",
     "preprocessor_name": "DefaultPreprocessor",
     "normalization_schemes": r"(ZScore|CT|No|RescaleTo01|RGBTo01)Normalization",
@@ -28,11 +28,13 @@ _NAMED_PARTS = {
         "resample_data_or_seg_to_shape|resample_torch_fornnunet|resample_torch_simple|no_resampling_hack",
     ),
 }
-"""nnU-Net would look up and call whatever a plans file names here."""
+"""Allow-list patterns for the plans entries whose values nnU-Net imports and calls."""
 
 
 @dataclass(frozen=True, eq=False)
 class ModelFolder:
+    """A loaded nnU-Net model: its plans, dataset.json, network and one state dict per fold."""
+
     plans: PlansManager
     configuration: ConfigurationManager
     dataset: dict[str, Any]
@@ -40,27 +42,28 @@ class ModelFolder:
     folds: list[dict[str, torch.Tensor]]
     mirror_axes: tuple[int, ...] | None
     simulated: bool
-    """Whether it learned from synthetic scans alone."""
+    """Whether the model was trained on synthetic scans only."""
 
     @property
     def channels(self) -> int:
-        return len(self.dataset.get("channel_names") or self.dataset["modality"])
+        return _channel_count(self.dataset)
 
     @property
     def reorients(self) -> bool:
+        """Whether the training images were reoriented to RAS, so that inputs must be too."""
         return "Reorient" in str(self.plans.plans.get("image_reader_writer"))
 
 
 def open_folder(folder: Path, folds: list[str] | None = None) -> ModelFolder:
-    """By default every numbered fold, or else `fold_all`."""
+    """Load the given folds of the model in `folder`. The default is every numbered fold, or else `fold_all`."""
     with about(folder):
-        folder = _model_in(folder)
-        files = _checkpoints(folder, folds)
-        checkpoints = [_load(file) for file in files]
+        folder = _find_model(folder)
+        files = _checkpoint_files(folder, folds)
+        checkpoints = [_load_checkpoint(file) for file in files]
         try:
             plans, dataset = (json.loads((folder / name).read_bytes()) for name in ("plans.json", "dataset.json"))
             card = json.loads((folder / CARD).read_bytes()) if (folder / CARD).exists() else {}
-            return _assembled(PlansManager(plans), dataset, checkpoints, bool(card.get("simulated")))
+            return _build_model(PlansManager(plans), dataset, checkpoints, bool(card.get("simulated")))
         except InputError:
             raise
         except (AssertionError, AttributeError, KeyError, RuntimeError, TypeError, ValueError):
@@ -70,38 +73,39 @@ def open_folder(folder: Path, folds: list[str] | None = None) -> ModelFolder:
             ) from None
 
 
-def _model_in(folder: Path) -> Path:
-    """Downloaded models often come inside nnU-Net's folders for the data set and the trainer."""
+def _find_model(folder: Path) -> Path:
+    """Return the folder that has plans.json. Downloaded models are often nested in dataset and trainer folders."""
     if not folder.is_dir():
         raise InputError("there is no such folder. Give an nnU-Net model folder.")
     found = [path.parent for depth in range(3) for path in sorted(folder.glob("*/" * depth + "plans.json"))]
     if len(found) > 1 and folder not in found:
         raise InputError(f"it holds several models: {', '.join(path.name for path in found)}. Give one of them.")
     folder = found[0] if found else folder
-    lacking = [name for name in ("plans.json", "dataset.json", "fold_*") if not any(folder.glob(name))]
-    if lacking:
+    missing = [name for name in ("plans.json", "dataset.json", "fold_*") if not any(folder.glob(name))]
+    if missing:
         raise InputError(
-            f"it is not an nnU-Net model, as it has no {', '.join(lacking)}. Give a trained model's folder."
+            f"it is not an nnU-Net model, as it has no {', '.join(missing)}. Give a trained model's folder."
         )
     return folder
 
 
-def _checkpoints(folder: Path, folds: list[str] | None) -> list[Path]:
+def _checkpoint_files(folder: Path, folds: list[str] | None) -> list[Path]:
     files = {path.parent.name[5:]: path for name in CHECKPOINTS[::-1] for path in sorted(folder.glob(f"fold_*/{name}"))}
     if not files:
         raise InputError(f"none of its folds has {CHECKPOINTS[0]}. Finish its training.")
-    if lacking := [fold for fold in folds or () if fold not in files]:
-        raise InputError(f"it has no fold {lacking[0]}. Choose from {', '.join(files)}.")
+    if missing := [fold for fold in folds or () if fold not in files]:
+        raise InputError(f"it has no fold {missing[0]}. Choose from {', '.join(files)}.")
     return [files[fold] for fold in folds or [fold for fold in files if fold.isdigit()] or files]
 
 
-def _load(file: Path) -> dict[str, Any]:
+def _load_checkpoint(file: Path) -> dict[str, Any]:
+    """Load a checkpoint with torch's restricted unpickler, allowing only tensors and NumPy numbers."""
     if torch.torch_version.TorchVersion(torch.__version__) < "2.7":
         raise InputError("this torch is too old to read checkpoints safely. Upgrade it to 2.7 or later.")
-    # nnU-Net's checkpoints hold their training curves as NumPy's numbers, under NumPy 1's or 2's name.
-    makers: tuple[Any, ...] = np.float32(0).__reduce__()[0], np.zeros(0).__reduce__()[0]
+    # nnU-Net's checkpoints hold their training curves as NumPy scalars, whose module NumPy 2 renamed.
+    constructors: tuple[Any, ...] = np.float32(0).__reduce__()[0], np.zeros(0).__reduce__()[0]
     allowed: list[Any] = [np.dtype, np.ndarray, *(type(np.dtype(code)) for code in "?bhilqefd")]
-    allowed += [(maker, f"numpy.{core}.multiarray.{maker.__name__}") for maker in makers for core in ("core", "_core")]
+    allowed += [(f, f"numpy.{core}.multiarray.{f.__name__}") for f in constructors for core in ("core", "_core")]
     with about(file), torch.serialization.safe_globals(allowed):
         try:
             return dict(torch.load(file, "cpu", weights_only=True))
@@ -113,29 +117,26 @@ def _load(file: Path) -> dict[str, Any]:
             raise InputError("it is cut off, or not a checkpoint. Copy it again.") from None
 
 
-def _assembled(plans: PlansManager, dataset: dict[str, Any], checkpoints: list[Any], simulated: bool) -> ModelFolder:
+def _build_model(plans: PlansManager, dataset: dict[str, Any], checkpoints: list[Any], simulated: bool) -> ModelFolder:
+    """Check that the plans name only standard nnU-Net components, then build the network and load its weights."""
     first = checkpoints[0]
     configuration = plans.get_configuration(first["init_args"]["configuration"])
     if configuration.previous_stage_name:
         raise InputError("it is the second stage of a cascade. Use its 3d_fullres or 3d_lowres model.")
-    for key, allowed in _NAMED_PARTS.items():
+    for key, allowed in _ALLOWED_PLAN_VALUES.items():
         for name in np.ravel((plans.plans if key == "label_manager" else configuration.configuration).get(key, [])):
-            _require(re.fullmatch(allowed, name), name)
+            _require_standard(re.fullmatch(allowed, name), name)
     architecture = configuration.configuration["architecture"]
-    _require(
-        (kind := architecture["network_class_name"].rpartition(".")[2]) in _NETWORKS, architecture["network_class_name"]
-    )
+    kind = architecture["network_class_name"].rpartition(".")[2]
+    _require_standard(kind in _NETWORKS, architecture["network_class_name"])
     architecture["network_class_name"] = f"dynamic_network_architectures.architectures.unet.{kind}"
     for key in architecture["_kw_requires_import"]:
         if (name := architecture["arch_kwargs"][key]) is not None:
             layer = getattr(torch.nn, name.rpartition(".")[2], None)
-            _require(isinstance(layer, type) and issubclass(layer, torch.nn.Module), name)
+            _require_standard(isinstance(layer, type) and issubclass(layer, torch.nn.Module), name)
             architecture["arch_kwargs"][key] = f"torch.nn.{name.rpartition('.')[2]}"
-    sizes = (
-        len(dataset.get("channel_names") or dataset["modality"]),
-        plans.get_label_manager(dataset).num_segmentation_heads,
-    )
-    if trainer := _variant(first["trainer_name"]):
+    sizes = _channel_count(dataset), plans.get_label_manager(dataset).num_segmentation_heads
+    if trainer := _builtin_trainer(first["trainer_name"]):
         network = trainer.build_network_architecture(plans, configuration, *sizes, enable_deep_supervision=False)
     else:
         parts = (architecture[key] for key in ("network_class_name", "arch_kwargs", "_kw_requires_import"))
@@ -143,20 +144,23 @@ def _assembled(plans: PlansManager, dataset: dict[str, Any], checkpoints: list[A
     folds = [checkpoint["network_weights"] for checkpoint in checkpoints]
     for weights in folds[::-1]:
         network.load_state_dict(weights)
-    return ModelFolder(
-        plans, configuration, dataset, network, folds, first.get("inference_allowed_mirroring_axes"), simulated
-    )
+    mirror_axes = first.get("inference_allowed_mirroring_axes")
+    return ModelFolder(plans, configuration, dataset, network, folds, mirror_axes, simulated)
 
 
-def _require(known: object, name: str) -> None:
+def _channel_count(dataset: dict[str, Any]) -> int:
+    return len(dataset.get("channel_names") or dataset["modality"])
+
+
+def _require_standard(known: object, name: str) -> None:
     if not known:
         raise InputError(
             f"its plans name {str(name)!r}, which is no standard part of nnU-Net and is not run. Use another model."
         )
 
 
-def _variant(name: str) -> Any:
-    """One of the trainers that come with nnU-Net, as some of those change the network."""
+def _builtin_trainer(name: str) -> Any:
+    """Return nnU-Net's own trainer variant of this name, if any. Some variants build a different network."""
     if not re.fullmatch(r"nnUNet\w*Trainer\w+", name):
         return None
     root = nnunetv2.__path__[0]

@@ -1,4 +1,4 @@
-"""What running nnU-Net inside another program takes."""
+"""Helpers for running nnU-Net as a library inside this process."""
 
 import importlib.util
 import os
@@ -17,8 +17,8 @@ def require_nnunet() -> None:
 
 
 @contextmanager
-def hosted(**settings: str | Path) -> Iterator[None]:
-    """nnU-Net takes its settings from the environment and talks on standard output, which belongs to the results."""
+def nnunet_environment(**settings: str | Path) -> Iterator[None]:
+    """Temporarily set `nnUNet_<key>` environment variables, and silence nnU-Net's printing to standard output."""
     values = {f"nnUNet_{key}": str(value) for key, value in ({"compile": "f", "wandb_enabled": "0"} | settings).items()}
     before = {key: os.environ.get(key) for key in values}
     os.environ.update(values)

@@ -1,4 +1,4 @@
-"""From scans and labels to nnU-Net's plans and preprocessed cases, in this process and under numbers, not names."""
+"""Runs nnU-Net's fingerprint extraction, experiment planning and preprocessing in the current process."""
 
 import json
 import logging
@@ -19,7 +19,7 @@ from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
 from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.runtime.progress import Progress
 from PartVesselGen.Logic.segmentation.model_folder import ModelFolder
-from PartVesselGen.Logic.segmentation.nnunet import CONFIGURATION, hosted
+from PartVesselGen.Logic.segmentation.nnunet import CONFIGURATION, nnunet_environment
 
 log = logging.getLogger(__name__)
 
@@ -27,15 +27,16 @@ DATASET = "Dataset001_Vessels"
 INTENSITY_SAMPLES = 10_000_000
 AIR_HU = -800
 SMALL_FEATURES, SMALL_VOXELS, SMALL_BATCH = 8, 32_000, 4
-"""The first stage, the patch and the batch of a network that a CPU can train in minutes."""
-_THIN = "the scans are too small or thin for a 3D network. Give volumes of 16 voxels a side or more."
+"""First-stage channels, patch voxels and batch size of the small network, which a CPU can train in minutes."""
+_TOO_THIN = "the scans are too small or thin for a 3D network. Give volumes of 16 voxels a side or more."
 
 
-def key_of(number: int) -> str:
+def case_id(number: int) -> str:
+    """Return a case's nnU-Net identifier. It is a number, so that no patient's name reaches the model."""
     return f"case_{number:04d}"
 
 
-def paths_in(work: Path) -> dict[str, Path]:
+def nnunet_paths(work: Path) -> dict[str, Path]:
     return {name: work / name for name in ("raw", "preprocessed", "results")}
 
 
@@ -48,88 +49,89 @@ def prepare(
     start: ModelFolder | None,
     progress: Progress,
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The plans and the description of the data set. A `start` keeps its network."""
-    raw, ready = (work / name / DATASET for name in ("raw", "preprocessed"))
-    for folder in (raw / "imagesTr", raw / "labelsTr", ready):
+    """Plan and preprocess (scan, label) pairs in `work`, and return the contents of plans.json and dataset.json.
+
+    When fine-tuning from the model `start`, its architecture, patch size and batch size are kept.
+    """
+    raw, preprocessed = (work / name / DATASET for name in ("raw", "preprocessed"))
+    for folder in (raw / "imagesTr", raw / "labelsTr", preprocessed):
         folder.mkdir(parents=True, exist_ok=True)
-    files, seen, lowest, labels = [], [], [], 1
+    files, analyses, minima, labels = [], [], [], 1
+    samples = INTENSITY_SAMPLES // max(count, 100)
     for number, (image, label) in enumerate(pairs):
-        files.append(
-            ([str(raw / "imagesTr" / f"{key_of(number)}_0000.nrrd")], str(raw / "labelsTr" / f"{key_of(number)}.nrrd"))
-        )
-        sitk.WriteImage(image, files[-1][0][0])
-        sitk.WriteImage(label, files[-1][1], useCompression=True)
-        lowest.append(sitk.GetArrayViewFromImage(image).min())
+        image_file = str(raw / "imagesTr" / f"{case_id(number)}_0000.nrrd")
+        label_file = str(raw / "labelsTr" / f"{case_id(number)}.nrrd")
+        files.append(([image_file], label_file))
+        sitk.WriteImage(image, image_file)
+        sitk.WriteImage(label, label_file, useCompression=True)
+        minima.append(sitk.GetArrayViewFromImage(image).min())
         labels = max(labels, int(sitk.GetArrayViewFromImage(label).max()))
-        seen.append(
-            DatasetFingerprintExtractor.analyze_case(
-                *files[-1], SimpleITKIOWithReorient, INTENSITY_SAMPLES // max(count, 100)
-            )
-        )
+        analyses.append(DatasetFingerprintExtractor.analyze_case(*files[-1], SimpleITKIOWithReorient, samples))
         progress("Reading scans", number + 1, count)
     dataset = {
-        "channel_names": {"0": "CT" if ct or np.median(lowest) < AIR_HU else "intensity"},
+        "channel_names": {"0": "CT" if ct or np.median(minima) < AIR_HU else "intensity"},
         "labels": {"background": 0} | {"vessel" if labels == 1 else f"vessel {n}": n for n in range(1, labels + 1)},
         "numTraining": count,
         "file_ending": ".nrrd",
         "overwrite_image_reader_writer": SimpleITKIOWithReorient.__name__,
     }
-    # Left to find the files, nnU-Net would start a pool of processes.
-    listing = {key_of(number): {"images": images, "label": label} for number, (images, label) in enumerate(files)}
+    # Without an explicit file list, nnU-Net starts a process pool to find the files.
+    listing = {case_id(number): {"images": images, "label": label} for number, (images, label) in enumerate(files)}
     (raw / "dataset.json").write_text(json.dumps(dataset | {"dataset": listing}))
-    (ready / "dataset_fingerprint.json").write_text(json.dumps(_fingerprint(seen)))
-    with hosted(**paths_in(work), n_proc_DA="1"):
-        plans = _plan(ready, small, start)
+    (preprocessed / "dataset_fingerprint.json").write_text(json.dumps(_fingerprint(analyses)))
+    with nnunet_environment(**nnunet_paths(work), n_proc_DA="1"):
+        plans = _plan(preprocessed, small, start)
         manager = PlansManager(plans)
         configuration = manager.get_configuration(CONFIGURATION)
-        (cases := ready / configuration.data_identifier).mkdir(exist_ok=True)
+        (cases := preprocessed / configuration.data_identifier).mkdir(exist_ok=True)
         for number, (images, label_file) in enumerate(files):
             DefaultPreprocessor(verbose=False).run_case_save(
-                str(cases / key_of(number)), images, label_file, manager, configuration, dataset
+                str(cases / case_id(number)), images, label_file, manager, configuration, dataset
             )
             progress("Preprocessing", number + 1, count)
     shutil.rmtree(raw)
     return plans, dataset | {"file_ending": ".nii.gz"}
 
 
-def _fingerprint(seen: list[Any]) -> dict[str, Any]:
-    shapes, spacings, samples, _, shares = zip(*seen, strict=True)
+def _fingerprint(analyses: list[Any]) -> dict[str, Any]:
+    """Combine the per-case analyses into the contents of nnU-Net's dataset_fingerprint.json."""
+    shapes, spacings, samples, _, relative_sizes = zip(*analyses, strict=True)
     if not len(values := np.concatenate([sample[0] for sample in samples])):
         raise InputError("every label volume is empty. Check the labels.")
-    levels = {"min": 0, "percentile_00_5": 0.5, "median": 50, "percentile_99_5": 99.5, "max": 100}
-    intensities = {name: float(np.percentile(values, level)) for name, level in levels.items()}
+    percentiles = {"min": 0, "percentile_00_5": 0.5, "median": 50, "percentile_99_5": 99.5, "max": 100}
+    intensities = {name: float(np.percentile(values, level)) for name, level in percentiles.items()}
     return {
         "spacings": np.array(spacings).tolist(),
         "shapes_after_crop": shapes,
         "foreground_intensity_properties_per_channel": {
             "0": intensities | {"mean": float(values.mean()), "std": float(values.std())}
         },
-        "median_relative_size_after_cropping": float(np.median(shares)),
+        "median_relative_size_after_cropping": float(np.median(relative_sizes)),
     }
 
 
-def _plan(ready: Path, small: bool, start: ModelFolder | None) -> dict[str, Any]:
+def _plan(preprocessed: Path, small: bool, start: ModelFolder | None) -> dict[str, Any]:
     planner = ExperimentPlanner(DATASET)
     planner.lowres_creation_threshold = 0
     try:
         planner.plan_experiment()
-        plans: dict[str, Any] = json.loads((ready / "nnUNetPlans.json").read_bytes())
+        plans: dict[str, Any] = json.loads((preprocessed / "nnUNetPlans.json").read_bytes())
         plan = plans["configurations"][CONFIGURATION]
     except (AssertionError, IndexError, KeyError, ValueError):
-        raise InputError(_THIN) from None
+        raise InputError(_TOO_THIN) from None
     if small:
-        _shrink(plan)
+        _use_small_network(plan)
     if start:
         if plan["normalization_schemes"] != start.configuration.normalization_schemes:
             log.warning("The model to start from normalised its scans in another way, so it will help less.")
         plan |= {key: start.configuration.configuration[key] for key in ("architecture", "patch_size", "batch_size")}
     if plan["architecture"]["arch_kwargs"]["n_stages"] < 3 or min(plan["patch_size"]) < 4:
-        raise InputError(_THIN)
+        raise InputError(_TOO_THIN)
     return plans | {"configurations": {CONFIGURATION: plan}}
 
 
-def _shrink(plan: dict[str, Any]) -> None:
-    """A patch that is about a cube in mm, and a narrow network of nnU-Net's shape for it."""
+def _use_small_network(plan: dict[str, Any]) -> None:
+    """Change the plan in place to a narrow U-Net with a small patch that is roughly cubic in millimetres."""
     sides = 1 / np.array(plan["spacing"])
     sides = np.minimum(sides * (SMALL_VOXELS / sides.prod()) ** (1 / 3), plan["median_image_size_in_voxels"])
     _, strides, kernels, patch, _ = get_pool_and_conv_props(plan["spacing"], np.maximum(sides, 8).astype(int), 4, 3)

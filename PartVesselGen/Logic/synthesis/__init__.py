@@ -1,1 +1,1 @@
-"""Simulated scans of generated vessels, with their labels."""
+"""Renders generated vessels as synthetic scans with labels, for training segmentation models."""

@@ -173,7 +173,7 @@ def test_a_thick_vessel_along_a_face_and_a_ring_across_faces_are_traced_once(tmp
 def test_a_stored_scan_is_segmented_as_it_is_in_memory(segmenter, tmp_path, monkeypatch):
     monkeypatch.setattr("PartVesselGen.Logic.runtime.cluster.Cluster.map", lambda _, *call: serial_map()(*call))
     monkeypatch.setattr("PartVesselGen.Logic.formats.ome_zarr.CHUNK", 8)
-    monkeypatch.setattr("PartVesselGen.Logic.segmentation.blockwise.EDGE", 16)
+    monkeypatch.setattr("PartVesselGen.Logic.segmentation.blockwise.BLOCK_SIDE", 16)
     scan = shutil.copy(min(segmenter.images.iterdir()), tmp_path / "a.nii.gz")
     api.segment(scan, segmenter.model, tmp_path / "memory")
     report = api.segment(

@@ -1,4 +1,4 @@
-"""Nodes as a user would have them."""
+"""Helpers that build MRML nodes and transforms like those in a user's scene."""
 
 import numpy as np
 import slicer
@@ -11,7 +11,7 @@ from PartVesselGen.Logic.scene.builders import items_under
 from PartVesselGen.Logic.scene.case_nodes import add_case, case_node
 from PartVesselGen.Logic.scene.volumes import label_map_node
 
-TURN = Rotation.from_euler("xyz", (20, -35, 50), degrees=True).as_matrix()
+ROTATION = Rotation.from_euler("xyz", (20, -35, 50), degrees=True).as_matrix()
 SHIFT = np.array([30.0, -12.0, 7.0])
 
 
@@ -27,7 +27,7 @@ def loaded(scene, kind, path):
 
 
 def segmentation(scene, *segments):
-    """From pairs of a name and a volume, each on a layer and a grid of its own."""
+    """Add a segmentation node from (name, volume) pairs, each on its own layer and grid."""
     node = scene.AddNewNodeByClass("vtkMRMLSegmentationNode", "patient")
     for name, volume in segments:
         labels = label_map_node(scene, name, volume)
@@ -39,8 +39,8 @@ def segmentation(scene, *segments):
     return node
 
 
-def put_under(node, linear=TURN, shift=SHIFT):
-    """Under a transform that turns, itself under one that shifts."""
+def put_under(node, linear=ROTATION, shift=SHIFT):
+    """Put the node under a linear transform, which is itself under a translation."""
     for matrix in (np.c_[linear, np.zeros(3)], np.c_[np.eye(3), shift]):
         transform, values = node.GetScene().AddNewNodeByClass("vtkMRMLLinearTransformNode"), vtkMatrix4x4()
         values.DeepCopy([*matrix.ravel(), 0, 0, 0, 1])
@@ -50,7 +50,7 @@ def put_under(node, linear=TURN, shift=SHIFT):
 
 
 def put_under_warp(node):
-    """A thin-plate spline that doubles every length."""
+    """Put the node under a thin-plate spline transform that doubles every length."""
     warp, sources, targets = vtkThinPlateSplineTransform(), vtkPoints(), vtkPoints()
     for corner in 100.0 * np.indices((2, 2, 2)).reshape(3, -1).T - 50:
         sources.InsertNextPoint(corner)

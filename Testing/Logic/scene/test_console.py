@@ -7,7 +7,7 @@ from PartVesselGen.Logic.scene.builders import markups_node
 from PartVesselGen.Logic.scene.case_nodes import is_case_node
 from PartVesselGen.Logic.scene.inputs import content_of
 from PartVesselGen.Logic.verbs import sample
-from Testing.Logic.scene.mrml import SHIFT, TURN, added, assert_same_vessels, inventory, loaded, put_under
+from Testing.Logic.scene.mrml import ROTATION, SHIFT, added, assert_same_vessels, inventory, loaded, put_under
 from Testing.shapes import case_of, cohort, fork
 
 
@@ -17,7 +17,7 @@ def test_extract_takes_a_mask_and_roots_as_nodes_and_measure_gives_tables(scene)
     put_under(mask)
     put_under(roots)
     (node,) = api.extract(mask, roots_mm=roots, method="voxel").nodes
-    assert api.read_case(node).trees[0].root_mm == pytest.approx(TURN @ (40, 15, 0) + SHIFT, abs=1.5)
+    assert api.read_case(node).trees[0].root_mm == pytest.approx(ROTATION @ (40, 15, 0) + SHIFT, abs=1.5)
     assert [table.GetNumberOfRows() for table in api.measure(node).nodes] == [3, 1, 1]
 
 

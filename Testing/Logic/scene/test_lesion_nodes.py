@@ -8,7 +8,7 @@ from PartVesselGen.Logic.scene import case_nodes
 from PartVesselGen.Logic.scene.inputs import points_in, save_input
 from PartVesselGen.Logic.scene.standalone import StandaloneScene
 from PartVesselGen.Logic.vessels.volume import RunLengthMask
-from Testing.Logic.scene.mrml import SHIFT, TURN, added, put_under, put_under_warp
+from Testing.Logic.scene.mrml import ROTATION, SHIFT, added, put_under, put_under_warp
 from Testing.shapes import case_of, fork, mask_of
 
 
@@ -43,9 +43,9 @@ def test_the_lesion_follows_the_centerline_and_the_mask_does_too_or_is_dropped(h
     if how == "hardened":
         node.HardenTransform()
     case = case_nodes.case_of(node)
-    centre = [20, 0, 0] if how == "warped" else TURN @ [10, 0, 0] + SHIFT
+    centre = [20, 0, 0] if how == "warped" else ROTATION @ [10, 0, 0] + SHIFT
     assert case.lesions[0].centre_mm == pytest.approx(centre, abs=1e-3)
     if how == "linear":
-        assert case.mask.origin_mm == pytest.approx(TURN @ before.mask.origin_mm + SHIFT)
+        assert case.mask.origin_mm == pytest.approx(ROTATION @ before.mask.origin_mm + SHIFT)
     else:
         assert case.mask is None and "round tubes" in case.quality.warnings[0]

@@ -12,8 +12,8 @@ from PartVesselGen.Logic.scene.inputs import content_of, save_input
 from PartVesselGen.Logic.scene.volumes import label_map_node
 from PartVesselGen.Logic.vessels.volume import LabelVolume
 from Testing.Logic.scene.mrml import (
+    ROTATION,
     SHIFT,
-    TURN,
     added,
     assert_same_vessels,
     loaded,
@@ -36,7 +36,7 @@ def centres(volume):
 @pytest.mark.parametrize("kind", ["LabelMapVolume", "ScalarVolume", "Segmentation"])
 def test_a_mask_under_nested_transforms_equals_the_transformed_file(scene, mask, tmp_path, kind):
     write_label_volume(mask, tmp_path / "still.nrrd")
-    moved = LabelVolume(mask.labels, mask.axes_mm @ TURN.T, TURN @ mask.origin_mm + SHIFT)
+    moved = LabelVolume(mask.labels, mask.axes_mm @ ROTATION.T, ROTATION @ mask.origin_mm + SHIFT)
     write_label_volume(moved, tmp_path / "moved.nrrd")
     node = loaded(scene, f"vtkMRML{kind}Node", tmp_path / "still.nrrd")
     put_under(node)
@@ -50,7 +50,7 @@ def test_a_mask_under_nested_transforms_equals_the_transformed_file(scene, mask,
 
 
 def test_centerlines_and_surfaces_follow_linear_transforms_and_mirrors(scene, tmp_path):
-    case, linear = case_of(fork()), -1.5 * TURN
+    case, linear = case_of(fork()), -1.5 * ROTATION
     api.write_case(case, tmp_path / "own.vtp")
     mesh = api.tree_surface(fork())
     surface = model_node(scene, "wall", mesh)
@@ -105,7 +105,7 @@ def test_curves_are_read_as_drawn(scene):
     measured = scene.GetFirstNodeByName("case tree-1 0")
     put_under(measured)
     (tree,) = api.read_case(measured).trees
-    assert farthest(tree.rows[:, :3], fork().branches[0].points_mm @ TURN.T + SHIFT) < 1e-4
+    assert farthest(tree.rows[:, :3], fork().branches[0].points_mm @ ROTATION.T + SHIFT) < 1e-4
     assert tree.rows[:, 3] == pytest.approx(2)
     spline = scene.AddNewNodeByClass("vtkMRMLMarkupsCurveNode", "drawn")
     spline.SetControlPointPositionsWorld(points_of(np.array([[0.0, 0, 0], [10, 10, 0], [20, 0, 0]])))

@@ -7,7 +7,7 @@ from PartVesselGen.Logic.formats.scans import on_grid_of
 from PartVesselGen.Logic.scene.inputs import content_of
 from PartVesselGen.Logic.scene.scans import add_result, scan_in
 from PartVesselGen.Logic.verbs.segment import label_names
-from Testing.Logic.scene.mrml import SHIFT, TURN, inventory, loaded, put_under, put_under_warp
+from Testing.Logic.scene.mrml import ROTATION, SHIFT, inventory, loaded, put_under, put_under_warp
 
 SCAN = "vtkMRMLScalarVolumeNode"
 
@@ -24,7 +24,7 @@ def test_a_scan_node_is_segmented_in_world_coordinates_and_left_as_it_was(scene,
     before = slicer.util.arrayFromVolume(scan).copy()
     (node,) = api.segment(scan, segmenter.model).nodes
     assert node.GetName() == "Jane Doe 0 vessels" and node.GetSegmentation().GetNthSegment(0).GetName() == "vessel"
-    assert centre_mm(node) == pytest.approx(TURN @ centre_mm(truth) + SHIFT, abs=0.5)
+    assert centre_mm(node) == pytest.approx(ROTATION @ centre_mm(truth) + SHIFT, abs=0.5)
     assert (slicer.util.arrayFromVolume(scan) == before).all()
 
     (empty,) = api.segment(

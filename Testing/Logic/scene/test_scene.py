@@ -12,7 +12,7 @@ from PartVesselGen.Logic.scene.inputs import content_of
 from PartVesselGen.Logic.scene.standalone import StandaloneScene
 from PartVesselGen.Logic.verbs.inputs import find_sources
 from PartVesselGen.Logic.vessels.case import Origin, Quality
-from Testing.Logic.scene.mrml import SHIFT, TURN, added, assert_same_vessels, inventory, put_under
+from Testing.Logic.scene.mrml import ROTATION, SHIFT, added, assert_same_vessels, inventory, put_under
 from Testing.shapes import case_of, cohort, fork, line
 
 
@@ -112,7 +112,7 @@ def test_one_branch_at_a_time_is_highlighted_where_it_is_in_the_world(scene):
     put_under(node)
     case_nodes.show_branch(node, "tree-1", 0)
     middle = case_nodes.show_branch(node, "tree-2", 0)
-    assert middle == pytest.approx(TURN @ (10, 30, 0) + SHIFT)
+    assert middle == pytest.approx(ROTATION @ (10, 30, 0) + SHIFT)
     (sleeve,) = (each for each in scene.GetNodes() if each.GetAttribute(case_nodes.HIGHLIGHT))
     assert sleeve.GetPolyData().GetCenter() == pytest.approx(middle, abs=0.2)
     with pytest.raises(api.InputError, match="no branch 5"):

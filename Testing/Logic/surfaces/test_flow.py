@@ -10,8 +10,7 @@ from scipy.spatial import KDTree
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.extraction.pipeline import extract_case
 from PartVesselGen.Logic.formats.cfd import write_flow_surface
-from PartVesselGen.Logic.formats.geometry import read_geometry
-from PartVesselGen.Logic.formats.polydata import get_array, to_mesh
+from PartVesselGen.Logic.formats.polydata import get_array, read_polydata, to_mesh
 from PartVesselGen.Logic.surfaces.cfd import flow_surface
 from PartVesselGen.Logic.surfaces.checks import check_surface
 from PartVesselGen.Logic.surfaces.phantom import phantom
@@ -127,14 +126,14 @@ def test_any_tree_gives_a_sound_surface_whose_outlets_take_all_the_flow(seed):
 
 def test_the_folder_is_in_lps_and_its_faces_make_up_the_model(tmp_path):
     write_flow_surface(surface_of(fork(), edge_radii=0.6), api.Origin.SIMULATED, tmp_path / "tree")
-    model = read_geometry(tmp_path / "tree" / "model.vtp", ".vtp")[0]
+    model = read_polydata(tmp_path / "tree" / "model.vtp", ".vtp")[0]
     ids, rows = (
         get_array(model.GetCellData(), "ModelFaceID"),
         list(csv.DictReader((tmp_path / "tree/faces.csv").open())),
     )
     assert check_surface(to_mesh(model)) == 0 and [row["id"] for row in rows] == ["1", "2", "3", "4"]
     for row in rows:
-        face = to_mesh(read_geometry(tmp_path / "tree" / f"{row['name']}.stl", ".stl")[0])
+        face = to_mesh(read_polydata(tmp_path / "tree" / f"{row['name']}.stl", ".stl")[0])
         assert len(face.triangles) == (ids == int(row["id"])).sum() and row["origin"] == "simulated"
         assert curves.norm(face.area_vectors).sum() == pytest.approx(float(row["area_mm2"]), rel=1e-4)
     assert [float(rows[2][key]) for key in ("centre_x_mm", "centre_y_mm", "normal_x")] == pytest.approx(

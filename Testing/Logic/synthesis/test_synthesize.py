@@ -11,9 +11,8 @@ from scipy import ndimage
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.formats.images import cropped_labels, is_simulated
 from PartVesselGen.Logic.formats.scans import read_volume
-from PartVesselGen.Logic.synthesis.layout import lay_out
 from PartVesselGen.Logic.synthesis.options import recipe_of
-from PartVesselGen.Logic.synthesis.scan import synthesize_pair
+from PartVesselGen.Logic.synthesis.scan import lay_out, synthesize_pair
 from PartVesselGen.Logic.verbs.labelled_scans import LabelledScans
 from PartVesselGen.Logic.vessels.case import Tree
 from Testing import shapes
@@ -97,18 +96,18 @@ def test_the_label_lies_on_the_case():
 def test_partial_volumes_add_up_to_the_tubes(spacing):
     lumen = lumen_of(tube(1.5, (20, 20, 10)), spacing_mm=spacing)
     volume = np.pi * 1.5**2 * 30 + 4 / 3 * np.pi * 1.5**3
-    assert lumen.share().sum() * lumen.spacing_mm.prod() == pytest.approx(volume, rel=0.04)
+    assert lumen.partial_volume().sum() * lumen.spacing_mm.prod() == pytest.approx(volume, rel=0.04)
 
 
 def test_a_collapsed_vessel_is_a_slit_with_the_same_perimeter():
     lumen = lumen_of(tube(2.0), spacing_mm=0.1, collapsed=1)
-    section = lumen.share()[lumen.shape[0] // 2]
+    section = lumen.partial_volume()[lumen.shape[0] // 2]
     assert 0.1**2 * section.sum() < 0.35 * np.pi * 2.0**2
     assert 0.1 * np.hypot(*np.gradient(section)).sum() == pytest.approx(2 * np.pi * 2.0, rel=0.05)
 
 
 def test_a_vessel_collapses_in_stretches_and_without_steps():
-    areas = lumen_of(tube(1.0, (200, 0, 0)), spacing_mm=0.2, collapsed=0.4).share().sum(axis=(1, 2))[20:-20]
+    areas = lumen_of(tube(1.0, (200, 0, 0)), spacing_mm=0.2, collapsed=0.4).partial_volume().sum(axis=(1, 2))[20:-20]
     areas /= areas.max()
     assert np.mean(areas < 0.75) == pytest.approx(0.4, abs=0.1) and np.abs(np.diff(areas)).max() < 0.15
 
