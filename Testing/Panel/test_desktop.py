@@ -7,7 +7,7 @@ import sys
 import tomllib
 from pathlib import Path
 from types import SimpleNamespace
-from unittest.mock import Mock
+from unittest.mock import Mock, create_autospec
 
 import numpy as np
 import pytest
@@ -16,10 +16,40 @@ from PartVesselGen.Logic.verbs import sample
 from PartVesselGen.Panel import packages
 
 
+def pip_ensure(
+    requirements,
+    constraints=None,
+    skip_packages=None,
+    prompt_install=True,
+    prompt_restart=True,
+    requester=None,
+    skip_in_testing=True,
+    show_progress=True,
+):
+    """The signature of `slicer.packaging.pip_ensure` in Slicer."""
+
+
+class PyTorchUtilsLogic:
+    def installTorch(
+        self,
+        askConfirmation=False,
+        forceComputationBackend=None,
+        torchVersionRequirement=None,
+        torchvisionVersionRequirement=None,
+    ):
+        """The signature in the SlicerPyTorch extension."""
+
+
 @pytest.fixture
 def desktop(monkeypatch):
-    for name in ("qt", "slicer.packaging", "SampleData", "PyTorchUtils"):
-        monkeypatch.setitem(sys.modules, name, Mock())
+    stand_ins = {
+        "qt": Mock(),
+        "SampleData": Mock(),
+        "slicer.packaging": SimpleNamespace(pip_ensure=create_autospec(pip_ensure)),
+        "PyTorchUtils": SimpleNamespace(PyTorchUtilsLogic=create_autospec(PyTorchUtilsLogic)),
+    }
+    for name, stand_in in stand_ins.items():
+        monkeypatch.setitem(sys.modules, name, stand_in)
     module = importlib.import_module("PartVesselGen.Panel.desktop")
     monkeypatch.setattr(module, "slicer", SimpleNamespace(util=Mock()))
     return module
