@@ -1,14 +1,27 @@
 set(MODULE_PYTHON_SCRIPTS
   Logic/api.py
-  Logic/cli/__init__.py
-  Logic/cli/main.py
-  Logic/cli/parser.py
-  Logic/cli/reporting.py
+  Logic/cli.py
+  Logic/commands/__init__.py
+  Logic/commands/command.py
+  Logic/commands/compare.py
+  Logic/commands/demo.py
+  Logic/commands/edit.py
+  Logic/commands/evaluate.py
+  Logic/commands/extract.py
+  Logic/commands/generate.py
+  Logic/commands/measure.py
+  Logic/commands/options.py
+  Logic/commands/score.py
+  Logic/commands/segment.py
+  Logic/commands/synthesize.py
+  Logic/commands/train.py
+  Logic/commands/train_segmenter.py
   Logic/comparison/__init__.py
   Logic/comparison/depth.py
   Logic/comparison/matching.py
   Logic/comparison/measures.py
   Logic/comparison/percentiles.py
+  Logic/comparison/reference_cohort.py
   Logic/comparison/result.py
   Logic/coronary/__init__.py
   Logic/coronary/naming.py
@@ -20,6 +33,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/editing/lesion_insertion.py
   Logic/editing/lesion_sampling.py
   Logic/editing/lesion_shape.py
+  Logic/editing/lesion_spec.py
   Logic/evaluation/__init__.py
   Logic/evaluation/features.py
   Logic/evaluation/paper_metrics.py
@@ -53,7 +67,6 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/formats/reading.py
   Logic/formats/scans.py
   Logic/formats/segmentations.py
-  Logic/formats/stl.py
   Logic/formats/streaming.py
   Logic/formats/swc.py
   Logic/formats/tables.py
@@ -87,7 +100,6 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/generator/sampling.py
   Logic/generator/settings.py
   Logic/generator/shipped.py
-  Logic/generator/tensors.py
   Logic/generator/training.py
   Logic/generator/training_loop.py
   Logic/measures/__init__.py
@@ -95,21 +107,35 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/measures/paths.py
   Logic/measures/reference_diameter.py
   Logic/measures/stenosis.py
+  Logic/measures/tables.py
+  Logic/pipeline/__init__.py
+  Logic/pipeline/discovery.py
+  Logic/pipeline/extracted_cohort.py
+  Logic/pipeline/generated_cohort.py
+  Logic/pipeline/loading.py
+  Logic/pipeline/models.py
+  Logic/pipeline/options.py
+  Logic/pipeline/output_folder.py
+  Logic/pipeline/records.py
+  Logic/pipeline/records_migration.py
+  Logic/pipeline/run.py
+  Logic/pipeline/scene_output.py
+  Logic/pipeline/sources.py
+  Logic/pipeline/stores.py
+  Logic/pipeline/writing.py
   Logic/plotting/__init__.py
-  Logic/plotting/comparison_report.py
-  Logic/plotting/evaluation_report.py
-  Logic/plotting/html.py
   Logic/plotting/losses.py
   Logic/plotting/render.py
+  Logic/plotting/reports.py
   Logic/runtime/__init__.py
-  Logic/runtime/batch.py
   Logic/runtime/block_cache.py
-  Logic/runtime/cluster.py
+  Logic/runtime/dask_cluster.py
   Logic/runtime/devices.py
   Logic/runtime/errors.py
+  Logic/runtime/executor.py
   Logic/runtime/local_cluster.py
+  Logic/runtime/options.py
   Logic/runtime/progress.py
-  Logic/runtime/quiet.py
   Logic/runtime/subprocess_worker.py
   Logic/scene/__init__.py
   Logic/scene/builders.py
@@ -133,11 +159,11 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/segmentation/__init__.py
   Logic/segmentation/blockwise.py
   Logic/segmentation/cldice.py
+  Logic/segmentation/dataset.py
   Logic/segmentation/model_folder.py
   Logic/segmentation/nnunet.py
   Logic/segmentation/planning.py
   Logic/segmentation/predict.py
-  Logic/segmentation/splits.py
   Logic/segmentation/training.py
   Logic/surfaces/__init__.py
   Logic/surfaces/caps.py
@@ -154,39 +180,11 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/synthesis/options.py
   Logic/synthesis/scan.py
   Logic/synthesis/tubes.py
-  Logic/verbs/__init__.py
-  Logic/verbs/cohort.py
-  Logic/verbs/compare.py
-  Logic/verbs/convert.py
-  Logic/verbs/demo.py
-  Logic/verbs/disease.py
-  Logic/verbs/edit.py
-  Logic/verbs/evaluate.py
-  Logic/verbs/generate.py
-  Logic/verbs/inputs.py
-  Logic/verbs/labelled_scans.py
-  Logic/verbs/ledger.py
-  Logic/verbs/loading.py
-  Logic/verbs/measure.py
-  Logic/verbs/numbered.py
-  Logic/verbs/owned.py
-  Logic/verbs/peers.py
-  Logic/verbs/rasterise.py
-  Logic/verbs/sample.py
-  Logic/verbs/scans.py
-  Logic/verbs/score.py
-  Logic/verbs/segment.py
-  Logic/verbs/showing.py
-  Logic/verbs/simulate.py
-  Logic/verbs/stores.py
-  Logic/verbs/synthesize.py
-  Logic/verbs/train.py
-  Logic/verbs/train_segmenter.py
-  Logic/verbs/writing.py
   Logic/vessels/__init__.py
   Logic/vessels/arrays.py
   Logic/vessels/case.py
   Logic/vessels/chains.py
+  Logic/vessels/cohort.py
   Logic/vessels/collisions.py
   Logic/vessels/curves.py
   Logic/vessels/graph.py
@@ -202,6 +200,7 @@ set(MODULE_PYTHON_SCRIPTS
   Panel/desktop.py
   Panel/disease.py
   Panel/extract.py
+  Panel/formatting.py
   Panel/generate.py
   Panel/host.py
   Panel/job.py
@@ -217,7 +216,6 @@ set(MODULE_PYTHON_SCRIPTS
   Panel/state.py
   Panel/train.py
   Panel/views.py
-  Panel/wording.py
   Panel/working.py
   PartVesselGen.py
   )

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import settings
 
 from PartVesselGen.Logic import api
-from PartVesselGen.Logic.cli.main import main
+from PartVesselGen.Logic.cli import main
 from Testing.shapes import write_scans
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -38,7 +38,7 @@ def brief_training():
 
 
 @pytest.fixture(autouse=True)
-def own_journal(tmp_path_factory, monkeypatch):
+def own_block_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
 
 

@@ -4,10 +4,7 @@ import numpy as np
 import SimpleITK as sitk
 from scipy.spatial import KDTree
 
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.case import Branch, Case, Tree, make_rows, with_tree_names
-from PartVesselGen.Logic.vessels.kinds import Kind
-from PartVesselGen.Logic.vessels.volume import LabelVolume
+from PartVesselGen.Logic.vessels import Branch, Case, Kind, LabelVolume, Tree, curves, make_rows, with_tree_names
 
 
 def line(*corners, radius=1.0, parent=-1, name="", step=0.25):

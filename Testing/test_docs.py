@@ -1,5 +1,7 @@
 """Each page's examples run in order, in a folder that has small simulated inputs under the names they use."""
 
+import doctest
+import inspect
 import re
 import shlex
 import shutil
@@ -98,3 +100,24 @@ def test_every_link_leads_to_a_file():
     for page in PAGES:
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
+
+
+PUBLIC = {name: getattr(api, name) for name in api.__all__ if name != "SAMPLE"} | {
+    f"{kind.__name__}.{name}": getattr(kind, name)
+    for kind in (api.Case, api.Cohort)
+    for name in ("to_pandas", "to_networkx", "to_polydata", "plot", "save")
+}
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_every_public_name_is_described_and_its_example_runs(name, tmp_path, monkeypatch):
+    item, standalone = PUBLIC[name], StandaloneScene()
+    if inspect.isfunction(item):
+        assert "Returns:" in item.__doc__
+        for parameter in inspect.signature(item).parameters.keys() - {"self"}:
+            assert re.search(rf"(?s)Args:.*\b{parameter}: ", item.__doc__), parameter
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(slicer, "mrmlScene", standalone.scene, raising=False)
+    example = doctest.DocTestParser().get_doctest(item.__doc__, {"api": api, "slicer": slicer}, name, None, 0)
+    failed, attempted = doctest.DocTestRunner().run(example)
+    assert attempted and not failed

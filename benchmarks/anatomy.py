@@ -10,8 +10,7 @@ from benchmarks.common import coronary_masks, read_mask, show
 from PartVesselGen.Logic.coronary.naming import with_vessel_names
 from PartVesselGen.Logic.extraction.pipeline import METHODS, extract_case
 from PartVesselGen.Logic.formats.labels import SCHEMES
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.kinds import Kind
+from PartVesselGen.Logic.vessels import Kind, curves
 
 OSTIAL_LABELS = {Kind.LEFT_CORONARY: 5, Kind.RIGHT_CORONARY: 1}
 VESSELS = ("LM", "LAD", "LCx", "RCA")

@@ -6,8 +6,7 @@ from scipy.spatial import KDTree
 from benchmarks.common import DATA, show, timed
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.extraction.pipeline import METHODS
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import Floats
+from PartVesselGen.Logic.vessels import Floats, curves
 
 
 def run() -> None:

@@ -13,9 +13,8 @@ from PartVesselGen.Logic import api
 from PartVesselGen.Logic.runtime.subprocess_worker import Worker, WorkerLost
 from PartVesselGen.Logic.surfaces.cfd import flow_surface
 from PartVesselGen.Logic.surfaces.checks import check_surface
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import Floats
-from PartVesselGen.Logic.vessels.mesh import FlowSurface, Mesh
+from PartVesselGen.Logic.vessels import Floats, Mesh, curves
+from PartVesselGen.Logic.vessels.mesh import FlowSurface
 
 GENERATED, FILLED, SLIVER_DEG = 100, 10, 5.0
 

@@ -8,7 +8,7 @@ from typing import Any
 from tabulate import tabulate
 
 from PartVesselGen.Logic.formats.reading import Reading, read_file
-from PartVesselGen.Logic.vessels.volume import LabelVolume
+from PartVesselGen.Logic.vessels import LabelVolume
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 CT_SPACING_MM = (0.35, 0.35, 0.5)

@@ -20,8 +20,8 @@ from PartVesselGen.Logic.comparison.depth import within_reach
 from PartVesselGen.Logic.comparison.percentiles import patient_percentiles, summarise_cohort
 from PartVesselGen.Logic.comparison.result import vessel_rows
 from PartVesselGen.Logic.formats.images import write_label_volume
-from PartVesselGen.Logic.verbs.generate import open_model
-from PartVesselGen.Logic.vessels.volume import LabelVolume
+from PartVesselGen.Logic.pipeline.models import open_model
+from PartVesselGen.Logic.vessels import LabelVolume
 
 PROXIMAL_LABELS = [1, 2, 5, 6, 7, 9, 11, 12, 17]
 """The LM, the proximal and middle LAD and RCA, the proximal LCx, D1, OM1 and the ramus."""

@@ -9,8 +9,7 @@ from scipy.spatial import KDTree
 from benchmarks.common import coronary_masks, show
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.measures.morphometry import branch_diameters, fork_diameters, fork_exponent
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import Floats
+from PartVesselGen.Logic.vessels import Floats, curves
 
 CASES, DRAWS = 600, 5
 NORMS: dict[str, tuple[float, float | None]] = {

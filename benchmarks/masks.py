@@ -13,8 +13,7 @@ from PartVesselGen.Logic import api
 from PartVesselGen.Logic.extraction import vmtk
 from PartVesselGen.Logic.extraction.pipeline import METHODS, extract_case
 from PartVesselGen.Logic.runtime.subprocess_worker import Worker
-from PartVesselGen.Logic.vessels.arrays import Floats
-from PartVesselGen.Logic.vessels.volume import LabelVolume
+from PartVesselGen.Logic.vessels import Floats, LabelVolume
 
 
 def run() -> None:

@@ -24,7 +24,7 @@ from PartVesselGen.Logic.formats.images import write_label_volume
 from PartVesselGen.Logic.formats.ome_zarr import CHUNK, create_store
 from PartVesselGen.Logic.runtime.subprocess_worker import python_arguments
 from PartVesselGen.Logic.scene.standalone import StandaloneScene
-from PartVesselGen.Logic.vessels.case import make_rows
+from PartVesselGen.Logic.vessels import make_rows
 
 BIN = Path(sys.executable).parent
 CROP = np.array([(0, 256, 768), (384, 768, 1280)])

@@ -6,10 +6,7 @@ from vtkmodules.vtkCommonCore import reference
 from vtkmodules.vtkCommonDataModel import vtkStaticCellLocator
 
 from PartVesselGen.Logic.formats.polydata import to_polydata
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import AREA, RADIUS, Floats
-from PartVesselGen.Logic.vessels.case import Tree
-from PartVesselGen.Logic.vessels.mesh import Mesh
+from PartVesselGen.Logic.vessels import AREA, RADIUS, Floats, Mesh, Tree, curves
 
 RAYS, STEP_MM, AWAY_RADII = 12, 3.0, 4.0
 

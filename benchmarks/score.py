@@ -10,7 +10,7 @@ from PartVesselGen.Logic.scoring.distances import surface_scores
 from PartVesselGen.Logic.scoring.masks import read_scoring_input
 from PartVesselGen.Logic.scoring.overlap import measure_overlap, overlap_scores
 from PartVesselGen.Logic.scoring.scores import score_arrays
-from PartVesselGen.Logic.vessels.arrays import Floats, Ints
+from PartVesselGen.Logic.vessels import Floats, Ints
 
 AGREEMENT, SPEED_UP = 1e-4, 5
 

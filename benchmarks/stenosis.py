@@ -8,8 +8,7 @@ from scipy.spatial.transform import Rotation
 from benchmarks.common import CT_SPACING_MM, show
 from PartVesselGen.Logic.extraction.pipeline import METHODS, extract_case
 from PartVesselGen.Logic.measures.stenosis import MAIN_PATH, measure_vessel
-from PartVesselGen.Logic.vessels.arrays import Floats
-from PartVesselGen.Logic.vessels.volume import LabelVolume
+from PartVesselGen.Logic.vessels import Floats, LabelVolume
 
 BEND_MM, LENGTH_MM, LESION_MM, POSES = 40.0, 50.0, 10.0, 12
 

@@ -14,9 +14,8 @@ from PartVesselGen.Logic import api
 from PartVesselGen.Logic.formats.polydata import add_array, points_of, to_mesh
 from PartVesselGen.Logic.runtime.subprocess_worker import Worker
 from PartVesselGen.Logic.surfaces.surface import case_surface, grid_spacing_mm
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import RADIUS
-from PartVesselGen.Logic.vessels.mesh import Mesh, merged
+from PartVesselGen.Logic.vessels import RADIUS, Mesh, curves
+from PartVesselGen.Logic.vessels.mesh import merged
 
 SPHERE_STEP_RADII = 0.4
 

@@ -15,10 +15,9 @@ from vtkmodules.vtkCommonDataModel import vtkImageData, vtkPolyData
 
 from benchmarks.common import timed
 from PartVesselGen.Logic.formats.polydata import lines_of, points_of
-from PartVesselGen.Logic.runtime.quiet import native_errors_hidden
+from PartVesselGen.Logic.runtime import native_errors_hidden
 from PartVesselGen.Logic.runtime.subprocess_worker import Worker, WorkerLost
-from PartVesselGen.Logic.vessels.arrays import Floats
-from PartVesselGen.Logic.vessels.volume import LabelVolume
+from PartVesselGen.Logic.vessels import Floats, LabelVolume
 
 TARGET_POINTS, PASS_BAND, LIMIT_S = 5000, 0.01, 60.0
 

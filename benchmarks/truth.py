@@ -13,9 +13,7 @@ from benchmarks.stock import stock_route
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.extraction.pipeline import METHODS, extract_case
 from PartVesselGen.Logic.formats.foreign_centerlines import case_from_polylines
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import Floats
-from PartVesselGen.Logic.vessels.case import Case, Tree, make_rows
+from PartVesselGen.Logic.vessels import Case, Floats, Tree, curves, make_rows
 from PartVesselGen.Logic.vessels.collisions import touching_branches
 from PartVesselGen.Logic.vessels.rewiring import pruned
 

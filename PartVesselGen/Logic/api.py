@@ -1,90 +1,66 @@
-"""The public Python names. docs/python.md shows them in use. Imports without torch and without MRML."""
+"""The public Python names. docs/python.md shows them in use. Imports without torch and without MRML.
+
+The examples in their docstrings assume `from PartVesselGen.Logic import api` and, for scenes, `import slicer`.
+"""
 
 from typing import Any
 
+from PartVesselGen.Logic.commands.command import Command, as_function
+from PartVesselGen.Logic.commands.compare import Compare, read_comparison
+from PartVesselGen.Logic.commands.demo import Demo
+from PartVesselGen.Logic.commands.edit import (
+    add_lesion,
+    add_segmentation,
+    add_to_scene,
+    join,
+    prune,
+    rasterise,
+    rename,
+    reroot,
+)
+from PartVesselGen.Logic.commands.evaluate import Evaluate, EvaluationResult
+from PartVesselGen.Logic.commands.extract import Export, Extract
+from PartVesselGen.Logic.commands.generate import Generate, Simulate
+from PartVesselGen.Logic.commands.measure import Measure, Measures
+from PartVesselGen.Logic.commands.score import Score, ScoreResult
+from PartVesselGen.Logic.commands.segment import Segment
+from PartVesselGen.Logic.commands.synthesize import Synthesize
+from PartVesselGen.Logic.commands.train import Train
+from PartVesselGen.Logic.commands.train_segmenter import TrainSegmenter
+from PartVesselGen.Logic.comparison.result import Comparison
 from PartVesselGen.Logic.generator.settings import Settings
-from PartVesselGen.Logic.generator.shipped import shipped_models
-from PartVesselGen.Logic.runtime.errors import InputError
+from PartVesselGen.Logic.generator.shipped import SAMPLE, shipped_models
+from PartVesselGen.Logic.pipeline.loading import read_case
+from PartVesselGen.Logic.pipeline.run import Report
+from PartVesselGen.Logic.pipeline.writing import write_case
+from PartVesselGen.Logic.runtime import InputError, InternalError
 from PartVesselGen.Logic.surfaces.surface import tree_surface
-from PartVesselGen.Logic.verbs.cohort import Report
-from PartVesselGen.Logic.verbs.compare import Comparison, compare, read_comparison
-from PartVesselGen.Logic.verbs.convert import export, extract
-from PartVesselGen.Logic.verbs.demo import demo
-from PartVesselGen.Logic.verbs.disease import add_lesion
-from PartVesselGen.Logic.verbs.edit import join, prune, rename, reroot
-from PartVesselGen.Logic.verbs.evaluate import Verdict, evaluate
-from PartVesselGen.Logic.verbs.generate import generate
-from PartVesselGen.Logic.verbs.loading import read_case
-from PartVesselGen.Logic.verbs.measure import Measures, measure
-from PartVesselGen.Logic.verbs.numbered import Made
-from PartVesselGen.Logic.verbs.rasterise import rasterise
-from PartVesselGen.Logic.verbs.sample import SAMPLE
-from PartVesselGen.Logic.verbs.score import Scored, score
-from PartVesselGen.Logic.verbs.segment import segment
-from PartVesselGen.Logic.verbs.simulate import simulate
-from PartVesselGen.Logic.verbs.synthesize import synthesize
-from PartVesselGen.Logic.verbs.train import train
-from PartVesselGen.Logic.verbs.train_segmenter import train_segmenter
-from PartVesselGen.Logic.verbs.writing import write_case
-from PartVesselGen.Logic.vessels.case import Branch, Case, Origin, Tree
-from PartVesselGen.Logic.vessels.kinds import Kind
-from PartVesselGen.Logic.vessels.lesion import Lesion
+from PartVesselGen.Logic.vessels import Branch, Case, Cohort, Kind, Lesion, Origin, Tree
+
+COMMANDS: tuple[type[Command[Any]], ...] = (
+    Demo, Extract, Measure, Export, Train, Generate, Simulate, Compare, Evaluate, Synthesize,
+    TrainSegmenter, Segment, Score,
+)  # fmt: skip
+"""The commands of the command line, in the order of its help."""
+
+compare = as_function(Compare)
+demo = as_function(Demo)
+evaluate = as_function(Evaluate)
+export = as_function(Export)
+extract = as_function(Extract)
+generate = as_function(Generate)
+measure = as_function(Measure)
+score = as_function(Score)
+segment = as_function(Segment)
+simulate = as_function(Simulate)
+synthesize = as_function(Synthesize)
+train = as_function(Train)
+train_segmenter = as_function(TrainSegmenter)
 
 __all__ = [
-    "SAMPLE",
-    "Branch",
-    "Case",
-    "Comparison",
-    "InputError",
-    "Kind",
-    "Lesion",
-    "Made",
-    "Measures",
-    "Origin",
-    "Report",
-    "Scored",
-    "Settings",
-    "Tree",
-    "Verdict",
-    "add_lesion",
-    "add_segmentation",
-    "add_to_scene",
-    "compare",
-    "demo",
-    "evaluate",
-    "export",
-    "extract",
-    "generate",
-    "join",
-    "measure",
-    "prune",
-    "rasterise",
-    "read_case",
-    "read_comparison",
-    "rename",
-    "reroot",
-    "score",
-    "segment",
-    "shipped_models",
-    "simulate",
-    "synthesize",
-    "train",
-    "train_segmenter",
-    "tree_surface",
-    "write_case",
-]
-
-
-def add_to_scene(case: Case, scene: Any, visible: bool = True) -> int:
-    """Add a case's node, models, curves and landmarks to an MRML scene; return its subject hierarchy folder."""
-    from PartVesselGen.Logic.scene.case_nodes import add_case
-
-    return add_case(scene, case, visible)
-
-
-def add_segmentation(node: Any) -> Any:
-    """Add a segmentation of a case node to its scene, with a segment for each tree."""
-    from PartVesselGen.Logic.scene import case_nodes as nodes
-    from PartVesselGen.Logic.scene import segmentation
-
-    return segmentation.add_segmentation(nodes.scene_holding(node), node)
+    "SAMPLE", "Branch", "Case", "Cohort", "Comparison", "EvaluationResult", "InputError", "InternalError", "Kind",
+    "Lesion", "Measures", "Origin", "Report", "ScoreResult", "Settings", "Tree", "add_lesion", "add_segmentation",
+    "add_to_scene", "compare", "demo", "evaluate", "export", "extract", "generate", "join", "measure", "prune",
+    "rasterise", "read_case", "read_comparison", "rename", "reroot", "score", "segment", "shipped_models", "simulate",
+    "synthesize", "train", "train_segmenter", "tree_surface", "write_case",
+]  # fmt: skip

@@ -6,12 +6,12 @@ import sys
 
 
 def main() -> int:
-    """Takes a folder for temporary files, then a command line."""
+    """Run a command. The arguments are a folder for temporary files, and then the command line."""
     os.environ["TMPDIR"] = sys.argv.pop(1)
     if sys.platform != "win32":
         # PythonSlicer is only a launcher, and commands start workers. Cancel reaches them all through this group.
         os.setpgid(0, 0)
         print(json.dumps({"group": os.getpid()}), file=sys.stderr, flush=True)
-    from PartVesselGen.Logic.cli.main import main as run
+    from PartVesselGen.Logic.cli import main as run
 
-    return run()
+    return run(keywords=True)

@@ -6,15 +6,14 @@ from typing import Any
 
 from vtkmodules.vtkCommonCore import VTK_ENCODING_UTF_8
 
+from PartVesselGen.Logic.commands.compare import Compare, read_comparison
 from PartVesselGen.Logic.formats.atomic import atomic
 from PartVesselGen.Logic.formats.file_names import file_stem
 from PartVesselGen.Logic.scene.builders import new_node
 from PartVesselGen.Logic.scene.case_nodes import case_of
-from PartVesselGen.Logic.verbs.compare import CANDIDATES, read_comparison
-from PartVesselGen.Panel import wording
+from PartVesselGen.Panel import formatting
 from PartVesselGen.Panel.models import ModelChoice
 from PartVesselGen.Panel.patient import PatientSection
-from PartVesselGen.Panel.section import NUMBER, PATH
 from PartVesselGen.Panel.views import COMPARED, make_room
 from PartVesselGen.Panel.working import Done, Task, WorkingSection
 
@@ -26,11 +25,8 @@ class CompareSection(WorkingSection):
         super().__init__("Compare", patient)
         self._opened: tempfile.TemporaryDirectory[str] | None = None
         self.model = ModelChoice(self)
-        self.bind("cohort", PATH)
-        self.child("count").setValue(CANDIDATES)
-        self.bind("count", NUMBER)
-        self.bind("seed", NUMBER)
-        self.on_click("compare", lambda: self.run("compare", self._task))
+        self.bind_options(Compare)
+        self.on_click("compare", lambda: self.run(Compare, self._task))
         self.on_click("openReport", self._open)
         self.on_click("saveReport", self._save)
         self.child("measures").itemSelectionChanged.connect(self._select)
@@ -48,9 +44,9 @@ class CompareSection(WorkingSection):
         self.offer("compare", self.patient.obstacle or self.model.obstacle or cohort)
         report = self.report
         self.child("result").setVisible(bool(report))
-        self.say("summary", wording.comparison_text(report) if report else "")
-        rows = [wording.measure_row(row) for row in report["measures"]] if report else []
-        self.fill("measures", wording.MEASURE_HEADINGS, rows)
+        self.say("summary", formatting.comparison_text(report) if report else "")
+        rows = [formatting.measure_row(row) for row in report["measures"]] if report else []
+        self.fill("measures", formatting.MEASURE_HEADINGS, rows)
 
     def close(self) -> None:
         super().close()
@@ -59,9 +55,8 @@ class CompareSection(WorkingSection):
 
     def _task(self, folder: Path) -> Task:
         source, out, (path, options) = self.patient.node, folder / "out", self.patient.save(folder)
-        options |= {"model": self.model.value, "cohort": self.value("cohort") or None, "out": out}
-        options |= {"count": self.value("count"), "seed": None if self.value("seed") < 0 else self.value("seed")}
-        return Task(options | {"no-scene": True}, lambda _: self._add(out, source), [path])
+        options |= self.options(Compare) | {"model": self.model.value}
+        return Task(Compare(path, out=out, write_scene=False, **options), lambda _: self._add(out, source))
 
     def _add(self, out: Path, source: Any) -> Done:
         from PartVesselGen.Logic.scene.comparison import add_comparison  # Needs packages that come on first use.

@@ -74,7 +74,7 @@ def run_batch(argv: list[str]) -> None:
     status = 1
     try:
         ensure_packages(argv[0] if argv else "", ask=False)
-        from PartVesselGen.Logic.cli.main import main
+        from PartVesselGen.Logic.cli import main
 
         status = main(argv)
     except SystemExit as usage:

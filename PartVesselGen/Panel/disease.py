@@ -2,28 +2,34 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
+from PartVesselGen.Logic.commands.edit import add_lesion
+from PartVesselGen.Logic.commands.extract import Export
+from PartVesselGen.Logic.commands.generate import Generate
+from PartVesselGen.Logic.editing.lesion_spec import DEFAULTS, LIMITS, SEVERITIES
 from PartVesselGen.Logic.formats.meshes import read_meshes
+from PartVesselGen.Logic.formats.vtp import write_vtp
 from PartVesselGen.Logic.measures.paths import vessel_choices
-from PartVesselGen.Logic.runtime.errors import InputError
+from PartVesselGen.Logic.pipeline.records import MANIFEST
+from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.scene.case_nodes import add_case, case_node, case_of
 from PartVesselGen.Logic.scene.inputs import points_in
-from PartVesselGen.Logic.verbs.disease import SEVERITIES, add_lesion
-from PartVesselGen.Logic.verbs.inputs import MANIFEST
-from PartVesselGen.Logic.verbs.writing import write_case
-from PartVesselGen.Panel import wording
+from PartVesselGen.Logic.vessels.lesion import ANEURYSM
+from PartVesselGen.Panel import formatting
 from PartVesselGen.Panel.job import Printed
 from PartVesselGen.Panel.models import ModelChoice
 from PartVesselGen.Panel.patient import PatientSection
-from PartVesselGen.Panel.section import CHOICE, NODE, NUMBER, PATH, TEXT
+from PartVesselGen.Panel.section import CHOICE, NODE, NUMBER, TEXT
 from PartVesselGen.Panel.views import make_room
 from PartVesselGen.Panel.working import Done, Task, WorkingSection
 
 AT_POINT = "at the placed point"
 _SIZES = "severity", "length", "eccentricity"
 _RANGES = {"at": "distance", **{key: key for key in _SIZES}}
+_COHORT_RANGES = {"at": (10, 40), "severity": (40, 70), "length": (8, 15), "eccentricity": (0, 1)}
 _FORMAT_OPTIONS = {"cfd": ("extension", "edge"), "phantom": ("wall",), "stl": ()}
 
 
@@ -38,17 +44,21 @@ class DiseaseSection(WorkingSection):
         self.bind("vessel", CHOICE)
         self.bind("point", NODE)
         self.bind("format", CHOICE, _FORMAT_OPTIONS)
-        self.bind("out", PATH)
         self.bind("vessels", TEXT)
-        numbers = [key + end for key in _RANGES for end in ("", "Low", "High")]
-        for name in (*numbers, "extension", "edge", "wall", "count", "seed", "share", "jobs"):
-            self.bind(name, NUMBER)
+        self.bind("share", NUMBER)
+        limits = LIMITS | {"severity": SEVERITIES[ANEURYSM]}
+        for key, end in product(_RANGES, ("", "Low", "High")):
+            self.child(key + end).setRange(*limits[key])
+            self.bind(key + end, NUMBER, default=_COHORT_RANGES[key][end == "High"] if end else DEFAULTS.get(key))
+        self.bind_options(
+            Generate, formats="format", extension_diameters="extension", edge_radii="edge", wall_mm="wall"
+        )
         self.child("place").setMRMLScene(self.host.scene)
         self.child("point").nodeAddedByUser.connect(self._start_placing)
         self._adding = False
-        self.on_click("add", lambda: self.run("export", self._addition))
-        self.on_click("export", lambda: self.run("export", self._export))
-        self.on_click("cohort", lambda: self.run("generate", self._cohort))
+        self.on_click("add", lambda: self.run(Export, self._addition))
+        self.on_click("export", lambda: self.run(Export, self._export))
+        self.on_click("cohort", lambda: self.run(Generate, self._cohort))
 
     def refresh(self) -> None:
         self._list(self.patient.node if self.patient.is_case else None)
@@ -67,13 +77,13 @@ class DiseaseSection(WorkingSection):
         self.allow("cohort", self.busy or self.model.obstacle or no_folder or self._range_obstacle())
 
     def scene_closing(self) -> None:
-        """An export or a cohort uses only files, so it goes on."""
+        """Cancel the insertion of a lesion. An export or a cohort uses only files, so it goes on."""
         if self._adding or not self.job:
             super().scene_closing()
 
     @property
     def _vessel(self) -> str:
-        """The last choice may be of another case."""
+        """The chosen vessel, or the first one if the choice was made for another case."""
         return str(self.value("vessel")) if self.value("vessel") in self._choices else self._choices[0]
 
     def _list(self, node: Any) -> None:
@@ -106,7 +116,7 @@ class DiseaseSection(WorkingSection):
         return self._severity_obstacle("severityHigh")
 
     def _addition(self, folder: Path) -> Task:
-        """The lesion itself is quick. The child makes the new surfaces."""
+        """Insert the lesion here, as that is quick, and have a child process make the new surfaces."""
         source, kind, keys = self.patient.node, self.value("kind"), {key: self.value(key) for key in _SIZES}
         if self._vessel == AT_POINT:
             keys["point"] = self.value("point")
@@ -114,7 +124,7 @@ class DiseaseSection(WorkingSection):
             keys |= {"vessel": [self._vessel], "at": self.value("at") or None}
         old, out = case_of(source), folder / "out"
         case = replace(add_lesion(old, kind, keys), name=f"{old.name}-{kind}")
-        write_case(case, folder / "case.vtp")
+        write_vtp(case, folder / "case.vtp")
         self._adding = True
 
         def finish(_: Printed) -> Done:
@@ -123,24 +133,26 @@ class DiseaseSection(WorkingSection):
             make_room(self.state, scene, source)
             if self.patient.node is source:
                 self.patient.choose("vessels", node.GetID())
-            lines = map(wording.lesion_text, case.lesions[len(old.lesions) :])
+            lines = map(formatting.lesion_text, case.lesions[len(old.lesions) :])
             return Done("\n".join([f"Added {node.GetName()}.", *lines]), [node])
 
-        return Task({"out": out, "format": "meshes"}, finish, [folder / "case.vtp"])
+        return Task(Export(folder / "case.vtp", out, "meshes"), finish)
 
     def _export(self, folder: Path) -> Task:
         def finish(printed: Printed) -> Done:
             return Done(f"Wrote {printed['files'][-1]}. {printed['cases'][0]['warnings']}".strip())
 
-        return Task(self._output(), finish, [self.patient.save(folder)[0]])
+        self._adding = False
+        return Task(Export(self.patient.save(folder)[0], **self.options(Export)), finish)
 
     def _cohort(self, _: Path) -> Task:
         spec = [f"{key}={self.value(f'{key}Low')}:{self.value(f'{key}High')}" for key in _RANGES]
         spec.append(f"share={self.value('share') / 100}")
         if vessels := self.value("vessels").strip():
             spec.append(f"vessel={vessels.replace(',', '/')}")
-        options = self._output() | {key: self.value(key) for key in ("count", "seed", "jobs")}
-        options |= {"model": self.model.value, "format": f"vtp,{options['format']}", self.value("kind"): ",".join(spec)}
+        options = self.options(Generate)
+        options.update(model=self.model.value, formats=["vtp", self.value("format")])
+        options[self.value("kind")], self._adding = ",".join(spec), False
 
         def finish(printed: Printed) -> Done:
             lines = [f"Cases written: {len(printed['cases'])}. See {Path(options['out'], MANIFEST)}."]
@@ -148,8 +160,4 @@ class DiseaseSection(WorkingSection):
                 lines.append(f"Failed: {len(failed)}. The first: {next(iter(failed.values()))}")
             return Done("\n".join(lines))
 
-        return Task(options, finish)
-
-    def _output(self) -> dict[str, Any]:
-        self._adding = False
-        return {key: self.value(key) for key in ("out", "format", *_FORMAT_OPTIONS[self.value("format")])}
+        return Task(Generate(**options), finish)

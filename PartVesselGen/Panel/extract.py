@@ -5,16 +5,19 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
+from PartVesselGen.Logic.commands.extract import Export, Extract
+from PartVesselGen.Logic.commands.measure import Measure, add_tables
 from PartVesselGen.Logic.editing import corrections
 from PartVesselGen.Logic.formats.meshes import read_meshes
-from PartVesselGen.Logic.runtime.errors import InputError
-from PartVesselGen.Logic.scene.builders import table_node
+from PartVesselGen.Logic.formats.vtp import write_vtp
+from PartVesselGen.Logic.pipeline.loading import read_case
+from PartVesselGen.Logic.pipeline.options import ANATOMIES
+from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.scene.case_nodes import add_case, case_node, case_of, replace_case
 from PartVesselGen.Logic.scene.segmentation import add_segmentation
-from PartVesselGen.Logic.verbs.loading import ANATOMIES, read_case
-from PartVesselGen.Logic.verbs.writing import write_case
-from PartVesselGen.Logic.vessels.case import MAX_SHOWN_BRANCHES, Case
-from PartVesselGen.Panel import wording
+from PartVesselGen.Logic.vessels import Case
+from PartVesselGen.Logic.vessels.case import MAX_SHOWN_BRANCHES
+from PartVesselGen.Panel import formatting
 from PartVesselGen.Panel.job import Printed
 from PartVesselGen.Panel.patient import PatientSection
 from PartVesselGen.Panel.section import CHOICE
@@ -28,8 +31,9 @@ class ExtractSection(WorkingSection):
         self._listed: Any = None
         self._branches: list[tuple[str, int]] = []
         self.bind("anatomy", CHOICE, (*ANATOMIES, "other"))
-        self.on_click("extract", lambda: self.run("extract", self._extraction))
-        self.on_click("measure", lambda: self.run("measure", self._measurement))
+        self.bind_options(Extract)
+        self.on_click("extract", lambda: self.run(Extract, self._extraction))
+        self.on_click("measure", lambda: self.run(Measure, self._measurement))
         self.on_click("segment", self._segment)
         self._on_edit("prune", lambda case: corrections.prune(case, *self._chosen()[0]))
         self._on_edit(
@@ -63,13 +67,13 @@ class ExtractSection(WorkingSection):
             self.allow(button, self.busy or obstacle)
 
     def _list(self, node: Any) -> None:
-        """Reading a case is too slow to repeat at each keystroke."""
+        """List the case's branches, but only if it has changed, as reading it at each keystroke would be slow."""
         version = node and (node, node.GetPolyData() and node.GetPolyData().GetMTime())
         self.child("result").setVisible(node is not None)
         if version == self._listed:
             return
         self._listed, self._branches = version, []
-        self.fill("branches", wording.BRANCH_HEADINGS, [])
+        self.fill("branches", formatting.BRANCH_HEADINGS, [])
         self.child("target").clear()
         if node:
             with self.reporting():
@@ -77,8 +81,8 @@ class ExtractSection(WorkingSection):
                 pairs = [(tree, index) for tree in case.pieces for index in range(len(tree.branches))]
                 pairs = pairs[:MAX_SHOWN_BRANCHES]
                 self._branches = [(tree.name, index) for tree, index in pairs]
-                self.fill("branches", wording.BRANCH_HEADINGS, [wording.branch_row(*pair) for pair in pairs])
-                self.say("quality", wording.quality_text(case))
+                self.fill("branches", formatting.BRANCH_HEADINGS, [formatting.branch_row(*pair) for pair in pairs])
+                self.say("quality", formatting.quality_text(case))
                 self.child("target").addItems([tree.name for tree in case.trees])
 
     def _chosen(self) -> list[tuple[str, int]]:
@@ -107,8 +111,6 @@ class ExtractSection(WorkingSection):
 
     def _extraction(self, folder: Path) -> Task:
         source, out, (path, options) = self.patient.node, folder / "out", self.patient.save(folder)
-        anatomy = self.value("anatomy")
-        options |= {"anatomy": anatomy if anatomy in ANATOMIES else None, "out": out, "format": "vtp,meshes"}
 
         def finish(_: Printed) -> Done:
             file = next(out.glob("*.vtp"))
@@ -120,15 +122,15 @@ class ExtractSection(WorkingSection):
             self.patient.choose("vessels", node.GetID())
             return Done("The extracted case is now the patient.", [node])
 
-        return Task(options, finish, [path])
+        return Task(Extract(path, out, "vtp,meshes", **options | self.options(Extract)), finish)
 
     def _on_edit(self, button: str, edit: Callable[[Case], Case]) -> None:
-        """The edit itself is quick. The child makes the new surfaces."""
+        """Make a button apply a correction. That is quick, and only the surfaces need a child process."""
 
         def prepare(folder: Path) -> Task:
             node, version = self.patient.node, self.patient.node.GetPolyData().GetMTime()
             case, path, out = edit(case_of(node)), folder / "case.vtp", folder / "out"
-            write_case(case, path)
+            write_vtp(case, path)
 
             def finish(_: Printed) -> Done:
                 if node.GetScene() is None or node.GetPolyData().GetMTime() != version:
@@ -138,19 +140,18 @@ class ExtractSection(WorkingSection):
                 bring_back(node)
                 return Done("Corrected. Branches may have new numbers.")
 
-            return Task({"out": out, "format": "meshes"}, finish, [path])
+            return Task(Export(path, out, "meshes"), finish)
 
-        self.on_click(button, lambda: self.run("export", prepare))
+        self.on_click(button, lambda: self.run(Export, prepare))
 
     def _measurement(self, folder: Path) -> Task:
-        name, (path, _) = self.patient.node.GetName(), self.patient.save(folder)
-
         def finish(printed: Printed) -> Done:
-            kinds = "branches", "trees", "vessels"
-            tables = [table_node(self.host.scene, f"{name} {kind}", printed[kind]) for kind in kinds]
-            return Done("Added tables of the branches, trees and vessels.", tables[:1])
+            return Done(
+                "Added tables of the branches, trees and vessels.", add_tables(self.host.scene, printed, name)[:1]
+            )
 
-        return Task({"out": folder / "branches.csv"}, finish, [path])
+        name = self.patient.node.GetName()
+        return Task(Measure(self.patient.save(folder)[0], folder / "branches.csv"), finish)
 
     def _segment(self) -> None:
         self.say("status", f"Added {add_segmentation(self.host.scene, self.patient.node).GetName()}.")

@@ -1,32 +1,29 @@
 """The Generate section."""
 
 from pathlib import Path
-from typing import Any
 
-from PartVesselGen.Logic.coronary.simulator import DOMINANCES
+from PartVesselGen.Logic.commands.generate import Generate
 from PartVesselGen.Logic.formats.meshes import read_meshes
+from PartVesselGen.Logic.pipeline.loading import read_case
 from PartVesselGen.Logic.scene.case_nodes import add_case, case_node
-from PartVesselGen.Logic.verbs.generate import VARIATION
-from PartVesselGen.Logic.verbs.loading import read_case
 from PartVesselGen.Panel.models import ModelChoice
 from PartVesselGen.Panel.patient import PatientSection
-from PartVesselGen.Panel.section import CHECK, CHOICE, NUMBER
+from PartVesselGen.Panel.section import CHECK
 from PartVesselGen.Panel.views import GENERATED, put_away
 from PartVesselGen.Panel.working import Done, Task, WorkingSection
 
-_ANY = "any"
+MAX_IN_SCENE = 20
+"""Each case is hundreds of nodes. Larger cohorts are written to a folder, under Disease and Export."""
 
 
 class GenerateSection(WorkingSection):
     def __init__(self, patient: PatientSection) -> None:
         super().__init__("Generate", patient)
         self.model = ModelChoice(self)
-        self.child("variation").setValue(VARIATION)
-        for name in ("count", "seed", "variation"):
-            self.bind(name, NUMBER)
         self.bind("like", CHECK)
-        self.bind("dominance", CHOICE, (_ANY, *DOMINANCES))
-        self.on_click("generate", lambda: self.run("generate", self._task))
+        self.bind_options(Generate)
+        self.child("count").setMaximum(MAX_IN_SCENE)
+        self.on_click("generate", lambda: self.run(Generate, self._task))
 
     def refresh(self) -> None:
         super().refresh()
@@ -40,15 +37,12 @@ class GenerateSection(WorkingSection):
         return self.model.value == "coronary" and not self.value("like")
 
     def _task(self, folder: Path) -> Task:
-        out = folder / "out"
-        options: dict[str, Any] = {"model": self.model.value, "count": self.value("count"), "seed": self.value("seed")}
-        options |= {"out": out, "format": "vtp,meshes"}
+        out, options = folder / "out", self.options(Generate)
+        options.update(model=self.model.value, like=None)
         if self.value("like"):
-            path, reading = self.patient.save(folder)
-            options |= reading | {"like": path, "variation": self.value("variation")}
-        if self._has_dominance and self.value("dominance") != _ANY:
-            options["dominance"] = self.value("dominance")
-        return Task(options, lambda _: self._add(out))
+            options["like"], reading = self.patient.save(folder)
+            options |= reading
+        return Task(Generate(out=out, formats="vtp,meshes", **options), lambda _: self._add(out))
 
     def _add(self, out: Path) -> Done:
         scene, paths = self.host.scene, sorted(out.glob("*.vtp"))

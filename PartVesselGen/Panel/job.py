@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from PartVesselGen.Logic.runtime.progress import Progress
+from PartVesselGen.Logic.runtime import Progress
 from PartVesselGen.Logic.runtime.subprocess_worker import python_arguments
 from PartVesselGen.Panel.host import Host
 
@@ -69,7 +69,7 @@ class Job:
         last, status = self._last_line(), self.process.exitCode()
         output = bytes(self.process.readAllStandardOutput().data()).decode(errors="replace")
         printed = _parsed(output.strip().rpartition("\n")[2])
-        if "error" in printed:
+        if "error" in printed and "fault" not in printed:
             self._end(printed["error"])
         elif printed and (status == 0 or (status == 1 and printed.get("failed"))):
             self._end(printed)

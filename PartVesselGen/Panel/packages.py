@@ -9,15 +9,25 @@ from importlib import metadata
 from pathlib import Path
 
 TORCH_VERSION = ">=2.2"
-REQUIREMENTS = ("Jinja2>=3.1", "matplotlib>=3.8", "POT>=0.9.4", "safetensors>=0.4", "scikit-learn>=1.5", "tqdm>=4.66")
+REQUIREMENTS = (
+    "filelock>=3.20",
+    "Jinja2>=3.1",
+    "matplotlib>=3.8",
+    "networkx>=3.2",
+    "pandas>=2.2",
+    "POT>=0.9.4",
+    "safetensors>=0.4",
+    "scikit-learn>=1.5",
+    "tqdm>=4.66",
+)
 HELD = ("numpy", "scipy", "SimpleITK", "vmtk", "vtk")
-"""Slicer is built against its own copies of these, and other versions break it."""
+"""Packages that pip must not replace, as Slicer is built against its own copies."""
 WITHOUT_TORCH = ("export", "extract", "measure", "score", "simulate", "-h", "--help", "")
-"""These are spared a download of several GB."""
+"""Commands that need no torch, which is a download of several GB."""
 WITH_NNUNET, NNUNET = ("segment", "train-segmenter"), "nnunetv2>=2.8.1,<2.9"
 SKELETONS = "scikit-image>=0.22"
 NNUNET_TORCH_VERSION = ">=2.7,!=2.9.*"
-"""Older ones cannot read a checkpoint safely, and nnU-Net rules out 2.9."""
+"""Older releases of torch cannot read a checkpoint safely, and nnU-Net rules out 2.9."""
 TORCH = ("torch", "torchvision")
 """PyTorchUtils chooses their builds for the GPU, and pip would put its own in their place."""
 
@@ -31,7 +41,7 @@ def torch_version(command: str) -> str:
 
 
 def check_torch(command: str, version: str) -> None:
-    """pip may not replace torch, and its own refusal would not say what to do."""
+    """Refuse a torch that nnU-Net cannot use. pip may not replace it, and would not say what to do."""
     release = tuple(map(int, re.findall(r"\d+", version)[:2]))
     if command in WITH_NNUNET and (release < (2, 7) or release == (2, 9)):
         raise RuntimeError(

@@ -3,15 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-from PartVesselGen.Logic.extraction.pipeline import METHODS
+from PartVesselGen.Logic.pipeline.options import ReadOptions
 from PartVesselGen.Logic.scene.case_nodes import CASE, is_case_node
 from PartVesselGen.Logic.scene.inputs import points_in, save_input
 from PartVesselGen.Panel.host import Host
-from PartVesselGen.Panel.section import CHOICE, NODE, NUMBER, Section
+from PartVesselGen.Panel.section import NODE, Section
 from PartVesselGen.Panel.segments import likely_vessels, segment_names
 from PartVesselGen.Panel.state import State
 
-_AUTOMATIC = "automatic"
 _SEGMENTS = "Patient.segments"
 
 
@@ -22,8 +21,7 @@ class PatientSection(Section):
         self.child("roots").addAttribute("vtkMRMLMarkupsFiducialNode", "PartVesselGen.UserRoots", "1")
         self.bind("vessels", NODE)
         self.bind("roots", NODE)
-        self.bind("method", CHOICE, (_AUTOMATIC, *METHODS))
-        self.bind("gap", NUMBER)
+        self.bind_options(ReadOptions, max_gap_mm="gap", segments="")
         self.child("segments").setMRMLScene(host.scene)
         self.child("segments").segmentSelectionChanged.connect(self._tick)
         self.child("place").setMRMLScene(host.scene)
@@ -53,11 +51,9 @@ class PatientSection(Section):
         return points_in(self.value("roots")).tolist() if self.value("roots") else []
 
     def save(self, folder: Path) -> tuple[Path, dict[str, Any]]:
-        """A file of the vessels, and the options that read it. A case is read as it stands."""
-        method, gap = self.value("method"), self.value("gap")
-        roots = [] if self.is_case else [",".join(map(str, root)) for root in self.roots_mm()]
-        options = {"method": None if method == _AUTOMATIC else method, "max-gap": None if gap < 0 else gap}
-        return save_input(self.node, folder, self.segments()), options | {"root": roots}
+        """Write the vessels to a file, and return it with the options that read it. A case keeps its own roots."""
+        roots = [] if self.is_case else self.roots_mm()
+        return save_input(self.node, folder, self.segments()), self.options(ReadOptions) | {"roots_mm": roots}
 
     def choose(self, name: str, value: Any) -> None:
         """Segments and roots that were chosen for one patient are not carried to the next."""

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from PartVesselGen.Logic.commands.score import Score
 from PartVesselGen.Logic.formats.file_names import file_stem
 from PartVesselGen.Logic.formats.images import write_label_volume
-from PartVesselGen.Logic.runtime.errors import InputError
+from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.scene.scoring import add_score, mask_in
-from PartVesselGen.Panel import wording
+from PartVesselGen.Panel import formatting
 from PartVesselGen.Panel.job import Printed
 from PartVesselGen.Panel.patient import PatientSection
 from PartVesselGen.Panel.section import NODE
@@ -27,14 +28,14 @@ class ScoreSection(WorkingSection):
         super().__init__("Score", patient)
         for side in _SIDES:
             self.bind(side, NODE)
-        self.on_click("score", lambda: self.run("score", self._task))
+        self.on_click("score", lambda: self.run(Score, self._task))
 
     def refresh(self) -> None:
         super().refresh()
         self.offer("score", self._obstacle())
         self.say("reading", "\n".join(filter(None, map(self._reading, _SIDES))))
         rows = self.state.get(_ROWS, []) if self.state.node(_TABLE) else []
-        self.fill("scores", wording.SCORE_HEADINGS, rows)
+        self.fill("scores", formatting.SCORE_HEADINGS, rows)
         self.child("scores").setVisible(bool(rows))
 
     def _obstacle(self) -> str:
@@ -72,10 +73,10 @@ class ScoreSection(WorkingSection):
                 put_away(node)
             if earlier := self.state.node(_OVERLAY):
                 earlier.SetDisplayVisibility(False)
-            self.state.set(_ROWS, wording.score_rows(printed))
+            self.state.set(_ROWS, formatting.score_rows(printed))
             self.state.set_node(_TABLE, table)
             self.state.set_node(_OVERLAY, errors)
             told = f"{names[0]} against {names[1]}. Added a table, and an overlay: missed is blue, and extra orange."
             return Done(f"{told} {printed['cases'][0]['note']}".strip(), [errors])
 
-        return Task({"overlay": overlay}, finish, paths)
+        return Task(Score(paths[0], paths[1], overlay=overlay), finish)

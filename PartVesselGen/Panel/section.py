@@ -1,10 +1,13 @@
 """A part of the panel: the widgets of one .ui file, kept in step with the parameter node."""
 
 import html
+import math
 from collections.abc import Iterable, Sequence
+from dataclasses import MISSING
 from pathlib import Path
 from typing import Any
 
+from PartVesselGen.Logic.runtime.options import PYTHON_ONLY, Option, Options
 from PartVesselGen.Panel.host import Host
 from PartVesselGen.Panel.state import State
 
@@ -19,6 +22,8 @@ NODE = "currentNodeID", "currentNodeIDChanged"
 NUMBER = "value", "valueChanged"
 PATH = "currentPath", "currentPathChanged"
 TEXT = "text", "textChanged"
+UNSET = "", "automatic", "any", "other"
+"""What a widget shows for an option that is left out."""
 
 
 class Section:
@@ -26,17 +31,21 @@ class Section:
         self.name, self.host, self.state = name, host, state
         self.widget = host.load_ui(str(UI / f"{name}.ui"))
         self._settings: dict[str, tuple[tuple[str, str], Any]] = {}
+        self._options: dict[str, tuple[Option, str]] = {}
         self._tips: dict[str, str] = {}
+        self._disabled: set[str] = set()
         self._rows: dict[str, Sequence[Sequence[str]]] = {}
 
     def child(self, name: str) -> Any:
         return self.widget.findChild(self.host.qt.QWidget, name)
 
-    def bind(self, name: str, kind: tuple[str, str], choices: Iterable[str] = ()) -> None:
-        """Keep a widget's value in the parameter node. What it shows now is the default."""
+    def bind(self, name: str, kind: tuple[str, str], choices: Iterable[str] = (), default: Any = None) -> None:
+        """Keep a widget's value in the parameter node. Without a `default`, its present value is that."""
         widget = self.child(name)
         for choice in choices:
             widget.addItem(choice)
+        if default not in (None, ()):
+            widget.setProperty(kind[0], default)
         if kind is NODE:
             widget.setMRMLScene(self.host.scene)
         self._settings[name] = kind, widget.property(kind[0])
@@ -47,13 +56,50 @@ class Section:
 
         getattr(widget, kind[1]).connect(changed)
 
+    def bind_options(self, command: type[Options], **widgets: str) -> None:
+        """Bind each widget that is named after an option of the command, or that `widgets` names for one.
+
+        The option gives its default, range, choices and tooltip, unless the widget is bound already.
+        """
+        for keyword, option in command.options().items():
+            name = widgets.get(keyword, keyword)
+            if not name or option.flag == PYTHON_ONLY or (widget := self.child(name)) is None:
+                continue
+            self._options[keyword] = option, name
+            if name in self._settings:
+                continue
+            kind = next(kind for kind in (PATH, CHOICE, NUMBER, CHECK, TEXT) if widget.property(kind[0]) is not None)
+            if kind is NUMBER:
+                low, high = option.within or (0, math.inf)
+                low = math.ceil(low) - 1 if option.default is None else low  # One step below the range means "unset".
+                widget.setRange(low, min(high, 2**31 - 1 if option.kind is int else 10_000))
+                widget.setValue(low)
+            widget.setToolTip(option.help)
+            self.bind(name, kind, option.choices, None if option.default is MISSING else option.default)
+
+    def options(self, command: type[Options]) -> dict[str, Any]:
+        """The command's keywords from the bound widgets, without those that are disabled or unset."""
+        found = {}
+        for keyword, (option, name) in self._options.items():
+            value = self.value(name).strip() if self._settings[name][0] is TEXT else self.value(name)
+            is_unset = value < option.within[0] if option.within and not isinstance(value, str) else value in UNSET
+            if keyword in command.options() and name not in self._disabled and not is_unset:
+                found[keyword] = value
+        return found
+
+    def label_of(self, keyword: str) -> str | None:
+        """What the panel calls an option, for messages."""
+        name = self._options[keyword][1] if keyword in self._options else ""
+        widget = name and (self.child(f"{name}Label") or self.child(name))
+        return f'"{text.rstrip(":")}"' if widget and (text := widget.property("text")) else None
+
     def value(self, name: str) -> Any:
         kind, default = self._settings[name]
         key = f"{self.name}.{name}"
         return self.state.node(key) if kind is NODE else self.state.get(key, default)
 
     def choose(self, name: str, value: Any) -> None:
-        """A node is given by its ID."""
+        """Set a bound widget's value. A node is given by its ID."""
         if self._settings[name][0] is NODE:
             self.state.set_node(f"{self.name}.{name}", self.host.scene.GetNodeByID(value) if value else None)
         else:
@@ -77,15 +123,17 @@ class Section:
     def allow(self, button: str, obstacle: str) -> None:
         """Enable a button or, if there is an obstacle, name that in its tooltip."""
         tip = self._tips.setdefault(button, self.child(button).property("toolTip"))
+        (self._disabled.add if obstacle else self._disabled.discard)(button)
         self.child(button).setEnabled(not obstacle)
         self.child(button).setToolTip(f"<p>{html.escape(obstacle or tip)}</p>")
 
     def say(self, label: str, text: str) -> None:
+        """Set a label's text, and hide the label if that is empty."""
         self.child(label).setText(text)
         self.child(label).setVisible(bool(text))
 
     def fill(self, name: str, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-        """Rows that have not changed keep their selection."""
+        """Fill a table. If the rows have not changed, it keeps its selection."""
         if self._rows.get(name) == rows:
             return
         self._rows[name], table = rows, self.child(name)

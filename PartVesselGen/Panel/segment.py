@@ -2,31 +2,24 @@
 
 from pathlib import Path
 
+from PartVesselGen.Logic.commands.segment import Segment
 from PartVesselGen.Logic.formats.file_names import file_stem
 from PartVesselGen.Logic.formats.images import is_simulated, write_image
 from PartVesselGen.Logic.formats.scans import read_mask
 from PartVesselGen.Logic.scene.scans import add_result, scan_in
-from PartVesselGen.Logic.verbs.segment import MIN_VOXELS
 from PartVesselGen.Panel.job import Printed
 from PartVesselGen.Panel.patient import PatientSection
-from PartVesselGen.Panel.section import CHECK, CHOICE, NODE, NUMBER, PATH, TEXT
+from PartVesselGen.Panel.section import NODE
 from PartVesselGen.Panel.segments import any_vessels, segment_names
 from PartVesselGen.Panel.working import Done, Task, WorkingSection
-
-_AUTOMATIC = "automatic"
 
 
 class SegmentSection(WorkingSection):
     def __init__(self, patient: PatientSection) -> None:
         super().__init__("Segment", patient)
         self.bind("scan", NODE)
-        self.bind("model", PATH)
-        self.bind("folds", TEXT)
-        self.child("least").setValue(MIN_VOXELS)
-        self.bind("least", NUMBER)
-        self.bind("device", CHOICE, (_AUTOMATIC, "cpu", "cuda"))
-        self.bind("mirror", CHECK)
-        self.on_click("segment", lambda: self.run("segment", self._task))
+        self.bind_options(Segment, least_voxels="least")
+        self.on_click("segment", lambda: self.run(Segment, self._task))
 
     def refresh(self) -> None:
         super().refresh()
@@ -59,12 +52,4 @@ class SegmentSection(WorkingSection):
             self.patient.take(node, any_vessels(segment_names(node)))
             return Done(f"The segmentation is now the patient.{caveat}", [node])
 
-        options = {
-            "model": self.value("model"),
-            "out": folder / "out",
-            "folds": self.value("folds").strip() or None,
-            "min-voxels": self.value("least"),
-            "device": None if self.value("device") == _AUTOMATIC else self.value("device"),
-            "mirror": self.value("mirror") or None,
-        }
-        return Task(options, finish, [path])
+        return Task(Segment(path, out=folder / "out", **self.options(Segment)), finish)

@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from PartVesselGen.Logic.verbs.sample import SAMPLE
+from PartVesselGen.Logic.generator.shipped import SAMPLE
 from PartVesselGen.Panel.host import Host
 from PartVesselGen.Panel.panel import Panel
 

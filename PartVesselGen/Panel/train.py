@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
-from PartVesselGen.Logic.verbs.loading import ANATOMIES
+from PartVesselGen.Logic.commands.train import Train
+from PartVesselGen.Logic.pipeline.options import ANATOMIES
 from PartVesselGen.Panel.job import Printed
 from PartVesselGen.Panel.models import NO_MODEL, ModelChoice
 from PartVesselGen.Panel.patient import PatientSection
-from PartVesselGen.Panel.section import CHOICE, NUMBER, PATH
+from PartVesselGen.Panel.section import CHOICE, PATH
 from PartVesselGen.Panel.working import Done, Task, WorkingSection
 
 
@@ -16,9 +17,8 @@ class TrainSection(WorkingSection):
         self.model = ModelChoice(self, NO_MODEL)
         self.bind("cohort", PATH)
         self.bind("anatomy", CHOICE, (*ANATOMIES, "other"))
-        self.bind("out", PATH)
-        self.bind("minutes", NUMBER)
-        self.on_click("train", lambda: self.run("train", self._task))
+        self.bind_options(Train)
+        self.on_click("train", lambda: self.run(Train, self._task))
 
     def refresh(self) -> None:
         super().refresh()
@@ -37,14 +37,7 @@ class TrainSection(WorkingSection):
         return self.model.obstacle
 
     def _task(self, folder: Path) -> Task:
-        anatomy = self.value("anatomy")
-        options = {
-            "out": self.value("out"),
-            "from": self.model.value,
-            "anatomy": anatomy if anatomy in ANATOMIES and not self.model.value else None,
-            "minutes": self.value("minutes") or None,
-        }
-        return Task(options, _finish, [self.value("cohort")])
+        return Task(Train(self.value("cohort"), start=self.model.value, **self.options(Train)), _finish)
 
 
 def _finish(printed: Printed) -> Done:

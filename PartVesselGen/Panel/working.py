@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from PartVesselGen.Logic.runtime.errors import InputError
+from PartVesselGen.Logic.commands.command import Command
+from PartVesselGen.Logic.runtime import InputError
+from PartVesselGen.Logic.runtime.options import respell
 from PartVesselGen.Logic.scene.builders import all_or_nothing
 from PartVesselGen.Logic.scene.case_nodes import show_branch
 from PartVesselGen.Panel.job import Job, Printed
@@ -21,6 +23,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Done:
+    """What a finished task tells the user."""
+
     status: str
     shown: Sequence[Any] = ()
     """Nodes to bring into view."""
@@ -28,22 +32,14 @@ class Done:
 
 @dataclass(frozen=True)
 class Task:
-    options: dict[str, Any]
-    """By the command line's names. None is left out, True is a flag, and a list repeats the option."""
-    finish: Callable[[Printed], Done]
-    """Adds the results to the scene."""
-    inputs: Sequence[str | Path] = ()
+    """A command to run in a child process, and the function that then adds its results to the scene."""
 
-    def arguments(self) -> list[str]:
-        """In a form in which no text of the user's can be taken for an option."""
-        listed = {name: value if isinstance(value, list) else [value] for name, value in self.options.items()}
-        pairs = [(name, value) for name, values in listed.items() for value in values if value is not None]
-        options = [f"--{name}" if value is True else f"--{name}={value}" for name, value in pairs]
-        return [*options, "--", *map(str, self.inputs)] if self.inputs else options
+    command: Command[Any]
+    finish: Callable[[Printed], Done]
 
 
 class WorkingSection(Section):
-    """Its .ui file has an empty widget named `job`, with a layout."""
+    """A section that runs commands. Its .ui file has an empty widget named `job`, with a layout, for the progress."""
 
     def __init__(self, name: str, patient: PatientSection) -> None:
         super().__init__(name, patient.host, patient.state)
@@ -62,7 +58,7 @@ class WorkingSection(Section):
         self.child(button).clicked.connect(clicked)
 
     def offer(self, button: str, obstacle: str) -> None:
-        """For the section's main button, whose obstacle is written below it."""
+        """Enable the section's main button, or disable it and write the obstacle below it."""
         self.allow(button, self.busy or obstacle)
         self.say("reason", "" if self.job else obstacle)
 
@@ -74,11 +70,11 @@ class WorkingSection(Section):
         super().refresh()
         self.child("running").setVisible(self.job is not None)
 
-    def run(self, command: str, prepare: Callable[[Path], Task]) -> None:
-        """`prepare` is given a folder for the job's files, which is removed when the job ends."""
+    def run(self, command: type[Command[Any]], prepare: Callable[[Path], Task]) -> None:
+        """Install what the command needs and start it. `prepare` gets a temporary folder for the job's files."""
         self.widget.setEnabled(False)  # An install lets clicks through.
         try:
-            self.host.ensure_packages(command)
+            self.host.ensure_packages(command.name)
         except Exception as error:
             raise InputError(f"Nothing was done, as Python packages are missing. {error}.") from error
         finally:
@@ -91,16 +87,19 @@ class WorkingSection(Section):
             temporary.cleanup()
             raise
 
+        if "overwrite" in self.options(command):
+            self.choose("overwrite", False)  # A tick holds for one job, and is not saved with the scene.
+
         def ended(outcome: Printed | str) -> None:
             # The job is still inside its own signal, so it must outlive this call.
             self._ended, self.job = self.job, None
             with temporary, self.reporting():
                 if isinstance(outcome, str):
-                    self.say("status", outcome.replace(f"{folder}{os.sep}", ""))
+                    self._tell(outcome.replace(f"{folder}{os.sep}", ""))
                 else:
                     with all_or_nothing(self.host.scene):
                         done = task.finish(outcome)
-                    self.say("status", done.status)
+                    self._tell(done.status)
                     for node in done.shown:
                         self.host.show(node)
             self.state.announce()
@@ -108,7 +107,7 @@ class WorkingSection(Section):
         self.job = Job(self.host, self._advance, ended)
         self._advance("Starting", 0, 0)
         self.state.announce()
-        self.job.start([command, *task.arguments()], folder)
+        self.job.start(task.command.as_arguments(), folder)
 
     def point_out(self, case: Any, tree: str, branch: int) -> None:
         with self.reporting():
@@ -127,14 +126,18 @@ class WorkingSection(Section):
 
     @contextmanager
     def reporting(self) -> Iterator[None]:
-        """An error that left a Qt slot would show only in the Python console."""
+        """Show errors in the status line. One that left a Qt slot would show only in the Python console."""
         try:
             yield
         except (InputError, OSError) as error:
-            self.say("status", str(error))
+            self._tell(str(error))
         except Exception as error:
             log.exception("%s failed.", self.name)
             self.say("status", f"The panel met a fault: {error!r}\nThe application log has the details.")
+
+    def _tell(self, message: str) -> None:
+        """Show a message, with the panel's labels in place of the keywords of options."""
+        self.say("status", respell(message, lambda keyword: self.label_of(keyword) or self.patient.label_of(keyword)))
 
     def _advance(self, label: str, done: float, total: float) -> None:
         self.say("status", f"{label}...")

@@ -12,8 +12,8 @@ from unittest.mock import Mock, create_autospec
 import numpy as np
 import pytest
 
-from PartVesselGen.Logic.verbs import sample
 from PartVesselGen.Panel import packages
+from tools import make_sample as sample
 
 
 def pip_ensure(

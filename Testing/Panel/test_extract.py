@@ -3,13 +3,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from PartVesselGen.Logic.formats.segmentations import write_segmentation
 from PartVesselGen.Logic.scene.case_nodes import add_case, case_node, case_of
-from PartVesselGen.Logic.vessels.case import Tree
+from PartVesselGen.Logic.vessels import Tree
 from PartVesselGen.Panel.self_test import load_sample, press
 from PartVesselGen.Panel.views import put_away
 from Testing import shapes
 from Testing.Panel.hosting import node_ids, pick
+from tools.make_sample import write_segmentation
 
 
 @pytest.fixture

@@ -1,12 +1,14 @@
+import html
 import sys
 from pathlib import Path
 
 import pytest
 
 from PartVesselGen.Logic import api
+from PartVesselGen.Logic.commands.compare import Compare
+from PartVesselGen.Logic.commands.generate import Generate
 from PartVesselGen.Panel.panel import Panel
 from PartVesselGen.Panel.self_test import press
-from PartVesselGen.Panel.working import Task
 from Testing.Panel.hosting import node_ids, wait_until, with_script
 from Testing.shapes import cohort
 
@@ -35,11 +37,6 @@ def test_generated_coronaries_say_that_their_cohort_is_simulated(panel, host):
     assert "simulated" in section.child("description").text()
     assert press(section, "generate") == "Added 1 generated from a simulated cohort."
     assert any("L-PDA" in node.GetName() for node in host.scene.GetNodesByClass("vtkMRMLMarkupsCurveNode"))
-
-
-def test_no_text_can_be_taken_for_an_option():
-    task = Task({"model": "--né; rm", "root": ["-1,2,3"], "seed": 0, "count": None, "no-scene": True}, print, ["-x"])
-    assert task.arguments() == ["--model=--né; rm", "--root=-1,2,3", "--seed=0", "--no-scene", "--", "-x"]
 
 
 @pytest.mark.parametrize(
@@ -100,7 +97,7 @@ def test_training_outlives_the_scene_and_keeps_its_checkpoint_when_cancelled(pan
     wait_until(lambda: not section.job or any(out.parent.glob("*.checkpoint")))
     section.child("cancel").click()
     assert section.child("status").text() == "Cancelled."
-    assert [path.name for path in out.parent.iterdir()] == ["mine.safetensors.checkpoint"]
+    assert [path.name for path in out.parent.glob("[!.]*")] == ["mine.safetensors.checkpoint"]
 
 
 def test_a_job_that_left_some_files_out_still_gives_its_result(host, tmp_path):
@@ -109,3 +106,25 @@ def test_a_job_that_left_some_files_out_still_gives_its_result(host, tmp_path):
     section.child("cohort").setCurrentPath(str(tmp_path))
     section.child("out").setCurrentPath(str(tmp_path / "m"))
     assert (status := press(section, "train")).startswith("Wrote m.") and "a.swc: it is cut off." in status
+
+
+def test_a_widget_takes_its_default_range_and_help_from_the_option(panel):
+    edge, option = panel.sections["Disease"].child("edge"), Generate.options()["edge_radii"]
+    assert (edge.value(), (edge.minimum(), edge.maximum())) == (option.default, option.within)
+    assert html.escape(option.help) in edge.toolTip()
+    assert panel.sections["Compare"].options(Compare) == {"model": "coronary", "count": 64}
+    assert panel.sections["Patient"].options(Compare) == {}
+    panel.sections["Patient"].child("gap").setValue(0)
+    assert panel.sections["Patient"].options(Compare) == {"max_gap_mm": 0}
+
+
+def test_a_refusal_names_the_panels_own_widget_and_a_tick_on_it_holds_for_one_job(panel, tmp_path):
+    section = panel.sections["Disease"]
+    (tmp_path / "manifest.csv").write_text("mine")
+    section.child("out").setCurrentPath(str(tmp_path))
+    section.child("format").setCurrentText("stl")
+    assert (
+        press(section, "cohort").endswith('or set "Overwrite".') and (tmp_path / "manifest.csv").read_text() == "mine"
+    )
+    section.child("overwrite").setChecked(True)
+    assert "Cases written: 1" in press(section, "cohort") and not section.child("overwrite").isChecked()

@@ -8,9 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.ndimage import median_filter
 
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import RADIUS, Floats
-from PartVesselGen.Logic.vessels.case import Branch, Tree
+from PartVesselGen.Logic.vessels import RADIUS, Branch, Floats, Tree, curves
 
 TIP_FADE_DIAMETERS = 3
 """Length, in diameters, over which a segmentation fades out at a tip. Shorter terminal branches are ignored."""

@@ -9,9 +9,8 @@ from scipy.spatial import KDTree
 from PartVesselGen.Logic.comparison.depth import reach_mm, within_reach
 from PartVesselGen.Logic.coronary.pose import best_rotations
 from PartVesselGen.Logic.evaluation.paper_metrics import EDGE_POINTS, sample_rows, transport_cost
-from PartVesselGen.Logic.runtime.errors import InputError
-from PartVesselGen.Logic.vessels.arrays import XYZ, Floats
-from PartVesselGen.Logic.vessels.case import Case
+from PartVesselGen.Logic.runtime import InputError
+from PartVesselGen.Logic.vessels import XYZ, Case, Floats
 
 COARSE_POINTS, COARSE_ITERATIONS, FINE_POINTS, FINE_ITERATIONS = 150, 5, 1500, 12
 MAX_RELATIVE_CHAMFER = 0.2, 0.3, 0.4

@@ -7,10 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from PartVesselGen.Logic.measures.stenosis import MAIN_PATH, own_branches, path_through
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import BRIDGED, RADIUS, XYZ, Floats
-from PartVesselGen.Logic.vessels.case import Case, Tree
-from PartVesselGen.Logic.vessels.kinds import Kind
+from PartVesselGen.Logic.vessels import BRIDGED, RADIUS, XYZ, Case, Floats, Kind, Tree, curves
 from PartVesselGen.Logic.vessels.roots import cap_length
 
 ARTERIES = ("LAD", "LCx", "RCA")

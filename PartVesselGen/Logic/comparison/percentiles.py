@@ -1,4 +1,4 @@
-"""Summarises a cohort as quantiles small enough for a model file, and finds a patient's percentiles in it."""
+"""Summarises a cohort as quantiles of its measures, and gives a patient's percentiles among them."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,12 +9,10 @@ import numpy as np
 from PartVesselGen.Logic.comparison.depth import DepthProfile, reach_mm
 from PartVesselGen.Logic.comparison.measures import CITED_NORMS, Measurement, measure_case
 from PartVesselGen.Logic.formats.tables import Row
-from PartVesselGen.Logic.vessels.arrays import Floats
-from PartVesselGen.Logic.vessels.case import Case, Tree
+from PartVesselGen.Logic.vessels import Case, Floats, Tree
 
 CohortQuantiles = dict[str, Any]
 """A cohort's summary as plain JSON. Each distribution is a case count followed by the percentiles at `LEVELS`."""
-
 LEVELS = np.array([0, 1, 2.5, 5, 10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 97.5, 99, 100])
 REACHES = np.array([0.1, 0.2, 0.3, 0.45, 0.6, 0.8, 1.0, 1.3])
 CALIBRES = np.array([0.0, 0.9, 1.2, 1.5, 1.9])

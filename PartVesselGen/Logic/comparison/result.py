@@ -1,4 +1,4 @@
-"""One patient against a cohort's measures and a model's cases."""
+"""The result of a comparison, and the rows and curves that its report shows."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
@@ -11,10 +11,7 @@ from scipy.spatial import KDTree
 from PartVesselGen.Logic.comparison.measures import has_guessed_names
 from PartVesselGen.Logic.formats.tables import Row
 from PartVesselGen.Logic.measures.stenosis import MAIN_PATH, measure_vessel, own_branches, path_through, vessel_profile
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import BRIDGED, RADIUS, Floats
-from PartVesselGen.Logic.vessels.case import Case, Tree
-from PartVesselGen.Logic.vessels.mesh import Mesh
+from PartVesselGen.Logic.vessels import BRIDGED, RADIUS, XYZ, Case, Floats, Mesh, Tree, curves
 
 REPORT_VERSION = 1
 MAIN_VESSELS = ("LM", "LAD", "LCx", "RCA")
@@ -27,18 +24,39 @@ FAR_SHARE = 0.1
 
 @dataclass(eq=False)
 class Comparison:
+    """What `compare` found.
+
+    Args:
+        report: The contents of report.json.
+        patient: The patient's case.
+        closest: The closest generated case, aligned with the patient and cut to the patient's reach.
+        patient_meshes: A surface for each of the patient's pieces.
+        closest_meshes: The same for the closest case.
+        files: The files that were written, with report.html first.
+        nodes: What was added to the scene, by the keys of docs/scene.md.
+
+    Example:
+        >>> api.compare(api.simulate(1)[0], count=8).closest.anatomy
+        'coronary'
+    """
+
     report: dict[str, Any]
-    """As in report.json."""
     patient: Case
     closest: Case
-    """Moved onto the patient, and cut to the patient's reach."""
     patient_meshes: list[Mesh]
     closest_meshes: list[Mesh]
     files: list[Path] = field(default_factory=list)
     nodes: dict[str, Any] = field(default_factory=dict)
 
+    def __repr__(self) -> str:
+        closest = f"{self.closest.name}, {self.report['closest'][0]['chamfer_mm']:.1f} mm away"
+        return (
+            f"Comparison of {self.patient.name}\n  {self.report['cohort']['text']}\n  Closest generated case: {closest}"
+        )
+
     @property
     def far_mm(self) -> float:
+        """The distance at which the colour scale ends."""
         return float(f"{FAR_SHARE * max(tree.span_mm for tree in self.patient.trees):.1g}")
 
 
@@ -53,15 +71,15 @@ class DiameterProfile:
 
 
 def distances_to_wall(points_mm: Floats, case: Case) -> Floats:
-    """0 inside the case's lumen."""
+    """Each point's distance to the case's wall, or 0 inside its lumen."""
     lines = (curves.resample_by_step(b.rows, curves.median(b.radii_mm) / 2) for t in case.trees for b in t.branches)
     rows = np.concatenate(list(lines))
-    distances, nearest = KDTree(rows[:, :3]).query(points_mm)
+    distances, nearest = KDTree(rows[:, XYZ]).query(points_mm)
     return np.maximum(distances - rows[nearest, RADIUS], 0)
 
 
 def main_vessels(case: Case) -> list[tuple[str, Tree, str]]:
-    """Each one's title, its tree and its name there."""
+    """For each main vessel: its title in the report, its tree, and its name in that tree."""
     found = []
     for tree in case.trees:
         names = [name for name in MAIN_VESSELS if any(branch.name == name for branch in tree.branches)]
@@ -79,7 +97,7 @@ def diameter_profiles(case: Case) -> list[DiameterProfile]:
 
 
 def vessel_rows(case: Case) -> list[Row]:
-    """`branch` is the one that holds the narrowest point."""
+    """A row of measures for each main vessel. Its `branch` is the one that holds the narrowest point."""
     rows = []
     for title, tree, name in main_vessels(case):
         row, own = measure_vessel(tree, name), own_branches(tree, path_through(tree, name), name)
@@ -91,9 +109,9 @@ def vessel_rows(case: Case) -> list[Row]:
 
 
 def _doubt(case: Case, tree: Tree, row: Row) -> str:
-    """Why a narrowing may be the segmentation's own. A true lesion can break a mask too, so it is still shown."""
+    """Why a narrowing may be a segmentation artefact. A true lesion can break a mask too, so it is still shown."""
     point, reach = [row[f"stenosis_{axis}_mm"] for axis in "ras"], DOUBT_DIAMETERS * row["reference_diameter_mm"]
-    if (curves.norm(tree.rows[tree.rows[:, BRIDGED] > 0, :3] - point) < reach).any():
+    if (curves.norm(tree.rows[tree.rows[:, BRIDGED] > 0, XYZ] - point) < reach).any():
         return "beside a gap"
     if curves.norm(tree.root_mm - point) < reach / 2 and case.mask:
         return "where the mask starts"
@@ -103,7 +121,7 @@ def _doubt(case: Case, tree: Tree, row: Row) -> str:
 
 
 def narrowest_points(vessels: Sequence[Row]) -> dict[str, list[float]]:
-    """By label, in RAS."""
+    """Each vessel's narrowest point in RAS, keyed by the label to show there."""
     return {
         f"{row['vessel']} {row['stenosis_percent']:.0f}%{row['doubt'] and ', '}{row['doubt']}": [
             row[f"stenosis_{axis}_mm"] for axis in "ras"

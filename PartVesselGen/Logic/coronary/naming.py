@@ -5,10 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from PartVesselGen.Logic.coronary.pose import heart_rotation
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import RADIUS, XYZ, Floats
-from PartVesselGen.Logic.vessels.case import Case, Tree
-from PartVesselGen.Logic.vessels.kinds import Kind
+from PartVesselGen.Logic.vessels import RADIUS, XYZ, Case, Floats, Kind, Tree, curves
 from PartVesselGen.Logic.vessels.rewiring import rerooted
 
 MAX_LEFT_MAIN_MM = 30.0

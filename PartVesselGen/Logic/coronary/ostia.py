@@ -7,11 +7,8 @@ from itertools import permutations
 import numpy as np
 
 from PartVesselGen.Logic.coronary.pose import heart_rotation
-from PartVesselGen.Logic.runtime.errors import InputError
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import RADIUS, XYZ, Floats
-from PartVesselGen.Logic.vessels.case import Case, Tree, with_tree_names
-from PartVesselGen.Logic.vessels.kinds import Kind
+from PartVesselGen.Logic.runtime import InputError
+from PartVesselGen.Logic.vessels import RADIUS, XYZ, Case, Floats, Kind, Tree, curves, with_tree_names
 from PartVesselGen.Logic.vessels.rewiring import free_ends, rerooted
 
 LEFT_TO_RIGHT_MM, OSTIA_STD_MM = np.array([14.0, 22.0, -12.0]), 12.0

@@ -6,9 +6,7 @@ import numpy as np
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import RADIUS, XYZ, XYZR, Floats, Ints
-from PartVesselGen.Logic.vessels.case import Tree
+from PartVesselGen.Logic.vessels import RADIUS, XYZ, XYZR, Floats, Ints, Tree, curves
 
 _ATLAS = (
     [(-7, -14, 8, 3), (-18, -13, 7, 2.5), (-30, 0, 3, 1.7), (-40, 14, -6, 1), (-49, 34, -23, 0.6), (-55, 45, -51, 0)],

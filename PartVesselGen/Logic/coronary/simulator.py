@@ -10,11 +10,8 @@ import numpy as np
 from scipy.interpolate import PchipInterpolator
 from scipy.spatial.transform import Rotation
 
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import Floats
-from PartVesselGen.Logic.vessels.case import Branch, Case, Origin, Tree, make_rows, with_tree_names
+from PartVesselGen.Logic.vessels import Branch, Case, Floats, Kind, Origin, Tree, curves, make_rows, with_tree_names
 from PartVesselGen.Logic.vessels.collisions import touching_branches
-from PartVesselGen.Logic.vessels.kinds import Kind
 
 CENTRE_MM = np.array([-12.0, 3.0, -39.0])
 RADII_MM = np.array([54.0, 42.0, 60.0])

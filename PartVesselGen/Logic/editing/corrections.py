@@ -8,17 +8,14 @@ from scipy.spatial import KDTree
 
 from PartVesselGen.Logic.coronary.naming import with_vessel_names
 from PartVesselGen.Logic.measures.paths import with_lesions_relocated
-from PartVesselGen.Logic.runtime.errors import InputError
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import RADIUS
-from PartVesselGen.Logic.vessels.case import Case, Tree
-from PartVesselGen.Logic.vessels.kinds import Kind
+from PartVesselGen.Logic.runtime import InputError
+from PartVesselGen.Logic.vessels import RADIUS, XYZ, Case, Kind, Tree, curves
 from PartVesselGen.Logic.vessels.rewiring import bridged, free_ends, pruned, rerooted
 
 ROOT_REACH_RADII = 8
-"""A root farther than this from every vessel is a slip, such as a point in LPS."""
+"""A root more than this many radii from every vessel is refused as a mistake, such as a point in LPS."""
 END_SNAP_RADII = 2
-"""A root placed this near a free end means that end."""
+"""A root within this many radii of a free end snaps to that end."""
 
 
 def prune(case: Case, tree: str, branch: int | None = None) -> Case:
@@ -35,10 +32,10 @@ def join(case: Case, piece: str, tree: str) -> Case:
     part, whole = _find(case, piece), _find(case, tree)
     if part is whole or (part in case.trees and whole in case.loose):
         raise InputError(f"{piece!r} cannot be joined to {tree!r}. Join a loose piece or another tree to a tree.")
-    ends = np.array([rows[0, :3] for rows in free_ends(part)])
-    distances, nearest = KDTree(whole.rows[:, :3]).query(ends)
+    ends = np.array([rows[0, XYZ] for rows in free_ends(part)])
+    distances, nearest = KDTree(whole.rows[:, XYZ]).query(ends)
     end = distances.argmin()
-    joined = bridged([whole, part], [((0, whole.rows[nearest[end], :3]), (1, ends[end]))])
+    joined = bridged([whole, part], [((0, whole.rows[nearest[end], XYZ]), (1, ends[end]))])
     quality = replace(case.quality, pieces_bridged=case.quality.pieces_bridged + 1)
     return _logged(replace(_swapped(_swapped(case, part, None), whole, joined), quality=quality), "join")
 
@@ -64,14 +61,14 @@ def reroot(case: Case, point_mm: Sequence[float]) -> Case:
     point = np.asarray(point_mm, dtype=float)
     if point.shape != (3,) or not np.isfinite(point).all():
         raise InputError("the root is not three numbers. Give it as R, A and S in mm.")
-    old = min(case.pieces, key=lambda tree: curves.norm(tree.rows[:, :3] - point).min())
-    distances = curves.norm(old.rows[:, :3] - point)
+    old = min(case.pieces, key=lambda tree: curves.norm(tree.rows[:, XYZ] - point).min())
+    distances = curves.norm(old.rows[:, XYZ] - point)
     if distances.min() > ROOT_REACH_RADII * old.rows[:, RADIUS].max():
         place = ", ".join(f"{x:g}" for x in point)
         raise InputError(f"the root at {place} is {distances.min():.3g} mm from any vessel. Give it in RAS and mm.")
     row = old.rows[distances.argmin()]
-    end = min((rows[0, :3] for rows in free_ends(old)), key=lambda end: curves.norm(end - row[:3]).item())
-    new = rerooted(old, end if curves.norm(end - row[:3]) < END_SNAP_RADII * row[RADIUS] else row[:3])
+    end = min((rows[0, XYZ] for rows in free_ends(old)), key=lambda end: curves.norm(end - row[XYZ]).item())
+    new = rerooted(old, end if curves.norm(end - row[XYZ]) < END_SNAP_RADII * row[RADIUS] else row[XYZ])
     if old in case.loose:
         taken = {tree.name for tree in case.pieces}
         name = next(name for number in range(1, len(taken) + 2) if (name := f"tree-{number}") not in taken)
@@ -96,6 +93,6 @@ def _swapped(case: Case, old: Tree, new: Tree | None) -> Case:
 
 
 def _logged(case: Case, edit: str) -> Case:
-    """Names that came from geometry follow the new geometry. Those from labels or the user stay."""
+    """Note the edit in the provenance. Vessel names that came from geometry are found again; others stay."""
     case = replace(case, provenance=case.provenance | {"edits": [*case.provenance.get("edits", []), edit]})
     return with_lesions_relocated(with_vessel_names(case) if case.provenance.get("names") == "geometry" else case)

@@ -8,12 +8,10 @@ from scipy.sparse.csgraph import dijkstra
 
 from PartVesselGen.Logic.editing.lesion_shape import STEPS, LesionShape, apply_lesion_shape
 from PartVesselGen.Logic.measures.paths import VesselPath, with_lesions_relocated
-from PartVesselGen.Logic.runtime.errors import InputError
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import BRIDGED, RADIUS, XYZ, Bools, Floats
-from PartVesselGen.Logic.vessels.case import Case, Origin, Tree
+from PartVesselGen.Logic.runtime import InputError
+from PartVesselGen.Logic.vessels import BRIDGED, RADIUS, XYZ, Bools, Case, Floats, Lesion, Origin, Tree, curves
 from PartVesselGen.Logic.vessels.graph import Network, component_labels, disjoint_union, network_of
-from PartVesselGen.Logic.vessels.lesion import STENOSIS, Lesion
+from PartVesselGen.Logic.vessels.lesion import STENOSIS
 
 CLEARANCE = 1.1
 """Vessels count as touching within this multiple of their summed radii, because a narrower gap cannot be meshed."""

@@ -5,9 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import AREA, RADIUS, XYZ, XYZR, Floats
-from PartVesselGen.Logic.vessels.case import Tree
+from PartVesselGen.Logic.vessels import AREA, RADIUS, XYZ, XYZR, Floats, Tree, curves
 
 STEPS = 40
 """The number of centerline segments along a lesion, enough to follow the cosine to 0.2% of its amplitude."""

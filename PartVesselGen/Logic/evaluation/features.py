@@ -5,10 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import RADIUS, XYZ, Floats
-from PartVesselGen.Logic.vessels.case import Case, Tree
-from PartVesselGen.Logic.vessels.kinds import Kind
+from PartVesselGen.Logic.vessels import RADIUS, XYZ, Case, Floats, Kind, Tree, curves
 
 SMOOTHING_MM, STEP_MM, RADIUS_NOISE_MM, CELL_MM, TANGENT_MM = 2.0, 0.5, 0.1, 8.0, 3.0
 HUMAN_TREE_MM = 30.0, 300.0

@@ -10,9 +10,7 @@ from scipy.sparse import csgraph
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist, jensenshannon
 
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import RADIUS, XYZ, Floats
-from PartVesselGen.Logic.vessels.case import Branch, Case, Tree
+from PartVesselGen.Logic.vessels import RADIUS, XYZ, Branch, Case, Floats, Tree, curves
 from PartVesselGen.Logic.vessels.graph import Network, network_of
 
 SURFACE_POINTS, EDGE_POINTS, GRID, SPECTRUM_BINS, MAX_DEGREE = 2048, 500, 28, 200, 8

@@ -10,8 +10,7 @@ from scipy.stats import ks_2samp, rankdata
 from sklearn.ensemble import ExtraTreesClassifier
 
 from PartVesselGen.Logic.evaluation.features import BRANCH_MEASURES, TreeFeatures, tree_features
-from PartVesselGen.Logic.vessels.arrays import Floats, Ints
-from PartVesselGen.Logic.vessels.case import Case
+from PartVesselGen.Logic.vessels import Case, Floats, Ints
 from PartVesselGen.Logic.vessels.collisions import touching_branches
 from PartVesselGen.Logic.vessels.subjects import subject_of
 

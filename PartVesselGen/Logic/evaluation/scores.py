@@ -9,9 +9,8 @@ from PartVesselGen.Logic.evaluation import paper_metrics as paper
 from PartVesselGen.Logic.evaluation import realism
 from PartVesselGen.Logic.evaluation.features import length_scale
 from PartVesselGen.Logic.evaluation.realism import CaseFeatures
-from PartVesselGen.Logic.runtime.progress import Progress, silent
-from PartVesselGen.Logic.vessels.arrays import Floats
-from PartVesselGen.Logic.vessels.case import Case
+from PartVesselGen.Logic.runtime import Progress, silent
+from PartVesselGen.Logic.vessels import Case, Floats
 from PartVesselGen.Logic.vessels.subjects import split_by_subject
 
 Scores = dict[str, float]

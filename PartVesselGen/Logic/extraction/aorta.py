@@ -5,9 +5,8 @@ from dataclasses import replace
 import numpy as np
 from scipy import ndimage
 
-from PartVesselGen.Logic.runtime.errors import InputError
-from PartVesselGen.Logic.vessels.arrays import Bools, Floats
-from PartVesselGen.Logic.vessels.volume import LabelVolume
+from PartVesselGen.Logic.runtime import InputError
+from PartVesselGen.Logic.vessels import Bools, Floats, LabelVolume
 
 BALL_RADIUS_MM = 6.0
 """The radius of the ball used for the opening. It fits inside any aortic root, but inside no coronary artery."""

@@ -15,13 +15,10 @@ from PartVesselGen.Logic.extraction.voxel_graph import build_voxel_graph
 from PartVesselGen.Logic.formats import blocks
 from PartVesselGen.Logic.formats.chunked_volume import ChunkedVolume
 from PartVesselGen.Logic.formats.images import as_labels
-from PartVesselGen.Logic.runtime.errors import InputError
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import RADIUS, XYZ, Bools, Floats, Ints
-from PartVesselGen.Logic.vessels.case import Case, Quality
+from PartVesselGen.Logic.runtime import InputError
+from PartVesselGen.Logic.vessels import RADIUS, XYZ, Bools, Case, Floats, Ints, LabelVolume, Quality, curves
 from PartVesselGen.Logic.vessels.graph import Network, cut_loops, disjoint_union, network_of, rooted_trees
 from PartVesselGen.Logic.vessels.roots import inlet_scores
-from PartVesselGen.Logic.vessels.volume import LabelVolume
 
 BLOCK_EDGE = 256
 HALO_VOXELS, HALO_RADII, MAX_HALO = 20, 2.5, 160

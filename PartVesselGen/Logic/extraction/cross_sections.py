@@ -5,9 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.ndimage import map_coordinates
 
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import Floats
-from PartVesselGen.Logic.vessels.volume import LabelVolume
+from PartVesselGen.Logic.vessels import Floats, LabelVolume, curves
 
 RAYS, STEPS_PER_RAY = 16, 6
 REACH_RADII = 2.5

@@ -8,11 +8,10 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from PartVesselGen.Logic.formats.labels import SCHEMES, Labels
-from PartVesselGen.Logic.runtime.errors import InputError
-from PartVesselGen.Logic.vessels.case import Tree
+from PartVesselGen.Logic.runtime import InputError
+from PartVesselGen.Logic.vessels import LabelVolume, Tree
 from PartVesselGen.Logic.vessels.graph import network_of
 from PartVesselGen.Logic.vessels.rewiring import tree_from_network
-from PartVesselGen.Logic.vessels.volume import LabelVolume
 
 MIN_RUN_RADII = 4
 """Labels bleed across forks, so a name counts within a branch only if it continues for this many radii."""

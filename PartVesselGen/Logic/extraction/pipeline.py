@@ -14,11 +14,11 @@ from PartVesselGen.Logic.extraction.topology import bridge_gaps, skeleton_trees
 from PartVesselGen.Logic.extraction.vmtk import centred_with_vmtk, vmtk_installed
 from PartVesselGen.Logic.extraction.voxel_graph import build_voxel_graph
 from PartVesselGen.Logic.formats.labels import Labels
-from PartVesselGen.Logic.runtime.errors import InputError
+from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.runtime.subprocess_worker import WorkerLost
+from PartVesselGen.Logic.vessels import Case, LabelVolume, Origin, Quality, Tree, with_tree_names
 from PartVesselGen.Logic.vessels.arrays import BRIDGED, RADIUS, XYZ, Bools, Floats
-from PartVesselGen.Logic.vessels.case import Case, Origin, Quality, Tree, with_tree_names
-from PartVesselGen.Logic.vessels.volume import LabelVolume, RunLengthMask
+from PartVesselGen.Logic.vessels.volume import RunLengthMask
 
 METHODS = ("vmtk", "voxel")
 LOOSE_FRACTION = 0.15

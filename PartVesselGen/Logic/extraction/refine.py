@@ -6,12 +6,9 @@ import numpy as np
 
 from PartVesselGen.Logic.extraction.cross_sections import measure_sections, wall_distances
 from PartVesselGen.Logic.extraction.voxel_graph import VoxelGraph
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import AREA, RADIUS, XYZ, Floats
-from PartVesselGen.Logic.vessels.case import Tree
+from PartVesselGen.Logic.vessels import AREA, RADIUS, XYZ, Floats, LabelVolume, Tree, curves
 from PartVesselGen.Logic.vessels.chains import Chain, chains_of
 from PartVesselGen.Logic.vessels.graph import Network, rooted_trees
-from PartVesselGen.Logic.vessels.volume import LabelVolume
 
 STEP_VOXELS = 1.2
 """The spacing of the refined centerline points, in voxels."""

@@ -14,8 +14,7 @@ from scipy.sparse import csgraph, csr_array
 
 from PartVesselGen.Logic.extraction.cross_sections import half_widths
 from PartVesselGen.Logic.extraction.voxel_graph import VoxelGraph
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import Bools, Floats, Ints
+from PartVesselGen.Logic.vessels import Bools, Floats, Ints, curves
 from PartVesselGen.Logic.vessels.graph import RootedForest
 
 CENTRING_POWER = 4

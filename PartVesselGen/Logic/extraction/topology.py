@@ -11,9 +11,7 @@ from scipy.spatial import KDTree
 
 from PartVesselGen.Logic.extraction.teasar import Skeleton, trace_skeleton
 from PartVesselGen.Logic.extraction.voxel_graph import VoxelGraph
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import RADIUS, XYZ, Floats, Ints
-from PartVesselGen.Logic.vessels.case import Quality, Tree, make_rows
+from PartVesselGen.Logic.vessels import RADIUS, XYZ, Floats, Ints, Quality, Tree, curves, make_rows
 from PartVesselGen.Logic.vessels.graph import Network, RootedForest, component_labels, cut_loops, rooted_trees
 from PartVesselGen.Logic.vessels.rewiring import bridged, free_ends
 from PartVesselGen.Logic.vessels.roots import inlet_scores, rooted_at_inlet

@@ -14,12 +14,9 @@ from vtkmodules.vtkFiltersCore import vtkFlyingEdges3D, vtkPolyDataNormals, vtkW
 
 from PartVesselGen.Logic.formats.polydata import add_array, cells_of, get_array, points_of
 from PartVesselGen.Logic.runtime.subprocess_worker import Worker
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import BRIDGED, RADIUS, XYZ, XYZR, Floats
-from PartVesselGen.Logic.vessels.case import Tree
+from PartVesselGen.Logic.vessels import BRIDGED, RADIUS, XYZ, XYZR, Floats, LabelVolume, Tree, curves
 from PartVesselGen.Logic.vessels.graph import Network, disjoint_union, network_of
 from PartVesselGen.Logic.vessels.rewiring import point_names, tree_from_network
-from PartVesselGen.Logic.vessels.volume import LabelVolume
 
 PASS_BAND = 0.3
 """The pass band of the windowed-sinc surface smoothing. A lower value would shrink thin vessels."""

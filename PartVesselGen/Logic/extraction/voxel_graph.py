@@ -8,10 +8,9 @@ import numpy as np
 from scipy.sparse import csgraph, csr_array
 from scipy.spatial import KDTree
 
-from PartVesselGen.Logic.runtime.errors import InputError
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import Floats, Ints
-from PartVesselGen.Logic.vessels.volume import USE_ZARR_ADVICE, LabelVolume
+from PartVesselGen.Logic.runtime import InputError
+from PartVesselGen.Logic.vessels import Floats, Ints, LabelVolume, curves
+from PartVesselGen.Logic.vessels.volume import USE_ZARR_ADVICE
 
 MAX_VESSEL_VOXELS = 10_000_000
 

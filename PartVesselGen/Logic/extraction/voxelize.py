@@ -5,11 +5,10 @@ from vtkmodules.util.numpy_support import vtk_to_numpy
 from vtkmodules.vtkImagingStencil import vtkImageStencilToImage, vtkPolyDataToImageStencil
 
 from PartVesselGen.Logic.formats.polydata import to_polydata
-from PartVesselGen.Logic.runtime.errors import InputError
-from PartVesselGen.Logic.vessels import curves
+from PartVesselGen.Logic.runtime import InputError
+from PartVesselGen.Logic.vessels import MAX_VOXELS, LabelVolume, Mesh, curves
 from PartVesselGen.Logic.vessels.graph import component_labels
-from PartVesselGen.Logic.vessels.mesh import Mesh, sum_by_label
-from PartVesselGen.Logic.vessels.volume import MAX_VOXELS, LabelVolume
+from PartVesselGen.Logic.vessels.mesh import sum_by_label
 
 VOXELS_PER_RADIUS = 8, 3
 """The finest and the coarsest resolution, in voxels per mean radius. Between them, the mask gets `TARGET_VOXELS`."""

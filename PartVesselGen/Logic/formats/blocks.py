@@ -6,8 +6,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from PartVesselGen.Logic.runtime.progress import Progress, silent
-from PartVesselGen.Logic.vessels.arrays import Bools, Floats, Ints
+from PartVesselGen.Logic.runtime import Progress, silent
+from PartVesselGen.Logic.vessels import Bools, Floats, Ints
 
 EDGE = 128
 """Default side of a block, in voxels. With its halo and working arrays a block takes a few hundred MB at most."""

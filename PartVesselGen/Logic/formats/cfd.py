@@ -5,12 +5,10 @@ from pathlib import Path
 import numpy as np
 
 from PartVesselGen.Logic.formats.frames import LPS_RAS
-from PartVesselGen.Logic.formats.polydata import add_array, add_text, to_lps_polydata, write_polydata
-from PartVesselGen.Logic.formats.stl import write_stl
+from PartVesselGen.Logic.formats.polydata import add_array, add_text, to_lps_polydata, write_polydata, write_stl
 from PartVesselGen.Logic.formats.tables import Row, write_table
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.case import Origin
-from PartVesselGen.Logic.vessels.mesh import INLET, WALL, FlowSurface, Mesh
+from PartVesselGen.Logic.vessels import Mesh, Origin, curves
+from PartVesselGen.Logic.vessels.mesh import INLET, WALL, FlowSurface
 
 
 def write_flow_surface(surface: FlowSurface, origin: Origin, folder: Path) -> None:

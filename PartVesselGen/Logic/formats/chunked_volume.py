@@ -16,10 +16,9 @@ import numpy as np
 
 from PartVesselGen.Logic.formats.frames import LPS_RAS
 from PartVesselGen.Logic.formats.reading import suffix_of
-from PartVesselGen.Logic.runtime.cluster import require_extra
-from PartVesselGen.Logic.runtime.errors import InputError, about
-from PartVesselGen.Logic.vessels.arrays import Floats
-from PartVesselGen.Logic.vessels.volume import MAX_VOXELS, LabelVolume
+from PartVesselGen.Logic.runtime import InputError, about
+from PartVesselGen.Logic.runtime.dask_cluster import require_extra
+from PartVesselGen.Logic.vessels import MAX_VOXELS, Floats, LabelVolume
 
 log = logging.getLogger(__name__)
 

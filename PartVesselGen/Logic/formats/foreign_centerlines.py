@@ -11,10 +11,9 @@ from scipy.sparse import csgraph
 from scipy.spatial import KDTree
 
 from PartVesselGen.Logic.formats.frames import LPS_RAS, MM_PER_UNIT
-from PartVesselGen.Logic.runtime.errors import InputError
-from PartVesselGen.Logic.vessels import curves
+from PartVesselGen.Logic.runtime import InputError
+from PartVesselGen.Logic.vessels import Case, Quality, Tree, curves, make_rows, with_tree_names
 from PartVesselGen.Logic.vessels.arrays import RADIUS, XYZ, Floats, Ints
-from PartVesselGen.Logic.vessels.case import Case, Quality, Tree, make_rows, with_tree_names
 from PartVesselGen.Logic.vessels.graph import Network, cut_loops, network_of, rooted_trees
 from PartVesselGen.Logic.vessels.roots import inlet_scores
 

@@ -1,22 +1,23 @@
 """Label volumes in NIfTI, NRRD and MetaImage files."""
 
+import glob
 import gzip
 import math
 import os
+import re
 import shutil
 import tempfile
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import SimpleITK as sitk
 
 from PartVesselGen.Logic.formats.frames import LPS_RAS
-from PartVesselGen.Logic.runtime.errors import InputError
-from PartVesselGen.Logic.runtime.quiet import native_errors_hidden
-from PartVesselGen.Logic.vessels.arrays import Floats, Ints
-from PartVesselGen.Logic.vessels.volume import MAX_VOXELS, USE_ZARR_ADVICE, LabelVolume
+from PartVesselGen.Logic.runtime import InputError, about, native_errors_hidden
+from PartVesselGen.Logic.vessels import MAX_VOXELS, Floats, Ints, LabelVolume
+from PartVesselGen.Logic.vessels.volume import USE_ZARR_ADVICE
 
 IMAGE_READERS = {
     ".nii.gz": "NiftiImageIO",
@@ -137,9 +138,38 @@ def to_image(volume: LabelVolume) -> sitk.Image:
 
 
 def write_image(image: sitk.Image, path: Path, origin: str = "") -> None:
+    """Write a gzipped NIfTI or NRRD file, and read it back: on a full disk ITK cuts it off and reports nothing."""
     for key in _NOTES if origin else ():
         image.SetMetaData(key, f"{SIGNATURE}, {origin}")
     try:
-        sitk.WriteImage(image, str(path), useCompression=True)
-    except RuntimeError:
+        with native_errors_hidden():
+            sitk.WriteImage(image, str(path), useCompression=True)
+        if path.suffix.lower() in (".gz", ".nrrd"):
+            with path.open("rb") as file:
+                file.seek(len(text_header(file)) if path.suffix.lower() == ".nrrd" else 0)
+                if gzip.GzipFile(fileobj=file).seek(0, os.SEEK_END) < sitk.GetArrayViewFromImage(image).nbytes:
+                    raise EOFError
+    except (RuntimeError, EOFError, zlib.error, gzip.BadGzipFile):
         raise InputError("it could not be written. Check the free space.") from None
+
+
+def text_header(file: BinaryIO) -> bytes:
+    """The header at the start of a NRRD or MetaImage file."""
+    found = re.match(rb"(?s).*?(ElementDataFile[^\n]*\n|\n\r?\n|\Z)", file.read(HEADER_BYTES))
+    return found[0] if found else b""
+
+
+def data_files(path: Path) -> list[Path]:
+    """The voxel files of a detached `.mhd` or `.nhdr` header, which may name one, list several or number them."""
+    if path.suffix.lower() not in (".mhd", ".nhdr") or not path.is_file():
+        return []
+    with about(path), path.open("rb") as file:
+        text = os.fsdecode(file.read(HEADER_BYTES))
+    found = re.search(r"(?ims)^(?:ElementDataFile *=|data ?file:) *([^\r\n]*)(.*)", text)
+    if not found or (name := found[1].strip()).upper() == "LOCAL":
+        return []
+    if re.match(r"LIST\b", name):
+        return [path.parent / line.strip() for line in found[2].splitlines() if line.strip()]
+    if numbered := re.fullmatch(r"(.*)%\d*d(\S*)( +-?\d+)*", name):
+        return sorted(map(Path, glob.glob(f"{glob.escape(str(path.parent / numbered[1]))}*{glob.escape(numbered[2])}")))  # noqa: PTH207
+    return [path.parent / name]

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from PartVesselGen.Logic.runtime.errors import InputError, about
+from PartVesselGen.Logic.runtime import InputError, about
 
 Labels = dict[int, str | None]
 """The vessel name of each label value. "" marks an unnamed vessel, and None a label that is not a vessel."""

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from PartVesselGen.Logic.runtime.errors import InputError, about
-from PartVesselGen.Logic.vessels.mesh import Mesh
+from PartVesselGen.Logic.runtime import InputError, about
+from PartVesselGen.Logic.vessels import Mesh
 
 _DAMAGED = "it is cut off or not a file of meshes. Export it again."
 

@@ -9,10 +9,9 @@ import numpy as np
 
 from PartVesselGen.Logic.formats import blocks
 from PartVesselGen.Logic.formats.chunked_volume import ATTRIBUTES_KEY
-from PartVesselGen.Logic.runtime.cluster import require_extra
-from PartVesselGen.Logic.runtime.errors import about
-from PartVesselGen.Logic.vessels.arrays import Floats, Ints
-from PartVesselGen.Logic.vessels.volume import LabelVolume
+from PartVesselGen.Logic.runtime import about
+from PartVesselGen.Logic.runtime.dask_cluster import require_extra
+from PartVesselGen.Logic.vessels import Floats, Ints, LabelVolume
 
 CHUNK = 128
 SLAB_BYTES = 400_000_000

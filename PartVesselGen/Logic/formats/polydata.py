@@ -11,16 +11,13 @@ from vtkmodules.util.numpy_support import numpy_to_vtk, vtk_to_numpy
 from vtkmodules.vtkCommonCore import vtkOutputWindow, vtkPoints, vtkStringArray, vtkStringOutputWindow
 from vtkmodules.vtkCommonDataModel import vtkCellArray, vtkPolyData
 from vtkmodules.vtkFiltersCore import vtkCleanPolyData, vtkPolyDataNormals, vtkTriangleFilter
-from vtkmodules.vtkIOGeometry import vtkSTLReader
+from vtkmodules.vtkIOGeometry import vtkSTLReader, vtkSTLWriter
 from vtkmodules.vtkIOLegacy import vtkPolyDataReader
 from vtkmodules.vtkIOXML import vtkXMLPolyDataReader, vtkXMLPolyDataWriter
 
 from PartVesselGen.Logic.formats.frames import LPS_RAS
-from PartVesselGen.Logic.runtime.errors import InputError
-from PartVesselGen.Logic.runtime.quiet import native_errors_hidden
-from PartVesselGen.Logic.vessels.arrays import AREA, Floats, Ints
-from PartVesselGen.Logic.vessels.case import make_rows
-from PartVesselGen.Logic.vessels.mesh import Mesh
+from PartVesselGen.Logic.runtime import InputError, native_errors_hidden
+from PartVesselGen.Logic.vessels import AREA, Floats, Ints, Mesh, Origin, make_rows
 
 RADIUS_ARRAY = "MaximumInscribedSphereRadius"
 POLYDATA_READERS = {".vtp": vtkXMLPolyDataReader, ".vtk": vtkPolyDataReader, ".stl": vtkSTLReader}
@@ -167,3 +164,10 @@ def surface_in(data: vtkPolyData, to_ras: Floats) -> Mesh:
         raise InputError("it has neither lines nor triangles. Give centerlines or a surface.")
     mesh = to_mesh(data)
     return Mesh(mesh.points_mm * to_ras, mesh.triangles)
+
+
+def write_stl(mesh: Mesh, origin: Origin, path: Path) -> None:
+    writer = vtkSTLWriter()
+    writer.SetHeader(f"PartVesselGen vessels, {origin}. SPACE=LPS")
+    writer.SetFileTypeToBinary()
+    write_polydata(to_lps_polydata(mesh), path, writer)

@@ -13,10 +13,8 @@ from PartVesselGen.Logic.formats.images import IMAGE_READERS, cropped_labels, re
 from PartVesselGen.Logic.formats.segmentations import is_segmentation, segment_labels
 from PartVesselGen.Logic.formats.swc import read_swc
 from PartVesselGen.Logic.formats.vtp import case_from_polydata, has_case_record
-from PartVesselGen.Logic.runtime.errors import InputError
-from PartVesselGen.Logic.vessels.case import Case
-from PartVesselGen.Logic.vessels.mesh import Mesh
-from PartVesselGen.Logic.vessels.volume import LabelVolume
+from PartVesselGen.Logic.runtime import InputError
+from PartVesselGen.Logic.vessels import Case, LabelVolume, Mesh
 
 SUFFIXES = (".vtp", ".swc", ".vtk", ".mrk.json", ".gxl", ".xml", *IMAGE_READERS, ".stl")
 """The readable suffixes in order of preference: earlier formats preserve more of a case."""

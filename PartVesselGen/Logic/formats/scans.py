@@ -9,8 +9,8 @@ import SimpleITK as sitk
 from PartVesselGen.Logic.formats.images import IMAGE_READERS, as_labels, read_image
 from PartVesselGen.Logic.formats.reading import suffix_of
 from PartVesselGen.Logic.formats.segmentations import is_segmentation, segment_labels
-from PartVesselGen.Logic.runtime.errors import InputError, about
-from PartVesselGen.Logic.vessels.arrays import Floats
+from PartVesselGen.Logic.runtime import InputError, about
+from PartVesselGen.Logic.vessels import Floats
 
 
 def read_volume(path: Path) -> sitk.Image:

@@ -1,17 +1,13 @@
 """Reads and writes Slicer's `.seg.nrrd` files, which hold named segments on one or more layers."""
 
-import gzip
 import re
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
 
-from PartVesselGen.Logic.formats.frames import LPS_RAS
-from PartVesselGen.Logic.runtime.errors import InputError
-from PartVesselGen.Logic.vessels.arrays import Ints
-from PartVesselGen.Logic.vessels.volume import LabelVolume
+from PartVesselGen.Logic.runtime import InputError
+from PartVesselGen.Logic.vessels import Ints
 
 
 def is_segmentation(image: sitk.Image) -> bool:
@@ -53,32 +49,3 @@ def segment_labels(image: sitk.Image, wanted: Sequence[str], default_to_all: boo
 def named_simulated(names: Iterable[str]) -> bool:
     """Return whether any name has "simulated" in parentheses, which is how this package marks simulated data."""
     return any(re.search(r"\(.*simulated.*\)", name) for name in names)
-
-
-def write_segmentation(volume: LabelVolume, name: str, colour: Sequence[float], path: Path) -> None:
-    """Write all labels as one segment. The header is built here so that equal volumes give identical files."""
-    sizes = volume.labels.shape[::-1]
-    *axes, origin = (
-        f"({','.join(f'{x + 0:.10g}' for x in row * LPS_RAS)})" for row in (*volume.axes_mm[::-1], volume.origin_mm)
-    )
-    header = [
-        "NRRD0004",
-        "type: unsigned char",
-        "dimension: 3",
-        "space: left-posterior-superior",
-        f"sizes: {' '.join(map(str, sizes))}",
-        f"space directions: {' '.join(axes)}",
-        "kinds: domain domain domain",
-        "encoding: gzip",
-        f"space origin: {origin}",
-        f"Segment0_Color:={' '.join(map(str, colour))}",
-        f"Segment0_Extent:={' '.join(f'0 {size - 1}' for size in sizes)}",
-        "Segment0_ID:=Segment_1",
-        "Segment0_LabelValue:=1",
-        "Segment0_Layer:=0",
-        f"Segment0_Name:={name}",
-        "Segmentation_ContainedRepresentationNames:=Binary labelmap|Closed surface|",
-        "Segmentation_MasterRepresentation:=Binary labelmap",
-        "Segmentation_ReferenceImageExtentOffset:=0 0 0",
-    ]
-    path.write_bytes("\n".join([*header, "\n"]).encode() + gzip.compress((volume.labels > 0).tobytes(), mtime=0))

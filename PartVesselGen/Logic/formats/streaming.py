@@ -13,18 +13,9 @@ from typing import Any
 import numpy as np
 import SimpleITK as sitk
 
-from PartVesselGen.Logic.formats.images import (
-    DAMAGED,
-    HEADER_BYTES,
-    IMAGE_READERS,
-    nifti_start,
-    open_nifti,
-    volume_on_grid,
-)
-from PartVesselGen.Logic.runtime.errors import InputError
-from PartVesselGen.Logic.runtime.quiet import native_errors_hidden
-from PartVesselGen.Logic.vessels.arrays import Floats
-from PartVesselGen.Logic.vessels.volume import LabelVolume
+from PartVesselGen.Logic.formats import images
+from PartVesselGen.Logic.runtime import InputError, native_errors_hidden
+from PartVesselGen.Logic.vessels import Floats, LabelVolume
 
 _NIFTI_TYPES = {2: "u1", 4: "i2", 8: "i4", 16: "f4", 64: "f8", 256: "i1", 512: "u2", 768: "u4"}
 _UNREAD = "its voxels are stored in a way that cannot be streamed. Save it as NIfTI, or as raw or gzip NRRD."
@@ -52,12 +43,12 @@ class Slabs:
                         else (slab * slope + shift).astype(self.dtype)
                     )
             except (EOFError, zlib.error, gzip.BadGzipFile):
-                raise InputError(DAMAGED) from None
+                raise InputError(images.DAMAGED) from None
 
     def _voxels(self, stack: ExitStack) -> tuple[Any, str, float, float]:
         """A stream at the first voxel, the voxels' type in it, and their scaling."""
         if self.header.GetImageIO() == "NiftiImageIO":
-            stream: Any = stack.enter_context(open_nifti(self.path))
+            stream: Any = stack.enter_context(images.open_nifti(self.path))
             order = "<" if stream.read(4) in (b"\x5c\x01\0\0", b"\x1c\x02\0\0") else ">"
             keys = "vox_offset", "datatype", "scl_slope", "scl_inter"
             offset, code, slope, shift = np.nan_to_num([float(self.header.GetMetaData(key)) for key in keys])
@@ -66,15 +57,14 @@ class Slabs:
             stream.seek(max(int(offset), 352))
             return stream, order + _NIFTI_TYPES[code], slope or 1, shift if slope else 0
         file = stack.enter_context(self.path.open("rb"))
-        text = re.match(rb"(?s).*?(ElementDataFile[^\n]*\n|\n\r?\n|\Z)", file.read(HEADER_BYTES))
-        assert text
-        pairs = re.findall(r"(?m)^([\w ]+?) *[:=] +(.*?)\s*$", text[0].decode(errors="replace"))
+        text = images.text_header(file)
+        pairs = re.findall(r"(?m)^([\w ]+?) *[:=] +(.*?)\s*$", text.decode(errors="replace"))
         fields = {key.lower().replace(" ", ""): value for key, value in pairs}
         packed = fields.get("encoding", "raw") in ("gzip", "gz")
         skips = any(fields.get(key, "0") != "0" for key in ("byteskip", "lineskip", "headersize"))
         if skips or fields.get("compresseddata") == "True" or not (packed or fields.get("encoding", "raw") == "raw"):
             raise InputError(_UNREAD)
-        file.seek(text.end())
+        file.seek(len(text))
         if (name := fields.get("datafile") or fields.get("elementdatafile", "LOCAL")) != "LOCAL":
             file = stack.enter_context((self.path.parent / name).open("rb"))
         big = fields.get("endian") == "big" or "True" in (
@@ -92,18 +82,18 @@ class Slabs:
 @native_errors_hidden()
 def open_slabs(path: Path, suffix: str) -> Slabs:
     reader = sitk.ImageFileReader()
-    reader.SetImageIO(IMAGE_READERS[suffix])
+    reader.SetImageIO(images.IMAGE_READERS[suffix])
     try:
         with tempfile.TemporaryDirectory() as folder:
             reader.SetFileName(str(path))
-            if IMAGE_READERS[suffix] == "NiftiImageIO":
-                with open_nifti(path) as source:
-                    reader.SetFileName(str(nifti_start(source, Path(folder))))
+            if images.IMAGE_READERS[suffix] == "NiftiImageIO":
+                with images.open_nifti(path) as source:
+                    reader.SetFileName(str(images.nifti_start(source, Path(folder))))
             reader.ReadImageInformation()
     except (RuntimeError, EOFError, zlib.error, gzip.BadGzipFile):
-        raise InputError(DAMAGED) from None
+        raise InputError(images.DAMAGED) from None
     if reader.GetDimension() != 3 or reader.GetNumberOfComponents() > 1:
         raise InputError("it is not a 3D volume with one value in each voxel. Give one.")
-    grid = volume_on_grid(reader, np.zeros((0, 0, 0)))
+    grid = images.volume_on_grid(reader, np.zeros((0, 0, 0)))
     dtype = sitk.GetArrayFromImage(sitk.Image(1, 1, reader.GetPixelID())).dtype.name
     return Slabs(path, reader.GetSize()[::-1], dtype, grid, reader)

@@ -7,11 +7,9 @@ from pathlib import Path
 import numpy as np
 from scipy.sparse import csgraph
 
-from PartVesselGen.Logic.runtime.errors import InputError
-from PartVesselGen.Logic.vessels.arrays import Floats
-from PartVesselGen.Logic.vessels.case import Case, Origin, make_rows, with_tree_names
+from PartVesselGen.Logic.runtime import InputError
+from PartVesselGen.Logic.vessels import Case, Floats, Kind, Origin, make_rows, with_tree_names
 from PartVesselGen.Logic.vessels.graph import Network, network_of, rooted_trees
-from PartVesselGen.Logic.vessels.kinds import Kind
 
 _ORIGIN = "# PartVesselGen origin: "
 _LOOSE = "# PartVesselGen loose roots: "

@@ -1,23 +1,25 @@
-"""CSV tables."""
+"""Writes CSV tables."""
 
 import csv
+import io
 import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from PartVesselGen.Logic.formats.atomic import atomic
-
 Row = dict[str, Any]
 
 
 def write_table(rows: Sequence[Row], path: Path, columns: Sequence[str] = ()) -> None:
-    """Missing values are empty cells."""
-    names = list(dict.fromkeys([*columns, *(name for row in rows for name in row)]))
-    with atomic(path) as scratch, scratch.open("w", encoding="utf-8", errors="replace", newline="") as file:
-        writer = csv.DictWriter(file, names)
-        writer.writeheader()
-        writer.writerows({name: _cell(value) for name, value in row.items()} for row in rows)
+    path.write_bytes(table_text(rows, columns).encode(errors="replace"))
+
+
+def table_text(rows: Sequence[Row], columns: Sequence[str] = ()) -> str:
+    """The rows as CSV, with `columns` first. Missing values are empty cells."""
+    writer = csv.DictWriter(text := io.StringIO(), list(dict.fromkeys([*columns, *(k for row in rows for k in row)])))
+    writer.writeheader()
+    writer.writerows({name: _cell(value) for name, value in row.items()} for row in rows)
+    return text.getvalue()
 
 
 def _cell(value: Any) -> Any:

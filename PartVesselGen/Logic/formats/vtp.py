@@ -4,6 +4,7 @@ The *case record*, a JSON string in the field data, holds the names, quality, pr
 """
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -11,15 +12,13 @@ from typing import Any
 import numpy as np
 from vtkmodules.util.numpy_support import vtk_to_numpy
 from vtkmodules.vtkCommonDataModel import vtkPolyData
+from vtkmodules.vtkFiltersCore import vtkAppendPolyData
 
 from PartVesselGen.Logic.formats import polydata
 from PartVesselGen.Logic.formats.frames import LPS_RAS
-from PartVesselGen.Logic.runtime.errors import InputError
-from PartVesselGen.Logic.vessels import curves
+from PartVesselGen.Logic.runtime import InputError
+from PartVesselGen.Logic.vessels import Branch, Case, Kind, Lesion, Origin, Quality, Tree, curves
 from PartVesselGen.Logic.vessels.arrays import AREA, BRIDGED, RADIUS, XYZ, Floats
-from PartVesselGen.Logic.vessels.case import Branch, Case, Origin, Quality, Tree
-from PartVesselGen.Logic.vessels.kinds import Kind
-from PartVesselGen.Logic.vessels.lesion import Lesion
 from PartVesselGen.Logic.vessels.volume import RunLengthMask
 
 FORMAT_VERSION = 2
@@ -71,6 +70,18 @@ def case_to_polydata(case: Case, from_ras: Floats) -> vtkPolyData:
         polydata.add_array(data.GetFieldData(), _MASK, mask.edges.astype(np.int64))
     polydata.add_text(data, _RECORD, json.dumps(record))
     return data
+
+
+def cohort_to_polydata(cases: Sequence[Case]) -> vtkPolyData:
+    """The centerlines of several cases in RAS, with each line's case in `CaseId`, and without their records."""
+    joined = vtkAppendPolyData()
+    for number, case in enumerate(cases):
+        data = case_to_polydata(case, np.ones(3))
+        polydata.add_array(data.GetCellData(), "CaseId", np.full(data.GetNumberOfCells(), number, np.int32))
+        data.GetFieldData().Initialize()
+        joined.AddInputData(data)
+    joined.Update()
+    return joined.GetOutput()
 
 
 def has_case_record(data: vtkPolyData) -> bool:

@@ -8,10 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from PartVesselGen.Logic.measures.morphometry import measure_tree
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import XYZ, Floats
-from PartVesselGen.Logic.vessels.case import Case, Tree
-from PartVesselGen.Logic.vessels.kinds import Kind
+from PartVesselGen.Logic.vessels import XYZ, Case, Floats, Kind, Tree, curves
 from PartVesselGen.Logic.vessels.rewiring import free_ends, rerooted
 
 log = logging.getLogger(__name__)

@@ -5,10 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import RADIUS, XYZ, Floats, Ints
-from PartVesselGen.Logic.vessels.case import Tree
-from PartVesselGen.Logic.vessels.kinds import Kind
+from PartVesselGen.Logic.vessels import RADIUS, XYZ, Floats, Ints, Kind, Tree, curves
 
 MIN_CHORD_MM = 1e-6
 """Lower bound on the chord that a segment is normalised by, so that a closed loop does not divide by zero."""

@@ -10,8 +10,7 @@ from torch import Tensor, nn
 
 from PartVesselGen.Logic.generator.key_graph import KeyGraph
 from PartVesselGen.Logic.generator.settings import HEADS, Settings
-from PartVesselGen.Logic.generator.tensors import to_array, to_tensor
-from PartVesselGen.Logic.vessels.arrays import Ints
+from PartVesselGen.Logic.vessels import Floats, Ints
 
 
 def mlp(inputs: int, width: int, outputs: int) -> nn.Sequential:
@@ -163,3 +162,14 @@ class SequenceDecoder(nn.Module):
         if padding is None and states.is_cpu and not torch.is_grad_enabled():
             return self.output(torch.cat([self.blocks(part) for part in states.split(CPU_CHUNK_SEQUENCES)]))
         return self.output(self.blocks(states, src_key_padding_mask=padding))
+
+
+def to_tensor(array: Floats, module: nn.Module) -> Tensor:
+    """Convert an array to a tensor on the module's device. Floats also take the module's dtype."""
+    weight = next(module.parameters())
+    tensor = torch.from_numpy(np.ascontiguousarray(array))
+    return tensor.to(weight.device, weight.dtype if tensor.is_floating_point() else None)
+
+
+def to_array(tensor: Tensor) -> Floats:
+    return tensor.detach().cpu().numpy()

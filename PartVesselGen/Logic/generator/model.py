@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,13 +16,13 @@ from safetensors.torch import save_file
 from PartVesselGen.Logic.formats.atomic import atomic
 from PartVesselGen.Logic.generator.dataset import Layouts
 from PartVesselGen.Logic.generator.default.recipe import DefaultRecipe
+from PartVesselGen.Logic.generator.layers import to_array
 from PartVesselGen.Logic.generator.paper.recipe import PaperRecipe
 from PartVesselGen.Logic.generator.recipe import Recipe
 from PartVesselGen.Logic.generator.settings import Settings
 from PartVesselGen.Logic.generator.shipped import locate_model
-from PartVesselGen.Logic.generator.tensors import to_array
-from PartVesselGen.Logic.runtime.errors import InputError, about
-from PartVesselGen.Logic.vessels.case import Case
+from PartVesselGen.Logic.runtime import InputError, about
+from PartVesselGen.Logic.vessels import Case
 
 FORMAT_VERSION = 1
 MAX_SPAN_RATIO = 3.0
@@ -101,16 +102,10 @@ def save_model(model: Model, path: Path) -> None:
     write_tensors(path, model.networks.state_dict(), header)
 
 
-def check_replaceable(path: Path) -> None:
-    """Raise `InputError` if saving a model to this path would fail, or overwrite a file that is not a model."""
-    with about(path):
-        if any(folder.is_file() for folder in path.parents):
-            raise InputError("a file stands where its folder should be. Choose another `out`.")
-        try:
-            if path.exists():
-                read_tensors(path)
-        except InputError:
-            raise InputError("it is already there, and is not a model. Choose another `out`.") from None
+def is_checkpoint(path: Path) -> bool:
+    with suppress(InputError, OSError):
+        return "histories" in read_tensors(path)[1]
+    return False
 
 
 def load_model(source: str | os.PathLike[str]) -> Model:

@@ -9,8 +9,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from PartVesselGen.Logic.generator.dataset import SlottedCase
-from PartVesselGen.Logic.vessels.arrays import Ints
-from PartVesselGen.Logic.vessels.case import Tree
+from PartVesselGen.Logic.vessels import Ints, Tree
 
 Examples = dict[str, Tensor]
 """One stage's training data, as named tensors on its device. `slots` has one row for each example."""

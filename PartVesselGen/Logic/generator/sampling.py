@@ -12,9 +12,9 @@ from PartVesselGen.Logic.coronary.naming import with_vessel_names
 from PartVesselGen.Logic.generator.dataset import SlottedCase
 from PartVesselGen.Logic.generator.model import Model, check_compatible
 from PartVesselGen.Logic.generator.recipe import SampleRequest
+from PartVesselGen.Logic.runtime import InputError, about
 from PartVesselGen.Logic.runtime.devices import choose_device
-from PartVesselGen.Logic.runtime.errors import InputError, about
-from PartVesselGen.Logic.vessels.case import Case, Origin, with_tree_names
+from PartVesselGen.Logic.vessels import Case, Origin, with_tree_names
 
 log = logging.getLogger(__name__)
 
@@ -37,20 +37,20 @@ def sample_cases(
     model: Model,
     count: int,
     seed: int,
-    wishes: SamplingOptions | None = None,
+    options: SamplingOptions | None = None,
     device: str | None = None,
     first: int = 0,
 ) -> Iterator[Case]:
     """Yield `count` cases, numbered from `first`. A case depends only on the model, options, seed and its number."""
-    wishes, torch_device = wishes or SamplingOptions(), choose_device(device)
-    allowed = _allowed_slots(model, wishes)
+    options, torch_device = options or SamplingOptions(), choose_device(device)
+    allowed = _allowed_slots(model, options)
     like, provenance = None, {"model": model.fingerprint, "seed": seed}
     origin = Origin.GENERATED_FROM_SIMULATED if model.is_simulated else Origin.GENERATED
     provenance |= {"model_cohort": model.cohort_note} if model.cohort_note else {}
-    if wishes.like:
-        with about(wishes.like.name):
-            like = _template_trees(model, wishes.like, allowed)
-        provenance |= {"like": wishes.like.name, "variation": wishes.variation}
+    if options.like:
+        with about(options.like.name):
+            like = _template_trees(model, options.like, allowed)
+        provenance |= {"like": options.like.name, "variation": options.variation}
     # Rounding error depends on the batch size. In float32 it would occasionally flip a discrete sample.
     networks = copy.deepcopy(model.networks).to(torch_device, torch.float64)
     size = CASES_PER_BATCH[torch_device.type]
@@ -58,45 +58,45 @@ def sample_cases(
         numbers = range(start, min(start + size, first + count))
         randoms = [np.random.default_rng([seed, number]) for number in numbers]
         layouts = [[slot for slot, _ in like] if like else model.layouts.sample(r, allowed) for r in randoms]
-        requests = [SampleRequest(slots, random, wishes.tips) for slots, random in zip(layouts, randoms, strict=True)]
+        requests = [SampleRequest(slots, random, options.tips) for slots, random in zip(layouts, randoms, strict=True)]
         with torch.no_grad():
-            generated = networks.generate(requests, like, wishes.variation if like else 1.0)
+            generated = networks.generate(requests, like, options.variation if like else 1.0)
         for number, slots, (trees, notes) in zip(numbers, layouts, generated, strict=True):
             has_pda = any(branch.name.endswith("PDA") for tree in trees for branch in tree.branches)
-            if (dominance := model.layouts.slots[slots[0]][2]) and not like and (has_pda or not wishes.tips):
+            if (dominance := model.layouts.slots[slots[0]][2]) and not like and (has_pda or not options.tips):
                 notes = notes | {"dominance": dominance}
             if is_named := any(branch.name for tree in trees for branch in tree.branches):
                 notes = notes | {"names": "model"}
             record = provenance | {"number": number} | notes
             case = Case(f"{number:04d}", with_tree_names(trees), origin=origin, provenance=record)
-            if wishes.like:
-                derived = Origin.GENERATED_FROM_SIMULATED if "simulated" in wishes.like.origin else Origin.DERIVED
-                case = replace(case.transformed(np.eye(3), wishes.like.centre_mm), origin=derived)
+            if options.like:
+                derived = Origin.GENERATED_FROM_SIMULATED if "simulated" in options.like.origin else Origin.DERIVED
+                case = replace(case.transformed(np.eye(3), options.like.centre_mm), origin=derived)
             if notes.get("touching"):
                 log.warning("Case %s could not be drawn without vessels that touch.", case.name)
             yield with_vessel_names(case) if case.anatomy == "coronary" and not is_named else case
 
 
-def _allowed_slots(model: Model, wishes: SamplingOptions) -> set[int]:
+def _allowed_slots(model: Model, options: SamplingOptions) -> set[int]:
     labels = [model.layouts.kind(slot).label for slot in range(len(model.layouts.slots))]
-    for kind in wishes.kinds:
+    for kind in options.kinds:
         if kind not in labels:
             raise InputError(f"the model has no tree {kind!r}. Choose from {', '.join(dict.fromkeys(labels))}.")
-    allowed = {slot for slot, label in enumerate(labels) if label in wishes.kinds or not wishes.kinds}
-    if wishes.dominance is not None:
-        if wishes.like or wishes.dominance not in (known := list(filter(None, model.layouts.dominances))):
-            advice = f"Choose from {', '.join(known)}." if not wishes.like and known else "Leave out `dominance`."
-            cause = f"the dominance {wishes.dominance!r} cannot be asked of this model or with `like`"
+    allowed = {slot for slot, label in enumerate(labels) if label in options.kinds or not options.kinds}
+    if options.dominance is not None:
+        if options.like or options.dominance not in (known := list(filter(None, model.layouts.dominances))):
+            advice = f"Choose from {', '.join(known)}." if not options.like and known else "Leave out `dominance`."
+            cause = f"the dominance {options.dominance!r} cannot be asked of this model or with `like`"
             raise InputError(f"{cause}. {advice}")
-        allowed = {slot for slot in allowed if model.layouts.slots[slot][2] == wishes.dominance}
-    if wishes.tips is not None:
+        allowed = {slot for slot in allowed if model.layouts.slots[slot][2] == options.dominance}
+    if options.tips is not None:
         most_seen = max(model.card["cohort"][labels[slot]]["tips"][-1] for slot in allowed)
-        if model.settings.recipe == "paper" or wishes.like:
+        if model.settings.recipe == "paper" or options.like:
             raise InputError("`tips` works neither with `like` nor with the paper's recipe. Leave it out.")
         low = 1 + any(labels[slot] == "left-coronary" for slot in allowed)
         high = round(MAX_TIPS_OVER_TRAINING * most_seen)
-        if not low <= wishes.tips <= high:
-            raise InputError(f"`tips` is {wishes.tips}, far from what the model has seen. Give {low} to {high}.")
+        if not low <= options.tips <= high:
+            raise InputError(f"`tips` is {options.tips}, far from what the model has seen. Give {low} to {high}.")
     return allowed
 
 

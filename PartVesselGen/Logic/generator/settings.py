@@ -1,9 +1,11 @@
-"""What can be chosen about a model and its training. Imports without torch."""
+"""The hyperparameters of a model and of its training. Imports without torch."""
 
-from dataclasses import asdict, dataclass, fields, replace
+import math
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from PartVesselGen.Logic.runtime.errors import InputError
+from PartVesselGen.Logic.runtime import InputError, option
+from PartVesselGen.Logic.runtime.options import POSITIVE, Options
 
 RECIPES = ("default", "paper")
 HEADS = 4
@@ -22,53 +24,63 @@ _PAPER_ON_A_CPU: dict[str, Any] = {
 }
 
 
-@dataclass(frozen=True)
-class Settings:
-    """The defaults suit a CPU; docs/generator.md gives the paper's values."""
+_SIZE = 1, math.inf
 
-    recipe: str = RECIPES[0]
-    seed: int = 0
-    validation_share: float = 0.15
-    key_graph_width: int = 64
-    key_graph_latent: int = 3
-    key_graph_epochs: int = 8
-    key_graph_batch: int = 16
-    key_graph_learning_rate: float = 0.004
-    segment_width: int = 48
-    segment_latent: int = 20
-    segment_layers: int = 1
-    segment_points: int = 32
-    """The longest sequence, in the paper's recipe alone."""
-    segment_epochs: int = 14
-    segment_batch: int = 256
-    segment_learning_rate: float = 0.005
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(Options):
+    """The generator's hyperparameters.
+
+    `train` takes each field as a keyword. The defaults are the default recipe's, and suit a CPU.
+
+    Args:
+        recipe: `default`, or `paper` for the networks of Chen et al.
+        seed: For the initial weights, the batches and the validation split.
+        validation_share: The share of subjects that is held out.
+        key_graph_*: The size and schedule of stage 1, the recursive VAE.
+        segment_*: The size and schedule of stage 2, the transformer VAE.
+
+    Example:
+        >>> api.Settings.of(recipe="paper", segment_epochs=5).key_graph_width
+        128
+    """
+
+    heading = "networks and training (the defaults shown are the default recipe's)"
+
+    recipe: str = option("This package's improved networks, or those of the paper.", RECIPES[0], choices=RECIPES)
+    seed: int = option("For the initial weights, the batches and the validation split.", 0, within=(0, math.inf))
+    validation_share: float = option("The share of subjects that is held out.", 0.15, within=POSITIVE)
+    key_graph_width: int = option("Stage 1's hidden size.", 64, within=_SIZE)
+    key_graph_latent: int = option("Stage 1's latent size.", 3, within=_SIZE)
+    key_graph_epochs: int = option("Stage 1's epochs.", 8, within=_SIZE)
+    key_graph_batch: int = option("Stage 1's batch size.", 16, within=_SIZE)
+    key_graph_learning_rate: float = option("Stage 1's learning rate.", 0.004, within=POSITIVE)
+    segment_width: int = option("Stage 2's hidden size.", 48, within=_SIZE)
+    segment_latent: int = option("Stage 2's latent size.", 20, within=_SIZE)
+    segment_layers: int = option("Stage 2's transformer layers.", 1, within=_SIZE)
+    segment_points: int = option("The longest sequence, in the paper's recipe alone.", 32, within=(8, math.inf))
+    segment_epochs: int = option("Stage 2's epochs.", 14, within=_SIZE)
+    segment_batch: int = option("Stage 2's batch size.", 256, within=_SIZE)
+    segment_learning_rate: float = option("Stage 2's learning rate.", 0.005, within=POSITIVE)
 
     @classmethod
     def of(cls, **chosen: Any) -> "Settings":
-        """The chosen recipe's defaults, and then the other choices."""
+        """Settings with these values, and the chosen recipe's defaults for the rest."""
         return cls(**(_PAPER_ON_A_CPU if chosen.get("recipe") == "paper" else {}) | chosen)
 
     def for_adapting(self, **chosen: Any) -> "Settings":
-        """The same networks, with the usual epochs and a gentler learning rate."""
+        """Settings for fine-tuning: the same networks, the default schedule and half the learning rates."""
         for name, value in chosen.items():
             if name.endswith(("recipe", "width", "latent", "layers", "points")) and value != getattr(self, name):
-                raise InputError(f"{name} is {getattr(self, name)} in the model to start from. Leave it out.")
+                raise InputError(f"`{name}` is {getattr(self, name)} in the model to start from. Leave it out.")
         usual = asdict(Settings.of(recipe=self.recipe))
         rates = {name: value / 2 for name, value in usual.items() if name.endswith("learning_rate")}
         schedule = {name: value for name, value in usual.items() if name.endswith(("epochs", "batch", "share", "seed"))}
         return replace(self, **schedule | rates | chosen)
 
     def __post_init__(self) -> None:
-        if self.recipe not in RECIPES:
-            raise InputError(f"there is no recipe {self.recipe!r}. Choose from {', '.join(RECIPES)}.")
-        for field in fields(self):
-            if field.name not in ("recipe", "seed") and not 0 < getattr(self, field.name) < float("inf"):
-                raise InputError(f"{field.name} is {getattr(self, field.name)}. Give a number above 0.")
-        if self.seed < 0:
-            raise InputError(f"the seed is {self.seed}. Give 0 or more.")
+        super().__post_init__()
         if self.validation_share >= 1:
-            raise InputError("validation_share leaves nothing to train on. Give a number below 1.")
+            raise InputError("`validation_share` leaves nothing to train on. Give a number below 1.")
         if self.segment_width % HEADS:
-            raise InputError(f"segment_width is split among {HEADS} heads. Give a multiple of {HEADS}.")
-        if self.segment_points < 8:
-            raise InputError("segment_points is too few to show a bend. Give 8 or more.")
+            raise InputError(f"`segment_width` is split among {HEADS} attention heads. Give a multiple of {HEADS}.")

@@ -1,11 +1,13 @@
-"""The models that come with the package. Imports without torch."""
+"""The models and the sample that come with the package. Imports without torch."""
 
 import os
 from pathlib import Path
 
-from PartVesselGen.Logic.runtime.errors import InputError
+from PartVesselGen.Logic.runtime import InputError
 
 _FOLDER = Path(__file__).resolve().parents[2] / "Resources" / "Models"
+SAMPLE = _FOLDER.with_name("Samples") / "SimulatedCoronaries.seg.nrrd"
+"""A segmentation of a simulated heart with a stenosis, to try commands on."""
 
 DESCRIPTIONS = {
     "cerebral": "six brain arteries, learned from BraVa",
@@ -14,11 +16,20 @@ DESCRIPTIONS = {
 
 
 def shipped_models() -> dict[str, Path]:
+    """List the models that come with the package.
+
+    Returns:
+        Each model's file, by the name that commands take for `model`.
+
+    Example:
+        >>> sorted(api.shipped_models())
+        ['cerebral', 'coronary']
+    """
     return {path.stem: path for path in sorted(_FOLDER.glob("*.safetensors"))}
 
 
 def locate_model(source: str | os.PathLike[str]) -> Path:
-    """A shipped model's name wins over a file of that name, which `./name` still reaches."""
+    """The file of a model. A shipped model's name comes first; `./name` means a file of that name."""
     shipped = shipped_models()
     path = shipped.get(source, Path(source)) if isinstance(source, str) else Path(source)
     if not path.is_file():

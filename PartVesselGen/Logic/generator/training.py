@@ -14,11 +14,9 @@ from PartVesselGen.Logic.generator.dataset import Layouts
 from PartVesselGen.Logic.generator.model import Model, build_networks, check_compatible
 from PartVesselGen.Logic.generator.settings import Settings
 from PartVesselGen.Logic.generator.training_loop import Checkpoint, History, StageSchedule, train_stage
+from PartVesselGen.Logic.runtime import InputError, Progress, about, silent
 from PartVesselGen.Logic.runtime.devices import choose_device
-from PartVesselGen.Logic.runtime.errors import InputError, about
-from PartVesselGen.Logic.runtime.progress import Progress, silent
-from PartVesselGen.Logic.vessels.arrays import RADIUS
-from PartVesselGen.Logic.vessels.case import Case
+from PartVesselGen.Logic.vessels import RADIUS, Case
 from PartVesselGen.Logic.vessels.subjects import split_by_subject, subject_of
 
 log = logging.getLogger(__name__)

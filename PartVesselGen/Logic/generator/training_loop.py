@@ -12,8 +12,7 @@ from torch import Tensor, nn
 
 from PartVesselGen.Logic.generator.model import read_tensors, write_tensors
 from PartVesselGen.Logic.generator.recipe import Examples, Stage
-from PartVesselGen.Logic.runtime.errors import InputError
-from PartVesselGen.Logic.runtime.progress import Progress
+from PartVesselGen.Logic.runtime import InputError, Progress
 
 log = logging.getLogger(__name__)
 

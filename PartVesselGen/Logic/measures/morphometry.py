@@ -6,9 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import BRIDGED, RADIUS, XYZ, Floats
-from PartVesselGen.Logic.vessels.case import Branch, Tree
+from PartVesselGen.Logic.vessels import BRIDGED, RADIUS, XYZ, Branch, Floats, Tree, curves
 from PartVesselGen.Logic.vessels.roots import cap_length
 
 DIAMETER_SAMPLES = 256

@@ -8,11 +8,8 @@ import numpy as np
 
 from PartVesselGen.Logic.measures import stenosis
 from PartVesselGen.Logic.measures.stenosis import MAIN_PATH, LumenProfile, own_branches, path_through, vessel_names
-from PartVesselGen.Logic.runtime.errors import InputError
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import RADIUS, Floats
-from PartVesselGen.Logic.vessels.case import Case, Tree
-from PartVesselGen.Logic.vessels.lesion import Lesion
+from PartVesselGen.Logic.runtime import InputError
+from PartVesselGen.Logic.vessels import RADIUS, Case, Floats, Lesion, Tree, curves
 
 PICK_REACH_RADII = 4
 """A point more than this many radii from the nearest centerline is rejected as a mistake."""

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.ndimage import median_filter
 from scipy.optimize import nnls
 
-from PartVesselGen.Logic.vessels.arrays import BRIDGED, RADIUS, Floats
+from PartVesselGen.Logic.vessels import BRIDGED, RADIUS, Floats
 
 TAPER_SPAN_DIAMETERS = 12
 """The spacing of the taper's knots in vessel diameters. It is too coarse for the fit to follow a lesion."""

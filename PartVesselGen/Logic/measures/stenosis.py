@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 
 from PartVesselGen.Logic.measures.reference_diameter import fit_reference_diameter
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import AREA, BRIDGED, RADIUS, XYZ, Bools, Floats
-from PartVesselGen.Logic.vessels.case import Tree
+from PartVesselGen.Logic.vessels import AREA, BRIDGED, RADIUS, XYZ, Bools, Floats, Tree, curves
 from PartVesselGen.Logic.vessels.roots import cap_length
 
 MAIN_PATH = "main path"

@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from PartVesselGen.Logic.formats.atomic import atomic
 from PartVesselGen.Logic.generator.training_loop import History
 
 
@@ -19,5 +18,4 @@ def plot_losses(histories: dict[str, History], path: Path) -> None:
         axes.plot(best + 1, history.validation[best], "ko", label="weights kept")
         axes.set(title=name.capitalize(), xlabel="epoch", ylabel="loss")
         axes.legend()
-    with atomic(path) as scratch:
-        figure.savefig(scratch, dpi=100)
+    figure.savefig(path, dpi=100)

@@ -1,14 +1,15 @@
 """Shaded pictures of cases, drawn without OpenGL so that they work on any server."""
 
+import io
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import Floats
-from PartVesselGen.Logic.vessels.case import Case, Tree
+from PartVesselGen.Logic.runtime import InputError
+from PartVesselGen.Logic.vessels import RADIUS, XYZ, Case, Floats, Tree, curves
 
 VIEWS = {
     "front": np.array([[-1, 0, 0], [0, 0, 1], [0, 1, 0]]),
@@ -21,8 +22,16 @@ _LIGHT = curves.unit(np.array([-0.4, 0.5, 0.8]))
 _LOOSE_COLOUR = (0.62, 0.62, 0.66)
 
 
+class _Picture(Figure):
+    """A figure that a notebook shows even if pyplot has not been imported."""
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(buffer := io.BytesIO(), format="png")
+        return buffer.getvalue()
+
+
 def spheres_of(trees: Sequence[Tree]) -> Floats:
-    """Close enough together to look like tubes."""
+    """Rows of centre and radius along the trees, close enough together to look like tubes."""
     branches = (branch for tree in trees for branch in tree.branches)
     steps = ((b.rows[:, :4], max(curves.median(b.radii_mm) / 6, b.length_mm / 5000)) for b in branches)
     return np.concatenate([curves.resample_by_step(rows, step) for rows, step in steps])
@@ -36,10 +45,10 @@ def render(case: Case, view: Floats, pixel_mm: float, pixels: int) -> Floats:
 
 
 def render_spheres(spheres: Floats, tints: Floats, view: Floats, pixel_mm: float, pixels: int) -> Floats:
-    """A square RGB picture about the middle of their box, in which each pixel shows the nearest sphere."""
-    centres = spheres[:, :3] @ view.T / pixel_mm
+    """Render spheres with a z-buffer to a square RGB image, centred on their bounding box."""
+    centres = spheres[:, XYZ] @ view.T / pixel_mm
     centres += pixels / 2 - (centres.min(axis=0) + centres.max(axis=0)) / 2
-    radii = np.maximum(spheres[:, 3] / pixel_mm, 0.8)
+    radii = np.maximum(spheres[:, RADIUS] / pixel_mm, 0.8)
     depth, normals, shown = np.full(pixels**2, -np.inf), np.zeros((pixels**2, 3)), np.zeros(pixels**2, int)
     reaches = np.ceil(radii + 0.5).astype(int)
     for reach in np.unique(reaches):
@@ -67,15 +76,18 @@ def draw_cases(cases: Sequence[Case], path: Path, views: Sequence[str] = tuple(V
 
 
 def figure_of(cases: Sequence[Case], views: Sequence[str], columns: int = 0) -> Figure:
-    """Each case from each side, all to one scale."""
+    """A grid of pictures of each case from each side, all to one scale."""
+    if not cases or not views or not set(views) <= VIEWS.keys():
+        raise InputError(f"there is nothing to draw. Give cases, and views from {', '.join(VIEWS)}.")
     rows = [np.concatenate([tree.rows for tree in case.pieces]) for case in cases]
-    side_mm = 1.04 * max(np.ptp(case[:, :3], axis=0).max() + 2 * case[:, 3].max() for case in rows)
+    side_mm = 1.04 * max(np.ptp(case[:, XYZ], axis=0).max() + 2 * case[:, RADIUS].max() for case in rows)
     panels = [(case, view) for view in views for case in cases]
     columns = columns or (len(cases) if len(cases) > 1 else len(views))
-    figure = Figure(figsize=(4 * columns, 4.25 * len(panels) / columns), layout="constrained")
-    for axes, (case, view) in zip(
-        figure.subplots(len(panels) // columns, columns, squeeze=False).flat, panels, strict=True
-    ):
+    lines = math.ceil(len(panels) / columns)
+    figure = _Picture(figsize=(4 * columns, 4.25 * lines), layout="constrained")
+    grid = figure.add_gridspec(lines, columns)
+    for number, (case, view) in enumerate(panels):
+        axes = figure.add_subplot(grid[number])
         axes.imshow(render(case, VIEWS[view], side_mm / 800, 800), extent=(0, side_mm, 0, side_mm))
         side = view if view == "above" else f"the {view}"
         axes.set_title(f"{case.name} ({case.origin}), from {side}", fontsize=9, parse_math=False)

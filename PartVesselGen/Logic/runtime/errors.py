@@ -1,24 +1,71 @@
-"""The one error that users are meant to see."""
+"""The errors that users see: a refusal of bad input, and a fault in this package."""
 
+import errno
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 
 class InputError(ValueError):
-    """Bad input. The message is one line that gives the cause and what to do."""
+    """Bad input. The message is one line that gives the cause and what to do.
+
+    A message names an option by its Python keyword in backticks. The command line and the panel put their own names in.
+
+    Args:
+        message: The cause, and what to do.
+        named: Whether the message already starts with the file or case that it is about.
+
+    Example:
+        >>> try:
+        ...     api.simulate(count=0)
+        ... except api.InputError as error:
+        ...     print(error)
+        `count` is 0. Give a whole number from 1 to 20,000.
+    """
 
     def __init__(self, message: str, named: bool = False) -> None:
         super().__init__(message)
         self.named = named
 
 
+class UnknownOptionError(InputError, TypeError):
+    """A keyword that the command does not take."""
+
+
+class InternalError(RuntimeError):
+    """A bug or a crash in this package. It is raised in place of `InputError` if every case fails for that reason.
+
+    Args:
+        message: What went wrong. The traceback is attached as a note.
+
+    Example:
+        >>> issubclass(api.InternalError, api.InputError)
+        False
+    """
+
+
 @contextmanager
 def about(subject: object) -> Iterator[None]:
-    """Put a file's or case's name in front of any refusal raised inside."""
+    """Put a file's or case's name in front of any refusal raised inside, and turn an `OSError` into a refusal."""
     try:
         yield
     except InputError as error:
         raise (error if error.named else InputError(f"{subject}: {error}", named=True)) from None
     except OSError as error:
-        cause = f"{error.strerror or error}. Check the path and its permissions."
-        raise InputError(f"{subject}: {cause}", named=True) from None
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        advice = "Free some space, and run it again." if is_full else "Check the path and its permissions."
+        raise InputError(f"{subject}: {error.strerror or error}. {advice}", named=True) from None
+
+
+@contextmanager
+def native_errors_hidden() -> Iterator[None]:
+    """Discard what C++ readers print to standard error, which would bury a refusal's one line."""
+    saved = os.dup(2)
+    with Path(os.devnull).open("wb") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)

@@ -5,13 +5,17 @@
 
 import os
 import pickle
+import queue
 import subprocess
 import sys
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
+
+from PartVesselGen.Logic.runtime.errors import InternalError
 
 Result = TypeVar("Result")
 
@@ -69,6 +73,35 @@ class Worker:
             process.kill()
             with suppress(OSError), process:
                 pass
+
+
+class WorkerPool:
+    """Several workers behind one queue."""
+
+    def __init__(self, size: int) -> None:
+        self.capacity, self._threads = 2 * size, ThreadPoolExecutor(size)
+        self._workers: list[Worker] = []
+        self._idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
+
+    def submit(self, task: Callable[[], Result]) -> Future[Result]:
+        return self._threads.submit(self._call, task)
+
+    def _call(self, task: Callable[[], Result]) -> Result:
+        try:
+            worker = self._idle.get_nowait()
+        except queue.Empty:
+            self._workers.append(worker := Worker())
+        try:
+            return worker.call(task)
+        except WorkerLost as loss:
+            raise InternalError(f"its process {loss}. If there was enough memory, please report it.") from None
+        finally:
+            self._idle.put(worker)
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        for worker in self._workers:
+            worker.close()
 
 
 def serve() -> None:

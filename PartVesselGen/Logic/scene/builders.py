@@ -14,8 +14,7 @@ from vtkmodules.vtkFiltersCore import vtkPolyDataNormals
 
 from PartVesselGen.Logic.formats.polydata import points_of, to_polydata
 from PartVesselGen.Logic.formats.tables import Row
-from PartVesselGen.Logic.vessels.arrays import Floats
-from PartVesselGen.Logic.vessels.mesh import Mesh
+from PartVesselGen.Logic.vessels import Floats, Mesh
 
 
 @contextmanager

@@ -15,23 +15,11 @@ from vtkmodules.util.numpy_support import numpy_to_vtk
 
 from PartVesselGen.Logic.formats.polydata import RADIUS_ARRAY, to_mesh
 from PartVesselGen.Logic.formats.vtp import case_from_polydata, case_to_polydata, has_case_record
-from PartVesselGen.Logic.runtime.errors import InputError, about
-from PartVesselGen.Logic.scene.builders import (
-    all_or_nothing,
-    items_under,
-    markups_node,
-    model_node,
-    new_node,
-    node_name,
-    remove_node,
-    unique_name,
-)
+from PartVesselGen.Logic.runtime import InputError, about
+from PartVesselGen.Logic.scene import builders
 from PartVesselGen.Logic.scene.world import case_in_world, mesh_in_world
 from PartVesselGen.Logic.surfaces.surface import tree_surface
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import RADIUS, XYZ, Floats
-from PartVesselGen.Logic.vessels.case import Branch, Case, Origin, Tree
-from PartVesselGen.Logic.vessels.mesh import Mesh
+from PartVesselGen.Logic.vessels import RADIUS, XYZ, Branch, Case, Floats, Mesh, Origin, Tree, curves
 
 CASE, NAME, ORIGIN, TREE, PART, HIGHLIGHT = (
     f"PartVesselGen.{key}" for key in ("Case", "Name", "Origin", "Tree", "Part", "Highlight")
@@ -49,9 +37,9 @@ def add_case(scene: Any, case: Case, visible: bool = True, meshes: Sequence[Mesh
     `meshes` may give a precomputed surface for each of `case.pieces`. Curves start hidden, as the models cover them.
     """
     hierarchy = scene.GetSubjectHierarchyNode()
-    with all_or_nothing(scene):
+    with builders.all_or_nothing(scene):
         folder = int(hierarchy.CreateFolderItem(hierarchy.GetSceneItemID(), _title(case)))
-        node = new_node(scene, "vtkMRMLModelNode", _title(case))
+        node = builders.new_node(scene, "vtkMRMLModelNode", _title(case))
         node.AddDefaultStorageNode()
         node.GetStorageNode().SetDefaultWriteFileExtension("vtp")
         hierarchy.CreateItem(folder, node)
@@ -62,7 +50,7 @@ def add_case(scene: Any, case: Case, visible: bool = True, meshes: Sequence[Mesh
 def case_node(scene: Any, folder: int) -> Any:
     """Return the case node in a subject hierarchy folder that `add_case` made."""
     hierarchy = scene.GetSubjectHierarchyNode()
-    for item in items_under(hierarchy, folder):
+    for item in builders.items_under(hierarchy, folder):
         if is_case_node(node := hierarchy.GetItemDataNode(item)):
             return node
     raise InputError("the folder has no case node. Extract or generate the case again.")
@@ -85,7 +73,7 @@ def case_name_of(node: Any) -> str:
     """Return the node's current name without a suffix such as " (generated)", so that a user's renaming is kept."""
     given, shown = str(node.GetAttribute(NAME) or ""), str(node.GetName() or "case")
     bare = re.sub(rf" \(({'|'.join(Origin)})\)(_\d+)?$", "", shown)
-    return given if bare == node_name(given) else bare
+    return given if bare == builders.node_name(given) else bare
 
 
 def surfaces_of(node: Any) -> dict[str, Mesh]:
@@ -108,23 +96,23 @@ def replace_case(node: Any, case: Case, meshes: Sequence[Mesh] | None = None) ->
         meshes = [kept.get(tree.rows.tobytes()) or tree_surface(tree) for tree in case.pieces]
     models = [part for part in stale if part.GetAttribute(TREE)]
     visible = not models or any(model.GetDisplayVisibility() for model in models)
-    with all_or_nothing(scene):
+    with builders.all_or_nothing(scene):
         folder = _case_folder(node) or int(hierarchy.CreateFolderItem(hierarchy.GetSceneItemID(), _title(case)))
-        groups = [item for item in items_under(hierarchy, folder) if hierarchy.HasItemAttribute(item, TREE)]
+        groups = [item for item in builders.items_under(hierarchy, folder) if hierarchy.HasItemAttribute(item, TREE)]
         parts = _add_parts(scene, folder, case, visible, meshes)
         _store_case(node, folder, case, [part for part, _ in parts], visible)
         node.SetAndObserveTransformNodeID(None)
         hierarchy.CreateItem(folder, node)
         clear_highlight(scene)
         for part in stale:
-            remove_node(part)
+            builders.remove_node(part)
         for group in groups:
             hierarchy.RemoveItem(group, True, False)
         for part, name in parts:  # The old parts held these names until now.
             if part.GetName() != name and scene.GetFirstNodeByName(name) is None:
                 part.SetName(name)
         if _title(case) != _title(old):
-            node.SetName(unique_name(scene, _title(case)))
+            node.SetName(builders.unique_name(scene, _title(case)))
             hierarchy.SetItemName(folder, _title(case))
     return node
 
@@ -139,7 +127,7 @@ def show_branch(node: Any, tree_name: str, branch_index: int) -> Floats:
     rows = branch.rows.copy()
     rows[:, RADIUS] *= HIGHLIGHT_WIDTH
     clear_highlight(scene)
-    highlight = model_node(scene, "Selected branch", tree_surface(Tree((Branch(rows),))))
+    highlight = builders.model_node(scene, "Selected branch", tree_surface(Tree((Branch(rows),))))
     highlight.SetAttribute(HIGHLIGHT, "1")
     highlight.SetHideFromEditors(True)
     highlight.GetDisplayNode().SetColor(*_HIGHLIGHT_COLOUR)
@@ -151,7 +139,7 @@ def show_branch(node: Any, tree_name: str, branch_index: int) -> Floats:
 
 def clear_highlight(scene: Any) -> None:
     for node in [node for node in scene.GetNodes() if node.GetAttribute(HIGHLIGHT)]:
-        remove_node(node)
+        builders.remove_node(node)
 
 
 def _title(case: Case) -> str:
@@ -171,7 +159,7 @@ def _case_folder(node: Any) -> int:
     folder = item and hierarchy.GetItemParent(item)
     if not folder or not hierarchy.HasItemAttribute(folder, ORIGIN):
         return 0
-    cases = sum(is_case_node(hierarchy.GetItemDataNode(each)) for each in items_under(hierarchy, folder))
+    cases = sum(is_case_node(hierarchy.GetItemDataNode(each)) for each in builders.items_under(hierarchy, folder))
     return int(folder) if cases == 1 else 0
 
 
@@ -213,11 +201,11 @@ def _add_parts(
         display.SetSelectedColor(*colour)
         display.SetVisibility(shown)
         hierarchy.CreateItem(parent, node)
-        parts.append((node, node_name(name)))
+        parts.append((node, builders.node_name(name)))
 
     for index, tree in enumerate(case.pieces):
         name = f"{case.name} {tree.name}"
-        model = model_node(scene, name, tree_surface(tree) if meshes is None else meshes[index])
+        model = builders.model_node(scene, name, tree_surface(tree) if meshes is None else meshes[index])
         model.SetAttribute(TREE, tree.name)
         place(model, name, folder, tree.kind.colour, visible)
         group = hierarchy.CreateFolderItem(folder, f"{tree.name} centerlines")
@@ -233,7 +221,7 @@ def _add_parts(
     }
     for kind, points in landmarks.items():
         name = f"{case.name} {kind}"
-        node = markups_node(scene, "vtkMRMLMarkupsFiducialNode", name, points)
+        node = builders.markups_node(scene, "vtkMRMLMarkupsFiducialNode", name, points)
         place(node, name, folder, _LANDMARK_COLOURS[kind], visible and kind == "roots")
     if case.lesions:
         name = f"{case.name} lesions"
@@ -242,7 +230,9 @@ def _add_parts(
 
 
 def _lesion_points(scene: Any, name: str, case: Case) -> Any:
-    node = markups_node(scene, "vtkMRMLMarkupsFiducialNode", name, np.array([each.centre_mm for each in case.lesions]))
+    node = builders.markups_node(
+        scene, "vtkMRMLMarkupsFiducialNode", name, np.array([each.centre_mm for each in case.lesions])
+    )
     for index, lesion in enumerate(case.lesions):
         node.SetNthControlPointLabel(index, f"inserted {lesion.kind} {lesion.severity_percent:.0f}%")
     node.GetDisplayNode().SetPointLabelsVisibility(True)
@@ -251,7 +241,7 @@ def _lesion_points(scene: Any, name: str, case: Case) -> Any:
 
 
 def _curve(scene: Any, name: str, branch: Branch) -> Any:
-    node = markups_node(scene, "vtkMRMLMarkupsCurveNode", name, branch.points_mm)
+    node = builders.markups_node(scene, "vtkMRMLMarkupsCurveNode", name, branch.points_mm)
     radius = slicer.vtkMRMLStaticMeasurement()
     radius.SetName("Radius")
     radius.SetUnits("mm")

@@ -10,21 +10,17 @@ from vtkmodules.util.numpy_support import vtk_to_numpy
 from vtkmodules.vtkCommonDataModel import vtkPolyData
 
 from PartVesselGen.Logic.formats import polydata
-from PartVesselGen.Logic.formats.atomic import atomic, protect
+from PartVesselGen.Logic.formats.atomic import atomic
 from PartVesselGen.Logic.formats.file_names import file_stem
 from PartVesselGen.Logic.formats.foreign_centerlines import case_from_polylines, with_radii
 from PartVesselGen.Logic.formats.images import as_labels, write_label_volume
 from PartVesselGen.Logic.formats.vtp import case_from_polydata, has_case_record, write_vtp
-from PartVesselGen.Logic.runtime.errors import InputError, about
+from PartVesselGen.Logic.runtime import InputError, about
 from PartVesselGen.Logic.scene.case_nodes import case_name_of, case_of, is_case_node
 from PartVesselGen.Logic.scene.segmentation import segments_in
 from PartVesselGen.Logic.scene.volumes import volume_of_node
 from PartVesselGen.Logic.scene.world import case_in_world, mesh_in_world, volume_in_world
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import RADIUS, Floats
-from PartVesselGen.Logic.vessels.case import Case, make_rows
-from PartVesselGen.Logic.vessels.mesh import Mesh
-from PartVesselGen.Logic.vessels.volume import LabelVolume
+from PartVesselGen.Logic.vessels import RADIUS, Case, Floats, LabelVolume, Mesh, curves, make_rows
 
 
 def content_of(
@@ -49,7 +45,8 @@ def save_input(node: Any, folder: Path, segments: str | Sequence[str] = ()) -> P
     """Save a node's vessels in `folder`, as a file that any command can read without options; return its path."""
     content = content_of(node, segments)
     path = Path(folder, file_stem(name_of(node)) + (".nrrd" if isinstance(content, LabelVolume) else ".vtp"))
-    protect(files_of(node), [path])
+    if path.exists():
+        raise InputError(f"{path}: it is already there. Give an empty folder.", named=True)
     with atomic(path) as scratch:
         if isinstance(content, LabelVolume):
             write_label_volume(content, scratch)

@@ -11,8 +11,7 @@ import SimpleITK as sitk
 from PartVesselGen.Logic.formats.images import SIGNATURE, is_simulated, to_image, volume_on_grid
 from PartVesselGen.Logic.formats.scans import checked_scan
 from PartVesselGen.Logic.formats.segmentations import named_simulated
-from PartVesselGen.Logic.runtime.errors import InputError, about
-from PartVesselGen.Logic.runtime.quiet import native_errors_hidden
+from PartVesselGen.Logic.runtime import InputError, about, native_errors_hidden
 from PartVesselGen.Logic.scene.builders import new_node
 from PartVesselGen.Logic.scene.inputs import files_of
 from PartVesselGen.Logic.scene.segmentation import add_label_segments

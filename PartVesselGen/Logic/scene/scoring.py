@@ -10,7 +10,7 @@ import slicer
 from vtkmodules.vtkCommonMath import vtkMatrix4x4
 
 from PartVesselGen.Logic.formats import blocks
-from PartVesselGen.Logic.runtime.errors import InputError, about
+from PartVesselGen.Logic.runtime import InputError, about
 from PartVesselGen.Logic.scene.builders import all_or_nothing, new_node, table_node
 from PartVesselGen.Logic.scene.segmentation import EMPTY, LABEL_MAP, add_label_segments, segments_in, union_of
 from PartVesselGen.Logic.scene.volumes import on_vtk_grid, volume_of_node
@@ -18,7 +18,7 @@ from PartVesselGen.Logic.scene.world import volume_in_world
 from PartVesselGen.Logic.scoring import grids
 from PartVesselGen.Logic.scoring.masks import ScoringInput, checked_values, matching_segments, read_scoring_input
 from PartVesselGen.Logic.scoring.scores import Scores, table_rows
-from PartVesselGen.Logic.vessels.volume import MAX_VOXELS, LabelVolume
+from PartVesselGen.Logic.vessels import MAX_VOXELS, LabelVolume
 
 OVERLAY_SEGMENTS = (
     (grids.TRUE_POSITIVE, "found", (0.7, 0.7, 0.7)),

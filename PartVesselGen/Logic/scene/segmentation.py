@@ -13,14 +13,13 @@ from vtkmodules.vtkCommonMath import vtkMatrix4x4
 
 from PartVesselGen.Logic.formats.polydata import surface_in, to_polydata
 from PartVesselGen.Logic.formats.segmentations import named_simulated, segment_indices
-from PartVesselGen.Logic.runtime.errors import InputError
+from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.scene.builders import all_or_nothing, new_node, polydata_with_normals
 from PartVesselGen.Logic.scene.case_nodes import ORIGIN, case_of, surfaces_of
 from PartVesselGen.Logic.scene.volumes import fill_vtk_image, has_voxels, on_vtk_grid, voxels_of
 from PartVesselGen.Logic.surfaces.surface import tree_surface
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.mesh import Mesh, merged
-from PartVesselGen.Logic.vessels.volume import MAX_VOXELS, LabelVolume
+from PartVesselGen.Logic.vessels import MAX_VOXELS, LabelVolume, Mesh, curves
+from PartVesselGen.Logic.vessels.mesh import merged
 
 LABEL_MAP, SURFACE, REFERENCE_GEOMETRY = "Binary labelmap", "Closed surface", "Reference image geometry"
 VOXELS_PER_RADIUS = 4

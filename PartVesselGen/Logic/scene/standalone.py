@@ -6,9 +6,9 @@ from pathlib import Path
 import slicer
 
 from PartVesselGen.Logic.formats.polydata import raising_vtk_errors
-from PartVesselGen.Logic.runtime.errors import InputError
+from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.scene.case_nodes import add_case
-from PartVesselGen.Logic.vessels.case import Case
+from PartVesselGen.Logic.vessels import Case
 
 _LOGICS = {
     "Colors": "vtkSlicerColorLogic",

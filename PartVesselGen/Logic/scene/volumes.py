@@ -8,11 +8,10 @@ from vtkmodules.util.numpy_support import numpy_to_vtk, vtk_to_numpy
 from vtkmodules.vtkCommonDataModel import vtkImageData
 from vtkmodules.vtkCommonMath import vtkMatrix4x4
 
-from PartVesselGen.Logic.runtime.errors import InputError
+from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.scene.builders import all_or_nothing, new_node
 from PartVesselGen.Logic.scene.world import matrix_to_array
-from PartVesselGen.Logic.vessels.arrays import Floats, Ints
-from PartVesselGen.Logic.vessels.volume import MAX_VOXELS, LabelVolume
+from PartVesselGen.Logic.vessels import MAX_VOXELS, Floats, Ints, LabelVolume
 
 
 def volume_of_node(node: Any, convert: Callable[[Floats], Floats] = np.asarray) -> LabelVolume | None:

@@ -12,12 +12,8 @@ from vtkmodules.vtkCommonTransforms import vtkGeneralTransform
 
 from PartVesselGen.Logic.formats.polydata import points_of
 from PartVesselGen.Logic.measures.paths import with_lesions_relocated
-from PartVesselGen.Logic.runtime.errors import InputError
-from PartVesselGen.Logic.vessels.arrays import AREA, RADIUS, XYZ, Floats
-from PartVesselGen.Logic.vessels.case import Case, Tree
-from PartVesselGen.Logic.vessels.lesion import Lesion
-from PartVesselGen.Logic.vessels.mesh import Mesh
-from PartVesselGen.Logic.vessels.volume import LabelVolume
+from PartVesselGen.Logic.runtime import InputError
+from PartVesselGen.Logic.vessels import AREA, RADIUS, XYZ, Case, Floats, LabelVolume, Lesion, Mesh, Tree
 
 
 def matrix_to_array(matrix: vtkMatrix4x4) -> Floats:

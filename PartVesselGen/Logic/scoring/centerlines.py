@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 from PartVesselGen.Logic.formats import blocks
 from PartVesselGen.Logic.formats.blocks import BlockMap, Box, VoxelArray
 from PartVesselGen.Logic.scoring.overlap import OverlapSummary, ratio
-from PartVesselGen.Logic.vessels.arrays import Bools, Floats, Ints
+from PartVesselGen.Logic.vessels import Bools, Floats, Ints
 
 HALO = 24
 """Block halo in voxels. A cut distorts a skeleton for about one radius, so thinner vessels are not affected."""

@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 from PartVesselGen.Logic.formats import blocks
 from PartVesselGen.Logic.formats.blocks import BlockMap, Box, VoxelArray
 from PartVesselGen.Logic.scoring.overlap import ratio
-from PartVesselGen.Logic.vessels.arrays import Floats, Ints
+from PartVesselGen.Logic.vessels import Floats, Ints
 
 Surface = tuple[VoxelArray, Sequence[Box]]
 """A mask, and the boxes that contain its surface voxels."""

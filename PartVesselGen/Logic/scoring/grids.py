@@ -8,9 +8,8 @@ from scipy.ndimage import affine_transform
 
 from PartVesselGen.Logic.formats import blocks
 from PartVesselGen.Logic.formats.blocks import Box
-from PartVesselGen.Logic.runtime.errors import InputError
-from PartVesselGen.Logic.vessels.arrays import Floats
-from PartVesselGen.Logic.vessels.volume import MAX_VOXELS, LabelVolume
+from PartVesselGen.Logic.runtime import InputError
+from PartVesselGen.Logic.vessels import MAX_VOXELS, Floats, LabelVolume
 
 TRUE_POSITIVE, FALSE_NEGATIVE, FALSE_POSITIVE = 1, 2, 3
 ATOL_VOXELS = 0.1

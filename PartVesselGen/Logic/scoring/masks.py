@@ -12,9 +12,8 @@ from PartVesselGen.Logic.formats.chunked_volume import ChunkedVolume
 from PartVesselGen.Logic.formats.images import as_labels, volume_on_grid
 from PartVesselGen.Logic.formats.scans import read_volume
 from PartVesselGen.Logic.formats.segmentations import is_segmentation, segment_labels
-from PartVesselGen.Logic.runtime.errors import about
-from PartVesselGen.Logic.vessels.arrays import Floats
-from PartVesselGen.Logic.vessels.volume import LabelVolume
+from PartVesselGen.Logic.runtime import about
+from PartVesselGen.Logic.vessels import Floats, LabelVolume
 
 OVERSHOOT = 1e-3
 """How far averaging and resampling may push a probability outside [0, 1]."""

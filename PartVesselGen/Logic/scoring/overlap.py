@@ -10,7 +10,7 @@ import numpy as np
 
 from PartVesselGen.Logic.formats import blocks
 from PartVesselGen.Logic.formats.blocks import BlockMap, Box, VoxelArray
-from PartVesselGen.Logic.vessels.arrays import Bools, Floats, Ints
+from PartVesselGen.Logic.vessels import Bools, Floats, Ints
 
 _CORE = (slice(1, -1),) * 3
 _DROPPED_BITS = 14

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from PartVesselGen.Logic.formats.blocks import EDGE, BlockMap, VoxelArray, serial_map
-from PartVesselGen.Logic.runtime.errors import InputError
+from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.scoring.centerlines import centerline_scores
 from PartVesselGen.Logic.scoring.distances import surface_scores
 from PartVesselGen.Logic.scoring.overlap import area_under_curve, measure_overlap, overlap_scores, ratio
 from PartVesselGen.Logic.scoring.topology import betti_numbers
-from PartVesselGen.Logic.vessels.arrays import Floats
+from PartVesselGen.Logic.vessels import Floats
 
 Scores = dict[str, Any]
 BY_RADIUS = "recall_by_radius"

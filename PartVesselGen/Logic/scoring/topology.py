@@ -14,7 +14,7 @@ from scipy.sparse.csgraph import connected_components
 
 from PartVesselGen.Logic.formats import blocks
 from PartVesselGen.Logic.formats.blocks import BlockMap, Box, VoxelArray
-from PartVesselGen.Logic.vessels.arrays import Bools, Ints
+from PartVesselGen.Logic.vessels import Bools, Ints
 
 Index = tuple[int, ...]
 

@@ -14,11 +14,11 @@ from PartVesselGen.Logic.formats import blocks
 from PartVesselGen.Logic.formats.chunked_volume import ChunkedVolume
 from PartVesselGen.Logic.formats.images import to_image
 from PartVesselGen.Logic.formats.ome_zarr import CHUNK, ZarrWriter
+from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.runtime.devices import choose_device
-from PartVesselGen.Logic.runtime.errors import InputError
 from PartVesselGen.Logic.segmentation.model_folder import ModelFolder, open_folder
 from PartVesselGen.Logic.segmentation.predict import predict_on_grid, without_small_pieces
-from PartVesselGen.Logic.vessels.arrays import Floats
+from PartVesselGen.Logic.vessels import Floats
 
 BLOCK_SIDE = 2 * CHUNK
 HALO_PATCHES = 0.25
@@ -42,7 +42,7 @@ def segment_blocks(
     job: SegmentationJob,
     channels: Sequence[ChunkedVolume],
     labels: ZarrWriter,
-    chances: ZarrWriter | None,
+    probabilities: ZarrWriter | None,
     run: blocks.BlockMap,
 ) -> None:
     """Segment the scan block by block, writing the labels and, optionally, the vessel probabilities to Zarr stores."""
@@ -52,7 +52,7 @@ def segment_blocks(
     normalisations = [_normalisation(model, number, channel, boxes, run) for number, channel in enumerate(channels)]
     halo_mm = HALO_PATCHES * np.min(np.multiply(model.configuration.patch_size, model.configuration.spacing))
     halo = np.ceil(halo_mm / scan.spacing_mm).astype(int)
-    calls = [(job, channels, normalisations, box, halo, labels, chances) for box in boxes]
+    calls = [(job, channels, normalisations, box, halo, labels, probabilities) for box in boxes]
     list(run(_segment_block, calls, "Segmenting blocks"))
 
 

@@ -1,4 +1,4 @@
-"""The soft clDice loss (Shit et al. 2021), which rewards a segmentation for keeping vessels connected."""
+"""The soft clDice loss of Shit et al. 2021, which rewards a connected centerline."""
 
 import torch
 from torch import Tensor, nn

@@ -14,7 +14,7 @@ from nnunetv2.utilities.find_class_by_name import recursive_find_python_class
 from nnunetv2.utilities.get_network_from_plans import get_network_from_plans
 from nnunetv2.utilities.plans_handling.plans_handler import ConfigurationManager, PlansManager
 
-from PartVesselGen.Logic.runtime.errors import InputError, about
+from PartVesselGen.Logic.runtime import InputError, about
 
 CARD, CARD_VERSION = "partvesselgen.json", 1
 CHECKPOINTS = "checkpoint_final.pth", "checkpoint_best.pth"

@@ -16,8 +16,7 @@ from nnunetv2.imageio.simpleitk_reader_writer import SimpleITKIOWithReorient
 from nnunetv2.preprocessing.preprocessors.default_preprocessor import DefaultPreprocessor
 from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
 
-from PartVesselGen.Logic.runtime.errors import InputError
-from PartVesselGen.Logic.runtime.progress import Progress
+from PartVesselGen.Logic.runtime import InputError, Progress
 from PartVesselGen.Logic.segmentation.model_folder import ModelFolder
 from PartVesselGen.Logic.segmentation.nnunet import CONFIGURATION, nnunet_environment
 

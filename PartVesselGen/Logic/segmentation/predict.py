@@ -12,11 +12,10 @@ from nnunetv2.inference.sliding_window_prediction import compute_steps_for_slidi
 from scipy import ndimage
 
 from PartVesselGen.Logic.formats.scans import on_grid_of, same_grid
-from PartVesselGen.Logic.runtime.errors import InputError
-from PartVesselGen.Logic.runtime.progress import Progress, silent
+from PartVesselGen.Logic.runtime import InputError, Progress, silent
 from PartVesselGen.Logic.segmentation.model_folder import ModelFolder
 from PartVesselGen.Logic.segmentation.nnunet import nnunet_environment
-from PartVesselGen.Logic.vessels.arrays import Floats, Ints
+from PartVesselGen.Logic.vessels import Floats, Ints
 from PartVesselGen.Logic.vessels.volume import USE_ZARR_ADVICE
 
 MAX_SPACING_RATIO = 8.0

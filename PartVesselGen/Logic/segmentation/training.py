@@ -14,8 +14,7 @@ import torch
 from nnunetv2.training.nnUNetTrainer.nnUNetTrainer import nnUNetTrainer
 
 from PartVesselGen.Logic.formats.atomic import atomic
-from PartVesselGen.Logic.runtime.errors import InputError
-from PartVesselGen.Logic.runtime.progress import Progress
+from PartVesselGen.Logic.runtime import InputError, Progress
 from PartVesselGen.Logic.segmentation.cldice import WithClDice
 from PartVesselGen.Logic.segmentation.nnunet import CONFIGURATION, nnunet_environment
 from PartVesselGen.Logic.segmentation.planning import case_id, nnunet_paths

@@ -6,13 +6,11 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
-from PartVesselGen.Logic.runtime.errors import InputError
+from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.surfaces.checks import SurfaceError
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import AREA, RADIUS, XYZ, XYZR, Floats, Ints
-from PartVesselGen.Logic.vessels.case import Branch, Tree
+from PartVesselGen.Logic.vessels import AREA, RADIUS, XYZ, XYZR, Branch, Floats, Ints, Mesh, Tree, curves
 from PartVesselGen.Logic.vessels.chains import chains_of
-from PartVesselGen.Logic.vessels.mesh import INLET, WALL, Mesh, edge_table, sum_by_label
+from PartVesselGen.Logic.vessels.mesh import INLET, WALL, edge_table, sum_by_label
 from PartVesselGen.Logic.vessels.roots import cap_length
 
 SHIFTS_RADII = (0, -0.5, 0.5, -1, 1, -2, 2, 3, -3, 4, -5, 6, -8, -12)

@@ -4,16 +4,14 @@ import re
 
 import numpy as np
 
-from PartVesselGen.Logic.runtime.errors import InputError
+from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.surfaces.caps import CapPlane, clip_and_cap, place_caps
 from PartVesselGen.Logic.surfaces.checks import SurfaceError, check_topology, intersecting_vertices
 from PartVesselGen.Logic.surfaces.distance_field import LumenField
 from PartVesselGen.Logic.surfaces.remesh import Remesher
 from PartVesselGen.Logic.surfaces.surface import contour, largest_component
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import RADIUS, Floats, Ints
-from PartVesselGen.Logic.vessels.case import Case, Tree
-from PartVesselGen.Logic.vessels.mesh import INLET, Cap, FlowSurface, Mesh, sum_by_label
+from PartVesselGen.Logic.vessels import RADIUS, Case, Floats, Ints, Mesh, Tree, curves
+from PartVesselGen.Logic.vessels.mesh import INLET, Cap, FlowSurface, sum_by_label
 
 ATTEMPTS = (1.5, 1.75), (2.1, 1.5), (2.1, 2.5), (3.0, 1.7), (3.0, 0.0)
 """Settings to try for the initial isosurface: (grid cells per thin-vessel radius, narrowest crevice in cells)."""

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.spatial import KDTree
 
-from PartVesselGen.Logic.runtime.errors import InputError
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import Bools, Floats, Ints
+from PartVesselGen.Logic.runtime import InputError
+from PartVesselGen.Logic.vessels import Bools, Floats, Ints, Mesh, curves
 from PartVesselGen.Logic.vessels.graph import component_labels
-from PartVesselGen.Logic.vessels.mesh import Mesh, next_half_edge
+from PartVesselGen.Logic.vessels.mesh import next_half_edge
 
 FOLD_COSINE = -0.98
 """Adjacent triangles count as folded onto each other if the cosine between their normals is below this."""

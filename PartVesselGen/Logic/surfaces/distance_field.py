@@ -10,9 +10,7 @@ from scipy.ndimage import gaussian_filter, map_coordinates
 from scipy.spatial import KDTree
 from scipy.special import ndtri
 
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import AREA, BRIDGED, RADIUS, XYZ, XYZR, Floats, Ints
-from PartVesselGen.Logic.vessels.case import Case, Tree
+from PartVesselGen.Logic.vessels import AREA, BRIDGED, RADIUS, XYZ, XYZR, Case, Floats, Ints, Tree, curves
 from PartVesselGen.Logic.vessels.chains import chains_of
 from PartVesselGen.Logic.vessels.collisions import FORK_DETOUR
 from PartVesselGen.Logic.vessels.graph import RootedForest

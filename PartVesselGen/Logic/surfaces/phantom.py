@@ -5,15 +5,12 @@ import logging
 import numpy as np
 from scipy.spatial import KDTree
 
-from PartVesselGen.Logic.runtime.errors import InputError
+from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.surfaces.caps import place_caps
 from PartVesselGen.Logic.surfaces.checks import SurfaceError, check_topology
 from PartVesselGen.Logic.surfaces.distance_field import LumenField
 from PartVesselGen.Logic.surfaces.surface import contour, largest_component
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import RADIUS, Floats
-from PartVesselGen.Logic.vessels.case import Case, Tree
-from PartVesselGen.Logic.vessels.mesh import Mesh
+from PartVesselGen.Logic.vessels import RADIUS, Case, Floats, Mesh, Tree, curves
 
 log = logging.getLogger(__name__)
 

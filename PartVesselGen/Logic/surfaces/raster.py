@@ -2,11 +2,9 @@
 
 import numpy as np
 
-from PartVesselGen.Logic.runtime.errors import InputError
+from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.surfaces.distance_field import field_blocks
-from PartVesselGen.Logic.vessels.arrays import RADIUS, XYZ, Floats
-from PartVesselGen.Logic.vessels.case import Case
-from PartVesselGen.Logic.vessels.volume import MAX_VOXELS, LabelVolume
+from PartVesselGen.Logic.vessels import MAX_VOXELS, RADIUS, XYZ, Case, Floats, LabelVolume
 
 
 def rasterise(case: Case, spacing_mm: float | tuple[float, float, float] | None = None) -> LabelVolume:

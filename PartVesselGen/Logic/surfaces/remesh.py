@@ -9,9 +9,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy.sparse import csr_array
 
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import Bools, Floats, Ints
-from PartVesselGen.Logic.vessels.mesh import WALL, Mesh, edge_table, next_half_edge, sum_by_label
+from PartVesselGen.Logic.vessels import Bools, Floats, Ints, Mesh, curves
+from PartVesselGen.Logic.vessels.mesh import WALL, edge_table, next_half_edge, sum_by_label
 
 Field = Callable[[Floats], tuple[Floats, Floats]]
 """Maps points to their signed distances from the wall and the target edge lengths there."""

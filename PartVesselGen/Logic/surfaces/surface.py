@@ -12,15 +12,13 @@ from vtkmodules.vtkCommonDataModel import vtkImageData
 from vtkmodules.vtkFiltersCore import vtkFlyingEdges3D
 
 from PartVesselGen.Logic.formats.polydata import to_mesh
-from PartVesselGen.Logic.runtime.errors import InputError
+from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.surfaces.checks import check_topology
 from PartVesselGen.Logic.surfaces.distance_field import BLEND_RADII, BLOCK, field_blocks
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import RADIUS, XYZ, XYZR, Floats, Ints
-from PartVesselGen.Logic.vessels.case import Case, Tree
+from PartVesselGen.Logic.vessels import RADIUS, XYZ, XYZR, Case, Floats, Ints, Mesh, Tree, curves
 from PartVesselGen.Logic.vessels.collisions import near_pairs
 from PartVesselGen.Logic.vessels.graph import component_labels
-from PartVesselGen.Logic.vessels.mesh import Mesh, merged
+from PartVesselGen.Logic.vessels.mesh import merged
 
 CELLS_PER_RADIUS = 1.6
 """The number of grid cells per radius of the tree's thin vessels."""
@@ -40,7 +38,7 @@ def tree_surface(tree: Tree) -> Mesh:
         A mesh with `points_mm` in RAS coordinates and outward-facing `triangles`.
 
     Example:
-        >>> mesh = api.tree_surface(case.trees[0])
+        >>> mesh = api.tree_surface(api.simulate(1)[0].trees[0])
         >>> mesh.volume_mm3 > 0
         True
     """

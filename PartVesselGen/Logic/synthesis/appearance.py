@@ -7,7 +7,7 @@ from scipy.ndimage import distance_transform_edt, gaussian_filter
 
 from PartVesselGen.Logic.synthesis.lumen import MAX_WALL_RADII, VoxelizedLumen
 from PartVesselGen.Logic.synthesis.options import ScanRecipe
-from PartVesselGen.Logic.vessels.arrays import Floats
+from PartVesselGen.Logic.vessels import Floats
 
 ScanParameters = dict[str, float]
 PARAMETER_RANGES: dict[str, dict[str, tuple[float, float]]] = {

@@ -5,8 +5,7 @@ import math
 import numpy as np
 
 from PartVesselGen.Logic.synthesis.tubes import MIN_RADIUS_VOXELS, SIDE, THICKNESS, WIDTH
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import RADIUS, XYZ, Bools, Floats
+from PartVesselGen.Logic.vessels import RADIUS, XYZ, Bools, Floats, curves
 
 SLIT_CURVATURE = 0.15
 """How much a slit bows across its width, as it does under uneven tissue pressure."""

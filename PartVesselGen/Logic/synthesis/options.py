@@ -1,15 +1,11 @@
-"""What a run's synthetic scans have in common."""
+"""The styles of synthetic scan, and the options that change them."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
-import numpy as np
-
-from PartVesselGen.Logic.runtime.errors import InputError
-
-Numbers = float | str | Sequence[float]
-"""One number or several, which in text are parted by commas."""
+from PartVesselGen.Logic.runtime import InputError, option
+from PartVesselGen.Logic.runtime.options import Options, as_text, numbers
 
 MAX_VOXELS, LONGEST_SIDE = 140_000_000, 2048
 """A box of 512 a side fits. Making a scan takes about 50 bytes a voxel."""
@@ -18,21 +14,21 @@ MAX_ANISOTROPY = 20
 
 @dataclass(frozen=True)
 class ScanRecipe:
-    """Triples are along R, A and S. A pair is a range to draw from."""
+    """Everything that a run's scans have in common. Triples are along R, A and S, and pairs are ranges to draw from."""
 
     style: str
     channel: str
-    """nnU-Net normalises a channel that is named CT over the data set, and any other scan by scan."""
+    """nnU-Net normalises a channel named CT over the whole data set, and any other one scan by scan."""
     spacing_mm: tuple[float, ...]
     size: tuple[int, ...] = ()
     """Empty for the whole case."""
     scale: tuple[float, ...] = ()
     radius_voxels: tuple[float, ...] = ()
-    """With no `scale`, a copy's median radius is brought to this, so that a style suits any model."""
+    """Without `scale`, each copy is scaled to a median radius in this range, so that a style suits any model."""
     fill: tuple[float, ...] = (0.0, 0.0)
     collapsed: float = 0.0
     dimmest: float = 1.0
-    """The least contrast of a copy, against the most."""
+    """The lowest contrast that a copy of the vessels may have, as a share of the highest."""
     noise: float = 1.0
     blur: float = 1.0
     coarsens: bool = True
@@ -50,51 +46,55 @@ STYLES = {
 }
 
 
-def recipe_of(
-    style: str,
-    spacing_mm: Numbers | None = None,
-    size: Numbers | None = None,
-    scale: Numbers | None = None,
-    fill: Numbers | None = None,
-    collapsed: float | None = None,
-    noise: float = 1.0,
-    blur: float = 1.0,
-) -> ScanRecipe:
-    """What is None stays as the style has it."""
-    if style not in STYLES:
-        raise InputError(f"`style` is {style!r}. Choose from {', '.join(STYLES)}.")
-    own = STYLES[style]
-    sides = _numbers("size", size, 3, 8, LONGEST_SIDE)
-    if any(side % 1 for side in sides):
-        raise InputError(f"`size` is {size}. Give whole numbers of voxels.")
-    recipe = replace(
-        own,
-        spacing_mm=_numbers("spacing", spacing_mm, 3, 0.0001, 100) or own.spacing_mm,
-        size=tuple(map(int, sides)) or own.size,
-        scale=tuple(sorted(_numbers("scale", scale, 2, 0.0001, 1000))) or own.scale,
-        fill=tuple(sorted(_numbers("fill", fill, 2, 0, 0.5))) or own.fill,
-        collapsed=own.collapsed if collapsed is None else _numbers("collapsed", collapsed, 1, 0, 1)[0],
-        noise=_numbers("noise", noise, 1, 0, 10)[0],
-        blur=_numbers("blur", blur, 1, 0, 10)[0],
-        coarsens=spacing_mm is None,
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ScanOptions(Options):
+    """The options of `synthesize` that choose a style and change its recipe."""
+
+    heading = "the scans (where no default is shown, the style sets it)"
+
+    style: str = option(
+        "ct has a bright lumen, hipct a dark lumen with a wall, and microscope fluorescent vessels.",
+        "ct",
+        choices=STYLES,
     )
-    if max(recipe.spacing_mm) > MAX_ANISOTROPY * min(recipe.spacing_mm):
-        raise InputError(f"`spacing_mm` is {spacing_mm}. Give sides within a factor of {MAX_ANISOTROPY} of each other.")
-    if math.prod(recipe.size) > MAX_VOXELS:
-        raise InputError(f"`size` is {math.prod(recipe.size):,} voxels, over {MAX_VOXELS:,}. Give a smaller box.")
-    if recipe.fill[1] and not recipe.size:
-        raise InputError("`fill` is for a box. Give one with `size`.")
-    return recipe
+    spacing_mm: Any = option(
+        "The voxel size along R, A and S.",
+        (),
+        flag="--spacing",
+        metavar="MM[,MM,MM]",
+        parse=numbers(3),
+        within=(1e-4, 100),
+    )
+    size: Any = option(
+        "Cut a box of this size at a random place on the vessels.",
+        (), metavar="VOXELS[,V,V]", parse=numbers(3), within=(8, LONGEST_SIDE),
+    )  # fmt: skip
+    scale: Any = option(
+        "Multiply the vessels' size by this, or by a draw from a range.",
+        (), metavar="F[,F]", parse=numbers(2), within=(1e-4, 1000),
+    )  # fmt: skip
+    fill: Any = option(
+        "Add rotated copies of the vessels until they fill this share of the scan; 0 gives one copy.",
+        (), metavar="SHARE[,SHARE]", parse=numbers(2), within=(0, 0.5),
+    )  # fmt: skip
+    collapsed: float | None = option("The share of the larger vessels' length to flatten.", None, within=(0, 1))
+    noise: float = option("Multiplies the style's noise.", 1.0, within=(0, 10))
+    blur: float = option("Multiplies the style's blur.", 1.0, within=(0, 10))
 
-
-def _numbers(name: str, given: Numbers | None, count: int, low: float, high: float) -> tuple[float, ...]:
-    if given is None:
-        return ()
-    try:
-        values = np.broadcast_to(np.array(given.split(",") if isinstance(given, str) else given, float), count)
-    except (TypeError, ValueError):
-        values = np.array([math.nan])
-    if not ((low <= values) & (values <= high)).all():
-        several = f", or {count} of them with commas between" * (count > 1)
-        raise InputError(f"--{name} is {given}. Give a number from {low:g} to {high:g}{several}.")
-    return tuple(values.tolist())
+    def recipe(self) -> ScanRecipe:
+        """The style's recipe, with the options that were given in place of its own values."""
+        if any(side % 1 for side in self.size):
+            raise InputError(f"`size` is {as_text(self.size)}. Give whole numbers of voxels.")
+        given = ScanOptions.taken_from(self).changed()
+        given |= {name: tuple(sorted(given[name])) for name in ("scale", "fill") if name in given}
+        given |= {"size": tuple(map(int, self.size))} if self.size else {}
+        recipe = replace(STYLES[self.style], **given, coarsens=not self.spacing_mm)
+        if max(recipe.spacing_mm) > MAX_ANISOTROPY * min(recipe.spacing_mm):
+            raise InputError(
+                f"`spacing_mm` is too uneven. Give sides within a factor of {MAX_ANISOTROPY} of each other."
+            )
+        if math.prod(recipe.size) > MAX_VOXELS:
+            raise InputError(f"`size` is {math.prod(recipe.size):,} voxels, over {MAX_VOXELS:,}. Give a smaller box.")
+        if recipe.fill[1] and not recipe.size:
+            raise InputError("`fill` is for a box. Give one with `size`.")
+        return recipe

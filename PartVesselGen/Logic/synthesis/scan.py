@@ -8,15 +8,12 @@ from scipy.spatial.transform import Rotation
 
 from PartVesselGen.Logic.formats.images import to_image
 from PartVesselGen.Logic.formats.tables import Row
-from PartVesselGen.Logic.runtime.errors import InputError
+from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.synthesis import tubes
 from PartVesselGen.Logic.synthesis.appearance import render
 from PartVesselGen.Logic.synthesis.lumen import VoxelizedLumen
 from PartVesselGen.Logic.synthesis.options import LONGEST_SIDE, MAX_VOXELS, ScanRecipe
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import RADIUS, XYZ, Floats
-from PartVesselGen.Logic.vessels.case import Case
-from PartVesselGen.Logic.vessels.volume import LabelVolume
+from PartVesselGen.Logic.vessels import RADIUS, XYZ, Case, Floats, LabelVolume, curves
 
 MAX_COPIES = 100
 MARGIN_VOXELS = 6

@@ -6,9 +6,7 @@ THICKNESS of a line that extends WIDTH to each side of the axis: a circle if the
 
 import numpy as np
 
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import RADIUS, XYZ, Floats
-from PartVesselGen.Logic.vessels.case import Case
+from PartVesselGen.Logic.vessels import RADIUS, XYZ, Case, Floats, curves
 from PartVesselGen.Logic.vessels.chains import chains_of
 
 THICKNESS, WIDTH, SIDE = 4, 5, slice(6, 9)

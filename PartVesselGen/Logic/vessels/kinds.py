@@ -1,9 +1,16 @@
-"""Which artery a tree is. The numbers are those of the SWC type column."""
+"""The arteries that a tree can be."""
 
 from enum import IntEnum
 
 
 class Kind(IntEnum):
+    """Which artery a tree is. The numbers are those of the SWC type column.
+
+    Example:
+        >>> api.Kind(3).label
+        'left-mca'
+    """
+
     UNKNOWN = 0
     LEFT_ACA = 2
     LEFT_MCA = 3
@@ -16,7 +23,7 @@ class Kind(IntEnum):
 
     @property
     def label(self) -> str:
-        """As users read and type it, such as `left-mca`."""
+        """The name that users read and type, such as `left-mca`."""
         return self.name.lower().replace("_", "-")
 
     @property
@@ -33,7 +40,7 @@ class Kind(IntEnum):
 
     @property
     def colour(self) -> tuple[float, float, float]:
-        """Red, green and blue from 0 to 1, the same in pictures and scenes."""
+        """Its RGB colour, from 0 to 1, in pictures and scenes."""
         return _COLOURS.get(self, (0.84, 0.22, 0.2))
 
 

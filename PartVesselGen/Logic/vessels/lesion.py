@@ -11,23 +11,38 @@ STENOSIS, ANEURYSM = "stenosis", "aneurysm"
 
 @dataclass(frozen=True)
 class Lesion:
+    """The record of a stenosis or aneurysm that was inserted into a case.
+
+    Args:
+        kind: "stenosis" or "aneurysm".
+        tree: The name of its tree.
+        vessel: The name of its vessel; empty if the branch has none.
+        centre_mm: The RAS point on the centerline where it is narrowest or widest.
+        length_mm: From healthy wall to healthy wall.
+        severity_percent: How much narrower a stenosis is than the reference diameter, or how much wider an aneurysm.
+        eccentricity: 0 if it is concentric, and 1 if one wall stayed in place.
+        angle_deg: Around the vessel, from its superior side to the wall that moved most.
+        at_mm: The centre's distance from the vessel's start.
+        reference_diameter_mm: The healthy diameter at the centre.
+        diameter_mm: The diameter at the centre, of a circle with the lumen's area.
+
+    Example:
+        >>> (lesion,) = api.simulate(1, stenosis="vessel=LAD,severity=50")[0].lesions
+        >>> round(lesion.diameter_mm / lesion.reference_diameter_mm, 2)
+        0.5
+    """
+
     kind: str
     tree: str
     vessel: str
-    """Empty where the branch has no name."""
     centre_mm: tuple[float, ...]
-    """On the lumen's axis, where it is narrowest or widest."""
     length_mm: float
     severity_percent: float
-    """How much narrower a stenosis is than the reference diameter, or how much wider an aneurysm."""
     eccentricity: float = 0.0
     angle_deg: float = 0.0
-    """Round the vessel, from its superior side to the wall that moved."""
     at_mm: float = 0.0
-    """The centre's distance from the vessel's start."""
     reference_diameter_mm: float = 0.0
     diameter_mm: float = 0.0
-    """At the centre, of a circle with the lumen's area."""
 
     def moved(self, centre_mm: Floats, scale: float) -> "Lesion":
         return replace(

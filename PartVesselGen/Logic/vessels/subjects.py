@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from PartVesselGen.Logic.runtime.errors import InputError
+from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels.case import Case
 
 

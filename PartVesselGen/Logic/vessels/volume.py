@@ -9,9 +9,7 @@ from PartVesselGen.Logic.vessels.arrays import Floats, Ints
 
 MAX_VOXELS = 1_000_000_000
 """The largest number of voxels in a volume that is loaded into memory."""
-USE_ZARR_ADVICE = (
-    "Run `partvesselgen export FILE --format zarr --out DIR`, and give the .ome.zarr that it makes instead."
-)
+USE_ZARR_ADVICE = "Run export on it with `formats=zarr`, and give the .ome.zarr that this makes instead."
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ def run(argv: list[str]) -> None:
 
         run_batch(argv)
     else:
-        from PartVesselGen.Logic.cli.main import main
+        from PartVesselGen.Logic.cli import main
 
         sys.exit(main(argv))
 

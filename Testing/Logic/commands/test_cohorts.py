@@ -94,9 +94,13 @@ def test_a_rerun_spares_a_corrected_result_and_a_file_of_the_users_own(tmp_path)
     for name in "abc":
         tube(source / f"{name}.swc", 10)
     api.extract(source, out)
-    tube(out / "a.vtp", 7)
+    case_of(line((0, 0, 0), (7, 0, 0))).save(out / "a.vtp", overwrite=True)
     tube(out / "b.swc", 8)
-    assert set(api.extract(source, out, "vtp,swc").failed) == {"a", "b"}
+    assert set(statuses(api.extract(source, out)).values()) == {"skipped"}
+    with pytest.raises(api.InputError, match=r"a\.vtp: it was changed"):
+        api.extract(source, out, "vtp,swc")
+    with pytest.raises(api.InputError, match=r"b\.swc: it was made by write_case"):
+        api.extract(source / "b.swc", out, "swc")
     assert [api.read_case(out / name).trees[0].length_mm for name in ("a.vtp", "b.swc")] == [7, 8]
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from PartVesselGen.Logic import api
-from PartVesselGen.Logic.vessels.case import Tree
+from PartVesselGen.Logic.vessels import Tree
 from Testing.shapes import case_of, line
 
 
@@ -43,6 +43,7 @@ def test_folders_are_replaced_only_while_they_are_as_written(cli, tube, tmp_path
 
 def test_a_users_folder_is_not_replaced(cli, tube, tmp_path):
     (own := tmp_path / "out" / "tube").mkdir(parents=True)
+    (own / "notes.txt").write_text("mine")
     status, _, errors = cli("export", tube, "--out", own.parent, "--format=vtp,cfd")
     assert status == 2 and "not made by this command" in errors and list(own.parent.iterdir()) == [own]
     with pytest.raises(api.InputError, match="already there"):

@@ -11,8 +11,8 @@ import SimpleITK as sitk
 
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.formats.images import write_label_volume
-from PartVesselGen.Logic.formats.segmentations import write_segmentation
-from PartVesselGen.Logic.vessels.volume import LabelVolume
+from PartVesselGen.Logic.vessels import LabelVolume
+from tools.make_sample import write_segmentation
 
 TRUTH = np.zeros((20, 24, 28), np.uint8)
 TRUTH[3:17, 6:10, 8:12] = TRUTH[9:11, 6:20, 9:11] = 1
@@ -113,13 +113,13 @@ def test_folders_give_means_and_name_every_case_that_is_left_out(scores):
         ("absent.nrrd truth.nii.gz", "no such file"),
         ("one two", "no case is on both sides"),
         (". . --overlay new.nrrd", "shows one case"),
-        ("guess.nii.gz truth.nii.gz --tolerance -1", "0 mm or more"),
+        ("guess.nii.gz truth.nii.gz --tolerance -1", "--tolerance is -1"),
         ("guess.nii.gz truth.nii.gz --segment aorta", "'aorta'"),
         ("guess.nii.gz truth.nii.gz --overlay truth.nii.gz", "would replace this input"),
         ("guess.nii.gz truth.nii.gz --overlay scan.nrrd", "not made by this command"),
         ("guess.nii.gz truth.nii.gz --overlay errors.png", "not a volume's name"),
         ("guess.nii.gz truth.nii.gz --out notes.csv", "not made by this command"),
-        ("guess.nii.gz truth.nii.gz --out one", "not a table's name"),
+        ("guess.nii.gz truth.nii.gz --out one", "it is a folder"),
     ],
 )
 def test_bad_input_is_refused_with_its_cause_and_no_file_changes(cli, arguments, cause):

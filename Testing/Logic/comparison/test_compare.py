@@ -19,7 +19,7 @@ from PartVesselGen.Logic.generator.model import load_model, save_model
 from PartVesselGen.Logic.scene import case_nodes
 from PartVesselGen.Logic.scene.builders import node_name
 from PartVesselGen.Logic.scene.standalone import StandaloneScene
-from PartVesselGen.Logic.vessels.arrays import BRIDGED
+from PartVesselGen.Logic.vessels import BRIDGED
 from Testing.shapes import case_of, fork, line, random_tree
 
 QUICK = {"count": 8, "method": "voxel"}
@@ -119,7 +119,7 @@ def test_an_own_cohort_rates_everything_and_leaves_the_patient_out(hearts):
     row = next(row for row in report["measures"] if row["measure"] == "LM length")
     assert row["percentile"] == pytest.approx(100 * np.mean(np.array(lengths[1:]) < lengths[0]), abs=6)
     assert sum(row["percentile"] is not None for row in report["measures"]) > 18
-    with pytest.raises(api.InputError, match="Check --units"):
+    with pytest.raises(api.InputError, match="Check `units`"):
         api.compare(cases[0], cohort=[case.transformed(np.eye(3) / 10) for case in cases], count=8)
     few = api.compare(cases[0], cohort=cases[:5], count=8).report
     assert all(row["percentile"] is None for row in few["measures"])
@@ -194,7 +194,7 @@ def test_a_users_files_in_the_output_folder_are_spared(cli, tmp_path, hearts):
     assert cli(*arguments)[0] == 0 and json.loads(cli(*arguments)[1])["closest"]
     assert [row["case"] for row in api.measure(tmp_path).cases] == ["heart"]
     assert "would replace this input" in cli("compare", tmp_path / "patient.vtp", "--out", tmp_path)[2]
-    assert "left beside another report" in cli(*arguments, "--no-scene")[2]
+    assert cli(*arguments, "--no-scene")[0] == 0 and not (tmp_path / "scene.mrb").exists()
     (tmp_path / "scene.mrb").write_text("my notes")
     assert cli(*arguments)[0] == 2 and (tmp_path / "scene.mrb").read_text() == "my notes"
 

@@ -71,7 +71,7 @@ def test_labels_give_the_names_only_when_their_meaning_is_given(files, tmp_path)
 
 @pytest.mark.parametrize("units", ["cm", "um"])
 def test_a_scale_unlike_a_hearts_is_named(files, units):
-    with pytest.raises(api.InputError, match=r"spans .* mm.*--units"):
+    with pytest.raises(api.InputError, match=r"spans .* mm.*`units`"):
         api.read_case(files / "binary.nrrd", anatomy="coronary", units=units, method="voxel")
 
 

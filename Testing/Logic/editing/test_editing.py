@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from PartVesselGen.Logic import api
-from PartVesselGen.Logic.vessels.case import Tree, with_tree_names
+from PartVesselGen.Logic.vessels import Tree, with_tree_names
 from Testing.shapes import case_of, farthest, fork, line, random_tree
 
 

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from PartVesselGen.Logic import api
-from PartVesselGen.Logic.vessels.arrays import BRIDGED
-from PartVesselGen.Logic.vessels.case import Origin, Tree
+from PartVesselGen.Logic.vessels import BRIDGED, Origin, Tree
 from Testing.shapes import case_of, fork, line
 
 

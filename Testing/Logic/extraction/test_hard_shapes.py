@@ -11,9 +11,7 @@ from PartVesselGen.Logic import api
 from PartVesselGen.Logic.extraction import vmtk
 from PartVesselGen.Logic.extraction.pipeline import METHODS, extract_case
 from PartVesselGen.Logic.measures.morphometry import measure_tree
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.case import Tree
-from PartVesselGen.Logic.vessels.volume import LabelVolume
+from PartVesselGen.Logic.vessels import LabelVolume, Tree, curves
 from Testing.shapes import case_of, farthest, fork, line, mask_of, points_of
 
 

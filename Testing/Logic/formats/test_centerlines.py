@@ -5,7 +5,7 @@ import pytest
 from vtkmodules.vtkIOXML import vtkXMLPolyDataReader
 
 from PartVesselGen.Logic import api
-from PartVesselGen.Logic.vessels.case import Quality, Tree, with_tree_names
+from PartVesselGen.Logic.vessels import Quality, Tree, with_tree_names
 from Testing.shapes import case_of, cohort, farthest, line
 
 SWC = "1 3 0 0 0 2 -1\n2 3 10 0 0 2 1\n3 3 10 5 0 1 2\n4 3 10 0 7 1 2\n"

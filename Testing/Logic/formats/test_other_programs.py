@@ -12,7 +12,7 @@ from Testing.shapes import case_of, fork
 
 def test_simvascular_centerlines_need_their_unit_and_become_one_tree(data):
     path = data / "formats" / "simvascular-centerlines.vtp"
-    with pytest.raises(api.InputError, match="--units"):
+    with pytest.raises(api.InputError, match="`units`"):
         api.read_case(path)
     (tree,) = api.read_case(path, units="cm").trees
     assert len(tree.tips_mm) > 1 and tree.rows[0, 3] > np.median(tree.rows[:, 3]) > 1
@@ -51,7 +51,7 @@ def test_centerlines_without_radii_need_one_and_follow_their_start_points(tmp_pa
     writer = vtkPolyDataWriter(file_name=str(tmp_path / "a.vtk"))
     writer.SetInputData(data)
     writer.Write()
-    with pytest.raises(api.InputError, match="--radius"):
+    with pytest.raises(api.InputError, match="`radius_mm`"):
         api.read_case(tmp_path / "a.vtk")
     case = api.read_case(tmp_path / "a.vtk", radius_mm=1.5)
     assert case.trees[0].rows[0, :4].tolist() == [-9, 3, 0, 1.5] and "not measurements" in case.quality.warnings[0]

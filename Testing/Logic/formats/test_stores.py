@@ -56,7 +56,7 @@ def test_a_volume_that_is_too_large_is_refused_from_its_header_with_the_command_
     write_label_volume(volume, tmp_path / "organ.nii.gz")
     monkeypatch.setattr("PartVesselGen.Logic.formats.images.MAX_VOXELS", 1000)
     status, _, errors = cli("extract", tmp_path / "organ.nii.gz", "--out", tmp_path / "lines")
-    assert status == 2 and "export FILE --format zarr --out DIR" in errors
+    assert status == 2 and "export on it with --format zarr" in errors
     assert cli("export", tmp_path / "organ.nii.gz", "--format", "zarr", "--out", tmp_path / "stores")[0] == 0
     for status in ("done", "skipped"):
         (row,) = json.loads(cli("extract", tmp_path / "stores", "--out", tmp_path / "lines", "--json")[1])["cases"]
@@ -66,19 +66,19 @@ def test_a_volume_that_is_too_large_is_refused_from_its_header_with_the_command_
 
 def test_a_cut_off_file_leaves_no_store_and_a_users_store_is_kept(volume, tmp_path):
     write_label_volume(volume, path := tmp_path / "a.nii")
-    (tmp_path / "mine" / "a.ome.zarr").mkdir(parents=True)
+    (tmp_path / "mine" / "a.ome.zarr" / "0").mkdir(parents=True)
     with pytest.raises(api.InputError, match="already there"):
         api.export(path, tmp_path / "mine", "zarr")
     path.write_bytes(path.read_bytes()[:-50])
     with pytest.raises(api.InputError, match="cut off"):
         api.export(path, tmp_path / "out", "zarr")
-    assert not any((tmp_path / "out").iterdir())
+    assert not (tmp_path / "out").exists()
 
 
 @pytest.mark.parametrize("compression", [None, "lzw"])
 def test_tiff_slices_are_read_in_the_order_of_their_numbers(compression, volume, tmp_path):
     folder = write_slices(tmp_path / "stack", volume.labels * 255, compression=compression)
-    with pytest.raises(api.InputError, match="--voxel-size"):
+    with pytest.raises(api.InputError, match="`voxel_mm`"):
         api.read_case(folder)
     case = api.read_case(folder, voxel_mm=(0.6, 0.4, 0.5))
     assert case.name == "stack" and case.trees[0].length_mm == pytest.approx(70, abs=2)
@@ -100,7 +100,7 @@ def test_voxel_size_is_for_unsized_volumes_alone_and_follows_the_axes_names(volu
     assert open_chunked(store(tmp_path / "b.zarr", volume).path, (9, 9, 9)).spacing_mm == pytest.approx(
         volume.spacing_mm
     )
-    with pytest.raises(api.InputError, match="--units is for files"):
+    with pytest.raises(api.InputError, match="`units` is for files"):
         api.export(tmp_path / "a.zarr", tmp_path / "out", "zarr", voxel_mm=25, units="um")
 
 
@@ -119,7 +119,7 @@ def test_a_mended_stack_leaves_no_unfinished_copy(tmp_path):
         api.export(folder, tmp_path / "out", "zarr", voxel_mm=1)
     last.write_bytes(whole)
     api.export(folder, tmp_path / "out", "zarr", voxel_mm=1)
-    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [".written", "stack.ome.zarr"]
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [".partvesselgen", "stack.ome.zarr"]
 
 
 def test_a_faulty_stack_names_its_fault(tmp_path):
@@ -171,7 +171,7 @@ def test_a_thick_vessel_along_a_face_and_a_ring_across_faces_are_traced_once(tmp
 
 
 def test_a_stored_scan_is_segmented_as_it_is_in_memory(segmenter, tmp_path, monkeypatch):
-    monkeypatch.setattr("PartVesselGen.Logic.runtime.cluster.Cluster.map", lambda _, *call: serial_map()(*call))
+    monkeypatch.setattr("PartVesselGen.Logic.runtime.executor.Executor.map", lambda _, *call: serial_map()(*call))
     monkeypatch.setattr("PartVesselGen.Logic.formats.ome_zarr.CHUNK", 8)
     monkeypatch.setattr("PartVesselGen.Logic.segmentation.blockwise.BLOCK_SIDE", 16)
     scan = shutil.copy(min(segmenter.images.iterdir()), tmp_path / "a.nii.gz")
@@ -181,4 +181,8 @@ def test_a_stored_scan_is_segmented_as_it_is_in_memory(segmenter, tmp_path, monk
     )
     assert api.score(report.files[0], tmp_path / "memory" / "a.nii.gz").scores["dice"] > 0.93
     assert api.score(report.files[1], report.files[0]).scores["auc"] > 0.99
-    assert sorted(path.name for path in (tmp_path / "blocks").iterdir()) == [".written", "a.ome.zarr", "probabilities"]
+    assert sorted(path.name for path in (tmp_path / "blocks").iterdir()) == [
+        ".partvesselgen",
+        "a.ome.zarr",
+        "probabilities",
+    ]

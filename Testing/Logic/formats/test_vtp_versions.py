@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 
 from PartVesselGen.Logic import api
-from PartVesselGen.Logic.vessels.case import Quality
+from PartVesselGen.Logic.vessels import Quality
 
 
 def test_a_file_of_format_1_opens_whole():

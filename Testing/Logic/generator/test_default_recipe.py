@@ -97,10 +97,10 @@ def test_a_reconstruction_comes_from_the_decoders_and_not_from_the_input(cases):
     ("wish", "cause"),
     [
         (lambda case: {"like": case_of(fork())}, "kind unknown"),
-        (lambda case: {"like": case.transformed(np.eye(3) / 10)}, "--units"),
+        (lambda case: {"like": case.transformed(np.eye(3) / 10)}, "`units`"),
         (lambda case: {"like": case, "variation": 1.5}, "0 to 1"),
-        (lambda case: {"like": replace(case, trees=case.trees[:1]), "trees": "left-pca"}, "--trees"),
-        (lambda case: {"variation": 0.5}, "--like"),
+        (lambda case: {"like": replace(case, trees=case.trees[:1]), "trees": "left-pca"}, "`trees`"),
+        (lambda case: {"variation": 0.5}, "`like`"),
         (lambda case: {"trees": "aorta"}, "left-aca"),
         (lambda case: {"tips": 10**6}, "far from"),
     ],

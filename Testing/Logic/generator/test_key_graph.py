@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.generator.key_graph import decompose
 from PartVesselGen.Logic.generator.paper.stage3_assembly import assemble
-from PartVesselGen.Logic.vessels.case import Tree
+from PartVesselGen.Logic.vessels import Tree
 from Testing.shapes import farthest, fork, line, random_tree
 
 

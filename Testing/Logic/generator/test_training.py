@@ -44,7 +44,7 @@ def test_a_case_depends_on_the_seed_and_its_number_but_not_on_the_count(model):
 
 def test_a_model_holds_no_name_or_path_and_has_its_plot_beside_it(model):
     assert b"Jane" not in model.read_bytes() and model.parent.name.encode() not in model.read_bytes()
-    assert sorted(path.name for path in model.parent.iterdir()) == ["m.losses.png", "m.safetensors"]
+    assert sorted(path.name for path in model.parent.glob("[!.]*")) == ["m.losses.png", "m.safetensors"]
     assert load_model(model).card["trained_on"]["cases"] == 16
 
 

@@ -6,7 +6,7 @@ from scipy.spatial.transform import Rotation
 
 from PartVesselGen.Logic.measures.morphometry import measure_branches, measure_tree, strahler_orders
 from PartVesselGen.Logic.measures.stenosis import MAIN_PATH, measure_vessel
-from PartVesselGen.Logic.vessels.case import Tree
+from PartVesselGen.Logic.vessels import Tree
 from PartVesselGen.Logic.vessels.collisions import touching_branches
 from Testing.shapes import fork, line, random_tree
 

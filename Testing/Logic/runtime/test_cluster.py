@@ -12,8 +12,8 @@ import pytest
 
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.formats.images import write_label_volume
-from PartVesselGen.Logic.runtime.block_cache import journal_folder
-from PartVesselGen.Logic.runtime.cluster import cluster
+from PartVesselGen.Logic.runtime.block_cache import cache_folder
+from PartVesselGen.Logic.runtime.executor import Executor
 from PartVesselGen.Logic.runtime.local_cluster import local_cluster
 from Testing.shapes import line, mask_of
 
@@ -83,24 +83,24 @@ def test_cohort_jobs_run_on_the_cluster_with_the_callers_paths(client, cli, tmp_
 def test_a_stopped_run_resumes_and_a_killed_worker_loses_nothing(client, tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
     calls = [(number, tmp_path) for number in range(24)]
-    with pytest.raises(KeyboardInterrupt), cluster(client.scheduler.address) as first:
+    with pytest.raises(KeyboardInterrupt), Executor(scheduler=client.scheduler.address) as first:
         for square in first.map(slow_square, calls, "Squares"):
             if square == 25:
                 raise KeyboardInterrupt
-    assert any(journal_folder().iterdir())
+    assert any(cache_folder().iterdir())
     for mark in tmp_path.iterdir():
         mark.unlink()
-    with cluster(client.scheduler.address) as second:
+    with Executor(scheduler=client.scheduler.address) as second:
         results = second.map(slow_square, calls, "Squares")
         squares = [next(results) for _ in range(9)]
         os.kill(min(client.run(os.getpid).values()), signal.SIGKILL)
         squares += results
-    assert squares == [number**2 for number in range(24)] and not any(journal_folder().iterdir())
+    assert squares == [number**2 for number in range(24)] and not any(cache_folder().iterdir())
     assert min(int(mark.name.partition("-")[0]) for mark in tmp_path.iterdir()) == 6
 
 
 def test_a_scheduler_that_does_not_answer_is_refused(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("PartVesselGen.Logic.runtime.cluster.CONNECT_S", 0.3)
+    monkeypatch.setattr("PartVesselGen.Logic.runtime.dask_cluster.CONNECT_S", 0.3)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         status, _, errors = cli("simulate", "--out", tmp_path, f"--scheduler=127.0.0.1:{silent.getsockname()[1]}")
     assert status == 2 and "no Dask scheduler answers" in errors

@@ -3,8 +3,8 @@ import time
 
 import pytest
 
-from PartVesselGen.Logic.runtime.batch import run_each
-from PartVesselGen.Logic.runtime.errors import InputError
+from PartVesselGen.Logic.runtime import InternalError
+from PartVesselGen.Logic.runtime.executor import Executor
 from PartVesselGen.Logic.runtime.subprocess_worker import Worker, WorkerLost
 
 
@@ -21,6 +21,7 @@ def test_a_worker_outlives_a_crash_a_hang_and_an_exception():
 
 
 def test_a_crash_costs_a_batch_one_call():
-    results = dict(run_each(eval, [("1",), ("__import__('os')._exit(1)",), ("1 / 0",), ("4",)], 2))
-    assert (results[0], results[3]) == (1, 4)
-    assert isinstance(results[1], InputError) and isinstance(results[2], InputError)
+    with Executor(jobs=2) as executor:
+        futures = dict(executor.map_cases(eval, ["1", "__import__('os')._exit(1)", "1 / 0", "4"], lambda _: False))
+    assert (futures.pop("1").result(), futures.pop("4").result()) == (1, 4)
+    assert [type(future.exception()) for future in futures.values()] == [InternalError] * 2

@@ -23,13 +23,13 @@ def test_the_script_exits_with_the_commands_status(script, tmp_path, arguments, 
     assert done.returncode == status and said in done.stdout + done.stderr
 
 
-def test_verbs_on_files_need_neither_mrml_nor_qt(repository, tmp_path):
+def test_commands_on_files_need_neither_mrml_nor_qt(repository, tmp_path):
     code = """
 import sys
 sys.path.insert(0, sys.argv[1])
 sys.modules.update(dict.fromkeys(("slicer", "slicer_core", "qt", "PySide6")))
 from PartVesselGen.Logic import api
-from PartVesselGen.Logic.verbs.writing import has_mrml
+from PartVesselGen.Logic.pipeline.writing import has_mrml
 (case,) = api.simulate(1, 3, "made", "vtp,meshes")
 api.write_case(api.prune("made/0000.vtp", "right-coronary"), "left.vtp")
 print(has_mrml(), api.rasterise(case, 1.0).labels.max())

@@ -6,9 +6,9 @@ from PartVesselGen.Logic.formats.reading import Reading, read_file
 from PartVesselGen.Logic.scene.builders import markups_node
 from PartVesselGen.Logic.scene.case_nodes import is_case_node
 from PartVesselGen.Logic.scene.inputs import content_of
-from PartVesselGen.Logic.verbs import sample
 from Testing.Logic.scene.mrml import ROTATION, SHIFT, added, assert_same_vessels, inventory, loaded, put_under
 from Testing.shapes import case_of, cohort, fork
+from tools import make_sample as sample
 
 
 def test_extract_takes_a_mask_and_roots_as_nodes_and_measure_gives_tables(scene):
@@ -62,7 +62,6 @@ def test_made_cases_go_into_the_scene(scene):
 def test_slips_at_the_console_are_refused(scene):
     node = added(scene, case_of(fork()))
     for call, cause in (
-        (lambda: api.extract(case_of(fork())), "nowhere to go"),
         (lambda: api.measure(None), "type NoneType"),
         (lambda: api.simulate(scene=True), "Give an MRML scene"),
         (lambda: api.measure(node, roots_mm=node), "not a point list"),

@@ -10,7 +10,7 @@ from PartVesselGen.Logic.formats.reading import Reading, read_file
 from PartVesselGen.Logic.scene.builders import markups_node, model_node
 from PartVesselGen.Logic.scene.inputs import content_of, save_input
 from PartVesselGen.Logic.scene.volumes import label_map_node
-from PartVesselGen.Logic.vessels.volume import LabelVolume
+from PartVesselGen.Logic.vessels import LabelVolume
 from Testing.Logic.scene.mrml import (
     ROTATION,
     SHIFT,
@@ -45,7 +45,7 @@ def test_a_mask_under_nested_transforms_equals_the_transformed_file(scene, mask,
         assert np.array_equal(got.labels, wanted.labels) and farthest(centres(got), centres(wanted)) < 1e-4
     if kind == "Segmentation":
         assert_same_vessels(*(api.read_case(each, method="voxel") for each in (node, tmp_path / "moved.nrrd")), 1e-3)
-    with pytest.raises(api.InputError, match="would replace this input"):
+    with pytest.raises(api.InputError, match="already there"):
         save_input(node, tmp_path)
 
 

@@ -3,10 +3,10 @@ import pytest
 import slicer
 
 from PartVesselGen.Logic import api
+from PartVesselGen.Logic.commands.segment import label_names
 from PartVesselGen.Logic.formats.scans import on_grid_of
 from PartVesselGen.Logic.scene.inputs import content_of
 from PartVesselGen.Logic.scene.scans import add_result, scan_in
-from PartVesselGen.Logic.verbs.segment import label_names
 from Testing.Logic.scene.mrml import ROTATION, SHIFT, inventory, loaded, put_under, put_under_warp
 
 SCAN = "vtkMRMLScalarVolumeNode"

@@ -6,12 +6,12 @@ from vtkmodules.util.numpy_support import vtk_to_numpy
 
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.formats.meshes import read_meshes
+from PartVesselGen.Logic.pipeline.discovery import find_sources
 from PartVesselGen.Logic.scene import case_nodes
 from PartVesselGen.Logic.scene.builders import table_node
 from PartVesselGen.Logic.scene.inputs import content_of
 from PartVesselGen.Logic.scene.standalone import StandaloneScene
-from PartVesselGen.Logic.verbs.inputs import find_sources
-from PartVesselGen.Logic.vessels.case import Origin, Quality
+from PartVesselGen.Logic.vessels import Origin, Quality
 from Testing.Logic.scene.mrml import ROTATION, SHIFT, added, assert_same_vessels, inventory, put_under
 from Testing.shapes import case_of, cohort, fork, line
 

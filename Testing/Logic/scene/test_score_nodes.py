@@ -13,7 +13,7 @@ from PartVesselGen.Logic.formats.images import write_label_volume
 from PartVesselGen.Logic.scene.inputs import content_of
 from PartVesselGen.Logic.scene.scoring import add_score
 from PartVesselGen.Logic.scene.volumes import label_map_node
-from PartVesselGen.Logic.vessels.volume import LabelVolume
+from PartVesselGen.Logic.vessels import LabelVolume
 
 
 def bar(start):

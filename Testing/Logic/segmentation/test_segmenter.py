@@ -13,9 +13,9 @@ from nnunetv2.inference.predict_from_raw_data import nnUNetPredictor
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.segmentation import training
 from PartVesselGen.Logic.segmentation.cldice import cldice_loss
+from PartVesselGen.Logic.segmentation.dataset import folds_of
 from PartVesselGen.Logic.segmentation.model_folder import open_folder
 from PartVesselGen.Logic.segmentation.predict import without_small_pieces
-from PartVesselGen.Logic.segmentation.splits import folds_of
 from Testing.shapes import write_scans
 
 SCAN = "Jane Doe 0.nii.gz"
@@ -137,12 +137,12 @@ def test_scans_and_labels_are_never_replaced_and_a_bad_scan_costs_only_itself(se
 
 
 def test_another_patients_result_is_kept_and_own_results_are_not_scans(segmenter, tmp_path):
-    for patient in "ab":
+    for patient, scan in zip("ab", sorted(segmenter.images.iterdir()), strict=False):
         (tmp_path / patient).mkdir()
-        shutil.copy(segmenter.images / SCAN, tmp_path / patient / "1.img.nii.gz")
+        shutil.copy(scan, tmp_path / patient / "1.img.nii.gz")
     for _ in range(2):
         assert [row["case"] for row in api.segment(tmp_path / "a", segmenter.model, tmp_path / "a").cases] == ["1"]
-    with pytest.raises(api.InputError, match="another input of that name"):
+    with pytest.raises(api.InputError, match="this same patient"):
         api.segment(tmp_path / "b", segmenter.model, tmp_path / "a")
 
 

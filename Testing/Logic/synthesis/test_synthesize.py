@@ -11,15 +11,19 @@ from scipy import ndimage
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.formats.images import cropped_labels, is_simulated
 from PartVesselGen.Logic.formats.scans import read_volume
-from PartVesselGen.Logic.synthesis.options import recipe_of
+from PartVesselGen.Logic.segmentation.dataset import LabelledScans
+from PartVesselGen.Logic.synthesis.options import ScanOptions
 from PartVesselGen.Logic.synthesis.scan import lay_out, synthesize_pair
-from PartVesselGen.Logic.verbs.labelled_scans import LabelledScans
-from PartVesselGen.Logic.vessels.case import Tree
+from PartVesselGen.Logic.vessels import Tree
 from Testing import shapes
 
 
 def tube(radius, end=(40, 0, 0)):
     return shapes.case_of(Tree((shapes.line((0, 0, 0), end, radius=radius),)))
+
+
+def recipe_of(style, spacing_mm=None, **options):
+    return ScanOptions(style=style, spacing_mm=spacing_mm, **options).recipe()
 
 
 def lumen_of(case, **options):
@@ -36,7 +40,12 @@ def test_nnunet_and_the_trainer_accept_the_folder_and_every_file_says_that_it_is
     out = tmp_path / "scans é"
     assert cli("synthesize", "--model=coronary", "--count=2", "--size=32,32,24", "--out", out)[0] == 0
     verify_dataset_integrity(str(out), 1)
-    data = LabelledScans(out / "imagesTr", out / "labelsTr", [], False, False)
+    data = LabelledScans(
+        {n: (out / f"imagesTr/{n}_0000.nii.gz", out / f"labelsTr/{n}.nii.gz") for n in ("0000", "0001")},
+        [],
+        False,
+        False,
+    )
     assert len(data) == 2 and data[0][0].GetSize() == (32, 32, 24)
     assert [is_simulated(read_volume(file)) for file in out.glob("*/*.nii.gz")] == [True] * 4
     assert "Simulated" in json.loads((out / "dataset.json").read_text())["description"]
@@ -50,17 +59,17 @@ def test_a_pair_depends_on_neither_the_count_nor_the_jobs_and_no_file_is_lost(tm
         return {path: data for path, data in contents(tmp_path / name).items() if path.suffix == ".gz"}
 
     assert run("few", 2).items() < run("more", 3, jobs=2).items()
-    before = contents(tmp_path / "more")
     with pytest.raises(api.InputError, match="left among"):
         run("more", 2)
 
     def stop(label, done, total):
-        if done == 2:
+        if label == "Making scans" and done:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
         run("more", 3, noise=0, progress=stop)
-    assert contents(tmp_path / "more") == before
+    assert sorted(path.name for path in (tmp_path / "more" / "labelsTr").iterdir()) == ["0000.nii.gz", "0001.nii.gz"]
+    assert json.loads((tmp_path / "more" / "dataset.json").read_text())["numTraining"] == 2
     assert len(run("few", 3)) == 6
     (tmp_path / "few" / "labelsTr" / "0001.nii.gz").write_text("corrected")
     with pytest.raises(api.InputError, match="was changed"):
@@ -71,14 +80,14 @@ def test_a_pair_depends_on_neither_the_count_nor_the_jobs_and_no_file_is_lost(tm
     ("options", "cause"),
     [
         ({"style": "mri"}, "Choose from"),
-        ({"size": "32,32"}, "--size"),
+        ({"size": "32,32"}, "`size`"),
         ({"size": 2000}, "smaller box"),
-        ({"spacing_mm": "nan"}, "--spacing"),
+        ({"spacing_mm": "nan"}, "`spacing_mm`"),
         ({"spacing_mm": 0.01}, "Cut a box"),
         ({"spacing_mm": 50}, "below a voxel"),
         ({"scale": 500, "size": 16}, "more than the box"),
         ({"fill": 0.1}, "for a box"),
-        ({"collapsed": 30}, "--collapsed"),
+        ({"collapsed": 30}, "`collapsed`"),
     ],
 )
 def test_bad_options_are_refused_and_nothing_is_written(options, cause, tmp_path):

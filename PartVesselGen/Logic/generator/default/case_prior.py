@@ -6,8 +6,8 @@ from scipy.stats import norm
 from torch import Tensor, nn
 
 from PartVesselGen.Logic.generator.default.key_graph_batch import KeyGraphBatch
-from PartVesselGen.Logic.generator.tensors import to_array
-from PartVesselGen.Logic.vessels.arrays import Floats, Ints
+from PartVesselGen.Logic.generator.layers import to_array
+from PartVesselGen.Logic.vessels import Floats, Ints
 
 SUMMARY_SIZE = 11
 """Length of a tree summary: log tip count (1), root (3), tip centroid (3), tip log std (3) and first log radius (1)."""

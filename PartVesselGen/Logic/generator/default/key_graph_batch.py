@@ -8,9 +8,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from PartVesselGen.Logic.generator.key_graph import KeyGraph, decompose, place_points
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import RADIUS, XYZ, Bools, Floats, Ints
-from PartVesselGen.Logic.vessels.case import Tree
+from PartVesselGen.Logic.vessels import RADIUS, XYZ, Bools, Floats, Ints, Tree, curves
 
 STEPS = 64
 """Number of equal steps that every segment is resampled to."""

@@ -5,7 +5,7 @@ import numpy as np
 from PartVesselGen.Logic.generator.default.key_graph_batch import KeyGraphBatch
 from PartVesselGen.Logic.generator.default.node_attributes import NODE_ATTRIBUTES
 from PartVesselGen.Logic.generator.default.stage1_key_graph import KeyGraphVae
-from PartVesselGen.Logic.generator.tensors import to_tensor
+from PartVesselGen.Logic.generator.layers import to_tensor
 
 MIN_NODES = 100
 

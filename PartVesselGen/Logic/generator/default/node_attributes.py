@@ -8,8 +8,7 @@ import numpy as np
 from PartVesselGen.Logic.generator.default import node_features as features
 from PartVesselGen.Logic.generator.default.key_graph_batch import KeyGraphBatch
 from PartVesselGen.Logic.generator.default.spatial_prior import CENTERLINE_MIXTURE, SpatialPrior, outside_penalty
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import Bools, Floats, Ints
+from PartVesselGen.Logic.vessels import Bools, Floats, Ints, curves
 
 CENTROID_PENALTY, FORK_PENALTY = 2.5, 1.2
 """Weights of the penalty for placing a subtree's tip centroid, or a fork, outside the spatial prior's territory."""

@@ -3,8 +3,7 @@
 import numpy as np
 
 from PartVesselGen.Logic.generator.default.key_graph_batch import VESSEL_NAMES, KeyGraphBatch
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import Floats, Ints
+from PartVesselGen.Logic.vessels import Floats, Ints, curves
 
 MIN_CHORD = 0.05
 """Minimum chord length, in normalised units."""

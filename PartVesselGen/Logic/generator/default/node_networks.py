@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from PartVesselGen.Logic.generator.layers import StandardScaler, mix_noise, mlp, reparameterize
-from PartVesselGen.Logic.vessels.arrays import Floats, Ints
+from PartVesselGen.Logic.vessels import Floats, Ints
 
 COMPONENTS = 5
 DECODER_STD = 0.06

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from PartVesselGen.Logic.generator.dataset import Layouts, SlottedCase
 from PartVesselGen.Logic.generator.default.key_graph_batch import KeyGraphBatch, batch_from_trees
 from PartVesselGen.Logic.generator.default.spatial_prior import SpatialPrior
-from PartVesselGen.Logic.generator.tensors import to_array
-from PartVesselGen.Logic.vessels.arrays import XYZ, Floats
+from PartVesselGen.Logic.generator.layers import to_array
+from PartVesselGen.Logic.vessels import XYZ, Floats
 
 BRANCH_UNITS = 30
 """The cohort's RMS branch length in normalised units. Fixing it lets one set of constants suit vessels of any size."""

@@ -17,11 +17,10 @@ from PartVesselGen.Logic.generator.default.stage1_key_graph import KeyGraphVae
 from PartVesselGen.Logic.generator.default.stage1_sampling import EncodedKeyGraphs, SamplingState, decode, encode
 from PartVesselGen.Logic.generator.default.stage2_segments import SegmentVae
 from PartVesselGen.Logic.generator.default.stage3_assembly import assemble
-from PartVesselGen.Logic.generator.layers import mix_noise
+from PartVesselGen.Logic.generator.layers import mix_noise, to_array
 from PartVesselGen.Logic.generator.recipe import GeneratedTrees, Recipe, SampleRequest
 from PartVesselGen.Logic.generator.settings import Settings
-from PartVesselGen.Logic.generator.tensors import to_array
-from PartVesselGen.Logic.vessels.arrays import Floats, Ints
+from PartVesselGen.Logic.vessels import Floats, Ints
 
 REDRAW_VARIATION = 0.15
 """When making variants of a patient, the variation added each time that a colliding segment is resampled."""

@@ -6,8 +6,7 @@ from scipy.fft import dct, idct
 from PartVesselGen.Logic.generator.default.key_graph_batch import STEPS, KeyGraphBatch, tangent_weights
 from PartVesselGen.Logic.generator.default.node_attributes import EXCESS_EPSILON
 from PartVesselGen.Logic.generator.key_graph import place_points
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import RADIUS, XYZ, Bools, Floats, Ints
+from PartVesselGen.Logic.vessels import RADIUS, XYZ, Bools, Floats, Ints, curves
 
 MIN_WAVELENGTH = 2.5
 """Shortest wavelength of bending that is kept, in normalised units. Anything finer is tracing or voxel noise."""

@@ -5,8 +5,8 @@ import torch
 from torch import Tensor, nn
 
 from PartVesselGen.Logic.generator.default.key_graph_batch import KeyGraphBatch
-from PartVesselGen.Logic.generator.tensors import to_array
-from PartVesselGen.Logic.vessels.arrays import XYZ, Floats, Ints
+from PartVesselGen.Logic.generator.layers import to_array
+from PartVesselGen.Logic.vessels import XYZ, Floats, Ints
 
 CENTERLINE_MIXTURE = 0
 TIP_THRESHOLDS = 1, 2, 5

@@ -19,10 +19,10 @@ from PartVesselGen.Logic.generator.default.node_attributes import NODE_ATTRIBUTE
 from PartVesselGen.Logic.generator.default.node_features import split_context, subtree_context
 from PartVesselGen.Logic.generator.default.node_networks import NameClassifier, NodeVae, TipSplitClassifier
 from PartVesselGen.Logic.generator.default.normalisation import Normalisation
+from PartVesselGen.Logic.generator.layers import to_array, to_tensor
 from PartVesselGen.Logic.generator.recipe import Examples, Stage
 from PartVesselGen.Logic.generator.settings import Settings
-from PartVesselGen.Logic.generator.tensors import to_array, to_tensor
-from PartVesselGen.Logic.vessels.arrays import Floats, Ints
+from PartVesselGen.Logic.vessels import Floats, Ints
 
 SLOT_EMBEDDING, ENCODER_WIDTH, ENCODER_INPUTS = 6, 32, 7
 

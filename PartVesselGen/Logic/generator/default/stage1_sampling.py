@@ -11,9 +11,8 @@ from PartVesselGen.Logic.generator.default.node_features import subtree_context
 from PartVesselGen.Logic.generator.default.node_networks import NoiseSource, sample_categorical
 from PartVesselGen.Logic.generator.default.spatial_prior import gumbel_argmax
 from PartVesselGen.Logic.generator.default.stage1_key_graph import KeyGraphVae, naming_context
-from PartVesselGen.Logic.generator.tensors import to_array, to_tensor
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import Floats, Ints
+from PartVesselGen.Logic.generator.layers import to_array, to_tensor
+from PartVesselGen.Logic.vessels import Floats, Ints, curves
 
 
 @dataclass(frozen=True)

@@ -18,10 +18,10 @@ from PartVesselGen.Logic.generator.default.node_networks import NOISE_LIMIT, Noi
 from PartVesselGen.Logic.generator.default.normalisation import Normalisation
 from PartVesselGen.Logic.generator.default.segment_dct import coarse_points, present_modes, to_dct
 from PartVesselGen.Logic.generator.default.spatial_prior import CENTERLINE_MIXTURE, gumbel_argmax, outside_penalty
+from PartVesselGen.Logic.generator.layers import to_array, to_tensor
 from PartVesselGen.Logic.generator.recipe import Examples, Stage
 from PartVesselGen.Logic.generator.settings import Settings
-from PartVesselGen.Logic.generator.tensors import to_array, to_tensor
-from PartVesselGen.Logic.vessels.arrays import Floats, Ints
+from PartVesselGen.Logic.vessels import Floats, Ints
 
 TOKENS, SLOT_EMBEDDING, REFINEMENT_STEPS = 6, 4, 40
 CANDIDATES, OUTSIDE_PENALTY, DENSITY_WEIGHT = 8, 4.0, 0.2

@@ -8,11 +8,8 @@ from scipy.sparse import csr_array
 
 from PartVesselGen.Logic.generator.default.key_graph_batch import CONNECTOR_LENGTH, FILLET_RADII, STEPS, KeyGraphBatch
 from PartVesselGen.Logic.generator.recipe import GeneratedTrees
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import RADIUS, XYZ, Floats, Ints
-from PartVesselGen.Logic.vessels.case import Branch, Tree, make_rows
+from PartVesselGen.Logic.vessels import RADIUS, XYZ, Branch, Floats, Ints, Kind, Tree, curves, make_rows
 from PartVesselGen.Logic.vessels.collisions import FORK_DETOUR, ContactFinder
-from PartVesselGen.Logic.vessels.kinds import Kind
 
 REDRAWS = 2
 SPACING = 0.7

@@ -13,7 +13,7 @@ from PartVesselGen.Logic.generator.paper.stage2_segments import PaperSegmentVae
 from PartVesselGen.Logic.generator.paper.stage3_assembly import assemble
 from PartVesselGen.Logic.generator.recipe import GeneratedTrees, Recipe, SampleRequest
 from PartVesselGen.Logic.generator.settings import Settings
-from PartVesselGen.Logic.vessels.arrays import Ints
+from PartVesselGen.Logic.vessels import Ints
 
 
 class PaperRecipe(Recipe):

@@ -9,11 +9,10 @@ from torch import Tensor, nn
 from PartVesselGen.Logic.generator import layers
 from PartVesselGen.Logic.generator.dataset import SlottedCase
 from PartVesselGen.Logic.generator.key_graph import decompose
+from PartVesselGen.Logic.generator.layers import to_array, to_tensor
 from PartVesselGen.Logic.generator.recipe import Examples, Stage
 from PartVesselGen.Logic.generator.settings import Settings
-from PartVesselGen.Logic.generator.tensors import to_array, to_tensor
-from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import RADIUS, XYZ, Floats, Ints
+from PartVesselGen.Logic.vessels import RADIUS, XYZ, Floats, Ints, curves
 
 KL_WEIGHT = 0.001
 LENGTH_WEIGHT = 0.01

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from PartVesselGen.Logic.generator.key_graph import KeyGraph, place_points
-from PartVesselGen.Logic.vessels.arrays import RADIUS, XYZ, Floats
-from PartVesselGen.Logic.vessels.case import Branch, Tree, make_rows
+from PartVesselGen.Logic.vessels import RADIUS, XYZ, Branch, Floats, Tree, make_rows
 
 
 def assemble(graph: KeyGraph, segments: Sequence[Floats]) -> Tree:

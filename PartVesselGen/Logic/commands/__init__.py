@@ -1,0 +1,1 @@
+"""One command object for each job. Its fields are its options."""

@@ -1,0 +1,196 @@
+"""The Python functions that work on one case: corrections, lesions, and conversions for a scene.
+
+A correction of a case gives a new case. A case node is changed in place, and any other node gives a new case node.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import Any
+
+from PartVesselGen.Logic.editing import corrections
+from PartVesselGen.Logic.editing.lesion_sampling import with_lesions
+from PartVesselGen.Logic.editing.lesion_spec import SEVERITIES, Spec, spec_fields
+from PartVesselGen.Logic.pipeline.loading import as_case
+from PartVesselGen.Logic.pipeline.options import LesionOptions
+from PartVesselGen.Logic.pipeline.scene_output import case_nodes
+from PartVesselGen.Logic.pipeline.sources import Input, Node, points_of, scene_for
+from PartVesselGen.Logic.runtime import InputError
+from PartVesselGen.Logic.surfaces import raster
+from PartVesselGen.Logic.vessels import Case
+
+
+def prune(case: Input, tree: str, branch: int | None = None) -> Any:
+    """Remove a branch with all that it feeds, or a whole tree or loose piece.
+
+    Args:
+        case: A case, a file or a node.
+        tree: The name of a tree or loose piece.
+        branch: The branch's number, as `measure` lists it. Without it, the whole tree goes.
+
+    Returns:
+        A new case or, for a node, the case node.
+
+    Example:
+        >>> [tree.name for tree in api.prune(api.simulate(1)[0], "right-coronary").trees]
+        ['left-coronary']
+    """
+    return _edited(case, lambda old: corrections.prune(old, tree, branch))
+
+
+def join(case: Input, piece: str, tree: str) -> Any:
+    """Bridge the gap from a piece's nearest free end to a tree. The new points are flagged as bridged.
+
+    Args:
+        case: A case, a file or a node.
+        piece: The name of the loose piece or tree to attach.
+        tree: The name of the tree that it becomes part of.
+
+    Returns:
+        A new case or, for a node, the case node.
+
+    Example:
+        >>> api.join(api.simulate(1)[0], "right-coronary", "left-coronary").quality.pieces_bridged
+        1
+    """
+    return _edited(case, lambda old: corrections.join(old, piece, tree))
+
+
+def rename(case: Input, tree: str, name: str, branches: Sequence[int] | None = None) -> Any:
+    """Name some branches as one vessel, or rename a tree.
+
+    Args:
+        case: A case, a file or a node.
+        tree: The tree's present name.
+        name: The new name. A tree that is given the name of a `Kind`, such as left-mca, becomes of that kind.
+        branches: The numbers of the branches to name. Without them, the tree is renamed.
+
+    Returns:
+        A new case or, for a node, the case node.
+
+    Example:
+        >>> api.rename(api.simulate(1)[0], "left-coronary", "LMCA", [0]).trees[0].branches[0].name
+        'LMCA'
+    """
+    return _edited(case, lambda old: corrections.rename(old, tree, name, branches))
+
+
+def reroot(case: Input, point_mm: Sequence[float] | Node) -> Any:
+    """Move the root of the nearest tree to a point. A loose piece becomes a tree.
+
+    Args:
+        case: A case, a file or a node.
+        point_mm: An RAS point, or a point list with one for each tree.
+
+    Returns:
+        A new case or, for a node, the case node.
+
+    Example:
+        >>> (heart,) = api.simulate(1)
+        >>> tip = heart.trees[0].tips_mm[0]
+        >>> bool((api.reroot(heart, tip).trees[0].root_mm == tip).all())
+        True
+    """
+    points: Sequence[Sequence[float]] = points_of(point_mm) if isinstance(point_mm, Node) else [point_mm]
+    if not points:
+        raise InputError("the point list is empty. Place a point at the inlet.")
+    return _edited(case, lambda old: reduce(corrections.reroot, points, old))
+
+
+def add_lesion(case: Input, kind: str, spec: Spec = "", *, seed: int = 0, **keys: Any) -> Any:
+    """Insert a stenosis or an aneurysm.
+
+    Args:
+        case: A case, a file or a node, which stays as it is.
+        kind: "stenosis" or "aneurysm".
+        spec: The lesion's keys of docs/lesions.md, as KEY=VALUE text or a mapping.
+        seed: For values that are drawn from ranges.
+        **keys: The same keys as keywords. `point` may be a point list, for a lesion at each point.
+
+    Returns:
+        A new case or, for a node, a new case node.
+
+    Example:
+        >>> api.add_lesion(api.simulate(1)[0], "stenosis", vessel="LAD", severity=60).lesions[0].severity_percent
+        60.0
+    """
+    if kind not in SEVERITIES or seed < 0:
+        raise InputError(f"the lesion is {kind!r} with seed {seed}. Give {' or '.join(SEVERITIES)}, and 0 or more.")
+    result = with_lesions(as_case(case), LesionOptions(**{kind: spec_fields(spec) | keys}).lesions, seed)
+    scene = scene_for(None, case)
+    return result if scene is None else case_nodes(scene, [replace(result, name=f"{result.name}-{kind}")])[0]
+
+
+def rasterise(case: Input, spacing_mm: float | tuple[float, float, float] | None = None, *, scene: Any = None) -> Any:
+    """Make a label volume, in which each voxel whose centre is in the lumen has its tree's number, from 1.
+
+    Args:
+        case: A case, a file or a node.
+        spacing_mm: The voxel size, or one along each of R, A and S. By default, the radius of the thin vessels.
+        scene: An MRML scene to add the result to. By default, that of a node.
+
+    Returns:
+        A volume with `labels`, `axes_mm` and `origin_mm` or, with a scene, a label map node.
+
+    Example:
+        >>> int(api.rasterise(api.simulate(1)[0], 1.0).labels.max())
+        2
+    """
+    scene, case = scene_for(scene, case), as_case(case)
+    volume = raster.rasterise(case, spacing_mm)
+    if scene is None:
+        return volume
+    from PartVesselGen.Logic.scene.volumes import label_map_node
+
+    return label_map_node(scene, f"{case.name} labels ({case.origin})", volume)
+
+
+def add_to_scene(case: Case, scene: Any, visible: bool = True) -> int:
+    """Add a case's node, surface models, centerline curves and landmarks to a scene.
+
+    Args:
+        case: The case.
+        scene: An MRML scene, such as `slicer.mrmlScene`.
+        visible: Whether its surfaces are shown at first.
+
+    Returns:
+        The ID of the subject hierarchy folder that holds the nodes.
+
+    Example:
+        >>> folder = api.add_to_scene(api.simulate(1)[0], slicer.mrmlScene)
+        >>> slicer.mrmlScene.GetSubjectHierarchyNode().GetItemName(folder)
+        '0000 (simulated)'
+    """
+    from PartVesselGen.Logic.scene.case_nodes import add_case
+
+    return add_case(scene, case, visible)
+
+
+def add_segmentation(node: Any) -> Any:
+    """Convert a case node to a segmentation, for Segment Editor.
+
+    Args:
+        node: A case node, which stays as it is.
+
+    Returns:
+        A segmentation node in the same scene, with a closed-surface segment for each tree and loose piece.
+
+    Example:
+        >>> (node,) = api.simulate(1, scene=slicer.mrmlScene)
+        >>> api.add_segmentation(node).GetSegmentation().GetNumberOfSegments()
+        2
+    """
+    from PartVesselGen.Logic.scene import segmentation
+    from PartVesselGen.Logic.scene.case_nodes import scene_holding
+
+    return segmentation.add_segmentation(scene_holding(node), node)
+
+
+def _edited(item: Input, edit: Callable[[Case], Case]) -> Any:
+    if (scene := scene_for(None, item)) is None:
+        return edit(as_case(item))
+    from PartVesselGen.Logic.scene.case_nodes import case_of, is_case_node, replace_case
+
+    if is_case_node(item):
+        return replace_case(item, edit(case_of(item)))
+    return case_nodes(scene, [edit(as_case(item))])[0]

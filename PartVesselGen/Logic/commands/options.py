@@ -1,0 +1,56 @@
+"""Single options that several commands share, each declared once. Groups of options are in `pipeline/options.py`."""
+
+import math
+from dataclasses import MISSING
+from typing import Any
+
+from PartVesselGen.Logic.coronary.simulator import DOMINANCES
+from PartVesselGen.Logic.generator.shipped import DESCRIPTIONS
+from PartVesselGen.Logic.pipeline.writing import WRITERS
+from PartVesselGen.Logic.runtime import POSITIONAL, option
+from PartVesselGen.Logic.runtime.options import POSITIVE, PYTHON_ONLY, words
+
+MAX_CASES = 20_000
+_MODELS = "A model file, or " + ", or ".join(f"{name} ({text})" for name, text in DESCRIPTIONS.items()) + "."
+
+
+def inputs_option(help: str = "Files, folders of files, OME-Zarr stores or folders of TIFF slices.") -> Any:
+    return option(help, flag=POSITIONAL, metavar="INPUT", repeat=True)
+
+
+def out_option(help: str, default: Any = None, metavar: str = "DIR", required: bool = True) -> Any:
+    return option(help, default, metavar=metavar, required=required)
+
+
+def formats_option(also: str = "", required: bool = False) -> Any:
+    help = f"What to write for each case: {', '.join(WRITERS)}{also}."
+    return option(help, ("vtp",), flag="--format", metavar="F,F", parse=words, required=required)
+
+
+def model_option(help: str = "", default: Any = MISSING, flag: str = "") -> Any:
+    return option(f"{help} {_MODELS}".strip(), default, metavar="MODEL", flag=flag)
+
+
+def count_option(help: str = "How many cases to make.", default: int = 1) -> Any:
+    return option(help, default, within=(1, MAX_CASES))
+
+
+def seed_option(help: str = "The same seed gives the same cases.", default: int | None = 0) -> Any:
+    return option(help, default, metavar="S", within=(0, math.inf))
+
+
+def dominance_option() -> Any:
+    help = "Which coronary artery feeds the back of the heart. By default, each has its share of the population."
+    return option(help, None, choices=DOMINANCES)
+
+
+def device_option() -> Any:
+    return option("cpu, cuda or cuda:N. By default, cuda where there is one.", None)
+
+
+def minutes_option(help: str) -> Any:
+    return option(help, None, metavar="M", within=POSITIVE)
+
+
+def scene_option() -> Any:
+    return option("An MRML scene to add the results to. By default, that of an input node.", None, flag=PYTHON_ONLY)

@@ -1,0 +1,172 @@
+"""`segment`: scans to label volumes, with an nnU-Net model."""
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import SimpleITK as sitk
+
+from PartVesselGen.Logic.commands import options
+from PartVesselGen.Logic.commands.command import ClusterCommand, count_cases
+from PartVesselGen.Logic.formats.chunked_volume import ZARR, open_chunked, stat_digest
+from PartVesselGen.Logic.formats.images import is_simulated, write_image
+from PartVesselGen.Logic.formats.ome_zarr import create_store
+from PartVesselGen.Logic.formats.scans import on_grid_of, read_scan
+from PartVesselGen.Logic.formats.tables import Row
+from PartVesselGen.Logic.pipeline.discovery import by_case, find_sources
+from PartVesselGen.Logic.pipeline.options import VoxelSizeOption
+from PartVesselGen.Logic.pipeline.output_folder import OutputFolder, Staging
+from PartVesselGen.Logic.pipeline.records import Records
+from PartVesselGen.Logic.pipeline.run import Report, Run
+from PartVesselGen.Logic.pipeline.sources import Inputs, Node, Source, scene_for
+from PartVesselGen.Logic.pipeline.stores import stage_store, unfinished
+from PartVesselGen.Logic.runtime import FilePath, InputError, about, option
+from PartVesselGen.Logic.runtime.options import words
+from PartVesselGen.Logic.segmentation.nnunet import require_nnunet
+
+if TYPE_CHECKING:
+    from PartVesselGen.Logic.segmentation.model_folder import ModelFolder
+
+log = logging.getLogger(__name__)
+
+PROBABILITIES = "probabilities"
+
+
+@dataclass(frozen=True, eq=False)
+class Segment(VoxelSizeOption, ClusterCommand[Report]):
+    """Find the vessels in scans, with an nnU-Net model.
+
+    Returns:
+        A `Report`. With a scene, its `nodes` are segmentations.
+
+    Example:
+        >>> _ = api.synthesize("coronary", out="scans", size=32)
+        >>> _ = api.train_segmenter("scans/imagesTr", "scans/labelsTr", "segmenter", minutes=0.01)
+        >>> api.segment("scans/imagesTr", "segmenter", "found").files[0].name
+        '0000.nii.gz'
+    """
+
+    name = "segment"
+
+    inputs: Inputs = options.inputs_option("Scans, folders of scans, OME-Zarr stores or folders of TIFF slices.")
+    model: FilePath = option("A model folder from train-segmenter, or from nnU-Net itself.", metavar="FOLDER")
+    out: FilePath | None = options.out_option("The folder for the label volumes.")
+    _: KW_ONLY
+    folds: Sequence[Any] = option("The folds to average, such as 0,1. By default, all.", (), metavar="F,F", parse=words)
+    least_voxels: int = option("Smaller pieces are removed.", 20, flag="--min-voxels", within=(0, math.inf))
+    probabilities: bool = option(f"Also write the probability of vessel, to the subfolder {PROBABILITIES}.", False)
+    mirror: bool = option("Also average over mirror images: often a little better, and 8 times as slow.", False)
+    device: str | None = options.device_option()
+    scene: Any = options.scene_option()
+
+    def summary(self, result: Report) -> str:
+        return f"Cases: {count_cases(result)}. See {self.out}."
+
+    def _execute(self, run: Run) -> Report:
+        scans = find_sources(self.inputs, "scan", () if self.out is None else Records(Path(self.out)).paths(self.name))
+        if (scene := scene_for(self.scene, *scans)) is None and self.out is None:
+            raise InputError("there is nowhere to put the results. Give a folder, a scene, or nodes as inputs.")
+        require_nnunet()
+        from PartVesselGen.Logic.runtime.devices import choose_device
+        from PartVesselGen.Logic.segmentation.model_folder import open_folder
+
+        model, device = open_folder(Path(self.model), list(self.folds)), choose_device(self.device)
+        cases = {own[0].renamed(name): own for name, own in by_case(scans, model.channels).items()}
+        chunked = {case for case, channels in cases.items() if all(each.is_chunked for each in channels)}
+        if chunked and scene is not None:
+            raise InputError("a store is segmented into a folder. Give one, and no scene.")
+        files = {case: [case.name + (ZARR if case in chunked else ".nii.gz")] for case in cases}
+        files = {case: [name, *[f"{PROBABILITIES}/{name}"] * self.probabilities] for case, (name,) in files.items()}
+        report, labels, shown = Report(failed=run.failed), label_names(model.dataset), []
+        folder = None if self.out is None else run.open_folder(self.out, scans)
+        if folder:
+            folder.claim(folder.plan(name, [case.identity], case) for case, own in files.items() for name in own)
+            folder.set_aside_outdated(cases)
+            for old in (folder.path / PROBABILITIES / own[0] for own in files.values() if len(own) == 1):
+                if old.exists():
+                    log.warning("%s is from an earlier run, and is not made again.", old)
+        log.info("Device: %s. Folds: %d.", device, len(model.folds))
+        if model.simulated:
+            log.info("The model learned from simulated scans alone.")
+
+        def segment_case(case: Source) -> Row:
+            with about(case.title):
+                if folder and case in chunked:
+                    count = self._segment_blocks(run, cases[case], files[case], folder.staging)
+                else:
+                    found, simulated = self._segment_whole(run, model, cases[case], files[case], folder)
+                    count = int(np.count_nonzero(sitk.GetArrayViewFromImage(found)))
+                    shown.extend([(case.name, found, simulated)] * (scene is not None))
+            report.files += folder.publish(files[case]) if folder else []
+            if not count:
+                log.warning("%s: no vessel was found.", case.name)
+            return {"case": case.name, "vessel_voxels": count, "model_simulated": model.simulated, "labels": labels}
+
+        report.cases = run.for_each("Scans", cases, segment_case, here=True)
+        if scene is not None:
+            from PartVesselGen.Logic.scene.builders import all_or_nothing
+            from PartVesselGen.Logic.scene.scans import add_result
+
+            with all_or_nothing(scene):
+                report.nodes = [add_result(scene, *each, labels, model.simulated) for each in shown]
+        return report
+
+    def _segment_whole(
+        self, run: Run, model: "ModelFolder", channels: list[Source], names: list[str], folder: OutputFolder | None
+    ) -> tuple[sitk.Image, bool]:
+        """Segment a scan in memory and stage its files. Returns the labels, and whether the scan is simulated."""
+        from PartVesselGen.Logic.runtime.devices import choose_device
+        from PartVesselGen.Logic.segmentation.predict import predict_on_grid, without_small_pieces
+
+        images = [_scan(channel) for channel in channels]
+        found, probabilities = predict_on_grid(model, images, choose_device(self.device), self.mirror, run.progress)
+        found = on_grid_of(found, without_small_pieces(sitk.GetArrayViewFromImage(found), self.least_voxels))
+        for image, name in zip((found, probabilities), names, strict=False):
+            if folder:
+                with folder.staging.file(name) as path:
+                    write_image(image, path, "simulated" * is_simulated(images[0]))
+        return found, is_simulated(images[0])
+
+    def _segment_blocks(self, run: Run, channels: list[Source], names: list[str], staging: Staging) -> int:
+        """Segment stores block by block and stage the results. Returns the number of vessel voxels."""
+        from PartVesselGen.Logic.segmentation import blockwise
+        from PartVesselGen.Logic.segmentation.predict import check_grid
+
+        model = Path(self.model).resolve()
+        job = blockwise.SegmentationJob(model, tuple(self.folds), stat_digest(model), self.device, self.mirror)
+        scans = [open_chunked(channel.files[0], self.voxel_mm) for channel in channels]
+        check_grid(blockwise.open_job(job), scans[0].spacing_mm)
+        if self.least_voxels > blockwise.MAX_PIECE_VOXELS:
+            raise InputError(f"block by block, `least_voxels` is at most {blockwise.MAX_PIECE_VOXELS}. Lower it.")
+        if not all(scans[0].shares_grid(scan) for scan in scans):
+            raise InputError("its channels are on different grids. Resample them to one.")
+        with unfinished(staging.folder / names[0], job, scans, names, self.least_voxels) as work:
+            kinds = {"raw": "uint8", "labels": "uint8"} | ({PROBABILITIES: "float32"} if self.probabilities else {})
+            raw, *stores = (create_store(work / (n + ZARR), scans[0].shape, kinds[n], scans[0].grid()) for n in kinds)
+            blockwise.segment_blocks(job, scans, raw, stores[1] if self.probabilities else None, run.executor.map)
+            count = blockwise.clean_blocks(open_chunked(raw.path), self.least_voxels, stores[0], run.executor.map)
+            for store, name in zip(stores, names, strict=True):
+                stage_store(store, name, staging)
+        return count
+
+
+def label_names(dataset: dict[str, Any]) -> dict[str, int]:
+    """The voxel value of each of a model's labels. With region-based training, nnU-Net lists the values separately."""
+    labels = {name: value for name, value in dataset["labels"].items() if name not in ("background", "ignore")}
+    regions = any(np.size(value) > 1 for value in labels.values())
+    values = dataset["regions_class_order"] if regions else labels.values()
+    return {name: int(np.ravel(value)[0]) for name, value in zip(labels, values, strict=False)}
+
+
+def _scan(source: Source) -> sitk.Image:
+    if isinstance(source.content, Path):
+        return read_scan(source.content)
+    if isinstance(source.content, Node):
+        from PartVesselGen.Logic.scene.scans import scan_in
+
+        return scan_in(source.content)
+    raise InputError("it is not a scan. Give a file or a volume node.")

@@ -1,0 +1,78 @@
+"""`train`: a cohort to a generator model."""
+
+from dataclasses import KW_ONLY, MISSING, dataclass
+from pathlib import Path
+
+from PartVesselGen.Logic.commands import options
+from PartVesselGen.Logic.commands.command import ParallelCommand
+from PartVesselGen.Logic.comparison.percentiles import summarise_cohort
+from PartVesselGen.Logic.generator.dataset import with_consistent_roots, without_fragments
+from PartVesselGen.Logic.generator.settings import Settings
+from PartVesselGen.Logic.pipeline.discovery import find_sources
+from PartVesselGen.Logic.pipeline.loading import load_cohort
+from PartVesselGen.Logic.pipeline.models import mention_cohort, model_source, open_model, read_options
+from PartVesselGen.Logic.pipeline.options import ReadOptions
+from PartVesselGen.Logic.pipeline.run import Report, Run
+from PartVesselGen.Logic.pipeline.sources import Inputs, cohort_subject
+from PartVesselGen.Logic.runtime import FilePath, option
+
+
+@dataclass(frozen=True, eq=False)
+class Train(Settings, ReadOptions, ParallelCommand[Report]):
+    """Learn a model from a cohort. Run it again to resume after a stop.
+
+    Returns:
+        A `Report`, whose `files` are the model and a plot of its losses.
+
+    Example:
+        >>> hearts = api.simulate(4)
+        >>> api.train(hearts, "site.safetensors", recipe="paper", key_graph_epochs=1, segment_epochs=1).files[1].name
+        'site.losses.png'
+    """
+
+    name = "train"
+
+    inputs: Inputs = options.inputs_option()
+    out: FilePath = options.out_option("The model file to write.", MISSING, "MODEL")
+    _: KW_ONLY
+    start: FilePath | None = options.model_option("A model to adapt, which suits a small cohort.", None, "--from")
+    minutes: float | None = options.minutes_option("Stop training after this time, and keep the best weights.")
+    credit: str = option("The data's source, to be kept in the model.", "", metavar="TEXT")
+    device: str | None = options.device_option()
+
+    def _execute(self, run: Run) -> Report:
+        from PartVesselGen.Logic.generator.model import is_checkpoint, save_model
+        from PartVesselGen.Logic.generator.training import train_model
+        from PartVesselGen.Logic.plotting.losses import plot_losses
+        from PartVesselGen.Logic.runtime.devices import choose_device
+
+        base, path = None if self.start is None else open_model(self.start), Path(self.out)
+        chosen = {name: value for name, value in self.passed().items() if name in Settings.options()}
+        settings = base.settings.for_adapting(**chosen) if base else Settings.of(**chosen)
+        choose_device(self.device)
+        sources, plot = find_sources(self.inputs), path.name.removesuffix(".safetensors") + ".losses.png"
+        inputs = sources + ([model_source(self.start)] if self.start else [])
+        folder = run.open_folder(path.parent, inputs)
+        folder.claim_files([path.name, plot], subject := cohort_subject(sources))
+        checkpoint = path.with_name(f"{path.name}.checkpoint")
+        with folder.working_file(checkpoint.name, subject, is_checkpoint):
+            cases = load_cohort(sources, read_options(self, base), run)
+            rows, cases = [{"case": case.name} for case in cases], with_consistent_roots(without_fragments(cases))
+            if base:
+                mention_cohort(base)
+            model, histories = train_model(
+                cases,
+                settings,
+                start=base,
+                minutes=self.minutes,
+                device=self.device,
+                credit=self.credit,
+                checkpoint_path=checkpoint,
+                progress=run.progress,
+            )
+            model.card["reference"] = summarise_cohort(cases)
+            with folder.staging.file(path.name) as staged:
+                save_model(model, staged)
+            with folder.staging.file(plot) as staged:
+                plot_losses(histories, staged)
+            return Report(folder.publish([path.name, plot]), rows, run.failed)

@@ -1,0 +1,173 @@
+"""`train-segmenter`: scans and their labels to an nnU-Net model folder."""
+
+import json
+import logging
+import math
+import re
+import shutil
+from dataclasses import KW_ONLY, MISSING, dataclass
+from pathlib import Path
+from typing import Any
+
+import SimpleITK as sitk
+
+from PartVesselGen.Logic.commands import options
+from PartVesselGen.Logic.commands.command import Command
+from PartVesselGen.Logic.formats.atomic import atomic
+from PartVesselGen.Logic.formats.tables import Row
+from PartVesselGen.Logic.pipeline.discovery import by_case, find_sources
+from PartVesselGen.Logic.pipeline.options import SegmentOption
+from PartVesselGen.Logic.pipeline.run import Report, Run
+from PartVesselGen.Logic.pipeline.sources import Inputs, Source, cohort_subject
+from PartVesselGen.Logic.runtime import POSITIONAL, FilePath, InputError, about, option
+from PartVesselGen.Logic.segmentation.dataset import SPLITS, Folds, LabelledScans, folds_of
+from PartVesselGen.Logic.segmentation.nnunet import require_nnunet
+from PartVesselGen.Logic.vessels.subjects import subject_named
+
+log = logging.getLogger(__name__)
+
+CPU_MINUTES, _STATE = 30.0, "prepared.json"
+
+
+@dataclass(frozen=True, eq=False)
+class TrainSegmenter(SegmentOption, Command[Report]):
+    """Train nnU-Net on scans and their labels. Run it again to resume after a stop.
+
+    Returns:
+        A `Report`, whose `cases` have the Dice of each case that a fold did not train on.
+
+    Example:
+        >>> _ = api.synthesize("coronary", out="scans", size=32)
+        >>> api.train_segmenter("scans/imagesTr", "scans/labelsTr", "segmenter", minutes=0.01).files[0].name
+        'segmenter'
+    """
+
+    name = "train-segmenter"
+
+    images: Inputs = option("A folder of scans.", flag=POSITIONAL, metavar="IMAGES")
+    labels: Inputs = option("A folder of label volumes of the same names.", flag=POSITIONAL, metavar="LABELS")
+    out: FilePath = options.out_option("The model folder to make.", MISSING, "FOLDER")
+    _: KW_ONLY
+    minutes: float | None = options.minutes_option(f"For all folds. On a CPU, {CPU_MINUTES:g} by default.")
+    split: str = option("Which cases each fold holds out; all holds out none.", SPLITS[0], choices=SPLITS)
+    subject: str | None = option("The part of a case's name that says whose it is.", None, metavar="REGEX")
+    loss: str = option("nnU-Net's own loss, or that and soft clDice.", "plain", choices=("plain", "cldice"))
+    network: str | None = option("By default small on a CPU, and full on a GPU.", None, choices=("small", "full"))
+    start: FilePath | None = option("A model to fine-tune.", None, flag="--from", metavar="FOLDER")
+    classes: bool = option("Learn each label value, and not one class for all vessels.", False)
+    seed: int = option("For the split, the initial weights and the batches.", 0, metavar="S", within=(0, 2**32 - 1))
+    device: str | None = options.device_option()
+
+    def summary(self, result: Report) -> str:
+        lines = [f"Fold {row['fold']}, held out {row['case']}: Dice {row['dice']:.3f}" for row in result.cases]
+        return "\n".join([*lines, f"The model is in {self.out}."])
+
+    def _execute(self, run: Run) -> Report:
+        scans, masks = find_sources(self.images, "scan"), find_sources(self.labels, "mask")
+        path = Path(self.out).resolve()
+        data = LabelledScans(_paired_files(scans, masks), self.segments, self.classes, self.split == "half")
+        folds = folds_of(self.split, [self._subject_of(name) for name in data.files], self.seed)
+        if path.is_dir() and any(path.iterdir()) and not (path / "plans.json").exists():
+            raise InputError(f"{self.out}: it is not an empty folder or a model. Choose another `out`.")
+        folder = run.open_folder(path.parent, scans + masks)
+        folder.claim([folder.plan(path.name, cohort_subject(scans))])
+        work = path.with_name(f"{path.name}.training")
+        with about(work):
+            rows = self._train(run, data, folds, work)
+        with folder.writing(path.name) as staged:
+            (work / "model").rename(staged)
+        shutil.rmtree(work)
+        return Report([path], rows)
+
+    def _train(self, run: Run, data: LabelledScans, folds: Folds, work: Path) -> list[Row]:
+        """Train every fold into `work/model`, and return a row for each held-out case."""
+        require_nnunet()
+        from PartVesselGen.Logic.runtime.devices import choose_device
+        from PartVesselGen.Logic.segmentation.model_folder import CARD, CARD_VERSION, CHECKPOINTS, open_folder
+        from PartVesselGen.Logic.segmentation.planning import prepare
+        from PartVesselGen.Logic.segmentation.predict import predict_on_grid
+        from PartVesselGen.Logic.segmentation.training import TrainingRun, save_checkpoint, train_fold
+
+        device, base = choose_device(self.device), None if self.start is None else open_folder(Path(self.start))
+        if base and (base.channels > 1 or len(base.configuration.patch_size) < 3):
+            raise InputError(f"{self.start}: it is not a 3D model of one channel. Start from another.", named=True)
+        small = (self.network or ("small" if device.type == "cpu" else "full")) == "small"
+        minutes = self.minutes or (CPU_MINUTES if device.type == "cpu" else math.inf)
+        start = self.start and Path(self.start).resolve()
+        state = self._resume(work, data.digest(folds, small, self.loss, self.seed, start))
+        if "plans" not in state:
+            try:
+                state["plans"], state["dataset"] = prepare(
+                    data, len(data), work, data.said_to_be_ct, small, base, run.progress
+                )
+            except BaseException:
+                shutil.rmtree(work)
+                raise
+            with atomic(work / _STATE) as scratch:
+                scratch.write_text(json.dumps(state := state | {"simulated": data.simulated}))
+        log.info("Device: %s. Network: %s. Folds: %d.", device, "small" if small else "full", len(folds))
+        weights = base.folds[0] if base else None
+        training = TrainingRun(
+            state["plans"], state["dataset"], work, device, small, self.loss == "cldice", self.seed, weights
+        )
+        rows, model, card = list[Row](), work / "model", {}
+        for fold, (trained, held) in folds.items():
+            checkpoint = train_fold(training, fold, trained, 60 * minutes / len(folds), run.progress)
+            save_checkpoint(checkpoint, model / f"fold_{fold}" / CHECKPOINTS[0])
+            for name in ("plans", "dataset"):
+                (model / f"{name}.json").write_text(json.dumps(state[name], indent=1))
+            for number in held:
+                image, truth = data[number]
+                found = predict_on_grid(open_folder(model, [fold]), [image], device, False, run.progress)[0]
+                rows.append({"case": data.name(number), "fold": fold, "dice": _dice(found, truth)})
+            dices = sorted(row["dice"] for row in rows if row["fold"] == fold)
+            card[fold] = {"steps": checkpoint["steps"], "cases": len(trained), "held_out_dice": dices}
+        facts = {"format_version": CARD_VERSION, "simulated": state["simulated"], "split": self.split}
+        (model / CARD).write_text(json.dumps(facts | {"loss": self.loss, "folds": card}, indent=1))
+        return rows
+
+    def _resume(self, work: Path, digest: str) -> dict[str, Any]:
+        """The state that the same training left in its working folder, or a new one."""
+        if (work / _STATE).is_file():
+            if (state := json.loads((work / _STATE).read_bytes()))["digest"] == digest:
+                return dict(state)
+            if self.overwrite:
+                shutil.rmtree(work)
+        if work.exists() and any(work.iterdir()):
+            raise InputError("it holds another, unfinished training. Finish that, delete it, or choose another `out`.")
+        with atomic(work / _STATE) as scratch:
+            scratch.write_text(json.dumps({"digest": digest}))
+        return {"digest": digest}
+
+    def _subject_of(self, name: str) -> str:
+        try:
+            match = self.subject and re.search(self.subject, name)
+        except re.error as error:
+            raise InputError(f"`subject` is not a regular expression ({error}). Try '^[a-z]+[0-9]+'.") from None
+        if self.subject and not match:
+            raise InputError(f"{name}: `subject` does not match this name. Change the pattern.")
+        return match[0] if match else subject_named(name)
+
+
+def _paired_files(images: list[Source], labels: list[Source]) -> dict[str, tuple[Path, Path]]:
+    """Each case's scan and label file, paired by name unless there is only one of each."""
+    scans = {name: own.content for name, (own,) in by_case(images).items()}
+    masks = {mask.name: mask.content for mask in labels}
+    if len(scans) == len(masks) == 1:
+        masks = dict(zip(scans, masks.values(), strict=True))
+    if lone := sorted(scans.keys() ^ masks.keys()):
+        lack = "labels" if lone[0] in scans else "scan"
+        raise InputError(f"{lone[0]}: it has no {lack}. Give each scan and its labels the same name.")
+    files = {}
+    for name, scan in scans.items():
+        if not isinstance(scan, Path) or not isinstance(mask := masks[name], Path):
+            raise InputError(f"{name}: training reads files. Save the scans and labels to two folders.")
+        if scan.samefile(mask):
+            raise InputError(f"{scan}: it is given as both a scan and its labels. Give two folders.")
+        files[name] = scan, mask
+    return files
+
+
+def _dice(predicted: sitk.Image, reference: sitk.Image) -> float:
+    one, other = (sitk.GetArrayViewFromImage(image) > 0 for image in (predicted, reference))
+    return float(2 * (one & other).sum() / total) if (total := one.sum() + other.sum()) else 1.0

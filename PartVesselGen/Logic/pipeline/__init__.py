@@ -1,0 +1,1 @@
+"""What all commands share: finding and loading inputs, the loop over cases, and the output folder."""

@@ -1,0 +1,138 @@
+"""The groups of options that several commands share: how cases are read, given lesions, and meshed."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from PartVesselGen.Logic.editing.lesion_sampling import LesionSpec
+from PartVesselGen.Logic.editing.lesion_spec import KEYS, Spec, lesion_spec, spec_fields
+from PartVesselGen.Logic.extraction.pipeline import METHODS, choose_method
+from PartVesselGen.Logic.formats.foreign_centerlines import SAMPLE_VOXEL_WIDTH
+from PartVesselGen.Logic.formats.frames import MM_PER_UNIT
+from PartVesselGen.Logic.formats.labels import SCHEMES, Labels, read_labels
+from PartVesselGen.Logic.pipeline.sources import Node, points_of
+from PartVesselGen.Logic.runtime import FilePath, InputError, about, option
+from PartVesselGen.Logic.runtime.options import POSITIVE, Options, names, numbers
+
+ANATOMIES = ("coronary",)
+
+
+def _points(given: Any) -> tuple[tuple[float, ...], ...]:
+    points = tuple(map(numbers(), points_of(given) if isinstance(given, Node) else given))
+    if not all(len(point) == 3 and all(map(math.isfinite, point)) for point in points):
+        raise InputError("a root is not three numbers. Give each as R,A,S in mm.")
+    return points
+
+
+def _specs(given: Any) -> tuple[Spec, ...]:
+    return tuple(given) if isinstance(given, list | tuple) else (given,)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SegmentOption(Options):
+    heading = "input options"
+
+    segments: Sequence[str] = option(
+        "The segments that are vessels.", (), flag="--segment", metavar="NAME", parse=names, repeat=True
+    )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class VoxelSizeOption(Options):
+    heading = "input options"
+
+    voxel_mm: Any = option(
+        "The voxel size of TIFF slices, or of a store that does not give its own.",
+        None, flag="--voxel-size", metavar="MM[,MM,MM]", parse=numbers(3), within=POSITIVE,
+    )  # fmt: skip
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ReadOptions(SegmentOption, VoxelSizeOption):
+    """How a file or node becomes a case. Every command that reads vessels has these."""
+
+    heading = "input options"
+
+    method: str | None = option(
+        "How centerlines are refined. By default VMTK is used where it is installed; voxel is quicker.",
+        None, choices=METHODS,
+    )  # fmt: skip
+    anatomy: str | None = option("Find the left and right trees, and name their vessels.", None, choices=ANATOMIES)
+    labels: Mapping[int, str | None] | FilePath | None = option(
+        f"What the label values mean: {', '.join(SCHEMES)}, or a JSON file.", None, metavar="SCHEME|FILE"
+    )
+    roots_mm: Any = option(
+        "Root the nearest tree at each of these points, in RAS and mm.",
+        (), flag="--root", metavar="R,A,S", parse=_points, repeat=True,
+    )  # fmt: skip
+    units: str | None = option("The unit of the file's lengths, if it is not mm.", None, choices=tuple(MM_PER_UNIT))
+    max_gap_mm: float | None = option(
+        "The longest gap in the mask to bridge; 0 bridges none.", None, flag="--max-gap", within=(0, math.inf)
+    )
+    radius_mm: float | None = option("For centerlines that have no radii.", None, flag="--radius", within=POSITIVE)
+    voxel_width: float | None = option(
+        f"The voxel width of a VascuSynth tree, if it is not {SAMPLE_VOXEL_WIDTH}.", None, within=POSITIVE
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        choose_method(self.method)
+        _ = self.label_names  # A bad file of labels is refused before any work.
+
+    @cached_property
+    def label_names(self) -> Labels | None:
+        return None if self.labels is None else read_labels(self.labels)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LesionOptions(Options):
+    """The stenoses and aneurysms to insert into each case."""
+
+    heading = "lesions"
+
+    stenosis: Any = option(
+        f"Narrow a vessel in each case. SPEC is KEY=VALUE pairs, with the keys {', '.join(KEYS)}. Severity is the "
+        "percentage of the diameter that is lost, and lengths are in mm. LOW:HIGH and A/B are drawn for each case, as "
+        "in vessel=LAD/RCA,severity=40:70,length=8:15,at=10:40.",
+        (), metavar="SPEC", parse=_specs, repeat=True,
+    )  # fmt: skip
+    aneurysm: Any = option(
+        "Widen a vessel, as `stenosis` narrows one. Severity is the percentage of the diameter that is gained.",
+        (), metavar="SPEC", parse=_specs, repeat=True,
+    )  # fmt: skip
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _ = self.lesions  # A bad spec is refused before any work.
+
+    @cached_property
+    def lesions(self) -> tuple[LesionSpec, ...]:
+        """Stenoses first. A spec whose `point` is a point list gives a lesion at each point."""
+        found = []
+        for kind, specs in (("stenosis", self.stenosis), ("aneurysm", self.aneurysm)):
+            with about(f"`{kind}`"):
+                for fields in map(spec_fields, specs):
+                    point = fields.get("point")
+                    if not (points := points_of(point) if isinstance(point, Node) else [point]):
+                        raise InputError("the point list is empty. Place a point on the vessel.")
+                    found += [lesion_spec(kind, fields | {"point": each}) for each in points]
+        return tuple(found)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MeshOptions(Options):
+    """What shapes a case's label volumes and surfaces."""
+
+    heading = "output sizes"
+
+    spacing_mm: float | None = option(
+        "The voxel size of nii.gz and nrrd. By default, the radius of the thin vessels.",
+        None, flag="--spacing", within=POSITIVE,
+    )  # fmt: skip
+    extension_diameters: float = option(
+        "The length of cfd's flow extensions, in local diameters.", 0.0, flag="--extension", within=(0, 50)
+    )
+    edge_radii: float = option("The edge length of cfd, in local radii.", 0.4, flag="--edge", within=(0.1, 0.8))
+    wall_mm: float = option("The thickness of a phantom's wall.", 1.0, flag="--wall", within=(0.05, 20))

@@ -1,0 +1,74 @@
+"""The record of which command wrote each result in a folder, for whom, and from what. It holds digests, not paths."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from PartVesselGen.Logic.pipeline.sources import Subject, digest
+
+HIDDEN, SUMMARY, MANIFEST = ".partvesselgen", "summary.csv", "manifest.csv"
+MODEL_MARK = "model "
+"""Starts the key that identifies a model in a subject."""
+RECORD_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Record:
+    name: str
+    """The file or folder, relative to the output folder."""
+    command: str
+    subject: Subject
+    case: str = ""
+    source: str = ""
+    """Digest of the input's path."""
+    content: str = ""
+    """Digest of the input's content."""
+    settings: str = ""
+    """Digest of the options that shape the file."""
+    case_settings: str = ""
+    """Digest of those options that shape the case, whatever its format."""
+    digest: str = ""
+    """Of the file as it was written."""
+    row: dict[str, Any] = field(default_factory=dict)
+    """The case's row in the summary or manifest."""
+    version: int = RECORD_VERSION
+
+
+class Records:
+    """Reads a folder's records: one JSON file for each result, or else what release 0.2.0 kept."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def file_for(self, name: str) -> Path:
+        return self.folder / HIDDEN / f"{digest(ascii(name))}.json"
+
+    def get(self, name: str) -> Record | None:
+        return read_record(self.file_for(name)) or self.migrated.get(name)
+
+    def __iter__(self) -> Iterator[Record]:
+        """The records whose files are still there."""
+        current = {r.name: r for r in map(read_record, sorted(self.folder.glob(f"{HIDDEN}/*.json"))) if r}
+        return (record for name, record in (self.migrated | current).items() if (self.folder / name).exists())
+
+    def paths(self, command: str) -> set[Path]:
+        return {(self.folder / record.name).resolve() for record in self if record.command == command}
+
+    @cached_property
+    def migrated(self) -> dict[str, Record]:
+        from PartVesselGen.Logic.pipeline.records_migration import migrate
+
+        return {record.name: record for record in migrate(self.folder)}
+
+
+def read_record(path: Path) -> Record | None:
+    """None if it is absent, damaged or from a later release, so that its file counts as a user's and is kept."""
+    with suppress(OSError, TypeError, ValueError):
+        record = Record(**json.loads(path.read_bytes()))
+        if record.version == RECORD_VERSION and not {"..", "/"} & set(Path(record.name).parts):
+            return record
+    return None

@@ -1,0 +1,170 @@
+"""Writes a case in each output format. `WRITERS` lists the formats."""
+
+import logging
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from PartVesselGen.Logic.formats.cfd import write_flow_surface
+from PartVesselGen.Logic.formats.file_names import file_stem, free_name
+from PartVesselGen.Logic.formats.images import write_label_volume
+from PartVesselGen.Logic.formats.meshes import write_meshes
+from PartVesselGen.Logic.formats.polydata import write_stl
+from PartVesselGen.Logic.formats.swc import write_swc
+from PartVesselGen.Logic.formats.vtp import write_vtp
+from PartVesselGen.Logic.pipeline.discovery import source_of
+from PartVesselGen.Logic.pipeline.loading import as_case
+from PartVesselGen.Logic.pipeline.options import MeshOptions
+from PartVesselGen.Logic.pipeline.output_folder import OutputFolder, Staging
+from PartVesselGen.Logic.pipeline.sources import Input
+from PartVesselGen.Logic.runtime import FilePath, InputError
+from PartVesselGen.Logic.runtime.options import words
+from PartVesselGen.Logic.surfaces.cfd import flow_surface
+from PartVesselGen.Logic.surfaces.phantom import phantom
+from PartVesselGen.Logic.surfaces.raster import rasterise
+from PartVesselGen.Logic.surfaces.surface import case_surface, tree_surface
+from PartVesselGen.Logic.vessels import Case, Tree
+
+log = logging.getLogger(__name__)
+
+
+def _write_labels(case: Case, path: Path, sizes: MeshOptions) -> None:
+    write_label_volume(rasterise(case, sizes.spacing_mm), path, case.origin)
+
+
+def _write_scene(case: Case, path: Path, _: MeshOptions) -> None:
+    from PartVesselGen.Logic.scene.standalone import write_scene
+
+    write_scene(case, path)
+
+
+def _write_picture(case: Case, path: Path, _: MeshOptions) -> None:
+    from PartVesselGen.Logic.plotting.render import draw_cases
+
+    draw_cases([case], path)
+
+
+def _write_cfd(case: Case, folder: Path, sizes: MeshOptions) -> list[str]:
+    warnings: list[str] = []
+    for stem, tree in _by_stem(case.trees).items():
+        surface = flow_surface(case, tree, sizes.extension_diameters, sizes.edge_radii)
+        write_flow_surface(surface, case.origin, folder / stem)
+        warnings += surface.warnings
+    return warnings + _left_out(case, "cfd")
+
+
+def _write_phantom(case: Case, folder: Path, sizes: MeshOptions) -> list[str]:
+    folder.mkdir()
+    for stem, tree in _by_stem(case.trees).items():
+        write_stl(phantom(case, tree, sizes.wall_mm), case.origin, folder / f"{stem}.stl")
+    return _left_out(case, "phantom")
+
+
+WRITERS: dict[str, Callable[[Case, Path, MeshOptions], list[str] | None]] = {
+    "vtp": lambda case, path, _: write_vtp(case, path),
+    "swc": lambda case, path, _: write_swc(case, path),
+    "stl": lambda case, path, _: write_stl(case_surface(case), case.origin, path),
+    "nii.gz": _write_labels,
+    "nrrd": _write_labels,
+    "mrb": _write_scene,
+    "png": _write_picture,
+    "meshes": lambda case, path, _: write_meshes(() if case.is_network else map(tree_surface, case.pieces), path),
+    "cfd": _write_cfd,
+    "phantom": _write_phantom,
+}
+"""For each format, a function that writes a case to a path and returns any warnings."""
+
+
+def write_case(
+    case: Input,
+    path: FilePath,
+    spacing_mm: float | None = None,
+    *,
+    format: str | None = None,
+    overwrite: bool = False,
+    **sizes: Any,
+) -> None:
+    """Write one case to one file, or to one folder for `cfd` and `phantom`.
+
+    Args:
+        case: A case, a case node or a file.
+        path: Where to write. An unchanged file of this same case is replaced.
+        spacing_mm: The voxel size of a label volume.
+        format: One of the output formats. By default, the one that `path` ends in.
+        overwrite: Replace whatever else is at `path`.
+        **sizes: `extension_diameters`, `edge_radii` and `wall_mm`, as in `extract`.
+
+    Returns:
+        None.
+
+    Example:
+        >>> api.write_case(api.simulate(1)[0], "heart.swc")
+        >>> len(api.read_case("heart.swc").trees)
+        2
+    """
+    path, source, options = Path(path), source_of(case), MeshOptions(spacing_mm=spacing_mm, **sizes)
+    (suffix,) = words([format or ("nii.gz" if path.name.lower().endswith(".nii.gz") else path.suffix)])
+    check_formats([suffix])
+    with OutputFolder(path.parent, "write_case", overwrite, [source]) as folder:
+        old = folder.records.get(path.name)
+        # A correction that is saved over a command's result keeps that record, and so counts as an edit of it.
+        is_edit = old and overwrite and old.command != folder.command
+        folder.claim([old if old and is_edit else folder.plan(path.name, [source.identity])])
+        loaded = as_case(case)
+        with folder.writing(path.name) as staged:
+            for warning in WRITERS[suffix](loaded, staged, options) or ():
+                log.warning("%s: %s", path, warning)
+
+
+@dataclass(frozen=True)
+class CaseWriter:
+    """Writes cases to a run's staging folder, in any process."""
+
+    formats: Sequence[str]
+    sizes: MeshOptions
+    staging: Staging
+
+    def stage(self, case: Case) -> list[str]:
+        """Write the case in each format, and return the warnings."""
+        warnings = []
+        for suffix, name in zip(self.formats, file_names(case.name, self.formats), strict=True):
+            with self.staging.file(name) as path:
+                warnings += WRITERS[suffix](case, path, self.sizes) or []
+        return warnings
+
+
+def file_names(case: str, formats: Sequence[str]) -> list[str]:
+    if any(separator in case for separator in (os.sep, "/")) or not case.strip("."):
+        raise InputError(f"{case}: a case's name cannot hold a slash, or dots alone. Rename the case.")
+    return [case if suffix == "cfd" else f"{case}.{suffix}" for suffix in formats]
+
+
+def check_formats(formats: Sequence[str]) -> None:
+    for name in formats or [""]:
+        if name not in WRITERS:
+            raise InputError(f"there is no format {name!r}. Choose from {', '.join(WRITERS)}.")
+    if "mrb" in formats and not has_mrml():
+        raise InputError("scenes need MRML. Run in Slicer, install the `scene` extra, or leave out mrb.")
+
+
+def has_mrml() -> bool:
+    """Whether scenes can be made in this process."""
+    try:
+        from PartVesselGen.Logic.scene.standalone import has_logics
+    except ImportError:
+        return False
+    return has_logics()
+
+
+def _left_out(case: Case, suffix: str) -> list[str]:
+    return [f"Loose pieces left out of {suffix}, as they have no inlet: {len(case.loose)}."] * bool(case.loose)
+
+
+def _by_stem(trees: Sequence[Tree]) -> dict[str, Tree]:
+    """The trees by file name. Names that differ only in what a file system forbids or ignores get a number."""
+    stems: dict[str, Tree] = {}
+    for tree in trees:
+        stems[free_name(file_stem(tree.name or "tree"), {stem.casefold() for stem in stems})] = tree
+    return stems
