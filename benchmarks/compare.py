@@ -32,10 +32,10 @@ def run() -> None:
     logging.getLogger("PartVesselGen").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory() as name:
         folder, cases, seconds, changes = Path(name), {}, [], []
-        api.compare(api.SAMPLE, out=folder / "out")
+        api.compare(api.SAMPLE, out=folder / "warm-up")
         stock_route(read_mask(api.SAMPLE))
         for number, path in enumerate(coronary_masks()):
-            result, ours = timed(api.compare, path, out=folder / "out")
+            result, ours = timed(api.compare, path, out=folder / str(number))
             volume, turn = read_mask(path), Rotation.random(rng=number).as_matrix()
             seconds.append((ours, stock_route(volume)[1] or np.nan))
             moved = replace(volume, axes_mm=volume.axes_mm @ turn, origin_mm=volume.origin_mm @ turn + [90, -40, 300])
@@ -43,10 +43,13 @@ def run() -> None:
             before, after = (dict(_figures(each.report)) for each in (result, api.compare(folder / "turned.nii.gz")))
             changes.append(max(abs(after.get(key, np.inf) - x) / max(abs(x), 0.01) for key, x in before.items()))
             cases[path] = result.patient
-        command = [sys.executable, "-c", "from PartVesselGen.Logic.cli.main import main; raise SystemExit(main())"]
+        command = [sys.executable, "-c", "from PartVesselGen.Logic.cli import main; raise SystemExit(main())"]
         cold = [
             timed(
-                subprocess.run, [*command, "compare", path, "--out", folder / "out"], check=True, capture_output=True
+                subprocess.run,
+                [*command, "compare", path, "--out", folder / path.name],
+                check=True,
+                capture_output=True,
             )[1]
             for path in coronary_masks()[:COLD_RUNS]
         ]

@@ -95,10 +95,10 @@ def _network(folder: Path) -> None:
             points = np.cumsum(random.normal(random.normal(size=3), 0.2, (12, 3)), axis=0)
             start = branches[parent].points_mm[-1] if number else 0
             branches.append(api.Branch(make_rows(points - points[0] + start, (number + 1) ** -0.2), parent))
-        api.write_case(api.Case("network", (api.Tree(tuple(branches), name="tree"),)), path := folder / "network.vtp")
+        api.write_case(api.Case("network", (api.Tree(tuple(branches), name="tree"),)), path := folder / f"{count}.vtp")
         standalone = StandaloneScene()
         row: dict[str, float] = {"branches": count}
-        row["measure, s"] = timed(api.measure, path, folder / "network.csv")[1]
+        row["measure, s"] = timed(api.measure, path, folder / f"{count}.csv")[1]
         row["read and add to a scene, s"] = timed(api.extract, path, scene=standalone.scene)[1]
         rows.append(row | {"model nodes": standalone.scene.GetNumberOfNodesByClass("vtkMRMLModelNode")})
     show("A random network", rows)
@@ -144,7 +144,7 @@ def _command(address: str | None, *arguments: Any, kill: bool = False) -> tuple[
     """What it printed, its time, and the most resident memory that it and the cluster held at once."""
     command = [
         sys.executable,
-        *python_arguments("PartVesselGen.Logic.cli.main", "main"),
+        *python_arguments("PartVesselGen.Logic.cli", "main"),
         *arguments,
         "--json",
         "--progress=json",

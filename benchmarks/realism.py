@@ -42,7 +42,7 @@ def run(names: Sequence[str] = tuple(COHORTS)) -> None:
     with tempfile.TemporaryDirectory() as folder:
         for name in names:
             training, test = held_out(name)
-            models = {recipe: Path(folder, recipe) for recipe in ("default", "paper")}
+            models = {recipe: Path(folder, f"{name}-{recipe}") for recipe in ("default", "paper")}
             api.train(training, models["default"], minutes=10)
             minutes = _seconds(models["default"]) / 60
             api.train(

@@ -33,7 +33,7 @@ def _with_names(tree: Tree, rotation: Floats) -> Tree:
 class _ArteryTracer:
     def __init__(self, tree: Tree) -> None:
         self.tree = tree
-        self.volumes = tree.subtree_sums(np.array([b.length_mm * np.mean(b.radii_mm**2) for b in tree.branches]))
+        self.volumes = tree.subtree_sums(np.array([branch.volume_mm3 for branch in tree.branches]))
 
     def ahead(self, index: int) -> Floats:
         """Sample the next `LOOK_AHEAD_MM` of centerline from this branch, taking the largest subtree at forks."""

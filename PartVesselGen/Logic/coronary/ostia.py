@@ -91,7 +91,7 @@ def _could_be_pair(left: _Ostium, right: _Ostium) -> bool:
 
 
 def _volume(tree: Tree) -> float:
-    return sum(branch.length_mm * float(np.mean(branch.radii_mm**2)) for branch in tree.branches)
+    return sum(branch.volume_mm3 for branch in tree.branches)
 
 
 def _has_inlet(tree: Tree, inlets_mm: Floats) -> bool:

@@ -37,10 +37,10 @@ class LesionSpec:
     point: tuple[float, ...] | None = None
 
 
-def with_lesions(case: Case, orders: Sequence[LesionSpec], seed: int) -> Case:
+def with_lesions(case: Case, specs: Sequence[LesionSpec], seed: int) -> Case:
     """Sample and insert a lesion for each spec. The draws depend on the seed and the case's name, not on the cohort."""
     name = int.from_bytes(hashlib.sha256(case.name.encode(errors="replace")).digest()[:8])
-    for number, spec in enumerate(orders, len(case.lesions)):
+    for number, spec in enumerate(specs, len(case.lesions)):
         random = np.random.default_rng([seed, name, number])
         if random.random() < spec.share:
             case = _insert_sampled(case, spec, random)

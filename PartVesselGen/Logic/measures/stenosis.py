@@ -111,7 +111,7 @@ def best_path(tree: Tree, preferred: Container[int]) -> list[int]:
     for index in reversed(range(len(scores))):
         branch, onward = tree.branches[index], max((scores[child] for child in tree.children[index]), default=(0, 0))
         overlap = (branch.length_mm + curves.TINY) * (index in preferred)
-        scores[index] = onward[0] + overlap, onward[1] + branch.length_mm * float(np.mean(branch.radii_mm**2))
+        scores[index] = onward[0] + overlap, onward[1] + branch.volume_mm3
     path = [-1]
     while tree.children[path[-1]]:
         path.append(max(tree.children[path[-1]], key=lambda child: scores[child]))

@@ -71,6 +71,11 @@ class Branch:
     def length_mm(self) -> float:
         return float(curves.arc_lengths(self.rows)[-1])
 
+    @property
+    def volume_mm3(self) -> float:
+        """The lumen's volume, from the branch's length and its points' mean cross-section."""
+        return np.pi * self.length_mm * float(np.mean(self.radii_mm**2))
+
 
 @dataclass(frozen=True, eq=False)
 class Tree:

@@ -94,7 +94,7 @@ def test_a_reconstruction_comes_from_the_decoders_and_not_from_the_input(cases):
 
 
 @pytest.mark.parametrize(
-    ("wish", "cause"),
+    ("options", "cause"),
     [
         (lambda case: {"like": case_of(fork())}, "kind unknown"),
         (lambda case: {"like": case.transformed(np.eye(3) / 10)}, "`units`"),
@@ -105,9 +105,9 @@ def test_a_reconstruction_comes_from_the_decoders_and_not_from_the_input(cases):
         (lambda case: {"tips": 10**6}, "far from"),
     ],
 )
-def test_an_impossible_wish_is_refused(wish, cause, cases, tmp_path):
+def test_an_impossible_request_is_refused(options, cause, cases, tmp_path):
     with pytest.raises(api.InputError, match=cause):
-        api.generate("cerebral", out=tmp_path / "out", **wish(cases[0]))
+        api.generate("cerebral", out=tmp_path / "out", **options(cases[0]))
     assert not (tmp_path / "out").exists()
 
 
