@@ -48,6 +48,12 @@ def test_a_model_gives_the_same_cases_and_may_replace_them(recipe):
         api.generate("cerebral", 2, 1, "default" if recipe == "paper" else "paper")
 
 
+def test_a_manifest_with_negative_numbers_is_still_known(cli, tmp_path):
+    before = (tmp_path / "simulated" / "manifest.csv").read_bytes()
+    status, *_ = cli("simulate", "--count=1", "--stenosis=vessel=LAD,severity=40:70", "--format=swc", "--out=simulated")
+    assert status == 0 and b",-34." in before
+
+
 @pytest.mark.parametrize(
     ("command", "file", "old", "new"),
     [

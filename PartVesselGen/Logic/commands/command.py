@@ -132,6 +132,7 @@ def as_function(command: Callable[Parameters, Command[Result]]) -> Callable[Para
     args = "\n".join(textwrap.fill(line, 116, initial_indent=" " * 4, subsequent_indent=" " * 8) for line in lines)
     function.__doc__ = inspect.cleandoc(described.__doc__).replace("Returns:", f"Args:\n{args}\n\nReturns:", 1)
     function.__name__ = function.__qualname__ = described.name.replace("-", "_")
+    described.__init__.__qualname__ = function.__name__  # Python names it in the error for a missing argument.
     function.__module__ = "PartVesselGen.Logic.api"
     parameters = list(inspect.signature(described.__init__).parameters.values())[1:]
     function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

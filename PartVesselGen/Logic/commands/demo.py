@@ -55,6 +55,10 @@ class Demo(Command[dict[str, Path]]):
         made = {"picture": out / PICTURE, "manifest": out / MANIFEST} | ({"scene": out / SCENE} if has_mrml() else {})
         folder = run.open_folder(out)
         folder.claim_files([PICTURE, *[SCENE] * has_mrml()], [[self.name]])
+        for part, command in (("coronary", Generate.name), ("comparison", Compare.name)):
+            inner = run.open_folder(out / part, command=command)
+            for name in (record.name for record in inner.records if record.command == command):
+                inner.check_replaceable(name, None)
         brains = Generate("cerebral", CASES, 0, out, "vtp,swc,stl", **shared).run(run.spell)
         hearts = Generate("coronary", CASES, 0, out / "coronary", "vtp,swc,stl", **shared).run(run.spell)
         run.progress("Picture and scene", 0, 1)

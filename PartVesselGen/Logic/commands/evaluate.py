@@ -90,7 +90,8 @@ class Evaluate(ReadOptions, ParallelCommand[EvaluationResult]):
         scene, files = scene_for(self.scene, *sources), []
         if self.out is not None:
             folder = run.open_folder(self.out, sources)
-            folder.claim_files([PAGE], cohort_subject([*groups[0], *groups[1]]))
+            as_real = [[f"real {key}" for key in member] for member in cohort_subject(groups[1])]
+            folder.claim_files([PAGE], cohort_subject(groups[0]) + as_real)
         generated, real, training = [*(load_cohort(g, read_options(self, model), run) for g in groups), []][:3]
         _check_cohorts(generated, real, training)
         pairs = self._reconstructions(run, model, real[:MAX_RECONSTRUCTIONS]) if model else []

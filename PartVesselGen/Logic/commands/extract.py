@@ -16,7 +16,7 @@ from PartVesselGen.Logic.extraction.pipeline import choose_method
 from PartVesselGen.Logic.formats.chunked_volume import ZARR
 from PartVesselGen.Logic.formats.tables import Row
 from PartVesselGen.Logic.measures.morphometry import measure_tree
-from PartVesselGen.Logic.pipeline.discovery import find_sources
+from PartVesselGen.Logic.pipeline.discovery import best_of_each_case, find_sources
 from PartVesselGen.Logic.pipeline.extracted_cohort import ExtractedCohort
 from PartVesselGen.Logic.pipeline.loading import load
 from PartVesselGen.Logic.pipeline.options import LesionOptions, MeshOptions, ReadOptions
@@ -68,8 +68,10 @@ class Extract(MeshOptions, LesionOptions, ReadOptions, ParallelCommand[Any]):
         if "zarr" in self.formats:
             return self._copy_volumes(run)
         check_formats(self.formats)
-        earlier = () if self.out is None else Records(Path(self.out)).paths(Extract.name)
-        sources = find_sources(self.inputs, own_results={p for p in earlier if p.name.endswith(tuple(self.formats))})
+        earlier = set() if self.out is None else Records(Path(self.out)).paths(Extract.name)
+        if isinstance(self, Export):  # It converts results in place, unless they are what it would write.
+            earlier -= {best for best in best_of_each_case(earlier) if not best.name.endswith(tuple(self.formats))}
+        sources = find_sources(self.inputs, own_results=earlier)
         scene, reading = scene_for(self.scene, *sources), ReadOptions.taken_from(self)
         cases: dict[str, Case] = {}
         cohort = writer = None

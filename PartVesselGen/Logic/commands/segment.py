@@ -22,7 +22,7 @@ from PartVesselGen.Logic.pipeline.options import VoxelSizeOption
 from PartVesselGen.Logic.pipeline.output_folder import OutputFolder, Staging
 from PartVesselGen.Logic.pipeline.records import Records
 from PartVesselGen.Logic.pipeline.run import Report, Run
-from PartVesselGen.Logic.pipeline.sources import Inputs, Node, Source, scene_for
+from PartVesselGen.Logic.pipeline.sources import Inputs, Node, Source, path_digest, scene_for
 from PartVesselGen.Logic.pipeline.stores import stage_store, unfinished
 from PartVesselGen.Logic.runtime import FilePath, InputError, about, option
 from PartVesselGen.Logic.runtime.options import words
@@ -84,7 +84,8 @@ class Segment(VoxelSizeOption, ClusterCommand[Report]):
         report, labels, shown = Report(failed=run.failed), label_names(model.dataset), []
         folder = None if self.out is None else run.open_folder(self.out, scans)
         if folder:
-            folder.claim(folder.plan(name, [case.identity], case) for case, own in files.items() for name in own)
+            network = [path_digest(Path(self.model)), stat_digest(Path(self.model))]
+            folder.claim(folder.plan(n, [case.identity, network], case) for case, own in files.items() for n in own)
             folder.set_aside_outdated(cases)
             for old in (folder.path / PROBABILITIES / own[0] for own in files.values() if len(own) == 1):
                 if old.exists():

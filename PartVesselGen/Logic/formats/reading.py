@@ -38,6 +38,11 @@ def suffix_of(path: Path) -> str | None:
     return next((suffix for suffix in SUFFIXES if path.name.lower().endswith(suffix)), None)
 
 
+def fidelity(path: Path) -> int:
+    """Rank a file by how much of a case its format keeps. VTP ranks highest."""
+    return -(*SUFFIXES, None).index(suffix_of(path))
+
+
 def read_file(path: Path, reading: Reading) -> Case | LabelVolume | Mesh:
     """Read centerlines as a Case, a mask as a LabelVolume or a surface as a Mesh, all in RAS millimetres."""
     suffix, size, scale = suffix_of(path), path.stat().st_size, MM_PER_UNIT[reading.units or "mm"]

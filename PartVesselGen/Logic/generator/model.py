@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 
 from PartVesselGen.Logic.formats.atomic import atomic
 from PartVesselGen.Logic.generator.dataset import Layouts
@@ -79,8 +79,7 @@ def build_networks(settings: Settings, layouts: Layouts) -> Recipe:
 def write_tensors(path: Path, tensors: dict[str, torch.Tensor], header: dict[str, Any]) -> None:
     metadata = {_KEY: json.dumps({"format_version": FORMAT_VERSION} | header)}
     with atomic(path) as scratch:
-        save_file({name: tensor.cpu().contiguous().clone() for name, tensor in tensors.items()}, scratch, metadata)
-        scratch.chmod(path.parent.stat().st_mode & 0o644)  # safetensors writes for the owner alone.
+        scratch.write_bytes(save({name: each.cpu().contiguous().clone() for name, each in tensors.items()}, metadata))
 
 
 def read_tensors(path: Path) -> tuple[dict[str, torch.Tensor], dict[str, Any]]:

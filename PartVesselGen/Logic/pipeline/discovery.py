@@ -11,7 +11,7 @@ from typing import Literal
 from PartVesselGen.Logic.formats.chunked_volume import is_chunked
 from PartVesselGen.Logic.formats.file_names import file_stem, free_name
 from PartVesselGen.Logic.formats.images import IMAGE_READERS
-from PartVesselGen.Logic.formats.reading import SUFFIXES, suffix_of
+from PartVesselGen.Logic.formats.reading import SUFFIXES, fidelity, suffix_of
 from PartVesselGen.Logic.pipeline.records import MANIFEST, Records
 from PartVesselGen.Logic.pipeline.sources import Input, Inputs, Node, Source
 from PartVesselGen.Logic.runtime import InputError, about
@@ -135,10 +135,13 @@ def _vessel_files(folder: Path, left_out: Collection[Path] = ()) -> list[Path]:
     if any(suffix_of(file) for entry in others if os.access(entry, os.R_OK) for file in entry.iterdir()):
         log.warning("%s: only its own files are read. Its subfolders hold more; give them as inputs too.", folder)
     if _holds_results(folder):
-        # Results hold each case in several formats, and the one that loses least stands for it.
-        by_loss = sorted(files, key=lambda file: -(*SUFFIXES, None).index(suffix_of(file)))
-        return sorted({case_name(file): file for file in by_loss}.values())
+        return best_of_each_case(files)
     return files
+
+
+def best_of_each_case(files: Iterable[Path]) -> list[Path]:
+    """Results hold each case in several formats, and the one that loses least stands for it."""
+    return sorted({case_name(file): file for file in sorted(files, key=fidelity)}.values())
 
 
 def _entries(folder: Path) -> list[Path]:

@@ -2,15 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
 from PartVesselGen.Logic.formats.file_names import free_name
+from PartVesselGen.Logic.formats.reading import fidelity
 from PartVesselGen.Logic.formats.tables import Row, write_table
 from PartVesselGen.Logic.pipeline.output_folder import OutputFolder, covers
 from PartVesselGen.Logic.pipeline.records import SUMMARY, Record
 from PartVesselGen.Logic.pipeline.sources import Source, Subject, path_digest
 from PartVesselGen.Logic.pipeline.writing import file_names
+from PartVesselGen.Logic.runtime import InputError
 
 
 class ExtractedCohort:
@@ -31,6 +34,7 @@ class ExtractedCohort:
     ) -> None:
         self.folder, self._formats, self._current = folder, formats, {settings, case_settings, *equivalent}
         results = {path_digest(folder.path / record.name): record.subject for record in folder.records}
+        self._paths = {source.path_digest for source in sources}
         # A result that is exported beside itself is still about the same patient.
         subjects = {source: results.get(source.path_digest) or [source.identity] for source in sources}
         with folder.lock:
@@ -43,6 +47,11 @@ class ExtractedCohort:
             self.finished = {source.name: row for source in named if may_skip and (row := self._finished_row(source))}
             """The summary row of each case that is skipped."""
             folder.protect_inputs(name for source in named for name in self.files(source.name))
+            for source in named:
+                if source.name in self.finished:
+                    self._follow_move(source)
+                elif source.path_digest in results and not folder.overwrite:
+                    self._refuse_lossy_copy(source)
             planned = [
                 folder.plan(name, subject, source, settings=settings, case_settings=case_settings)
                 for source, subject in named.items()
@@ -78,7 +87,9 @@ class ExtractedCohort:
                 failed = {name: why for name, why in before.row.items() if name not in rows} | failed
             if rows or (self.folder.path / SUMMARY).exists():
                 columns = [*next(iter(rows.values()), ("case", "status")), "error"]
-                rows |= {name: {"case": name, "status": "failed", "error": why} for name, why in failed.items()}
+                for name, why in failed.items():
+                    kept = " Its files are from an earlier run." * (name in rows)
+                    rows[name] = {"case": name, "status": "failed", "error": why + kept}
                 with self.folder.writing(SUMMARY, failed) as path:
                     write_table([row for _, row in sorted(rows.items())], path, columns)
 
@@ -97,6 +108,21 @@ class ExtractedCohort:
             names[source] = name
             taken.add(name.casefold())
         return {source: names[source] for source in subjects}
+
+    def _follow_move(self, source: Source) -> None:
+        """Record where a finished case's input is now, so that a correction made there is still the same patient."""
+        for old in self._by_case[source.name.casefold()]:
+            if old.digest and old.content == source.content_digest and old.source not in self._paths:
+                subject = [sorted({*member, source.path_digest}) for member in old.subject]
+                self.folder.write_record(replace(old, source=source.path_digest, subject=subject))
+
+    def _refuse_lossy_copy(self, source: Source) -> None:
+        """A result must not be made again from one that keeps less of the case, as a VTP from its own SWC."""
+        for old in self._by_case[source.name.casefold()]:
+            is_replaced = old.name in self.files(source.name) and old.source != source.path_digest
+            if is_replaced and fidelity(path := self.folder.path / old.name) > fidelity(source.files[0]):
+                advice = "Write elsewhere, or set `overwrite`."
+                raise InputError(f"{path}: it holds more of the case than {source.title}. {advice}", named=True)
 
     def _is_anothers(self, name: str, subject: Subject) -> bool:
         records = self._by_case[name.casefold()]

@@ -12,6 +12,7 @@ from PartVesselGen.Logic.pipeline.sources import Source, Subject, digest
 from PartVesselGen.Logic.pipeline.writing import WRITERS
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.runtime.options import Options
+from PartVesselGen.Logic.runtime.progress import uninterrupted
 from PartVesselGen.Logic.vessels import Case
 
 _SAME_CASES = {"count", "out", "formats", "overwrite", "progress", "jobs", "scheduler", "workers", "scene", "device"}
@@ -53,7 +54,7 @@ class GeneratedCohort:
             yield Source(case.name, case)
 
     def publish(self, case: str, row: Row) -> None:
-        with self.folder.lock:
+        with self.folder.lock, uninterrupted():
             if not self.is_started:
                 self._remove_earlier_cohort()
                 self.is_started = True

@@ -21,6 +21,7 @@ from PartVesselGen.Logic.formats.tables import Row
 from PartVesselGen.Logic.pipeline.records import HIDDEN, Record, Records, read_record
 from PartVesselGen.Logic.pipeline.sources import Source, Subject, file_digest
 from PartVesselGen.Logic.runtime import FilePath, InputError, about
+from PartVesselGen.Logic.runtime.progress import uninterrupted
 
 log = logging.getLogger(__name__)
 
@@ -146,13 +147,14 @@ class OutputFolder:
 
     def publish(self, names: Sequence[str], row: Row | None = None) -> list[Path]:
         """Move staged files to their places, and return those. `row` is kept in their records."""
-        with about(self.path), self.lock:
+        with about(self.path):
+            digests = {name: self.claims[name].digest or file_digest(self.staging.scratch / name) for name in names}
+        with about(self.path), self.lock, uninterrupted():
             for name in names:  # Work takes long enough for someone to have changed the old file meanwhile.
                 self.check_replaceable(name, self.claims[name].subject)
             for name in names:
-                staged, path = self.staging.scratch / name, self.path / name
-                record = self.claims[name]
-                record = record if record.digest else replace(record, digest=file_digest(staged), row=row or {})
+                staged, path, record = self.staging.scratch / name, self.path / name, self.claims[name]
+                record = replace(record, digest=digests[name], row=row or record.row)
                 with self._recording(record):
                     path.parent.mkdir(exist_ok=True)
                     if staged.is_dir() or path.parent.stat().st_dev != staged.stat().st_dev:
@@ -181,13 +183,16 @@ class OutputFolder:
         if self.records.get(name) or not is_own(path):
             self.claim([record])
         try:
-            with self._recording(record):
-                pass
+            self.write_record(record)
             yield
             self.remove(name)
         finally:
             if not path.exists():
                 self.records.file_for(name).unlink(missing_ok=True)
+
+    def write_record(self, record: Record) -> None:
+        with self._recording(record):
+            pass
 
     @contextmanager
     def _recording(self, record: Record) -> Iterator[None]:

@@ -1,11 +1,11 @@
 """Reads the `.finished` and `.written` records of release 0.2.0, so that its results are still known and skipped."""
 
 import csv
+import io
 import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -91,8 +91,9 @@ def _table(path: Path) -> list[Row]:
     """The rows, if the file is laid out exactly as this package writes tables."""
     with suppress(*_UNREADABLE):
         text = path.read_bytes().decode()
-        if table_text(rows := list(csv.DictReader(text.splitlines(True)))) == text:
-            return rows
+        csv.writer(rewritten := io.StringIO()).writerows(cells := list(csv.reader(text.splitlines(True))))
+        if rewritten.getvalue() == text:
+            return [dict(zip(cells[0], row, strict=True)) for row in cells[1:]]
     return []
 
 
@@ -112,7 +113,6 @@ def _is_manifest_of(table: list[Row], rows: dict[str, Row]) -> bool:
 
 def _compared_patient(folder: Path) -> Subject:
     with suppress(*_UNREADABLE):
-        name = json.loads((folder / "report.json").read_bytes())["patient"]["name"]
         if isinstance(case := read_file(folder / "patient.vtp", Reading()), Case):
-            return [case_identity(replace(case, name=name))]
+            return [case_identity(case)]
     return _UNKNOWN

@@ -122,7 +122,7 @@ class _Failures:
     def add(self, source: Source, error: Exception) -> str:
         """Returns the message, which starts with the file or case."""
         message = str(error) if getattr(error, "named", False) else f"{source.title}: {error}"
-        cause = message.removeprefix(f"{source.title}: ")
+        cause = message.removeprefix(source.title).partition(": ")[2] or message  # It may name an output instead.
         self.by_cause.setdefault(cause, []).append((source.name, message, error))
         return message
 

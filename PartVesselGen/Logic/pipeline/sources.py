@@ -9,10 +9,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
+import numpy as np
+
 from PartVesselGen.Logic.formats.chunked_volume import is_chunked, stat_digest
 from PartVesselGen.Logic.formats.images import data_files
 from PartVesselGen.Logic.runtime import FilePath, InputError
-from PartVesselGen.Logic.vessels import XYZ, Case, LabelVolume
+from PartVesselGen.Logic.vessels import Case, LabelVolume
+
+IDENTITY_KEYS = 6
+_HASH_FACTORS = np.frombuffer(hashlib.sha384().digest(), "<i8")
 
 
 @runtime_checkable
@@ -90,9 +95,16 @@ def cohort_subject(sources: Iterable[Source]) -> Subject:
 
 
 def case_identity(case: Case) -> list[str]:
-    """Digests of a case's name with each tree's first and last point, some of which outlast any correction."""
-    ends = (tree.rows[end, XYZ].round(4) + 0.0 for tree in case.trees for end in (0, -1))
-    return [digest(ascii((case.name, point.tolist()))) for point in ends]
+    """Digests of a few centerline steps and branches, chosen by MinHash so that a correction keeps most of them.
+
+    Each is a pair of points, since two patients may well share a single point, such as a root at the origin.
+    """
+    lines = [np.rint(branch.points_mm * 1e4).astype(np.int64) for tree in case.trees for branch in tree.branches]
+    keys = []
+    for pairs in ([(line[:-1], line[1:]) for line in lines], [(line[:1], line[-1:]) for line in lines]):
+        undirected = np.concatenate([np.hstack([a + b, abs(a - b)]) for a, b in pairs] or [np.zeros((0, 6), np.int64)])
+        keys += undirected[np.argsort(undirected @ _HASH_FACTORS, kind="stable")[:IDENTITY_KEYS]].tolist()
+    return [digest(ascii(key)) for key in keys]
 
 
 def _node_identity(node: Any) -> list[str]:

@@ -20,7 +20,7 @@ from PartVesselGen.Logic.pipeline.options import MeshOptions
 from PartVesselGen.Logic.pipeline.output_folder import OutputFolder, Staging
 from PartVesselGen.Logic.pipeline.sources import Input
 from PartVesselGen.Logic.runtime import FilePath, InputError
-from PartVesselGen.Logic.runtime.options import words
+from PartVesselGen.Logic.runtime.options import check_keywords, words
 from PartVesselGen.Logic.surfaces.cfd import flow_surface
 from PartVesselGen.Logic.surfaces.phantom import phantom
 from PartVesselGen.Logic.surfaces.raster import rasterise
@@ -104,6 +104,7 @@ def write_case(
         >>> len(api.read_case("heart.swc").trees)
         2
     """
+    check_keywords(sizes, ["format", "overwrite", *MeshOptions.options()])
     path, source, options = Path(path), source_of(case), MeshOptions(spacing_mm=spacing_mm, **sizes)
     (suffix,) = words([format or ("nii.gz" if path.name.lower().endswith(".nii.gz") else path.suffix)])
     check_formats([suffix])

@@ -108,10 +108,7 @@ class Options:
     """If a group sets this, its options are listed under it in the command line's help."""
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
-        for name in sorted(keywords.keys() - cls.options().keys()):
-            guess = difflib.get_close_matches(name, cls.options(), 1)
-            advice = f"Did you mean `{guess[0]}`?" if guess else f"Choose from {', '.join(cls.options())}."
-            raise UnknownOptionError(f"there is no keyword {name!r}. {advice}", named=True)
+        check_keywords(keywords, cls.options())
         made = super().__new__(cls)
         vars(made)["_passed"] = {name for name, value in keywords.items() if value is not None}
         return made
@@ -182,3 +179,10 @@ def numbers(count: int | None = None) -> Callable[[Any], tuple[float, ...]]:
         return found * count if count and len(found) == 1 else found
 
     return parse
+
+
+def check_keywords(given: Iterable[str], known: Collection[str]) -> None:
+    for name in sorted(set(given) - set(known)):
+        guess = difflib.get_close_matches(name, known, 1)
+        advice = f"Did you mean `{guess[0]}`?" if guess else f"Choose from {', '.join(known)}."
+        raise UnknownOptionError(f"there is no keyword {name!r}. {advice}", named=True)

@@ -2,9 +2,12 @@
 
 import json
 import os
+import signal
 import sys
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 Progress = Callable[[str, float, float], None]
@@ -14,6 +17,22 @@ LOG_INTERVAL_S = 10
 
 def silent(label: str, done: float, total: float) -> None:
     """Report nothing."""
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Hold back Ctrl+C and SIGTERM until the block ends."""
+    stops = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    handlers, received = {stop: signal.getsignal(stop) for stop in stops if callable(signal.getsignal(stop))}, []
+    for stop in handlers:
+        signal.signal(stop, lambda number, _: received.append(number))
+    try:
+        yield
+    finally:
+        for stop, handler in handlers.items():
+            signal.signal(stop, handler)
+        for number in received:
+            signal.raise_signal(number)
 
 
 class ProgressPrinter:

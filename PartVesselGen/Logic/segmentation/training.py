@@ -1,6 +1,7 @@
 """Trains one nnU-Net fold within a time budget, with checkpoints to resume from."""
 
 import copy
+import io
 import math
 import os
 import sys
@@ -62,8 +63,9 @@ class _Trainer(nnUNetTrainer):
 
 
 def save_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
+    torch.save(checkpoint, data := io.BytesIO())  # Given a path, torch reports a full disk as a fault of its own.
     path.parent.mkdir(parents=True, exist_ok=True)
-    torch.save(checkpoint, path)
+    path.write_bytes(data.getbuffer())
 
 
 def train_fold(run: TrainingRun, fold: str, cases: list[int], seconds: float, progress: Progress) -> dict[str, Any]:
@@ -117,7 +119,7 @@ def _optimise(trainer: _Trainer, batches: Any, path: Path, seconds: float, label
     def save() -> None:
         state = {name: part.state_dict() for name, part in stateful.items()}
         with atomic(path) as scratch:
-            torch.save(state | {"steps": steps, "seconds": elapsed}, scratch)
+            save_checkpoint(state | {"steps": steps, "seconds": elapsed}, scratch)
 
     began, next_save = time.monotonic() - elapsed, elapsed + SAVE_EVERY_S
     trainer.network.train()

@@ -37,6 +37,9 @@ class Cohort(list[Any]):
         found = super().__getitem__(key)
         return Cohort(found, self.rows[key]) if isinstance(key, slice) else found
 
+    def __contains__(self, key: object) -> bool:
+        return any(case.name == key for case in self._cases()) if isinstance(key, str) else super().__contains__(key)
+
     def __repr__(self) -> str:
         origins = Counter(getattr(case, "origin", "nodes") for case in self)
         counts = [f"{count} {what}" for what, count in (origins + Counter(failed=len(self.failed))).items()]
@@ -72,7 +75,9 @@ class Cohort(list[Any]):
         """
         import networkx
 
-        return networkx.disjoint_union_all([networkx.DiGraph(), *(case.to_networkx() for case in self._cases())])
+        graph = networkx.disjoint_union_all([networkx.DiGraph(), *(case.to_networkx() for case in self._cases())])
+        graph.graph.clear()  # It would hold the last case's name.
+        return graph
 
     def to_polydata(self) -> Any:
         """Join the centerlines of `Case.to_polydata` into one data set.

@@ -4,6 +4,7 @@ import csv
 import os
 import resource
 import shutil
+import signal
 import subprocess
 import sys
 import threading
@@ -292,3 +293,64 @@ def test_the_record_holds_no_path_and_a_copied_folder_is_still_finished(tmp_path
     api.extract(tube(tmp_path / "Jane Doe" / "a.swc", 10), "out")
     assert not any(b"Jane" in path.read_bytes() for path in tmp_path.glob("out/.*/*"))
     assert api.extract("Jane Doe", shutil.copytree("out", "copy")).cases[0]["status"] == "skipped"
+
+
+def test_a_case_is_never_made_again_from_its_own_lossy_copy(cli, tmp_path):
+    api.export(api.simulate(1, stenosis="vessel=LAD,severity=60"), "d", "vtp")
+    api.export("d", "d", "swc")
+    before = visible(tmp_path)
+    assert cli("export", "d", "--out=d", "--format=vtp,stl")[0] == 2
+    assert "holds more" in cli("export", "d/0000.swc", "--out=d", "--format=vtp")[2]
+    assert visible(tmp_path) == before
+
+
+def test_extract_reads_the_inputs_that_lie_among_its_results_in_any_format(tmp_path):
+    for length in 20, 30:
+        (tmp_path / "d").mkdir(exist_ok=True)
+        write_label_volume(mask_of(line((0, 0, 0), (length, 0, 0))), tmp_path / "d" / "mask.nrrd")
+        for suffix in "vtp", "swc", "vtp":
+            (row,) = api.extract("d", "d", suffix, method="voxel").cases
+            assert row["method"] == "voxel" and row["length_mm"] == pytest.approx(length, abs=2)
+
+
+def test_patients_who_share_a_name_and_a_root_are_told_apart(tmp_path):
+    first, second = (api.read_case(tube(tmp_path / str(length) / "a.swc", length)) for length in (10, 20))
+    first.save("a.vtp")
+    with pytest.raises(api.InputError, match="same patient"):
+        second.save("a.vtp")
+
+
+def test_a_case_that_is_read_back_under_another_name_and_rerooted_is_the_same_patient():
+    api.Case("one", api.simulate(1)[0].trees[:1]).save("other.vtp")
+    case = api.read_case("other.vtp")
+    api.reroot(case, tip := case.trees[0].tips_mm[0]).save("other.vtp")
+    assert api.read_case("other.vtp").trees[0].root_mm == pytest.approx(tip)
+
+
+def test_an_input_that_is_moved_and_later_corrected_stays_one_patient(tmp_path):
+    api.extract(tube(tmp_path / "first" / "a.swc", 10), "out")
+    api.extract((tmp_path / "first").rename("second"), "out")
+    api.extract(tube(tmp_path / "second" / "a.swc", 20), "out")
+    assert [(row["case"], row["length_mm"]) for row in table(tmp_path / "out" / "summary.csv")] == [("a", "20")]
+
+
+def test_ctrl_c_while_one_cohort_gives_way_to_the_next_leaves_a_whole_case_and_its_manifest(tmp_path, monkeypatch):
+    api.simulate(3, 0, "out", "vtp,swc")
+    monkeypatch.setattr(shutil, "move", lambda old, new: (old.rename(new), signal.raise_signal(signal.SIGINT)))
+    with pytest.raises(KeyboardInterrupt):
+        api.simulate(3, 1, "out", "vtp,swc")
+    assert sorted(visible(tmp_path / "out")) == ["0000.swc", "0000.vtp", "manifest.csv"]
+    assert [row["seed"] for row in table(tmp_path / "out" / "manifest.csv")] == ["1"]
+
+
+def test_a_full_disk_is_no_fault_of_the_program_and_is_told_once(cohorts, cli):
+    with disk_with_room_for(5000):
+        trained = cli("train", cohorts / "a", "--out=model.safetensors", *BRIEF)
+        exported = cli("export", cohorts / "a", "--out=out", "--format=swc")
+    assert trained[0] == exported[0] == 2 and trained[2].count("Free some") == exported[2].count("Free some") == 1
+
+
+def test_an_evaluation_is_not_replaced_by_one_with_its_sides_swapped(cohorts):
+    api.evaluate(cohorts / "a", cohorts / "b", out="out")
+    with pytest.raises(api.InputError, match="same patient"):
+        api.evaluate(cohorts / "b", cohorts / "a", out="out")

@@ -136,7 +136,7 @@ def test_scans_and_labels_are_never_replaced_and_a_bad_scan_costs_only_itself(se
     assert status == 1 and "its voxels are 500 x 500 x 500 mm" in errors and (tmp_path / SCAN).exists()
 
 
-def test_another_patients_result_is_kept_and_own_results_are_not_scans(segmenter, tmp_path):
+def test_another_patients_or_models_result_is_kept_and_own_results_are_not_scans(segmenter, copy, tmp_path):
     for patient, scan in zip("ab", sorted(segmenter.images.iterdir()), strict=False):
         (tmp_path / patient).mkdir()
         shutil.copy(scan, tmp_path / patient / "1.img.nii.gz")
@@ -144,6 +144,9 @@ def test_another_patients_result_is_kept_and_own_results_are_not_scans(segmenter
         assert [row["case"] for row in api.segment(tmp_path / "a", segmenter.model, tmp_path / "a").cases] == ["1"]
     with pytest.raises(api.InputError, match="this same patient"):
         api.segment(tmp_path / "b", segmenter.model, tmp_path / "a")
+    (copy / "dataset.json").write_text((copy / "dataset.json").read_text() + " ")
+    with pytest.raises(api.InputError, match="or model"):
+        api.segment(tmp_path / "a", copy, tmp_path / "a")
 
 
 def test_subjects_are_held_out_together_under_the_cldice_loss(brief, segmenter, tmp_path):

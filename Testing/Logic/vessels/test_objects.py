@@ -28,6 +28,7 @@ def test_everything_prints_in_a_few_lines(hearts):
 
 
 def test_trees_and_cases_are_found_by_name(hearts):
+    assert "0001" in hearts and hearts[0] in hearts and "nobody" not in hearts
     assert hearts["0003"]["right-coronary"] is hearts[3].trees[1] and "left-coronary" in hearts[0]
     assert [row["case"] for row in hearts[1:3].rows] == ["0001", "0002"]
     with pytest.raises(KeyError, match="Choose from left-coronary, right-coronary"):
