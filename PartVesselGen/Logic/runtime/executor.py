@@ -80,7 +80,7 @@ class Executor:
             while len(running) > down_to:
                 finished = wait(list(running)[: 1 if ordered else None], PATIENCE_S, FIRST_COMPLETED).done
                 self._cluster.check_alive(is_stalled=not finished)
-                yield from ((running.pop(future), future) for future in finished)
+                yield from ((running.pop(future), future) for future in list(running) if future in finished)
 
         for item, pool, task in tasks:
             running[pool.submit(task) if pool else _run_here(task)] = item

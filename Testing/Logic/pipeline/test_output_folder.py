@@ -334,11 +334,10 @@ def test_an_input_that_is_moved_and_later_corrected_stays_one_patient(tmp_path):
     assert [(row["case"], row["length_mm"]) for row in table(tmp_path / "out" / "summary.csv")] == [("a", "20")]
 
 
-def test_ctrl_c_while_one_cohort_gives_way_to_the_next_leaves_a_whole_case_and_its_manifest(tmp_path, monkeypatch):
+def test_a_stop_while_one_cohort_gives_way_to_the_next_leaves_a_whole_case_and_its_manifest(cli, tmp_path, monkeypatch):
     api.simulate(3, 0, "out", "vtp,swc")
-    monkeypatch.setattr(shutil, "move", lambda old, new: (old.rename(new), signal.raise_signal(signal.SIGINT)))
-    with pytest.raises(KeyboardInterrupt):
-        api.simulate(3, 1, "out", "vtp,swc")
+    monkeypatch.setattr(shutil, "move", lambda old, new: (old.rename(new), signal.raise_signal(signal.SIGTERM)))
+    assert cli("simulate", "--count=3", "--seed=1", "--out=out", "--format=vtp,swc")[0] == 130
     assert sorted(visible(tmp_path / "out")) == ["0000.swc", "0000.vtp", "manifest.csv"]
     assert [row["seed"] for row in table(tmp_path / "out" / "manifest.csv")] == ["1"]
 
