@@ -56,20 +56,31 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/formats/blocks.py
   Logic/formats/cfd.py
   Logic/formats/chunked_volume.py
+  Logic/formats/dicom_seg.py
   Logic/formats/file_names.py
   Logic/formats/foreign_centerlines.py
   Logic/formats/frames.py
+  Logic/formats/gxl.py
   Logic/formats/images.py
+  Logic/formats/json_values.py
+  Logic/formats/label_values.py
   Logic/formats/labels.py
+  Logic/formats/markups.py
   Logic/formats/meshes.py
+  Logic/formats/nifti.py
+  Logic/formats/nrrd_metaimage.py
   Logic/formats/ome_zarr.py
   Logic/formats/polydata.py
+  Logic/formats/polydata_files.py
   Logic/formats/reading.py
   Logic/formats/scans.py
   Logic/formats/segmentations.py
-  Logic/formats/streaming.py
+  Logic/formats/surface_repair.py
   Logic/formats/swc.py
   Logic/formats/tables.py
+  Logic/formats/volume_file.py
+  Logic/formats/volumes.py
+  Logic/formats/vtk_images.py
   Logic/formats/vtp.py
   Logic/generator/__init__.py
   Logic/generator/dataset.py
@@ -91,6 +102,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/generator/key_graph.py
   Logic/generator/layers.py
   Logic/generator/model.py
+  Logic/generator/model_header.py
   Logic/generator/paper/__init__.py
   Logic/generator/paper/recipe.py
   Logic/generator/paper/stage1_key_graph.py
@@ -103,6 +115,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/generator/training.py
   Logic/generator/training_loop.py
   Logic/measures/__init__.py
+  Logic/measures/cohort_quantiles.py
   Logic/measures/morphometry.py
   Logic/measures/paths.py
   Logic/measures/reference_diameter.py
@@ -133,7 +146,6 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/runtime/devices.py
   Logic/runtime/errors.py
   Logic/runtime/executor.py
-  Logic/runtime/local_cluster.py
   Logic/runtime/options.py
   Logic/runtime/progress.py
   Logic/runtime/subprocess_worker.py
@@ -191,6 +203,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/vessels/kinds.py
   Logic/vessels/lesion.py
   Logic/vessels/mesh.py
+  Logic/vessels/origin.py
   Logic/vessels/rewiring.py
   Logic/vessels/roots.py
   Logic/vessels/subjects.py

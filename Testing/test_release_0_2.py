@@ -85,3 +85,10 @@ def test_a_case_opens_whole_from_its_file_and_from_a_scene():
     np.testing.assert_allclose(rows_of(from_scene), rows_of(from_file))
     assert 40 < from_scene.lesions[0].severity_percent == from_file.lesions[0].severity_percent < 60
     assert api.read_case("extracted/mask.vtp").mask and api.read_case("stores/mask.ome.zarr").trees
+
+
+def test_a_finished_case_that_it_misread_is_made_again(cli):
+    assert api.read_case("misread/dendrite.vtp").trees[0].name == "left-mca"
+    for word in "done", "skipped":
+        assert word in cli("extract", "dendrite.swc", "--out=misread", "--method=voxel")[1]
+    assert api.read_case("misread/dendrite.vtp").trees[0].name == "tree-1"

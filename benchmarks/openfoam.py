@@ -17,7 +17,7 @@ import numpy as np
 
 from benchmarks.common import show, timed
 from PartVesselGen.Logic import api
-from PartVesselGen.Logic.formats.polydata import read_polydata
+from PartVesselGen.Logic.formats.polydata_files import read_polydata
 
 INFLOW_M3_S, VISCOSITY_M2_S = 1e-6, 3.3e-6
 CELLS_PER_DIAMETER, LEVELS, STEPS = 6, 3, 300

@@ -34,20 +34,24 @@ def desktop_host() -> Host:
 
 
 def ensure_packages(command: str, ask: bool = True) -> None:
-    from slicer.packaging import pip_ensure
+    try:
+        from slicer.packaging import pip_ensure
+    except ImportError:
+        raise RuntimeError(f"This needs Slicer 5.12 or later, and this is {slicer.app.applicationVersion}") from None
 
+    packages.check_system(command)
     if command not in packages.WITHOUT_TORCH and importlib.util.find_spec("torch") is None:
         if importlib.util.find_spec("PyTorchUtils") is None:
             raise RuntimeError("Install the PyTorch extension in the Extensions Manager, then restart Slicer")
         from PyTorchUtils import PyTorchUtilsLogic
 
-        with packages.held_versions():
+        with packages.held_versions(command):
             if not PyTorchUtilsLogic().installTorch(ask, torchVersionRequirement=packages.torch_version(command)):
                 raise RuntimeError("PyTorch was declined")
         importlib.invalidate_caches()
     with suppress(metadata.PackageNotFoundError):
         packages.check_torch(command, metadata.version("torch"))
-    with packages.held_versions(*packages.TORCH) as pins:  # Only now is torch's version known.
+    with packages.held_versions(command, *packages.TORCH) as pins:  # Only now is torch's version known.
         manner = {"prompt_install": ask, "prompt_restart": ask, "show_progress": ask}
         pip_ensure(packages.requirements(command), constraints=pins, requester="PartVesselGen", **manner)
     importlib.invalidate_caches()

@@ -1,7 +1,9 @@
 """What the commands need beyond what Slicer comes with."""
 
 import os
+import platform
 import re
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,8 +16,10 @@ REQUIREMENTS = (
     "Jinja2>=3.1",
     "matplotlib>=3.8",
     "networkx>=3.2",
+    "nibabel>=5.2",
     "pandas>=2.2",
     "POT>=0.9.4",
+    "psutil>=5.9",
     "safetensors>=0.4",
     "scikit-learn>=1.5",
     "tqdm>=4.66",
@@ -30,10 +34,30 @@ NNUNET_TORCH_VERSION = ">=2.7,!=2.9.*"
 """Older releases of torch cannot read a checkpoint safely, and nnU-Net rules out 2.9."""
 TORCH = ("torch", "torchvision")
 """PyTorchUtils chooses their builds for the GPU, and pip would put its own in their place."""
+NUMPY_FOR_OLD_TORCH = "numpy>=1.26,<2"
+
+
+def has_old_torch() -> bool:
+    """Slicer for macOS is an Intel build. PyTorch's last for that is 2.2, which cannot share arrays with NumPy 2."""
+    return sys.platform == "darwin" and platform.machine() == "x86_64"
+
+
+def needs_old_numpy(command: str) -> bool:
+    return has_old_torch() and command not in WITHOUT_TORCH
 
 
 def requirements(command: str) -> list[str]:
-    return [*REQUIREMENTS, *[NNUNET] * (command in WITH_NNUNET), *[SKELETONS] * (command == "score")]
+    extras = {NNUNET: command in WITH_NNUNET, SKELETONS: command == "score"}
+    extras[NUMPY_FOR_OLD_TORCH] = needs_old_numpy(command)
+    return [*REQUIREMENTS, *(name for name, is_needed in extras.items() if is_needed)]
+
+
+def check_system(command: str) -> None:
+    if command in WITH_NNUNET and has_old_torch():
+        raise RuntimeError(
+            "nnU-Net needs PyTorch 2.7, and Slicer on macOS can have only 2.2. "
+            "Run `partvesselgen segment` outside Slicer, and load its result"
+        )
 
 
 def torch_version(command: str) -> str:
@@ -51,16 +75,18 @@ def check_torch(command: str, version: str) -> None:
 
 
 @contextmanager
-def held_versions(*others: str) -> Iterator[Path]:
+def held_versions(command: str, *others: str) -> Iterator[Path]:
     """A constraints file, which binds every pip that is started inside, even by another extension's code."""
-    pins = []
+    pins = {}
     for name in (*HELD, *others):
         with suppress(metadata.PackageNotFoundError):
-            pins.append(f"{name}=={metadata.version(name)}\n")
+            pins[name] = f"{name}=={metadata.version(name)}\n"
+    if needs_old_numpy(command):
+        pins["numpy"] = f"{NUMPY_FOR_OLD_TORCH}\n"
     before = os.environ.get("PIP_CONSTRAINT", "")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "constraints.txt")
-        path.write_text("".join(pins))
+        path.write_text("".join(pins.values()))
         os.environ["PIP_CONSTRAINT"] = f"{before} {path.as_uri()}".strip()  # pip splits this at spaces.
         try:
             yield path

@@ -14,6 +14,8 @@ from PartVesselGen.Panel.state import State
 UI = Path(__file__).resolve().parents[1] / "Resources" / "UI"
 WIDEST_NAME_PX = 200
 """Slicer's panel is narrow, and a long name must not push a table's numbers out of it."""
+LABEL_WIDTH_PX = 440
+"""What is left for a label in a panel of the usual width."""
 
 # The property that holds a widget's value, and the signal that it changed.
 CHECK = "checked", "toggled"
@@ -48,6 +50,7 @@ class Section:
             widget.setProperty(kind[0], default)
         if kind is NODE:
             widget.setMRMLScene(self.host.scene)
+            widget.nodeAboutToBeRemoved.connect(lambda node, *_: _deselect(widget, node))
         self._settings[name] = kind, widget.property(kind[0])
 
         def changed(*_: Any) -> None:
@@ -129,8 +132,12 @@ class Section:
 
     def say(self, label: str, text: str) -> None:
         """Set a label's text, and hide the label if that is empty."""
-        self.child(label).setText(text)
-        self.child(label).setVisible(bool(text))
+        widget = self.child(label)
+        widget.setText(text)
+        widget.setVisible(bool(text))
+        # Qt's minimum for a wrapped label is about one line, so a short panel would cut it off and overlap the rest.
+        widget.setMinimumHeight(0)
+        widget.setMinimumHeight(max(widget.heightForWidth(LABEL_WIDTH_PX), 0))
 
     def fill(self, name: str, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
         """Fill a table. If the rows have not changed, it keeps its selection."""
@@ -151,3 +158,9 @@ class Section:
 
     def selected(self, table: str) -> list[int]:
         return sorted({item.row() for item in self.child(table).selectedItems()})
+
+
+def _deselect(selector: Any, node: Any) -> None:
+    """Left alone, a selector whose node is removed would move on to a neighbour, such as another patient."""
+    if selector.property("currentNodeID") == node.GetID():
+        selector.setCurrentNodeID("")

@@ -33,7 +33,7 @@ class SegmentSection(WorkingSection):
     def _task(self, folder: Path) -> Task:
         name, scan, before = self.value("scan").GetName() or "scan", scan_in(self.value("scan")), self.patient.node
         path, simulated = folder / f"{file_stem(name)}.nrrd", is_simulated(scan)
-        write_image(scan, path, "simulated" * simulated)
+        write_image(scan, path)
         origin, spacing, direction = scan.GetOrigin(), scan.GetSpacing(), scan.GetDirection()
 
         def finish(printed: Printed) -> Done:
@@ -42,7 +42,7 @@ class SegmentSection(WorkingSection):
             if not row["vessel_voxels"]:
                 return Done(f"No vessel was found, so nothing was added. Check that the model suits this scan.{caveat}")
             labels = read_mask(Path(printed["files"][0]))
-            # NIfTI rounds a grid, and cannot hold a sheared one.
+            # NIfTI rounds a grid.
             labels.SetOrigin(origin)
             labels.SetSpacing(spacing)
             labels.SetDirection(direction)

@@ -6,6 +6,8 @@ reaches nothing else. Each is a plain QWidget, like the real one, so that it off
 
 from PySide6 import QtCore, QtGui, QtWidgets
 from PySide6.QtCore import Property, Qt, Signal
+from vtkmodules.util.misc import calldata_type
+from vtkmodules.vtkCommonCore import VTK_OBJECT
 
 
 def _stored(kind, name, default):
@@ -25,6 +27,7 @@ class ctkCollapsibleButton(QtWidgets.QWidget):
     def __init__(self, parent=None):
         super().__init__(parent)
         self.setContentsMargins(0, self._HEIGHT, 0, 0)
+        self.setSizePolicy(QtWidgets.QSizePolicy.Minimum, QtWidgets.QSizePolicy.Preferred)
 
     def _collapse(self, collapsed):
         self.setMaximumHeight(self._HEIGHT if collapsed else 2**24 - 1)
@@ -65,6 +68,7 @@ class ctkPathLineEdit(QtWidgets.QWidget):
 class qMRMLNodeComboBox(QtWidgets.QWidget):
     currentNodeIDChanged = Signal(str)
     nodeAddedByUser = Signal(object)
+    nodeAboutToBeRemoved = Signal(object)
     nodeTypes = _stored("QStringList", "_types", ())
     noneDisplay = _stored(str, "_none", "None")
     baseName = _stored(str, "_base", "")
@@ -80,6 +84,18 @@ class qMRMLNodeComboBox(QtWidgets.QWidget):
         self._scene = scene
         for event in (scene.NodeAddedEvent, scene.NodeRemovedEvent, scene.EndBatchProcessEvent):
             scene.AddObserver(event, lambda *_: scene.IsBatchProcessing() or self.setCurrentNodeID(self._id))
+
+        @calldata_type(VTK_OBJECT)
+        def removing(_, event, node):
+            """The real widget announces it, and then moves on to a neighbour unless a slot has chosen otherwise."""
+            listed = list(filter(self._accepts, scene.GetNodes()))
+            if node in listed and not scene.IsBatchProcessing():
+                self.nodeAboutToBeRemoved.emit(node)
+                if node.GetID() == self._id and len(listed) > 1:
+                    place = listed.index(node)
+                    self.setCurrentNodeID(listed[place + 1 if place + 1 < len(listed) else place - 1].GetID())
+
+        scene.AddObserver(scene.NodeAboutToBeRemovedEvent, removing)
         self.setCurrentNodeID("")
 
     def addAttribute(self, kind, name, value):

@@ -63,7 +63,7 @@ def test_the_requirements_are_the_projects_without_what_slicer_has(repository):
 
 def test_no_install_may_replace_what_slicer_is_built_against():
     before = dict(os.environ)
-    with packages.held_versions() as pins:
+    with packages.held_versions("generate") as pins:
         assert f"numpy=={np.__version__}\n" in pins.read_text() and pins.as_uri() in os.environ["PIP_CONSTRAINT"]
     assert os.environ == before
 
@@ -115,3 +115,24 @@ def test_a_batch_run_ends_slicer_even_if_the_install_fails(desktop):
     sys.modules["slicer.packaging"].pip_ensure.side_effect = OSError("no network")
     desktop.run_batch(["demo"])
     desktop.slicer.util.exit.assert_called_once_with(1)
+
+
+def test_macos_gets_the_numpy_that_its_torch_needs_and_is_told_that_it_cannot_segment(desktop, monkeypatch):
+    monkeypatch.setattr(packages, "sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr(packages.platform, "machine", lambda: "x86_64")
+    asked, install = [], sys.modules["slicer.packaging"].pip_ensure
+    install.side_effect = lambda names, constraints, **_: asked.append((names, constraints.read_text()))
+    for command in ("generate", "measure"):
+        desktop.ensure_packages(command)
+    (with_torch, pins), (without, held) = asked
+    assert "numpy>=1.26,<2" in set(with_torch) - set(without) and "numpy==" not in pins and "numpy==" in held
+    with pytest.raises(RuntimeError, match="macOS"):
+        desktop.ensure_packages("segment")
+    assert len(asked) == 2
+
+
+def test_an_old_slicer_is_told_its_version_and_the_one_it_needs(desktop, monkeypatch):
+    monkeypatch.setitem(sys.modules, "slicer.packaging", None)
+    desktop.slicer.app = SimpleNamespace(applicationVersion="5.10.0")
+    with pytest.raises(RuntimeError, match=r"5\.12 or later, and this is 5\.10\.0"):
+        desktop.ensure_packages("extract")

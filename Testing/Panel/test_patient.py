@@ -74,3 +74,22 @@ def test_every_control_has_a_tooltip_and_every_message_is_plain_text(panel):
                 assert widget.textFormat().name == "PlainText", name
             elif name and not name.startswith("qt_") and kind not in ("QLabel", "QWidget", "QProgressBar"):
                 assert widget.collapsed if name == "advanced" else widget.toolTip(), name
+
+
+@pytest.mark.parametrize(
+    ("section", "selector"), [("Patient", "vessels"), ("Score", "predicted"), ("Score", "reference")]
+)
+def test_removing_the_chosen_node_chooses_no_other(section, selector, panel, host):
+    first, second, third = (segmentation(host.scene, "LAD") for _ in range(3))
+    panel.sections[section].child(selector).setCurrentNodeID(second.GetID())
+    host.scene.RemoveNode(first)
+    assert panel.sections[section].value(selector) is second
+    host.scene.RemoveNode(second)
+    assert panel.sections[section].value(selector) is None and third.GetScene()
+
+
+def test_removing_the_chosen_roots_takes_no_other_patients(panel, host):
+    patient = panel.sections["Patient"]
+    patient.child("roots").addNode().AddControlPoint(1, 2, 3)
+    host.scene.RemoveNode(patient.child("roots").addNode())
+    assert patient.roots_mm() == []

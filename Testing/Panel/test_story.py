@@ -3,6 +3,8 @@
 import sys
 from pathlib import Path
 
+from PySide6.QtCore import Qt
+
 from PartVesselGen.Logic.scene.case_nodes import case_of
 from PartVesselGen.Panel.panel import Panel
 from PartVesselGen.Panel.self_test import press, self_test
@@ -15,6 +17,16 @@ def without_qt_or_slicer(host, folder):
     for name in BLOCKED:
         (folder / f"{name}.py").write_text(f"raise ImportError('{name} is blocked')")
     return with_script(host, folder / "python", f'PYTHONPATH="{folder}" exec "{sys.executable}" "$@"')
+
+
+def assert_readable(panel, compare):
+    """In a panel of Slicer's usual width, and as short as Qt lets it be."""
+    panel.widget.setFixedSize(500, panel.widget.minimumSizeHint().height())
+    panel.widget.grab()
+    summary, table, button = (compare.child(name) for name in ("summary", "measures", "openReport"))
+    assert panel.widget.minimumSizeHint().width() <= 500
+    needed = summary.fontMetrics().boundingRect(summary.rect(), Qt.TextWordWrap, summary.text()).height()
+    assert summary.height() >= needed and table.geometry().bottom() < button.geometry().top()
 
 
 def test_load_compare_cancel_generate_save_close_and_load_again(host, standalone, scratch, tmp_path):
@@ -30,6 +42,8 @@ def test_load_compare_cancel_generate_save_close_and_load_again(host, standalone
     sample, summary = patient.node, compare.child("summary").text()
     assert "SimulatedCoronaries" in summary and "Chamfer" in summary and not sample.GetDisplayNode().GetVisibility3D()
     assert host.show.call_args_list[0].args[0].IsA("vtkMRMLPlotChartNode")
+
+    assert_readable(panel, compare)
 
     before = node_ids(scene)
     compare.child("compare").click()

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Generic, ParamSpec, TypeVar
 
 from PartVesselGen.Logic.pipeline.run import Run
 from PartVesselGen.Logic.runtime import POSITIONAL, InputError, Progress, option, silent
+from PartVesselGen.Logic.runtime.errors import OUT_OF_MEMORY
 from PartVesselGen.Logic.runtime.executor import Executor
 from PartVesselGen.Logic.runtime.options import PYTHON_ONLY, Options, as_text
 
@@ -40,6 +41,8 @@ class Command(Options, ABC, Generic[Result]):
                 result = self._execute(run := Run(executor, self._report, spell, self.name, self.overwrite, at_exit))
                 executor.keep_cache = bool(run.failed)
                 return result
+        except MemoryError:
+            raise InputError(OUT_OF_MEMORY) from None
         except _Stopped as stopped:
             raise stopped.args[0] from None
 
@@ -92,7 +95,7 @@ class ClusterCommand(Command[Result]):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.scheduler and self.workers:
-            raise InputError("`workers` is for a cluster on this machine. Leave it out, or leave out `scheduler`.")
+            raise InputError("`workers` is for this machine. Leave it out, or leave out `scheduler`.")
 
     def _executor(self) -> Executor:
         return Executor(1, self.scheduler, self.workers, self._report)

@@ -120,7 +120,7 @@ class Extract(MeshOptions, LesionOptions, ReadOptions, ParallelCommand[Any]):
         return settings, case_settings, earlier_digests(vars(self) | used, files, self.method, RESULTS_VERSION)
 
     def _copy_volumes(self, run: Run) -> Report:
-        others = ReadOptions.taken_from(self).changed().keys() - {"voxel_mm", "units"}
+        others = ReadOptions.taken_from(self).changed().keys() - {"voxel_mm", "units", "nifti_form"}
         if len(self.formats) > 1 or self.out is None or self.lesions or others:
             raise InputError("zarr copies a volume as it is. Give it alone, with `out`, `voxel_mm` or `units`.")
         sources = find_sources(self.inputs, "volume", Records(Path(self.out)).paths(Export.name))
@@ -130,7 +130,7 @@ class Extract(MeshOptions, LesionOptions, ReadOptions, ParallelCommand[Any]):
             if not isinstance(source.content, Path):
                 raise InputError("only files and folders are converted to zarr. Save it first.")
             with about(path := source.content):
-                copy_to_zarr(path, source.name + ZARR, folder.staging, self.voxel_mm, self.units, run.executor)
+                copy_to_zarr(path, source.name + ZARR, folder.staging, ReadOptions.taken_from(self), run.executor)
             return folder.publish([source.name + ZARR])[0]
 
         folder.claim(folder.plan(source.name + ZARR, [source.identity], source) for source in sources)

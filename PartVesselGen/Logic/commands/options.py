@@ -45,7 +45,7 @@ def dominance_option() -> Any:
 
 
 def device_option() -> Any:
-    return option("cpu, cuda or cuda:N. By default, cuda where there is one.", None)
+    return option("cpu, cuda, cuda:N or mps. By default, cuda where there is one.", None)
 
 
 def minutes_option(help: str) -> Any:

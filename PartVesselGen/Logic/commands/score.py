@@ -17,7 +17,7 @@ from PartVesselGen.Logic.formats.images import write_label_volume
 from PartVesselGen.Logic.formats.reading import suffix_of
 from PartVesselGen.Logic.formats.tables import Row, write_table
 from PartVesselGen.Logic.pipeline.discovery import find_sources
-from PartVesselGen.Logic.pipeline.options import SegmentOption, VoxelSizeOption
+from PartVesselGen.Logic.pipeline.options import NiftiFormOption, SegmentOption, VoxelSizeOption
 from PartVesselGen.Logic.pipeline.run import Report, Run
 from PartVesselGen.Logic.pipeline.sources import Inputs, Node, Source, cohort_subject, scene_for
 from PartVesselGen.Logic.runtime import POSITIONAL, FilePath, InputError, about, option
@@ -52,7 +52,7 @@ class ScoreResult(Report):
 
 
 @dataclass(frozen=True, eq=False)
-class Score(SegmentOption, VoxelSizeOption, ClusterCommand[ScoreResult]):
+class Score(SegmentOption, NiftiFormOption, VoxelSizeOption, ClusterCommand[ScoreResult]):
     """Score segmentations against reference labels.
 
     Returns:
@@ -145,7 +145,7 @@ class Score(SegmentOption, VoxelSizeOption, ClusterCommand[ScoreResult]):
 
     def _read(self, source: Source, allow_probabilities: bool) -> ScoringInput:
         if isinstance(source.content, Path):
-            return read_scoring_input(source.content, self.segments, allow_probabilities)
+            return read_scoring_input(source.content, self.segments, allow_probabilities, self.nifti_form)
         if not isinstance(source.content, Node):
             raise InputError("it is not a mask. Give a file, a segmentation node or a volume node.")
         from PartVesselGen.Logic.scene.scoring import mask_in

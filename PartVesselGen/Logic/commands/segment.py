@@ -18,7 +18,7 @@ from PartVesselGen.Logic.formats.ome_zarr import create_store
 from PartVesselGen.Logic.formats.scans import on_grid_of, read_scan
 from PartVesselGen.Logic.formats.tables import Row
 from PartVesselGen.Logic.pipeline.discovery import by_case, find_sources
-from PartVesselGen.Logic.pipeline.options import VoxelSizeOption
+from PartVesselGen.Logic.pipeline.options import NiftiFormOption, VoxelSizeOption
 from PartVesselGen.Logic.pipeline.output_folder import OutputFolder, Staging
 from PartVesselGen.Logic.pipeline.records import Records
 from PartVesselGen.Logic.pipeline.run import Report, Run
@@ -27,6 +27,7 @@ from PartVesselGen.Logic.pipeline.stores import stage_store, unfinished
 from PartVesselGen.Logic.runtime import FilePath, InputError, about, option
 from PartVesselGen.Logic.runtime.options import words
 from PartVesselGen.Logic.segmentation.nnunet import require_nnunet
+from PartVesselGen.Logic.vessels import Origin
 
 if TYPE_CHECKING:
     from PartVesselGen.Logic.segmentation.model_folder import ModelFolder
@@ -37,7 +38,7 @@ PROBABILITIES = "probabilities"
 
 
 @dataclass(frozen=True, eq=False)
-class Segment(VoxelSizeOption, ClusterCommand[Report]):
+class Segment(NiftiFormOption, VoxelSizeOption, ClusterCommand[Report]):
     """Find the vessels in scans, with an nnU-Net model.
 
     Returns:
@@ -123,13 +124,13 @@ class Segment(VoxelSizeOption, ClusterCommand[Report]):
         from PartVesselGen.Logic.runtime.devices import choose_device
         from PartVesselGen.Logic.segmentation.predict import predict_on_grid, without_small_pieces
 
-        images = [_scan(channel) for channel in channels]
+        images = [_scan(channel, self.nifti_form) for channel in channels]
         found, probabilities = predict_on_grid(model, images, choose_device(self.device), self.mirror, run.progress)
         found = on_grid_of(found, without_small_pieces(sitk.GetArrayViewFromImage(found), self.least_voxels))
         for image, name in zip((found, probabilities), names, strict=False):
             if folder:
                 with folder.staging.file(name) as path:
-                    write_image(image, path, "simulated" * is_simulated(images[0]))
+                    write_image(image, path, Origin.SIMULATED if is_simulated(images[0]) else None)
         return found, is_simulated(images[0])
 
     def _segment_blocks(self, run: Run, channels: list[Source], names: list[str], staging: Staging) -> int:
@@ -163,9 +164,9 @@ def label_names(dataset: dict[str, Any]) -> dict[str, int]:
     return {name: int(np.ravel(value)[0]) for name, value in zip(labels, values, strict=False)}
 
 
-def _scan(source: Source) -> sitk.Image:
+def _scan(source: Source, nifti_form: str | None) -> sitk.Image:
     if isinstance(source.content, Path):
-        return read_scan(source.content)
+        return read_scan(source.content, nifti_form)
     if isinstance(source.content, Node):
         from PartVesselGen.Logic.scene.scans import scan_in
 

@@ -23,6 +23,7 @@ from PartVesselGen.Logic.pipeline.sources import Source
 from PartVesselGen.Logic.runtime import FilePath, InputError, about
 from PartVesselGen.Logic.synthesis.options import ScanOptions, ScanRecipe
 from PartVesselGen.Logic.synthesis.scan import synthesize_pair
+from PartVesselGen.Logic.vessels import Origin
 
 log = logging.getLogger(__name__)
 
@@ -102,7 +103,7 @@ def _stage_pair(recipe: ScanRecipe, staging: Staging, source: Source) -> Row:
         *images, row = synthesize_pair(case, recipe, made_by["seed"], made_by["number"])
     for image, name in zip(images, _files(case.name), strict=True):
         with staging.file(name) as path:
-            write_image(image, path, "simulated")
+            write_image(image, path, Origin.SIMULATED)
     return {"case": case.name, "origin": "simulated", "vessels": str(case.origin), **made_by, **row}
 
 

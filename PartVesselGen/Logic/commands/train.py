@@ -8,6 +8,7 @@ from PartVesselGen.Logic.commands.command import ParallelCommand
 from PartVesselGen.Logic.comparison.percentiles import summarise_cohort
 from PartVesselGen.Logic.generator.dataset import with_consistent_roots, without_fragments
 from PartVesselGen.Logic.generator.settings import Settings
+from PartVesselGen.Logic.measures.cohort_quantiles import MIN_CASES
 from PartVesselGen.Logic.pipeline.discovery import find_sources
 from PartVesselGen.Logic.pipeline.loading import load_cohort
 from PartVesselGen.Logic.pipeline.models import mention_cohort, model_source, open_model, read_options
@@ -49,6 +50,7 @@ class Train(Settings, ReadOptions, ParallelCommand[Report]):
         base, path = None if self.start is None else open_model(self.start), Path(self.out)
         chosen = {name: value for name, value in self.passed().items() if name in Settings.options()}
         settings = base.settings.for_adapting(**chosen) if base else Settings.of(**chosen)
+        settings.check_size()
         choose_device(self.device)
         sources, plot = find_sources(self.inputs), path.name.removesuffix(".safetensors") + ".losses.png"
         inputs = sources + ([model_source(self.start)] if self.start else [])
@@ -70,7 +72,8 @@ class Train(Settings, ReadOptions, ParallelCommand[Report]):
                 checkpoint_path=checkpoint,
                 progress=run.progress,
             )
-            model.card["reference"] = summarise_cohort(cases)
+            if len(cases) >= MIN_CASES:
+                model.card["reference"] = summarise_cohort(cases, private=True)
             with folder.staging.file(path.name) as staged:
                 save_model(model, staged)
             with folder.staging.file(plot) as staged:

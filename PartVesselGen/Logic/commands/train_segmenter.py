@@ -16,7 +16,7 @@ from PartVesselGen.Logic.commands.command import Command
 from PartVesselGen.Logic.formats.atomic import atomic
 from PartVesselGen.Logic.formats.tables import Row
 from PartVesselGen.Logic.pipeline.discovery import by_case, find_sources
-from PartVesselGen.Logic.pipeline.options import SegmentOption
+from PartVesselGen.Logic.pipeline.options import NiftiFormOption, SegmentOption
 from PartVesselGen.Logic.pipeline.run import Report, Run
 from PartVesselGen.Logic.pipeline.sources import Inputs, Source, cohort_subject
 from PartVesselGen.Logic.runtime import POSITIONAL, FilePath, InputError, about, option
@@ -30,7 +30,7 @@ CPU_MINUTES, _STATE = 30.0, "prepared.json"
 
 
 @dataclass(frozen=True, eq=False)
-class TrainSegmenter(SegmentOption, Command[Report]):
+class TrainSegmenter(SegmentOption, NiftiFormOption, Command[Report]):
     """Train nnU-Net on scans and their labels. Run it again to resume after a stop.
 
     Returns:
@@ -65,7 +65,8 @@ class TrainSegmenter(SegmentOption, Command[Report]):
     def _execute(self, run: Run) -> Report:
         scans, masks = find_sources(self.images, "scan"), find_sources(self.labels, "mask")
         path = Path(self.out).resolve()
-        data = LabelledScans(_paired_files(scans, masks), self.segments, self.classes, self.split == "half")
+        files = _paired_files(scans, masks)
+        data = LabelledScans(files, self.segments, self.classes, self.split == "half", self.nifti_form)
         folds = folds_of(self.split, [self._subject_of(name) for name in data.files], self.seed)
         if path.is_dir() and any(path.iterdir()) and not (path / "plans.json").exists():
             raise InputError(f"{self.out}: it is not an empty folder or a model. Choose another `out`.")

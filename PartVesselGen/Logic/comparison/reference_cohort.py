@@ -18,7 +18,7 @@ SAME_SPAN = 0.8
 
 
 def model_cohort(model: "Model", title: str, generated: list[Case]) -> tuple[CohortQuantiles, dict[str, Any]]:
-    """The quantiles and a description of a model's training cohort. For a model of 0.1.0, generated cases stand in."""
+    """The quantiles and a description of a model's training cohort. If it keeps none, generated cases stand in."""
     if "reference" not in model.card:
         return _described(summarise_cohort(generated), f"Cases from the model {title}", [str(generated[0].origin)])
     trained = model.card["trained_on"]

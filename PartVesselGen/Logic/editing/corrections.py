@@ -11,6 +11,7 @@ from PartVesselGen.Logic.measures.paths import with_lesions_relocated
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import RADIUS, XYZ, Case, Kind, Tree, curves
 from PartVesselGen.Logic.vessels.rewiring import bridged, free_ends, pruned, rerooted
+from PartVesselGen.Logic.vessels.volume import RunLengthMask
 
 ROOT_REACH_RADII = 8
 """A root more than this many radii from every vessel is refused as a mistake, such as a point in LPS."""
@@ -19,12 +20,12 @@ END_SNAP_RADII = 2
 
 
 def prune(case: Case, tree: str, branch: int | None = None) -> Case:
-    """Remove a branch with all that it feeds or, with no branch, a whole tree or loose piece."""
+    """Remove a branch with all that it feeds or, with no branch, a whole tree or loose piece. Its voxels go too."""
     old = _find(case, tree, () if branch is None else [branch])
     result = _swapped(case, old, None if branch is None else pruned(old, branch))
     if not result.trees:
         raise InputError(f"pruning that would leave {case.name} with no tree. Prune less.")
-    return _logged(result, "prune")
+    return _logged(replace(result, mask=case.mask and _voxels_of(result, case, case.mask)), "prune")
 
 
 def join(case: Case, piece: str, tree: str) -> Case:
@@ -74,6 +75,19 @@ def reroot(case: Case, point_mm: Sequence[float]) -> Case:
         name = next(name for number in range(1, len(taken) + 2) if (name := f"tree-{number}") not in taken)
         return _logged(replace(_swapped(case, old, None), trees=(*case.trees, replace(new, name=name))), "reroot")
     return _logged(_swapped(case, old, new), "reroot")
+
+
+def _voxels_of(kept: Case, whole: Case, mask: RunLengthMask) -> RunLengthMask | None:
+    """The part of a case's mask that is inside the kept vessels, or nearer to their wall than to a pruned one's."""
+    rows, before = (np.concatenate([tree.rows for tree in case.pieces]) for case in (kept, whole))
+    gone = before[KDTree(rows[:, XYZ]).query(before[:, XYZ])[0] > curves.TINY]
+    if not len(gone):
+        return mask
+    points, gaps = mask.indices() @ mask.axes_mm + mask.origin_mm, []
+    for spheres in rows, gone:
+        distances, nearest = KDTree(spheres[:, XYZ]).query(points)
+        gaps.append(distances - spheres[nearest, RADIUS])
+    return mask.part(gaps[0] <= np.maximum(gaps[1], curves.norm(mask.axes_mm).min() / 2))
 
 
 def _find(case: Case, name: str, branches: Sequence[int] = ()) -> Tree:

@@ -14,7 +14,7 @@ from PartVesselGen.Logic.extraction.topology import skeleton_trees
 from PartVesselGen.Logic.extraction.voxel_graph import build_voxel_graph
 from PartVesselGen.Logic.formats import blocks
 from PartVesselGen.Logic.formats.chunked_volume import ChunkedVolume
-from PartVesselGen.Logic.formats.images import as_labels
+from PartVesselGen.Logic.formats.label_values import check_blockwise
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import RADIUS, XYZ, Bools, Case, Floats, Ints, LabelVolume, Quality, curves
 from PartVesselGen.Logic.vessels.graph import Network, cut_loops, disjoint_union, network_of, rooted_trees
@@ -56,7 +56,8 @@ def extract_blockwise(volume: ChunkedVolume, max_gap_mm: float | None, run: bloc
 
 
 def _trace_block(volume: ChunkedVolume, core: blocks.Box) -> _TracedBlock | None:
-    if not as_labels(blocks.read(volume, core), may_be_empty=True).any():
+    check_blockwise(values := blocks.read(volume, core))
+    if not blocks.is_vessel(values).any():
         return None
     voxels = build_voxel_graph(_read_with_halo(volume, core))
     outside = _overshoot(volume, voxels.points_mm, core)

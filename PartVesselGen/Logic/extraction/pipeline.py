@@ -16,8 +16,18 @@ from PartVesselGen.Logic.extraction.voxel_graph import build_voxel_graph
 from PartVesselGen.Logic.formats.labels import Labels
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.runtime.subprocess_worker import WorkerLost
-from PartVesselGen.Logic.vessels import Case, LabelVolume, Origin, Quality, Tree, with_tree_names
-from PartVesselGen.Logic.vessels.arrays import BRIDGED, RADIUS, XYZ, Bools, Floats
+from PartVesselGen.Logic.vessels import (
+    BRIDGED,
+    RADIUS,
+    XYZ,
+    Bools,
+    Case,
+    Floats,
+    LabelVolume,
+    Quality,
+    Tree,
+    with_tree_names,
+)
 from PartVesselGen.Logic.vessels.volume import RunLengthMask
 
 METHODS = ("vmtk", "voxel")
@@ -53,6 +63,7 @@ def extract_case(
         volume, ostia = without_aorta(volume)
     method = choose_method(method)
     mask = replace(volume, labels=(volume.labels > 0).view(np.uint8))
+    volume = volume if labels else mask  # A whole-body scan's box takes hundreds of MB.
     voxels = build_voxel_graph(mask)
     skeleton, quality = skeleton_trees(voxels)
     case = case_of_pieces(refine(skeleton, voxels) if skeleton else [], quality, mask, max_gap_mm)
@@ -91,8 +102,9 @@ def case_of_pieces(traced: Sequence[Tree], quality: Quality, grid: LabelVolume, 
     shortest_mm = LOOSE_FRACTION * pieces[0].length_mm
     count = sum(tree.length_mm >= shortest_mm for tree in pieces)
     quality = replace(quality, pieces_bridged=len(traced) - len(pieces))
-    origin = Origin.SIMULATED if grid.simulated else Origin.EXTRACTED
-    return Case("", with_tree_names(pieces[:count]), with_tree_names(pieces[count:], "loose"), origin, quality)
+    return Case(
+        "", with_tree_names(pieces[:count]), with_tree_names(pieces[count:], "loose"), grid.case_origin, quality
+    )
 
 
 def covered_fraction(voxels_mm: Floats, spheres: Floats, diagonal_mm: float) -> float:

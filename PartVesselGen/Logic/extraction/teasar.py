@@ -27,6 +27,7 @@ CORE_RADII = 0.5
 """A new path joins an existing one when it comes within this many radii, so that paths never run side by side."""
 CAP_SLOPE = 0.55
 """While the distance to the wall grows faster than this along a path, the path is still in the vessel's end cap."""
+EDGES_AT_ONCE = 1_000_000
 SPECK_DIAGONALS = 2.5
 """Connected components smaller than this many voxel diagonals are dropped as specks."""
 
@@ -49,10 +50,14 @@ def trace_skeleton(voxels: VoxelGraph) -> Skeleton:
     seeds = seeds[np.unique(voxels.components[seeds], return_index=True)[1]]
     adjacency = voxels.adjacency
     penalty = (depths / depths.max()) ** -CENTRING_POWER
-    costs = adjacency.data * (np.repeat(penalty, np.diff(adjacency.indptr)) + penalty.take(adjacency.indices))
+    costs = np.repeat(penalty, np.diff(adjacency.indptr))
+    for part in range(0, len(costs), EDGES_AT_ONCE):
+        costs[part : part + EDGES_AT_ONCE] += penalty.take(adjacency.indices[part : part + EDGES_AT_ONCE])
+    costs *= adjacency.data
     weighted = csr_array((costs, adjacency.indices, adjacency.indptr), shape=adjacency.shape)
     towards_seed = csgraph.dijkstra(weighted, indices=seeds, min_only=True, return_predecessors=True)[1]
     towards_seed[seeds] = seeds
+    del costs, weighted
     distances = RootedForest(towards_seed, curves.norm(voxels.points_mm - voxels.points_mm[towards_seed])).to_root
 
     specks = _extents(voxels) < SPECK_DIAGONALS * diagonal

@@ -24,6 +24,7 @@ WALL_SPACING_RADII = 0.55
 """Surface points are subsampled to this spacing. More would slow the Delaunay step without improving accuracy."""
 BUMP_VOXELS = 0.15
 """Inscribed spheres stop at the innermost bumps of a voxelised wall, so this much is added to their radii."""
+MAX_WALL_POINTS, HALO_RADII = 250_000, 3
 CANDIDATES, SMOOTHING_ITERATIONS = 24, 4
 TIME_LIMIT_S, TIME_LIMIT_S_PER_POINT = 60.0, 0.002
 
@@ -59,9 +60,8 @@ def centred_with_vmtk(trees: Sequence[Tree], mask: LabelVolume) -> list[Tree]:
 def _largest_spheres(mask: LabelVolume, points: Floats, tangents: Floats, radii: Floats) -> tuple[Floats, Floats]:
     """Return the points moved within their cross-sections to the largest nearby inscribed spheres, and their radii."""
     wall, normals = _wall_points(mask)
-    kept = _subsample(wall, radii[KDTree(points).query(wall)[1]])
-    limit = TIME_LIMIT_S + TIME_LIMIT_S_PER_POINT * len(kept)
-    centres, sizes = worker.call(inscribed_spheres, wall[kept], normals[kept], limit_s=limit)
+    kept = _subsample(wall, local_radii := radii[KDTree(points).query(wall)[1]])
+    centres, sizes = _spheres_by_parts(wall[kept], normals[kept], HALO_RADII * local_radii[kept] + 2 * mask.diagonal_mm)
     if len(centres) < CANDIDATES:
         return points, radii
     distances, near = KDTree(centres).query(points, CANDIDATES)
@@ -77,6 +77,20 @@ def _largest_spheres(mask: LabelVolume, points: Floats, tangents: Floats, radii:
     points[found] += np.einsum("nk,nki->ni", weights, offsets - along[..., None] * tangents[found, None])
     radii[found] = (weights * sizes[near]).sum(axis=1) + BUMP_VOXELS * mask.voxel_mm
     return points, radii
+
+
+def _spheres_by_parts(wall: Floats, normals: Floats, halos: Floats) -> tuple[Floats, Floats]:
+    """Compute `inscribed_spheres` in the child, halving a large wall with an overlap to bound Qhull's memory."""
+    axis = int(np.ptp(wall, axis=0).argmax())
+    heights = wall[:, axis] - (middle := np.median(wall[:, axis]))
+    halves = {side: side * heights > -halos for side in (-1, 1)}
+    if len(wall) <= MAX_WALL_POINTS or max(half.mean() for half in halves.values()) > 0.9:
+        return worker.call(inscribed_spheres, wall, normals, limit_s=TIME_LIMIT_S + TIME_LIMIT_S_PER_POINT * len(wall))
+    parts = []
+    for side, half in halves.items():
+        spheres = np.column_stack(_spheres_by_parts(wall[half], normals[half], halos[half]))
+        parts.append(spheres[side * (spheres[:, axis] - middle) >= 0])
+    return np.concatenate(parts)[:, XYZ], np.concatenate(parts)[:, RADIUS]
 
 
 def _wall_points(mask: LabelVolume) -> tuple[Floats, Floats]:

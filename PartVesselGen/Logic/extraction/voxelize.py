@@ -8,7 +8,7 @@ from PartVesselGen.Logic.formats.polydata import to_polydata
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import MAX_VOXELS, LabelVolume, Mesh, curves
 from PartVesselGen.Logic.vessels.graph import component_labels
-from PartVesselGen.Logic.vessels.mesh import sum_by_label
+from PartVesselGen.Logic.vessels.mesh import boundary_edges, sum_by_label
 
 VOXELS_PER_RADIUS = 8, 3
 """The finest and the coarsest resolution, in voxels per mean radius. Between them, the mask gets `TARGET_VOXELS`."""
@@ -35,15 +35,12 @@ def voxelize(surface: Mesh) -> LabelVolume:
     labels = vtk_to_numpy(image.GetOutput().GetPointData().GetScalars()).reshape(counts[::-1])
     if not labels.any():
         raise InputError(_NO_VOLUME)
-    return LabelVolume(labels, voxel * np.eye(3)[::-1], low + 0.37 * voxel).tidied()
+    return LabelVolume(labels, voxel * np.eye(3)[::-1], low + 0.37 * voxel, surface.case_origin).tidied()
 
 
 def _close_openings(mesh: Mesh) -> Mesh:
     """Close each boundary loop of a mesh with a fan of triangles around the loop's centroid."""
-    count = len(mesh.points_mm)
-    edges = mesh.triangles[:, [0, 1, 1, 2, 2, 0]].reshape(-1, 2)
-    _, first, uses = np.unique(np.sort(edges, axis=1) @ [count, 1], return_index=True, return_counts=True)
-    boundary = edges[first[uses == 1]]
+    count, boundary = len(mesh.points_mm), boundary_edges(mesh)
     if not len(boundary):
         return mesh
     loops = component_labels(boundary[:, 0], boundary[:, 1], count)

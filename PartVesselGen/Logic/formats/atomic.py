@@ -1,6 +1,7 @@
 """Writes a file whole or not at all. A command's results go through `pipeline/output_folder.py` instead."""
 
-import tempfile
+import shutil
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +13,10 @@ from PartVesselGen.Logic.runtime import about
 def atomic(path: Path) -> Iterator[Path]:
     """A scratch path with the same name, which replaces `path` if the block ends without an error."""
     with about(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as folder:
-            yield Path(folder, path.name)
-            Path(folder, path.name).replace(path)
+        # Not tempfile's folder: on Windows, files keep its owner-only ACL after they are moved out.
+        (folder := path.with_name(f".partial-{uuid.uuid4().hex}")).mkdir(parents=True)
+        try:
+            yield folder / path.name
+            (folder / path.name).replace(path)
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)

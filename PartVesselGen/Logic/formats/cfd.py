@@ -5,7 +5,14 @@ from pathlib import Path
 import numpy as np
 
 from PartVesselGen.Logic.formats.frames import LPS_RAS
-from PartVesselGen.Logic.formats.polydata import add_array, add_text, to_lps_polydata, write_polydata, write_stl
+from PartVesselGen.Logic.formats.polydata import (
+    ORIGIN_FIELD,
+    add_array,
+    add_text,
+    to_lps_polydata,
+    write_polydata,
+    write_stl,
+)
 from PartVesselGen.Logic.formats.tables import Row, write_table
 from PartVesselGen.Logic.vessels import Mesh, Origin, curves
 from PartVesselGen.Logic.vessels.mesh import INLET, WALL, FlowSurface
@@ -18,7 +25,7 @@ def write_flow_surface(surface: FlowSurface, origin: Origin, folder: Path) -> No
     add_array(data.GetCellData(), "ModelFaceID", surface.faces.astype(np.int32))
     data.GetCellData().SetActiveScalars("ModelFaceID")
     add_text(data, "SPACE", "LPS")
-    add_text(data, "Origin", origin)
+    add_text(data, ORIGIN_FIELD, origin)
     write_polydata(data, folder / "model.vtp")
     wall_mm2 = float(curves.norm(mesh.area_vectors[surface.faces == WALL]).sum())
     rows: list[Row] = [{"id": WALL, "name": "wall", "type": "wall", "vessel": "", "area_mm2": wall_mm2}]

@@ -9,16 +9,19 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from PartVesselGen.Logic.formats.frames import LPS_RAS
+from PartVesselGen.Logic.formats.frames import LPS_RAS, mm_per
 from PartVesselGen.Logic.formats.reading import suffix_of
+from PartVesselGen.Logic.formats.volume_file import NO_VOXELS
 from PartVesselGen.Logic.runtime import InputError, about
 from PartVesselGen.Logic.runtime.dask_cluster import require_extra
-from PartVesselGen.Logic.vessels import MAX_VOXELS, Floats, LabelVolume
+from PartVesselGen.Logic.vessels import MAX_VOXELS, Floats, LabelVolume, Origin
+from PartVesselGen.Logic.vessels.origin import origin_in
 
 log = logging.getLogger(__name__)
 
@@ -26,15 +29,12 @@ ZARR = ".ome.zarr"
 ATTRIBUTES_KEY = "PartVesselGen"
 """Key of this package's entry in a store's attributes. It holds the axis directions, which OME-Zarr lacks."""
 MAX_STORED_VOXELS = 20 * 10**12
-_MM_PER_OME_UNIT = {
-    "meter": 1e3,
-    "centimeter": 10.0,
-    "millimeter": 1.0,
-    "micrometer": 1e-3,
-    "micron": 1e-3,
-    "nanometer": 1e-6,
-}
-_NO_VOXELS = np.zeros((0, 0, 0))
+_R, _A, _S = np.eye(3)
+_TOWARDS = {
+    "right": [_R], "left": [-_R], "anterior": [_A], "posterior": [-_A], "superior": [_S], "inferior": [-_S],
+    "cranial": [_S, _A], "rostral": [_S, _A], "caudal": [-_S, -_A], "dorsal": [-_A, _S], "ventral": [_A, -_S],
+}  # fmt: skip
+"""The RAS direction of each term of OME-Zarr's RFC 4. A quadruped's have two: for the trunk and the brain."""
 _NO_SPACING = "it does not say how large its voxels are. Give `voxel_mm` in mm."
 
 
@@ -49,7 +49,7 @@ class ChunkedVolume:
     dtype: str
     axes_mm: Floats
     origin_mm: Floats
-    simulated: bool
+    case_origin: Origin
     stamp: str
     """A digest that changes when any of the volume's files does, which invalidates cached reads."""
 
@@ -80,9 +80,9 @@ class ChunkedVolume:
             except Exception:  # Each TIFF codec raises its own exception types.
                 raise InputError("it is cut off or damaged. Copy it again.") from None
 
-    def grid(self, values: Floats = _NO_VOXELS, first: Sequence[int] = (0, 0, 0)) -> LabelVolume:
+    def grid(self, values: Floats = NO_VOXELS, first: Sequence[int] = (0, 0, 0)) -> LabelVolume:
         """Return `values` as a LabelVolume with this volume's geometry, starting at the voxel index `first`."""
-        return LabelVolume(values, self.axes_mm, np.dot(first, self.axes_mm) + self.origin_mm, self.simulated)
+        return LabelVolume(values, self.axes_mm, np.dot(first, self.axes_mm) + self.origin_mm, self.case_origin)
 
     @property
     def spacing_mm(self) -> Floats:
@@ -137,13 +137,6 @@ def open_chunked(path: Path, voxel_mm: Sequence[float] | None = None) -> Chunked
         return replace(volume, origin_mm=np.nan_to_num(volume.origin_mm))
 
 
-def voxel_size(given: float | Sequence[float] | None) -> tuple[float, ...] | None:
-    """Validate a voxel size given as one or three lengths in mm, and return it as (x, y, z)."""
-    if given is not None and (np.size(given) not in (1, 3) or not all(0 < side < np.inf for side in np.ravel(given))):
-        raise InputError("`voxel_mm` is not one or three lengths above 0. Give MM, or X,Y,Z in mm.")
-    return None if given is None else tuple(np.broadcast_to(given, 3).tolist())
-
-
 def stat_digest(path: Path) -> str:
     """Hash the names, sizes and modification times of a folder's files, whose contents may be too large to read."""
     digest = hashlib.sha256()
@@ -192,7 +185,7 @@ def _open_tiffs(path: Path, stamp: str) -> ChunkedVolume:
     if len(shape) != 2:
         raise InputError("its files are not single grey slices. Give one 2D image without colours in each.")
     axes, unknown_origin = np.eye(3)[::-1] * LPS_RAS, np.full(3, np.nan)
-    return ChunkedVolume(path, None, (len(files), *shape), dtype, axes, unknown_origin, False, stamp)
+    return ChunkedVolume(path, None, (len(files), *shape), dtype, axes, unknown_origin, Origin.EXTRACTED, stamp)
 
 
 @lru_cache(8)
@@ -217,11 +210,13 @@ def _open_zarr(path: Path, stamp: str) -> ChunkedVolume:
         for step in (*level["coordinateTransformations"], *image.get("coordinateTransformations", ())):
             factor = np.array(step.get("scale", [1.0] * 3)[-3:])
             scale, shift = scale * factor, shift * factor + step.get("translation", [0.0] * 3)[-3:]
-        directions = np.eye(3)[["xyz".index(axis["name"].lower()) for axis in axes]] * LPS_RAS
-        units = np.array([_MM_PER_OME_UNIT.get(axis.get("unit"), np.nan) for axis in axes])
+        units = np.array([mm_per(axis.get("unit") or "") or np.nan for axis in axes])
         extras = attributes.get(ATTRIBUTES_KEY, {})
-        directions, simulated = np.array(extras.get("directions_ras", directions)), bool(extras.get("simulated"))
+        directions = np.array(extras.get("directions_ras") or _directions(axes))
+        origin = origin_in(extras.get("origin", "simulated" * bool(extras.get("simulated"))))
         grid = directions * (scale * np.nan_to_num(units, nan=1.0))[:, None], (shift * units) @ directions
+    except InputError:
+        raise
     except (AttributeError, FileNotFoundError, IndexError, KeyError, TypeError, ValueError):
         raise InputError(
             "it is not a 3D OME-Zarr image of version 0.4 or 0.5. Give the folder that has `multiscales`."
@@ -230,4 +225,16 @@ def _open_zarr(path: Path, stamp: str) -> ChunkedVolume:
         raise InputError("its scale is not three lengths above 0. Correct its `multiscales`.")
     if np.prod(array.shape[:-3]) > 1:
         raise InputError("it has several channels or times. Give a store with one.")
-    return ChunkedVolume(path, location, array.shape[-3:], array.dtype.name, *grid, simulated, stamp)
+    return ChunkedVolume(path, location, array.shape[-3:], array.dtype.name, *grid, origin, stamp)
+
+
+def _directions(axes: Sequence[dict[str, Any]]) -> Floats:
+    """The RAS direction of each axis, from its `orientation`. By default, x, y and z are L, P and S."""
+    choices = []
+    for axis in axes:
+        towards = (axis.get("orientation") or {}).get("value", "").rpartition("-to-")[2]
+        usual = np.roll(np.diag(LPS_RAS), -"xyz".index(axis["name"].lower()), axis=0)
+        choices.append(_TOWARDS.get(towards) or list(usual))
+    if not (fitting := next((each for each in product(*choices) if np.linalg.det(each)), None)):
+        raise InputError("two of its axes have the same or opposite `orientation`. Correct its `multiscales`.")
+    return np.array(fitting)

@@ -1,39 +1,51 @@
-"""Imports centerlines made by other programs: VTK polylines, Slicer markups curves and VascuSynth GXL trees."""
+"""Joins the polylines of other programs' centerlines into trees, and fills in missing radii."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
-from xml.etree import ElementTree
 
 import numpy as np
 from scipy.sparse import csgraph
 from scipy.spatial import KDTree
 
-from PartVesselGen.Logic.formats.frames import LPS_RAS, MM_PER_UNIT
+from PartVesselGen.Logic.formats.json_values import MAX_MAGNITUDE
 from PartVesselGen.Logic.runtime import InputError
-from PartVesselGen.Logic.vessels import Case, Quality, Tree, curves, make_rows, with_tree_names
-from PartVesselGen.Logic.vessels.arrays import RADIUS, XYZ, Floats, Ints
+from PartVesselGen.Logic.vessels import RADIUS, XYZ, XYZR, Case, Floats, Ints, Quality, Tree, curves, with_tree_names
 from PartVesselGen.Logic.vessels.graph import Network, cut_loops, network_of, rooted_trees
+from PartVesselGen.Logic.vessels.rewiring import point_names, tree_from_network
 from PartVesselGen.Logic.vessels.roots import inlet_scores
 
 MERGE_TOLERANCE = 0.001
 """Points closer than this fraction of the median point spacing are merged."""
 OVERLAP_RADII = 0.25
 """Polylines from one inlet are the same vessel for as long as they stay within this many radii of each other."""
-SAMPLE_VOXEL_WIDTH = 0.04
-"""The voxel width in VascuSynth's sample parameters, assumed because GXL files do not record it."""
-GXL_TAPER = 0.02
-"""A GXL edge has one radius, which it reaches at this fraction of its length from the bifurcation."""
+MAX_STEP_RADII = 20_000
+"""A vessel with no point for this many radii is a stray point. For the thinnest capillary, that is 4 cm."""
+
+
+def check_numbers(*arrays: Floats) -> None:
+    if not all((np.abs(array) < MAX_MAGNITUDE).all() for array in arrays):
+        raise InputError("some of its positions or radii are not numbers, or are absurdly large. Export it again.")
+
+
+def check_steps(case: Case) -> None:
+    """Refuse a stray point, as all later work grows with a vessel's length in radii."""
+    usual = np.median(np.concatenate([tree.rows[:, RADIUS] for tree in case.pieces]))
+    for rows in (branch.rows for tree in case.pieces for branch in tree.branches):
+        steps = np.diff(curves.arc_lengths(rows))
+        if (excess := steps - MAX_STEP_RADII * np.maximum(rows[1:, RADIUS], usual)).max() > 0:
+            place = ",".join(f"{x:.4g}" for x in rows[excess.argmax() + 1, XYZ])
+            cause = f"the point at R,A,S = {place} is {steps[excess.argmax()]:.3g} mm from its neighbour"
+            raise InputError(f"{cause}, over {MAX_STEP_RADII:,} radii. Correct the stray point, or the radii.")
 
 
 def case_from_polylines(lines: Sequence[Floats], inlets_mm: Floats | None = None) -> Case:
     """Join polylines of centerline rows into trees, rooted at `inlets_mm` or else at the most likely inlet."""
+    for line in lines:
+        line[:, RADIUS] = np.nan_to_num(line[:, RADIUS], posinf=0).clip(0)
+        check_numbers(line[:, XYZR])
     lines = [line for line in lines if len(line) > 1 and np.ptp(line[:, XYZ], axis=0).any()]
     if not lines:
         raise InputError("it holds no curve of any length. Give centerlines.")
-    for line in lines:
-        line[:, RADIUS] = np.nan_to_num(line[:, RADIUS], posinf=0).clip(0)
     tolerance = MERGE_TOLERANCE * float(np.median([curves.arc_lengths(line)[-1] / len(line) for line in lines]))
     lines, shared_starts = _without_overlaps(lines, tolerance)
     rows = np.concatenate(lines)
@@ -96,6 +108,25 @@ def _side_branch_edges(forest: Network) -> Ints:
     return np.array(joints, dtype=int).reshape(-1, 2)
 
 
+def without_empty_ends(case: Case) -> Case:
+    """Drop tips and trees that have no length, as a repeated point gives. Refuse a case that has nothing else."""
+
+    def trimmed(tree: Tree) -> Tree:
+        has_length = tree.subtree_sums(np.array([branch.length_mm for branch in tree.branches])) > curves.TINY
+        if has_length.all():
+            return tree
+        network, kept = network_of(tree), np.repeat(has_length, [len(branch.rows) - 1 for branch in tree.branches])
+        return tree_from_network(tree, Network(network.rows, network.edges[kept]), point_names(tree))
+
+    trees, loose = (
+        tuple(trimmed(tree) for tree in group if max(branch.length_mm for branch in tree.branches) > curves.TINY)
+        for group in (case.trees, case.loose)
+    )
+    if not trees:
+        raise InputError("it holds no vessel of any length. Check the file.")
+    return replace(case, trees=trees, loose=loose)
+
+
 def with_radii(case: Case, radius_mm: float | None) -> Case:
     """Fill in missing radii from the nearest point along the tree, or with `radius_mm` if a tree has none."""
     known = [np.isfinite(tree.rows[:, RADIUS]) & (tree.rows[:, RADIUS] > 0) for tree in case.pieces]
@@ -119,53 +150,3 @@ def _with_filled_radii(tree: Tree, radius_mm: float | None) -> Tree:
     else:
         radii[:] = radius_mm
     return replace(tree, branches=rooted_trees(network, -np.arange(len(radii)))[0].branches)
-
-
-def read_curves(path: Path) -> list[Floats]:
-    """Read the curves of a `.mrk.json` file as centerline rows, with radii from their `Radius` measurement or 0."""
-    lines = []
-    try:
-        for markup in json.loads(path.read_bytes())["markups"]:
-            if markup["type"] not in ("Curve", "Line"):
-                continue
-            points = np.array([point["position"] for point in markup["controlPoints"]], dtype=float)
-            points *= {"LPS": LPS_RAS, "RAS": 1.0}[markup.get("coordinateSystem", "LPS")]
-            measured = {entry["name"]: entry for entry in markup.get("measurements", [])}
-            radii = np.array(measured.get("Radius", {}).get("controlPointValues", 0.0), dtype=float)
-            units = markup.get("coordinateUnits", "mm")
-            scale = MM_PER_UNIT[units if isinstance(units, str) else units[0]]
-            lines.append(make_rows(points * scale, radii * scale))
-    except (AttributeError, IndexError, KeyError, TypeError, ValueError):
-        raise InputError("it is cut off or not a Slicer markups file. Save it again.") from None
-    return lines
-
-
-def read_gxl(path: Path, voxel_width: float | None) -> Case:
-    """Read a VascuSynth tree. Its positions are in voxels and are scaled by `voxel_width`; its radii are not."""
-    width = voxel_width or SAMPLE_VOXEL_WIDTH
-    try:
-        graph = ElementTree.parse(path).getroot()
-        positions = {node.attrib["id"]: _numbers(node, "position") for node in graph.iter("node")}
-        links = [(e.attrib["from"], e.attrib["to"], _numbers(e, "radius")[0]) for e in graph.iter("edge")]
-        index = {name: number for number, name in enumerate(positions)}
-        starts, ends = np.array([(index[start], index[end]) for start, end, _ in links]).T
-        points, radii = np.array(list(positions.values())) * width, np.array([link[2] for link in links])
-        nodes = make_rows(points, 0.0)
-    except (ElementTree.ParseError, KeyError, IndexError, ValueError):
-        raise InputError("it is cut off or not a VascuSynth GXL tree. Copy it again.") from None
-    nodes[starts, RADIUS] = radii
-    nodes[ends, RADIUS] = radii
-    leads = make_rows(points[starts] + GXL_TAPER * (points[ends] - points[starts]), radii)
-    numbers = len(nodes) + np.arange(len(leads))
-    edges = np.concatenate([np.column_stack([starts, numbers]), np.column_stack([numbers, ends])])
-    forest, _ = cut_loops(Network(np.concatenate([nodes, leads]), edges))
-    in_degree = np.bincount(edges[:, 1], minlength=len(forest.rows))
-    case = Case("", with_tree_names(rooted_trees(forest, -1.0 * in_degree)))
-    if voxel_width is None:
-        return case.warned(f"GXL omits the voxel width; {width} was used. Check `voxel_width`.")
-    return case
-
-
-def _numbers(element: ElementTree.Element, name: str) -> list[float]:
-    (attribute,) = (a for a in element.iter("attr") if a.attrib["name"].strip() == name)
-    return [float(number.text or "") for number in attribute.iter("float")]

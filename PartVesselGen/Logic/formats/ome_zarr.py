@@ -68,6 +68,11 @@ def create_store(path: Path, shape: Sequence[int], dtype: str, grid: LabelVolume
         ]
         axes = [{"name": name, "type": "space", "unit": "millimeter"} for name in "zyx"]
         image = {"version": "0.4", "axes": axes, "datasets": [{"path": "0", "coordinateTransformations": transforms}]}
-        extras = {"directions_ras": directions.tolist(), "simulated": grid.simulated, "token": uuid.uuid4().hex}
+        extras = {
+            "directions_ras": directions.tolist(),
+            "simulated": grid.simulated,
+            "origin": grid.case_origin,
+            "token": uuid.uuid4().hex,
+        }
         group.attrs.update({"multiscales": [image], ATTRIBUTES_KEY: extras})
     return ZarrWriter(path, group.attrs[ATTRIBUTES_KEY]["token"])

@@ -1,4 +1,4 @@
-"""Reads and writes vtkPolyData, and converts it to and from arrays, meshes and centerlines."""
+"""Writes vtkPolyData, and converts it to and from arrays, meshes and centerlines."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -10,17 +10,16 @@ import numpy as np
 from vtkmodules.util.numpy_support import numpy_to_vtk, vtk_to_numpy
 from vtkmodules.vtkCommonCore import vtkOutputWindow, vtkPoints, vtkStringArray, vtkStringOutputWindow
 from vtkmodules.vtkCommonDataModel import vtkCellArray, vtkPolyData
-from vtkmodules.vtkFiltersCore import vtkCleanPolyData, vtkPolyDataNormals, vtkTriangleFilter
-from vtkmodules.vtkIOGeometry import vtkSTLReader, vtkSTLWriter
-from vtkmodules.vtkIOLegacy import vtkPolyDataReader
-from vtkmodules.vtkIOXML import vtkXMLPolyDataReader, vtkXMLPolyDataWriter
+from vtkmodules.vtkIOGeometry import vtkSTLWriter
+from vtkmodules.vtkIOXML import vtkXMLPolyDataWriter
 
 from PartVesselGen.Logic.formats.frames import LPS_RAS
+from PartVesselGen.Logic.formats.volume_file import SIGNATURE
 from PartVesselGen.Logic.runtime import InputError, native_errors_hidden
 from PartVesselGen.Logic.vessels import AREA, Floats, Ints, Mesh, Origin, make_rows
 
 RADIUS_ARRAY = "MaximumInscribedSphereRadius"
-POLYDATA_READERS = {".vtp": vtkXMLPolyDataReader, ".vtk": vtkPolyDataReader, ".stl": vtkSTLReader}
+ORIGIN_FIELD = "Origin"
 
 
 @contextmanager
@@ -33,7 +32,7 @@ def raising_vtk_errors(cause: str) -> Iterator[None]:
             yield
     finally:
         vtkOutputWindow.SetInstance(previous)
-    if "ERROR" in str(messages.GetOutput()):
+    if re.search("ERROR|Error reading", str(messages.GetOutput())):  # Legacy readers only warn of a cut-off file.
         raise InputError(cause)
 
 
@@ -61,6 +60,11 @@ def add_text(data: vtkPolyData, name: str, text: str) -> None:
     array.SetName(name)
     array.InsertNextValue(text)
     data.GetFieldData().AddArray(array)
+
+
+def get_text(data: vtkPolyData, name: str) -> str:
+    array = data.GetFieldData().GetAbstractArray(name)
+    return str(array.GetValue(0)) if isinstance(array, vtkStringArray) and array.GetNumberOfValues() else ""
 
 
 def get_array(attributes: Any, *names: str) -> Floats | None:
@@ -104,32 +108,6 @@ def is_surface(data: vtkPolyData) -> bool:
     return bool(data.GetNumberOfLines() <= data.GetNumberOfPolys() + data.GetNumberOfStrips())
 
 
-def read_polydata(path: Path, suffix: str) -> tuple[vtkPolyData, Floats]:
-    """Read a VTP, VTK or STL file; return it and the axis signs that convert it to RAS. Unmarked files are LPS."""
-    reader = POLYDATA_READERS[suffix](file_name=str(path))
-    if suffix == ".vtk":
-        reader.ReadAllScalarsOn()
-    cause = f"it is cut off, damaged or not {suffix[1:].upper()} lines or triangles. Copy or export it again."
-    with raising_vtk_errors(cause):
-        reader.Update()
-    data = reader.GetOutput()
-    with path.open("rb") as file:
-        header = file.read(256)
-    if not data.GetNumberOfCells() or (suffix == ".stl" and _is_truncated_stl(header, path.stat().st_size)):
-        raise InputError(cause)
-    if not np.isfinite(vtk_to_numpy(data.GetPoints().GetData())).all():
-        raise InputError("some of its points are not numbers. Export it again.")
-    space = data.GetFieldData().GetAbstractArray("SPACE")
-    is_ras = space.GetValue(0) == "RAS" if space is not None else b"SPACE=RAS" in header
-    return data, np.ones(3) if is_ras else LPS_RAS
-
-
-def _is_truncated_stl(header: bytes, size: int) -> bool:
-    """Detect a truncated binary STL. VTK reads one without complaint, and its hole would be capped as an outlet."""
-    is_text = re.match(rb"\s*solid[^\0]*$", header, re.IGNORECASE)
-    return not is_text and size < 84 + 50 * int.from_bytes(header[80:84], "little")
-
-
 def is_simvascular(data: vtkPolyData) -> bool:
     return all(data.GetPointData().HasArray(name) for name in ("CenterlineSectionArea", "GlobalNodeId"))
 
@@ -149,25 +127,8 @@ def centerlines_in(data: vtkPolyData, to_ras: Floats) -> tuple[list[Floats], Flo
     return [rows[line] for line in lines_of(data)], inlets
 
 
-def surface_in(data: vtkPolyData, to_ras: Floats) -> Mesh:
-    """Return the surface as a RAS triangle mesh, with duplicate points merged and consistent winding."""
-    for step in (
-        vtkCleanPolyData(),
-        vtkTriangleFilter(pass_lines=False, pass_verts=False),
-        vtkPolyDataNormals(splitting=False, consistency=True),
-    ):
-        data.GetPointData().Initialize()
-        step.SetInputData(data)
-        step.Update()
-        data = step.GetOutput()
-    if not data.GetNumberOfPolys():
-        raise InputError("it has neither lines nor triangles. Give centerlines or a surface.")
-    mesh = to_mesh(data)
-    return Mesh(mesh.points_mm * to_ras, mesh.triangles)
-
-
 def write_stl(mesh: Mesh, origin: Origin, path: Path) -> None:
     writer = vtkSTLWriter()
-    writer.SetHeader(f"PartVesselGen vessels, {origin}. SPACE=LPS")
+    writer.SetHeader(f"{SIGNATURE}, {origin}. SPACE=LPS")
     writer.SetFileTypeToBinary()
     write_polydata(to_lps_polydata(mesh), path, writer)

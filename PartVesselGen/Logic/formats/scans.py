@@ -1,53 +1,46 @@
 """Reads scans and uncropped masks as SimpleITK images."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
 
-from PartVesselGen.Logic.formats.images import IMAGE_READERS, as_labels, read_image
-from PartVesselGen.Logic.formats.reading import suffix_of
-from PartVesselGen.Logic.formats.segmentations import is_segmentation, segment_labels
+from PartVesselGen.Logic.formats.images import to_image
+from PartVesselGen.Logic.formats.label_values import check_is_scan, read_labels_of
+from PartVesselGen.Logic.formats.segmentations import segment_labels
+from PartVesselGen.Logic.formats.volumes import open_volume
 from PartVesselGen.Logic.runtime import InputError, about
-from PartVesselGen.Logic.vessels import Floats
+from PartVesselGen.Logic.vessels import Floats, LabelVolume
 
 
-def read_volume(path: Path) -> sitk.Image:
+def read_scan(path: Path, nifti_form: str | None = None) -> sitk.Image:
     with about(path):
-        if (suffix := suffix_of(path)) not in IMAGE_READERS:
-            raise InputError(f"it is not a volume. Give one of {', '.join(IMAGE_READERS)}.")
-        if not path.stat().st_size:
-            raise InputError("the file is empty. Copy or export it again.")
-        return read_image(path, suffix)
+        if (file := open_volume(path, nifti_form)).segments:
+            raise InputError("it is a segmentation, not a scan. Give the scan itself.")
+        return scan_image(replace(file.grid, labels=file.whole()))
 
 
-def read_scan(path: Path) -> sitk.Image:
-    image = read_volume(path)
-    with about(path):
-        return checked_scan(image)
-
-
-def checked_scan(image: sitk.Image) -> sitk.Image:
-    """Return the image, after checking that it is scalar, finite and not constant."""
-    values = sitk.GetArrayViewFromImage(image)
+def scan_image(volume: LabelVolume) -> sitk.Image:
+    """The volume as an image, after checking that it holds grey values, all finite."""
+    values = volume.labels
     if values.ndim != 3:
         raise InputError("it has several values in each voxel, like a colour image. Give a grey-value scan.")
     if not np.isfinite([values.min(), values.max()]).all():
         raise InputError("some of its voxels are not numbers. Fill them, and try again.")
     if values.min() == values.max():
         raise InputError("all of its voxels have one value. Check the scan.")
-    return image
+    check_is_scan(values)
+    return to_image(volume)
 
 
-def read_mask(path: Path, segments: Sequence[str] = ()) -> sitk.Image:
+def read_mask(path: Path, segments: Sequence[str] = (), nifti_form: str | None = None) -> sitk.Image:
     """Read a label map, or the named segments of a segmentation, on its full grid. The mask may be empty."""
-    image = read_volume(path)
     with about(path):
-        values = sitk.GetArrayViewFromImage(image)
-        if is_segmentation(image):
-            values = segment_labels(image, segments, False)[0]
-        return on_grid_of(image, as_labels(values, may_be_empty=True))
+        if (file := open_volume(path, nifti_form)).segments:
+            return to_image(segment_labels(file, segments, False))
+        return to_image(replace(file.grid, labels=read_labels_of(file, may_be_empty=True)))
 
 
 def on_grid_of(image: sitk.Image, values: Floats) -> sitk.Image:

@@ -1,17 +1,17 @@
-"""Reads and writes Slicer's `.seg.nrrd` files, which hold named segments on one or more layers."""
+"""Chooses among the named segments of a Slicer `.seg.nrrd` or a DICOM SEG."""
 
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
-import SimpleITK as sitk
 
+from PartVesselGen.Logic.formats.volume_file import VolumeFile
 from PartVesselGen.Logic.runtime import InputError
-from PartVesselGen.Logic.vessels import Ints
+from PartVesselGen.Logic.vessels import LabelVolume, Origin
+from PartVesselGen.Logic.vessels.origin import origin_in
 
-
-def is_segmentation(image: sitk.Image) -> bool:
-    return bool(image.HasMetaDataKey("Segment0_ID") or image.HasMetaDataKey("Segment0_Name"))
+EMPTY = "the chosen segments are empty. Segment the vessels first."
 
 
 def segment_indices(ids: Sequence[str], names: Sequence[str], wanted: Sequence[str], default_to_all: bool) -> list[int]:
@@ -28,24 +28,22 @@ def segment_indices(ids: Sequence[str], names: Sequence[str], wanted: Sequence[s
     return sorted(chosen) or list(range(len(names)))
 
 
-def segment_labels(image: sitk.Image, wanted: Sequence[str], default_to_all: bool) -> tuple[Ints, bool]:
-    """Return the `wanted` segments as one label array, and whether their names mark them as simulated."""
-    fields = {key: image.GetMetaData(key) for key in image.GetMetaDataKeys()}
-    names: list[str] = []
-    while f"Segment{len(names)}_Name" in fields:
-        names.append(fields[f"Segment{len(names)}_Name"])
-    ids = [fields.get(f"Segment{number}_ID", "") for number in range(len(names))]
-    values = sitk.GetArrayViewFromImage(image)
-    layers = values.reshape(*values.shape[:3], -1)
-    labels = np.zeros(values.shape[:3], values.dtype)
-    for number in (chosen := segment_indices(ids, names, wanted, default_to_all)):
-        # Older files give each segment a layer of its own, and no label value.
-        layer = int(fields.get(f"Segment{number}_Layer", number))
-        value = int(fields.get(f"Segment{number}_LabelValue", 1))
-        labels[layers[..., layer] == value] = value
-    return labels, named_simulated(names[number] for number in chosen)
+def segment_labels(file: VolumeFile, wanted: Sequence[str], default_to_all: bool) -> LabelVolume:
+    """Return the `wanted` segments as one label volume on the file's whole grid. It may be empty."""
+    ids, names = [each.id for each in file.segments], [each.name for each in file.segments]
+    chosen = [file.segments[number] for number in segment_indices(ids, names, wanted, default_to_all)]
+    file.check_voxel_count()
+    if file.paint:
+        labels = file.paint(chosen)
+    else:
+        labels = np.zeros(file.shape[:3], np.min_scalar_type(max(segment.value for segment in chosen)))
+        for slices, slab in file.parts():
+            for segment in chosen if slab.any() else ():
+                labels[slices][slab.reshape(*slab.shape[:3], -1)[..., segment.layer] == segment.value] = segment.value
+    return replace(file.grid, labels=labels, case_origin=named_origin(segment.name for segment in chosen))
 
 
-def named_simulated(names: Iterable[str]) -> bool:
-    """Return whether any name has "simulated" in parentheses, which is how this package marks simulated data."""
-    return any(re.search(r"\(.*simulated.*\)", name) for name in names)
+def named_origin(names: Iterable[str]) -> Origin:
+    """The origin that names give in parentheses, which is how this package marks segments and nodes."""
+    notes = (note for name in names for note in re.findall(r"\(([^()]*)\)", name))
+    return origin_in(" ".join(note for note in notes if note in list(Origin) or "simulated" in note))

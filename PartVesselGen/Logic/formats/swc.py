@@ -7,12 +7,14 @@ from pathlib import Path
 import numpy as np
 from scipy.sparse import csgraph
 
+from PartVesselGen.Logic.formats.foreign_centerlines import check_numbers
 from PartVesselGen.Logic.runtime import InputError
-from PartVesselGen.Logic.vessels import Case, Floats, Kind, Origin, make_rows, with_tree_names
+from PartVesselGen.Logic.vessels import Case, Floats, Kind, Origin, Tree, make_rows, with_tree_names
 from PartVesselGen.Logic.vessels.graph import Network, network_of, rooted_trees
 
 _ORIGIN = "# PartVesselGen origin: "
 _LOOSE = "# PartVesselGen loose roots: "
+MIN_BRAVA_TREES = 5
 _COLUMNS = "id, type, x, y, z, radius and parent"
 
 
@@ -33,8 +35,23 @@ def write_swc(case: Case, path: Path) -> None:
 
 
 def read_swc(path: Path) -> Case:
+    case, are_kinds = _read_typed(path)
+    if are_kinds:
+        return case
+    trees = [replace(tree, kind=Kind.UNKNOWN) if tree.kind.anatomy == "cerebral" else tree for tree in case.trees]
+    return replace(case, trees=with_tree_names(trees))
+
+
+def has_foreign_types(path: Path) -> bool:
+    case, are_kinds = _read_typed(path)
+    return not are_kinds and any(tree.kind.anatomy == "cerebral" for tree in case.trees)
+
+
+def _read_typed(path: Path) -> tuple[Case, bool]:
+    """The case with every type taken for a kind, and whether the file means them so."""
     lines = [line.strip() for line in path.read_text(encoding="utf-8-sig", errors="replace").splitlines()]
     table = _table(lines)
+    check_numbers(table)
     row_of = {number: row for row, number in enumerate(table[:, 0])}
     if len(row_of) < len(table):
         raise InputError("two points have the same id. Give each point its own.")
@@ -55,7 +72,8 @@ def read_swc(path: Path) -> Case:
         elif tree.span_mm > 0:
             trees.append(replace(tree, kind=_kind(table[components == components[root], 1])))
     origin = next((origin for origin in Origin if origin == notes.get(_ORIGIN)), Origin.IMPORTED)
-    return Case("", with_tree_names(trees), with_tree_names(loose, "loose"), origin)
+    case = Case("", with_tree_names(trees), with_tree_names(loose, "loose"), origin)
+    return case, _types_are_kinds(trees, [line for line in lines if line.startswith("#")])
 
 
 def _table(lines: list[str]) -> Floats:
@@ -78,6 +96,13 @@ def _table(lines: list[str]) -> Floats:
     if not rows:
         raise InputError("it holds no points. Check the file.")
     return np.array(rows)
+
+
+def _types_are_kinds(trees: list[Tree], comments: list[str]) -> bool:
+    """Whether types 2 to 7 are BraVa's arteries. In SWC's specification they are axons, dendrites and the like."""
+    kinds = [tree.kind for tree in trees]
+    is_a_brain = len(set(kinds)) == len(kinds) >= MIN_BRAVA_TREES and {kind.anatomy for kind in kinds} == {"cerebral"}
+    return is_a_brain or any(re.search("PartVesselGen|BraVa", line, re.IGNORECASE) for line in comments)
 
 
 def _kind(types: Floats) -> Kind:

@@ -5,7 +5,7 @@ The *case record*, a JSON string in the field data, holds the names, quality, pr
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, astuple, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +16,24 @@ from vtkmodules.vtkFiltersCore import vtkAppendPolyData
 
 from PartVesselGen.Logic.formats import polydata
 from PartVesselGen.Logic.formats.frames import LPS_RAS
+from PartVesselGen.Logic.formats.json_values import MAX_MAGNITUDE, are_all
 from PartVesselGen.Logic.runtime import InputError
-from PartVesselGen.Logic.vessels import Branch, Case, Kind, Lesion, Origin, Quality, Tree, curves
-from PartVesselGen.Logic.vessels.arrays import AREA, BRIDGED, RADIUS, XYZ, Floats
+from PartVesselGen.Logic.vessels import (
+    AREA,
+    BRIDGED,
+    MAX_VOXELS,
+    RADIUS,
+    XYZ,
+    Branch,
+    Case,
+    Floats,
+    Kind,
+    Lesion,
+    Origin,
+    Quality,
+    Tree,
+    curves,
+)
 from PartVesselGen.Logic.vessels.volume import RunLengthMask
 
 FORMAT_VERSION = 2
@@ -90,17 +105,20 @@ def has_case_record(data: vtkPolyData) -> bool:
 
 def case_from_polydata(data: vtkPolyData, to_ras: Floats) -> Case:
     """Rebuild a case from polydata that has a case record. The axis signs `to_ras` convert its points to RAS."""
-    version = int(data.GetFieldData().GetArray(_VERSION).GetTuple1(0))
-    if version > FORMAT_VERSION:
-        raise InputError(f"it has format version {version}, from a later release. Upgrade PartVesselGen.")
     try:
-        return _case(data, to_ras)
-    except (AttributeError, IndexError, KeyError, TypeError, ValueError):
+        if (version := int(vtk_to_numpy(data.GetFieldData().GetArray(_VERSION))[0])) > FORMAT_VERSION:
+            raise InputError(f"it has format version {version}, from a later release. Upgrade PartVesselGen.")
+        if not _is_sound(case := _case(data, to_ras)):
+            raise ValueError
+        return case
+    except InputError:
+        raise
+    except (AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError):
         raise InputError("its branches no longer match its case record. Use the file as it was written.") from None
 
 
 def _case(data: vtkPolyData, to_ras: Floats) -> Case:
-    record = json.loads(data.GetFieldData().GetAbstractArray(_RECORD).GetValue(0))
+    record = json.loads(polydata.get_text(data, _RECORD))
     columns = [vtk_to_numpy(data.GetPointData().GetArray(name)) for name in _POINT_ARRAYS]
     rows = np.column_stack([vtk_to_numpy(data.GetPoints().GetData()) * to_ras, *columns])
     tree_ids, parents = (
@@ -128,6 +146,21 @@ def _case(data: vtkPolyData, to_ras: Floats) -> Case:
     return replace(case, mask=_mask(data, record["mask"]))
 
 
+def _is_sound(case: Case) -> bool:
+    """Whether the values from the file have the types and ranges that the rest of the package relies on."""
+    *counts, warnings = astuple(case.quality)
+    texts = [*warnings, *(tree.name for tree in case.pieces)]
+    texts += [branch.name for tree in case.pieces for branch in tree.branches]
+    numbers = [count for count in counts if count is not None]
+    for lesion in case.lesions:
+        kind, tree, vessel, centre, *sizes = astuple(lesion)
+        texts, numbers = [*texts, kind, tree, vessel], [*numbers, *np.reshape(centre, 3).tolist(), *sizes]
+    rows, edits = np.concatenate([tree.rows for tree in case.pieces]), case.provenance.get("edits", [])
+    has_radii = bool(((rows[:, RADIUS] > 0) & (rows[:, RADIUS] < MAX_MAGNITUDE)).all())
+    has_trees = bool(case.trees) and all(tree.branches for tree in case.pieces)
+    return has_trees and has_radii and are_all(texts, str) and are_all(edits, str) and are_all(numbers, int, float)
+
+
 def _anchors(rows: Floats) -> Floats:
     return rows[np.linspace(0, len(rows) - 1, _ANCHORS).astype(int), XYZ]
 
@@ -144,4 +177,8 @@ def _mask(data: vtkPolyData, grid: dict[str, Any]) -> RunLengthMask:
     if len(edges) % 2 or (np.diff(edges, prepend=0, append=np.prod(shape)) < 0).any():
         raise ValueError
     axes, origin = np.array(grid["axes_mm"], float).reshape(3, 3), np.array(grid["origin_mm"], float).reshape(3)
+    if min(shape) < 1 or np.prod(shape, dtype=float) > 2 * MAX_VOXELS or np.diff(edges)[::2].sum() > MAX_VOXELS / 20:
+        raise ValueError
+    if not are_all([*axes.ravel().tolist(), *origin.tolist()], float) or not 1e-21 < abs(np.linalg.det(axes)) < 1e15:
+        raise ValueError
     return RunLengthMask(edges, shape, axes, origin)

@@ -17,6 +17,7 @@ from PartVesselGen.Logic.formats.atomic import atomic
 from PartVesselGen.Logic.generator.dataset import Layouts
 from PartVesselGen.Logic.generator.default.recipe import DefaultRecipe
 from PartVesselGen.Logic.generator.layers import to_array
+from PartVesselGen.Logic.generator.model_header import MISMATCH, checked_header
 from PartVesselGen.Logic.generator.paper.recipe import PaperRecipe
 from PartVesselGen.Logic.generator.recipe import Recipe
 from PartVesselGen.Logic.generator.settings import Settings
@@ -26,6 +27,9 @@ from PartVesselGen.Logic.vessels import Case
 
 FORMAT_VERSION = 1
 MAX_SPAN_RATIO = 3.0
+MAX_FILE_BYTES = 4_000_000_000
+MAX_ZEROS = 8
+"""More exact zeros than this, where a new network has none, are a hole that a failed copy left."""
 _KEY = "PartVesselGen"
 
 
@@ -84,12 +88,15 @@ def write_tensors(path: Path, tensors: dict[str, torch.Tensor], header: dict[str
 
 def read_tensors(path: Path) -> tuple[dict[str, torch.Tensor], dict[str, Any]]:
     """Return the tensors and JSON header of a model or checkpoint file."""
+    if (size := path.stat().st_size) > MAX_FILE_BYTES:
+        raise InputError(f"it has {size:,} bytes, and the limit for a model is {MAX_FILE_BYTES:,}. Check the file.")
     try:
         with safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {})[_KEY])
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            # Cloned, because Windows cannot replace a file that is still mapped.
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         version = int(header["format_version"])
-    except (SafetensorError, KeyError, TypeError, ValueError):
+    except (SafetensorError, KeyError, OverflowError, RecursionError, TypeError, ValueError):
         raise InputError("it is not a PartVesselGen model, or is cut off. Copy or train it again.") from None
     if version > FORMAT_VERSION:
         raise InputError(f"it has format version {version}, from a later release. Upgrade PartVesselGen.")
@@ -98,7 +105,7 @@ def read_tensors(path: Path) -> tuple[dict[str, torch.Tensor], dict[str, Any]]:
 
 def save_model(model: Model, path: Path) -> None:
     header = {"settings": asdict(model.settings), "layouts": asdict(model.layouts), "card": model.card}
-    write_tensors(path, model.networks.state_dict(), header)
+    write_tensors(path, model.networks.state_dict(), header | {"fingerprint": model.fingerprint})
 
 
 def is_checkpoint(path: Path) -> bool:
@@ -112,13 +119,14 @@ def load_model(source: str | os.PathLike[str]) -> Model:
     path = locate_model(source)
     with about(source):
         tensors, header = read_tensors(path)
-        try:
-            settings, layouts = Settings(**header["settings"]), Layouts(**header["layouts"])
-            networks = build_networks(settings, layouts)
-            networks.load_state_dict(tensors)
-            model = Model(networks.eval(), settings, layouts, header["card"])
-        except (KeyError, TypeError, RuntimeError):
-            raise InputError("it is a checkpoint or a damaged model. Finish or repeat the training.") from None
-        if not all(tensor.isfinite().all() for tensor in tensors.values()):
+        settings, layouts, card = checked_header(header, sum(tensor.numel() for tensor in tensors.values()))
+        fresh = (networks := build_networks(settings, layouts)).state_dict()
+        if {n: (t.shape, t.dtype) for n, t in fresh.items()} != {n: (t.shape, t.dtype) for n, t in tensors.items()}:
+            raise InputError(MISMATCH)
+        zeros = sum(int(((tensors[name] == 0) & (start != 0)).sum()) for name, start in fresh.items())
+        networks.load_state_dict(tensors)
+        model = Model(networks.eval(), settings, layouts, card)
+        is_intact = header["fingerprint"] == model.fingerprint if "fingerprint" in header else zeros <= MAX_ZEROS
+        if not (is_intact and all(tensor.isfinite().all() for tensor in tensors.values())):
             raise InputError("its weights are damaged. Copy or train it again.")
     return model

@@ -52,6 +52,7 @@ def sample_cases(
             like = _template_trees(model, options.like, allowed)
         provenance |= {"like": options.like.name, "variation": options.variation}
     # Rounding error depends on the batch size. In float32 it would occasionally flip a discrete sample.
+    torch_device = torch.device("cpu") if torch_device.type == "mps" else torch_device  # MPS has no float64.
     networks = copy.deepcopy(model.networks).to(torch_device, torch.float64)
     size = CASES_PER_BATCH[torch_device.type]
     for start in range(first, first + count, size):

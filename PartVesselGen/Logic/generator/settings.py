@@ -9,6 +9,9 @@ from PartVesselGen.Logic.runtime.options import POSITIVE, Options
 
 RECIPES = ("default", "paper")
 HEADS = 4
+MAX_LAYERS, MAX_POINTS = 48, 1000
+MAX_WEIGHTS = 25_000_000
+"""For `least_weights`. The sizes of the paper come to a few million."""
 _PAPER_ON_A_CPU: dict[str, Any] = {
     "key_graph_width": 128,
     "key_graph_latent": 32,
@@ -77,6 +80,19 @@ class Settings(Options):
         rates = {name: value / 2 for name, value in usual.items() if name.endswith("learning_rate")}
         schedule = {name: value for name, value in usual.items() if name.endswith(("epochs", "batch", "share", "seed"))}
         return replace(self, **schedule | rates | chosen)
+
+    @property
+    def least_weights(self) -> int:
+        """A lower bound on the networks' weights, which is known without building them."""
+        stage1 = self.key_graph_width * (2 * self.key_graph_width + self.key_graph_latent)
+        width, tokens = self.segment_width, self.segment_points * (self.recipe == "paper")
+        prior = self.key_graph_latent**2 * (self.recipe == "default")
+        return stage1 + prior + width * (self.segment_layers * (16 * width + 16) + self.segment_latent + tokens)
+
+    def check_size(self) -> None:
+        if self.least_weights > MAX_WEIGHTS or self.segment_layers > MAX_LAYERS or self.segment_points > MAX_POINTS:
+            limits = f"{MAX_WEIGHTS:,} weights, {MAX_LAYERS} layers or {MAX_POINTS:,} points"
+            raise InputError(f"the networks would have over {limits}. Lower the widths, latents, layers or points.")
 
     def __post_init__(self) -> None:
         super().__post_init__()

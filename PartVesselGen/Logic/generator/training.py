@@ -9,14 +9,16 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.special import ndtri
 
 from PartVesselGen.Logic.generator.dataset import Layouts
 from PartVesselGen.Logic.generator.model import Model, build_networks, check_compatible
 from PartVesselGen.Logic.generator.settings import Settings
 from PartVesselGen.Logic.generator.training_loop import Checkpoint, History, StageSchedule, train_stage
+from PartVesselGen.Logic.measures.cohort_quantiles import private_quantiles
 from PartVesselGen.Logic.runtime import InputError, Progress, about, silent
 from PartVesselGen.Logic.runtime.devices import choose_device
-from PartVesselGen.Logic.vessels import RADIUS, Case
+from PartVesselGen.Logic.vessels import RADIUS, Case, Floats
 from PartVesselGen.Logic.vessels.subjects import split_by_subject, subject_of
 
 log = logging.getLogger(__name__)
@@ -118,10 +120,13 @@ def _model_card(cases: Sequence[Case], held_out: int, credit: str, histories: di
             for name, history in histories.items()
         },
         "cohort": {
-            kind: {
-                name: np.percentile(np.array(values)[kinds == kind], [5, 25, 50, 75, 95]).tolist()
-                for name, values in measures.items()
-            }
+            kind: {name: _coarse_quantiles(np.array(values)[kinds == kind]) for name, values in measures.items()}
             for kind in sorted(set(kinds))
         },
     }
+
+
+def _coarse_quantiles(values: Floats) -> list[float]:
+    """The 5th, 25th, 50th, 75th and 95th percentiles of a positive measure, to two digits."""
+    logs = private_quantiles(np.log(values), ndtri([0.05, 0.25, 0.5, 0.75, 0.95]), least_spread=0.25)
+    return [float(f"{value:.2g}") for value in np.exp(logs)]

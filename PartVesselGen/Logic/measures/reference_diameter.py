@@ -44,8 +44,9 @@ def fit_reference_diameter(distances: Floats, rows: Floats, forks: Floats, calib
         return float((usable / (1 + ((log_d - estimate) / NARROW_SCALE) ** 2)).sum()), estimate
 
     # The fit has local optima. Start from the upper envelope and from a running median, and keep the better fit.
-    smoothed = np.where(usable, median_filter(log_d, 2 * int(1.5 * calibre / step) + 1, mode="mirror"), floor)
+    narrow, wide = (2 * int(min(calibres * calibre / step, len(log_d))) + 1 for calibres in (1.5, 8))
+    smoothed = np.where(usable, median_filter(log_d, narrow, mode="mirror"), floor)
     envelope = np.maximum(np.maximum.accumulate(smoothed[::-1])[::-1], log_d)
-    median = median_filter(log_d, min(2 * int(8 * calibre / step) + 1, len(log_d)), mode="mirror")
+    median = median_filter(log_d, min(wide, len(log_d)), mode="mirror")
     _, best = max(map(robust_fit, (envelope, median)), key=lambda fit: fit[0])
     return np.exp(np.minimum(best, log_d[usable].max()))

@@ -10,8 +10,8 @@ from typing import Literal
 
 from PartVesselGen.Logic.formats.chunked_volume import is_chunked
 from PartVesselGen.Logic.formats.file_names import file_stem, free_name
-from PartVesselGen.Logic.formats.images import IMAGE_READERS
 from PartVesselGen.Logic.formats.reading import SUFFIXES, fidelity, suffix_of
+from PartVesselGen.Logic.formats.volumes import VOLUME_SUFFIXES, is_volume
 from PartVesselGen.Logic.pipeline.records import MANIFEST, Records
 from PartVesselGen.Logic.pipeline.sources import Input, Inputs, Node, Source
 from PartVesselGen.Logic.runtime import InputError, about
@@ -24,7 +24,7 @@ Role = Literal["vessels", "scan", "mask", "volume"]
 
 # ImageCAS has `<id>.img.nii.gz` beside `<id>.label.nii.gz`, and ImageCAS-X has `segmentations/<id>.coronary.nii.gz`.
 _SCAN = re.compile(r"(^|\.)img(\.nii(\.gz)?)$", re.IGNORECASE)
-_MASK = re.compile(r"\.(label|coronary)\.|\.seg\.nrrd$", re.IGNORECASE)
+_MASK = re.compile(r"\.(label|coronary)\.|\.seg\.nrrd$|\.dcm$", re.IGNORECASE)
 _CHANNEL = re.compile(r"(.+)_(\d{4})")
 
 
@@ -100,7 +100,7 @@ def _files(path: Path, role: Role, own_results: Collection[Path]) -> list[Path]:
         if role == "vessels":
             files, what, suffixes = _vessel_files(path, own_results) or _vessel_files(path), "vessel files", SUFFIXES
         else:
-            files, what, suffixes = _volume_files(path, role), "volumes", tuple(IMAGE_READERS)
+            files, what, suffixes = _volume_files(path, role), "volumes", VOLUME_SUFFIXES
         if not files:
             stores = "an OME-Zarr store, or the very folder that holds TIFF slices"
             raise InputError(f"the folder has no {what}. Give files ending in {', '.join(suffixes)}, {stores}.")
@@ -108,7 +108,7 @@ def _files(path: Path, role: Role, own_results: Collection[Path]) -> list[Path]:
 
 
 def _volume_files(folder: Path, role: Role) -> list[Path]:
-    files = [e for e in _entries(folder) if _is_input(e) and (e.is_dir() or suffix_of(e) in IMAGE_READERS)]
+    files = [e for e in _entries(folder) if _is_input(e) and (e.is_dir() or is_volume(e))]
     masks = {file for file in files if _MASK.search(file.name)}
     if role == "mask":  # A scan beside its mask has the same name up to the first dot.
         stems = {mask.name.partition(".")[0] for mask in masks}
@@ -132,7 +132,7 @@ def _vessel_files(folder: Path, left_out: Collection[Path] = ()) -> list[Path]:
     if not files:
         found = [file for entry in others for file in _vessel_files(entry, left_out)]
         return found or [file for entry in below if entry not in others for file in _vessel_files(entry, left_out)]
-    if any(suffix_of(file) for entry in others if os.access(entry, os.R_OK) for file in entry.iterdir()):
+    if any(_is_input(file) for entry in others if os.access(entry, os.R_OK) for file in entry.iterdir()):
         log.warning("%s: only its own files are read. Its subfolders hold more; give them as inputs too.", folder)
     if _holds_results(folder):
         return best_of_each_case(files)
@@ -150,7 +150,9 @@ def _entries(folder: Path) -> list[Path]:
 
 def _is_input(entry: Path) -> bool:
     """Whether a folder's entry can be read. TIFF stacks count only if named, as scans often lie beside masks."""
-    return entry.suffix.lower() == ".zarr" if entry.is_dir() else suffix_of(entry) is not None
+    if entry.is_dir():
+        return entry.suffix.lower() == ".zarr"
+    return is_volume(entry) if entry.suffix.lower() == ".dcm" else suffix_of(entry) is not None
 
 
 def _holds_results(folder: Path) -> bool:

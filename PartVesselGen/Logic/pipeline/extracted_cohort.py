@@ -11,6 +11,7 @@ from PartVesselGen.Logic.formats.reading import fidelity
 from PartVesselGen.Logic.formats.tables import Row, write_table
 from PartVesselGen.Logic.pipeline.output_folder import OutputFolder, covers
 from PartVesselGen.Logic.pipeline.records import SUMMARY, Record
+from PartVesselGen.Logic.pipeline.records_migration import was_misread
 from PartVesselGen.Logic.pipeline.sources import Source, Subject, path_digest
 from PartVesselGen.Logic.pipeline.writing import file_names
 from PartVesselGen.Logic.runtime import InputError
@@ -33,6 +34,7 @@ class ExtractedCohort:
         may_skip: bool,
     ) -> None:
         self.folder, self._formats, self._current = folder, formats, {settings, case_settings, *equivalent}
+        self._equivalent = equivalent
         results = {path_digest(folder.path / record.name): record.subject for record in folder.records}
         self._paths = {source.path_digest for source in sources}
         # A result that is exported beside itself is still about the same patient.
@@ -133,6 +135,8 @@ class ExtractedCohort:
         written = {old.name: old for old in self._by_case[source.name.casefold()] if old.digest}
         for old in map(written.get, self.files(source.name)):
             if not (old and old.content and old.content == source.content_digest and old.settings in self._current):
+                return None
+            if old.settings in self._equivalent and was_misread(source.files[0]):
                 return None
             if self.folder.overwrite and not self.folder.is_unchanged(old):
                 return None

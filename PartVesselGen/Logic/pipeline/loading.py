@@ -17,7 +17,7 @@ from PartVesselGen.Logic.extraction.blockwise import extract_blockwise
 from PartVesselGen.Logic.extraction.pipeline import extract_case
 from PartVesselGen.Logic.extraction.voxelize import voxelize
 from PartVesselGen.Logic.formats.chunked_volume import is_chunked, open_chunked
-from PartVesselGen.Logic.formats.images import as_labels
+from PartVesselGen.Logic.formats.label_values import as_labels
 from PartVesselGen.Logic.formats.reading import Reading, read_file
 from PartVesselGen.Logic.measures.paths import with_lesions_relocated
 from PartVesselGen.Logic.pipeline.discovery import source_of
@@ -94,7 +94,8 @@ def _content(held: Path | Case | Node, options: ReadOptions, executor: Executor)
             return _chunked_content(held, options, executor)
         if options.voxel_mm:
             raise InputError("a file's header gives its voxel size. Leave out `voxel_mm`; `units` scales it.")
-        return read_file(held, Reading(options.units, segments, all_segments, options.radius_mm, options.voxel_width))
+        given = options.radius_mm, options.voxel_width, options.nifti_form
+        return read_file(held, Reading(options.units, segments, all_segments, *given))
     from PartVesselGen.Logic.scene.inputs import content_of
 
     if options.units not in (None, "mm"):

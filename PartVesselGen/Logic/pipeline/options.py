@@ -9,9 +9,10 @@ from typing import Any
 from PartVesselGen.Logic.editing.lesion_sampling import LesionSpec
 from PartVesselGen.Logic.editing.lesion_spec import KEYS, Spec, lesion_spec, spec_fields
 from PartVesselGen.Logic.extraction.pipeline import METHODS, choose_method
-from PartVesselGen.Logic.formats.foreign_centerlines import SAMPLE_VOXEL_WIDTH
 from PartVesselGen.Logic.formats.frames import MM_PER_UNIT
+from PartVesselGen.Logic.formats.gxl import SAMPLE_VOXEL_WIDTH
 from PartVesselGen.Logic.formats.labels import SCHEMES, Labels, read_labels
+from PartVesselGen.Logic.formats.nifti import FORMS
 from PartVesselGen.Logic.pipeline.sources import Node, points_of
 from PartVesselGen.Logic.runtime import FilePath, InputError, about, option
 from PartVesselGen.Logic.runtime.options import POSITIVE, Options, names, numbers
@@ -50,7 +51,14 @@ class VoxelSizeOption(Options):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class ReadOptions(SegmentOption, VoxelSizeOption):
+class NiftiFormOption(Options):
+    heading = "input options"
+
+    nifti_form: str | None = option("Which of a NIfTI header's two transforms to use.", None, choices=FORMS)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ReadOptions(SegmentOption, NiftiFormOption, VoxelSizeOption):
     """How a file or node becomes a case. Every command that reads vessels has these."""
 
     heading = "input options"
@@ -67,7 +75,9 @@ class ReadOptions(SegmentOption, VoxelSizeOption):
         "Root the nearest tree at each of these points, in RAS and mm.",
         (), flag="--root", metavar="R,A,S", parse=_points, repeat=True,
     )  # fmt: skip
-    units: str | None = option("The unit of the file's lengths, if it is not mm.", None, choices=tuple(MM_PER_UNIT))
+    units: str | None = option(
+        "The unit of the file's lengths. By default its header's, or mm.", None, choices=tuple(MM_PER_UNIT)
+    )
     max_gap_mm: float | None = option(
         "The longest gap in the mask to bridge; 0 bridges none.", None, flag="--max-gap", within=(0, math.inf)
     )

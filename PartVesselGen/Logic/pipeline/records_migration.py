@@ -9,13 +9,21 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from PartVesselGen.Logic.formats.reading import Reading, read_file
+from PartVesselGen.Logic.formats.chunked_volume import is_chunked
+from PartVesselGen.Logic.formats.frames import scale_to_mm
+from PartVesselGen.Logic.formats.polydata_files import header_origin
+from PartVesselGen.Logic.formats.reading import Reading, read_file, suffix_of
+from PartVesselGen.Logic.formats.swc import has_foreign_types
 from PartVesselGen.Logic.formats.tables import Row, table_text
+from PartVesselGen.Logic.formats.volumes import VOLUME_SUFFIXES, open_volume
 from PartVesselGen.Logic.pipeline.records import MANIFEST, MODEL_MARK, SUMMARY, Record
 from PartVesselGen.Logic.pipeline.sources import Subject, case_identity, digest, file_digest
-from PartVesselGen.Logic.vessels import Case
+from PartVesselGen.Logic.runtime import InputError
+from PartVesselGen.Logic.vessels import Case, Origin
 
 _UNREADABLE = OSError, ValueError, LookupError, TypeError, AttributeError, csv.Error
+_ZARR_METADATA = ".zattrs", "zarr.json", "0/.zattrs", "0/zarr.json"
+_ORIGINS_READ = Origin.EXTRACTED, Origin.SIMULATED
 _UNKNOWN: Subject = [[]]
 _MANIFEST_COLUMN = re.compile(
     r"case|origin|model(_cohort)?|seed|number|like|variation|dominance|names|trees|tips|length_mm|lesions"
@@ -85,6 +93,21 @@ def earlier_digests(
         whole_for=next((flag for flag, value in (given | {"--labels": options["labels"]}).items() if value), ""),
     )
     return digest(f"({version}, {case}, {_SIZES.format(**options)})"), digest(case)
+
+
+def was_misread(path: Path) -> bool:
+    """Whether 0.2.0 may have put this input's vessels in the wrong place or kind, so that its results are not kept."""
+    try:
+        if is_chunked(path):
+            return any(b'"orientation"' in file.read_bytes() for name in _ZARR_METADATA for file in path.glob(name))
+        if (suffix := suffix_of(path)) == ".swc":
+            return has_foreign_types(path)
+        if suffix in VOLUME_SUFFIXES:
+            file = open_volume(path)
+            return file.grid.is_sheared or scale_to_mm(file.unit) != 1 or file.grid.case_origin not in _ORIGINS_READ
+        return suffix == ".mrk.json" or (suffix == ".stl" and header_origin(path) is not Origin.EXTRACTED)
+    except (InputError, OSError):
+        return True
 
 
 def _table(path: Path) -> list[Row]:

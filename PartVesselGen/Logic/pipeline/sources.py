@@ -12,7 +12,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 
 from PartVesselGen.Logic.formats.chunked_volume import is_chunked, stat_digest
-from PartVesselGen.Logic.formats.images import data_files
+from PartVesselGen.Logic.formats.nrrd_metaimage import data_files
 from PartVesselGen.Logic.runtime import FilePath, InputError
 from PartVesselGen.Logic.vessels import Case, LabelVolume
 

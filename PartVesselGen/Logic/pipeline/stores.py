@@ -1,19 +1,16 @@
 """Writes OME-Zarr stores. A store is filled in a hidden folder, over as many runs as it takes."""
 
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from PartVesselGen.Logic.formats.chunked_volume import ChunkedVolume, is_chunked, open_chunked
-from PartVesselGen.Logic.formats.frames import MM_PER_UNIT
-from PartVesselGen.Logic.formats.images import IMAGE_READERS
 from PartVesselGen.Logic.formats.ome_zarr import ZarrWriter, create_store, slab_depth
-from PartVesselGen.Logic.formats.reading import suffix_of
-from PartVesselGen.Logic.formats.streaming import open_slabs
+from PartVesselGen.Logic.formats.volumes import open_volume
+from PartVesselGen.Logic.pipeline.options import ReadOptions
 from PartVesselGen.Logic.pipeline.output_folder import Staging
 from PartVesselGen.Logic.pipeline.sources import digest
 from PartVesselGen.Logic.runtime import InputError, about
@@ -38,31 +35,27 @@ def stage_store(store: ZarrWriter, name: str, staging: Staging) -> None:
         store.path.rename(path)
 
 
-def copy_to_zarr(
-    path: Path, name: str, staging: Staging, voxel_mm: Sequence[float] | None, units: str | None, executor: Executor
-) -> None:
+def copy_to_zarr(path: Path, name: str, staging: Staging, options: ReadOptions, executor: Executor) -> None:
     """Stage a voxel-for-voxel copy of a scan or mask."""
-    if units not in (None, "mm") if is_chunked(path) else voxel_mm:
+    if options.units not in (None, "mm") if is_chunked(path) else options.voxel_mm:
         raise InputError("`units` is for files, and `voxel_mm`, in mm, for stores and slices. Swap them.")
     if is_chunked(path):
-        volume = open_chunked(path, voxel_mm)
+        volume = open_chunked(path, options.voxel_mm)
         depth = slab_depth(volume.shape, volume.dtype)
         with unfinished(staging.folder / name, volume) as work:
             store = create_store(work / name, volume.shape, volume.dtype, volume.grid(), depth)
             calls = [(volume, start, depth, store) for start in range(0, volume.shape[0], depth)]
             list(executor.map(_copy_slab, calls, "Converting"))
             return stage_store(store, name, staging)
-    if (suffix := suffix_of(path)) not in IMAGE_READERS:
-        raise InputError(f"it is not a volume that can be read. Give one of {', '.join(IMAGE_READERS)}, or slices.")
-    # A file can be read only from its start, so this does not resume.
-    slabs, scale = open_slabs(path, suffix), MM_PER_UNIT[units or "mm"]
-    depth = slab_depth(slabs.shape, slabs.dtype)
-    grid = replace(slabs.grid, axes_mm=scale * slabs.grid.axes_mm, origin_mm=scale * slabs.grid.origin_mm)
+    file = open_volume(path, options.nifti_form, options.units)  # It is read from its start, so this does not resume.
+    if len(file.shape) > 3:
+        raise InputError("it has several values or layers in each voxel. Give a volume with one.")
+    depth = slab_depth(file.shape, file.dtype.name)
     with staging.file(name) as staged:
-        store = create_store(staged, slabs.shape, slabs.dtype, grid, depth)
-    for start, slab in zip(range(0, slabs.shape[0], depth), slabs.read(depth), strict=True):
+        store = create_store(staged, file.shape, file.dtype.name, file.grid, depth)
+    for start, slab in zip(range(0, file.shape[0], depth), file.slabs(depth), strict=True):
         store.write((start, 0, 0), slab)
-        executor.progress("Converting", start + len(slab), slabs.shape[0])
+        executor.progress("Converting", start + len(slab), file.shape[0])
 
 
 def _copy_slab(volume: ChunkedVolume, start: int, depth: int, store: ZarrWriter) -> None:

@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 
 def _write_labels(case: Case, path: Path, sizes: MeshOptions) -> None:
-    write_label_volume(rasterise(case, sizes.spacing_mm), path, case.origin)
+    write_label_volume(rasterise(case, sizes.spacing_mm), path)
 
 
 def _write_scene(case: Case, path: Path, _: MeshOptions) -> None:

@@ -13,7 +13,7 @@ from pathlib import Path
 from PartVesselGen.Logic.runtime.errors import InputError, about
 
 KEPT_DAYS = 30
-VERSION = b"1"
+VERSION = b"2"
 """Raise this when a block's result changes, so that no run resumes from another release's."""
 
 

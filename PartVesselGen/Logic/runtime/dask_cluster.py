@@ -1,10 +1,9 @@
-"""A Dask cluster to send work to: the user's, or one on this machine that starts when it is first needed."""
+"""The user's Dask cluster, to send work to."""
 
 import asyncio
 import importlib.util
 import logging
 import math
-import os
 import pickle
 import pkgutil
 import threading
@@ -20,7 +19,6 @@ from PartVesselGen.Logic.runtime.errors import InputError
 
 log = logging.getLogger(__name__)
 
-MAX_LOCAL_WORKERS = 8
 CALLS_PER_WORKER = 4
 """Queued calls per worker: enough that none idles, and few enough that results do not pile up."""
 CONNECT_S, PATIENCE_S = 10, 30
@@ -35,9 +33,9 @@ def require_extra() -> None:
 
 
 class DaskCluster:
-    def __init__(self, scheduler: str | None, workers: int | None) -> None:
-        self.scheduler, self.workers, self._stack = scheduler, workers, ExitStack()
-        self._size, self._counted, self._stalls = 0, -math.inf, 0
+    def __init__(self, scheduler: str) -> None:
+        self.scheduler, self._stack = scheduler, ExitStack()
+        self._size, self._counted = 0, -math.inf
 
     def connect(self) -> None:
         """Connect now, so that a wrong address is refused before any work."""
@@ -50,7 +48,7 @@ class DaskCluster:
     def capacity(self) -> int:
         """How many calls to keep queued. Workers may join and leave, so they are counted again now and then."""
         if time.monotonic() > self._counted + PATIENCE_S:
-            self._size, self._counted = max(len(self._client.nthreads()), self.workers or 2), time.monotonic()
+            self._size, self._counted = max(len(self._client.nthreads()), 2), time.monotonic()
         return CALLS_PER_WORKER * self._size
 
     def submit(self, task: Callable[[], Any]) -> Future[Any]:
@@ -71,12 +69,8 @@ class DaskCluster:
         self._client.submit(_call_in, str(Path.cwd()), pickle.dumps((task, ())), pure=False).add_done_callback(relay)
         return future
 
-    def check_alive(self, is_stalled: bool) -> None:
-        """Warn when work has stalled for lack of workers. A local cluster gets none back, so that is an error."""
-        self._stalls = self._stalls + 1 if is_stalled and self._size and not self._client.nthreads() else 0
-        if self._stalls > 1 and not self.scheduler:
-            raise InputError(_LOST)
-        if self._stalls:
+    def warn_if_empty(self) -> None:
+        if not self._client.nthreads():
             log.warning("The cluster has no worker. Waiting for one.")
 
     @cached_property
@@ -84,11 +78,6 @@ class DaskCluster:
         require_extra()
         from distributed import Client
 
-        from PartVesselGen.Logic.runtime.local_cluster import local_cluster
-
-        if not self.scheduler:
-            workers = self.workers or min(os.cpu_count() or 1, MAX_LOCAL_WORKERS)
-            return self._stack.enter_context(local_cluster(workers))
         try:
             with ThreadPoolExecutor(1) as thread:  # The caller may have an event loop running, as a notebook does.
                 thread.submit(asyncio.run, _greet(self.scheduler)).result()

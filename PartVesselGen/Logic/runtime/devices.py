@@ -11,8 +11,9 @@ def choose_device(name: str | None) -> torch.device:
         device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
     except RuntimeError:
         device = None
-    if device is None or device.type not in ("cpu", "cuda"):
-        raise InputError(f"{name!r} is not a device. Set `device` to cpu, cuda or cuda:N.")
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+    if device is None or device.type not in ("cpu", "cuda", "mps"):
+        raise InputError(f"{name!r} is not a device. Set `device` to cpu, cuda, cuda:N or mps.")
+    count = torch.cuda.device_count() if device.type == "cuda" else int(torch.backends.mps.is_available())
+    if device.type != "cpu" and (device.index or 0) >= count:
         raise InputError(f"torch finds no device {name!r} here. Use `device=cpu`.")
     return device

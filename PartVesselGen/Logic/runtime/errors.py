@@ -45,6 +45,9 @@ class InternalError(RuntimeError):
     """
 
 
+OUT_OF_MEMORY = "there is not enough memory for it. Free some, or give a smaller input."
+
+
 @contextmanager
 def about(subject: object) -> Iterator[None]:
     """Put a file's or case's name in front of any refusal raised inside, and turn an `OSError` into a refusal."""
@@ -52,6 +55,8 @@ def about(subject: object) -> Iterator[None]:
         yield
     except InputError as error:
         raise (error if error.named else InputError(f"{subject}: {error}", named=True)) from None
+    except MemoryError:
+        raise InputError(f"{subject}: {OUT_OF_MEMORY}", named=True) from None
     except OSError as error:
         is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         advice = "Free some space, and run it again." if is_full else "Check the path and its permissions."

@@ -9,7 +9,7 @@ import queue
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -32,10 +32,22 @@ def python_arguments(module: str, function: str) -> list[str]:
     return ["-X", "utf8", "-c", code, str(MODULE_FOLDER)]
 
 
+def kill_with_descendants(process: subprocess.Popen[bytes]) -> None:
+    """In Slicer, `sys.executable` is a launcher, and killing that alone would leave the real Python running."""
+    import psutil
+
+    with suppress(psutil.NoSuchProcess):
+        for member in psutil.Process(process.pid).children(recursive=True) if process.poll() is None else ():
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
+    process.kill()
+
+
 class Worker:
     """Starts on the first call, serves one call at a time, and starts again after a loss."""
 
-    def __init__(self) -> None:
+    def __init__(self, environment: Mapping[str, str] = {}) -> None:
+        self._environment = dict(environment)
         self._process: subprocess.Popen[bytes] | None = None
         self._lock = threading.Lock()
 
@@ -44,10 +56,13 @@ class Worker:
             if self._process is None or self._process.poll() is not None:
                 command = [sys.executable, *python_arguments(__name__, "serve")]
                 command += map(str, sys.path)
-                self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+                environment = self._environment | os.environ
+                self._process = subprocess.Popen(
+                    command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment
+                )
             process = self._process
             assert process.stdin and process.stdout
-            timer = threading.Timer(limit_s or threading.TIMEOUT_MAX, process.kill)
+            timer = threading.Timer(limit_s or threading.TIMEOUT_MAX, kill_with_descendants, [process])
             timer.start()
             try:
                 pickle.dump((function, arguments), process.stdin)
@@ -70,35 +85,39 @@ class Worker:
     def close(self) -> None:
         process, self._process = self._process, None
         if process is not None:
-            process.kill()
+            kill_with_descendants(process)
             with suppress(OSError), process:
                 pass
 
 
 class WorkerPool:
-    """Several workers behind one queue."""
+    """Several workers behind one queue. A task whose worker dies is started again, up to `tries` times in all."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, tries: int = 1, environment: Mapping[str, str] = {}) -> None:
         self.capacity, self._threads = 2 * size, ThreadPoolExecutor(size)
+        self._tries, self._environment = tries, environment
         self._workers: list[Worker] = []
         self._idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
 
     def submit(self, task: Callable[[], Result]) -> Future[Result]:
         return self._threads.submit(self._call, task)
 
-    def _call(self, task: Callable[[], Result]) -> Result:
+    def _call(self, task: Callable[[], Result], tries: int = 1) -> Result:
         try:
             worker = self._idle.get_nowait()
         except queue.Empty:
-            self._workers.append(worker := Worker())
+            self._workers.append(worker := Worker(self._environment))
         try:
             return worker.call(task)
         except WorkerLost as loss:
-            raise InternalError(f"its process {loss}. If there was enough memory, please report it.") from None
+            if tries >= self._tries:
+                raise InternalError(f"its process {loss}. If there was enough memory, please report it.") from None
         finally:
             self._idle.put(worker)
+        return self._call(task, tries + 1)
 
     def close(self) -> None:
+        self._tries = 0  # The workers that are killed here must not be started again.
         self._threads.shutdown(wait=False, cancel_futures=True)
         for worker in self._workers:
             worker.close()

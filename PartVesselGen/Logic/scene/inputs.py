@@ -1,6 +1,7 @@
 """Reads a user's node as a case, a label volume or a surface in world coordinates, without modifying the node."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,14 +14,19 @@ from PartVesselGen.Logic.formats import polydata
 from PartVesselGen.Logic.formats.atomic import atomic
 from PartVesselGen.Logic.formats.file_names import file_stem
 from PartVesselGen.Logic.formats.foreign_centerlines import case_from_polylines, with_radii
-from PartVesselGen.Logic.formats.images import as_labels, write_label_volume
+from PartVesselGen.Logic.formats.images import write_label_volume
+from PartVesselGen.Logic.formats.label_values import as_labels
+from PartVesselGen.Logic.formats.polydata_files import header_origin
+from PartVesselGen.Logic.formats.surface_repair import surface_in
+from PartVesselGen.Logic.formats.volumes import is_volume, open_volume
 from PartVesselGen.Logic.formats.vtp import case_from_polydata, has_case_record, write_vtp
 from PartVesselGen.Logic.runtime import InputError, about
-from PartVesselGen.Logic.scene.case_nodes import case_name_of, case_of, is_case_node
+from PartVesselGen.Logic.scene.case_nodes import ORIGIN, case_name_of, case_of, is_case_node
 from PartVesselGen.Logic.scene.segmentation import segments_in
 from PartVesselGen.Logic.scene.volumes import volume_of_node
 from PartVesselGen.Logic.scene.world import case_in_world, mesh_in_world, volume_in_world
-from PartVesselGen.Logic.vessels import RADIUS, Case, Floats, LabelVolume, Mesh, curves, make_rows
+from PartVesselGen.Logic.vessels import RADIUS, Case, Floats, LabelVolume, Mesh, Origin, curves, make_rows
+from PartVesselGen.Logic.vessels.origin import origin_in
 
 
 def content_of(
@@ -34,6 +40,8 @@ def content_of(
         return case_of(node)
     with about(node.GetName()):
         content = _local_content(node, (segments,) if isinstance(segments, str) else segments, all_segments)
+        if not isinstance(content, Case) and content.case_origin is Origin.EXTRACTED:
+            content = replace(content, case_origin=origin_of(node))
         if isinstance(content, LabelVolume):
             return volume_in_world(content, node).tidied()
         if isinstance(content, Mesh):
@@ -51,7 +59,8 @@ def save_input(node: Any, folder: Path, segments: str | Sequence[str] = ()) -> P
         if isinstance(content, LabelVolume):
             write_label_volume(content, scratch)
         elif isinstance(content, Mesh):
-            polydata.write_polydata(polydata.to_lps_polydata(content), scratch)
+            polydata.add_text(data := polydata.to_lps_polydata(content), polydata.ORIGIN_FIELD, content.case_origin)
+            polydata.write_polydata(data, scratch)
         else:
             write_vtp(content, scratch)
     return path
@@ -65,6 +74,16 @@ def files_of(node: Any) -> list[Path]:
     """Return the file that the node was loaded from or last saved to, as a list that is empty if there is none."""
     storage = node.GetStorageNode() if node.IsA("vtkMRMLStorableNode") else None
     return [Path(storage.GetFullNameFromFileName())] if storage and storage.GetFileName() else []
+
+
+def origin_of(node: Any) -> Origin:
+    """What a mask or surface node was made from. Slicer drops a header's note as it loads, so the file is asked."""
+    if marked := node.GetAttribute(ORIGIN):
+        return origin_in(marked)
+    for path in files_of(node):
+        with suppress(InputError, OSError):
+            return open_volume(path, "qform").grid.case_origin if is_volume(path) else header_origin(path)
+    return Origin.EXTRACTED
 
 
 def points_in(node: Any) -> Floats:
@@ -100,7 +119,7 @@ def _model_content(node: Any) -> Case | Mesh:
     if has_case_record(data):
         return case_from_polydata(data, np.ones(3))
     if polydata.is_surface(data):
-        return polydata.surface_in(data, np.ones(3))
+        return surface_in(data, np.ones(3))
     return case_from_polylines(*polydata.centerlines_in(data, np.ones(3)))
 
 

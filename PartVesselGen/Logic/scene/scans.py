@@ -3,20 +3,24 @@
 import colorsys
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
 
-from PartVesselGen.Logic.formats.images import SIGNATURE, is_simulated, to_image, volume_on_grid
-from PartVesselGen.Logic.formats.scans import checked_scan
-from PartVesselGen.Logic.formats.segmentations import named_simulated
-from PartVesselGen.Logic.runtime import InputError, about, native_errors_hidden
+from PartVesselGen.Logic.formats.images import volume_on_grid
+from PartVesselGen.Logic.formats.scans import scan_image
+from PartVesselGen.Logic.formats.segmentations import named_origin
+from PartVesselGen.Logic.formats.volumes import open_volume
+from PartVesselGen.Logic.runtime import InputError, about
 from PartVesselGen.Logic.scene.builders import new_node
-from PartVesselGen.Logic.scene.inputs import files_of
+from PartVesselGen.Logic.scene.inputs import files_of, origin_of
 from PartVesselGen.Logic.scene.segmentation import add_label_segments
 from PartVesselGen.Logic.scene.volumes import volume_of_node
 from PartVesselGen.Logic.scene.world import volume_in_world
+from PartVesselGen.Logic.vessels import LabelVolume
+from PartVesselGen.Logic.vessels.origin import origin_in
 
 
 def scan_in(node: Any) -> sitk.Image:
@@ -26,13 +30,11 @@ def scan_in(node: Any) -> sitk.Image:
             raise InputError("it is not a scan. Give a scalar volume of grey values.")
         if (volume := volume_of_node(node)) is None:
             raise InputError("it has no voxels. Load it again.")
-        volume = volume_in_world(volume, node)
+        volume = volume_in_world(_in_file_order(volume, node), node)
         if not np.isfinite(volume.axes_mm).all() or np.linalg.matrix_rank(volume.axes_mm) < 3:
             raise InputError("its voxels have no size. Correct its spacing in the Volumes module.")
-        image = checked_scan(to_image(volume))
-    if _is_simulated(node):
-        image.SetMetaData("descrip", f"{SIGNATURE}, simulated")
-    return image
+        origins = origin_of(node), named_origin([node.GetName() or ""])
+        return scan_image(replace(volume, case_origin=origin_in(" ".join(origins))))
 
 
 def add_result(
@@ -52,14 +54,12 @@ def add_result(
     return node
 
 
-@native_errors_hidden()
-def _is_simulated(node: Any) -> bool:
-    """Return whether the node's name or file header marks it as simulated. Slicer drops the header's note on load."""
+def _in_file_order(volume: LabelVolume, node: Any) -> LabelVolume:
+    """Undo Slicer's reversal of a left-handed file's slices, as most nnU-Net models take the array as it is stored."""
     for path in files_of(node):
-        with suppress(RuntimeError, TypeError):
-            reader: Any = sitk.ImageFileReader()
-            reader.SetFileName(str(path))
-            reader.ReadImageInformation()
-            if is_simulated(reader):
-                return True
-    return named_simulated([node.GetName() or ""])
+        with suppress(InputError, OSError):
+            stored = open_volume(path)
+            if stored.shape == volume.labels.shape and stored.grid.is_left_handed and not volume.is_left_handed:
+                last = volume.to_mm(np.array([len(volume.labels) - 1, 0, 0]))
+                return LabelVolume(volume.labels[::-1], volume.axes_mm * [[-1], [1], [1]], last)
+    return volume

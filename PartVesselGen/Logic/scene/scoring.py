@@ -10,9 +10,10 @@ import slicer
 from vtkmodules.vtkCommonMath import vtkMatrix4x4
 
 from PartVesselGen.Logic.formats import blocks
+from PartVesselGen.Logic.formats.segmentations import EMPTY
 from PartVesselGen.Logic.runtime import InputError, about
 from PartVesselGen.Logic.scene.builders import all_or_nothing, new_node, table_node
-from PartVesselGen.Logic.scene.segmentation import EMPTY, LABEL_MAP, add_label_segments, segments_in, union_of
+from PartVesselGen.Logic.scene.segmentation import LABEL_MAP, add_label_segments, segments_in, union_of
 from PartVesselGen.Logic.scene.volumes import on_vtk_grid, volume_of_node
 from PartVesselGen.Logic.scene.world import volume_in_world
 from PartVesselGen.Logic.scoring import grids

@@ -11,8 +11,9 @@ from scipy.ndimage import affine_transform
 from vtkmodules.vtkCommonDataModel import vtkPolyData
 from vtkmodules.vtkCommonMath import vtkMatrix4x4
 
-from PartVesselGen.Logic.formats.polydata import surface_in, to_polydata
-from PartVesselGen.Logic.formats.segmentations import named_simulated, segment_indices
+from PartVesselGen.Logic.formats.polydata import to_polydata
+from PartVesselGen.Logic.formats.segmentations import EMPTY, named_origin, segment_indices
+from PartVesselGen.Logic.formats.surface_repair import surface_in
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.scene.builders import all_or_nothing, new_node, polydata_with_normals
 from PartVesselGen.Logic.scene.case_nodes import ORIGIN, case_of, surfaces_of
@@ -25,7 +26,6 @@ LABEL_MAP, SURFACE, REFERENCE_GEOMETRY = "Binary labelmap", "Closed surface", "R
 VOXELS_PER_RADIUS = 4
 """Voxels per mean vessel radius when surfaces are voxelized, which is enough to keep thin vessels connected."""
 MAX_GRID_VOXELS = 100_000_000
-EMPTY = "the chosen segments are empty. Segment the vessels first."
 
 
 def add_segmentation(scene: Any, node: Any) -> Any:
@@ -78,7 +78,7 @@ def segments_in(segmentation: Any, wanted: Sequence[str], default_to_all: bool) 
     segments = [segmentation.GetNthSegment(index) for index in indices]
     if segmentation.GetSourceRepresentationName() != SURFACE and segmentation.ContainsRepresentation(LABEL_MAP):
         volume = _merged_labels({segment: segment.GetLabelValue() for segment in segments})
-        return replace(volume, simulated=named_simulated(names[index] for index in indices))
+        return replace(volume, case_origin=named_origin(names[index] for index in indices))
     if not segmentation.ContainsRepresentation(SURFACE):
         raise InputError(EMPTY)
     meshes = {}

@@ -45,9 +45,7 @@ def fill_vtk_image(image: vtkImageData, volume: LabelVolume) -> vtkMatrix4x4:
     """Copy a volume's voxels into `image`, and return the volume's IJK-to-RAS matrix."""
     image.SetDimensions(volume.labels.shape[::-1])
     image.GetPointData().SetScalars(numpy_to_vtk(volume.labels.ravel(), deep=True))
-    matrix, ijk_to_ras = np.eye(4), vtkMatrix4x4()
-    matrix[:3] = np.column_stack([*volume.axes_mm[::-1], volume.origin_mm])
-    ijk_to_ras.DeepCopy(matrix.ravel().tolist())
+    (ijk_to_ras := vtkMatrix4x4()).DeepCopy(volume.affine.ravel().tolist())
     return ijk_to_ras
 
 

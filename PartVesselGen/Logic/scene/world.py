@@ -37,9 +37,9 @@ def mesh_in_world(mesh: Mesh, node: Any) -> Mesh:
         return mesh
     matrix = _to_world_matrix(node)
     points = _warped(mesh.points_mm, node) if matrix is None else mesh.points_mm @ matrix[:3, :3].T + matrix[:3, 3]
-    moved = Mesh(points, mesh.triangles)
+    moved = replace(mesh, points_mm=points)
     # A reflection reverses the triangles' winding.
-    return moved if moved.volume_mm3 * mesh.volume_mm3 >= 0 else Mesh(points, mesh.triangles[:, ::-1])
+    return moved if moved.volume_mm3 * mesh.volume_mm3 >= 0 else replace(moved, triangles=mesh.triangles[:, ::-1])
 
 
 def volume_in_world(volume: LabelVolume, node: Any) -> LabelVolume:

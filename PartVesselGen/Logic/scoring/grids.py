@@ -64,7 +64,7 @@ def reoriented(volume: LabelVolume) -> LabelVolume:
     """Return the same volume with its array axes permuted and flipped into (S, P, L) order."""
     view = ReorientedVolume(volume.labels, volume.axes_mm)
     corner = volume.to_mm(view.flipped * (np.array(volume.labels.shape) - 1))
-    return LabelVolume(view[np.s_[:, :, :]], view.axes_mm, corner, volume.simulated)
+    return LabelVolume(view[np.s_[:, :, :]], view.axes_mm, corner, volume.case_origin)
 
 
 def aligned_box(volume: LabelVolume, grid: LabelVolume) -> Box | None:
@@ -87,7 +87,8 @@ def overlay_of(predicted: LabelVolume, reference: LabelVolume) -> LabelVolume:
     box = blocks.grown(blocks.whole((1, 1, 1)) if tight is None else tight, 1)
     kinds = blocks.read(prediction, box) * np.uint8(2) + blocks.read(truth, box)
     labels = np.array([0, FALSE_NEGATIVE, FALSE_POSITIVE, TRUE_POSITIVE], np.uint8)[kinds]
-    return LabelVolume(labels, reference.axes_mm, reference.to_mm(box[0]), predicted.simulated or reference.simulated)
+    origin = (predicted if predicted.simulated else reference).case_origin
+    return LabelVolume(labels, reference.axes_mm, reference.to_mm(box[0]), origin)
 
 
 def _checked_shape(box: Box) -> tuple[int, ...]:

@@ -5,13 +5,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-import SimpleITK as sitk
 
 from PartVesselGen.Logic.formats import blocks
 from PartVesselGen.Logic.formats.chunked_volume import ChunkedVolume
-from PartVesselGen.Logic.formats.images import as_labels, volume_on_grid
-from PartVesselGen.Logic.formats.scans import read_volume
-from PartVesselGen.Logic.formats.segmentations import is_segmentation, segment_labels
+from PartVesselGen.Logic.formats.label_values import as_labels, check_blockwise, read_labels_of
+from PartVesselGen.Logic.formats.segmentations import segment_labels
+from PartVesselGen.Logic.formats.volumes import open_volume
 from PartVesselGen.Logic.runtime import about
 from PartVesselGen.Logic.vessels import Floats, LabelVolume
 
@@ -27,19 +26,18 @@ class ScoringInput:
     """The requested segment names that this input has."""
 
 
-def read_scoring_input(path: Path, wanted: Sequence[str], allow_probabilities: bool) -> ScoringInput:
+def read_scoring_input(
+    path: Path, wanted: Sequence[str], allow_probabilities: bool, nifti_form: str | None = None
+) -> ScoringInput:
     """Read a label map, a probability map if allowed, or the `wanted` segments of a segmentation file."""
-    image = read_volume(path)
     with about(path):
-        if not is_segmentation(image):
-            values = checked_values(sitk.GetArrayFromImage(image), allow_probabilities)
-            return ScoringInput(volume_on_grid(image, values))
-        keys = [key for key in image.GetMetaDataKeys() if key.startswith("Segment")]
-        ids, names = ([image.GetMetaData(key) for key in keys if key.endswith(end)] for end in ("_ID", "_Name"))
-        matching = matching_segments(wanted, ids, names)
-        labels, simulated = segment_labels(image, matching, False)
-        volume = replace(volume_on_grid(image, as_labels(labels, True)), simulated=simulated) if labels.any() else None
-        return ScoringInput(volume, matching)
+        if (file := open_volume(path, nifti_form)).segments:
+            matching = matching_segments(wanted, [s.id for s in file.segments], [s.name for s in file.segments])
+            volume = segment_labels(file, matching, False)
+            return ScoringInput(volume if volume.labels.any() else None, matching)
+        if allow_probabilities and file.dtype.kind == "f":
+            return ScoringInput(replace(file.grid, labels=checked_values(file.whole(), True)))
+        return ScoringInput(replace(file.grid, labels=read_labels_of(file, may_be_empty=True)))
 
 
 def mask_in_memory(stored: ChunkedVolume, need: str, allow_probabilities: bool) -> ScoringInput:
@@ -55,7 +53,9 @@ def check_samples(stored: ChunkedVolume, allow_probabilities: bool) -> None:
         middle = (fraction * np.array(stored.shape)).astype(int)
         box = blocks.grown(np.array([middle, middle]), np.array([4, 32, 32]))
         with about(stored.path):
-            checked_values(blocks.read(stored, box), allow_probabilities)
+            values = blocks.read(stored, blocks.common(box, blocks.whole(stored.shape)))
+            if values.size and checked_values(values, allow_probabilities).dtype.kind != "f":
+                check_blockwise(values)
 
 
 def matching_segments(wanted: Sequence[str], ids: Sequence[str], names: Sequence[str]) -> Sequence[str]:

@@ -13,6 +13,7 @@ from nnunetv2.utilities.plans_handling.plans_handler import ConfigurationManager
 from PartVesselGen.Logic.formats import blocks
 from PartVesselGen.Logic.formats.chunked_volume import ChunkedVolume
 from PartVesselGen.Logic.formats.images import to_image
+from PartVesselGen.Logic.formats.label_values import check_is_scan
 from PartVesselGen.Logic.formats.ome_zarr import CHUNK, ZarrWriter
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.runtime.devices import choose_device
@@ -49,6 +50,7 @@ def segment_blocks(
     model, scan = open_job(job), channels[0]
     spacing_ratio = np.mean(model.configuration.spacing) / scan.spacing_mm.mean()
     boxes = blocks.tiles(blocks.whole(scan.shape), BLOCK_SIDE if spacing_ratio > 0.8 else BLOCK_SIDE // 2)
+    check_is_scan(blocks.read(scan, boxes[len(boxes) // 2]))
     normalisations = [_normalisation(model, number, channel, boxes, run) for number, channel in enumerate(channels)]
     halo_mm = HALO_PATCHES * np.min(np.multiply(model.configuration.patch_size, model.configuration.spacing))
     halo = np.ceil(halo_mm / scan.spacing_mm).astype(int)

@@ -21,9 +21,14 @@ class LabelledScans:
     """Scans and their labels, read on demand. With `halves`, items 2n and 2n + 1 are the halves of scan n."""
 
     def __init__(
-        self, files: dict[str, tuple[Path, Path]], segments: Sequence[str], classes: bool, halves: bool
+        self,
+        files: dict[str, tuple[Path, Path]],
+        segments: Sequence[str],
+        classes: bool,
+        halves: bool,
+        nifti_form: str | None = None,
     ) -> None:
-        self.files = files
+        self.files, self._form = files, nifti_form
         self._segments, self._classes, self._parts = segments, classes, 1 + halves
         self.simulated = True
         """Whether all the scans read so far are simulated."""
@@ -48,7 +53,7 @@ class LabelledScans:
 
     def __getitem__(self, number: int) -> tuple[sitk.Image, sitk.Image]:
         scan_file, mask_file = self.files[self.name(number)]
-        scan, mask = read_scan(scan_file), read_mask(mask_file, self._segments)
+        scan, mask = read_scan(scan_file, self._form), read_mask(mask_file, self._segments, self._form)
         self.simulated &= is_simulated(scan)
         if not same_grid(scan, mask):
             before, mask = _volume(mask), sitk.Resample(mask, scan, interpolator=sitk.sitkNearestNeighbor)
@@ -66,7 +71,9 @@ class LabelledScans:
 
     def digest(self, *settings: object) -> str:
         files = [(f.resolve(), f.stat().st_size, f.stat().st_mtime_ns) for pair in self.files.values() for f in pair]
-        return hashlib.sha256(ascii((files, self._segments, self._classes, settings)).encode()).hexdigest()
+        return hashlib.sha256(
+            ascii((files, self._segments, self._classes, settings, *filter(None, [self._form]))).encode()
+        ).hexdigest()
 
 
 def _volume(mask: sitk.Image) -> float:

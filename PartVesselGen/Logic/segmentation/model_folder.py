@@ -1,6 +1,7 @@
 """Loads a trained nnU-Net model folder safely, without running code that its checkpoints or plans refer to."""
 
 import json
+import math
 import pickle
 import re
 from dataclasses import dataclass
@@ -10,14 +11,17 @@ from typing import Any
 import nnunetv2
 import numpy as np
 import torch
+from nnunetv2.inference.export_prediction import convert_predicted_logits_to_segmentation_with_correct_shape
 from nnunetv2.utilities.find_class_by_name import recursive_find_python_class
 from nnunetv2.utilities.get_network_from_plans import get_network_from_plans
 from nnunetv2.utilities.plans_handling.plans_handler import ConfigurationManager, PlansManager
 
 from PartVesselGen.Logic.runtime import InputError, about
+from PartVesselGen.Logic.segmentation.nnunet import nnunet_environment
 
 CARD, CARD_VERSION = "partvesselgen.json", 1
 CHECKPOINTS = "checkpoint_final.pth", "checkpoint_best.pth"
+MAX_PATCH_VOXELS = 20_000_000
 _NETWORKS = {"PlainConvUNet", "ResidualEncoderUNet", "ResidualUNet"}
 _ALLOWED_PLAN_VALUES = {
     "label_manager": "LabelManager",
@@ -63,10 +67,16 @@ def open_folder(folder: Path, folds: list[str] | None = None) -> ModelFolder:
         try:
             plans, dataset = (json.loads((folder / name).read_bytes()) for name in ("plans.json", "dataset.json"))
             card = json.loads((folder / CARD).read_bytes()) if (folder / CARD).exists() else {}
-            return _build_model(PlansManager(plans), dataset, checkpoints, bool(card.get("simulated")))
+            if (version := card.get("format_version", CARD_VERSION)) > CARD_VERSION:
+                raise InputError(f"it has format version {version}, from a later release. Upgrade PartVesselGen.")
+            model = _build_model(PlansManager(plans), dataset, checkpoints, bool(card.get("simulated")))
+            _check_processing(model)
+            return model
         except InputError:
             raise
-        except (AssertionError, AttributeError, KeyError, RuntimeError, TypeError, ValueError):
+        except KeyError as error:
+            raise InputError(f"its plans.json, dataset.json or weights lack {error}. Copy it whole again.") from None
+        except (ArithmeticError, AssertionError, AttributeError, IndexError, RuntimeError, TypeError, ValueError):
             raise InputError(
                 "its plans.json, dataset.json and weights do not make a standard nnU-Net. Copy the whole folder "
                 "again; a network that needs its own trainer's code is not supported."
@@ -136,16 +146,55 @@ def _build_model(plans: PlansManager, dataset: dict[str, Any], checkpoints: list
             _require_standard(isinstance(layer, type) and issubclass(layer, torch.nn.Module), name)
             architecture["arch_kwargs"][key] = f"torch.nn.{name.rpartition('.')[2]}"
     sizes = _channel_count(dataset), plans.get_label_manager(dataset).num_segmentation_heads
-    if trainer := _builtin_trainer(first["trainer_name"]):
-        network = trainer.build_network_architecture(plans, configuration, *sizes, enable_deep_supervision=False)
-    else:
+    folds, trainer = [each["network_weights"] for each in checkpoints], _builtin_trainer(first["trainer_name"])
+    _check_sizes(configuration, len(folds[0]))
+
+    def build() -> Any:
+        if trainer:
+            return trainer.build_network_architecture(plans, configuration, *sizes, enable_deep_supervision=False)
         parts = (architecture[key] for key in ("network_class_name", "arch_kwargs", "_kw_requires_import"))
-        network = get_network_from_plans(*parts, *sizes, allow_init=False, deep_supervision=False)
-    folds = [checkpoint["network_weights"] for checkpoint in checkpoints]
-    for weights in folds[::-1]:
-        network.load_state_dict(weights)
+        return get_network_from_plans(*parts, *sizes, allow_init=False, deep_supervision=False)
+
+    with torch.device("meta"):  # This takes no memory, however wide the plans say that the network is.
+        shapes = {name: tensor.shape for name, tensor in build().state_dict().items()}
+    if any({name: tensor.shape for name, tensor in weights.items()} != shapes for weights in folds):
+        raise ValueError
+    (network := build()).load_state_dict(folds[0])
     mirror_axes = first.get("inference_allowed_mirroring_axes")
     return ModelFolder(plans, configuration, dataset, network, folds, mirror_axes, simulated)
+
+
+def _check_sizes(configuration: ConfigurationManager, tensors: int) -> None:
+    """Refuse a patch or a depth that the plans cannot mean, before any memory is taken for it."""
+    patch, arguments = configuration.patch_size, configuration.network_arch_init_kwargs
+    if not (len(patch) in (2, 3) and all(type(side) is int and side > 0 for side in patch)):
+        raise ValueError
+    if math.prod(patch) > MAX_PATCH_VOXELS:
+        raise InputError(f"its patch_size is {patch}, and the limit is {MAX_PATCH_VOXELS:,} voxels. Check plans.json.")
+    depth = sum(np.sum(value, dtype=float) for key, value in arguments.items() if key.startswith("n_"))
+    strides = np.prod([np.broadcast_to(stride, len(patch)) for stride in arguments["strides"]], axis=0)
+    if depth > tensors or (patch % strides).any():
+        raise ValueError
+
+
+def _check_processing(model: ModelFolder) -> None:
+    """Run nnU-Net's steps before and after the network on a tiny scan, so that any entry they lack shows now."""
+    plans, configuration = model.plans, model.configuration
+    if len(configuration.spacing) != len(configuration.patch_size) or not min(configuration.spacing) > 0:
+        raise ValueError
+    if [plans.transpose_forward[axis] for axis in plans.transpose_backward] != [0, 1, 2]:
+        raise ValueError
+    spacing = np.array([1.0, *configuration.spacing][-3:])[plans.transpose_backward] * 1.5
+    scan = np.random.default_rng(0).uniform(1, 200, (model.channels, 4, 4, 4)).astype(np.float32)
+    with nnunet_environment():
+        data, _, properties = configuration.preprocessor_class(verbose=False).run_case_npy(
+            scan, None, {"spacing": list(spacing)}, plans, configuration, model.dataset
+        )
+        manager = plans.get_label_manager(model.dataset)
+        logits = torch.zeros(manager.num_segmentation_heads, *data.shape[1:])
+        convert_predicted_logits_to_segmentation_with_correct_shape(
+            logits, plans, configuration, manager, properties, False, torch.get_num_threads()
+        )
 
 
 def _channel_count(dataset: dict[str, Any]) -> int:

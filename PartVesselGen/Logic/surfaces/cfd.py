@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+from scipy.integrate import trapezoid
 
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.surfaces.caps import CapPlane, clip_and_cap, place_caps
@@ -22,7 +23,7 @@ MAX_TRIANGLES = 4_000_000
 
 def flow_surface(case: Case, tree: Tree, extension_diameters: float = 0.0, edge_radii: float = 0.4) -> FlowSurface:
     """Mesh a tree as a watertight surface with inlet and outlet caps. Raise `InputError` if no valid mesh results."""
-    triangles = sum(np.trapezoid(14.5 / b.radii_mm, curves.arc_lengths(b.rows)) for b in tree.branches) / edge_radii**2
+    triangles = sum(trapezoid(14.5 / b.radii_mm, curves.arc_lengths(b.rows)) for b in tree.branches) / edge_radii**2
     if triangles > MAX_TRIANGLES:
         raise InputError(
             f"{tree.name} needs {triangles:.2g} triangles, over {MAX_TRIANGLES:,}. Prune it, or raise `edge_radii`."

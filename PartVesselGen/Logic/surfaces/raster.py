@@ -22,7 +22,7 @@ def rasterise(case: Case, spacing_mm: float | tuple[float, float, float] | None 
     if counts.prod() > MAX_VOXELS:
         raise InputError(f"that spacing needs {counts.prod():.2g} voxels, over {MAX_VOXELS:,}. Raise `spacing_mm`.")
     labels = np.zeros(counts.astype(int), np.min_scalar_type(len(case.pieces)))
-    volume = LabelVolume(labels, np.diag(spacing)[::-1], low - 2 * spacing)
+    volume = LabelVolume(labels, np.diag(spacing)[::-1], low - 2 * spacing, case.origin)
     for number, tree in enumerate(case.pieces, 1):
         for first, field in field_blocks(tree, volume.axes_mm, volume.origin_mm, False):
             inside = np.argwhere(field <= 0) + first

@@ -1,9 +1,10 @@
 """The data model (cases, trees, branches, volumes and meshes) and the basic geometry that works on it."""
 
 from PartVesselGen.Logic.vessels.arrays import AREA, BRIDGED, RADIUS, XYZ, XYZR, Bools, Floats, Ints
-from PartVesselGen.Logic.vessels.case import Branch, Case, Origin, Quality, Tree, make_rows, with_tree_names
+from PartVesselGen.Logic.vessels.case import Branch, Case, Quality, Tree, make_rows, with_tree_names
 from PartVesselGen.Logic.vessels.cohort import Cohort
 from PartVesselGen.Logic.vessels.kinds import Kind
 from PartVesselGen.Logic.vessels.lesion import Lesion
 from PartVesselGen.Logic.vessels.mesh import Mesh
+from PartVesselGen.Logic.vessels.origin import Origin
 from PartVesselGen.Logic.vessels.volume import MAX_VOXELS, LabelVolume

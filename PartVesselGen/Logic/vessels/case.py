@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from enum import StrEnum
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +13,7 @@ from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.arrays import AREA, BRIDGED, RADIUS, XYZ, Bools, Floats
 from PartVesselGen.Logic.vessels.kinds import Kind
 from PartVesselGen.Logic.vessels.lesion import Lesion
+from PartVesselGen.Logic.vessels.origin import Origin
 from PartVesselGen.Logic.vessels.volume import RunLengthMask
 
 MAX_SHOWN_PIECES, MAX_SHOWN_BRANCHES, MAX_PRINTED = 200, 2000, 6
@@ -153,22 +153,6 @@ class Tree:
             rows[:, XYZ] = branch.points_mm @ matrix.T + shift_mm
             branches.append(replace(branch, rows=rows))
         return replace(self, branches=tuple(branches))
-
-
-class Origin(StrEnum):
-    """Where a case came from. Every file and node that is made from the case repeats it.
-
-    Example:
-        >>> api.simulate(1)[0].origin == api.Origin.SIMULATED == "simulated"
-        True
-    """
-
-    IMPORTED = "imported"
-    EXTRACTED = "extracted"
-    GENERATED = "generated"
-    SIMULATED = "simulated"
-    GENERATED_FROM_SIMULATED = "generated from a simulated cohort"
-    DERIVED = "derived from a patient"
 
 
 @dataclass(frozen=True)

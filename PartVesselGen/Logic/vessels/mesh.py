@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from PartVesselGen.Logic.vessels.arrays import Bools, Floats, Ints
+from PartVesselGen.Logic.vessels.origin import Origin
 
 
 @dataclass(frozen=True, eq=False)
@@ -13,6 +14,8 @@ class Mesh:
     points_mm: Floats
     triangles: Ints
     """Vertex indices, anticlockwise when seen from outside."""
+    case_origin: Origin = Origin.EXTRACTED
+    """The origin of a case that is extracted from it."""
 
     @property
     def area_vectors(self) -> Floats:
@@ -35,6 +38,14 @@ def merged(meshes: Sequence[Mesh]) -> Mesh:
     offsets = np.cumsum([0, *(len(mesh.points_mm) for mesh in meshes[:-1])])
     triangles = [mesh.triangles + offset for mesh, offset in zip(meshes, offsets, strict=True)]
     return Mesh(np.concatenate([mesh.points_mm for mesh in meshes]), np.concatenate(triangles))
+
+
+def boundary_edges(mesh: Mesh) -> Ints:
+    """Return the edges that only one triangle has, as pairs of vertices in that triangle's order."""
+    edges = mesh.triangles[:, [0, 1, 1, 2, 2, 0]].reshape(-1, 2)
+    keys = np.sort(edges, axis=1) @ [len(mesh.points_mm), 1]
+    _, first, uses = np.unique(keys, return_index=True, return_counts=True)
+    return edges[first[uses == 1]]
 
 
 def sum_by_label(labels: Ints, vectors: Floats) -> Floats:

@@ -5,7 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from PartVesselGen.Logic.vessels.arrays import Floats, Ints
+from PartVesselGen.Logic.vessels.arrays import Bools, Floats, Ints
+from PartVesselGen.Logic.vessels.origin import Origin
 
 MAX_VOXELS = 1_000_000_000
 """The largest number of voxels in a volume that is loaded into memory."""
@@ -19,7 +20,27 @@ class LabelVolume:
     axes_mm: Floats
     """Row i is the RAS displacement of one voxel step along array axis i."""
     origin_mm: Floats
-    simulated: bool = False
+    case_origin: Origin = Origin.EXTRACTED
+    """The origin of a case that is extracted from it."""
+
+    @property
+    def simulated(self) -> bool:
+        return "simulated" in self.case_origin
+
+    @property
+    def affine(self) -> Floats:
+        """The 4 x 4 matrix from (column, row, slice, 1) to RAS."""
+        return np.vstack([np.column_stack([*self.axes_mm[::-1], self.origin_mm]), [0, 0, 0, 1]])
+
+    @property
+    def is_left_handed(self) -> bool:
+        return bool(np.linalg.det(self.affine) < 0)
+
+    @property
+    def is_sheared(self) -> bool:
+        """Whether its axes are further from perpendicular than a header's rounding explains."""
+        directions = self.axes_mm / self.spacing_mm[:, None]
+        return not np.allclose(directions @ directions.T, np.eye(3), atol=1e-4)
 
     @cached_property
     def spacing_mm(self) -> Floats:
@@ -61,7 +82,7 @@ class LabelVolume:
         quantum = 2.0 ** (np.rint(np.log2(self.voxel_mm)) - 14)
         canonical = np.rint(np.linalg.cholesky(axes @ axes.T) / quantum) * quantum
         corner = self.to_mm(flipped * (np.array(self.labels.shape) - 1))
-        return LabelVolume(labels, canonical, np.zeros(3), self.simulated), np.linalg.solve(canonical, axes).T, corner
+        return LabelVolume(labels, canonical, np.zeros(3), self.case_origin), np.linalg.solve(canonical, axes).T, corner
 
     def tidied(self, margin: int = 2) -> "LabelVolume":
         """Crop to the foreground plus a margin of background, and reorient the array axes to be closest to S, A, R."""
@@ -76,7 +97,7 @@ class LabelVolume:
         labels = np.zeros(np.add(box.shape, 2 * margin), box.dtype)
         labels[margin:-margin, margin:-margin, margin:-margin] = box
         corner = np.where(signs > 0, [span[0] for span in spans], [span[-1] for span in spans]) - margin * signs
-        return LabelVolume(labels, (self.axes_mm * signs[:, None])[order], self.to_mm(corner), self.simulated)
+        return LabelVolume(labels, (self.axes_mm * signs[:, None])[order], self.to_mm(corner), self.case_origin)
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,10 +111,22 @@ class RunLengthMask:
 
     @classmethod
     def of(cls, volume: LabelVolume) -> "RunLengthMask":
-        flat = np.flatnonzero(volume.labels)
-        first = np.diff(flat, prepend=-2) > 1
-        edges = np.column_stack([flat[first], flat[np.roll(first, -1)] + 1]).ravel()
-        return cls(edges, volume.labels.shape, volume.axes_mm, volume.origin_mm)
+        return cls(_run_edges(np.flatnonzero(volume.labels)), volume.labels.shape, volume.axes_mm, volume.origin_mm)
+
+    def indices(self) -> Ints:
+        """Return the (n, 3) indices of the foreground voxels."""
+        starts, lengths = self.edges[::2], np.diff(self.edges)[::2]
+        flat = np.repeat(starts - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum())
+        return np.column_stack(np.unravel_index(flat, self.shape))
+
+    def part(self, kept: Bools) -> "RunLengthMask | None":
+        """Return the voxels marked in `kept`, in the order of `indices`, on a grid that is cropped to them."""
+        if not len(indices := self.indices()[kept]):
+            return None
+        low = indices.min(axis=0)
+        shape = tuple((indices.max(axis=0) - low + 1).tolist())
+        edges = _run_edges(np.ravel_multi_index(tuple((indices - low).T), shape))
+        return RunLengthMask(edges, shape, self.axes_mm, low @ self.axes_mm + self.origin_mm)
 
     def transformed(self, matrix: Floats, shift_mm: Floats | float) -> "RunLengthMask":
         return replace(self, axes_mm=self.axes_mm @ matrix.T, origin_mm=self.origin_mm @ matrix.T + shift_mm)
@@ -103,9 +136,11 @@ class RunLengthMask:
         grid = LabelVolume(np.zeros((0, 0, 0)), self.axes_mm, self.origin_mm)
         coords, margin = grid.to_indices(points_mm), margin_mm / grid.spacing_mm
         low, high = np.floor(coords.min(axis=0) - margin).astype(int), np.ceil(coords.max(axis=0) + margin).astype(int)
-        starts, lengths = self.edges[::2], np.diff(self.edges)[::2]
-        flat = np.repeat(starts - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum())
-        indices = np.column_stack(np.unravel_index(flat, self.shape))
-        labels = np.zeros(high - low + 1, np.uint8)
+        indices, labels = self.indices(), np.zeros(high - low + 1, np.uint8)
         labels[tuple((indices[((indices >= low) & (indices <= high)).all(axis=1)] - low).T)] = 1
         return LabelVolume(labels, self.axes_mm, grid.to_mm(low))
+
+
+def _run_edges(flat: Ints) -> Ints:
+    first = np.diff(flat, prepend=-2) > 1
+    return np.column_stack([flat[first], flat[np.roll(first, -1)] + 1]).ravel()

@@ -124,7 +124,7 @@ def test_folders_give_means_and_name_every_case_that_is_left_out(scores):
 )
 def test_bad_input_is_refused_with_its_cause_and_no_file_changes(cli, arguments, cause):
     write("scan.nrrd", np.random.default_rng(0).integers(1, 900, TRUTH.shape, np.int16))
-    write("chances.nrrd", TRUTH * np.float32(0.7))
+    write("chances.nrrd", TRUTH * np.float32(0.5) + GUESS * np.float32(0.2))
     write("far.nrrd", replace(volume(TRUTH), origin_mm=np.full(3, 500.0)))
     write("one/a.nrrd", TRUTH), write("two/b.nrrd", TRUTH), Path("notes.csv").write_text("mine")
     before = {path: path.read_bytes() for path in Path().rglob("*.*")}

@@ -54,7 +54,7 @@ def test_a_volume_that_is_too_large_is_refused_from_its_header_with_the_command_
     volume, cli, tmp_path, monkeypatch
 ):
     write_label_volume(volume, tmp_path / "organ.nii.gz")
-    monkeypatch.setattr("PartVesselGen.Logic.formats.images.MAX_VOXELS", 1000)
+    monkeypatch.setattr("PartVesselGen.Logic.formats.volume_file.MAX_VOXELS", 1000)
     status, _, errors = cli("extract", tmp_path / "organ.nii.gz", "--out", tmp_path / "lines")
     assert status == 2 and "export on it with --format zarr" in errors
     assert cli("export", tmp_path / "organ.nii.gz", "--format", "zarr", "--out", tmp_path / "stores")[0] == 0

@@ -55,10 +55,18 @@ def test_a_nifti_written_without_itk_is_in_ras_even_if_slightly_skewed(volume, t
         lambda x: x * np.uint8(255),
         lambda x: x * np.float32(0.9999),
         lambda x: np.where(x, 1.0, np.nan),
+        lambda x: x * np.float32(0.9882),
+        lambda x: x * np.float32(0.004),
+        lambda x: 2 * x.astype(np.int8) - 1,
+        lambda x: -x.astype(np.int8),
+        lambda x: x.astype(np.int8) - 1,
+        lambda x: 2 - x,
+        lambda x: np.where(x, 300.5, -1024),
         lambda x: x * (1000 + np.arange(len(x), dtype=np.int16) // 9)[:, None, None],
     ],
 )
-def test_labels_stored_in_other_ways_give_the_same_result(store, volume, clean, tmp_path):
+def test_labels_stored_in_other_ways_give_the_same_result(store, volume, clean, tmp_path, monkeypatch):
+    monkeypatch.setattr("PartVesselGen.Logic.formats.volume_file.SLAB_VOXELS", 2000)
     write_label_volume(replace(volume, labels=store(volume.labels)), tmp_path / "a.nrrd")
     assert_same(tmp_path / "a.nrrd", clean)
 
@@ -130,3 +138,32 @@ def test_slicers_own_segmentation_has_the_right_lung_on_the_right(data):
 
     assert middle("right lung")[0] > 30 and middle("left lung")[0] < -30
     assert np.abs(middle("overlapping sphere")).max() < 400
+
+
+@pytest.mark.parametrize("name", ["a.nrrd", "a.mhd", "a.seg.nrrd"])
+def test_a_large_file_is_streamed_with_the_same_result(name, clean, tmp_path, monkeypatch):
+    image = sitk.Cast(sitk.ReadImage(clean), sitk.sitkInt16)
+    if name == "a.seg.nrrd":
+        image = sitk.Compose(image * 0, image * 3)
+        for key, value in {"Name": "vessel", "Layer": "1", "LabelValue": "3"}.items():
+            image.SetMetaData(f"Segment0_{key}", value)
+    sitk.WriteImage(image, tmp_path / name, useCompression=name != "a.mhd")
+    for limit in "STREAMED_BYTES", "MAX_ARRAY_BYTES":
+        monkeypatch.setattr(f"PartVesselGen.Logic.formats.nrrd_metaimage.{limit}", 0)
+    assert_same(tmp_path / name, clean)
+
+
+def test_a_store_whose_background_is_not_zero_is_read_right_or_refused(volume, tmp_path):
+    for name, labels in {"signed": 2 * volume.labels.astype(np.int8) - 1, "shifted": 2 - volume.labels}.items():
+        write_label_volume(replace(volume, labels=labels), tmp_path / f"{name}.nrrd")
+    api.export(tmp_path, tmp_path / "stores", "zarr")
+    assert len(api.read_case(tmp_path / "stores" / "signed.ome.zarr").trees[0].tips_mm) == 2
+    with pytest.raises(api.InputError, match="background"):
+        api.read_case(tmp_path / "stores" / "shifted.ome.zarr")
+
+
+def test_a_header_whose_voxel_file_is_missing_says_so(clean, tmp_path):
+    sitk.WriteImage(sitk.ReadImage(clean), tmp_path / "a.mhd")
+    (tmp_path / "a.raw").unlink()
+    with pytest.raises(api.InputError, match=r"a\.raw, which is missing"):
+        api.read_case(tmp_path / "a.mhd")

@@ -14,7 +14,8 @@ import pytest
 import SimpleITK as sitk
 
 from PartVesselGen.Logic import api
-from PartVesselGen.Logic.formats.images import data_files, to_image, write_label_volume
+from PartVesselGen.Logic.formats.images import to_image, write_label_volume
+from PartVesselGen.Logic.formats.nrrd_metaimage import data_files
 from PartVesselGen.Logic.pipeline.writing import WRITERS
 from Testing.shapes import case_of, fork, line, mask_of
 

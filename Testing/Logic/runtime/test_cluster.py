@@ -9,19 +9,18 @@ from dataclasses import replace
 import numpy as np
 import psutil
 import pytest
+from distributed import Client
 
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.formats.images import write_label_volume
 from PartVesselGen.Logic.runtime.block_cache import cache_folder
 from PartVesselGen.Logic.runtime.executor import Executor
-from PartVesselGen.Logic.runtime.local_cluster import local_cluster
 from Testing.shapes import line, mask_of
 
 
 @pytest.fixture(scope="module")
 def client():
-    with local_cluster(2) as client:
-        client.wait_for_workers(2)
+    with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as client:
         yield client
 
 
@@ -45,17 +44,18 @@ def slow_square(number, folder):
     return number**2
 
 
-def test_the_default_cluster_listens_on_loopback_alone_and_leaves_no_process(organs, tmp_path):
+def test_the_default_workers_open_no_port_and_leave_no_process(organs, tmp_path):
     addresses, family, before = set(), set(), set(psutil.Process().children(recursive=True))
+    open_before = {connection.laddr for connection in psutil.Process().net_connections()}
 
     def look(label, done, total):
         family.update(set(psutil.Process().children(recursive=True)) - before)
         for process in (psutil.Process(), *family) if label == "Tracing blocks" else ():
-            addresses.update(c.laddr.ip for c in process.net_connections() if c.status == psutil.CONN_LISTEN)
+            addresses.update(c.laddr for c in process.net_connections() if c.status == psutil.CONN_LISTEN)
 
     (row,) = api.extract(organs / "stores" / "true.ome.zarr", tmp_path, workers=1, progress=look).cases
     assert (row["trees"], row["tips"]) == (1, 1) and row["length_mm"] == pytest.approx(280, rel=0.01)
-    assert addresses == {"127.0.0.1"} and family
+    assert addresses <= open_before and family
     assert all(process.status() == psutil.STATUS_ZOMBIE for process in psutil.wait_procs(family, 2)[1])
 
 
@@ -104,3 +104,12 @@ def test_a_scheduler_that_does_not_answer_is_refused(cli, tmp_path, monkeypatch)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         status, _, errors = cli("simulate", "--out", tmp_path, f"--scheduler=127.0.0.1:{silent.getsockname()[1]}")
     assert status == 2 and "no Dask scheduler answers" in errors
+
+
+def test_a_default_worker_that_is_killed_loses_nothing(tmp_path):
+    with Executor(workers=2) as executor:
+        results = executor.map(slow_square, [(number, tmp_path) for number in range(10)], "Squares")
+        squares = [next(results)]
+        os.kill(int(next(tmp_path.glob("0-*")).name[2:]), signal.SIGKILL)
+        squares += results
+    assert squares == [number**2 for number in range(10)]

@@ -132,3 +132,12 @@ def test_nodes_without_vessels_are_refused_by_name(scene, mask):
     ):
         with pytest.raises(api.InputError, match=f"^{node.GetName()}: .*{cause}"):
             api.measure(node)
+
+
+@pytest.mark.parametrize(("suffix", "kind"), [("stl", "vtkMRMLModelNode"), ("nrrd", "vtkMRMLLabelMapVolumeNode")])
+def test_a_generated_cases_file_or_segmentation_keeps_its_origin_in_a_scene(suffix, kind, scene, tmp_path):
+    case = replace(case_of(fork()), origin=api.Origin.GENERATED)
+    case.save(tmp_path / f"a.{suffix}")
+    for node in loaded(scene, kind, tmp_path / f"a.{suffix}"), api.add_segmentation(added(scene, case)):
+        saved = save_input(node, tmp_path / node.GetID())
+        assert {api.read_case(each, method="voxel").origin for each in (node, saved)} == {"generated"}

@@ -1,12 +1,15 @@
 import numpy as np
 import pytest
+import SimpleITK as sitk
 import slicer
 
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.commands.segment import label_names
-from PartVesselGen.Logic.formats.scans import on_grid_of
+from PartVesselGen.Logic.formats.images import write_label_volume
+from PartVesselGen.Logic.formats.scans import on_grid_of, read_scan, same_grid
 from PartVesselGen.Logic.scene.inputs import content_of
 from PartVesselGen.Logic.scene.scans import add_result, scan_in
+from PartVesselGen.Logic.vessels import LabelVolume
 from Testing.Logic.scene.mrml import ROTATION, SHIFT, inventory, loaded, put_under, put_under_warp
 
 SCAN = "vtkMRMLScalarVolumeNode"
@@ -50,3 +53,13 @@ def test_each_label_is_a_named_segment_and_what_is_simulated_says_so(scene, tmp_
     assert centre_mm(node, "vein (simulated)") - centre_mm(node, "artery (simulated)") == pytest.approx((3, 0, 0))
     regions = {"labels": {"background": 0, "all": [1, 2], "core": 2}, "regions_class_order": [1, 2]}
     assert label_names(regions) == {"all": 1, "core": 2}
+
+
+@pytest.mark.parametrize("flip", [1, -1])
+def test_a_scan_node_gives_the_array_of_its_file_even_if_slicer_reversed_its_slices(flip, scene, tmp_path):
+    values = np.random.default_rng(0).normal(size=(6, 7, 8)).astype(np.float32)
+    write_label_volume(LabelVolume(values, np.diag([flip, 1, 2])[::-1], SHIFT), path := tmp_path / "scan.nii.gz")
+    node = loaded(scene, SCAN, path)
+    assert (slicer.util.arrayFromVolume(node) == values[::flip]).all()
+    from_node, from_file = scan_in(node), read_scan(path)
+    assert (sitk.GetArrayFromImage(from_node) == values).all() and same_grid(from_node, from_file)

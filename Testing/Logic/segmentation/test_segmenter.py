@@ -217,3 +217,35 @@ def test_small_pieces_go_and_labels_stay():
     labels = np.zeros((9, 9, 9), np.uint8)
     labels[0, 0, :2], labels[4, 4, :3], labels[5, 5, 3] = 1, 1, 2
     assert np.bincount(without_small_pieces(labels, 4).ravel())[1:].tolist() == [3, 1]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda plans, own, card: own.update(patch_size=[4096] * 3), "patch_size"),
+        (lambda plans, own, card: own.update(patch_size=[-8, 8, 8]), "standard nnU-Net"),
+        (lambda plans, own, card: own.pop("resampling_fn_probabilities_kwargs"), "lack 'resampling_fn_prob"),
+        (lambda plans, own, card: own.pop("use_mask_for_norm"), "lack 'use_mask"),
+        (lambda plans, own, card: plans.pop("transpose_backward"), "lack 'transpose"),
+        (lambda plans, own, card: own["architecture"]["arch_kwargs"].update(n_conv_per_stage=10**7), "standard nnU"),
+        (lambda plans, own, card: own["architecture"]["arch_kwargs"].update(features_per_stage=10**5), "standard nnU"),
+        (lambda plans, own, card: card.update(format_version=2), "later release"),
+    ],
+)
+def test_plans_and_card_are_checked_as_the_model_is_opened(change, cause, copy):
+    plans, card = (json.loads((copy / name).read_text()) for name in ("plans.json", "partvesselgen.json"))
+    change(plans, plans["configurations"]["3d_fullres"], card)
+    for name, content in ("plans.json", plans), ("partvesselgen.json", card):
+        (copy / name).write_text(json.dumps(content))
+    with pytest.raises(api.InputError, match=cause):
+        open_folder(copy)
+
+
+def test_a_mask_is_not_taken_for_a_scan(segmenter, tmp_path):
+    mask = next(segmenter.labels.iterdir())
+    values = np.zeros((40, 40, 40), np.uint8)
+    values[5:35, 5:15, 5:35], values[5:35, 20:30, 5:35] = 3, 9
+    sitk.WriteImage(sitk.GetImageFromArray(values), tmp_path / "labels.nrrd")
+    for path in mask, tmp_path / "labels.nrrd", api.export(mask, tmp_path / "stores", "zarr").files[0]:
+        with pytest.raises(api.InputError, match="mask, not a scan"):
+            api.segment(path, segmenter.model, tmp_path / "out")

@@ -10,7 +10,8 @@ from scipy.spatial import KDTree
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.extraction.pipeline import extract_case
 from PartVesselGen.Logic.formats.cfd import write_flow_surface
-from PartVesselGen.Logic.formats.polydata import get_array, read_polydata, to_mesh
+from PartVesselGen.Logic.formats.polydata import get_array, to_mesh
+from PartVesselGen.Logic.formats.polydata_files import read_polydata
 from PartVesselGen.Logic.surfaces.cfd import flow_surface
 from PartVesselGen.Logic.surfaces.checks import check_surface
 from PartVesselGen.Logic.surfaces.phantom import phantom

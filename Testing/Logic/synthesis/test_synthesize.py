@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from PartVesselGen.Logic import api
-from PartVesselGen.Logic.formats.images import cropped_labels, is_simulated
-from PartVesselGen.Logic.formats.scans import read_volume
+from PartVesselGen.Logic.formats.images import volume_on_grid
+from PartVesselGen.Logic.formats.volumes import open_volume
 from PartVesselGen.Logic.segmentation.dataset import LabelledScans
 from PartVesselGen.Logic.synthesis.options import ScanOptions
 from PartVesselGen.Logic.synthesis.scan import lay_out, synthesize_pair
@@ -47,7 +47,7 @@ def test_nnunet_and_the_trainer_accept_the_folder_and_every_file_says_that_it_is
         False,
     )
     assert len(data) == 2 and data[0][0].GetSize() == (32, 32, 24)
-    assert [is_simulated(read_volume(file)) for file in out.glob("*/*.nii.gz")] == [True] * 4
+    assert [open_volume(file).grid.simulated for file in out.glob("*/*.nii.gz")] == [True] * 4
     assert "Simulated" in json.loads((out / "dataset.json").read_text())["description"]
     first, second = csv.DictReader((out / "manifest.csv").read_text().splitlines())
     assert first["origin"] == "simulated" and first["lumen"] != second["lumen"]
@@ -98,7 +98,7 @@ def test_bad_options_are_refused_and_nothing_is_written(options, cause, tmp_path
 
 def test_the_label_lies_on_the_case():
     label = synthesize_pair(case := shapes.case_of(shapes.fork()), recipe_of("ct", (0.3, 0.4, 0.5)), 0, 0)[1]
-    assert cropped_labels(label, sitk.GetArrayFromImage(label)).labels_at(case.trees[0].rows[:, :3]).all()
+    assert volume_on_grid(label, sitk.GetArrayFromImage(label)).labels_at(case.trees[0].rows[:, :3]).all()
 
 
 @pytest.mark.parametrize("spacing", [0.5, (0.3, 0.3, 0.9)])

@@ -2,17 +2,18 @@
 
 import numpy as np
 import torch
-from scipy.stats import norm
 from torch import Tensor, nn
 
 from PartVesselGen.Logic.generator.default.key_graph_batch import KeyGraphBatch
 from PartVesselGen.Logic.generator.layers import to_array
+from PartVesselGen.Logic.measures.cohort_quantiles import private_quantiles
 from PartVesselGen.Logic.vessels import Floats, Ints
 
 SUMMARY_SIZE = 11
 """Length of a tree summary: log tip count (1), root (3), tip centroid (3), tip log std (3) and first log radius (1)."""
 KNOT_SCORES = np.linspace(-2, 2, 9)
 SCORE_LIMIT = 2.0
+LEAST_SPREAD = 0.03
 SHRINKAGE_CASES = 12
 """Sample size at which correlations are shrunk halfway to zero."""
 
@@ -48,7 +49,8 @@ class CasePrior(nn.Module):
         quantiles = np.zeros(self.quantiles.shape)
         for slot in range(len(quantiles)):
             rows = summaries[slots == slot] if slot in slots else summaries
-            quantiles[slot] = np.quantile(rows, norm.cdf(KNOT_SCORES), axis=0).T + 1e-3 * KNOT_SCORES
+            quantiles[slot] = [private_quantiles(column, KNOT_SCORES, LEAST_SPREAD) for column in rows.T]
+        quantiles += 1e-3 * KNOT_SCORES
         self.quantiles.copy_(torch.tensor(quantiles))
         table = np.zeros((cases.max() + 1, *quantiles.shape[:2]))
         table[cases, slots] = self.to_scores(summaries, slots).clip(-SCORE_LIMIT, SCORE_LIMIT)

@@ -6,7 +6,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from PartVesselGen.Logic.generator.layers import StandardScaler, mix_noise, mlp, reparameterize
+from PartVesselGen.Logic.generator.layers import StandardScaler, mix_noise, mlp, reparameterize, to_array
+from PartVesselGen.Logic.measures.cohort_quantiles import rounded_outwards
 from PartVesselGen.Logic.vessels import Floats, Ints
 
 COMPONENTS = 5
@@ -74,7 +75,7 @@ class NodeVae(nn.Module):
 
     def set_limits(self, values: Tensor) -> None:
         if len(values):
-            self.limits.copy_(torch.stack([values.amin(0), values.amax(0)]))
+            self.limits.copy_(torch.tensor(rounded_outwards(to_array(values.amin(0)), to_array(values.amax(0)))))
 
     def _mixture(self, context: Tensor, code: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return the prior's log weights, means and triangular whitening matrices, one for each component."""

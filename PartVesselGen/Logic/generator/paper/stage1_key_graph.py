@@ -12,6 +12,7 @@ from PartVesselGen.Logic.generator.key_graph import KeyGraph, decompose
 from PartVesselGen.Logic.generator.layers import to_array, to_tensor
 from PartVesselGen.Logic.generator.recipe import Examples, Stage
 from PartVesselGen.Logic.generator.settings import Settings
+from PartVesselGen.Logic.measures.cohort_quantiles import rounded_outwards
 from PartVesselGen.Logic.vessels import Floats, Ints, curves
 
 KL_WEIGHT = 0.001
@@ -34,7 +35,7 @@ class PaperKeyGraphVae(Stage):
         super().__init__()
         width, self.latent_size = settings.key_graph_width, settings.key_graph_latent
         self.scaler = layers.StandardScaler(ATTRIBUTES)
-        self.register_buffer("most_nodes", torch.tensor(0))  # The largest training graph; model files store this name.
+        self.register_buffer("most_nodes", torch.tensor(0))  # Just over the largest graph; model files store this name.
         self.encoder = layers.RecursiveEncoder(ATTRIBUTES, width)
         self.posterior = nn.Linear(width, 2 * self.latent_size)
         self.slot = nn.Embedding(slots, self.latent_size)
@@ -53,7 +54,8 @@ class PaperKeyGraphVae(Stage):
 
     def calibrate(self, examples: Examples) -> None:
         self.scaler.fit(examples["attributes"])
-        self.most_nodes.fill_(np.diff([*to_array(examples["roots"]), len(examples["children"])]).max())
+        largest = np.diff([*to_array(examples["roots"]), len(examples["children"])]).max()
+        self.most_nodes.fill_(int(np.ceil(rounded_outwards(0, largest + 1)[1])))
 
     def losses(self, examples: Examples, indices: Ints) -> dict[str, Tensor]:
         """Return the loss of equation 4. The decoder is given the true topology, but its own predicted attributes."""

@@ -12,6 +12,7 @@ from PartVesselGen.Logic.generator.key_graph import decompose
 from PartVesselGen.Logic.generator.layers import to_array, to_tensor
 from PartVesselGen.Logic.generator.recipe import Examples, Stage
 from PartVesselGen.Logic.generator.settings import Settings
+from PartVesselGen.Logic.measures.cohort_quantiles import rounded_outwards
 from PartVesselGen.Logic.vessels import RADIUS, XYZ, Floats, Ints, curves
 
 KL_WEIGHT = 0.001
@@ -69,7 +70,8 @@ class PaperSegmentVae(Stage):
         points = examples["points"][~self._padding(examples["counts"])]
         self.point_scaler.fit(points)
         self.descriptor_scaler.fit(examples["descriptors"])
-        self.radius_range.copy_(to_tensor(np.percentile(to_array(points[:, RADIUS]), [1, 100]), self))
+        logs = np.log(np.percentile(to_array(points[:, RADIUS]), [1, 100]))
+        self.radius_range.copy_(to_tensor(np.exp(rounded_outwards(*logs)), self))
 
     def losses(self, examples: Examples, indices: Ints) -> dict[str, Tensor]:
         """Return the loss of equation 5: MSE of the points, cross-entropy of their count, and KL divergence."""

@@ -1,0 +1,64 @@
+"""Opens a volume file of any format, with its geometry in RAS millimetres."""
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from PartVesselGen.Logic.formats.dicom_seg import is_dicom_seg, open_dicom_seg
+from PartVesselGen.Logic.formats.frames import scale_to_mm
+from PartVesselGen.Logic.formats.nifti import open_nifti
+from PartVesselGen.Logic.formats.nrrd_metaimage import open_with_itk
+from PartVesselGen.Logic.formats.volume_file import VolumeFile
+from PartVesselGen.Logic.formats.vtk_images import is_vtk_image, open_vtk_image
+from PartVesselGen.Logic.runtime import InputError, native_errors_hidden
+
+VOLUME_SUFFIXES: tuple[str, ...] = (
+    ".nii.gz",
+    ".nii",
+    ".seg.nrrd",
+    ".nrrd",
+    ".nhdr",
+    ".mha",
+    ".mhd",
+    ".vti",
+    ".seg.dcm",
+    ".dcm",
+)
+VOXEL_RANGE_MM = 1e-7, 1e5
+MAX_ANISOTROPY = 1000
+
+
+def is_volume(path: Path) -> bool:
+    """Whether `open_volume` is for this file. A `.vtk` may be a surface instead, and a `.dcm` one slice of a scan."""
+    if check := {".vtk": is_vtk_image, ".dcm": is_dicom_seg}.get(path.suffix.lower()):
+        with suppress(OSError), native_errors_hidden():
+            return check(path)
+        return False
+    return path.name.lower().endswith(VOLUME_SUFFIXES)
+
+
+def open_volume(path: Path, nifti_form: str | None = None, units: str | None = None) -> VolumeFile:
+    """Read a volume's header. `units` overrules the length unit that it states."""
+    if not path.stat().st_size:
+        raise InputError("the file is empty. Copy or export it again.")
+    match path.name.lower().removesuffix(".gz").rpartition(".")[2]:
+        case "nii":
+            file = open_nifti(path, nifti_form)
+        case "nrrd" | "nhdr":
+            file = open_with_itk(path, "NrrdImageIO")
+        case "mha" | "mhd":
+            file = open_with_itk(path, "MetaImageIO")
+        case "vti" | "vtk" if is_volume(path):
+            file = open_vtk_image(path)
+        case "dcm":
+            file = open_dicom_seg(path)
+        case _:
+            raise InputError(f"it is not a volume. Give one of {', '.join(VOLUME_SUFFIXES)}, or a .vtk image.")
+    scale = scale_to_mm(file.unit, units)
+    grid = replace(file.grid, axes_mm=scale * file.grid.axes_mm, origin_mm=scale * file.grid.origin_mm)
+    sides = np.linalg.svd(grid.axes_mm, compute_uv=False) if np.isfinite(grid.affine).all() else np.zeros(3)
+    if not max(VOXEL_RANGE_MM[0], sides[0] / MAX_ANISOTROPY) < sides[2] <= sides[0] < VOXEL_RANGE_MM[1]:
+        raise InputError("its header gives its voxels no size, or an impossible one. Correct its spacing.")
+    return replace(file, grid=grid)

@@ -1,0 +1,37 @@
+"""What a model file keeps of its cohort: quantiles and ranges that give away no patient's own value."""
+
+import numpy as np
+from scipy.special import ndtri
+
+from PartVesselGen.Logic.vessels import Floats
+
+LEVELS = np.array([0, 1, 2.5, 5, 10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 97.5, 99, 100])
+"""The percentiles that a cohort's summary keeps of each measure."""
+DEPTH_UNITS = {"length": "mm", "lumen volume": "mm3", "side branches": "count", "mean branching angle": "degrees"}
+"""The measures that it keeps for each depth of segmentation."""
+MIN_CASES = 10
+"""Fewer values than this have no quantiles, since those would be the values themselves."""
+POOLED = 3
+
+
+def private_quantiles(values: Floats, scores: Floats, least_spread: float = 0.0) -> Floats:
+    """Estimate the quantiles at these standard normal scores.
+
+    The least and the greatest value are left out, each quantile is a mean of neighbouring values, and the tails are
+    extrapolated. For a small cohort they are those of a normal distribution with a coarsely rounded mean and spread.
+    """
+    if (count := len(values)) < MIN_CASES:
+        spread = 2 ** np.ceil(np.log2(max(np.std(values), least_spread, 1e-9)))
+        return spread * (np.round(2 * np.mean(values) / spread) / 2 + scores)
+    means = np.convolve(np.sort(values)[1:-1], np.ones(POOLED), "valid") / POOLED
+    # Weibull plotting positions give a new case the nominal coverage, even in a small cohort.
+    known = ndtri((np.arange(len(means)) + 2 + POOLED // 2) / (count + 1))
+    inner, median = scores.clip(known[0], known[-1]), np.interp(0, known, means)
+    stretch = np.maximum(np.abs(scores) / known[-1], 1)
+    return median + (np.interp(inner, known, means) - median) * stretch
+
+
+def rounded_outwards(low: Floats | float, high: Floats | float) -> Floats:
+    """Widen a range to multiples of about a sixteenth of its width, so that neither end is a patient's own value."""
+    step = 2.0 ** np.floor(np.log2(np.maximum(np.subtract(high, low), 1e-6) / 16))
+    return np.array([np.floor(low / step) * step, np.ceil(high / step) * step])

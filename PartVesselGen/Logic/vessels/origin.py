@@ -1,0 +1,25 @@
+"""Where a case came from, which every file and node that is made from it repeats."""
+
+from enum import StrEnum
+
+
+class Origin(StrEnum):
+    """Where a case came from. Every file and node that is made from the case repeats it.
+
+    Example:
+        >>> api.simulate(1)[0].origin == api.Origin.SIMULATED == "simulated"
+        True
+    """
+
+    IMPORTED = "imported"
+    EXTRACTED = "extracted"
+    GENERATED = "generated"
+    SIMULATED = "simulated"
+    GENERATED_FROM_SIMULATED = "generated from a simulated cohort"
+    DERIVED = "derived from a patient"
+
+
+def origin_in(text: str) -> Origin:
+    """The origin of vessels that are extracted from a mask or surface marked with this text."""
+    made = (origin for origin in Origin if origin not in (Origin.IMPORTED, Origin.EXTRACTED) and origin in text)
+    return max(made, key=len, default=Origin.EXTRACTED)

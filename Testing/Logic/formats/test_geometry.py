@@ -1,0 +1,299 @@
+"""Whatever a header says of turns, flips, shear and units, the vessels land where they are in the patient."""
+
+import gzip
+import json
+from dataclasses import replace
+from itertools import permutations
+
+import highdicom
+import nibabel
+import numpy as np
+import pytest
+import SimpleITK as sitk
+import slicer
+import zarr
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pydicom.data import get_testdata_file
+from pydicom.sr.codedict import codes
+from scipy.spatial.transform import Rotation
+from vtkmodules.util.numpy_support import numpy_to_vtk, vtk_to_numpy
+from vtkmodules.vtkCommonDataModel import vtkImageData
+from vtkmodules.vtkIOGeometry import vtkOBJWriter, vtkSTLWriter
+from vtkmodules.vtkIOLegacy import vtkPolyDataWriter, vtkStructuredPointsWriter
+from vtkmodules.vtkIOPLY import vtkPLYWriter
+from vtkmodules.vtkIOXML import vtkXMLImageDataWriter, vtkXMLPolyDataWriter
+
+from PartVesselGen.Logic import api
+from PartVesselGen.Logic.formats.chunked_volume import open_chunked
+from PartVesselGen.Logic.formats.frames import LPS_RAS, MM_PER_UNIT
+from PartVesselGen.Logic.formats.images import write_label_volume
+from PartVesselGen.Logic.formats.polydata import to_lps_polydata, write_polydata
+from PartVesselGen.Logic.formats.reading import Reading, read_file
+from PartVesselGen.Logic.scene.standalone import StandaloneScene
+from PartVesselGen.Logic.vessels import LabelVolume, Mesh
+from Testing.shapes import case_of, farthest, fork, line, mask_of, points_of, random_tree
+
+seeds, units = st.integers(0, 10**6), st.sampled_from(list(MM_PER_UNIT))
+TO_LPS = np.diag([-1, -1, 1, 1])
+
+
+def random_volume(seed, sheared=True):
+    """A few voxels on a grid that is turned, perhaps flipped and sheared, and far from the origin."""
+    random = np.random.default_rng(seed)
+    shear = np.eye(3) + np.triu(random.uniform(-0.5, 0.5, (3, 3)), 1) * (sheared and random.random() < 0.5)
+    sides = random.uniform(0.2, 2, 3) * random.choice([-1, 1], 3)
+    axes = sides[:, None] * shear @ Rotation.random(rng=random).as_matrix()
+    labels = (random.random(random.integers(4, 9, 3)) < 0.3).astype(np.uint8)
+    return LabelVolume(labels, axes, random.uniform(-300, 300, 3))
+
+
+def voxels_mm(volume):
+    return volume.to_mm(np.argwhere(volume.labels))
+
+
+def assert_in_place(path, volume, **reading):
+    assert farthest(voxels_mm(read_file(path, Reading(**reading))), voxels_mm(volume)) < 2e-3
+
+
+def scaled(volume, unit):
+    return np.diag([1 / MM_PER_UNIT[unit]] * 3 + [1]) @ volume.affine
+
+
+def write_nifti(path, values, sform=None, qform=None, codes=(1, 1), kind=nibabel.Nifti1Image, unit="mm", order="<"):
+    image = kind(values.T, None, kind.header_class(endianness=order), dtype=values.dtype)
+    image.header.set_qform(qform, codes[0] * (qform is not None))
+    image.header.set_sform(sform, codes[1] * (sform is not None))
+    image.header.set_xyzt_units({"m": "meter", "um": "micron"}.get(unit, "mm"))
+    image.to_filename(path)
+    return path
+
+
+@given(
+    seeds, st.sampled_from(["m", "mm", "um"]), st.booleans(), st.sampled_from("<>"), st.sampled_from(["u1", "i2", "f8"])
+)
+def test_nifti(tmp_path_factory, seed, unit, second, order, dtype):
+    volume, kind = random_volume(seed), nibabel.Nifti2Image if second else nibabel.Nifti1Image
+    path, affine = tmp_path_factory.mktemp("nifti") / "a.nii.gz", scaled(volume, unit)
+    forms = [{"sform": affine}, {"sform": affine, "qform": affine, "codes": (1, 2)}, {"qform": affine}]
+    for form in forms[: 2 if volume.is_sheared else 3]:
+        write_nifti(path, volume.labels.astype(dtype), kind=kind, unit=unit, order=order, **form)
+        assert_in_place(path, volume)
+
+
+@given(seeds, st.integers(1, 4), st.integers(1, 4))
+def test_forms_that_differ_by_a_rigid_motion_are_read_as_itk_and_slicer_do(tmp_path_factory, seed, first, second):
+    volume, motion = random_volume(seed, sheared=False), np.eye(4)
+    motion[:3] = np.c_[Rotation.random(rng=seed).as_matrix(), [5, -20, 9]]
+    path = tmp_path_factory.mktemp("forms") / "a.nii"
+    image = sitk.ReadImage(write_nifti(path, volume.labels, motion @ volume.affine, volume.affine, (first, second)))
+    points = [image.TransformIndexToPhysicalPoint(index[::-1]) for index in np.argwhere(volume.labels).tolist()]
+    assert farthest(voxels_mm(read_file(path, Reading())), points * LPS_RAS) < 2e-3
+
+
+@pytest.mark.parametrize(("change", "cause"), [([2, 2, 2, 1], "voxels of"), ([-1, 1, 1, 1], "mirror")])
+def test_forms_that_disagree_are_refused_until_one_is_chosen(change, cause, cli, tmp_path):
+    volume = mask_of(line((0, 0, 0), (30, 0, 0), radius=2))
+    path = write_nifti(tmp_path / "a.nii", volume.labels, np.diag(change) @ volume.affine, volume.affine, (1, 2))
+    for command in ["measure", path, "--out", tmp_path / "a.csv"], ["score", path, path]:
+        status, _, errors = cli(*command)
+        assert status == 2 and all(word in errors for word in ("qform", "sform", cause, "--nifti-form"))
+        assert cli(*command, "--nifti-form=sform")[0] == 0
+    ends = (api.read_case(path, nifti_form=form, method="voxel").trees[0].rows[:, 0] for form in ("qform", "sform"))
+    assert [x[np.abs(x).argmax()] for x in ends] == pytest.approx([30, 30 * change[0]], abs=1)
+
+
+def test_a_gantry_tilt_keeps_a_vessel_on_its_axis_through_extraction_a_store_and_a_written_file(tmp_path):
+    tilt = np.array([[1, 0, 0], [0, 1, 0], [0, np.tan(np.radians(20)), 1]])
+    volume = mask_of(line((0, 0, 5), (0, 0, 65), radius=3), spacing=(0.5, 0.5, 1), axes=tilt)
+    api.export(write_nifti(tmp_path / "a.nii", volume.labels, volume.affine), tmp_path / "stores", "zarr")
+    write_label_volume(volume, tmp_path / "b.nii.gz")
+    for name in "a.nii", "stores/a.ome.zarr", "b.nii.gz":
+        (tree,) = api.read_case(tmp_path / name).trees
+        assert np.abs(tree.rows[:, :2]).max() < 0.5 and tree.length_mm == pytest.approx(60, abs=1.5)
+
+
+@given(seeds, units, st.sampled_from(["RAS", "LAS", "LPS"]), st.booleans())
+def test_nrrd(tmp_path_factory, seed, unit, space, packed):
+    volume, path = random_volume(seed), tmp_path_factory.mktemp("nrrd") / "a.nrrd"
+    signs = [1 if letter in "RAS" else -1 for letter in space]
+    *axes, origin = (f"({','.join(map(str, column[:3] * signs))})" for column in scaled(volume, unit).T)
+    header = (
+        f"NRRD0004\ntype: uint8\ndimension: 3\nspace: {space}\nsizes: {' '.join(map(str, volume.labels.shape[::-1]))}\n"
+        f'space directions: {" ".join(axes)}\nspace origin: {origin}\nspace units: "{unit}" "{unit}" "{unit}"\n'
+        f"encoding: {'gzip' if packed else 'raw'}\n\n"
+    )
+    voxels = gzip.compress(volume.labels.tobytes()) if packed else volume.labels.tobytes()
+    for newline in "\n", "\r\n":
+        path.write_bytes(header.replace("\n", newline).encode() + voxels)
+        assert_in_place(path, volume)
+    assert_in_place(path, volume, units=unit)
+
+
+@given(seeds, st.sampled_from(["mm", "cm", "um"]))
+def test_metaimage(tmp_path_factory, seed, unit):
+    volume, path = random_volume(seed), tmp_path_factory.mktemp("meta") / "a.mha"
+    size = MM_PER_UNIT[unit]
+    write_label_volume(replace(volume, axes_mm=volume.axes_mm / size, origin_mm=volume.origin_mm / size), path)
+    path.write_bytes(path.read_bytes().replace(b"ElementType", f"DistanceUnits = {unit}\nElementType".encode(), 1))
+    assert_in_place(path, volume)
+
+
+@given(seeds, st.sampled_from([".vti", ".vtk"]), st.booleans())
+def test_vtk_images(tmp_path_factory, seed, suffix, in_cells):
+    volume, path, image = random_volume(seed), tmp_path_factory.mktemp("vtk") / f"a{suffix}", vtkImageData()
+    if suffix == ".vtk":  # This format has no directions.
+        volume = replace(volume, axes_mm=np.diag(volume.spacing_mm[::-1] * LPS_RAS)[::-1])
+    affine, first = TO_LPS @ volume.affine, 3 * (suffix == ".vti")
+    image.SetExtent([bound for size in volume.labels.shape[::-1] for bound in (first, first + size - 1 + in_cells)])
+    image.SetSpacing(volume.spacing_mm[::-1])
+    image.SetDirectionMatrix((affine[:3, :3] / volume.spacing_mm[::-1]).ravel())
+    image.SetOrigin((affine @ [*[-first - in_cells / 2] * 3, 1])[:3])
+    (image.GetCellData() if in_cells else image.GetPointData()).SetScalars(numpy_to_vtk(volume.labels.ravel()))
+    write_polydata(image, path, vtkXMLImageDataWriter() if suffix == ".vti" else vtkStructuredPointsWriter())
+    assert_in_place(path, volume)
+
+
+@given(seeds, st.sampled_from(list(permutations(range(3)))), st.sampled_from(["micrometer", "centimeter"]))
+def test_ome_zarr_with_orientations(tmp_path_factory, seed, order, unit):
+    random, volume = np.random.default_rng(seed), random_volume(seed)
+    signs, sides, shifts = random.choice([-1, 1], 3), random.uniform(0.2, 2, 3), random.uniform(-9, 9, 3)
+    ends = [("left", "right"), ("posterior", "anterior"), ("inferior", "superior")]
+    axes = [
+        {"name": name, "unit": unit, "orientation": {"type": "anatomical", "value": "-to-".join(ends[axis][::sign])}}
+        for name, axis, sign in zip("zyx", order, signs, strict=True)
+    ]
+    size = {"micrometer": 0.001, "centimeter": 10}[unit]
+    steps = [{"type": key, key: (value / size).tolist()} for key, value in (("scale", sides), ("translation", shifts))]
+    image = {"axes": axes, "datasets": [{"path": "0", "coordinateTransformations": steps}]}
+    path = tmp_path_factory.mktemp("ome") / "a.zarr"
+    zarr.create_group(path, attributes={"ome": {"multiscales": [image]}}).create_array("0", data=volume.labels)
+    directions = np.eye(3)[list(order)] * signs[:, None]
+    wanted = LabelVolume(volume.labels, directions * sides[:, None], shifts @ directions)
+    assert farthest(voxels_mm(open_chunked(path).whole("")), voxels_mm(wanted)) < 1e-6
+
+
+def write_dicom_seg(path, volume, names, kind="BINARY"):
+    tissue = codes.SCT.Tissue
+    described = [highdicom.seg.SegmentDescription(n, name, tissue, tissue, "MANUAL") for n, name in enumerate(names, 1)]
+    scan = highdicom.imread(get_testdata_file("CT_small.dcm", download=False))
+    affine = (TO_LPS @ volume.affine)[:, [2, 1, 0, 3]]
+    array = highdicom.Volume(volume.labels, affine, "PATIENT", scan.FrameOfReferenceUID)
+    uid = highdicom.UID
+    highdicom.seg.Segmentation([scan], array, kind, described, uid(), 1, uid(), 1, "a", "b", "c", "d").save_as(path)
+
+
+@settings(max_examples=8)
+@given(seeds, st.sampled_from(["BINARY", "FRACTIONAL", "LABELMAP"]))
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_dicom_seg(tmp_path_factory, seed, kind):
+    volume, folder = random_volume(seed, sheared=False), tmp_path_factory.mktemp("dicom")
+    volume.labels[1] = 0
+    write_dicom_seg(
+        folder / "a.dcm",
+        replace(volume, labels=np.pad(volume.labels[:-1], [(0, 1), (0, 0), (0, 0)], constant_values=2)),
+        ["LAD", "Heart"],
+        kind,
+    )
+    assert_in_place(folder / "a.dcm", replace(volume, labels=volume.labels[:-1]), segments=("lad",))
+    with pytest.raises(api.InputError, match="'LAD', 'Heart'"):
+        api.read_case(folder / "a.dcm")
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_dicom_seg_is_found_among_a_scans_slices_and_passes_on_no_patient_name(tmp_path):
+    scan = highdicom.imread(get_testdata_file("CT_small.dcm", download=False))
+    scan.save_as(tmp_path / "slice.dcm")
+    write_dicom_seg(tmp_path / "a.dcm", mask_of(fork()), ["vessel"])
+    report = api.extract(tmp_path, tmp_path / "out", method="voxel")
+    assert [(row["case"], row["tips"]) for row in report.cases] == [("a", 2)] and not report.failed
+    assert scan.PatientName.family_name not in str(api.read_case(report.files[1]).provenance)
+    with pytest.raises(api.InputError, match="not a DICOM SEG"):
+        api.read_case(tmp_path / "slice.dcm")
+
+
+WRITERS = {"stl": vtkSTLWriter, "ply": vtkPLYWriter, "obj": vtkOBJWriter}
+WRITERS |= {"vtk": vtkPolyDataWriter, "vtp": vtkXMLPolyDataWriter}
+
+
+@pytest.fixture(scope="module")
+def surface():
+    return api.tree_surface(fork())
+
+
+@pytest.mark.parametrize("suffix", WRITERS)
+@settings(max_examples=3)
+@given(seeds, units)
+def test_surfaces_whole_and_cut_off(tmp_path_factory, surface, suffix, seed, unit):
+    points = surface.points_mm @ Rotation.random(rng=seed).as_matrix() + 50
+    path = tmp_path_factory.mktemp("surface") / f"a.{suffix}"
+    write_polydata(to_lps_polydata(Mesh(points / MM_PER_UNIT[unit], surface.triangles)), path, WRITERS[suffix]())
+    mesh = read_file(path, Reading(units=unit))
+    assert farthest(mesh.points_mm, points) < 0.01 and mesh.volume_mm3 == pytest.approx(surface.volume_mm3, rel=1e-3)
+    path.write_bytes(path.read_bytes()[: int(path.stat().st_size * np.random.default_rng(seed).uniform(0.3, 0.99))])
+    if suffix != "obj":  # It counts nothing, and has no last line.
+        with pytest.raises(api.InputError, match="cut off"):
+            read_file(path, Reading())
+
+
+def test_a_surface_whose_corners_were_rounded_apart_is_welded(surface, tmp_path):
+    corners = surface.points_mm[surface.triangles].reshape(-1, 3)
+    corners += np.random.default_rng(0).normal(0, 2e-5, corners.shape)
+    loose = Mesh(corners, np.arange(len(corners)).reshape(-1, 3))
+    write_polydata(to_lps_polydata(loose), tmp_path / "a.stl", vtkSTLWriter())
+    (tree,) = api.read_case(tmp_path / "a.stl", method="voxel").trees
+    assert len(tree.tips_mm) == 2 and farthest(points_of(tree), points_of(fork())) < 1
+
+
+@pytest.mark.parametrize("suffix", ["vtp", "swc", "stl", "nii.gz", "nrrd"])
+@settings(max_examples=4)
+@given(seeds, st.sampled_from(sorted({*api.Origin} - {"imported", "extracted"})))
+def test_a_written_case_comes_back_in_its_place_with_its_origin(tmp_path_factory, suffix, seed, origin):
+    random = np.random.default_rng(seed)
+    motion = Rotation.random(rng=random).as_matrix() * random.choice([-1, 1]), random.uniform(-300, 300, 3)
+    case = replace(case_of(random_tree(random, depth=1)), origin=api.Origin(origin)).transformed(*motion)
+    case.save(path := tmp_path_factory.mktemp("cases") / f"a.{suffix}", spacing_mm=0.4)
+    back = api.read_case(path, method="voxel")
+    assert back.origin == origin and farthest(points_of(*back.trees), points_of(*case.trees)) < 1
+
+
+def write_curve(path, points, radii, statuses=None, **fields):
+    statuses = statuses or ["defined"] * len(points)
+    controls = [{"position": point, "positionStatus": status} for point, status in zip(points, statuses, strict=True)]
+    curve = {"type": "Curve", "coordinateSystem": "LPS", "controlPoints": controls} | fields
+    curve["measurements"] = [{"name": "Radius", "controlPointValues": radii}]
+    schema = "https://raw.githubusercontent.com/slicer/slicer/main/Modules/Loadable/Markups/Resources/Schema/"
+    path.write_text(json.dumps({"@schema": f"{schema}markups-schema-v1.0.3.json#", "markups": [curve]}))
+    return path
+
+
+@given(seeds, st.sampled_from(["LPS", "RAS"]), st.sampled_from(["mm", "um"]))
+def test_a_markups_curve_is_the_one_that_slicer_draws(tmp_path_factory, seed, system, unit):
+    random, standalone = np.random.default_rng(seed), StandaloneScene()
+    points = np.cumsum(random.normal([10, 0, 0], 6, (random.integers(2, 7), 3)), axis=0)
+    path = write_curve(
+        tmp_path_factory.mktemp("curve") / "a.mrk.json", points.tolist(), [1] * len(points), coordinateSystem=system
+    )
+    node = standalone.scene.GetNodeByID(standalone.logics["Markups"].LoadMarkups(str(path)))
+    assert isinstance(node, slicer.vtkMRMLMarkupsCurveNode)
+    size = MM_PER_UNIT[unit]
+    write_curve(path, (points / size).tolist(), [1 / size] * len(points), coordinateSystem=system, coordinateUnits=unit)
+    (tree,) = api.read_case(path).trees
+    drawn = line(*vtk_to_numpy(node.GetCurvePoints().GetData()), step=0.02)
+    assert farthest(points_of(tree), drawn.points_mm) < 0.03 and tree.rows[:, 3] == pytest.approx(1)
+
+
+@pytest.mark.parametrize("unplaced", [[0, 0, 0], ""])
+@pytest.mark.parametrize("status", ["undefined", "preview"])
+def test_an_unplaced_point_is_left_out_with_its_radius(unplaced, status, tmp_path):
+    points, statuses = [[90, 50, 0], unplaced, [90, 50, 10], [90, 50, 20]], ["defined", status, "defined", "defined"]
+    (tree,) = api.read_case(write_curve(tmp_path / "a.mrk.json", points, [1, 9, 1, 1], statuses)).trees
+    assert tree.length_mm == pytest.approx(20) and tree.rows[:, 3].max() == 1
+
+
+def test_radii_from_before_a_curve_was_resampled_are_named_and_not_used(tmp_path):
+    path = write_curve(tmp_path / "a.mrk.json", [[0, 0, z] for z in range(11)], [3] * 30)
+    with pytest.raises(api.InputError, match="11 points and 30 radii"):
+        api.read_case(path)
+    (tree,) = api.read_case(path, radius_mm=2).trees
+    assert tree.length_mm == pytest.approx(10) and set(tree.rows[:, 3]) == {2}
