@@ -62,7 +62,9 @@ def test_vmtk_gives_the_same_spheres_when_a_large_wall_is_split(monkeypatch):
     assert len(calls) > 2 and split.rows[:, :4] == pytest.approx(whole.rows[:, :4], abs=0.05)
 
 
-@pytest.mark.parametrize(("far", "cause"), [("1e9", "stray point"), ("1e300", "absurdly large")])
+@pytest.mark.parametrize(
+    ("far", "cause"), [("1e9", "stray point"), ("3000", "stray point"), ("1e300", "absurdly large")]
+)
 def test_a_stray_point_is_named(far, cause, tmp_path):
     (tmp_path / "a.swc").write_text(f"1 0 0 0 0 1 -1\n2 0 10 0 0 1 1\n3 0 {far} 0 0 1 2\n")
     with pytest.raises(api.InputError, match=cause):

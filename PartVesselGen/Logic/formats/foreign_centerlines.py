@@ -18,8 +18,8 @@ MERGE_TOLERANCE = 0.001
 """Points closer than this fraction of the median point spacing are merged."""
 OVERLAP_RADII = 0.25
 """Polylines from one inlet are the same vessel for as long as they stay within this many radii of each other."""
-MAX_STEP_RADII = 20_000
-"""A vessel with no point for this many radii is a stray point. For the thinnest capillary, that is 4 cm."""
+STRAY_RADII, STRAY_FACTOR, MAX_STEP_RADII = 500, 20, 20_000
+"""A step is to a stray point if it is 500 radii and 20 times the rest of the case, or 20,000 radii in any case."""
 
 
 def check_numbers(*arrays: Floats) -> None:
@@ -30,12 +30,16 @@ def check_numbers(*arrays: Floats) -> None:
 def check_steps(case: Case) -> None:
     """Refuse a stray point, as all later work grows with a vessel's length in radii."""
     usual = np.median(np.concatenate([tree.rows[:, RADIUS] for tree in case.pieces]))
-    for rows in (branch.rows for tree in case.pieces for branch in tree.branches):
-        steps = np.diff(curves.arc_lengths(rows))
-        if (excess := steps - MAX_STEP_RADII * np.maximum(rows[1:, RADIUS], usual)).max() > 0:
-            place = ",".join(f"{x:.4g}" for x in rows[excess.argmax() + 1, XYZ])
-            cause = f"the point at R,A,S = {place} is {steps[excess.argmax()]:.3g} mm from its neighbour"
-            raise InputError(f"{cause}, over {MAX_STEP_RADII:,} radii. Correct the stray point, or the radii.")
+    lines = [branch.rows for tree in case.pieces for branch in tree.branches]
+    steps = np.concatenate([np.diff(curves.arc_lengths(rows)) for rows in lines])
+    ends = np.concatenate([rows[1:] for rows in lines])
+    in_radii = steps / np.maximum(ends[:, RADIUS], usual)
+    worst = in_radii.argmax()
+    rest = steps[steps < steps[worst] / 2].sum()  # A stray point in mid-vessel has two long steps.
+    if in_radii[worst] > (STRAY_RADII if 0 < STRAY_FACTOR * rest < steps[worst] else MAX_STEP_RADII):
+        place = ",".join(f"{x:.4g}" for x in ends[worst, XYZ])
+        cause = f"the point at R,A,S = {place} is {steps[worst]:.3g} mm, or {in_radii[worst]:,.0f} radii, from the last"
+        raise InputError(f"{cause}. Correct the stray point, or the radii.")
 
 
 def case_from_polylines(lines: Sequence[Floats], inlets_mm: Floats | None = None) -> Case:

@@ -15,7 +15,7 @@ from PartVesselGen.Logic.vessels import RADIUS, Case, Floats, Mesh, Tree, curves
 log = logging.getLogger(__name__)
 
 CELLS_PER_RADIUS, CELLS_PER_WALL = 1.6, 2.5
-MAX_CELLS = 60_000_000
+MAX_CELLS, MAX_WALL_CELLS = 60_000_000, 1_200_000
 
 
 def phantom(case: Case, tree: Tree, wall_mm: float) -> Mesh:
@@ -23,9 +23,11 @@ def phantom(case: Case, tree: Tree, wall_mm: float) -> Mesh:
     radii = tree.rows[:, RADIUS]
     thin = np.clip(radii.min() * CELLS_PER_RADIUS, np.percentile(radii, 5) / 2, np.percentile(radii, 5))
     cell = float(min(thin / CELLS_PER_RADIUS, wall_mm / CELLS_PER_WALL))
-    if sum(np.pi * (b.radii_mm.mean() + wall_mm) ** 2 * b.length_mm for b in tree.branches) / cell**3 > MAX_CELLS:
+    inner_mm, lengths = np.array([(branch.radii_mm.mean(), branch.length_mm) for branch in tree.branches]).T
+    volume, area = np.pi * (inner_mm + wall_mm) ** 2 @ lengths, 2 * np.pi * (2 * inner_mm + wall_mm) @ lengths
+    if volume / cell**3 > MAX_CELLS or area / cell**2 > MAX_WALL_CELLS:
         raise InputError(
-            f"{tree.name}: a wall of {wall_mm:g} mm is out of scale with its vessels. Choose another `wall_mm`."
+            f"{tree.name}: a wall of {wall_mm:g} mm is out of scale with its vessels. Change `wall_mm`, or prune it."
         )
     try:
         trimmed, ends, warnings = place_caps(tree, margin_mm=wall_mm)

@@ -22,8 +22,8 @@ from PartVesselGen.Logic.vessels.mesh import merged
 
 CELLS_PER_RADIUS = 1.6
 """The number of grid cells per radius of the tree's thin vessels."""
-MAX_WALL_CELLS = 4_000_000
-"""The grid is coarsened to keep the wall within this many cells, so that one very thin branch cannot exhaust memory."""
+MAX_WALL_CELLS, MAX_LUMEN_CELLS = 4_000_000, 200_000_000
+"""The grid is coarsened to keep within these, so that one very thin or thick branch cannot exhaust memory or time."""
 MAX_LENGTH_CELLS = 600_000
 
 
@@ -65,10 +65,11 @@ def grid_spacing_mm(tree: Tree) -> float:
     wall_mm2 = sum(2 * np.pi * b.radii_mm.mean() * (b.length_mm + b.radii_mm.max()) for b in tree.branches)
     thin = np.percentile(tree.rows[:, RADIUS], 5)
     thin = np.clip(tree.rows[:, RADIUS].min() * CELLS_PER_RADIUS, thin / 3, thin)
-    cell = max(float(thin) / CELLS_PER_RADIUS, (wall_mm2 / MAX_WALL_CELLS) ** 0.5)
+    boxes_mm3 = sum(4 * b.radii_mm.max() ** 2 * (b.length_mm + 2 * b.radii_mm.max()) for b in tree.branches)
+    cell = max(thin / CELLS_PER_RADIUS, (wall_mm2 / MAX_WALL_CELLS) ** 0.5, (boxes_mm3 / MAX_LUMEN_CELLS) ** (1 / 3))
     if tree.length_mm > MAX_LENGTH_CELLS * cell:
         raise InputError(f"{tree.name} is too long for its radii to be given a surface. Check the radii, or prune it.")
-    return cell
+    return float(cell)
 
 
 def _touching_groups(pieces: Sequence[Tree]) -> list[list[Tree]]:
