@@ -19,6 +19,7 @@ from PartVesselGen.Logic.comparison.measures import measure_case
 from PartVesselGen.Logic.extraction import vmtk, voxel_graph
 from PartVesselGen.Logic.extraction.pipeline import extract_case
 from PartVesselGen.Logic.formats.atomic import atomic
+from PartVesselGen.Logic.generator.default.case_prior import CasePrior
 from PartVesselGen.Logic.generator.model import load_model, read_tensors, write_tensors
 from PartVesselGen.Logic.generator.shipped import locate_model
 from PartVesselGen.Logic.measures.cohort_quantiles import private_quantiles
@@ -196,3 +197,10 @@ def test_mps_is_a_device_where_torch_has_it(monkeypatch):
         else:
             with pytest.raises(api.InputError, match="finds no device"):
                 choose_device("mps")
+
+
+def test_a_tree_that_one_patient_alone_has_is_not_kept_in_the_prior():
+    summary = np.array([[np.log(7), 3.38, 13.7, -2.63, 28.63, 7.11, -56.26, 0.31, 0.62, 0.93, 0.44]])
+    (prior := CasePrior(1, summary.size)).fit(summary, np.array([0]), np.array([0]))
+    medians = prior.quantiles[0, :, 4].numpy()
+    assert medians[1:7].tolist() == [3, 14, -3, 29, 7, -56] and np.abs(medians - summary).min() > 0.004

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Generic, ParamSpec, TypeVar
 
 from PartVesselGen.Logic.pipeline.run import Run
 from PartVesselGen.Logic.runtime import POSITIONAL, InputError, Progress, option, silent
-from PartVesselGen.Logic.runtime.errors import OUT_OF_MEMORY
+from PartVesselGen.Logic.runtime.errors import OUT_OF_MEMORY, is_out_of_memory
 from PartVesselGen.Logic.runtime.executor import Executor
 from PartVesselGen.Logic.runtime.options import PYTHON_ONLY, Options, as_text
 
@@ -41,7 +41,9 @@ class Command(Options, ABC, Generic[Result]):
                 result = self._execute(run := Run(executor, self._report, spell, self.name, self.overwrite, at_exit))
                 executor.keep_cache = bool(run.failed)
                 return result
-        except MemoryError:
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
             raise InputError(OUT_OF_MEMORY) from None
         except _Stopped as stopped:
             raise stopped.args[0] from None

@@ -15,6 +15,8 @@ from PartVesselGen.Logic.vessels.volume import RunLengthMask
 
 ROOT_REACH_RADII = 8
 """A root more than this many radii from every vessel is refused as a mistake, such as a point in LPS."""
+LUMEN_REACH_RADII = 4
+"""Voxels farther from a centerline than this, such as dropped specks, shape no surface."""
 END_SNAP_RADII = 2
 """A root within this many radii of a free end snaps to that end."""
 
@@ -83,11 +85,11 @@ def _voxels_of(kept: Case, whole: Case, mask: RunLengthMask) -> RunLengthMask | 
     gone = before[KDTree(rows[:, XYZ]).query(before[:, XYZ])[0] > curves.TINY]
     if not len(gone):
         return mask
-    points, gaps = mask.indices() @ mask.axes_mm + mask.origin_mm, []
-    for spheres in rows, gone:
-        distances, nearest = KDTree(spheres[:, XYZ]).query(points)
-        gaps.append(distances - spheres[nearest, RADIUS])
-    return mask.part(gaps[0] <= np.maximum(gaps[1], curves.norm(mask.axes_mm).min() / 2))
+    points, voxel = mask.indices() @ mask.axes_mm + mask.origin_mm, curves.norm(mask.axes_mm).min()
+    (distances, nearest), (others, nearest_gone) = (KDTree(each[:, XYZ]).query(points) for each in (rows, gone))
+    radii = rows[nearest, RADIUS]
+    is_ours = distances - radii <= np.maximum(others - gone[nearest_gone, RADIUS], voxel / 2)
+    return mask.part(is_ours & (distances < LUMEN_REACH_RADII * radii + 2 * voxel))
 
 
 def _find(case: Case, name: str, branches: Sequence[int] = ()) -> Tree:

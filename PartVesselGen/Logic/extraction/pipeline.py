@@ -12,7 +12,7 @@ from PartVesselGen.Logic.extraction.labelling import named_from_labels, vessels_
 from PartVesselGen.Logic.extraction.refine import refine
 from PartVesselGen.Logic.extraction.topology import bridge_gaps, skeleton_trees
 from PartVesselGen.Logic.extraction.vmtk import centred_with_vmtk, vmtk_installed
-from PartVesselGen.Logic.extraction.voxel_graph import build_voxel_graph
+from PartVesselGen.Logic.extraction.voxel_graph import build_voxel_graph, check_vessel_voxels
 from PartVesselGen.Logic.formats.labels import Labels
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.runtime.subprocess_worker import WorkerLost
@@ -57,6 +57,7 @@ def extract_case(
 ) -> Case:
     """Extract centerline trees from a volume cropped by `LabelVolume.tidied`. `inlets_mm` hints at coronary ostia."""
     volume = vessels_only(volume, labels) if labels else volume
+    check_vessel_voxels(volume, may_hold_heart=coronary)
     volume, to_ras, shift_mm = volume.in_canonical_frame()
     ostia = np.zeros((0, 3))
     if coronary and (volume.spacing_mm * volume.labels.shape).max() < 2 * SPAN_MM[1]:

@@ -46,7 +46,7 @@ class VoxelGraph:
 
 def build_voxel_graph(volume: LabelVolume) -> VoxelGraph:
     """Fill a mask's small holes in place and build its graph. It must be bytes of 0 and 1 with a background border."""
-    _check_count(int(np.count_nonzero(volume.labels)), MAX_VESSEL_VOXELS, "are labelled")
+    check_vessel_voxels(volume)
     _fill_holes(volume.labels)
     inside, shape = volume.labels.ravel().view(bool), volume.labels.shape
     flat, on_lattice = _nodes(inside, shape)
@@ -83,6 +83,11 @@ def build_voxel_graph(volume: LabelVolume) -> VoxelGraph:
     points = volume.to_mm(np.column_stack(np.unravel_index(flat, shape)))
     components = csgraph.connected_components(adjacency, connection="strong")[1]
     return VoxelGraph(volume, points, adjacency, depths - volume.spacing_mm.min() / 2, components)
+
+
+def check_vessel_voxels(volume: LabelVolume, may_hold_heart: bool = False) -> None:
+    """A coronary mask may be twice as large, as its aorta and chambers are removed before it is traced."""
+    _check_count(int(np.count_nonzero(volume.labels)), MAX_VESSEL_VOXELS * (1 + may_hold_heart), "are labelled")
 
 
 def _check_count(count: int, limit: int, what: str) -> None:

@@ -16,6 +16,8 @@ from PartVesselGen.Logic.vessels import Ints
 _SOP_CLASSES = b"1.2.840.10008.5.1.4.1.1.66.4", b"1.2.840.10008.5.1.4.1.1.66.7"
 """Segmentation Storage and Label Map Segmentation Storage, as the file meta information names them."""
 SLICES_AT_ONCE = 64
+SPACING_TOLERANCE = 0.05
+"""Scanners round the positions of slices, so that their steps differ by up to this fraction."""
 
 
 def is_dicom_seg(path: Path) -> bool:
@@ -34,8 +36,10 @@ def open_dicom_seg(path: Path) -> VolumeFile:
 
     with _as_refusal():
         dataset = highdicom.seg.segread(path)
-        if (geometry := dataset.get_volume_geometry()) is None:
-            raise InputError("its frames are not evenly spaced, parallel slices. Load it in Slicer, and save as NRRD.")
+        if (geometry := dataset.get_volume_geometry(rtol=SPACING_TOLERANCE)) is None:
+            raise InputError(
+                "its frames are tilted, or not at its stated spacing. Load it in Slicer, and save as NRRD."
+            )
         labels = {int(each.SegmentNumber): str(each.SegmentLabel) for each in dataset.SegmentSequence}
         segments = [Segment(str(number), labels[number], 0, int(number)) for number in dataset.segment_numbers]
     shape, dtype = tuple(geometry.spatial_shape), np.min_scalar_type(max(labels))
@@ -46,7 +50,9 @@ def open_dicom_seg(path: Path) -> VolumeFile:
             slices = {"slice_start": start, "slice_end": min(start + SLICES_AT_ONCE, shape[0]), "as_indices": True}
             for segment in chosen:
                 with _as_refusal():
-                    part = dataset.get_volume(segment_numbers=[segment.value], **slices).array[..., 0]
+                    part = dataset.get_volume(segment_numbers=[segment.value], rtol=SPACING_TOLERANCE, **slices).array[
+                        ..., 0
+                    ]
                 painted[start : start + SLICES_AT_ONCE][part >= 0.5] = segment.value
         return painted
 

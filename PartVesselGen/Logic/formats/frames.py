@@ -10,6 +10,7 @@ LPS_RAS = np.array([-1.0, -1.0, 1.0])
 """Multiply a point by this to convert it from LPS to RAS, or from RAS to LPS."""
 MM_PER_UNIT = {"m": 1000.0, "cm": 10.0, "mm": 1.0, "um": 0.001}
 _MM_PER_SPELLING = MM_PER_UNIT | {"micron": 0.001, "\N{GREEK SMALL LETTER MU}m": 0.001, "nm": 1e-6}
+_MM_PER_SPELLING["\N{REPLACEMENT CHARACTER}m"] = 0.001  # A Latin-1 micro sign, read as UTF-8.
 _MM_PER_PREFIX = {"": 1000.0, "deci": 100.0, "centi": 10.0, "milli": 1.0, "micro": 0.001, "nano": 1e-6}
 
 

@@ -7,13 +7,13 @@ import numpy as np
 from PartVesselGen.Logic.formats.blocks import is_vessel
 from PartVesselGen.Logic.formats.volume_file import NO_VOXELS, VolumeFile, array_slabs
 from PartVesselGen.Logic.runtime import InputError
-from PartVesselGen.Logic.vessels import Floats, Ints, LabelVolume
+from PartVesselGen.Logic.vessels import Bools, Floats, Ints, LabelVolume
 
 ROUNDING = 0.01
 """Labels that were stored as floats may be this far from whole numbers."""
 ROUGHEST_LABELS, SMOOTHEST_SCAN = 0.5, 0.1
 """The `roughness` of labels is below the first, and that of scans above the second."""
-_GREY = "it holds grey values, not labels. Segment or threshold it first."
+_GREY = "it holds grey values, or labels that are not whole numbers from 0. Segment or threshold it first."
 
 
 def as_labels(values: Floats, may_be_empty: bool = False) -> Ints:
@@ -86,7 +86,7 @@ def _whole_numbers(file: VolumeFile) -> tuple[Ints | None, float, float]:
 
 
 def _two_valued_mask(file: VolumeFile) -> Ints | None:
-    """The mask of a volume with two values, or None. Background is 0 beside a positive one, or the commoner."""
+    """The mask of a volume with two values, or None."""
     mask, pair = np.zeros(file.shape, bool), list[float]()
     for slices, slab in _without_nan(file):
         pair = pair or [slab.flat[0]]
@@ -95,13 +95,17 @@ def _two_valued_mask(file: VolumeFile) -> Ints | None:
             if (others != pair[1]).any():
                 return None
             mask[slices] = is_other
-    if _second_is_background(pair, np.count_nonzero(mask) / mask.size):
+    if _second_is_background(pair, mask):
         np.logical_not(mask, out=mask)
     return mask.view(np.uint8)
 
 
-def _second_is_background(pair: Sequence[float], share: float) -> bool:
-    return bool(pair[1] == 0) if min(pair) == 0 else share > 0.5
+def _second_is_background(pair: Sequence[float], is_second: Bools) -> bool:
+    """Beside a positive value, it is the one that is not. Else it is the one in most corners, or the commoner."""
+    if min(pair) <= 0 < max(pair):
+        return bool(pair[1] <= 0)
+    corners = int(is_second[np.ix_(*[[0, -1]] * 3)].sum())
+    return corners > 4 if corners != 4 else bool(2 * np.count_nonzero(is_second) > is_second.size)
 
 
 def _without_nan(file: VolumeFile) -> Iterable[tuple[slice, Floats]]:

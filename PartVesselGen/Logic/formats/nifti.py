@@ -30,10 +30,12 @@ def open_nifti(path: Path, form: str | None = None) -> VolumeFile:
     try:
         kind = next(kind for kind in (nibabel.Nifti2Header, nibabel.Nifti1Header) if kind.may_contain_header(start))
         header: Any = kind(start[: kind.sizeof_hdr], check=False)
-        header.check_fix(logging.Logger("unheard", logging.CRITICAL), error_level=logging.CRITICAL)
+        signs = np.where(header["pixdim"][1:4] < 0, -1, 1)
+        _mend(header)
         shape, stored = spatial_shape(header.get_data_shape()), header.get_data_dtype()
         (slope, shift), offset = header.get_slope_inter(), max(header.get_data_offset(), header.single_vox_offset)
         affine = _affine(header, form)
+        affine[:, :3] *= 1 if header["sform_code"] else signs  # As in ITK, a negative pixdim reverses its axis.
     except InputError:
         raise
     except (StopIteration, KeyError, OverflowError, ValueError, nibabel.spatialimages.HeaderDataError):
@@ -63,11 +65,20 @@ def _opened(path: Path) -> Iterator[Any]:
         raise InputError(DAMAGED) from None
 
 
-def _affine(header: Any, form: str | None) -> Floats:
-    """Choose between the two forms. Where Slicer reads the file right, the choice is the same as its own."""
+def _mend(header: Any) -> None:
+    """Correct the slips of other programs that ITK overlooks, and nibabel would refuse or discard."""
+    header["dim"][4:] = np.maximum(header["dim"][4:], 1)
+    header["scl_inter"] = np.nan_to_num(header["scl_inter"], posinf=0, neginf=0)
+    for name in FORMS:
+        header[f"{name}_code"] = np.clip(header[f"{name}_code"], 0, SCANNER_CODE + 1)
     quaternion = np.array([header[f"quatern_{part}"] for part in "bcd"], float)
     for part, value in zip("bcd", quaternion / max(np.linalg.norm(quaternion), 1), strict=True):
-        header[f"quatern_{part}"] = value  # Rounding can leave it longer than 1, which nibabel refuses.
+        header[f"quatern_{part}"] = value
+    header.check_fix(logging.Logger("unheard", logging.CRITICAL), error_level=logging.CRITICAL)
+
+
+def _affine(header: Any, form: str | None) -> Floats:
+    """Choose between the two forms. Where Slicer reads the file right, the choice is the same as its own."""
     found = {}
     for name in FORMS:
         with suppress(ValueError):

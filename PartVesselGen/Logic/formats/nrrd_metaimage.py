@@ -52,6 +52,9 @@ def open_with_itk(path: Path, image_io: str) -> VolumeFile:
     pairs = re.findall(r"(?m)^([\w ]+?) *(?:: |= ?) *(.*?)\s*$", header.decode(errors="replace"))
     fields = {key.lower().replace(" ", ""): value for key, value in pairs}
 
+    if fields.get("encoding") in ("bz2", "bzip2"):
+        raise InputError("it is compressed with bzip2, which ITK cannot read. Save it with gzip.")
+
     def slabs(depth: int) -> Iterator[Floats]:
         size = math.prod(shape) * dtype.itemsize
         try:

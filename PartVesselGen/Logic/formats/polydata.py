@@ -36,6 +36,13 @@ def raising_vtk_errors(cause: str) -> Iterator[None]:
         raise InputError(cause)
 
 
+def has_last_line(path: Path, keyword: bytes = b"</vtkfile>") -> bool:
+    """Whether a file ends as its format does. VTK can miss a cut, and fill the rest with stray memory."""
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - 4096, 0))
+        return keyword in file.read().lower().replace(b" ", b"")
+
+
 def points_of(array: Floats) -> vtkPoints:
     points = vtkPoints()
     points.SetData(numpy_to_vtk(np.ascontiguousarray(array), deep=True))

@@ -1,13 +1,15 @@
 """Reads lines and surfaces from VTP, VTK, STL, PLY and OBJ files, and refuses damaged ones before VTK crashes."""
 
+import codecs
 import re
+import tempfile
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from vtkmodules.util.numpy_support import vtk_to_numpy
-from vtkmodules.vtkCommonDataModel import vtkPolyData
+from vtkmodules.vtkCommonDataModel import vtkPolyData, vtkUnstructuredGrid
 from vtkmodules.vtkFiltersCore import vtkTriangleFilter
 from vtkmodules.vtkFiltersGeometry import vtkGeometryFilter
 from vtkmodules.vtkIOGeometry import vtkOBJReader, vtkSTLReader
@@ -21,6 +23,7 @@ from PartVesselGen.Logic.formats.polydata import (
     ORIGIN_FIELD,
     add_text,
     get_text,
+    has_last_line,
     raising_vtk_errors,
     to_mesh,
     to_polydata,
@@ -48,7 +51,14 @@ def read_polydata(path: Path, suffix: str) -> tuple[vtkPolyData, Floats]:
     cause = f"it is cut off, damaged or not {suffix[1:].upper()} lines or triangles. Copy or export it again."
     if _is_truncated(suffix, header, path):
         raise InputError(cause)
-    data = _read_ply(path, cause) if suffix == ".ply" else _read_checked(path, suffix, cause)
+    if suffix in (".stl", ".obj") and re.match(rb"\xef\xbb\xbf|\s*SOLID[^\0]*$", header):
+        with tempfile.TemporaryDirectory() as folder:  # VTK reads neither a byte order mark nor capital keywords.
+            Path(folder, path.name).write_bytes(path.read_bytes().removeprefix(codecs.BOM_UTF8).lower())
+            data = _read_checked(Path(folder, path.name), suffix, cause)
+    else:
+        data = _read_ply(path, cause) if suffix == ".ply" else _read_checked(path, suffix, cause)
+    if suffix == ".obj" and _is_truncated_obj(path.read_bytes(), data):
+        raise InputError(cause)
     if not data.GetNumberOfCells() or not (np.abs(vtk_to_numpy(data.GetPoints().GetData())) < MAX_MAGNITUDE).all():
         raise InputError("some of its points are not numbers, or are absurdly large. Export it again.")
     if suffix == ".stl":
@@ -63,7 +73,13 @@ def _read_checked(path: Path, suffix: str, cause: str) -> vtkPolyData:
         reader.ReadAllScalarsOn()
     with raising_vtk_errors(cause):
         reader.Update()
-    if (data := reader.GetOutput()) is None or not data.GetNumberOfCells() or not _has_valid_cells(data):
+    if (data := reader.GetOutput()) is not None and not isinstance(data, vtkPolyData | vtkUnstructuredGrid):
+        raise InputError("it is a structured or rectilinear grid. Save it as an image, a surface or centerlines.")
+    if data is not None and data.GetNumberOfPoints() and not data.GetNumberOfCells():
+        raise InputError(
+            "it has points but no lines or triangles: it is a point cloud, or is cut off. Export it again."
+        )
+    if data is None or not data.GetNumberOfCells() or not _has_valid_cells(data):
         raise InputError(cause)
     return data if isinstance(data, vtkPolyData) else vtkGeometryFilter(merging=False)(data)
 
@@ -90,7 +106,7 @@ def header_origin(path: Path) -> Origin:
 def _has_valid_cells(data: Any) -> bool:
     """VTK reads a cell that names a point which is not there, and then crashes on it."""
     getters = ("GetVerts", "GetLines", "GetPolys", "GetStrips") if isinstance(data, vtkPolyData) else ("GetCells",)
-    for cells in (getattr(data, name)() for name in getters if hasattr(data, name)):
+    for cells in (getattr(data, name)() for name in getters):
         ids = vtk_to_numpy(cells.GetConnectivityArray())
         if not cells.IsValid() or (len(ids) and not 0 <= ids.min() <= ids.max() < data.GetNumberOfPoints()):
             return False
@@ -101,19 +117,33 @@ def _is_truncated(suffix: str, header: bytes, path: Path) -> bool:
     """Whether a header counts more than the file holds. VTK does not check, and the hole would pass for an outlet."""
     if suffix == ".ply":
         return _is_truncated_ply(header.partition(b"end_header")[0].decode(errors="replace"), path)
-    size = path.stat().st_size
-    is_text = re.match(rb"\s*solid[^\0]*$", header[:256], re.IGNORECASE)
-    return suffix == ".stl" and not is_text and size < 84 + 50 * int.from_bytes(header[80:84], "little")
+    if suffix == ".vtp":
+        return not has_last_line(path)
+    if suffix != ".stl":
+        return False
+    if re.match(rb"(\xef\xbb\xbf)?\s*solid[^\0]*$", header[:256], re.IGNORECASE):
+        return not has_last_line(path, b"endsolid")
+    return path.stat().st_size < 84 + 50 * int.from_bytes(header[80:84], "little")
+
+
+def _is_truncated_obj(text: bytes, data: vtkPolyData) -> bool:
+    """OBJ counts nothing, but a cut one ends within a line and leaves vertices that no face uses."""
+    if text.endswith(b"\n") or not data.GetNumberOfPolys():
+        return False
+    used = vtk_to_numpy(data.GetPoints().GetData())[vtk_to_numpy(data.GetPolys().GetConnectivityArray())]
+    return len(np.unique(used, axis=0)) < 0.999 * len(set(re.findall(rb"(?m)^v\s+(\S+)\s+(\S+)\s+(\S+)", text)))
 
 
 def _is_truncated_ply(header: str, path: Path) -> bool:
-    """A text file has a line for each element. A binary one has its properties' bytes, with at least 3 in a list."""
+    """A text file has a line for each element. A binary one has its properties' bytes, with 3 corners or more."""
     elements = re.findall(r"(?s)\nelement \w+ (\d{1,18})(.*?)(?=\nelement|\Z)", header)
     if "format ascii" in header:
         return path.read_bytes().rstrip().count(b"\n") < header.count("\n") + sum(int(n) for n, _ in elements)
     needed = len(header)
     for count, properties in elements:
-        for length, kind in re.findall(r"property (?:list (\w+) )?(\w+)", properties):
+        for length, kind, name in re.findall(r"property (?:list (\w+) )?(\w+) (\w+)", properties):
             size = _PLY_BYTES.get(kind.removeprefix("u"), 4)
-            needed += int(count) * (_PLY_BYTES.get(length.removeprefix("u"), 4) + 3 * size if length else size)
+            if length:
+                size = _PLY_BYTES.get(length.removeprefix("u"), 4) + 3 * size * name.startswith("vertex_ind")
+            needed += int(count) * size
     return path.stat().st_size < needed

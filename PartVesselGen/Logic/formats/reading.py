@@ -98,7 +98,7 @@ def read_file(path: Path, reading: Reading) -> Case | LabelVolume | Mesh:
 
 
 def _read_volume(path: Path, reading: Reading) -> LabelVolume:
-    if (file := open_volume(path, reading.nifti_form, reading.units)).segments:
+    if (file := open_volume(path, reading.nifti_form, reading.units, needs_unit=True)).segments:
         volume = segment_labels(file, reading.segments, reading.all_segments)
         if not volume.labels.any():
             raise InputError(EMPTY)

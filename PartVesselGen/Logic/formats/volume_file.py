@@ -1,5 +1,6 @@
 """What every volume format gives: the geometry from its header, and its voxels in slabs of slices on demand."""
 
+import gzip
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -98,7 +99,11 @@ def stream_slabs(stream: IO[bytes], shape: Sequence[int], stored: np.dtype[Any],
         if any(stream.readinto(plane.reshape(-1).view(np.uint8)) < plane.nbytes for plane in slab):  # type: ignore[attr-defined]
             raise EOFError
         yield slab.astype(stored.newbyteorder("="), copy=False)
-    stream.read(1)  # gzip verifies its checksum at the end of the stream.
+    try:
+        stream.read(1)  # gzip verifies its checksum at the end of the stream.
+    except gzip.BadGzipFile as error:
+        if "Not a gzipped file" not in str(error):  # Bytes after the stream do no harm.
+            raise
 
 
 def array_slabs(values: Floats, depth: int) -> Iterator[Floats]:

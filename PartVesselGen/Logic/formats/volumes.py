@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from PartVesselGen.Logic.formats.dicom_seg import is_dicom_seg, open_dicom_seg
-from PartVesselGen.Logic.formats.frames import scale_to_mm
+from PartVesselGen.Logic.formats.frames import mm_per, scale_to_mm
 from PartVesselGen.Logic.formats.nifti import open_nifti
 from PartVesselGen.Logic.formats.nrrd_metaimage import open_with_itk
 from PartVesselGen.Logic.formats.volume_file import VolumeFile
@@ -39,8 +39,13 @@ def is_volume(path: Path) -> bool:
     return path.name.lower().endswith(VOLUME_SUFFIXES)
 
 
-def open_volume(path: Path, nifti_form: str | None = None, units: str | None = None) -> VolumeFile:
-    """Read a volume's header. `units` overrules the length unit that it states."""
+def open_volume(
+    path: Path, nifti_form: str | None = None, units: str | None = None, needs_unit: bool = False
+) -> VolumeFile:
+    """Read a volume's header. `units` overrules the length unit that it states.
+
+    A unit that is no length, such as pixels, is refused if the job `needs_unit`, and is otherwise taken as mm.
+    """
     if not path.stat().st_size:
         raise InputError("the file is empty. Copy or export it again.")
     match path.name.lower().removesuffix(".gz").rpartition(".")[2]:
@@ -56,7 +61,7 @@ def open_volume(path: Path, nifti_form: str | None = None, units: str | None = N
             file = open_dicom_seg(path)
         case _:
             raise InputError(f"it is not a volume. Give one of {', '.join(VOLUME_SUFFIXES)}, or a .vtk image.")
-    scale = scale_to_mm(file.unit, units)
+    scale = scale_to_mm(file.unit if needs_unit or mm_per(file.unit) else "", units)
     grid = replace(file.grid, axes_mm=scale * file.grid.axes_mm, origin_mm=scale * file.grid.origin_mm)
     sides = np.linalg.svd(grid.axes_mm, compute_uv=False) if np.isfinite(grid.affine).all() else np.zeros(3)
     if not max(VOXEL_RANGE_MM[0], sides[0] / MAX_ANISOTROPY) < sides[2] <= sides[0] < VOXEL_RANGE_MM[1]:

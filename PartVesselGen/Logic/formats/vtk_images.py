@@ -12,7 +12,7 @@ from vtkmodules.vtkIOLegacy import vtkStructuredPointsReader
 from vtkmodules.vtkIOXML import vtkXMLImageDataReader
 
 from PartVesselGen.Logic.formats.frames import LPS_RAS
-from PartVesselGen.Logic.formats.polydata import raising_vtk_errors
+from PartVesselGen.Logic.formats.polydata import has_last_line, raising_vtk_errors
 from PartVesselGen.Logic.formats.volume_file import DAMAGED, MAX_ARRAY_BYTES, VolumeFile, array_slabs, grid_of
 from PartVesselGen.Logic.runtime import InputError
 
@@ -23,6 +23,8 @@ def is_vtk_image(path: Path) -> bool:
 
 
 def open_vtk_image(path: Path) -> VolumeFile:
+    if path.suffix.lower() == ".vti" and not has_last_line(path):
+        raise InputError(DAMAGED)
     reader = (vtkXMLImageDataReader if path.suffix.lower() == ".vti" else vtkStructuredPointsReader)(
         file_name=str(path)
     )
@@ -38,7 +40,7 @@ def open_vtk_image(path: Path) -> VolumeFile:
     image = reader.GetOutput()
     in_cells = not image.GetPointData().GetNumberOfArrays()
     arrays = image.GetCellData() if in_cells else image.GetPointData()
-    if arrays.GetScalars() is None and arrays.GetNumberOfArrays() != 1:
+    if arrays.GetScalars() is None and (arrays.GetNumberOfArrays() != 1 or arrays.GetArray(0) is None):
         raise InputError("it has no array of voxels, or several and none is active. Save it with one.")
     values = vtk_to_numpy(arrays.GetArray(0) if arrays.GetScalars() is None else arrays.GetScalars())
     shape = tuple(max(size - in_cells, 1) for size in image.GetDimensions()[::-1]) + values.shape[1:]

@@ -47,7 +47,8 @@ def copy_to_zarr(path: Path, name: str, staging: Staging, options: ReadOptions, 
             calls = [(volume, start, depth, store) for start in range(0, volume.shape[0], depth)]
             list(executor.map(_copy_slab, calls, "Converting"))
             return stage_store(store, name, staging)
-    file = open_volume(path, options.nifti_form, options.units)  # It is read from its start, so this does not resume.
+    # A file can be read only from its start, so this does not resume.
+    file = open_volume(path, options.nifti_form, options.units, needs_unit=True)
     if len(file.shape) > 3:
         raise InputError("it has several values or layers in each voxel. Give a volume with one.")
     depth = slab_depth(file.shape, file.dtype.name)

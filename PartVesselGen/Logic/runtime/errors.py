@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -46,6 +47,11 @@ class InternalError(RuntimeError):
 
 
 OUT_OF_MEMORY = "there is not enough memory for it. Free some, or give a smaller input."
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch, Qhull and ITK each report it with an exception of their own."""
+    return isinstance(error, MemoryError) or bool(re.search("allocate memory|(out of|insufficient) memory", str(error)))
 
 
 @contextmanager

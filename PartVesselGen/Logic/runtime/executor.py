@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar
 
 from PartVesselGen.Logic.runtime.block_cache import BlockCache
 from PartVesselGen.Logic.runtime.dask_cluster import PATIENCE_S, DaskCluster, call_pickled
-from PartVesselGen.Logic.runtime.errors import OUT_OF_MEMORY, InputError, InternalError
+from PartVesselGen.Logic.runtime.errors import OUT_OF_MEMORY, InputError, InternalError, is_out_of_memory
 from PartVesselGen.Logic.runtime.progress import Progress, silent
 from PartVesselGen.Logic.runtime.subprocess_worker import WorkerPool
 
@@ -102,9 +102,9 @@ def guarded(job: Callable[..., Result], *arguments: Any) -> Result:
         return job(*arguments)
     except (InputError, InternalError):
         raise
-    except MemoryError:
-        raise InputError(OUT_OF_MEMORY) from None
     except Exception as error:
+        if is_out_of_memory(error):
+            raise InputError(OUT_OF_MEMORY) from None
         fault = InternalError(f"it met a fault in PartVesselGen, not in the input ({error!r}). Please report it.")
         fault.add_note(traceback.format_exc())
         raise fault from None

@@ -4,6 +4,7 @@ import json
 import math
 import pickle
 import re
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -118,12 +119,16 @@ def _load_checkpoint(file: Path) -> dict[str, Any]:
     allowed += [(f, f"numpy.{core}.multiarray.{f.__name__}") for f in constructors for core in ("core", "_core")]
     with about(file), torch.serialization.safe_globals(allowed):
         try:
+            if zipfile.is_zipfile(file):  # torch does not verify the checksums that it writes.
+                with zipfile.ZipFile(file) as archive:
+                    if any(entry.CRC for entry in archive.infolist()) and archive.testzip():
+                        raise pickle.UnpicklingError
             return dict(torch.load(file, "cpu", weights_only=True))
         except pickle.UnpicklingError:
             raise InputError(
                 "it is damaged, or holds code as well as weights, which is never run. Get it again."
             ) from None
-        except (EOFError, IndexError, KeyError, OSError, RuntimeError, TypeError, ValueError):
+        except (EOFError, IndexError, KeyError, OSError, RuntimeError, TypeError, ValueError, zipfile.BadZipFile):
             raise InputError("it is cut off, or not a checkpoint. Copy it again.") from None
 
 

@@ -97,7 +97,8 @@ def _fingerprint(analyses: list[Any]) -> dict[str, Any]:
     shapes, spacings, samples, _, relative_sizes = zip(*analyses, strict=True)
     if not len(values := np.concatenate([sample[0] for sample in samples])):
         raise InputError("every label volume is empty. Check the labels.")
-    percentiles = {"min": 0, "percentile_00_5": 0.5, "median": 50, "percentile_99_5": 99.5, "max": 100}
+    # These go into the model. nnU-Net does not use the extremes, each of which would be one patient's.
+    percentiles = {"min": 0.5, "percentile_00_5": 0.5, "median": 50, "percentile_99_5": 99.5, "max": 99.5}
     intensities = {name: float(np.percentile(values, level)) for name, level in percentiles.items()}
     return {
         "spacings": np.array(spacings).tolist(),

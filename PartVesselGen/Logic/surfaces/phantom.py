@@ -15,7 +15,7 @@ from PartVesselGen.Logic.vessels import RADIUS, Case, Floats, Mesh, Tree, curves
 log = logging.getLogger(__name__)
 
 CELLS_PER_RADIUS, CELLS_PER_WALL = 1.6, 2.5
-MAX_CELLS, MAX_WALL_CELLS = 60_000_000, 1_200_000
+MAX_CELLS, MAX_WALL_CELLS = 60_000_000, 3_500_000
 
 
 def phantom(case: Case, tree: Tree, wall_mm: float) -> Mesh:

@@ -231,9 +231,10 @@ def test_surfaces_whole_and_cut_off(tmp_path_factory, surface, suffix, seed, uni
     mesh = read_file(path, Reading(units=unit))
     assert farthest(mesh.points_mm, points) < 0.01 and mesh.volume_mm3 == pytest.approx(surface.volume_mm3, rel=1e-3)
     path.write_bytes(path.read_bytes()[: int(path.stat().st_size * np.random.default_rng(seed).uniform(0.3, 0.99))])
-    if suffix != "obj":  # It counts nothing, and has no last line.
-        with pytest.raises(api.InputError, match="cut off"):
-            read_file(path, Reading())
+    if suffix == "obj":  # It counts nothing, so a cut at a line's end cannot be told.
+        path.write_bytes(path.read_bytes().rstrip())
+    with pytest.raises(api.InputError, match="cut off"):
+        read_file(path, Reading())
 
 
 def test_a_surface_whose_corners_were_rounded_apart_is_welded(surface, tmp_path):
@@ -297,3 +298,34 @@ def test_radii_from_before_a_curve_was_resampled_are_named_and_not_used(tmp_path
         api.read_case(path)
     (tree,) = api.read_case(path, radius_mm=2).trees
     assert tree.length_mm == pytest.approx(10) and set(tree.rows[:, 3]) == {2}
+
+
+def test_a_text_stl_in_capitals_with_a_byte_order_mark_is_read(surface, tmp_path):
+    write_polydata(to_lps_polydata(surface), path := tmp_path / "a.stl", vtkSTLWriter())
+    path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().upper().replace(b"\n", b"\r\n"))
+    assert read_file(path, Reading()).volume_mm3 == pytest.approx(surface.volume_mm3, rel=1e-3)
+
+
+def test_a_vti_that_is_cut_within_its_raw_voxels_is_refused(tmp_path):
+    image, writer = vtkImageData(), vtkXMLImageDataWriter()
+    image.SetDimensions(40, 40, 40)
+    image.GetPointData().SetScalars(numpy_to_vtk(np.ones(40**3, np.uint8)))
+    writer.EncodeAppendedDataOff()
+    writer.SetCompressorTypeToNone()
+    write_polydata(image, path := tmp_path / "a.vti", writer)
+    path.write_bytes(path.read_bytes()[:-5000])
+    with pytest.raises(api.InputError, match="cut off"):
+        read_file(path, Reading())
+
+
+@pytest.mark.parametrize(
+    "slip", [{"sform_code": 7}, {"scl_slope": 1, "scl_inter": np.nan}, {"dim": [4, 9, 9, 9, 0, 0, 0, 0]}]
+)
+def test_a_nifti_header_with_a_harmless_slip_and_bytes_after_it_is_read(slip, tmp_path):
+    volume = replace(random_volume(0), labels=np.eye(9, dtype=np.uint8) * np.ones((9, 1, 1), np.uint8))
+    stored = write_nifti(tmp_path / "a.nii", volume.labels, volume.affine).read_bytes()
+    header = nibabel.Nifti1Header(stored[:348])
+    for key, value in slip.items():
+        header[key] = value
+    (tmp_path / "b.nii.gz").write_bytes(gzip.compress(header.binaryblock + stored[348:]) + b"stray")
+    assert_in_place(tmp_path / "b.nii.gz", volume)

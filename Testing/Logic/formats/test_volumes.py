@@ -167,3 +167,19 @@ def test_a_header_whose_voxel_file_is_missing_says_so(clean, tmp_path):
     (tmp_path / "a.raw").unlink()
     with pytest.raises(api.InputError, match=r"a\.raw, which is missing"):
         api.read_case(tmp_path / "a.mhd")
+
+
+@pytest.mark.parametrize(("background", "vessel"), [(-1, 1), (1, 2), (2, 1), (0, -1)])
+def test_a_vessel_that_fills_most_of_its_crop_is_not_taken_for_background(background, vessel, tmp_path):
+    inside = np.broadcast_to(np.hypot(*np.mgrid[-6:7, -6:7]) < 6.5, (50, 13, 13))
+    sitk.WriteImage(sitk.GetImageFromArray(np.where(inside, vessel, background).astype(np.int8)), tmp_path / "a.nrrd")
+    assert np.count_nonzero(read_file(tmp_path / "a.nrrd", Reading()).labels) == inside.sum() > inside.size / 2
+
+
+def test_a_unit_that_is_no_length_stops_only_the_commands_that_can_be_given_one(clean, tmp_path):
+    sitk.WriteImage(sitk.ReadImage(clean), path := tmp_path / "a.nrrd")
+    path.write_bytes(path.read_bytes().replace(b"kinds:", b'space units: "pixel" "pixel" "pixel"\nkinds:', 1))
+    with pytest.raises(api.InputError, match=r"'pixel'.*`units`"):
+        api.read_case(path)
+    assert_same(path, clean, units="mm")
+    assert api.score(path, clean).scores["dice"] == 1

@@ -249,3 +249,12 @@ def test_a_mask_is_not_taken_for_a_scan(segmenter, tmp_path):
     for path in mask, tmp_path / "labels.nrrd", api.export(mask, tmp_path / "stores", "zarr").files[0]:
         with pytest.raises(api.InputError, match="mask, not a scan"):
             api.segment(path, segmenter.model, tmp_path / "out")
+
+
+def test_a_checkpoint_with_a_hole_of_zeros_is_refused(copy):
+    path = copy / "fold_all" / "checkpoint_final.pth"
+    with path.open("r+b") as file:
+        file.seek(path.stat().st_size // 2)
+        file.write(bytes(256))
+    with pytest.raises(api.InputError, match="damaged"):
+        open_folder(copy)

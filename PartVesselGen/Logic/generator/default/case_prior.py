@@ -13,7 +13,8 @@ SUMMARY_SIZE = 11
 """Length of a tree summary: log tip count (1), root (3), tip centroid (3), tip log std (3) and first log radius (1)."""
 KNOT_SCORES = np.linspace(-2, 2, 9)
 SCORE_LIMIT = 2.0
-LEAST_SPREAD = 0.03
+LEAST_SPREAD, LEAST_POSITION_SPREAD = 0.25, 2.0
+"""For a slot that few cases have, so that its mean is rounded coarsely even if it is one patient's."""
 SHRINKAGE_CASES = 12
 """Sample size at which correlations are shrunk halfway to zero."""
 
@@ -46,10 +47,13 @@ class CasePrior(nn.Module):
         self.register_buffer("correlations", torch.eye(slots * size))
 
     def fit(self, summaries: Floats, slots: Ints, cases: Ints) -> None:
-        quantiles = np.zeros(self.quantiles.shape)
+        quantiles, floors = np.zeros(self.quantiles.shape), np.full(summaries.shape[1], LEAST_SPREAD)
+        floors[1:7] = LEAST_POSITION_SPREAD
         for slot in range(len(quantiles)):
             rows = summaries[slots == slot] if slot in slots else summaries
-            quantiles[slot] = [private_quantiles(column, KNOT_SCORES, LEAST_SPREAD) for column in rows.T]
+            quantiles[slot] = [
+                private_quantiles(x, KNOT_SCORES, least) for x, least in zip(rows.T, floors, strict=True)
+            ]
         quantiles += 1e-3 * KNOT_SCORES
         self.quantiles.copy_(torch.tensor(quantiles))
         table = np.zeros((cases.max() + 1, *quantiles.shape[:2]))
