@@ -12,6 +12,7 @@ from PartVesselGen.Logic.commands.command import ParallelCommand
 from PartVesselGen.Logic.comparison.percentiles import patient_percentiles
 from PartVesselGen.Logic.comparison.reference_cohort import model_cohort, own_cohort
 from PartVesselGen.Logic.comparison.result import REPORT_VERSION, Comparison, patient_record, vessel_rows
+from PartVesselGen.Logic.formats.json_values import check_format_version
 from PartVesselGen.Logic.formats.meshes import read_meshes, write_meshes
 from PartVesselGen.Logic.formats.vtp import write_vtp
 from PartVesselGen.Logic.pipeline.discovery import find_one, find_sources
@@ -170,8 +171,7 @@ def read_comparison(folder: FilePath) -> Comparison:
             version, names = report["format_version"], (report["patient"]["name"], report["closest"][0]["case"])
         except (KeyError, TypeError, ValueError):
             raise InputError("it is cut off, or not a report of `compare`. Compare again.") from None
-        if version > REPORT_VERSION:
-            raise InputError(f"it has format version {version}, from a later release. Upgrade PartVesselGen.")
+        check_format_version(version, REPORT_VERSION)
     patient, best = (replace(read_case(Path(folder, f"{c}.vtp")), name=n) for c, n in zip(_CASES, names, strict=True))
     own, other = (read_meshes(Path(folder, f"{case}.meshes")) for case in _CASES)
     return Comparison(report, patient, best, own, other, [Path(folder, name) for name in _PAGES])

@@ -90,7 +90,8 @@ def _spheres_by_parts(wall: Floats, normals: Floats, halos: Floats) -> tuple[Flo
     for side, half in halves.items():
         spheres = np.column_stack(_spheres_by_parts(wall[half], normals[half], halos[half]))
         parts.append(spheres[side * (spheres[:, axis] - middle) >= 0])
-    return np.concatenate(parts)[:, XYZ], np.concatenate(parts)[:, RADIUS]
+    spheres = np.concatenate(parts)
+    return spheres[:, XYZ], spheres[:, RADIUS]
 
 
 def _wall_points(mask: LabelVolume) -> tuple[Floats, Floats]:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from PartVesselGen.Logic.formats.frames import LPS_RAS
 from PartVesselGen.Logic.formats.volume_file import DAMAGED, VolumeFile, grid_of, spatial_shape, stream_slabs
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import Floats, LabelVolume
@@ -88,7 +89,7 @@ def _affine(header: Any, form: str | None) -> Floats:
     if not found:
         if header["qform_code"] or header["sform_code"]:
             raise InputError("neither its qform nor its sform gives its voxels a size. Export it again.")
-        return np.diag([*header["pixdim"][1:4] * [-1, -1, 1], 1])  # As in Slicer, the axes are then L, P and S.
+        return np.diag([*header["pixdim"][1:4] * LPS_RAS, 1])  # As in Slicer, the axes are then L, P and S.
     if form in found or len(found) == 1:
         return found.get(form or "", next(iter(found.values())))
     if difference := _disagreement(found["qform"][:3, :3], found["sform"][:3, :3]):

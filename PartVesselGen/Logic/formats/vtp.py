@@ -16,7 +16,7 @@ from vtkmodules.vtkFiltersCore import vtkAppendPolyData
 
 from PartVesselGen.Logic.formats import polydata
 from PartVesselGen.Logic.formats.frames import LPS_RAS
-from PartVesselGen.Logic.formats.json_values import MAX_MAGNITUDE, are_all
+from PartVesselGen.Logic.formats.json_values import MAX_MAGNITUDE, are_all, check_format_version
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import (
     AREA,
@@ -106,8 +106,7 @@ def has_case_record(data: vtkPolyData) -> bool:
 def case_from_polydata(data: vtkPolyData, to_ras: Floats) -> Case:
     """Rebuild a case from polydata that has a case record. The axis signs `to_ras` convert its points to RAS."""
     try:
-        if (version := int(vtk_to_numpy(data.GetFieldData().GetArray(_VERSION))[0])) > FORMAT_VERSION:
-            raise InputError(f"it has format version {version}, from a later release. Upgrade PartVesselGen.")
+        check_format_version(int(vtk_to_numpy(data.GetFieldData().GetArray(_VERSION))[0]), FORMAT_VERSION)
         if not _is_sound(case := _case(data, to_ras)):
             raise ValueError
         return case

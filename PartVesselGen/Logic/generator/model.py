@@ -14,6 +14,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
 from PartVesselGen.Logic.formats.atomic import atomic
+from PartVesselGen.Logic.formats.json_values import check_format_version
 from PartVesselGen.Logic.generator.dataset import Layouts
 from PartVesselGen.Logic.generator.default.recipe import DefaultRecipe
 from PartVesselGen.Logic.generator.layers import to_array
@@ -98,8 +99,7 @@ def read_tensors(path: Path) -> tuple[dict[str, torch.Tensor], dict[str, Any]]:
         version = int(header["format_version"])
     except (SafetensorError, KeyError, OverflowError, RecursionError, TypeError, ValueError):
         raise InputError("it is not a PartVesselGen model, or is cut off. Copy or train it again.") from None
-    if version > FORMAT_VERSION:
-        raise InputError(f"it has format version {version}, from a later release. Upgrade PartVesselGen.")
+    check_format_version(version, FORMAT_VERSION)
     return tensors, header
 
 

@@ -17,6 +17,7 @@ from nnunetv2.utilities.find_class_by_name import recursive_find_python_class
 from nnunetv2.utilities.get_network_from_plans import get_network_from_plans
 from nnunetv2.utilities.plans_handling.plans_handler import ConfigurationManager, PlansManager
 
+from PartVesselGen.Logic.formats.json_values import check_format_version
 from PartVesselGen.Logic.runtime import InputError, about
 from PartVesselGen.Logic.segmentation.nnunet import nnunet_environment
 
@@ -68,8 +69,7 @@ def open_folder(folder: Path, folds: list[str] | None = None) -> ModelFolder:
         try:
             plans, dataset = (json.loads((folder / name).read_bytes()) for name in ("plans.json", "dataset.json"))
             card = json.loads((folder / CARD).read_bytes()) if (folder / CARD).exists() else {}
-            if (version := card.get("format_version", CARD_VERSION)) > CARD_VERSION:
-                raise InputError(f"it has format version {version}, from a later release. Upgrade PartVesselGen.")
+            check_format_version(card.get("format_version", CARD_VERSION), CARD_VERSION)
             model = _build_model(PlansManager(plans), dataset, checkpoints, bool(card.get("simulated")))
             _check_processing(model)
             return model
