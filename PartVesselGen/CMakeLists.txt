@@ -43,14 +43,25 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/extraction/aorta.py
   Logic/extraction/blockwise.py
   Logic/extraction/cross_sections.py
+  Logic/extraction/flat_lumens.py
+  Logic/extraction/gaps.py
+  Logic/extraction/image_border.py
+  Logic/extraction/inlets.py
   Logic/extraction/labelling.py
+  Logic/extraction/openings.py
   Logic/extraction/pipeline.py
+  Logic/extraction/planar_sections.py
+  Logic/extraction/plausibility.py
   Logic/extraction/refine.py
   Logic/extraction/teasar.py
+  Logic/extraction/territories.py
   Logic/extraction/topology.py
+  Logic/extraction/touching_labels.py
+  Logic/extraction/tracing.py
   Logic/extraction/vmtk.py
   Logic/extraction/voxel_graph.py
   Logic/extraction/voxelize.py
+  Logic/extraction/winding.py
   Logic/formats/__init__.py
   Logic/formats/atomic.py
   Logic/formats/blocks.py
@@ -67,6 +78,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/formats/labels.py
   Logic/formats/markups.py
   Logic/formats/meshes.py
+  Logic/formats/networkx_graph.py
   Logic/formats/nifti.py
   Logic/formats/nrrd_metaimage.py
   Logic/formats/ome_zarr.py
@@ -115,11 +127,14 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/generator/training.py
   Logic/generator/training_loop.py
   Logic/measures/__init__.py
+  Logic/measures/aneurysms.py
+  Logic/measures/bulges.py
   Logic/measures/cohort_quantiles.py
   Logic/measures/morphometry.py
   Logic/measures/paths.py
   Logic/measures/reference_diameter.py
   Logic/measures/stenosis.py
+  Logic/measures/stretches.py
   Logic/measures/tables.py
   Logic/pipeline/__init__.py
   Logic/pipeline/discovery.py
@@ -182,6 +197,8 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/surfaces/cfd.py
   Logic/surfaces/checks.py
   Logic/surfaces/distance_field.py
+  Logic/surfaces/flow_split.py
+  Logic/surfaces/lumen_field.py
   Logic/surfaces/phantom.py
   Logic/surfaces/raster.py
   Logic/surfaces/remesh.py
@@ -198,6 +215,8 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/vessels/chains.py
   Logic/vessels/cohort.py
   Logic/vessels/collisions.py
+  Logic/vessels/communicating.py
+  Logic/vessels/connections.py
   Logic/vessels/curves.py
   Logic/vessels/graph.py
   Logic/vessels/kinds.py
@@ -206,7 +225,9 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/vessels/origin.py
   Logic/vessels/rewiring.py
   Logic/vessels/roots.py
+  Logic/vessels/sacs.py
   Logic/vessels/subjects.py
+  Logic/vessels/tree.py
   Logic/vessels/volume.py
   Panel/child.py
   Panel/compare.py

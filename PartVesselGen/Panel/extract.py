@@ -147,7 +147,8 @@ class ExtractSection(WorkingSection):
     def _measurement(self, folder: Path) -> Task:
         def finish(printed: Printed) -> Done:
             return Done(
-                "Added tables of the branches, trees and vessels.", add_tables(self.host.scene, printed, name)[:1]
+                "Added tables of the branches, trees, vessels and any aneurysms.",
+                add_tables(self.host.scene, printed, name)[:1],
             )
 
         name = self.patient.node.GetName()

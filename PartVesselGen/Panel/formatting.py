@@ -31,6 +31,7 @@ def number(value: float | None, unit: str = "") -> str:
 def quality_text(case: Case) -> str:
     quality = case.quality
     lines = [f"{case.name}, {case.origin}. Trees: {len(case.trees)}. Loose pieces: {len(case.loose)}."]
+    lines[0] += f" Connections: {len(case.connections)}." * bool(case.connections)
     if quality.mask_covered is not None:
         lines.append(
             f"Mask covered at extraction: {quality.mask_covered:.0%}. Gaps bridged: {quality.pieces_bridged}. "

@@ -177,6 +177,7 @@ class _Conversion:
             "method": case.provenance.get("method"),
             "trees": len(case.trees),
             "loose_pieces": len(case.loose),
+            "connections": len(case.connections),
             "tips": sum(len(tree.tips_mm) for tree in case.trees),
             "length_mm": sum(measure_tree(tree)["length_mm"] for tree in case.pieces),
             **asdict(case.quality),

@@ -1,4 +1,4 @@
-"""`measure`: tables of branches, trees and named vessels."""
+"""`measure`: tables of branches, trees, named vessels and aneurysms."""
 
 import logging
 from dataclasses import KW_ONLY, dataclass, field
@@ -9,7 +9,7 @@ from typing import Any
 from PartVesselGen.Logic.commands.command import ParallelCommand, cases_title
 from PartVesselGen.Logic.commands.options import inputs_option, out_option, scene_option
 from PartVesselGen.Logic.formats.tables import Row, write_table
-from PartVesselGen.Logic.measures.tables import TABLES, data_frame, table_rows
+from PartVesselGen.Logic.measures.tables import ANEURYSM_COLUMNS, TABLES, data_frame, table_rows
 from PartVesselGen.Logic.pipeline.discovery import find_sources
 from PartVesselGen.Logic.pipeline.loading import load
 from PartVesselGen.Logic.pipeline.options import ReadOptions
@@ -24,12 +24,13 @@ log = logging.getLogger(__name__)
 
 @dataclass(repr=False)
 class Measures(Report):
-    """A `Report` with the rows of the three tables. docs/measures.md defines their columns.
+    """A `Report` with the rows of the four tables. docs/measures.md defines their columns.
 
     Args:
         branches: One row for each branch.
         trees: One row for each tree and loose piece.
         vessels: One row for each named vessel, with its worst stenosis.
+        aneurysms: One row for each aneurysm.
 
     Example:
         >>> api.measure(api.simulate(1)).to_pandas("trees")["tree"].tolist()
@@ -39,15 +40,16 @@ class Measures(Report):
     branches: list[Row] = field(default_factory=list)
     trees: list[Row] = field(default_factory=list)
     vessels: list[Row] = field(default_factory=list)
+    aneurysms: list[Row] = field(default_factory=list)
 
     def to_pandas(self, table: str = "branches") -> Any:
-        """One of the tables, `branches`, `trees` or `vessels`, as a `pandas.DataFrame`."""
+        """One of the tables, `branches`, `trees`, `vessels` or `aneurysms`, as a `pandas.DataFrame`."""
         return data_frame(table, lambda: getattr(self, table))
 
 
 @dataclass(frozen=True, eq=False)
 class Measure(ReadOptions, ParallelCommand[Measures]):
-    """Measure branches, trees and named vessels.
+    """Measure branches, trees, named vessels and aneurysms.
 
     Returns:
         The `Measures`.
@@ -60,7 +62,7 @@ class Measure(ReadOptions, ParallelCommand[Measures]):
     name = "measure"
 
     inputs: Inputs = inputs_option()
-    out: FilePath | None = out_option("The table of branches. Two more go beside it.", metavar="TABLE.csv")
+    out: FilePath | None = out_option("The table of branches. Three more go beside it.", metavar="TABLE.csv")
     _: KW_ONLY
     scene: Any = scene_option()
 
@@ -81,7 +83,7 @@ class Measure(ReadOptions, ParallelCommand[Measures]):
         if self.out is not None:
             for table, name in names.items():
                 with folder.staging.file(name) as staged:
-                    write_table(getattr(result, table), staged)
+                    write_table(getattr(result, table), staged, ANEURYSM_COLUMNS if table == "aneurysms" else ())
             result.files = folder.publish(list(names.values()))
         if scene is not None:
             result.nodes = add_tables(scene, self.to_json(result), cases_title(result.cases))
@@ -89,11 +91,10 @@ class Measure(ReadOptions, ParallelCommand[Measures]):
 
 
 def add_tables(scene: Any, result: dict[str, Any], subject: str) -> list[Any]:
-    """Add the three tables to a scene, from the result's JSON."""
-    return table_nodes(scene, {f"{subject} {table}": result[table] for table in TABLES})
+    """Add the tables that have rows to a scene, from the result's JSON."""
+    return table_nodes(scene, {f"{subject} {table}": result[table] for table in TABLES if result[table]})
 
 
 def _measure(options: ReadOptions, executor: Executor, source: Source) -> dict[str, list[Row]]:
     case = load(source, options, executor)
-    tables = {table: table_rows(case, table) for table in TABLES}
-    return tables | {"cases": [{"case": case.name, "warnings": " ".join(case.quality.warnings)}]}
+    return table_rows(case) | {"cases": [{"case": case.name, "warnings": " ".join(case.quality.warnings)}]}

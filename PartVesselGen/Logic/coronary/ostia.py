@@ -17,7 +17,7 @@ LEFT_CENTROID_MM, RIGHT_CENTROID_MM, CENTROID_STD_MM = np.array([-28.0, 3.0, -14
 """The mean RAS offset from each ostium to the centroid of its tree, and their standard deviation."""
 SPAN_MM = 15.0, 300.0
 """The plausible range for the longest side of a coronary tree's bounding box."""
-MIN_VOLUME_FRACTION = 0.08
+MIN_VOLUME_FRACTION, INLET_REACH_MM = 0.08, 3.0
 MAX_PAIR_PENALTY, SEPARATION_MM, MIN_LEFT_RADIUS_RATIO = 5.0, 28.0, 0.6
 _LEFT_NAMES, _RIGHT_NAMES = re.compile(r"LM|LAD|LCx|RI|(D|OM)\d|L-.*"), re.compile(r"RCA|R-.*")
 
@@ -32,6 +32,8 @@ class _Ostium:
     radius_mm: float
     left_score: float
     right_score: float
+    is_inlet: bool
+    """Whether it is known to be one, from the aorta or from the user."""
 
 
 def with_ostia(case: Case, inlets_mm: Floats) -> Case:
@@ -79,11 +81,17 @@ def _pair_penalty(left: _Ostium, right: _Ostium) -> float:
 
 def _could_be_pair(left: _Ostium, right: _Ostium) -> bool:
     """Return whether two candidates lie as left and right ostia do. This rejects fragments of a single artery."""
+    if left.tree is right.tree or not np.isfinite(left.left_score + right.right_score):
+        return False
+    return _pair_penalty(left, right) < MAX_PAIR_PENALTY and (
+        (left.is_inlet and right.is_inlet) or _trees_part(left, right)
+    )
+
+
+def _trees_part(left: _Ostium, right: _Ostium) -> bool:
+    """Whether the two trees run off to their own sides, and the left one is not too thin."""
     return (
-        left.tree is not right.tree
-        and np.isfinite(left.left_score + right.right_score)
-        and _pair_penalty(left, right) < MAX_PAIR_PENALTY
-        and right.centroid_mm[0] > max(left.centroid_mm[0] + SEPARATION_MM, left.point_mm[0] + SEPARATION_MM / 2)
+        right.centroid_mm[0] > max(left.centroid_mm[0] + SEPARATION_MM, left.point_mm[0] + SEPARATION_MM / 2)
         and left.centroid_mm[0] < min(left.point_mm[0], right.point_mm[0] - SEPARATION_MM / 2)
         and right.centroid_mm[2] < right.point_mm[2] - SEPARATION_MM / 4
         and left.radius_mm > MIN_LEFT_RADIUS_RATIO * right.radius_mm
@@ -95,7 +103,7 @@ def _volume(tree: Tree) -> float:
 
 
 def _has_inlet(tree: Tree, inlets_mm: Floats) -> bool:
-    return bool((curves.norm(tree.rows[:, None, XYZ] - inlets_mm) < 3.0).any())
+    return bool((curves.norm(tree.rows[:, None, XYZ] - inlets_mm) < INLET_REACH_MM).any())
 
 
 def _centroid(trees: list[Tree]) -> Floats:
@@ -117,9 +125,9 @@ def _candidates(tree: Tree, centroid: Floats, inlets_mm: Floats) -> list[_Ostium
     for near, cost in sites:
         point, ratio = near[0, XYZ], min(float(np.median(near[:, RADIUS])) / wide_radius, 1)
         score = cost + 3 * np.log(ratio) + 2 * np.log(_volume(tree)) - (rows[:, 2].max() - point[2]) / 20
-        if len(inlets_mm):
-            score += 30 * np.exp(-curves.norm(inlets_mm - point).min() / 8)
+        to_inlet = curves.norm(inlets_mm - point).min(initial=np.inf)
+        score += 30 * np.exp(-to_inlet / 8)
         left = -np.inf if is_right else score - _penalty(centroid - point - LEFT_CENTROID_MM, CENTROID_STD_MM)
         right = -np.inf if is_left else score - _penalty(centroid - point - RIGHT_CENTROID_MM, CENTROID_STD_MM)
-        result.append(_Ostium(tree, point, centroid, ratio * wide_radius, left, right))
+        result.append(_Ostium(tree, point, centroid, ratio * wide_radius, left, right, to_inlet < INLET_REACH_MM))
     return sorted(result, key=lambda ostium: -max(ostium.left_score, ostium.right_score))[:12]

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from PartVesselGen.Logic.vessels import AREA, RADIUS, XYZ, XYZR, Floats, Tree, curves
+from PartVesselGen.Logic.vessels import AREA, GREATEST_WIDTH, LEAST_WIDTH, RADIUS, XYZ, XYZR, Floats, Tree, curves
+from PartVesselGen.Logic.vessels.tree import scale_factors
 
 STEPS = 40
 """The number of centerline segments along a lesion, enough to follow the cosine to 0.2% of its amplitude."""
@@ -61,6 +62,8 @@ def _deform_main(rows: Floats, start_mm: float, shape: LesionShape) -> Floats:
     measured = (rows[:, AREA] > 0) & (weights > 0)
     area_radii = (1 - weights) * np.sqrt(np.abs(rows[:, AREA]) / np.pi) + weights * target
     rows[measured, AREA] = np.pi * area_radii[measured] ** 2
+    for column in LEAST_WIDTH, GREATEST_WIDTH:
+        rows[:, column] += weights * (2 * target - rows[:, column])
     return rows
 
 
@@ -70,9 +73,7 @@ def _deform_side(rows: Floats, travelled_mm: float, before: Floats, after: Float
     weights = _raised_cosine((travelled_mm + arcs) / reach)
     scales = 1 + weights * min(after[RADIUS] / before[RADIUS] - 1, 0)
     rows[:, XYZ] += weights[:, None] * (after[XYZ] - before[XYZ])
-    rows[:, RADIUS] *= scales
-    rows[:, AREA] *= scales**2
-    return rows
+    return rows * scale_factors(scales[:, None])
 
 
 def _raised_cosine(x: Floats) -> Floats:

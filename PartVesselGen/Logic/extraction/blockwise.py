@@ -1,6 +1,8 @@
 """Extracts centerlines from a volume too large for memory, by tracing overlapping blocks and stitching the results."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy import ndimage
@@ -8,17 +10,31 @@ from scipy.cluster.hierarchy import DisjointSet
 from scipy.sparse import csgraph
 from scipy.spatial import KDTree
 
-from PartVesselGen.Logic.extraction.pipeline import case_of_pieces, covered_fraction, with_coverage, within_spheres
-from PartVesselGen.Logic.extraction.refine import refine
-from PartVesselGen.Logic.extraction.topology import skeleton_trees
-from PartVesselGen.Logic.extraction.voxel_graph import build_voxel_graph
+from PartVesselGen.Logic.extraction.inlets import with_further_inlets
+from PartVesselGen.Logic.extraction.pipeline import case_of_pieces, covered_fractions, with_coverage
+from PartVesselGen.Logic.extraction.tracing import trace
+from PartVesselGen.Logic.extraction.voxel_graph import fill_holes
 from PartVesselGen.Logic.formats import blocks
 from PartVesselGen.Logic.formats.chunked_volume import ChunkedVolume
 from PartVesselGen.Logic.formats.label_values import check_blockwise
 from PartVesselGen.Logic.runtime import InputError
-from PartVesselGen.Logic.vessels import RADIUS, XYZ, Bools, Case, Floats, Ints, LabelVolume, Quality, curves
-from PartVesselGen.Logic.vessels.graph import Network, cut_loops, disjoint_union, network_of, rooted_trees
-from PartVesselGen.Logic.vessels.roots import inlet_scores
+from PartVesselGen.Logic.vessels import (
+    COLUMNS,
+    RADIUS,
+    XYZ,
+    Bools,
+    Case,
+    Floats,
+    Ints,
+    LabelVolume,
+    Quality,
+    Tree,
+    curves,
+)
+from PartVesselGen.Logic.vessels.collisions import within_spheres
+from PartVesselGen.Logic.vessels.communicating import is_own_vessel
+from PartVesselGen.Logic.vessels.connections import trees_and_connections, whole_network
+from PartVesselGen.Logic.vessels.graph import Network, RootedForest, cut_loops, disjoint_union
 
 BLOCK_EDGE = 256
 HALO_VOXELS, HALO_RADII, MAX_HALO = 20, 2.5, 160
@@ -27,7 +43,9 @@ COARSE_STRIDE = 4
 """The stride in voxels at which a block is subsampled to find thick vessels."""
 MERGE_VOXELS, MERGE_RADII = 1.5, 0.5
 """Points of different blocks are duplicates if they are within this many voxels plus this many radii of each other."""
-_EMPTY = Network(np.zeros((0, 6)), np.zeros((0, 2), int))
+LOOP_TOLERANCES = 10
+"""A shorter loop than this many of those distances comes from the stitching."""
+_EMPTY = Network(np.zeros((0, COLUMNS)), np.zeros((0, 2), int))
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +56,7 @@ class _TracedBlock:
     shared: Bools
     """For each point, whether it is near enough to the block's boundary that a neighbouring block may also have it."""
     counts: Ints
-    """The numbers of foreground voxels, voxels covered by the centerlines, specks dropped and loops cut."""
+    """The numbers of foreground voxels, voxels covered in both senses, specks dropped and loops cut."""
 
 
 def extract_blockwise(volume: ChunkedVolume, max_gap_mm: float | None, run: blocks.BlockMap, edge: int = 0) -> Case:
@@ -47,30 +65,40 @@ def extract_blockwise(volume: ChunkedVolume, max_gap_mm: float | None, run: bloc
     parts = [part for part in run(_trace_block, calls, "Tracing blocks") if part]
     if not parts:
         raise InputError("the mask is empty: every voxel is 0. Check the segmentation.")
-    voxels, covered, specks, loops = np.sum([part.counts for part in parts], axis=0).tolist()
+    voxels, *covered, specks, loops = np.sum([part.counts for part in parts], axis=0).tolist()
     grid = volume.grid()
-    forest = _stitch(parts, grid.voxel_mm) if any(len(part.network.edges) for part in parts) else None
-    pieces = rooted_trees(forest, inlet_scores(forest)) if forest else []
-    case = case_of_pieces(pieces, Quality(pieces_dropped=round(specks), loops_cut=round(loops)), grid, max_gap_mm)
-    return replace(with_coverage(case, covered / voxels), provenance={"method": "voxel", "blocks": len(calls)})
+    pieces: list[Tree] = []
+    connections: list[Tree] = []
+    if any(len(part.network.edges) for part in parts):
+        pieces, connections, cuts = trees_and_connections(_stitch(parts, grid.voxel_mm), _is_link(grid))
+        loops += cuts
+    quality = Quality(pieces_dropped=round(specks), loops_cut=round(loops))
+    case = with_further_inlets(case_of_pieces(pieces, connections, quality, grid, max_gap_mm, np.zeros((0, 3))))
+    case = with_coverage(case, np.array(covered) / voxels)
+    return replace(case, provenance={"method": "voxel", "blocks": len(calls)})
+
+
+def _is_link(grid: LabelVolume) -> Callable[[Floats], bool]:
+    return partial(is_own_vessel, tolerance_mm=grid.voxel_mm / 2)
 
 
 def _trace_block(volume: ChunkedVolume, core: blocks.Box) -> _TracedBlock | None:
     check_blockwise(values := blocks.read(volume, core))
     if not blocks.is_vessel(values).any():
         return None
-    voxels = build_voxel_graph(_read_with_halo(volume, core))
+    fill_holes((mask := _read_with_halo(volume, core)).labels)
+    tracing = trace(mask, _is_link(mask))
+    voxels, quality = tracing.voxels, tracing.quality
     outside = _overshoot(volume, voxels.points_mm, core)
-    trees, quality = skeleton_trees(voxels)
-    network = disjoint_union([network_of(tree) for tree in refine(trees, voxels)])[0] if trees else _EMPTY
+    network = whole_network(tracing.trees, tracing.connections)[0] if tracing.trees else _EMPTY
     components, in_core = voxels.components[voxels.search.query(network.rows[:, XYZ])[1]], outside < 0
     firsts = np.unique(voxels.components, return_index=True)[1]
     specks = np.count_nonzero(in_core[np.delete(firsts, components)])
-    covered = covered_fraction(voxels.points_mm[in_core], network.rows, voxels.volume.diagonal_mm)
+    covered = covered_fractions(voxels.points_mm[in_core], network.rows, voxels.volume.diagonal_mm)
     beyond, reaches = _overshoot(volume, network.rows[:, XYZ], core), _tolerances(network.rows, voxels.volume.voxel_mm)
     kept = beyond < reaches
     edges = (np.cumsum(kept) - 1)[network.edges[kept[network.edges].all(axis=1)]]
-    counts = np.array([in_core.sum(), covered * in_core.sum(), specks, quality.loops_cut * in_core.mean()])
+    counts = np.array([in_core.sum(), *covered * in_core.sum(), specks, quality.loops_cut * in_core.mean()])
     return _TracedBlock(Network(network.rows[kept], edges), components[kept], (beyond > -2.5 * reaches)[kept], counts)
 
 
@@ -111,7 +139,7 @@ def _tolerances(rows: Floats, voxel_mm: float) -> Floats:
 
 
 def _stitch(parts: list[_TracedBlock], voxel_mm: float) -> Network:
-    """Merge the blocks' centerline graphs into one forest, replacing duplicate points with the earlier block's."""
+    """Merge the blocks' centerline graphs into one, replacing duplicate points with the earlier block's."""
     whole, offsets = disjoint_union([part.network for part in parts])
     rows, owners = whole.rows, np.repeat(np.arange(len(parts)), np.diff(offsets))
     shared, merged_to = np.flatnonzero(np.concatenate([part.shared for part in parts])), np.arange(len(rows))
@@ -126,7 +154,31 @@ def _stitch(parts: list[_TracedBlock], voxel_mm: float) -> Network:
     widths = rows[edges, RADIUS].mean(axis=1) / 1e3 ** (edges != whole.edges).sum(axis=1)
     order = np.argsort(-widths, kind="stable")
     forest = cut_loops(Network(rows, edges[order]), widths[order])[0]
-    return _reconnect(forest, merged_to, components)
+    return _with_true_loops(_reconnect(forest, merged_to, components), edges[order], voxel_mm)
+
+
+def _with_true_loops(forest: Network, edges: Ints, voxel_mm: float) -> Network:
+    """Put back those of the `edges` that close a loop of the mask, rather than one between two copies of a vessel."""
+    rows, count = forest.rows, len(forest.rows)
+    edges = edges[~np.isin(np.sort(edges) @ [count, 1], np.sort(forest.edges) @ [count, 1])]
+    graph = forest.matrix().tocsr()
+    roots = np.unique(csgraph.connected_components(graph, directed=False)[1], return_index=True)[1]
+    parents = csgraph.dijkstra(graph, False, roots, min_only=True, return_predecessors=True)[1]
+    parents[roots] = roots
+    along = RootedForest(parents, curves.norm(rows[:, XYZ] - rows[parents, XYZ]))
+    limits = LOOP_TOLERANCES * _tolerances(rows[edges[:, 0]], voxel_mm)
+    is_loop = along.path_lengths(*edges.T) > limits
+    edges, limits = edges[is_loop], limits[is_loop]
+    # Where two copies overlap, several edges close the same loop.
+    near = KDTree(rows[edges[:, 0], XYZ]).query_ball_point(rows[edges[:, 0], XYZ], limits)
+    later, earlier = (
+        np.repeat(np.arange(len(edges)), [len(each) for each in near]),
+        np.concatenate([[], *near]).astype(int),
+    )
+    (a, b), (c, d), between = edges[later].T, edges[earlier].T, along.path_lengths
+    cycles = np.minimum(between(a, c) + between(b, d), between(a, d) + between(b, c))
+    repeated = later[(earlier < later) & (cycles < limits[later])]
+    return Network(rows, np.vstack([forest.edges, np.delete(edges, repeated, axis=0)]))
 
 
 def _find_duplicates(rows: Floats, owners: Ints, voxel_mm: float) -> Ints:

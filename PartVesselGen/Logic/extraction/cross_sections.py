@@ -5,13 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.ndimage import map_coordinates
 
-from PartVesselGen.Logic.vessels import Floats, LabelVolume, curves
+from PartVesselGen.Logic.extraction.planar_sections import caliper_widths
+from PartVesselGen.Logic.vessels import Bools, Floats, Ints, LabelVolume, curves
 
 RAYS, STEPS_PER_RAY = 16, 6
 REACH_RADII = 2.5
 """A ray that hits no wall within this many radii plus one voxel is assumed to have entered a side branch."""
 ROUGHNESS_VOXELS = 0.25
 """Voxelisation alone makes a circular lumen's smallest diameters this much less than its mean, so it is added back."""
+FLAT_RATIO = 1.9
+"""A section is flat if its greatest width is this many times its least."""
 
 _ANGLES = 2 * np.pi * (np.arange(RAYS) + 0.25) / RAYS
 _RAY_DIRECTIONS = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])
@@ -24,6 +27,10 @@ class CrossSections:
     radii_mm: Floats
     """The radii of the inscribed circles."""
     areas_mm2: Floats
+    widths_mm: Floats
+    """The least and the greatest caliper width."""
+    elongated: Bools
+    """Where the lumen reaches too far one way for the rays to measure it, as when it is flat or at a fork."""
 
 
 def wall_distances(mask: LabelVolume, starts: Floats, directions: Floats, reaches: Floats) -> Floats:
@@ -32,22 +39,31 @@ def wall_distances(mask: LabelVolume, starts: Floats, directions: Floats, reache
     origins = np.repeat(mask.to_indices(starts), count, axis=0).T
     strides = (directions * reaches[:, None, None] / STEPS_PER_RAY).reshape(-1, 3) @ np.linalg.inv(mask.axes_mm)
 
-    def level(rays: Floats, steps: float) -> Floats:
+    def level(rays: Ints, steps: Floats | float) -> Floats:
         return map_coordinates(mask.labels, origins[:, rays] + strides[rays].T * steps, np.float32, order=1)
 
-    crossings = np.full(len(strides), np.nan)
+    # For each ray, the step before the wall, and the mask's level there and at the end of the step.
+    before, high, low = np.full(len(strides), np.nan), np.zeros(len(strides)), np.zeros(len(strides))
     inner = np.repeat(level(np.arange(len(starts)) * count, 0), count)
     rays = np.flatnonzero(inner > 0.5)
     inner = inner[rays]
     for step in range(1, STEPS_PER_RAY + 1):
-        outer = level(rays, step)
-        hit = outer <= 0.5
-        middle = level(rays[hit], step - 0.5)
-        early = middle <= 0.5
-        high, low = np.where(early, inner[hit], middle), np.where(early, middle, outer[hit])
-        crossings[rays[hit]] = step - 0.5 - 0.5 * early + 0.5 * (high - 0.5) / (high - low)
+        hit = (outer := level(rays, step)) <= 0.5
+        before[rays[hit]], high[rays[hit]], low[rays[hit]] = step - 1, inner[hit], outer[hit]
         rays, inner = rays[~hit], outer[~hit]
-    return crossings.reshape(-1, count) * reaches[:, None] / STEPS_PER_RAY
+    # Bisect until the step is about a voxel long, over which the level falls linearly.
+    rays, lengths, steps_mm = (
+        np.flatnonzero(np.isfinite(before)),
+        np.ones(len(strides)),
+        np.repeat(reaches, count) / STEPS_PER_RAY,
+    )
+    while len(rays):
+        lengths[rays] /= 2
+        is_inside = (middle := level(rays, before[rays] + lengths[rays])) > 0.5
+        before[rays] += is_inside * lengths[rays]
+        high[rays[is_inside]], low[rays[~is_inside]] = middle[is_inside], middle[~is_inside]
+        rays = rays[lengths[rays] * steps_mm[rays] > mask.voxel_mm]
+    return ((before + lengths * (high - 0.5) / np.maximum(high - low, curves.TINY)) * steps_mm).reshape(-1, count)
 
 
 def half_widths(mask: LabelVolume, points: Floats, tangents: Floats, radii: Floats) -> Floats:
@@ -55,8 +71,13 @@ def half_widths(mask: LabelVolume, points: Floats, tangents: Floats, radii: Floa
     return np.fmax(np.fmax.reduce(_cast_rays(mask, points, tangents, radii)[1], axis=1), radii)
 
 
+def planes_across(tangents: Floats) -> Floats:
+    """Return two perpendicular unit vectors in the plane of each cross-section."""
+    return curves.frames(tangents, np.array([0.3, 0.5, 0.8]))[:, 1:]
+
+
 def _cast_rays(mask: LabelVolume, points: Floats, tangents: Floats, radii: Floats) -> tuple[Floats, Floats]:
-    planes = curves.frames(tangents, np.array([0.3, 0.5, 0.8]))[:, 1:]
+    planes = planes_across(tangents)
     return planes, wall_distances(mask, points, _RAY_DIRECTIONS @ planes, REACH_RADII * radii + mask.voxel_mm)
 
 
@@ -78,13 +99,16 @@ def measure_sections(mask: LabelVolume, points: Floats, tangents: Floats, radii:
     shifts = fit[:, 1:] * measured[:, None]
 
     lengths = np.where(hit, lengths, np.maximum(fit @ _BASIS.T, 0))
-    centred = curves.norm(lengths[..., None] * _RAY_DIRECTIONS - shifts[:, None])
+    centred = curves.norm(outlines := lengths[..., None] * _RAY_DIRECTIONS - shifts[:, None])
     widths = np.sort(centred[:, : RAYS // 2] + centred[:, RAYS // 2 :], axis=1)
     narrow = np.minimum(widths[:, :3].mean(axis=1) + ROUGHNESS_VOXELS * mask.voxel_mm, widths.mean(axis=1)) / 2
     # Interpolation blurs the mask and so shrinks a circular lumen. Add the loss back to the squared radius.
     blur = mask.voxel_mm**2 / 6
+    calipers = np.sqrt(caliper_widths(outlines / np.cos(np.pi / RAYS) ** 0.5) ** 2 + 4 * blur)
     return CrossSections(
         points + np.einsum("ni,nij->nj", shifts, planes),
         np.where(measured, np.sqrt(narrow**2 + blur), radii),
         np.pi * np.where(measured, (lengths**2).mean(axis=1) + blur, radii**2),
+        calipers,
+        hit.any(axis=1) & ((hit.sum(axis=1) < RAYS - 1) | (calipers[:, 1] > FLAT_RATIO * calipers[:, 0])),
     )

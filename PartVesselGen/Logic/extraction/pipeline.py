@@ -2,32 +2,40 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
-from scipy.spatial import KDTree
 
-from PartVesselGen.Logic.coronary.ostia import SPAN_MM, with_ostia
-from PartVesselGen.Logic.extraction.aorta import without_aorta
-from PartVesselGen.Logic.extraction.labelling import named_from_labels, vessels_only
-from PartVesselGen.Logic.extraction.refine import refine
-from PartVesselGen.Logic.extraction.topology import bridge_gaps, skeleton_trees
+from PartVesselGen.Logic.coronary.ostia import with_ostia
+from PartVesselGen.Logic.extraction.aorta import AORTA_LEFT_OUT, without_aorta, without_arch_branches
+from PartVesselGen.Logic.extraction.gaps import bridge_gaps
+from PartVesselGen.Logic.extraction.inlets import rooted_at_opening, with_further_inlets, with_named_inlets
+from PartVesselGen.Logic.extraction.labelling import NearestLabels, named_from_labels, vessels_only
+from PartVesselGen.Logic.extraction.plausibility import check_mask, check_not_hollow
+from PartVesselGen.Logic.extraction.touching_labels import part_touching_labels
+from PartVesselGen.Logic.extraction.tracing import trace
 from PartVesselGen.Logic.extraction.vmtk import centred_with_vmtk, vmtk_installed
-from PartVesselGen.Logic.extraction.voxel_graph import build_voxel_graph, check_vessel_voxels
-from PartVesselGen.Logic.formats.labels import Labels
+from PartVesselGen.Logic.extraction.voxel_graph import check_vessel_voxels, fill_holes
+from PartVesselGen.Logic.extraction.voxelize import FilledSurface, voxelize
+from PartVesselGen.Logic.formats.labels import INLETS, Labels
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.runtime.subprocess_worker import WorkerLost
 from PartVesselGen.Logic.vessels import (
     BRIDGED,
+    GREATEST_WIDTH,
     RADIUS,
     XYZ,
-    Bools,
     Case,
     Floats,
     LabelVolume,
+    Mesh,
     Quality,
     Tree,
     with_tree_names,
 )
+from PartVesselGen.Logic.vessels.collisions import within_spheres
+from PartVesselGen.Logic.vessels.communicating import COMMUNICATING, is_own_vessel
+from PartVesselGen.Logic.vessels.connections import attached
 from PartVesselGen.Logic.vessels.volume import RunLengthMask
 
 METHODS = ("vmtk", "voxel")
@@ -47,7 +55,7 @@ def choose_method(method: str | None) -> str:
 
 
 def extract_case(
-    volume: LabelVolume,
+    source: LabelVolume | Mesh,
     method: str | None = None,
     *,
     coronary: bool = False,
@@ -55,68 +63,99 @@ def extract_case(
     max_gap_mm: float | None = None,
     inlets_mm: Floats | None = None,
 ) -> Case:
-    """Extract centerline trees from a volume cropped by `LabelVolume.tidied`. `inlets_mm` hints at coronary ostia."""
-    volume = vessels_only(volume, labels) if labels else volume
+    """Extract the centerlines of a surface, or of a volume cropped by `LabelVolume.tidied`.
+
+    `inlets_mm` hints at coronary ostia.
+    """
+    filled = voxelize(source) if isinstance(source, Mesh) else FilledSurface(source, [], [])
+    labels = None if isinstance(source, Mesh) else labels
+    volume = vessels_only(filled.mask, labels) if labels else filled.mask
     check_vessel_voxels(volume, may_hold_heart=coronary)
     volume, to_ras, shift_mm = volume.in_canonical_frame()
-    ostia = np.zeros((0, 3))
-    if coronary and (volume.spacing_mm * volume.labels.shape).max() < 2 * SPAN_MM[1]:
+    back, ostia = np.linalg.inv(to_ras), np.zeros((0, 3))
+    if coronary:
         volume, ostia = without_aorta(volume)
-    method = choose_method(method)
+    method, names = choose_method(method), NearestLabels(volume, labels) if labels else None
     mask = replace(volume, labels=(volume.labels > 0).view(np.uint8))
-    volume = volume if labels else mask  # A whole-body scan's box takes hundreds of MB.
-    voxels = build_voxel_graph(mask)
-    skeleton, quality = skeleton_trees(voxels)
-    case = case_of_pieces(refine(skeleton, voxels) if skeleton else [], quality, mask, max_gap_mm)
+    del volume  # A whole-body scan's box takes hundreds of MB.
+    check_mask(mask)
+    fill_holes(mask.labels)
+    contacts = part_touching_labels(mask, names) if names else np.zeros((0, 3))
+    rims = [rim.transformed(back, -back @ shift_mm) for rim in filled.rims]
+    tracing = trace(mask, partial(_is_link, coronary, names, mask.voxel_mm), rims)
+    voxels, quality = tracing.voxels, replace(tracing.quality, warnings=tuple(filled.warnings))
+    case = case_of_pieces(tracing.trees, tracing.connections, quality, mask, max_gap_mm, contacts)
+    check_not_hollow(voxels.volume, case.pieces)
+    left_out: list[Tree] = []
     if len(ostia):
-        case = case.warned("The aorta was found in the mask and left out.")
-    if labels:
-        case = case.with_pieces(named_from_labels(case.pieces, volume, labels))
+        arteries = without_arch_branches(case.pieces)
+        left_out = [tree for tree in case.pieces if tree not in arteries]
+        case = replace(case, trees=tuple(arteries), loose=()).warned(AORTA_LEFT_OUT)
+    if rims:
+        case = replace(case, trees=tuple(map(rooted_at_opening, case.trees)))
     if coronary:
         inlets = np.concatenate([ostia @ to_ras.T + shift_mm, np.zeros((0, 3)) if inlets_mm is None else inlets_mm])
-        back = np.linalg.inv(to_ras)
+        case = named_from_labels(case, names) if names else case
         case = with_ostia(case.transformed(to_ras, shift_mm), inlets).transformed(back, -back @ shift_mm)
+    elif labels and names and INLETS.keys() & labels.values():
+        case = with_named_inlets(named_from_labels(case, names).transformed(to_ras, shift_mm))
+        case = case.transformed(back, -back @ shift_mm)
+    else:
+        case = with_further_inlets(case)
+        case = named_from_labels(case, names) if names else case
     if method == "vmtk":
         try:
-            case = case.with_pieces(centred_with_vmtk(case.pieces, mask))
+            case = attached(case.with_pieces(centred_with_vmtk(case.pieces, voxels.volume)))
         except WorkerLost as loss:
             case, method = case.warned(f"VMTK {loss}, so the voxel method was used."), "voxel"
-    rows = np.concatenate([tree.rows for tree in case.pieces])
-    covered = covered_fraction(voxels.points_mm, rows[rows[:, BRIDGED] == 0], mask.diagonal_mm)
+    points = voxels.points_mm if voxels.volume is mask else voxels.points_mm[mask.labels_at(voxels.points_mm) > 0]
+    rows = np.concatenate([tree.rows for tree in (*case.pieces, *left_out)])
+    case = with_coverage(case, covered_fractions(points, rows[rows[:, BRIDGED] == 0], mask.diagonal_mm))
     provenance = {"method": method} | ({"names": "labels"} if labels else {})
-    case = replace(with_coverage(case, covered), provenance=provenance, mask=RunLengthMask.of(mask))
-    return case.transformed(to_ras, shift_mm)
+    return replace(case, provenance=provenance, mask=RunLengthMask.of(voxels.volume)).transformed(to_ras, shift_mm)
 
 
-def with_coverage(case: Case, covered: float) -> Case:
-    """Record the fraction of the mask that the centerlines cover, with a warning if it is low."""
-    if covered < POOR_COVERAGE:
-        case = case.warned(f"The centerlines cover only {covered:.0%} of the mask, so part of it is not a round tube.")
-    return replace(case, quality=replace(case.quality, mask_covered=covered))
+def _is_link(coronary: bool, names: NearestLabels | None, voxel_mm: float, rows: Floats) -> bool:
+    """Whether the thinnest vessel of a loop is real. Coronaries are end arteries, and have no true loops."""
+    is_named = names is not None and any(map(COMMUNICATING.search, names.names(rows[:, XYZ])))
+    return not coronary and (is_named or is_own_vessel(rows, voxel_mm / 2))
 
 
-def case_of_pieces(traced: Sequence[Tree], quality: Quality, grid: LabelVolume, max_gap_mm: float | None) -> Case:
+def with_coverage(case: Case, covered: Floats) -> Case:
+    """Record the first of the `covered_fractions`, with a warning if the second is low."""
+    if covered[1] < POOR_COVERAGE:
+        case = case.warned(
+            f"The centerlines cover only {int(100 * covered[1])}% of the mask, so part of it is not a tube."
+        )
+    return replace(case, quality=replace(case.quality, mask_covered=float(covered[0])))
+
+
+def case_of_pieces(
+    traced: Sequence[Tree],
+    connections: Sequence[Tree],
+    quality: Quality,
+    grid: LabelVolume,
+    max_gap_mm: float | None,
+    contacts_mm: Floats,
+) -> Case:
     """Build a case from traced components: bridge their gaps, and separate the main trees from loose fragments."""
     if not traced:
         raise InputError("the mask holds only specks, none long enough for a centerline. Check it.")
-    pieces = sorted(bridge_gaps(traced, grid.voxel_mm, max_gap_mm), key=lambda tree: -tree.length_mm)
+    pieces = sorted(bridge_gaps(traced, grid.voxel_mm, max_gap_mm, contacts_mm), key=lambda tree: -tree.length_mm)
     shortest_mm = LOOSE_FRACTION * pieces[0].length_mm
     count = sum(tree.length_mm >= shortest_mm for tree in pieces)
     quality = replace(quality, pieces_bridged=len(traced) - len(pieces))
-    return Case(
-        "", with_tree_names(pieces[:count]), with_tree_names(pieces[count:], "loose"), grid.case_origin, quality
-    )
+    trees, loose = with_tree_names(pieces[:count]), with_tree_names(pieces[count:], "loose")
+    return attached(Case("", trees, loose, grid.case_origin, quality, connections=tuple(connections)))
 
 
-def covered_fraction(voxels_mm: Floats, spheres: Floats, diagonal_mm: float) -> float:
-    """Return the fraction of voxel centres inside the spheres (x, y, z, radius), each grown by one voxel diagonal."""
-    return float(within_spheres(voxels_mm, spheres, diagonal_mm).mean()) if len(spheres) else 0.0
+def covered_fractions(voxels_mm: Floats, rows: Floats, diagonal_mm: float) -> Floats:
+    """Return the fractions of voxel centres inside the centerlines' spheres, and inside ones as wide as their sections.
 
-
-def within_spheres(points_mm: Floats, spheres: Floats, growth_mm: float) -> Bools:
-    # Lifting the centres to 4D turns "inside any sphere" into one nearest-neighbour query of radius `largest`.
-    reach = spheres[:, RADIUS] + growth_mm
-    largest = reach.max()
-    lifted = KDTree(np.column_stack([spheres[:, XYZ], np.sqrt((largest - reach) * (largest + reach))]))
-    distances = lifted.query(np.pad(points_mm, [(0, 0), (0, 1)]), distance_upper_bound=largest)[0]
-    return np.isfinite(distances)
+    Each sphere is grown by one voxel diagonal.
+    """
+    if not len(rows):
+        return np.zeros(2)
+    missed = voxels_mm[~within_spheres(voxels_mm, rows, diagonal_mm)]
+    wide = np.column_stack([rows[:, XYZ], np.fmax(rows[:, RADIUS], 0.6 * rows[:, GREATEST_WIDTH])])
+    return 1 - np.array([len(missed), np.sum(~within_spheres(missed, wide, diagonal_mm))]) / len(voxels_mm)

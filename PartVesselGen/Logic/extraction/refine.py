@@ -3,41 +3,81 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from PartVesselGen.Logic.extraction.cross_sections import measure_sections, wall_distances
+from PartVesselGen.Logic.extraction.flat_lumens import measure_flat_stretches, without_corner
+from PartVesselGen.Logic.extraction.image_border import bridge_cut_sections
 from PartVesselGen.Logic.extraction.voxel_graph import VoxelGraph
-from PartVesselGen.Logic.vessels import AREA, RADIUS, XYZ, Floats, LabelVolume, Tree, curves
+from PartVesselGen.Logic.vessels import (
+    AREA,
+    GREATEST_WIDTH,
+    JUNCTION,
+    MARK,
+    RADIUS,
+    SECTION,
+    XYZ,
+    Bools,
+    Floats,
+    LabelVolume,
+    Tree,
+    curves,
+    make_rows,
+)
 from PartVesselGen.Logic.vessels.chains import Chain, chains_of
+from PartVesselGen.Logic.vessels.connections import connection_of
 from PartVesselGen.Logic.vessels.graph import Network, rooted_trees
 
 STEP_VOXELS = 1.2
 """The spacing of the refined centerline points, in voxels."""
+NEAR_POINTS = 24
+"""A connection is attached to one of this many centerline points around its end."""
 
 
-def refine(trees: Sequence[Tree], voxels: VoxelGraph) -> list[Tree]:
-    """Centre each point in its cross-section and measure the lumen there, in two passes with smoothing."""
+def refine(
+    trees: Sequence[Tree], links: Sequence[Floats], voxels: VoxelGraph, border: Floats
+) -> tuple[list[Tree], list[Tree]]:
+    """Centre each point in its cross-section and measure the lumen there, in two passes with smoothing.
+
+    Return the trees, and the `links` as connections. `border` is where the image cuts vessels lengthwise.
+    """
     mask = voxels.volume
     step = STEP_VOXELS * mask.voxel_mm
     families = [chains_of(tree) for tree in trees]
     chains = [chain for family in families for chain in family]
-    lines = [_smoothed(curves.resample_by_step(chain.rows, step), step, 0.8, 1.5) for chain in chains]
-    rows, tangents = _rows_and_tangents(lines)
-    sections = measure_sections(mask, rows[:, XYZ], tangents, rows[:, RADIUS])
-    rows[:, XYZ], rows[:, RADIUS] = sections.centres_mm, sections.radii_mm
-    lines = [_smoothed(line, step, 0.4, 0.8) for line in _split(rows, lines)]
-    lines = _adjust_ends(mask, lines, [chain.parent < 0 for chain in chains], step)
+    ends = [(index, 1) for index, chain in enumerate(chains) if chain.rows[-1, MARK] != JUNCTION]
+    ends += [(index, -1) for index, chain in enumerate(chains) if chain.parent < 0]
+    lines = [make_rows(rows[:, XYZ], rows[:, RADIUS]) for rows in (*(chain.rows for chain in chains), *links)]
+    lines, flat = _measured(mask, [_smoothed(curves.resample_by_step(line, step), step, 0.8, 1.5) for line in lines])
+    for index, sign in ends:
+        lines[index] = without_corner(lines[index][::sign], flat[index][: len(lines[index])][::sign])[::sign]
+    lines = _adjust_ends(mask, [_smoothed(line, step, 0.4, 0.8) for line in lines], ends, step)
+    lines = [_final_smoothing(line, step) for line in _measured(mask, lines)[0]]
+    bridge_cut_sections(lines, border, mask.voxel_mm)
+    finished = iter(lines)
+    trees = [_assemble_tree([Chain(next(finished), c.parent) for c in family], voxels, step) for family in families]
+    return trees, _attached_links(list(finished), trees, voxels, step)
 
-    rows, tangents = _rows_and_tangents(lines)
-    sections = measure_sections(mask, rows[:, XYZ], tangents, rows[:, RADIUS])
-    rows[:, XYZ], rows[:, RADIUS], rows[:, AREA] = sections.centres_mm, sections.radii_mm, sections.areas_mm2
+
+def _measured(mask: LabelVolume, lines: Sequence[Floats]) -> tuple[list[Floats], list[Bools]]:
+    """Return the lines centred in their cross-sections and measured, and where each is flat."""
+    before, tangents = _rows_and_tangents(lines)
+    sections, rows = measure_sections(mask, before[:, XYZ], tangents, before[:, RADIUS]), before.copy()
+    rows[:, XYZ], rows[:, RADIUS] = sections.centres_mm, sections.radii_mm
+    rows[:, SECTION] = np.column_stack([sections.areas_mm2, sections.widths_mm])
+    flat = measure_flat_stretches(mask, before, rows, tangents, sections.elongated, [len(line) for line in lines])
     rows[:, RADIUS] = np.maximum(rows[:, RADIUS], mask.spacing_mm.min() / 2)
     rows[:, AREA] = np.maximum(rows[:, AREA], np.pi * rows[:, RADIUS] ** 2)
-    finished = (_final_smoothing(line, step) for line in _split(rows, lines))
-    return [_assemble_tree([Chain(next(finished), c.parent) for c in family], voxels, step) for family in families]
+    return _split(rows, lines), _split(flat, lines)
+
+
+def _sizes(rows: Floats) -> Floats:
+    """The scale on which a centerline may turn: its radius, or more in a flat lumen."""
+    return np.fmax(rows[:, RADIUS], rows[:, GREATEST_WIDTH] - 3 * rows[:, RADIUS])
 
 
 def _smoothed(rows: Floats, step: float, sigma_radii: float, min_sigma: float) -> Floats:
-    return curves.smooth(rows, max(min_sigma, sigma_radii * curves.median(rows[:, RADIUS]) / step))
+    return curves.smooth(rows, max(min_sigma, sigma_radii * curves.median(_sizes(rows)) / step))
 
 
 def _final_smoothing(rows: Floats, step: float) -> Floats:
@@ -56,19 +96,20 @@ def _split(rows: Floats, like: Sequence[Floats]) -> list[Floats]:
     return np.split(rows, np.cumsum([len(line) for line in like[:-1]]))
 
 
-def _adjust_ends(mask: LabelVolume, lines: list[Floats], free_starts: list[bool], step: float) -> list[Floats]:
+def _adjust_ends(mask: LabelVolume, lines: list[Floats], ends: list[tuple[int, int]], step: float) -> list[Floats]:
     """Extend or trim each vessel end to one radius from the end wall, the centre of the last inscribed sphere."""
-    ends = [(index, 1) for index in range(len(lines))] + [(i, -1) for i, free in enumerate(free_starts) if free]
     outward = [lines[index][::sign] for index, sign in ends]
     radii = np.array([line[-4:, RADIUS].max() for line in outward])
-    headings = np.array([curves.end_direction(line, 2 * r + step) for line, r in zip(outward, radii, strict=True)])
+    sizes = np.array([_sizes(line[-4:]).max() for line in outward])
+    headings = np.array([curves.end_direction(line, 2 * r + step) for line, r in zip(outward, sizes, strict=True)])
     tips = np.array([line[-1, XYZ] for line in outward])
-    room = wall_distances(mask, tips, headings[:, None], 3 * radii + mask.diagonal_mm)[:, 0] - radii
+    room = wall_distances(mask, tips, headings[:, None], 3 * sizes + mask.diagonal_mm)[:, 0] - radii
     lines = list(lines)
     for (index, sign), heading, extra in zip(ends, headings, np.nan_to_num(room), strict=True):
         line = lines[index][::sign]
         if extra > 0:
-            line = np.vstack([line, line[-1] + np.pad(extra * heading, (0, 3))])
+            line = np.vstack([line, line[-1]])
+            line[-1, XYZ] += extra * heading
         length = curves.arc_lengths(line)[-1]
         length = max(length + min(extra, 0), min(length, step))
         lines[index] = curves.at(line, np.linspace(0, length, int(length / step + 0.5) + 1 + (length < step)))[::sign]
@@ -95,6 +136,24 @@ def _assemble_tree(chains: list[Chain], voxels: VoxelGraph, step: float) -> Tree
     rows = np.concatenate(list(lines.values()))
     rows[:, XYZ] = _clamp_to_mask(rows[:, XYZ], voxels)
     return rooted_trees(Network(rows, np.concatenate(edges)), 1.0 * (np.arange(len(rows)) == 0))[0]
+
+
+def _attached_links(lines: Sequence[Floats], trees: Sequence[Tree], voxels: VoxelGraph, step: float) -> list[Tree]:
+    """Attach both ends of each line to the trees, as a side branch is attached."""
+    if not lines:
+        return []
+    rows, connections = np.concatenate([tree.rows for tree in trees]), []
+    search = KDTree(rows[:, XYZ])
+    for line in lines:
+        halves = []
+        for half in line[: len(line) // 2 + 1], line[len(line) // 2 :][::-1]:
+            near = rows[np.atleast_1d(search.query(half[0, XYZ], min(NEAR_POINTS, len(rows)))[1])]
+            fork, rest = _attach_branch(near, half, step)
+            halves.append(np.vstack([near[fork], rest]))
+        joined = np.vstack([halves[0], halves[1][-2::-1]])
+        joined[:, XYZ] = _clamp_to_mask(joined[:, XYZ], voxels)
+        connections.append(connection_of(joined))
+    return connections
 
 
 def _attach_branch(parent: Floats, line: Floats, step: float) -> tuple[int, Floats]:

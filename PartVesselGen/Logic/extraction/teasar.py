@@ -5,7 +5,6 @@ thinning, this cannot erase a vessel of even width, and a hole in the lumen make
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import chain
 
 import numpy as np
@@ -32,17 +31,11 @@ SPECK_DIAGONALS = 2.5
 """Connected components smaller than this many voxel diagonals are dropped as specks."""
 
 
-@dataclass(frozen=True, eq=False)
-class Skeleton:
-    parents: dict[int, int]
-    """Maps each skeleton voxel to its parent, in the order of tracing. Each component's seed is its own parent."""
-    towards_skeleton: Ints
-    """For each foreground voxel, the next voxel on its path to the skeleton. Skeleton voxels map to themselves."""
-    specks: int
+def trace_skeleton(voxels: VoxelGraph) -> tuple[dict[int, int], int]:
+    """Trace a tree of centred voxel paths through each connected component of the mask, and count the specks.
 
-
-def trace_skeleton(voxels: VoxelGraph) -> Skeleton:
-    """Trace a tree of centred voxel paths through each connected component of the mask."""
+    Each skeleton voxel is mapped to its parent, in the order of tracing. A component's seed is its own parent.
+    """
     depths, diagonal = voxels.depths_mm, voxels.volume.diagonal_mm
     deepest = np.zeros(voxels.components.max() + 1)
     np.maximum.at(deepest, voxels.components, depths)
@@ -80,7 +73,7 @@ def trace_skeleton(voxels: VoxelGraph) -> Skeleton:
         parents.update(zip(path[-2::-1].tolist(), path[:0:-1].tolist(), strict=True))
         core_of[path] = path
         _cover(voxels, whole, cap, covered, core_of)
-    return Skeleton(parents, np.where(core_of >= 0, core_of, towards_seed), int(specks.sum()))
+    return parents, int(specks.sum())
 
 
 def _extents(voxels: VoxelGraph) -> Floats:

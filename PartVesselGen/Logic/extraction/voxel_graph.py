@@ -45,9 +45,8 @@ class VoxelGraph:
 
 
 def build_voxel_graph(volume: LabelVolume) -> VoxelGraph:
-    """Fill a mask's small holes in place and build its graph. It must be bytes of 0 and 1 with a background border."""
+    """Build the graph of a mask, which must be bytes of 0 and 1 with a background border."""
     check_vessel_voxels(volume)
-    _fill_holes(volume.labels)
     inside, shape = volume.labels.ravel().view(bool), volume.labels.shape
     flat, on_lattice = _nodes(inside, shape)
     _check_count(count := len(flat), MAX_NODES, "would have to be traced")
@@ -110,7 +109,7 @@ def _nodes(inside: Bools, shape: tuple[int, ...]) -> tuple[Ints, Bools | None]:
     return flat[kept], on_lattice[kept]
 
 
-def _fill_holes(mask: Ints) -> None:
+def fill_holes(mask: Ints) -> None:
     """Fill pinholes and small cavities in place, as they would be measured as stenoses. The mask must be contiguous."""
     cells, (_, rows, columns) = mask.reshape(-1), mask.shape
     flat = np.flatnonzero(cells.view(bool))

@@ -1,50 +1,146 @@
-"""Converts a surface mesh to a binary mask, so that meshes can use the same centerline extraction as masks."""
+"""Converts a surface mesh to a binary mask and its rims, so that meshes can use the same extraction as masks."""
+
+from dataclasses import dataclass
 
 import numpy as np
-from vtkmodules.util.numpy_support import vtk_to_numpy
-from vtkmodules.vtkImagingStencil import vtkImageStencilToImage, vtkPolyDataToImageStencil
+from scipy import ndimage
+from scipy.spatial import KDTree
+from vtkmodules.vtkCommonCore import reference
+from vtkmodules.vtkCommonDataModel import vtkGenericCell, vtkStaticCellLocator
 
+from PartVesselGen.Logic.extraction.openings import Rim
+from PartVesselGen.Logic.extraction.plausibility import HOLLOW
+from PartVesselGen.Logic.extraction.winding import winding_numbers
 from PartVesselGen.Logic.formats.polydata import to_polydata
 from PartVesselGen.Logic.runtime import InputError
-from PartVesselGen.Logic.vessels import MAX_VOXELS, LabelVolume, Mesh, curves
+from PartVesselGen.Logic.vessels import MAX_VOXELS, Floats, Ints, LabelVolume, Mesh, curves
 from PartVesselGen.Logic.vessels.graph import component_labels
-from PartVesselGen.Logic.vessels.mesh import boundary_edges, sum_by_label
+from PartVesselGen.Logic.vessels.mesh import boundary_half_edges, next_half_edge, sum_by_label, vertex_components
 
 VOXELS_PER_RADIUS = 8, 3
 """The finest and the coarsest resolution, in voxels per mean radius. Between them, the mask gets `TARGET_VOXELS`."""
-TARGET_VOXELS = 400_000
+TARGET_VOXELS, MAX_LUMEN_VOXELS = 400_000, 2_500_000
+"""The second number may be reached in order to resolve the thinnest branch."""
+VOXELS_PER_THIN_RADIUS, CHORDS = 2.0, 6000
+HOLE_COSINE = 0.85
+"""A rim is a hole in the wall, and no opening, if the wall around it faces this nearly the way that it does."""
 _NO_VOLUME = "the surface encloses no volume. Give the lumen's wall."
 
 
-def voxelize(surface: Mesh) -> LabelVolume:
-    """Cap a surface's open ends and rasterise its interior, at a voxel size chosen from its mean radius."""
-    mesh = _close_openings(surface)
-    volume, area = abs(mesh.volume_mm3), curves.norm(mesh.area_vectors).sum()
-    if volume < 1e-5 * area**1.5:
+@dataclass(frozen=True, eq=False)
+class FilledSurface:
+    mask: LabelVolume
+    rims: list[Rim]
+    warnings: list[str]
+
+
+def voxelize(surface: Mesh) -> FilledSurface:
+    """Cap a surface's open ends and fill the union of its solids, with voxels that resolve its thinnest branch."""
+    mesh, rim_numbers = _capped(surface)
+    solids = vertex_components(mesh)[mesh.triangles[:, 0]]
+    cones = ((mesh.points_mm[mesh.triangles[:, 0]] - mesh.points_mm.mean(axis=0)) * mesh.area_vectors).sum(axis=1) / 3
+    volumes = np.bincount(solids, cones)
+    mesh = Mesh(mesh.points_mm, np.where(volumes[solids, None] < 0, mesh.triangles[:, ::-1], mesh.triangles))
+    volume, area = float(np.abs(volumes).sum()), float(curves.norm(mesh.area_vectors).sum())
+    if volume <= 1e-5 * area**1.5:
         raise InputError(_NO_VOLUME)
+    middles, radii, thin = _chords(mesh)
     fine, coarse = 2 * volume / area / np.array(VOXELS_PER_RADIUS)
+    voxel = min(
+        np.clip((volume / TARGET_VOXELS) ** (1 / 3), fine, coarse),
+        max(thin / VOXELS_PER_THIN_RADIUS, (volume / MAX_LUMEN_VOXELS) ** (1 / 3)),
+    )
     low, size = mesh.points_mm.min(axis=0), np.ptp(mesh.points_mm, axis=0)
-    voxel = max(np.clip((volume / TARGET_VOXELS) ** (1 / 3), fine, coarse), (2 * size.prod() / MAX_VOXELS) ** (1 / 3))
-    counts = np.ceil(size / voxel).astype(int) + 1
-    stencil = vtkPolyDataToImageStencil(tolerance=0.0)
-    stencil.SetInputData(to_polydata(Mesh((mesh.points_mm - low) / voxel - 0.37, mesh.triangles)))
-    stencil.SetOutputWholeExtent(*(bound for count in counts for bound in (0, count - 1)))
-    image = vtkImageStencilToImage(inside_value=1, outside_value=0)
-    image.SetInputConnection(stencil.GetOutputPort())
-    image.Update()
-    labels = vtk_to_numpy(image.GetOutput().GetPointData().GetScalars()).reshape(counts[::-1])
-    if not labels.any():
+    voxel = float(max(voxel, (2 * size.prod() / MAX_VOXELS) ** (1 / 3)))
+    # The odd offset keeps voxel centres off the faces of a model that was drawn on a grid.
+    grid = LabelVolume(np.zeros(0), voxel * np.eye(3)[::-1], low - 3.63 * voxel, surface.case_origin)
+    shape = tuple((np.ceil(size / voxel).astype(int) + 8)[::-1].tolist())
+    labels = winding_numbers(grid.to_indices(mesh.points_mm)[mesh.triangles[:, ::-1]], shape)
+    if _is_double_wall(mesh, solids, np.abs(volumes), np.count_nonzero(labels > 1) * voxel**3):
+        raise InputError(HOLLOW)
+    mask = LabelVolume((labels > 0).view(np.uint8), grid.axes_mm, grid.origin_mm, grid.case_origin)
+    warnings = []
+    if thin < voxel:
+        _draw_thin_vessels(mask, mesh, middles[radii < voxel])
+        warnings.append(
+            f"Its vessels differ so much in width that those under {3 * voxel:.2g} mm are measured roughly."
+        )
+    if not mask.labels.any():
         raise InputError(_NO_VOLUME)
-    return LabelVolume(labels, voxel * np.eye(3)[::-1], low + 0.37 * voxel, surface.case_origin).tidied()
+    return FilledSurface(mask.tidied(), _open_rims(mesh, rim_numbers, boundary_half_edges(surface), mask), warnings)
 
 
-def _close_openings(mesh: Mesh) -> Mesh:
-    """Close each boundary loop of a mesh with a fan of triangles around the loop's centroid."""
-    count, boundary = len(mesh.points_mm), boundary_edges(mesh)
-    if not len(boundary):
-        return mesh
-    loops = component_labels(boundary[:, 0], boundary[:, 1], count)
-    _, openings, sizes = np.unique(loops[boundary[:, 0]], return_inverse=True, return_counts=True)
-    centroids = sum_by_label(openings, mesh.points_mm[boundary[:, 0]]) / sizes[:, None]
-    fans = np.column_stack([boundary[:, ::-1], count + openings])
-    return Mesh(np.concatenate([mesh.points_mm, centroids]), np.concatenate([mesh.triangles, fans]))
+def _capped(mesh: Mesh) -> tuple[Mesh, Ints]:
+    """Close each boundary loop with a fan of triangles, which come last. Also return each new triangle's loop."""
+    count, halves, corners = len(mesh.points_mm), boundary_half_edges(mesh), mesh.triangles.ravel()
+    if not len(halves):
+        return mesh, halves
+    starts, stops = corners[halves], corners[next_half_edge(halves)]
+    _, loops, sizes = np.unique(component_labels(starts, stops, count)[starts], return_inverse=True, return_counts=True)
+    centroids = sum_by_label(loops, mesh.points_mm[starts]) / sizes[:, None]
+    fans = np.column_stack([stops, starts, count + loops])
+    return Mesh(np.concatenate([mesh.points_mm, centroids]), np.concatenate([mesh.triangles, fans])), loops
+
+
+def _open_rims(capped: Mesh, loops: Ints, halves: Ints, mask: LabelVolume) -> list[Rim]:
+    """Return the rims at which a vessel ends in the open: not a hole in its wall, and not inside another solid."""
+    rims, vectors, first = [], capped.area_vectors, len(capped.triangles) - len(loops)
+    for (members,) in ndimage.value_indices(loops).values() if len(loops) else ():
+        total, wall = vectors[first + members].sum(axis=0), vectors[halves[members] // 3]
+        normal, points = curves.unit(total), capped.points_mm[np.unique(capped.triangles[first + members])[:-1]]
+        is_hole = np.abs(curves.unit(wall) @ normal).mean() > HOLE_COSINE
+        is_buried = mask.labels_at(points + (mask.diagonal_mm + np.ptp(points @ normal)) * normal).mean() > 0.5
+        if normal.any() and not is_hole and not is_buried:
+            rims.append(Rim(points, normal, float(curves.norm(total)), True))
+    return rims
+
+
+def _is_double_wall(mesh: Mesh, solids: Ints, volumes: Floats, overlap_mm3: float) -> bool:
+    """Whether the second largest solid lines the largest from end to end, as a wall's inner surface does."""
+    if len(volumes) < 2:
+        return False
+    inner, outer = np.argsort(volumes)[-2:]
+    spans = [curves.norm(np.ptp(mesh.points_mm[mesh.triangles[solids == each, 0]], axis=0)) for each in (inner, outer)]
+    return bool(
+        overlap_mm3 > 0.9 * volumes[inner] and spans[0] > 0.85 * spans[1] and volumes[inner] < 0.95 * volumes[outer]
+    )
+
+
+def _chords(mesh: Mesh) -> tuple[Floats, Floats, float]:
+    """Cast rays inwards to the opposite wall. Return their midpoints, their half lengths, and the thinnest vessel's.
+
+    Half of the rays start from random triangles and half from random places, as either may be rare on a thin vessel.
+    """
+    areas, random = curves.norm(vectors := mesh.area_vectors), np.random.default_rng(0)
+    probabilities = (areas / areas.sum() + 1 / len(areas)) / 2
+    chosen, normals = random.choice(len(areas), CHORDS, p=probabilities), curves.unit(vectors / areas.mean())
+    starts = np.einsum("nc,nci->ni", random.dirichlet([1, 1, 1], CHORDS), mesh.points_mm[mesh.triangles[chosen]])
+    locator, cell, reach = vtkStaticCellLocator(), vtkGenericCell(), float(np.ptp(mesh.points_mm, axis=0).max()) / 4
+    locator.SetDataSet(to_polydata(mesh))
+    locator.BuildLocator()
+    radii, share, hit = np.full(CHORDS, np.inf), reference(0.0), reference(0)
+    for ray, (start, way) in enumerate(zip(starts.tolist(), (-reach * normals[chosen]).tolist(), strict=True)):
+        ends = ([x + part * step for x, step in zip(start, way, strict=True)] for part in (1e-5, 1))
+        found = locator.IntersectWithLine(*ends, 0.0, share, [0.0] * 3, [0.0] * 3, reference(0), hit, cell)
+        if found and normals[int(hit)] @ normals[chosen[ray]] < -0.8:
+            radii[ray] = float(share) * reach / 2
+    # The thinnest vessel is the least radius for which the thinner wall makes a tube that is two diameters long.
+    order = np.argsort(radii)
+    lengths = np.cumsum((areas / probabilities)[chosen[order]] / CHORDS) / (4 * np.pi * radii[order] ** 2)
+    thin = radii[order][(lengths > 2) & (np.arange(CHORDS) >= 3)].min(initial=np.inf)
+    return starts - normals[chosen] * np.minimum(radii, reach)[:, None], radii, float(thin)
+
+
+def _draw_thin_vessels(mask: LabelVolume, mesh: Mesh, middles_mm: Floats) -> None:
+    """Set the voxels that the wall crosses near these points, so that vessels thinner than a voxel stay whole."""
+    corners, search = mesh.points_mm[mesh.triangles], KDTree(middles_mm)
+    sides = np.roll(corners, 1, axis=1) - corners
+    near = search.query(corners.mean(axis=1))[0] < 12 * mask.voxel_mm + curves.norm(sides).max(axis=1)
+    corners, sides = corners[near].reshape(-1, 3), sides[near].reshape(-1, 3)
+    counts = (2 * curves.norm(sides) / mask.voxel_mm).astype(int) + 1
+    edges = np.repeat(np.arange(len(counts)), counts)
+    shares = (np.arange(len(edges)) - (np.cumsum(counts) - counts)[edges]) / counts[edges]
+    voxels = np.unique(np.rint(mask.to_indices(corners[edges] + shares[:, None] * sides[edges])).astype(int), axis=0)
+    # A thick vessel's wall has plenty of lumen beside it, and stays as it is.
+    around = sum(mask.labels[tuple((voxels + step).T)] for step in np.argwhere(np.ones((5, 5, 5))) - 2)
+    mask.labels[tuple(voxels[around < 25].T)] = 1

@@ -30,8 +30,7 @@ def write_flow_surface(surface: FlowSurface, origin: Origin, folder: Path) -> No
     wall_mm2 = float(curves.norm(mesh.area_vectors[surface.faces == WALL]).sum())
     rows: list[Row] = [{"id": WALL, "name": "wall", "type": "wall", "vessel": "", "area_mm2": wall_mm2}]
     for number, cap in enumerate(surface.caps, INLET):
-        kind = "inlet" if number == INLET else "outlet"
-        row = {"id": number, "name": cap.name, "type": kind, "vessel": cap.vessel, "area_mm2": cap.area_mm2}
+        row = {"id": number, "name": cap.name, "type": cap.kind, "vessel": cap.vessel, "area_mm2": cap.area_mm2}
         row |= {f"centre_{axis}_mm": x for axis, x in zip("xyz", cap.centre_mm * LPS_RAS, strict=True)}
         row |= {f"normal_{axis}": x for axis, x in zip("xyz", cap.normal * LPS_RAS, strict=True)}
         rows.append(row | {"flow_share": cap.flow_share})

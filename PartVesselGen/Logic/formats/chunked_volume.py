@@ -82,7 +82,10 @@ class ChunkedVolume:
 
     def grid(self, values: Floats = NO_VOXELS, first: Sequence[int] = (0, 0, 0)) -> LabelVolume:
         """Return `values` as a LabelVolume with this volume's geometry, starting at the voxel index `first`."""
-        return LabelVolume(values, self.axes_mm, np.dot(first, self.axes_mm) + self.origin_mm, self.case_origin)
+        corners = np.array([(0, 0, 0), np.subtract(self.shape, 1)]) - first
+        return LabelVolume(
+            values, self.axes_mm, np.dot(first, self.axes_mm) + self.origin_mm, self.case_origin, corners
+        )
 
     @property
     def spacing_mm(self) -> Floats:

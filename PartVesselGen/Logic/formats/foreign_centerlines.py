@@ -10,7 +10,9 @@ from scipy.spatial import KDTree
 from PartVesselGen.Logic.formats.json_values import MAX_MAGNITUDE
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import RADIUS, XYZ, XYZR, Case, Floats, Ints, Quality, Tree, curves, with_tree_names
-from PartVesselGen.Logic.vessels.graph import Network, cut_loops, network_of, rooted_trees
+from PartVesselGen.Logic.vessels.communicating import is_own_vessel
+from PartVesselGen.Logic.vessels.connections import attached, connection_of, split_loops
+from PartVesselGen.Logic.vessels.graph import Network, network_of, rooted_trees
 from PartVesselGen.Logic.vessels.rewiring import point_names, tree_from_network
 from PartVesselGen.Logic.vessels.roots import inlet_scores
 
@@ -58,13 +60,19 @@ def case_from_polylines(lines: Sequence[Floats], inlets_mm: Floats | None = None
     pairs = search.query_pairs(tolerance, output_type="ndarray")
     _, groups = csgraph.connected_components(Network(rows, pairs).matrix(), directed=False)
     network = Network(rows[np.unique(groups, return_index=True)[1]], groups[np.column_stack([steps, steps + 1])])
-    forest, cuts = cut_loops(network)
+    forest, links, cuts = split_loops(network, _is_link)
     forest = Network(forest.rows, np.concatenate([forest.edges, _side_branch_edges(forest)]))
     preference = inlet_scores(forest)
     inlets = np.reshape(shared_starts, (-1, 3)) if inlets_mm is None else inlets_mm
     preference[groups[search.query(inlets)[1]]] = np.inf
     trees = sorted(rooted_trees(forest, preference), key=lambda tree: -tree.length_mm)
-    return Case("", with_tree_names(trees), quality=Quality(loops_cut=cuts))
+    connections = tuple(connection_of(forest.rows[link]) for link in links)
+    return attached(Case("", with_tree_names(trees), quality=Quality(loops_cut=cuts), connections=connections))
+
+
+def _is_link(rows: Floats) -> bool:
+    """Whether a line that closes a loop is a vessel. Without radii it cannot be told from a line that was repeated."""
+    return bool(rows[:, RADIUS].all()) and is_own_vessel(rows)
 
 
 def _without_overlaps(lines: list[Floats], tolerance: float) -> tuple[list[Floats], list[Floats]]:

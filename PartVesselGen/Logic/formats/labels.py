@@ -13,8 +13,11 @@ Labels = dict[int, str | None]
 _SCHEMES = {
     "imagecas-x": "LM,LAD,LCx,D1,D2,OM1,OM2,RI,RCA,R-PDA,R-PLB,L-PDA,L-PLB,",
     "scct": "RCA,RCA,RCA,R-PDA,LM,LAD,LAD,LAD,D1,D2,LCx,OM1,LCx,OM2,L-PDA,R-PLB,RI,L-PLB,",
+    "topcow": "BA,R-PCA,L-PCA,R-ICA,R-MCA,L-ICA,L-MCA,R-Pcom,L-Pcom,Acom,R-ACA,L-ACA,,,3rd-A2",
 }
 SCHEMES: dict[str, Labels] = {name: dict(enumerate(text.split(","), 1)) for name, text in _SCHEMES.items()}
+INLETS = {"BA": "basilar", "R-ICA": "right-carotid", "L-ICA": "left-carotid"}
+"""The vessels through which blood enters the circle of Willis, and the names of their trees."""
 _SPELLINGS = {"lm": "LM", "lmca": "LM", "left main": "LM", "lad": "LAD", "lcx": "LCx", "cx": "LCx", "rca": "RCA"}
 
 

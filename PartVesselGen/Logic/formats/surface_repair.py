@@ -9,7 +9,7 @@ from PartVesselGen.Logic.formats.polydata import ORIGIN_FIELD, get_text, to_mesh
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import Floats, Mesh, curves
 from PartVesselGen.Logic.vessels.graph import component_labels
-from PartVesselGen.Logic.vessels.mesh import boundary_edges
+from PartVesselGen.Logic.vessels.mesh import boundary_half_edges
 from PartVesselGen.Logic.vessels.origin import origin_in
 
 MAX_TRIANGLES = 6_000_000
@@ -33,7 +33,7 @@ def surface_in(data: vtkPolyData, to_ras: Floats) -> Mesh:
 
 def _welded(mesh: Mesh) -> Mesh:
     """Close the cracks that an exporter leaves by rounding each triangle's corners on their own."""
-    if not len(corners := np.unique(boundary_edges(mesh))):
+    if not len(corners := np.unique(mesh.triangles.ravel()[boundary_half_edges(mesh)])):
         return mesh
     points, edges = mesh.points_mm[corners], np.diff(mesh.points_mm[mesh.triangles[:, :2]], axis=1)
     tolerance = WELD_EDGES * float(np.median(curves.norm(edges)))

@@ -10,27 +10,30 @@ from scipy.sparse import csgraph
 from PartVesselGen.Logic.formats.foreign_centerlines import check_numbers
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import Case, Floats, Kind, Origin, Tree, make_rows, with_tree_names
+from PartVesselGen.Logic.vessels.connections import attached, connection_of
 from PartVesselGen.Logic.vessels.graph import Network, network_of, rooted_trees
 
 _ORIGIN = "# PartVesselGen origin: "
 _LOOSE = "# PartVesselGen loose roots: "
+_CONNECTIONS = "# PartVesselGen connection roots: "
 MIN_BRAVA_TREES = 5
 _COLUMNS = "id, type, x, y, z, radius and parent"
 
 
 def write_swc(case: Case, path: Path) -> None:
     lines: list[str] = []
-    loose_roots = []
-    for index, tree in enumerate(case.pieces):
+    roots = []
+    for tree in case.pieces:
         network, first = network_of(tree), len(lines) + 1
-        if index >= len(case.trees):
-            loose_roots.append(str(first))
+        roots.append(str(first))
         parents = [-1, *(network.edges[:, 0] + first)]
         for number, (row, parent) in enumerate(zip(network.rows, parents, strict=True), first):
             lines.append(f"{number} {tree.kind.value} {' '.join(f'{x:.6f}' for x in row[:4])} {parent}")
     header = [f"# RAS, mm; {_COLUMNS}", _ORIGIN + case.origin]
-    if loose_roots:
-        header.append(_LOOSE + " ".join(loose_roots))
+    loose, links = len(case.trees), len(case.trees + case.loose)
+    header += [
+        key + " ".join(each) for key, each in ((_LOOSE, roots[loose:links]), (_CONNECTIONS, roots[links:])) if each
+    ]
     path.write_text("\n".join([*header, *lines, ""]), encoding="utf-8")
 
 
@@ -63,17 +66,22 @@ def _read_typed(path: Path) -> tuple[Case, bool]:
     count, components = csgraph.connected_components(network.matrix(), directed=False)
     if count != is_root.sum():
         raise InputError("its parent links form a loop. Each tree needs one root, with parent -1.")
-    notes = {key: line[len(key) :] for line in lines for key in (_ORIGIN, _LOOSE) if line.startswith(key)}
+    notes = {key: line[len(key) :] for line in lines for key in (_ORIGIN, _LOOSE, _CONNECTIONS) if line.startswith(key)}
     roots = np.flatnonzero(is_root & (network.degrees > 0))
-    trees, loose = [], []
+    trees, loose, connections = [], [], []
+    loose_roots, connection_roots = (set(notes.get(key, "").split()) for key in (_LOOSE, _CONNECTIONS))
     for root, tree in zip(roots[np.argsort(components[roots])], rooted_trees(network, is_root * 1.0), strict=True):
-        if f"{table[root, 0]:.0f}" in notes.get(_LOOSE, "").split():
+        if (name := f"{table[root, 0]:.0f}") in connection_roots and len(tree.branches) == 1:
+            connections.append(connection_of(tree.rows))
+        elif name in loose_roots:
             loose.append(tree)
         elif tree.span_mm > 0:
             trees.append(replace(tree, kind=_kind(table[components == components[root], 1])))
     origin = next((origin for origin in Origin if origin == notes.get(_ORIGIN)), Origin.IMPORTED)
     case = Case("", with_tree_names(trees), with_tree_names(loose, "loose"), origin)
-    return case, _types_are_kinds(trees, [line for line in lines if line.startswith("#")])
+    return attached(replace(case, connections=tuple(connections))) if trees else case, _types_are_kinds(
+        trees, [line for line in lines if line.startswith("#")]
+    )
 
 
 def _table(lines: list[str]) -> Floats:

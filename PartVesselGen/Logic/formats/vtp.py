@@ -21,6 +21,9 @@ from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import (
     AREA,
     BRIDGED,
+    GREATEST_WIDTH,
+    LEAST_WIDTH,
+    MARK,
     MAX_VOXELS,
     RADIUS,
     XYZ,
@@ -33,14 +36,18 @@ from PartVesselGen.Logic.vessels import (
     Quality,
     Tree,
     curves,
+    make_rows,
 )
 from PartVesselGen.Logic.vessels.volume import RunLengthMask
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _VERSION, _RECORD, _MASK = "PartVesselGenFormatVersion", "PartVesselGenCase", "PartVesselGenMask"
+_TREES, _LOOSE, _CONNECTIONS = range(3)
 _ANCHORS = 8
 """Number of points copied into the case record, to detect that another program has moved the centerlines."""
 _POINT_ARRAYS = {polydata.RADIUS_ARRAY: RADIUS, "LumenArea": AREA, "Bridged": BRIDGED}
+_POINT_ARRAYS_3 = {"LeastWidth": LEAST_WIDTH, "GreatestWidth": GREATEST_WIDTH, "Mark": MARK}
+"""The point arrays that format 3 added."""
 
 
 def write_vtp(case: Case, path: Path) -> None:
@@ -59,7 +66,7 @@ def case_to_polydata(case: Case, from_ras: Floats) -> vtkPolyData:
     data = vtkPolyData()
     data.SetPoints(polydata.points_of(rows[:, XYZ] * from_ras))
     data.SetLines(polydata.cells_of(np.arange(len(rows)), [len(branch.rows) for _, branch in branches]))
-    for name, column in _POINT_ARRAYS.items():
+    for name, column in (_POINT_ARRAYS | _POINT_ARRAYS_3).items():
         polydata.add_array(data.GetPointData(), name, rows[:, column])
     data.GetPointData().SetActiveScalars(polydata.RADIUS_ARRAY)
     polydata.add_array(data.GetCellData(), "TreeId", np.array([number for number, _ in branches], np.int32))
@@ -70,8 +77,10 @@ def case_to_polydata(case: Case, from_ras: Floats) -> vtkPolyData:
         "quality": asdict(case.quality),
         "provenance": case.provenance,
         "trees": [
-            {"name": t.name, "kind": t.kind, "loose": n >= len(case.trees), "branches": [b.name for b in t.branches]}
-            for n, t in enumerate(case.pieces)
+            {"name": t.name, "kind": t.kind, "branches": [b.name for b in t.branches]}
+            | {"loose": group == _LOOSE, "connection": group == _CONNECTIONS}
+            for group, trees in enumerate([case.trees, case.loose, case.connections])
+            for t in trees
         ],
         "anchors_mm": _anchors(rows).tolist(),
         "lesions": [
@@ -106,8 +115,8 @@ def has_case_record(data: vtkPolyData) -> bool:
 def case_from_polydata(data: vtkPolyData, to_ras: Floats) -> Case:
     """Rebuild a case from polydata that has a case record. The axis signs `to_ras` convert its points to RAS."""
     try:
-        check_format_version(int(vtk_to_numpy(data.GetFieldData().GetArray(_VERSION))[0]), FORMAT_VERSION)
-        if not _is_sound(case := _case(data, to_ras)):
+        check_format_version(version := int(vtk_to_numpy(data.GetFieldData().GetArray(_VERSION))[0]), FORMAT_VERSION)
+        if not _is_sound(case := _case(data, to_ras, version)):
             raise ValueError
         return case
     except InputError:
@@ -116,15 +125,16 @@ def case_from_polydata(data: vtkPolyData, to_ras: Floats) -> Case:
         raise InputError("its branches no longer match its case record. Use the file as it was written.") from None
 
 
-def _case(data: vtkPolyData, to_ras: Floats) -> Case:
+def _case(data: vtkPolyData, to_ras: Floats, version: int) -> Case:
     record = json.loads(polydata.get_text(data, _RECORD))
-    columns = [vtk_to_numpy(data.GetPointData().GetArray(name)) for name in _POINT_ARRAYS]
-    rows = np.column_stack([vtk_to_numpy(data.GetPoints().GetData()) * to_ras, *columns])
+    rows = make_rows(vtk_to_numpy(data.GetPoints().GetData()) * to_ras, 0.0)
+    for name, column in (_POINT_ARRAYS | (_POINT_ARRAYS_3 if version >= 3 else {})).items():
+        rows[:, column] = vtk_to_numpy(data.GetPointData().GetArray(name)).reshape(len(rows))
     tree_ids, parents = (
         np.asarray(polydata.get_array(data.GetCellData(), name)) for name in ("TreeId", "ParentBranchId")
     )
     lines = polydata.lines_of(data)
-    groups: dict[bool, list[Tree]] = {False: [], True: []}
+    groups: list[list[Tree]] = [[], [], []]
     order = np.argsort(tree_ids, kind="stable")
     bounds = np.searchsorted(tree_ids[order], np.arange(len(record["trees"]) + 1))
     for number, entry in enumerate(record["trees"]):
@@ -132,9 +142,11 @@ def _case(data: vtkPolyData, to_ras: Floats) -> Case:
         branches = tuple(Branch(rows[lines[cell]], int(parents[cell]), name) for cell, name in cells)
         if not all(-1 <= branch.parent < index and len(branch.rows) > 1 for index, branch in enumerate(branches)):
             raise ValueError
-        groups[entry["loose"]].append(Tree(branches, Kind(entry["kind"]), entry["name"]))
+        group = _CONNECTIONS if entry.get("connection") else _LOOSE if entry["loose"] else _TREES
+        groups[group].append(Tree(branches, Kind(entry["kind"]), entry["name"]))
     quality = Quality(**record["quality"] | {"warnings": tuple(record["quality"]["warnings"])})
-    case = Case("", tuple(groups[False]), tuple(groups[True]), Origin(record["origin"]), quality, record["provenance"])
+    trees, loose, connections = map(tuple, groups)
+    case = Case("", trees, loose, Origin(record["origin"]), quality, record["provenance"], connections=connections)
     # Format 1 has no anchors, and no mask or lesions that would need them.
     moved = "anchors_mm" in record and not np.allclose(_anchors(rows), record["anchors_mm"], rtol=1e-6, atol=1e-3)
     case = replace(case, lesions=tuple(_lesion(entry, rows, moved) for entry in record.get("lesions", ())))
@@ -157,6 +169,7 @@ def _is_sound(case: Case) -> bool:
     rows, edits = np.concatenate([tree.rows for tree in case.pieces]), case.provenance.get("edits", [])
     has_radii = bool(((rows[:, RADIUS] > 0) & (rows[:, RADIUS] < MAX_MAGNITUDE)).all())
     has_trees = bool(case.trees) and all(tree.branches for tree in case.pieces)
+    has_trees &= all(len(connection.branches) == 1 for connection in case.connections)
     return has_trees and has_radii and are_all(texts, str) and are_all(edits, str) and are_all(numbers, int, float)
 
 

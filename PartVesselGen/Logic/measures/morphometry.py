@@ -6,7 +6,19 @@ from typing import Any
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from PartVesselGen.Logic.vessels import BRIDGED, RADIUS, XYZ, Branch, Floats, Tree, curves
+from PartVesselGen.Logic.vessels import (
+    BRIDGED,
+    GREATEST_WIDTH,
+    JUNCTION,
+    LEAST_WIDTH,
+    MARK,
+    RADIUS,
+    XYZ,
+    Branch,
+    Floats,
+    Tree,
+    curves,
+)
 from PartVesselGen.Logic.vessels.roots import cap_length
 
 DIAMETER_SAMPLES = 256
@@ -32,6 +44,7 @@ def measure_branches(tree: Tree) -> list[dict[str, Any]]:
                 "bridged_mm": float(steps[gaps].sum()),
                 "mean_diameter_mm": float(diameters.mean()) if measured else math.nan,
                 "least_diameter_mm": _min_diameter(branch, profile) if measured else math.nan,
+                **_widths(branch, distances),
                 "taper_mm_per_mm": float(-np.polyfit(distances, diameters, 1)[0]) if measured else math.nan,
                 "tortuosity": length / chord if chord > 0 else math.nan,
                 "curvature_per_mm": _curvature(branch),
@@ -49,7 +62,7 @@ def measure_tree(tree: Tree) -> dict[str, Any]:
     return {
         "branches": len(tree.branches),
         "forks": len(tree.forks_mm),
-        "tips": len(tree.tips_mm),
+        "tips": len(tree.tips),
         "length_mm": float(weights.sum()),
         "bridged_mm": float(lengths[~unbridged].sum()),
         "volume_mm3": float(np.pi * weights @ (near**2 + near * far + far**2) / 3),
@@ -62,10 +75,11 @@ def measure_tree(tree: Tree) -> dict[str, Any]:
 def branch_diameters(tree: Tree, index: int) -> Floats:
     """Sample (arc length, diameter) along a branch, skipping bridged gaps, end caps and the parent's lumen."""
     branch = tree.branches[index]
-    after_fork = len(tree.children[branch.parent]) > 1
+    after_fork = len(tree.children[branch.parent]) > 1 or branch.rows[0, MARK] == JUNCTION
     start = branch.radii_mm[0] if after_fork else (branch.parent < 0) * cap_length(branch.rows)
     stop = 0 if tree.children[index] else cap_length(branch.rows[::-1])
     length = branch.length_mm
+    stop = branch.radii_mm[-1] if branch.rows[-1, MARK] == JUNCTION else stop
     distances = np.linspace(min(start, length / 2), length - min(stop, length / 4), DIAMETER_SAMPLES)
     rows = curves.at(branch.rows, distances)
     return np.column_stack([distances, 2 * rows[:, RADIUS]])[rows[:, BRIDGED] == 0]
@@ -112,6 +126,14 @@ def _min_diameter(branch: Branch, diameters: Floats) -> float:
     arcs = curves.arc_lengths(branch.rows)
     sampled = (arcs >= diameters[0, 0]) & (arcs <= diameters[-1, 0]) & ~branch.bridged
     return float(2 * branch.radii_mm[sampled].min(initial=diameters[:, 1].min() / 2))
+
+
+def _widths(branch: Branch, distances: Floats) -> dict[str, float]:
+    """The medians along a branch of its sections' least and greatest widths."""
+    widths = curves.at(branch.rows, distances[::8])[:, [LEAST_WIDTH, GREATEST_WIDTH]]
+    widths = widths[np.isfinite(widths).all(axis=1)]
+    least, greatest = map(curves.median, widths.T) if len(widths) else (math.nan, math.nan)
+    return {"least_width_mm": least, "greatest_width_mm": greatest}
 
 
 def _curvature(branch: Branch) -> float:

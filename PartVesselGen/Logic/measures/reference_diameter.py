@@ -2,14 +2,14 @@
 
 Percent stenosis is 100 * (1 - diameter / reference). A healthy artery only narrows downstream, gradually by taper and
 in steps at forks. The log diameter is therefore modelled as a sum of decreasing ramps and steps, with non-negative
-weights. It is fitted by iteratively reweighted least squares, which treats stenoses and aneurysms as outliers.
+weights. It is fitted by iteratively reweighted least squares, which treats stenoses as outliers.
 """
 
 import numpy as np
 from scipy.ndimage import median_filter
 from scipy.optimize import nnls
 
-from PartVesselGen.Logic.vessels import BRIDGED, RADIUS, Floats
+from PartVesselGen.Logic.vessels import Bools, Floats, curves
 
 TAPER_SPAN_DIAMETERS = 12
 """The spacing of the taper's knots in vessel diameters. It is too coarse for the fit to follow a lesion."""
@@ -17,16 +17,17 @@ NARROW_SCALE, WIDE_SCALE = 0.07, 0.15
 """The residuals in log diameter, below and above the fit, at which a point's weight falls to one half."""
 
 
-def fit_reference_diameter(distances: Floats, rows: Floats, forks: Floats, calibre: float, cap: float) -> Floats:
-    """Return the reference diameter at each centerline row, given at evenly spaced `distances` from the root.
+def fit_reference_diameter(distances: Floats, diameters: Floats, forks: Floats, usable: Bools) -> Floats:
+    """Return the reference diameter for diameters at evenly spaced `distances` from the root.
 
-    `forks` are the distances of the forks, `calibre` is the median diameter, and the first `cap` mm are ignored.
+    `forks` are the distances of the forks, and only the `usable` diameters are fitted.
     """
-    log_d, step = np.log(2 * rows[:, RADIUS]), distances[1]
-    usable = (rows[:, BRIDGED] == 0) & (distances >= cap)
+    log_d, step = np.log(diameters), distances[1]
+    calibre = curves.median(diameters)
     # Ignore points near forks, where the cross-section includes the other branch.
-    off_fork = usable & (np.abs(distances[:, None] - forks) > 1.5 * rows[:, RADIUS, None]).all(axis=1)
+    off_fork = usable & (np.abs(distances[:, None] - forks) > 0.75 * diameters[:, None]).all(axis=1)
     usable = off_fork if off_fork.sum() > 4 else usable | ~usable.any()
+    log_d = np.where(usable, log_d, np.minimum(log_d, np.interp(distances, distances[usable], log_d[usable])))
     knots = np.linspace(0, distances[-1], int(np.clip(distances[-1] / calibre / TAPER_SPAN_DIAMETERS, 1, 30)) + 1)
     ramps = np.clip((knots[1:] - distances[:, None]) / knots[1], 0, 1)
     steps = np.clip(0.5 + (forks - distances[:, None]) / calibre, 0, 1)

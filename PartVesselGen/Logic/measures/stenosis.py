@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from PartVesselGen.Logic.measures.reference_diameter import fit_reference_diameter
-from PartVesselGen.Logic.vessels import AREA, BRIDGED, RADIUS, XYZ, Bools, Floats, Tree, curves
+from PartVesselGen.Logic.measures.stretches import path_reference, path_stretches
+from PartVesselGen.Logic.vessels import AREA, BRIDGED, JUNCTION, MARK, OPENING, RADIUS, XYZ, Bools, Floats, Tree, curves
+from PartVesselGen.Logic.vessels.communicating import side_feeders
 from PartVesselGen.Logic.vessels.roots import cap_length
+from PartVesselGen.Logic.vessels.sacs import side_sacs
 
 MAIN_PATH = "main path"
 """The vessel name used in a tree with no named vessels. It means the root-to-tip path with the most lumen volume."""
@@ -16,7 +18,8 @@ MAIN_PATH = "main path"
 FADED_RATIO, RECOVERY_FACTOR = 0.9, 1.4
 """Segmentations fade out distally, so a final stretch that stays below 90% of the reference is not graded, except
 upstream of a point where it widens again by 40%."""
-MAX_FORKS = 60
+MAX_OVALNESS, FORK_REACH_RADII = 1.2, 8
+"""This near to a fork, a section counts as at most this many times as wide as is usual for its inscribed sphere."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,10 +30,15 @@ class LumenProfile:
     points_mm: Floats
     diameters_mm: Floats
     """Area-equivalent diameters: those of circles with the lumen's cross-sectional area."""
+    own_diameters_mm: Floats
+    """The same, without what the sections at forks take in of other branches."""
     reference_mm: Floats
     measurable: Bools
-    """False on bridged gaps, on the inlet's rounded cap, and where the segmentation fades out distally."""
+    """False on gaps, the inlet's rounded cap, communicating arteries, sections that the image's border cuts, and where
+    the segmentation fades out distally."""
     bridged_mm: float
+    bulges_mm: list[tuple[float, float]]
+    """The start and the stop of each stretch that is wider than the vessel before and after it."""
 
 
 def vessel_names(tree: Tree) -> list[str]:
@@ -67,13 +75,17 @@ def vessel_profile(tree: Tree, name: str) -> LumenProfile:
 def path_profile(tree: Tree, path: list[int], selected: list[int]) -> LumenProfile:
     """Fit the reference diameter along a whole root-to-tip path, and return the profile of the `selected` branches."""
     rows, ends = path_rows(tree, path), np.cumsum([tree.branches[index].length_mm for index in path])
-    has_area = np.isfinite(rows[:, AREA]) & (rows[:, AREA] > 0)
+    has_area, inscribed = np.isfinite(rows[:, AREA]) & (rows[:, AREA] > 0), rows[:, RADIUS].copy()
     rows[has_area, RADIUS] = np.sqrt(rows[has_area, AREA] / np.pi)
-    calibre, arcs = 2 * float(np.median(rows[:, RADIUS])), curves.arc_lengths(rows)
-    grid = np.linspace(0, arcs[-1], int(np.clip(6 * arcs[-1] / calibre, 8, 3000)))
-    forks = fork_distances(tree, path)
+    arcs = curves.arc_lengths(rows)
+    grid = np.linspace(0, arcs[-1], int(np.clip(3 * arcs[-1] / np.median(rows[:, RADIUS]), 8, 3000)))
     cap = min(cap_length(rows), ends[0] / 2)
-    reference = fit_reference_diameter(grid, curves.at(rows, grid), forks[:MAX_FORKS], calibre, cap)
+    # A section at a fork takes in the other branch, which the inscribed sphere does not.
+    ovalness = max(curves.median(rows[:, RADIUS] / inscribed), 1) * MAX_OVALNESS
+    near_fork = (np.abs(arcs[:, None] - fork_distances(tree, path)) < FORK_REACH_RADII * inscribed[:, None]).any(axis=1)
+    own = 2 * np.minimum(rows[:, RADIUS], np.where(near_fork, ovalness * inscribed, np.inf))
+    stretches = path_stretches(tree, path)
+    reference, graded, bulges = path_reference(grid, curves.at(rows, grid), np.interp(grid, arcs, own), stretches, cap)
 
     start, stop = ends[path.index(selected[0])] - tree.branches[selected[0]].length_mm, ends[path.index(selected[-1])]
     distances = np.union1d(arcs, grid)
@@ -82,11 +94,16 @@ def path_profile(tree: Tree, path: list[int], selected: list[int]) -> LumenProfi
     last_full = np.flatnonzero(unbridged & (2 * rows[:, RADIUS] >= FADED_RATIO * healthy)).max(initial=0)
     tail = np.where(unbridged, rows[:, RADIUS], np.nan)[last_full:]
     last = last_full + np.flatnonzero(tail > RECOVERY_FACTOR * np.fmin.accumulate(tail)).max(initial=0)
-    before_fading = (distances >= cap) & (distances <= distances[last])
+    # A vessel that ends in an opening or a connection does not fade out.
+    fades_at = np.inf if rows[-1, MARK] in (OPENING, JUNCTION) else distances[last]
+    is_graded = (distances >= cap) & (distances <= fades_at) & (np.interp(distances, grid, graded) > 0.5)
+    is_graded &= np.isfinite(rows[:, AREA]) | ~has_area.any()
     inside = (distances >= start - 1e-6) & (distances <= stop + 1e-6)
     gaps = float(np.diff(distances[inside])[~(unbridged[inside][1:] & unbridged[inside][:-1])].sum())
-    rows, measurable = rows[inside], (unbridged & before_fading)[inside]
-    return LumenProfile(distances[inside] - start, rows[:, XYZ], 2 * rows[:, RADIUS], healthy[inside], measurable, gaps)
+    rows, measurable = rows[inside], (unbridged & is_graded)[inside]
+    sizes = 2 * rows[:, RADIUS], np.interp(distances[inside], arcs, own), healthy[inside]
+    bulges = [(first - start, last - start) for first, last in bulges]
+    return LumenProfile(distances[inside] - start, rows[:, XYZ], *sizes, measurable, gaps, bulges)
 
 
 def path_rows(tree: Tree, path: list[int]) -> Floats:
@@ -106,12 +123,15 @@ def path_through(tree: Tree, name: str) -> list[int]:
 
 
 def best_path(tree: Tree, preferred: Container[int]) -> list[int]:
-    """Return the root-to-tip path with the greatest length of `preferred` branches. Lumen volume breaks ties."""
-    scores = [(0.0, 0.0)] * len(tree.branches)
+    """Return the root-to-tip path with the greatest length of `preferred` branches. Lumen volume breaks ties.
+
+    No volume is added by a sac, or by way of a side branch that ends at a junction, as a communicating artery does.
+    """
+    scores, detours = [(0.0, 0.0)] * len(tree.branches), {*side_sacs(tree), *side_feeders(tree)}
     for index in reversed(range(len(scores))):
         branch, onward = tree.branches[index], max((scores[child] for child in tree.children[index]), default=(0, 0))
         overlap = (branch.length_mm + curves.TINY) * (index in preferred)
-        scores[index] = onward[0] + overlap, onward[1] + branch.volume_mm3
+        scores[index] = onward[0] + overlap, (onward[1] + branch.volume_mm3) * (index not in detours)
     path = [-1]
     while tree.children[path[-1]]:
         path.append(max(tree.children[path[-1]], key=lambda child: scores[child]))

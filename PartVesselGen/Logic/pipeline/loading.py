@@ -12,10 +12,10 @@ import numpy as np
 
 from PartVesselGen.Logic.coronary.naming import with_vessel_names
 from PartVesselGen.Logic.coronary.ostia import with_ostia
-from PartVesselGen.Logic.editing.corrections import reroot
+from PartVesselGen.Logic.editing.corrections import with_roots, without_connections
+from PartVesselGen.Logic.extraction.aorta import centerlines_without_aorta
 from PartVesselGen.Logic.extraction.blockwise import extract_blockwise
 from PartVesselGen.Logic.extraction.pipeline import extract_case
-from PartVesselGen.Logic.extraction.voxelize import voxelize
 from PartVesselGen.Logic.formats.chunked_volume import is_chunked, open_chunked
 from PartVesselGen.Logic.formats.label_values import as_labels
 from PartVesselGen.Logic.formats.reading import Reading, read_file
@@ -60,15 +60,14 @@ def load(source: Source, options: ReadOptions, executor: Executor) -> Case:
     with about(source.title):
         case = _content(source.content, options, executor)
         if not isinstance(case, Case):
-            volume, labels = (voxelize(case), None) if isinstance(case, Mesh) else (case, options.label_names)
-            method, gap = options.method, options.max_gap_mm
-            case = extract_case(volume, method, coronary=coronary, labels=labels, max_gap_mm=gap, inlets_mm=inlets)
+            method, labels, gap = options.method, options.label_names, options.max_gap_mm
+            case = extract_case(case, method, coronary=coronary, labels=labels, max_gap_mm=gap, inlets_mm=inlets)
         if coronary and case.anatomy == "cerebral":
             raise InputError("its trees are cerebral arteries. Read it without `anatomy=coronary` or a coronary model.")
         if coronary and not any(tree.kind.anatomy == "coronary" for tree in case.trees):
-            case = with_ostia(case, inlets)
-        for root in options.roots_mm:
-            case = reroot(case, root)
+            case, ostia = centerlines_without_aorta(case)
+            case = with_ostia(without_connections(case), np.concatenate([ostia, inlets]))
+        case = with_roots(case, options.roots_mm)
         if coronary and "names" not in case.provenance:
             case = with_vessel_names(case)
     return replace(with_lesions_relocated(case), name=source.name)

@@ -26,6 +26,7 @@ from PartVesselGen.Logic.surfaces.phantom import phantom
 from PartVesselGen.Logic.surfaces.raster import rasterise
 from PartVesselGen.Logic.surfaces.surface import case_surface, tree_surface
 from PartVesselGen.Logic.vessels import Case, Tree
+from PartVesselGen.Logic.vessels.connections import linked_groups
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +49,7 @@ def _write_picture(case: Case, path: Path, _: MeshOptions) -> None:
 
 def _write_cfd(case: Case, folder: Path, sizes: MeshOptions) -> list[str]:
     warnings: list[str] = []
-    for stem, tree in _by_stem(case.trees).items():
+    for stem, tree in _by_stem(case).items():
         surface = flow_surface(case, tree, sizes.extension_diameters, sizes.edge_radii)
         write_flow_surface(surface, case.origin, folder / stem)
         warnings += surface.warnings
@@ -57,7 +58,7 @@ def _write_cfd(case: Case, folder: Path, sizes: MeshOptions) -> list[str]:
 
 def _write_phantom(case: Case, folder: Path, sizes: MeshOptions) -> list[str]:
     folder.mkdir()
-    for stem, tree in _by_stem(case.trees).items():
+    for stem, tree in _by_stem(case).items():
         write_stl(phantom(case, tree, sizes.wall_mm), case.origin, folder / f"{stem}.stl")
     return _left_out(case, "phantom")
 
@@ -70,7 +71,7 @@ WRITERS: dict[str, Callable[[Case, Path, MeshOptions], list[str] | None]] = {
     "nrrd": _write_labels,
     "mrb": _write_scene,
     "png": _write_picture,
-    "meshes": lambda case, path, _: write_meshes(() if case.is_network else map(tree_surface, case.pieces), path),
+    "meshes": lambda case, path, _: write_meshes(() if case.is_large else map(tree_surface, case.pieces), path),
     "cfd": _write_cfd,
     "phantom": _write_phantom,
 }
@@ -160,12 +161,13 @@ def has_mrml() -> bool:
 
 
 def _left_out(case: Case, suffix: str) -> list[str]:
-    return [f"Loose pieces left out of {suffix}, as they have no inlet: {len(case.loose)}."] * bool(case.loose)
+    count = sum(len(pieces) for pieces, _ in linked_groups(case) if pieces[0] not in case.trees)
+    return [f"Loose pieces left out of {suffix}, as they have no inlet: {count}."] * bool(count)
 
 
-def _by_stem(trees: Sequence[Tree]) -> dict[str, Tree]:
-    """The trees by file name. Names that differ only in what a file system forbids or ignores get a number."""
+def _by_stem(case: Case) -> dict[str, Tree]:
+    """The first tree of each linked group, by file name. Names that a file system would confuse get a number."""
     stems: dict[str, Tree] = {}
-    for tree in trees:
+    for tree in (pieces[0] for pieces, _ in linked_groups(case) if pieces[0] in case.trees):
         stems[free_name(file_stem(tree.name or "tree"), {stem.casefold() for stem in stems})] = tree
     return stems

@@ -90,7 +90,7 @@ def replace_case(node: Any, case: Case, meshes: Sequence[Mesh] | None = None) ->
     """Store another case in a case node and rebuild its parts. The node's parent transform is cleared."""
     old, stale, scene = case_of(node), _parts(node), scene_holding(node)
     hierarchy = scene.GetSubjectHierarchyNode()
-    if meshes is None and not case.is_network:
+    if meshes is None and not case.is_large:
         known = surfaces_of(node)
         kept = {tree.rows.tobytes(): known[tree.name] for tree in old.pieces if tree.name in known}
         meshes = [kept.get(tree.rows.tobytes()) or tree_surface(tree) for tree in case.pieces]
@@ -171,8 +171,8 @@ def _parts(node: Any) -> list[Any]:
 def _store_case(node: Any, folder: int, case: Case, parts: Sequence[Any], visible: bool) -> None:
     node.SetAndObservePolyData(case_to_polydata(case, np.ones(3)))
     display = node.GetDisplayNode()
-    display.SetVisibility(visible and case.is_network)
-    if case.is_network:
+    display.SetVisibility(visible and case.is_large)
+    if case.is_large:
         display.SetActiveScalar(RADIUS_ARRAY, 0)
         display.SetAndObserveColorNodeID("vtkMRMLColorTableNodeRainbow")
         display.SetScalarVisibility(True)
@@ -189,7 +189,7 @@ def _add_parts(
     scene: Any, folder: int, case: Case, visible: bool, meshes: Sequence[Mesh] | None
 ) -> list[tuple[Any, str]]:
     """Add the nodes that display a case, and return each with its preferred name. A large network gets none."""
-    if case.is_network:
+    if case.is_large:
         return []
     if meshes is not None and len(meshes) != len(case.pieces):
         raise InputError(f"{case.name} has {len(case.pieces)} pieces and {len(meshes)} surfaces. Give one for each.")

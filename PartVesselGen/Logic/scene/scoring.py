@@ -67,7 +67,7 @@ def _chosen_segments(segmentation: Any, wanted: Sequence[str]) -> ScoringInput:
         return ScoringInput(None)
     matching = matching_segments(wanted, ids, [segmentation.GetSegment(each).GetName() or "" for each in ids])
     try:
-        content = segments_in(segmentation, matching, False)
+        content = segments_in(segmentation, matching, bool(matching))
     except InputError as error:
         if str(error) != EMPTY:
             raise

@@ -89,7 +89,9 @@ def segments_in(segmentation: Any, wanted: Sequence[str], default_to_all: bool) 
             meshes[index + 1] = surface_in(data, np.ones(3))
     if not meshes:
         raise InputError(EMPTY)
-    return next(iter(meshes.values())) if len(meshes) == 1 else union_of(meshes)
+    if len(meshes) > 1 and default_to_all:  # Each segment's label is needed.
+        return union_of(meshes)
+    return replace(merged(list(meshes.values())), case_origin=next(iter(meshes.values())).case_origin)
 
 
 def _prepare_for_surfaces(segmentation: Any, meshes: Sequence[Mesh]) -> None:
@@ -134,7 +136,9 @@ def _merged_labels(segments: dict[Any, int]) -> LabelVolume:
     if np.prod(high - low + 1) > MAX_VOXELS:
         raise InputError(f"the chosen segments span more than {MAX_VOXELS:,} voxels. Choose fewer, or crop them.")
     labels = np.zeros((high - low + 1).astype(int), np.min_scalar_type(max(segments.values())))
-    whole = LabelVolume(labels, finest.axes_mm, finest.to_mm(low))
+    images = np.concatenate([finest.to_indices(part.to_mm(part.image_box)) for part, _ in parts])
+    image_corners = np.rint([images.min(axis=0), images.max(axis=0)] - low).astype(int)
+    whole = LabelVolume(labels, finest.axes_mm, finest.to_mm(low), image_corners=image_corners)
     for (part, value), box in zip(parts, corners, strict=True):
         first, last = (box.min(axis=0) - low).astype(int), (box.max(axis=0) - low).astype(int)
         inside = part.labels

@@ -13,7 +13,8 @@ from vtkmodules.vtkCommonTransforms import vtkGeneralTransform
 from PartVesselGen.Logic.formats.polydata import points_of
 from PartVesselGen.Logic.measures.paths import with_lesions_relocated
 from PartVesselGen.Logic.runtime import InputError
-from PartVesselGen.Logic.vessels import AREA, RADIUS, XYZ, Case, Floats, LabelVolume, Lesion, Mesh, Tree
+from PartVesselGen.Logic.vessels import RADIUS, XYZ, Case, Floats, LabelVolume, Lesion, Mesh, Tree
+from PartVesselGen.Logic.vessels.tree import scale_factors
 
 
 def matrix_to_array(matrix: vtkMatrix4x4) -> Floats:
@@ -84,7 +85,7 @@ def _warped_tree(tree: Tree, node: Any) -> Tree:
     steps = (axis * rows[:, RADIUS, None] for axis in np.eye(3))
     spans = np.stack([_warped(points + step, node) - _warped(points - step, node) for step in steps], axis=1)
     radii = np.abs(np.linalg.det(spans)) ** (1 / 3) / 2
-    rows[:, AREA] *= (radii / rows[:, RADIUS]) ** 2
-    rows[:, XYZ], rows[:, RADIUS] = _warped(points, node), radii
+    rows *= scale_factors((radii / rows[:, RADIUS])[:, None])
+    rows[:, XYZ] = _warped(points, node)
     parts = np.split(rows, np.cumsum([len(branch.rows) for branch in tree.branches])[:-1])
     return replace(tree, branches=tuple(replace(b, rows=part) for b, part in zip(tree.branches, parts, strict=True)))

@@ -69,9 +69,11 @@ def _centerlines_in_block(
 
 
 def _skeleton(mask: Bools, core: Box) -> Ints:
-    """Return the skeleton voxel indices of the connected components that reach into the box `core`."""
-    from skimage.morphology import skeletonize
+    """Return the skeleton voxel indices of the connected components that reach into the box `core`.
 
+    Thinning breaks the tie in a vessel of even width towards one side. So each component is thinned from opposite
+    corners, and a voxel that is in both skeletons is listed twice.
+    """
     skeletons = [np.zeros((0, 3), int)]
     if not mask[blocks.slices(core)].any() or (bbox := blocks.bounding_box(mask)) is None:
         return skeletons[0]
@@ -80,14 +82,17 @@ def _skeleton(mask: Bools, core: Box) -> Ints:
     inner = labels[blocks.slices((core - bbox[0]).clip(0))]
     for number in np.unique(inner[inner > 0]):
         component = labels[objects[number - 1]] == number
-        skeleton = blocks.indices(skeletonize(component))
         corner = bbox[0] + [part.start for part in objects[number - 1]]
-        skeletons.append((skeleton if len(skeleton) else _fallback_skeleton(component)) + corner)
+        skeletons += [corner + _thinned(component), corner + component.shape - 1 - _thinned(np.flip(component))]
     return np.concatenate(skeletons)
 
 
-def _fallback_skeleton(component: Bools) -> Ints:
-    """Return the deepest voxel of each cross-section, for even-width components that scikit-image thins to nothing."""
+def _thinned(component: Bools) -> Ints:
+    """Return a component's skeleton or, if its width is even and nothing is left, each section's deepest voxel."""
+    from skimage.morphology import skeletonize
+
+    if len(skeleton := blocks.indices(skeletonize(np.ascontiguousarray(component)))):
+        return skeleton
     voxels = blocks.indices(component)
     depths = ndimage.distance_transform_cdt(np.pad(component, 1), "taxicab")[tuple(voxels.T + 1)]
     voxels = voxels[np.argsort(-depths, kind="stable")]

@@ -1,5 +1,6 @@
 """Places cutting planes at a tree's inlet and outlets, and replaces the surface's rounded ends with flat caps there."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,15 +9,30 @@ from scipy.spatial import KDTree
 
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.surfaces.checks import SurfaceError
-from PartVesselGen.Logic.vessels import AREA, RADIUS, XYZ, XYZR, Branch, Floats, Ints, Mesh, Tree, curves
+from PartVesselGen.Logic.vessels import (
+    AREA,
+    COLUMNS,
+    GREATEST_WIDTH,
+    MARK,
+    OPENING,
+    RADIUS,
+    SECTION,
+    XYZ,
+    XYZR,
+    Floats,
+    Ints,
+    Mesh,
+    Tree,
+    curves,
+)
 from PartVesselGen.Logic.vessels.chains import chains_of
 from PartVesselGen.Logic.vessels.mesh import INLET, WALL, edge_table, sum_by_label
 from PartVesselGen.Logic.vessels.roots import cap_length
+from PartVesselGen.Logic.vessels.sacs import sac_branches
 
 SHIFTS_RADII = (0, -0.5, 0.5, -1, 1, -2, 2, 3, -3, 4, -5, 6, -8, -12)
 """The offsets from a vessel's end at which a cap is tried, in order. Positive extends the vessel; negative trims it."""
-CLEARANCE_RADII = 0.6
-SAC_RATIO, SAC_LENGTH_RADII = 1.1, 5.0
+CLEARANCE_RADII, OPENING_CLEARANCE_RADII = 0.6, 0.5
 DOME_RADII = 4.0
 """The surface cut off by a cap's plane must lie within this many radii, or else it includes another vessel."""
 
@@ -29,50 +45,56 @@ class CapPlane:
     centre_mm: Floats
     normal: Floats
     radius_mm: float
+    """At least half of the section's greatest width, if that is flat."""
+    end_mm: Floats
+    """The end of the centerline before it was trimmed or extended."""
+    is_inlet: bool
 
 
-def place_caps(tree: Tree, extension: float = 0.0, margin_mm: float = 0.0) -> tuple[Tree, list[CapPlane], list[str]]:
+def place_caps(
+    tree: Tree, extension: float = 0.0, margin_mm: float = 0.0, inlets: Sequence[Tree] = ()
+) -> tuple[Tree, list[CapPlane], list[str]]:
     """Trim or extend each vessel end to a plane clear of other vessels. Return the tree, the planes and warnings.
 
-    The inlet's plane is first. Each end gets a straight flow extension of `extension` diameters, if there is room.
+    The planes of the root and of the other `inlets`' roots come first.
+    Each end gets a straight flow extension of `extension` diameters, if there is room.
     """
     if len(tree.children[-1]) > 1:
         raise InputError("its root lies within a vessel or at a fork, so it has no inlet. Root it at a free end.")
     if tree.length_mm < 2 * tree.rows[:, RADIUS].min():
         raise InputError("it is shorter than it is wide, so it cannot be capped. Check its centerline.")
-    sacs = _aneurysm_sacs(tree)
+    roots = {each.root_mm.tobytes() for each in (tree, *inlets)}
+    sacs = [sac for sac in sac_branches(tree) if tree.branches[sac].points_mm[-1].tobytes() not in roots]
     branches, ends, closed, shortened = list(tree.branches), [], 0, 0
-    tips = [index for index in range(len(branches)) if not tree.children[index] and index not in sacs]
+    tips = [index for index in tree.tips if index not in sacs]
     for index, sign in [(0, -1), *((tip, 1) for tip in tips)]:
         current = replace(tree, branches=tuple(branches))
         found = _place_cap(current, branches[index].rows[::sign], extension, margin_mm)
-        if found is None and sign < 0:
+        end_mm = branches[index].points_mm[::sign][-1]
+        if found is None and end_mm.tobytes() in roots:
             raise InputError("its inlet lies against another vessel, so it cannot be capped. Prune that vessel.")
         if found is None:
             closed += 1
             continue
         rows, normal, complete = found
         shortened += not complete
-        branches[index] = Branch(rows[::sign], branches[index].parent, branches[index].name)
-        ends.append(CapPlane(branches[index].name, rows[-1, XYZ], normal, float(rows[-1, RADIUS])))
-    if len(ends) < 2:
-        raise InputError("none of its tips is clear of the other vessels, so it has no outlet. Prune it.")
+        branches[index] = replace(branches[index], rows=rows[::sign])
+        place = rows[-1, XYZ], normal, _half_width(rows[-1]), end_mm
+        ends.append(CapPlane(branches[index].name, *place, end_mm.tobytes() in roots))
+    ends.sort(key=lambda end: not end.is_inlet)
+    if ends[-1].is_inlet:
+        raise InputError(
+            "each of its ends is an inlet, a sac or against another vessel, so it has no outlet. Check it."
+        )
     warnings = [f"{closed} tips of {tree.name} lie against other vessels, and stay closed."] * bool(closed)
     warnings += [f"Branch {sac} of {tree.name} is taken for an aneurysm's sac, and stays closed." for sac in sacs]
     warnings += [f"{shortened} extensions of {tree.name} are shorter, to miss other vessels."] * bool(shortened)
     return replace(tree, branches=tuple(branches)), ends, warnings
 
 
-def _aneurysm_sacs(tree: Tree) -> list[int]:
-    """Return the terminal branches that look like saccular aneurysms: short, and wider than their parent vessel."""
-    sacs = []
-    for index, branch in enumerate(tree.branches):
-        if not tree.children[index] and len(tree.children[branch.parent]) > 1 and branch.parent >= 0:
-            widest = branch.radii_mm[curves.arc_lengths(branch.rows) >= 2 / 3 * branch.length_mm].max()
-            feeding = curves.median(tree.branches[branch.parent].radii_mm)
-            if widest > max(SAC_RATIO * feeding, branch.radii_mm[0]) and branch.length_mm < SAC_LENGTH_RADII * widest:
-                sacs.append(index)
-    return sacs
+def _half_width(row: Floats) -> float:
+    """A section's radius or, if it is flat, more."""
+    return float(np.fmax(row[RADIUS], row[GREATEST_WIDTH] - 2.5 * row[RADIUS]))
 
 
 def _place_cap(tree: Tree, rows: Floats, extension: float, margin: float) -> tuple[Floats, Floats, bool] | None:
@@ -87,10 +109,13 @@ def _place_cap(tree: Tree, rows: Floats, extension: float, margin: float) -> tup
     tip = np.where(np.isfinite(arcs), curves.norm(spheres[:, XYZ] - rows[-1, XYZ]), np.inf).argmin()
     arcs = np.abs(arcs - arcs[tip])
 
-    def is_clear(point: Floats, radius: float, back: float) -> bool:
+    def is_clear(point: Floats, normal: Floats, radius: float, back: float) -> bool:
         reach = (1 + CLEARANCE_RADII) * radius + margin
         near = np.array(search.query_ball_point(point, reach + spheres[:, RADIUS].max()), int)
         near = near[arcs[near] > back + 1.5 * (reach + spheres[near, RADIUS])]
+        if rows[-1, MARK] == OPENING:  # The lumen was cut here, so only what reaches past the plane is in the way.
+            heights = (spheres[near, XYZ] - point) @ normal + spheres[near, RADIUS]
+            near = near[heights > -OPENING_CLEARANCE_RADII * radius - margin]
         return bool((curves.norm(spheres[near, XYZ] - point) > reach + spheres[near, RADIUS]).all())
 
     for shift in SHIFTS_RADII:
@@ -99,12 +124,16 @@ def _place_cap(tree: Tree, rows: Floats, extension: float, margin: float) -> tup
         kept = np.vstack([rows[curves.arc_lengths(rows) < stop - 1e-3 * width], curves.at(rows, np.array([stop]))])
         radius = float(kept[-1, RADIUS])
         normal, out = curves.end_direction(kept, 1.5 * radius), max(shift, 0) * width
-        if is_clear(kept[-1, XYZ] + out * normal, radius, length - stop):
+        if is_clear(kept[-1, XYZ] + out * normal, normal, radius, length - stop):
             wanted = out + 2 * radius * extension
-            while out < wanted and is_clear(kept[-1, XYZ] + min(out + radius, wanted) * normal, radius, length - stop):
+            while out < wanted and is_clear(
+                kept[-1, XYZ] + min(out + radius, wanted) * normal, normal, radius, length - stop
+            ):
                 out = min(out + radius, wanted)
-            added = kept[-1] + np.linspace(0, out, int(2 * out / radius) + 2)[1:, None] * np.pad(normal, (0, 3))
-            added[:, RADIUS], added[:, AREA] = np.fmax(radius, np.sqrt(kept[-1, AREA] / np.pi)), np.nan
+            added = kept[-1] + np.linspace(0, out, int(2 * out / radius) + 2)[1:, None] * np.pad(
+                normal, (0, COLUMNS - 3)
+            )
+            added[:, RADIUS], added[:, SECTION] = np.fmax(radius, np.sqrt(kept[-1, AREA] / np.pi)), np.nan
             return np.vstack([kept, added]) if out else kept, normal, out >= wanted
     return None
 

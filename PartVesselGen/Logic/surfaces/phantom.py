@@ -8,9 +8,10 @@ from scipy.spatial import KDTree
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.surfaces.caps import place_caps
 from PartVesselGen.Logic.surfaces.checks import SurfaceError, check_topology
-from PartVesselGen.Logic.surfaces.distance_field import LumenField
+from PartVesselGen.Logic.surfaces.lumen_field import LumenField
 from PartVesselGen.Logic.surfaces.surface import contour, largest_component
 from PartVesselGen.Logic.vessels import RADIUS, Case, Floats, Mesh, Tree, curves
+from PartVesselGen.Logic.vessels.connections import linked_to
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +20,11 @@ MAX_CELLS, MAX_WALL_CELLS = 60_000_000, 3_500_000
 
 
 def phantom(case: Case, tree: Tree, wall_mm: float) -> Mesh:
-    """Return a watertight mesh of a vessel wall `wall_mm` thick, cut open at the inlet and at each outlet."""
+    """Return a watertight mesh of a vessel wall `wall_mm` thick, cut open at the inlet and at each outlet.
+
+    It includes the trees that connections link this one to.
+    """
+    tree = linked_to(case, tree)[1]
     radii = tree.rows[:, RADIUS]
     thin = np.clip(radii.min() * CELLS_PER_RADIUS, np.percentile(radii, 5) / 2, np.percentile(radii, 5))
     cell = float(min(thin / CELLS_PER_RADIUS, wall_mm / CELLS_PER_WALL))

@@ -17,8 +17,7 @@ from PartVesselGen.Logic.surfaces.checks import check_topology
 from PartVesselGen.Logic.surfaces.distance_field import BLEND_RADII, BLOCK, field_blocks
 from PartVesselGen.Logic.vessels import RADIUS, XYZ, XYZR, Case, Floats, Ints, Mesh, Tree, curves
 from PartVesselGen.Logic.vessels.collisions import near_pairs
-from PartVesselGen.Logic.vessels.graph import component_labels
-from PartVesselGen.Logic.vessels.mesh import merged
+from PartVesselGen.Logic.vessels.mesh import merged, vertex_components
 
 CELLS_PER_RADIUS = 1.6
 """The number of grid cells per radius of the tree's thin vessels."""
@@ -60,9 +59,14 @@ def case_surface(case: Case) -> Mesh:
     return merged(bodies)
 
 
+def wall_area_mm2(tree: Tree) -> float:
+    """A rough estimate, for choosing a grid."""
+    return float(sum(2 * np.pi * b.radii_mm.mean() * (b.length_mm + b.radii_mm.max()) for b in tree.branches))
+
+
 def grid_spacing_mm(tree: Tree) -> float:
     """Choose a grid spacing that resolves the tree's thin vessels and its tightest stenosis."""
-    wall_mm2 = sum(2 * np.pi * b.radii_mm.mean() * (b.length_mm + b.radii_mm.max()) for b in tree.branches)
+    wall_mm2 = wall_area_mm2(tree)
     thin = np.percentile(tree.rows[:, RADIUS], 5)
     thin = np.clip(tree.rows[:, RADIUS].min() * CELLS_PER_RADIUS, thin / 3, thin)
     boxes_mm3 = sum(4 * b.radii_mm.max() ** 2 * (b.length_mm + 2 * b.radii_mm.max()) for b in tree.branches)
@@ -138,11 +142,6 @@ def _stitched(mesh: Mesh) -> Mesh:
     same = np.arange(len(mesh.points_mm))
     same[seam] = seam[new][np.cumsum(new) - 1]
     return Mesh(mesh.points_mm, same[mesh.triangles])
-
-
-def vertex_components(mesh: Mesh) -> Ints:
-    """Return the connected-component label of each vertex."""
-    return component_labels(mesh.triangles[:, :2].ravel(), mesh.triangles[:, 1:].ravel(), len(mesh.points_mm))
 
 
 def largest_component(mesh: Mesh) -> Mesh:

@@ -6,7 +6,7 @@ import numpy as np
 
 from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.arrays import RADIUS, XYZ, Floats
-from PartVesselGen.Logic.vessels.case import Tree
+from PartVesselGen.Logic.vessels.tree import Tree
 
 
 @dataclass(frozen=True, eq=False)

@@ -50,7 +50,7 @@ class Cohort(list[Any]):
         """Measure all cases into one table.
 
         Args:
-            table: `branches`, `trees` or `vessels`, with the columns of docs/measures.md.
+            table: `branches`, `trees`, `vessels` or `aneurysms`, with the columns of docs/measures.md.
 
         Returns:
             A `pandas.DataFrame`, whose `case` column tells the cases apart.
@@ -61,7 +61,7 @@ class Cohort(list[Any]):
         """
         from PartVesselGen.Logic.measures.tables import data_frame, table_rows
 
-        return data_frame(table, lambda: (row for case in self._cases() for row in table_rows(case, table)))
+        return data_frame(table, lambda: (row for case in self._cases() for row in table_rows(case, [table])[table]))
 
     def to_networkx(self) -> Any:
         """Join the graphs of `Case.to_networkx` into one.

@@ -8,9 +8,9 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import RADIUS, XYZ, XYZR, Floats, Ints
-from PartVesselGen.Logic.vessels.case import Tree
+from PartVesselGen.Logic.vessels.arrays import RADIUS, XYZ, XYZR, Bools, Floats, Ints
 from PartVesselGen.Logic.vessels.graph import RootedForest, disjoint_union, network_of
+from PartVesselGen.Logic.vessels.tree import Tree
 
 FORK_DETOUR = 8.0
 """Overlapping segments collide only if the path between them along the tree exceeds this multiple of their summed
@@ -93,3 +93,13 @@ def touching_branches(trees: Sequence[Tree], clearance_mm: float = 0.0) -> Ints:
     counts = [len(b.rows) - (index > 0) for tree in trees for index, b in enumerate(tree.branches)]
     pairs = ContactFinder(whole.rows, parents).near(whole.rows, clearance_mm).pairs
     return np.unique(np.sort(np.repeat(np.arange(len(counts)), counts)[pairs], axis=1), axis=0)
+
+
+def within_spheres(points_mm: Floats, spheres: Floats, growth_mm: float) -> Bools:
+    """Which points lie inside any of the spheres (x, y, z, radius), once those have grown by this much."""
+    # Lifting the centres to 4D turns "inside any sphere" into one nearest-neighbour query of radius `largest`.
+    reach = spheres[:, RADIUS] + growth_mm
+    largest = reach.max()
+    lifted = KDTree(np.column_stack([spheres[:, XYZ], np.sqrt((largest - reach) * (largest + reach))]))
+    distances = lifted.query(np.pad(points_mm, [(0, 0), (0, 1)]), distance_upper_bound=largest)[0]
+    return np.isfinite(distances)

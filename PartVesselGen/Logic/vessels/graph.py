@@ -8,8 +8,8 @@ import numpy as np
 from scipy.sparse import coo_array, csgraph
 
 from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import RADIUS, XYZ, Floats, Ints
-from PartVesselGen.Logic.vessels.case import Branch, Tree
+from PartVesselGen.Logic.vessels.arrays import JUNCTION, MARK, RADIUS, XYZ, Bools, Floats, Ints
+from PartVesselGen.Logic.vessels.tree import Branch, Tree
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,15 +30,36 @@ class Network:
     @cached_property
     def terminal_paths(self) -> list[Ints]:
         """For each endpoint (degree 1), the indices of the points from it to the first fork or other endpoint."""
+        is_end = self.degrees == 1
+        paths = [path for both in self.paths(starts=is_end) for path in (both, both[::-1]) if is_end[path[0]]]
+        return sorted(paths, key=lambda path: path[0])
+
+    def paths(self, stops: Sequence[int] = (), starts: Bools | None = None) -> list[Ints]:
+        """Split the edges into paths between forks, endpoints and `stops`. A ring that has none of these is left out.
+
+        If `starts` marks some points, only the paths that have an end among those are returned.
+        """
         # For a point of degree 2, the sum of its neighbours' indices minus one of them is the other.
         sums = np.bincount(self.edges.ravel(), self.edges[:, ::-1].ravel(), len(self.rows)).astype(int).tolist()
-        degrees, terminal_paths = self.degrees.tolist(), []
-        for end in np.flatnonzero(self.degrees == 1).tolist():
-            path = [end, sums[end]]
-            while degrees[path[-1]] == 2:
-                path.append(sums[path[-1]] - path[-2])
-            terminal_paths.append(np.array(path))
-        return terminal_paths
+        inner = self.degrees == 2
+        inner[list(stops)] = False
+        directed, is_inner = np.vstack([self.edges, self.edges[:, ::-1]]), inner.tolist()
+        paths, done = [], set()
+        for path in directed[(~inner if starts is None else starts)[directed[:, 0]]].tolist():
+            if tuple(path) not in done:
+                while is_inner[path[-1]]:
+                    path.append(sums[path[-1]] - path[-2])
+                done.add((path[-1], path[-2]))
+                paths.append(np.array(path))
+        return paths
+
+    def without(self, paths: Sequence[Ints]) -> "Network":
+        """Return the graph without the edges of these paths. Its points keep their numbers."""
+        pairs = [np.column_stack([path[:-1], path[1:]]) for path in paths]
+        keys, gone = (
+            np.sort(edges) @ [len(self.rows), 1] for edges in (self.edges, np.vstack([self.edges[:0], *pairs]))
+        )
+        return Network(self.rows, self.edges[~np.isin(keys, gone)])
 
     def nearest(self, point_mm: Floats) -> int:
         return int(curves.norm(self.rows[:, XYZ] - point_mm).argmin())
@@ -65,7 +86,10 @@ def cut_loops(network: Network, widths: Floats | None = None) -> tuple[Network, 
 
 
 def rooted_trees(forest: Network, root_preference: Floats) -> list[Tree]:
-    """Convert each connected component that has an edge to a tree, rooted where `root_preference` is highest."""
+    """Convert each connected component that has an edge to a tree, rooted where `root_preference` is highest.
+
+    A branch ends at each fork and at each point that is marked as a junction.
+    """
     neighbours: list[list[int]] = [[] for _ in forest.rows]
     for first, second in forest.edges.tolist():
         neighbours[first].append(second)
@@ -73,15 +97,18 @@ def rooted_trees(forest: Network, root_preference: Floats) -> list[Tree]:
     _, components = csgraph.connected_components(forest.matrix(), directed=False)
     by_preference = np.argsort(-root_preference, kind="stable")
     roots = by_preference[np.unique(components[by_preference], return_index=True)[1]]
-    return [_tree_from_root(forest.rows, neighbours, root) for root in roots.tolist() if neighbours[root]]
+    junctions = set(np.flatnonzero(forest.rows[:, MARK] == JUNCTION).tolist())
+    return [_tree_from_root(forest.rows, neighbours, junctions, root) for root in roots.tolist() if neighbours[root]]
 
 
-def _tree_from_root(rows: Floats, neighbours: list[list[int]], root: int) -> Tree:
+def _tree_from_root(rows: Floats, neighbours: list[list[int]], junctions: set[int], root: int) -> Tree:
     branches: list[Branch] = []
     stack = [([root, first], -1) for first in reversed(neighbours[root])]
     while stack:
         path, parent = stack.pop()
         while len(onward := [point for point in neighbours[path[-1]] if point != path[-2]]) == 1:
+            if path[-1] in junctions:
+                break
             path.append(onward[0])
         stack += [([path[-1], point], len(branches)) for point in reversed(onward)]
         branches.append(Branch(rows[path], parent))

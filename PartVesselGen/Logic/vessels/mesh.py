@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from PartVesselGen.Logic.vessels.arrays import Bools, Floats, Ints
+from PartVesselGen.Logic.vessels.graph import component_labels
 from PartVesselGen.Logic.vessels.origin import Origin
 
 
@@ -40,12 +41,17 @@ def merged(meshes: Sequence[Mesh]) -> Mesh:
     return Mesh(np.concatenate([mesh.points_mm for mesh in meshes]), np.concatenate(triangles))
 
 
-def boundary_edges(mesh: Mesh) -> Ints:
-    """Return the edges that only one triangle has, as pairs of vertices in that triangle's order."""
+def boundary_half_edges(mesh: Mesh) -> Ints:
+    """Return the half-edges that have no twin. Half-edge 3t + c starts at corner c of triangle t."""
     edges = mesh.triangles[:, [0, 1, 1, 2, 2, 0]].reshape(-1, 2)
     keys = np.sort(edges, axis=1) @ [len(mesh.points_mm), 1]
     _, first, uses = np.unique(keys, return_index=True, return_counts=True)
-    return edges[first[uses == 1]]
+    return first[uses == 1]
+
+
+def vertex_components(mesh: Mesh) -> Ints:
+    """Return the connected-component label of each vertex."""
+    return component_labels(mesh.triangles[:, :2].ravel(), mesh.triangles[:, 1:].ravel(), len(mesh.points_mm))
 
 
 def sum_by_label(labels: Ints, vectors: Floats) -> Floats:
@@ -54,14 +60,16 @@ def sum_by_label(labels: Ints, vectors: Floats) -> Floats:
 
 
 WALL, INLET = 1, 2
-"""Face ids of a `FlowSurface`. The outlets are numbered from 3."""
+"""Face ids of a `FlowSurface`. Further inlets, and then the outlets, are numbered from 3."""
 
 
 @dataclass(frozen=True, eq=False)
 class Cap:
-    """A flat face that closes the inlet or an outlet of a `FlowSurface`. Its normal points out of the lumen."""
+    """A flat face that closes an inlet or an outlet of a `FlowSurface`. Its normal points out of the lumen."""
 
     name: str
+    kind: str
+    """`inlet` or `outlet`."""
     vessel: str
     centre_mm: Floats
     normal: Floats
@@ -71,7 +79,7 @@ class Cap:
 
 @dataclass(frozen=True, eq=False)
 class FlowSurface:
-    """A closed mesh for CFD, with a face id for each triangle and the caps in order of face id, inlet first."""
+    """A closed mesh for CFD, with a face id for each triangle and the caps in order of face id, inlets first."""
 
     mesh: Mesh
     faces: Ints
@@ -80,7 +88,7 @@ class FlowSurface:
 
 
 def next_half_edge(half_edges: Ints) -> Ints:
-    """Return the next half-edge in the same triangle. Half-edge 3t + c starts at corner c of triangle t."""
+    """Return the next half-edge in the same triangle."""
     return half_edges + np.where(half_edges % 3 == 2, -2, 1)
 
 

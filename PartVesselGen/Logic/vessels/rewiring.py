@@ -8,9 +8,9 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import AREA, BRIDGED, XYZ, Floats
-from PartVesselGen.Logic.vessels.case import Branch, Tree
+from PartVesselGen.Logic.vessels.arrays import BRIDGED, JUNCTION, MARK, SECTION, XYZ, Floats
 from PartVesselGen.Logic.vessels.graph import Network, disjoint_union, network_of, rooted_trees
+from PartVesselGen.Logic.vessels.tree import Branch, Tree
 
 TreePoint = tuple[int, Floats]
 """The index of a tree in a list, and a position on that tree in mm."""
@@ -22,23 +22,30 @@ def point_names(tree: Tree) -> list[str]:
 
 
 def tree_from_network(like: Tree, network: Network, names: Sequence[str], root: int = 0) -> Tree:
-    """Build a tree from a graph and per-point vessel names, with the kind and name of `like`.
+    """Build one tree as `named_trees` does, with the kind and name of `like`."""
+    (tree,) = named_trees(network, names, 1.0 * (np.arange(len(network.rows)) == root))
+    return replace(like, branches=tree.branches)
 
-    A new branch starts at each fork and wherever the name changes. An edge is named after its higher-numbered point.
+
+def named_trees(forest: Network, names: Sequence[str], root_preference: Floats) -> list[Tree]:
+    """Build trees as `rooted_trees` does, from a graph with a vessel name for each point.
+
+    A new branch also starts wherever the name changes. An edge is named after its higher-numbered point.
     """
-    count = len(network.rows)
-    numbered = Network(np.column_stack([network.rows, np.arange(count)]), network.edges)
-    (unnamed,) = rooted_trees(numbered, 1.0 * (np.arange(count) == root))
-    labels, branches, last = np.array(names), [], {-1: -1}
-    for index, branch in enumerate(unnamed.branches):
-        numbers = branch.rows[:, -1].astype(int)
-        edge_names = labels[np.maximum(numbers[:-1], numbers[1:])]
-        parent = last[branch.parent]
-        for start, stop in pairwise([0, *(np.flatnonzero(edge_names[1:] != edge_names[:-1]) + 1), len(edge_names)]):
-            branches.append(Branch(branch.rows[start : stop + 1, :-1], parent, str(edge_names[start])))
-            parent = len(branches) - 1
-        last[index] = parent
-    return replace(like, branches=tuple(branches))
+    numbered = Network(np.column_stack([forest.rows, np.arange(len(forest.rows))]), forest.edges)
+    labels, trees = np.array(names), []
+    for unnamed in rooted_trees(numbered, root_preference):
+        branches, last = [], {-1: -1}
+        for index, branch in enumerate(unnamed.branches):
+            numbers = branch.rows[:, -1].astype(int)
+            edge_names, parent = labels[np.maximum(numbers[:-1], numbers[1:])], last[branch.parent]
+            changes = np.flatnonzero(edge_names[1:] != edge_names[:-1]) + 1
+            for start, stop in pairwise([0, *changes, len(edge_names)]):
+                branches.append(Branch(branch.rows[start : stop + 1, :-1], parent, str(edge_names[start])))
+                parent = len(branches) - 1
+            last[index] = parent
+        trees.append(Tree(tuple(branches)))
+    return trees
 
 
 def rerooted(tree: Tree, point_mm: Floats) -> Tree:
@@ -70,7 +77,7 @@ def bridged(pieces: Sequence[Tree], links: Sequence[tuple[TreePoint, TreePoint]]
         (one, start), (other, end) = ((piece, int(searches[piece].query(point)[1])) for piece, point in link)
         ends = np.array([networks[one].rows[start], networks[other].rows[end]])
         gap = curves.resample(ends, int(np.clip(curves.arc_lengths(ends)[-1] / step, 1, 1000)) + 2)[1:-1]
-        gap[:, AREA], gap[:, BRIDGED] = np.nan, 1
+        gap[:, SECTION], gap[:, BRIDGED], gap[:, MARK] = np.nan, 1, 0
         path = [offsets[one] + start, *range(len(names), len(names) + len(gap)), offsets[other] + end]
         rows.append(gap)
         edges.append(np.array(list(pairwise(path))))
@@ -80,5 +87,6 @@ def bridged(pieces: Sequence[Tree], links: Sequence[tuple[TreePoint, TreePoint]]
 
 def free_ends(tree: Tree) -> list[Floats]:
     """Return the centerline of each terminal branch, endpoint first. The root counts as an end unless it is a fork."""
-    ends = [branch.rows[::-1] for index, branch in enumerate(tree.branches) if not tree.children[index]]
-    return [tree.branches[0].rows, *ends] if len(tree.children[-1]) == 1 else ends
+    ends = [tree.branches[index].rows[::-1] for index in tree.tips]
+    is_free = len(tree.children[-1]) == 1 and tree.branches[0].rows[0, MARK] != JUNCTION
+    return [tree.branches[0].rows, *ends] if is_free else ends

@@ -22,6 +22,14 @@ class LabelVolume:
     origin_mm: Floats
     case_origin: Origin = Origin.EXTRACTED
     """The origin of a case that is extracted from it."""
+    image_corners: Ints | None = None
+    """If it is cropped or padded, the array indices of two opposite corners of the image that it came from."""
+
+    @property
+    def image_box(self) -> Ints:
+        """The lowest and the highest indices of the image that it came from, outside which nothing is known."""
+        whole = (0, 0, 0), np.subtract(self.labels.shape, 1)
+        return np.sort(whole if self.image_corners is None else self.image_corners, axis=0)
 
     @property
     def simulated(self) -> bool:
@@ -82,7 +90,9 @@ class LabelVolume:
         quantum = 2.0 ** (np.rint(np.log2(self.voxel_mm)) - 14)
         canonical = np.rint(np.linalg.cholesky(axes @ axes.T) / quantum) * quantum
         corner = self.to_mm(flipped * (np.array(self.labels.shape) - 1))
-        return LabelVolume(labels, canonical, np.zeros(3), self.case_origin), np.linalg.solve(canonical, axes).T, corner
+        corners = np.where(flipped, np.subtract(self.labels.shape, 1) - self.image_box, self.image_box)[:, order]
+        volume = LabelVolume(labels, canonical, np.zeros(3), self.case_origin, corners)
+        return volume, np.linalg.solve(canonical, axes).T, corner
 
     def tidied(self, margin: int = 2) -> "LabelVolume":
         """Crop to the foreground plus a margin of background, and reorient the array axes to be closest to S, A, R."""
@@ -97,7 +107,10 @@ class LabelVolume:
         labels = np.zeros(np.add(box.shape, 2 * margin), box.dtype)
         labels[margin:-margin, margin:-margin, margin:-margin] = box
         corner = np.where(signs > 0, [span[0] for span in spans], [span[-1] for span in spans]) - margin * signs
-        return LabelVolume(labels, (self.axes_mm * signs[:, None])[order], self.to_mm(corner), self.case_origin)
+        axes = (self.axes_mm * signs[:, None])[order]
+        return LabelVolume(
+            labels, axes, self.to_mm(corner), self.case_origin, ((self.image_box - corner) * signs)[:, order]
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,6 +20,7 @@ from PartVesselGen.Logic.scene import case_nodes
 from PartVesselGen.Logic.scene.builders import node_name
 from PartVesselGen.Logic.scene.standalone import StandaloneScene
 from PartVesselGen.Logic.vessels import BRIDGED
+from PartVesselGen.Logic.vessels.tree import scale_factors
 from Testing.shapes import case_of, fork, line, random_tree
 
 QUICK = {"count": 8, "method": "voxel"}
@@ -141,7 +142,7 @@ def test_a_short_segmentation_is_not_abnormal(hearts, reach):
 
 
 def test_a_wide_artery_is_abnormal(hearts):
-    wide = [replace(b, rows=b.rows * [1, 1, 1, 2.2, 1, 1]) for b in hearts[0].trees[1].branches]
+    wide = [replace(b, rows=b.rows * scale_factors(2.2)) for b in hearts[0].trees[1].branches]
     case = replace(hearts[0], trees=(hearts[0].trees[0], replace(hearts[0].trees[1], branches=tuple(wide))))
     rows = {row["measure"]: row["percentile"] for row in patient_percentiles(case, summarise_cohort(hearts), True)}
     assert rows["RCA proximal diameter"] > 95 > rows["LM diameter"]

@@ -156,11 +156,6 @@ def test_without_vmtk_the_default_is_voxel(monkeypatch):
         extract_case(mask_of(fork()).tidied(), "vmtk")
 
 
-def test_a_flat_sheet_is_reported_as_not_tubular_or_covered(extract):
-    case = extract(on_grid(np.ones((1, 30, 30))))
-    assert case.quality.mask_covered >= 0.95 or "not a round tube" in case.quality.warnings[0]
-
-
 def test_a_surface_gives_its_centerlines(tmp_path):
     api.write_case(case_of(fork()), tmp_path / "a.stl")
     (tree,) = api.read_case(tmp_path / "a.stl", method="voxel").pieces

@@ -95,7 +95,7 @@ def test_overlapping_closed_surfaces_are_united_and_get_no_label_map(scene):
     case = case_of(line((0, 0, 0), (20, 0, 0), radius=2.0), line((10, -10, 0), (10, 10, 0), radius=2.0))
     node = api.add_segmentation(added(scene, case))
     assert content_of(node, "tree-1").volume_mm3 == pytest.approx(api.tree_surface(case.trees[0]).volume_mm3, rel=1e-4)
-    volume = content_of(node, ["tree-1", "tree-2"])
+    volume = api.read_case(node, segments=["tree-1", "tree-2"]).mask.around(np.array([[0, -10, 0], [20, 10, 0]]), 3)
     assert all(volume.labels_at(tree.rows[:, :3]).all() for tree in case.trees)
     assert not node.GetSegmentation().ContainsRepresentation("Binary labelmap")
 

@@ -1,0 +1,123 @@
+"""Gives each voxel to its nearest skeleton point. The borders of these territories show false branches and loops."""
+
+import numpy as np
+from scipy.sparse import csgraph
+
+from PartVesselGen.Logic.extraction.cross_sections import planes_across
+from PartVesselGen.Logic.extraction.planar_sections import caliper_widths, planar_sections
+from PartVesselGen.Logic.extraction.voxel_graph import VoxelGraph
+from PartVesselGen.Logic.vessels import RADIUS, XYZ, Bools, Floats, Ints, curves
+from PartVesselGen.Logic.vessels.graph import RootedForest, component_labels
+
+LOOP_DETOUR = 3.0
+"""Adjacent voxels close a loop if the path between them along the skeleton is this many times the direct distance."""
+WAIST_RATIO = 0.7
+"""Two paths lie in one lumen where their territories meet at this fraction of the later path's radius from the wall."""
+MIN_FLAT_RATIO = 1.7
+"""A section is flat here if it is this many times as wide as its inscribed circle."""
+OWN_RADII = 12
+"""A path that gets this many of its radii away from any shared lumen is a vessel."""
+RAGGED_DIAGONALS = 2.5
+"""The thin edge of a flat lumen is ragged over this many voxel diagonals."""
+MAX_WIDTH_LENGTHS = 1.5
+"""A vessel is at most this many times as wide as it is long. A path across a flat lumen has far wider sections."""
+
+
+class Territories:
+    """Skeleton points are called nodes here. They are numbered path by path, in the order of tracing."""
+
+    def __init__(self, voxels: VoxelGraph, parents: dict[int, int]) -> None:
+        self.voxels, self.nodes = voxels, np.array(list(parents))
+        found = csgraph.dijkstra(voxels.adjacency, indices=self.nodes, min_only=True, return_predecessors=True)
+        distances, self.onward, nearest = found
+        numbers = np.zeros(len(nearest), dtype=np.int32)
+        numbers[self.nodes] = np.arange(len(self.nodes))
+        self.parents, self.kept = numbers[list(parents.values())], np.ones(len(self.nodes), bool)
+        self.points, self.radii = voxels.points_mm[self.nodes], voxels.depths_mm[self.nodes]
+        self.along = RootedForest(self.parents, curves.norm(self.points - self.points[self.parents]))
+        self.paths = np.cumsum(self.parents != np.arange(len(self.nodes)) - 1) - 1
+        # Pairs of voxels whose nodes are close on one path are of no interest, and can be ruled out quickly.
+        rank = (np.arange(len(self.nodes)) + 8 * self.paths).astype(np.int32)[owners := numbers[nearest.clip(0)]]
+        apart = rank[voxels.adjacency.indices] > np.repeat(rank + 6, np.diff(voxels.adjacency.indptr))
+        self.pairs = np.column_stack([voxels.edge_sources[apart], voxels.adjacency.indices[apart]])
+        self.owners, self.distances = owners[self.pairs], distances[self.pairs].sum(axis=1)
+        self.depths = voxels.depths_mm[self.pairs].min(axis=1)
+
+    def edges(self) -> list[tuple[int, int]]:
+        children = np.flatnonzero(self.kept & (self.parents != np.arange(len(self.nodes))))
+        return list(zip(self.nodes[self.parents[children]].tolist(), self.nodes[children].tolist(), strict=True))
+
+    def drop_false_paths(self) -> None:
+        """Drop the paths that only cover more of another path's lumen, as they do where that is flat."""
+        firsts = np.flatnonzero(np.diff(self.paths, prepend=-1))
+        forks, stops = self.parents[firsts], np.append(firsts[1:], len(self.paths))
+        untested = forks != firsts
+        while len(leaves := np.setdiff1d(np.flatnonzero(untested), self.paths[forks[self.kept[firsts]]])):
+            untested[leaves] = False
+            earlier, later = np.sort(self.owners, axis=1).T
+            shared, dropped = np.zeros((2, len(self.nodes)), bool)
+            shared[
+                later[(self.paths[earlier] < self.paths[later]) & (self.depths > WAIST_RATIO * self.radii[later])]
+            ] = True
+            # Every branch shares its first stretch, inside its parent.
+            outside = curves.norm(self.points - self.points[forks[self.paths]]) > self.radii[forks[self.paths]]
+            for path in np.intersect1d(leaves, self.paths[shared & outside]):
+                nodes = np.arange(firsts[path], stops[path])
+                dropped[nodes] = self._is_flat_around(forks[path]) and not self._is_vessel(nodes, shared[nodes])
+            self.kept &= ~dropped
+            self.onward[self.nodes[dropped]] = self.nodes[self.parents[dropped]]
+            heirs = np.where(dropped, forks[self.paths], np.arange(len(dropped)))[self.owners]
+            self.distances += (self.along.to_root[self.owners] - self.along.to_root[heirs]).sum(axis=1)
+            self.owners = heirs
+
+    def _is_flat_around(self, node: int) -> bool:
+        """Whether most sections of a node's path are flat, at a distance from it that clears a side branch's mouth."""
+        first, stop = np.searchsorted(self.paths, self.paths[node] + np.arange(2))
+        nodes = np.append(self.parents[first], np.arange(first, stop))
+        rows = np.column_stack([self.points[nodes], self.radii[nodes]])
+        arcs, size = curves.arc_lengths(rows), self.radii[node] + self.voxels.volume.voxel_mm
+        places = arcs[node - first + 1] + size * np.array([-4, -3, -2, 2, 3, 4])
+        places = places[(places > 0) & (places < arcs[-1])]
+        ratios = self._widths(rows, places) / (2 * curves.at(rows, places)[:, RADIUS] + self.voxels.volume.voxel_mm)
+        return bool(len(places) and np.mean(ratios > MIN_FLAT_RATIO) >= 0.5)
+
+    def _widths(self, rows: Floats, places: Floats) -> Floats:
+        """The greatest widths of a path's sections at these arc lengths."""
+        mask, middles = self.voxels.volume, curves.at(rows, places)
+        reaches = 1.5 * (middles[:, RADIUS] + mask.diagonal_mm)
+        ahead, behind = (curves.at(rows, places + way * reaches)[:, XYZ] for way in (1, -1))
+        sections = planar_sections(mask, middles, planes_across(curves.unit(ahead - behind)))
+        return np.array([caliper_widths(section.offsets_mm)[1] if section else np.inf for section in sections])
+
+    def _is_vessel(self, nodes: Ints, shared: Bools) -> bool:
+        """Whether a path, away from the nodes that share a lumen, has a section that is narrow for what lies beyond."""
+        mask, rows = self.voxels.volume, np.column_stack([self.points[nodes], self.radii[nodes]])
+        arcs, margins = curves.arc_lengths(rows), rows[:, RADIUS] / 2 + mask.diagonal_mm / 2
+        clear = np.abs(arcs[:, None] - arcs[shared]).min(axis=1)
+        if clear.max() > OWN_RADII * 2 * margins.max():
+            return True
+        lengths = arcs[-1] - arcs + rows[-1, RADIUS] + mask.diagonal_mm / 2
+        own = np.flatnonzero(
+            (clear > margins) & (arcs > arcs[shared][0]) & (lengths > RAGGED_DIAGONALS * mask.diagonal_mm)
+        )
+        own = own[np.unique(np.linspace(0, len(own) - 1, 5 * bool(len(own))).astype(int))]
+        return bool((self._widths(rows, arcs[own]) < MAX_WIDTH_LENGTHS * lengths[own]).any())
+
+    def loop_links(self) -> list[list[int]]:
+        """Return voxel paths that close the mask's loops, which the tree-shaped TEASAR skeleton leaves open."""
+        across = self.distances + self.radii[self.owners].sum(axis=1) + self.voxels.volume.diagonal_mm
+        touching = np.flatnonzero(self.along.path_lengths(*self.owners.T) > LOOP_DETOUR * across)
+        # Group the touching pairs into contact regions, and link each region once, at its widest point.
+        (first, second), involved = self.owners[touching].T, np.zeros(len(self.nodes), dtype=bool)
+        involved[first] = involved[second] = True
+        involved[self.parents[involved]] = True
+        runs = np.flatnonzero(involved & involved[self.parents])
+        contacts = component_labels(np.append(first, runs), np.append(second, self.parents[runs]), len(self.nodes))
+        widest, links = np.argsort(-self.depths[touching], kind="stable"), []
+        for pair in self.pairs[touching[widest[np.unique(contacts[first[widest]], return_index=True)[1]]]].tolist():
+            halves = [pair[:1], pair[1:]]
+            for half in halves:
+                while self.onward[half[-1]] >= 0:
+                    half.append(int(self.onward[half[-1]]))
+            links.append(halves[0][::-1] + halves[1])
+        return links

@@ -1,0 +1,194 @@
+"""Rooted trees of vessels and their branches, in RAS and millimetres."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from PartVesselGen.Logic.vessels import curves
+from PartVesselGen.Logic.vessels.arrays import (
+    AREA,
+    BRIDGED,
+    COLUMNS,
+    GREATEST_WIDTH,
+    JUNCTION,
+    LEAST_WIDTH,
+    MARK,
+    RADIUS,
+    SECTION,
+    XYZ,
+    Bools,
+    Floats,
+)
+from PartVesselGen.Logic.vessels.kinds import Kind
+
+MAX_PRINTED = 6
+
+
+def make_rows(points_mm: Floats, radii_mm: Floats | float) -> Floats:
+    """Branch rows for these points and radii, with no cross-section measured and nothing bridged or marked."""
+    rows = np.zeros((len(points_mm), COLUMNS))
+    rows[:, XYZ], rows[:, RADIUS], rows[:, SECTION] = points_mm, radii_mm, np.nan
+    return rows
+
+
+def scale_factors(scale: Floats | float) -> Floats:
+    """What to multiply rows by to scale their radii and cross-sections, given one scale or a column of them."""
+    powers = np.zeros(COLUMNS)
+    powers[[RADIUS, LEAST_WIDTH, GREATEST_WIDTH]], powers[AREA] = 1, 2
+    return scale**powers
+
+
+@dataclass(frozen=True, eq=False)
+class Branch:
+    """A polyline with radii, from a root or fork to a fork or tip. It starts where its parent ends.
+
+    Args:
+        rows: One row for each point. `points_mm`, `radii_mm`, `areas_mm2`, `widths_mm` and `bridged` give its columns.
+        parent: The parent's index among the tree's branches, or -1 at the root.
+        name: The vessel that it is part of, such as LAD.
+
+    Example:
+        >>> left_main = api.simulate(1)[0]["left-coronary"].branches[0]
+        >>> left_main.name, left_main.parent, left_main.points_mm.shape[1]
+        ('LM', -1, 3)
+    """
+
+    rows: Floats
+    parent: int = -1
+    name: str = ""
+
+    def __repr__(self) -> str:
+        size = f"{self.length_mm:.1f} mm long, {2 * self.radii_mm.mean():.2f} mm wide, {len(self.rows)} points"
+        return f"Branch{f' of {self.name}' * bool(self.name)}: {size}"
+
+    @property
+    def points_mm(self) -> Floats:
+        return self.rows[:, XYZ]
+
+    @property
+    def radii_mm(self) -> Floats:
+        return self.rows[:, RADIUS]
+
+    @property
+    def areas_mm2(self) -> Floats:
+        """The lumen's cross-section; NaN where it was not measured."""
+        return self.rows[:, AREA]
+
+    @property
+    def widths_mm(self) -> Floats:
+        """The least and the greatest caliper width of each cross-section; NaN where it was not measured."""
+        return self.rows[:, [LEAST_WIDTH, GREATEST_WIDTH]]
+
+    @property
+    def bridged(self) -> Bools:
+        """Which points were interpolated across a gap in the mask."""
+        return self.rows[:, BRIDGED] > 0
+
+    @cached_property
+    def length_mm(self) -> float:
+        return float(curves.arc_lengths(self.rows)[-1])
+
+    @property
+    def volume_mm3(self) -> float:
+        """The lumen's volume, from the branch's length and its points' mean cross-section."""
+        return np.pi * self.length_mm * float(np.mean(self.radii_mm**2))
+
+
+@dataclass(frozen=True, eq=False)
+class Tree:
+    """The branches that grow from one root. A fork may have any number of children.
+
+    Args:
+        branches: Every parent comes before its children.
+        kind: Which artery it is, if that is known.
+        name: Unique within its case, such as left-mca.
+
+    Example:
+        >>> tree = api.simulate(1)[0]["right-coronary"]
+        >>> tree.kind.anatomy, len(tree.tips_mm) > len(tree.forks_mm)
+        ('coronary', True)
+    """
+
+    branches: tuple[Branch, ...]
+    kind: Kind = Kind.UNKNOWN
+    name: str = ""
+
+    def __repr__(self) -> str:
+        vessels = list(dict.fromkeys(branch.name for branch in self.branches if branch.name))
+        named = f" ({', '.join(vessels[:MAX_PRINTED])}{', ...' * (len(vessels) > MAX_PRINTED)})" * bool(vessels)
+        count, tips = len(self.branches), len(self.tips)
+        size = f"{count} branch{'es' * (count != 1)}, {tips} tip{'s' * (tips != 1)}, {self.length_mm:.0f} mm"
+        return f"Tree {self.name}: {size}{named}"
+
+    @cached_property
+    def children(self) -> dict[int, list[int]]:
+        """The children of each branch, and under -1 the branches that leave the root."""
+        children: dict[int, list[int]] = {index: [] for index in range(-1, len(self.branches))}
+        for index, branch in enumerate(self.branches):
+            children[branch.parent].append(index)
+        return children
+
+    @cached_property
+    def rows(self) -> Floats:
+        return np.concatenate([branch.rows for branch in self.branches])
+
+    @property
+    def length_mm(self) -> float:
+        return sum(branch.length_mm for branch in self.branches)
+
+    @property
+    def span_mm(self) -> float:
+        """The longest side of its bounding box."""
+        return float(np.ptp(self.rows[:, XYZ], axis=0).max())
+
+    @property
+    def root_mm(self) -> Floats:
+        return self.branches[0].points_mm[0]
+
+    @cached_property
+    def tips(self) -> list[int]:
+        """The branches that end freely, rather than at a fork or in a connection."""
+        return [i for i, b in enumerate(self.branches) if not self.children[i] and b.rows[-1, MARK] != JUNCTION]
+
+    @property
+    def tips_mm(self) -> Floats:
+        return np.array([self.branches[index].points_mm[-1] for index in self.tips]).reshape(-1, 3)
+
+    @property
+    def forks_mm(self) -> Floats:
+        ends = [b.points_mm[-1] for i, b in enumerate(self.branches) if len(self.children[i]) > 1]
+        return np.array(ends).reshape(-1, 3)
+
+    def subtree_sums(self, values: Floats) -> Floats:
+        """For each branch, the sum of a per-branch value over it and all that it feeds."""
+        sums = np.array(values, dtype=float)
+        for index in range(len(self.branches) - 1, -1, -1):
+            if self.branches[index].parent >= 0:
+                sums[self.branches[index].parent] += sums[index]
+        return sums
+
+    def transformed(self, matrix: Floats, shift_mm: Floats | float = 0.0) -> "Tree":
+        """A copy under an affine transform: a 3 x 3 matrix, then a shift. Radii follow the matrix's mean scale."""
+        scale = abs(np.linalg.det(matrix)) ** (1 / 3)
+        factors, branches = scale_factors(scale), []
+        for branch in self.branches:
+            rows = branch.rows * factors
+            rows[:, XYZ] = branch.points_mm @ matrix.T + shift_mm
+            branches.append(replace(branch, rows=rows))
+        return replace(self, branches=tuple(branches))
+
+
+def with_tree_names(trees: Sequence[Tree], stem: str = "tree") -> tuple[Tree, ...]:
+    """The trees with unique names: each one's kind or, if that is unknown, the stem and a number."""
+    counts = Counter(tree.kind for tree in trees)
+    result = []
+    for number, tree in enumerate(trees, 1):
+        if tree.kind is Kind.UNKNOWN:
+            name = f"{stem}-{number}"
+        else:
+            name = tree.kind.label if counts[tree.kind] == 1 else f"{tree.kind.label}-{number}"
+        result.append(replace(tree, name=name))
+    return tuple(result)
