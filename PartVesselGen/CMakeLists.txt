@@ -43,6 +43,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/extraction/aorta.py
   Logic/extraction/blockwise.py
   Logic/extraction/cross_sections.py
+  Logic/extraction/empty_slices.py
   Logic/extraction/flat_lumens.py
   Logic/extraction/gaps.py
   Logic/extraction/image_border.py
@@ -55,6 +56,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/extraction/refine.py
   Logic/extraction/teasar.py
   Logic/extraction/territories.py
+  Logic/extraction/thin_vessels.py
   Logic/extraction/topology.py
   Logic/extraction/touching_labels.py
   Logic/extraction/tracing.py

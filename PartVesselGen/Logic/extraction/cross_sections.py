@@ -8,7 +8,7 @@ from scipy.ndimage import map_coordinates
 from PartVesselGen.Logic.extraction.planar_sections import caliper_widths
 from PartVesselGen.Logic.vessels import Bools, Floats, Ints, LabelVolume, curves
 
-RAYS, STEPS_PER_RAY = 16, 6
+RAYS, FIRST_STEP_RADII, STEP_VOXELS = 16, 0.8, 0.9
 REACH_RADII = 2.5
 """A ray that hits no wall within this many radii plus one voxel is assumed to have entered a side branch."""
 ROUGHNESS_VOXELS = 0.25
@@ -33,37 +33,37 @@ class CrossSections:
     """Where the lumen reaches too far one way for the rays to measure it, as when it is flat or at a fork."""
 
 
-def wall_distances(mask: LabelVolume, starts: Floats, directions: Floats, reaches: Floats) -> Floats:
-    """Return the distance along each ray to the mask's wall, or NaN if it starts outside or hits no wall in reach."""
+def wall_distances(mask: LabelVolume, starts: Floats, directions: Floats, radii: Floats, reaches: Floats) -> Floats:
+    """Return the distance along each ray to the mask's wall, or NaN if it starts outside or hits no wall in reach.
+
+    The first step stays within the start's radius. The others are too short to jump a gap between two vessels.
+    """
     count = directions.shape[1]
     origins = np.repeat(mask.to_indices(starts), count, axis=0).T
-    strides = (directions * reaches[:, None, None] / STEPS_PER_RAY).reshape(-1, 3) @ np.linalg.inv(mask.axes_mm)
+    strides, reaches = (directions.reshape(-1, 3) @ np.linalg.inv(mask.axes_mm)).T, np.repeat(reaches, count)
+    step = STEP_VOXELS * mask.voxel_mm
 
-    def level(rays: Ints, steps: Floats | float) -> Floats:
-        return map_coordinates(mask.labels, origins[:, rays] + strides[rays].T * steps, np.float32, order=1)
+    def level(rays: Ints, distances: Floats) -> Floats:
+        return map_coordinates(mask.labels, origins[:, rays] + strides[:, rays] * distances, np.float32, order=1)
 
-    # For each ray, the step before the wall, and the mask's level there and at the end of the step.
-    before, high, low = np.full(len(strides), np.nan), np.zeros(len(strides)), np.zeros(len(strides))
-    inner = np.repeat(level(np.arange(len(starts)) * count, 0), count)
-    rays = np.flatnonzero(inner > 0.5)
-    inner = inner[rays]
-    for step in range(1, STEPS_PER_RAY + 1):
-        hit = (outer := level(rays, step)) <= 0.5
-        before[rays[hit]], high[rays[hit]], low[rays[hit]] = step - 1, inner[hit], outer[hit]
-        rays, inner = rays[~hit], outer[~hit]
-    # Bisect until the step is about a voxel long, over which the level falls linearly.
-    rays, lengths, steps_mm = (
-        np.flatnonzero(np.isfinite(before)),
-        np.ones(len(strides)),
-        np.repeat(reaches, count) / STEPS_PER_RAY,
-    )
+    # Each ray's last distance inside the wall and its next, and the mask's level at both.
+    near, far = np.zeros(len(reaches)), np.repeat(np.maximum(FIRST_STEP_RADII * radii, step), count)
+    high, low = np.repeat(level(np.arange(len(starts)) * count, near[::count]), count), np.ones(len(reaches))
+    rays = np.flatnonzero(high > 0.5)
     while len(rays):
-        lengths[rays] /= 2
-        is_inside = (middle := level(rays, before[rays] + lengths[rays])) > 0.5
-        before[rays] += is_inside * lengths[rays]
-        high[rays[is_inside]], low[rays[~is_inside]] = middle[is_inside], middle[~is_inside]
-        rays = rays[lengths[rays] * steps_mm[rays] > mask.voxel_mm]
-    return ((before + lengths * (high - 0.5) / np.maximum(high - low, curves.TINY)) * steps_mm).reshape(-1, count)
+        low[rays] = level(rays, far[rays])
+        rays = rays[(low[rays] > 0.5) & (far[rays] < reaches[rays])]
+        near[rays], far[rays], high[rays] = far[rays], far[rays] + step, low[rays]
+    rays = hits = np.flatnonzero(low <= 0.5)
+    while len(rays):  # Bisect until the level falls linearly between the two.
+        is_inside = (levels := level(rays, middles := (near[rays] + far[rays]) / 2)) > 0.5
+        inner, outer = rays[is_inside], rays[~is_inside]
+        near[inner], high[inner] = middles[is_inside], levels[is_inside]
+        far[outer], low[outer] = middles[~is_inside], levels[~is_inside]
+        rays = rays[far[rays] - near[rays] > step]
+    distances = np.full(len(reaches), np.nan)
+    distances[hits] = near[hits] + (far - near)[hits] * (high[hits] - 0.5) / (high - low)[hits]
+    return distances.reshape(-1, count)
 
 
 def half_widths(mask: LabelVolume, points: Floats, tangents: Floats, radii: Floats) -> Floats:
@@ -78,7 +78,7 @@ def planes_across(tangents: Floats) -> Floats:
 
 def _cast_rays(mask: LabelVolume, points: Floats, tangents: Floats, radii: Floats) -> tuple[Floats, Floats]:
     planes = planes_across(tangents)
-    return planes, wall_distances(mask, points, _RAY_DIRECTIONS @ planes, REACH_RADII * radii + mask.voxel_mm)
+    return planes, wall_distances(mask, points, _RAY_DIRECTIONS @ planes, radii, REACH_RADII * radii + mask.voxel_mm)
 
 
 def measure_sections(mask: LabelVolume, points: Floats, tangents: Floats, radii: Floats) -> CrossSections:

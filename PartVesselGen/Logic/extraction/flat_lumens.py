@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.spatial import KDTree
+from scipy.ndimage import median_filter
 
 from PartVesselGen.Logic.extraction.cross_sections import FLAT_RATIO, planes_across
 from PartVesselGen.Logic.extraction.planar_sections import caliper_widths, middle_chord, planar_sections
@@ -19,9 +19,13 @@ from PartVesselGen.Logic.vessels import (
     LabelVolume,
     curves,
 )
+from PartVesselGen.Logic.vessels.collisions import lifted
 
 MIN_STRETCH_RADII = 6
 """A lumen is flat only if it is so for this long. The mouth of a side branch is shorter."""
+MIN_STEP_VOXELS = 4
+"""Sections are taken a radius apart, or else this far."""
+ASKEW_LOG_RATIO = 0.08
 _MEASURED = [0, 1, 2, RADIUS, AREA, LEAST_WIDTH, GREATEST_WIDTH]
 
 
@@ -30,24 +34,32 @@ def measure_flat_stretches(
 ) -> Bools:
     """Correct `rows`, which rays from the points `before` gave, wherever the lumen is flat, and return where that is.
 
-    The rows are those of several lines of `counts` evenly spaced points. Lumen that is nearer to another line's wall
-    is left to that line.
+    The rows are those of several lines of `counts` evenly spaced points. Where two run side by side, the lumen
+    is divided between them.
     """
     lines, flat, search = np.repeat(np.arange(len(counts)), counts), np.zeros(len(rows), bool), None
     for stretch in _stretches(elongated, lines):
         radius, length = curves.median(before[stretch, RADIUS]), curves.arc_lengths(before[stretch])[-1]
-        if length < MIN_STRETCH_RADII * radius:
+        if length < MIN_STRETCH_RADII * max(radius, 2 * mask.voxel_mm):
             continue
-        if search is None:  # With a fourth coordinate, the nearest point is that of the nearest sphere.
-            lifts = np.sqrt(before[:, RADIUS].max() ** 2 - before[:, RADIUS] ** 2)
-            search = KDTree(np.column_stack([before[:, XYZ], lifts]))
-        samples = stretch[np.unique(np.linspace(0, len(stretch) - 1, int(length / radius) + 1).astype(int))]
-        planes, found = planes_across(tangents[samples]), {}
+        search = search or lifted(before)
+        samples = stretch[
+            np.unique(
+                np.linspace(0, len(stretch) - 1, int(length / max(radius, MIN_STEP_VOXELS * mask.voxel_mm)) + 2).astype(
+                    int
+                )
+            )
+        ]
+        planes, found, met = planes_across(tangents[samples]), {}, {}
         for index, plane, section in zip(samples, planes, planar_sections(mask, before[samples], planes), strict=True):
             if section:
                 points = np.pad(before[index, XYZ] + (offsets := section.offsets_mm) @ plane, [(0, 0), (0, 1)])
                 if len(own := offsets[lines[search.query(points)[1]] == lines[index]]) > 2:
                     found[index] = _measured(before[index, XYZ], plane, own, section.pixel_mm)
+                if 2 < len(own) < len(offsets):
+                    met[index] = _measured(before[index, XYZ], plane, offsets, section.pixel_mm)
+        if len(met) < 0.6 * len(found):
+            found = _without_mouths(found, met)
         values = np.reshape(list(found.values()), (-1, len(_MEASURED)))
         if len(found) > 1 and curves.median(values[:, -1] / np.minimum(values[:, -2], 2 * values[:, 3])) > FLAT_RATIO:
             values[:, XYZ] -= before[list(found), XYZ]
@@ -55,6 +67,14 @@ def measure_flat_stretches(
             rows[stretch, XYZ] += before[stretch, XYZ]
             flat[stretch] = True
     return flat
+
+
+def _without_mouths(found: dict[int, Floats], met: dict[int, Floats]) -> dict[int, Floats]:
+    """Drop the sections that have `met` a side branch, unless even with that they are smaller than those around."""
+    alone = [index for index in found if index not in met]
+    usual = np.interp(list(met), alone, [found[index][AREA] for index in alone])
+    narrow = {index: whole for (index, whole), area in zip(met.items(), usual, strict=True) if whole[AREA] < area}
+    return {index: narrow.get(index, values) for index, values in found.items() if index in narrow or index not in met}
 
 
 def _stretches(marked: Bools, lines: Ints) -> list[Ints]:
@@ -71,11 +91,21 @@ def _measured(point_mm: Floats, plane: Floats, offsets_mm: Floats, pixel_mm: flo
     return np.array([*point_mm + middle @ plane, thickness / 2, len(offsets_mm) * pixel_mm**2, least, greatest])
 
 
-def without_corner(rows: Floats, flat: Bools) -> Floats:
-    """Cut off a line's end if the lumen is flat there, since a path to the farthest voxel veers into a corner."""
+def without_corner(rows: Floats, flat: Bools) -> tuple[Floats, float]:
+    """Cut off a line's end if the lumen is flat there, since a path to the farthest voxel veers into a corner.
+
+    Return the rest, and the length that was cut off.
+    """
     if not flat.any():
-        return rows
+        return rows, 0.0
     arcs, width = curves.arc_lengths(rows), curves.median(rows[flat, GREATEST_WIDTH])
     if not flat[arcs > arcs[-1] - 2 * width].any():
-        return rows
-    return rows[: max(2, np.searchsorted(arcs, max(arcs[-1] - width, 0.7 * arcs[-1])))]
+        return rows, 0.0
+    # Sections that are cut askew are too large or too small.
+    usual = np.interp(arcs[-1] - 1.5 * width, arcs, median_filter(rows[:, AREA], len(rows) // 4 + 1, mode="mirror"))
+    is_askew = (arcs > arcs[-1] - 1.5 * width) & (np.abs(np.log(rows[:, AREA] / usual)) > ASKEW_LOG_RATIO)
+    count = max(
+        2,
+        int(np.searchsorted(arcs, max(arcs[is_askew].min(initial=arcs[-1] - width / 2) - width / 4, 0.62 * arcs[-1]))),
+    )
+    return rows[:count], float(arcs[-1] - arcs[count - 1])

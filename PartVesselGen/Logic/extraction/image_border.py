@@ -37,6 +37,10 @@ def border_openings(mask: LabelVolume) -> tuple[list[Opening], Floats]:
         reach = curves.norm(points[members] - points[members].mean(axis=0)).max()
         is_flat = area > MIN_FLATNESS * curves.norm(area_vectors[members]).sum()
         is_compact = is_flat and reach < MAX_ELONGATION * (area / np.pi) ** 0.5
+        # In an image that is thinner than the patch is wide, a vessel cannot be told from a layer.
+        is_compact = (
+            is_compact and 2 * reach < np.abs(mask.axes_mm @ total) @ (np.ptp(mask.image_box, axis=0) + 1) / area
+        )
         if is_compact and (opening := opening_at(mask, Rim(points[members], total / area, area, False))):
             openings.append(opening)
             is_open[members] = True

@@ -28,6 +28,8 @@ from PartVesselGen.Logic.vessels.sacs import MAX_BLIND_RADII
 OPEN_BONUS = 1.15
 """A closed vessel is the inlet of an open surface only if it is this many times as thick as any opening."""
 MAX_FURTHER_INLETS, MIN_VESSEL_RADII = 5, 6
+MIN_OUTFLOW = 0.12
+"""By Murray's law, the other tips must be able to take this fraction of what the two inlets bring."""
 MIN_INLET_RATIO = 0.55
 """A further inlet has at least this fraction of the first one's radius, as a basilar artery has of a carotid's."""
 
@@ -83,10 +85,12 @@ def _further_inlet(tree: Tree) -> Floats | None:
         path = [tip]
         while tree.branches[path[0]].parent >= 0:
             path.insert(0, tree.branches[path[0]].parent)
-        link = min(path, key=lambda index: links.get(index, np.inf))
-        if is_vessel[tip] and radii[tip] > max(MIN_INLET_RATIO * scores[0], MIN_WIDENING * links.get(link, np.inf)):
-            ways = link, path[path.index(link) + 1]
-            if all(map(has_sibling, ways)) and any(turns_off(tree, way) for way in ways):
+        thin = [number for number, index in enumerate(path) if MIN_WIDENING * links.get(index, np.inf) < radii[tip]]
+        if thin and is_vessel[tip] and radii[tip] > MIN_INLET_RATIO * scores[0]:
+            ways = [way for way in path[thin[0] : thin[-1] + 2] if has_sibling(way)]
+            # Where a ring joins again, its outlet looks like an inlet that would have nothing to feed.
+            inflow, outflow = scores[0] ** 3 + radii[tip] ** 3, (radii[tree.tips] ** 3).sum() - radii[tip] ** 3
+            if len(ways) > 1 and any(turns_off(tree, way) for way in ways) and outflow > MIN_OUTFLOW * inflow:
                 return tree.branches[tip].points_mm[-1]
     return None
 

@@ -38,16 +38,16 @@ class NearestLabels:
         self._volume, indices = volume, np.argwhere(volume.labels)
         self._search, self._values = KDTree(volume.to_mm(indices), balanced_tree=False), volume.labels[tuple(indices.T)]
         self._known = np.unique(self._values)
-        self._names, self._numbers = np.unique([labels[value] or "" for value in self._known], return_inverse=True)
+        self.known_names, self._numbers = np.unique([labels[value] or "" for value in self._known], return_inverse=True)
 
     def name_numbers(self, points_mm: Floats) -> Ints:
-        """Return for each point a number that stands for its vessel's name."""
+        """Return for each point the index of its vessel's name in `known_names`."""
         values = self._volume.labels_at(points_mm)
         values[values == 0] = self._values[self._search.query(points_mm[values == 0])[1]]
         return self._numbers[np.searchsorted(self._known, values)]
 
     def names(self, points_mm: Floats) -> list[str]:
-        return list(self._names[self.name_numbers(points_mm)].tolist())
+        return list(self.known_names[self.name_numbers(points_mm)].tolist())
 
 
 def named_from_labels(case: Case, labels: NearestLabels) -> Case:

@@ -53,12 +53,14 @@ class Opening:
     radius_mm: float
     reach_mm: float
     """The section's greatest distance from the axis, measured in its plane."""
+    rim_mm: float
+    """How far the vessel itself reaches past the plane of `end_mm`, as it does into a corner of the image."""
     is_certain: bool
 
     @property
     def length_mm(self) -> float:
-        """How far the extension reaches past `end_mm`."""
-        return 2.5 * self.reach_mm + 6 * self.pixel_mm
+        """How far the extension reaches past `end_mm`. A flat or slanted one needs more, for its corners."""
+        return 1.5 * self.reach_mm + 2 * max(self.reach_mm - self.radius_mm, 0) + 6 * self.pixel_mm
 
     def heights(self, points_mm: Floats) -> Floats:
         return (points_mm - self.origin_mm) @ self.frame[0]
@@ -113,7 +115,8 @@ def opening_at(mask: LabelVolume, rim: Rim) -> Opening | None:
     reach = float(curves.norm(offsets[regions[0]] - centres[0]).max())
     section = layers[0] * ndimage.binary_dilation(regions[0], iterations=int(mask.diagonal_mm / pixel))
     axis = curves.unit(direction)
-    return Opening(top, frame, section, pixel, axis, end, radius * (axis @ rim.normal) ** 0.5, reach, rim.is_certain)
+    sizes = radius * (axis @ rim.normal) ** 0.5, reach, ((rim.points_mm - end) @ rim.normal).max()
+    return Opening(top, frame, section, pixel, axis, end, *sizes, rim.is_certain)
 
 
 def extended(mask: LabelVolume, openings: Sequence[Opening]) -> LabelVolume:
@@ -126,11 +129,23 @@ def extended(mask: LabelVolume, openings: Sequence[Opening]) -> LabelVolume:
     mask = replace(mask, labels=labels, origin_mm=mask.to_mm(-before), image_corners=mask.image_box + before)
     for opening, (low, high) in zip(openings, boxes + before, strict=True):
         cells = mask.labels[tuple(map(slice, low, high))]
-        points = mask.to_mm(np.moveaxis(np.indices(cells.shape, np.float32), 0, -1) + low)
-        extension, cube = opening.contains(points), np.ones((3, 3, 3), bool)
-        parts = ndimage.label((cells > 0) & (opening.heights(points) > -mask.diagonal_mm), cube)[0]
-        own = parts.flat[np.where(parts > 0, curves.norm(points - opening.end_mm), np.inf).argmin()]
-        cells[extension & ~ndimage.maximum_filter((parts > 0) & (parts != own), 5)] = 1
+        # The box of a slanted extension is mostly empty, so a cylinder around it is tested first.
+        ticks = np.ix_(*(np.arange(size, dtype=np.float32) for size in cells.shape))
+        ways = np.vstack([opening.frame[0], curves.frames(opening.axis, opening.frame[1])[1:]])
+        starts, steps = ways @ (mask.to_mm(low) - opening.origin_mm), (ways @ mask.axes_mm.T).astype(np.float32)
+        starts[1:] -= ways[1:] @ (opening.end_mm - opening.origin_mm)
+        heights, u, v = (
+            sum(map(np.multiply, step, ticks), np.float32(start)) for start, step in zip(starts, steps, strict=True)
+        )
+        added = np.argwhere((np.hypot(u, v) < opening.reach_mm + mask.diagonal_mm) & (heights > 0) & (cells == 0))
+        added = added[opening.contains(mask.to_mm(added + low))]
+        parts, count = ndimage.label((cells > 0) & (heights > -mask.diagonal_mm), np.ones((3, 3, 3), bool))
+        if count > 1:
+            others = np.argwhere(parts)
+            numbers = parts[tuple(others.T)]
+            others = others[numbers != numbers[curves.norm(mask.to_mm(others + low) - opening.end_mm).argmin()]]
+            added = added[np.isinf(KDTree(others).query(added, p=np.inf, distance_upper_bound=2.5)[0])]
+        cells[tuple(added.T)] = 1
     return mask
 
 
@@ -151,7 +166,7 @@ def ended_at(openings: Sequence[Opening], whole: Network, original: LabelVolume)
         points = rows[near, XYZ]
         beyond = (points - opening.end_mm) @ opening.frame[0] + original.voxel_mm / 2
         lifted = points + 2 * original.diagonal_mm * opening.axis * (opening.heights(points) <= 0)[:, None]
-        is_another = (original.labels_at(points) > 0) & (beyond > opening.radius_mm + original.diagonal_mm)
+        is_another = (original.labels_at(points) > 0) & (beyond > opening.rim_mm + original.diagonal_mm)
         owners[near[(beyond > 0) & opening.contains(lifted, 0) & ~is_another]] = number
     inside = Network(rows, whole.edges[(owners[whole.edges] < 0).all(axis=1)])
     if not len(kept := np.flatnonzero(inside.degrees)):
@@ -160,9 +175,8 @@ def ended_at(openings: Sequence[Opening], whole: Network, original: LabelVolume)
     lasts, firsts = directed[(inside.degrees[directed[:, 0]] > 0) & (owners[directed[:, 1]] >= 0)].T
     search, ends = KDTree(rows[kept, XYZ]), []
     for number, opening in enumerate(openings):
-        # Two vessels that touch may leave an image together, but a rim is one end.
         cut = np.unique(lasts[owners[firsts] == number])
-        for last in cut[np.argsort(curves.norm(rows[cut, XYZ] - opening.end_mm))][: 1 if opening.is_certain else None]:
+        for last in cut:  # Two vessels that touch may leave together.
             end = rows[last].copy()  # Keep to the traced line, which knows the middle of a crescent.
             end[XYZ] += (
                 opening.axis * ((opening.end_mm - end[XYZ]) @ opening.frame[0]) / (opening.axis @ opening.frame[0])

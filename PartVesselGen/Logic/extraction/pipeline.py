@@ -8,6 +8,7 @@ import numpy as np
 
 from PartVesselGen.Logic.coronary.ostia import with_ostia
 from PartVesselGen.Logic.extraction.aorta import AORTA_LEFT_OUT, without_aorta, without_arch_branches
+from PartVesselGen.Logic.extraction.empty_slices import fill_empty_slices, with_filled_flagged
 from PartVesselGen.Logic.extraction.gaps import bridge_gaps
 from PartVesselGen.Logic.extraction.inlets import rooted_at_opening, with_further_inlets, with_named_inlets
 from PartVesselGen.Logic.extraction.labelling import NearestLabels, named_from_labels, vessels_only
@@ -79,6 +80,7 @@ def extract_case(
     mask = replace(volume, labels=(volume.labels > 0).view(np.uint8))
     del volume  # A whole-body scan's box takes hundreds of MB.
     check_mask(mask)
+    gaps = fill_empty_slices(mask, max_gap_mm)
     fill_holes(mask.labels)
     contacts = part_touching_labels(mask, names) if names else np.zeros((0, 3))
     rims = [rim.transformed(back, -back @ shift_mm) for rim in filled.rims]
@@ -86,6 +88,10 @@ def extract_case(
     voxels, quality = tracing.voxels, replace(tracing.quality, warnings=tuple(filled.warnings))
     case = case_of_pieces(tracing.trees, tracing.connections, quality, mask, max_gap_mm, contacts)
     check_not_hollow(voxels.volume, case.pieces)
+    if gaps:
+        case = case.with_pieces([with_filled_flagged(tree, gaps, mask.voxel_mm) for tree in case.pieces])
+        case = replace(case, quality=replace(case.quality, pieces_bridged=case.quality.pieces_bridged + len(gaps)))
+        case = case.warned("It has empty slices between full ones, which were interpolated.")
     left_out: list[Tree] = []
     if len(ostia):
         arteries = without_arch_branches(case.pieces)

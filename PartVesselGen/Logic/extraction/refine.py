@@ -49,9 +49,11 @@ def refine(
     ends += [(index, -1) for index, chain in enumerate(chains) if chain.parent < 0]
     lines = [make_rows(rows[:, XYZ], rows[:, RADIUS]) for rows in (*(chain.rows for chain in chains), *links)]
     lines, flat = _measured(mask, [_smoothed(curves.resample_by_step(line, step), step, 0.8, 1.5) for line in lines])
-    for index, sign in ends:
-        lines[index] = without_corner(lines[index][::sign], flat[index][: len(lines[index])][::sign])[::sign]
-    lines = _adjust_ends(mask, [_smoothed(line, step, 0.4, 0.8) for line in lines], ends, step)
+    cuts_mm = np.zeros(len(ends))
+    for number, (index, sign) in enumerate(ends):
+        line, cuts_mm[number] = without_corner(lines[index][::sign], flat[index][: len(lines[index])][::sign])
+        lines[index] = line[::sign]
+    lines = _adjust_ends(mask, [_smoothed(line, step, 0.4, 0.8) for line in lines], ends, cuts_mm, step)
     lines = [_final_smoothing(line, step) for line in _measured(mask, lines)[0]]
     bridge_cut_sections(lines, border, mask.voxel_mm)
     finished = iter(lines)
@@ -96,14 +98,18 @@ def _split(rows: Floats, like: Sequence[Floats]) -> list[Floats]:
     return np.split(rows, np.cumsum([len(line) for line in like[:-1]]))
 
 
-def _adjust_ends(mask: LabelVolume, lines: list[Floats], ends: list[tuple[int, int]], step: float) -> list[Floats]:
+def _adjust_ends(
+    mask: LabelVolume, lines: list[Floats], ends: list[tuple[int, int]], cuts_mm: Floats, step: float
+) -> list[Floats]:
     """Extend or trim each vessel end to one radius from the end wall, the centre of the last inscribed sphere."""
     outward = [lines[index][::sign] for index, sign in ends]
     radii = np.array([line[-4:, RADIUS].max() for line in outward])
     sizes = np.array([_sizes(line[-4:]).max() for line in outward])
     headings = np.array([curves.end_direction(line, 2 * r + step) for line, r in zip(outward, sizes, strict=True)])
     tips = np.array([line[-1, XYZ] for line in outward])
-    room = wall_distances(mask, tips, headings[:, None], 3 * sizes + mask.diagonal_mm)[:, 0] - radii
+    room = (
+        wall_distances(mask, tips, headings[:, None], radii, 3 * sizes + 1.5 * cuts_mm + mask.diagonal_mm)[:, 0] - radii
+    )
     lines = list(lines)
     for (index, sign), heading, extra in zip(ends, headings, np.nan_to_num(room), strict=True):
         line = lines[index][::sign]
@@ -170,7 +176,10 @@ def _attach_branch(parent: Floats, line: Floats, step: float) -> tuple[int, Floa
     heading = curves.start_direction(line, 2 * line[0, RADIUS] + step) if len(line) > 1 else np.zeros(3)
     backwards = curves.unit(line[0, XYZ] - parent[around, XYZ])
     fork = int(around[np.argmin(gaps * (1.15 - backwards @ heading))])
-    lead = curves.resample_by_step(np.array([parent[fork], line[0]]), step)
+    ends = np.array([parent[fork], line[0]])
+    ends[:, AREA] **= 0.5  # It is the diameter that changes evenly, or the lead would bulge through a thick parent.
+    lead = curves.resample_by_step(ends, step)
+    lead[:, AREA] **= 2
     return fork, np.vstack([lead[1:-1], line])
 
 

@@ -13,13 +13,13 @@ LOOP_DETOUR = 3.0
 """Adjacent voxels close a loop if the path between them along the skeleton is this many times the direct distance."""
 WAIST_RATIO = 0.7
 """Two paths lie in one lumen where their territories meet at this fraction of the later path's radius from the wall."""
-MIN_FLAT_RATIO = 1.7
+MIN_FLAT_RATIO = 1.6
 """A section is flat here if it is this many times as wide as its inscribed circle."""
 OWN_RADII = 12
 """A path that gets this many of its radii away from any shared lumen is a vessel."""
 RAGGED_DIAGONALS = 2.5
 """The thin edge of a flat lumen is ragged over this many voxel diagonals."""
-MAX_WIDTH_LENGTHS = 1.5
+MAX_WIDTH_LENGTHS = 0.75
 """A vessel is at most this many times as wide as it is long. A path across a flat lumen has far wider sections."""
 
 
@@ -32,10 +32,11 @@ class Territories:
         distances, self.onward, nearest = found
         numbers = np.zeros(len(nearest), dtype=np.int32)
         numbers[self.nodes] = np.arange(len(self.nodes))
-        self.parents, self.kept = numbers[list(parents.values())], np.ones(len(self.nodes), bool)
+        self.parents = numbers[list(parents.values())]
         self.points, self.radii = voxels.points_mm[self.nodes], voxels.depths_mm[self.nodes]
         self.along = RootedForest(self.parents, curves.norm(self.points - self.points[self.parents]))
         self.paths = np.cumsum(self.parents != np.arange(len(self.nodes)) - 1) - 1
+        self.firsts = np.searchsorted(self.paths, np.arange(self.paths[-1] + 2))
         # Pairs of voxels whose nodes are close on one path are of no interest, and can be ruled out quickly.
         rank = (np.arange(len(self.nodes)) + 8 * self.paths).astype(np.int32)[owners := numbers[nearest.clip(0)]]
         apart = rank[voxels.adjacency.indices] > np.repeat(rank + 6, np.diff(voxels.adjacency.indptr))
@@ -43,43 +44,45 @@ class Territories:
         self.owners, self.distances = owners[self.pairs], distances[self.pairs].sum(axis=1)
         self.depths = voxels.depths_mm[self.pairs].min(axis=1)
 
-    def edges(self) -> list[tuple[int, int]]:
-        children = np.flatnonzero(self.kept & (self.parents != np.arange(len(self.nodes))))
-        return list(zip(self.nodes[self.parents[children]].tolist(), self.nodes[children].tolist(), strict=True))
-
-    def drop_false_paths(self) -> None:
-        """Drop the paths that only cover more of another path's lumen, as they do where that is flat."""
-        firsts = np.flatnonzero(np.diff(self.paths, prepend=-1))
-        forks, stops = self.parents[firsts], np.append(firsts[1:], len(self.paths))
-        untested = forks != firsts
-        while len(leaves := np.setdiff1d(np.flatnonzero(untested), self.paths[forks[self.kept[firsts]]])):
-            untested[leaves] = False
-            earlier, later = np.sort(self.owners, axis=1).T
-            shared, dropped = np.zeros((2, len(self.nodes)), bool)
-            shared[
-                later[(self.paths[earlier] < self.paths[later]) & (self.depths > WAIST_RATIO * self.radii[later])]
-            ] = True
-            # Every branch shares its first stretch, inside its parent.
-            outside = curves.norm(self.points - self.points[forks[self.paths]]) > self.radii[forks[self.paths]]
-            for path in np.intersect1d(leaves, self.paths[shared & outside]):
-                nodes = np.arange(firsts[path], stops[path])
-                dropped[nodes] = self._is_flat_around(forks[path]) and not self._is_vessel(nodes, shared[nodes])
-            self.kept &= ~dropped
-            self.onward[self.nodes[dropped]] = self.nodes[self.parents[dropped]]
-            heirs = np.where(dropped, forks[self.paths], np.arange(len(dropped)))[self.owners]
-            self.distances += (self.along.to_root[self.owners] - self.along.to_root[heirs]).sum(axis=1)
-            self.owners = heirs
+    def false_voxels(self) -> set[int]:
+        """Return the skeleton voxels of the childless paths that only cover more of an earlier path's flat lumen."""
+        forks, (earlier, later) = self.parents[self.firsts[:-1]], self.owners.T
+        shared, found = np.zeros(len(self.nodes), bool), set()
+        shared[later[(self.paths[earlier] < self.paths[later]) & (self.depths > WAIST_RATIO * self.radii[later])]] = (
+            True
+        )
+        # Every branch shares its first stretch, inside its parent. If it shares more, it and its children are in doubt.
+        outside = curves.norm(self.points - self.points[forks[self.paths]]) > self.radii[forks[self.paths]]
+        doubtful = self.paths[shared & outside]
+        doubtful = np.append(
+            doubtful, np.intersect1d(self.paths[shared], np.flatnonzero(np.isin(self.paths[forks], doubtful)))
+        )
+        for path in np.setdiff1d(doubtful, self.paths[forks]):
+            nodes = np.arange(self.firsts[path], self.firsts[path + 1])
+            if not self._is_vessel(nodes, shared[nodes]) and self._is_flat_around(forks[path]):
+                found.update(self.nodes[nodes].tolist())
+        return found
 
     def _is_flat_around(self, node: int) -> bool:
-        """Whether most sections of a node's path are flat, at a distance from it that clears a side branch's mouth."""
-        first, stop = np.searchsorted(self.paths, self.paths[node] + np.arange(2))
+        """Whether most sections of a node's path are flat, at a distance from it that clears a side branch's mouth.
+
+        If that path is too short to tell, its parent is tried.
+        """
+        node = self._off_seed(node)
+        first, stop = self.firsts[self.paths[node] + np.arange(2)]
         nodes = np.append(self.parents[first], np.arange(first, stop))
         rows = np.column_stack([self.points[nodes], self.radii[nodes]])
-        arcs, size = curves.arc_lengths(rows), self.radii[node] + self.voxels.volume.voxel_mm
-        places = arcs[node - first + 1] + size * np.array([-4, -3, -2, 2, 3, 4])
+        arcs, voxel = curves.arc_lengths(rows), self.voxels.volume.voxel_mm
+        places = arcs[node - first + 1] + (self.radii[node] + voxel) * np.array([-4, -3, -2, 2, 3, 4])
         places = places[(places > 0) & (places < arcs[-1])]
-        ratios = self._widths(rows, places) / (2 * curves.at(rows, places)[:, RADIUS] + self.voxels.volume.voxel_mm)
+        if len(places) < 3 and self.paths[older := self._off_seed(nodes[0])] < self.paths[node]:
+            return self._is_flat_around(older)
+        ratios = self._widths(rows, places) / (2 * curves.at(rows, places)[:, RADIUS] + voxel)
         return bool(len(places) and np.mean(ratios > MIN_FLAT_RATIO) >= 0.5)
+
+    def _off_seed(self, node: int) -> int:
+        """A seed has no path of its own, so the start of the first path that leaves it stands for it."""
+        return int(np.flatnonzero(self.parents == node)[1]) if self.parents[node] == node else node
 
     def _widths(self, rows: Floats, places: Floats) -> Floats:
         """The greatest widths of a path's sections at these arc lengths."""
@@ -92,9 +95,9 @@ class Territories:
     def _is_vessel(self, nodes: Ints, shared: Bools) -> bool:
         """Whether a path, away from the nodes that share a lumen, has a section that is narrow for what lies beyond."""
         mask, rows = self.voxels.volume, np.column_stack([self.points[nodes], self.radii[nodes]])
-        arcs, margins = curves.arc_lengths(rows), rows[:, RADIUS] / 2 + mask.diagonal_mm / 2
+        arcs, margins = curves.arc_lengths(rows), rows[:, RADIUS] + mask.diagonal_mm / 2
         clear = np.abs(arcs[:, None] - arcs[shared]).min(axis=1)
-        if clear.max() > OWN_RADII * 2 * margins.max():
+        if clear.max() > OWN_RADII * margins.max():
             return True
         lengths = arcs[-1] - arcs + rows[-1, RADIUS] + mask.diagonal_mm / 2
         own = np.flatnonzero(

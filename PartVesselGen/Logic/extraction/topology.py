@@ -26,9 +26,10 @@ def skeleton_trees(voxels: VoxelGraph, is_link: Callable[[Floats], bool]) -> tup
     (parents, specks), diagonal = trace_skeleton(voxels), voxels.volume.diagonal_mm
     if all(parent == child for child, parent in parents.items()):
         return [], [], Quality()
-    territories = Territories(voxels, parents)
-    territories.drop_false_paths()
-    edges = territories.edges() + [edge for link in territories.loop_links() for edge in pairwise(link)]
+    while dropped := (territories := Territories(voxels, parents)).false_voxels():
+        parents = {child: parent for child, parent in parents.items() if child not in dropped}
+    edges = [(parent, child) for child, parent in parents.items() if parent != child]
+    edges += [edge for link in territories.loop_links() for edge in pairwise(link)]
     members, renumbered = np.unique(edges, return_inverse=True)
     rows = make_rows(voxels.points_mm[members], voxels.depths_mm[members])
     network = Network(rows, np.unique(np.sort(renumbered.reshape(-1, 2)), axis=0))

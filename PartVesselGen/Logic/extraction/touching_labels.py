@@ -1,5 +1,7 @@
 """Parts vessels of different labels that lie against each other, and leaves those that join."""
 
+import re
+
 import numpy as np
 from scipy import ndimage
 from scipy.sparse import csgraph
@@ -14,8 +16,10 @@ WAIST_RATIO = 0.85
 """A contact is a waist if its radius is less than this fraction of the thinner vessel's."""
 LONG_WAIST_RADII, LONG_CONTACT_RADII = 6, 14
 """A waist, or any contact, that is this many of the thinner vessel's radii long is no fork."""
-PASSING_RADII, PASSING_ANGLE_DEG = 2.5, 100
-"""A vessel passes a contact if it goes on this far in two directions that are this far apart."""
+PASSING_RADII, PASSING_ANGLES_DEG = 2.5, (135, 100)
+"""A vessel passes a contact if it goes on this far in two directions, this far apart: in general, and at a waist."""
+VEIN = re.compile(r"vein|ven(a|ous|ule)|portal|\b[is]vc\b", re.IGNORECASE)
+"""A vessel whose name matches this never opens into one whose name does not."""
 
 
 def part_touching_labels(mask: LabelVolume, labels: NearestLabels) -> Floats:
@@ -29,14 +33,15 @@ def part_touching_labels(mask: LabelVolume, labels: NearestLabels) -> Floats:
         members = np.unique(pairs[same])
         near = KDTree(voxels.points_mm[members]).query_pairs(1.5 * mask.diagonal_mm, output_type="ndarray")
         for (patch,) in ndimage.value_indices(component_labels(near[:, 0], near[:, 1], len(members))).values():
-            if touch := _touch(voxels, names, members[patch]):
-                erased.append(_erase_layer(mask, labels, voxels.points_mm[members[patch]], *touch))
+            thin, thick, is_touch = _contact(voxels, names, members[patch])
+            if is_touch or len({bool(VEIN.search(labels.known_names[name])) for name in (thin, thick)}) > 1:
+                erased.append(_erase_layer(mask, labels, voxels.points_mm[members[patch]], thin, thick))
     return np.concatenate(erased)
 
 
-def _touch(voxels: VoxelGraph, names: Ints, contact: Ints) -> tuple[int, int] | None:
-    """Return the thinner and the thicker vessel of a contact, or None if one of them opens into the other there."""
-    points, diagonal, radii, passes = voxels.points_mm[contact], voxels.volume.diagonal_mm, {}, []
+def _contact(voxels: VoxelGraph, names: Ints, contact: Ints) -> tuple[int, int, bool]:
+    """Return the thinner and the thicker vessel of a contact, and whether neither opens into the other there."""
+    points, diagonal, radii, angles = voxels.points_mm[contact], voxels.volume.diagonal_mm, {}, []
     for name in np.unique(names[contact]).tolist():
         own = np.flatnonzero(names == name)
         depths, limit = voxels.depths_mm[own], (PASSING_RADII + 1) * voxels.depths_mm[own].max() + 4 * diagonal
@@ -44,24 +49,21 @@ def _touch(voxels: VoxelGraph, names: Ints, contact: Ints) -> tuple[int, int] | 
         radii[name] = float(depths[distances <= 1.2 * depths + diagonal].max(initial=diagonal / 4))
         reach = PASSING_RADII * radii[name] + diagonal
         is_near = distances < reach + 2 * diagonal
-        passes.append(_passes(voxels, own[is_near], distances[is_near], reach, points.mean(axis=0)))
+        angles.append(_passing_angle(voxels, own[is_near], distances[is_near], reach, points.mean(axis=0)))
     thin, thick = min(radii, key=radii.__getitem__), max(reversed(radii), key=radii.__getitem__)
-    is_waist = voxels.depths_mm[contact].max() < WAIST_RATIO * radii[thin]
+    is_waist = bool(voxels.depths_mm[contact].max() < WAIST_RATIO * radii[thin])
     length = curves.norm(np.ptp(points, axis=0)) / (radii[thin] + diagonal / 4)
-    return (
-        (thin, thick)
-        if length > LONG_CONTACT_RADII or (is_waist and (all(passes) or length > LONG_WAIST_RADII))
-        else None
-    )
+    is_long = length > (LONG_WAIST_RADII if is_waist else LONG_CONTACT_RADII)
+    return thin, thick, bool(is_long or min(angles) > PASSING_ANGLES_DEG[is_waist])
 
 
-def _passes(voxels: VoxelGraph, members: Ints, distances: Floats, reach_mm: float, middle_mm: Floats) -> bool:
-    """Whether the vessel that is made of `members` leaves a contact in two opposite directions."""
+def _passing_angle(voxels: VoxelGraph, members: Ints, distances: Floats, reach_mm: float, middle_mm: Floats) -> float:
+    """The widest angle between the directions in which the vessel that is made of `members` leaves a contact."""
     parts = csgraph.connected_components(voxels.adjacency[members][:, members], directed=False)[1]
     rim = members[(distances > reach_mm) & (parts == parts[distances.argmin()])]
     count, ends = csgraph.connected_components(voxels.adjacency[rim][:, rim], directed=False)
     ways = np.reshape([voxels.points_mm[rim[ends == end]].mean(axis=0) - middle_mm for end in range(count)], (-1, 3))
-    return bool((curves.angle_deg(ways[:, None], ways) > PASSING_ANGLE_DEG).any())
+    return float(curves.angle_deg(ways[:, None], ways).max(initial=0))
 
 
 def _erase_layer(mask: LabelVolume, labels: NearestLabels, contact_mm: Floats, thin: int, thick: int) -> Floats:

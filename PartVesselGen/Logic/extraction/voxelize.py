@@ -4,14 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
-from scipy.spatial import KDTree
-from vtkmodules.vtkCommonCore import reference
-from vtkmodules.vtkCommonDataModel import vtkGenericCell, vtkStaticCellLocator
 
 from PartVesselGen.Logic.extraction.openings import Rim
 from PartVesselGen.Logic.extraction.plausibility import HOLLOW
+from PartVesselGen.Logic.extraction.thin_vessels import draw_thin_vessels, thin_vessels
 from PartVesselGen.Logic.extraction.winding import winding_numbers
-from PartVesselGen.Logic.formats.polydata import to_polydata
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import MAX_VOXELS, Floats, Ints, LabelVolume, Mesh, curves
 from PartVesselGen.Logic.vessels.graph import component_labels
@@ -21,7 +18,7 @@ VOXELS_PER_RADIUS = 8, 3
 """The finest and the coarsest resolution, in voxels per mean radius. Between them, the mask gets `TARGET_VOXELS`."""
 TARGET_VOXELS, MAX_LUMEN_VOXELS = 400_000, 2_500_000
 """The second number may be reached in order to resolve the thinnest branch."""
-VOXELS_PER_THIN_RADIUS, CHORDS = 2.0, 6000
+VOXELS_PER_THIN_RADIUS = 2.0
 HOLE_COSINE = 0.85
 """A rim is a hole in the wall, and no opening, if the wall around it faces this nearly the way that it does."""
 _NO_VOLUME = "the surface encloses no volume. Give the lumen's wall."
@@ -44,12 +41,11 @@ def voxelize(surface: Mesh) -> FilledSurface:
     volume, area = float(np.abs(volumes).sum()), float(curves.norm(mesh.area_vectors).sum())
     if volume <= 1e-5 * area**1.5:
         raise InputError(_NO_VOLUME)
-    middles, radii, thin = _chords(mesh)
     fine, coarse = 2 * volume / area / np.array(VOXELS_PER_RADIUS)
-    voxel = min(
-        np.clip((volume / TARGET_VOXELS) ** (1 / 3), fine, coarse),
-        max(thin / VOXELS_PER_THIN_RADIUS, (volume / MAX_LUMEN_VOXELS) ** (1 / 3)),
-    )
+    voxel = float(np.clip((volume / TARGET_VOXELS) ** (1 / 3), fine, coarse))
+    wall = Mesh(mesh.points_mm, mesh.triangles[: len(surface.triangles)])
+    middles, radii, thin = thin_vessels(wall, VOXELS_PER_THIN_RADIUS * voxel)
+    voxel = min(voxel, max(thin / VOXELS_PER_THIN_RADIUS, (volume / MAX_LUMEN_VOXELS) ** (1 / 3)))
     low, size = mesh.points_mm.min(axis=0), np.ptp(mesh.points_mm, axis=0)
     voxel = float(max(voxel, (2 * size.prod() / MAX_VOXELS) ** (1 / 3)))
     # The odd offset keeps voxel centres off the faces of a model that was drawn on a grid.
@@ -61,7 +57,7 @@ def voxelize(surface: Mesh) -> FilledSurface:
     mask = LabelVolume((labels > 0).view(np.uint8), grid.axes_mm, grid.origin_mm, grid.case_origin)
     warnings = []
     if thin < voxel:
-        _draw_thin_vessels(mask, mesh, middles[radii < voxel])
+        draw_thin_vessels(mask, wall, middles[radii < voxel])
         warnings.append(
             f"Its vessels differ so much in width that those under {3 * voxel:.2g} mm are measured roughly."
         )
@@ -104,43 +100,3 @@ def _is_double_wall(mesh: Mesh, solids: Ints, volumes: Floats, overlap_mm3: floa
     return bool(
         overlap_mm3 > 0.9 * volumes[inner] and spans[0] > 0.85 * spans[1] and volumes[inner] < 0.95 * volumes[outer]
     )
-
-
-def _chords(mesh: Mesh) -> tuple[Floats, Floats, float]:
-    """Cast rays inwards to the opposite wall. Return their midpoints, their half lengths, and the thinnest vessel's.
-
-    Half of the rays start from random triangles and half from random places, as either may be rare on a thin vessel.
-    """
-    areas, random = curves.norm(vectors := mesh.area_vectors), np.random.default_rng(0)
-    probabilities = (areas / areas.sum() + 1 / len(areas)) / 2
-    chosen, normals = random.choice(len(areas), CHORDS, p=probabilities), curves.unit(vectors / areas.mean())
-    starts = np.einsum("nc,nci->ni", random.dirichlet([1, 1, 1], CHORDS), mesh.points_mm[mesh.triangles[chosen]])
-    locator, cell, reach = vtkStaticCellLocator(), vtkGenericCell(), float(np.ptp(mesh.points_mm, axis=0).max()) / 4
-    locator.SetDataSet(to_polydata(mesh))
-    locator.BuildLocator()
-    radii, share, hit = np.full(CHORDS, np.inf), reference(0.0), reference(0)
-    for ray, (start, way) in enumerate(zip(starts.tolist(), (-reach * normals[chosen]).tolist(), strict=True)):
-        ends = ([x + part * step for x, step in zip(start, way, strict=True)] for part in (1e-5, 1))
-        found = locator.IntersectWithLine(*ends, 0.0, share, [0.0] * 3, [0.0] * 3, reference(0), hit, cell)
-        if found and normals[int(hit)] @ normals[chosen[ray]] < -0.8:
-            radii[ray] = float(share) * reach / 2
-    # The thinnest vessel is the least radius for which the thinner wall makes a tube that is two diameters long.
-    order = np.argsort(radii)
-    lengths = np.cumsum((areas / probabilities)[chosen[order]] / CHORDS) / (4 * np.pi * radii[order] ** 2)
-    thin = radii[order][(lengths > 2) & (np.arange(CHORDS) >= 3)].min(initial=np.inf)
-    return starts - normals[chosen] * np.minimum(radii, reach)[:, None], radii, float(thin)
-
-
-def _draw_thin_vessels(mask: LabelVolume, mesh: Mesh, middles_mm: Floats) -> None:
-    """Set the voxels that the wall crosses near these points, so that vessels thinner than a voxel stay whole."""
-    corners, search = mesh.points_mm[mesh.triangles], KDTree(middles_mm)
-    sides = np.roll(corners, 1, axis=1) - corners
-    near = search.query(corners.mean(axis=1))[0] < 12 * mask.voxel_mm + curves.norm(sides).max(axis=1)
-    corners, sides = corners[near].reshape(-1, 3), sides[near].reshape(-1, 3)
-    counts = (2 * curves.norm(sides) / mask.voxel_mm).astype(int) + 1
-    edges = np.repeat(np.arange(len(counts)), counts)
-    shares = (np.arange(len(edges)) - (np.cumsum(counts) - counts)[edges]) / counts[edges]
-    voxels = np.unique(np.rint(mask.to_indices(corners[edges] + shares[:, None] * sides[edges])).astype(int), axis=0)
-    # A thick vessel's wall has plenty of lumen beside it, and stays as it is.
-    around = sum(mask.labels[tuple((voxels + step).T)] for step in np.argwhere(np.ones((5, 5, 5))) - 2)
-    mask.labels[tuple(voxels[around < 25].T)] = 1

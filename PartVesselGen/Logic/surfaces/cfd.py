@@ -1,6 +1,7 @@
 """Builds surfaces for computational fluid dynamics (CFD): an evenly meshed wall closed by flat, numbered caps."""
 
 import re
+from functools import partial
 
 import numpy as np
 from scipy.integrate import trapezoid
@@ -11,16 +12,18 @@ from PartVesselGen.Logic.surfaces.checks import SurfaceError, check_topology, in
 from PartVesselGen.Logic.surfaces.flow_split import flow_shares
 from PartVesselGen.Logic.surfaces.lumen_field import LumenField
 from PartVesselGen.Logic.surfaces.remesh import Remesher
-from PartVesselGen.Logic.surfaces.surface import contour, largest_component, wall_area_mm2
+from PartVesselGen.Logic.surfaces.surface import contour, largest_component
 from PartVesselGen.Logic.vessels import RADIUS, Case, Floats, Ints, Mesh, Tree, curves
 from PartVesselGen.Logic.vessels.connections import linked_to
 from PartVesselGen.Logic.vessels.mesh import INLET, Cap, FlowSurface, sum_by_label
 
 ATTEMPTS = (1.5, 1.75), (2.1, 1.5), (2.1, 2.5), (3.0, 1.7), (3.0, 0.0)
 """Settings to try for the initial isosurface: (grid cells per thin-vessel radius, narrowest crevice in cells)."""
-MAX_FIRST_CELLS = 120_000
-"""The most grid cells on the wall in the first attempt, so that one thin branch does not set the work everywhere."""
-MIN_ITERATIONS, MAX_ITERATIONS, MAX_REPAIRS = 5, 30, 12
+MAX_WALL_CELLS, MAX_LUMEN_CELLS = 100_000, 3_000_000
+"""The most grid cells in the first attempt, so that one thin branch does not set the work everywhere."""
+ITERATIONS, MIN_ITERATIONS, MAX_REPAIRS = 5, 3, 12
+NARROWING, MAX_NARROWINGS = 0.8, 20
+"""A widened vessel is narrowed by this factor at a time. In larger steps its triangles would fold over."""
 MAX_TRIANGLES = 4_000_000
 
 
@@ -57,37 +60,46 @@ def _lowest_genus_mesh(case: Case, tree: Tree, ends: list[CapPlane], edge_radii:
     """Return the valid mesh whose genus is nearest the tree's number of loops, its face ids, and its extra loops."""
     lumen, thin = LumenField(case, tree), float(np.percentile(tree.rows[:, RADIUS], 5))
     # Thinner vessels than the grid shows are widened to it. Remeshing shrinks them again, at their own scale.
-    thin = max(thin, ATTEMPTS[0][0] * (wall_area_mm2(tree) / MAX_FIRST_CELLS) ** 0.5)
+    thin = max(thin, ATTEMPTS[0][0] * lumen.least_cell_mm(MAX_WALL_CELLS, MAX_LUMEN_CELLS))
     looped, failure = [], SurfaceError("could not be made")
     for cells, gap in ATTEMPTS:
         try:
             blocks = lumen.blocks(thin / cells, gap * thin / cells)
             initial = largest_component(contour(blocks, thin / cells, tree.root_mm, clear=0.1))
             if not (extra := check_topology(initial)[0] - lumen.loop_count):
-                return *_remeshed(initial, lumen, ends, edge_radii), extra
-            looped.append((extra, initial))
+                return *_remeshed(initial, thin / cells, lumen, ends, edge_radii), extra
+            looped.append((extra, initial, thin / cells))
         except SurfaceError as error:
             failure = error
-    for extra, initial in sorted(looped, key=lambda start: abs(start[0])):
+    for extra, initial, cell_mm in sorted(looped, key=lambda start: abs(start[0])):
         try:
-            return *_remeshed(initial, lumen, ends, edge_radii), extra
+            return *_remeshed(initial, cell_mm, lumen, ends, edge_radii), extra
         except SurfaceError as error:
             failure = error
     raise failure
 
 
-def _remeshed(initial: Mesh, lumen: LumenField, ends: list[CapPlane], edge_radii: float) -> tuple[Mesh, Ints]:
-    def field(points: Floats) -> tuple[Floats, Floats]:
-        distances, radii = lumen.at(points)
+def _remeshed(
+    initial: Mesh, cell_mm: float, lumen: LumenField, ends: list[CapPlane], edge_radii: float
+) -> tuple[Mesh, Ints]:
+    """Cap and remesh an isosurface, on which no vessel is thinner than `cell_mm`, and narrow those that should be."""
+
+    def field(least_radius_mm: float, points: Floats) -> tuple[Floats, Floats]:
+        distances, radii = lumen.at(points, least_radius_mm)
         # Offset the wall outwards by the mean distance that flat triangles cut inside a circle.
         return distances - radii * edge_radii**2 / 16, edge_radii * radii
 
     planes = np.vstack([np.zeros((INLET, 4)), [[*end.normal, end.normal @ end.centre_mm] for end in ends]])
-    remesher = Remesher(*clip_and_cap(initial, ends), planes, field)
+    remesher = Remesher(*clip_and_cap(initial, ends), planes, partial(field, cell_mm))
+    steps = int(np.clip(np.log(lumen.tree.rows[:, RADIUS].min() / cell_mm) / np.log(NARROWING), 0, MAX_NARROWINGS))
+    for least_radius_mm in cell_mm * NARROWING ** np.arange(1, steps + 1):
+        remesher.field = partial(field, least_radius_mm)
+        remesher.project()
+        remesher.improve()
+    remesher.field = partial(field, 0.0)
     remesher.project()
-    for iteration in range(MAX_ITERATIONS):
-        if remesher.improve() and iteration + 1 >= MIN_ITERATIONS:
-            break
+    for _ in range(max(ITERATIONS - steps, MIN_ITERATIONS)):
+        remesher.improve()
     remesher.project()
     twins = check_topology(remesher.mesh)[1]
     for attempt in range(MAX_REPAIRS):

@@ -27,7 +27,7 @@ from PartVesselGen.Logic.vessels import (
     curves,
 )
 from PartVesselGen.Logic.vessels.chains import Chain, chains_of
-from PartVesselGen.Logic.vessels.collisions import FORK_DETOUR
+from PartVesselGen.Logic.vessels.collisions import FORK_DETOUR, lifted
 from PartVesselGen.Logic.vessels.graph import RootedForest
 
 STEP_RADII, NEIGHBOURS, BATCH_POINTS = 0.6, 8, 50_000
@@ -40,6 +40,8 @@ BULGE_RADII, CORE_RADII = 0.45, 0.6
 the second number of radii is always lumen, which keeps very thin vessels open."""
 FLAT_RATIO = 2.2
 """A mask reaches as far as a section is wide, if that is this many times its inscribed diameter."""
+THICK_RATIO = 6
+"""Radii that differ by more than this factor need care in the search for the nearest wall."""
 THICK_CELLS = 4
 """In a vessel whose radius is this many cells, the field is sampled at every second grid point, except at the wall."""
 _WEIGHT, _BULGE, _CHAIN = 4, 5, 6
@@ -53,9 +55,9 @@ class LumenField:
         lines = [_resample_chain(case, chain.rows, number) for number, chain in enumerate(chains)]
         self._starts, stops = (np.concatenate([line[part] for line in lines]) for part in np.s_[:-1, 1:])
         self._spans, middles = stops - self._starts, (self._starts + stops) / 2
-        # Lifting the centres to 4D makes the nearest neighbour the cone with the nearest wall, not the nearest axis.
-        lifts = np.sqrt(middles[:, RADIUS].max() ** 2 - middles[:, RADIUS] ** 2)
-        self._search = KDTree(np.column_stack([middles[:, XYZ], lifts]))
+        self._search, self._axes, self._thinnest = lifted(middles), KDTree(middles[:, XYZ]), middles[:, RADIUS].min()
+        # The lift magnifies the error of an approximate search near the thinnest vessels.
+        self._tolerance = 0.02 * min(1, THICK_RATIO * self._thinnest / middles[:, RADIUS].max()) ** 2
         chain_starts = np.cumsum([0, *(len(line) - 1 for line in lines)])
         parents = np.maximum(np.arange(len(middles)) - 1, 0)
         for first, chain in zip(chain_starts[1:], chains[1:], strict=False):
@@ -74,6 +76,12 @@ class LumenField:
     @property
     def loop_count(self) -> int:
         return len(self._loops)
+
+    def least_cell_mm(self, wall_cells: int, lumen_cells: int) -> float:
+        """The finest grid that has no more than so many cells on the wall, and in the space that the lumen may take."""
+        lengths, radii = curves.norm(self._spans[:, XYZ]), self._starts[:, RADIUS]
+        area, volume = 2 * np.pi * radii @ lengths, np.pi * (radii + self._starts[:, _BULGE]) ** 2 @ lengths
+        return float(max((area / wall_cells) ** 0.5, (volume / lumen_cells) ** (1 / 3)))
 
     def _loop_ends(self, chains: list[Chain], chain_starts: Ints, middles: Floats) -> Ints:
         """Return the pairs of cones that meet where a loop closes."""
@@ -166,6 +174,13 @@ class LumenField:
         if self._blurred is not None:
             weight, bulge = (self._starts[cones[:, 0]] + self._spans[cones[:, 0]] * params[:, :1]).T[[_WEIGHT, _BULGE]]
             wall = wall + weight * (self._mask_distance(points, wall, radii[:, 0], bulge, cell) - wall)
+            # Where a branch leaves a far thicker vessel, the nearest wall is that one's, but the core is its own.
+            beside = np.flatnonzero(
+                (np.abs(gaps[:, 0]) < 0.15 * radii[:, 0]) & (radii[:, 0] > THICK_RATIO * self._thinnest)
+            )
+            distances, axes = self._axes.query(points[beside], distance_upper_bound=self._thinnest * THICK_RATIO)
+            cores = np.maximum(CORE_RADII * self._starts[axes.clip(max=len(self._starts) - 1), RADIUS], cell)
+            wall[beside] = np.minimum(wall[beside], distances - cores)
         passing = detours > FORK_DETOUR
         if cleft:
             wall = np.where(~passing & (facing < 0.3), np.minimum(wall, (gaps.sum(axis=1) - cleft) / 2), wall)
@@ -176,7 +191,7 @@ class LumenField:
     def _two_nearest(self, points: Floats, min_radius: float) -> tuple[Floats, ...]:
         """Find the nearest cone, and the nearest of another chain: index, distance, radius, position and normal."""
         count = min(NEIGHBOURS, len(self._starts))
-        near = self._search.query(np.pad(points, [(0, 0), (0, 1)]), [*range(1, count + 1)], eps=0.02)[1]
+        near = self._search.query(np.pad(points, [(0, 0), (0, 1)]), [*range(1, count + 1)], eps=self._tolerance)[1]
         starts, spans = self._starts[near, XYZR], self._spans[near, XYZR]
         offsets, lengths = points[:, None] - starts[..., XYZ], np.maximum(curves.norm(spans[..., XYZ]), curves.TINY)
         along = np.einsum("nki,nki->nk", offsets, spans[..., XYZ]) / lengths

@@ -18,7 +18,6 @@ Field = Callable[[Floats], tuple[Floats, Floats]]
 SPLIT_RATIO, COLLAPSE_RATIO = 1.4, 0.72
 GRADING = 0.3
 """The largest change in target edge length per unit of distance."""
-SETTLED_EDGES = 0.3
 STOP_FRACTION = 0.01
 """An operation is repeated until the number of edges that it changes is below this fraction of the vertex count."""
 
@@ -35,14 +34,13 @@ class Remesher:
     def mesh(self) -> Mesh:
         return Mesh(self.points, self.triangles)
 
-    def improve(self) -> bool:
-        """Run one iteration, and return whether the mesh had already reached the wall."""
+    def improve(self) -> None:
         for step, limit in ((self._split, 6), (self._collapse, 12), (self._flip, 3)):
             for _ in range(limit):
                 if step() < STOP_FRACTION * len(self.points):
                     break
         self.relax()
-        return self.project()
+        self.project()
 
     def relax(self, region: Bools | None = None) -> None:
         """Apply tangential Laplacian smoothing. Given a `region`, move only its vertices, along the normal as well."""
@@ -61,11 +59,8 @@ class Remesher:
                 self.points += 0.6 * moves * region[:, None]
             self._snap_to_caps()
 
-    def project(self) -> bool:
-        """Move the vertices along their normals onto the wall, and update the target edge lengths.
-
-        A step is limited, so return whether no part of the mesh is still well outside the wall.
-        """
+    def project(self) -> None:
+        """Move the vertices along their normals onto the wall, and update the target edge lengths."""
         distances, self.sizes = self.field(self.points)
         limit = 0.3 * self._mean_edge_lengths()
         self.points -= self._normals() * np.clip(distances, -limit, limit)[:, None]
@@ -75,8 +70,6 @@ class Remesher:
         rises = GRADING * curves.norm(self.points[starts] - self.points[stops])
         for _ in range(4):
             np.minimum.at(self.sizes, starts, self.sizes[stops] + rises)
-        is_far = distances > SETTLED_EDGES * self.sizes
-        return not is_far[self.triangles].all(axis=1).any()
 
     def dilated(self, points: Bools) -> Bools:
         wider = points.copy()

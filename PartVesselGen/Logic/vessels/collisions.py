@@ -97,9 +97,15 @@ def touching_branches(trees: Sequence[Tree], clearance_mm: float = 0.0) -> Ints:
 
 def within_spheres(points_mm: Floats, spheres: Floats, growth_mm: float) -> Bools:
     """Which points lie inside any of the spheres (x, y, z, radius), once those have grown by this much."""
-    # Lifting the centres to 4D turns "inside any sphere" into one nearest-neighbour query of radius `largest`.
-    reach = spheres[:, RADIUS] + growth_mm
-    largest = reach.max()
-    lifted = KDTree(np.column_stack([spheres[:, XYZ], np.sqrt((largest - reach) * (largest + reach))]))
-    distances = lifted.query(np.pad(points_mm, [(0, 0), (0, 1)]), distance_upper_bound=largest)[0]
+    grown = np.column_stack([spheres[:, XYZ], spheres[:, RADIUS] + growth_mm])
+    distances = lifted(grown).query(np.pad(points_mm, [(0, 0), (0, 1)]), distance_upper_bound=grown[:, RADIUS].max())[0]
     return np.isfinite(distances)
+
+
+def lifted(spheres: Floats) -> KDTree:
+    """A search tree of spheres (x, y, z, radius) whose nearest to (x, y, z, 0) is the one that the point is deepest in.
+
+    A fourth coordinate turns the power distance, which is negative inside a sphere, into a Euclidean distance.
+    """
+    radii, largest = spheres[:, RADIUS], spheres[:, RADIUS].max()
+    return KDTree(np.column_stack([spheres[:, XYZ], np.sqrt((largest - radii) * (largest + radii))]))

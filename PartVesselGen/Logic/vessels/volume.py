@@ -29,7 +29,7 @@ class LabelVolume:
     def image_box(self) -> Ints:
         """The lowest and the highest indices of the image that it came from, outside which nothing is known."""
         whole = (0, 0, 0), np.subtract(self.labels.shape, 1)
-        return np.sort(whole if self.image_corners is None else self.image_corners, axis=0)
+        return np.sort(np.array(whole) if self.image_corners is None else self.image_corners, axis=0)
 
     @property
     def simulated(self) -> bool:
