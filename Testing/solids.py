@@ -2,8 +2,11 @@
 
 import numpy as np
 from scipy.spatial.transform import Rotation
-from skimage.measure import marching_cubes
+from vtkmodules.util.numpy_support import numpy_to_vtk
+from vtkmodules.vtkCommonDataModel import vtkImageData
+from vtkmodules.vtkFiltersCore import vtkFlyingEdges3D
 
+from PartVesselGen.Logic.formats.polydata import to_mesh
 from PartVesselGen.Logic.vessels import LabelVolume, Mesh, curves
 
 
@@ -42,5 +45,9 @@ def mask(solid, *box, **options):
 def surface(solid, *box, **options):
     """It is open wherever the solid leaves the box."""
     field = sampled(solid, *box, **options)
-    points, triangles, *_ = marching_cubes(field.labels, 0.0, allow_degenerate=False)
-    return Mesh(field.to_mm(points), triangles.astype(int))
+    image = vtkImageData(dimensions=field.labels.shape[::-1])
+    image.GetPointData().SetScalars(numpy_to_vtk(field.labels.ravel()))
+    contour = vtkFlyingEdges3D()
+    contour.SetValue(0, 0.0)
+    mesh = to_mesh(contour(image))
+    return Mesh(field.to_mm(mesh.points_mm[:, ::-1]), mesh.triangles)

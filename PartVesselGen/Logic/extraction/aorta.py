@@ -7,6 +7,7 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
+from PartVesselGen.Logic.extraction.openings import Rim
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import RADIUS, XYZ, Bools, Case, Floats, LabelVolume, Tree, curves, with_tree_names
 from PartVesselGen.Logic.vessels.collisions import within_spheres
@@ -30,16 +31,16 @@ NO_CORONARY = "it holds the aorta or a chamber, but no coronary artery. Check th
 AORTA_LEFT_OUT = "The aorta was found and left out."
 
 
-def without_aorta(volume: LabelVolume) -> tuple[LabelVolume, Floats]:
-    """Return the mask without what a ball fits into, and the position at which each artery was attached to that."""
+def without_aorta(volume: LabelVolume) -> tuple[LabelVolume, list[Rim]]:
+    """Return the mask without what a ball fits into, and the rim at which each artery was attached to that."""
     if (volume.spacing_mm * volume.labels.shape).max() > MAX_CHEST_MM or volume.voxel_mm > COARSE_SPACING_MM:
-        return volume, np.zeros((0, 3))
+        return volume, []
     strides = np.maximum(COARSE_SPACING_MM // volume.spacing_mm, 1).astype(int)
     coarse = volume.labels[:: strides[0], :: strides[1], :: strides[2]] > 0
     cube = np.maximum(0.9 * BALL_RADIUS_MM // (strides * volume.spacing_mm), 1).astype(int)
     seeds = np.argwhere(ndimage.minimum_filter(coarse, cube + 1, mode="constant")) * strides
     if not len(seeds):
-        return volume, np.zeros((0, 3))
+        return volume, []
     margin = np.ceil((BALL_RADIUS_MM + 2 * RIM_MM) / volume.spacing_mm).astype(int)
     low = np.maximum(seeds.min(axis=0) - margin, 0)
     box = tuple(map(slice, low, seeds.max(axis=0) + margin))
@@ -50,7 +51,7 @@ def without_aorta(volume: LabelVolume) -> tuple[LabelVolume, Floats]:
 
     core = distances(~inside) > BALL_RADIUS_MM
     if not core.any():
-        return volume, np.zeros((0, 3))
+        return volume, []
     clearance = distances(core) - BALL_RADIUS_MM - volume.diagonal_mm
     components, count = ndimage.label(inside & (clearance > 0), np.ones((3, 3, 3)))
     extents = np.array([0, *ndimage.maximum(clearance, components, np.arange(1, count + 1))])
@@ -60,8 +61,12 @@ def without_aorta(volume: LabelVolume) -> tuple[LabelVolume, Floats]:
     if not labels.any():
         raise InputError(NO_CORONARY)
     contacts = components * (clearance < volume.diagonal_mm)
-    ostia = [np.argwhere(contacts == label).mean(axis=0) + low for label in np.unique(contacts)[1:]]
-    return replace(volume, labels=labels).tidied(), volume.to_mm(np.reshape(ostia, (-1, 3)))
+    centres, rims = KDTree(volume.to_mm(np.argwhere(core & ~ndimage.binary_erosion(core)) + low)), []
+    for indices in ndimage.value_indices(contacts, ignore_value=0).values():
+        points = volume.to_mm(np.column_stack(indices) + low)
+        normal = curves.unit((centres.data[centres.query(points)[1]] - points).mean(axis=0))
+        rims.append(Rim(points, normal, len(points) * volume.voxel_mm**3 / volume.diagonal_mm, True))
+    return replace(volume, labels=labels).tidied(), rims
 
 
 def centerlines_without_aorta(case: Case) -> tuple[Case, Floats]:

@@ -8,7 +8,7 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 
 from PartVesselGen.Logic.runtime import InputError
-from PartVesselGen.Logic.vessels import BRIDGED, SECTION, XYZ, Bools, Floats, LabelVolume, Tree, curves
+from PartVesselGen.Logic.vessels import BRIDGED, SECTION, XYZ, Bools, Case, Floats, LabelVolume, Tree, curves
 
 MAX_FILLED_SLICES = 3
 MIN_OVERLAP, MIN_AREA_VOXELS, MIN_ABRUPTNESS = 0.3, 6, 0.6
@@ -66,8 +66,14 @@ def _signed_distances(inside: Bools) -> Floats:
     return ndimage.distance_transform_edt(inside) - ndimage.distance_transform_edt(~inside)
 
 
-def with_filled_flagged(tree: Tree, filled: list[tuple[Floats, Floats]], voxel_mm: float) -> Tree:
-    """Flag as bridged the centerline points that cross what `fill_empty_slices` added."""
+def with_filled_flagged(case: Case, filled: list[tuple[Floats, Floats]], voxel_mm: float) -> Case:
+    """Flag and count as bridged the centerlines that cross what `fill_empty_slices` added."""
+    case = case.with_pieces([_flagged(tree, filled, voxel_mm) for tree in case.pieces])
+    quality = replace(case.quality, pieces_bridged=case.quality.pieces_bridged + len(filled))
+    return replace(case, quality=quality).warned("It has empty slices between full ones, which were interpolated.")
+
+
+def _flagged(tree: Tree, filled: list[tuple[Floats, Floats]], voxel_mm: float) -> Tree:
     lines = [branch.rows.copy() for branch in tree.branches]
     for points, normal in filled:
         search = KDTree(points)

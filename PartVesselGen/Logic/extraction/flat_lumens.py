@@ -25,6 +25,7 @@ MIN_STRETCH_RADII = 6
 """A lumen is flat only if it is so for this long. The mouth of a side branch is shorter."""
 MIN_STEP_VOXELS = 4
 """Sections are taken a radius apart, or else this far."""
+ROUND_RADII = 5
 ASKEW_LOG_RATIO = 0.08
 _MEASURED = [0, 1, 2, RADIUS, AREA, LEAST_WIDTH, GREATEST_WIDTH]
 
@@ -91,6 +92,11 @@ def _measured(point_mm: Floats, plane: Floats, offsets_mm: Floats, pixel_mm: flo
     return np.array([*point_mm + middle @ plane, thickness / 2, len(offsets_mm) * pixel_mm**2, least, greatest])
 
 
+def _is_even(radii: Floats) -> bool:
+    """Whether a line keeps its radius, as a round vessel does and a path into a corner does not."""
+    return bool(np.percentile(radii, 15) > 0.7 * curves.median(radii))
+
+
 def without_corner(rows: Floats, flat: Bools) -> tuple[Floats, float]:
     """Cut off a line's end if the lumen is flat there, since a path to the farthest voxel veers into a corner.
 
@@ -99,7 +105,9 @@ def without_corner(rows: Floats, flat: Bools) -> tuple[Floats, float]:
     if not flat.any():
         return rows, 0.0
     arcs, width = curves.arc_lengths(rows), curves.median(rows[flat, GREATEST_WIDTH])
-    if not flat[arcs > arcs[-1] - 2 * width].any():
+    beyond = rows[flat.nonzero()[0][-1] + 1 :]
+    is_branch = len(beyond) > 1 and np.ptp(arcs[-len(beyond) :]) > ROUND_RADII * curves.median(beyond[:, RADIUS])
+    if not flat[arcs > arcs[-1] - 2 * width].any() or (is_branch and _is_even(beyond[:, RADIUS])):
         return rows, 0.0
     # Sections that are cut askew are too large or too small.
     usual = np.interp(arcs[-1] - 1.5 * width, arcs, median_filter(rows[:, AREA], len(rows) // 4 + 1, mode="mirror"))

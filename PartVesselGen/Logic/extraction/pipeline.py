@@ -73,9 +73,8 @@ def extract_case(
     volume = vessels_only(filled.mask, labels) if labels else filled.mask
     check_vessel_voxels(volume, may_hold_heart=coronary)
     volume, to_ras, shift_mm = volume.in_canonical_frame()
-    back, ostia = np.linalg.inv(to_ras), np.zeros((0, 3))
-    if coronary:
-        volume, ostia = without_aorta(volume)
+    back = np.linalg.inv(to_ras)
+    volume, ostia = without_aorta(volume) if coronary else (volume, [])
     method, names = choose_method(method), NearestLabels(volume, labels) if labels else None
     mask = replace(volume, labels=(volume.labels > 0).view(np.uint8))
     del volume  # A whole-body scan's box takes hundreds of MB.
@@ -84,31 +83,27 @@ def extract_case(
     fill_holes(mask.labels)
     contacts = part_touching_labels(mask, names) if names else np.zeros((0, 3))
     rims = [rim.transformed(back, -back @ shift_mm) for rim in filled.rims]
-    tracing = trace(mask, partial(_is_link, coronary, names, mask.voxel_mm), rims)
+    tracing = trace(mask, partial(_is_link, coronary, names, mask.voxel_mm), [*rims, *ostia])
     voxels, quality = tracing.voxels, replace(tracing.quality, warnings=tuple(filled.warnings))
     case = case_of_pieces(tracing.trees, tracing.connections, quality, mask, max_gap_mm, contacts)
     check_not_hollow(voxels.volume, case.pieces)
-    if gaps:
-        case = case.with_pieces([with_filled_flagged(tree, gaps, mask.voxel_mm) for tree in case.pieces])
-        case = replace(case, quality=replace(case.quality, pieces_bridged=case.quality.pieces_bridged + len(gaps)))
-        case = case.warned("It has empty slices between full ones, which were interpolated.")
+    case = with_filled_flagged(case, gaps, mask.voxel_mm) if gaps else case
     left_out: list[Tree] = []
-    if len(ostia):
+    if ostia:
         arteries = without_arch_branches(case.pieces)
         left_out = [tree for tree in case.pieces if tree not in arteries]
         case = replace(case, trees=tuple(arteries), loose=()).warned(AORTA_LEFT_OUT)
     if rims:
         case = replace(case, trees=tuple(map(rooted_at_opening, case.trees)))
+    has_named_inlets = bool(labels and INLETS.keys() & labels.values())
+    case = case if coronary or has_named_inlets else with_further_inlets(case)
+    case = (named_from_labels(case, names) if names else case).transformed(to_ras, shift_mm)
     if coronary:
-        inlets = np.concatenate([ostia @ to_ras.T + shift_mm, np.zeros((0, 3)) if inlets_mm is None else inlets_mm])
-        case = named_from_labels(case, names) if names else case
-        case = with_ostia(case.transformed(to_ras, shift_mm), inlets).transformed(back, -back @ shift_mm)
-    elif labels and names and INLETS.keys() & labels.values():
-        case = with_named_inlets(named_from_labels(case, names).transformed(to_ras, shift_mm))
-        case = case.transformed(back, -back @ shift_mm)
-    else:
-        case = with_further_inlets(case)
-        case = named_from_labels(case, names) if names else case
+        found = np.reshape([rim.points_mm.mean(axis=0) for rim in ostia], (-1, 3)) @ to_ras.T + shift_mm
+        case = with_ostia(case, found if inlets_mm is None else np.vstack([found, inlets_mm]))
+    elif has_named_inlets:
+        case = with_named_inlets(case)
+    case = case.transformed(back, -back @ shift_mm)
     if method == "vmtk":
         try:
             case = attached(case.with_pieces(centred_with_vmtk(case.pieces, voxels.volume)))

@@ -15,6 +15,7 @@ WAIST_RATIO = 0.7
 """Two paths lie in one lumen where their territories meet at this fraction of the later path's radius from the wall."""
 MIN_FLAT_RATIO = 1.6
 """A section is flat here if it is this many times as wide as its inscribed circle."""
+HEADING_NODES = 12
 OWN_RADII = 12
 """A path that gets this many of its radii away from any shared lumen is a vessel."""
 RAGGED_DIAGONALS = 2.5
@@ -57,11 +58,21 @@ class Territories:
         doubtful = np.append(
             doubtful, np.intersect1d(self.paths[shared], np.flatnonzero(np.isin(self.paths[forks], doubtful)))
         )
-        for path in np.setdiff1d(doubtful, self.paths[forks]):
+        for path in np.setdiff1d(doubtful, [*self.paths[forks], *self._second_halves()]):
             nodes = np.arange(self.firsts[path], self.firsts[path + 1])
             if not self._is_vessel(nodes, shared[nodes]) and self._is_flat_around(forks[path]):
                 found.update(self.nodes[nodes].tolist())
         return found
+
+    def _second_halves(self) -> Ints:
+        """Return for each seed the earliest path that leaves it away from its first path, and so continues that."""
+        forks, tips, roots = self.parents[self.firsts[:-1]], self.firsts[1:] - 1, self.along.roots[self.firsts[:-1]]
+        reaches = np.minimum(self.firsts[:-1] + HEADING_NODES, tips)
+        headings = curves.unit(self.points[reaches] - self.points[forks])
+        at_seed = np.flatnonzero((self.along.to_root[forks] <= self.radii[roots]) & headings.any(axis=1))
+        _, firsts, groups = np.unique(roots[at_seed], return_index=True, return_inverse=True)
+        away = at_seed[(headings[at_seed] * headings[at_seed[firsts[groups]]]).sum(axis=1) < -0.5]
+        return away[np.unique(roots[away], return_index=True)[1]]
 
     def _is_flat_around(self, node: int) -> bool:
         """Whether most sections of a node's path are flat, at a distance from it that clears a side branch's mouth.

@@ -155,3 +155,11 @@ def test_far_surfaces_are_found_with_small_reads_and_calls_that_pickle():
 
     scores = score_arrays(Rod(3), Rod(593), (1, 1, 0.5), edge=20, run=elsewhere)
     assert (scores["assd_mm"], scores["hd95_mm"], scores["cldice"], scores["pieces_predicted"]) == (295, 295, 0, 1)
+
+
+def test_both_halves_of_a_vessel_of_even_width_get_the_same_cldice():
+    reference = box((6, 24, 12), slice(2, 4), slice(2, 22), slice(8, 10))
+    reference[2:4, 20:22, 5:10] = 1
+    left, right = (box(reference.shape, slice(2, 4), slice(2, 22), column) for column in (8, 9))
+    one, other = (score_arrays(half, reference, CUBIC)["cldice"] for half in (left, right))
+    assert 0.4 < one == pytest.approx(other, abs=0.1)

@@ -94,6 +94,21 @@ def test_the_throat_of_a_tight_stenosis_keeps_its_width():
     assert curves.norm(throat[:, 1:]).mean() == pytest.approx(0.15, rel=0.05)
 
 
+def test_a_throat_far_finer_than_the_first_grid_keeps_its_area():
+    surface = surface_of(
+        line((0, 0, 0), (40, 0, 0), radius=lambda s: 0.8 - 0.76 * np.exp(-(((s - 20) / 3) ** 2)), step=0.1)
+    )
+    throat = surface.mesh.points_mm[np.abs(surface.mesh.points_mm[:, 0] - 20) < 0.05]
+    assert np.mean(curves.norm(throat[:, 1:]) ** 2) == pytest.approx(0.04**2, rel=0.1)
+
+
+def test_flow_is_split_at_each_fork_and_a_fading_tip_starves_nothing():
+    fading = line((20, 0, 0), (50, -22, 0), radius=lambda s: np.interp(s, [25, 37], [1.4, 0.3]), parent=0)
+    twigs = [line((40, 15, 0), (55, y, 0), radius=radius, parent=1) for y, radius in ((15, 1.0), (30, 0.5))]
+    shares = [cap.flow_share for cap in surface_of(api.Tree((*fork().branches[:2], fading, *twigs))).caps]
+    assert shares == pytest.approx([1, 1 / 2, 4 / 9, 1 / 18], abs=0.01)
+
+
 def test_an_oval_lumen_stays_oval_and_a_pruned_branch_stays_away():
     side = line((20, 0, 0), (20, 0, 15), radius=0.9)
     volume = mask_of(line((0, 0, 0), (40, 0, 0), radius=1.5), side, spacing=(0.3, 0.2, 0.3))

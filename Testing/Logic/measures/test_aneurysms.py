@@ -1,0 +1,71 @@
+import csv
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from PartVesselGen.Logic import api
+from PartVesselGen.Logic.extraction.pipeline import extract_case
+from PartVesselGen.Logic.surfaces.cfd import flow_surface
+from PartVesselGen.Logic.vessels import Tree
+from Testing.shapes import case_of, fork, line
+from Testing.solids import mask, tubes
+
+
+def bump(s, at, width):
+    return np.exp(-(((s - at) / width) ** 2))
+
+
+@settings(max_examples=15)
+@given(st.floats(32, 70), st.floats(90, 130), st.floats(15, 28))
+def test_an_aortic_aneurysm_is_measured_against_its_neck_and_is_no_stenosis(diameter, at, width):
+    aorta = line((0, 0, 0), (0, 0, -160), radius=lambda s: 10 + (diameter / 2 - 10) * bump(s, at, width), step=1)
+    iliacs = [
+        line((0, 0, -160), (x, 0, -230), radius=lambda s: 6 + 4 * bump(s, 0, 10), parent=0, step=1) for x in (-28, 28)
+    ]
+    result = api.measure(case_of(Tree((aorta, *iliacs))))
+    (aneurysm,), (vessel,) = result.aneurysms, result.vessels
+    assert (aneurysm["diameter_mm"], aneurysm["at_mm"]) == pytest.approx((diameter, at), abs=1)
+    assert aneurysm["reference_diameter_mm"] == pytest.approx(20, abs=1.5) and vessel["stenosis_percent"] < 10
+    assert vessel["aneurysm_ratio"] == aneurysm["ratio"] == pytest.approx(diameter / 20, rel=0.08)
+
+
+def test_a_bulge_has_its_length_and_volume_and_hides_no_stenosis():
+    vessel = line((0, 0, 0), (90, 0, 0), radius=lambda s: 2 + 2 * (np.abs(s - 30) < 6) - 1.2 * bump(s, 60, 3))
+    result = api.measure(case_of(vessel))
+    (aneurysm,) = result.aneurysms
+    assert (aneurysm["length_mm"], aneurysm["volume_mm3"]) == pytest.approx((12, 12 * 16 * np.pi), rel=0.05)
+    assert result.vessels[0]["stenosis_percent"] == pytest.approx(60, abs=2)
+
+
+def test_the_stretch_between_two_stenoses_is_no_aneurysm():
+    vessel = line((0, 0, 0), (80, 0, 0), radius=lambda s: 2 - 1.2 * (bump(s, 30, 3) + bump(s, 42, 3)))
+    result = api.measure(case_of(vessel))
+    assert not result.aneurysms and result.vessels[0]["stenosis_percent"] == pytest.approx(60, abs=2)
+
+
+@pytest.mark.parametrize(("radius", "offset"), [(5, 6), (2.6, 3.8)])
+@pytest.mark.parametrize("at_fork", [False, True])
+def test_a_sac_is_measured_and_is_neither_inlet_nor_outlet(radius, offset, at_fork):
+    centre = (0, 0, 30 + offset) if at_fork else (offset, 0, 30)
+    onward = [((0, 0, 30), end, 1.5) for end in ([(22, 0, 30), (-22, 0, 32)] if at_fork else [(0, 0, 55)])]
+    solid = tubes(((0, 0, 0), (0, 0, 30), 2), *onward, (centre, centre, radius), ((0, 0, 30), centre, 1.3))
+    case = extract_case(mask(solid, (-26, -7, -4), (26, 7, 59), seed=1))
+    (sac,) = api.measure(case).aneurysms
+    assert np.abs(case.trees[0].root_mm).max() < 1 and len(flow_surface(case, case.trees[0]).caps) == 1 + len(onward)
+    assert (sac["shape"], sac["diameter_mm"]) == ("saccular", pytest.approx(2 * radius, rel=0.05))
+    assert sac["volume_mm3"] == pytest.approx(4 / 3 * np.pi * radius**3, rel=0.15)
+
+
+def test_a_healthy_case_has_a_table_with_a_heading_alone(tmp_path):
+    assert api.measure(case_of(fork()), tmp_path / "t.csv").vessels[0]["aneurysm_ratio"] is None
+    (heading,) = csv.reader((tmp_path / "t.aneurysms.csv").read_text().splitlines())
+    assert heading == list(case_of(fork()).to_pandas("aneurysms").columns) and "ratio" in heading
+
+
+def test_real_aortic_aneurysms_are_found_and_a_healthy_aorta_has_none(data):
+    folder = data / "vmr" / "abdominal"
+    diseased, healthy = (api.measure(folder / f"{name}.vtp", units="cm") for name in ("0156_0001", "0003_0001"))
+    assert diseased.vessels[0]["aneurysm_diameter_mm"] > 40 and diseased.vessels[0]["stenosis_percent"] < 25
+    assert healthy.vessels[0]["aneurysm_diameter_mm"] is None
