@@ -13,6 +13,8 @@ NAMES = (
     "stenosis",
     "anatomy",
     "aneurisk",
+    "shapes",
+    "networks",
     "scaling",
     "realism",
     "speed",

@@ -33,8 +33,10 @@ from PartVesselGen.Logic.vessels import Case, Cohort
 
 log = logging.getLogger(__name__)
 
-RESULTS_VERSION = 3
+RESULTS_VERSION = 4
 """Raise this when the same input and options give other results, so that reruns do not keep the old ones."""
+KEPT_VERSION = 3
+"""Results of this version are kept too, unless their input `was_misread`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,10 +116,12 @@ class Extract(MeshOptions, LesionOptions, ReadOptions, ParallelCommand[Any]):
         used = {"method": choose_method(self.method), "labels": self.label_names, "lesions": self.lesions, "seed": seed}
         case = ReadOptions.taken_from(self).changed() | used
         files = case | MeshOptions.taken_from(self).changed()
-        settings, case_settings = (
-            digest(json.dumps([RESULTS_VERSION, each], sort_keys=True, default=asdict)) for each in (files, case)
+        settings, case_settings, *before = (
+            digest(json.dumps([version, each], sort_keys=True, default=asdict))
+            for version in (RESULTS_VERSION, KEPT_VERSION)
+            for each in (files, case)
         )
-        return settings, case_settings, earlier_digests(vars(self) | used, files, self.method, RESULTS_VERSION)
+        return settings, case_settings, (*before, *earlier_digests(vars(self) | used, files, self.method, KEPT_VERSION))
 
     def _copy_volumes(self, run: Run) -> Report:
         others = ReadOptions.taken_from(self).changed().keys() - {"voxel_mm", "units", "nifti_form"}

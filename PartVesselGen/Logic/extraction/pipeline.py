@@ -12,7 +12,7 @@ from PartVesselGen.Logic.extraction.empty_slices import fill_empty_slices, with_
 from PartVesselGen.Logic.extraction.gaps import bridge_gaps
 from PartVesselGen.Logic.extraction.inlets import rooted_at_opening, with_further_inlets, with_named_inlets
 from PartVesselGen.Logic.extraction.labelling import NearestLabels, named_from_labels, vessels_only
-from PartVesselGen.Logic.extraction.plausibility import check_mask, check_not_hollow
+from PartVesselGen.Logic.extraction.plausibility import check_mask
 from PartVesselGen.Logic.extraction.touching_labels import part_touching_labels
 from PartVesselGen.Logic.extraction.tracing import trace
 from PartVesselGen.Logic.extraction.vmtk import centred_with_vmtk, vmtk_installed
@@ -42,7 +42,7 @@ from PartVesselGen.Logic.vessels.volume import RunLengthMask
 METHODS = ("vmtk", "voxel")
 LOOSE_FRACTION = 0.15
 """A component shorter than this fraction of the longest one is kept as a loose fragment rather than as a tree."""
-POOR_COVERAGE = 0.95
+POOR_COVERAGE, NO_VESSEL_COVERAGE = 0.95, 0.35
 
 
 def choose_method(method: str | None) -> str:
@@ -86,7 +86,6 @@ def extract_case(
     tracing = trace(mask, partial(_is_link, coronary, names, mask.voxel_mm), [*rims, *ostia])
     voxels, quality = tracing.voxels, replace(tracing.quality, warnings=tuple(filled.warnings))
     case = case_of_pieces(tracing.trees, tracing.connections, quality, mask, max_gap_mm, contacts)
-    check_not_hollow(voxels.volume, case.pieces)
     case = with_filled_flagged(case, gaps, mask.voxel_mm) if gaps else case
     left_out: list[Tree] = []
     if ostia:
@@ -123,7 +122,10 @@ def _is_link(coronary: bool, names: NearestLabels | None, voxel_mm: float, rows:
 
 
 def with_coverage(case: Case, covered: Floats) -> Case:
-    """Record the first of the `covered_fractions`, with a warning if the second is low."""
+    """Record the first of the `covered_fractions`, with a warning or a refusal if the second is low."""
+    if covered[1] < NO_VESSEL_COVERAGE:
+        cause = f"centerlines cover only {covered[1]:.0%} of it, so it is a hollow wall, a sheet or noise, and no lumen"
+        raise InputError(f"{cause}. Check the segmentation.")
     if covered[1] < POOR_COVERAGE:
         case = case.warned(
             f"The centerlines cover only {int(100 * covered[1])}% of the mask, so part of it is not a tube."

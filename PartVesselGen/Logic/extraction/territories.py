@@ -13,9 +13,9 @@ LOOP_DETOUR = 3.0
 """Adjacent voxels close a loop if the path between them along the skeleton is this many times the direct distance."""
 WAIST_RATIO = 0.7
 """Two paths lie in one lumen where their territories meet at this fraction of the later path's radius from the wall."""
-MIN_FLAT_RATIO = 1.6
-"""A section is flat here if it is this many times as wide as its inscribed circle."""
-HEADING_NODES = 12
+MIN_FLAT_RATIO, MIN_FLAT_VOXELS = 1.6, 9
+"""A section is flat here if it is this many times as wide as its inscribed circle, and this many voxels wide."""
+HEADING_NODES, CORNER_RADII = 12, 4
 OWN_RADII = 12
 """A path that gets this many of its radii away from any shared lumen is a vessel."""
 RAGGED_DIAGONALS = 2.5
@@ -48,21 +48,22 @@ class Territories:
     def false_voxels(self) -> set[int]:
         """Return the skeleton voxels of the childless paths that only cover more of an earlier path's flat lumen."""
         forks, (earlier, later) = self.parents[self.firsts[:-1]], self.owners.T
-        shared, found = np.zeros(len(self.nodes), bool), set()
+        shared, is_false = np.zeros(len(self.nodes), bool), np.zeros(len(forks), bool)
         shared[later[(self.paths[earlier] < self.paths[later]) & (self.depths > WAIST_RATIO * self.radii[later])]] = (
             True
         )
-        # Every branch shares its first stretch, inside its parent. If it shares more, it and its children are in doubt.
-        outside = curves.norm(self.points - self.points[forks[self.paths]]) > self.radii[forks[self.paths]]
-        doubtful = self.paths[shared & outside]
-        doubtful = np.append(
-            doubtful, np.intersect1d(self.paths[shared], np.flatnonzero(np.isin(self.paths[forks], doubtful)))
-        )
-        for path in np.setdiff1d(doubtful, [*self.paths[forks], *self._second_halves()]):
+        # Every branch shares its first stretch, inside its parent. One that hardly gets further counts as no child.
+        beyond = curves.norm(self.points - self.points[forks[self.paths]]) - self.radii[forks[self.paths]]
+        is_child = np.maximum.reduceat(beyond, self.firsts[:-1]) > self.voxels.volume.diagonal_mm
+        is_child[self.paths[forks]] = True
+        # Two short paths at a vessel's end may lead into the corners of a flat lumen.
+        to_tips = self.along.to_root[self.firsts[1:] - 1][self.paths] - self.along.to_root
+        is_corner = np.maximum(to_tips[forks], to_tips[self.firsts[:-1]]) < CORNER_RADII * self.radii[forks]
+        doubtful = self.paths[shared & ((beyond > 0) | is_corner[self.paths])]
+        for path in np.setdiff1d(doubtful, [*self.paths[forks[is_child]], *self._second_halves()]):
             nodes = np.arange(self.firsts[path], self.firsts[path + 1])
-            if not self._is_vessel(nodes, shared[nodes]) and self._is_flat_around(forks[path]):
-                found.update(self.nodes[nodes].tolist())
-        return found
+            is_false[path] = not self._is_vessel(nodes, shared[nodes]) and self._is_flat_around(forks[path])
+        return set(self.nodes[(is_false | is_false[self.paths[forks]])[self.paths]].tolist())
 
     def _second_halves(self) -> Ints:
         """Return for each seed the earliest path that leaves it away from its first path, and so continues that."""
@@ -88,8 +89,9 @@ class Territories:
         places = places[(places > 0) & (places < arcs[-1])]
         if len(places) < 3 and self.paths[older := self._off_seed(nodes[0])] < self.paths[node]:
             return self._is_flat_around(older)
-        ratios = self._widths(rows, places) / (2 * curves.at(rows, places)[:, RADIUS] + voxel)
-        return bool(len(places) and np.mean(ratios > MIN_FLAT_RATIO) >= 0.5)
+        diameters = 2 * curves.at(rows, places)[:, RADIUS] + voxel
+        is_flat = self._widths(rows, places) > np.maximum(MIN_FLAT_RATIO * diameters, MIN_FLAT_VOXELS * voxel)
+        return bool(is_flat.sum() >= max(2, len(places) / 2))
 
     def _off_seed(self, node: int) -> int:
         """A seed has no path of its own, so the start of the first path that leaves it stands for it."""

@@ -61,8 +61,10 @@ def _is_short_feeder(tree: Tree, index: int) -> bool:
 
 
 def _is_major(tree: Tree, onward: int) -> bool:
-    calibres = {child: calibre(tree.branches[child].rows) for child in tree.children[tree.branches[onward].parent]}
-    return MAJOR_RATIO * calibres.pop(onward) < max(calibres.values())
+    siblings = (child for child in tree.children[tree.branches[onward].parent] if child != onward)
+    # The lower quartile is the continuing branch's own radius, even if it has an aneurysm.
+    own = np.percentile(tree.branches[onward].radii_mm, 25)
+    return bool(max(calibre(tree.branches[child].rows) for child in siblings) > MAJOR_RATIO * own)
 
 
 def path_reference(

@@ -136,7 +136,7 @@ class ExtractedCohort:
         for old in map(written.get, self.files(source.name)):
             if not (old and old.content and old.content == source.content_digest and old.settings in self._current):
                 return None
-            if old.settings in self._equivalent and was_misread(source.files[0]):
+            if old.settings in self._equivalent and was_misread(source.files[0], old.row):
                 return None
             if self.folder.overwrite and not self.folder.is_unchanged(old):
                 return None

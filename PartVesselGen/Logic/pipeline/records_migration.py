@@ -11,7 +11,6 @@ from typing import Any
 
 from PartVesselGen.Logic.formats.chunked_volume import is_chunked
 from PartVesselGen.Logic.formats.frames import scale_to_mm
-from PartVesselGen.Logic.formats.polydata_files import header_origin
 from PartVesselGen.Logic.formats.reading import Reading, read_file, suffix_of
 from PartVesselGen.Logic.formats.swc import has_foreign_types
 from PartVesselGen.Logic.formats.tables import Row, table_text
@@ -95,8 +94,13 @@ def earlier_digests(
     return digest(f"({version}, {case}, {_SIZES.format(**options)})"), digest(case)
 
 
-def was_misread(path: Path) -> bool:
-    """Whether 0.2.0 may have put this input's vessels in the wrong place or kind, so that its results are not kept."""
+def was_misread(path: Path, row: Row) -> bool:
+    """Whether 0.2.0 may have given this input's vessels a wrong place, kind or shape, so that its results are not kept.
+
+    `row` is the case's summary. It lost a surface's openings, cut every loop, and warned of a flat lumen.
+    """
+    if row.get("loops_cut") or "cover only" in str(row.get("warnings")):
+        return True
     try:
         if is_chunked(path):
             return any(b'"orientation"' in file.read_bytes() for name in _ZARR_METADATA for file in path.glob(name))
@@ -105,7 +109,7 @@ def was_misread(path: Path) -> bool:
         if suffix in VOLUME_SUFFIXES:
             file = open_volume(path)
             return file.grid.is_sheared or scale_to_mm(file.unit) != 1 or file.grid.case_origin not in _ORIGINS_READ
-        return suffix == ".mrk.json" or (suffix == ".stl" and header_origin(path) is not Origin.EXTRACTED)
+        return suffix == ".mrk.json" or not isinstance(read_file(path, Reading("mm", radius_mm=1)), Case)
     except (InputError, OSError):
         return True
 

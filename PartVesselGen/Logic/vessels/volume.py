@@ -80,7 +80,7 @@ class LabelVolume:
 
         The axes are ordered and flipped by the mask's moments, so ties break the same way in any patient orientation.
         """
-        coords = np.array(np.unravel_index(np.flatnonzero(self.labels), self.labels.shape), float)
+        coords = np.array(np.unravel_index(np.flatnonzero(self.labels > 0), self.labels.shape), float)
         coords -= coords.mean(axis=1, keepdims=True)
         order = np.argsort(np.log((coords**2).mean(axis=1) * self.spacing_mm**2 + 1e-30).round(3), kind="stable")
         flipped = (coords**3).mean(axis=1) < -1e-6
@@ -124,7 +124,7 @@ class RunLengthMask:
 
     @classmethod
     def of(cls, volume: LabelVolume) -> "RunLengthMask":
-        return cls(_run_edges(np.flatnonzero(volume.labels)), volume.labels.shape, volume.axes_mm, volume.origin_mm)
+        return cls(_run_edges(np.flatnonzero(volume.labels > 0)), volume.labels.shape, volume.axes_mm, volume.origin_mm)
 
     def indices(self) -> Ints:
         """Return the (n, 3) indices of the foreground voxels."""
