@@ -14,9 +14,9 @@ def tubes(*parts):
     """The union of round-ended tubes, each (start, stop, radius). One of no length is a ball."""
 
     def distance(points, start, stop, radius):
-        span = np.subtract(stop, start, dtype=float)
-        along = np.clip((points - start) @ span / max(span @ span, 1e-12), 0, 1)
-        return curves.norm(points - start - along[..., None] * span) - radius
+        span, offsets = np.subtract(stop, start, dtype=np.float32), (points - start).astype(np.float32)
+        along = np.clip(offsets @ span / max(span @ span, 1e-12), 0, 1)
+        return curves.norm(offsets - along[..., None] * span) - radius
 
     return lambda points: np.minimum.reduce([distance(points, *part) for part in parts])
 

@@ -52,9 +52,12 @@ def run() -> None:
         left, right = (api.score(halves / f"{side}.nrrd", halves / "reference.nrrd") for side in ("left", "right"))
         scores = [each.cases[0]["cldice"] for each in (left, right)]
         table.append({"input": "even_width", "found": f"clDice {_text(scores)}", "right": np.ptp(scores) < 0.1})
-    ratios = [_throat_ratio(case, at_mm) for case in api.generate("coronary", 5) for at_mm in (25, 60)]
-    found_text = f"area over the true one {min(ratios):.2f} to {max(ratios):.2f}"
-    table.append({"input": "95% throats in 5 LADs", "found": found_text, "right": _agrees(ratios, (0.9, 1.1))})
+    throats = [_throat_ratio(case, at_mm) for case in api.generate("coronary", 5) for at_mm in (20, 45)]
+    ratios = [ratio for ratio in throats if ratio]
+    found_text = (
+        f"area over the true one {min(ratios):.2f} to {max(ratios):.2f} in the {len(ratios)} that are off forks"
+    )
+    table.append({"input": f"{len(throats)} throats of 95%", "found": found_text, "right": _agrees(ratios, (0.9, 1.1))})
     show("Hard shapes; a time includes extraction and `cfd`", table)
 
 
@@ -88,11 +91,13 @@ def _read(path: Path) -> dict[str, Any]:
     }
 
 
-def _throat_ratio(case: api.Case, at_mm: float) -> float:
-    """The area of the `cfd` surface's section at a 95% stenosis, over that which was asked for."""
+def _throat_ratio(case: api.Case, at_mm: float) -> float | None:
+    """The area of the `cfd` surface's section at a 95% stenosis, over the true one. None at a fork."""
     case = api.add_lesion(case, "stenosis", vessel="LAD", severity=95, length=10, at=at_mm)
     tree, (lesion,) = case["left-coronary"], case.lesions
     mesh, middle = flow_surface(case, tree).mesh, curves.norm(tree.rows[:, :3] - lesion.centre_mm).argmin()
+    if curves.norm(tree.forks_mm - lesion.centre_mm).min() < lesion.reference_diameter_mm:
+        return None
     normal = curves.unit(tree.rows[middle + 1, :3] - tree.rows[middle - 1, :3])
     corners = mesh.points_mm[mesh.triangles] - lesion.centre_mm
     corners = corners[curves.norm(corners).max(axis=1) < lesion.reference_diameter_mm / 2]

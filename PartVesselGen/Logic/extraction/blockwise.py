@@ -11,7 +11,7 @@ from scipy.sparse import csgraph
 from scipy.spatial import KDTree
 
 from PartVesselGen.Logic.extraction.inlets import with_further_inlets
-from PartVesselGen.Logic.extraction.pipeline import case_of_pieces, covered_fractions, with_coverage
+from PartVesselGen.Logic.extraction.pipeline import NO_POINTS, case_of_pieces, covered_fractions, with_coverage
 from PartVesselGen.Logic.extraction.tracing import trace
 from PartVesselGen.Logic.extraction.voxel_graph import fill_holes
 from PartVesselGen.Logic.formats import blocks
@@ -73,7 +73,7 @@ def extract_blockwise(volume: ChunkedVolume, max_gap_mm: float | None, run: bloc
         pieces, connections, cuts = trees_and_connections(_stitch(parts, grid.voxel_mm), _is_link(grid))
         loops += cuts
     quality = Quality(pieces_dropped=round(specks), loops_cut=round(loops))
-    case = with_further_inlets(case_of_pieces(pieces, connections, quality, grid, max_gap_mm, np.zeros((0, 3))))
+    case = with_further_inlets(case_of_pieces(pieces, connections, quality, grid, max_gap_mm, NO_POINTS))
     case = with_coverage(case, np.array(covered) / voxels)
     return replace(case, provenance={"method": "voxel", "blocks": len(calls)})
 

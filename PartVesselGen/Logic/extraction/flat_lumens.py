@@ -26,7 +26,8 @@ MIN_STRETCH_RADII = 6
 MIN_STEP_VOXELS = 4
 """Sections are taken a radius apart, or else this far."""
 ROUND_RADII = 5
-ASKEW_LOG_RATIO = 0.08
+"""A line that leaves a flat lumen and keeps its radius for this long is a branch, not a way into a corner."""
+ASKEW_LOG_RATIO, MIN_KEPT = 0.08, 0.62
 _MEASURED = [0, 1, 2, RADIUS, AREA, LEAST_WIDTH, GREATEST_WIDTH]
 
 
@@ -44,13 +45,8 @@ def measure_flat_stretches(
         if length < MIN_STRETCH_RADII * max(radius, 2 * mask.voxel_mm):
             continue
         search = search or lifted(before)
-        samples = stretch[
-            np.unique(
-                np.linspace(0, len(stretch) - 1, int(length / max(radius, MIN_STEP_VOXELS * mask.voxel_mm)) + 2).astype(
-                    int
-                )
-            )
-        ]
+        count = int(length / max(radius, MIN_STEP_VOXELS * mask.voxel_mm)) + 2
+        samples = stretch[np.unique(np.linspace(0, len(stretch) - 1, count).astype(int))]
         planes, found, met = planes_across(tangents[samples]), {}, {}
         for index, plane, section in zip(samples, planes, planar_sections(mask, before[samples], planes), strict=True):
             if section:
@@ -112,8 +108,6 @@ def without_corner(rows: Floats, flat: Bools) -> tuple[Floats, float]:
     # Sections that are cut askew are too large or too small.
     usual = np.interp(arcs[-1] - 1.5 * width, arcs, median_filter(rows[:, AREA], len(rows) // 4 + 1, mode="mirror"))
     is_askew = (arcs > arcs[-1] - 1.5 * width) & (np.abs(np.log(rows[:, AREA] / usual)) > ASKEW_LOG_RATIO)
-    count = max(
-        2,
-        int(np.searchsorted(arcs, max(arcs[is_askew].min(initial=arcs[-1] - width / 2) - width / 4, 0.62 * arcs[-1]))),
-    )
+    stop = max(arcs[is_askew].min(initial=arcs[-1] - width / 2) - width / 4, MIN_KEPT * arcs[-1])
+    count = max(2, int(np.searchsorted(arcs, stop)))
     return rows[:count], float(arcs[-1] - arcs[count - 1])

@@ -19,7 +19,13 @@ from PartVesselGen.Logic.vessels import (
     curves,
     with_tree_names,
 )
-from PartVesselGen.Logic.vessels.communicating import MIN_WIDENING, calibre, is_between_forks, turns_off
+from PartVesselGen.Logic.vessels.communicating import (
+    LINK_PERCENTILE,
+    MIN_WIDENING,
+    calibre,
+    is_between_forks,
+    turns_off,
+)
 from PartVesselGen.Logic.vessels.connections import linked_groups, whole_network, with_inlets
 from PartVesselGen.Logic.vessels.graph import network_of, rooted_trees
 from PartVesselGen.Logic.vessels.roots import inlet_scores
@@ -39,7 +45,7 @@ def rooted_at_opening(tree: Tree) -> Tree:
     network = network_of(tree)
     if not (is_open := network.rows[:, MARK] == OPENING).any():
         return tree
-    (tree,) = rooted_trees(network, inlet_scores(network) * is_open + is_open)
+    name, (tree,) = tree.name, rooted_trees(network, inlet_scores(network) * is_open + is_open)
     branches = list(tree.branches)
     leads_out = tree.subtree_sums(np.array([branch.rows[-1, MARK] in (OPENING, JUNCTION) for branch in branches])) > 0
     for tip in (tip for tip in tree.tips if not leads_out[tip]):
@@ -50,32 +56,37 @@ def rooted_at_opening(tree: Tree) -> Tree:
         if parent >= 0 and sum(branches[index].length_mm for index in path) < MAX_BLIND_RADII * widest:
             branches[tip].rows[-1, MARK] = DOME
     network = network_of(tree)
-    return rooted_trees(network, inlet_scores(network) * np.where(network.rows[:, MARK] == OPENING, OPEN_BONUS, 1))[0]
+    scores = inlet_scores(network) * np.where(network.rows[:, MARK] == OPENING, OPEN_BONUS, 1)
+    return replace(rooted_trees(network, scores)[0], name=name)
 
 
 def with_further_inlets(case: Case) -> Case:
     """Give its own tree to each thick end that only a communicating artery links to its tree's root."""
+    count = len(case.trees)
     for _ in range(0 if case.is_large else MAX_FURTHER_INLETS):
         found = ((tree, end) for tree in case.trees if (end := _further_inlet(tree)) is not None)
         if not (first := next(found, None)):
             break
         group = next(group for group in linked_groups(case) if first[0] in group[0])
         case = with_inlets(case, group, np.array([*(tree.root_mm for tree in group[0]), first[1]]))
+    if len(case.trees) > count:
+        return case.warned("It is taken to have several inlets, linked by thin vessels. If not, give its root.")
     return case
 
 
 def _further_inlet(tree: Tree) -> Floats | None:
     """Return the thickest end, if any, that a thin link between the sides of two vessels parts from the root."""
-    links = {i: calibre(branch.rows) for i, branch in enumerate(tree.branches) if is_between_forks(tree, i)}
+    links = {
+        i: calibre(branch.rows, LINK_PERCENTILE) for i, branch in enumerate(tree.branches) if is_between_forks(tree, i)
+    }
     if not links:
         return None
     scores = inlet_scores(network_of(tree))
     radii = scores[np.cumsum([len(branch.rows) - 1 for branch in tree.branches])]
     # A stub is no vessel, unless the image or surface cuts it short.
     lengths = [np.inf if b.rows[-1, MARK] in (OPENING, JUNCTION) else b.length_mm for b in tree.branches]
-    is_vessel = tree.subtree_sums(np.array(lengths)) > MIN_VESSEL_RADII * np.array(
-        [b.rows[0, RADIUS] for b in tree.branches]
-    )
+    fork_radii = np.array([branch.rows[0, RADIUS] for branch in tree.branches])
+    is_vessel = tree.subtree_sums(np.array(lengths)) > MIN_VESSEL_RADII * fork_radii
 
     def has_sibling(index: int) -> bool:
         siblings = [each for each in tree.children[tree.branches[index].parent] if each != index]

@@ -95,21 +95,19 @@ def opening_at(mask: LabelVolume, rim: Rim) -> Opening | None:
         overlaps = np.bincount(labels[previous], minlength=2)[1:]
         regions.append(previous := (labels == overlaps.argmax() + 1) & overlaps.any())
     areas = np.array([region.sum() for region in regions]) * pixel**2
-    growth = areas / max(areas[0], curves.TINY)
     if not areas[0]:
         return None
+    growth = areas / areas[0]
     if rim.is_certain and areas[0] > MAX_GROWTH * rim.area_mm2:  # The stub is so short that this plane cuts its parent.
-        regions[0] &= curves.norm(offsets) < radius
+        regions[0] = curves.norm(offsets) < radius
         growth[1:] = np.inf
     steady = int(np.append((growth > 1 / STEADY_GROWTH) & (growth < STEADY_GROWTH), False).argmin())
     centres = np.array([offsets[region].mean(axis=0) for region in regions[:steady]])
     slope = np.polyfit(-depths[:steady], centres, 1)[0] if steady > 1 else np.zeros(2)
     direction = rim.normal + slope / np.maximum(1, curves.norm(slope) / MAX_SLANT) @ frame[1:]
     # A vessel that only dips into the image dwindles inwards. So does one that bends away, but at a slant.
-    if (
-        not rim.is_certain
-        and not MIN_GROWTH / curves.norm(direction) ** 0.5 < growth.min() <= growth.max() < MAX_GROWTH
-    ):
+    is_vessel = growth.min() > MIN_GROWTH / curves.norm(direction) ** 0.5 and growth.max() < MAX_GROWTH
+    if not (rim.is_certain or is_vessel):
         return None
     end = top + centres[0] @ frame[1:] + direction * ((middle - top) @ rim.normal if rim.is_certain else -step / 2)
     reach = float(curves.norm(offsets[regions[0]] - centres[0]).max())
@@ -173,18 +171,22 @@ def ended_at(openings: Sequence[Opening], whole: Network, original: LabelVolume)
         return inside
     directed = np.vstack([whole.edges, whole.edges[:, ::-1]])
     lasts, firsts = directed[(inside.degrees[directed[:, 0]] > 0) & (owners[directed[:, 1]] >= 0)].T
-    search, ends = KDTree(rows[kept, XYZ]), []
+    search, ends, repeats = KDTree(rows[kept, XYZ]), [], []
     for number, opening in enumerate(openings):
         cut = np.unique(lasts[owners[firsts] == number])
-        for last in cut:  # Two vessels that touch may leave together.
+        # Two vessels that touch may leave together, but two lines in one lumen are one vessel.
+        is_repeat = np.tril(curves.norm(rows[cut, None, XYZ] - rows[cut, XYZ]) < rows[cut, RADIUS], -1).any(axis=1)
+        repeats += cut[is_repeat].tolist()
+        for last in cut[~is_repeat]:
             end = rows[last].copy()  # Keep to the traced line, which knows the middle of a crescent.
-            end[XYZ] += (
-                opening.axis * ((opening.end_mm - end[XYZ]) @ opening.frame[0]) / (opening.axis @ opening.frame[0])
-            )
+            height = (opening.end_mm - end[XYZ]) @ opening.frame[0]
+            end[XYZ] += opening.axis * height / (opening.axis @ opening.frame[0])
             ends.append((last, end))
         distance, near = search.query(opening.end_mm)
         if opening.is_certain and not len(cut) and distance < 2 * rows[kept[near], RADIUS] + opening.length_mm:
             ends.append((kept[near], make_rows(opening.end_mm[None], opening.radius_mm)[0]))
+    if repeats:
+        inside = inside.without([path for path in inside.terminal_paths if path[0] in repeats])
     added = np.reshape([end for _, end in ends], (-1, rows.shape[1]))
     added[:, MARK] = OPENING
     edges = np.column_stack([np.array([last for last, _ in ends], int), len(rows) + np.arange(len(ends))])

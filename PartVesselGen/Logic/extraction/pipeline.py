@@ -40,6 +40,7 @@ from PartVesselGen.Logic.vessels.connections import attached
 from PartVesselGen.Logic.vessels.volume import RunLengthMask
 
 METHODS = ("vmtk", "voxel")
+NO_POINTS = np.zeros((0, 3))
 LOOSE_FRACTION = 0.15
 """A component shorter than this fraction of the longest one is kept as a loose fragment rather than as a tree."""
 POOR_COVERAGE, NO_VESSEL_COVERAGE = 0.95, 0.35
@@ -62,11 +63,11 @@ def extract_case(
     coronary: bool = False,
     labels: Labels | None = None,
     max_gap_mm: float | None = None,
-    inlets_mm: Floats | None = None,
+    inlets_mm: Floats = NO_POINTS,
 ) -> Case:
     """Extract the centerlines of a surface, or of a volume cropped by `LabelVolume.tidied`.
 
-    `inlets_mm` hints at coronary ostia.
+    `inlets_mm` are the user's roots. They hint at coronary ostia, and keep further inlets from being guessed.
     """
     filled = voxelize(source) if isinstance(source, Mesh) else FilledSurface(source, [], [])
     labels = None if isinstance(source, Mesh) else labels
@@ -81,7 +82,7 @@ def extract_case(
     check_mask(mask)
     gaps = fill_empty_slices(mask, max_gap_mm)
     fill_holes(mask.labels)
-    contacts = part_touching_labels(mask, names) if names else np.zeros((0, 3))
+    contacts = part_touching_labels(mask, names) if names else NO_POINTS
     rims = [rim.transformed(back, -back @ shift_mm) for rim in filled.rims]
     tracing = trace(mask, partial(_is_link, coronary, names, mask.voxel_mm), [*rims, *ostia])
     voxels, quality = tracing.voxels, replace(tracing.quality, warnings=tuple(filled.warnings))
@@ -95,11 +96,11 @@ def extract_case(
     if rims:
         case = replace(case, trees=tuple(map(rooted_at_opening, case.trees)))
     has_named_inlets = bool(labels and INLETS.keys() & labels.values())
-    case = case if coronary or has_named_inlets else with_further_inlets(case)
+    case = case if coronary or has_named_inlets or len(inlets_mm) else with_further_inlets(case)
     case = (named_from_labels(case, names) if names else case).transformed(to_ras, shift_mm)
     if coronary:
         found = np.reshape([rim.points_mm.mean(axis=0) for rim in ostia], (-1, 3)) @ to_ras.T + shift_mm
-        case = with_ostia(case, found if inlets_mm is None else np.vstack([found, inlets_mm]))
+        case = with_ostia(case, np.vstack([found, inlets_mm]))
     elif has_named_inlets:
         case = with_named_inlets(case)
     case = case.transformed(back, -back @ shift_mm)

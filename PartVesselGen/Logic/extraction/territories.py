@@ -49,9 +49,8 @@ class Territories:
         """Return the skeleton voxels of the childless paths that only cover more of an earlier path's flat lumen."""
         forks, (earlier, later) = self.parents[self.firsts[:-1]], self.owners.T
         shared, is_false = np.zeros(len(self.nodes), bool), np.zeros(len(forks), bool)
-        shared[later[(self.paths[earlier] < self.paths[later]) & (self.depths > WAIST_RATIO * self.radii[later])]] = (
-            True
-        )
+        is_deep = self.depths > WAIST_RATIO * self.radii[later]
+        shared[later[is_deep & (self.paths[earlier] < self.paths[later])]] = True
         # Every branch shares its first stretch, inside its parent. One that hardly gets further counts as no child.
         beyond = curves.norm(self.points - self.points[forks[self.paths]]) - self.radii[forks[self.paths]]
         is_child = np.maximum.reduceat(beyond, self.firsts[:-1]) > self.voxels.volume.diagonal_mm

@@ -14,7 +14,7 @@ from PartVesselGen.Logic.vessels.origin import origin_in
 
 MAX_TRIANGLES = 6_000_000
 WELD_EDGES = 0.02
-"""Corners on open edges are one point if they are closer than this fraction of the median edge."""
+"""Corners on open edges are one point if closer than this fraction of a typical triangle's shortest edge."""
 NEAREST_CORNERS = 12
 
 
@@ -35,8 +35,8 @@ def _welded(mesh: Mesh) -> Mesh:
     """Close the cracks that an exporter leaves by rounding each triangle's corners on their own."""
     if not len(corners := np.unique(mesh.triangles.ravel()[boundary_half_edges(mesh)])):
         return mesh
-    points, edges = mesh.points_mm[corners], np.diff(mesh.points_mm[mesh.triangles[:, :2]], axis=1)
-    tolerance = WELD_EDGES * float(np.median(curves.norm(edges)))
+    points, edges = mesh.points_mm[corners], np.diff(mesh.points_mm[mesh.triangles[:, [0, 1, 2, 0]]], axis=1)
+    tolerance = WELD_EDGES * float(np.median(curves.norm(edges).min(axis=1)))
     near = KDTree(points).query(points, NEAREST_CORNERS, distance_upper_bound=tolerance)[1]
     found, ranks = np.nonzero(near < len(corners))
     groups = component_labels(found, near[found, ranks], len(corners))

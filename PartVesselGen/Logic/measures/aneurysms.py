@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.integrate import trapezoid
 
+from PartVesselGen.Logic.measures.bulges import MIN_AORTIC_MM
 from PartVesselGen.Logic.measures.stenosis import MAIN_PATH, LumenProfile, best_path, path_profile
 from PartVesselGen.Logic.vessels import AREA, RADIUS, XYZ, Floats, Tree, curves
 from PartVesselGen.Logic.vessels.sacs import side_sacs
@@ -14,8 +15,6 @@ MIN_RATIO = 1.5
 """An aneurysm is at least this many times as wide as the reference, which is the usual clinical definition."""
 MIN_FORK_RATIO = 1.8
 """The same at a fork, where a healthy lumen is wider too."""
-MIN_AORTIC_MM = 26.0
-"""A bulge this wide is an aneurysm at any ratio. With its wall it has the 30 mm that define one in the aorta."""
 EDGE_RATIO = 1.1
 """An aneurysm's length and volume are those of the stretch that is this many times as wide as the reference."""
 MAX_SEARCHED_TIPS = 300

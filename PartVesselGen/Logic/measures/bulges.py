@@ -12,7 +12,10 @@ MIN_VESSEL_RATIO = 1.1
 FLANK_DIAMETERS = 2.5
 """Its necks lie within this many of its greatest diameters of its widest point."""
 MIN_NECK_DIAMETERS = 1.5
-"""The vessel before it must be this long to show its calibre."""
+SHORT_NECK_RATIOS = 1.9, 1.35
+"""A shorter neck at the root may be an ostial stenosis, so a bulge needs these ratios: in general, and in the aorta."""
+MIN_AORTIC_MM = 26.0
+"""A lumen this wide has, with its wall, the 30 mm that define an aneurysm of the abdominal aorta."""
 MIN_NECK_RATIO = 0.8
 """If the vessel before it is narrower than this fraction of that after it, that is a stenosis and this is no bulge."""
 
@@ -37,7 +40,7 @@ def find_bulges(
         foot = 0.9 * before[:flank].min() + 0.1 * widest
         first, last = peak - _reach(before, foot), peak + _reach(after[:flank], max(foot, 1.1 * after[:flank].min()))
         latest = distances[first] - MIN_NECK_DIAMETERS * foot
-        if latest < cap or (not may_end and MIN_RATIO * after.min() > widest):
+        if distances[first] < cap or (not may_end and MIN_RATIO * after.min() > widest):
             continue
         # The neck's calibre shows since the last fork that leaves enough of it, and the vessel's since a major one.
         neck, vessel = (
@@ -48,7 +51,8 @@ def find_bulges(
             )
         )
         onward = minimum_filter1d(smooth[last:], int(2 * widest / step) + 1, mode="constant").max()
-        if widest > max(MIN_RATIO * max(neck, onward), MIN_VESSEL_RATIO * vessel) and neck > MIN_NECK_RATIO * onward:
+        ratio = MIN_RATIO if latest >= cap else SHORT_NECK_RATIOS[int(widest > MIN_AORTIC_MM)]
+        if widest > max(ratio * max(neck, onward), MIN_VESSEL_RATIO * vessel) and neck > MIN_NECK_RATIO * onward:
             first, last = max(first, peak - _reach(before, neck)), min(last, peak + _reach(after, neck))
             bulges.append((float(distances[first]), float(distances[last])))
     return sorted(bulges)

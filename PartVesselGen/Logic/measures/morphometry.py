@@ -7,6 +7,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from PartVesselGen.Logic.vessels import (
+    AREA,
     BRIDGED,
     GREATEST_WIDTH,
     JUNCTION,
@@ -59,13 +60,15 @@ def measure_tree(tree: Tree) -> dict[str, Any]:
     segments = np.concatenate([np.stack([b.rows[:-1], b.rows[1:]], axis=1) for b in tree.branches])
     lengths, unbridged = curves.norm(segments[:, 1, XYZ] - segments[:, 0, XYZ]), ~segments[..., BRIDGED].any(axis=1)
     (near, far), weights = segments[unbridged, :, RADIUS].T, lengths[unbridged]
+    # A lumen that is not round holds more than its inscribed spheres.
+    first, last = np.fmax(np.sqrt(segments[unbridged, :, AREA] / np.pi), segments[unbridged, :, RADIUS]).T
     return {
         "branches": len(tree.branches),
         "forks": len(tree.forks_mm),
         "tips": len(tree.tips),
         "length_mm": float(weights.sum()),
         "bridged_mm": float(lengths[~unbridged].sum()),
-        "volume_mm3": float(np.pi * weights @ (near**2 + near * far + far**2) / 3),
+        "volume_mm3": float(np.pi * weights @ (first**2 + first * last + last**2) / 3),
         "mean_diameter_mm": float(np.average(near + far, weights=weights)) if weights.any() else math.nan,
         "strahler_order": _parent_order([strahler_orders(tree)[first] for first in tree.children[-1]]),
         "fork_exponent": fork_exponent(tree),

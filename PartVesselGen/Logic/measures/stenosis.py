@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from PartVesselGen.Logic.measures.stretches import path_reference, path_stretches
-from PartVesselGen.Logic.vessels import AREA, BRIDGED, JUNCTION, MARK, OPENING, RADIUS, XYZ, Bools, Floats, Tree, curves
+from PartVesselGen.Logic.vessels import AREA, BRIDGED, RADIUS, XYZ, Bools, Floats, Tree, curves
 from PartVesselGen.Logic.vessels.communicating import side_feeders
 from PartVesselGen.Logic.vessels.roots import cap_length
 from PartVesselGen.Logic.vessels.sacs import side_sacs
@@ -94,9 +94,7 @@ def path_profile(tree: Tree, path: list[int], selected: list[int]) -> LumenProfi
     last_full = np.flatnonzero(unbridged & (2 * rows[:, RADIUS] >= FADED_RATIO * healthy)).max(initial=0)
     tail = np.where(unbridged, rows[:, RADIUS], np.nan)[last_full:]
     last = last_full + np.flatnonzero(tail > RECOVERY_FACTOR * np.fmin.accumulate(tail)).max(initial=0)
-    # A vessel that ends in an opening or a connection does not fade out.
-    fades_at = np.inf if rows[-1, MARK] in (OPENING, JUNCTION) else distances[last]
-    is_graded = (distances >= cap) & (distances <= fades_at) & (np.interp(distances, grid, graded) > 0.5)
+    is_graded = (distances >= cap) & (distances <= distances[last]) & (np.interp(distances, grid, graded) == 1)
     is_graded &= np.isfinite(rows[:, AREA]) | ~has_area.any()
     inside = (distances >= start - 1e-6) & (distances <= stop + 1e-6)
     gaps = float(np.diff(distances[inside])[~(unbridged[inside][1:] & unbridged[inside][:-1])].sum())

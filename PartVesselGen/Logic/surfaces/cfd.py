@@ -21,7 +21,9 @@ ATTEMPTS = (1.5, 1.75), (2.1, 1.5), (2.1, 2.5), (3.0, 1.7), (3.0, 0.0)
 """Settings to try for the initial isosurface: (grid cells per thin-vessel radius, narrowest crevice in cells)."""
 MAX_WALL_CELLS, MAX_LUMEN_CELLS = 100_000, 3_000_000
 """The most grid cells in the first attempt, so that one thin branch does not set the work everywhere."""
-ITERATIONS, MIN_ITERATIONS, MAX_REPAIRS = 5, 3, 12
+ITERATIONS, MAX_REPAIRS = 5, 12
+CLEFT = 1.5
+"""The narrowest crevice while a vessel is being narrowed, in its radii."""
 NARROWING, MAX_NARROWINGS = 0.8, 20
 """A widened vessel is narrowed by this factor at a time. In larger steps its triangles would fold over."""
 MAX_TRIANGLES = 4_000_000
@@ -58,9 +60,9 @@ def flow_surface(case: Case, tree: Tree, extension_diameters: float = 0.0, edge_
 
 def _lowest_genus_mesh(case: Case, tree: Tree, ends: list[CapPlane], edge_radii: float) -> tuple[Mesh, Ints, int]:
     """Return the valid mesh whose genus is nearest the tree's number of loops, its face ids, and its extra loops."""
-    lumen, thin = LumenField(case, tree), float(np.percentile(tree.rows[:, RADIUS], 5))
+    lumen = LumenField(case, tree)
     # Thinner vessels than the grid shows are widened to it. Remeshing shrinks them again, at their own scale.
-    thin = max(thin, ATTEMPTS[0][0] * lumen.least_cell_mm(MAX_WALL_CELLS, MAX_LUMEN_CELLS))
+    thin = max(lumen.thin_mm, ATTEMPTS[0][0] * lumen.least_cell_mm(MAX_WALL_CELLS, MAX_LUMEN_CELLS))
     looped, failure = [], SurfaceError("could not be made")
     for cells, gap in ATTEMPTS:
         try:
@@ -85,7 +87,9 @@ def _remeshed(
     """Cap and remesh an isosurface, on which no vessel is thinner than `cell_mm`, and narrow those that should be."""
 
     def field(least_radius_mm: float, points: Floats) -> tuple[Floats, Floats]:
-        distances, radii = lumen.at(points, least_radius_mm)
+        distances, radii = lumen.at(points, least_radius_mm, CLEFT * least_radius_mm)
+        if least_radius_mm:  # The rest waits, as each step would also cut deeper into the clefts of its forks.
+            distances[radii > 1.5 * cell_mm] = 0
         # Offset the wall outwards by the mean distance that flat triangles cut inside a circle.
         return distances - radii * edge_radii**2 / 16, edge_radii * radii
 
@@ -98,7 +102,7 @@ def _remeshed(
         remesher.improve()
     remesher.field = partial(field, 0.0)
     remesher.project()
-    for _ in range(max(ITERATIONS - steps, MIN_ITERATIONS)):
+    for _ in range(ITERATIONS):
         remesher.improve()
     remesher.project()
     twins = check_topology(remesher.mesh)[1]

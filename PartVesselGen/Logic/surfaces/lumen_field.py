@@ -51,7 +51,7 @@ class LumenField:
     """A tree's signed distance field at arbitrary points. It follows the case's segmentation mask, if there is one."""
 
     def __init__(self, case: Case, tree: Tree) -> None:
-        self.tree, chains = tree, chains_of(tree)
+        self.tree, self.thin_mm, chains = tree, float(np.percentile(tree.rows[:, RADIUS], 5)), chains_of(tree)
         lines = [_resample_chain(case, chain.rows, number) for number, chain in enumerate(chains)]
         self._starts, stops = (np.concatenate([line[part] for line in lines]) for part in np.s_[:-1, 1:])
         self._spans, middles = stops - self._starts, (self._starts + stops) / 2
@@ -166,7 +166,8 @@ class LumenField:
         cones, gaps, radii, params, normals = self._two_nearest(points, cell)
         detours = np.zeros(len(points))
         close = np.flatnonzero(gaps[:, 1] - gaps[:, 0] < radii.min(axis=1) + cleft)
-        detours[close] = self._path_lengths(*cones[close].T) / radii[close].sum(axis=1)
+        # In a tight throat, a fork is still a fork.
+        detours[close] = self._path_lengths(*cones[close].T) / np.maximum(radii[close].sum(axis=1), 2 * self.thin_mm)
         # Where two walls face the same way, as behind a fork, a fillet would only swell the vessel.
         facing = (normals[:, 0] * normals[:, 1]).sum(axis=1)
         fillets = np.clip(1.2 - 1.2 * facing, 0, 1) * np.clip((FORK_DETOUR - detours) / 3, 0, 1)
@@ -175,9 +176,7 @@ class LumenField:
             weight, bulge = (self._starts[cones[:, 0]] + self._spans[cones[:, 0]] * params[:, :1]).T[[_WEIGHT, _BULGE]]
             wall = wall + weight * (self._mask_distance(points, wall, radii[:, 0], bulge, cell) - wall)
             # Where a branch leaves a far thicker vessel, the nearest wall is that one's, but the core is its own.
-            beside = np.flatnonzero(
-                (np.abs(gaps[:, 0]) < 0.15 * radii[:, 0]) & (radii[:, 0] > THICK_RATIO * self._thinnest)
-            )
+            beside = (np.abs(gaps[:, 0]) < 0.15 * radii[:, 0]) & (radii[:, 0] > THICK_RATIO * self._thinnest)
             distances, axes = self._axes.query(points[beside], distance_upper_bound=self._thinnest * THICK_RATIO)
             cores = np.maximum(CORE_RADII * self._starts[axes.clip(max=len(self._starts) - 1), RADIUS], cell)
             wall[beside] = np.minimum(wall[beside], distances - cores)

@@ -18,6 +18,8 @@ Field = Callable[[Floats], tuple[Floats, Floats]]
 SPLIT_RATIO, COLLAPSE_RATIO = 1.4, 0.72
 GRADING = 0.3
 """The largest change in target edge length per unit of distance."""
+FAR_STEPS, MIN_SLOPE = 0.5, 0.3
+"""A vertex this many steps outside the wall moves only if the distance rises this fast along its normal."""
 STOP_FRACTION = 0.01
 """An operation is repeated until the number of edges that it changes is below this fraction of the vertex count."""
 
@@ -63,7 +65,16 @@ class Remesher:
         """Move the vertices along their normals onto the wall, and update the target edge lengths."""
         distances, self.sizes = self.field(self.points)
         limit = 0.3 * self._mean_edge_lengths()
-        self.points -= self._normals() * np.clip(distances, -limit, limit)[:, None]
+        normals, moves = self._normals(), np.clip(distances, -limit, limit)
+        # A patch that faces the wrong way would be blown up into a bubble, so it is smoothed instead.
+        far = np.flatnonzero((distances > FAR_STEPS * limit) & (self._vertex_faces() == WALL))
+        slopes = (self.field(self.points[far] + 0.1 * limit[far, None] * normals[far])[0] - distances[far]) / (
+            0.1 * limit[far]
+        )
+        is_folded = np.isin(np.arange(len(moves)), far[slopes < MIN_SLOPE])
+        self.points -= normals * (moves * ~is_folded)[:, None]
+        if is_folded.any():
+            self.relax(self.dilated(is_folded))
         self._snap_to_caps()
         _, ends, _ = edge_table(self.triangles)
         starts, stops = ends.ravel(), ends[:, ::-1].ravel()

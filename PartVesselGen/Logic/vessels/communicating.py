@@ -14,6 +14,8 @@ MIN_FREE_RADII = 0.6
 """A link between two vessels is a vessel itself if it gets this many of its radii clear of both their lumens."""
 CALIBRE_PERCENTILE = 70
 """A vessel's calibre is this percentile of its radii, so that a focal stenosis does not lower it."""
+LINK_PERCENTILE = 95
+"""A communicating artery is thin all along, and a stenosis only in its middle."""
 MIN_WIDENING = 1.25
 """The vessels at both ends of a communicating artery are at least this many times as wide."""
 DIRECTION_RADII = 4
@@ -24,10 +26,10 @@ def clearances(rows: Floats) -> Floats:
     return (curves.norm(rows[:, None, XYZ] - rows[[0, -1], XYZ]) - rows[[0, -1], RADIUS]).min(axis=1)
 
 
-def calibre(rows: Floats) -> float:
+def calibre(rows: Floats, percentile: int = CALIBRE_PERCENTILE) -> float:
     """The radius of the vessel between two forks, or its least radius if it never leaves their spheres."""
     radii = np.sort(rows[clearances(rows) > 0, RADIUS])
-    return float(radii[len(radii) * CALIBRE_PERCENTILE // 100] if len(radii) else rows[:, RADIUS].min())
+    return float(radii[len(radii) * percentile // 100] if len(radii) else rows[:, RADIUS].min())
 
 
 def is_own_vessel(rows: Floats, tolerance_mm: float = 0.0) -> bool:
@@ -62,7 +64,11 @@ def is_communicating(tree: Tree, index: int, onward: int) -> bool:
     if branch.name or tree.kind.anatomy == "coronary" or not is_between_forks(tree, index):
         return bool(COMMUNICATING.search(branch.name))
     around = min(calibre(tree.branches[each].rows) for each in (branch.parent, onward))
-    return around > MIN_WIDENING * calibre(branch.rows) and turns_off(tree, index) and turns_off(tree, onward)
+    return (
+        around > MIN_WIDENING * calibre(branch.rows, LINK_PERCENTILE)
+        and turns_off(tree, index)
+        and turns_off(tree, onward)
+    )
 
 
 def side_feeders(tree: Tree) -> list[int]:

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import pairwise
 
 import networkx
 import numpy as np
@@ -18,6 +19,7 @@ from PartVesselGen.Logic.surfaces.cfd import flow_surface
 from PartVesselGen.Logic.surfaces.checks import check_surface
 from PartVesselGen.Logic.surfaces.surface import case_surface
 from PartVesselGen.Logic.vessels import curves
+from PartVesselGen.Logic.vessels.tree import scale_factors
 from Testing.shapes import line
 from Testing.solids import mask, sampled, tubes
 
@@ -39,7 +41,7 @@ def circle_of_willis(pcom=0.55):
 
 def labelled(parts, *box, **options):
     fields = [sampled(tubes(*each), *box, **options) for each in parts.values()]
-    distances = np.array([field.labels for field in fields])
+    distances = np.array([field.labels for field in fields], np.float32)
     labels = np.array(list(parts), np.uint8)[distances.argmin(axis=0)] * (distances.min(axis=0) < 0)
     return replace(fields[0], labels=labels).tidied()
 
@@ -69,7 +71,8 @@ def test_a_labelled_circle_has_its_three_inlets_and_its_communicating_arteries(c
 
 @pytest.mark.parametrize(("pcom", "seed"), [(0.55, None), (0.9, 2)])
 def test_without_labels_the_inlets_are_found_by_their_calibre(pcom, seed):
-    case = extract_case(labelled(circle_of_willis(pcom), *CIRCLE_BOX, seed=seed), "voxel")
+    solid = tubes(*(tube for parts in circle_of_willis(pcom).values() for tube in parts))
+    case = extract_case(mask(solid, *CIRCLE_BOX, voxel=0.5 if seed else 0.4, seed=seed), "voxel")
     roots = np.array([tree.root_mm for tree in case.trees])
     assert curves.norm(roots[:, None] - INLETS).min(axis=0).max() < 1 and len(roots) == 3 == len(case.connections)
     assert worst_stenosis(case) < 25
@@ -164,3 +167,31 @@ def test_real_circles_have_their_inlets_and_no_severe_stenosis(data):
         case = api.read_case(path, labels="topcow", method="voxel")
         assert [tree.branches[0].name for tree in case.trees] == ["BA", "R-ICA", "L-ICA"]
         assert worst_stenosis(api.read_case(path, method="voxel")) < 50
+
+
+def narrowed(solid, centre, axis, radius, share):
+    """The solid with a smooth waist, which takes this share of a tube's radius."""
+
+    def field(p):
+        along, distance = (p - centre) @ curves.unit(np.array(axis, float)), curves.norm(p - centre)
+        return solid(p) + share * radius * np.exp(-((along / 2) ** 2)) * (distance**2 - along**2 < (radius + 1) ** 2)
+
+    return field
+
+
+def test_a_stenosis_under_a_bypass_is_found():
+    corners = (0, 0, 20), (8, 0, 24), (8, 0, 36), (0, 0, 40)
+    solid = tubes(((0, 0, -5), (0, 0, 65), 2), *((a, b, 1.8) for a, b in pairwise(corners)))
+    case = extract_case(mask(narrowed(solid, (0, 0, 30), (0, 0, 1), 2, 0.7), (-4, -4, 0), (12, 4, 60), voxel=0.3))
+    assert len(case.connections) == 1 and worst_stenosis(case) == pytest.approx(70, abs=6)
+
+
+def test_a_stenosis_in_the_first_segment_of_a_pca_is_found(circle):
+    tree = circle["basilar"]
+    first = next(index for index, branch in enumerate(tree.branches) if branch.name == "R-PCA")
+    rows, branches = tree.branches[first].rows.copy(), list(tree.branches)
+    arcs = curves.arc_lengths(rows)
+    rows *= scale_factors(1 - 0.6 * np.exp(-(((arcs[:, None] - arcs[-1] / 2) / 1.2) ** 2)))
+    branches[first] = replace(branches[first], rows=rows)
+    case = circle.with_pieces([replace(tree, branches=tuple(branches)), *circle.pieces[1:]])
+    assert worst_stenosis(case) == pytest.approx(60, abs=8)

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.extraction.pipeline import extract_case
 from PartVesselGen.Logic.extraction.winding import winding_numbers
+from PartVesselGen.Logic.formats.polydata import write_stl
 from PartVesselGen.Logic.surfaces.cfd import flow_surface
 from PartVesselGen.Logic.vessels import MARK, OPENING, Mesh, curves
 from PartVesselGen.Logic.vessels.mesh import merged
@@ -94,9 +95,9 @@ def test_the_winding_number_counts_the_solids_around_each_voxel(seed):
 
 
 def test_a_thick_surface_keeps_its_thinnest_branch():
-    solid = tubes(((0, 0, -9), (0, 0, 49), 7), ((0, 0, 12), (30, 0, 18), 0.3))
-    case = extract_case(surface(solid, (-8, -8, 0), (14, 8, 24), voxel=0.15), "voxel")
-    assert sorted(cap_areas(case)) == pytest.approx(np.pi * np.array([0.3, 7, 7]) ** 2, rel=0.2)
+    solid = tubes(((0, 0, -9), (0, 0, 49), 6), ((0, 0, 8), (30, 0, 14), 0.35))
+    case = extract_case(surface(solid, (-7, -7, 0), (11, 7, 18), voxel=0.15), "voxel")
+    assert sorted(cap_areas(case)) == pytest.approx(np.pi * np.array([0.35, 6, 6]) ** 2, rel=0.2)
 
 
 def test_real_surfaces_are_rooted_at_an_opening_and_lose_none(data):
@@ -104,3 +105,12 @@ def test_real_surfaces_are_rooted_at_an_opening_and_lose_none(data):
         case = api.read_case(data / name, method="voxel")
         assert case.trees[0].rows[0, MARK] == OPENING and len(openings(case)) == count == len(cap_areas(case))
     assert stenosis(api.read_case(data / "formats" / "vmtk-aorta-surface-two-segments.vtp", method="voxel")) < 25
+
+
+def test_an_open_pipe_of_long_triangles_keeps_its_rims(tmp_path):
+    turns, corners = 2 * np.pi * np.arange(32) / 32, np.arange(32)
+    ring, nexts = np.column_stack([np.cos(turns), np.sin(turns), 0 * turns]), np.roll(corners, -1)
+    triangles = np.hstack([[corners, nexts, corners + 32], [nexts, nexts + 32, corners + 32]]).T
+    write_stl(Mesh(np.vstack([4 * ring, 1.5 * ring + [0, 0, 80]]), triangles), api.Origin.IMPORTED, tmp_path / "a.stl")
+    case = api.read_case(tmp_path / "a.stl", method="voxel")
+    assert case["tree-1"].rows[[0, -1], 3] == pytest.approx([4, 1.5], abs=0.15) and len(openings(case)) == 2

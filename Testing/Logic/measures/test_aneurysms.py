@@ -18,7 +18,7 @@ def bump(s, at, width):
 
 
 @settings(max_examples=15)
-@given(st.floats(32, 70), st.floats(90, 130), st.floats(15, 28))
+@given(st.floats(32, 70), st.floats(70, 130), st.floats(15, 28))
 def test_an_aortic_aneurysm_is_measured_against_its_neck_and_is_no_stenosis(diameter, at, width):
     aorta = line((0, 0, 0), (0, 0, -160), radius=lambda s: 10 + (diameter / 2 - 10) * bump(s, at, width), step=1)
     iliacs = [
