@@ -76,9 +76,7 @@ def with_further_inlets(case: Case) -> Case:
 
 def _further_inlet(tree: Tree) -> Floats | None:
     """Return the thickest end, if any, that a thin link between the sides of two vessels parts from the root."""
-    links = {
-        i: calibre(branch.rows, LINK_PERCENTILE) for i, branch in enumerate(tree.branches) if is_between_forks(tree, i)
-    }
+    links = {i: calibre(branch.rows) for i, branch in enumerate(tree.branches) if is_between_forks(tree, i)}
     if not links:
         return None
     scores = inlet_scores(network_of(tree))
@@ -97,6 +95,8 @@ def _further_inlet(tree: Tree) -> Floats | None:
         while tree.branches[path[0]].parent >= 0:
             path.insert(0, tree.branches[path[0]].parent)
         thin = [number for number, index in enumerate(path) if MIN_WIDENING * links.get(index, np.inf) < radii[tip]]
+        if len(thin) == 1 and MIN_WIDENING * calibre(tree.branches[path[thin[0]]].rows, LINK_PERCENTILE) > radii[tip]:
+            continue
         if thin and is_vessel[tip] and radii[tip] > MIN_INLET_RATIO * scores[0]:
             ways = [way for way in path[thin[0] : thin[-1] + 2] if has_sibling(way)]
             # Where a ring joins again, its outlet looks like an inlet that would have nothing to feed.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from PartVesselGen.Logic.measures.stretches import path_reference, path_stretches
-from PartVesselGen.Logic.vessels import AREA, BRIDGED, RADIUS, XYZ, Bools, Floats, Tree, curves
+from PartVesselGen.Logic.vessels import AREA, BRIDGED, MARK, OPENING, RADIUS, XYZ, Bools, Floats, Tree, curves
 from PartVesselGen.Logic.vessels.communicating import side_feeders
 from PartVesselGen.Logic.vessels.roots import cap_length
 from PartVesselGen.Logic.vessels.sacs import side_sacs
@@ -18,6 +18,8 @@ MAIN_PATH = "main path"
 FADED_RATIO, RECOVERY_FACTOR = 0.9, 1.4
 """Segmentations fade out distally, so a final stretch that stays below 90% of the reference is not graded, except
 upstream of a point where it widens again by 40%."""
+UNSEEN_RADII = 40
+"""In choosing the main path, a vessel is taken to run on this far past an opening."""
 MAX_OVALNESS, FORK_REACH_RADII = 1.2, 8
 """This near to a fork, a section counts as at most this many times as wide as is usual for its inscribed sphere."""
 
@@ -129,7 +131,8 @@ def best_path(tree: Tree, preferred: Container[int]) -> list[int]:
     for index in reversed(range(len(scores))):
         branch, onward = tree.branches[index], max((scores[child] for child in tree.children[index]), default=(0, 0))
         overlap = (branch.length_mm + curves.TINY) * (index in preferred)
-        scores[index] = onward[0] + overlap, (onward[1] + branch.volume_mm3) * (index not in detours)
+        unseen = np.pi * UNSEEN_RADII * branch.rows[-1, RADIUS] ** 3 * (branch.rows[-1, MARK] == OPENING)
+        scores[index] = onward[0] + overlap, (onward[1] + branch.volume_mm3 + unseen) * (index not in detours)
     path = [-1]
     while tree.children[path[-1]]:
         path.append(max(tree.children[path[-1]], key=lambda child: scores[child]))
