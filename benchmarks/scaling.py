@@ -10,7 +10,7 @@ from PartVesselGen.Logic.extraction.pipeline import METHODS, extract_case
 
 def run() -> None:
     one = read_mask(DATA / "coronary-masks" / "Normal_11.nii.gz")
-    ten = replace(one, labels=np.tile(one.labels, (5, 2, 1)))
+    ten = replace(one, labels=np.tile(one.labels, (5, 2, 1)), image_corners=None)
     table = []
     for method in METHODS:
         small, large = (min(timed(extract_case, volume, method)[1] for _ in range(3)) for volume in (one, ten))

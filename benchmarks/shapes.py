@@ -28,7 +28,13 @@ ANSWERS: dict[str, dict[str, Any]] = {
     "true_ring.nii.gz": {"outlets": 1, "genus": 1} | HEALTHY,
     "artery_beside_vein.nii.gz": {"vessels": "artery 6, vein 8", "tips": 2},
     "cut_by_border.nii.gz": {"tips": 1, "cap mm2": (47.5, 52.5)} | HEALTHY,
-    "flat_lumen.nii.gz": {"tips": 1, "length mm": (55, 60), "widths mm": "5 to 16", "outlets": 1},
+    "flat_lumen.nii.gz": {
+        "tips": 1,
+        "length mm": (55, 60),
+        "least mm": (4.9, 5.9),
+        "greatest mm": (15.5, 16.5),
+        "outlets": 1,
+    },
     "thick_wall.stl": {"refusal": "hollow wall"},
     "one_slice.nrrd": {"refusal": "single slice"},
     "missing_slices.nii.gz": {"refusal": "empty slices"},
@@ -47,11 +53,11 @@ def run() -> None:
             found, found["s"] = timed(_read, folder / file)
             is_right = all(_agrees(found.get(key), right) for key, right in answers.items())
             values = "; ".join(f"{key} {_text(found.get(key))}" for key in answers)
-            table.append({"input": file.partition(".")[0], "found": values, "right": is_right})
+            table.append({"input": file.partition(".")[0], "found": values, "right": bool(is_right)})
         halves = folder / "even_width"
         left, right = (api.score(halves / f"{side}.nrrd", halves / "reference.nrrd") for side in ("left", "right"))
         scores = [each.cases[0]["cldice"] for each in (left, right)]
-        table.append({"input": "even_width", "found": f"clDice {_text(scores)}", "right": np.ptp(scores) < 0.1})
+        table.append({"input": "even_width", "found": f"clDice {_text(scores)}", "right": bool(np.ptp(scores) < 0.1)})
     throats = [_throat_ratio(case, at_mm) for case in api.generate("coronary", 5) for at_mm in (20, 45)]
     ratios = [ratio for ratio in throats if ratio]
     found_text = (
@@ -79,7 +85,8 @@ def _read(path: Path) -> dict[str, Any]:
     return {
         "tips": sum(row["tips"] for row in result.trees),
         "length mm": sum(row["length_mm"] for row in result.branches),
-        "widths mm": "{least_width_mm:.0f} to {greatest_width_mm:.0f}".format(**result.branches[0]),
+        "least mm": result.branches[0]["least_width_mm"],
+        "greatest mm": result.branches[0]["greatest_width_mm"],
         "stenosis %": max(row.get("stenosis_percent", 0) for row in result.vessels),
         "vessels": ", ".join(f"{name} {diameter:.0f}" for name, diameter in named),
         "aneurysm mm": [row["diameter_mm"] for row in result.aneurysms] or None,

@@ -83,8 +83,8 @@ def _stretches(marked: Bools, lines: Ints) -> list[Ints]:
 
 def _measured(point_mm: Floats, plane: Floats, offsets_mm: Floats, pixel_mm: float) -> Floats:
     middle, thickness = middle_chord(offsets_mm, pixel_mm)
-    # The outermost pixel centres lie a little inside the wall.
-    least, greatest = caliper_widths(offsets_mm) + pixel_mm / 2
+    # The outermost pixel centres lie inside the wall: hardly along a flat side, and more at the sharp edges.
+    least, greatest = caliper_widths(offsets_mm) + pixel_mm * np.array([0.15, 0.7])
     return np.array([*point_mm + middle @ plane, thickness / 2, len(offsets_mm) * pixel_mm**2, least, greatest])
 
 

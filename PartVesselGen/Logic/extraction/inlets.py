@@ -85,6 +85,7 @@ def _further_inlet(tree: Tree) -> Floats | None:
     lengths = [np.inf if b.rows[-1, MARK] in (OPENING, JUNCTION) else b.length_mm for b in tree.branches]
     fork_radii = np.array([branch.rows[0, RADIUS] for branch in tree.branches])
     is_vessel = tree.subtree_sums(np.array(lengths)) > MIN_VESSEL_RADII * fork_radii
+    vessel_ends = tree.subtree_sums(is_vessel & np.isin(np.arange(len(radii)), tree.tips))
 
     def has_sibling(index: int) -> bool:
         siblings = [each for each in tree.children[tree.branches[index].parent] if each != index]
@@ -97,7 +98,7 @@ def _further_inlet(tree: Tree) -> Floats | None:
         thin = [number for number, index in enumerate(path) if MIN_WIDENING * links.get(index, np.inf) < radii[tip]]
         if len(thin) == 1 and MIN_WIDENING * calibre(tree.branches[path[thin[0]]].rows, LINK_PERCENTILE) > radii[tip]:
             continue
-        if thin and is_vessel[tip] and radii[tip] > MIN_INLET_RATIO * scores[0]:
+        if thin and is_vessel[tip] and vessel_ends[path[thin[0]]] > 1 and radii[tip] > MIN_INLET_RATIO * scores[0]:
             ways = [way for way in path[thin[0] : thin[-1] + 2] if has_sibling(way)]
             # Where a ring joins again, its outlet looks like an inlet that would have nothing to feed.
             inflow, outflow = scores[0] ** 3 + radii[tip] ** 3, (radii[tree.tips] ** 3).sum() - radii[tip] ** 3

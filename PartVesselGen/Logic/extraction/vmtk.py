@@ -12,9 +12,10 @@ from vtkmodules.util.numpy_support import numpy_to_vtk, vtk_to_numpy
 from vtkmodules.vtkCommonDataModel import VTK_TETRA, vtkImageData, vtkUnstructuredGrid
 from vtkmodules.vtkFiltersCore import vtkFlyingEdges3D, vtkPolyDataNormals, vtkWindowedSincPolyDataFilter
 
+from PartVesselGen.Logic.extraction.cross_sections import FLAT_RATIO
 from PartVesselGen.Logic.formats.polydata import add_array, cells_of, get_array, points_of
 from PartVesselGen.Logic.runtime.subprocess_worker import Worker
-from PartVesselGen.Logic.vessels import AREA, RADIUS, XYZ, XYZR, Floats, LabelVolume, Tree, curves
+from PartVesselGen.Logic.vessels import GREATEST_WIDTH, RADIUS, XYZ, XYZR, Floats, LabelVolume, Tree, curves
 from PartVesselGen.Logic.vessels.graph import Network, disjoint_union, network_of
 from PartVesselGen.Logic.vessels.rewiring import point_names, tree_from_network
 
@@ -40,7 +41,7 @@ def vmtk_installed() -> bool:
 
 
 def centred_with_vmtk(trees: Sequence[Tree], mask: LabelVolume) -> list[Tree]:
-    """Move the points and radii to VMTK's inscribed spheres, where they are measured. May raise `WorkerLost`."""
+    """Move the points and radii to VMTK's inscribed spheres, where the lumen is a tube. May raise `WorkerLost`."""
     networks = [network_of(tree) for tree in trees]
     whole, offsets = disjoint_union(networks)
     rows, edges, neighbours = whole.rows, whole.edges, whole.matrix() + whole.matrix().T
@@ -50,7 +51,9 @@ def centred_with_vmtk(trees: Sequence[Tree], mask: LabelVolume) -> list[Tree]:
     changes = np.column_stack(spheres) - rows[:, XYZR]
     for _ in range(SMOOTHING_ITERATIONS):
         changes = (changes + neighbours @ changes / whole.degrees[:, None]) / 2
-    changes[np.isnan(rows[:, AREA]) | (mask.labels_at(rows[:, XYZ] + changes[:, XYZ]) == 0)] = 0
+    # Between flat walls, the spheres would bulge through the gaps between the wall's points.
+    is_tube = rows[:, GREATEST_WIDTH] < 2 * FLAT_RATIO * rows[:, RADIUS]
+    changes[~is_tube | (mask.labels_at(rows[:, XYZ] + changes[:, XYZ]) == 0)] = 0
     rows[:, XYZR] += changes
     rows[:, RADIUS] = np.maximum(rows[:, RADIUS], mask.spacing_mm.min() / 2)
     parts = zip(trees, networks, np.split(rows, offsets[1:-1]), strict=True)
