@@ -96,6 +96,7 @@ def _remeshed(
     planes = np.vstack([np.zeros((INLET, 4)), [[*end.normal, end.normal @ end.centre_mm] for end in ends]])
     remesher = Remesher(*clip_and_cap(initial, ends), planes, partial(field, cell_mm))
     steps = int(np.clip(np.log(lumen.tree.rows[:, RADIUS].min() / cell_mm) / np.log(NARROWING), 0, MAX_NARROWINGS))
+    remesher.is_narrowing = steps > 1
     for least_radius_mm in cell_mm * NARROWING ** np.arange(1, steps + 1):
         remesher.field = partial(field, least_radius_mm)
         remesher.project()

@@ -30,6 +30,8 @@ class Remesher:
         self.points, self.triangles, self.faces = mesh.points_mm.copy(), mesh.triangles.astype(np.int64), faces.copy()
         self.planes, self.field = planes, field
         self.sizes = field(self.points)[1]
+        self.is_narrowing = False
+        """Whether parts of the mesh start far outside the wall."""
         self._random = np.random.default_rng(0)
 
     @property
@@ -65,14 +67,9 @@ class Remesher:
         """Move the vertices along their normals onto the wall, and update the target edge lengths."""
         distances, self.sizes = self.field(self.points)
         limit = 0.3 * self._mean_edge_lengths()
-        normals, moves = self._normals(), np.clip(distances, -limit, limit)
-        # A patch that faces the wrong way would be blown up into a bubble, so it is smoothed instead.
-        far = np.flatnonzero((distances > FAR_STEPS * limit) & (self._vertex_faces() == WALL))
-        slopes = (self.field(self.points[far] + 0.1 * limit[far, None] * normals[far])[0] - distances[far]) / (
-            0.1 * limit[far]
-        )
-        is_folded = np.isin(np.arange(len(moves)), far[slopes < MIN_SLOPE])
-        self.points -= normals * (moves * ~is_folded)[:, None]
+        normals = self._normals()
+        is_folded = self._folded(normals, distances, limit) if self.is_narrowing else np.zeros(len(limit), bool)
+        self.points -= normals * (np.clip(distances, -limit, limit) * ~is_folded)[:, None]
         if is_folded.any():
             self.relax(self.dilated(is_folded))
         self._snap_to_caps()
@@ -81,6 +78,12 @@ class Remesher:
         rises = GRADING * curves.norm(self.points[starts] - self.points[stops])
         for _ in range(4):
             np.minimum.at(self.sizes, starts, self.sizes[stops] + rises)
+
+    def _folded(self, normals: Floats, distances: Floats, steps: Floats) -> Bools:
+        """Mark the vertices outside the wall that face the wrong way. Projection would blow them up into a bubble."""
+        far = np.flatnonzero((distances > FAR_STEPS * steps) & (self._vertex_faces() == WALL))
+        rises = self.field(self.points[far] + 0.1 * steps[far, None] * normals[far])[0] - distances[far]
+        return np.isin(np.arange(len(steps)), far[rises < MIN_SLOPE * 0.1 * steps[far]])
 
     def dilated(self, points: Bools) -> Bools:
         wider = points.copy()
