@@ -38,6 +38,9 @@ def run() -> None:
             result, ours = timed(api.compare, path, out=folder / str(number))
             volume, turn = read_mask(path), Rotation.random(rng=number).as_matrix()
             seconds.append((ours, stock_route(volume)[1] or np.nan))
+            # The margin that reading adds would close the vessels that leave the image.
+            low, high = np.maximum(volume.image_box[0], 0), volume.image_box[1] + 1
+            volume = LabelVolume(volume.labels[tuple(map(slice, low, high))], volume.axes_mm, volume.to_mm(low))
             moved = replace(volume, axes_mm=volume.axes_mm @ turn, origin_mm=volume.origin_mm @ turn + [90, -40, 300])
             write_label_volume(moved, folder / "turned.nii.gz")
             before, after = (dict(_figures(each.report)) for each in (result, api.compare(folder / "turned.nii.gz")))
