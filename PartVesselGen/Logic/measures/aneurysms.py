@@ -7,7 +7,14 @@ import numpy as np
 from scipy.integrate import trapezoid
 
 from PartVesselGen.Logic.measures.bulges import MIN_AORTIC_MM
-from PartVesselGen.Logic.measures.stenosis import MAIN_PATH, LumenProfile, best_path, path_profile
+from PartVesselGen.Logic.measures.stenosis import (
+    MAIN_PATH,
+    LumenProfile,
+    best_children,
+    best_path,
+    path_profile,
+    path_via,
+)
 from PartVesselGen.Logic.vessels import AREA, RADIUS, XYZ, Floats, Tree, curves
 from PartVesselGen.Logic.vessels.sacs import side_sacs
 
@@ -26,15 +33,15 @@ COLUMNS = "vessel", "branch", "shape", *_SIZES, "reference_diameter_mm", "at_mm"
 def measure_aneurysms(tree: Tree) -> list[dict[str, Any]]:
     """Return a row for each of a tree's aneurysms, widest first."""
     rows, seen = [], set[int]()
-    sacs = side_sacs(tree)
+    sacs, onward = set(side_sacs(tree)), best_children(tree, ())
     volumes = tree.subtree_sums(np.array([branch.volume_mm3 for branch in tree.branches]))
-    for first in [None, *np.argsort(-volumes, kind="stable")[: 2 * MAX_SEARCHED_TIPS].tolist()]:
+    for first in [-1, *np.argsort(-volumes, kind="stable")[: 2 * MAX_SEARCHED_TIPS].tolist()]:
         if first in seen or first in sacs:
             continue
-        path = best_path(tree, () if first is None else {first})
+        path = path_via(tree, first, onward)
         own = [index for index in path if index not in seen and index not in sacs]
         seen.update(own)
-        own_sacs = [sac for sac in sacs if tree.branches[sac].parent in own]
+        own_sacs = [child for index in own for child in tree.children[index] if child in sacs]
         if own and (own_sacs or _may_bulge(tree, own)):
             profile = path_profile(tree, path, path)
             ends = np.cumsum([tree.branches[index].length_mm for index in path])

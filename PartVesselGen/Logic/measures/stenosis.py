@@ -122,8 +122,8 @@ def path_through(tree: Tree, name: str) -> list[int]:
     return best_path(tree, {index for index, branch in enumerate(tree.branches) if branch.name == name})
 
 
-def best_path(tree: Tree, preferred: Container[int]) -> list[int]:
-    """Return the root-to-tip path with the greatest length of `preferred` branches. Lumen volume breaks ties.
+def best_children(tree: Tree, preferred: Container[int]) -> dict[int, int]:
+    """For the root and each fork, choose the child with the most `preferred` length beyond it, or else lumen volume.
 
     No volume is added by a sac, or by way of a side branch that ends at a junction, as a communicating artery does.
     """
@@ -133,10 +133,23 @@ def best_path(tree: Tree, preferred: Container[int]) -> list[int]:
         overlap = (branch.length_mm + curves.TINY) * (index in preferred)
         unseen = np.pi * UNSEEN_RADII * branch.rows[-1, RADIUS] ** 3 * (branch.rows[-1, MARK] == OPENING)
         scores[index] = onward[0] + overlap, (onward[1] + branch.volume_mm3 + unseen) * (index not in detours)
-    path = [-1]
-    while tree.children[path[-1]]:
-        path.append(max(tree.children[path[-1]], key=lambda child: scores[child]))
+    return {index: max(children, key=scores.__getitem__) for index, children in tree.children.items() if children}
+
+
+def path_via(tree: Tree, branch: int, onward: dict[int, int]) -> list[int]:
+    """Return the path from the root to a branch, and from there to a tip by the `onward` children."""
+    path = [branch]
+    while path[-1] >= 0:
+        path.append(tree.branches[path[-1]].parent)
+    path.reverse()
+    while path[-1] in onward:
+        path.append(onward[path[-1]])
     return path[1:]
+
+
+def best_path(tree: Tree, preferred: Container[int]) -> list[int]:
+    """Return the root-to-tip path with the greatest length of `preferred` branches. Lumen volume breaks ties."""
+    return path_via(tree, -1, best_children(tree, preferred))
 
 
 def own_branches(tree: Tree, path: list[int], name: str) -> list[int]:
