@@ -20,14 +20,23 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/comparison/depth.py
   Logic/comparison/matching.py
   Logic/comparison/measures.py
+  Logic/comparison/pairing.py
   Logic/comparison/percentiles.py
   Logic/comparison/reference_cohort.py
+  Logic/comparison/reformats.py
   Logic/comparison/result.py
+  Logic/comparison/wording.py
   Logic/coronary/__init__.py
+  Logic/coronary/arteries.py
+  Logic/coronary/findings.py
+  Logic/coronary/joining.py
   Logic/coronary/naming.py
   Logic/coronary/ostia.py
   Logic/coronary/pose.py
+  Logic/coronary/segments.py
+  Logic/coronary/side_branches.py
   Logic/coronary/simulator.py
+  Logic/coronary/tracer.py
   Logic/editing/__init__.py
   Logic/editing/corrections.py
   Logic/editing/lesion_insertion.py
@@ -70,6 +79,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/formats/cfd.py
   Logic/formats/chunked_volume.py
   Logic/formats/dicom_seg.py
+  Logic/formats/dicom_series.py
   Logic/formats/file_names.py
   Logic/formats/foreign_centerlines.py
   Logic/formats/frames.py
@@ -132,17 +142,21 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/measures/aneurysms.py
   Logic/measures/bulges.py
   Logic/measures/cohort_quantiles.py
+  Logic/measures/grading.py
   Logic/measures/morphometry.py
   Logic/measures/paths.py
   Logic/measures/reference_diameter.py
   Logic/measures/stenosis.py
+  Logic/measures/straightening.py
   Logic/measures/stretches.py
-  Logic/measures/tables.py
+  Logic/measures/vessel_rows.py
   Logic/pipeline/__init__.py
+  Logic/pipeline/comparison_files.py
   Logic/pipeline/discovery.py
   Logic/pipeline/extracted_cohort.py
   Logic/pipeline/generated_cohort.py
   Logic/pipeline/loading.py
+  Logic/pipeline/measure_tables.py
   Logic/pipeline/models.py
   Logic/pipeline/options.py
   Logic/pipeline/output_folder.py
@@ -154,6 +168,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/pipeline/stores.py
   Logic/pipeline/writing.py
   Logic/plotting/__init__.py
+  Logic/plotting/findings.py
   Logic/plotting/losses.py
   Logic/plotting/render.py
   Logic/plotting/reports.py
@@ -171,6 +186,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/scene/case_nodes.py
   Logic/scene/comparison.py
   Logic/scene/inputs.py
+  Logic/scene/reformats.py
   Logic/scene/scans.py
   Logic/scene/scoring.py
   Logic/scene/segmentation.py
@@ -231,6 +247,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/vessels/subjects.py
   Logic/vessels/tree.py
   Logic/vessels/volume.py
+  Panel/artery.py
   Panel/child.py
   Panel/compare.py
   Panel/desktop.py
@@ -260,6 +277,7 @@ set(MODULE_PYTHON_RESOURCES
   Resources/Icons/PartVesselGen.png
   Resources/Models/cerebral.safetensors
   Resources/Models/coronary.safetensors
+  Resources/Samples/SimulatedCT.nii.gz
   Resources/Samples/SimulatedCoronaries.png
   Resources/Samples/SimulatedCoronaries.seg.nrrd
   Resources/Scripts/run.py

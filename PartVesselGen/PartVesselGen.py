@@ -29,7 +29,7 @@ if hasattr(sys.modules.get("slicer"), "app"):
             parent.dependencies = ["Markups", "Models", "Plots", "SampleData", "Segmentations", "Tables"]
             parent.contributors = ["The PartVesselGen developers"]
             parent.helpText = (
-                "Choose a coronary segmentation and press Compare to see where it sits in a cohort. The other "
+                "Choose a coronary segmentation and press Compare to read its arteries and lesions. The other "
                 "sections extract, measure, generate and learn vessels. To try it, load SimulatedCoronaries in "
                 "Sample Data. Research software, not a medical device."
             )

@@ -12,6 +12,7 @@ NAMES = (
     "truth",
     "stenosis",
     "anatomy",
+    "reading",
     "aneurisk",
     "shapes",
     "networks",

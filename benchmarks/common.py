@@ -33,6 +33,11 @@ def coronary_masks() -> list[Path]:
     return sorted((DATA / "coronary-masks").glob("*.nii.gz"))
 
 
+def held_out_masks() -> list[Path]:
+    """Every third mask by name. The rules for lesions, joining and segments were set on the other 20."""
+    return coronary_masks()[2::3]
+
+
 def read_mask(path: Path) -> LabelVolume:
     volume = read_file(path, Reading())
     assert isinstance(volume, LabelVolume)

@@ -18,7 +18,6 @@ from benchmarks.stock import stock_route
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.comparison.depth import within_reach
 from PartVesselGen.Logic.comparison.percentiles import patient_percentiles, summarise_cohort
-from PartVesselGen.Logic.comparison.result import vessel_rows
 from PartVesselGen.Logic.formats.images import write_label_volume
 from PartVesselGen.Logic.pipeline.models import open_model
 from PartVesselGen.Logic.vessels import LabelVolume
@@ -63,13 +62,6 @@ def run() -> None:
     show(
         "Turned at random and shifted", [{"masks": len(changes), "largest change of any figure, %": 100 * max(changes)}]
     )
-    normal = [vessel_rows(case) for path, case in cases.items() if path.name.startswith("Normal")]
-    severe = [[row for row in rows if row.get("stenosis_percent", 0) >= 50] for rows in normal]
-    counts = {
-        "any": sum(map(bool, severe)),
-        "not marked as doubtful": sum(any(not r["doubt"] for r in s) for s in severe),
-    }
-    show(f"Of {len(normal)} Normal masks, those with a narrowing of 50% or more", [counts])
     show("Percentiles of the Normal masks outside the 5th to 95th", percentiles)
 
 

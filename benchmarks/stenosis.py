@@ -7,7 +7,8 @@ from scipy.spatial.transform import Rotation
 
 from benchmarks.common import CT_SPACING_MM, show
 from PartVesselGen.Logic.extraction.pipeline import METHODS, extract_case
-from PartVesselGen.Logic.measures.stenosis import MAIN_PATH, measure_vessel
+from PartVesselGen.Logic.measures.stenosis import MAIN_PATH
+from PartVesselGen.Logic.measures.vessel_rows import measure_vessel
 from PartVesselGen.Logic.vessels import Floats, LabelVolume
 
 BEND_MM, LENGTH_MM, LESION_MM, POSES = 40.0, 50.0, 10.0, 12

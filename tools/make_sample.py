@@ -1,17 +1,24 @@
-"""Makes the sample segmentation and its thumbnail: `python tools/make_sample.py`."""
+"""Makes the sample segmentation, its scan and its thumbnail: `python tools/make_sample.py`."""
 
 import gzip
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import SimpleITK as sitk
+from scipy.ndimage import distance_transform_edt
 
-from PartVesselGen.Logic.api import SAMPLE, add_lesion
+from PartVesselGen.Logic.api import SAMPLE, SAMPLE_SCAN, add_lesion
 from PartVesselGen.Logic.coronary.simulator import simulate_case
 from PartVesselGen.Logic.formats.atomic import atomic
 from PartVesselGen.Logic.formats.frames import LPS_RAS
+from PartVesselGen.Logic.formats.images import write_image
+from PartVesselGen.Logic.formats.scans import on_grid_of
 from PartVesselGen.Logic.surfaces.raster import rasterise
-from PartVesselGen.Logic.vessels import Case, Kind, LabelVolume, curves
+from PartVesselGen.Logic.synthesis.options import STYLES
+from PartVesselGen.Logic.synthesis.scan import synthesize_pair
+from PartVesselGen.Logic.vessels import Case, Kind, LabelVolume, Origin, curves
 
 THUMBNAIL = SAMPLE.with_name("SimulatedCoronaries.png")
 SEGMENT = "Coronary arteries (simulated)"
@@ -19,12 +26,25 @@ SEED, NUMBER = 6, 178
 """A full right-dominant heart, from a seed that the `coronary` model has not seen."""
 SPACING_MM = 0.35, 0.35, 0.5
 STENOSIS = "vessel=LAD,severity=55,length=12,at=14,eccentricity=0"
+DETAIL_MM, FAT_HU, STEP_HU = 9.0, -80, 8
 
 
 def write_sample(path: Path) -> None:
     volume = rasterise(sample_case(), SPACING_MM)
     with atomic(path) as scratch:
         write_segmentation(volume, SEGMENT, Kind.LEFT_CORONARY.colour, scratch)
+
+
+def write_scan(path: Path) -> None:
+    """Away from the arteries the scan fades to plain fat, and its values are rounded, so that it compresses well."""
+    scan, label, _ = synthesize_pair(
+        sample_case(), replace(STYLES["ct"], coarsens=False, keeps_lesions=True), SEED, NUMBER
+    )
+    distances = distance_transform_edt(sitk.GetArrayFromImage(label) == 0, label.GetSpacing()[::-1])
+    detail = np.clip((DETAIL_MM - distances) / 2, 0, 1)
+    values = STEP_HU * np.rint((FAT_HU + detail * (sitk.GetArrayFromImage(scan) - FAT_HU)) / STEP_HU)
+    with atomic(path) as scratch:
+        write_image(on_grid_of(scan, values.astype(np.int16)), scratch, Origin.SIMULATED)
 
 
 def write_thumbnail(path: Path) -> None:
@@ -75,4 +95,5 @@ def write_segmentation(volume: LabelVolume, name: str, colour: Sequence[float], 
 
 if __name__ == "__main__":
     write_sample(SAMPLE)
+    write_scan(SAMPLE_SCAN)
     write_thumbnail(THUMBNAIL)

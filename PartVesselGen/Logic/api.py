@@ -6,7 +6,7 @@ The examples in their docstrings assume `from PartVesselGen.Logic import api` an
 from typing import Any
 
 from PartVesselGen.Logic.commands.command import Command, as_function
-from PartVesselGen.Logic.commands.compare import Compare, read_comparison
+from PartVesselGen.Logic.commands.compare import Compare
 from PartVesselGen.Logic.commands.demo import Demo
 from PartVesselGen.Logic.commands.edit import (
     add_lesion,
@@ -29,7 +29,8 @@ from PartVesselGen.Logic.commands.train import Train
 from PartVesselGen.Logic.commands.train_segmenter import TrainSegmenter
 from PartVesselGen.Logic.comparison.result import Comparison
 from PartVesselGen.Logic.generator.settings import Settings
-from PartVesselGen.Logic.generator.shipped import SAMPLE, shipped_models
+from PartVesselGen.Logic.generator.shipped import SAMPLE, SAMPLE_SCAN, shipped_models
+from PartVesselGen.Logic.pipeline.comparison_files import read_comparison
 from PartVesselGen.Logic.pipeline.loading import read_case
 from PartVesselGen.Logic.pipeline.run import Report
 from PartVesselGen.Logic.pipeline.writing import write_case
@@ -58,7 +59,8 @@ train = as_function(Train)
 train_segmenter = as_function(TrainSegmenter)
 
 __all__ = [
-    "SAMPLE", "Branch", "Case", "Cohort", "Comparison", "EvaluationResult", "InputError", "InternalError", "Kind",
+    "SAMPLE", "SAMPLE_SCAN",
+    "Branch", "Case", "Cohort", "Comparison", "EvaluationResult", "InputError", "InternalError", "Kind",
     "Lesion", "Measures", "Origin", "Report", "ScoreResult", "Settings", "Tree", "add_lesion", "add_segmentation",
     "add_to_scene", "compare", "demo", "evaluate", "export", "extract", "generate", "join", "measure", "prune",
     "rasterise", "read_case", "read_comparison", "rename", "reroot", "score", "segment", "shipped_models", "simulate",

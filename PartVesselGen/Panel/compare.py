@@ -6,15 +6,23 @@ from typing import Any
 
 from vtkmodules.vtkCommonCore import VTK_ENCODING_UTF_8
 
-from PartVesselGen.Logic.commands.compare import Compare, read_comparison
+from PartVesselGen.Logic.commands.compare import Compare
+from PartVesselGen.Logic.comparison.result import upgraded_report
 from PartVesselGen.Logic.formats.atomic import atomic
 from PartVesselGen.Logic.formats.file_names import file_stem
+from PartVesselGen.Logic.formats.images import write_label_volume
+from PartVesselGen.Logic.pipeline.comparison_files import read_comparison
 from PartVesselGen.Logic.scene.builders import new_node
-from PartVesselGen.Logic.scene.case_nodes import case_of
+from PartVesselGen.Logic.scene.case_nodes import CASE, case_of
+from PartVesselGen.Logic.scene.inputs import save_input
+from PartVesselGen.Logic.scene.scans import scan_volume_in
 from PartVesselGen.Panel import formatting
+from PartVesselGen.Panel.artery import SCAN, STRAIGHTENED, ArteryWalk
 from PartVesselGen.Panel.models import ModelChoice
 from PartVesselGen.Panel.patient import PatientSection
-from PartVesselGen.Panel.views import COMPARED, make_room
+from PartVesselGen.Panel.section import NODE
+from PartVesselGen.Panel.segments import likely_vessels, segment_names
+from PartVesselGen.Panel.views import COMPARED, make_room, put_away
 from PartVesselGen.Panel.working import Done, Task, WorkingSection
 
 _PAGE, _REPORT, _EDITS = "Compare.page", "Compare.report", "Compare.edits"
@@ -24,8 +32,13 @@ class CompareSection(WorkingSection):
     def __init__(self, patient: PatientSection) -> None:
         super().__init__("Compare", patient)
         self._opened: tempfile.TemporaryDirectory[str] | None = None
+        self._checked: tuple[Any, int, Any] | None = None
         self.model = ModelChoice(self)
-        self.bind_options(Compare)
+        self.child("against").addAttribute("vtkMRMLModelNode", CASE, "1")
+        self.bind("against", NODE)
+        self.bind_options(Compare, against="")
+        self.walk = ArteryWalk(self)
+        self.on_click("moveReference", self._move_reference)
         self.on_click("compare", lambda: self.run(Compare, self._task))
         self.on_click("openReport", self._open)
         self.on_click("saveReport", self._save)
@@ -34,7 +47,15 @@ class CompareSection(WorkingSection):
     @property
     def report(self) -> Any:
         """The contents of report.json, for as long as the printable report is in the scene."""
-        return self.state.get(_REPORT) if self.state.node(_PAGE) else None
+        return upgraded_report(self.state.get(_REPORT)) if self.state.node(_PAGE) else None
+
+    @property
+    def _compared_case(self) -> Any:
+        """The node of the case in the report, unless that has been corrected or removed since."""
+        case = self.state.node(COMPARED["case"])
+        if case and (self._checked is None or self._checked[:2] != (case, case.GetMTime())):
+            self._checked = case, case.GetMTime(), case_of(case).provenance.get("edits")
+        return case if case and self._checked and self._checked[2] == self.state.get(_EDITS) else None
 
     def refresh(self) -> None:
         super().refresh()
@@ -44,9 +65,18 @@ class CompareSection(WorkingSection):
         self.offer("compare", self.patient.obstacle or self.model.obstacle or cohort)
         report = self.report
         self.child("result").setVisible(bool(report))
+        self.say("findings", formatting.findings_text(report) if report else "")
+        self.walk.refresh(report, self._compared_case if report else None)
+        pairs = report["other"]["segments"] if report and report["other"] else []
+        self.fill("pairs", formatting.PAIR_HEADINGS, list(map(formatting.pair_row, pairs)))
+        self.child("pairs").setVisible(bool(pairs))
         self.say("summary", formatting.comparison_text(report) if report else "")
-        rows = [formatting.measure_row(row) for row in report["measures"]] if report else []
-        self.fill("measures", formatting.MEASURE_HEADINGS, rows)
+        self.fill("measures", formatting.MEASURE_HEADINGS, list(map(formatting.measure_row, self._rated)))
+
+    @property
+    def _rated(self) -> list[Any]:
+        """The measures that have a percentile. The report and the scene's table have all."""
+        return [row for row in self.report["measures"] if row["percentile"] is not None] if self.report else []
 
     def close(self) -> None:
         super().close()
@@ -54,11 +84,26 @@ class CompareSection(WorkingSection):
             self._opened.cleanup()
 
     def _task(self, folder: Path) -> Task:
-        source, out, (path, options) = self.patient.node, folder / "out", self.patient.save(folder)
-        options |= self.options(Compare) | {"model": self.model.value}
-        return Task(Compare(path, out=out, write_scene=False, **options), lambda _: self._add(out, source))
+        return self._comparing(folder, self.patient.node, self.patient.value("scan"), *self.patient.save(folder))
 
-    def _add(self, out: Path, source: Any) -> Done:
+    def _move_reference(self) -> None:
+        """Compare the same case again with one reference moved, so that the report and the tables follow."""
+        case, scan, options = self._compared_case, self.state.node(SCAN), {"references": [self.walk.moved_reference()]}
+        self.run(Compare, lambda folder: self._comparing(folder, case, scan, save_input(case, folder), options))
+
+    def _comparing(self, folder: Path, source: Any, scan: Any, path: Path, options: dict[str, Any]) -> Task:
+        out, extra = folder / "out", folder / "more inputs"
+        options |= self.options(Compare) | {"model": self.model.value}
+        extra.mkdir()
+        if other := self.value("against"):
+            segments = likely_vessels(segment_names(other)) if other.IsA("vtkMRMLSegmentationNode") else ()
+            options["against"] = save_input(other, extra, segments)
+        if scan:
+            options["scan"] = extra / "scan.nii"
+            write_label_volume(scan_volume_in(scan), options["scan"])
+        return Task(Compare(path, out=out, write_scene=False, **options), lambda _: self._add(out, source, scan))
+
+    def _add(self, out: Path, source: Any, scan: Any) -> Done:
         from PartVesselGen.Logic.scene.comparison import add_comparison  # Needs packages that come on first use.
 
         comparison = read_comparison(out)
@@ -66,21 +111,22 @@ class CompareSection(WorkingSection):
         page = new_node(self.host.scene, "vtkMRMLTextNode", f"{comparison.patient.name} report")
         page.SetText((out / "report.html").read_text(encoding="utf-8"), VTK_ENCODING_UTF_8)
         make_room(self.state, self.host.scene, source)
+        put_away(self.value("against"))
         for key, role in COMPARED.items():
-            self.state.set_node(role, nodes[key])
+            self.state.set_node(role, nodes.get(key))
+        self.state.set_node(SCAN, scan)
+        for number, node in enumerate(nodes.get("reformats", {}).values()):
+            self.state.set_node(f"{STRAIGHTENED}{number}", node)
         self.state.set(_REPORT, comparison.report)
         self.state.set(_EDITS, comparison.patient.provenance.get("edits"))
         self.state.set_node(_PAGE, page)
-        return Done("", [nodes["chart"], nodes["surface"]])
+        return Done("", [nodes["chart"], nodes["narrowing"]])
 
     def _select(self, *_: Any) -> None:
         if self.state.paused or not (rows := self.selected("measures")):
             return
-        row, case = self.report["measures"][rows[0]], self.state.node(COMPARED["case"])
-        if row["branch"] is None:
-            return
-        if case and case_of(case).provenance.get("edits") == self.state.get(_EDITS):
-            self.point_out(case, row["tree"], row["branch"])
+        if case := self._compared_case:
+            self.point_out(case, self._rated[rows[0]]["tree"], self._rated[rows[0]]["branch"])
         else:
             self.say("status", "The compared case has been corrected or removed since. Compare again.")
 

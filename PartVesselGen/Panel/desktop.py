@@ -16,7 +16,8 @@ import slicer
 from PartVesselGen.Panel import packages
 from PartVesselGen.Panel.host import Host
 
-SAMPLE = Path(__file__).resolve().parents[1] / "Resources" / "Samples" / "SimulatedCoronaries.seg.nrrd"
+_SAMPLES = Path(__file__).resolve().parents[1] / "Resources" / "Samples"
+SAMPLES = _SAMPLES / "SimulatedCT.nii.gz", _SAMPLES / "SimulatedCoronaries.seg.nrrd"
 
 
 def desktop_host() -> Host:
@@ -64,12 +65,12 @@ def register_sample() -> None:
     SampleDataLogic.registerCustomSampleDataSource(
         category="PartVesselGen",
         sampleName="SimulatedCoronaries",
-        nodeNames="SimulatedCoronaries",
-        uris=SAMPLE.as_uri(),
-        fileNames=SAMPLE.name,
-        checksums=f"SHA256:{hashlib.sha256(SAMPLE.read_bytes()).hexdigest()}",
-        thumbnailFileName=str(SAMPLE.with_name("SimulatedCoronaries.png")),
-        loadFileTypes="SegmentationFile",
+        nodeNames=[path.name.partition(".")[0] for path in SAMPLES],
+        uris=[path.as_uri() for path in SAMPLES],
+        fileNames=[path.name for path in SAMPLES],
+        checksums=[f"SHA256:{hashlib.sha256(path.read_bytes()).hexdigest()}" for path in SAMPLES],
+        thumbnailFileName=str(_SAMPLES / "SimulatedCoronaries.png"),
+        loadFileTypes=["VolumeFile", "SegmentationFile"],
     )
 
 

@@ -4,10 +4,15 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from PartVesselGen.Logic.comparison.wording import finding_lines, pair_lines, place_text, side_text
+from PartVesselGen.Logic.measures.grading import GAP, GradedVessel
+from PartVesselGen.Logic.measures.vessel_rows import percent_text
 from PartVesselGen.Logic.vessels import Case, Lesion, Tree
 
 BRANCH_HEADINGS = "Tree", "Branch", "Vessel", "Length", "Diameter"
 MEASURE_HEADINGS = "Measure", "Patient", "Percentile", "5th to 95th", "Note"
+LESION_HEADINGS = "In", "Stenosis", "At", "Lumen"
+PAIR_HEADINGS = "Segment", "Patient", "Other"
 SCORE_HEADINGS = "Score", "Value"
 _SCORES = {
     "dice": "Dice",
@@ -52,24 +57,47 @@ def branch_row(tree: Tree, index: int) -> list[str]:
     return [tree.name, str(index), branch.name, f"{branch.length_mm:.1f} mm", f"{2 * branch.radii_mm.mean():.1f} mm"]
 
 
+def findings_text(report: Mapping[str, Any]) -> str:
+    patient = report["patient"]
+    return "\n".join([f"{patient['name']}, {patient['origin']}.", *finding_lines(report), *patient["warnings"]])
+
+
 def comparison_text(report: Mapping[str, Any]) -> str:
-    patient, cohort, closest = report["patient"], report["cohort"], report["closest"][0]
+    closest = report["closest"][0]
     lines = [
-        f"Patient: {patient['name']}, {patient['origin']}.",
-        f"Cohort: {cohort['text']}",
+        f"Cohort: {report['cohort']['text']}",
         f"Closest generated case: {closest['case']}. Chamfer {number(closest['chamfer_mm'])} mm, "
         f"Hausdorff {number(closest['hausdorff_mm'])} mm, graph Wasserstein {number(closest['gwd_mm'])} mm.",
     ]
-    narrowings = [
-        f"{row['vessel']} {row['stenosis_percent']:.0f}% at {row['stenosis_at_mm']:.0f} mm"
-        + (f" ({row['doubt']})" if row["doubt"] else "")
-        for row in report["vessels"]
-        if row.get("stenosis_percent") is not None
-    ]
-    if narrowings:
-        lines.append(f"Greatest narrowing of the diameter: {', '.join(narrowings)}.")
-        lines.append("A segmentation that fades or breaks also reads as a narrowing. Check each against the scan.")
-    return "\n".join([*lines, *patient["warnings"]])
+    return "\n".join([*pair_lines(report)[:1], *lines])
+
+
+def listed_lesions(report: Mapping[str, Any]) -> list[Any]:
+    """The lesions, worst first, and then the stretches of the main vessels that are not assessable."""
+    main = {row["vessel"] for row in report["vessels"]}
+    rows = (row for row in report["lesions"] if row["assessable"] or row["vessel"] in main)
+    return sorted(rows, key=lambda row: -(row["stenosis_percent"] or 0))
+
+
+def lesion_row(row: Mapping[str, Any]) -> list[str]:
+    grade = percent_text(row["stenosis_percent"]) if row["assessable"] else row["band"]
+    note = row["reason"] or f"{row['least_diameter_mm']:.1f} of {row['reference_diameter_mm']:.1f} mm"
+    return [place_text(row), grade, f"{row['at_mm']:.0f} mm", note]
+
+
+def pair_row(row: Mapping[str, Any]) -> list[str]:
+    return [row["name"], side_text(row, "patient"), side_text(row, "other")]
+
+
+def place_on_vessel(vessel: GradedVessel, at_mm: float) -> str:
+    index = int(abs(vessel.distances_mm - at_mm).argmin())
+    profile, percent = vessel.path.profile, vessel.percents[index]
+    if at_mm > vessel.distances_mm[-1] + vessel.reference_mm[-1] / 4:
+        return f"At {at_mm:.1f} mm: beyond the end of the segmentation."
+    if not math.isfinite(percent):
+        return f"At {at_mm:.1f} mm: not assessable, as {vessel.reasons[index] or GAP}."
+    sizes = f"{profile.diameters_mm[index]:.2f} mm wide, against {vessel.reference_mm[index]:.2f} mm"
+    return f"At {at_mm:.1f} mm: {sizes} ({percent_text(percent)})."
 
 
 def score_rows(scores: Mapping[str, Any]) -> list[list[str]]:

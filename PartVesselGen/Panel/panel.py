@@ -12,14 +12,15 @@ from PartVesselGen.Panel.segment import SegmentSection
 from PartVesselGen.Panel.state import State
 from PartVesselGen.Panel.train import TrainSection
 
-SECTIONS = (CompareSection, ExtractSection, GenerateSection, DiseaseSection, SegmentSection, ScoreSection, TrainSection)
+SECTIONS = (ExtractSection, CompareSection, GenerateSection, DiseaseSection, TrainSection, ScoreSection)
+"""In the order of the work. Before them stand Segment, which makes a patient's mask, and Patient."""
 
 
 class Panel:
     def __init__(self, host: Host) -> None:
         self.state = State(host.scene, self._refresh, self._scene_closing)
         patient = PatientSection(host, self.state)
-        sections: list[Section] = [patient, *(kind(patient) for kind in SECTIONS)]
+        sections: list[Section] = [SegmentSection(patient), patient, *(kind(patient) for kind in SECTIONS)]
         self.sections = {section.name: section for section in sections}
         self.widget = host.qt.QWidget()
         layout = host.qt.QVBoxLayout(self.widget)

@@ -20,6 +20,7 @@ class PatientSection(Section):
         self.child("vessels").addAttribute("vtkMRMLModelNode", CASE, "1")
         self.child("roots").addAttribute("vtkMRMLMarkupsFiducialNode", "PartVesselGen.UserRoots", "1")
         self.bind("vessels", NODE)
+        self.bind("scan", NODE)
         self.bind("roots", NODE)
         self.bind_options(ReadOptions, max_gap_mm="gap", segments="")
         self.child("segments").setMRMLScene(host.scene)
@@ -56,18 +57,20 @@ class PatientSection(Section):
         return save_input(self.node, folder, self.segments()), self.options(ReadOptions) | {"roots_mm": roots}
 
     def choose(self, name: str, value: Any) -> None:
-        """Segments and roots that were chosen for one patient are not carried to the next."""
+        """The scan, segments and roots that were chosen for one patient are not carried to the next."""
         last = self.node
         super().choose(name, value)
         if self.node is not last:
             self.state.set(_SEGMENTS, None)
             if last:
                 super().choose("roots", "")
+                super().choose("scan", "")
 
-    def take(self, node: Any, segments: list[str]) -> None:
-        """Make a segmentation the patient, with these segments ticked."""
+    def take(self, node: Any, segments: list[str], scan: Any) -> None:
+        """Make a segmentation of this scan the patient, with these segments ticked."""
         self.choose("vessels", node.GetID())
         self.state.set(_SEGMENTS, segments)
+        self.choose("scan", scan.GetID())
 
     def refresh(self) -> None:
         super().refresh()

@@ -14,7 +14,7 @@ from PartVesselGen.Panel.state import State
 UI = Path(__file__).resolve().parents[1] / "Resources" / "UI"
 WIDEST_NAME_PX = 200
 """Slicer's panel is narrow, and a long name must not push a table's numbers out of it."""
-LABEL_WIDTH_PX = 440
+LABEL_WIDTH_PX = 400
 """What is left for a label in a panel of the usual width."""
 
 # The property that holds a widget's value, and the signal that it changed.

@@ -31,7 +31,8 @@ class SegmentSection(WorkingSection):
         return "" if self.value("model") and Path(self.value("model")).is_dir() else "Choose the model's folder."
 
     def _task(self, folder: Path) -> Task:
-        name, scan, before = self.value("scan").GetName() or "scan", scan_in(self.value("scan")), self.patient.node
+        source, before = self.value("scan"), self.patient.node
+        name, scan = source.GetName() or "scan", scan_in(source)
         path, simulated = folder / f"{file_stem(name)}.nrrd", is_simulated(scan)
         write_image(scan, path)
         origin, spacing, direction = scan.GetOrigin(), scan.GetSpacing(), scan.GetDirection()
@@ -49,7 +50,7 @@ class SegmentSection(WorkingSection):
             node = add_result(self.host.scene, name, labels, simulated, row["labels"], row["model_simulated"])
             if self.patient.node is not before:
                 return Done(f"Added {node.GetName()}. Choose it under Patient to work on it.{caveat}")
-            self.patient.take(node, any_vessels(segment_names(node)))
+            self.patient.take(node, any_vessels(segment_names(node)), source)
             return Done(f"The segmentation is now the patient.{caveat}", [node])
 
         return Task(Segment(path, out=folder / "out", **self.options(Segment)), finish)

@@ -40,6 +40,7 @@ def self_test(host: Host) -> None:
         compare.choose("count", 16)
         status = press(compare, "compare")
         assert compare.child("measures").property("rowCount") > 0, status
+        assert compare.child("lesions").property("rowCount") > 0 and "LAD" in compare.child("findings").property("text")
         assert "simulated" in compare.child("summary").property("text")
         assert host.scene.GetFirstNodeByClass("vtkMRMLPlotChartNode")
     finally:

@@ -6,7 +6,7 @@ from PartVesselGen.Logic.scene.case_nodes import PART, TREE, clear_highlight, is
 from PartVesselGen.Panel.state import State
 
 GENERATED = "Generate.shown"
-COMPARED = {key: f"Compare.{key}" for key in ("case", "surface", "closest", "narrowest")}
+COMPARED = {key: f"Compare.{key}" for key in ("case", "narrowing", "surface", "closest", "other", "narrowest")}
 """The parameter node's roles for the last results."""
 
 

@@ -1,31 +1,33 @@
-"""`compare`: one patient against a cohort, and the closest generated anatomy."""
+"""`compare`: one patient's findings, beside a cohort, the closest generated anatomy, and a chosen case."""
 
-import json
 import logging
 import os
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from PartVesselGen.Logic.commands import options
 from PartVesselGen.Logic.commands.command import ParallelCommand
+from PartVesselGen.Logic.comparison.pairing import paired_rows
 from PartVesselGen.Logic.comparison.percentiles import patient_percentiles
 from PartVesselGen.Logic.comparison.reference_cohort import model_cohort, own_cohort
-from PartVesselGen.Logic.comparison.result import REPORT_VERSION, Comparison, patient_record, vessel_rows
-from PartVesselGen.Logic.formats.json_values import check_format_version
-from PartVesselGen.Logic.formats.meshes import read_meshes, write_meshes
-from PartVesselGen.Logic.formats.vtp import write_vtp
-from PartVesselGen.Logic.pipeline.discovery import find_one, find_sources
-from PartVesselGen.Logic.pipeline.loading import load, load_cohort, read_case
+from PartVesselGen.Logic.comparison.reformats import reformats_of
+from PartVesselGen.Logic.comparison.result import REPORT_VERSION, Comparison, findings_record, patient_record
+from PartVesselGen.Logic.comparison.wording import finding_lines, pair_lines
+from PartVesselGen.Logic.coronary.findings import Findings, with_references
+from PartVesselGen.Logic.formats.scans import read_scan_volume
+from PartVesselGen.Logic.pipeline.comparison_files import FILES, write_comparison
+from PartVesselGen.Logic.pipeline.discovery import find_one, find_sources, source_of
+from PartVesselGen.Logic.pipeline.loading import load, load_cohort
 from PartVesselGen.Logic.pipeline.models import model_source, open_model, read_options
 from PartVesselGen.Logic.pipeline.options import ReadOptions
-from PartVesselGen.Logic.pipeline.output_folder import OutputFolder
 from PartVesselGen.Logic.pipeline.run import Run
-from PartVesselGen.Logic.pipeline.sources import Input, Inputs, Source, case_identity, scene_for
+from PartVesselGen.Logic.pipeline.sources import Input, Inputs, Node, Source, case_identity, scene_for
 from PartVesselGen.Logic.pipeline.writing import has_mrml
 from PartVesselGen.Logic.runtime import POSITIONAL, FilePath, InputError, about, option
 from PartVesselGen.Logic.surfaces.surface import tree_surface
-from PartVesselGen.Logic.vessels import Case
+from PartVesselGen.Logic.vessels import Case, LabelVolume
 
 if TYPE_CHECKING:
     from PartVesselGen.Logic.generator.model import Model
@@ -33,13 +35,11 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 CANDIDATES, CLOSEST = 64, 5
-SCENE, _PAGES, _CASES = "scene.mrb", ("report.html", "report.json"), ("patient", "closest")
-_FILES = *_PAGES, *(f"{case}.{suffix}" for case in _CASES for suffix in ("vtp", "meshes")), SCENE
 
 
 @dataclass(frozen=True, eq=False)
 class Compare(ReadOptions, ParallelCommand[Comparison]):
-    """Place one patient in a cohort, and find the closest generated anatomy.
+    """Read one patient's arteries and lesions, and compare them with a cohort and with generated anatomy.
 
     Returns:
         The `Comparison`.
@@ -56,6 +56,13 @@ class Compare(ReadOptions, ParallelCommand[Comparison]):
     model: FilePath = options.model_option("It makes the cases to search, and gives the cohort.", "coronary")
     out: FilePath | None = options.out_option("The folder for report.html, report.json and scene.mrb.")
     _: KW_ONLY
+    scan: FilePath | Node | None = option(
+        "The scan that was segmented, as a file or a DICOM folder, to show along the vessels.", None, metavar="CT"
+    )
+    against: Input | None = option(
+        "One case to set beside the patient, segment by segment.", None, flag="--with", metavar="CASE"
+    )
+    references: Sequence[str] = options.references_option()
     cohort: Inputs | None = option("Your own cases, in place of the model's cohort.", None, metavar="INPUT")
     count: int = options.count_option("How many generated cases to search for the closest.", CANDIDATES)
     seed: int | None = options.seed_option("For those cases. By default 0, or a generated patient's own.", None)
@@ -66,28 +73,45 @@ class Compare(ReadOptions, ParallelCommand[Comparison]):
     def summary(self, result: Comparison) -> str:
         rated = [row for row in result.report["measures"] if row["percentile"] is not None]
         lines = [f"{r['measure']:36}{r['value']:8.3g} {r['unit']:8} percentile {r['percentile']:.0f}" for r in rated]
-        return "\n".join([result.report["cohort"]["text"], *lines, f"Open {result.files[0]}."])
+        parts = finding_lines(result.report), pair_lines(result.report), [result.report["cohort"]["text"], *lines]
+        return "\n\n".join([*("\n".join(part) for part in parts if part), f"Open {result.files[0]}."])
 
     def to_json(self, result: Comparison) -> dict[str, Any]:
         return result.report | {"files": result.files, "failed": result.report["cohort"].get("failed", {})}
 
     def _execute(self, run: Run) -> Comparison:
         source, others = find_one(self.patient, "patient"), [] if self.cohort is None else find_sources(self.cohort)
-        scene, inputs = scene_for(self.scene, source), [model_source(self.model), source, *others]
+        chosen = None if self.against is None else find_one(self.against, "case to compare with")
+        scanned = None if self.scan is None else source_of(self.scan)
+        scene = scene_for(self.scene, source)
+        inputs = [model_source(self.model), source, *others, *filter(None, (chosen, scanned))]
         if self.out is not None:
             folder = run.open_folder(self.out, inputs)
-            folder.protect_inputs(_FILES)
-            for name in _FILES:
+            folder.protect_inputs(FILES)
+            for name in FILES:
                 folder.check_replaceable(name, None)
+        run.progress("Reading", 0, 1)
+        scan = scanned and _scan_of(scanned, self.nifti_form)
         run.progress("Extracting", 0, 1)
         model = open_model(self.model)
         case = load(source, read_options(self, model), run.executor)
         if self.out is not None:  # By its centerlines, a patient is recognised in any file or format.
-            folder.claim_files(_FILES, [source.identity + case_identity(case)])
+            folder.claim_files(FILES, [source.identity + case_identity(case)])
+        with about(source.title):
+            case = with_references(case, self.references)
         result = self._compare(run, model, source, case, others)
+        if chosen:
+            self._add_other(result, run, model, chosen)
+        if scanned and scan:
+            run.progress("Reformatting the scan", 0, 1)
+            with about(scanned.title):
+                result.reformats, result.report["scan"] = reformats_of(result.findings, scan)
+            result.report["patient"]["warnings"] += filter(None, [result.report["scan"].pop("warning")])
+        for warning in result.report["patient"]["warnings"]:
+            log.warning("%s: %s", case.name, warning)
         if self.out is not None:
             run.progress("Writing the report", 0, 1)
-            _write(result, folder, self.write_scene and has_mrml())
+            write_comparison(result, folder, self.write_scene and has_mrml())
         if scene is not None:
             from PartVesselGen.Logic.scene.comparison import add_comparison
 
@@ -123,19 +147,28 @@ class Compare(ReadOptions, ParallelCommand[Comparison]):
         report: dict[str, Any] = {
             "format_version": REPORT_VERSION,
             "patient": patient_record(case),
+            **findings_record(findings := Findings(case)),
+            "scan": None,
+            "other": None,
             "cohort": described,
             "measures": patient_percentiles(case, quantiles, described["simulated"]),
-            "vessels": vessel_rows(case),
             "generated": {"model": title, "origin": str(best.origin), "count": self.count, "seed": seed},
-            "closest": [
-                {"case": m.case.name, "chamfer_mm": m.chamfer_mm, "hausdorff_mm": m.hausdorff_mm, "gwd_mm": m.gwd_mm}
-                for m in matches
-            ],
+            "closest": [{"case": match.case.name} | match.distances for match in matches],
         }
-        for warning in report["patient"]["warnings"]:
-            log.warning("%s: %s", case.name, warning)
         own, other = ([tree_surface(tree) for tree in each.pieces] for each in (case, best))
-        return Comparison(report, case, best, own, other)
+        (result := Comparison(report, case, best, own, other)).findings = findings
+        return result
+
+    def _add_other(self, result: Comparison, run: Run, model: "Model", chosen: Source) -> None:
+        from PartVesselGen.Logic.comparison.matching import aligned_case
+
+        run.progress("Reading the other case", 0, 1)
+        other = load(chosen, replace(read_options(self, model), roots_mm=()), run.executor)
+        with about(chosen.title):
+            match = aligned_case(result.patient, other)
+        result.other, result.other_meshes = match.case, [tree_surface(tree) for tree in match.case.pieces]
+        rows = paired_rows(result.findings, Findings(other))
+        result.report["other"] = {"name": other.name, "origin": str(other.origin), **match.distances, "segments": rows}
 
     def _candidates(self, run: Run, model: "Model", patient: Case, count: int) -> list[Case]:
         """Generated cases to search. For a case from this model, they are by default those around it in its seed."""
@@ -151,50 +184,11 @@ class Compare(ReadOptions, ParallelCommand[Comparison]):
         return cases
 
 
-def read_comparison(folder: FilePath) -> Comparison:
-    """Read what `compare` wrote.
+def _scan_of(source: Source, nifti_form: str | None) -> LabelVolume:
+    if isinstance(source.content, Path):
+        return read_scan_volume(source.content, nifti_form)
+    if isinstance(source.content, Case):
+        raise InputError("`scan` is a case. Give a volume file, a DICOM folder or a volume node.")
+    from PartVesselGen.Logic.scene.scans import scan_volume_in
 
-    Args:
-        folder: The folder that was given as `out`.
-
-    Returns:
-        The `Comparison`, with both cases and their surfaces.
-
-    Example:
-        >>> written = api.compare(api.simulate(1)[0], out="report", count=8, write_scene=False)
-        >>> api.read_comparison("report").report == written.report
-        True
-    """
-    with about(path := Path(folder, "report.json")):
-        try:
-            report = json.loads(path.read_bytes())
-            version, names = report["format_version"], (report["patient"]["name"], report["closest"][0]["case"])
-        except (KeyError, TypeError, ValueError):
-            raise InputError("it is cut off, or not a report of `compare`. Compare again.") from None
-        check_format_version(version, REPORT_VERSION)
-    patient, best = (replace(read_case(Path(folder, f"{c}.vtp")), name=n) for c, n in zip(_CASES, names, strict=True))
-    own, other = (read_meshes(Path(folder, f"{case}.meshes")) for case in _CASES)
-    return Comparison(report, patient, best, own, other, [Path(folder, name) for name in _PAGES])
-
-
-def _write(comparison: Comparison, folder: OutputFolder, with_scene: bool) -> None:
-    from PartVesselGen.Logic.plotting.reports import report_page
-
-    texts = report_page(comparison), json.dumps(comparison.report, indent=1, allow_nan=False)
-    for name, text in zip(_PAGES, texts, strict=True):
-        with folder.staging.file(name) as path:
-            path.write_text(text, encoding="utf-8", errors="replace")
-    for name in _CASES:
-        with folder.staging.file(f"{name}.vtp") as path:
-            write_vtp(getattr(comparison, name), path)
-        with folder.staging.file(f"{name}.meshes") as path:
-            write_meshes(getattr(comparison, f"{name}_meshes"), path)
-    if with_scene:
-        from PartVesselGen.Logic.scene.comparison import write_comparison_scene
-
-        with folder.staging.file(SCENE) as path:
-            write_comparison_scene(comparison, path)
-    else:
-        folder.remove(SCENE)  # An earlier scene must not stay beside another report.
-    folder.publish(_FILES if with_scene else _FILES[:-1])
-    comparison.files = [folder.path / name for name in (*_PAGES, *[SCENE] * with_scene)]
+    return scan_volume_in(source.content)

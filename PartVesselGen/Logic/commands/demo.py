@@ -8,7 +8,7 @@ from PartVesselGen.Logic.commands.command import Command
 from PartVesselGen.Logic.commands.compare import Compare
 from PartVesselGen.Logic.commands.generate import Generate
 from PartVesselGen.Logic.commands.options import out_option
-from PartVesselGen.Logic.generator.shipped import SAMPLE
+from PartVesselGen.Logic.generator.shipped import SAMPLE, SAMPLE_SCAN
 from PartVesselGen.Logic.pipeline.options import MeshOptions
 from PartVesselGen.Logic.pipeline.records import MANIFEST
 from PartVesselGen.Logic.pipeline.run import Run
@@ -41,7 +41,7 @@ class Demo(Command[dict[str, Path]]):
             f"Open {result['scene']} in 3D Slicer (File > Add Data)." if "scene" in result else no_scene,
             f"Centerlines (.vtp, .swc) and surfaces (.stl) are beside them, listed in {result['manifest']}.",
             "Those of the coronary model, whose cohort is simulated, are in the folder `coronary`.",
-            f"Open {result['report']} to see a simulated segmentation compared with that model.",
+            f"Open {result['report']} to see a simulated segmentation and scan read, and compared with that model.",
         ]
         return "\n".join(lines)
 
@@ -67,4 +67,8 @@ class Demo(Command[dict[str, Path]]):
         if has_mrml():
             with folder.writing(SCENE) as path:
                 WRITERS["mrb"](brains[0], path, MeshOptions())
-        return made | {"report": Compare(SAMPLE, "coronary", out / "comparison", **shared).run(run.spell).files[0]}
+        return made | {
+            "report": Compare(SAMPLE, "coronary", out / "comparison", scan=SAMPLE_SCAN, **shared)
+            .run(run.spell)
+            .files[0]
+        }

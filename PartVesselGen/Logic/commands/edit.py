@@ -140,9 +140,9 @@ def rasterise(case: Input, spacing_mm: float | tuple[float, float, float] | None
     volume = raster.rasterise(case, spacing_mm)
     if scene is None:
         return volume
-    from PartVesselGen.Logic.scene.volumes import label_map_node
+    from PartVesselGen.Logic.scene.volumes import volume_node
 
-    return label_map_node(scene, f"{case.name} labels ({case.origin})", volume)
+    return volume_node(scene, f"{case.name} labels ({case.origin})", volume)
 
 
 def add_to_scene(case: Case, scene: Any, visible: bool = True) -> int:

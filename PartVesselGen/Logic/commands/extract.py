@@ -121,6 +121,8 @@ class Extract(MeshOptions, LesionOptions, ReadOptions, ParallelCommand[Any]):
             for version in (RESULTS_VERSION, KEPT_VERSION)
             for each in (files, case)
         )
+        if self.anatomy:  # Coronaries are now joined and named further.
+            return settings, case_settings, ()
         return settings, case_settings, (*before, *earlier_digests(vars(self) | used, files, self.method, KEPT_VERSION))
 
     def _copy_volumes(self, run: Run) -> Report:

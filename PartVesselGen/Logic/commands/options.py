@@ -4,6 +4,7 @@ import math
 from dataclasses import MISSING
 from typing import Any
 
+from PartVesselGen.Logic.coronary.findings import parse_reference
 from PartVesselGen.Logic.coronary.simulator import DOMINANCES
 from PartVesselGen.Logic.generator.shipped import DESCRIPTIONS
 from PartVesselGen.Logic.pipeline.writing import WRITERS
@@ -54,3 +55,18 @@ def minutes_option(help: str) -> Any:
 
 def scene_option() -> Any:
     return option("An MRML scene to add the results to. By default, that of an input node.", None, flag=PYTHON_ONLY)
+
+
+def references_option() -> Any:
+    help = (
+        "Grade a lesion against the lumen at a place of your choice. LAD:14:26 gives the LAD's lesion at 14 mm the "
+        "diameter at 26 mm as its reference."
+    )
+    return option(help, (), flag="--reference", metavar="VESSEL:MM:MM", parse=_references, repeat=True)
+
+
+def _references(given: Any) -> tuple[str, ...]:
+    texts = (given,) if isinstance(given, str) else tuple(given)
+    for text in texts:
+        parse_reference(str(text))
+    return texts

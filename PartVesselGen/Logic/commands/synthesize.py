@@ -1,10 +1,10 @@
-"""`synthesize`: generated vessels as simulated scans and their labels, in nnU-Net's raw layout."""
+"""`synthesize`: generated or given vessels as simulated scans and their labels, in nnU-Net's raw layout."""
 
 import json
 import logging
 import math
 import shutil
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -13,14 +13,16 @@ from PartVesselGen.Logic.commands import options
 from PartVesselGen.Logic.commands.command import ParallelCommand
 from PartVesselGen.Logic.formats.images import write_image
 from PartVesselGen.Logic.formats.tables import Row
+from PartVesselGen.Logic.pipeline.discovery import find_one
 from PartVesselGen.Logic.pipeline.generated_cohort import GeneratedCohort
-from PartVesselGen.Logic.pipeline.loading import as_case
+from PartVesselGen.Logic.pipeline.loading import as_case, load
 from PartVesselGen.Logic.pipeline.models import mention_cohort, model_source, model_subject, open_model
+from PartVesselGen.Logic.pipeline.options import ReadOptions
 from PartVesselGen.Logic.pipeline.output_folder import Staging
 from PartVesselGen.Logic.pipeline.records import MANIFEST
 from PartVesselGen.Logic.pipeline.run import Report, Run
-from PartVesselGen.Logic.pipeline.sources import Source
-from PartVesselGen.Logic.runtime import FilePath, InputError, about
+from PartVesselGen.Logic.pipeline.sources import Input, Source
+from PartVesselGen.Logic.runtime import FilePath, InputError, about, option
 from PartVesselGen.Logic.synthesis.options import ScanOptions, ScanRecipe
 from PartVesselGen.Logic.synthesis.scan import synthesize_pair
 from PartVesselGen.Logic.vessels import Origin
@@ -44,11 +46,14 @@ class Synthesize(ScanOptions, ParallelCommand[Report]):
 
     name = "synthesize"
 
-    model: FilePath = options.model_option()
+    model: FilePath | None = options.model_option(default=None)
     count: int = options.count_option()
     seed: int = options.seed_option()
     out: FilePath = options.out_option("The folder for imagesTr, labelsTr, dataset.json and manifest.csv.", "synthetic")
     _: KW_ONLY
+    case: Input | None = option(
+        "Make scans of this case, with its lesions, in place of a model's.", None, metavar="INPUT"
+    )
     device: str | None = options.device_option()
 
     def summary(self, result: Report) -> str:
@@ -59,18 +64,36 @@ class Synthesize(ScanOptions, ParallelCommand[Report]):
         )
 
     def _execute(self, run: Run) -> Report:
-        recipe, model = self.recipe(), open_model(self.model)
-        from PartVesselGen.Logic.generator.sampling import sample_cases
+        recipe, model = self.recipe(), None
+        if self.model is not None and self.case is None:
+            from PartVesselGen.Logic.generator.sampling import sample_cases
 
-        folder = run.open_folder(self.out, [model_source(self.model)])
-        subject = model_subject(model, self.model)
+            model, given = open_model(self.model), model_source(self.model)
+            subject, cases = (
+                model_subject(model, self.model),
+                sample_cases(model, self.count, self.seed, device=self.device),
+            )
+        elif self.case is not None and self.model is None:
+            case, recipe = (
+                load(given := find_one(self.case, "case"), ReadOptions(), run.executor),
+                replace(recipe, keeps_lesions=True),
+            )
+            numbered = ({"model": "", "seed": self.seed, "number": number} for number in range(self.count))
+            subject, cases = (
+                [given.identity],
+                (replace(case, name=f"{each['number']:04d}", provenance=each) for each in numbered),
+            )
+        else:
+            raise InputError("give either `model` or `case`.")
+        folder = run.open_folder(self.out, [given])
         cohort = GeneratedCohort(folder, self, self.count, _files, subject, (DATASET, MANIFEST))
-        sources = cohort.sources(sample_cases(model, self.count, self.seed, device=self.device))
+        sources = cohort.sources(cases)
 
         def finish(source: Source, row: Row) -> Row:
             if not cohort.is_started:
                 _check_space(folder.staging, self.count)
-                mention_cohort(model)
+                if model:
+                    mention_cohort(model)
             cohort.publish(source.name, row)
             return row
 
@@ -116,8 +139,9 @@ def _check_space(staging: Staging, count: int) -> None:
 
 
 def _dataset(recipe: ScanRecipe, count: int) -> str:
+    vessels = "one given case" if recipe.keeps_lesions else "generated vessels"
     dataset = {
-        "description": f"Simulated {recipe.channel} scans of generated vessels, from PartVesselGen. No real scan.",
+        "description": f"Simulated {recipe.channel} scans of {vessels}, from PartVesselGen. No real scan.",
         "channel_names": {"0": recipe.channel},
         "labels": {"background": 0, "vessel": 1},
         "numTraining": count,

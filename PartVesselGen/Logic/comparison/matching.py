@@ -27,6 +27,12 @@ class Match:
     chamfer_mm: float
     hausdorff_mm: float
     gwd_mm: float
+    pose: tuple[Floats, Floats]
+    """The rotation and the translation that registered it."""
+
+    @property
+    def distances(self) -> dict[str, float]:
+        return {"chamfer_mm": self.chamfer_mm, "hausdorff_mm": self.hausdorff_mm, "gwd_mm": self.gwd_mm}
 
 
 def closest_cases(patient: Case, candidates: Sequence[Case], count: int) -> list[Match]:
@@ -48,8 +54,17 @@ def closest_cases(patient: Case, candidates: Sequence[Case], count: int) -> list
     for chamfer, hausdorff, case, rotation, translation in sorted(fits, key=lambda fit: fit[0])[:count]:
         moved = case.transformed(rotation, translation)
         cost = transport_cost(edges, sample_rows(moved.trees, EDGE_POINTS)[0][:, XYZ])
-        matches.append(Match(moved, chamfer, hausdorff, max(cost, 0) ** 0.5))
+        matches.append(Match(moved, chamfer, hausdorff, max(cost, 0) ** 0.5, (rotation, translation)))
     return matches
+
+
+def aligned_case(patient: Case, other: Case) -> Match:
+    """Register a chosen case to the patient by the trees that both have. The match holds the whole of it."""
+    if not (kinds := {tree.kind for tree in patient.trees} & {tree.kind for tree in other.trees}):
+        raise InputError("it has none of the patient's trees. Choose a case of the same arteries.")
+    shared = replace(patient, trees=tuple(tree for tree in patient.trees if tree.kind in kinds))
+    (match,) = closest_cases(shared, [other], 1)
+    return replace(match, case=other.transformed(*match.pose))
 
 
 def check_plausible(patient: Case, matches: Sequence[Match], stated: bool) -> None:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from PartVesselGen.Logic.coronary.arteries import is_guess, missing_origin_mm
 from PartVesselGen.Logic.measures.stenosis import MAIN_PATH, own_branches, path_through
-from PartVesselGen.Logic.vessels import BRIDGED, RADIUS, XYZ, Case, Floats, Kind, Tree, curves
+from PartVesselGen.Logic.vessels import BRIDGED, RADIUS, XYZ, Case, Floats, Tree, curves
 from PartVesselGen.Logic.vessels.roots import cap_length
 
 ARTERIES = ("LAD", "LCx", "RCA")
@@ -63,16 +64,14 @@ class _NamedVessel:
         return cap_length(self.rows) if at_root and self.tree else float(self.rows[0, RADIUS])
 
 
-def has_guessed_names(case: Case) -> bool:
-    """Whether the left coronary was named from geometry without finding the fork that separates the LAD and LCx."""
-    left = [tree for tree in case.trees if tree.kind is Kind.LEFT_CORONARY]
-    found = {branch.name for tree in left for branch in tree.branches}
-    return bool(left) and case.provenance.get("names") == "geometry" and not {"LAD", "LCx"} <= found
+def placed_trees(case: Case) -> tuple[Tree, ...]:
+    """The trees whose side and origin are known, so that a distance along them means the same as in a cohort."""
+    return tuple(tree for tree in case.trees if not is_guess(tree) and not missing_origin_mm(case, tree))
 
 
 def measure_case(case: Case) -> list[Measurement]:
     """Return the measures of a coronary case's named vessels, or each tree's proximal diameter for other anatomy."""
-    reliable = tuple(tree for tree in case.trees if tree.kind is not Kind.LEFT_CORONARY or not has_guessed_names(case))
+    reliable = placed_trees(case)
     return list(_coronary_measures(reliable) if case.anatomy == "coronary" else _trunk_measures(case.trees))
 
 

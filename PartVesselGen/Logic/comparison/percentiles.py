@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from PartVesselGen.Logic.comparison.depth import DepthProfile, reach_mm
-from PartVesselGen.Logic.comparison.measures import CITED_NORMS, Measurement, measure_case
+from PartVesselGen.Logic.comparison.measures import CITED_NORMS, Measurement, measure_case, placed_trees
 from PartVesselGen.Logic.formats.tables import Row
 from PartVesselGen.Logic.measures.cohort_quantiles import DEPTH_UNITS, LEVELS, MIN_CASES, private_quantiles
 from PartVesselGen.Logic.vessels import Case, Floats, Tree
@@ -68,7 +68,7 @@ def _rounded(values: Floats, digits: int) -> list[float]:
 def patient_percentiles(case: Case, reference: CohortQuantiles, simulated: bool) -> list[Row]:
     """Return one table row for each measure. If the cohort is simulated, only cited norms get a percentile."""
     found = [(measure, reference["traits"].get(measure.name, [0]), "") for measure in measure_case(case)]
-    for tree in case.trees:
+    for tree in placed_trees(case):
         found += _at_shared_depth(tree, reference["kinds"].get(tree.kind.label))
     rows = []
     for measure, (count, *quantiles), depth in found:

@@ -2,22 +2,30 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy.spatial import KDTree
 
-from PartVesselGen.Logic.comparison.measures import has_guessed_names
-from PartVesselGen.Logic.formats.tables import Row
-from PartVesselGen.Logic.measures.stenosis import MAIN_PATH, measure_vessel, own_branches, path_through, vessel_profile
-from PartVesselGen.Logic.vessels import BRIDGED, RADIUS, XYZ, Case, Floats, Mesh, Tree, curves
+from PartVesselGen.Logic.comparison.reformats import Reformat
+from PartVesselGen.Logic.comparison.wording import finding_lines
+from PartVesselGen.Logic.coronary.arteries import INTERRUPTED, naming_warnings
+from PartVesselGen.Logic.coronary.findings import Findings, title_of
+from PartVesselGen.Logic.measures.stenosis import MAIN_PATH
+from PartVesselGen.Logic.measures.vessel_rows import percent_text
+from PartVesselGen.Logic.vessels import RADIUS, XYZ, Case, Floats, Mesh, Tree, curves
 
-REPORT_VERSION = 1
-MAIN_VESSELS = ("LM", "LAD", "LCx", "RCA")
+REPORT_VERSION = 2
 CLOSEST_COLOUR = 0.72, 0.72, 0.75
 NEAR_TO_FAR = (0.16, 0.03, 0.58), (0.5, 0.02, 0.66), (0.78, 0.26, 0.49), (0.95, 0.52, 0.3), (0.99, 0.82, 0.15)
-DOUBT_DIAMETERS, RESOLVED_VOXELS = 1.5, 3
+UNGRADED = -25
+"""The narrowing that stands for a place which is not assessable, or lies on no named vessel."""
+BAND_COLOURS = {
+    UNGRADED: (0.7, 0.7, 0.7), 0: (0.25, 0.55, 0.8), 25: (1.0, 0.85, 0.2), 50: (1.0, 0.45, 0.05), 70: (0.75, 0.0, 0.1),
+}  # fmt: skip
+"""The colour of each band of narrowing, by its lower limit."""
 FAR_SHARE = 0.1
 """The colour scale ends at about this share of the patient's span."""
 
@@ -34,6 +42,9 @@ class Comparison:
         closest_meshes: The same for the closest case.
         files: The files that were written, with report.html first.
         nodes: What was added to the scene, by the keys of docs/scene.md.
+        other: The case that was chosen with `against`, aligned with the patient.
+        other_meshes: Its surfaces.
+        reformats: With a `scan`, each main vessel straightened, and then each lesion's cross-section.
 
     Example:
         >>> api.compare(api.simulate(1)[0], count=8).closest.anatomy
@@ -47,27 +58,23 @@ class Comparison:
     closest_meshes: list[Mesh]
     files: list[Path] = field(default_factory=list)
     nodes: dict[str, Any] = field(default_factory=dict)
+    other: Case | None = None
+    other_meshes: list[Mesh] = field(default_factory=list)
+    reformats: list[Reformat] = field(default_factory=list)
 
     def __repr__(self) -> str:
         closest = f"{self.closest.name}, {self.report['closest'][0]['chamfer_mm']:.1f} mm away"
-        return (
-            f"Comparison of {self.patient.name}\n  {self.report['cohort']['text']}\n  Closest generated case: {closest}"
-        )
+        lines = *finding_lines(self.report), self.report["cohort"]["text"], f"Closest generated case: {closest}"
+        return "\n  ".join([f"Comparison of {self.patient.name}", *lines])
+
+    @cached_property
+    def findings(self) -> Findings:
+        return Findings(self.patient)
 
     @property
     def far_mm(self) -> float:
         """The distance at which the colour scale ends."""
         return float(f"{FAR_SHARE * max(tree.span_mm for tree in self.patient.trees):.1g}")
-
-
-@dataclass(frozen=True, eq=False)
-class DiameterProfile:
-    """The lumen along one main vessel, with NaN where it cannot be measured."""
-
-    title: str
-    distances_mm: Floats
-    diameters_mm: Floats
-    reference_mm: Floats
 
 
 def distances_to_wall(points_mm: Floats, case: Case) -> Floats:
@@ -78,57 +85,56 @@ def distances_to_wall(points_mm: Floats, case: Case) -> Floats:
     return np.maximum(distances - rows[nearest, RADIUS], 0)
 
 
-def main_vessels(case: Case) -> list[tuple[str, Tree, str]]:
-    """For each main vessel: its title in the report, its tree, and its name in that tree."""
-    found = []
-    for tree in case.trees:
-        names = [name for name in MAIN_VESSELS if any(branch.name == name for branch in tree.branches)]
-        found += [(name, tree, name) for name in names] or [(tree.name, tree, MAIN_PATH)]
-    return found
-
-
-def diameter_profiles(case: Case) -> list[DiameterProfile]:
-    courses = []
-    for title, tree, name in main_vessels(case):
-        profile = vessel_profile(tree, name)
-        lumen = np.where(profile.measurable, profile.diameters_mm, np.nan)
-        courses.append(DiameterProfile(title, profile.distances_mm, lumen, profile.reference_mm))
-    return courses
-
-
-def vessel_rows(case: Case) -> list[Row]:
-    """A row of measures for each main vessel. Its `branch` is the one that holds the narrowest point."""
-    rows = []
-    for title, tree, name in main_vessels(case):
-        row, own = measure_vessel(tree, name), own_branches(tree, path_through(tree, name), name)
-        ends = np.cumsum([tree.branches[index].length_mm for index in own])
-        branch = own[min(int(np.searchsorted(ends, row.get("stenosis_at_mm", 0))), len(own) - 1)]
-        row |= {"vessel": title, "tree": tree.name, "branch": branch}
-        rows.append(row | {"doubt": _doubt(case, tree, row) if "stenosis_percent" in row else ""})
-    return rows
-
-
-def _doubt(case: Case, tree: Tree, row: Row) -> str:
-    """Why a narrowing may be a segmentation artefact. A true lesion can break a mask too, so it is still shown."""
-    point, reach = [row[f"stenosis_{axis}_mm"] for axis in "ras"], DOUBT_DIAMETERS * row["reference_diameter_mm"]
-    if (curves.norm(tree.rows[tree.rows[:, BRIDGED] > 0, XYZ] - point) < reach).any():
-        return "beside a gap"
-    if curves.norm(tree.root_mm - point) < reach / 2 and case.mask:
-        return "where the mask starts"
-    if case.mask and row["stenosis_diameter_mm"] < RESOLVED_VOXELS * abs(np.linalg.det(case.mask.axes_mm)) ** (1 / 3):
-        return f"under {RESOLVED_VOXELS} voxels wide"
-    return ""
-
-
-def narrowest_points(vessels: Sequence[Row]) -> dict[str, list[float]]:
-    """Each vessel's narrowest point in RAS, keyed by the label to show there."""
-    return {
-        f"{row['vessel']} {row['stenosis_percent']:.0f}%{row['doubt'] and ', '}{row['doubt']}": [
-            row[f"stenosis_{axis}_mm"] for axis in "ras"
-        ]
-        for row in vessels
-        if "stenosis_percent" in row
+def narrowing_at(findings: Findings, points_mm: Floats) -> Floats:
+    """The diameter stenosis in percent at the centerline point that is nearest to each point, or `UNGRADED`."""
+    graded = {
+        (each.path.tree, i)
+        for each in findings.graded
+        for i in each.path.branch_ids
+        if each.name in (MAIN_PATH, each.path.tree.branches[i].name)
     }
+    rest = [
+        b.points_mm[1:] for tree in findings.case.pieces for i, b in enumerate(tree.branches) if (tree, i) not in graded
+    ]
+    places = np.concatenate([*(each.path.profile.points_mm[each.is_own] for each in findings.graded), *rest])
+    values = np.concatenate([each.percents[each.is_own] for each in findings.graded])
+    values = np.append(np.nan_to_num(values, nan=UNGRADED), np.full(len(places) - len(values), UNGRADED))
+    return values[KDTree(places).query(points_mm)[1]]
+
+
+def point_labels(findings: Findings, trees: Sequence[Tree], with_names: bool) -> list[tuple[str, Floats]]:
+    """Labels with RAS points, by importance: main vessels, lesions and side branches. Interruptions always show."""
+    names, sides, lesions = list[tuple[str, Floats]](), list[tuple[str, Floats]](), []
+    for vessel, row in zip(findings.graded, findings.vessels, strict=False):
+        if vessel.path.tree in trees:
+            points, title, is_main = vessel.path.profile.points_mm, title_of(vessel), vessel in findings.main_vessels
+            lesions += [(vessel.percents[each.throat], title, points[each.throat]) for each in vessel.lesions]
+            if is_main and row["state"] == INTERRUPTED:
+                gaps = np.flatnonzero(vessel.is_own & vessel.path.profile.bridged)
+                names.append(
+                    (f"{title} {INTERRUPTED}", points[gaps[0] if len(gaps) else np.flatnonzero(vessel.is_own)[-1]])
+                )
+            elif with_names:
+                (names if is_main else sides).append((title, points[vessel.is_own][vessel.is_own.sum() * 3 // 5]))
+    lesions.sort(key=lambda lesion: -lesion[0])
+    return [*names, *((f"{title} {percent_text(percent)}", point) for percent, title, point in lesions), *sides]
+
+
+def findings_record(findings: Findings) -> dict[str, Any]:
+    """The findings as the report holds them. A vessel's `branch` is the one with its worst lesion."""
+    rows = dict(zip(findings.graded, findings.vessels, strict=False))
+    main = [
+        rows[each] | {"branch": each.path.branch_at(each.path.start_mm + rows[each].get("stenosis_at_mm", curves.TINY))}
+        for each in findings.main_vessels
+    ]
+    main += [row | {"branch": None} for row in findings.vessels[len(rows) :]]
+    vessels, lesions = ([row | {"vessel": title_of(row)} for row in each] for each in (main, findings.lesions))
+    return {"vessels": vessels, "lesions": lesions, "segments": findings.segments, "dominance": findings.dominance}
+
+
+def upgraded_report(report: dict[str, Any]) -> dict[str, Any]:
+    """Give a report of format 1 the keys that later ones have. Its vessels have no state, and it lists no lesions."""
+    return {"lesions": [], "segments": [], "dominance": None, "scan": None, "other": None} | report
 
 
 def patient_record(case: Case) -> dict[str, Any]:
@@ -136,7 +142,6 @@ def patient_record(case: Case) -> dict[str, Any]:
     if case.loose:
         loose_mm = sum(tree.length_mm for tree in case.loose)
         warnings.append(f"{loose_mm:.0f} mm of vessel is not joined to a tree, and is not compared.")
-    if has_guessed_names(case):
-        warnings.append("No left main fork was found, so the left artery's name is a guess and it gets no percentiles.")
+    warnings += naming_warnings(case)
     trees = [tree.name for tree in case.trees]
     return {"name": case.name, "origin": str(case.origin), "trees": trees, **asdict(case.quality), "warnings": warnings}

@@ -6,6 +6,7 @@ from itertools import permutations
 
 import numpy as np
 
+from PartVesselGen.Logic.coronary.joining import with_pieces_joined
 from PartVesselGen.Logic.coronary.pose import heart_rotation
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import RADIUS, XYZ, Case, Floats, Kind, Tree, curves, with_tree_names
@@ -18,7 +19,11 @@ LEFT_CENTROID_MM, RIGHT_CENTROID_MM, CENTROID_STD_MM = np.array([-28.0, 3.0, -14
 SPAN_MM = 15.0, 300.0
 """The plausible range for the longest side of a coronary tree's bounding box."""
 MIN_VOLUME_FRACTION, INLET_REACH_MM = 0.08, 3.0
-MAX_PAIR_PENALTY, SEPARATION_MM, MIN_LEFT_RADIUS_RATIO = 5.0, 28.0, 0.6
+MAX_LEFT_LOSS = 2.0
+MAX_PAIR_PENALTY, SEPARATION_MM, MIN_LEFT_RADIUS_RATIO = 8.0, 28.0, 0.6
+MIN_SIDE_MARGIN, MIN_LONE_LENGTH_MM = 1.5, 70.0
+UNIDENTIFIED = "unidentified-coronary"
+"""The name of a lone tree whose side is a guess. It has that guess as its kind, but gets no vessel names."""
 _LEFT_NAMES, _RIGHT_NAMES = re.compile(r"LM|LAD|LCx|RI|(D|OM)\d|L-.*"), re.compile(r"RCA|R-.*")
 
 
@@ -36,13 +41,24 @@ class _Ostium:
     """Whether it is known to be one, from the aorta or from the user."""
 
 
-def with_ostia(case: Case, inlets_mm: Floats) -> Case:
-    """Root the coronaries at the pair of ends that score best on radius, tree size, position and known inlets."""
+def with_ostia(case: Case, inlets_mm: Floats, max_gap_mm: float | None = None) -> Case:
+    """Root the coronaries at the pair of ends that score best on radius, tree size, position and known inlets.
+
+    Loose pieces are then joined to them. Since one may hold an ostium, the ostia are chosen again after that.
+    """
     span = max(tree.span_mm for tree in sorted(case.pieces, key=_volume)[-4:])
     if not SPAN_MM[0] < span < SPAN_MM[1]:
         raise InputError(f"its largest tree spans {span:.3g} mm, and a coronary about 100. Check `units`.")
     rotation = heart_rotation(case.pieces)
-    return _choose_ostia(case.transformed(rotation), inlets_mm @ rotation.T).transformed(rotation.T)
+    case, inlets_mm = case.transformed(rotation), inlets_mm @ rotation.T
+    for _ in range(2):
+        case = _choose_ostia(case, inlets_mm)
+        expected = case.trees[0].root_mm + LEFT_TO_RIGHT_MM * (case.trees[0].kind is Kind.LEFT_CORONARY)
+        case = with_pieces_joined(case, expected, np.inf if max_gap_mm is None else max_gap_mm)
+    case = _choose_ostia(case, inlets_mm).transformed(rotation.T)
+    if len(case.trees) == 1 and case.trees[0].name != UNIDENTIFIED:
+        return case.warned(f"Only one coronary tree was found, and taken as the {case.trees[0].name}.")
+    return case
 
 
 def _choose_ostia(case: Case, inlets_mm: Floats) -> Case:
@@ -50,11 +66,11 @@ def _choose_ostia(case: Case, inlets_mm: Floats) -> Case:
     large = [tree for tree in pieces[:6] if _volume(tree) > MIN_VOLUME_FRACTION * _volume(pieces[0])]
     large += [tree for tree in pieces if tree not in large and _has_inlet(tree, inlets_mm)]
     candidates = [ostium for tree in large for ostium in _candidates(tree, _centroid([tree]), inlets_mm)]
-    pairs = [
-        (left.left_score + right.right_score - _pair_penalty(left, right), left, right)
-        for left, right in permutations(candidates, 2)
-        if _could_be_pair(left, right)
-    ]
+    # A left root must not be dragged along its tree to suit an RCA that lacks its origin.
+    least = {tree: max(each.left_score for each in candidates if each.tree is tree) - MAX_LEFT_LOSS for tree in large}
+    sides = [(left, right) for left, right in permutations(candidates, 2) if left.left_score > least[left.tree]]
+    sides = [pair for pair in sides if _could_be_pair(*pair)] or [pair for pair in sides if _are_two_sides(*pair)]
+    pairs = [(left.left_score + right.right_score - _pair_penalty(left, right), left, right) for left, right in sides]
     pairs = [pair for pair in pairs if pieces[0] in (pair[1].tree, pair[2].tree)] or pairs
     if pairs:
         _, left, right = max(pairs, key=lambda pair: pair[0])
@@ -64,10 +80,20 @@ def _choose_ostia(case: Case, inlets_mm: Floats) -> Case:
         candidates = [ostium for tree in large for ostium in _candidates(tree, whole, inlets_mm)]
         only = max(candidates, key=lambda ostium: max(ostium.left_score, ostium.right_score))
         kind = Kind.LEFT_CORONARY if only.left_score > only.right_score else Kind.RIGHT_CORONARY
-        chosen, case = {kind: only}, case.warned(f"Only one coronary tree was found, and taken as the {kind.label}.")
-    trees = [replace(rerooted(ostium.tree, ostium.point_mm), kind=kind) for kind, ostium in chosen.items()]
-    loose = [tree for tree in pieces if all(tree is not ostium.tree for ostium in chosen.values())]
-    return replace(case, trees=with_tree_names(trees), loose=with_tree_names(loose, "loose"))
+        chosen = {kind: only}
+    trees = with_tree_names([replace(rerooted(each.tree, each.point_mm), kind=kind) for kind, each in chosen.items()])
+    if not pairs and not _is_identified(trees[0], inlets_mm):
+        trees = (replace(trees[0], name=UNIDENTIFIED),)
+    loose = [replace(tree, kind=Kind.UNKNOWN) for tree in pieces if all(tree is not o.tree for o in chosen.values())]
+    return replace(case, trees=trees, loose=with_tree_names(loose, "loose"))
+
+
+def _is_identified(tree: Tree, inlets_mm: Floats) -> bool:
+    """Whether a lone tree's side is clear: from its labels, or as it is long and alone fits that side far better."""
+    candidates = _candidates(tree, _centroid([tree]), inlets_mm)
+    margin = max(each.left_score for each in candidates) - max(each.right_score for each in candidates)
+    margin *= 1 if tree.kind is Kind.LEFT_CORONARY else -1
+    return bool(margin == np.inf or (margin > MIN_SIDE_MARGIN and tree.length_mm > MIN_LONE_LENGTH_MM))
 
 
 def _penalty(error_mm: Floats, std_mm: float) -> float:
@@ -86,6 +112,13 @@ def _could_be_pair(left: _Ostium, right: _Ostium) -> bool:
     return _pair_penalty(left, right) < MAX_PAIR_PENALTY and (
         (left.is_inlet and right.is_inlet) or _trees_part(left, right)
     )
+
+
+def _are_two_sides(left: _Ostium, right: _Ostium) -> bool:
+    """Whether two long trees are the left and the right one by their courses, though an ostium is out of place."""
+    is_long = min(left.tree.length_mm, right.tree.length_mm) > MIN_LONE_LENGTH_MM and left.tree is not right.tree
+    is_above = left.point_mm[2] > right.centroid_mm[2] + SEPARATION_MM / 2
+    return bool(is_long and is_above and np.isfinite(right.right_score) and _trees_part(left, right))
 
 
 def _trees_part(left: _Ostium, right: _Ostium) -> bool:
@@ -116,7 +149,9 @@ def _candidates(tree: Tree, centroid: Floats, inlets_mm: Floats) -> list[_Ostium
     rows = tree.rows
     wide_radius = np.percentile(rows[:, RADIUS], 90)
     sites = [(line[curves.arc_lengths(line) < 6], 0.0) for line in free_ends(tree)]
-    sites += [(b.rows[-1:], -2.5) for index, b in enumerate(tree.branches) if len(tree.children[index]) > 1]
+    for index in (index for index in range(len(tree.branches)) if len(tree.children[index]) > 1):
+        if not any(_is_left_main(line, tree.branches[index].rows[-1], wide_radius) for line in free_ends(tree)):
+            sites.append((tree.branches[index].rows[-1:], -2.5))
     is_left, is_right = (
         sum(branch.length_mm for branch in tree.branches if names.fullmatch(branch.name)) > tree.length_mm / 2
         for names in (_LEFT_NAMES, _RIGHT_NAMES)
@@ -131,3 +166,9 @@ def _candidates(tree: Tree, centroid: Floats, inlets_mm: Floats) -> list[_Ostium
         right = -np.inf if is_left else score - _penalty(centroid - point - RIGHT_CENTROID_MM, CENTROID_STD_MM)
         result.append(_Ostium(tree, point, centroid, ratio * wide_radius, left, right, to_inlet < INLET_REACH_MM))
     return sorted(result, key=lambda ostium: -max(ostium.left_score, ostium.right_score))[:12]
+
+
+def _is_left_main(line: Floats, fork: Floats, wide_radius_mm: float) -> bool:
+    """Whether a terminal branch, given from its end, is thick and runs from this fork to the right, to the aorta."""
+    offset, is_thick = line[0, XYZ] - fork[XYZ], curves.median(line[:, RADIUS]) > 0.75 * wide_radius_mm
+    return bool(is_thick and curves.norm(line[-1, XYZ] - fork[XYZ]) < 1e-6 and offset[0] > 0.4 * curves.norm(offset))

@@ -7,6 +7,7 @@ from itertools import pairwise
 import numpy as np
 from scipy.spatial import KDTree
 
+from PartVesselGen.Logic.coronary.findings import REFERENCES
 from PartVesselGen.Logic.coronary.naming import with_vessel_names
 from PartVesselGen.Logic.measures.paths import with_lesions_relocated
 from PartVesselGen.Logic.runtime import InputError
@@ -171,5 +172,6 @@ def _swapped(case: Case, old: Tree, new: Tree | None) -> Case:
 
 def _logged(case: Case, edit: str) -> Case:
     """Note the edit in the provenance. Vessel names that came from geometry are found again; others stay."""
-    case = replace(case, provenance=case.provenance | {"edits": [*case.provenance.get("edits", []), edit]})
+    kept = {key: value for key, value in case.provenance.items() if key != REFERENCES}  # Distances may have changed.
+    case = replace(case, provenance=kept | {"edits": [*case.provenance.get("edits", []), edit]})
     return with_lesions_relocated(with_vessel_names(case) if case.provenance.get("names") == "geometry" else case)

@@ -40,11 +40,14 @@ class NearestLabels:
         self._known = np.unique(self._values)
         self.known_names, self._numbers = np.unique([labels[value] or "" for value in self._known], return_inverse=True)
 
-    def name_numbers(self, points_mm: Floats) -> Ints:
-        """Return for each point the index of its vessel's name in `known_names`."""
+    def values(self, points_mm: Floats) -> Ints:
         values = self._volume.labels_at(points_mm)
         values[values == 0] = self._values[self._search.query(points_mm[values == 0])[1]]
-        return self._numbers[np.searchsorted(self._known, values)]
+        return values
+
+    def name_numbers(self, points_mm: Floats) -> Ints:
+        """Return for each point the index of its vessel's name in `known_names`."""
+        return self._numbers[np.searchsorted(self._known, self.values(points_mm))]
 
     def names(self, points_mm: Floats) -> list[str]:
         return list(self.known_names[self.name_numbers(points_mm)].tolist())

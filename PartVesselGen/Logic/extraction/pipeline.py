@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from PartVesselGen.Logic.coronary.ostia import with_ostia
+from PartVesselGen.Logic.coronary.segments import LABELLED_STARTS, labelled_starts
 from PartVesselGen.Logic.extraction.aorta import AORTA_LEFT_OUT, without_aorta, without_arch_branches
 from PartVesselGen.Logic.extraction.empty_slices import fill_empty_slices, with_filled_flagged
 from PartVesselGen.Logic.extraction.gaps import bridge_gaps
@@ -18,7 +20,7 @@ from PartVesselGen.Logic.extraction.tracing import trace
 from PartVesselGen.Logic.extraction.vmtk import centred_with_vmtk, vmtk_installed
 from PartVesselGen.Logic.extraction.voxel_graph import check_vessel_voxels, fill_holes
 from PartVesselGen.Logic.extraction.voxelize import FilledSurface, voxelize
-from PartVesselGen.Logic.formats.labels import INLETS, Labels
+from PartVesselGen.Logic.formats.labels import INLETS, SCHEMES, Labels
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.runtime.subprocess_worker import WorkerLost
 from PartVesselGen.Logic.vessels import (
@@ -100,7 +102,7 @@ def extract_case(
     case = (named_from_labels(case, names) if names else case).transformed(to_ras, shift_mm)
     if coronary:
         found = np.reshape([rim.points_mm.mean(axis=0) for rim in ostia], (-1, 3)) @ to_ras.T + shift_mm
-        case = with_ostia(case, np.vstack([found, inlets_mm]))
+        case = with_ostia(case, np.vstack([found, inlets_mm]), max_gap_mm)
     elif has_named_inlets:
         case = with_named_inlets(case)
     case = case.transformed(back, -back @ shift_mm)
@@ -112,7 +114,9 @@ def extract_case(
     points = voxels.points_mm if voxels.volume is mask else voxels.points_mm[mask.labels_at(voxels.points_mm) > 0]
     rows = np.concatenate([tree.rows for tree in (*case.pieces, *left_out)])
     case = with_coverage(case, covered_fractions(points, rows[rows[:, BRIDGED] == 0], mask.diagonal_mm))
-    provenance = {"method": method} | ({"names": "labels"} if labels else {})
+    provenance: dict[str, Any] = {"method": method} | ({"names": "labels"} if labels else {})
+    if coronary and names and labels == SCHEMES["scct"]:
+        provenance[LABELLED_STARTS] = labelled_starts(case, names.values)
     return replace(case, provenance=provenance, mask=RunLengthMask.of(voxels.volume)).transformed(to_ras, shift_mm)
 
 

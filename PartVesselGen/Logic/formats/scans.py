@@ -7,23 +7,33 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 
+from PartVesselGen.Logic.formats.dicom_series import read_dicom_series
 from PartVesselGen.Logic.formats.images import to_image
 from PartVesselGen.Logic.formats.label_values import check_is_scan, read_labels_of
 from PartVesselGen.Logic.formats.segmentations import segment_labels
-from PartVesselGen.Logic.formats.volumes import open_volume
+from PartVesselGen.Logic.formats.volumes import is_volume, open_volume
 from PartVesselGen.Logic.runtime import InputError, about
 from PartVesselGen.Logic.vessels import Floats, LabelVolume
 
 
 def read_scan(path: Path, nifti_form: str | None = None) -> sitk.Image:
+    return to_image(read_scan_volume(path, nifti_form))
+
+
+def read_scan_volume(path: Path, nifti_form: str | None = None) -> LabelVolume:
+    """Read a scan from a volume file or a folder of DICOM slices, for sampling it in RAS."""
     with about(path):
+        if path.is_dir():
+            return checked_scan(read_dicom_series(path))
+        if path.suffix.lower() == ".dcm" and not is_volume(path):
+            raise InputError("it is one DICOM file. Give the folder of the whole series.")
         if (file := open_volume(path, nifti_form)).segments:
             raise InputError("it is a segmentation, not a scan. Give the scan itself.")
-        return scan_image(replace(file.grid, labels=file.whole()))
+        return checked_scan(replace(file.grid, labels=file.whole()))
 
 
-def scan_image(volume: LabelVolume) -> sitk.Image:
-    """The volume as an image, after checking that it holds grey values, all finite."""
+def checked_scan(volume: LabelVolume) -> LabelVolume:
+    """Refuse a volume unless it holds grey values, all finite."""
     values = volume.labels
     if values.ndim != 3:
         raise InputError("it has several values in each voxel, like a colour image. Give a grey-value scan.")
@@ -32,7 +42,7 @@ def scan_image(volume: LabelVolume) -> sitk.Image:
     if values.min() == values.max():
         raise InputError("all of its voxels have one value. Check the scan.")
     check_is_scan(values)
-    return to_image(volume)
+    return volume
 
 
 def read_mask(path: Path, segments: Sequence[str] = (), nifti_form: str | None = None) -> sitk.Image:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from PartVesselGen.Logic.coronary.naming import with_vessel_names
+from PartVesselGen.Logic.coronary.naming import with_side_names, with_vessel_names
 from PartVesselGen.Logic.generator.dataset import SlottedCase
 from PartVesselGen.Logic.generator.model import Model, check_compatible
 from PartVesselGen.Logic.generator.recipe import SampleRequest
@@ -75,7 +75,9 @@ def sample_cases(
                 case = replace(case.transformed(np.eye(3), options.like.centre_mm), origin=derived)
             if notes.get("touching"):
                 log.warning("Case %s could not be drawn without vessels that touch.", case.name)
-            yield with_vessel_names(case) if case.anatomy == "coronary" and not is_named else case
+            if case.anatomy == "coronary":
+                case = with_side_names(case, np.eye(3)) if is_named else with_vessel_names(case)
+            yield case
 
 
 def _allowed_slots(model: Model, options: SamplingOptions) -> set[int]:

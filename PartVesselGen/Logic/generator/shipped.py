@@ -8,6 +8,8 @@ from PartVesselGen.Logic.runtime import InputError
 _FOLDER = Path(__file__).resolve().parents[2] / "Resources" / "Models"
 SAMPLE = _FOLDER.with_name("Samples") / "SimulatedCoronaries.seg.nrrd"
 """A segmentation of a simulated heart with a stenosis, to try commands on."""
+SAMPLE_SCAN = SAMPLE.with_name("SimulatedCT.nii.gz")
+"""A simulated CT angiogram of that heart. To stay small, it has detail only near the arteries."""
 
 DESCRIPTIONS = {
     "cerebral": "six brain arteries, learned from BraVa",

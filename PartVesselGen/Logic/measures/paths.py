@@ -36,6 +36,11 @@ class VesselPath:
         """The measured and reference diameters along the whole path, with distances from the root."""
         return stenosis.path_profile(self.tree, self.branch_ids, self.branch_ids)
 
+    def branch_at(self, distance_mm: float) -> int:
+        """Return the index of the branch at this distance from the root."""
+        ends = np.cumsum([self.tree.branches[index].length_mm for index in self.branch_ids])
+        return self.branch_ids[min(int(np.searchsorted(ends, distance_mm)), len(ends) - 1)]
+
     def centre_range_mm(self, length_mm: float) -> tuple[float, float]:
         """Return the range of distances from `start_mm` at which a lesion of this length can be centred."""
         # Stay one radius away from each end, so that the inlet and the outlet keep their size.
@@ -63,10 +68,14 @@ def vessel_paths(trees: Sequence[Tree], name: str) -> list[VesselPath]:
         names = [branch.name for branch in tree.branches if branch.name.casefold() == name.casefold()]
         if names or name.casefold() in (tree.name.casefold(), MAIN_PATH):
             vessel = MAIN_PATH if not names else name if name in names else names[0]
-            path = path_through(tree, vessel)
-            selected = own_branches(tree, path, vessel)
-            paths.append(_vessel_path(vessel if names else tree.name, tree, path, selected, confined=True))
+            paths.append(replace(named_path(tree, vessel), label=vessel if names else tree.name))
     return paths
+
+
+def named_path(tree: Tree, name: str) -> VesselPath:
+    """Return the path through the vessel with exactly this name, or the `MAIN_PATH`."""
+    path = path_through(tree, name)
+    return _vessel_path(name, tree, path, own_branches(tree, path, name), confined=True)
 
 
 def branch_path(tree: Tree, branch: int) -> VesselPath:

@@ -1,8 +1,7 @@
-"""Grades stenosis by comparing the lumen diameter along a vessel with its estimated healthy (reference) diameter."""
+"""The lumen diameter along a path through a tree, beside its estimated healthy (reference) diameter."""
 
 from collections.abc import Container
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -38,34 +37,13 @@ class LumenProfile:
     measurable: Bools
     """False on gaps, the inlet's rounded cap, communicating arteries, sections that the image's border cuts, and where
     the segmentation fades out distally."""
-    bridged_mm: float
+    bridged: Bools
     bulges_mm: list[tuple[float, float]]
     """The start and the stop of each stretch that is wider than the vessel before and after it."""
 
 
 def vessel_names(tree: Tree) -> list[str]:
     return list(dict.fromkeys(branch.name for branch in tree.branches if branch.name)) or [MAIN_PATH]
-
-
-def measure_vessel(tree: Tree, name: str) -> dict[str, Any]:
-    """Return the named vessel's row of the vessels table: its length, minimal lumen and worst stenosis."""
-    profile = vessel_profile(tree, name)
-    length = float(profile.distances_mm[-1]) - profile.bridged_mm
-    row: dict[str, Any] = {"vessel": name, "length_mm": length, "bridged_mm": profile.bridged_mm}
-    if len(usable := np.flatnonzero(profile.measurable)):
-        minimum = profile.diameters_mm[usable].min()
-        worst = usable[(profile.diameters_mm / profile.reference_mm)[usable].argmin()]
-        row |= {
-            "measured_mm": float(np.diff(profile.distances_mm)[profile.measurable[1:] & profile.measurable[:-1]].sum()),
-            "least_area_mm2": float(np.pi * minimum**2 / 4),
-            "least_diameter_mm": float(minimum),
-            "stenosis_percent": max(0.0, float(100 * (1 - profile.diameters_mm[worst] / profile.reference_mm[worst]))),
-            "stenosis_diameter_mm": float(profile.diameters_mm[worst]),
-            "reference_diameter_mm": float(profile.reference_mm[worst]),
-            "stenosis_at_mm": float(profile.distances_mm[worst]),
-            **{f"stenosis_{axis}_mm": float(x) for axis, x in zip("ras", profile.points_mm[worst], strict=True)},
-        }
-    return row
 
 
 def vessel_profile(tree: Tree, name: str) -> LumenProfile:
@@ -99,11 +77,10 @@ def path_profile(tree: Tree, path: list[int], selected: list[int]) -> LumenProfi
     is_graded = (distances >= cap) & (distances <= distances[last]) & (np.interp(distances, grid, graded) == 1)
     is_graded &= np.isfinite(rows[:, AREA]) | ~has_area.any()
     inside = (distances >= start - 1e-6) & (distances <= stop + 1e-6)
-    gaps = float(np.diff(distances[inside])[~(unbridged[inside][1:] & unbridged[inside][:-1])].sum())
     rows, measurable = rows[inside], (unbridged & is_graded)[inside]
     sizes = 2 * rows[:, RADIUS], np.interp(distances[inside], arcs, own), healthy[inside]
     bulges = [(first - start, last - start) for first, last in bulges]
-    return LumenProfile(distances[inside] - start, rows[:, XYZ], *sizes, measurable, gaps, bulges)
+    return LumenProfile(distances[inside] - start, rows[:, XYZ], *sizes, measurable, ~unbridged[inside], bulges)
 
 
 def path_rows(tree: Tree, path: list[int]) -> Floats:

@@ -66,7 +66,7 @@ def load(source: Source, options: ReadOptions, executor: Executor) -> Case:
             raise InputError("its trees are cerebral arteries. Read it without `anatomy=coronary` or a coronary model.")
         if coronary and not any(tree.kind.anatomy == "coronary" for tree in case.trees):
             case, ostia = centerlines_without_aorta(case)
-            case = with_ostia(without_connections(case), np.concatenate([ostia, inlets]))
+            case = with_ostia(without_connections(case), np.concatenate([ostia, inlets]), options.max_gap_mm)
         case = with_roots(case, options.roots_mm)
         if coronary and "names" not in case.provenance:
             case = with_vessel_names(case)

@@ -31,9 +31,9 @@ class _Picture(Figure):
 
 
 def spheres_of(trees: Sequence[Tree]) -> Floats:
-    """Rows of centre and radius along the trees, close enough together to look like tubes."""
+    """Centerline rows along the trees, close enough together to look like tubes."""
     branches = (branch for tree in trees for branch in tree.branches)
-    steps = ((b.rows[:, :4], max(curves.median(b.radii_mm) / 6, b.length_mm / 5000)) for b in branches)
+    steps = ((b.rows, max(curves.median(b.radii_mm) / 6, b.length_mm / 5000)) for b in branches)
     return np.concatenate([curves.resample_by_step(rows, step) for rows, step in steps])
 
 

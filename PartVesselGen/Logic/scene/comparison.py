@@ -1,5 +1,7 @@
 """Shows a patient-to-cohort comparison as tables, a chart, models and points in a subject hierarchy folder."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -7,20 +9,25 @@ import numpy as np
 import slicer
 
 from PartVesselGen.Logic.comparison.result import (
+    BAND_COLOURS,
     CLOSEST_COLOUR,
     NEAR_TO_FAR,
+    UNGRADED,
     Comparison,
-    diameter_profiles,
     distances_to_wall,
-    narrowest_points,
+    narrowing_at,
+    point_labels,
 )
+from PartVesselGen.Logic.coronary.findings import title_of
 from PartVesselGen.Logic.formats.polydata import add_array
 from PartVesselGen.Logic.scene.builders import all_or_nothing, markups_node, model_node, new_node, table_node
 from PartVesselGen.Logic.scene.case_nodes import add_case, case_node
+from PartVesselGen.Logic.scene.reformats import LUMEN, add_reformat
 from PartVesselGen.Logic.scene.standalone import StandaloneScene
+from PartVesselGen.Logic.vessels import Case, Floats, Mesh
 from PartVesselGen.Logic.vessels.mesh import merged
 
-DISTANCE = "Distance"
+DISTANCE, NARROWING = "Distance", "Narrowing"
 _LINE_COLOURS = (
     (0.12, 0.47, 0.71),
     (0.84, 0.15, 0.16),
@@ -32,7 +39,7 @@ _LINE_COLOURS = (
 
 
 def add_comparison(scene: Any, comparison: Comparison) -> dict[str, Any]:
-    """Add a comparison's nodes and return them by role. A distance-coloured surface replaces the patient's models."""
+    """Add a comparison's nodes and return them by role. One coloured surface replaces the patient's models."""
     report, patient, hierarchy = comparison.report, comparison.patient, scene.GetSubjectHierarchyNode()
     name, cohort = patient.name, report["cohort"]
     with all_or_nothing(scene):
@@ -41,17 +48,27 @@ def add_comparison(scene: Any, comparison: Comparison) -> dict[str, Any]:
         measures = [row | {"cohort": f"{cohort['name']} ({cohort['nature']})"} for row in report["measures"]]
         distances = [row | {"origin": report["generated"]["origin"]} for row in report["closest"]]
         nodes = {
+            "narrowing": _narrowing_model(scene, comparison),
             "surface": _distance_model(scene, comparison),
-            "closest": _closest_model(scene, comparison),
+            "closest": _grey_model(scene, "Closest", comparison.closest, comparison.closest_meshes),
             "narrowest": _narrowest_markups(scene, comparison),
             "measures": table_node(scene, f"{name} measures", measures),
             "vessels": table_node(scene, f"{name} main vessels", report["vessels"]),
             "distances": table_node(scene, f"{name} closest cases", distances),
         }
+        rows = {key: report[key] for key in ("lesions", "segments")}
+        if comparison.other:
+            nodes["other"] = _grey_model(scene, "Against", comparison.other, comparison.other_meshes)
+            rows["pairs"] = report["other"]["segments"]
+        nodes |= {key: table_node(scene, f"{name} {key}", each) for key, each in rows.items() if each}
         nodes["chart"], tables = _chart(scene, comparison)
-        for node in (*nodes.values(), *tables):
+        for key in ("surface", "closest"):  # They would hide the findings.
+            nodes[key].SetDisplayVisibility(False)
+        reformats = {each.title: add_reformat(scene, name, each, report["scan"]) for each in comparison.reformats}
+        lumens = [node.GetNodeReference(LUMEN) for node in reformats.values()]
+        for node in (*nodes.values(), *tables, *reformats.values(), *lumens):
             hierarchy.CreateItem(folder, node)
-    return {"case": case, **nodes}
+    return {"case": case, **nodes} | ({"reformats": reformats} if reformats else {})
 
 
 def write_comparison_scene(comparison: Comparison, path: Path) -> None:
@@ -60,41 +77,68 @@ def write_comparison_scene(comparison: Comparison, path: Path) -> None:
     standalone.save(path)
 
 
+def _narrowing_model(scene: Any, comparison: Comparison) -> Any:
+    colours: dict[float, Any] = {}
+    for (low, colour), high in zip(BAND_COLOURS.items(), [*list(BAND_COLOURS)[1:], 100], strict=True):
+        colours |= {low: colour, high - 0.01: colour}
+    title = f"Stenosis, %; {UNGRADED} is not assessable"
+    return _coloured_model(
+        scene, comparison, "narrowing", NARROWING, partial(narrowing_at, comparison.findings), colours, title
+    )
+
+
 def _distance_model(scene: Any, comparison: Comparison) -> Any:
+    colours = dict(zip(np.linspace(0, comparison.far_mm, len(NEAR_TO_FAR)).tolist(), NEAR_TO_FAR, strict=True))
+    name, values = (
+        f"distance to {'other' if comparison.other else 'closest'}",
+        partial(distances_to_wall, case=comparison.other or comparison.closest),
+    )
+    return _coloured_model(scene, comparison, name, DISTANCE, values, colours, "Distance, mm")
+
+
+def _coloured_model(
+    scene: Any,
+    comparison: Comparison,
+    name: str,
+    array: str,
+    values: Callable[[Floats], Floats],
+    colours: dict[float, Any],
+    title: str,
+) -> Any:
+    """The patient's trees as one model, coloured by the `values` at its points, with a legend."""
     mesh = merged(comparison.patient_meshes[: len(comparison.patient.trees)])
-    node = model_node(scene, f"{comparison.patient.name} distance to closest", mesh)
-    distances = distances_to_wall(mesh.points_mm, comparison.closest)
-    add_array(node.GetPolyData().GetPointData(), DISTANCE, distances.astype(np.float32))
-    colours = new_node(scene, "vtkMRMLProceduralColorNode", "Distance colours")
-    colours.SetType(colours.User)
-    for value, colour in zip(np.linspace(0, comparison.far_mm, len(NEAR_TO_FAR)), NEAR_TO_FAR, strict=True):
-        colours.GetColorTransferFunction().AddRGBPoint(value, *colour)
+    node = model_node(scene, f"{comparison.patient.name} {name}", mesh)
+    add_array(node.GetPolyData().GetPointData(), array, values(mesh.points_mm).astype(np.float32))
+    table = new_node(scene, "vtkMRMLProceduralColorNode", f"{array} colours")
+    table.SetType(table.User)
+    for value, colour in colours.items():
+        table.GetColorTransferFunction().AddRGBPoint(value, *colour)
     display = node.GetDisplayNode()
-    display.SetActiveScalar(DISTANCE, 0)
-    display.SetAndObserveColorNodeID(colours.GetID())
+    display.SetActiveScalar(array, 0)
+    display.SetAndObserveColorNodeID(table.GetID())
     display.SetScalarRangeFlag(display.UseManualScalarRange)
-    display.SetScalarRange(0, comparison.far_mm)
+    display.SetScalarRange(min(colours), max(colours))
     display.SetScalarVisibility(True)
     legend = slicer.vtkSlicerColorLogic.AddDefaultColorLegendDisplayNode(display)
-    legend.SetTitleText("Distance, mm")
+    legend.SetTitleText(title)
     legend.SetSize(0.08, 0.4)
-    legend.SetLabelFormat("%.1f")
+    legend.SetNumberOfLabels(6)
+    legend.SetLabelFormat("%.3g")
     return node
 
 
-def _closest_model(scene: Any, comparison: Comparison) -> Any:
-    case = comparison.closest
-    node = model_node(scene, f"Closest: {case.name} ({case.origin})", merged(comparison.closest_meshes))
+def _grey_model(scene: Any, role: str, case: Case, meshes: list[Mesh]) -> Any:
+    node = model_node(scene, f"{role}: {case.name} ({case.origin})", merged(meshes))
     node.GetDisplayNode().SetColor(*CLOSEST_COLOUR)
     node.GetDisplayNode().SetOpacity(0.4)
     return node
 
 
 def _narrowest_markups(scene: Any, comparison: Comparison) -> Any:
-    points = narrowest_points(comparison.report["vessels"])
-    positions = np.reshape(list(points.values()), (-1, 3))
+    points = point_labels(comparison.findings, comparison.patient.pieces, with_names=False)
+    positions = np.reshape([point for _, point in points], (-1, 3))
     node = markups_node(scene, "vtkMRMLMarkupsFiducialNode", f"{comparison.patient.name} narrowest points", positions)
-    for number, label in enumerate(points):
+    for number, (label, _) in enumerate(points):
         node.SetNthControlPointLabel(number, label)
     display = node.GetDisplayNode()
     display.SetSelectedColor(1.0, 1.0, 1.0)
@@ -112,12 +156,12 @@ def _chart(scene: Any, comparison: Comparison) -> tuple[Any, list[Any]]:
     chart.SetTitle(f"Main vessels ({comparison.patient.origin})")
     chart.SetXAxisTitle("Along the vessel, mm")
     chart.SetYAxisTitle("Diameter, mm")
-    for number, profile in enumerate(diameter_profiles(comparison.patient)):
-        rows = zip(profile.distances_mm, profile.diameters_mm, profile.reference_mm, strict=True)
-        lumen = [{"distance_mm": x, "diameter_mm": d, "reference_mm": r} for x, d, r in rows if np.isfinite(d)]
-        if lumen:
-            tables.append(table_node(scene, f"{name} {profile.title} diameters", lumen))
-            series = new_node(scene, "vtkMRMLPlotSeriesNode", profile.title)
+    for number, vessel in enumerate(comparison.findings.main_vessels):
+        rows = np.column_stack([vessel.distances_mm, vessel.path.profile.diameters_mm, vessel.reference_mm])
+        shown = rows[vessel.is_own & vessel.path.profile.measurable].tolist()
+        if lumen := [{"distance_mm": x, "diameter_mm": d, "reference_mm": r} for x, d, r in shown]:
+            tables.append(table_node(scene, f"{name} {title_of(vessel)} diameters", lumen))
+            series = new_node(scene, "vtkMRMLPlotSeriesNode", title_of(vessel))
             series.SetAndObserveTableNodeID(tables[-1].GetID())
             series.SetPlotType(series.PlotTypeScatter)
             series.SetXColumnName("distance_mm")

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import SimpleITK as sitk
 
-from PartVesselGen.Logic.formats.images import volume_on_grid
-from PartVesselGen.Logic.formats.scans import scan_image
+from PartVesselGen.Logic.formats.images import to_image, volume_on_grid
+from PartVesselGen.Logic.formats.scans import checked_scan
 from PartVesselGen.Logic.formats.segmentations import named_origin
 from PartVesselGen.Logic.formats.volumes import open_volume
 from PartVesselGen.Logic.runtime import InputError, about
@@ -25,6 +25,10 @@ from PartVesselGen.Logic.vessels.origin import origin_in
 
 def scan_in(node: Any) -> sitk.Image:
     """Return a copy of a scalar volume node as a SimpleITK image, in world coordinates."""
+    return to_image(scan_volume_in(node))
+
+
+def scan_volume_in(node: Any) -> LabelVolume:
     with about(node.GetName()):
         if not node.IsA("vtkMRMLScalarVolumeNode") or node.IsA("vtkMRMLLabelMapVolumeNode"):
             raise InputError("it is not a scan. Give a scalar volume of grey values.")
@@ -34,7 +38,7 @@ def scan_in(node: Any) -> sitk.Image:
         if not np.isfinite(volume.axes_mm).all() or np.linalg.matrix_rank(volume.axes_mm) < 3:
             raise InputError("its voxels have no size. Correct its spacing in the Volumes module.")
         origins = origin_of(node), named_origin([node.GetName() or ""])
-        return scan_image(replace(volume, case_origin=origin_in(" ".join(origins))))
+        return checked_scan(replace(volume, case_origin=origin_in(" ".join(origins))))
 
 
 def add_result(

@@ -49,10 +49,10 @@ def fill_vtk_image(image: vtkImageData, volume: LabelVolume) -> vtkMatrix4x4:
     return ijk_to_ras
 
 
-def label_map_node(scene: Any, name: str, volume: LabelVolume) -> Any:
+def volume_node(scene: Any, name: str, volume: LabelVolume, kind: str = "vtkMRMLLabelMapVolumeNode") -> Any:
     ijk_to_ras = fill_vtk_image(image := vtkImageData(), volume)
     with all_or_nothing(scene):
-        node = new_node(scene, "vtkMRMLLabelMapVolumeNode", name)
+        node = new_node(scene, kind, name)
         node.SetIJKToRASMatrix(ijk_to_ras)
         node.SetAndObserveImageData(image)
     return node

@@ -33,6 +33,8 @@ class ScanRecipe:
     blur: float = 1.0
     coarsens: bool = True
     """Whether a large whole case may have larger voxels, to stay quick."""
+    keeps_lesions: bool = False
+    """Whether the vessels are followed voxel by voxel, which is slower but does not smooth a short throat away."""
 
 
 STYLES = {

@@ -43,7 +43,9 @@ def lay_out(case: Case, recipe: ScanRecipe, rng: np.random.Generator) -> tuple[V
     scales = recipe.scale or tuple(voxels * spacing.min() / radius for voxels in recipe.radius_voxels)
     _check_scales(radius * np.array(scales), spacing, size)
     # Slits need short segments to open smoothly. Those are slower, and gain nothing below a voxel or two.
-    segments = tubes.segments_of(case, max(0.7 if recipe.collapsed else 1.5, 2 * spacing.min() / (radius * scales[1])))
+    voxel_radii = spacing.min() / (radius * scales[1])
+    step = voxel_radii if recipe.keeps_lesions else max(0.7 if recipe.collapsed else 1.5, 2 * voxel_radii)
+    segments = tubes.segments_of(case, step)
     fill, copies, lumen, origin = rng.uniform(recipe.fill[0], recipe.fill[1]), [], None, np.zeros(3)
     collapsed = filled = 0.0
     while lumen is None or (filled < fill and len(copies) < MAX_COPIES):

@@ -26,7 +26,7 @@ def segments_of(case: Case, step: float) -> Floats:
     for chain in (chain for tree in case.pieces for chain in chains_of(tree)):
         # Smoothing hides the polyline's corners, which would show when the case is scaled up.
         rows = curves.smooth(curves.resample_by_step(chain.rows[:, :4], length), 0.7)
-        sides = _parallel_transport(curves.unit(np.gradient(rows[:, XYZ], axis=0)))
+        sides = curves.parallel_transport(curves.unit(np.gradient(rows[:, XYZ], axis=0)))
         rows = np.column_stack([rows, rows[:, RADIUS], np.zeros(len(rows)), sides])
         segments.append(np.stack([rows[:-1], rows[1:]], axis=1))
     return np.concatenate(segments)
@@ -65,11 +65,3 @@ def collapse(segments: Floats, fraction: float, voxel_mm: float, rng: np.random.
 def _smoothstep(values: Floats) -> Floats:
     clipped = np.clip(values, 0, 1)
     return clipped * clipped * (3 - 2 * clipped)
-
-
-def _parallel_transport(tangents: Floats) -> Floats:
-    """Return a unit normal for each tangent, carried along the curve so that a slit does not twist."""
-    side, sides = curves.frames(tangents[0], np.array([0.0, 0.0, 1.0]))[1], []
-    for tangent in tangents:
-        sides.append(side := curves.unit(side - (side @ tangent) * tangent))
-    return np.array(sides)

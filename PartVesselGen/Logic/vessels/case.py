@@ -87,7 +87,7 @@ class Case:
         """Measure the case.
 
         Args:
-            table: `branches`, `trees`, `vessels` or `aneurysms`, with the columns of docs/measures.md.
+            table: `branches`, `trees`, `vessels`, `lesions`, `segments` or `aneurysms`. See docs/measures.md.
 
         Returns:
             A `pandas.DataFrame`.
@@ -96,7 +96,7 @@ class Case:
             >>> api.simulate(1)[0].to_pandas("vessels")["vessel"][0]
             'LM'
         """
-        from PartVesselGen.Logic.measures.tables import data_frame, table_rows
+        from PartVesselGen.Logic.pipeline.measure_tables import data_frame, table_rows
 
         return data_frame(table, lambda: table_rows(self, [table])[table])
 

@@ -50,7 +50,7 @@ class Cohort(list[Any]):
         """Measure all cases into one table.
 
         Args:
-            table: `branches`, `trees`, `vessels` or `aneurysms`, with the columns of docs/measures.md.
+            table: `branches`, `trees`, `vessels`, `lesions`, `segments` or `aneurysms`. See docs/measures.md.
 
         Returns:
             A `pandas.DataFrame`, whose `case` column tells the cases apart.
@@ -59,7 +59,7 @@ class Cohort(list[Any]):
             >>> api.simulate(2).to_pandas("trees")["case"].tolist()
             ['0000', '0000', '0001', '0001']
         """
-        from PartVesselGen.Logic.measures.tables import data_frame, table_rows
+        from PartVesselGen.Logic.pipeline.measure_tables import data_frame, table_rows
 
         return data_frame(table, lambda: (row for case in self._cases() for row in table_rows(case, [table])[table]))
 

@@ -96,3 +96,11 @@ def frames(axes: Floats, hints: Floats) -> Floats:
     fallback = np.cross(first, np.eye(3)[np.abs(first).argmin(-1)])
     second = unit(np.where(norm(second)[..., None] < 1e-6, fallback, second))
     return np.stack([first, second, np.cross(first, second)], axis=-2)
+
+
+def parallel_transport(tangents: Floats) -> Floats:
+    """Return a unit normal for each tangent, carried along the curve so that it does not twist."""
+    side, sides = frames(tangents[0], np.array([0.0, 0.0, 1.0]))[1], []
+    for tangent in tangents:
+        sides.append(side := unit(side - (side @ tangent) * tangent))
+    return np.array(sides)

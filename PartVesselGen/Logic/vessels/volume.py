@@ -126,6 +126,10 @@ class RunLengthMask:
     def of(cls, volume: LabelVolume) -> "RunLengthMask":
         return cls(_run_edges(np.flatnonzero(volume.labels > 0)), volume.labels.shape, volume.axes_mm, volume.origin_mm)
 
+    @property
+    def voxel_mm(self) -> float:
+        return float(abs(np.linalg.det(self.axes_mm)) ** (1 / 3))
+
     def indices(self) -> Ints:
         """Return the (n, 3) indices of the foreground voxels."""
         starts, lengths = self.edges[::2], np.diff(self.edges)[::2]

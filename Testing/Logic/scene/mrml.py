@@ -9,7 +9,7 @@ from vtkmodules.vtkCommonTransforms import vtkThinPlateSplineTransform
 
 from PartVesselGen.Logic.scene.builders import items_under
 from PartVesselGen.Logic.scene.case_nodes import add_case, case_node
-from PartVesselGen.Logic.scene.volumes import label_map_node
+from PartVesselGen.Logic.scene.volumes import volume_node
 
 ROTATION = Rotation.from_euler("xyz", (20, -35, 50), degrees=True).as_matrix()
 SHIFT = np.array([30.0, -12.0, 7.0])
@@ -30,7 +30,7 @@ def segmentation(scene, *segments):
     """Add a segmentation node from (name, volume) pairs, each on its own layer and grid."""
     node = scene.AddNewNodeByClass("vtkMRMLSegmentationNode", "patient")
     for name, volume in segments:
-        labels = label_map_node(scene, name, volume)
+        labels = volume_node(scene, name, volume)
         segment = slicer.vtkSegment()
         segment.SetName(name)
         image = slicer.vtkSlicerSegmentationsModuleLogic.CreateOrientedImageDataFromVolumeNode(labels)

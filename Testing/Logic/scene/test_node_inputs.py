@@ -9,7 +9,7 @@ from PartVesselGen.Logic.formats.polydata import points_of
 from PartVesselGen.Logic.formats.reading import Reading, read_file
 from PartVesselGen.Logic.scene.builders import markups_node, model_node
 from PartVesselGen.Logic.scene.inputs import content_of, save_input
-from PartVesselGen.Logic.scene.volumes import label_map_node
+from PartVesselGen.Logic.scene.volumes import volume_node
 from PartVesselGen.Logic.vessels import LabelVolume
 from Testing.Logic.scene.mrml import (
     ROTATION,
@@ -67,7 +67,7 @@ def test_centerlines_and_surfaces_follow_linear_transforms_and_mirrors(scene, tm
 
 def test_a_non_linear_transform_warps_geometry_and_is_refused_for_voxels(scene, mask):
     case, mesh = case_of(fork()), api.tree_surface(fork())
-    lines, surface, labels = added(scene, case), model_node(scene, "wall", mesh), label_map_node(scene, "mask", mask)
+    lines, surface, labels = added(scene, case), model_node(scene, "wall", mesh), volume_node(scene, "mask", mask)
     for node in (lines, surface, labels):
         put_under_warp(node)
     assert_same_vessels(content_of(lines), case.transformed(2 * np.eye(3)), 1e-3)
@@ -118,7 +118,7 @@ def test_nodes_without_vessels_are_refused_by_name(scene, mask):
     unpainted = scene.AddNewNodeByClass("vtkMRMLSegmentationNode")
     unpainted.GetSegmentation().AddEmptySegment()
     noise = replace(mask, labels=np.random.default_rng(0).integers(0, 900, mask.labels.shape))
-    flattened = label_map_node(scene, "flat", mask)
+    flattened = volume_node(scene, "flat", mask)
     put_under(flattened, np.diag([1.0, 1.0, 0.0]))
     for node, cause in (
         (unpainted, "empty"),
@@ -127,7 +127,7 @@ def test_nodes_without_vessels_are_refused_by_name(scene, mask):
         (scene.AddNewNodeByClass("vtkMRMLModelNode"), "neither lines nor triangles"),
         (scene.AddNewNodeByClass("vtkMRMLMarkupsCurveNode"), "no curve"),
         (markups_node(scene, "vtkMRMLMarkupsFiducialNode", "points", np.eye(3)), "holds no vessels"),
-        (label_map_node(scene, "scan", noise), "grey values"),
+        (volume_node(scene, "scan", noise), "grey values"),
         (flattened, "flattens"),
     ):
         with pytest.raises(api.InputError, match=f"^{node.GetName()}: .*{cause}"):

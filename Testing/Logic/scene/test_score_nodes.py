@@ -12,7 +12,7 @@ from PartVesselGen.Logic import api
 from PartVesselGen.Logic.formats.images import write_label_volume
 from PartVesselGen.Logic.scene.inputs import content_of
 from PartVesselGen.Logic.scene.scoring import add_score
-from PartVesselGen.Logic.scene.volumes import label_map_node
+from PartVesselGen.Logic.scene.volumes import volume_node
 from PartVesselGen.Logic.vessels import LabelVolume
 
 
@@ -36,7 +36,7 @@ def check(table, overlay):
 
 @pytest.fixture
 def nodes(scene):
-    return label_map_node(scene, "guess", bar(5)), label_map_node(scene, "truth", bar(2))
+    return volume_node(scene, "guess", bar(5)), volume_node(scene, "truth", bar(2))
 
 
 def test_two_nodes_give_a_table_and_an_overlay(nodes):
@@ -80,7 +80,7 @@ def test_a_segment_that_is_a_surface_is_filled(scene):
     node.GetSegmentation().SetSourceRepresentationName("Closed surface")
     node.GetSegmentation().AddSegment(segment, "ball")
     ball = np.linalg.norm(np.indices((31, 31, 31)) - 15, axis=0) <= 10
-    truth = label_map_node(scene, "truth", LabelVolume(ball.astype(np.uint8), np.eye(3) / 2, np.full(3, -7.5)))
+    truth = volume_node(scene, "truth", LabelVolume(ball.astype(np.uint8), np.eye(3) / 2, np.full(3, -7.5)))
     assert api.score(node, truth).scores["dice"] > 0.88
 
 

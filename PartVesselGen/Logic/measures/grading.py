@@ -1,0 +1,197 @@
+"""Finds every narrowing along a vessel, and the stretches that its mask is too poor to grade."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import groupby, pairwise
+
+import numpy as np
+from scipy.signal import find_peaks
+
+from PartVesselGen.Logic.measures.paths import VesselPath, named_path
+from PartVesselGen.Logic.runtime import InputError
+from PartVesselGen.Logic.vessels import MARK, OPENING, Bools, Floats, Ints, Tree, curves
+
+MIN_LESION, LESION_EDGE = 0.25, 0.1
+"""A lesion loses this share of the reference diameter, and reaches as far as the second share is lost."""
+MIN_PARTING, OBSTRUCTIVE = 0.15, 0.5
+"""Two narrowings are two lesions if the lumen between them regains this share, counted from half the reference."""
+RECOVERED, RECOVERY_MM, RECOVERY_DIAMETERS = 0.8, 10.0, 4.0
+"""Beyond a true lesion, a mask has this share of the reference again, for the shorter of these lengths."""
+MAX_BREAK_DIAMETERS = 1.5
+"""A tight throat is thinner than a voxel and breaks its mask. A longer gap may as well be a fault of the mask."""
+CORONARY_FLOOR_MM, CORONARY_VOXELS, CORONARY_CEILING_MM, MIN_VOXELS = 1.5, 4.5, 2.2, 3.0
+"""CAD-RADS grades vessels from 1.5 mm. A mask also needs 4.5 voxels, or 2.2 mm, for half its width to be resolved."""
+
+GAP, FADED = "the mask has a gap", "the mask fades out"
+START, THIN = "the mask starts here", "the vessel is too thin for its voxels"
+THIN_NARROWING = "it narrows by half or more, but is too thin for its voxels"
+UNGRADED = "it is a communicating artery, or the image's border cuts it"
+SUSPECT = {GAP: "gap", THIN_NARROWING: "narrow"}
+"""The reasons that may hide a lesion, each with its label in pictures."""
+MIN_ASSESSED, PROXIMAL_MM = 0.5, 40.0
+"""A stretch counts as free of lesions only if this share of it, or of this length, is assessable."""
+
+
+@dataclass(frozen=True)
+class Span:
+    """A lesion or, if it has a `reason`, a stretch that is not assessable. The indices are those of the profile."""
+
+    first: int
+    last: int
+    throat: int
+    reason: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class GradedVessel:
+    """One vessel, graded along the whole path from its tree's root. Its arrays follow `path.profile`."""
+
+    path: VesselPath
+    reference_mm: Floats
+    reasons: Ints
+    """For each point, why it is not assessable, or an empty string."""
+    all_lesions: list[Span]
+
+    @property
+    def name(self) -> str:
+        return self.path.label
+
+    @cached_property
+    def distances_mm(self) -> Floats:
+        """From the vessel's own start, so they are negative in the vessels that feed it."""
+        return self.path.profile.distances_mm - self.path.start_mm
+
+    @cached_property
+    def is_own(self) -> Bools:
+        return (self.distances_mm > -1e-6) & (self.path.profile.distances_mm < self.path.stop_mm + 1e-6)
+
+    @cached_property
+    def percents(self) -> Floats:
+        """The diameter stenosis at each point, or NaN where that is not assessable."""
+        loss = 100 * np.maximum(1 - self.path.profile.diameters_mm / self.reference_mm, 0)
+        return np.where((self.reasons == "") & self.path.profile.measurable, loss, np.nan)
+
+    @property
+    def lesions(self) -> list[Span]:
+        """Those whose throat lies in this vessel. One at a fork belongs to the vessel that ends there."""
+        is_own = self.is_own & ((self.distances_mm > 1e-6) | (self.path.start_mm == 0))
+        return [lesion for lesion in self.all_lesions if is_own[lesion.throat]]
+
+    @cached_property
+    def unassessable(self) -> list[Span]:
+        """The vessel's stretches that give no percent, without the rounded caps at its ends."""
+        spans = []
+        for reason, run in groupby(np.flatnonzero(self.is_own).tolist(), self.reasons.__getitem__):
+            first, last = (indices := list(run))[0], indices[-1]
+            is_long = self.length_mm(first, last) > self.reference_mm[first] / 2
+            is_cap = reason == FADED and self.length_mm(first, last) < 1.5 * self.reference_mm[first]
+            if reason in SUSPECT or (reason and is_long and not is_cap):
+                middle = int(np.searchsorted(self.distances_mm, self.distances_mm[[first, last]].mean()))
+                spans.append(Span(first, last, middle, str(reason)))
+        return spans
+
+    @cached_property
+    def weights_mm(self) -> Floats:
+        """The length of the vessel that each point stands for."""
+        steps = np.diff(self.distances_mm) * (self.is_own[1:] & self.is_own[:-1])
+        return (np.append(steps, 0) + np.append(0, steps)) / 2
+
+    def length_mm(self, first: int, last: int) -> float:
+        return float(self.distances_mm[last] - self.distances_mm[first])
+
+    def worst(self, within: Bools) -> int | None:
+        """The throat of the worst lesion `within` these points or, if there is none, the narrowest healthy point."""
+        choices = within & np.isfinite(self.percents)
+        choices &= self.weights_mm @ choices >= MIN_ASSESSED * min(self.weights_mm @ within, PROXIMAL_MM)
+        for lesion in self.all_lesions:
+            choices[lesion.first : lesion.last + 1] = False
+        if throats := [lesion.throat for lesion in self.lesions if within[lesion.throat]]:
+            choices = np.isin(np.arange(len(choices)), throats)
+        return int(np.where(choices, self.percents, -1).argmax()) if choices.any() else None
+
+    def with_reference(self, lesion_mm: float, reference_mm: float) -> "GradedVessel":
+        """Grade the lesion at one distance along the vessel against the lumen at another."""
+        distances, profile = self.distances_mm, self.path.profile
+        hits = [each for each in self.lesions if distances[each.first] - 1 <= lesion_mm <= distances[each.last] + 1]
+        if not hits:
+            places = ", ".join(f"{distances[each.throat]:.0f}" for each in self.lesions)
+            advice = f"Choose from {places} mm." if places else "It has none to grade."
+            raise InputError(f"{self.name} has no lesion at {lesion_mm:g} mm. {advice}")
+        lesion = min(hits, key=lambda each: abs(distances[each.throat] - lesion_mm))
+        near = (
+            np.abs(distances - reference_mm) <= max(self.reference_mm[lesion.throat] / 4, distances[1] - distances[0])
+        ) & ~profile.bridged
+        if (
+            not near.any()
+            or (diameter := curves.median(profile.own_diameters_mm[near])) <= profile.diameters_mm[lesion.throat]
+        ):
+            cause = f"at {reference_mm:g} mm, {self.name} has no lumen that is wider than its lesion's"
+            raise InputError(f"{cause}. Put the reference on a healthy part of it.")
+        reference = self.reference_mm.copy()
+        reference[lesion.first : lesion.last + 1] = diameter
+        return replace(self, reference_mm=reference)
+
+
+def grade_vessel(tree: Tree, name: str, voxel_mm: float | None = None) -> GradedVessel:
+    """Grade a named vessel. `voxel_mm` is that of the mask which it was extracted from, if it was."""
+    path = named_path(tree, name)
+    profile, count = path.profile, len(path.profile.distances_mm)
+    measured, numbers = np.flatnonzero(profile.measurable), np.arange(count)
+    reasons = np.full(count, "", object)
+    reasons[~profile.measurable] = UNGRADED
+    reasons[numbers < measured.min(initial=0 if not len(measured) else count)] = START
+    if len(measured) and path.rows[-1, MARK] != OPENING:
+        reasons[numbers > measured[-1]] = FADED
+    reasons[profile.bridged] = GAP
+    loss = np.where(profile.measurable, 1 - profile.diameters_mm / profile.reference_mm, 0)
+    lesions, thinnest = [], _thinnest_graded_mm(tree, voxel_mm)
+    for span in _narrowings(np.where(profile.bridged, 1, loss), loss):
+        part = slice(span.first, span.last + 1)
+        if reason := _doubt(path, span, loss, voxel_mm is not None, thinnest):
+            reasons[part] = reason
+        else:
+            reasons[part][profile.bridged[part]] = ""
+            lesions.append(span)
+    is_thin = (profile.reference_mm < thinnest) & ~profile.bridged & (reasons != UNGRADED) & (reasons != THIN_NARROWING)
+    for span in lesions:
+        is_thin[span.first : span.last + 1] = False
+    reasons[is_thin] = THIN
+    return GradedVessel(path, profile.reference_mm, reasons, lesions)
+
+
+def _thinnest_graded_mm(tree: Tree, voxel_mm: float | None) -> float:
+    if voxel_mm is None or tree.kind.anatomy != "coronary":
+        return 0.0
+    return max(CORONARY_FLOOR_MM, min(CORONARY_VOXELS * voxel_mm, CORONARY_CEILING_MM), MIN_VOXELS * voxel_mm)
+
+
+def _narrowings(with_gaps: Floats, loss: Floats) -> Iterator[Span]:
+    """Split the share of the diameter that is lost into its peaks. In `with_gaps`, a gap counts as closed."""
+    untied = np.minimum(with_gaps, OBSTRUCTIVE) + 1e-6 * with_gaps + 1e-12 * np.arange(len(loss))
+    peaks = find_peaks(np.pad(untied, 1), height=MIN_LESION, prominence=MIN_PARTING)[0] - 1
+    valleys = [left + int(with_gaps[left:right].argmin()) for left, right in pairwise(peaks)]
+    healthy = np.flatnonzero(with_gaps < LESION_EDGE)
+    for peak, low, high in zip(peaks, [-1, *valleys], [*valleys, len(loss) - 1], strict=False):
+        first, last = healthy[healthy < peak].max(initial=low) + 1, healthy[healthy > peak].min(initial=high + 1) - 1
+        yield Span(int(first), int(last), int(first + loss[first : last + 1].argmax()))
+
+
+def _doubt(path: VesselPath, span: Span, loss: Floats, is_segmented: bool, thinnest_mm: float) -> str:
+    """Why a narrowing cannot be told from a fault of the mask, or an empty string if it is a lesion."""
+    profile, part = path.profile, slice(span.first, span.last + 1)
+    distances, reference = profile.distances_mm, profile.reference_mm[span.throat]
+    steps, has_gap = np.gradient(distances), profile.bridged[part].any()
+    is_break = (
+        steps[part] @ profile.bridged[part] < MAX_BREAK_DIAMETERS * reference and loss[span.throat] >= OBSTRUCTIVE
+    )
+    if has_gap and not is_break:
+        return GAP
+    is_full = profile.measurable & (profile.diameters_mm >= RECOVERED * profile.reference_mm)
+    recovers = steps[span.throat :] @ is_full[span.throat :] > min(RECOVERY_MM, RECOVERY_DIAMETERS * reference)
+    if reference < thinnest_mm:
+        return GAP if has_gap else THIN_NARROWING if recovers and loss[span.throat] >= OBSTRUCTIVE else THIN
+    if (is_segmented or has_gap) and not recovers and path.rows[-1, MARK] != OPENING:
+        return GAP if has_gap else FADED
+    is_first = distances[span.throat] - distances[profile.measurable.argmax()] < reference / 4
+    return START if is_segmented and is_first and path.rows[0, MARK] != OPENING else ""

@@ -1,0 +1,51 @@
+"""Adds a scan's reformats to a scene, and turns the slice views square to a vessel."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from PartVesselGen.Logic.comparison.reformats import IN_LUMEN, Reformat
+from PartVesselGen.Logic.scene.volumes import volume_node
+from PartVesselGen.Logic.vessels import Floats
+
+LUMEN = "PartVesselGen.Lumen"
+"""The role by which a reformat's volume refers to the label map of its lumen."""
+FIELD_OF_VIEW_DIAMETERS = 10
+_PLANES = {"Red": (2, 1), "Green": (2, 0), "Yellow": (1, 0)}
+"""For each slice view, the rows of a vessel's frame that point to its right and up. Red shows the cross-section."""
+
+
+def add_reformat(scene: Any, patient: str, reformat: Reformat, scan: dict[str, Any]) -> Any:
+    """Add a reformat as a volume that refers to a label map of its lumen. `scan` is the report's record."""
+    name = f"{patient} {reformat.title} {'section' if reformat.is_section else 'straightened'}"
+    node = volume_node(scene, name + " (simulated)" * scan["simulated"], reformat.scan, "vtkMRMLScalarVolumeNode")
+    node.GetDisplayNode().SetAutoWindowLevel(False)
+    node.GetDisplayNode().SetWindowLevelMinMax(*scan["window"])
+    lumen = replace(reformat.lumen, labels=(reformat.lumen.labels > IN_LUMEN / 2).view(np.uint8))
+    node.SetNodeReferenceID(LUMEN, volume_node(scene, f"{name} lumen", lumen).GetID())
+    return node
+
+
+def show_in_slices(scene: Any, volume: Any) -> None:
+    """Put a scan in the slice views or, if it is a reformat, that with its lumen's outline."""
+    for composite in scene.GetNodesByClass("vtkMRMLSliceCompositeNode"):
+        composite.SetBackgroundVolumeID(volume.GetID())
+        composite.SetLabelVolumeID(volume.GetNodeReferenceID(LUMEN))
+    for view in scene.GetNodesByClass("vtkMRMLSliceNode") if volume.GetNodeReferenceID(LUMEN) else ():
+        view.SetUseLabelOutline(True)
+
+
+def look_along(scene: Any, point_mm: Sequence[float] | Floats, frame: Floats, diameter_mm: float) -> None:
+    """Centre the slice views on a point of a vessel: Red square to it, and Green and Yellow along it."""
+    for view in scene.GetNodesByClass("vtkMRMLSliceNode"):
+        if rows := _PLANES.get(view.GetLayoutName()):
+            right, up = frame[list(rows)] * [[1], [-1 if rows[1] == 0 else 1]]
+            matrix = np.vstack([np.column_stack([right, up, np.cross(right, up), point_mm]), [0, 0, 0, 1]])
+            view.GetSliceToRAS().DeepCopy(matrix.ravel().tolist())
+            width, height, depth = view.GetFieldOfView()
+            scale = FIELD_OF_VIEW_DIAMETERS * diameter_mm / min(width, height)
+            view.SetXYZOrigin(0, 0, 0)
+            view.SetFieldOfView(width * scale, height * scale, depth)
+            view.UpdateMatrices()
