@@ -102,7 +102,7 @@ def test_every_link_leads_to_a_file():
             assert (page.parent / target).exists(), f"{page.name}: {target}"
 
 
-PUBLIC = {name: getattr(api, name) for name in api.__all__ if name != "SAMPLE"} | {
+PUBLIC = {name: getattr(api, name) for name in api.__all__ if not name.startswith("SAMPLE")} | {
     f"{kind.__name__}.{name}": getattr(kind, name)
     for kind in (api.Case, api.Cohort)
     for name in ("to_pandas", "to_networkx", "to_polydata", "plot", "save")

@@ -147,8 +147,8 @@ class ExtractSection(WorkingSection):
     def _measurement(self, folder: Path) -> Task:
         def finish(printed: Printed) -> Done:
             return Done(
-                "Added tables of the branches, trees, vessels and any aneurysms.",
-                add_tables(self.host.scene, printed, name)[:1],
+                "Added tables of the branches, trees, vessels and any lesions, segments and aneurysms.",
+                [add_tables(self.host.scene, printed, name)["branches"]],
             )
 
         name = self.patient.node.GetName()

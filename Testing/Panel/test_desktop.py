@@ -101,7 +101,10 @@ def test_nnunet_comes_only_with_its_commands_and_may_not_replace_torch(desktop, 
 def test_sample_data_gets_the_shipped_files(desktop):
     desktop.register_sample()
     given = sys.modules["SampleData"].SampleDataLogic.registerCustomSampleDataSource.call_args.kwargs
-    assert (given["uris"], Path(given["thumbnailFileName"])) == (sample.SAMPLE.as_uri(), sample.THUMBNAIL)
+    assert (given["uris"], Path(given["thumbnailFileName"])) == (
+        [sample.SAMPLE_SCAN.as_uri(), sample.SAMPLE.as_uri()],
+        sample.THUMBNAIL,
+    )
 
 
 @pytest.mark.parametrize(("argv", "status"), [(["--help"], 0), ([], 2), (["measure", "absent.vtp", "--out=a.csv"], 2)])

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QWidget
 
 from PartVesselGen.Logic.scene.case_nodes import case_of
 from PartVesselGen.Panel.panel import Panel
@@ -20,13 +21,16 @@ def without_qt_or_slicer(host, folder):
 
 
 def assert_readable(panel, compare):
-    """In a panel of Slicer's usual width, and as short as Qt lets it be."""
-    panel.widget.setFixedSize(500, panel.widget.minimumSizeHint().height())
+    """With every section open, in a panel of 450 pixels, and as short as Qt lets it be."""
+    for child in panel.widget.findChildren(QWidget):
+        if child.property("collapsed"):
+            child.setProperty("collapsed", False)
+    panel.widget.setFixedSize(450, panel.widget.minimumSizeHint().height())
     panel.widget.grab()
-    summary, table, button = (compare.child(name) for name in ("summary", "measures", "openReport"))
-    assert panel.widget.minimumSizeHint().width() <= 500
+    summary, table, button = (compare.child(name) for name in ("findings", "measures", "openReport"))
+    assert panel.widget.minimumSizeHint().width() <= 450
     needed = summary.fontMetrics().boundingRect(summary.rect(), Qt.TextWordWrap, summary.text()).height()
-    assert summary.height() >= needed and table.geometry().bottom() < button.geometry().top()
+    assert summary.height() >= needed and button.geometry().bottom() < table.geometry().top()
 
 
 def test_load_compare_cancel_generate_save_close_and_load_again(host, standalone, scratch, tmp_path):
@@ -40,7 +44,8 @@ def test_load_compare_cancel_generate_save_close_and_load_again(host, standalone
     patient.child("method").setCurrentText("voxel")
     self_test(host)
     sample, summary = patient.node, compare.child("summary").text()
-    assert "SimulatedCoronaries" in summary and "Chamfer" in summary and not sample.GetDisplayNode().GetVisibility3D()
+    assert compare.child("findings").text().startswith("SimulatedCoronaries, simulated.\nLM: complete")
+    assert "Chamfer" in summary and not sample.GetDisplayNode().GetVisibility3D()
     assert host.show.call_args_list[0].args[0].IsA("vtkMRMLPlotChartNode")
 
     assert_readable(panel, compare)
@@ -70,7 +75,7 @@ def test_load_compare_cancel_generate_save_close_and_load_again(host, standalone
     assert patient.child("vessels").currentNodeID == scene.GetFirstNodeByName("SimulatedCoronaries").GetID()
     assert compare.child("summary").text() == summary and compare.child("compare").isEnabled()
     assert case_of(panel.state.node("Generate.shown")).provenance == variant.provenance
-    compare.child("measures").selectRow([row["branch"] is None for row in compare.report["measures"]].index(False))
+    compare.child("measures").selectRow(0)
     assert host.look_at.call_count == 1 and scene.GetFirstNodeByName("Selected branch")
     host.ask_where_to_save.return_value = str(tmp_path / "é.html")
     press(compare, "saveReport")

@@ -12,7 +12,7 @@ from PartVesselGen.Logic.commands.command import ParallelCommand
 from PartVesselGen.Logic.comparison.pairing import paired_rows
 from PartVesselGen.Logic.comparison.percentiles import patient_percentiles
 from PartVesselGen.Logic.comparison.reference_cohort import model_cohort, own_cohort
-from PartVesselGen.Logic.comparison.reformats import reformats_of
+from PartVesselGen.Logic.comparison.reformats import placed_in_scan, reformats_of
 from PartVesselGen.Logic.comparison.result import REPORT_VERSION, Comparison, findings_record, patient_record
 from PartVesselGen.Logic.comparison.wording import finding_lines, pair_lines
 from PartVesselGen.Logic.coronary.findings import Findings, with_references
@@ -99,13 +99,15 @@ class Compare(ReadOptions, ParallelCommand[Comparison]):
             folder.claim_files(FILES, [source.identity + case_identity(case)])
         with about(source.title):
             case = with_references(case, self.references)
+        if scanned and scan:
+            with about(scanned.title):
+                case = placed_in_scan(case, scan)
         result = self._compare(run, model, source, case, others)
         if chosen:
             self._add_other(result, run, model, chosen)
-        if scanned and scan:
+        if scan:
             run.progress("Reformatting the scan", 0, 1)
-            with about(scanned.title):
-                result.reformats, result.report["scan"] = reformats_of(result.findings, scan)
+            result.reformats, result.report["scan"] = reformats_of(result.findings, scan)
             result.report["patient"]["warnings"] += filter(None, [result.report["scan"].pop("warning")])
         for warning in result.report["patient"]["warnings"]:
             log.warning("%s: %s", case.name, warning)

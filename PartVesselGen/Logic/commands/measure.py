@@ -36,6 +36,7 @@ class Measures(Report):
         lesions: One row for each narrowing, and for each stretch that is not assessable.
         segments: One row for each SCCT segment of a heart.
         aneurysms: One row for each aneurysm.
+        table_nodes: With a scene, each table that has rows, by its name. `nodes` holds the first three.
 
     Example:
         >>> api.measure(api.simulate(1)).to_pandas("trees")["tree"].tolist()
@@ -48,6 +49,7 @@ class Measures(Report):
     lesions: list[Row] = field(default_factory=list)
     segments: list[Row] = field(default_factory=list)
     aneurysms: list[Row] = field(default_factory=list)
+    table_nodes: dict[str, Any] = field(default_factory=dict)
 
     def to_pandas(self, table: str = "branches") -> Any:
         """One of the tables, such as `branches` or `lesions`, as a `pandas.DataFrame`."""
@@ -74,6 +76,9 @@ class Measure(ReadOptions, ParallelCommand[Measures]):
     references: Sequence[str] = references_option()
     scene: Any = scene_option()
 
+    def to_json(self, result: Measures) -> dict[str, Any]:
+        return {key: value for key, value in super().to_json(result).items() if key != "table_nodes"}
+
     def _execute(self, run: Run) -> Measures:
         sources, result = find_sources(self.inputs), Measures(failed=run.failed)
         scene = scene_for(self.scene, *sources)
@@ -99,13 +104,17 @@ class Measure(ReadOptions, ParallelCommand[Measures]):
                     write_table(getattr(result, table), staged, HEADINGS.get(table, ()))
             result.files = folder.publish(list(names.values()))
         if scene is not None:
-            result.nodes = add_tables(scene, self.to_json(result), cases_title(result.cases))
+            result.table_nodes = add_tables(scene, self.to_json(result), cases_title(result.cases))
+            result.nodes = list(result.table_nodes.values())[:3]
         return result
 
 
-def add_tables(scene: Any, result: dict[str, Any], subject: str) -> list[Any]:
+def add_tables(scene: Any, result: dict[str, Any], subject: str) -> dict[str, Any]:
     """Add the tables that have rows to a scene, from the result's JSON."""
-    return table_nodes(scene, {f"{subject} {table}": result[table] for table in TABLES if result[table]})
+    tables = {table: result[table] for table in TABLES if result[table]}
+    return dict(
+        zip(tables, table_nodes(scene, {f"{subject} {name}": rows for name, rows in tables.items()}), strict=True)
+    )
 
 
 def _measure(

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.ndimage import map_coordinates
 
 from PartVesselGen.Logic.coronary.findings import Findings, title_of
+from PartVesselGen.Logic.formats.frames import LPS_RAS
 from PartVesselGen.Logic.measures.grading import SUSPECT, GradedVessel
 from PartVesselGen.Logic.measures.straightening import vessel_frames
 from PartVesselGen.Logic.measures.vessel_rows import percent_text
@@ -43,13 +44,22 @@ class Reformat:
         return -self.scan.origin_mm[2] - self.scan.axes_mm[0, 2] * np.arange(len(self.scan.labels))
 
 
+def placed_in_scan(case: Case, scan: LabelVolume) -> Case:
+    """Return the case where it lies in its scan. VMTK saves surfaces in RAS without saying so, and they read as LPS."""
+    if (inside := _share_inside(case, scan)) >= MIN_INSIDE:
+        return case
+    if _share_inside(turned := case.transformed(np.diag(LPS_RAS)), scan) == 1:
+        return turned.warned("The vessels lie in the scan only with RAS and LPS swapped, and were moved there.")
+    raise InputError(f"only {inside:.0%} of the vessels lie within it. Give the scan that they were segmented from.")
+
+
+def _share_inside(case: Case, scan: LabelVolume) -> float:
+    indices = scan.to_indices(np.concatenate([tree.rows[:, XYZ] for tree in case.trees]))
+    return float(((indices > -1) & (indices < scan.labels.shape)).all(axis=1).mean())
+
+
 def reformats_of(findings: Findings, scan: LabelVolume) -> tuple[list[Reformat], dict[str, Any]]:
     """Return the reformats, and the report's record of them: their titles, their grey window, and any warning."""
-    indices = scan.to_indices(np.concatenate([tree.rows[:, XYZ] for tree in findings.case.trees]))
-    if (inside := ((indices > -1) & (indices < scan.labels.shape)).all(axis=1).mean()) < MIN_INSIDE:
-        raise InputError(
-            f"only {inside:.0%} of the vessels lie within it. Give the scan that they were segmented from."
-        )
     sampler = _Sampler(findings.case, scan)
     straightened = [sampler.straightened(vessel) for vessel in findings.main_vessels[:MAX_VESSELS]]
     spans = [(v, span) for v in findings.graded for span in v.lesions]

@@ -13,6 +13,7 @@ from PartVesselGen.Logic.comparison.reformats import Reformat
 from PartVesselGen.Logic.comparison.wording import finding_lines
 from PartVesselGen.Logic.coronary.arteries import INTERRUPTED, naming_warnings
 from PartVesselGen.Logic.coronary.findings import Findings, title_of
+from PartVesselGen.Logic.measures.grading import GradedVessel
 from PartVesselGen.Logic.measures.stenosis import MAIN_PATH
 from PartVesselGen.Logic.measures.vessel_rows import percent_text
 from PartVesselGen.Logic.vessels import RADIUS, XYZ, Case, Floats, Mesh, Tree, curves
@@ -86,7 +87,7 @@ def distances_to_wall(points_mm: Floats, case: Case) -> Floats:
 
 
 def narrowing_at(findings: Findings, points_mm: Floats) -> Floats:
-    """The diameter stenosis in percent at the centerline point that is nearest to each point, or `UNGRADED`."""
+    """The percent stenosis at the centerline nearest to each point, or `UNGRADED`. A whole lesion has its worst."""
     graded = {
         (each.path.tree, i)
         for each in findings.graded
@@ -97,9 +98,16 @@ def narrowing_at(findings: Findings, points_mm: Floats) -> Floats:
         b.points_mm[1:] for tree in findings.case.pieces for i, b in enumerate(tree.branches) if (tree, i) not in graded
     ]
     places = np.concatenate([*(each.path.profile.points_mm[each.is_own] for each in findings.graded), *rest])
-    values = np.concatenate([each.percents[each.is_own] for each in findings.graded])
+    values = np.concatenate([_by_lesion(each)[each.is_own] for each in findings.graded])
     values = np.append(np.nan_to_num(values, nan=UNGRADED), np.full(len(places) - len(values), UNGRADED))
     return values[KDTree(places).query(points_mm)[1]]
+
+
+def _by_lesion(vessel: GradedVessel) -> Floats:
+    percents = vessel.percents.copy()
+    for lesion in vessel.all_lesions:
+        percents[lesion.first : lesion.last + 1] = vessel.percents[lesion.throat]
+    return percents
 
 
 def point_labels(findings: Findings, trees: Sequence[Tree], with_names: bool) -> list[tuple[str, Floats]]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from PartVesselGen.Logic.coronary.arteries import INTERRUPTED
 from PartVesselGen.Logic.coronary.segments import SEGMENT_NAMES
 from PartVesselGen.Logic.measures.grading import THIN_NARROWING
 from PartVesselGen.Logic.measures.vessel_rows import percent_text
@@ -29,7 +30,7 @@ def vessel_text(vessel: Report, lesions: list[Report]) -> str:
         f"{percent_text(row['stenosis_percent'])} at {row['at_mm']:.0f} mm" for row in lesions if row["assessable"]
     ]:
         parts.append(f"{'lesion' if len(found) == 1 else 'lesions'} of {', '.join(found)}")
-    elif vessel.get("stenosis_percent") is not None:
+    elif vessel.get("stenosis_percent") is not None and state != INTERRUPTED:
         percent = vessel["stenosis_percent"]
         parts.append(f"no lesion (at most {percent_text(percent)} narrower)" if state else f"{percent:.0f}% narrower")
     if blind := sum(row["length_mm"] for row in lesions if not row["assessable"]):

@@ -1,5 +1,8 @@
 """Whether each main coronary artery is complete, interrupted or not found, and which side is dominant."""
 
+from collections.abc import Iterator
+from itertools import accumulate
+
 import numpy as np
 
 from PartVesselGen.Logic.coronary.ostia import UNIDENTIFIED
@@ -7,7 +10,7 @@ from PartVesselGen.Logic.coronary.pose import heart_rotation
 from PartVesselGen.Logic.coronary.side_branches import is_at_left_crux, is_at_right_crux
 from PartVesselGen.Logic.measures.grading import CORONARY_FLOOR_MM, GradedVessel
 from PartVesselGen.Logic.measures.stenosis import MAIN_PATH
-from PartVesselGen.Logic.vessels import XYZ, Case, Kind, Origin, Tree, curves
+from PartVesselGen.Logic.vessels import XYZ, Case, Floats, Kind, Origin, Tree, curves
 
 MAIN_ARTERIES = ("LM", "LAD", "LCx", "RCA")
 COMPLETE, INTERRUPTED, NOT_FOUND = "complete", "interrupted", "not found"
@@ -83,11 +86,13 @@ def dominance(case: Case) -> str:
     if not any(sides):
         rotation = heart_rotation(case.pieces)
 
-        def offsets(name: str) -> list[np.ndarray]:
-            ends = (b.rows[-1, XYZ] - tree.root_mm for tree in case.trees for b in tree.branches if b.name == name)
-            return [rotation @ end for end in ends]
+        def ends(name: str) -> Iterator[tuple[Floats, float]]:
+            for tree in case.trees:
+                own = [branch for branch in tree.branches if branch.name == name]
+                for branch, along in zip(own, accumulate(each.length_mm for each in own), strict=True):
+                    yield rotation @ (branch.rows[-1, XYZ] - tree.root_mm), along
 
-        sides = any(map(is_at_right_crux, offsets("RCA"))), any(map(is_at_left_crux, offsets("LCx")))
+        sides = any(is_at_right_crux(*end) for end in ends("RCA")), any(is_at_left_crux(end) for end, _ in ends("LCx"))
     elif sides == (True, False) and "L-PLB" in names and "R-PLB" not in names:
         return "balanced"
     return {(True, False): "right", (False, True): "left", (True, True): "balanced"}.get(sides, "unknown")

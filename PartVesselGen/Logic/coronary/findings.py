@@ -54,13 +54,14 @@ class Findings:
         rows = []
         for vessel in self.graded:
             row, causes = vessel_row(vessel), arteries.interruptions(self.case, vessel)
-            if causes and not vessel.lesions:  # A low percent would read as a normal artery.
+            if causes and not vessel.lesions and self.case.anatomy == "coronary":  # A low percent would read as normal.
                 row = {key: value for key, value in row.items() if not key.startswith(("stenosis_", "reference_"))}
             state = {"state": INTERRUPTED if causes else COMPLETE, "reason": "; ".join(causes)}
             rows.append({"tree": vessel.path.tree.name, "vessel": vessel.name} | state | row)
         found = {vessel.name for vessel in self.graded} if self.case.anatomy == "coronary" else MAIN_ARTERIES
         absent = (name for name in MAIN_ARTERIES if name not in found)
-        return rows + [{"tree": "", "vessel": name, "state": NOT_FOUND, "reason": ""} for name in absent]
+        reason = "it may be part of the tree that has no names" * any(map(arteries.is_guess, self.case.trees))
+        return rows + [{"tree": "", "vessel": name, "state": NOT_FOUND, "reason": reason} for name in absent]
 
     @cached_property
     def lesions(self) -> list[dict[str, Any]]:

@@ -34,6 +34,8 @@ OSTIAL_REACH_MM, MAX_OSTIAL_PIECE_MM = 20.0, 60.0
 OSTIUM_ERROR_MM = 20.0
 SIDE_REACH_MM, MIN_SIDE_RADIUS_MM, MIN_SIDE_LENGTH_MM = 12.0, 0.8, 15.0
 """Only a large piece is joined to the side of an artery, as an LCx that lacks its origin is."""
+MIN_OPEN_RADIUS_MM = 1.1
+"""An artery that ends wider than this is cut off, and may go on in the side of a piece that lies straight ahead."""
 HEADING_MM = 8.0
 NEAR_ANGLE_DEG, FAR_ANGLE_DEG = 75.0, 35.0
 """The largest mean angle between a bridge and the two ends, for the shortest gaps and for the longest."""
@@ -137,18 +139,24 @@ def _links(host: Tree, piece: Tree, max_gap_mm: float) -> Iterator[_Link]:
                 cost = (length + SPECK_MM) * (1 + (angle / allowed) ** 2) / start.radius_mm**0.5
                 yield _Link(cost, host, piece, (start.point_mm, end.point_mm))
         if is_tree and end.radius_mm > MIN_SIDE_RADIUS_MM and piece.length_mm > MIN_SIDE_LENGTH_MM:
-            yield from _side_link(host, piece, end, max_gap_mm)
+            for cost, point in _side_target(host, end, SIDE_REACH_MM, NEAR_ANGLE_DEG, max_gap_mm):
+                yield _Link(cost, host, piece, (point, end.point_mm))
+    for start in starts:  # A gap that ends at a fork leaves the piece without an end there.
+        if is_tree and not start.is_root and start.radius_mm > MIN_OPEN_RADIUS_MM and piece.length_mm > MAX_REACH_MM:
+            for cost, point in _side_target(piece, start, OSTIAL_REACH_MM, FAR_ANGLE_DEG, max_gap_mm):
+                yield _Link(cost, host, piece, (start.point_mm, point))
 
 
-def _side_link(host: Tree, piece: Tree, end: _End, max_gap_mm: float) -> Iterator[_Link]:
-    rows = host.rows[(host.rows[:, RADIUS] > end.radius_mm / MAX_WIDENING) & (host.rows[:, BRIDGED] == 0)]
+def _side_target(
+    tree: Tree, end: _End, reach_mm: float, angle_deg: float, max_gap_mm: float
+) -> Iterator[tuple[float, Floats]]:
+    """Yield the cost and the place of the best bridge from an end to the side of a tree, if there is one."""
+    rows = tree.rows[(tree.rows[:, RADIUS] > end.radius_mm / MAX_WIDENING) & (tree.rows[:, BRIDGED] == 0)]
     lengths, angles = curves.norm(gaps := rows[:, XYZ] - end.point_mm), curves.angle_deg(gaps, end.heading)
-    fits = (
-        (lengths < SIDE_REACH_MM) & (angles < NEAR_ANGLE_DEG) & (lengths - rows[:, RADIUS] - end.radius_mm < max_gap_mm)
-    )
+    fits = (lengths < reach_mm) & (angles < angle_deg) & (lengths - rows[:, RADIUS] - end.radius_mm < max_gap_mm)
     if fits.any():
-        costs = np.where(fits, 2 * (lengths + SPECK_MM) * (1 + (angles / NEAR_ANGLE_DEG) ** 2), np.inf)
-        yield _Link(float(costs.min()), host, piece, (rows[costs.argmin(), XYZ], end.point_mm))
+        costs = np.where(fits, 2 * (lengths + SPECK_MM) * (1 + (angles / angle_deg) ** 2), np.inf)
+        yield float(costs.min()), rows[costs.argmin(), XYZ]
 
 
 def _ostial_link(host: Tree, piece: Tree, ostium_mm: Floats, max_gap_mm: float) -> Iterator[_Link]:

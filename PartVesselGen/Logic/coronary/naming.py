@@ -12,7 +12,8 @@ from PartVesselGen.Logic.vessels.rewiring import rerooted
 MAX_LEFT_MAIN_MM = 40.0
 LCX_ANTERIOR, MAX_LCX_ANTERIOR, LCX_BEHIND_MM = -0.2, 0.1, 20.0
 """The LCx heads backwards, with an anterior component below the first limit. Up to the second, it must get this far
-behind its fork, which a ramus or a diagonal does not."""
+behind its fork, or be nearly as wide as the LAD. A ramus or a diagonal does neither."""
+LCX_RADIUS_RATIO = 0.8
 
 
 def with_vessel_names(case: Case) -> Case:
@@ -49,7 +50,7 @@ def _left_names(tracer: ArteryTracer) -> dict[int, str]:
         for front in children:
             for back in children:
                 divergence = tracer.heading(front)[1] - tracer.heading(back)[1]
-                if divergence > 0.3 and _may_be_lcx(tracer, back) and tracer.is_long(front, back):
+                if divergence > 0.3 and _may_be_lcx(tracer, back, front) and tracer.is_long(front, back):
                     score = divergence**2 * min(tracer.volumes[front], tracer.volumes[back])
                     if best is None or score > best[0]:
                         best = score, trunk[1:], front, back
@@ -64,10 +65,11 @@ def _left_names(tracer: ArteryTracer) -> dict[int, str]:
     return names
 
 
-def _may_be_lcx(tracer: ArteryTracer, first: int) -> bool:
+def _may_be_lcx(tracer: ArteryTracer, first: int, lad: int) -> bool:
     course, anterior = (
         (tracer.tree.branches[index] for index in (first, *tracer.follow(first, "LCx"))),
         tracer.heading(first)[1],
     )
     behind = tracer.tree.branches[first].rows[0, 1] - min(branch.rows[:, 1].min() for branch in course)
-    return bool(anterior < (MAX_LCX_ANTERIOR if behind > LCX_BEHIND_MM else LCX_ANTERIOR))
+    is_wide = tracer.radius_mm(first) > LCX_RADIUS_RATIO * tracer.radius_mm(lad)
+    return bool(anterior < (MAX_LCX_ANTERIOR if is_wide or behind > LCX_BEHIND_MM else LCX_ANTERIOR))

@@ -50,12 +50,14 @@ def with_ostia(case: Case, inlets_mm: Floats, max_gap_mm: float | None = None) -
     if not SPAN_MM[0] < span < SPAN_MM[1]:
         raise InputError(f"its largest tree spans {span:.3g} mm, and a coronary about 100. Check `units`.")
     rotation = heart_rotation(case.pieces)
-    case, inlets_mm = case.transformed(rotation), inlets_mm @ rotation.T
+    case = _choose_ostia(case.transformed(rotation), inlets_mm := inlets_mm @ rotation.T)
     for _ in range(2):
-        case = _choose_ostia(case, inlets_mm)
         expected = case.trees[0].root_mm + LEFT_TO_RIGHT_MM * (case.trees[0].kind is Kind.LEFT_CORONARY)
-        case = with_pieces_joined(case, expected, np.inf if max_gap_mm is None else max_gap_mm)
-    case = _choose_ostia(case, inlets_mm).transformed(rotation.T)
+        joined = with_pieces_joined(case, expected, np.inf if max_gap_mm is None else max_gap_mm)
+        if joined.trees == case.trees and len(joined.loose) == len(case.loose):
+            break
+        case = _choose_ostia(joined, inlets_mm)
+    case = case.transformed(rotation.T)
     if len(case.trees) == 1 and case.trees[0].name != UNIDENTIFIED:
         return case.warned(f"Only one coronary tree was found, and taken as the {case.trees[0].name}.")
     return case
@@ -123,8 +125,10 @@ def _are_two_sides(left: _Ostium, right: _Ostium) -> bool:
 
 def _trees_part(left: _Ostium, right: _Ostium) -> bool:
     """Whether the two trees run off to their own sides, and the left one is not too thin."""
+    rightward = max(right.centroid_mm[0], right.tree.rows[:, 0].max() - SEPARATION_MM / 2)  # A long PLB runs left.
     return (
-        right.centroid_mm[0] > max(left.centroid_mm[0] + SEPARATION_MM, left.point_mm[0] + SEPARATION_MM / 2)
+        right.centroid_mm[0] > left.centroid_mm[0] + SEPARATION_MM
+        and rightward > left.point_mm[0] + SEPARATION_MM / 2
         and left.centroid_mm[0] < min(left.point_mm[0], right.point_mm[0] - SEPARATION_MM / 2)
         and right.centroid_mm[2] < right.point_mm[2] - SEPARATION_MM / 4
         and left.radius_mm > MIN_LEFT_RADIUS_RATIO * right.radius_mm
@@ -149,9 +153,13 @@ def _candidates(tree: Tree, centroid: Floats, inlets_mm: Floats) -> list[_Ostium
     rows = tree.rows
     wide_radius = np.percentile(rows[:, RADIUS], 90)
     sites = [(line[curves.arc_lengths(line) < 6], 0.0) for line in free_ends(tree)]
-    for index in (index for index in range(len(tree.branches)) if len(tree.children[index]) > 1):
-        if not any(_is_left_main(line, tree.branches[index].rows[-1], wide_radius) for line in free_ends(tree)):
-            sites.append((tree.branches[index].rows[-1:], -2.5))
+    forks = [
+        tree.branches[index].rows[-1:] if index >= 0 else rows[:1]
+        for index, each in tree.children.items()
+        if len(each) > 1
+    ]
+    mains = [line[-1, XYZ] for line in free_ends(tree) if _is_left_main(line, wide_radius)]
+    sites += [(fork, -2.5) for fork in forks if not any(np.allclose(fork[0, XYZ], end) for end in mains)]
     is_left, is_right = (
         sum(branch.length_mm for branch in tree.branches if names.fullmatch(branch.name)) > tree.length_mm / 2
         for names in (_LEFT_NAMES, _RIGHT_NAMES)
@@ -168,7 +176,7 @@ def _candidates(tree: Tree, centroid: Floats, inlets_mm: Floats) -> list[_Ostium
     return sorted(result, key=lambda ostium: -max(ostium.left_score, ostium.right_score))[:12]
 
 
-def _is_left_main(line: Floats, fork: Floats, wide_radius_mm: float) -> bool:
-    """Whether a terminal branch, given from its end, is thick and runs from this fork to the right, to the aorta."""
-    offset, is_thick = line[0, XYZ] - fork[XYZ], curves.median(line[:, RADIUS]) > 0.75 * wide_radius_mm
-    return bool(is_thick and curves.norm(line[-1, XYZ] - fork[XYZ]) < 1e-6 and offset[0] > 0.4 * curves.norm(offset))
+def _is_left_main(line: Floats, wide_radius_mm: float) -> bool:
+    """Whether a terminal branch, given from its end, is thick and runs from its fork to the right, to the aorta."""
+    offset = line[0, XYZ] - line[-1, XYZ]
+    return bool(curves.median(line[:, RADIUS]) > 0.75 * wide_radius_mm and offset[0] > 0.4 * curves.norm(offset))

@@ -8,7 +8,7 @@ from PartVesselGen.Logic.coronary.tracer import ArteryTracer
 from PartVesselGen.Logic.vessels import XYZ, Floats, Kind, Tree, curves
 
 RAMUS_MM = 3.0
-"""A branch that leaves the LAD or the LCx this near to the left main's fork is a ramus intermedius."""
+"""A branch that leaves this near to the left main's fork is a ramus intermedius."""
 MIN_DIAGONAL_LEFTWARD = 0.25
 """How much further to the patient's left a diagonal heads than the LAD does. Septals head to the right and down."""
 MAX_DIAGONAL_MM = 90.0
@@ -16,8 +16,10 @@ MAX_DIAGONAL_MM = 90.0
 TO_APEX = curves.unit(np.array([-0.62, 0.7, -0.35]))
 CRUX_DEPTH_MM, CRUX_RIGHTWARD_MM, CRUX_POSTERIOR_MM = 35.0, 20.0, 5.0
 """At the crux the RCA is this far below its ostium, at most this far to its right, and this far behind it."""
-LEFT_CRUX_DEPTH_MM, LEFT_CRUX_LEFTWARD_MM = 52.0, 4.0
-"""At the crux the LCx is this far below the left ostium, and at most this far to its left."""
+MIN_CRUX_MM = 55.0
+"""No RCA gets round the heart in less. An earlier fork is that of a marginal branch."""
+LEFT_CRUX_DEPTH_MM, LEFT_CRUX_LEFTWARD_MM, LEFT_CRUX_ANTERIOR_MM = 52.0, 8.0, 15.0
+"""At the crux the LCx is this far below the left ostium, and at most this far to its left and in front of it."""
 MIN_PDA_ALIGNMENT = 0.45
 """The least cosine between a posterior descending artery and the way to the apex."""
 
@@ -32,14 +34,19 @@ def side_branch_names(trees: Sequence[Tree]) -> list[dict[int, str]]:
     return names
 
 
-def is_at_right_crux(offset_mm: Floats) -> bool:
-    """Whether a point at this offset from the right ostium is where the RCA reaches the crux."""
+def is_at_right_crux(offset_mm: Floats, along_mm: float) -> bool:
+    """Whether the RCA is at the crux at this offset from its ostium, and this far along it."""
     right, anterior, superior = offset_mm
-    return bool(superior < -CRUX_DEPTH_MM and right < CRUX_RIGHTWARD_MM and anterior < -CRUX_POSTERIOR_MM)
+    is_there = superior < -CRUX_DEPTH_MM and right < CRUX_RIGHTWARD_MM and anterior < -CRUX_POSTERIOR_MM
+    return bool(is_there and along_mm > MIN_CRUX_MM)
 
 
 def is_at_left_crux(offset_mm: Floats) -> bool:
-    return bool(offset_mm[2] < -LEFT_CRUX_DEPTH_MM and offset_mm[0] > -LEFT_CRUX_LEFTWARD_MM and offset_mm[1] < 0)
+    return bool(
+        offset_mm[2] < -LEFT_CRUX_DEPTH_MM
+        and offset_mm[0] > -LEFT_CRUX_LEFTWARD_MM
+        and offset_mm[1] < LEFT_CRUX_ANTERIOR_MM
+    )
 
 
 def _forks(tracer: ArteryTracer, artery: str) -> Iterator[tuple[float, int, list[int]]]:
@@ -75,8 +82,8 @@ def _right_names(tracer: ArteryTracer) -> dict[int, str]:
     tree = tracer.tree
     if any(branch.name in ("R-PDA", "R-PLB") for branch in tree.branches):
         return {}
-    for _, fork, _ in _forks(tracer, "RCA"):
-        is_at_crux = is_at_right_crux(tree.branches[fork].rows[-1, XYZ] - tree.root_mm)
+    for distance, fork, _ in _forks(tracer, "RCA"):
+        is_at_crux = is_at_right_crux(tree.branches[fork].rows[-1, XYZ] - tree.root_mm, distance)
         if is_at_crux and (pda := _pda_at(tracer, fork)) is not None:
             onward = max((child for child in tree.children[fork] if child != pda), key=lambda c: tracer.volumes[c])
             posterolateral = _vessel(tracer, onward, "R-PLB") if tracer.is_long(onward) else {}
@@ -88,7 +95,8 @@ def _left_names(tracer: ArteryTracer, has_right_pda: bool) -> dict[int, str]:
     tree, names = tracer.tree, {}
     diagonals: list[int] = []
     marginals: list[int] = []
-    rami = [child for _, _, children in list(_forks(tracer, "LM"))[-1:] for child in children]
+    main = list(_forks(tracer, "LM"))
+    rami = [child for distance, _, children in main for child in children if main[-1][0] - distance < RAMUS_MM]
     for distance, fork, children in _forks(tracer, "LAD"):
         onward = next((child for child in tree.children[fork] if tree.branches[child].name == "LAD"), fork)
         least = MIN_DIAGONAL_LEFTWARD - tracer.heading(onward)[0]

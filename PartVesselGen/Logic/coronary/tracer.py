@@ -29,6 +29,9 @@ class ArteryTracer:
         rows = self.ahead(index)
         return curves.unit(rows[-1, XYZ] - rows[0, XYZ])
 
+    def radius_mm(self, index: int) -> float:
+        return float(np.median(self.ahead(index)[2:, RADIUS]))
+
     def is_long(self, *branches: int) -> bool:
         return bool(self.lengths[list(branches)].min() > MIN_VESSEL_MM)
 
@@ -37,9 +40,7 @@ class ArteryTracer:
 
         def score(child: int) -> float:
             alignment = self.heading(child) @ GROOVE_DIRECTIONS.get(name, np.zeros(3))
-            return float(
-                0.5 * np.log(self.volumes[child]) + np.log(np.median(self.ahead(child)[2:, RADIUS])) + alignment
-            )
+            return float(0.5 * np.log(self.volumes[child]) + np.log(self.radius_mm(child)) + alignment)
 
         path = []
         while self.tree.children[index]:

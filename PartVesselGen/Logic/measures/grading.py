@@ -6,11 +6,10 @@ from functools import cached_property
 from itertools import groupby, pairwise
 
 import numpy as np
-from scipy.signal import find_peaks
 
 from PartVesselGen.Logic.measures.paths import VesselPath, named_path
 from PartVesselGen.Logic.runtime import InputError
-from PartVesselGen.Logic.vessels import MARK, OPENING, Bools, Floats, Ints, Tree, curves
+from PartVesselGen.Logic.vessels import JUNCTION, MARK, OPENING, Bools, Floats, Ints, Tree, curves
 
 MIN_LESION, LESION_EDGE = 0.25, 0.1
 """A lesion loses this share of the reference diameter, and reaches as far as the second share is lost."""
@@ -23,11 +22,14 @@ MAX_BREAK_DIAMETERS = 1.5
 CORONARY_FLOOR_MM, CORONARY_VOXELS, CORONARY_CEILING_MM, MIN_VOXELS = 1.5, 4.5, 2.2, 3.0
 """CAD-RADS grades vessels from 1.5 mm. A mask also needs 4.5 voxels, or 2.2 mm, for half its width to be resolved."""
 
-GAP, FADED = "the mask has a gap", "the mask fades out"
+OPEN_ENDS = OPENING, JUNCTION
+"""The marks of ends at which a vessel is known to go on, so that its mask does not fade there."""
+
+GAP, BEFORE_GAP, FADED = "the mask has a gap", "the mask narrows just before a gap", "the mask fades out"
 START, THIN = "the mask starts here", "the vessel is too thin for its voxels"
 THIN_NARROWING = "it narrows by half or more, but is too thin for its voxels"
 UNGRADED = "it is a communicating artery, or the image's border cuts it"
-SUSPECT = {GAP: "gap", THIN_NARROWING: "narrow"}
+SUSPECT = {GAP: "gap", BEFORE_GAP: "narrow", THIN_NARROWING: "narrow"}
 """The reasons that may hide a lesion, each with its label in pictures."""
 MIN_ASSESSED, PROXIMAL_MM = 0.5, 40.0
 """A stretch counts as free of lesions only if this share of it, or of this length, is assessable."""
@@ -103,7 +105,7 @@ class GradedVessel:
     def worst(self, within: Bools) -> int | None:
         """The throat of the worst lesion `within` these points or, if there is none, the narrowest healthy point."""
         choices = within & np.isfinite(self.percents)
-        choices &= self.weights_mm @ choices >= MIN_ASSESSED * min(self.weights_mm @ within, PROXIMAL_MM)
+        choices &= self.weights_mm @ choices >= MIN_ASSESSED * min(float(self.weights_mm @ within), PROXIMAL_MM)
         for lesion in self.all_lesions:
             choices[lesion.first : lesion.last + 1] = False
         if throats := [lesion.throat for lesion in self.lesions if within[lesion.throat]]:
@@ -141,7 +143,7 @@ def grade_vessel(tree: Tree, name: str, voxel_mm: float | None = None) -> Graded
     reasons = np.full(count, "", object)
     reasons[~profile.measurable] = UNGRADED
     reasons[numbers < measured.min(initial=0 if not len(measured) else count)] = START
-    if len(measured) and path.rows[-1, MARK] != OPENING:
+    if len(measured) and path.rows[-1, MARK] not in OPEN_ENDS:
         reasons[numbers > measured[-1]] = FADED
     reasons[profile.bridged] = GAP
     loss = np.where(profile.measurable, 1 - profile.diameters_mm / profile.reference_mm, 0)
@@ -168,8 +170,16 @@ def _thinnest_graded_mm(tree: Tree, voxel_mm: float | None) -> float:
 
 def _narrowings(with_gaps: Floats, loss: Floats) -> Iterator[Span]:
     """Split the share of the diameter that is lost into its peaks. In `with_gaps`, a gap counts as closed."""
-    untied = np.minimum(with_gaps, OBSTRUCTIVE) + 1e-6 * with_gaps + 1e-12 * np.arange(len(loss))
-    peaks = find_peaks(np.pad(untied, 1), height=MIN_LESION, prominence=MIN_PARTING)[0] - 1
+    levels, peaks, trough, peak = [*np.minimum(with_gaps, OBSTRUCTIVE).tolist(), 0.0], [], 0.0, None
+    for index, level in enumerate(levels):
+        if peak is None:
+            trough = min(trough, level)
+            peak = index if level >= max(MIN_LESION, trough + MIN_PARTING) else None
+        elif level > levels[peak]:
+            peak = index
+        elif level <= levels[peak] - MIN_PARTING:
+            peaks.append(peak)
+            trough, peak = level, None
     valleys = [left + int(with_gaps[left:right].argmin()) for left, right in pairwise(peaks)]
     healthy = np.flatnonzero(with_gaps < LESION_EDGE)
     for peak, low, high in zip(peaks, [-1, *valleys], [*valleys, len(loss) - 1], strict=False):
@@ -188,10 +198,12 @@ def _doubt(path: VesselPath, span: Span, loss: Floats, is_segmented: bool, thinn
     if has_gap and not is_break:
         return GAP
     is_full = profile.measurable & (profile.diameters_mm >= RECOVERED * profile.reference_mm)
-    recovers = steps[span.throat :] @ is_full[span.throat :] > min(RECOVERY_MM, RECOVERY_DIAMETERS * reference)
+    beyond = slice(span.throat, span.last + 1 + int(np.append(profile.bridged[span.last + 1 :], True).argmax()))
+    recovers = steps[beyond] @ is_full[beyond] > min(RECOVERY_MM, RECOVERY_DIAMETERS * reference)
     if reference < thinnest_mm:
         return GAP if has_gap else THIN_NARROWING if recovers and loss[span.throat] >= OBSTRUCTIVE else THIN
-    if (is_segmented or has_gap) and not recovers and path.rows[-1, MARK] != OPENING:
-        return GAP if has_gap else FADED
+    is_open = path.rows[-1, MARK] in OPEN_ENDS
+    if (is_segmented or has_gap) and not recovers and not (is_open and beyond.stop == len(loss)):
+        return GAP if has_gap else BEFORE_GAP if beyond.stop < len(loss) else FADED
     is_first = distances[span.throat] - distances[profile.measurable.argmax()] < reference / 4
-    return START if is_segmented and is_first and path.rows[0, MARK] != OPENING else ""
+    return START if is_segmented and is_first and path.rows[0, MARK] not in OPEN_ENDS else ""

@@ -23,7 +23,7 @@ PROJECTIONS = {Kind.LEFT_CORONARY: ((-30, -25), (35, 30)), Kind.RIGHT_CORONARY: 
 MAX_LABELS, LABEL_PITCH, MARGIN = 16, 0.058, 0.3
 """The labels stand in two margins beside a picture. Their pitch and the margins' width are shares of its side."""
 BRIDGE_SCALE = 0.3
-OUTLINE = "#00d0ff"
+OUTLINE = "#00a0ff"
 
 
 def angiographic_view(left_deg: float, cranial_deg: float) -> tuple[str, Floats]:
@@ -165,4 +165,4 @@ def _show(
 ) -> None:
     axes.imshow(scan, "gray", extent=extent, origin="lower", vmin=window[0], vmax=window[1], interpolation="bilinear")
     if lumen.min() < IN_LUMEN / 2 < lumen.max():
-        axes.contour(lumen, [IN_LUMEN / 2], extent=extent, origin="lower", colors=OUTLINE, linewidths=0.45)
+        axes.contour(lumen, [IN_LUMEN / 2], extent=extent, origin="lower", colors=OUTLINE, linewidths=0.6)

@@ -84,7 +84,8 @@ class Option:
         if self.choices:
             return f"Choose from {', '.join(self.choices)}"
         wanted = {int: "a whole number", float: "a number", bool: "True or False", str: "text or a path"}
-        what = f"{self.metavar}, as numbers" if self.parse and self.within else wanted.get(self.kind, self.metavar)
+        what = self.metavar if self.parse and self.kind is str else wanted.get(self.kind, self.metavar)
+        what = f"{self.metavar}, as numbers" if self.parse and self.within else what
         if self.within is None or self.within == POSITIVE:
             return f"Give {what}" + " above 0" * bool(self.within)
         low, high = self.within

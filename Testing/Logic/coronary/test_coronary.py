@@ -37,7 +37,7 @@ def files(tmp_path_factory):
 
 
 def lengths(case):
-    return {row["vessel"]: row["length_mm"] for row in api.measure(case).vessels}
+    return {row["vessel"]: row["length_mm"] for row in api.measure(case).vessels if row["tree"]}
 
 
 def assert_ostia(case, within):
@@ -48,19 +48,19 @@ def assert_ostia(case, within):
 def test_a_binary_mask_gives_two_rooted_trees_with_named_vessels(files):
     case = api.read_case(files / "binary.nrrd", anatomy="coronary")
     assert_ostia(case, 1)
-    assert lengths(case) == pytest.approx({n: VESSELS[n].length_mm for n in ("LM", "LAD", "LCx", "RCA")}, abs=2.5)
+    assert lengths(case) == pytest.approx({n: VESSELS[n].length_mm for n in VESSELS}, abs=2.5)
 
 
 def test_with_the_aorta_attached_the_trees_start_at_the_ostia(files):
     case = api.read_case(files / "aorta.nrrd", anatomy="coronary")
     assert_ostia(case, 5)
-    assert "aorta" in case.quality.warnings[0] and set(lengths(case)) == {"LM", "LAD", "LCx", "RCA"}
+    assert "aorta" in case.quality.warnings[0] and set(lengths(case)) == set(VESSELS)
 
 
 def test_labels_give_the_names_only_when_their_meaning_is_given(files, tmp_path):
     named = api.read_case(files / "labelled.nrrd", anatomy="coronary", labels="imagecas-x")
     assert lengths(named) == pytest.approx({name: vessel.length_mm for name, vessel in VESSELS.items()}, abs=2.5)
-    assert "D1" not in lengths(api.read_case(files / "labelled.nrrd", anatomy="coronary"))
+    assert api.read_case(files / "labelled.nrrd", anatomy="coronary").provenance["names"] == "geometry"
     with pytest.raises(api.InputError, match="label 20"):
         api.read_case(files / "aorta.nrrd", labels="imagecas-x")
     meanings = {"1": "left main", "2": "lcx", "3": "LAD", "4": "", "9": None, "20": None}

@@ -49,7 +49,8 @@ def test_generated_cases_are_hearts_of_the_dominance_that_was_asked_for():
 @pytest.mark.parametrize("tips", [2, 3, 4])
 def test_a_left_tree_of_few_tips_still_has_its_two_arteries_and_none_of_the_rights(tips):
     for case in api.generate("coronary", 12, tips=tips):
-        assert {"LAD", "LCx"} <= {b.name for b in case.trees[0].branches} <= {"", "LM", "LAD", "LCx", "RI", "L-PDA"}
+        assert {"LAD", "LCx"} <= {b.name for b in case.trees[0].branches}
+        assert not any(b.name.startswith(("RCA", "R-")) for b in case.trees[0].branches)
 
 
 def test_everything_that_a_user_sees_says_simulated(cli, tmp_path):

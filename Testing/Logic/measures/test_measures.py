@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
-from PartVesselGen.Logic.measures.vessel_rows import measure_vessel
 from PartVesselGen.Logic.measures.morphometry import measure_branches, measure_tree, strahler_orders
 from PartVesselGen.Logic.measures.stenosis import MAIN_PATH
+from PartVesselGen.Logic.measures.vessel_rows import measure_vessel
 from PartVesselGen.Logic.vessels import Tree
 from PartVesselGen.Logic.vessels.collisions import touching_branches
 from Testing.shapes import fork, line, random_tree
@@ -55,7 +55,7 @@ def test_strahler_order_rises_only_where_equals_meet():
 def test_bridged_points_count_in_no_measure():
     branch = line((0, 0, 0), (40, 0, 0), radius=1.5)
     branch.rows[61:80, 3], branch.rows[61:80, 5] = 0.1, 1
-    (row,), vessel = measure_branches(Tree((branch,)))(Tree((branch,)), MAIN_PATH)
+    (row,), vessel = measure_branches(Tree((branch,))), measure_vessel(Tree((branch,)), MAIN_PATH)
     assert (row["length_mm"], row["bridged_mm"], row["least_diameter_mm"], row["tortuosity"]) == pytest.approx(
         (35, 5, 3, 1)
     )

@@ -79,5 +79,5 @@ def test_the_sample_is_what_its_function_makes_and_loads_as_one_segment(scene, t
     assert np.array_equal(shipped.labels, made.labels) and shipped.origin_mm == pytest.approx(made.origin_mm)
     assert node.GetSegmentation().GetNumberOfSegments() == 1 and api.SAMPLE.stat().st_size < 150_000
     vessels = api.measure(node, anatomy="coronary", method="voxel").vessels
-    worst = max(vessels, key=lambda row: row["stenosis_percent"])
+    worst = max(vessels, key=lambda row: row.get("stenosis_percent", 0))
     assert worst["vessel"] == "LAD" and worst["stenosis_percent"] == pytest.approx(55, abs=5)

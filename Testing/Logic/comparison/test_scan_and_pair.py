@@ -1,0 +1,166 @@
+"""`compare` with a scan, and with a chosen case."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.spatial.transform import Rotation
+
+from PartVesselGen.Logic import api
+from PartVesselGen.Logic.cli import main
+from PartVesselGen.Logic.comparison.reformats import HALF_PIXELS, placed_in_scan, reformats_of
+from PartVesselGen.Logic.comparison.wording import finding_lines
+from PartVesselGen.Logic.coronary.findings import Findings
+from PartVesselGen.Logic.coronary.simulator import simulate_case
+from PartVesselGen.Logic.formats.images import write_label_volume
+from PartVesselGen.Logic.formats.scans import read_scan_volume
+from PartVesselGen.Logic.plotting.findings import LABEL_PITCH, spread_apart, tree_figure
+from PartVesselGen.Logic.scene.standalone import StandaloneScene
+
+
+@pytest.fixture(scope="module")
+def healthy():
+    return simulate_case(2, 3, "right")
+
+
+@pytest.fixture(scope="module")
+def diseased(healthy):
+    return replace(api.add_lesion(healthy, "stenosis", vessel="RCA", severity=65, length=8, at=31), name="later")
+
+
+@pytest.fixture(scope="module")
+def scan(diseased, tmp_path_factory):
+    api.synthesize(case=diseased, out=(folder := tmp_path_factory.mktemp("scan")), noise=0.3)
+    return folder / "imagesTr" / "0000_0000.nii.gz"
+
+
+def write_dicom(volume, folder, uid="1.2.3", skipped=()):
+    """One file for each slice, under names that are not in the slices' order."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (writer := sitk.ImageFileWriter(), lps := np.array([-1, -1, 1]))[0].KeepOriginalImageUIDOn()
+    directions = (volume.axes_mm / volume.spacing_mm[:, None] * lps)[:0:-1].ravel()
+    for number in set(range(len(volume.labels))) - set(skipped):
+        image = sitk.GetImageFromArray(volume.labels[number])
+        image.SetSpacing(volume.spacing_mm[:0:-1].tolist())
+        position = volume.to_mm(np.array([number, 0, 0])) * lps
+        tags = {"0020|0032": position, "0020|0037": directions}
+        tags = {key: "\\".join(f"{x:.5f}" for x in value) for key, value in tags.items()}
+        for key, value in (tags | {"0008|0060": "CT", "0020|000e": uid, "0020|000d": "1.2"}).items():
+            image.SetMetaData(key, value)
+        writer.SetFileName(str(folder / f"{uid}-{number * 7 % 1009}.dcm"))
+        writer.Execute(image)
+
+
+def test_a_lesion_in_a_synthetic_scan_shows_at_its_place_in_the_reformat(diseased, scan, tmp_path):
+    result = api.compare(scan.parents[1] / "labelsTr", out=tmp_path, scan=scan, count=8, method="voxel")
+    views = {each.title: each for each in api.read_comparison(tmp_path).reformats}
+    rca, middle = views["RCA"], np.s_[HALF_PIXELS - 6 : HALF_PIXELS + 7]
+    brightness = rca.scan.labels[:, middle, middle].mean(axis=(1, 2))
+    proximal = (rca.distances_mm > 5) & (rca.distances_mm < 60)
+    root_mm = np.linalg.norm(result.patient["right-coronary"].root_mm - diseased["right-coronary"].root_mm)
+    assert rca.distances_mm[proximal][brightness[proximal].argmin()] == pytest.approx(31, abs=1 + root_mm)
+    (section,) = (each for each in views.values() if each.is_section)
+    centre = section.scan.to_mm(np.array([0, HALF_PIXELS, HALF_PIXELS]))
+    assert centre == pytest.approx(diseased.lesions[0].centre_mm, abs=1)
+    area = section.lumen.labels.sum() / 255 * section.scan.spacing_mm[1] ** 2
+    assert area == pytest.approx(np.pi * diseased.lesions[0].diameter_mm ** 2 / 4, abs=0.5)
+    assert (
+        "The simulated scan" in result.files[0].read_text(encoding="utf-8") and not result.report["patient"]["warnings"]
+    )
+
+    (standalone := StandaloneScene()).load(tmp_path / "scene.mrb")
+    node = standalone.scene.GetFirstNodeByName("0000 RCA straightened (simulated)")
+    assert (
+        node.GetImageData().GetDimensions()
+        == node.GetNodeReference("PartVesselGen.Lumen").GetImageData().GetDimensions()
+    )
+    api.compare(scan.parents[1] / "labelsTr", out=tmp_path, count=8, method="voxel", write_scene=False)
+    assert not (tmp_path / "reformats.npz").exists()
+
+
+def test_a_dicom_folder_gives_the_same_scan_or_says_why_not(scan, tmp_path):
+    whole = read_scan_volume(scan)
+    tilted = replace(whole, labels=whole.labels[:12], axes_mm=whole.axes_mm + np.array([[0, 0.1, 0], [0] * 3, [0] * 3]))
+    write_dicom(tilted, tmp_path / "study" / "series é")
+    write_dicom(replace(whole, labels=whole.labels[:2]), tmp_path / "study", uid="1.2.9")
+    found = read_scan_volume(tmp_path / "study")
+    assert np.array_equal(found.labels, tilted.labels) and found.affine == pytest.approx(tilted.affine, abs=1e-3)
+    write_dicom(tilted, tmp_path / "study", uid="1.2.4")
+    write_dicom(tilted, tmp_path / "gappy", skipped=[5])
+    (tmp_path / "empty").mkdir()
+    causes = {"study": "2 series", "gappy": "unevenly", "empty": "no series", "gappy/1.2.3-0.dcm": "whole series"}
+    for name, cause in causes.items():
+        with pytest.raises(api.InputError, match=cause):
+            read_scan_volume(tmp_path / name)
+
+
+def test_another_scan_is_refused_or_warned_of(diseased, scan, tmp_path):
+    volume = read_scan_volume(scan)
+    write_label_volume(replace(volume, origin_mm=volume.origin_mm + 500), tmp_path / "far.nii")
+    with pytest.raises(api.InputError, match=r"far\.nii: only 0% of the vessels"):
+        api.compare(diseased, scan=tmp_path / "far.nii", count=8)
+    assert (
+        "does not stand out"
+        in reformats_of(Findings(diseased), replace(volume, origin_mm=volume.origin_mm + 6))[1]["warning"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("scan", "mask"),
+    [
+        ("aorta-ct/ct_cropped.nii.gz", "aorta-ct/aorta.nii.gz"),
+        ("formats/vmtk-aorta.mha", "formats/vmtk-aorta-surface.vtp"),
+    ],
+)
+def test_a_real_aorta_is_bright_along_the_axis_of_its_reformat(data, scan, mask):
+    volume = read_scan_volume(data / scan)
+    case = placed_in_scan(api.read_case(data / mask, method="voxel"), volume)
+    (straightened, *_), record = reformats_of(Findings(case), volume)
+    values, inside = straightened.scan.labels, straightened.lumen.labels > 127
+    assert inside[:, HALF_PIXELS, HALF_PIXELS].mean() > 0.7 and not record["warning"]
+    assert np.median(values[inside]) > np.percentile(values[~inside], 80)
+
+
+def test_a_patient_is_set_against_an_earlier_scan_segment_by_segment(healthy, diseased, tmp_path, capsys):
+    turn = Rotation.from_rotvec([0.1, 0.2, 0.1]).as_matrix()
+    healthy.transformed(turn, 40.0).save(tmp_path / "earlier.vtp")
+    diseased.save(tmp_path / "later.vtp")
+    arguments = [tmp_path / "later.vtp", "--with", tmp_path / "earlier.vtp", "--out", tmp_path / "out", "--count=8"]
+    assert main(["compare", *map(str, arguments)]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert lines[0].startswith("LM: complete") and "RCA: complete; lesion of 65% at 31 mm." in lines
+    result = api.read_comparison(tmp_path / "out")
+    changes = {row["name"]: row["difference_stenosis_percent"] for row in result.report["other"]["segments"]}
+    assert [change for change in changes.values() if abs(change) > 10] == [pytest.approx(65, abs=4)]
+    assert result.other.name == "earlier" and result.other.centre_mm == pytest.approx(diseased.centre_mm, abs=0.3)
+    assert "Against earlier" in result.files[0].read_text(encoding="utf-8")
+    with pytest.raises(api.InputError, match="none of the patient's trees"):
+        api.compare(
+            replace(diseased, trees=diseased.trees[:1]), against=replace(healthy, trees=healthy.trees[1:]), count=8
+        )
+
+
+def test_a_report_of_format_1_still_opens(diseased, tmp_path):
+    report = api.compare(diseased, out=tmp_path, count=8, write_scene=False).report
+    old = {key: report[key] for key in ("patient", "cohort", "measures", "generated", "closest")}
+    vessel = {"vessel": "RCA", "tree": "right-coronary", "branch": 0, "stenosis_percent": 65.2, "doubt": ""}
+    (tmp_path / "report.json").write_text(json.dumps(old | {"format_version": 1, "vessels": [vessel]}))
+    assert finding_lines(api.read_comparison(tmp_path).report) == ["RCA: 65% narrower."]
+
+
+@given(st.lists(st.floats(-0.5, 0.5), max_size=12))
+def test_labels_are_spread_apart_within_the_picture(heights):
+    spread = spread_apart(np.sort(heights))
+    assert (np.diff(spread) > LABEL_PITCH - 1e-9).all() and (np.abs(spread) < 0.5).all()
+
+
+def test_no_labels_overlap_in_the_picture_of_a_heart_with_many_lesions():
+    specs = [f"vessel={name},severity=55,length=6,at={at}" for name in ("LAD", "LCx", "RCA") for at in (8, 16, 24)]
+    figure = tree_figure(Findings(api.simulate(1, seed=2, stenosis=specs)[0]))
+    figure.draw_without_rendering()
+    boxes = [type(text).__base__.get_window_extent(text) for axes in figure.axes for text in axes.texts]
+    assert len(boxes) > 25 and not any(one.overlaps(other) for n, one in enumerate(boxes) for other in boxes[:n])

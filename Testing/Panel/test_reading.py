@@ -1,0 +1,65 @@
+"""Reading a scan in the panel: the lesions, the slider, a moved reference and a chosen case."""
+
+import numpy as np
+import pytest
+
+from PartVesselGen.Logic import api
+from PartVesselGen.Logic.formats.scans import read_scan_volume
+from PartVesselGen.Logic.measures.paths import named_path
+from PartVesselGen.Logic.scene.case_nodes import case_of
+from PartVesselGen.Logic.scene.volumes import volume_node
+from PartVesselGen.Logic.scene.world import matrix_to_array
+from PartVesselGen.Logic.vessels import curves
+from PartVesselGen.Panel.self_test import load_sample, press
+from Testing.Panel.hosting import pick
+
+
+def test_the_sections_stand_in_the_order_of_the_work(panel):
+    assert list(panel.sections)[:5] == ["Segment", "Patient", "Extract", "Compare", "Generate"]
+
+
+def test_a_lesion_is_seen_in_the_scan_and_its_reference_is_moved(panel, host):
+    scene, patient, compare = host.scene, panel.sections["Patient"], panel.sections["Compare"]
+    red, layers = (scene.AddNewNodeByClass(f"vtkMRMLSlice{kind}Node") for kind in ("", "Composite"))
+    red.SetLayoutName("Red")
+    scan = volume_node(scene, "CT", read_scan_volume(api.SAMPLE_SCAN), "vtkMRMLScalarVolumeNode")
+    (other,) = api.generate("coronary", scene=scene)
+    pick(panel, load_sample(scene))
+    patient.child("scan").setCurrentNodeID(scan.GetID())
+    patient.choose("method", "voxel")
+    compare.child("against").setCurrentNodeID(other.GetID())
+    compare.choose("count", 8)
+    assert press(compare, "compare") == "" and compare.child("pairs").rowCount() >= 16
+    assert "Select a lesion" in press(compare, "moveReference")
+
+    lesions, (lesion, *_) = compare.child("lesions"), (row for row in compare.report["lesions"] if row["assessable"])
+    assert (
+        lesions.item(0, 0).text() == "proximal LAD (6)"
+        and lesions.item(0, 1).text() in compare.child("findings").text()
+    )
+    lesions.selectRow(0)
+    view, lad = (
+        matrix_to_array(red.GetSliceToRAS()),
+        named_path(case_of(panel.state.node("Compare.case")).trees[0], "LAD"),
+    )
+    assert view[:3, 3] == pytest.approx([lesion[f"{axis}_mm"] for axis in "ras"], abs=0.3)
+    before, after = curves.at(lad.rows, lad.start_mm + lesion["at_mm"] + np.array([-1, 1]))[:, :3]
+    assert abs(view[:3, 2] @ curves.unit(after - before)) > 0.98 and layers.GetBackgroundVolumeID() == scan.GetID()
+
+    compare.child("straightened").setChecked(True)
+    assert (
+        "LAD straightened" in scene.GetNodeByID(layers.GetBackgroundVolumeID()).GetName() and layers.GetLabelVolumeID()
+    )
+    assert matrix_to_array(red.GetSliceToRAS())[:3, 3] == pytest.approx([0, 0, -lesion["at_mm"]], abs=0.3)
+
+    compare.child("position").setValue(12)  # In the left main, which is wider.
+    assert compare.child("place").text().startswith("At -") and press(compare, "moveReference") == ""
+    (moved,) = (row for row in compare.report["lesions"] if row["assessable"])
+    assert moved["reference_diameter_mm"] > lesion["reference_diameter_mm"] + 0.5 and compare.report["scan"]
+    assert lesions.item(0, 1).text() == f"{moved['stenosis_percent']:.0f}%"
+    assert lesions.item(0, 1).text() in panel.state.node("Compare.page").GetText()
+    measured = api.measure(panel.state.node("Compare.case")).vessels
+    assert max(row.get("stenosis_percent", 0) for row in measured) == pytest.approx(moved["stenosis_percent"])
+
+    pick(panel, other)
+    assert patient.value("scan") is None
