@@ -6,7 +6,7 @@ from typing import Any
 
 from vtkmodules.vtkCommonCore import VTK_ENCODING_UTF_8
 
-from PartVesselGen.Logic.commands.compare import Compare
+from PartVesselGen.Logic.commands.compare import NO_MODEL, Compare
 from PartVesselGen.Logic.comparison.result import upgraded_report
 from PartVesselGen.Logic.formats.atomic import atomic
 from PartVesselGen.Logic.formats.file_names import file_stem
@@ -33,7 +33,7 @@ class CompareSection(WorkingSection):
         super().__init__("Compare", patient)
         self._opened: tempfile.TemporaryDirectory[str] | None = None
         self._checked: tuple[Any, int, Any] | None = None
-        self.model = ModelChoice(self)
+        self.model = ModelChoice(self, "coronary", NO_MODEL)
         self.child("against").addAttribute("vtkMRMLModelNode", CASE, "1")
         self.bind("against", NODE)
         self.bind_options(Compare, against="")
@@ -92,14 +92,15 @@ class CompareSection(WorkingSection):
         self.run(Compare, lambda folder: self._comparing(folder, case, scan, save_input(case, folder), options))
 
     def _comparing(self, folder: Path, source: Any, scan: Any, path: Path, options: dict[str, Any]) -> Task:
-        out, extra = folder / "out", folder / "more inputs"
+        out = folder / "out"
         options |= self.options(Compare) | {"model": self.model.value}
-        extra.mkdir()
         if other := self.value("against"):
             segments = likely_vessels(segment_names(other)) if other.IsA("vtkMRMLSegmentationNode") else ()
-            options["against"] = save_input(other, extra, segments)
+            (folder / "With").mkdir()
+            options["against"] = save_input(other, folder / "With", segments)
         if scan:
-            options["scan"] = extra / "scan.nii"
+            (folder / "Scan").mkdir()
+            options["scan"] = folder / "Scan" / "volume.nii"
             write_label_volume(scan_volume_in(scan), options["scan"])
         return Task(Compare(path, out=out, write_scene=False, **options), lambda _: self._add(out, source, scan))
 

@@ -63,12 +63,12 @@ def findings_text(report: Mapping[str, Any]) -> str:
 
 
 def comparison_text(report: Mapping[str, Any]) -> str:
-    closest = report["closest"][0]
-    lines = [
-        f"Cohort: {report['cohort']['text']}",
-        f"Closest generated case: {closest['case']}. Chamfer {number(closest['chamfer_mm'])} mm, "
-        f"Hausdorff {number(closest['hausdorff_mm'])} mm, graph Wasserstein {number(closest['gwd_mm'])} mm.",
-    ]
+    lines = [f"Cohort: {report['cohort']['text']}"]
+    for closest in report["closest"][:1]:
+        lines.append(
+            f"Closest generated case: {closest['case']}. Chamfer {number(closest['chamfer_mm'])} mm, "
+            f"Hausdorff {number(closest['hausdorff_mm'])} mm, graph Wasserstein {number(closest['gwd_mm'])} mm."
+        )
     return "\n".join([*pair_lines(report)[:1], *lines])
 
 

@@ -9,9 +9,9 @@ FROM_FILE, NO_MODEL = "a model file", "nothing"
 
 
 class ModelChoice:
-    def __init__(self, section: Section, default: str = "coronary") -> None:
+    def __init__(self, section: Section, default: str = "coronary", *others: str) -> None:
         self._section = section
-        section.bind("model", CHOICE, dict.fromkeys((default, *DESCRIPTIONS, FROM_FILE)))
+        section.bind("model", CHOICE, dict.fromkeys((default, *DESCRIPTIONS, FROM_FILE, *others)))
         section.bind("modelFile", PATH)
 
     @property

@@ -61,5 +61,9 @@ def test_a_lesion_is_seen_in_the_scan_and_its_reference_is_moved(panel, host):
     measured = api.measure(panel.state.node("Compare.case")).vessels
     assert max(row.get("stenosis_percent", 0) for row in measured) == pytest.approx(moved["stenosis_percent"])
 
+    compare.choose("model", "none")
+    assert "With/0000.vtp: it has none of the patient's trees" in press(compare, "compare").replace("\\", "/")
+    compare.child("against").setCurrentNodeID("")
+    assert press(compare, "compare") == "" and "no model" in compare.child("summary").text()
     pick(panel, other)
     assert patient.value("scan") is None

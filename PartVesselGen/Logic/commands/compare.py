@@ -11,7 +11,7 @@ from PartVesselGen.Logic.commands import options
 from PartVesselGen.Logic.commands.command import ParallelCommand
 from PartVesselGen.Logic.comparison.pairing import paired_rows
 from PartVesselGen.Logic.comparison.percentiles import patient_percentiles
-from PartVesselGen.Logic.comparison.reference_cohort import model_cohort, own_cohort
+from PartVesselGen.Logic.comparison.reference_cohort import model_cohort, no_cohort, own_cohort
 from PartVesselGen.Logic.comparison.reformats import placed_in_scan, reformats_of
 from PartVesselGen.Logic.comparison.result import REPORT_VERSION, Comparison, findings_record, patient_record
 from PartVesselGen.Logic.comparison.wording import finding_lines, pair_lines
@@ -30,11 +30,13 @@ from PartVesselGen.Logic.surfaces.surface import tree_surface
 from PartVesselGen.Logic.vessels import Case, LabelVolume
 
 if TYPE_CHECKING:
+    from PartVesselGen.Logic.comparison.matching import Match
     from PartVesselGen.Logic.generator.model import Model
 
 log = logging.getLogger(__name__)
 
 CANDIDATES, CLOSEST = 64, 5
+NO_MODEL = "none"
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +55,10 @@ class Compare(ReadOptions, ParallelCommand[Comparison]):
     name = "compare"
 
     patient: Input = option("A mask, a surface or centerlines.", flag=POSITIONAL, metavar="INPUT")
-    model: FilePath = options.model_option("It makes the cases to search, and gives the cohort.", "coronary")
+    model: FilePath = options.model_option(
+        f"It makes the cases to search, and gives the cohort. With {NO_MODEL}, vessels of any anatomy are only read.",
+        "coronary",
+    )
     out: FilePath | None = options.out_option("The folder for report.html, report.json and scene.mrb.")
     _: KW_ONLY
     scan: FilePath | Node | None = option(
@@ -84,7 +89,8 @@ class Compare(ReadOptions, ParallelCommand[Comparison]):
         chosen = None if self.against is None else find_one(self.against, "case to compare with")
         scanned = None if self.scan is None else source_of(self.scan)
         scene = scene_for(self.scene, source)
-        inputs = [model_source(self.model), source, *others, *filter(None, (chosen, scanned))]
+        has_model = self.model != NO_MODEL
+        inputs = [source, *others, *filter(None, (chosen, scanned, model_source(self.model) if has_model else None))]
         if self.out is not None:
             folder = run.open_folder(self.out, inputs)
             folder.protect_inputs(FILES)
@@ -93,7 +99,7 @@ class Compare(ReadOptions, ParallelCommand[Comparison]):
         run.progress("Reading", 0, 1)
         scan = scanned and _scan_of(scanned, self.nifti_form)
         run.progress("Extracting", 0, 1)
-        model = open_model(self.model)
+        model = open_model(self.model) if has_model else None
         case = load(source, read_options(self, model), run.executor)
         if self.out is not None:  # By its centerlines, a patient is recognised in any file or format.
             folder.claim_files(FILES, [source.identity + case_identity(case)])
@@ -120,32 +126,17 @@ class Compare(ReadOptions, ParallelCommand[Comparison]):
             result.nodes = add_comparison(scene, result)
         return result
 
-    def _compare(self, run: Run, model: "Model", source: Source, case: Case, others: list[Source]) -> Comparison:
-        from PartVesselGen.Logic.comparison.matching import check_plausible, closest_cases
-        from PartVesselGen.Logic.generator.model import check_compatible
-
+    def _compare(self, run: Run, model: "Model | None", source: Source, case: Case, others: list[Source]) -> Comparison:
         with about(source.title):
-            check_compatible(model, case)
-            candidates = self._candidates(run, model, case, self.count)
-            run.progress("Aligning", 0, 1)
-            matches = closest_cases(case, candidates, CLOSEST)
-            stated = bool(self.anatomy) or case.provenance.get("names") in ("labels", "user")
-            try:
-                check_plausible(case, matches, stated)
-            except InputError:
-                if self.count >= CANDIDATES or not matches:
-                    raise
-                # A few cases may all be unlike a true coronary.
-                check_plausible(case, closest_cases(case, self._candidates(run, model, case, CANDIDATES), 1), stated)
-        title, best = Path(self.model).name, matches[0].case
+            candidates, matches = self._search(run, model, case) if model else ([], [])
+        title, best = Path(self.model).name, matches[0].case if matches else None
         if self.cohort is None:
-            quantiles, described = model_cohort(model, title, candidates)
+            quantiles, described = model_cohort(model, title, candidates) if model else no_cohort()
         else:
             name = Path(self.cohort).resolve().name if isinstance(self.cohort, str | os.PathLike) else "Your cases"
             cases = load_cohort(others, replace(read_options(self, model), roots_mm=()), run)
             quantiles, described = own_cohort(cases, run.failed, case, name, model)
         run.progress("Measuring", 0, 1)
-        seed = best.provenance["seed"]
         report: dict[str, Any] = {
             "format_version": REPORT_VERSION,
             "patient": patient_record(case),
@@ -154,14 +145,34 @@ class Compare(ReadOptions, ParallelCommand[Comparison]):
             "other": None,
             "cohort": described,
             "measures": patient_percentiles(case, quantiles, described["simulated"]),
-            "generated": {"model": title, "origin": str(best.origin), "count": self.count, "seed": seed},
+            "generated": best
+            and {"model": title, "origin": str(best.origin), "count": self.count, "seed": best.provenance["seed"]},
             "closest": [{"case": match.case.name} | match.distances for match in matches],
         }
-        own, other = ([tree_surface(tree) for tree in each.pieces] for each in (case, best))
+        own, other = ([tree_surface(tree) for tree in each.pieces] if each else [] for each in (case, best))
         (result := Comparison(report, case, best, own, other)).findings = findings
         return result
 
-    def _add_other(self, result: Comparison, run: Run, model: "Model", chosen: Source) -> None:
+    def _search(self, run: Run, model: "Model", case: Case) -> tuple[list[Case], list["Match"]]:
+        """Return the generated cases and the closest of them. Raises `InputError` if the model does not fit."""
+        from PartVesselGen.Logic.comparison.matching import check_plausible, closest_cases
+        from PartVesselGen.Logic.generator.model import check_compatible
+
+        check_compatible(model, case)
+        candidates = self._candidates(run, model, case, self.count)
+        run.progress("Aligning", 0, 1)
+        matches = closest_cases(case, candidates, CLOSEST)
+        stated = bool(self.anatomy) or case.provenance.get("names") in ("labels", "user")
+        try:
+            check_plausible(case, matches, stated)
+        except InputError:
+            if self.count >= CANDIDATES or not matches:
+                raise
+            # A few cases may all be unlike a true coronary.
+            check_plausible(case, closest_cases(case, self._candidates(run, model, case, CANDIDATES), 1), stated)
+        return candidates, matches
+
+    def _add_other(self, result: Comparison, run: Run, model: "Model | None", chosen: Source) -> None:
         from PartVesselGen.Logic.comparison.matching import aligned_case
 
         run.progress("Reading the other case", 0, 1)

@@ -79,8 +79,8 @@ def check_plausible(patient: Case, matches: Sequence[Match], stated: bool) -> No
     if patient.anatomy == "coronary" and matches[0].chamfer_mm > limit_mm:
         raise InputError(
             f"it does not look like coronary arteries: the closest generated case is {matches[0].chamfer_mm:.1f} mm "
-            f"away on average, {matches[0].chamfer_mm / size_mm:.0%} of its size. Use a model of its anatomy. If it "
-            "is part of a coronary tree, name its vessels or give `anatomy=coronary`."
+            f"away on average, {matches[0].chamfer_mm / size_mm:.0%} of its size. Use a model of its anatomy, or "
+            "`model=none`. If it is part of a coronary tree, name its vessels or give `anatomy=coronary`."
         )
 
 

@@ -26,21 +26,27 @@ def model_cohort(model: "Model", title: str, generated: list[Case]) -> tuple[Coh
     return _described(model.card["reference"], name, trained["origins"])
 
 
+def no_cohort() -> tuple[CohortQuantiles, dict[str, Any]]:
+    reference, described = _described(summarise_cohort([]), "No cohort", [])
+    return reference, described | {"text": "There is no model and no cohort, so no measure has a percentile."}
+
+
 def own_cohort(
-    given: list[Case], failed: dict[str, str], patient: Case, name: str, model: "Model"
+    given: list[Case], failed: dict[str, str], patient: Case, name: str, model: "Model | None"
 ) -> tuple[CohortQuantiles, dict[str, Any]]:
     """The quantiles and a description of the user's cases, without the patient and without duplicates."""
-    from PartVesselGen.Logic.generator.model import check_compatible
-
     cases = _distinct([patient, *given])[1:]
     if not cases:
         raise InputError(f"{name}: it holds no case but the patient. Give a folder of other cases for `cohort`.")
     if stranger := next((case for case in cases if case.anatomy != patient.anatomy), None):
         cause = f"its anatomy is {stranger.anatomy}, and the patient's {patient.anatomy}"
         raise InputError(f"{stranger.name}: {cause}. Leave it out of the cohort.")
-    for case in cases:
-        with about(case.name):
-            check_compatible(model, case)
+    if model:
+        from PartVesselGen.Logic.generator.model import check_compatible
+
+        for case in cases:
+            with about(case.name):
+                check_compatible(model, case)
     reference, described = _described(summarise_cohort(cases), name, sorted({str(case.origin) for case in cases}))
     if len(cases) < len(given):
         described["text"] += (

@@ -38,7 +38,8 @@ class Comparison:
     Args:
         report: The contents of report.json.
         patient: The patient's case.
-        closest: The closest generated case, aligned with the patient and cut to the patient's reach.
+        closest: The closest generated case, aligned with the patient and cut to the patient's reach. None
+            without a model.
         patient_meshes: A surface for each of the patient's pieces.
         closest_meshes: The same for the closest case.
         files: The files that were written, with report.html first.
@@ -54,7 +55,7 @@ class Comparison:
 
     report: dict[str, Any]
     patient: Case
-    closest: Case
+    closest: Case | None
     patient_meshes: list[Mesh]
     closest_meshes: list[Mesh]
     files: list[Path] = field(default_factory=list)
@@ -64,8 +65,9 @@ class Comparison:
     reformats: list[Reformat] = field(default_factory=list)
 
     def __repr__(self) -> str:
-        closest = f"{self.closest.name}, {self.report['closest'][0]['chamfer_mm']:.1f} mm away"
-        lines = *finding_lines(self.report), self.report["cohort"]["text"], f"Closest generated case: {closest}"
+        lines = [*finding_lines(self.report), self.report["cohort"]["text"]]
+        for row in self.report["closest"][:1]:
+            lines.append(f"Closest generated case: {row['case']}, {row['chamfer_mm']:.1f} mm away")
         return "\n  ".join([f"Comparison of {self.patient.name}", *lines])
 
     @cached_property

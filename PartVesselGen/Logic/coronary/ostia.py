@@ -18,10 +18,13 @@ LEFT_CENTROID_MM, RIGHT_CENTROID_MM, CENTROID_STD_MM = np.array([-28.0, 3.0, -14
 """The mean RAS offset from each ostium to the centroid of its tree, and their standard deviation."""
 SPAN_MM = 15.0, 300.0
 """The plausible range for the longest side of a coronary tree's bounding box."""
+MAX_DIAMETER_MM = 6.5
+"""The widest that a coronary tree is on average. Even an ectatic one has thin branches, which an iliac artery lacks."""
 MIN_VOLUME_FRACTION, INLET_REACH_MM = 0.08, 3.0
 MAX_LEFT_LOSS = 2.0
 MAX_PAIR_PENALTY, SEPARATION_MM, MIN_LEFT_RADIUS_RATIO = 8.0, 28.0, 0.6
 MIN_SIDE_MARGIN, MIN_LONE_LENGTH_MM = 1.5, 70.0
+OTHER_VESSELS = 'Other vessels are read without `anatomy`, and compared with the model "none".'
 UNIDENTIFIED = "unidentified-coronary"
 """The name of a lone tree whose side is a guess. It has that guess as its kind, but gets no vessel names."""
 _LEFT_NAMES, _RIGHT_NAMES = re.compile(r"LM|LAD|LCx|RI|(D|OM)\d|L-.*"), re.compile(r"RCA|R-.*")
@@ -49,6 +52,9 @@ def with_ostia(case: Case, inlets_mm: Floats, max_gap_mm: float | None = None) -
     span = max(tree.span_mm for tree in sorted(case.pieces, key=_volume)[-4:])
     if not SPAN_MM[0] < span < SPAN_MM[1]:
         raise InputError(f"its largest tree spans {span:.3g} mm, and a coronary about 100. Check `units`.")
+    largest = max(case.pieces, key=_volume)
+    if (diameter := 2 * np.sqrt(_volume(largest) / largest.length_mm / np.pi)) > MAX_DIAMETER_MM:
+        raise InputError(f"its vessels are {diameter:.1f} mm wide, and coronaries about 3. {OTHER_VESSELS}")
     rotation = heart_rotation(case.pieces)
     case = _choose_ostia(case.transformed(rotation), inlets_mm := inlets_mm @ rotation.T)
     for _ in range(2):

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
+from PartVesselGen.Logic.coronary.ostia import OTHER_VESSELS
 from PartVesselGen.Logic.extraction.openings import Rim
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import RADIUS, XYZ, Bools, Case, Floats, LabelVolume, Tree, curves, with_tree_names
@@ -27,7 +28,7 @@ FUNNEL_SLOPE = 0.25
 """A centerline is still in the aortic sinus while its radius falls faster than this, in mm per mm."""
 MAX_CHEST_MM = 1000.0
 """Anything larger has the wrong unit, and all of it would be taken for an aorta."""
-NO_CORONARY = "it holds the aorta or a chamber, but no coronary artery. Check the labels."
+NO_CORONARY = f"it holds the aorta or a chamber, but no coronary artery. Check the labels. {OTHER_VESSELS}"
 AORTA_LEFT_OUT = "The aorta was found and left out."
 
 

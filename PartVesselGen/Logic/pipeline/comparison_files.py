@@ -39,13 +39,14 @@ def read_comparison(folder: FilePath) -> Comparison:
             report = json.loads(path.read_bytes())
             check_format_version(report["format_version"], REPORT_VERSION)
             report = upgraded_report(report)
-            names = {"patient": report["patient"]["name"], "closest": report["closest"][0]["case"]}
+            names = {"patient": report["patient"]["name"]}
+            names |= {"closest": report["closest"][0]["case"]} if report["closest"] else {}
             names |= {"other": report["other"]["name"]} if report["other"] else {}
         except InputError:
             raise
         except (KeyError, TypeError, ValueError):
             raise InputError("it is cut off, or not a report of `compare`. Compare again.") from None
-    parts: dict[str, Any] = {"files": [Path(folder, name) for name in PAGES]}
+    parts: dict[str, Any] = {"closest": None, "closest_meshes": [], "files": [Path(folder, name) for name in PAGES]}
     for case, name in names.items():
         parts[case] = replace(read_case(Path(folder, f"{case}.vtp")), name=name)
         parts[f"{case}_meshes"] = read_meshes(Path(folder, f"{case}.meshes"))

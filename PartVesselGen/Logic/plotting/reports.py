@@ -21,7 +21,7 @@ from PartVesselGen.Logic.evaluation.scores import Evaluation
 from PartVesselGen.Logic.measures.vessel_rows import percent_text
 from PartVesselGen.Logic.plotting.findings import diameter_figure, reformat_figure, section_figure, tree_figure
 from PartVesselGen.Logic.plotting.render import VIEWS, figure_of, render_spheres, spheres_of
-from PartVesselGen.Logic.vessels import XYZ, XYZR
+from PartVesselGen.Logic.vessels import XYZ, XYZR, Case
 
 PIXELS = 620
 CLOSEST_RADIUS_SCALE = 0.4
@@ -30,11 +30,9 @@ CLOSEST_RADIUS_SCALE = 0.4
 
 def report_page(comparison: Comparison) -> str:
     report, vessels = comparison.report, comparison.findings.main_vessels[:MAX_VESSELS]
-    figures = {
-        "tree": tree_figure(comparison.findings),
-        "diameters": diameter_figure(vessels),
-        "overlay": _overlay(comparison),
-    }
+    figures = {"tree": tree_figure(comparison.findings), "diameters": diameter_figure(vessels)}
+    if counterpart := comparison.other or comparison.closest:
+        figures["overlay"] = _overlay(comparison, counterpart)
     if report["scan"]:
         figures["reformats"] = reformat_figure(comparison.reformats[: len(vessels)], vessels, report["scan"]["window"])
         if sections := comparison.reformats[len(vessels) :]:
@@ -44,8 +42,7 @@ def report_page(comparison: Comparison) -> str:
     return render_template("report.html", **report, **words, pictures=pictures)
 
 
-def _overlay(comparison: Comparison) -> Figure:
-    counterpart = comparison.other or comparison.closest
+def _overlay(comparison: Comparison, counterpart: Case) -> Figure:
     own, other = (spheres_of(case.trees)[:, XYZR] for case in (comparison.patient, counterpart))
     colours = LinearSegmentedColormap.from_list("distance", NEAR_TO_FAR)
     fractions = np.minimum(distances_to_wall(own[:, XYZ], counterpart) / comparison.far_mm, 1)

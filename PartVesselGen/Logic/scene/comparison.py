@@ -28,6 +28,7 @@ from PartVesselGen.Logic.vessels import Case, Floats, Mesh
 from PartVesselGen.Logic.vessels.mesh import merged
 
 DISTANCE, NARROWING = "Distance", "Narrowing"
+_FINDINGS, _TITLES = ("vessels", "lesions", "segments"), {"vessels": "main vessels", "distances": "closest cases"}
 _LINE_COLOURS = (
     (0.12, 0.47, 0.71),
     (0.84, 0.15, 0.16),
@@ -47,23 +48,19 @@ def add_comparison(scene: Any, comparison: Comparison) -> dict[str, Any]:
         folder = hierarchy.CreateFolderItem(hierarchy.GetSceneItemID(), f"{name} ({patient.origin}) comparison")
         measures = [row | {"cohort": f"{cohort['name']} ({cohort['nature']})"} for row in report["measures"]]
         distances = [row | {"origin": report["generated"]["origin"]} for row in report["closest"]]
-        nodes = {
-            "narrowing": _narrowing_model(scene, comparison),
-            "surface": _distance_model(scene, comparison),
-            "closest": _grey_model(scene, "Closest", comparison.closest, comparison.closest_meshes),
-            "narrowest": _narrowest_markups(scene, comparison),
-            "measures": table_node(scene, f"{name} measures", measures),
-            "vessels": table_node(scene, f"{name} main vessels", report["vessels"]),
-            "distances": table_node(scene, f"{name} closest cases", distances),
-        }
-        rows = {key: report[key] for key in ("lesions", "segments")}
+        nodes = {"narrowing": _narrowing_model(scene, comparison), "narrowest": _narrowest_markups(scene, comparison)}
+        if counterpart := comparison.other or comparison.closest:
+            nodes["surface"] = _distance_model(scene, comparison, counterpart)
+        if comparison.closest:
+            nodes["closest"] = _grey_model(scene, "Closest", comparison.closest, comparison.closest_meshes)
+        for key in nodes.keys() & {"surface", "closest"}:  # They would hide the findings.
+            nodes[key].SetDisplayVisibility(False)
+        rows = {"measures": measures, "distances": distances} | {key: report[key] for key in _FINDINGS}
         if comparison.other:
             nodes["other"] = _grey_model(scene, "Against", comparison.other, comparison.other_meshes)
             rows["pairs"] = report["other"]["segments"]
-        nodes |= {key: table_node(scene, f"{name} {key}", each) for key, each in rows.items() if each}
+        nodes |= {key: table_node(scene, f"{name} {_TITLES.get(key, key)}", each) for key, each in rows.items() if each}
         nodes["chart"], tables = _chart(scene, comparison)
-        for key in ("surface", "closest"):  # They would hide the findings.
-            nodes[key].SetDisplayVisibility(False)
         reformats = {each.title: add_reformat(scene, name, each, report["scan"]) for each in comparison.reformats}
         lumens = [node.GetNodeReference(LUMEN) for node in reformats.values()]
         for node in (*nodes.values(), *tables, *reformats.values(), *lumens):
@@ -87,11 +84,11 @@ def _narrowing_model(scene: Any, comparison: Comparison) -> Any:
     )
 
 
-def _distance_model(scene: Any, comparison: Comparison) -> Any:
+def _distance_model(scene: Any, comparison: Comparison, counterpart: Case) -> Any:
     colours = dict(zip(np.linspace(0, comparison.far_mm, len(NEAR_TO_FAR)).tolist(), NEAR_TO_FAR, strict=True))
     name, values = (
         f"distance to {'other' if comparison.other else 'closest'}",
-        partial(distances_to_wall, case=comparison.other or comparison.closest),
+        partial(distances_to_wall, case=counterpart),
     )
     return _coloured_model(scene, comparison, name, DISTANCE, values, colours, "Distance, mm")
 

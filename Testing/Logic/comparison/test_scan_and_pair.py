@@ -12,7 +12,7 @@ from scipy.spatial.transform import Rotation
 
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.cli import main
-from PartVesselGen.Logic.comparison.reformats import HALF_PIXELS, placed_in_scan, reformats_of
+from PartVesselGen.Logic.comparison.reformats import HALF_PIXELS, reformats_of
 from PartVesselGen.Logic.comparison.wording import finding_lines
 from PartVesselGen.Logic.coronary.findings import Findings
 from PartVesselGen.Logic.coronary.simulator import simulate_case
@@ -20,6 +20,7 @@ from PartVesselGen.Logic.formats.images import write_label_volume
 from PartVesselGen.Logic.formats.scans import read_scan_volume
 from PartVesselGen.Logic.plotting.findings import LABEL_PITCH, spread_apart, tree_figure
 from PartVesselGen.Logic.scene.standalone import StandaloneScene
+from Testing.shapes import case_of, line
 
 
 @pytest.fixture(scope="module")
@@ -116,13 +117,23 @@ def test_another_scan_is_refused_or_warned_of(diseased, scan, tmp_path):
         ("formats/vmtk-aorta.mha", "formats/vmtk-aorta-surface.vtp"),
     ],
 )
-def test_a_real_aorta_is_bright_along_the_axis_of_its_reformat(data, scan, mask):
-    volume = read_scan_volume(data / scan)
-    case = placed_in_scan(api.read_case(data / mask, method="voxel"), volume)
-    (straightened, *_), record = reformats_of(Findings(case), volume)
+def test_a_real_aorta_is_read_without_a_model_and_is_bright_along_its_reformat(data, scan, mask, tmp_path):
+    with pytest.raises(api.InputError, match='the model "none"'):
+        api.compare(data / mask, method="voxel")
+    api.compare(data / mask, "none", tmp_path, scan=data / scan, method="voxel")
+    result = api.read_comparison(tmp_path)
+    assert result.closest is None and not any("stand out" in text for text in result.report["patient"]["warnings"])
+    straightened, length_mm = result.reformats[0], result.report["vessels"][0]["length_mm"]
     values, inside = straightened.scan.labels, straightened.lumen.labels > 127
-    assert inside[:, HALF_PIXELS, HALF_PIXELS].mean() > 0.7 and not record["warning"]
+    assert inside[straightened.distances_mm < length_mm, HALF_PIXELS, HALF_PIXELS].mean() > 0.97
     assert np.median(values[inside]) > np.percentile(values[~inside], 80)
+
+
+def test_without_a_model_any_vessel_is_set_against_another_and_a_cohort(tmp_path):
+    patient, *others = (case_of(line((0, 0, 30 * n), (200, 0, 30 * n), radius=9 + n / 9)) for n in range(11))
+    result = api.compare(patient, "none", tmp_path, against=others[8], cohort=others)
+    assert result.report["other"]["segments"][0]["difference_mean_diameter_mm"] == pytest.approx(-2, abs=0.05)
+    assert result.report["measures"][0]["percentile"] < 10 and "Closest" not in repr(result)
 
 
 def test_a_patient_is_set_against_an_earlier_scan_segment_by_segment(healthy, diseased, tmp_path, capsys):
