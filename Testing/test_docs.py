@@ -49,6 +49,9 @@ def inputs(tmp_path_factory):
     for name in ("my-masks", "training"):
         shutil.copytree(folder / "masks", folder / name)
     shutil.copy(folder / "masks" / "0000.nii.gz", folder / "patient.nii.gz")
+    shutil.copy(folder / "masks" / "0001.nii.gz", folder / "earlier.nii.gz")
+    api.synthesize(case=hearts[0], out=folder / "scan", spacing_mm=1)
+    shutil.copy(folder / "scan" / "imagesTr" / "0000_0000.nii.gz", folder / "ccta.nii.gz")
     api.simulate(3, 3, folder / "unseen")
     api.generate("coronary", 3, out=folder / "cohort")
     shutil.copy(api.shipped_models()["coronary"], folder / "site.safetensors")

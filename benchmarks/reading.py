@@ -1,6 +1,7 @@
 """The reading of the coronary masks, made binary: lesions, carved stenoses, repeatability, names and segments."""
 
 import logging
+import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -11,6 +12,8 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from benchmarks.common import DATA, coronary_masks, held_out_masks, read_mask, show
+from PartVesselGen.Logic import api
+from PartVesselGen.Logic.comparison.reformats import HALF_PIXELS
 from PartVesselGen.Logic.coronary.arteries import COMPLETE, MAIN_ARTERIES
 from PartVesselGen.Logic.coronary.findings import Findings
 from PartVesselGen.Logic.coronary.naming import with_vessel_names
@@ -44,6 +47,26 @@ def run() -> None:
     )
     for title, table in zip(titles, tables, strict=True):
         show(title, table)
+    offsets = np.array(list(_reformat_offsets()))
+    row = {"lesions": len(offsets), "mean, mm": offsets.mean(), "worst, mm": offsets.max()}
+    show("From a synthetic scan's lesion to the darkest section of its reformat", [row])
+
+
+def _reformat_offsets() -> Iterator[float]:
+    """Put a 65% stenosis into each main artery of simulated hearts, and read their scans with their own labels."""
+    for seed in range(4):
+        specs = [f"vessel={name},severity=65,length=8,at=12:25" for name in MAIN_ARTERIES[1:]]
+        (heart,) = api.simulate(1, seed, stenosis=specs)
+        with tempfile.TemporaryDirectory() as folder:
+            api.synthesize(case=heart, seed=seed, out=folder)
+            scan = Path(folder, "imagesTr", "0000_0000.nii.gz")
+            result = api.compare(Path(folder, "labelsTr"), "none", scan=scan, anatomy="coronary")
+        for vessel, reformat in list(zip(result.findings.main_vessels, result.reformats, strict=False))[1:]:
+            core, distances = np.s_[HALF_PIXELS - 5 : HALF_PIXELS + 6], reformat.distances_mm
+            proximal = (distances > 5) & (distances < 32)
+            darkest = distances[proximal][reformat.scan.labels[proximal, core, core].mean(axis=(1, 2)).argmin()]
+            point = curves.at(vessel.path.rows, np.array([vessel.path.start_mm + darkest]))[0, XYZ]
+            yield min(float(curves.norm(point - lesion.centre_mm)) for lesion in heart.lesions)
 
 
 def read(volume: LabelVolume) -> Findings:

@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(repr=False)
 class Measures(Report):
-    """A `Report` with the rows of the tables. docs/measures.md defines their columns.
+    """A `Report` with the rows of the tables. docs/measures.md and docs/findings.md define their columns.
 
     Args:
         branches: One row for each branch.

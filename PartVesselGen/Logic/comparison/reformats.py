@@ -14,7 +14,7 @@ from PartVesselGen.Logic.measures.grading import SUSPECT, GradedVessel
 from PartVesselGen.Logic.measures.straightening import vessel_frames
 from PartVesselGen.Logic.measures.vessel_rows import percent_text
 from PartVesselGen.Logic.runtime import InputError
-from PartVesselGen.Logic.vessels import XYZ, Case, Floats, LabelVolume, curves
+from PartVesselGen.Logic.vessels import XYZ, Case, Floats, LabelVolume, Origin, curves
 
 HALF_PIXELS, HALF_WIDTH_DIAMETERS = 24, 1.7
 """A view reaches this many pixels, and this many of its vessel's greatest diameters, to each side of the axis."""
@@ -81,7 +81,7 @@ def reformats_of(findings: Findings, scan: LabelVolume) -> tuple[list[Reformat],
     low, high = min(around[0], lumen - (around[2] - lumen) / 2), max(around[4], lumen + (lumen - around[2]) / 2)
     is_faint = abs(lumen - around[2]) <= MIN_CONTRAST * (around[3] - around[1])
     return straightened + sections, {
-        "simulated": scan.simulated,
+        "simulated": scan.simulated or findings.case.origin is Origin.SIMULATED,
         "reformats": [each.title for each in straightened + sections],
         "window": [float(low), float(max(high, low + 1e-6))],
         "warning": "The lumen does not stand out in the scan. Check that it is the scan which was segmented."

@@ -1,4 +1,4 @@
-"""A graded vessel as rows of the vessels and lesions tables. docs/measures.md defines the columns."""
+"""A graded vessel as rows of the vessels and lesions tables. docs/findings.md defines the columns."""
 
 from typing import Any
 

@@ -82,6 +82,7 @@ def _draw_trees(axes: Axes, findings: Findings, trees: Sequence[Tree], view: Flo
                 "va": "center",
                 "parse_math": False,
             }
+            axes.plot(x, y, "o", color="0.15", markersize=2.5, scalex=False, scaley=False)
             axes.annotate(
                 text, (x, y), (sign * 0.47, height), ha="left" if sign > 0 else "right", arrowprops=line, **style
             )

@@ -87,7 +87,7 @@ class Case:
         """Measure the case.
 
         Args:
-            table: `branches`, `trees`, `vessels`, `lesions`, `segments` or `aneurysms`. See docs/measures.md.
+            table: `branches`, `trees`, `vessels`, `lesions`, `segments` or `aneurysms`.
 
         Returns:
             A `pandas.DataFrame`.

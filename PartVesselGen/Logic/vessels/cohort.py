@@ -50,7 +50,7 @@ class Cohort(list[Any]):
         """Measure all cases into one table.
 
         Args:
-            table: `branches`, `trees`, `vessels`, `lesions`, `segments` or `aneurysms`. See docs/measures.md.
+            table: `branches`, `trees`, `vessels`, `lesions`, `segments` or `aneurysms`.
 
         Returns:
             A `pandas.DataFrame`, whose `case` column tells the cases apart.
