@@ -48,7 +48,7 @@ def run() -> None:
     for title, table in zip(titles, tables, strict=True):
         show(title, table)
     offsets = np.array(list(_reformat_offsets()))
-    row = {"lesions": len(offsets), "mean, mm": offsets.mean(), "worst, mm": offsets.max()}
+    row = {"lesions": len(offsets), "within 1 mm": (offsets < 1).sum(), "worst, mm": offsets.max()}
     show("From a synthetic scan's lesion to the darkest section of its reformat", [row])
 
 
@@ -62,7 +62,7 @@ def _reformat_offsets() -> Iterator[float]:
             scan = Path(folder, "imagesTr", "0000_0000.nii.gz")
             result = api.compare(Path(folder, "labelsTr"), "none", scan=scan, anatomy="coronary")
         for vessel, reformat in list(zip(result.findings.main_vessels, result.reformats, strict=False))[1:]:
-            core, distances = np.s_[HALF_PIXELS - 5 : HALF_PIXELS + 6], reformat.distances_mm
+            core, distances = np.s_[HALF_PIXELS - 2 : HALF_PIXELS + 3], reformat.distances_mm
             proximal = (distances > 5) & (distances < 32)
             darkest = distances[proximal][reformat.scan.labels[proximal, core, core].mean(axis=(1, 2)).argmin()]
             point = curves.at(vessel.path.rows, np.array([vessel.path.start_mm + darkest]))[0, XYZ]
