@@ -71,7 +71,7 @@ class Compare(ReadOptions, ParallelCommand[Comparison]):
     cohort: Inputs | None = option("Your own cases, in place of the model's cohort.", None, metavar="INPUT")
     count: int = options.count_option("How many generated cases to search for the closest.", CANDIDATES)
     seed: int | None = options.seed_option("For those cases. By default 0, or a generated patient's own.", None)
-    write_scene: bool = option("Write scene.mrb too. The flag turns this off.", True, flag="--no-scene")
+    write_scene: bool = option("Leave scene.mrb out. In Python, this is write_scene=False.", True, flag="--no-scene")
     device: str | None = options.device_option()
     scene: Any = options.scene_option()
 

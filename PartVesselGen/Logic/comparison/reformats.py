@@ -78,8 +78,11 @@ def reformats_of(findings: Findings, scan: LabelVolume) -> tuple[list[Reformat],
         np.median(values[lumens >= min(lumens.max(), 0.9 * IN_LUMEN)]),
         np.percentile(values[lumens == 0], [2, 25, 50, 75, 98]),
     )
-    low, high = min(around[0], lumen - (around[2] - lumen) / 2), max(around[4], lumen + (lumen - around[2]) / 2)
-    is_faint = abs(lumen - around[2]) <= MIN_CONTRAST * (around[3] - around[1])
+    contrast, spread = lumen - around[2], around[3] - around[1]
+    # Air and bone would otherwise stretch the window until the lumen is grey.
+    low, high = np.clip(around[[0, 4]], *(around[2] + max(abs(contrast), spread / 4) * np.array([-1, 2])))
+    low, high = min(low, lumen + contrast / 2), max(high, lumen + contrast / 2)
+    is_faint = abs(contrast) <= MIN_CONTRAST * spread and around[1] - spread / 10 <= lumen <= around[3] + spread / 10
     return straightened + sections, {
         "simulated": scan.simulated or findings.case.origin is Origin.SIMULATED,
         "reformats": [each.title for each in straightened + sections],

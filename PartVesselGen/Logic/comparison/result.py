@@ -94,7 +94,7 @@ def narrowing_at(findings: Findings, points_mm: Floats) -> Floats:
         (each.path.tree, i)
         for each in findings.graded
         for i in each.path.branch_ids
-        if each.name in (MAIN_PATH, each.path.tree.branches[i].name)
+        if each.name == MAIN_PATH or each.name.partition(" branch ")[0] == each.path.tree.branches[i].name
     }
     rest = [
         b.points_mm[1:] for tree in findings.case.pieces for i, b in enumerate(tree.branches) if (tree, i) not in graded

@@ -5,16 +5,17 @@ from typing import Any
 
 from PartVesselGen.Logic.coronary.arteries import INTERRUPTED
 from PartVesselGen.Logic.coronary.segments import SEGMENT_NAMES
-from PartVesselGen.Logic.measures.grading import THIN_NARROWING
+from PartVesselGen.Logic.measures.grading import NARROWINGS
 from PartVesselGen.Logic.measures.vessel_rows import percent_text
 
 Report = Mapping[str, Any]
 
 
 def finding_lines(report: Report) -> list[str]:
-    """One line for each main vessel and for each other vessel with a lesion, and then the dominance."""
+    """One line for each main vessel and for each other vessel that narrows, and then the dominance."""
     rows = {row["vessel"]: row for row in report["vessels"]}
-    rows = rows | {row["vessel"]: {} for row in report["lesions"] if row["assessable"] and row["vessel"] not in rows}
+    notable = (row for row in report["lesions"] if row["assessable"] or row["reason"] in NARROWINGS)
+    rows = rows | {row["vessel"]: {} for row in notable if row["vessel"] not in rows}
     lines = [
         f"{name}: {vessel_text(row, [r for r in report['lesions'] if r['vessel'] == name])}"
         for name, row in rows.items()
@@ -35,8 +36,8 @@ def vessel_text(vessel: Report, lesions: list[Report]) -> str:
         parts.append(f"no lesion (at most {percent_text(percent)} narrower)" if state else f"{percent:.0f}% narrower")
     if blind := sum(row["length_mm"] for row in lesions if not row["assessable"]):
         parts.append(f"{max(blind, 1):.0f} mm not assessable")
-    if places := [f"{row['at_mm']:.0f}" for row in lesions if row["reason"] == THIN_NARROWING]:
-        parts.append(f"it narrows at {', '.join(places)} mm, where it is too thin to grade")
+    if places := [f"{row['at_mm']:.0f}" for row in lesions if row["reason"] in NARROWINGS]:
+        parts.append(f"it narrows by half or more at {', '.join(places)} mm, where it cannot be graded")
     return "; ".join(parts or ["not assessable"]) + "."
 
 

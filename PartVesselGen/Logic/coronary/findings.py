@@ -10,8 +10,11 @@ from typing import Any
 
 from PartVesselGen.Logic.coronary import arteries
 from PartVesselGen.Logic.coronary.arteries import COMPLETE, INTERRUPTED, MAIN_ARTERIES, NOT_FOUND
+from PartVesselGen.Logic.coronary.joining import SPECK_MM
 from PartVesselGen.Logic.coronary.segments import VESSEL_SEGMENTS, segment_masks, segment_row
+from PartVesselGen.Logic.coronary.tracer import MIN_VESSEL_MM
 from PartVesselGen.Logic.measures.grading import GradedVessel, grade_vessel
+from PartVesselGen.Logic.measures.paths import named_path, offshoot_paths
 from PartVesselGen.Logic.measures.stenosis import MAIN_PATH, vessel_names
 from PartVesselGen.Logic.measures.vessel_rows import lesion_rows, vessel_row
 from PartVesselGen.Logic.runtime import InputError
@@ -31,10 +34,14 @@ class Findings:
         case, found = self.case, []
         voxel_mm = case.mask.voxel_mm if case.mask else None
         loose, connections = set(case.loose), set(case.connections)
+        is_coronary = case.anatomy == "coronary"
         for tree in case.pieces:
             names = vessel_names(tree)
-            if not ((tree in loose and names == [MAIN_PATH]) or (tree in connections and case.is_large)):
-                found += [grade_vessel(tree, name, voxel_mm) for name in names]
+            is_stray = tree in loose and (names == [MAIN_PATH] or (is_coronary and tree.length_mm < SPECK_MM))
+            if not (is_stray or (tree in connections and case.is_large)):
+                paths = [named_path(tree, name) for name in names]
+                paths += [each for path in paths * is_coronary for each in offshoot_paths(path, MIN_VESSEL_MM)]
+                found += [grade_vessel(path, voxel_mm, is_coronary) for path in paths]
         for title, *places in case.provenance.get(REFERENCES, ()):
             if (number := next((n for n, each in enumerate(found) if title_of(each) == title), None)) is None:
                 raise InputError(f"there is no vessel {title!r}. Choose from {', '.join(map(title_of, found[:20]))}.")
@@ -104,7 +111,7 @@ def title_of(vessel: GradedVessel | dict[str, Any]) -> str:
     name, tree = (
         (vessel["vessel"], vessel["tree"]) if isinstance(vessel, dict) else (vessel.name, vessel.path.tree.name)
     )
-    return str(tree if name == MAIN_PATH else name)
+    return str(tree if name == MAIN_PATH else f"{name} in {tree}" if tree.startswith("loose-") else name)
 
 
 def parse_reference(text: str) -> list[Any]:

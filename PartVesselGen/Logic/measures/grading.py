@@ -7,9 +7,9 @@ from itertools import groupby, pairwise
 
 import numpy as np
 
-from PartVesselGen.Logic.measures.paths import VesselPath, named_path
+from PartVesselGen.Logic.measures.paths import VesselPath
 from PartVesselGen.Logic.runtime import InputError
-from PartVesselGen.Logic.vessels import JUNCTION, MARK, OPENING, Bools, Floats, Ints, Tree, curves
+from PartVesselGen.Logic.vessels import JUNCTION, MARK, OPENING, Bools, Floats, Ints, curves
 
 MIN_LESION, LESION_EDGE = 0.25, 0.1
 """A lesion loses this share of the reference diameter, and reaches as far as the second share is lost."""
@@ -17,6 +17,8 @@ MIN_PARTING, OBSTRUCTIVE = 0.15, 0.5
 """Two narrowings are two lesions if the lumen between them regains this share, counted from half the reference."""
 RECOVERED, RECOVERY_MM, RECOVERY_DIAMETERS = 0.8, 10.0, 4.0
 """Beyond a true lesion, a mask has this share of the reference again, for the shorter of these lengths."""
+WAIST_DIAMETERS = 0.5
+"""A tight narrowing that recovers only for this long has no percent, but is mentioned, and its vessel is not normal."""
 MAX_BREAK_DIAMETERS = 1.5
 """A tight throat is thinner than a voxel and breaks its mask. A longer gap may as well be a fault of the mask."""
 CORONARY_FLOOR_MM, CORONARY_VOXELS, CORONARY_CEILING_MM, MIN_VOXELS = 1.5, 4.5, 2.2, 3.0
@@ -28,8 +30,10 @@ OPEN_ENDS = OPENING, JUNCTION
 GAP, BEFORE_GAP, FADED = "the mask has a gap", "the mask narrows just before a gap", "the mask fades out"
 START, THIN = "the mask starts here", "the vessel is too thin for its voxels"
 THIN_NARROWING = "it narrows by half or more, but is too thin for its voxels"
+END_NARROWING = "it narrows by half or more, but the mask ends too soon after"
+NARROWINGS = THIN_NARROWING, END_NARROWING
 UNGRADED = "it is a communicating artery, or the image's border cuts it"
-SUSPECT = {GAP: "gap", BEFORE_GAP: "narrow", THIN_NARROWING: "narrow"}
+SUSPECT = {GAP: "gap", BEFORE_GAP: "narrow", THIN_NARROWING: "narrow", END_NARROWING: "narrow"}
 """The reasons that may hide a lesion, each with its label in pictures."""
 MIN_ASSESSED, PROXIMAL_MM = 0.5, 40.0
 """A stretch counts as free of lesions only if this share of it, or of this length, is assessable."""
@@ -62,7 +66,7 @@ class GradedVessel:
     @cached_property
     def distances_mm(self) -> Floats:
         """From the vessel's own start, so they are negative in the vessels that feed it."""
-        return self.path.profile.distances_mm - self.path.start_mm
+        return (self.path.profile.distances_mm - self.path.start_mm).round(9) + 0.0
 
     @cached_property
     def is_own(self) -> Bools:
@@ -106,6 +110,7 @@ class GradedVessel:
         """The throat of the worst lesion `within` these points or, if there is none, the narrowest healthy point."""
         choices = within & np.isfinite(self.percents)
         choices &= self.weights_mm @ choices >= MIN_ASSESSED * min(float(self.weights_mm @ within), PROXIMAL_MM)
+        choices &= not any((self.reasons[within] == reason).any() for reason in NARROWINGS)
         for lesion in self.all_lesions:
             choices[lesion.first : lesion.last + 1] = False
         if throats := [lesion.throat for lesion in self.lesions if within[lesion.throat]]:
@@ -120,6 +125,9 @@ class GradedVessel:
             places = ", ".join(f"{distances[each.throat]:.0f}" for each in self.lesions)
             advice = f"Choose from {places} mm." if places else "It has none to grade."
             raise InputError(f"{self.name} has no lesion at {lesion_mm:g} mm. {advice}")
+        if not distances[0] - 1 <= reference_mm <= distances[-1] + 1:
+            course = f"from {distances[0]:.0f} to {distances[-1]:.0f} mm"
+            raise InputError(f"the reference at {reference_mm:g} mm is not on {self.name}. Put it {course}.")
         lesion = min(hits, key=lambda each: abs(distances[each.throat] - lesion_mm))
         near = (
             np.abs(distances - reference_mm) <= max(self.reference_mm[lesion.throat] / 4, distances[1] - distances[0])
@@ -135,9 +143,8 @@ class GradedVessel:
         return replace(self, reference_mm=reference)
 
 
-def grade_vessel(tree: Tree, name: str, voxel_mm: float | None = None) -> GradedVessel:
-    """Grade a named vessel. `voxel_mm` is that of the mask which it was extracted from, if it was."""
-    path = named_path(tree, name)
+def grade_vessel(path: VesselPath, voxel_mm: float | None = None, is_coronary: bool = False) -> GradedVessel:
+    """Grade a vessel. `voxel_mm` is that of the mask which it was extracted from, if it was."""
     profile, count = path.profile, len(path.profile.distances_mm)
     measured, numbers = np.flatnonzero(profile.measurable), np.arange(count)
     reasons = np.full(count, "", object)
@@ -147,7 +154,7 @@ def grade_vessel(tree: Tree, name: str, voxel_mm: float | None = None) -> Graded
         reasons[numbers > measured[-1]] = FADED
     reasons[profile.bridged] = GAP
     loss = np.where(profile.measurable, 1 - profile.diameters_mm / profile.reference_mm, 0)
-    lesions, thinnest = [], _thinnest_graded_mm(tree, voxel_mm)
+    lesions, thinnest = [], _thinnest_graded_mm(voxel_mm) if voxel_mm and is_coronary else 0.0
     for span in _narrowings(np.where(profile.bridged, 1, loss), loss):
         part = slice(span.first, span.last + 1)
         if reason := _doubt(path, span, loss, voxel_mm is not None, thinnest):
@@ -155,16 +162,16 @@ def grade_vessel(tree: Tree, name: str, voxel_mm: float | None = None) -> Graded
         else:
             reasons[part][profile.bridged[part]] = ""
             lesions.append(span)
-    is_thin = (profile.reference_mm < thinnest) & ~profile.bridged & (reasons != UNGRADED) & (reasons != THIN_NARROWING)
+    is_thin = (
+        (profile.reference_mm < thinnest) & ~profile.bridged & (reasons != UNGRADED) & ~np.isin(reasons, NARROWINGS)
+    )
     for span in lesions:
         is_thin[span.first : span.last + 1] = False
     reasons[is_thin] = THIN
     return GradedVessel(path, profile.reference_mm, reasons, lesions)
 
 
-def _thinnest_graded_mm(tree: Tree, voxel_mm: float | None) -> float:
-    if voxel_mm is None or tree.kind.anatomy != "coronary":
-        return 0.0
+def _thinnest_graded_mm(voxel_mm: float) -> float:
     return max(CORONARY_FLOOR_MM, min(CORONARY_VOXELS * voxel_mm, CORONARY_CEILING_MM), MIN_VOXELS * voxel_mm)
 
 
@@ -200,10 +207,11 @@ def _doubt(path: VesselPath, span: Span, loss: Floats, is_segmented: bool, thinn
     is_full = profile.measurable & (profile.diameters_mm >= RECOVERED * profile.reference_mm)
     beyond = slice(span.throat, span.last + 1 + int(np.append(profile.bridged[span.last + 1 :], True).argmax()))
     recovers = steps[beyond] @ is_full[beyond] > min(RECOVERY_MM, RECOVERY_DIAMETERS * reference)
+    is_waist = loss[span.throat] >= OBSTRUCTIVE and steps[beyond] @ is_full[beyond] > WAIST_DIAMETERS * reference
     if reference < thinnest_mm:
-        return GAP if has_gap else THIN_NARROWING if recovers and loss[span.throat] >= OBSTRUCTIVE else THIN
+        return GAP if has_gap else THIN_NARROWING if is_waist else THIN
     is_open = path.rows[-1, MARK] in OPEN_ENDS
     if (is_segmented or has_gap) and not recovers and not (is_open and beyond.stop == len(loss)):
-        return GAP if has_gap else BEFORE_GAP if beyond.stop < len(loss) else FADED
+        return GAP if has_gap else BEFORE_GAP if beyond.stop < len(loss) else END_NARROWING if is_waist else FADED
     is_first = distances[span.throat] - distances[profile.measurable.argmax()] < reference / 4
     return START if is_segmented and is_first and path.rows[0, MARK] not in OPEN_ENDS else ""

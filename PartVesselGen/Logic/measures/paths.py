@@ -1,6 +1,6 @@
 """Resolves a vessel name, a branch number or an RAS point to a root-to-tip path and an arc length along it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -76,6 +76,18 @@ def named_path(tree: Tree, name: str) -> VesselPath:
     """Return the path through the vessel with exactly this name, or the `MAIN_PATH`."""
     path = path_through(tree, name)
     return _vessel_path(name, tree, path, own_branches(tree, path, name), confined=True)
+
+
+def offshoot_paths(main: VesselPath, min_length_mm: float) -> Iterator[VesselPath]:
+    """Yield the paths through the rest of a vessel, where labels give both branches of a fork its name."""
+    tree, number = main.tree, 0
+    rest = {index for index, branch in enumerate(tree.branches) if branch.name == main.label} - set(main.branch_ids)
+    while rest:
+        path, number = stenosis.best_path(tree, rest), number + 1
+        found = _vessel_path(f"{main.label} branch {number}", tree, path, [i for i in path if i in rest], confined=True)
+        if found.stop_mm - found.start_mm > min_length_mm:
+            yield found
+        rest -= set(path)
 
 
 def branch_path(tree: Tree, branch: int) -> VesselPath:

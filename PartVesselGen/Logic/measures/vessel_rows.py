@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from PartVesselGen.Logic.measures.grading import MIN_LESION, PROXIMAL_MM, GradedVessel, Span, grade_vessel
+from PartVesselGen.Logic.measures.paths import named_path
 from PartVesselGen.Logic.vessels import Tree
 
 BANDS = {70: "70-99", 50: "50-69", 25: "25-49", 0: "1-24"}
@@ -19,7 +20,7 @@ LESION_COLUMNS = (
 
 
 def band_of(percent: float) -> str:
-    return next(band for low, band in BANDS.items() if percent >= low)
+    return next(band for low, band in BANDS.items() if round(percent, 1) >= low)
 
 
 def percent_text(percent: float) -> str:
@@ -29,7 +30,7 @@ def percent_text(percent: float) -> str:
 
 def measure_vessel(tree: Tree, name: str) -> dict[str, Any]:
     """Return the row of a named vessel whose centerline is taken as exact."""
-    return vessel_row(grade_vessel(tree, name))
+    return vessel_row(grade_vessel(named_path(tree, name)))
 
 
 def vessel_row(vessel: GradedVessel) -> dict[str, Any]:

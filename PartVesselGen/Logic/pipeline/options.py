@@ -89,7 +89,8 @@ class ReadOptions(SegmentOption, NiftiFormOption, VoxelSizeOption):
     def __post_init__(self) -> None:
         super().__post_init__()
         choose_method(self.method)
-        _ = self.label_names  # A bad file of labels is refused before any work.
+        if self.label_names in (SCHEMES["scct"], SCHEMES["imagecas-x"]):  # This refuses a bad file before any work.
+            vars(self)["anatomy"] = "coronary"
 
     @cached_property
     def label_names(self) -> Labels | None:

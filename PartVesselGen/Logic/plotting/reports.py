@@ -21,7 +21,7 @@ from PartVesselGen.Logic.evaluation.scores import Evaluation
 from PartVesselGen.Logic.measures.vessel_rows import percent_text
 from PartVesselGen.Logic.plotting.findings import diameter_figure, reformat_figure, section_figure, tree_figure
 from PartVesselGen.Logic.plotting.render import VIEWS, figure_of, render_spheres, spheres_of
-from PartVesselGen.Logic.vessels import XYZ, XYZR, Case
+from PartVesselGen.Logic.vessels import RADIUS, XYZ, XYZR, Case
 
 PIXELS = 620
 CLOSEST_RADIUS_SCALE = 0.4
@@ -48,7 +48,7 @@ def _overlay(comparison: Comparison, counterpart: Case) -> Figure:
     fractions = np.minimum(distances_to_wall(own[:, XYZ], counterpart) / comparison.far_mm, 1)
     tints = np.vstack([colours(fractions)[:, :3], np.tile(CLOSEST_COLOUR, (len(other), 1))])
     spheres = np.vstack([own, other * [1, 1, 1, CLOSEST_RADIUS_SCALE]])
-    side_mm = 1.08 * np.ptp(spheres[:, XYZ], axis=0).max()
+    side_mm = 1.05 * np.ptp(spheres[:, XYZ], axis=0).max() + 2 * spheres[:, RADIUS].max()
     figure = Figure(figsize=(10, 4.6))
     figure.subplots_adjust(0, 0, 1, 0.94, wspace=0)
     for axes, side in zip(figure.subplots(1, 2), ("front", "left"), strict=True):

@@ -6,7 +6,7 @@ THICKNESS of a line that extends WIDTH to each side of the axis: a circle if the
 
 import numpy as np
 
-from PartVesselGen.Logic.vessels import RADIUS, XYZ, Case, Floats, curves
+from PartVesselGen.Logic.vessels import BRIDGED, RADIUS, XYZ, Case, Floats, curves
 from PartVesselGen.Logic.vessels.chains import chains_of
 
 THICKNESS, WIDTH, SIDE = 4, 5, slice(6, 9)
@@ -21,14 +21,15 @@ COLLAPSE_WAVELENGTH_RADII = 30
 
 
 def segments_of(case: Case, step: float) -> Floats:
-    """Split a case's centerlines into round tube segments, each about `step` median radii long."""
+    """Split a case's centerlines into round tube segments, each about `step` median radii long. Gaps stay open."""
     length, segments = step * median_radius_mm(case), []
     for chain in (chain for tree in case.pieces for chain in chains_of(tree)):
         # Smoothing hides the polyline's corners, which would show when the case is scaled up.
-        rows = curves.smooth(curves.resample_by_step(chain.rows[:, :4], length), 0.7)
+        rows = curves.smooth(curves.resample_by_step(chain.rows[:, : BRIDGED + 1], length), 0.7)
+        rows, is_gap = rows[:, :4], rows[:, BRIDGED] > 0.5
         sides = curves.parallel_transport(curves.unit(np.gradient(rows[:, XYZ], axis=0)))
         rows = np.column_stack([rows, rows[:, RADIUS], np.zeros(len(rows)), sides])
-        segments.append(np.stack([rows[:-1], rows[1:]], axis=1))
+        segments.append(np.stack([rows[:-1], rows[1:]], axis=1)[~(is_gap[:-1] | is_gap[1:])])
     return np.concatenate(segments)
 
 

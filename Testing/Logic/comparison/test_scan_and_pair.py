@@ -8,6 +8,7 @@ import pytest
 import SimpleITK as sitk
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.ndimage import label
 from scipy.spatial.transform import Rotation
 
 from PartVesselGen.Logic import api
@@ -20,6 +21,7 @@ from PartVesselGen.Logic.formats.images import write_label_volume
 from PartVesselGen.Logic.formats.scans import read_scan_volume
 from PartVesselGen.Logic.plotting.findings import LABEL_PITCH, spread_apart, tree_figure
 from PartVesselGen.Logic.scene.standalone import StandaloneScene
+from PartVesselGen.Logic.vessels import BRIDGED
 from Testing.shapes import case_of, line
 
 
@@ -175,3 +177,9 @@ def test_no_labels_overlap_in_the_picture_of_a_heart_with_many_lesions():
     figure.draw_without_rendering()
     boxes = [type(text).__base__.get_window_extent(text) for axes in figure.axes for text in axes.texts]
     assert len(boxes) > 25 and not any(one.overlaps(other) for n, one in enumerate(boxes) for other in boxes[:n])
+
+
+def test_a_gap_in_a_case_stays_open_in_its_scan(tmp_path):
+    (branch := line((0, 0, 0), (60, 0, 0), radius=1.5)).rows[100:150, BRIDGED] = 1
+    api.synthesize(case=case_of(branch), out=tmp_path)
+    assert label(sitk.GetArrayFromImage(sitk.ReadImage(tmp_path / "labelsTr" / "0000.nii.gz")))[1] == 2

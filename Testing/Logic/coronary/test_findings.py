@@ -71,7 +71,7 @@ def test_every_narrowing_is_listed_and_the_worst_is_the_vessels_stenosis(losses)
 
 @pytest.mark.parametrize(
     ("percent", "band", "text"),
-    [(24.9, "1-24", "24%"), (49.7, "25-49", "49%"), (50, "50-69", "50%"), (70, "70-99", "70%")],
+    [(24.9, "1-24", "24%"), (49.7, "25-49", "49%"), (50, "50-69", "50%"), (69.99, "70-99", "70%")],
 )
 def test_a_percent_is_shown_within_its_band(percent, band, text):
     assert (band_of(percent), percent_text(percent)) == (band, text)
@@ -88,10 +88,25 @@ def test_a_short_break_at_a_throat_is_a_lesion_and_a_long_gap_gives_no_percent()
 
 
 def test_a_mask_that_narrows_and_does_not_recover_has_no_lesion(tmp_path):
-    volume = mask_of(line((0, 0, 0), (50, 0, 0), radius=waisted((44, 0.6))), spacing=(0.3,) * 3)
+    volume = mask_of(line((0, 0, 0), (50, 0, 0), radius=waisted((46.5, 0.6))), spacing=(0.3,) * 3)
     write_label_volume(volume, tmp_path / "m.nrrd")
     result = api.measure(tmp_path / "m.nrrd", method="voxel", roots_mm=[(0, 0, 0)])
     assert [row["reason"] for row in result.lesions] == [grading.FADED] and result.vessels[0]["stenosis_percent"] < 10
+
+
+def test_a_tight_waist_near_a_masks_end_is_mentioned_and_its_vessel_has_no_low_percent(tmp_path):
+    volume = mask_of(line((0, 0, 0), (50, 0, 0), radius=waisted((41, 0.7))), spacing=(0.3,) * 3)
+    write_label_volume(volume, tmp_path / "m.nrrd")
+    result = api.compare(tmp_path / "m.nrrd", "none", method="voxel", roots_mm=[(0, 0, 0)])
+    assert "narrows by half or more at 4" in repr(result) and "stenosis_percent" not in result.report["vessels"][0]
+
+
+def test_both_branches_that_labels_give_one_name_are_graded(heart):
+    case = api.add_lesion(heart, "stenosis", vessel="OM2", severity=60, length=8, at=15)
+    left = case.trees[0]
+    left = replace(left, branches=tuple(replace(b, name="LCx") if "OM" in b.name else b for b in left.branches))
+    lesions = [row for row in api.measure(replace(case, trees=(left, case.trees[1]))).lesions if row["assessable"]]
+    assert [(row["vessel"][:10], round(row["stenosis_percent"])) for row in lesions] == [("LCx branch", 60)]
 
 
 def test_a_binary_mask_gives_the_simulators_names_and_segments_in_their_table(heart, mask, tmp_path):
@@ -121,7 +136,8 @@ def test_scct_labels_give_the_segments_their_borders(heart, mask, tmp_path):
     ]
     distances = [curves.norm(mask.to_mm(indices) - point_on(heart, vessel, at)) for vessel, at, _ in marks]
     labels[tuple(indices.T)] = np.array([label for *_, label in marks])[np.argmin(distances, axis=0)]
-    rows = read(replace(mask, labels=labels), tmp_path, labels="scct").to_pandas("segments").set_index("segment")
+    write_label_volume(replace(mask, labels=labels), tmp_path / "m.nrrd")
+    rows = api.read_case(tmp_path / "m.nrrd", labels="scct", method="voxel").to_pandas("segments").set_index("segment")
     assert rows["from_mm"][[2, 3]].tolist() == pytest.approx([20, 100], abs=2.5) and 7 not in rows.index
 
 
@@ -194,7 +210,7 @@ def test_a_moved_reference_regrades_one_lesion():
     for bad, cause in (
         ("tree-1:45:5", "no lesion at 45"),
         ("LAD:30:5", "no vessel"),
-        ("tree-1:30:500", "no lumen"),
+        ("tree-1:30:500", "is not on"),
         ("30", "VESSEL"),
     ):
         with pytest.raises(api.InputError, match=cause):
