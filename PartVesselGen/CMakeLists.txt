@@ -10,6 +10,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/commands/extract.py
   Logic/commands/generate.py
   Logic/commands/measure.py
+  Logic/commands/model.py
   Logic/commands/options.py
   Logic/commands/score.py
   Logic/commands/segment.py
@@ -45,6 +46,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/editing/lesion_spec.py
   Logic/evaluation/__init__.py
   Logic/evaluation/features.py
+  Logic/evaluation/learned_judge.py
   Logic/evaluation/paper_metrics.py
   Logic/evaluation/realism.py
   Logic/evaluation/scores.py
@@ -107,26 +109,36 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/formats/vtk_images.py
   Logic/formats/vtp.py
   Logic/generator/__init__.py
+  Logic/generator/completion.py
   Logic/generator/dataset.py
   Logic/generator/default/__init__.py
   Logic/generator/default/case_prior.py
+  Logic/generator/default/denoiser.py
+  Logic/generator/default/grafting.py
+  Logic/generator/default/interpolation.py
   Logic/generator/default/key_graph_batch.py
   Logic/generator/default/moment_matching.py
   Logic/generator/default/node_attributes.py
   Logic/generator/default/node_features.py
   Logic/generator/default/node_networks.py
   Logic/generator/default/normalisation.py
+  Logic/generator/default/point_features.py
+  Logic/generator/default/point_forest.py
   Logic/generator/default/recipe.py
+  Logic/generator/default/sampler_calibration.py
   Logic/generator/default/segment_dct.py
   Logic/generator/default/spatial_prior.py
   Logic/generator/default/stage1_key_graph.py
   Logic/generator/default/stage1_sampling.py
   Logic/generator/default/stage2_segments.py
   Logic/generator/default/stage3_assembly.py
+  Logic/generator/default/stage3_refinement.py
   Logic/generator/key_graph.py
+  Logic/generator/latent.py
   Logic/generator/layers.py
   Logic/generator/model.py
   Logic/generator/model_header.py
+  Logic/generator/muon.py
   Logic/generator/paper/__init__.py
   Logic/generator/paper/recipe.py
   Logic/generator/paper/stage1_key_graph.py

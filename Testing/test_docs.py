@@ -21,7 +21,14 @@ from Testing.shapes import write_scans
 REPOSITORY = Path(__file__).resolve().parents[1]
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 SMALLER = {
-    "train": ["--key-graph-epochs=1", "--segment-epochs=1", "--method=voxel", "--jobs=1"],
+    "train": [
+        "--key-graph-epochs=1",
+        "--segment-epochs=1",
+        "--refinement-epochs=1",
+        "--refinement-width=8",
+        "--method=voxel",
+        "--jobs=1",
+    ],
     "generate": ["--count=2", "--edge=0.8"],
     "simulate": ["--count=4"],
     "compare": ["--count=8"],
@@ -110,6 +117,7 @@ PUBLIC = {name: getattr(api, name) for name in api.__all__ if not name.startswit
     for kind in (api.Case, api.Cohort)
     for name in ("to_pandas", "to_networkx", "to_polydata", "plot", "save")
 }
+PUBLIC |= {f"Model.{name}": getattr(api.Model, name) for name in ("sample", "encode", "decode", "blend", "interpolate")}
 
 
 @pytest.mark.parametrize("name", PUBLIC)

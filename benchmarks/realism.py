@@ -1,18 +1,22 @@
-"""Both recipes on four cohorts, judged on subjects that neither has seen; and variants of those subjects."""
+"""The generator with and without its refinement, judged on subjects that it has not seen."""
 
+import logging
+import os
+import sys
 import tempfile
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy.spatial import KDTree
 
+from benchmarks import completion
 from benchmarks.common import DATA, show
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.evaluation.realism import CaseFeatures, chamfer_mm, nearest_distances
-from PartVesselGen.Logic.generator.model import load_model
-from PartVesselGen.Logic.vessels import curves
+from PartVesselGen.Logic.vessels import XYZ, curves
 from PartVesselGen.Logic.vessels.subjects import subject_of
 
 COHORTS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -21,70 +25,98 @@ COHORTS: dict[str, tuple[str, dict[str, Any]]] = {
     # These files hold no radii, so nothing that depends on radius is informative for them.
     "Aneurisk": ("aneurisk/centerlines", {"radius_mm": 0.5}),
     "Coronary masks": ("coronary-masks", {"anatomy": "coronary"}),
+    "Abdominal aortas": ("vmr/abdominal", {"units": "cm"}),
 }
-COLUMNS = ("auc", "ks", "novelty", "copies", "touching", "jsd", "cd", "deg", "spec", "gwd")
-GENERATED, ENDLESS = 48, 10**6
+RECIPES: dict[str, dict[str, Any]] = {
+    "default": {},
+    "as in 0.2.0": {"refinement_width": 0},
+    "paper": {"recipe": "paper", "key_graph_epochs": 1500, "segment_epochs": 150},
+}
+COLUMNS = ("auc", "learned_auc", "ks", "novelty", "copies", "touching", "jsd", "deg", "spec")
+GENERATED, SPLITS = 48, 4
+MODELS = Path(os.environ.get("PARTVESSELGEN_BENCH_MODELS") or tempfile.mkdtemp())
+"""Set the variable to keep the trained models between runs."""
 
 
-def held_out(name: str) -> tuple[list[api.Case], list[api.Case]]:
-    """Every fourth subject by name is for testing. VascuSynth's are its groups, which each have every size."""
+@cache
+def _cases(name: str) -> list[api.Case]:
     folder, options = COHORTS[name]
-    cases = [api.read_case(path, **options) for path in sorted((DATA / folder).iterdir())]
+    return [api.read_case(path, **options) for path in sorted((DATA / folder).iterdir())]
+
+
+def held_out(name: str, split: int = SPLITS - 1) -> tuple[list[api.Case], list[api.Case]]:
+    """Every fourth subject by name is for testing. VascuSynth's are its groups, which each have every size."""
+    cases = _cases(name)
     keys = [case.name.partition("_bif")[0] if name == "VascuSynth" else subject_of(case) for case in cases]
-    tested = np.isin(keys, sorted(set(keys))[3::4])
-    return [case for case, test in zip(cases, tested, strict=True) if not test], [
-        cases[i] for i in np.flatnonzero(tested)
-    ]
+    tested = np.isin(keys, sorted(set(keys))[split::SPLITS])
+    return [cases[i] for i in np.flatnonzero(~tested)], [cases[i] for i in np.flatnonzero(tested)]
 
 
-def run(names: Sequence[str] = tuple(COHORTS)) -> None:
-    table = []
-    with tempfile.TemporaryDirectory() as folder:
-        for name in names:
-            training, test = held_out(name)
-            models = {recipe: Path(folder, f"{name}-{recipe}") for recipe in ("default", "paper")}
-            api.train(training, models["default"], minutes=10)
-            minutes = _seconds(models["default"]) / 60
-            api.train(
-                training,
-                models["paper"],
-                recipe="paper",
-                minutes=minutes,
-                key_graph_epochs=ENDLESS,
-                segment_epochs=ENDLESS,
-            )
-            for recipe, model in models.items():
-                made = api.generate(model, max(GENERATED, len(training)))
-                verdict = api.evaluate(made, test, train=training, model=model)
-                table.append(
-                    {"cohort": name, "cases": recipe, "training s": round(_seconds(model))} | _row(verdict.same_size)
-                )
-                if (name, recipe) == ("BraVa", "default"):
-                    show(f"BraVa, default recipe: all {GENERATED} generated cases", [_row(verdict.scores)])
-                    _variants(model, training, test)
-            table.append({"cohort": name, "cases": "real", "training s": None} | _row(verdict.real_vs_real))
-    show("As many generated as training cases, against the test subjects", table)
+def trained(name: str, recipe: str, split: int = SPLITS - 1) -> Path:
+    if not (path := MODELS / f"{name} {recipe} {split}.safetensors").exists():
+        with tempfile.TemporaryDirectory(dir=MODELS) as folder:
+            api.train(held_out(name, split)[0], Path(folder, "model"), **RECIPES[recipe]).files[0].rename(path)
+    return path
 
 
-def _seconds(model: Path) -> float:
-    return float(sum(stage["seconds"] for stage in load_model(model).card["validation"].values()))
+def judged(name: str, recipe: str, split: int = SPLITS - 1) -> tuple[dict[str, float], dict[str, float]]:
+    """The scores of `GENERATED` cases against the test subjects, and those of the training cases."""
+    (training, test), model = held_out(name, split), trained(name, recipe, split)
+    verdict = api.evaluate(made := api.generate(model, GENERATED), test, train=training)
+    scores, real = ({key: each[key] for key in COLUMNS} for each in (verdict.scores, verdict.real_vs_real))
+    stages = api.Model(model).card["validation"].values()
+    scores["training s"] = sum(stage["seconds"] for stage in stages)
+    print(name, recipe, split, scores, real, file=sys.stderr)
+    if name == "VascuSynth":
+        show(f"VascuSynth, {recipe}", [_straight_and_inside(made, training)])
+    return scores, real
 
 
-def _row(scores: dict[str, float]) -> dict[str, Any]:
-    interval = "{auc:.2f} ({auc_low:.2f} to {auc_high:.2f})".format(**scores)
-    return {key: scores[key] for key in COLUMNS} | {"auc": interval}
+def run() -> None:
+    logging.getLogger("PartVesselGen").setLevel(logging.ERROR)
+    table, splits = [], range(SPLITS)
+    for recipe in ("default", "as in 0.2.0"):
+        ours, real = zip(*(judged("BraVa", recipe, split) for split in splits), strict=True)
+        table.append({"cases": recipe} | _mean(ours))
+    show(f"BraVa, the mean of {SPLITS} splits", [*table, {"cases": "real"} | _mean(real)])
+    found = [completion.distances(trained("BraVa", "default", split), held_out("BraVa", split)[1]) for split in splits]
+    show(
+        f"From the hidden vessels of subjects that are cut {completion.REACH_MM:g} mm from their roots", [_mean(found)]
+    )
+    variants(trained("BraVa", "default"), *held_out("BraVa"))
+    table = [{"cohort": "BraVa", "cases": "paper"} | judged("BraVa", "paper")[0]]
+    for name in list(COHORTS)[1:]:
+        rows = {recipe: judged(name, recipe) for recipe in ("default", "as in 0.2.0")}
+        table += [{"cohort": name, "cases": recipe} | scores for recipe, (scores, _) in rows.items()]
+        table.append({"cohort": name, "cases": "real"} | rows["default"][1])
+    show("The last split", table)
 
 
-def _variants(model: Path, training: list[api.Case], test: list[api.Case]) -> None:
+def _mean(rows: Sequence[dict[str, float]]) -> dict[str, float]:
+    return {key: float(np.mean([row[key] for row in rows])) for key in rows[0]}
+
+
+def _straight_and_inside(made: Sequence[api.Case], real: Sequence[api.Case]) -> dict[str, float]:
+    known, points = (
+        np.vstack([tree.rows[:, XYZ] - case.centre_mm for case in cases for tree in case.trees])
+        for cases in (real, made)
+    )
+    outside = np.maximum(known.min(axis=0) - points, points - known.max(axis=0)).max() / np.ptp(known, axis=0).max()
+    branches = [branch for case in made for tree in case.trees for branch in tree.branches]
+    excess = [each.length_mm / curves.norm(each.points_mm[-1] - each.points_mm[0]) - 1 for each in branches]
+    return {"straight branches, %": 100 * np.mean(np.less(excess, 1e-6)), "farthest outside the cube, %": 100 * outside}
+
+
+def variants(model: Path, training: list[api.Case], test: list[api.Case]) -> None:
     def points(tree: api.Tree) -> KDTree:
         return KDTree(np.concatenate([curves.resample_by_step(branch.points_mm, 0.5) for branch in tree.branches]))
 
-    table = []
+    table, generator = [], api.Model(model)
+    latents = list(map(generator.encode, test))
     for variation in (0, 0.1, 0.25, 0.5, 0.75, 1):
         distances, sizes = [], []
-        for patient in test:
-            (variant,) = api.generate(model, like=patient, variation=variation)
-            originals = {tree.kind: tree for tree in patient.trees}
+        for patient, latent in zip(test, latents, strict=True):
+            variant, originals = generator.decode(latent, variation), {tree.kind: tree for tree in patient.trees}
             distances += [chamfer_mm(points(tree), points(originals[tree.kind])) for tree in variant.trees]
             sizes.append(variant.provenance["latent_size"])
         row = {"variation": variation, "Chamfer mm": np.mean(distances), "worst tree": max(distances)}

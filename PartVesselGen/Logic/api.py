@@ -22,12 +22,14 @@ from PartVesselGen.Logic.commands.evaluate import Evaluate, EvaluationResult
 from PartVesselGen.Logic.commands.extract import Export, Extract
 from PartVesselGen.Logic.commands.generate import Generate, Simulate
 from PartVesselGen.Logic.commands.measure import Measure, Measures
+from PartVesselGen.Logic.commands.model import Model
 from PartVesselGen.Logic.commands.score import Score, ScoreResult
 from PartVesselGen.Logic.commands.segment import Segment
 from PartVesselGen.Logic.commands.synthesize import Synthesize
 from PartVesselGen.Logic.commands.train import Train
 from PartVesselGen.Logic.commands.train_segmenter import TrainSegmenter
 from PartVesselGen.Logic.comparison.result import Comparison
+from PartVesselGen.Logic.generator.latent import Latent
 from PartVesselGen.Logic.generator.settings import Settings
 from PartVesselGen.Logic.generator.shipped import SAMPLE, SAMPLE_SCAN, shipped_models
 from PartVesselGen.Logic.pipeline.comparison_files import read_comparison
@@ -61,7 +63,8 @@ train_segmenter = as_function(TrainSegmenter)
 __all__ = [
     "SAMPLE", "SAMPLE_SCAN",
     "Branch", "Case", "Cohort", "Comparison", "EvaluationResult", "InputError", "InternalError", "Kind",
-    "Lesion", "Measures", "Origin", "Report", "ScoreResult", "Settings", "Tree", "add_lesion", "add_segmentation",
+    "Latent", "Lesion", "Measures", "Model", "Origin",
+    "Report", "ScoreResult", "Settings", "Tree", "add_lesion", "add_segmentation",
     "add_to_scene", "compare", "demo", "evaluate", "export", "extract", "generate", "join", "measure", "prune",
     "rasterise", "read_case", "read_comparison", "rename", "reroot", "score", "segment", "shipped_models", "simulate",
     "synthesize", "train", "train_segmenter", "tree_surface", "write_case",

@@ -21,6 +21,7 @@ class GenerateSection(WorkingSection):
         super().__init__("Generate", patient)
         self.model = ModelChoice(self)
         self.bind("like", CHECK)
+        self.bind("complete", CHECK)
         self.bind_options(Generate)
         self.child("count").setMaximum(MAX_IN_SCENE)
         self.on_click("generate", lambda: self.run(Generate, self._task))
@@ -30,17 +31,22 @@ class GenerateSection(WorkingSection):
         self.model.refresh()
         self.allow("variation", "" if self.value("like") else "This is for variants of the patient.")
         self.allow("dominance", "" if self._has_dominance else "This is for free samples of the coronary model.")
-        self.offer("generate", self.model.obstacle or (self.patient.obstacle if self.value("like") else ""))
+        both = "Tick either variants or completion." if self.value("like") and self.value("complete") else ""
+        self.offer("generate", self.model.obstacle or both or (self.patient.obstacle if self._patient_role else ""))
+
+    @property
+    def _patient_role(self) -> str:
+        return next((name for name in ("like", "complete") if self.value(name)), "")
 
     @property
     def _has_dominance(self) -> bool:
-        return self.model.value == "coronary" and not self.value("like")
+        return self.model.value == "coronary" and not self._patient_role
 
     def _task(self, folder: Path) -> Task:
         out, options = folder / "out", self.options(Generate)
-        options.update(model=self.model.value, like=None)
-        if self.value("like"):
-            options["like"], reading = self.patient.save(folder)
+        options.update(model=self.model.value, like=None, complete=None)
+        if self._patient_role:
+            options[self._patient_role], reading = self.patient.save(folder)
             options |= reading
         return Task(Generate(out=out, formats="vtp,meshes", **options), lambda _: self._add(out))
 

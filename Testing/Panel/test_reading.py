@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 
+from benchmarks.completion import cut
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.formats.scans import read_scan_volume
 from PartVesselGen.Logic.measures.paths import named_path
-from PartVesselGen.Logic.scene.case_nodes import case_of
+from PartVesselGen.Logic.scene.case_nodes import add_case, case_node, case_of
 from PartVesselGen.Logic.scene.volumes import volume_node
 from PartVesselGen.Logic.scene.world import matrix_to_array
 from PartVesselGen.Logic.vessels import curves
@@ -67,3 +68,15 @@ def test_a_lesion_is_seen_in_the_scan_and_its_reference_is_moved(panel, host):
     assert press(compare, "compare") == "" and "no model" in compare.child("summary").text()
     pick(panel, other)
     assert patient.value("scan") is None
+
+
+def test_a_patient_is_completed_and_the_places_where_it_grew_are_shown(panel, host):
+    generate = panel.sections["Generate"]
+    pick(panel, case_node(host.scene, add_case(host.scene, patient := cut(api.simulate(1, seed=2)[0]))))
+    generate.child("complete").setChecked(True)
+    assert press(generate, "generate").startswith("Added 1")
+    completed = case_of(panel.state.node("Generate.shown"))
+    assert completed.without_grown().trees[1].length_mm == pytest.approx(patient.trees[1].length_mm)
+    assert completed.provenance["grown_mm"] > 60 and host.scene.GetFirstNodeByName("0000 grown from")
+    generate.child("like").setChecked(True)
+    assert "either" in generate.child("reason").text()

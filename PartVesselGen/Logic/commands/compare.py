@@ -100,7 +100,7 @@ class Compare(ReadOptions, ParallelCommand[Comparison]):
         scan = scanned and _scan_of(scanned, self.nifti_form)
         run.progress("Extracting", 0, 1)
         model = open_model(self.model) if has_model else None
-        case = load(source, read_options(self, model), run.executor)
+        case = load(source, read_options(self, model), run.executor).without_grown()
         if self.out is not None:  # By its centerlines, a patient is recognised in any file or format.
             folder.claim_files(FILES, [source.identity + case_identity(case)])
         with about(source.title):
@@ -176,7 +176,7 @@ class Compare(ReadOptions, ParallelCommand[Comparison]):
         from PartVesselGen.Logic.comparison.matching import aligned_case
 
         run.progress("Reading the other case", 0, 1)
-        other = load(chosen, replace(read_options(self, model), roots_mm=()), run.executor)
+        other = load(chosen, replace(read_options(self, model), roots_mm=()), run.executor).without_grown()
         with about(chosen.title):
             match = aligned_case(result.patient, other)
         result.other, result.other_meshes = match.case, [tree_surface(tree) for tree in match.case.pieces]

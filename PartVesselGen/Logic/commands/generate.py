@@ -28,6 +28,8 @@ from PartVesselGen.Logic.vessels import Case, Cohort
 
 log = logging.getLogger(__name__)
 
+_NOT_WITH_COMPLETE = {"like", "variation", "trees", "tips", "dominance"}
+
 
 @dataclass(frozen=True, eq=False)
 class _MakeCases(MeshOptions, LesionOptions, ParallelCommand[Cohort]):
@@ -104,7 +106,7 @@ class _ModelFirst:
 class Generate(ReadOptions, _MakeCases, _ModelFirst):
     """Make new cases from a model.
 
-    The input options are for the patient that `like` names.
+    The input options are for the patient that `like` or `complete` names.
 
     Returns:
         A `Cohort` of the cases or, with a scene, of their case nodes. Its `failed` has the cause for any other case.
@@ -121,22 +123,30 @@ class Generate(ReadOptions, _MakeCases, _ModelFirst):
     tips: int | None = option("Tips in each tree. By default, as in the training cases.", None)
     like: Input | None = option("Make variants of this patient.", None, metavar="CASE")
     variation: float = option("0 reconstructs the patient, and 1 is a free sample.", 0.3, within=(0, 1))
+    complete: Input | None = option("Keep this patient as it is, and let its cut ends grow on.", None, metavar="CASE")
     device: str | None = options.device_option()
 
     def _execute(self, run: Run) -> Cohort:
+        name, given = ("like", self.like) if self.complete is None else ("complete", self.complete)
         stray = [*ReadOptions.taken_from(self).changed(), *self.passed().keys() & {"variation"}]
-        if stray and self.like is None:
+        if stray and given is None:
             raise InputError(f"`{stray[0]}` is for a patient. Give one with `like`.")
-        inputs = [model_source(self.model), *([] if self.like is None else [find_one(self.like, "like")])]
+        if self.complete is not None and (clash := self.changed().keys() & _NOT_WITH_COMPLETE):
+            raise InputError(f"`{min(clash)}` does not work with `complete`. Leave one out.")
+        inputs = [model_source(self.model), *([] if given is None else [find_one(given, name)])]
         model = open_model(self.model)
 
         def made() -> Iterable[Case]:
+            from PartVesselGen.Logic.generator.completion import complete_cases
             from PartVesselGen.Logic.generator.sampling import SamplingOptions, sample_cases
             from PartVesselGen.Logic.runtime.devices import choose_device
 
-            patient = None if self.like is None else load(inputs[1], read_options(self, model), run.executor)
-            wanted = SamplingOptions(self.trees, self.tips, self.dominance, patient, self.variation)
-            cases = sample_cases(model, self.count, self.seed, wanted, self.device)
+            patient = None if given is None else load(inputs[1], read_options(self, model), run.executor)
+            if patient and self.complete is not None:
+                cases = complete_cases(model, patient, self.count, self.seed, self.device)
+            else:
+                wanted = SamplingOptions(self.trees, self.tips, self.dominance, patient, self.variation)
+                cases = sample_cases(model, self.count, self.seed, wanted, self.device)
             first = next(cases)  # Any refusal comes here, and should be the only line.
             log.info("Device: %s.", choose_device(self.device))
             mention_cohort(model)

@@ -58,7 +58,7 @@ class Train(Settings, ReadOptions, ParallelCommand[Report]):
         folder.claim_files([path.name, plot], subject := cohort_subject(sources))
         checkpoint = path.with_name(f"{path.name}.checkpoint")
         with folder.working_file(checkpoint.name, subject, is_checkpoint):
-            cases = load_cohort(sources, read_options(self, base), run)
+            cases = [case.without_grown() for case in load_cohort(sources, read_options(self, base), run)]
             rows, cases = [{"case": case.name} for case in cases], with_consistent_roots(without_fragments(cases))
             if base:
                 mention_cohort(base)

@@ -35,7 +35,7 @@ def own_cohort(
     given: list[Case], failed: dict[str, str], patient: Case, name: str, model: "Model | None"
 ) -> tuple[CohortQuantiles, dict[str, Any]]:
     """The quantiles and a description of the user's cases, without the patient and without duplicates."""
-    cases = _distinct([patient, *given])[1:]
+    cases = _distinct([patient, *(case.without_grown() for case in given)])[1:]
     if not cases:
         raise InputError(f"{name}: it holds no case but the patient. Give a folder of other cases for `cohort`.")
     if stranger := next((case for case in cases if case.anatomy != patient.anatomy), None):

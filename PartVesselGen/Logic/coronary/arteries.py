@@ -20,6 +20,8 @@ OPEN_END_MM = 1.8
 """In between, an artery breaks off if it ends wider than this. A small one, such as a non-dominant RCA, tapers out."""
 OSTIA_APART_MM, MAX_OSTIA_APART_MM = 32.0, 50.0
 """The usual distance between the two ostia, and one that no aortic root explains."""
+VOXEL = "voxel_mm"
+"""The key in the provenance of a case that no longer has its mask, for the size of that mask's voxels."""
 HOW_TO_NAME = (
     'Give `labels`, such as {"1": "%s"} for a mask of that artery alone, or rename it under Extract and Measure.'
 )
@@ -34,9 +36,13 @@ def missing_origin_mm(case: Case, tree: Tree) -> float:
     return distance - OSTIA_APART_MM if distance > MAX_OSTIA_APART_MM else 0.0
 
 
+def voxel_mm_of(case: Case) -> float | None:
+    return case.mask.voxel_mm if case.mask else case.provenance.get(VOXEL)
+
+
 def _may_be_broken(case: Case) -> bool:
     made = Origin.GENERATED, Origin.SIMULATED, Origin.GENERATED_FROM_SIMULATED
-    return case.mask is not None or case.origin not in made
+    return voxel_mm_of(case) is not None or case.origin not in made
 
 
 def interruptions(case: Case, vessel: GradedVessel) -> list[str]:

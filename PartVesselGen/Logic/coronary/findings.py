@@ -32,7 +32,7 @@ class Findings:
     def graded(self) -> list[GradedVessel]:
         """Every named vessel, and the main path of each tree without names. A loose piece needs a name."""
         case, found = self.case, []
-        voxel_mm = case.mask.voxel_mm if case.mask else None
+        voxel_mm = arteries.voxel_mm_of(case)
         loose, connections = set(case.loose), set(case.connections)
         is_coronary = case.anatomy == "coronary"
         for tree in case.pieces:

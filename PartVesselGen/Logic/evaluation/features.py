@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from PartVesselGen.Logic.vessels import RADIUS, XYZ, Case, Floats, Kind, Tree, curves
+from PartVesselGen.Logic.vessels import RADIUS, XYZ, Case, Floats, Ints, Kind, Tree, curves
 
 SMOOTHING_MM, STEP_MM, RADIUS_NOISE_MM, CELL_MM, TANGENT_MM = 2.0, 0.5, 0.1, 8.0, 3.0
 HUMAN_TREE_MM = 30.0, 300.0
@@ -29,6 +29,8 @@ class TreeFeatures:
     branches: dict[str, Floats]
     points_mm: Floats
     """Centerline points about 1 mm apart, relative to the mean of the case's roots."""
+    parents: Ints
+    """For each point, the one before it along the tree. The root is its own."""
 
 
 def length_scale(real: Sequence[Case]) -> float:
@@ -68,7 +70,10 @@ def tree_features(tree: Tree, centre_mm: Floats, scale: float, random: np.random
     ]
     branches = dict(zip(BRANCH_MEASURES, (lengths, tortuosities, radii, forks, turns), strict=True))
     # Rounding keeps a classifier from telling straight branches apart by their last digits.
-    return TreeFeatures(tree.kind, np.round(features, 6), {name: v.round(6) for name, v in branches.items()}, points)
+    branches = {name: values.round(6) for name, values in branches.items()}
+    last, links = np.cumsum([len(line[::2]) for line in lines]) - 1, np.arange(len(points)) - 1
+    links[np.append(0, last[:-1] + 1)] = np.where(parents >= 0, last[parents], 0)
+    return TreeFeatures(tree.kind, np.round(features, 6), branches, points, links)
 
 
 def _smoothed(rows: Floats, step: float) -> Floats:

@@ -1,6 +1,6 @@
 """Tests whether generated trees can be told from real ones, and whether they are copies of training trees."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,7 +10,7 @@ from scipy.stats import ks_2samp, rankdata
 from sklearn.ensemble import ExtraTreesClassifier
 
 from PartVesselGen.Logic.evaluation.features import BRANCH_MEASURES, TreeFeatures, tree_features
-from PartVesselGen.Logic.vessels import Case, Floats, Ints
+from PartVesselGen.Logic.vessels import Bools, Case, Floats, Ints
 from PartVesselGen.Logic.vessels.collisions import touching_branches
 from PartVesselGen.Logic.vessels.subjects import subject_of
 
@@ -58,25 +58,42 @@ def auc(
     generated: Sequence[CaseFeatures], real: Sequence[CaseFeatures], random: np.random.Generator
 ) -> tuple[float, float, float]:
     """Return the AUC of an extra-trees real-or-generated classifier, cross-validated by subject, and its 95% CI."""
+    trees = [tree for case in (*real, *generated) for tree in case.trees]
+    kinds, features = np.array([tree.kind for tree in trees]), np.array([tree.features for tree in trees])
+    for kind in np.unique(kinds):
+        rows = features[kinds == kind]
+        features[kinds == kind] = (rows - rows.mean(axis=0)) / (rows.std(axis=0) + 1e-6)
+
+    def verdicts(is_training: Bools, labels: Ints) -> Floats:
+        model = ExtraTreesClassifier(N_ESTIMATORS, class_weight="balanced", random_state=random.integers(2**31))
+        return model.fit(features[is_training], labels[is_training]).predict_proba(features[~is_training])[:, 1]
+
+    return subject_auc(generated, real, verdicts, REPEATS, random)
+
+
+def subject_auc(
+    generated: Sequence[CaseFeatures],
+    real: Sequence[CaseFeatures],
+    verdicts: Callable[[Bools, Ints], Floats],
+    repeat_count: int,
+    random: np.random.Generator,
+) -> tuple[float, float, float]:
+    """Cross-validate a judge over folds that never split a subject, and return its AUC with a 95% interval.
+
+    `verdicts` gets which trees to learn from and every tree's label, the real ones first. It scores the other trees.
+    """
     cases = [(label, case) for label, cohort in enumerate((real, generated)) for case in cohort]
     names = [f"{label} {subject_of(case.case)}" for label, case in cases for _ in case.trees]
     subjects = np.unique(names, return_inverse=True)[1]
     labels = np.array([label for label, case in cases for _ in case.trees])
-    kinds = np.array([tree.kind for _, case in cases for tree in case.trees])
-    features = np.array([tree.features for _, case in cases for tree in case.trees])
-    for kind in np.unique(kinds):
-        rows = features[kinds == kind]
-        features[kinds == kind] = (rows - rows.mean(axis=0)) / (rows.std(axis=0) + 1e-6)
     members = [np.unique(subjects[labels == label]) for label in (0, 1)]
     if (folds := min(FOLDS, *map(len, members))) < 2:
         return np.nan, np.nan, np.nan
-    repeats = np.zeros((REPEATS, len(labels)))
+    repeats = np.zeros((repeat_count, len(labels)))
     for scores in repeats:
         fold_of = np.concatenate([random.permutation(len(label)) % folds for label in members])[subjects]
         for fold in range(folds):
-            model = ExtraTreesClassifier(N_ESTIMATORS, class_weight="balanced", random_state=random.integers(2**31))
-            model.fit(features[fold_of != fold], labels[fold_of != fold])
-            scores[fold_of == fold] = model.predict_proba(features[fold_of == fold])[:, 1]
+            scores[fold_of == fold] = verdicts(fold_of != fold, labels)
     subject_rows = [np.flatnonzero(subjects == subject) for subject in range(subjects.max() + 1)]
     resamples = (
         np.concatenate([subject_rows[subject] for label in members for subject in random.choice(label, len(label))])

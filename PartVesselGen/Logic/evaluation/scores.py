@@ -8,6 +8,7 @@ import numpy as np
 from PartVesselGen.Logic.evaluation import paper_metrics as paper
 from PartVesselGen.Logic.evaluation import realism
 from PartVesselGen.Logic.evaluation.features import length_scale
+from PartVesselGen.Logic.evaluation.learned_judge import learned_auc
 from PartVesselGen.Logic.evaluation.realism import CaseFeatures
 from PartVesselGen.Logic.runtime import Progress, silent
 from PartVesselGen.Logic.vessels import Case, Floats
@@ -18,6 +19,7 @@ Scores = dict[str, float]
 MAX_CASES = 200
 """Larger cohorts are randomly subsampled to this many cases, which is enough for stable results."""
 MAX_NEAREST = 30
+_LEARNED = "learned_auc", "learned_auc_low", "learned_auc_high"
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,7 @@ def evaluate_cohorts(
         distances = realism.ks_distances(one, other)
         return {
             **dict(zip(("auc", "auc_low", "auc_high"), realism.auc(one, other, random), strict=True)),
+            **dict(zip(_LEARNED, learned_auc(one, other, np.random.default_rng(done)), strict=True)),
             "ks": max(distances.values()),
             **{f"ks_{measure}": distance for measure, distance in distances.items()},
             "touching": realism.touching_fraction(one),

@@ -12,6 +12,9 @@ from PartVesselGen.Logic.generator.key_graph import KeyGraph
 from PartVesselGen.Logic.generator.settings import HEADS, Settings
 from PartVesselGen.Logic.vessels import Floats, Ints
 
+HAS_BFLOAT16 = hasattr(torch.cpu, "get_capabilities") and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+"""Where the processor multiplies in bfloat16, stage 3 is trained in that, which is faster."""
+
 
 def mlp(inputs: int, width: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(inputs, width), nn.SiLU(), nn.Linear(width, outputs))

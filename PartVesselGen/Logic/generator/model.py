@@ -16,6 +16,7 @@ from safetensors.torch import save
 from PartVesselGen.Logic.formats.atomic import atomic
 from PartVesselGen.Logic.formats.json_values import check_format_version
 from PartVesselGen.Logic.generator.dataset import Layouts
+from PartVesselGen.Logic.generator.default.case_prior import SUMMARY_SIZE
 from PartVesselGen.Logic.generator.default.recipe import DefaultRecipe
 from PartVesselGen.Logic.generator.layers import to_array
 from PartVesselGen.Logic.generator.model_header import MISMATCH, checked_header
@@ -26,7 +27,7 @@ from PartVesselGen.Logic.generator.shipped import locate_model
 from PartVesselGen.Logic.runtime import InputError, about
 from PartVesselGen.Logic.vessels import Case
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_SPAN_RATIO = 3.0
 MAX_FILE_BYTES = 4_000_000_000
 MAX_ZEROS = 8
@@ -53,6 +54,10 @@ class Model:
         if self.is_simulated:
             return "simulated"
         return "real, after a simulated one" if "simulated" in str(self.card["trained_on"].get("started_from")) else ""
+
+    @property
+    def tree_latent_size(self) -> int:
+        return self.settings.key_graph_latent + SUMMARY_SIZE * (self.settings.recipe == "default")
 
     @cached_property
     def fingerprint(self) -> str:

@@ -11,6 +11,8 @@ from PartVesselGen.Logic.vessels import Kind
 
 MISMATCH = "its settings do not fit its weights, so it is damaged. Copy or train it again."
 MAX_SLOTS = 256
+_FORMAT_1 = {"refinement_width": 0}
+"""The settings that files of format 1 lack."""
 
 
 def checked_header(header: dict[str, Any], weights: int) -> tuple[Settings, Layouts, dict[str, Any]]:
@@ -18,7 +20,11 @@ def checked_header(header: dict[str, Any], weights: int) -> tuple[Settings, Layo
     if "histories" in header:
         raise InputError("it is a checkpoint, not a model. Run the same training again to finish it.")
     try:
-        settings, layouts, card = Settings(**header["settings"]), Layouts(**header["layouts"]), header["card"]
+        settings, layouts, card = (
+            Settings(**_FORMAT_1 | header["settings"]),
+            Layouts(**header["layouts"]),
+            header["card"],
+        )
         is_valid = _are_valid_layouts(layouts) and _is_valid_card(card, layouts)
     except (AttributeError, LookupError, OverflowError, TypeError, ValueError):
         is_valid = False

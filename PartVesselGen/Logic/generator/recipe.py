@@ -1,15 +1,20 @@
 """The interfaces that training and sampling use. A recipe is one implementation of the paper's three stages."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from PartVesselGen.Logic.generator.dataset import SlottedCase
-from PartVesselGen.Logic.vessels import Ints, Tree
+from PartVesselGen.Logic.generator.latent import Latent
+from PartVesselGen.Logic.vessels import Floats, Ints, Tree
+
+WEIGHT_DECAY = 0.05
 
 Examples = dict[str, Tensor]
 """One stage's training data, as named tensors on its device. `slots` has one row for each example."""
@@ -19,7 +24,7 @@ GeneratedTrees = tuple[list[Tree], dict[str, Any]]
 
 
 class Stage(nn.Module, ABC):
-    """A trainable stage of the generator: the key graph VAE (stage 1) or the segment VAE (stage 2)."""
+    """A trainable stage of the generator: the key graph VAE, the segment VAE, or the refinement."""
 
     @abstractmethod
     def examples(self, cases: Sequence[SlottedCase], training: bool) -> Examples:
@@ -28,6 +33,9 @@ class Stage(nn.Module, ABC):
     @abstractmethod
     def calibrate(self, examples: Examples) -> None:
         """Fit the input scalers and output limits to the training examples."""
+
+    def optimiser(self) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(self.parameters(), weight_decay=WEIGHT_DECAY, foreach=True)
 
     def adapt(self, examples: Examples) -> None:
         """Before fine-tuning, refit the output limits but keep the scalers that the weights were trained with."""
@@ -50,10 +58,21 @@ class Recipe(nn.Module, ABC):
     key_graphs: Stage
     segments: Stage
 
+    @property
+    def stages(self) -> dict[str, Stage]:
+        """The stages in the order of their training, by the name that their settings start with."""
+        return {"key_graph": self.key_graphs, "segment": self.segments}
+
+    def for_sampling(self, device: torch.device) -> "Recipe":
+        """A copy in float64. Rounding depends on the batch's size, and in float32 would now and then flip a choice."""
+        return copy.deepcopy(self).to(device, torch.float64)
+
     def inherit(self, other: "Recipe", slots: Ints) -> None:
         """Copy another model's weights for fine-tuning. `slots` maps this model's slots to the other's."""
         own = self.state_dict()
         for name, values in other.state_dict().items():
+            if name not in own:
+                continue
             if name.endswith(("slot.weight", "normals")):
                 own[name].copy_(values[slots])
             elif own[name].shape == values.shape:  # Other tensors whose shape depends on the slots are refitted.
@@ -66,7 +85,15 @@ class Recipe(nn.Module, ABC):
         """Fit the parts that depend on the trained networks, using both the training and validation cases."""
 
     @abstractmethod
+    def encode(self, case: SlottedCase) -> tuple[Floats, dict[str, Floats]]:
+        """Return the `trees` and the `nodes` of the case's `Latent`."""
+
+    @abstractmethod
+    def blend(self, first: Latent, second: Latent, share: float) -> dict[str, Floats]:
+        """Return the `nodes` of the latent that is this `share` of the way from one to the other."""
+
+    @abstractmethod
     def generate(
-        self, requests: Sequence[SampleRequest], like: SlottedCase | None = None, variation: float = 1.0
+        self, requests: Sequence[SampleRequest], like: Latent | None = None, variation: float = 1.0
     ) -> list[GeneratedTrees]:
         """Generate one case for each request. With `like`, they are variants of that case and have its slots."""

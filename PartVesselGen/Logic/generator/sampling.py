@@ -1,17 +1,18 @@
 """Generates cases from a trained model, either unconditionally or as variants of one patient."""
 
-import copy
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
 
 from PartVesselGen.Logic.coronary.naming import with_side_names, with_vessel_names
 from PartVesselGen.Logic.generator.dataset import SlottedCase
+from PartVesselGen.Logic.generator.latent import Latent
 from PartVesselGen.Logic.generator.model import Model, check_compatible
-from PartVesselGen.Logic.generator.recipe import SampleRequest
+from PartVesselGen.Logic.generator.recipe import Recipe, SampleRequest
 from PartVesselGen.Logic.runtime import InputError, about
 from PartVesselGen.Logic.runtime.devices import choose_device
 from PartVesselGen.Logic.vessels import Case, Origin, with_tree_names
@@ -29,7 +30,7 @@ class SamplingOptions:
     kinds: Sequence[str] = ()
     tips: int | None = None
     dominance: str | None = None
-    like: Case | None = None
+    like: Case | Latent | None = None
     variation: float = 1.0
 
 
@@ -42,23 +43,16 @@ def sample_cases(
     first: int = 0,
 ) -> Iterator[Case]:
     """Yield `count` cases, numbered from `first`. A case depends only on the model, options, seed and its number."""
-    options, torch_device = options or SamplingOptions(), choose_device(device)
-    allowed = _allowed_slots(model, options)
-    like, provenance = None, {"model": model.fingerprint, "seed": seed}
-    origin = Origin.GENERATED_FROM_SIMULATED if model.is_simulated else Origin.GENERATED
-    provenance |= {"model_cohort": model.cohort_note} if model.cohort_note else {}
-    if options.like:
-        with about(options.like.name):
-            like = _template_trees(model, options.like, allowed)
-        provenance |= {"like": options.like.name, "variation": options.variation}
-    # Rounding error depends on the batch size. In float32 it would occasionally flip a discrete sample.
-    torch_device = torch.device("cpu") if torch_device.type == "mps" else torch_device  # MPS has no float64.
-    networks = copy.deepcopy(model.networks).to(torch_device, torch.float64)
-    size = CASES_PER_BATCH[torch_device.type]
+    options, networks = options or SamplingOptions(), sampling_networks(model, device)
+    allowed, like = allowed_slots(model, options), options.like
+    if isinstance(like, Case):
+        like = encode_case(model, like, allowed, networks)
+    provenance = {"like": like.name, "variation": options.variation} if like else {}
+    size = CASES_PER_BATCH[next(networks.parameters()).device.type]
     for start in range(first, first + count, size):
         numbers = range(start, min(start + size, first + count))
         randoms = [np.random.default_rng([seed, number]) for number in numbers]
-        layouts = [[slot for slot, _ in like] if like else model.layouts.sample(r, allowed) for r in randoms]
+        layouts = [like.slots if like else model.layouts.sample(random, allowed) for random in randoms]
         requests = [SampleRequest(slots, random, options.tips) for slots, random in zip(layouts, randoms, strict=True)]
         with torch.no_grad():
             generated = networks.generate(requests, like, options.variation if like else 1.0)
@@ -68,19 +62,44 @@ def sample_cases(
                 notes = notes | {"dominance": dominance}
             if is_named := any(branch.name for tree in trees for branch in tree.branches):
                 notes = notes | {"names": "model"}
-            record = provenance | {"number": number} | notes
-            case = Case(f"{number:04d}", with_tree_names(trees), origin=origin, provenance=record)
-            if options.like:
-                derived = Origin.GENERATED_FROM_SIMULATED if "simulated" in options.like.origin else Origin.DERIVED
-                case = replace(case.transformed(np.eye(3), options.like.centre_mm), origin=derived)
-            if notes.get("touching"):
-                log.warning("Case %s could not be drawn without vessels that touch.", case.name)
+            origin = Origin.GENERATED_FROM_SIMULATED if model.is_simulated else Origin.GENERATED
+            case = numbered_case(
+                model, seed, number, Case("", with_tree_names(trees), origin=origin), provenance | notes
+            )
+            if like:
+                case = replace(case.transformed(np.eye(3), like.centre_mm), origin=like.origin)
             if case.anatomy == "coronary":
                 case = with_side_names(case, np.eye(3)) if is_named else with_vessel_names(case)
             yield case
 
 
-def _allowed_slots(model: Model, options: SamplingOptions) -> set[int]:
+def sampling_networks(model: Model, device: str | None) -> Recipe:
+    chosen = choose_device(device)
+    return model.networks.for_sampling(torch.device("cpu") if chosen.type == "mps" else chosen)  # MPS has no float64.
+
+
+def numbered_case(model: Model, seed: int, number: int, case: Case, notes: dict[str, Any]) -> Case:
+    """Name a generated case, and record how it was made."""
+    record = {"model": model.fingerprint, "seed": seed}
+    record |= {"model_cohort": model.cohort_note} if model.cohort_note else {}
+    if notes.get("touching"):
+        log.warning("Case %04d could not be drawn without vessels that touch.", number)
+    return replace(case, name=f"{number:04d}", provenance=record | {"number": number} | notes)
+
+
+def encode_case(model: Model, case: Case, allowed: set[int], networks: Recipe) -> Latent:
+    slotted = template_trees(model, case.without_grown(), allowed)
+    with torch.no_grad():
+        trees, nodes = networks.encode(slotted)
+    slots = [slot for slot, _ in slotted]
+    return Latent(trees, nodes, slots, case.centre_mm, case.name, derived_origin(case), model.fingerprint)
+
+
+def derived_origin(case: Case) -> Origin:
+    return Origin.GENERATED_FROM_SIMULATED if "simulated" in case.origin else Origin.DERIVED
+
+
+def allowed_slots(model: Model, options: SamplingOptions) -> set[int]:
     labels = [model.layouts.kind(slot).label for slot in range(len(model.layouts.slots))]
     for kind in options.kinds:
         if kind not in labels:
@@ -103,8 +122,9 @@ def _allowed_slots(model: Model, options: SamplingOptions) -> set[int]:
     return allowed
 
 
-def _template_trees(model: Model, case: Case, allowed: set[int]) -> SlottedCase:
-    check_compatible(model, case)
-    if not (trees := [(slot, tree) for slot, tree in model.layouts.assign_slots(case) if slot in allowed]):
-        raise InputError("it has none of the trees that were asked for. Check `trees`.")
+def template_trees(model: Model, case: Case, allowed: set[int]) -> SlottedCase:
+    with about(case.name):
+        check_compatible(model, case)
+        if not (trees := [(slot, tree) for slot, tree in model.layouts.assign_slots(case) if slot in allowed]):
+            raise InputError("it has none of the trees that were asked for. Check `trees`.")
     return trees

@@ -24,6 +24,7 @@ _PAPER_ON_A_CPU: dict[str, Any] = {
     "segment_epochs": 60,
     "segment_batch": 128,
     "segment_learning_rate": 0.002,
+    "refinement_width": 0,
 }
 
 
@@ -42,6 +43,7 @@ class Settings(Options):
         validation_share: The share of subjects that is held out.
         key_graph_*: The size and schedule of stage 1, the recursive VAE.
         segment_*: The size and schedule of stage 2, the transformer VAE.
+        refinement_*: The size and schedule of stage 3's diffusion model, in the default recipe alone.
 
     Example:
         >>> api.Settings.of(recipe="paper", segment_epochs=5).key_graph_width
@@ -65,6 +67,10 @@ class Settings(Options):
     segment_epochs: int = option("Stage 2's epochs.", 14, within=_SIZE)
     segment_batch: int = option("Stage 2's batch size.", 256, within=_SIZE)
     segment_learning_rate: float = option("Stage 2's learning rate.", 0.005, within=POSITIVE)
+    refinement_width: int = option("Stage 3's hidden size; 0 leaves the refinement out.", 64, within=(0, math.inf))
+    refinement_epochs: int = option("Stage 3's epochs.", 16, within=_SIZE)
+    refinement_batch: int = option("Stage 3's batch size, in brain-sized cases.", 1, within=_SIZE)
+    refinement_learning_rate: float = option("Stage 3's learning rate.", 0.0015, within=POSITIVE)
 
     @classmethod
     def of(cls, **chosen: Any) -> "Settings":
@@ -74,12 +80,19 @@ class Settings(Options):
     def for_adapting(self, **chosen: Any) -> "Settings":
         """Settings for fine-tuning: the same networks, the default schedule and half the learning rates."""
         for name, value in chosen.items():
-            if name.endswith(("recipe", "width", "latent", "layers", "points")) and value != getattr(self, name):
+            is_size = name.endswith(("recipe", "width", "latent", "layers", "points"))
+            if is_size and getattr(self, name) and value not in (0, getattr(self, name)):
                 raise InputError(f"`{name}` is {getattr(self, name)} in the model to start from. Leave it out.")
         usual = asdict(Settings.of(recipe=self.recipe))
         rates = {name: value / 2 for name, value in usual.items() if name.endswith("learning_rate")}
         schedule = {name: value for name, value in usual.items() if name.endswith(("epochs", "batch", "share", "seed"))}
+        if not self.refinement_width:  # It starts from nothing.
+            rates |= {name: value for name, value in usual.items() if name.startswith("refinement")}
         return replace(self, **schedule | rates | chosen)
+
+    @property
+    def is_refined(self) -> bool:
+        return self.recipe == "default" and self.refinement_width > 0
 
     @property
     def least_weights(self) -> int:
@@ -87,7 +100,12 @@ class Settings(Options):
         stage1 = self.key_graph_width * (2 * self.key_graph_width + self.key_graph_latent)
         width, tokens = self.segment_width, self.segment_points * (self.recipe == "paper")
         prior = self.key_graph_latent**2 * (self.recipe == "default")
-        return stage1 + prior + width * (self.segment_layers * (16 * width + 16) + self.segment_latent + tokens)
+        return (
+            stage1
+            + prior
+            + 64 * self.refinement_width**2 * self.is_refined
+            + width * (self.segment_layers * (16 * width + 16) + self.segment_latent + tokens)
+        )
 
     def check_size(self) -> None:
         if self.least_weights > MAX_WEIGHTS or self.segment_layers > MAX_LAYERS or self.segment_points > MAX_POINTS:

@@ -23,6 +23,8 @@ from PartVesselGen.Logic.vessels.subjects import split_by_subject, subject_of
 
 log = logging.getLogger(__name__)
 
+STAGES = {"key_graph": ("key graphs", 1), "segment": ("segments", 1), "refinement": ("refinement", 3)}
+"""For each stage, its name in the progress and the model card, and its share of a time limit."""
 MAX_SPAN_RATIO = 7.0
 """A case this many times larger or smaller than the median is assumed to be in the wrong units."""
 
@@ -38,7 +40,7 @@ def train_model(
     checkpoint_path: Path | None = None,
     progress: Progress = silent,
 ) -> tuple[Model, dict[str, History]]:
-    """Train stage 1 and then stage 2, from scratch or from `start`. Stage 1 may use up to half of `minutes`."""
+    """Train the stages in turn, from scratch or from `start`. Each may use its share of the `minutes` that are left."""
     torch_device = choose_device(device)
     split = split_by_subject(cases, settings.validation_share, settings.seed)
     _check_consistent(cases)
@@ -59,17 +61,18 @@ def train_model(
         progress("Preparing", 0, 1)
         networks.prepare(training + validation, adapting=start is not None)
         checkpoint.resume(networks)
-        stages = ("key graphs", "key_graph", networks.key_graphs), ("segments", "segment", networks.segments)
-        for name, prefix, stage in stages:
+        stages, left_s = networks.stages, budget_s
+        for number, (prefix, stage) in enumerate(stages.items()):
+            name, share = STAGES[prefix]
             examples = stage.examples(training, training=True)
             if name not in checkpoint.histories:
                 (stage.adapt if start else stage.calibrate)(examples)
-            reserved_s = checkpoint.histories["key graphs"].seconds if name == "segments" else budget_s / 2
-            seconds = max(budget_s - reserved_s, 1e-3) if minutes else math.inf
+            seconds = max(left_s * share / sum(STAGES[each][1] for each in list(stages)[number:]), 1e-3)
             epochs, batch, rate = (getattr(settings, f"{prefix}_{x}") for x in ("epochs", "batch", "learning_rate"))
             schedule = StageSchedule(name, epochs, batch, rate, seconds, settings.seed)
             data = examples, stage.examples(validation, training=False)
             train_stage(stage, data, schedule, checkpoint, networks, progress)
+            left_s -= checkpoint.histories[name].seconds
         progress("Finishing", 0, 1)
         networks.finish(training + validation)
     card = _model_card(cases, len(split[1]), credit, checkpoint.histories)

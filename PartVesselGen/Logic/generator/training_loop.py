@@ -18,7 +18,6 @@ log = logging.getLogger(__name__)
 
 CHECKPOINT_INTERVAL_S = 10.0
 WARM_UP_FRACTION = 0.02
-WEIGHT_DECAY = 0.05
 
 
 @dataclass
@@ -89,7 +88,7 @@ def train_stage(
     """Train until the epochs or the time run out, with warm-up and cosine decay towards whichever comes first."""
     training, validation = data
     history = checkpoint.histories.setdefault(schedule.name, History())
-    optimiser = torch.optim.AdamW(stage.parameters(), weight_decay=WEIGHT_DECAY, foreach=True)
+    optimiser = stage.optimiser()
     _restore_optimiser(optimiser, checkpoint.groups.get("optimiser", {}))
     started_at, saved_at, count = time.monotonic() - history.seconds, -math.inf, len(training["slots"])
     while not history.finished:

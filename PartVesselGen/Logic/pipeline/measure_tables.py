@@ -26,6 +26,7 @@ HEADINGS = {
 
 def table_rows(case: Case, tables: Collection[str] = TABLES) -> dict[str, list[dict[str, Any]]]:
     """The case's rows in each of these tables. A loose piece has vessels and aneurysms only if it has a name."""
+    case = case.without_grown()
     findings, bulges, loose = Findings(case), cache(aneurysms.measure_aneurysms), {tree.name for tree in case.loose}
     connections = set(case.connections)
 

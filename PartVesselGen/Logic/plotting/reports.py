@@ -64,6 +64,7 @@ def _overlay(comparison: Comparison, counterpart: Case) -> Figure:
 GALLERY_ROWS = 4
 METRICS = {
     "auc": ("AUC", "A classifier telling the trees from real ones. 0.5 is chance, and 1 is always."),
+    "learned_auc": ("Learned AUC", "The same for a small network that sees the raw geometry, and no chosen statistic."),
     "ks": ("KS", "The worst gap between distributions of branch length, tortuosity, radius, fork and turn angle."),
     "novelty": ("Novelty", "Distance to the nearest training tree, over that of unseen real trees. Near 0 is copying."),
     "copies": ("Copies", "The share of trees with a novelty under 0.3."),

@@ -28,7 +28,12 @@ HIGHLIGHT_WIDTH = 1.25
 """Radius of the highlight relative to its branch, so that the tree's surface does not hide it."""
 _HIGHLIGHT_COLOUR = (0.2, 1.0, 0.9)
 _LESION_COLOUR = (1.0, 0.4, 0.9)
-_LANDMARK_COLOURS = {"roots": (0.2, 0.8, 0.3), "forks": (1.0, 0.85, 0.2), "tips": (0.3, 0.7, 1.0)}
+_LANDMARK_COLOURS = {
+    "roots": (0.2, 0.8, 0.3),
+    "forks": (1.0, 0.85, 0.2),
+    "tips": (0.3, 0.7, 1.0),
+    "grown from": (1.0, 1.0, 1.0),
+}
 
 
 def add_case(scene: Any, case: Case, visible: bool = True, meshes: Sequence[Mesh] | None = None) -> int:
@@ -219,10 +224,12 @@ def _add_parts(
         "forks": np.concatenate([tree.forks_mm for tree in case.pieces]),
         "tips": np.concatenate([tree.tips_mm for tree in case.pieces]),
     }
+    if cuts := [b.points_mm[0] for tree in case.pieces for b in tree.branches if b.grown[-1] and not b.grown[0]]:
+        landmarks["grown from"] = np.array(cuts)
     for kind, points in landmarks.items():
         name = f"{case.name} {kind}"
         node = builders.markups_node(scene, "vtkMRMLMarkupsFiducialNode", name, points)
-        place(node, name, folder, _LANDMARK_COLOURS[kind], visible and kind == "roots")
+        place(node, name, folder, _LANDMARK_COLOURS[kind], visible and kind in ("roots", "grown from"))
     if case.lesions:
         name = f"{case.name} lesions"
         place(_lesion_points(scene, name, case), name, folder, _LESION_COLOUR, visible)

@@ -6,6 +6,7 @@ from PartVesselGen.Logic.vessels.arrays import (
     COLUMNS,
     DOME,
     GREATEST_WIDTH,
+    GROWN,
     JUNCTION,
     LEAST_WIDTH,
     MARK,

@@ -17,6 +17,9 @@ COLUMNS = 9
 SECTION = [AREA, LEAST_WIDTH, GREATEST_WIDTH]
 """The columns that are NaN where the cross-section was not measured."""
 
+GROWN = 2
+"""The value of `BRIDGED` at a point that a model added to a patient's case."""
+
 OPENING, DOME, JUNCTION = 1, -1, 2
 """Marks of the points at which a branch ends: an opening of the surface or image, the closed end of an aneurysm's sac,
 and a point at which a connection joins. Between such points, the column means nothing."""

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from PartVesselGen.Logic.runtime import FilePath
-from PartVesselGen.Logic.vessels.arrays import Floats
+from PartVesselGen.Logic.runtime import FilePath, InputError
+from PartVesselGen.Logic.vessels.arrays import BRIDGED, Floats
 from PartVesselGen.Logic.vessels.lesion import Lesion
 from PartVesselGen.Logic.vessels.origin import Origin
 from PartVesselGen.Logic.vessels.tree import MAX_PRINTED, Tree
@@ -189,6 +189,15 @@ class Case:
         loose, connections = len(self.trees), len(self.trees) + len(self.loose)
         groups = tuple(pieces[:loose]), tuple(pieces[loose:connections]), tuple(pieces[connections:])
         return replace(self, trees=groups[0], loose=groups[1], connections=groups[2])
+
+    def without_grown(self) -> "Case":
+        """The patient's own part of a completed case. Any other case is returned as it is."""
+        if not any((tree.rows[:, BRIDGED] > 1).any() for tree in self.pieces):
+            return self
+        own = self.with_pieces([tree.without_grown() for tree in self.pieces])
+        if not (trees := tuple(tree for tree in own.trees if tree.branches)):
+            raise InputError(f"{self.name}: all of it, or its root, was grown by a model. Use the patient's own case.")
+        return replace(own, trees=trees, loose=tuple(tree for tree in own.loose if tree.branches))
 
     def warned(self, warning: str) -> "Case":
         return replace(self, quality=replace(self.quality, warnings=(*self.quality.warnings, warning)))

@@ -13,6 +13,7 @@ from PartVesselGen.Logic.vessels.arrays import (
     BRIDGED,
     COLUMNS,
     GREATEST_WIDTH,
+    GROWN,
     JUNCTION,
     LEAST_WIDTH,
     MARK,
@@ -46,7 +47,8 @@ class Branch:
     """A polyline with radii, from a root or fork to a fork or tip. It starts where its parent ends.
 
     Args:
-        rows: One row for each point. `points_mm`, `radii_mm`, `areas_mm2`, `widths_mm` and `bridged` give its columns.
+        rows: One row for each point. `points_mm`, `radii_mm`, `areas_mm2`, `widths_mm`, `bridged` and `grown` give
+            its columns.
         parent: The parent's index among the tree's branches, or -1 at the root.
         name: The vessel that it is part of, such as LAD.
 
@@ -85,7 +87,12 @@ class Branch:
     @property
     def bridged(self) -> Bools:
         """Which points were interpolated across a gap in the mask."""
-        return self.rows[:, BRIDGED] > 0
+        return (self.rows[:, BRIDGED] > 0) & ~self.grown
+
+    @property
+    def grown(self) -> Bools:
+        """Which points a model added to the patient's, with `complete`."""
+        return self.rows[:, BRIDGED] > (1 + GROWN) / 2
 
     @cached_property
     def length_mm(self) -> float:
@@ -161,6 +168,16 @@ class Tree:
     def forks_mm(self) -> Floats:
         ends = [b.points_mm[-1] for i, b in enumerate(self.branches) if len(self.children[i]) > 1]
         return np.array(ends).reshape(-1, 3)
+
+    def without_grown(self) -> "Tree":
+        """The tree without the points that a model added, and without all that those feed."""
+        branches, numbers = list[Branch](), {-1: -1}
+        for index, branch in enumerate(self.branches):
+            count = int(np.append(branch.grown, True).argmax())
+            if branch.parent in numbers and count > 1:
+                numbers |= {index: len(branches)} if count == len(branch.rows) else {}
+                branches.append(replace(branch, rows=branch.rows[:count], parent=numbers[branch.parent]))
+        return replace(self, branches=tuple(branches))
 
     def subtree_sums(self, values: Floats) -> Floats:
         """For each branch, the sum of a per-branch value over it and all that it feeds."""

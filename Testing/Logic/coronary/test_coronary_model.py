@@ -78,7 +78,7 @@ def test_adapting_starts_from_the_shipped_weights_and_takes_on_the_new_cohort(cl
     api.export(
         [case.transformed(0.7 * np.eye(3)) for case in api.simulate(10, dominance="right")], tmp_path / "site", "swc"
     )
-    brief = "--key-graph-epochs", 1, "--segment-epochs", 1
+    brief = "--key-graph-epochs", 1, "--segment-epochs", 1, "--refinement-epochs", 1
     assert cli("train", tmp_path / "site", "--from", "coronary", "--out", tmp_path / "m", *brief)[0] == 0
     adapted, base = load_model(tmp_path / "m"), load_model("coronary")
     weights = (model.networks.segments.prior[0].weight.detach().ravel() for model in (adapted, base))

@@ -88,7 +88,9 @@ def test_a_short_break_at_a_throat_is_a_lesion_and_a_long_gap_gives_no_percent()
 
 
 def test_a_mask_that_narrows_and_does_not_recover_has_no_lesion(tmp_path):
-    volume = mask_of(line((0, 0, 0), (50, 0, 0), radius=waisted((46.5, 0.6))), spacing=(0.3,) * 3)
+    volume = mask_of(
+        line((0, 0, 0), (50, 0, 0), radius=lambda s: np.interp(s, [38, 42], [1.5, 0.6])), spacing=(0.3,) * 3
+    )
     write_label_volume(volume, tmp_path / "m.nrrd")
     result = api.measure(tmp_path / "m.nrrd", method="voxel", roots_mm=[(0, 0, 0)])
     assert [row["reason"] for row in result.lesions] == [grading.FADED] and result.vessels[0]["stenosis_percent"] < 10

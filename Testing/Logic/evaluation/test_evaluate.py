@@ -8,6 +8,7 @@ from PartVesselGen.Logic import api
 from PartVesselGen.Logic.evaluation import paper_metrics as paper
 from PartVesselGen.Logic.evaluation import realism
 from PartVesselGen.Logic.evaluation.features import FEATURES, tree_features
+from PartVesselGen.Logic.evaluation.learned_judge import learned_auc
 from PartVesselGen.Logic.evaluation.scores import evaluate_cohorts
 from Testing.shapes import case_of, cohort, fork, line
 
@@ -47,9 +48,26 @@ def test_the_metrics_pass_a_similar_cohort_and_detect_distortion_and_copying():
     stretched = [case.transformed(np.diag([1.6, 1, 1])) for case in cohort(20, 3)]
     alike, unlike, copied = (api.evaluate(made, real, train=training) for made in (cohort(20, 3), stretched, training))
     assert alike.scores["auc"] < 0.7 and alike.real_vs_real["auc"] < 0.7 and unlike.scores["auc_low"] > 0.9
+    assert max(alike.scores["learned_auc"], alike.real_vs_real["learned_auc"]) < 0.7 < unlike.scores["learned_auc_low"]
     assert alike.scores["ks"] < 0.2 < unlike.scores["ks"]
     assert 0.8 < alike.scores["novelty"] < 1.25 and alike.scores["copies"] == 0
     assert (copied.scores["novelty"], copied.scores["copies"]) == (0, 1)
+
+
+def test_the_learned_judge_sees_how_trees_share_space_which_their_own_statistics_do_not_show():
+    def pairs(stem, seed, together):
+        random, cases = np.random.default_rng(seed), []
+        for number in range(16):
+            first, second = random.uniform(-30, 30, 2)
+            heights = first, first + 3 if together else second
+            trees = (line((-40, 0, 0), (30, height, 0)) for height in heights)
+            cases.append(realism.CaseFeatures.of(case_of(*trees, name=f"{stem}{number}"), 1, random))
+        return cases
+
+    cohorts = pairs("made", 0, True), pairs("real", 1, False)
+    assert learned_auc(*cohorts, np.random.default_rng(0))[0] > max(
+        0.8, realism.auc(*cohorts, np.random.default_rng(0))[0]
+    )
 
 
 def test_every_distance_is_zero_for_the_real_cases_and_exceeds_its_baseline_for_a_different_shape():

@@ -50,9 +50,9 @@ def test_node_attributes_and_dct_coefficients_restore_the_tree_that_they_were_re
     assert np.abs(from_dct(batch, nodes, to_dct(batch, nodes, lines[nodes])) - lines[nodes]).max() < 0.15
 
 
-def test_nothing_touches_and_the_redraw_rate_is_recorded(cases):
+def test_nothing_touches(cases):
     for case in cases:
-        assert len(touching_branches(case.trees)) == 0 and 0 < case.provenance["redraw_rate"] < 0.5
+        assert len(touching_branches(case.trees)) == 0 and not case.provenance["touching"]
 
 
 def test_position_radius_and_direction_are_continuous_through_forks(cases):
@@ -114,6 +114,6 @@ def test_an_impossible_request_is_refused(options, cause, cases, tmp_path):
 @pytest.mark.parametrize("recipe", ["default", "paper"])
 def test_a_cohort_of_unbranched_tubes_can_be_learned(recipe, tmp_path):
     tubes = [case_of(random_tree(np.random.default_rng(n), depth=0), name=str(n)) for n in range(4)]
-    api.train(tubes, tmp_path / "m", recipe=recipe, key_graph_epochs=8, segment_epochs=3)
+    api.train(tubes, tmp_path / "m", recipe=recipe, key_graph_epochs=8, segment_epochs=3, refinement_epochs=1)
     for case in api.generate(tmp_path / "m", 3) + api.generate(tmp_path / "m", like=tubes[0]):
         assert len(case.trees[0].branches) == 1 and 1 < case.trees[0].length_mm < 40

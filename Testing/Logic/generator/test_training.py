@@ -2,6 +2,7 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -22,7 +23,15 @@ SMALL = {"key_graph_width": 48, "segment_width": 16, "segment_layers": 1, "devic
 def model(request, tmp_path_factory):
     path = tmp_path_factory.mktemp("model") / "m.safetensors"
     epochs = (150, 12) if request.param == "paper" else (8, 2)
-    api.train(cohort(16), path, recipe=request.param, key_graph_epochs=epochs[0], segment_epochs=epochs[1], **SMALL)
+    api.train(
+        cohort(16),
+        path,
+        recipe=request.param,
+        key_graph_epochs=epochs[0],
+        segment_epochs=epochs[1],
+        refinement_epochs=2,
+        **SMALL,
+    )
     return path
 
 
@@ -34,6 +43,12 @@ def test_generated_trees_grow_where_their_kind_grew(model):
         assert left.rows[:, 0].mean() < -12 and right.rows[:, 0].mean() > 12
         assert 0.4 < left.rows[:, 3].min() <= left.rows[:, 3].max() < 1.6
     assert 3 < np.mean([len(case.trees[0].tips_mm) for case in cases]) < 10
+
+
+def test_a_case_is_encoded_and_interpolated(model):
+    generator = api.Model(model)
+    steps = generator.interpolate(*cohort(2), steps=3)
+    assert [len(case.trees) for case in steps] == [2] * 3 and generator.encode(cohort(1)[0]).trees.shape[0] == 2
 
 
 def test_a_case_depends_on_the_seed_and_its_number_but_not_on_the_count(model):
@@ -48,14 +63,17 @@ def test_a_model_holds_no_name_or_path_and_has_its_plot_beside_it(model):
     assert load_model(model).card["trained_on"]["cases"] == 16
 
 
-@pytest.mark.parametrize("recipe", RECIPES)
-@pytest.mark.parametrize("stage", ["Training key graphs", "Training segments"])
+@pytest.mark.parametrize(
+    ("recipe", "stage"),
+    [*product(RECIPES, ["Training key graphs", "Training segments"]), ("default", "Training refinement")],
+)
 def test_a_stopped_training_resumes_to_the_same_weights(recipe, stage, tmp_path, monkeypatch):
     monkeypatch.setattr(training_loop, "CHECKPOINT_INTERVAL_S", 0)
     options = {"recipe": recipe, "key_graph_epochs": 6, "segment_epochs": 6, **SMALL}
+    options |= {"refinement_epochs": 3, "refinement_width": 8 * (stage == "Training refinement")}
 
     def stop(label, done, total):
-        if label == stage and done > 0.6:
+        if label == stage and done > 0.7:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
@@ -74,7 +92,8 @@ def test_the_time_budget_ends_a_training_that_would_take_days(tmp_path):
     def watchdog(*_):
         assert time.monotonic() - began < 120
 
-    api.train(cohort(3), tmp_path / "m", minutes=0.02, key_graph_epochs=10**7, segment_epochs=10**7, progress=watchdog)
+    endless = {f"{stage}_epochs": 10**7 for stage in ("key_graph", "segment", "refinement")}
+    api.train(cohort(3), tmp_path / "m", minutes=0.02, progress=watchdog, **endless)
     assert load_model(tmp_path / "m").card["validation"]["segments"]["epochs"] >= 1
 
 

@@ -7,12 +7,13 @@ from torch import Tensor, nn
 from PartVesselGen.Logic.generator.default.key_graph_batch import KeyGraphBatch
 from PartVesselGen.Logic.generator.layers import to_array
 from PartVesselGen.Logic.measures.cohort_quantiles import private_quantiles
+from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import Floats, Ints
 
 SUMMARY_SIZE = 11
 """Length of a tree summary: log tip count (1), root (3), tip centroid (3), tip log std (3) and first log radius (1)."""
 KNOT_SCORES = np.linspace(-2, 2, 9)
-SCORE_LIMIT = 2.0
+SCORE_LIMIT, MAX_TIPS = 2.0, 200_000
 LEAST_SPREAD, LEAST_POSITION_SPREAD = 0.25, 2.0
 """For a slot that few cases have, so that its mean is rounded coarsely even if it is one patient's."""
 SHRINKAGE_CASES = 12
@@ -27,6 +28,8 @@ def tree_summaries(batch: KeyGraphBatch) -> Floats:
 
 def batch_from_summaries(summaries: Floats, slots: Ints, normals: Floats) -> KeyGraphBatch:
     """Start a batch of key graphs from tree summaries, filling in only each root and its first segment."""
+    if summaries[:, 0].max() > np.log(MAX_TIPS):
+        raise InputError(f"a tree would have over {MAX_TIPS:,} tips. Bring its latent nearer to 0.")
     batch = KeyGraphBatch.empty(np.maximum(np.rint(np.exp(summaries[:, 0])), 1).astype(int), slots, normals)
     batch.ends[batch.roots] = summaries[:, 1:4]
     for nodes in (batch.roots, batch.roots + 1):

@@ -11,7 +11,7 @@ from PartVesselGen.Logic.generator.dataset import Layouts, SlottedCase
 from PartVesselGen.Logic.generator.default.key_graph_batch import KeyGraphBatch, batch_from_trees
 from PartVesselGen.Logic.generator.default.spatial_prior import SpatialPrior
 from PartVesselGen.Logic.generator.layers import to_array
-from PartVesselGen.Logic.vessels import XYZ, Floats
+from PartVesselGen.Logic.vessels import XYZ, Floats, Ints
 
 BRANCH_UNITS = 30
 """The cohort's RMS branch length in normalised units. Fixing it lets one set of constants suit vessels of any size."""
@@ -52,6 +52,11 @@ class Normalisation(nn.Module):
     def scales(self, slot: int) -> Floats:
         """Return the factors that convert x, y and z from mm to normalised units. A mirrored slot negates x."""
         return (np.ones(3) if self.families[slot] == slot else _FLIP) / float(self.unit_mm)
+
+    def to_mm(self, lines: Floats, slots: Ints) -> Floats:
+        """Convert each line's rows of x, y, z and radius from normalised units, given its slot."""
+        factors = np.array([[*(1 / self.scales(slot)), float(self.unit_mm)] for slot in range(len(self.families))])
+        return lines * factors[slots, None]
 
     def to_batch(self, cases: Sequence[SlottedCase], augmented: bool = False) -> tuple[KeyGraphBatch, Floats]:
         """Normalise the cases, augment them if asked, and return their key graphs and segment centerlines."""

@@ -1,24 +1,29 @@
 """The default pipeline: sample key graphs (stage 1), sample their segments (stage 2) and assemble them (stage 3)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial
+from itertools import pairwise
 
 import numpy as np
 import torch
 
 from PartVesselGen.Logic.generator.dataset import Layouts, SlottedCase
 from PartVesselGen.Logic.generator.default.case_prior import SUMMARY_SIZE, batch_from_summaries
-from PartVesselGen.Logic.generator.default.key_graph_batch import KeyGraphBatch
+from PartVesselGen.Logic.generator.default.interpolation import blended_nodes, roots_of
+from PartVesselGen.Logic.generator.default.key_graph_batch import STEPS, KeyGraphBatch
 from PartVesselGen.Logic.generator.default.moment_matching import match_moments
+from PartVesselGen.Logic.generator.default.node_attributes import NODE_ATTRIBUTES
 from PartVesselGen.Logic.generator.default.normalisation import Normalisation
+from PartVesselGen.Logic.generator.default.point_forest import SPACING, Segments
+from PartVesselGen.Logic.generator.default.sampler_calibration import MAX_CASES, POINTS, calibrate_sampler
 from PartVesselGen.Logic.generator.default.segment_dct import from_dct
 from PartVesselGen.Logic.generator.default.stage1_key_graph import KeyGraphVae
-from PartVesselGen.Logic.generator.default.stage1_sampling import EncodedKeyGraphs, SamplingState, decode, encode
+from PartVesselGen.Logic.generator.default.stage1_sampling import SamplingState, decode, encode
 from PartVesselGen.Logic.generator.default.stage2_segments import SegmentVae
-from PartVesselGen.Logic.generator.default.stage3_assembly import assemble
+from PartVesselGen.Logic.generator.default.stage3_assembly import assemble, assemble_refined
+from PartVesselGen.Logic.generator.default.stage3_refinement import Refinement
+from PartVesselGen.Logic.generator.latent import Latent
 from PartVesselGen.Logic.generator.layers import mix_noise, to_array
-from PartVesselGen.Logic.generator.recipe import GeneratedTrees, Recipe, SampleRequest
+from PartVesselGen.Logic.generator.recipe import GeneratedTrees, Recipe, SampleRequest, Stage
 from PartVesselGen.Logic.generator.settings import Settings
 from PartVesselGen.Logic.vessels import Floats, Ints
 
@@ -27,19 +32,6 @@ REDRAW_VARIATION = 0.15
 MAX_ATTEMPTS = 6
 """Number of times that a whole case is sampled before one with unresolved collisions is accepted."""
 MATCHING_ROUNDS, MATCHING_TIPS, MAX_MATCHING_CASES = 8, 8000, 400
-
-
-@dataclass(frozen=True)
-class _EncodedPatient:
-    key_graphs: EncodedKeyGraphs
-    segments: Floats
-
-    @property
-    def latent_size(self) -> int:
-        summaries, nodes = self.key_graphs.summaries, self.key_graphs.nodes
-        branches = len(self.segments) - len(summaries)
-        attributes, splits = sum(np.isfinite(each).sum() for each in nodes.values()), (branches - len(summaries)) // 2
-        return int(summaries.size + attributes + splits + branches * self.segments.shape[1])
 
 
 class DefaultRecipe(Recipe):
@@ -52,6 +44,17 @@ class DefaultRecipe(Recipe):
         # their names: `space` is the Normalisation, `territory` the SpatialPrior and `outlines` the CasePrior.
         self.layouts, self.space = layouts, Normalisation(layouts)
         self.key_graphs, self.segments = KeyGraphVae(settings, self.space), SegmentVae(settings, self.space)
+        self.refinement = Refinement(settings, self.space) if settings.is_refined else None
+
+    @property
+    def stages(self) -> dict[str, Stage]:
+        return super().stages | ({"refinement": self.refinement} if self.refinement else {})
+
+    def for_sampling(self, device: torch.device) -> Recipe:
+        networks = super().for_sampling(device)
+        if self.refinement:
+            networks.stages["refinement"].float()
+        return networks
 
     def prepare(self, cases: Sequence[SlottedCase], adapting: bool) -> None:
         if not adapting:
@@ -62,41 +65,88 @@ class DefaultRecipe(Recipe):
     def finish(self, cases: Sequence[SlottedCase]) -> None:
         (real, lines), random = self.space.to_batch(cases), np.random.default_rng(0)
         self.key_graphs.fit_case_prior(real, np.repeat(np.arange(len(cases)), [len(each) for each in cases]))
-        self.space.territory.fit(real, lines)
         self.key_graphs.tilts.zero_()
+        self.space.territory.maps.zero_()
+        if self.refinement:
+            self.refinement.learn_limits(cases)
+            count = min(int(POINTS * SPACING * len(cases) / real.lengths.sum()) + 1, MAX_CASES, 3 * len(cases))
+            drafts = self.drafts([SampleRequest(self.layouts.sample(random), random) for _ in range(count)])
+            scale = np.eye(3) / float(self.space.unit_mm)
+            trees = [tree.transformed(scale) for case in cases[: 2 * MAX_CASES] for _, tree in case]
+            return calibrate_sampler(self.refinement, trees, drafts)
+        self.space.territory.fit(real, lines)
         count = min(MATCHING_TIPS * len(cases) // real.tips[real.roots].sum() + 1, MAX_MATCHING_CASES)
         for _ in range(MATCHING_ROUNDS):
             requests = [SampleRequest(self.layouts.sample(random), random) for _ in range(count)]
             match_moments(self.key_graphs, real, self._sample_key_graphs(requests, None, 1.0)[0])
 
+    def encode(self, case: SlottedCase) -> tuple[Floats, dict[str, Floats]]:
+        batch, lines = self.space.to_batch([case])
+        summaries = self.key_graphs.summaries_and_latents(batch, sampled=False)
+        nodes = encode(self.key_graphs, batch) | {"segment": self.segments.encode(batch, lines)}
+        return self.key_graphs.outlines.to_scores(summaries, batch.slots), nodes
+
+    def blend(self, first: Latent, second: Latent, share: float) -> dict[str, Floats]:
+        scores = (1 - share) * first.trees + share * second.trees
+        slots = np.array((second if share > 0.5 else first).slots)
+        tips = np.rint(np.exp(self.key_graphs.outlines.from_scores(scores, slots)[:, 0])).clip(1).astype(int)
+        return blended_nodes(first.nodes, second.nodes, tips, share)
+
     def generate(
-        self, requests: Sequence[SampleRequest], like: SlottedCase | None = None, variation: float = 1.0
+        self, requests: Sequence[SampleRequest], like: Latent | None = None, variation: float = 1.0
     ) -> list[GeneratedTrees]:
-        patient, patient_notes = None, {}
-        if like is not None:
-            batch, lines = self.space.to_batch([like])
-            patient = _EncodedPatient(encode(self.key_graphs, batch), self.segments.encode(batch, lines))
-            patient_notes = {"latent_size": patient.latent_size}
         results: dict[int, GeneratedTrees] = {}
-        pending = list(range(len(requests)))
+        pending, sizes = list(range(len(requests))), {"latent_size": _latent_size(like)} if like else {}
         for attempt in range(1, MAX_ATTEMPTS + 1):
-            current = [requests[number] for number in pending]
-            batch, state = self._sample_key_graphs(current, patient, variation)
-            kinds = [[self.layouts.kind(slot) for slot in request.slots] for request in current]
-            sample_segments = partial(self._sample_segments, batch, state, patient)
-            cases = assemble(batch, _node_cases(current, batch), kinds, float(self.space.unit_mm), sample_segments)
+            cases = self._attempt([requests[number] for number in pending], like, variation)
             for number, (trees, notes) in zip(pending, cases, strict=True):
-                results[number] = trees, notes | {"attempts": attempt} | patient_notes
+                results[number] = trees, notes | {"attempts": attempt} | sizes
             if not (pending := [number for number in pending if results[number][1]["touching"]]):
                 break
         return list(results.values())
 
+    def _attempt(self, requests: list[SampleRequest], like: Latent | None, variation: float) -> list[GeneratedTrees]:
+        kinds, unit_mm = [list(map(self.layouts.kind, each.slots)) for each in requests], float(self.space.unit_mm)
+        if not self.refinement:
+            batch, state = self._sample_key_graphs(requests, like, variation)
+
+            def sample_segments(nodes: Ints, redraws: int) -> Floats:
+                return self.space.to_mm(self._sample_segments(batch, state, nodes, redraws), batch.slots_of(nodes))
+
+            return assemble(batch, _node_cases(requests, batch), kinds, unit_mm, sample_segments)
+        drafts, strength = self.drafts(requests, like, variation), max(variation**0.5, like.refinement if like else 0)
+        refined = self.refined(drafts, [each.random for each in requests], strength, free=like is None)
+        return [
+            assemble_refined(draft, lines, own, unit_mm, bool(self.refinement.straight))
+            for draft, lines, own in zip(drafts, refined, kinds, strict=True)
+        ]
+
+    def drafts(
+        self, requests: list[SampleRequest], like: Latent | None = None, variation: float = 1.0
+    ) -> list[Segments]:
+        """Stages 1 and 2: each request's segments, which have not seen each other yet."""
+        batch, state = self._sample_key_graphs(requests, like, variation)
+        lines = np.zeros((len(batch.trees), STEPS + 1, 4))
+        lines[batch.segments] = self._sample_segments(batch, state, batch.segments, 0)
+        lines[batch.roots] = lines[batch.roots + 1, :1]
+        starts = np.searchsorted(_node_cases(requests, batch), np.arange(len(requests) + 1))
+        return [Segments.of(batch, lines, slice(*span)) for span in pairwise(starts)]
+
+    def refined(
+        self, drafts: list[Segments], randoms: list[np.random.Generator], strength: float, free: bool
+    ) -> list[Floats]:
+        """Each draft's centerlines in mm, after the refinement if there is one."""
+        lines = [draft.lines for draft in drafts]
+        if self.refinement:
+            points = self.refinement.refine(drafts, randoms, strength, free)
+            lines = [self.refinement.lines(*pair) for pair in zip(drafts, points, strict=True)]
+        return [self.space.to_mm(own, draft.slots) for own, draft in zip(lines, drafts, strict=True)]
+
     def _sample_key_graphs(
-        self, requests: list[SampleRequest], patient: _EncodedPatient | None, variation: float
+        self, requests: list[SampleRequest], like: Latent | None, variation: float
     ) -> tuple[KeyGraphBatch, SamplingState]:
         """Stage 1: sample a key graph for each slot of each request."""
-        encoded = patient.key_graphs if patient else None
-        summaries = np.concatenate([self._sample_summaries(request, encoded, variation) for request in requests])
+        summaries = np.concatenate([self._sample_summaries(request, like, variation) for request in requests])
         slots = np.concatenate([request.slots for request in requests])
         batch = batch_from_summaries(summaries, slots, to_array(self.space.normals))
         node_cases = _node_cases(requests, batch)
@@ -106,32 +156,41 @@ class DefaultRecipe(Recipe):
             randoms = [(requests[number].random, count) for number, count in zip(numbers, counts, strict=True)]
             return np.block([[r.random((n, uniform)), r.standard_normal((n, gaussian))] for r, n in randoms])
 
-        state = SamplingState(draw_noise, variation, np.full(len(node_cases), -1), encoded)
-        if encoded:
-            state.matches[batch.roots + 1] = np.tile(encoded.roots + 1, len(requests))
+        matches = np.full(len(node_cases), -1)
+        if like:
+            matches[batch.roots + 1] = np.tile(roots_of(like.nodes["tips"]) + 1, len(requests))
+        state = SamplingState(draw_noise, variation, matches, like.nodes if like else None, not self.refinement)
         decode(self.key_graphs, batch, summaries[:, SUMMARY_SIZE:], state)
         return batch, state
 
-    def _sample_summaries(self, request: SampleRequest, encoded: EncodedKeyGraphs | None, variation: float) -> Floats:
+    def _sample_summaries(self, request: SampleRequest, like: Latent | None, variation: float) -> Floats:
         prior, slots = self.key_graphs.outlines, np.array(request.slots)
         scores = prior.sample(slots, request.tips, request.random)
-        if encoded:
-            scores = mix_noise(prior.to_scores(encoded.summaries, slots), scores, variation)
+        if like:
+            scores = mix_noise(like.trees, scores, variation)
         summary = prior.from_scores(scores, slots)
         if request.tips is not None:
             summary[:, 0] = np.log(request.tips)
         return summary
 
-    def _sample_segments(
-        self, batch: KeyGraphBatch, state: SamplingState, patient: _EncodedPatient | None, nodes: Ints, redraws: int
-    ) -> Floats:
-        """Stage 2: sample these nodes' segments, and return their centerlines in position, in millimetres."""
+    def _sample_segments(self, batch: KeyGraphBatch, state: SamplingState, nodes: Ints, redraws: int) -> Floats:
+        """Stage 2: sample these nodes' segments, and return their centerlines in position."""
         matches = state.matches[nodes]
-        known = patient.segments[matches] if patient else np.zeros((len(nodes), self.segments.latent_size))
-        variations = np.where(matches >= 0, min(state.variation + redraws * REDRAW_VARIATION, 1), 1)
-        lines = from_dct(batch, nodes, self.segments.decode(batch, nodes, state.draw_noise, known, variations))
-        scales = np.array([[*(1 / self.space.scales(slot)), float(self.space.unit_mm)] for slot in batch.slots])
-        return lines * scales[batch.trees[nodes], None]
+        known = (
+            state.encoded["segment"][matches] if state.encoded else np.zeros((len(nodes), self.segments.latent_size))
+        )
+        is_known = (matches >= 0) & np.isfinite(known[:, 0])
+        variations = np.where(is_known, min(state.variation + redraws * REDRAW_VARIATION, 1), 1)
+        return from_dct(batch, nodes, self.segments.decode(batch, nodes, state, np.nan_to_num(known), variations))
+
+
+def _latent_size(latent: Latent) -> int:
+    branches = len(latent.nodes["tips"]) - len(latent.trees)
+    attributes, splits = (
+        sum(np.isfinite(latent.nodes[name]).sum() for name in NODE_ATTRIBUTES),
+        (branches - len(latent.trees)) // 2,
+    )
+    return int(latent.trees.size + attributes + splits + branches * latent.nodes["segment"].shape[1])
 
 
 def _node_cases(requests: list[SampleRequest], batch: KeyGraphBatch) -> Ints:

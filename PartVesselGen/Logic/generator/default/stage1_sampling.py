@@ -16,18 +16,6 @@ from PartVesselGen.Logic.vessels import Floats, Ints, curves
 
 
 @dataclass(frozen=True)
-class EncodedKeyGraphs:
-    """The latents and topology of a patient's key graphs, from which variants are sampled."""
-
-    summaries: Floats
-    roots: Ints
-    tips: Ints
-    names: Ints
-    nodes: dict[str, Floats]
-    """For each attribute, every node's latent; NaN at nodes that do not have that attribute."""
-
-
-@dataclass(frozen=True)
 class SamplingState:
     """The noise source for sampling a batch, and the encoded patient to stay close to, if there is one."""
 
@@ -35,17 +23,19 @@ class SamplingState:
     variation: float
     matches: Ints
     """For each node, the corresponding node of the patient, or -1. `decode` fills this in."""
-    encoded: EncodedKeyGraphs | None
+    encoded: dict[str, Floats] | None
+    """The patient's `tips` and `names`, and each attribute's latents, which are NaN at nodes that do not have it."""
+    weighs_candidates: bool
+    """Whether each value is chosen among several by the spatial prior, as in a model without a refinement."""
 
 
-def encode(vae: KeyGraphVae, batch: KeyGraphBatch) -> EncodedKeyGraphs:
-    nodes = {}
+def encode(vae: KeyGraphVae, batch: KeyGraphBatch) -> dict[str, Floats]:
+    nodes = {"tips": batch.tips, "names": batch.names}
     for name, attribute in NODE_ATTRIBUTES.items():
         present = np.flatnonzero(attribute.applies(batch))
         nodes[name] = np.full((len(batch.trees), attribute.size), np.nan)
         nodes[name][present] = to_array(vae.node_vae(name).encode(to_tensor(attribute.read(batch, present), vae)))
-    summaries = vae.summaries_and_latents(batch, sampled=False)
-    return EncodedKeyGraphs(summaries, batch.roots, batch.tips, batch.names, nodes)
+    return nodes
 
 
 def decode(vae: KeyGraphVae, batch: KeyGraphBatch, latents: Floats, state: SamplingState) -> None:
@@ -59,13 +49,15 @@ def decode(vae: KeyGraphVae, batch: KeyGraphBatch, latents: Floats, state: Sampl
             return
         known = np.full((len(nodes), attribute.size), np.nan)
         if state.encoded:
-            known = np.where(state.matches[nodes, None] >= 0, state.encoded.nodes[name][state.matches[nodes]], known)
+            known = np.where(state.matches[nodes, None] >= 0, state.encoded[name][state.matches[nodes]], known)
         variations = np.where(np.isnan(known[:, 0]), 1, state.variation)
-        draws = state.draw_noise(np.repeat(nodes, attribute.candidates), 3, attribute.size)
-        draws = draws.reshape(len(nodes), attribute.candidates, -1)
+        count = attribute.candidates if state.weighs_candidates else 1
+        draws = state.draw_noise(np.repeat(nodes, count), 3, attribute.size).reshape(len(nodes), count, -1)
         inputs = attribute.context(batch, nodes), draws[..., 1:], np.nan_to_num(known), variations
         context, *arguments = (to_tensor(array, vae) for array in inputs)
         candidates = to_array(vae.node_vae(name).decode(context, codes[nodes], *arguments))
+        if count == 1:
+            return attribute.write(batch, nodes, candidates[:, 0])
         tilts = to_array(vae.tilts)[list(NODE_ATTRIBUTES).index(name), families[nodes], : attribute.statistic_count]
         log_weights, statistics = attribute.score(batch, nodes, candidates, vae.space.territory)
         best = gumbel_argmax(log_weights + (tilts[:, None] * statistics).sum(axis=2), draws[..., 0])
@@ -109,9 +101,10 @@ def _sample_names(vae: KeyGraphVae, batch: KeyGraphBatch, forks: Ints, codes: Te
         left, right = batch.children(forks)
         batch.names[left], batch.names[right] = np.divmod(to_array(pairs), len(VESSEL_NAMES))
         if state.encoded:
-            same = (state.matches[left] >= 0) & (state.encoded.names[state.matches[forks]] == batch.names[forks])
+            same = (state.matches[left] >= 0) & (state.encoded["names"][state.matches[forks]] == batch.names[forks])
+            same &= np.minimum(*(state.encoded["names"][state.matches[child]] for child in (left, right))) >= 0
             for child in (left[same], right[same]):
-                batch.names[child] = state.encoded.names[state.matches[child]]
+                batch.names[child] = state.encoded["names"][state.matches[child]]
 
 
 def _sample_splits(vae: KeyGraphVae, batch: KeyGraphBatch, forks: Ints, codes: Tensor, state: SamplingState) -> None:
@@ -123,7 +116,7 @@ def _sample_splits(vae: KeyGraphVae, batch: KeyGraphBatch, forks: Ints, codes: T
     if state.encoded is None:
         batch.split(forks, right)
         return
-    matches, known = state.matches[forks], state.encoded.tips
+    matches, known = state.matches[forks], state.encoded["tips"]
     paired = (matches >= 0) & (known[matches] > 1)
     left_matches = np.where(paired, matches + 1, -1)
     scaled_right = np.rint(tips * (1 - known[left_matches] / known[matches])).clip(1, tips // 2).astype(int)

@@ -14,10 +14,11 @@ from PartVesselGen.Logic.generator import layers
 from PartVesselGen.Logic.generator.dataset import SlottedCase
 from PartVesselGen.Logic.generator.default.key_graph_batch import STEPS, KeyGraphBatch
 from PartVesselGen.Logic.generator.default.node_attributes import ExcessLength
-from PartVesselGen.Logic.generator.default.node_networks import NOISE_LIMIT, NoiseSource
+from PartVesselGen.Logic.generator.default.node_networks import NOISE_LIMIT
 from PartVesselGen.Logic.generator.default.normalisation import Normalisation
 from PartVesselGen.Logic.generator.default.segment_dct import coarse_points, present_modes, to_dct
 from PartVesselGen.Logic.generator.default.spatial_prior import CENTERLINE_MIXTURE, gumbel_argmax, outside_penalty
+from PartVesselGen.Logic.generator.default.stage1_sampling import SamplingState
 from PartVesselGen.Logic.generator.layers import to_array, to_tensor
 from PartVesselGen.Logic.generator.recipe import Examples, Stage
 from PartVesselGen.Logic.generator.settings import Settings
@@ -116,24 +117,30 @@ class SegmentVae(Stage):
         known[batch.segments] = to_array(latents)
         return known
 
-    def decode(self, batch: KeyGraphBatch, nodes: Ints, draw: NoiseSource, known: Floats, variations: Floats) -> Floats:
-        """Sample each segment's DCT coefficients, choosing among several candidate latents by the spatial prior."""
-        condition = self._condition(self._conditions(batch, nodes))
-        draws = draw(np.repeat(nodes, CANDIDATES), 1, self.latent_size).reshape(len(nodes), CANDIDATES, -1)
+    def decode(
+        self, batch: KeyGraphBatch, nodes: Ints, state: SamplingState, known: Floats, variations: Floats
+    ) -> Floats:
+        """Sample each segment's DCT coefficients. The spatial prior may choose among several candidate latents."""
+        condition, draw = self._condition(self._conditions(batch, nodes)), state.draw_noise
+        count = CANDIDATES if state.weighs_candidates else 1
+        draws = draw(np.repeat(nodes, count), 1, self.latent_size).reshape(len(nodes), count, -1)
         fresh = to_tensor(draws[..., 1:], self).clamp(-NOISE_LIMIT, NOISE_LIMIT)
         prior = self.prior(condition)
         known_noise = layers.latent_to_noise(to_tensor(known, self), prior)[:, None]
         noise = layers.mix_noise(known_noise, fresh, to_tensor(variations[:, None, None], self))
         latents = layers.reparameterize(prior[:, None], noise).flatten(0, 1)
-        outputs = self._outputs(latents, condition.repeat_interleave(CANDIDATES, 0)).unflatten(0, draws.shape[:2])
+        outputs = self._outputs(latents, condition.repeat_interleave(count, 0)).unflatten(0, draws.shape[:2])
+        best = self._choose(batch, nodes, outputs, draws[..., 0]) if count > 1 else 0
+        means, log_stds = self._likelihood(outputs[np.arange(len(nodes)), best])
+        noise = to_tensor(draw(nodes, 0, self.sizes.numel()), self).clamp(-NOISE_LIMIT, NOISE_LIMIT)
+        return to_array((means + NOISE_SCALE * log_stds.exp() * noise.view_as(means)) * self.sizes)
+
+    def _choose(self, batch: KeyGraphBatch, nodes: Ints, outputs: Tensor, uniform: Floats) -> Ints:
         points = coarse_points(batch, nodes, to_array(outputs[..., :3] * self.sizes[:TOKENS, :3]))
         flat_points = points.reshape(len(nodes), -1, 3)
         log_densities = self.space.territory.log_density(flat_points, batch.slots_of(nodes), CENTERLINE_MIXTURE)
         log_weights = OUTSIDE_PENALTY * outside_penalty(log_densities) + DENSITY_WEIGHT * log_densities
-        best = gumbel_argmax(log_weights.reshape(points.shape[:3]).mean(axis=2), draws[..., 0])
-        means, log_stds = self._likelihood(outputs[np.arange(len(nodes)), best])
-        noise = to_tensor(draw(nodes, 0, self.sizes.numel()), self).clamp(-NOISE_LIMIT, NOISE_LIMIT)
-        return to_array((means + NOISE_SCALE * log_stds.exp() * noise.view_as(means)) * self.sizes)
+        return gumbel_argmax(log_weights.reshape(points.shape[:3]).mean(axis=2), uniform)
 
 
 def _context(batch: KeyGraphBatch, nodes: Ints) -> Floats:

@@ -6,10 +6,17 @@ from itertools import pairwise
 import numpy as np
 from scipy.sparse import csr_array
 
-from PartVesselGen.Logic.generator.default.key_graph_batch import CONNECTOR_LENGTH, FILLET_RADII, STEPS, KeyGraphBatch
+from PartVesselGen.Logic.generator.default.key_graph_batch import (
+    CONNECTOR_LENGTH,
+    FILLET_RADII,
+    STEPS,
+    VESSEL_NAMES,
+    KeyGraphBatch,
+)
+from PartVesselGen.Logic.generator.default.point_forest import Segments
 from PartVesselGen.Logic.generator.recipe import GeneratedTrees
-from PartVesselGen.Logic.vessels import RADIUS, XYZ, Branch, Floats, Ints, Kind, Tree, curves, make_rows
-from PartVesselGen.Logic.vessels.collisions import FORK_DETOUR, ContactFinder
+from PartVesselGen.Logic.vessels import RADIUS, XYZ, Bools, Branch, Floats, Ints, Kind, Tree, curves, make_rows
+from PartVesselGen.Logic.vessels.collisions import FORK_DETOUR, ContactFinder, touching_branches
 
 REDRAWS = 2
 SPACING = 0.7
@@ -57,13 +64,23 @@ def assemble(
     return results
 
 
+def assemble_refined(
+    case: Segments, lines_mm: Floats, kinds: Sequence[Kind], unit_mm: float, straight: bool
+) -> GeneratedTrees:
+    """Build the trees of a refined case. Its few collisions are small, and are only pushed apart."""
+    resolver = CollisionResolver(case.parents, lines_mm, unit_mm, straight)
+    is_clear, trees = resolver.push_apart(), resolver.trees(kinds, [VESSEL_NAMES[name] for name in case.names])
+    return trees, {"redraw_rate": 0.0, "touching": not is_clear or len(touching_branches(trees)) > 0}
+
+
 class CollisionResolver:
     """Holds one case's segments as a forest of points in mm, and finds and removes overlaps between them."""
 
-    def __init__(self, parents: Ints, lines: Floats, unit_mm: float) -> None:
-        self.node_parents, self.lines = parents, lines
+    def __init__(self, parents: Ints, lines: Floats, unit_mm: float, straight: bool = False) -> None:
+        """`straight` segments stay straight: they get no bend at their fork, and only their ends are pushed."""
+        self.node_parents, self.lines, self._straight = parents, lines, straight
         lengths = curves.norm(np.diff(lines[..., XYZ], axis=1)).sum(axis=1) + curves.TINY
-        self._lengths, self._connector = lengths, 2 * CONNECTOR_LENGTH * unit_mm
+        self._lengths, self._connector = lengths, 2 * CONNECTOR_LENGTH * unit_mm * (not straight)
         is_root = parents == np.arange(len(parents))
         self._fillets = np.minimum(FILLET_RADII * lines[parents, -1, RADIUS], lengths / 2)
         extra = len(FILLET_POINTS)
@@ -97,7 +114,7 @@ class CollisionResolver:
         forks = self.last[self.node_parents[nodes]]
         before = curves.unit(rows[forks, XYZ] - rows[forks - 1, XYZ])
         own = curves.unit(self.lines[nodes, 1, XYZ] - self.lines[nodes, 0, XYZ])
-        rows[inside, XYZ] += self._fillets[nodes, None] * t * (1 - t) ** 2 * (before - own)
+        rows[inside, XYZ] += self._fillets[nodes, None] * t * (1 - t) ** 2 * (before - own) * (not self._straight)
         rows[inside, RADIUS] += ((1 - t) ** 2 * (1 + 2 * t))[:, 0] * (rows[forks, RADIUS] - rows[inside, RADIUS])
         return rows
 
@@ -105,20 +122,23 @@ class CollisionResolver:
         """Return the pairs of key graph nodes whose segments overlap."""
         return self.owners[self._finder.near(self.rows, 0).pairs]
 
-    def push_apart(self) -> bool:
-        """Move touching vessels apart with smoothed repulsive displacements. Returns whether all contacts are gone."""
+    def push_apart(self, fixed: Bools | None = None) -> bool:
+        """Move touching vessels apart, except the `fixed` nodes' segments. Returns whether all contacts are gone."""
         count = len(self.rows)
         points, ones = np.arange(count), np.ones(3 * count)
         links = csr_array((ones, (np.r_[points, points, self.parents], np.r_[points, self.parents, points])))
         links = links / links.sum(axis=1)[:, None]
         # The points of a fillet move with their fork, which keeps its direction.
         carriers = np.where(self._in_fillet < 1, self.last[self.node_parents[self.owners]], points)
+        is_free = np.ones(count, bool) if fixed is None else ~fixed[self.owners[carriers]]
         for _ in range(PUSH_ROUNDS):
             near = self._finder.near(self.rows, 3 * self._clearance, PUSH_DETOUR)
-            if not len(near.pairs) or near.widths.min() > self._clearance / 4:
+            if (near.widths > self._clearance / 4)[
+                is_loose := (is_free & is_free[self.parents])[near.pairs].any(axis=1)
+            ].all():
                 return True
             for _ in range(PUSHES):
-                gaps = self._finder.between(self.rows, near.pairs)
+                gaps = self._finder.between(self.rows, near.pairs[is_loose])
                 if gaps.widths.min() > self._clearance / 2:
                     break
                 depths = np.maximum(self._clearance - gaps.widths, 0)[:, None]
@@ -127,10 +147,22 @@ class CollisionResolver:
                     weighted = depths * np.hstack([sign * depths * gaps.directions, np.ones_like(depths)])
                     for ends in (gaps.pairs[:, side], self.parents[gaps.pairs[:, side]]):
                         np.add.at(pushes, ends, weighted)
+                if self._straight:
+                    self.rows[:, XYZ] += self._at_ends(pushes, is_free)
+                    continue
                 for _ in range(SMOOTHING_STEPS):
                     pushes = links @ pushes
-                self.rows[:, XYZ] += (0.8 * pushes[:, :3] / (pushes[:, 3:] + 0.3 * self._clearance))[carriers]
+                self.rows[:, XYZ] += (self._shifts(pushes) * is_free[:, None])[carriers]
         return False
+
+    def _shifts(self, pushes: Floats) -> Floats:
+        return 0.8 * pushes[:, :3] / (pushes[:, 3:] + 0.3 * self._clearance)
+
+    def _at_ends(self, pushes: Floats, is_free: Bools) -> Floats:
+        """Return the points' shifts if each push is shared between its segment's two ends."""
+        shares, ends = np.r_[self._fractions, 1 - self._fractions], np.r_[self.owners, self.node_parents[self.owners]]
+        blend = csr_array((shares, (np.tile(np.arange(len(pushes)), 2), ends)))
+        return blend @ (self._shifts(blend.T @ pushes) * is_free[self.last, None])
 
     def trees(self, kinds: Sequence[Kind], names: Sequence[str]) -> list[Tree]:
         rows = make_rows(self.rows[:, XYZ], self.rows[:, RADIUS])

@@ -1,0 +1,171 @@
+"""`Model`: a generator for work with its latents in Python."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from PartVesselGen.Logic.commands.generate import Generate
+from PartVesselGen.Logic.generator.latent import Latent
+from PartVesselGen.Logic.pipeline.loading import read_case
+from PartVesselGen.Logic.pipeline.models import open_model
+from PartVesselGen.Logic.pipeline.options import ANATOMIES
+from PartVesselGen.Logic.pipeline.sources import Input
+from PartVesselGen.Logic.runtime import FilePath, InputError
+from PartVesselGen.Logic.vessels import Case, Cohort, Origin
+
+MAX_SCORE = 1000
+MIDWAY_REFINEMENT = 0.9
+"""How far stage 3 lays out a case halfway between two. A plain blend is smoother and more crowded than either."""
+
+
+class Model:
+    """A generator, for work with its latents. `networks` is its torch module, and `card` what it learned from.
+
+    Args:
+        source: A model file, or the name of a shipped model.
+        device: cpu, cuda or cuda:N. By default, cuda where there is one.
+
+    Example:
+        >>> model = api.Model("coronary")
+        >>> first, second = model.sample(2)
+        >>> len(model.interpolate(first, second, steps=3))
+        3
+    """
+
+    def __init__(self, source: FilePath, device: str | None = None) -> None:
+        self._source, self._model, self.device = source, open_model(source), device
+        self.networks, self.settings, self.card = self._model.networks, self._model.settings, self._model.card
+
+    def __repr__(self) -> str:
+        note = f" ({self._model.cohort_note})" * bool(self._model.cohort_note)
+        kinds, count = ", ".join(self.card["cohort"]), self.card["trained_on"]["cases"]
+        return f"Model {self._model.fingerprint} of {kinds}, from {count:,} cases{note}"
+
+    def sample(self, count: int = 1, seed: int = 0, **options: Any) -> Cohort:
+        """Make new cases, the same as `generate` does.
+
+        Args:
+            count: How many.
+            seed: The same seed gives the same cases.
+            **options: `trees`, `tips` or `dominance`, as for `generate`.
+
+        Returns:
+            A `Cohort`.
+
+        Example:
+            >>> api.Model("coronary").sample(1, dominance="left")[0].provenance["dominance"]
+            'left'
+        """
+        return self._cases(Generate(self._source, count, seed, **options))
+
+    def encode(self, case: Input) -> Latent:
+        """Run the encoders of stages 1 and 2.
+
+        Args:
+            case: A `Case`, or a file or node of this model's anatomy.
+
+        Returns:
+            Its `Latent`.
+
+        Example:
+            >>> api.Model("coronary").encode(api.simulate(1)[0]).name
+            '0000'
+        """
+        from PartVesselGen.Logic.generator.sampling import encode_case, sampling_networks
+
+        anatomy = self.card["anatomy"] if self.card["anatomy"] in ANATOMIES else None
+        slots, networks = set(range(len(self._model.layouts.slots))), sampling_networks(self._model, self.device)
+        return encode_case(self._model, read_case(case, anatomy=anatomy), slots, networks)
+
+    def decode(self, latent: Latent, variation: float = 0.0, seed: int = 0) -> Case:
+        """Run the decoders and stage 3.
+
+        Args:
+            latent: From this model's `encode` or `blend`.
+            variation: 0 reconstructs the case, and 1 is a free sample.
+            seed: For the variation, and for the finest bends, which no latent holds.
+
+        Returns:
+            The `Case`, in the coordinates of the one that was encoded.
+
+        Example:
+            >>> model = api.Model("coronary")
+            >>> model.decode(model.encode(api.simulate(1)[0])).anatomy
+            'coronary'
+        """
+        latent = self._checked(latent)
+        return self._cases(Generate(self._source, seed=seed, variation=variation), latent)[0]
+
+    def blend(self, first: Latent, second: Latent, share: float) -> Latent:
+        """Find the latent between two, even if their key graphs differ.
+
+        Args:
+            first: The latent at 0.
+            second: The latent at 1, of the same kinds of tree.
+            share: From 0 to 1.
+
+        Returns:
+            The `Latent`.
+
+        Example:
+            >>> model = api.Model("coronary")
+            >>> model.blend(*map(model.encode, api.simulate(2)), 0.5).name
+            '0000 and 0001'
+        """
+        first, second, kind = self._checked(first), self._checked(second), self._model.layouts.kind
+        if list(map(kind, first.slots)) != list(map(kind, second.slots)):
+            raise InputError(f"{first.name} and {second.name} have different trees. Give cases with the same ones.")
+        if not 0 <= share <= 1:
+            raise InputError(f"`share` is {share}. Give a number from 0 to 1.")
+        return replace(
+            second if share > 0.5 else first,
+            trees=(1 - share) * first.trees + share * second.trees,
+            nodes=self.networks.blend(first, second, share),
+            centre_mm=(1 - share) * first.centre_mm + share * second.centre_mm,
+            name=f"{first.name} and {second.name}",
+            origin=Origin.DERIVED if Origin.DERIVED in (first.origin, second.origin) else first.origin,
+            refinement=MIDWAY_REFINEMENT * (2 * min(share, 1 - share)) ** 0.3,
+        )
+
+    def interpolate(self, first: Input | Latent, second: Input | Latent, steps: int = 5, seed: int = 0) -> Cohort:
+        """Decode even steps from one case's latent to another's.
+
+        Args:
+            first: A case or its `Latent`.
+            second: Another, with the same kinds of tree.
+            steps: How many cases to make, the two reconstructions included.
+            seed: As for `decode`.
+
+        Returns:
+            A `Cohort`. Each case's provenance has its `share` of the way.
+
+        Example:
+            >>> [case.provenance["share"] for case in api.Model("coronary").interpolate(*api.simulate(2), steps=3)]
+            [0.0, 0.5, 1.0]
+        """
+        if not isinstance(steps, int) or steps < 2:
+            raise InputError(f"`steps` is {steps}. Give a whole number of 2 or more.")
+        one, other = (each if isinstance(each, Latent) else self.encode(each) for each in (first, second))
+        cases = Cohort()
+        for number, share in enumerate(np.linspace(0, 1, steps).tolist()):
+            case = self.decode(self.blend(one, other, share), seed=seed)
+            cases.append(replace(case, name=f"{number:04d}", provenance=case.provenance | {"share": share}))
+        return cases
+
+    def _cases(self, command: Generate, like: Latent | None = None) -> Cohort:
+        """The command only checks the options. The cases come from the networks in memory, with any changes."""
+        from PartVesselGen.Logic.generator.sampling import SamplingOptions, sample_cases
+
+        if other := command.passed().keys() - {"trees", "tips", "dominance", "seed", "variation"}:
+            raise InputError(f"`{other.pop()}` is an option of `generate` alone. Leave it out.")
+        wanted = SamplingOptions(command.trees, command.tips, command.dominance, like, command.variation)
+        return Cohort(sample_cases(self._model, command.count, command.seed, wanted, self.device))
+
+    def _checked(self, latent: Latent) -> Latent:
+        if not isinstance(latent, Latent) or latent.model != self._model.fingerprint:
+            raise InputError("the latent is not from this model. Get one from its `encode`.")
+        trees, size = np.asarray(latent.trees, float), self._model.tree_latent_size
+        if trees.shape != (len(latent.slots), size) or not (np.abs(trees) < MAX_SCORE).all():
+            raise InputError(f"its trees must be {len(latent.slots)} rows of {size} numbers within {MAX_SCORE} of 0.")
+        return replace(latent, trees=trees)
