@@ -122,6 +122,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/generator/default/node_features.py
   Logic/generator/default/node_networks.py
   Logic/generator/default/normalisation.py
+  Logic/generator/default/outline_prior.py
   Logic/generator/default/point_features.py
   Logic/generator/default/point_forest.py
   Logic/generator/default/recipe.py

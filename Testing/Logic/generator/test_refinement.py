@@ -13,6 +13,7 @@ from scipy.spatial.transform import Rotation
 
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.generator.default.key_graph_batch import batch_from_trees
+from PartVesselGen.Logic.generator.default.outline_prior import OutlinePrior
 from PartVesselGen.Logic.generator.default.point_forest import PointForest, Segments
 from PartVesselGen.Logic.generator.default.stage3_refinement import LEVELS
 from PartVesselGen.Logic.generator.model import load_model
@@ -102,3 +103,13 @@ def test_a_model_without_a_refinement_gains_one_when_it_is_adapted(tmp_path):
     api.train(hearts, tmp_path / "adapted", start=tmp_path / "plain", **BRIEF)
     stages = [list(api.Model(tmp_path / name).card["validation"]) for name in ("plain", "adapted")]
     assert stages == [["key graphs", "segments"], ["key graphs", "segments", "refinement"]]
+
+
+def test_samples_are_stretched_to_the_mean_and_spread_of_the_cohorts_extents():
+    random, prior = np.random.default_rng(0), OutlinePrior()
+    real, made = (
+        [random.uniform(-1, 1, (500, 3)) * random.normal(*size, 3) for _ in range(40)] for size in ((44, 1.5), (41, 3))
+    )
+    prior.fit(real, made)
+    reaches = np.array([prior.stretched(points).max(axis=0) for points in made])
+    assert reaches.mean() == pytest.approx(44, abs=0.6) and reaches.std() == pytest.approx(1.5, abs=0.5)

@@ -71,9 +71,12 @@ def _neighbourhoods(positions: Tensor, tangents: Tensor, forest: PointForest) ->
 
 def _outline(points: Tensor, directions: Tensor, forest: PointForest) -> tuple[Tensor, Tensor]:
     """Each point's outward normal, and its depth under the case's convex hull and under a rounded, smaller one."""
-    heights = forest.by_case(points) @ directions - 1e3 * (forest.by_case(forest.weights) == 0)
+    is_real = forest.by_case(forest.weights) > 0
+    heights = forest.by_case(points) @ directions - 1e3 * ~is_real
     top = heights.amax(1, keepdim=True)
-    rounded = top + ((heights - top).clamp(min=-20).exp().mean(1, keepdim=True) * 30).log()
+    rounded = (
+        top + ((heights - top).clamp(min=-20).exp().sum(1, keepdim=True) * 30 / is_real.sum(1, keepdim=True)).log()
+    )
     tight, loose = ((heights - support).flatten(0, 1).clamp(min=-20) for support in (top, rounded))
     depths = torch.cat([-each.amax(1, keepdim=True) for each in (tight, loose)], 1)
     return (2 * loose).softmax(1) @ directions.T, torch.cat([depths.tanh(), 2 * (depths / 4).tanh() - 1], 1)

@@ -1,7 +1,7 @@
 """The default pipeline: sample key graphs (stage 1), sample their segments (stage 2) and assemble them (stage 3)."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 
 import numpy as np
 import torch
@@ -70,10 +70,11 @@ class DefaultRecipe(Recipe):
         if self.refinement:
             self.refinement.learn_limits(cases)
             count = min(int(POINTS * SPACING * len(cases) / real.lengths.sum()) + 1, MAX_CASES, 3 * len(cases))
-            drafts = self.drafts([SampleRequest(self.layouts.sample(random), random) for _ in range(count)])
+            drafts = self.drafts([SampleRequest(self.layouts.sample(random), random) for _ in range(2 * count)])
             scale = np.eye(3) / float(self.space.unit_mm)
             trees = [tree.transformed(scale) for case in cases[: 2 * MAX_CASES] for _, tree in case]
-            return calibrate_sampler(self.refinement, trees, drafts)
+            calibrate_sampler(self.refinement, trees, drafts[:count])
+            return self.refinement.fit_outline(cases[: 2 * MAX_CASES], drafts)
         self.space.territory.fit(real, lines)
         count = min(MATCHING_TIPS * len(cases) // real.tips[real.roots].sum() + 1, MAX_MATCHING_CASES)
         for _ in range(MATCHING_ROUNDS):
@@ -115,7 +116,8 @@ class DefaultRecipe(Recipe):
 
             return assemble(batch, _node_cases(requests, batch), kinds, unit_mm, sample_segments)
         drafts, strength = self.drafts(requests, like, variation), max(variation**0.5, like.refinement if like else 0)
-        refined = self.refined(drafts, [each.random for each in requests], strength, free=like is None)
+        are_whole = [not like and each.tips is None and each.slots in self.layouts.seen for each in requests]
+        refined = self.refined(drafts, [each.random for each in requests], strength, like is None, are_whole)
         return [
             assemble_refined(draft, lines, own, unit_mm, bool(self.refinement.straight))
             for draft, lines, own in zip(drafts, refined, kinds, strict=True)
@@ -133,13 +135,18 @@ class DefaultRecipe(Recipe):
         return [Segments.of(batch, lines, slice(*span)) for span in pairwise(starts)]
 
     def refined(
-        self, drafts: list[Segments], randoms: list[np.random.Generator], strength: float, free: bool
+        self,
+        drafts: list[Segments],
+        randoms: list[np.random.Generator],
+        strength: float,
+        free: bool,
+        are_whole: Sequence[bool] = (),
     ) -> list[Floats]:
-        """Each draft's centerlines in mm, after the refinement if there is one."""
+        """Each draft's centerlines in mm, after any refinement. Those that `are_whole` get the cohort's outline."""
         lines = [draft.lines for draft in drafts]
-        if self.refinement:
-            points = self.refinement.refine(drafts, randoms, strength, free)
-            lines = [self.refinement.lines(*pair) for pair in zip(drafts, points, strict=True)]
+        if stage := self.refinement:
+            cases = zip_longest(drafts, stage.refine(drafts, randoms, strength, free), are_whole)
+            lines = [stage.lines(case, stage.outlined(case, own) if whole else own) for case, own, whole in cases]
         return [self.space.to_mm(own, draft.slots) for own, draft in zip(lines, drafts, strict=True)]
 
     def _sample_key_graphs(

@@ -13,6 +13,7 @@ from torch import Tensor
 from PartVesselGen.Logic.generator.dataset import SlottedCase
 from PartVesselGen.Logic.generator.default.denoiser import Denoiser
 from PartVesselGen.Logic.generator.default.normalisation import Normalisation
+from PartVesselGen.Logic.generator.default.outline_prior import OutlinePrior
 from PartVesselGen.Logic.generator.default.point_forest import (
     SPACING,
     TRAIT_NOISE,
@@ -53,6 +54,7 @@ class Refinement(Stage):
         super().__init__()
         self._spaces = (space,)  # Not as a submodule, because stages 1 and 2 sample in another precision.
         self.denoiser = Denoiser(settings.refinement_width, len(space.families))
+        self.outline = OutlinePrior()
         self.register_buffer("sampler", torch.tensor([1.6, 0.07, 1.2]))
         self.register_buffer("bounds", torch.tensor([[-NO_BOUND] * 3, [NO_BOUND] * 3]))
         self.register_buffer("straight", torch.tensor(False))
@@ -182,6 +184,21 @@ class Refinement(Stage):
             target, previous = estimate if previous is None else 1.5 * estimate - 0.5 * previous, estimate
             noisy = target + following / level * (noisy - target)
         return estimate
+
+    def fit_outline(self, real: Sequence[SlottedCase], drafts: Sequence[Segments]) -> None:
+        samples = self.refine(drafts, [np.random.default_rng(number) for number in range(len(drafts))])
+        self.outline.fit(
+            [case.rows[:, XYZ] * self._flips(case) for case in self.segments_of(real)],
+            [points * self._flips(case) for case, points in zip(drafts, samples, strict=True)],
+        )
+
+    def outlined(self, case: Segments, points: Floats) -> Floats:
+        """Stretch a whole free sample's points towards the cohort's outline."""
+        stretched = (self.outline.stretched(points * (flips := self._flips(case))) * flips).astype(float)
+        return np.where(case.given[case.nodes, None], points, stretched.clip(*SPACING * to_array(self.bounds)))
+
+    def _flips(self, case: Segments) -> Floats:
+        return np.sign([self._spaces[0].scales(slot) for slot in range(case.slots.max() + 1)])[case.slots[case.nodes]]
 
     def lines(self, case: Segments, points: Floats) -> Floats:
         """Return the case's centerlines through its refined points."""
