@@ -8,6 +8,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/commands/edit.py
   Logic/commands/evaluate.py
   Logic/commands/extract.py
+  Logic/commands/flow.py
   Logic/commands/generate.py
   Logic/commands/measure.py
   Logic/commands/model.py
@@ -15,9 +16,11 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/commands/score.py
   Logic/commands/segment.py
   Logic/commands/synthesize.py
+  Logic/commands/tables.py
   Logic/commands/train.py
   Logic/commands/train_segmenter.py
   Logic/comparison/__init__.py
+  Logic/comparison/colouring.py
   Logic/comparison/depth.py
   Logic/comparison/matching.py
   Logic/comparison/measures.py
@@ -27,23 +30,34 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/comparison/reformats.py
   Logic/comparison/result.py
   Logic/comparison/wording.py
+  Logic/conditioning/__init__.py
+  Logic/conditioning/adjusting.py
+  Logic/conditioning/conditions.py
+  Logic/conditioning/measures.py
+  Logic/conditioning/model_ranges.py
+  Logic/conditioning/sampling.py
   Logic/coronary/__init__.py
   Logic/coronary/arteries.py
   Logic/coronary/findings.py
+  Logic/coronary/heart_shape.py
   Logic/coronary/joining.py
   Logic/coronary/naming.py
   Logic/coronary/ostia.py
   Logic/coronary/pose.py
   Logic/coronary/segments.py
   Logic/coronary/side_branches.py
+  Logic/coronary/simulated_lumen.py
   Logic/coronary/simulator.py
   Logic/coronary/tracer.py
   Logic/editing/__init__.py
   Logic/editing/corrections.py
+  Logic/editing/deformations.py
   Logic/editing/lesion_insertion.py
   Logic/editing/lesion_sampling.py
   Logic/editing/lesion_shape.py
   Logic/editing/lesion_spec.py
+  Logic/editing/lesion_transfer.py
+  Logic/editing/restoring.py
   Logic/evaluation/__init__.py
   Logic/evaluation/features.py
   Logic/evaluation/learned_judge.py
@@ -75,6 +89,19 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/extraction/voxel_graph.py
   Logic/extraction/voxelize.py
   Logic/extraction/winding.py
+  Logic/flow/__init__.py
+  Logic/flow/boundary_conditions.py
+  Logic/flow/flow_rows.py
+  Logic/flow/flow_split.py
+  Logic/flow/haemodynamics.py
+  Logic/flow/losses.py
+  Logic/flow/lumens.py
+  Logic/flow/network.py
+  Logic/flow/openfoam.py
+  Logic/flow/openfoam_patches.py
+  Logic/flow/solver.py
+  Logic/flow/stents.py
+  Logic/flow/svzerod.py
   Logic/formats/__init__.py
   Logic/formats/atomic.py
   Logic/formats/blocks.py
@@ -151,6 +178,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/generator/shipped.py
   Logic/generator/training.py
   Logic/generator/training_loop.py
+  Logic/generator/variants.py
   Logic/measures/__init__.py
   Logic/measures/aneurysms.py
   Logic/measures/bulges.py
@@ -228,7 +256,6 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/surfaces/cfd.py
   Logic/surfaces/checks.py
   Logic/surfaces/distance_field.py
-  Logic/surfaces/flow_split.py
   Logic/surfaces/lumen_field.py
   Logic/surfaces/phantom.py
   Logic/surfaces/raster.py
@@ -295,6 +322,16 @@ set(MODULE_PYTHON_RESOURCES
   Resources/Samples/SimulatedCoronaries.seg.nrrd
   Resources/Scripts/run.py
   Resources/Templates/evaluation.html
+  Resources/Templates/openfoam/0.orig/U.jinja
+  Resources/Templates/openfoam/0.orig/p.jinja
+  Resources/Templates/openfoam/Allrun.jinja
+  Resources/Templates/openfoam/constant/transportProperties.jinja
+  Resources/Templates/openfoam/constant/turbulenceProperties.jinja
+  Resources/Templates/openfoam/system/blockMeshDict.jinja
+  Resources/Templates/openfoam/system/controlDict.jinja
+  Resources/Templates/openfoam/system/fvSchemes.jinja
+  Resources/Templates/openfoam/system/fvSolution.jinja
+  Resources/Templates/openfoam/system/snappyHexMeshDict.jinja
   Resources/Templates/report.html
   Resources/UI/Compare.ui
   Resources/UI/Disease.ui

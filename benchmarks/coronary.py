@@ -1,116 +1,130 @@
 """The shipped coronary model and its simulator, against published norms and real masks."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.spatial import KDTree
 
-from benchmarks.common import coronary_masks, show
+from benchmarks.common import coronary_masks, held_out_masks, show
+from benchmarks.hearts_cut import cut
 from PartVesselGen.Logic import api
-from PartVesselGen.Logic.measures.morphometry import branch_diameters, fork_diameters, fork_exponent
-from PartVesselGen.Logic.vessels import Floats, curves
+from PartVesselGen.Logic.comparison.percentiles import patient_percentiles
+from PartVesselGen.Logic.coronary.simulator import SEXES
+from PartVesselGen.Logic.evaluation.learned_judge import learned_auc
+from PartVesselGen.Logic.evaluation.realism import CaseFeatures, auc
+from PartVesselGen.Logic.measures.morphometry import fork_exponent
+from PartVesselGen.Logic.measures.paths import named_path
+from PartVesselGen.Logic.vessels import RADIUS, XYZ, curves
 
-CASES, DRAWS = 600, 5
-NORMS: dict[str, tuple[float, float | None]] = {
-    "LM diameter, mm": (3.5, 0.8),
-    "LM length, mm": (10.5, 5.3),
-    "LAD-LCx angle, no ramus": (75, 23),
-    "LAD-LCx angle, ramus": (89, 21),
-    "proximal LAD / LM": (3.7 / 4.5, 0.4 / 4.5),
-    "distal LAD / LM": (1.9 / 4.5, 0.4 / 4.5),
-    "RCA / LM, right dominance": (3.9 / 4.5, 0.6 / 4.5),
-    "RCA / LM, left dominance": (2.8 / 4.5, 0.5 / 4.5),
-    "LCx / LM, right dominance": (3.4 / 4.5, 0.5 / 4.5),
-    "LCx / LM, left dominance": (4.2 / 4.5, 0.6 / 4.5),
-    "ramus": (0.42, None),
-    "right dominance": (0.842, None),
-    "left dominance": (0.109, None),
-    "parent / sum of daughters": (0.678, None),
-    "fork exponent": (7 / 3, None),
+CASES = 600
+_DIAMETERS = {"LM": (3.91, 4.35), "LAD": (3.24, 3.54), "LCx": (2.75, 3.18), "RCA": (3.26, 3.70)}
+NORMS: dict[str, float] = {
+    **{f"{name} diameter, {sex}, mm": each[n] for name, each in _DIAMETERS.items() for n, sex in enumerate(SEXES)},
+    "LM length, mm": 10.5,
+    "LAD-LCx angle, no ramus": 75,
+    "LAD-LCx angle, ramus": 89,
+    "ramus": 0.23,
+    "right dominance": 0.842,
+    "left dominance": 0.109,
+    "fork exponent": 7 / 3,
 }
 
 
 def run() -> None:
+    logging.getLogger("PartVesselGen").setLevel(logging.ERROR)
     cohorts = {"simulated": api.simulate(CASES, seed=1), "generated": api.generate("coronary", CASES)}
-    values = {name: norm_values(cases) for name, cases in cohorts.items()}
-    table = []
-    for measure, (mean, spread) in NORMS.items():
-        row = {"measure": measure, "norm": f"{mean:.3g}" + (f" +- {spread:.2g}" if spread else "")}
-        row |= {
-            name: f"{np.nanmean(v[measure]):.3g}" + (f" +- {np.std(v[measure]):.2g}" if spread else "")
-            for name, v in values.items()
-        }
-        table.append(
-            row | {"off by, SD": f"{(np.mean(values['generated'][measure]) - mean) / spread:+.2f}" if spread else ""}
-        )
-    show(f"Norms, over {CASES} cases", table)
-
-    real = [_points(api.read_case(path, anatomy="coronary")) for path in coronary_masks()]
-    made, others = [_points(case) for case in cohorts["generated"][: DRAWS * (len(real) - 1)]], len(real) - 1
-    to_real = np.mean([np.min([_apart(case, x) for x in real if x is not case], axis=0) for case in real], axis=0)
-    to_made = (
-        np.array([[_apart(case, x) for x in made] for case in real])
-        .reshape(len(real), DRAWS, others, 2)
-        .min(axis=2)
-        .mean(axis=(0, 1))
-    )
-    rows = zip(("Chamfer, both ways", "from the real case only"), to_made, to_real, strict=True)
+    values = {name: _norm_values(cases) for name, cases in cohorts.items()}
     table = [
-        {"distance": name, "to generated, mm": f"{a:.2f}", "to real, mm": f"{b:.2f}", "ratio": f"{a / b:.2f}"}
-        for name, a, b in rows
+        {"measure": key, "norm": norm} | {n: np.nanmean(v[key]) for n, v in values.items()}
+        for key, norm in NORMS.items()
     ]
-    show(f"From a real case to the nearest of {others}, after a shift", table)
+    show(f"The norms that the simulator was given, and the means of {CASES} cases", table)
+
+    masks = {path: api.read_case(path, anatomy="coronary") for path in coronary_masks()}
+    held = [masks[path] for path in held_out_masks()]
+    groups = {"10 held out": held, "20 that set the simulator": [case for case in masks.values() if case not in held]}
+    groups["all 30"] = list(masks.values())
+    show(
+        "Generated hearts against real masks",
+        [{"masks": name} | _judged(cohorts["generated"][:100], real) for name, real in groups.items()],
+    )
+    show(
+        "The median percentile of healthy people's diameters",
+        [{"masks": name} | _percentiles(real) for name, real in groups.items()],
+    )
+    normal = [case for case in masks.values() if case.name.startswith("Normal")]
+    show(
+        "Traits",
+        [
+            {"cases": name} | _traits(cases)
+            for name, cases in (("generated", cohorts["generated"]), ("Normal masks", normal))
+        ],
+    )
 
 
-def norm_values(cases: Sequence[api.Case]) -> dict[str, list[float]]:
+def _norm_values(cases: api.Cohort) -> dict[str, list[float]]:
     values = defaultdict(list)
-    for case in cases:
-        left, right = case.trees
-        own = {name: [i for i, b in enumerate(left.branches) if b.name == name] for name in ("LM", "LAD", "LCx", "RI")}
-        main, dominance = _diameter(left, own["LM"][0]), case.provenance["dominance"]
-        lad, lcx = (left.branches[own[name][0]] for name in ("LAD", "LCx"))
-        angle = curves.angle_deg(*(curves.start_direction(_whole(left, own[b.name]), 2 * main) for b in (lad, lcx)))
-        found = {
-            "LM diameter, mm": main,
-            "LM length, mm": sum(left.branches[index].length_mm for index in own["LM"]),
-            f"LAD-LCx angle, {'ramus' if own['RI'] else 'no ramus'}": angle,
-            "proximal LAD / LM": _diameter(left, own["LAD"][0]) / main,
-            "distal LAD / LM": 2 * curves.resample(_whole(left, own["LAD"]), 90)[60:, 3].mean() / main,
-            f"RCA / LM, {dominance} dominance": _diameter(right, 0) / main,
-            f"LCx / LM, {dominance} dominance": _diameter(left, own["LCx"][0]) / main,
-            "ramus": bool(own["RI"]),
-            "right dominance": dominance == "right",
-            "left dominance": dominance == "left",
-            "fork exponent": fork_exponent(left),
+    for case, row in zip(cases, cases.rows, strict=True):
+        has_ramus = any(branch.name == "RI" for branch in case.trees[0].branches)
+        found = {f"{name} diameter, {row['sex']}, mm": row[key] for name, key in zip(_DIAMETERS, _KEYS, strict=True)}
+        found |= {
+            "LM length, mm": row["lm_length_mm"],
+            "ramus": has_ramus,
+            "fork exponent": fork_exponent(case.trees[0]),
         }
-        for name, value in found.items():
-            values[name].append(float(value))
-        forks = (fork for tree in case.trees for fork in fork_diameters(tree) if len(fork) == 3)
-        values["parent / sum of daughters"] += [parent / (one + other) for parent, one, other in forks]
+        found[f"LAD-LCx angle, {'ramus' if has_ramus else 'no ramus'}"] = row["lad_lcx_angle_deg"]
+        for name, value in (
+            found | {f"{side} dominance": row["dominance"] == side for side in ("right", "left")}
+        ).items():
+            values[name].append(float(np.nan if value is None else value))
     return values
 
 
-def _whole(tree: api.Tree, branches: list[int]) -> Floats:
-    return np.concatenate([tree.branches[index].rows for index in branches])
+_KEYS = "lm_diameter_mm", "lad_proximal_diameter_mm", "lcx_proximal_diameter_mm", "rca_proximal_diameter_mm"
 
 
-def _diameter(tree: api.Tree, branch: int) -> float:
-    """Over the first 10 mm."""
-    distances, diameters = branch_diameters(tree, branch).T
-    return float(np.median(diameters[distances < distances[0] + 10]))
+def _judged(generated: Sequence[api.Case], real: Sequence[api.Case]) -> dict[str, str]:
+    row, random = {}, np.random.default_rng(0)
+    for title, cohorts in (
+        ("cut", [map(cut, each) for each in (generated, real)]),
+        ("uncut", [iter(generated), iter(real)]),
+    ):
+        one, other = ([CaseFeatures.of(case, 1, random) for case in each] for each in cohorts)
+        row[f"AUC, {title}"] = "{:.2f} ({:.2f} to {:.2f})".format(*auc(one, other, random))
+        row[f"learned AUC, {title}"] = f"{learned_auc(one, other, random)[0]:.2f}"
+    return row
 
 
-def _points(case: api.Case) -> KDTree:
-    lines = [curves.resample_by_step(branch.points_mm, 1.0) for tree in case.trees for branch in tree.branches]
-    return KDTree(np.concatenate(lines) - case.centre_mm)
+def _percentiles(cases: Sequence[api.Case]) -> dict[str, float]:
+    reference, found = api.Model("coronary").card["reference"], defaultdict(list)
+    for case in (case for case in cases if case.name.startswith("Normal")):
+        for row in patient_percentiles(case, reference, True):
+            if row["percentile"] is not None and row["measure"].endswith("diameter"):
+                found[row["measure"].split()[0]].append(row["percentile"])
+    found["the three arteries"] = [x for name in ("LAD", "LCx", "RCA") for x in found[name]]
+    return {name: float(np.median(values)) for name, values in found.items()}
 
 
-def _apart(real: KDTree, other: KDTree) -> tuple[float, float]:
-    """The mean distance both ways and one way, after the shift that iterated closest points find."""
-    shift, ours, theirs = np.zeros(3), real.data[::4], other.data[::4]
-    for _ in range(12):
-        there, back = other.data[other.query(ours + shift)[1]] - ours, theirs - real.data[real.query(theirs - shift)[1]]
-        shift = (there.mean(axis=0) + back.mean(axis=0)) / 2
-    there, back = other.query(real.data + shift)[0].mean(), real.query(other.data - shift)[0].mean()
-    return (there + back) / 2, there
+def _traits(cases: Sequence[api.Case]) -> dict[str, float | None]:
+    paths = [named_path(case.trees[0], "LAD") for case in cases if any(b.name == "LAD" for b in case.trees[0].branches)]
+    diameters = np.array([2 * np.median(curves.at(p.rows, p.start_mm + np.arange(10, 41.0))[:, RADIUS]) for p in paths])
+    long = [
+        curves.smooth(curves.resample_by_step(p.rows[:, XYZ], 0.5), 4) for p in paths if p.stop_mm - p.start_mm >= 120
+    ]
+    turns = [20 * curves.angle_deg(steps[1:], steps[:-1]).mean() for steps in (np.diff(line, axis=0) for line in long)]
+    sound = [_is_sound(case) for case in cases if "dominance" in case.provenance]
+    return {
+        "LAD at 10 to 40 mm, median": float(np.median(diameters)),
+        "under 2 mm, %": 100 * float(np.mean(diameters < 2)),
+        "LAD of 120 mm or more, %": 100 * len(long) / len(paths),
+        "its turning, degrees per cm": float(np.median(turns)),
+        "one LM and the right PDA, %": 100 * float(np.mean(sound)) if sound else None,
+    }
+
+
+def _is_sound(case: api.Case) -> bool:
+    names = [branch.name for tree in case.trees for branch in tree.branches]
+    return names.count("LM") == 1 and {"L-PDA", "R-PDA"} & {*names} == {
+        "L-PDA" if case.provenance["dominance"] == "left" else "R-PDA"
+    }

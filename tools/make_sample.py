@@ -22,7 +22,7 @@ from PartVesselGen.Logic.vessels import Case, Kind, LabelVolume, Origin, curves
 
 THUMBNAIL = SAMPLE.with_name("SimulatedCoronaries.png")
 SEGMENT = "Coronary arteries (simulated)"
-SEED, NUMBER = 6, 178
+SEED, NUMBER = 6, 9
 """A full right-dominant heart, from a seed that the `coronary` model has not seen."""
 SPACING_MM = 0.35, 0.35, 0.5
 STENOSIS = "vessel=LAD,severity=55,length=12,at=14,eccentricity=0"

@@ -20,6 +20,7 @@ from PartVesselGen.Logic.commands.edit import (
 )
 from PartVesselGen.Logic.commands.evaluate import Evaluate, EvaluationResult
 from PartVesselGen.Logic.commands.extract import Export, Extract
+from PartVesselGen.Logic.commands.flow import Flow, Flows
 from PartVesselGen.Logic.commands.generate import Generate, Simulate
 from PartVesselGen.Logic.commands.measure import Measure, Measures
 from PartVesselGen.Logic.commands.model import Model
@@ -41,7 +42,7 @@ from PartVesselGen.Logic.surfaces.surface import tree_surface
 from PartVesselGen.Logic.vessels import Branch, Case, Cohort, Kind, Lesion, Origin, Tree
 
 COMMANDS: tuple[type[Command[Any]], ...] = (
-    Demo, Extract, Measure, Export, Train, Generate, Simulate, Compare, Evaluate, Synthesize,
+    Demo, Extract, Measure, Flow, Export, Train, Generate, Simulate, Compare, Evaluate, Synthesize,
     TrainSegmenter, Segment, Score,
 )  # fmt: skip
 """The commands of the command line, in the order of its help."""
@@ -51,6 +52,7 @@ demo = as_function(Demo)
 evaluate = as_function(Evaluate)
 export = as_function(Export)
 extract = as_function(Extract)
+flow = as_function(Flow)
 generate = as_function(Generate)
 measure = as_function(Measure)
 score = as_function(Score)
@@ -62,10 +64,10 @@ train_segmenter = as_function(TrainSegmenter)
 
 __all__ = [
     "SAMPLE", "SAMPLE_SCAN",
-    "Branch", "Case", "Cohort", "Comparison", "EvaluationResult", "InputError", "InternalError", "Kind",
+    "Branch", "Case", "Cohort", "Comparison", "EvaluationResult", "Flows", "InputError", "InternalError", "Kind",
     "Latent", "Lesion", "Measures", "Model", "Origin",
     "Report", "ScoreResult", "Settings", "Tree", "add_lesion", "add_segmentation",
-    "add_to_scene", "compare", "demo", "evaluate", "export", "extract", "generate", "join", "measure", "prune",
+    "add_to_scene", "compare", "demo", "evaluate", "export", "extract", "flow", "generate", "join", "measure", "prune",
     "rasterise", "read_case", "read_comparison", "rename", "reroot", "score", "segment", "shipped_models", "simulate",
     "synthesize", "train", "train_segmenter", "tree_surface", "write_case",
 ]  # fmt: skip

@@ -60,6 +60,13 @@ class ArteryWalk:
             raise InputError("Select a lesion, and then move the slider to a healthy part of its artery.")
         return f"{self._title}:{selected[0]['at_mm']:.2f}:{self._course[1][self._slider.property('value')]:.2f}"
 
+    def stent(self) -> str:
+        """The selected lesion, as a value of `stents`."""
+        selected = [self._lesions[row] for row in self._section.selected("lesions")]
+        if not (selected and selected[0]["assessable"]):
+            raise InputError("Select a lesion that has a percent.")
+        return f"vessel={selected[0]['vessel']},at={selected[0]['at_mm']:.2f}"
+
     @property
     def _lesions(self) -> list[Any]:
         return formatting.listed_lesions(self._report) if self._report else []

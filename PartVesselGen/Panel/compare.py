@@ -26,6 +26,7 @@ from PartVesselGen.Panel.views import COMPARED, make_room, put_away
 from PartVesselGen.Panel.working import Done, Task, WorkingSection
 
 _PAGE, _REPORT, _EDITS = "Compare.page", "Compare.report", "Compare.edits"
+_CHARTS = {"chart": "Compare.chart", "pullback": "Compare.pullback"}
 
 
 class CompareSection(WorkingSection):
@@ -39,6 +40,8 @@ class CompareSection(WorkingSection):
         self.bind_options(Compare, against="")
         self.walk = ArteryWalk(self)
         self.on_click("moveReference", self._move_reference)
+        self.on_click("stent", self._stent)
+        self.on_click("showFfr", lambda: self._show_ffr(self.child("showFfr").property("checked")))
         self.on_click("compare", lambda: self.run(Compare, self._task))
         self.on_click("openReport", self._open)
         self.on_click("saveReport", self._save)
@@ -67,6 +70,16 @@ class CompareSection(WorkingSection):
         self.child("result").setVisible(bool(report))
         self.say("findings", formatting.findings_text(report) if report else "")
         self.walk.refresh(report, self._compared_case if report else None)
+        no_flow = "" if report and report["flow"] else "FFR is estimated only for a heart."
+        gone = (
+            ""
+            if report and self._compared_case
+            else "The compared case has been corrected or removed since. Compare again."
+        )
+        self.allow("stent", self.busy or no_flow or gone)
+        self.allow("showFfr", no_flow)
+        model = self.state.node(COMPARED["ffr"])
+        self.child("showFfr").setChecked(bool(model and model.GetDisplayVisibility()))
         pairs = report["other"]["segments"] if report and report["other"] else []
         self.fill("pairs", formatting.PAIR_HEADINGS, list(map(formatting.pair_row, pairs)))
         self.child("pairs").setVisible(bool(pairs))
@@ -84,11 +97,27 @@ class CompareSection(WorkingSection):
             self._opened.cleanup()
 
     def _task(self, folder: Path) -> Task:
-        return self._comparing(folder, self.patient.node, self.patient.value("scan"), *self.patient.save(folder))
+        (path, options), sex = self.patient.save(folder), None if self.model.value == NO_MODEL else self.patient.sex
+        return self._comparing(folder, self.patient.node, self.patient.value("scan"), path, options | {"sex": sex})
 
     def _move_reference(self) -> None:
         """Compare the same case again with one reference moved, so that the report and the tables follow."""
-        case, scan, options = self._compared_case, self.state.node(SCAN), {"references": [self.walk.moved_reference()]}
+        self._compare_again(references=[self.walk.moved_reference()])
+
+    def _stent(self) -> None:
+        self._compare_again(self.walk.stent())
+
+    def _show_ffr(self, is_shown: bool) -> None:
+        for key, is_visible in (("ffr", is_shown), ("narrowing", not is_shown)):
+            if node := self.state.node(COMPARED[key]):
+                node.SetDisplayVisibility(is_visible)
+        if chart := self.state.node(_CHARTS["pullback" if is_shown else "chart"]):
+            self.host.show(chart)
+
+    def _compare_again(self, *stents: str, **options: Any) -> None:
+        earlier = self.report["flow"]["stents"] if self.report["flow"] else []
+        options["stents"] = [*("vessel={vessel},from={from_mm},to={to_mm}".format(**each) for each in earlier), *stents]
+        case, scan, options["sex"] = self._compared_case, self.state.node(SCAN), self.report["cohort"].get("sex")
         self.run(Compare, lambda folder: self._comparing(folder, case, scan, save_input(case, folder), options))
 
     def _comparing(self, folder: Path, source: Any, scan: Any, path: Path, options: dict[str, Any]) -> Task:
@@ -113,7 +142,7 @@ class CompareSection(WorkingSection):
         page.SetText((out / "report.html").read_text(encoding="utf-8"), VTK_ENCODING_UTF_8)
         make_room(self.state, self.host.scene, source)
         put_away(self.value("against"))
-        for key, role in COMPARED.items():
+        for key, role in (COMPARED | _CHARTS).items():
             self.state.set_node(role, nodes.get(key))
         self.state.set_node(SCAN, scan)
         for number, node in enumerate(nodes.get("reformats", {}).values()):
@@ -121,7 +150,10 @@ class CompareSection(WorkingSection):
         self.state.set(_REPORT, comparison.report)
         self.state.set(_EDITS, comparison.patient.provenance.get("edits"))
         self.state.set_node(_PAGE, page)
-        return Done("", [nodes["chart"], nodes["narrowing"]])
+        if comparison.stented:
+            self._show_ffr(True)
+            self.state.announce()
+        return Done("", [nodes[key] for key in (("pullback", "ffr") if comparison.stented else ("chart", "narrowing"))])
 
     def _select(self, *_: Any) -> None:
         if self.state.paused or not (rows := self.selected("measures")):

@@ -30,7 +30,13 @@ AT_POINT = "at the placed point"
 _SIZES = "severity", "length", "eccentricity"
 _RANGES = {"at": "distance", **{key: key for key in _SIZES}}
 _COHORT_RANGES = {"at": (10, 40), "severity": (40, 70), "length": (8, 15), "eccentricity": (0, 1)}
-_FORMAT_OPTIONS = {"cfd": ("extension", "edge"), "phantom": ("wall",), "stl": ()}
+_FORMAT_OPTIONS = {
+    "cfd": ("extension", "edge"),
+    "phantom": ("wall",),
+    "stl": (),
+    "svzerod": (),
+    "openfoam": ("extension", "edge"),
+}
 
 
 class DiseaseSection(WorkingSection):
@@ -67,9 +73,8 @@ class DiseaseSection(WorkingSection):
         self.child("vessel").setCurrentText(self._vessel)
         self.child("place").setCurrentNode(self.value("point"))
         self.allow("at", "The point gives the place." if self._vessel == AT_POINT else "")
-        for suffix, options in _FORMAT_OPTIONS.items():
-            for option in options:
-                self.allow(option, "" if suffix == self.value("format") else f"This is for the {suffix} format.")
+        for option in {option for options in _FORMAT_OPTIONS.values() for option in options}:
+            self.allow(option, "" if option in _FORMAT_OPTIONS[self.value("format")] else "This is for another format.")
         no_case = "" if self.patient.is_case else "Choose a case under Patient. Extract or generate one first."
         no_folder = "" if Path(self.value("out")).is_absolute() else "Choose the folder to write to."
         self.offer("add", no_case or self._point_obstacle() or self._severity_obstacle("severity"))

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from PartVesselGen.Logic.commands.extract import Export, Extract
-from PartVesselGen.Logic.commands.measure import Measure, add_tables
+from PartVesselGen.Logic.commands.measure import Measure, Measures
+from PartVesselGen.Logic.commands.tables import add_tables
 from PartVesselGen.Logic.editing import corrections
 from PartVesselGen.Logic.formats.meshes import read_meshes
 from PartVesselGen.Logic.formats.vtp import write_vtp
@@ -148,7 +149,7 @@ class ExtractSection(WorkingSection):
         def finish(printed: Printed) -> Done:
             return Done(
                 "Added tables of the branches, trees, vessels and any lesions, segments and aneurysms.",
-                [add_tables(self.host.scene, printed, name)["branches"]],
+                [add_tables(self.host.scene, printed, Measures.names, name)["branches"]],
             )
 
         name = self.patient.node.GetName()

@@ -4,14 +4,22 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from PartVesselGen.Logic.comparison.wording import finding_lines, pair_lines, place_text, side_text
+from PartVesselGen.Logic.comparison.wording import (
+    finding_lines,
+    flow_lines,
+    pair_lines,
+    place_text,
+    ranged_text,
+    side_text,
+    twin_lines,
+)
 from PartVesselGen.Logic.measures.grading import GAP, GradedVessel
 from PartVesselGen.Logic.measures.vessel_rows import percent_text
 from PartVesselGen.Logic.vessels import Case, Lesion, Tree
 
 BRANCH_HEADINGS = "Tree", "Branch", "Vessel", "Length", "Diameter"
 MEASURE_HEADINGS = "Measure", "Patient", "Percentile", "5th to 95th", "Note"
-LESION_HEADINGS = "In", "Stenosis", "At", "Lumen"
+LESION_HEADINGS = "In", "Stenosis", "At", "FFR lost", "Lumen"
 PAIR_HEADINGS = "Segment", "Patient", "Other"
 SCORE_HEADINGS = "Score", "Value"
 _SCORES = {
@@ -59,11 +67,13 @@ def branch_row(tree: Tree, index: int) -> list[str]:
 
 def findings_text(report: Mapping[str, Any]) -> str:
     patient = report["patient"]
-    return "\n".join([f"{patient['name']}, {patient['origin']}.", *finding_lines(report), *patient["warnings"]])
+    return "\n".join(
+        [f"{patient['name']}, {patient['origin']}.", *finding_lines(report), *patient["warnings"], *flow_lines(report)]
+    )
 
 
 def comparison_text(report: Mapping[str, Any]) -> str:
-    lines = [f"Cohort: {report['cohort']['text']}"]
+    lines = [f"Cohort: {report['cohort']['text']}", *twin_lines(report)]
     for closest in report["closest"][:1]:
         lines.append(
             f"Closest generated case: {closest['case']}. Chamfer {number(closest['chamfer_mm'])} mm, "
@@ -76,13 +86,15 @@ def listed_lesions(report: Mapping[str, Any]) -> list[Any]:
     """The lesions, worst first, and then the stretches of the main vessels that are not assessable."""
     main = {row["vessel"] for row in report["vessels"]}
     rows = (row for row in report["lesions"] if row["assessable"] or row["vessel"] in main)
+    drops = {(row["vessel"], row["at_mm"]): row for row in (report["flow"] or {}).get("lesions", ())}
+    rows = (drops.get((row["vessel"], row["at_mm"]), {}) | row for row in rows)
     return sorted(rows, key=lambda row: -(row["stenosis_percent"] or 0))
 
 
 def lesion_row(row: Mapping[str, Any]) -> list[str]:
     grade = percent_text(row["stenosis_percent"]) if row["assessable"] else row["band"]
     note = row["reason"] or f"{row['least_diameter_mm']:.1f} of {row['reference_diameter_mm']:.1f} mm"
-    return [place_text(row), grade, f"{row['at_mm']:.0f} mm", note]
+    return [place_text(row), grade, f"{row['at_mm']:.0f} mm", ranged_text(row, "ffr_drop") * ("ffr_drop" in row), note]
 
 
 def pair_row(row: Mapping[str, Any]) -> list[str]:

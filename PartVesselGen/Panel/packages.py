@@ -26,7 +26,7 @@ REQUIREMENTS = (
 )
 HELD = ("numpy", "scipy", "SimpleITK", "vmtk", "vtk")
 """Packages that pip must not replace, as Slicer is built against its own copies."""
-WITHOUT_TORCH = ("export", "extract", "measure", "score", "simulate", "-h", "--help", "")
+WITHOUT_TORCH = ("export", "extract", "flow", "measure", "score", "simulate", "-h", "--help", "")
 """Commands that need no torch, which is a download of several GB."""
 WITH_NNUNET, NNUNET = ("segment", "train-segmenter"), "nnunetv2>=2.8.1,<2.9"
 SKELETONS = "scikit-image>=0.22"

@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import Any
 
+from PartVesselGen.Logic.coronary.simulator import SEXES
 from PartVesselGen.Logic.pipeline.options import ReadOptions
 from PartVesselGen.Logic.scene.case_nodes import CASE, is_case_node
 from PartVesselGen.Logic.scene.inputs import points_in, save_input
 from PartVesselGen.Panel.host import Host
-from PartVesselGen.Panel.section import NODE, Section
+from PartVesselGen.Panel.section import CHOICE, NODE, Section
 from PartVesselGen.Panel.segments import likely_vessels, segment_names
 from PartVesselGen.Panel.state import State
 
@@ -22,6 +23,7 @@ class PatientSection(Section):
         self.bind("vessels", NODE)
         self.bind("scan", NODE)
         self.bind("roots", NODE)
+        self.bind("sex", CHOICE, SEXES)
         self.bind_options(ReadOptions, max_gap_mm="gap", segments="")
         self.child("segments").setMRMLScene(host.scene)
         self.child("segments").segmentSelectionChanged.connect(self._tick)
@@ -44,6 +46,10 @@ class PatientSection(Section):
             return "Tick the vessels' segments under Patient." if self._names() else "The segmentation has no segments."
         return ""
 
+    @property
+    def sex(self) -> str | None:
+        return self.value("sex") if self.value("sex") in SEXES else None
+
     def segments(self) -> list[str]:
         names, ticked = self._names(), self.state.get(_SEGMENTS)
         return likely_vessels(names) if ticked is None else [key for key in names if key in ticked]
@@ -57,7 +63,7 @@ class PatientSection(Section):
         return save_input(self.node, folder, self.segments()), self.options(ReadOptions) | {"roots_mm": roots}
 
     def choose(self, name: str, value: Any) -> None:
-        """The scan, segments and roots that were chosen for one patient are not carried to the next."""
+        """The scan, sex, segments and roots that were chosen for one patient are not carried to the next."""
         last = self.node
         super().choose(name, value)
         if self.node is not last:
@@ -65,6 +71,7 @@ class PatientSection(Section):
             if last:
                 super().choose("roots", "")
                 super().choose("scan", "")
+                super().choose("sex", "any")
 
     def take(self, node: Any, segments: list[str], scan: Any) -> None:
         """Make a segmentation of this scan the patient, with these segments ticked."""

@@ -6,7 +6,9 @@ from PartVesselGen.Logic.scene.case_nodes import PART, TREE, clear_highlight, is
 from PartVesselGen.Panel.state import State
 
 GENERATED = "Generate.shown"
-COMPARED = {key: f"Compare.{key}" for key in ("case", "narrowing", "surface", "closest", "other", "narrowest")}
+COMPARED = {
+    key: f"Compare.{key}" for key in ("case", "narrowing", "surface", "closest", "other", "twin", "ffr", "narrowest")
+}
 """The parameter node's roles for the last results."""
 
 

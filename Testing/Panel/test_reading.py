@@ -30,6 +30,7 @@ def test_a_lesion_is_seen_in_the_scan_and_its_reference_is_moved(panel, host):
     patient.choose("method", "voxel")
     compare.child("against").setCurrentNodeID(other.GetID())
     compare.choose("count", 8)
+    patient.child("sex").setCurrentText("female")
     assert press(compare, "compare") == "" and compare.child("pairs").rowCount() >= 16
     assert "Select a lesion" in press(compare, "moveReference")
 
@@ -57,17 +58,26 @@ def test_a_lesion_is_seen_in_the_scan_and_its_reference_is_moved(panel, host):
     assert compare.child("place").text().startswith("At -") and press(compare, "moveReference") == ""
     (moved,) = (row for row in compare.report["lesions"] if row["assessable"])
     assert moved["reference_diameter_mm"] > lesion["reference_diameter_mm"] + 0.5 and compare.report["scan"]
+    assert compare.report["cohort"]["sex"] == "female"
     assert lesions.item(0, 1).text() == f"{moved['stenosis_percent']:.0f}%"
     assert lesions.item(0, 1).text() in panel.state.node("Compare.page").GetText()
     measured = api.measure(panel.state.node("Compare.case")).vessels
     assert max(row.get("stenosis_percent", 0) for row in measured) == pytest.approx(moved["stenosis_percent"])
+
+    lesions.selectRow(0)
+    assert float(lesions.item(0, 3).text()[:4]) > 0.05 and press(compare, "stent") == ""
+    assert "; stented, FFR 0.9" in compare.child("findings").text() and compare.child("showFfr").isChecked()
+    shown = (panel.state.node(f"Compare.{key}").GetDisplayVisibility() for key in ("ffr", "narrowing"))
+    assert tuple(shown) == (1, 0) and "stented" in panel.state.node("Compare.ffr").GetName()
+    compare.child("showFfr").click()
+    assert panel.state.node("Compare.narrowing").GetDisplayVisibility() and panel.state.node("Compare.twin")
 
     compare.choose("model", "none")
     assert "With/0000.vtp: it has none of the patient's trees" in press(compare, "compare").replace("\\", "/")
     compare.child("against").setCurrentNodeID("")
     assert press(compare, "compare") == "" and "no model" in compare.child("summary").text()
     pick(panel, other)
-    assert patient.value("scan") is None
+    assert patient.value("scan") is None and patient.sex is None
 
 
 def test_a_patient_is_completed_and_the_places_where_it_grew_are_shown(panel, host):
@@ -80,3 +90,15 @@ def test_a_patient_is_completed_and_the_places_where_it_grew_are_shown(panel, ho
     assert completed.provenance["grown_mm"] > 60 and host.scene.GetFirstNodeByName("0000 grown from")
     generate.child("like").setChecked(True)
     assert "either" in generate.child("reason").text()
+
+
+def test_a_heart_is_made_to_order(panel):
+    generate = panel.sections["Generate"]
+    generate.choose("model", "coronary")
+    generate.child("sex").setCurrentText("male")
+    generate.child("lm_length_mmLow").setValue(20)
+    generate.child("where").setText("rca_proximal_diameter_mm=:3")
+    assert press(generate, "generate").startswith("Added 1")
+    heart = case_of(panel.state.node("Generate.shown"))
+    assert heart.provenance["sex"] == "male" and heart.trees[0].branches[0].length_mm >= 20
+    assert np.median(heart.trees[1].branches[0].radii_mm[:12]) < 1.6

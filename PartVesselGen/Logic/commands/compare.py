@@ -13,9 +13,18 @@ from PartVesselGen.Logic.comparison.pairing import paired_rows
 from PartVesselGen.Logic.comparison.percentiles import patient_percentiles
 from PartVesselGen.Logic.comparison.reference_cohort import model_cohort, no_cohort, own_cohort
 from PartVesselGen.Logic.comparison.reformats import placed_in_scan, reformats_of
-from PartVesselGen.Logic.comparison.result import REPORT_VERSION, Comparison, findings_record, patient_record
-from PartVesselGen.Logic.comparison.wording import finding_lines, pair_lines
+from PartVesselGen.Logic.comparison.result import (
+    REPORT_VERSION,
+    Comparison,
+    findings_record,
+    flow_record,
+    patient_record,
+)
+from PartVesselGen.Logic.comparison.wording import finding_lines, flow_lines, pair_lines, twin_lines
 from PartVesselGen.Logic.coronary.findings import Findings, with_references
+from PartVesselGen.Logic.flow.boundary_conditions import FlowOptions
+from PartVesselGen.Logic.flow.flow_rows import FlowRows
+from PartVesselGen.Logic.flow.stents import stent_spec
 from PartVesselGen.Logic.formats.scans import read_scan_volume
 from PartVesselGen.Logic.pipeline.comparison_files import FILES, write_comparison
 from PartVesselGen.Logic.pipeline.discovery import find_one, find_sources, source_of
@@ -68,6 +77,8 @@ class Compare(ReadOptions, ParallelCommand[Comparison]):
         "One case to set beside the patient, segment by segment.", None, flag="--with", metavar="CASE"
     )
     references: Sequence[str] = options.references_option()
+    stents: Any = options.stents_option()
+    sex: str | None = options.sex_option("The patient's sex, to compare with the cohort's cases of that sex alone.")
     cohort: Inputs | None = option("Your own cases, in place of the model's cohort.", None, metavar="INPUT")
     count: int = options.count_option("How many generated cases to search for the closest.", CANDIDATES)
     seed: int | None = options.seed_option("For those cases. By default 0, or a generated patient's own.", None)
@@ -78,7 +89,8 @@ class Compare(ReadOptions, ParallelCommand[Comparison]):
     def summary(self, result: Comparison) -> str:
         rated = [row for row in result.report["measures"] if row["percentile"] is not None]
         lines = [f"{r['measure']:36}{r['value']:8.3g} {r['unit']:8} percentile {r['percentile']:.0f}" for r in rated]
-        parts = finding_lines(result.report), pair_lines(result.report), [result.report["cohort"]["text"], *lines]
+        parts = [each(result.report) for each in (finding_lines, flow_lines, pair_lines)]
+        parts.append([result.report["cohort"]["text"], *lines, *twin_lines(result.report)])
         return "\n\n".join([*("\n".join(part) for part in parts if part), f"Open {result.files[0]}."])
 
     def to_json(self, result: Comparison) -> dict[str, Any]:
@@ -100,6 +112,8 @@ class Compare(ReadOptions, ParallelCommand[Comparison]):
         scan = scanned and _scan_of(scanned, self.nifti_form)
         run.progress("Extracting", 0, 1)
         model = open_model(self.model) if has_model else None
+        if self.sex and self.cohort is None and not (model and self.sex in model.card.get("reference_by_sex", ())):
+            raise InputError("there is no cohort that states each case's sex. Leave out `sex`.")
         case = load(source, read_options(self, model), run.executor).without_grown()
         if self.out is not None:  # By its centerlines, a patient is recognised in any file or format.
             folder.claim_files(FILES, [source.identity + case_identity(case)])
@@ -109,6 +123,8 @@ class Compare(ReadOptions, ParallelCommand[Comparison]):
             with about(scanned.title):
                 case = placed_in_scan(case, scan)
         result = self._compare(run, model, source, case, others)
+        with about(source.title):
+            self._add_flow(result)
         if chosen:
             self._add_other(result, run, model, chosen)
         if scan:
@@ -131,11 +147,11 @@ class Compare(ReadOptions, ParallelCommand[Comparison]):
             candidates, matches = self._search(run, model, case) if model else ([], [])
         title, best = Path(self.model).name, matches[0].case if matches else None
         if self.cohort is None:
-            quantiles, described = model_cohort(model, title, candidates) if model else no_cohort()
+            quantiles, described = model_cohort(model, title, candidates, self.sex) if model else no_cohort()
         else:
             name = Path(self.cohort).resolve().name if isinstance(self.cohort, str | os.PathLike) else "Your cases"
             cases = load_cohort(others, replace(read_options(self, model), roots_mm=()), run)
-            quantiles, described = own_cohort(cases, run.failed, case, name, model)
+            quantiles, described = own_cohort(cases, run.failed, case, name, model, self.sex)
         run.progress("Measuring", 0, 1)
         report: dict[str, Any] = {
             "format_version": REPORT_VERSION,
@@ -143,6 +159,8 @@ class Compare(ReadOptions, ParallelCommand[Comparison]):
             **findings_record(findings := Findings(case)),
             "scan": None,
             "other": None,
+            "twin": None,
+            "flow": None,
             "cohort": described,
             "measures": patient_percentiles(case, quantiles, described["simulated"]),
             "generated": best
@@ -151,7 +169,33 @@ class Compare(ReadOptions, ParallelCommand[Comparison]):
         }
         own, other = ([tree_surface(tree) for tree in each.pieces] if each else [] for each in (case, best))
         (result := Comparison(report, case, best, own, other)).findings = findings
+        if model:
+            self._add_twin(result, run, model)
         return result
+
+    def _add_flow(self, result: Comparison) -> None:
+        if result.patient.anatomy != "coronary":
+            if self.stents:
+                raise InputError("`stents` is for a heart here. For other anatomy, use the command flow.")
+            return
+        result.flow = flow = FlowRows(result.findings, FlowOptions(), list(map(stent_spec, self.stents)))
+        result.report["flow"] = flow_record(flow)
+        if flow.stents:
+            result.stented = replace(flow.after.findings.case, name=f"{result.patient.name} stented")
+            result.stented_meshes = [tree_surface(tree) for tree in result.stented.pieces]
+        elif self.stents:
+            result.report["patient"]["warnings"].append("It has no lesion to stent.")
+
+    def _add_twin(self, result: Comparison, run: Run, model: "Model") -> None:
+        from PartVesselGen.Logic.comparison.matching import distances_in_place
+        from PartVesselGen.Logic.generator.variants import healthy_twin
+
+        run.progress("Fitting the healthy twin", 0, 1)
+        result.twin = twin = healthy_twin(model, result.patient, self.device)
+        result.twin_meshes = [tree_surface(tree) for tree in twin.pieces]
+        result.report["twin"] = {"name": twin.name, "origin": str(twin.origin)} | distances_in_place(
+            result.patient, twin
+        )
 
     def _search(self, run: Run, model: "Model", case: Case) -> tuple[list[Case], list["Match"]]:
         """Return the generated cases and the closest of them. Raises `InputError` if the model does not fit."""
@@ -185,13 +229,13 @@ class Compare(ReadOptions, ParallelCommand[Comparison]):
 
     def _candidates(self, run: Run, model: "Model", patient: Case, count: int) -> list[Case]:
         """Generated cases to search. For a case from this model, they are by default those around it in its seed."""
-        from PartVesselGen.Logic.generator.sampling import sample_cases
+        from PartVesselGen.Logic.generator.sampling import SamplingOptions, sample_cases
 
         own = patient.provenance if self.seed is None and patient.provenance.get("model") == model.fingerprint else {}
         seed, first = own.get("seed", self.seed or 0), own.get("number", 0) // count * count
-        cases: list[Case] = []
+        cases, sex = list[Case](), self.sex if self.sex in model.layouts.values("sex") and not own else None
         run.progress("Generating", 0, count)
-        for case in sample_cases(model, count, seed, device=self.device, first=first):
+        for case in sample_cases(model, count, seed, SamplingOptions(sex=sex), self.device, first):
             cases.append(case)
             run.progress("Generating", len(cases), count)
         return cases

@@ -1,13 +1,16 @@
 """`generate` and `simulate`: new cases from a model, or from the coronary simulator."""
 
 import logging
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from PartVesselGen.Logic.commands import options
 from PartVesselGen.Logic.commands.command import ParallelCommand
+from PartVesselGen.Logic.conditioning.conditions import UNMET, Conditions, as_specs, parse_conditions, table_path
+from PartVesselGen.Logic.conditioning.measures import measured_values
 from PartVesselGen.Logic.coronary.simulator import simulate_case
 from PartVesselGen.Logic.editing.lesion_sampling import LesionSpec, with_lesions
 from PartVesselGen.Logic.editing.lesion_spec import lesion_columns
@@ -26,9 +29,12 @@ from PartVesselGen.Logic.runtime import FilePath, InputError, option
 from PartVesselGen.Logic.runtime.options import words
 from PartVesselGen.Logic.vessels import Case, Cohort
 
+if TYPE_CHECKING:
+    from PartVesselGen.Logic.generator.model import Model
+
 log = logging.getLogger(__name__)
 
-_NOT_WITH_COMPLETE = {"like", "variation", "trees", "tips", "dominance"}
+_NOT_WITH_COMPLETE = {"like", "variation", "trees", "tips", "dominance", "sex", "where", "healthy"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +47,7 @@ class _MakeCases(MeshOptions, LesionOptions, ParallelCommand[Cohort]):
     formats: Sequence[str] = options.formats_option()
     _: KW_ONLY
     dominance: str | None = options.dominance_option()
+    sex: str | None = options.sex_option()
     scene: Any = options.scene_option()
 
     def summary(self, result: Cohort) -> str:
@@ -50,14 +57,23 @@ class _MakeCases(MeshOptions, LesionOptions, ParallelCommand[Cohort]):
     def to_json(self, result: Cohort) -> dict[str, Any]:
         return {"cases": result.rows, "failed": result.failed}
 
-    def _collect(self, run: Run, made: Iterable[Case], subject: Subject, inputs: Sequence[Source] = ()) -> Cohort:
-        """`made` is not started until the folder is known to be free."""
+    def _collect(
+        self,
+        run: Run,
+        made: Iterable[Case],
+        count: int,
+        subject: Subject,
+        inputs: Sequence[Source] = (),
+        conditions: Sequence[Conditions] = (),
+    ) -> Cohort:
+        """`made` is not started until the folder is known to be free. With `conditions`, it has its lesions already."""
         check_formats(self.formats)
         scene, cohort, writer = scene_for(self.scene, *inputs), None, None
         sources: Iterable[Source] = (Source(case.name, case) for case in made)
         if self.out is not None:
             folder = run.open_folder(self.out, inputs)
-            cohort = GeneratedCohort(folder, self, self.count, partial(file_names, formats=self.formats), subject)
+            files_of = partial(file_names, formats=self.formats)
+            cohort = GeneratedCohort(folder, self, count, files_of, subject, conditions=conditions)
             writer = CaseWriter(self.formats, MeshOptions.taken_from(self), folder.staging)
             sources = cohort.sources(made)
             run.at_exit.callback(cohort.write_manifest, run.failed)
@@ -69,8 +85,9 @@ class _MakeCases(MeshOptions, LesionOptions, ParallelCommand[Cohort]):
                 log.warning("%s: %s", source.name, warnings)
             return result
 
-        job = partial(_complete, self.lesions, self.seed, writer)
-        done = run.for_each("Making cases", sources, job, finish, count=self.count)
+        keys = list(dict.fromkeys(key for each in conditions for key in each.ranges))
+        job = partial(_finish, () if conditions else self.lesions, self.seed, keys, writer)
+        done = run.for_each("Making cases", sources, job, finish, count=count)
         done.sort(key=lambda pair: int(pair[0].name))
         cases, rows = [case for case, _ in done], [row for _, row in done]
         return Cohort(cases if scene is None else case_nodes(scene, cases), rows, dict(sorted(run.failed.items())))
@@ -91,8 +108,8 @@ class Simulate(_MakeCases):
     name = "simulate"
 
     def _execute(self, run: Run) -> Cohort:
-        made = (simulate_case(self.seed, number, self.dominance) for number in range(self.count))
-        return self._collect(run, made, [[MODEL_MARK + "simulator"]])
+        made = (simulate_case(self.seed, number, self.dominance, self.sex) for number in range(self.count))
+        return self._collect(run, made, self.count, [[MODEL_MARK + "simulator"]])
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,49 +138,80 @@ class Generate(ReadOptions, _MakeCases, _ModelFirst):
 
     trees: Sequence[str] = option("Only these trees, such as left-mca,right-mca.", (), metavar="KIND,KIND", parse=words)
     tips: int | None = option("Tips in each tree. By default, as in the training cases.", None)
-    like: Input | None = option("Make variants of this patient.", None, metavar="CASE")
+    where: Any = option(
+        "Only cases whose measures lie in these ranges, as in lm_diameter_mm=4.5:5,lad_lcx_angle_deg=:60. "
+        "Or a CSV file with a column for each measure and a row for each case.",
+        (), metavar="NAME=LOW:HIGH", parse=as_specs, repeat=True,
+    )  # fmt: skip
+    like: Input | None = option("Make variants of this patient, with its lesions.", None, metavar="CASE")
     variation: float = option("0 reconstructs the patient, and 1 is a free sample.", 0.3, within=(0, 1))
+    healthy: bool = option("Take the patient's narrowings out. `variation` is then 0 unless you give it.", False)
     complete: Input | None = option("Keep this patient as it is, and let its cut ends grow on.", None, metavar="CASE")
     device: str | None = options.device_option()
 
     def _execute(self, run: Run) -> Cohort:
         name, given = ("like", self.like) if self.complete is None else ("complete", self.complete)
-        stray = [*ReadOptions.taken_from(self).changed(), *self.passed().keys() & {"variation"}]
+        stray = [
+            *ReadOptions.taken_from(self).changed(),
+            *self.passed().keys() & {"variation"},
+            *["healthy"] * self.healthy,
+        ]
         if stray and given is None:
             raise InputError(f"`{stray[0]}` is for a patient. Give one with `like`.")
         if self.complete is not None and (clash := self.changed().keys() & _NOT_WITH_COMPLETE):
             raise InputError(f"`{min(clash)}` does not work with `complete`. Leave one out.")
         inputs = [model_source(self.model), *([] if given is None else [find_one(given, name)])]
+        rows, table = parse_conditions(self.where) if self.where else [], table_path(self.where)
+        count = len(rows) if table or len(rows) > 1 else self.count
+        if count > options.MAX_CASES or (self.count != count and self.count > 1):
+            raise InputError(
+                f"`where` has {count:,} rows, one for each case. Leave out `count`; the limit is {options.MAX_CASES:,}."
+            )
         model = open_model(self.model)
 
         def made() -> Iterable[Case]:
-            from PartVesselGen.Logic.generator.completion import complete_cases
-            from PartVesselGen.Logic.generator.sampling import SamplingOptions, sample_cases
             from PartVesselGen.Logic.runtime.devices import choose_device
 
             patient = None if given is None else load(inputs[1], read_options(self, model), run.executor)
-            if patient and self.complete is not None:
-                cases = complete_cases(model, patient, self.count, self.seed, self.device)
-            else:
-                wanted = SamplingOptions(self.trees, self.tips, self.dominance, patient, self.variation)
-                cases = sample_cases(model, self.count, self.seed, wanted, self.device)
-            first = next(cases)  # Any refusal comes here, and should be the only line.
+            first = next(cases := self._cases(model, patient, rows, count))  # Any refusal should be the only line.
             log.info("Device: %s.", choose_device(self.device))
             mention_cohort(model)
             yield first
             yield from cases
 
-        patients = [source.identity for source in inputs[1:] if self.out is not None]
-        return self._collect(run, made(), model_subject(model, self.model) + patients, inputs)
+        subject = model_subject(model, self.model) + [source.identity for source in inputs[1:] if self.out is not None]
+        return self._collect(run, made(), count, subject, inputs + ([Source("where", table)] if table else []), rows)
+
+    def _cases(self, model: "Model", patient: Case | None, rows: list[Conditions], count: int) -> Iterator[Case]:
+        from PartVesselGen.Logic.conditioning.sampling import ConditionalSampler
+        from PartVesselGen.Logic.generator.completion import complete_cases
+        from PartVesselGen.Logic.generator.sampling import Sampler, SamplingOptions
+        from PartVesselGen.Logic.generator.variants import VariantSampler
+
+        if patient and self.complete is not None:
+            return complete_cases(model, patient, count, self.seed, self.device)
+        variation = 0.0 if self.healthy and "variation" not in self.passed() else self.variation
+        wanted = SamplingOptions(self.trees, self.tips, self.dominance, self.sex, variation=variation)
+        if patient:
+            sampler: Sampler = VariantSampler(model, self.seed, wanted, patient, self.healthy, self.device)
+        else:
+            sampler = Sampler(model, self.seed, wanted, self.device)
+        return (ConditionalSampler(sampler, rows, self.lesions) if rows else sampler).in_order(count)
 
 
-def _complete(lesions: Sequence[LesionSpec], seed: int, writer: CaseWriter | None, source: Source) -> tuple[Case, Row]:
-    case = with_lesions(as_case(source.content), lesions, seed)
+def _finish(
+    lesions: Sequence[LesionSpec], seed: int, keys: Sequence[str], writer: CaseWriter | None, source: Source
+) -> tuple[Case, Row]:
+    if cause := (case := as_case(source.content)).provenance.get(UNMET):
+        raise InputError(cause)
+    case = with_lesions(case, lesions, seed)
     warnings = [*case.quality.warnings, *(writer.stage(case) if writer else ())]
+    values = measured_values(case.without_grown(), keys)
     return case, identity_row(case) | {
         "trees": len(case.trees),
         "tips": sum(len(tree.tips_mm) for tree in case.trees),
         "length_mm": sum(tree.length_mm for tree in case.trees),
+        **{key: value if math.isfinite(value) else None for key, value in values.items()},
         **lesion_columns(case),
         "status": "done",
         "warnings": " ".join(warnings),

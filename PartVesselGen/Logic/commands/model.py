@@ -48,7 +48,7 @@ class Model:
         Args:
             count: How many.
             seed: The same seed gives the same cases.
-            **options: `trees`, `tips` or `dominance`, as for `generate`.
+            **options: `trees`, `tips`, `dominance` or `sex`, as for `generate`.
 
         Returns:
             A `Cohort`.
@@ -157,9 +157,9 @@ class Model:
         """The command only checks the options. The cases come from the networks in memory, with any changes."""
         from PartVesselGen.Logic.generator.sampling import SamplingOptions, sample_cases
 
-        if other := command.passed().keys() - {"trees", "tips", "dominance", "seed", "variation"}:
+        if other := command.passed().keys() - {"trees", "tips", "dominance", "sex", "seed", "variation"}:
             raise InputError(f"`{other.pop()}` is an option of `generate` alone. Leave it out.")
-        wanted = SamplingOptions(command.trees, command.tips, command.dominance, like, command.variation)
+        wanted = SamplingOptions(command.trees, command.tips, command.dominance, command.sex, like, command.variation)
         return Cohort(sample_cases(self._model, command.count, command.seed, wanted, self.device))
 
     def _checked(self, latent: Latent) -> Latent:

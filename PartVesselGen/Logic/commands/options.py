@@ -5,7 +5,8 @@ from dataclasses import MISSING
 from typing import Any
 
 from PartVesselGen.Logic.coronary.findings import parse_reference
-from PartVesselGen.Logic.coronary.simulator import DOMINANCES
+from PartVesselGen.Logic.coronary.simulator import DOMINANCES, SEXES
+from PartVesselGen.Logic.flow.stents import stent_spec
 from PartVesselGen.Logic.generator.shipped import DESCRIPTIONS
 from PartVesselGen.Logic.pipeline.writing import WRITERS
 from PartVesselGen.Logic.runtime import POSITIONAL, option
@@ -45,6 +46,10 @@ def dominance_option() -> Any:
     return option(help, None, choices=DOMINANCES)
 
 
+def sex_option(help: str = "Make the hearts of women or of men. By default, half are of each.") -> Any:
+    return option(help, None, choices=SEXES)
+
+
 def device_option() -> Any:
     return option("cpu, cuda, cuda:N or mps. By default, cuda where there is one.", None)
 
@@ -70,3 +75,19 @@ def _references(given: Any) -> tuple[str, ...]:
     for text in texts:
         parse_reference(str(text))
     return texts
+
+
+def stents_option() -> Any:
+    help = (
+        "Restore a stretch to its reference diameter, and give the pressures before and after. LAD stents that "
+        "vessel's worst lesion, vessel=LAD,at=14 the one at 14 mm, and vessel=LAD,from=10,to=28 that stretch. "
+        "Or give worst, or all."
+    )
+    return option(help, (), flag="--stent", metavar="SPEC", parse=_stents, repeat=True)
+
+
+def _stents(given: Any) -> tuple[Any, ...]:
+    specs = tuple(given) if isinstance(given, list | tuple) else (given,)
+    for spec in specs:
+        stent_spec(spec)
+    return specs

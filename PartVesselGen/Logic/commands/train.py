@@ -6,6 +6,7 @@ from pathlib import Path
 from PartVesselGen.Logic.commands import options
 from PartVesselGen.Logic.commands.command import ParallelCommand
 from PartVesselGen.Logic.comparison.percentiles import summarise_cohort
+from PartVesselGen.Logic.comparison.reference_cohort import of_sex
 from PartVesselGen.Logic.generator.dataset import with_consistent_roots, without_fragments
 from PartVesselGen.Logic.generator.settings import Settings
 from PartVesselGen.Logic.measures.cohort_quantiles import MIN_CASES
@@ -74,6 +75,11 @@ class Train(Settings, ReadOptions, ParallelCommand[Report]):
             )
             if len(cases) >= MIN_CASES:
                 model.card["reference"] = summarise_cohort(cases, private=True)
+            groups = {sex: of_sex(cases, sex) for sex in model.layouts.values("sex") if sex}
+            if groups and min(map(len, groups.values())) >= MIN_CASES:
+                model.card["reference_by_sex"] = {
+                    sex: summarise_cohort(own, private=True) for sex, own in groups.items()
+                }
             with folder.staging.file(path.name) as staged:
                 save_model(model, staged)
             with folder.staging.file(plot) as staged:

@@ -13,7 +13,9 @@ from PartVesselGen.Logic.vessels import RADIUS, Branch, Floats, Tree, curves
 TIP_FADE_DIAMETERS = 3
 """Length, in diameters, over which a segmentation fades out at a tip. Shorter terminal branches are ignored."""
 MAX_TIP_FRACTION = 0.25
-"""A tree counts as completely segmented to a depth if at most this fraction of its tips lie within that depth."""
+"""A tree is completely segmented to a depth if the tips within that depth end at most this fraction of its flow.
+
+By Murray's law a tip counts by its calibre cubed, so one main artery that is cut off outweighs several twigs."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,20 +56,28 @@ class DepthProfile:
 
     def measures(self, reaches_mm: Floats, calibres_mm: Floats) -> dict[str, Floats]:
         """Return each measure as a (reach, calibre) table, with NaN where the tree is incomplete at that depth."""
+        tables = self._tables(reaches_mm, calibres_mm)
+        complete = (tables.pop("tips") <= MAX_TIP_FRACTION * (self.tips[:, 1] ** 3).sum()) & (tables["length"] > 0)
+        return {name: np.where(complete, table, np.nan) for name, table in tables.items()}
 
+    def totals(self) -> dict[str, float]:
+        """Return each measure of the whole tree."""
+        return {
+            name: each.item() for name, each in self._tables(np.array([np.inf]), np.zeros(1)).items() if name != "tips"
+        }
+
+    def _tables(self, reaches_mm: Floats, calibres_mm: Floats) -> dict[str, Floats]:
         def total(rows: Floats, values: Floats | float = 1.0) -> Floats:
             return ((rows[:, 0] <= reaches_mm[:, None]) * values) @ (rows[:, 1] >= calibres_mm[:, None]).T
 
-        length, volume = (total(self.steps, self.steps[:, column]) for column in (2, 3))
-        complete = (total(self.tips) <= MAX_TIP_FRACTION * len(self.tips)) & (length > 0)
         with np.errstate(invalid="ignore"):
-            tables = {
-                "length": length,
-                "lumen volume": volume,
+            return {
+                "length": total(self.steps, self.steps[:, 2]),
+                "lumen volume": total(self.steps, self.steps[:, 3]),
                 "side branches": total(self.forks),
                 "mean branching angle": total(self.forks, self.forks[:, 2]) / total(self.forks),
+                "tips": total(self.tips, self.tips[:, 1] ** 3),
             }
-        return {name: np.where(complete, table, np.nan) for name, table in tables.items()}
 
 
 def reach_mm(tree: Tree) -> float:

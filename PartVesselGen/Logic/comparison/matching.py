@@ -67,6 +67,12 @@ def aligned_case(patient: Case, other: Case) -> Match:
     return replace(match, case=other.transformed(*match.pose))
 
 
+def distances_in_place(patient: Case, other: Case) -> dict[str, float]:
+    """The Chamfer and Hausdorff distances to a case that is in the patient's coordinates already."""
+    chamfer, hausdorff, *_ = _icp(KDTree(_points(patient, FINE_POINTS)), other, FINE_POINTS, 0, np.eye(3), np.zeros(3))
+    return {"chamfer_mm": chamfer, "hausdorff_mm": hausdorff}
+
+
 def check_plausible(patient: Case, matches: Sequence[Match], stated: bool) -> None:
     """Raise `InputError` if there is no match, or if a supposedly coronary case is far from every generated one.
 

@@ -17,13 +17,21 @@ SAME_SPAN = 0.8
 """Duplicates are found by points along this fraction of the main path, as formats end a vessel differently."""
 
 
-def model_cohort(model: "Model", title: str, generated: list[Case]) -> tuple[CohortQuantiles, dict[str, Any]]:
+def model_cohort(
+    model: "Model", title: str, generated: list[Case], sex: str | None
+) -> tuple[CohortQuantiles, dict[str, Any]]:
     """The quantiles and a description of a model's training cohort. If it keeps none, generated cases stand in."""
     if "reference" not in model.card:
         return _described(summarise_cohort(generated), f"Cases from the model {title}", [str(generated[0].origin)])
     trained = model.card["trained_on"]
     name = f"The training cohort of the model {title}" + (f" ({trained['credit']})" if trained["credit"] else "")
-    return _described(model.card["reference"], name, trained["origins"])
+    return _described(
+        model.card["reference_by_sex"][sex] if sex else model.card["reference"], name, trained["origins"], sex
+    )
+
+
+def of_sex(cases: list[Case], sex: str) -> list[Case]:
+    return [case for case in cases if case.provenance.get("sex") == sex]
 
 
 def no_cohort() -> tuple[CohortQuantiles, dict[str, Any]]:
@@ -32,7 +40,7 @@ def no_cohort() -> tuple[CohortQuantiles, dict[str, Any]]:
 
 
 def own_cohort(
-    given: list[Case], failed: dict[str, str], patient: Case, name: str, model: "Model | None"
+    given: list[Case], failed: dict[str, str], patient: Case, name: str, model: "Model | None", sex: str | None
 ) -> tuple[CohortQuantiles, dict[str, Any]]:
     """The quantiles and a description of the user's cases, without the patient and without duplicates."""
     cases = _distinct([patient, *(case.without_grown() for case in given)])[1:]
@@ -47,7 +55,12 @@ def own_cohort(
         for case in cases:
             with about(case.name):
                 check_compatible(model, case)
-    reference, described = _described(summarise_cohort(cases), name, sorted({str(case.origin) for case in cases}))
+    if sex and (unstated := next((case for case in cases if "sex" not in case.provenance), None)):
+        raise InputError(
+            f"{unstated.name}: it does not state its sex. Leave out `sex`, and give a `cohort` of that sex."
+        )
+    chosen = of_sex(cases, sex) if sex else cases
+    reference, described = _described(summarise_cohort(chosen), name, sorted({str(c.origin) for c in cases}), sex)
     if len(cases) < len(given):
         described["text"] += (
             f" {len(given) - len(cases)} more are the patient, or another case again, and are left out."
@@ -69,9 +82,11 @@ def _distinct(cases: list[Case]) -> list[Case]:
     return [case for number, case in enumerate(cases) if number not in again]
 
 
-def _described(reference: CohortQuantiles, name: str, origins: list[str]) -> tuple[CohortQuantiles, dict[str, Any]]:
+def _described(
+    reference: CohortQuantiles, name: str, origins: list[str], sex: str | None = None
+) -> tuple[CohortQuantiles, dict[str, Any]]:
     nature, simulated = ", ".join(origins), any("simulated" in origin for origin in origins)
-    text = f"{name}: {reference['cases']:,} cases, {nature}."
+    text = f"{name}: {reference['cases']:,} {f'{sex} ' if sex else ''}cases, {nature}."
     if simulated:
         text += " Simulated cases are not patients, so only measures with a cited norm get a percentile."
     return reference, {
@@ -79,5 +94,6 @@ def _described(reference: CohortQuantiles, name: str, origins: list[str]) -> tup
         "nature": nature,
         "cases": reference["cases"],
         "simulated": simulated,
+        "sex": sex,
         "text": text,
     }

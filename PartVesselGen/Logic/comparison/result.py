@@ -1,32 +1,21 @@
 """The result of a comparison, and the rows and curves that its report shows."""
 
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from scipy.spatial import KDTree
-
 from PartVesselGen.Logic.comparison.reformats import Reformat
-from PartVesselGen.Logic.comparison.wording import finding_lines
-from PartVesselGen.Logic.coronary.arteries import INTERRUPTED, naming_warnings
+from PartVesselGen.Logic.comparison.wording import finding_lines, flow_lines, twin_lines
+from PartVesselGen.Logic.coronary.arteries import naming_warnings
 from PartVesselGen.Logic.coronary.findings import Findings, title_of
-from PartVesselGen.Logic.measures.grading import GradedVessel
-from PartVesselGen.Logic.measures.stenosis import MAIN_PATH
-from PartVesselGen.Logic.measures.vessel_rows import percent_text
-from PartVesselGen.Logic.vessels import RADIUS, XYZ, Case, Floats, Mesh, Tree, curves
+from PartVesselGen.Logic.flow.boundary_conditions import FlowOptions
+from PartVesselGen.Logic.flow.flow_rows import FlowRows
+from PartVesselGen.Logic.flow.haemodynamics import NOTICE
+from PartVesselGen.Logic.flow.stents import StentSpec
+from PartVesselGen.Logic.vessels import Case, Mesh, curves
 
 REPORT_VERSION = 2
-CLOSEST_COLOUR = 0.72, 0.72, 0.75
-NEAR_TO_FAR = (0.16, 0.03, 0.58), (0.5, 0.02, 0.66), (0.78, 0.26, 0.49), (0.95, 0.52, 0.3), (0.99, 0.82, 0.15)
-UNGRADED = -25
-"""The narrowing that stands for a place which is not assessable, or lies on no named vessel."""
-BAND_COLOURS = {
-    UNGRADED: (0.7, 0.7, 0.7), 0: (0.25, 0.55, 0.8), 25: (1.0, 0.85, 0.2), 50: (1.0, 0.45, 0.05), 70: (0.75, 0.0, 0.1),
-}  # fmt: skip
-"""The colour of each band of narrowing, by its lower limit."""
 FAR_SHARE = 0.1
 """The colour scale ends at about this share of the patient's span."""
 
@@ -47,6 +36,10 @@ class Comparison:
         other: The case that was chosen with `against`, aligned with the patient.
         other_meshes: Its surfaces.
         reformats: With a `scan`, each main vessel straightened, and then each lesion's cross-section.
+        twin: The patient without narrowings, as the model reconstructs it. None without a model.
+        twin_meshes: Its surfaces.
+        stented: With `stents`, the patient with those in place.
+        stented_meshes: Its surfaces.
 
     Example:
         >>> api.compare(api.simulate(1)[0], count=8).closest.anatomy
@@ -63,9 +56,18 @@ class Comparison:
     other: Case | None = None
     other_meshes: list[Mesh] = field(default_factory=list)
     reformats: list[Reformat] = field(default_factory=list)
+    twin: Case | None = None
+    twin_meshes: list[Mesh] = field(default_factory=list)
+    stented: Case | None = None
+    stented_meshes: list[Mesh] = field(default_factory=list)
 
     def __repr__(self) -> str:
-        lines = [*finding_lines(self.report), self.report["cohort"]["text"]]
+        lines = [
+            *finding_lines(self.report),
+            *flow_lines(self.report),
+            self.report["cohort"]["text"],
+            *twin_lines(self.report),
+        ]
         for row in self.report["closest"][:1]:
             lines.append(f"Closest generated case: {row['case']}, {row['chamfer_mm']:.1f} mm away")
         return "\n  ".join([f"Comparison of {self.patient.name}", *lines])
@@ -74,60 +76,18 @@ class Comparison:
     def findings(self) -> Findings:
         return Findings(self.patient)
 
+    @cached_property
+    def flow(self) -> FlowRows:
+        """The flow of a heart, with the report's stents."""
+        stents = [
+            StentSpec(each["vessel"], None, (each["from_mm"], each["to_mm"])) for each in self.report["flow"]["stents"]
+        ]
+        return FlowRows(self.findings, FlowOptions(), stents)
+
     @property
     def far_mm(self) -> float:
         """The distance at which the colour scale ends."""
         return float(f"{FAR_SHARE * max(tree.span_mm for tree in self.patient.trees):.1g}")
-
-
-def distances_to_wall(points_mm: Floats, case: Case) -> Floats:
-    """Each point's distance to the case's wall, or 0 inside its lumen."""
-    lines = (curves.resample_by_step(b.rows, curves.median(b.radii_mm) / 2) for t in case.trees for b in t.branches)
-    rows = np.concatenate(list(lines))
-    distances, nearest = KDTree(rows[:, XYZ]).query(points_mm)
-    return np.maximum(distances - rows[nearest, RADIUS], 0)
-
-
-def narrowing_at(findings: Findings, points_mm: Floats) -> Floats:
-    """The percent stenosis at the centerline nearest to each point, or `UNGRADED`. A whole lesion has its worst."""
-    graded = {
-        (each.path.tree, i)
-        for each in findings.graded
-        for i in each.path.branch_ids
-        if each.name == MAIN_PATH or each.name.partition(" branch ")[0] == each.path.tree.branches[i].name
-    }
-    rest = [
-        b.points_mm[1:] for tree in findings.case.pieces for i, b in enumerate(tree.branches) if (tree, i) not in graded
-    ]
-    places = np.concatenate([*(each.path.profile.points_mm[each.is_own] for each in findings.graded), *rest])
-    values = np.concatenate([_by_lesion(each)[each.is_own] for each in findings.graded])
-    values = np.append(np.nan_to_num(values, nan=UNGRADED), np.full(len(places) - len(values), UNGRADED))
-    return values[KDTree(places).query(points_mm)[1]]
-
-
-def _by_lesion(vessel: GradedVessel) -> Floats:
-    percents = vessel.percents.copy()
-    for lesion in vessel.all_lesions:
-        percents[lesion.first : lesion.last + 1] = vessel.percents[lesion.throat]
-    return percents
-
-
-def point_labels(findings: Findings, trees: Sequence[Tree], with_names: bool) -> list[tuple[str, Floats]]:
-    """Labels with RAS points, by importance: main vessels, lesions and side branches. Interruptions always show."""
-    names, sides, lesions = list[tuple[str, Floats]](), list[tuple[str, Floats]](), []
-    for vessel, row in zip(findings.graded, findings.vessels, strict=False):
-        if vessel.path.tree in trees:
-            points, title, is_main = vessel.path.profile.points_mm, title_of(vessel), vessel in findings.main_vessels
-            lesions += [(vessel.percents[each.throat], title, points[each.throat]) for each in vessel.lesions]
-            if is_main and row["state"] == INTERRUPTED:
-                gaps = np.flatnonzero(vessel.is_own & vessel.path.profile.bridged)
-                names.append(
-                    (f"{title} {INTERRUPTED}", points[gaps[0] if len(gaps) else np.flatnonzero(vessel.is_own)[-1]])
-                )
-            elif with_names:
-                (names if is_main else sides).append((title, points[vessel.is_own][vessel.is_own.sum() * 3 // 5]))
-    lesions.sort(key=lambda lesion: -lesion[0])
-    return [*names, *((f"{title} {percent_text(percent)}", point) for percent, title, point in lesions), *sides]
 
 
 def findings_record(findings: Findings) -> dict[str, Any]:
@@ -142,9 +102,22 @@ def findings_record(findings: Findings) -> dict[str, Any]:
     return {"vessels": vessels, "lesions": lesions, "segments": findings.segments, "dominance": findings.dominance}
 
 
+def flow_record(flow: FlowRows) -> dict[str, Any]:
+    vessels, lesions = ([row | {"vessel": title_of(row)} for row in each] for each in (flow.vessels, flow.lesions))
+    return {"notice": NOTICE, "vessels": vessels, "lesions": lesions, "stents": flow.stents}
+
+
 def upgraded_report(report: dict[str, Any]) -> dict[str, Any]:
     """Give a report of format 1 the keys that later ones have. Its vessels have no state, and it lists no lesions."""
-    return {"lesions": [], "segments": [], "dominance": None, "scan": None, "other": None} | report
+    return {
+        "lesions": [],
+        "segments": [],
+        "dominance": None,
+        "scan": None,
+        "other": None,
+        "twin": None,
+        "flow": None,
+    } | report
 
 
 def patient_record(case: Case) -> dict[str, Any]:

@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from PartVesselGen.Logic.coronary.arteries import INTERRUPTED
+from PartVesselGen.Logic.coronary.arteries import INTERRUPTED, MAIN_ARTERIES
 from PartVesselGen.Logic.coronary.segments import SEGMENT_NAMES
 from PartVesselGen.Logic.measures.grading import NARROWINGS
 from PartVesselGen.Logic.measures.vessel_rows import percent_text
 
 Report = Mapping[str, Any]
+ISCHAEMIC_FFR, MAX_FLOW_LINES = 0.8, 12
 
 
 def finding_lines(report: Report) -> list[str]:
@@ -43,6 +44,43 @@ def vessel_text(vessel: Report, lesions: list[Report]) -> str:
 
 def place_text(lesion: Report) -> str:
     return f"{SEGMENT_NAMES[lesion['segment']]} ({lesion['segment']})" if lesion["segment"] else str(lesion["vessel"])
+
+
+def flow_lines(report: Report) -> list[str]:
+    """A line for each main artery and each other that limits the flow, or else for each vessel, and for each stent."""
+    if not (flow := report["flow"]):
+        return []
+    rows = flow["vessels"]
+    notable = [row for row in rows if row["vessel"] in MAIN_ARTERIES or (row["ffr_low"] or 1) <= ISCHAEMIC_FFR]
+    notable.sort(key=lambda row: (*MAIN_ARTERIES, row["vessel"]).index(row["vessel"]))
+    lines = []
+    for row in notable if any(row["vessel"] in MAIN_ARTERIES for row in rows) else rows[:MAX_FLOW_LINES]:
+        before, after = (_flow_text(row, prefix) for prefix in ("", "stented_" * ("stented_ffr" in row)))
+        lines.append(f"{row['vessel']}: {before}{f'; stented, {after}' * (after != before)}.")
+    stents = [
+        f"Stent: {each['vessel']}, from {each['from_mm']:.0f} to {each['to_mm']:.0f} mm." for each in flow["stents"]
+    ]
+    return [*lines, *stents, f"{flow['notice']} The ranges are for 25% less and more flow."]
+
+
+def _flow_text(row: Report, prefix: str) -> str:
+    if row[f"{prefix}ffr"] is not None:
+        return f"FFR {ranged_text(row, prefix + 'ffr')}"
+    if row[f"{prefix}flow_ml_s"] is None:
+        return f"no figure ({row[f'{prefix}reason'] or row['reason']})"
+    flow, drop = (ranged_text(row, prefix + key, ".3g") for key in ("flow_ml_s", "drop_mmhg"))
+    return f"{flow} mL/s, losing {drop} mmHg"
+
+
+def ranged_text(row: Report, key: str, form: str = ".2f") -> str:
+    if row.get(key) is None:
+        return "not assessable"
+    return f"{row[key]:{form}} ({row[f'{key}_low']:{form}} to {row[f'{key}_high']:{form}})"
+
+
+def twin_lines(report: Report) -> list[str]:
+    twin = report["twin"]
+    return [f"Healthy twin: {twin['chamfer_mm']:.1f} mm from the patient's centerlines on average."] if twin else []
 
 
 def pair_lines(report: Report) -> list[str]:

@@ -3,7 +3,7 @@
 The tables, the report and the panel all show these rows.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -27,6 +27,8 @@ REFERENCES = "references"
 @dataclass(frozen=True, eq=False)
 class Findings:
     case: Case
+    only: Collection[str] | None = None
+    """To save time, the only vessels to grade, by their names or by those of their trees."""
 
     @cached_property
     def graded(self) -> list[GradedVessel]:
@@ -39,7 +41,7 @@ class Findings:
             names = vessel_names(tree)
             is_stray = tree in loose and (names == [MAIN_PATH] or (is_coronary and tree.length_mm < SPECK_MM))
             if not (is_stray or (tree in connections and case.is_large)):
-                paths = [named_path(tree, name) for name in names]
+                paths = [named_path(tree, n) for n in names if self.only is None or {n, tree.name} & {*self.only}]
                 paths += [each for path in paths * is_coronary for each in offshoot_paths(path, MIN_VESSEL_MM)]
                 found += [grade_vessel(path, voxel_mm, is_coronary) for path in paths]
         for title, *places in case.provenance.get(REFERENCES, ()):

@@ -16,7 +16,7 @@ _ATLAS = (
     [(-33, -28, -7, 0.3), (-52, -26, -22, 0.3), (-62, -16, -42, 0.1)],
     [(16, -6, -72, 0.4), (-2, 10, -78, 0.3), (-22, 26, -72, 0.1)],
 )  # fmt: skip
-"""The atlas: the simulator's mean LAD, LCx, RCA, diagonal, marginal and PDA, as (R, A, S, lumen volume per mm)."""
+"""The atlas: a typical LAD, LCx, RCA, diagonal, marginal and PDA, as (R, A, S, lumen volume per mm)."""
 _WEIGHT = 3
 STEP_MM, SAMPLE_COUNT = 6.0, 120
 STAGES = ((24.0, 3, 30), (16.0, 4, 12), (10.0, 8, 12))

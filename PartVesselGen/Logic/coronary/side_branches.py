@@ -20,6 +20,8 @@ MIN_CRUX_MM = 55.0
 """No RCA gets round the heart in less. An earlier fork is that of a marginal branch."""
 LEFT_CRUX_DEPTH_MM, LEFT_CRUX_LEFTWARD_MM, LEFT_CRUX_ANTERIOR_MM = 52.0, 8.0, 15.0
 """At the crux the LCx is this far below the left ostium, and at most this far to its left and in front of it."""
+MIN_PLB_MM = 28.0
+"""Beside a PDA that has its name, a shorter branch only ends the RCA, as in balanced dominance."""
 MIN_PDA_ALIGNMENT = 0.45
 """The least cosine between a posterior descending artery and the way to the apex."""
 
@@ -80,8 +82,11 @@ def _cleared(tracer: ArteryTracer, artery: str, fork: int) -> dict[int, str]:
 def _right_names(tracer: ArteryTracer) -> dict[int, str]:
     """The RCA ends at the crux, in the posterior descending artery (PDA) and the posterolateral branch (PLB)."""
     tree = tracer.tree
-    if any(branch.name in ("R-PDA", "R-PLB") for branch in tree.branches):
+    if any(branch.name == "R-PLB" for branch in tree.branches):
         return {}
+    if first := next((branch for branch in tree.branches if branch.name == "R-PDA"), None):
+        others = [child for child in tree.children[first.parent] if not tree.branches[child].name]
+        return _vessel(tracer, others[0], "R-PLB") if others and tracer.lengths[others[0]] > MIN_PLB_MM else {}
     for distance, fork, _ in _forks(tracer, "RCA"):
         is_at_crux = is_at_right_crux(tree.branches[fork].rows[-1, XYZ] - tree.root_mm, distance)
         if is_at_crux and (pda := _pda_at(tracer, fork)) is not None:

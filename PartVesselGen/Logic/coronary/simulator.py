@@ -1,252 +1,213 @@
-"""Simulates left and right coronary trees on an ellipsoidal heart. docs/models.md cites the anatomical statistics.
+"""Simulates a person's left and right coronary trees. docs/models.md cites the anatomical statistics."""
 
-The ellipsoid's pose and size and the offset between the ostia are rounded means over 30 model-labelled masks of the
-ASOCA CT scans. The origin is midway between the ostia.
-"""
-
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
-from scipy.interpolate import PchipInterpolator
-from scipy.spatial.transform import Rotation
 
-from PartVesselGen.Logic.vessels import Branch, Case, Floats, Kind, Origin, Tree, curves, make_rows, with_tree_names
+from PartVesselGen.Logic.coronary.heart_shape import (
+    APEX_MM,
+    LEFT_OSTIUM_MM,
+    STEP_MM,
+    HeartShape,
+    descending_course,
+    mean_course,
+    outward_normals,
+)
+from PartVesselGen.Logic.coronary.simulated_lumen import Artery, smooth_noise, tree_with_diameters
+from PartVesselGen.Logic.vessels import Case, Floats, Kind, Origin, Tree, curves, with_tree_names
 from PartVesselGen.Logic.vessels.collisions import touching_branches
 
-CENTRE_MM = np.array([-12.0, 3.0, -39.0])
-RADII_MM = np.array([54.0, 42.0, 60.0])
-AXES = curves.frames(np.array([0.73, 0.62, -0.29]), np.array([0.0, -0.42, -0.91]))
-"""The ellipsoid's axes in RAS, pointing towards the right ventricle, the diaphragm and the apex."""
-LEFT_TO_RIGHT_MM = np.array([15.0, 28.0, -15.0])
-ROTATION_STD_DEG, SIZE_STD, SHAPE_STD, OSTIUM_STD_MM = 6.0, 0.07, 0.04, 2.5
-
-STEP_MM = 1.0
-MEANDER_MM = 5.0
-"""The length over which the noise that makes vessels tortuous is smoothed."""
-
 DOMINANCES = {"right": 0.843, "left": 0.109, "balanced": 0.048}
-RAMUS_PROBABILITY = 0.42
-LEFT_MAIN_DIAMETER_MM, LEFT_MAIN_LENGTH_MM = (3.5, 0.8), (10.5, 5.3)
+SEXES = "female", "male"
+DIAMETERS_MM = {"female": (3.91, 3.24, 2.75, 3.26), "male": (4.35, 3.54, 3.18, 3.70)}
+"""The mean diameters of the LM, LAD, LCx and RCA on CT."""
+DOMINANCE_FACTORS = {"right": (1, 1, 0.97, 1.035), "balanced": (1, 1, 1.08, 0.93), "left": (1, 1, 1.2, 0.75)}
+"""The dominant side is wider, in Dodge's ratios. Over the population these factors average 1."""
+SHARED_DIAMETER_STD, OWN_DIAMETER_STDS = 0.1, (0.07, 0.06, 0.11, 0.09)
+RAMUS_PROBABILITY, PASSES_APEX_PROBABILITY = 0.23, 0.64
+LEFT_MAIN_LENGTH_MM = 10.5, 5.3
 ANGLES_DEG = {False: (75.0, 23.0), True: (89.0, 21.0)}
 """The mean and standard deviation of the LAD-LCx angle, without and with a ramus intermedius."""
-LAD_RATIO, DISTAL_LAD_RATIO = 3.7 / 4.5, 1.9 / 4.5
-LCX_RATIOS = {"right": 3.4 / 4.5, "balanced": 3.8 / 4.5, "left": 4.2 / 4.5}
-RCA_RATIOS = {"right": 3.9 / 4.5, "balanced": 3.5 / 4.5, "left": 2.8 / 4.5}
-"""Proximal diameters as fractions of the left main's diameter, by dominance."""
-FLOW_EXPONENT = 7 / 3
-"""Flow is proportional to diameter to this power (the Huo-Kassab law)."""
+HEART_SIZES = {"female": 0.97, "male": 1.04}
+TORTUOUS_PROBABILITIES = {"female": 0.45, "male": 0.2}
+MEANDER_MM = {False: (0.7, 1.7), True: (1.7, 2.9)}
+"""The range of the amplitude of distal meanders, in other hearts and in severely tortuous ones."""
+MEANDER_WAVELENGTH_MM, MEANDER_STARTS_MM, SIDE_MEANDER_START_MM = (17.0, 25.0), {"LAD": 35, "LCx": 30, "RCA": 110}, 10
+BENDS_MM, BEND_SPREAD = {"LAD": 0.85, "LCx": 1.25, "RCA": 0.75, "": 0.5}, 0.35
+"""Every vessel also wanders off its course by about this much. The spread between vessels is that of its log."""
+BEND_SCALES = (1.6, 9.0), (1.0, 3.5), (0.22, 1.7)
+"""The parts of that wandering: the relative size of each, and the length over which it is smoothed."""
+MAX_ATTEMPTS = 50
 
-AV_GROOVE, ANTERIOR_GROOVE, CRUX = -16.0, -120.0, 78.0
-"""The latitude of the atrioventricular groove, and the longitudes of the two interventricular grooves, in degrees."""
-TIP_TAPER, MIN_DIAMETER_MM = 0.8, 0.7
 
+@dataclass(frozen=True)
+class _Person:
+    """The published quantities. They are drawn once, so that redrawing a heart whose vessels touch biases none."""
 
-@dataclass(frozen=True, eq=False)
-class HeartEllipsoid:
-    """An ellipsoidal heart surface. Its coordinates are longitude about the long axis, latitude (90 degrees at the
-    apex) and relative height (1 on the surface)."""
-
-    centre_mm: Floats
-    axes_mm: Floats
-    left_ostium_mm: Floats
-    rotation: Floats
-    """The rotation from the average heart's orientation to this one's."""
+    dominance: str
+    sex: str
+    diameters_mm: Floats
+    left_main_mm: float
+    has_ramus: bool
+    angle_deg: float
+    passes_apex: bool
+    meander_mm: float
 
     @classmethod
-    def sample(cls, random: np.random.Generator) -> "HeartEllipsoid":
-        rotation = Rotation.from_rotvec(random.normal(0, ROTATION_STD_DEG, 3), degrees=True).as_matrix()
-        size = np.exp(random.normal(0, SIZE_STD))
-        radii = size * RADII_MM * np.exp(random.normal(0, SHAPE_STD, 3))
-        ostium = -size * LEFT_TO_RIGHT_MM / 2 + random.normal(0, OSTIUM_STD_MM / 2, 3)
-        centre = size * CENTRE_MM + random.normal(0, OSTIUM_STD_MM, 3)
-        return cls(centre @ rotation, radii[:, None] * AXES @ rotation, ostium @ rotation, rotation)
-
-    def to_mm(self, coords: Floats) -> Floats:
-        longitude, latitude, height = np.radians(coords[..., 0]), np.radians(coords[..., 1]), coords[..., 2:]
-        around = np.cos(latitude) * np.array([np.cos(longitude), np.sin(longitude)])
-        return self.centre_mm + height * np.stack([*around, np.sin(latitude)], axis=-1) @ self.axes_mm
-
-    def coordinates_of(self, point_mm: Floats, near_longitude: float) -> Floats:
-        x, y, z = (point_mm - self.centre_mm) @ np.linalg.inv(self.axes_mm)
-        longitude = (np.degrees(np.arctan2(y, x)) - near_longitude + 180) % 360 - 180 + near_longitude
-        return np.array([longitude, np.degrees(np.arctan2(z, np.hypot(x, y))), np.sqrt(x * x + y * y + z * z)])
-
-    def centerline(self, start_mm: Floats, waypoints: Floats, meander_mm: float, random: np.random.Generator) -> Floats:
-        """Return a smooth centerline from `start_mm` through the waypoints, with tortuosity that grows distally."""
-        waypoints = np.vstack([self.coordinates_of(start_mm, waypoints[0, 0]), waypoints])
-        knots = curves.arc_lengths(self.to_mm(waypoints)) + 1e-3 * np.arange(len(waypoints))
-        points = self.to_mm(PchipInterpolator(knots, waypoints)(np.linspace(0, knots[-1], 200)))
-        points = curves.smooth(curves.resample_by_step(points, STEP_MM), 3.0)
-        noise = curves.smooth(random.normal(size=(len(points) + 60, 2)), MEANDER_MM / STEP_MM * 0.7)[30:-30]
-        outward = curves.unit(points - self.centre_mm)
-        sideways = curves.unit(np.cross(np.gradient(points, axis=0), outward))
-        distances = curves.arc_lengths(points)[:, None]
-        amplitude = 3.5 * meander_mm * np.minimum(distances / 15, 1) ** 2 * (0.5 + 0.5 * distances / distances[-1])
-        points = points + amplitude * (noise[:, :1] * sideways + 0.35 * noise[:, 1:] * outward)
-        return curves.resample_by_step(points, STEP_MM)
+    def sample(cls, random: np.random.Generator, dominance: str | None, sex: str | None) -> "_Person":
+        drawn = str(random.choice(list(DOMINANCES), p=list(DOMINANCES.values()))), str(random.choice(SEXES))
+        dominance, sex = dominance or drawn[0], sex or drawn[1]
+        factors = (1 + SHARED_DIAMETER_STD * random.normal()) * (1 + random.normal(0, OWN_DIAMETER_STDS))
+        diameters = np.multiply(DIAMETERS_MM[sex], DOMINANCE_FACTORS[dominance]) * factors.clip(0.6, 1.5)
+        diameters[1:3] = np.minimum(diameters[1:3], diameters[0])
+        (mean, std), ramus = LEFT_MAIN_LENGTH_MM, bool(random.random() < RAMUS_PROBABILITY)
+        length = max(random.gamma((mean / std) ** 2, std**2 / mean), 2.0)
+        angle = float(np.clip(random.normal(*ANGLES_DEG[ramus]), 35 + 15 * ramus, 140))
+        meander = random.uniform(*MEANDER_MM[bool(random.random() < TORTUOUS_PROBABILITIES[sex])])
+        return cls(dominance, sex, diameters, length, ramus, angle, random.random() < PASSES_APEX_PROBABILITY, meander)
 
 
-@dataclass(eq=False)
-class _Artery:
-    name: str
-    points: Floats
-    forks: list[tuple[int, float, "_Artery"]] = field(default_factory=list)
-    """For each child: the index of the point at which it leaves, its fraction of the flow there, and the child."""
-
-    def index_at(self, fraction: float) -> int:
-        return int(np.clip(round(fraction * (len(self.points) - 1)), 2, len(self.points) - 4))
-
-
-def simulate_case(seed: int, number: int, dominance: str | None = None) -> Case:
-    """Simulate case `number` of the cohort with this seed. By default, dominance is sampled as in the population."""
+def simulate_case(seed: int, number: int, dominance: str | None = None, sex: str | None = None) -> Case:
+    """Simulate case `number` of the cohort with this seed. By default, dominance and sex are as in the population."""
     random = np.random.default_rng([seed, number])
-    dominance = dominance or str(random.choice(list(DOMINANCES), p=list(DOMINANCES.values())))
-    # Published quantities are sampled outside the retry loop, so rejecting collisions does not bias them.
-    ramus, diameter = bool(random.random() < RAMUS_PROBABILITY), _sample_gamma(random, *LEFT_MAIN_DIAMETER_MM)
-    length = _sample_gamma(random, *LEFT_MAIN_LENGTH_MM)
-    angle = np.clip(random.normal(*ANGLES_DEG[ramus]), 35 + 15 * ramus, 140)
-    for _ in range(50):
-        builder = _TreeBuilder(HeartEllipsoid.sample(random), dominance, random)
-        trees = builder.left_tree(diameter, length, angle, ramus), builder.right_tree(diameter)
+    person = _Person.sample(random, dominance, sex)
+    for _ in range(MAX_ATTEMPTS):
+        builder = _TreeBuilder(HeartShape.sample(random, HEART_SIZES[person.sex]), person, random)
+        trees = builder.left_tree(), builder.right_tree()
         if not len(touching_branches(trees, 0.3)):
             break
-    provenance = {"seed": seed, "number": number, "dominance": dominance, "names": "simulator"}
-    return Case(f"{number:04d}", with_tree_names(trees), origin=Origin.SIMULATED, provenance=provenance)
+    provenance = {
+        "seed": seed,
+        "number": number,
+        "dominance": person.dominance,
+        "sex": person.sex,
+        "names": "simulator",
+    }
+    case = Case(f"{number:04d}", with_tree_names(trees), origin=Origin.SIMULATED, provenance=provenance)
+    return case.transformed(np.eye(3), -case.centre_mm)
 
 
-def _sample_gamma(random: np.random.Generator, mean: float, std: float) -> float:
-    return float(random.gamma((mean / std) ** 2, std**2 / mean))
-
-
+@dataclass(frozen=True)
 class _TreeBuilder:
-    def __init__(self, heart: HeartEllipsoid, dominance: str, random: np.random.Generator) -> None:
-        self.heart, self.dominance, self.random = heart, dominance, random
-        # Scans show the arteries to varying distal extent. `depth` mimics this, from 0 (proximal only) to 1.
-        self.depth, self.meander_mm = random.random(), random.uniform(0.7, 2.2)
-        self.reach = 0.3 + 0.9 * self.depth
-        self.ring, self.crux = random.normal(AV_GROOVE, 3), random.normal(CRUX - 22 * (1 - self.depth), 7)
+    heart: HeartShape
+    person: _Person
+    random: np.random.Generator
 
-    def _branch_count(self, maximum: int) -> int:
-        return int(self.random.binomial(maximum, 0.9 * self.depth))
+    def left_tree(self) -> Tree:
+        person, random = self.person, self.random
+        heading = curves.unit((np.array([-1, 0.08, -0.07]) + random.normal(0, 0.2, 3)) @ self.heart.matrix)
+        along = np.linspace(0, person.left_main_mm, max(round(person.left_main_mm / STEP_MM), 4) + 1)[:, None]
+        bend = along * (along - along[-1]) * np.cross(heading, random.normal(0, 0.015, 3))
+        points = self.heart.placed(LEFT_OSTIUM_MM) + along * heading + bend
+        main, fork, reach = Artery("LM", points, points, person.diameters_mm[0]), points[-1], 2 * person.diameters_mm[0]
+        length = APEX_MM + (random.uniform(5, 18) if person.passes_apex else -random.uniform(0, 10))
+        lad, lcx = self._artery("LAD", mean_course("LAD", length), fork), self._artery("LCx", self._lcx_course(), fork)
+        lad.diameter_mm, lcx.diameter_mm = person.diameters_mm[1:3]
+        middle = _set_fork_angle(lad, lcx, person.angle_deg, reach)
+        main.forks = [(len(points) - 1, 0.0, lad), (len(points) - 1, 0.0, lcx)]
+        if person.has_ramus:
+            ramus = self._artery("RI", descending_course(lad.course_mm[0], -38, random.uniform(45, 70)), fork)
+            _bend_start(ramus, middle, reach)
+            main.forks.append((len(points) - 1, random.uniform(0.07, 0.17), ramus))
+        self._add_lad_branches(lad)
+        self._add_lcx_branches(lcx)
+        return tree_with_diameters(main, Kind.LEFT_CORONARY, random)
 
-    def _artery(self, name: str, start: Floats, *waypoints: tuple[float, ...], meander: float = 1.0) -> _Artery:
-        jittered = np.array(waypoints) + self.random.normal(0, [2.5, 2.5, 0.015], (len(waypoints), 3))
-        return _Artery(name, self.heart.centerline(start, jittered, meander * self.meander_mm, self.random))
+    def right_tree(self) -> Tree:
+        random, dominance = self.random, self.person.dominance
+        course = mean_course("RCA")
+        course = self._descending(mean_course("RCA", random.uniform(62, 80)), 8, 35) if dominance == "left" else course
+        rca = self._artery("RCA", course, self.heart.placed(course[0]))
+        rca.diameter_mm = self.person.diameters_mm[3]
+        if random.random() < 0.35:
+            self._attach(rca, "conus", random.uniform(6, 13), 0.05, -22, 26)
+        self._attach(rca, "", random.uniform(26, 44), 0.11, -4, 48)
+        if dominance != "left":
+            if random.random() < 0.55:
+                self._attach(rca, "", random.uniform(62, 78), 0.1, 0, 46)
+            posterolateral = mean_course("R-PLB", random.uniform(42, 66) if dominance == "right" else 16)
+            self._end_at_crux(rca, "R-PDA", "R-PLB" if dominance == "right" else "", posterolateral)
+        return tree_with_diameters(rca, Kind.RIGHT_CORONARY, random)
 
-    def _side_branch(self, name: str, start: Floats, around: float, down: float, height: float = 1.0) -> _Artery:
-        """Create a side branch that spans about `around` degrees of longitude and `down` degrees towards the apex."""
-        longitude, latitude, _ = self.heart.coordinates_of(start, 0)
-        around, down = np.array([around, down]) * self.reach * self.random.uniform(0.8, 1.2, 2)
-        down = min(down, 74 - latitude)
-        middle = longitude + 0.62 * around, latitude + 0.4 * down, (1 + height) / 2
-        return self._artery(name, start, middle, (longitude + around, latitude + down, height), meander=0.8)
+    def _lcx_course(self) -> Floats:
+        if self.person.dominance == "left":
+            return mean_course("LCx")
+        length = self.random.uniform(*((52, 68) if self.person.dominance == "right" else (84, 94)))
+        return self._descending(mean_course("LCx", length), -16, 30)
 
-    def _attach(self, parent: _Artery, name: str, where: float, flow: float, *extent: float) -> None:
-        index = parent.index_at(where + self.random.normal(0, 0.025))
-        side = self._side_branch(name, parent.points[index], *extent)
-        if len(side.points) > 42 and self.random.random() < 0.3:
-            self._attach(side, "", 0.45, 0.35, float(self.random.choice([-22, 22])), 20)
-        parent.forks.append((index, flow * self.random.uniform(0.85, 1.15), side))
+    def _add_lad_branches(self, lad: Artery) -> None:
+        count, random = self.random.choice([1, 2, 3], p=[0.35, 0.56, 0.09]), self.random
+        at = random.uniform(12, 26) + 8 * self.person.has_ramus
+        for order in range(count):
+            around = -30 + 5 * order + 7 * self.person.has_ramus
+            self._attach(lad, f"D{order + 1}", at, 0.21 if count == 1 else 0.17, around, 62 - 12 * order)
+            if not order and random.random() < 0.7:
+                self._attach(lad, "S1", at + random.uniform(5, 11), 0.06, 16, 16, 0.55)
+            at += random.uniform(17, 28)
 
-    def left_tree(self, diameter: float, length: float, angle: float, ramus: bool) -> Tree:
-        random, heart = self.random, self.heart
-        heading = curves.unit(np.array([-1, 0.1, -0.05]) + random.normal(0, 0.2, 3)) @ heart.rotation
-        along = np.linspace(0, max(length, 2), 12)[:, None]
-        bend = np.cross(heading, random.normal(0, 0.012, 3))
-        main = _Artery("LM", heart.left_ostium_mm + along * heading + along * (along - along[-1]) * bend)
-        fork = main.points[-1]
-        longitude, latitude, _ = heart.coordinates_of(fork, ANTERIOR_GROOVE)
-        groove, end = (longitude + random.normal(ANTERIOR_GROOVE, 9)) / 2, random.normal(22 + 88 * self.depth**0.8, 5)
-        downwards = np.linspace(latitude, end, 4)[1:]
-        waypoints = [(groove + 28 * min(max(x, 0) / 75, 1) ** 2, x, 1 - x / 2500) for x in downwards]
-        lad = self._artery("LAD", fork, *waypoints)
-        lcx_ends = {"right": random.normal(-172 - 22 * self.depth, 10), "balanced": -240.0, "left": self.crux - 360}
-        last = lcx_ends[self.dominance]
-        ring = [(x, self.ring, 0.94) for x in np.linspace(longitude, last, 4)[1:]]
-        onward = [] if self.dominance == "left" else [(last - 16, self.ring + 22 * self.reach, 0.98)]
-        lcx = self._artery("LCx", fork, *ring, *onward, meander=0.6)
-        middle = _set_fork_angle(lad, lcx, angle, 2 * diameter)
+    def _add_lcx_branches(self, lcx: Artery) -> None:
+        random, dominance = self.random, self.person.dominance
+        at = random.uniform(13, 28) + 5 * self.person.has_ramus
+        self._attach(lcx, "OM1", at, 0.28 if dominance == "right" else 0.2, -34, 64)
+        if dominance != "right" or random.random() < 0.55:
+            self._attach(lcx, "OM2", max(random.uniform(40, 50), at + 14), 0.28, -20, 52)
+        if dominance != "right":
+            self._attach(lcx, "L-PLB", random.uniform(68, 78), 0.3, -8, 48)
+        if dominance == "left":
+            self._end_at_crux(lcx, "L-PDA", "", descending_course(lcx.course_mm[-1], -24, 4))
 
-        diagonals, septals = 1 + self._branch_count(2), self._branch_count(1)
-        flow = 1 - (DISTAL_LAD_RATIO / LAD_RATIO / 0.9) ** (FLOW_EXPONENT / (diagonals + 0.5 * septals))
-        positions = np.linspace(0.18 + 0.07 * ramus, 0.56, 3)[:diagonals] + 0.14 * (diagonals == 1)
-        for order, where in enumerate(positions, 1):
-            self._attach(lad, f"D{order}", where, min(flow, 0.6), -27 + 6 * ramus, 56 - 8 * order)
-        if septals:
-            self._attach(lad, "S1", 0.36, flow / 2, 10, 12, 0.6)
-        marginals = {"right": 1 + self._branch_count(1), "balanced": 2, "left": 3}[self.dominance]
-        for order, where in enumerate(np.linspace(0.3 + 0.08 * ramus, 0.72 if marginals > 2 else 0.58, marginals), 1):
-            self._attach(lcx, "L-PLB" if order == 3 else f"OM{order}", where, 0.4 if marginals < 3 else 0.3, -14, 52)
-        if self.dominance == "left":
-            self._end_at_crux(lcx, "L-PDA", "", -1)
+    def _descending(self, course: Floats, around_deg: float, down_deg: float) -> Floats:
+        """A course along a groove, which then leaves it for the apex."""
+        onward = descending_course(course[-1], around_deg, down_deg * self.random.uniform(0.7, 1.3))
+        return curves.smooth(np.vstack([course, onward[1:]]), 3.0)
 
-        ratios = np.array([LAD_RATIO, LCX_RATIOS[self.dominance], 0.5]) * np.exp(random.normal(0, 0.08, 3))
-        flows = ratios**FLOW_EXPONENT
-        main.forks = [(11, flows[0], lad), (11, flows[1], lcx)]
-        if ramus:
-            branch = self._side_branch("RI", fork, -36, 56)
-            _bend_start(branch, middle, 2 * diameter)
-            main.forks.append((11, flows[2], branch))
-        return _to_tree(main, diameter, Kind.LEFT_CORONARY)
+    def _attach(self, parent: Artery, name: str, at_mm: float, share: float, *extent: float) -> None:
+        """Add a side branch with about this share of the flow, and about the `extent` of `descending_course`."""
+        (around, down, *height), random = extent, self.random
+        index = min(round(at_mm / STEP_MM), len(parent.points_mm) - 6)
+        start = parent.course_mm[index]
+        course = descending_course(start, around + random.normal(0, 5), down * random.uniform(0.75, 1.2), *height)
+        side = self._artery(name, course, parent.points_mm[index])
+        if len(course) > 50 and random.random() < 0.3:
+            self._attach(side, "", random.uniform(20, 32), 0.35, float(random.choice([-20, 20])), 24)
+        parent.forks.append((index, share * random.uniform(0.7, 1.3), side))
 
-    def right_tree(self, left_main_mm: float) -> Tree:
-        random, ostium = self.random, -self.heart.left_ostium_mm
-        first = self.heart.coordinates_of(ostium, -74)[0]
-        last = random.uniform(-12, 10) if self.dominance == "left" else self.crux
-        along = [(x, self.ring, 0.98 if x < 45 else 0.92) for x in np.linspace(first + 18, last, 5)]
-        onward = [(last + 8, self.ring + 30 * self.reach, 1.0)] if self.dominance == "left" else []
-        rca = self._artery("RCA", ostium, *along, *onward, meander=0.7)
-        if random.random() < 0.4 * self.depth:
-            self._attach(rca, "conus", 0.12, 0.12, -14, 22)
-        for where in (0.36, 0.6)[: self._branch_count(2)]:
-            self._attach(rca, "", where, 0.2, 6, 42)
-        if self.dominance != "left":
-            self._end_at_crux(rca, "R-PDA", "R-PLB" if self.dominance == "right" else "", 1)
-        diameter = left_main_mm * RCA_RATIOS[self.dominance] * np.exp(random.normal(0, 0.1))
-        return _to_tree(rca, diameter, Kind.RIGHT_CORONARY)
+    def _end_at_crux(self, artery: Artery, descending: str, onward: str, onward_course: Floats) -> None:
+        end, share = len(artery.points_mm) - 1, self.random.uniform(0.35, 0.55) if onward else 0.8
+        course = descending_course(
+            artery.course_mm[end], 8 if artery.name == "RCA" else 0, self.random.uniform(50, 72), 0.94
+        )
+        pda, beyond = (
+            self._artery(*each, artery.points_mm[end]) for each in ((descending, course), (onward, onward_course))
+        )
+        artery.forks += [(end, share, pda), (end, 1 - share, beyond)]
 
-    def _end_at_crux(self, vessel: _Artery, descending: str, onward: str, sign: int) -> None:
-        end, share = len(vessel.points) - 1, self.random.uniform(0.4, 0.55) if onward else 0.75
-        beyond = self._side_branch(onward, vessel.points[end], sign * (48 if onward else 22), 24 if onward else 8, 0.93)
-        pda = self._side_branch(descending, vessel.points[end], 0, 58, 0.9)
-        vessel.forks += [(end, share, pda), (end, 1 - share, beyond)]
+    def _artery(self, name: str, course: Floats, start_mm: Floats) -> Artery:
+        """Carry a course to this heart and to this start, with bends of its own and meanders that grow distally."""
+        random, count, arcs = self.random, len(course), curves.arc_lengths(course)[:, None]
+        outward = outward_normals(course)
+        sideways = curves.unit(np.cross(np.gradient(course, axis=0), outward))
+        bends = sum(size * smooth_noise(random, count, length, 2) for size, length in BEND_SCALES) * np.array([1, 0.7])
+        offsets = bends * BENDS_MM.get(name, BENDS_MM[""]) * np.exp(random.normal(0, BEND_SPREAD))
+        phases = 2 * np.pi * arcs / random.uniform(*MEANDER_WAVELENGTH_MM) + 1.2 * smooth_noise(random, count, 7)
+        growth = np.clip((arcs - MEANDER_STARTS_MM.get(name, SIDE_MEANDER_START_MM)) / 35, 0, 1)
+        amplitude = self.person.meander_mm * growth * np.exp(0.35 * smooth_noise(random, count, 8))
+        amplitude *= 1 if name in MEANDER_STARTS_MM else 0.65
+        offsets = offsets + amplitude * np.sin(phases + random.uniform(0, 2 * np.pi) + [0, 1]) * [1, 0.45]
+        points = self.heart.placed(course + offsets[:, :1] * sideways + offsets[:, 1:] * outward)
+        return Artery(name, points + (start_mm - points[0]) * np.exp(-arcs / 30), course)
 
 
-def _set_fork_angle(one: _Artery, other: _Artery, angle_deg: float, reach_mm: float) -> Floats:
+def _set_fork_angle(one: Artery, other: Artery, angle_deg: float, reach_mm: float) -> Floats:
     """Bend the starts of two arteries so that they leave their fork at this angle, and return the bisector."""
-    first, second = (curves.start_direction(vessel.points, reach_mm) for vessel in (one, other))
+    first, second = (curves.start_direction(vessel.points_mm, reach_mm) for vessel in (one, other))
     middle, across, half = curves.unit(first + second), curves.unit(first - second), np.radians(angle_deg) / 2
     for vessel, side in ((one, 1), (other, -1)):
         _bend_start(vessel, np.cos(half) * middle + side * np.sin(half) * across, reach_mm)
     return middle
 
 
-def _bend_start(vessel: _Artery, direction: Floats, reach_mm: float) -> None:
+def _bend_start(vessel: Artery, direction: Floats, reach_mm: float) -> None:
     for _ in range(2):
-        distances = curves.arc_lengths(vessel.points)[:, None]
-        change = direction - curves.start_direction(vessel.points, reach_mm)
-        falloff = np.exp((reach_mm**2 - distances**2) / (2.5 * reach_mm) ** 2)
-        vessel.points = vessel.points + change * distances * falloff
-
-
-def _to_tree(root: _Artery, diameter_mm: float, kind: Kind) -> Tree:
-    """Convert an artery and its descendants to a tree, with diameters proportional to flow to the power 3/7."""
-    branches: list[Branch] = []
-
-    def add(vessel: _Artery, diameter: float, upstream: float, parent: int) -> None:
-        start, last = 0, len(vessel.points) - 1
-        for stop in sorted({last, *(index for index, _, _ in vessel.forks)}):
-            sides = [(share, side) for index, share, side in vessel.forks if index == stop]
-            points = vessel.points[start : stop + 1]
-            distances, local = curves.arc_lengths(points), max(diameter, MIN_DIAMETER_MM)
-            taper = np.linspace(1, 1 if sides else TIP_TAPER, len(points))
-            flare = np.clip(1 - distances / min(upstream, distances[-1]), 0, 1) ** 2
-            diameters = local * taper + (upstream - local) * flare
-            branches.append(Branch(make_rows(points, diameters / 2), parent, vessel.name))
-            start, parent, upstream = stop, len(branches) - 1, local
-            for share, side in sides:
-                add(side, local * share ** (1 / FLOW_EXPONENT), local, parent)
-            diameter = local * max(1 - sum(share for share, _ in sides), 0.1) ** (1 / FLOW_EXPONENT)
-
-    add(root, diameter_mm, diameter_mm, -1)
-    return Tree(tuple(branches), kind)
+        change = direction - curves.start_direction(vessel.points_mm, reach_mm)
+        vessel.points_mm = vessel.points_mm + curves.start_bend(curves.arc_lengths(vessel.points_mm), change, reach_mm)

@@ -2,10 +2,22 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from PartVesselGen.Logic.vessels import AREA, GREATEST_WIDTH, LEAST_WIDTH, RADIUS, XYZ, XYZR, Floats, Tree, curves
+from PartVesselGen.Logic.vessels import (
+    AREA,
+    BRIDGED,
+    GREATEST_WIDTH,
+    LEAST_WIDTH,
+    RADIUS,
+    XYZ,
+    XYZR,
+    Floats,
+    Tree,
+    curves,
+)
 from PartVesselGen.Logic.vessels.tree import scale_factors
 
 STEPS = 40
@@ -28,24 +40,51 @@ class LesionShape:
 
 def apply_lesion_shape(tree: Tree, shape: LesionShape) -> Tree:
     """Return the tree with the lesion applied along its path and blended into nearby side branches."""
+    span = shape.centre_mm - shape.length_mm / 2, shape.centre_mm + shape.length_mm / 2
+    return _deformed_along(tree, shape.path, span, partial(_deform_main, shape=shape), widens_sides=False)
+
+
+def scale_lumen(tree: Tree, path: Sequence[int], distances_mm: Floats, factors: Floats, restores: bool = False) -> Tree:
+    """Scale the lumen by these factors, at evenly spaced distances from the root along a path.
+
+    If it `restores` a stretch, its gaps are closed, and the side branches that start narrow in it are widened too.
+    """
+
+    def deform(rows: Floats, start_mm: float) -> Floats:
+        rows, arcs = _with_points_at(rows, distances_mm - start_mm)
+        rows *= scale_factors(np.interp(start_mm + arcs, distances_mm, factors, 1, 1)[:, None])
+        rows[restores & (start_mm + arcs >= distances_mm[0]) & (start_mm + arcs <= distances_mm[-1]), BRIDGED] = 0
+        return rows
+
+    return _deformed_along(tree, path, (distances_mm[0], distances_mm[-1]), deform, restores)
+
+
+def _deformed_along(
+    tree: Tree,
+    path: Sequence[int],
+    span_mm: tuple[float, float],
+    deform: Callable[[Floats, float], Floats],
+    widens_sides: bool,
+) -> Tree:
+    """`deform` gets the rows of each of the path's branches in the span, and the distance at which they start."""
     branches, start = list(tree.branches), 0.0
-    first, last = shape.centre_mm - shape.length_mm / 2, shape.centre_mm + shape.length_mm / 2
-    for index in shape.path:
+    for index in path:
         old = tree.branches[index]
-        if start < last and start + old.length_mm > first:
-            rows = _deform_main(old.rows, start, shape)
+        if start < span_mm[1] and start + old.length_mm > span_mm[0]:
+            rows = deform(old.rows, start)
             if old.parent >= 0:  # Keep the branch attached: a step in radius at a fork shifts its two sides unequally.
                 rows[0, XYZ] = branches[old.parent].points_mm[-1]
             branches[index] = replace(old, rows=rows)
         start += old.length_mm
     # Per branch: the row of its fork before and after the change, and the distance from there to the branch's end.
-    forks = {index: (tree.branches[index].rows[-1], branches[index].rows[-1], 0.0) for index in shape.path}
+    forks = {index: (tree.branches[index].rows[-1], branches[index].rows[-1], 0.0) for index in path}
     for index, branch in enumerate(tree.branches):
         if index in forks or branch.parent not in forks:
             continue
         before, after, travelled = forks[branch.parent]
-        if travelled < SIDE_REACH_RADII * before[RADIUS] and not np.array_equal(before[XYZR], after[XYZR]):
-            rows = _deform_side(branch.rows, travelled, before, after)
+        reach = SIDE_REACH_RADII * max(before[RADIUS], after[RADIUS] * widens_sides)
+        if travelled < reach and not np.array_equal(before[XYZR], after[XYZR]):
+            rows = _deform_side(branch.rows, travelled, reach, before, after, widens_sides)
             rows[0, XYZ] = branches[branch.parent].points_mm[-1]
             branches[index], forks[index] = replace(branch, rows=rows), (before, after, travelled + branch.length_mm)
     return replace(tree, branches=tuple(branches))
@@ -67,11 +106,13 @@ def _deform_main(rows: Floats, start_mm: float, shape: LesionShape) -> Floats:
     return rows
 
 
-def _deform_side(rows: Floats, travelled_mm: float, before: Floats, after: Floats) -> Floats:
-    reach = SIDE_REACH_RADII * before[RADIUS]
+def _deform_side(
+    rows: Floats, travelled_mm: float, reach: float, before: Floats, after: Floats, widens: bool
+) -> Floats:
     rows, arcs = _with_points_at(rows, np.linspace(0, reach, STEPS // 2 + 1) - travelled_mm)
-    weights = _raised_cosine((travelled_mm + arcs) / reach)
-    scales = 1 + weights * min(after[RADIUS] / before[RADIUS] - 1, 0)
+    weights, radii = _raised_cosine((travelled_mm + arcs) / reach), rows[:, RADIUS]
+    limits = radii[arcs < 2 * reach].max() / radii if widens else 1
+    scales = np.minimum(1 + weights * (after[RADIUS] / before[RADIUS] - 1), np.maximum(limits, 1))
     rows[:, XYZ] += weights[:, None] * (after[XYZ] - before[XYZ])
     return rows * scale_factors(scales[:, None])
 

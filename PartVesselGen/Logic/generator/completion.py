@@ -9,9 +9,8 @@ import torch
 from PartVesselGen.Logic.coronary.arteries import VOXEL
 from PartVesselGen.Logic.coronary.findings import REFERENCES
 from PartVesselGen.Logic.coronary.segments import LABELLED_STARTS
-from PartVesselGen.Logic.generator.dataset import SlottedCase
+from PartVesselGen.Logic.generator.dataset import VESSEL_NAMES, SlottedCase
 from PartVesselGen.Logic.generator.default.grafting import grafted, tree_segments
-from PartVesselGen.Logic.generator.default.key_graph_batch import VESSEL_NAMES
 from PartVesselGen.Logic.generator.default.point_forest import Segments
 from PartVesselGen.Logic.generator.default.recipe import MAX_ATTEMPTS, DefaultRecipe
 from PartVesselGen.Logic.generator.default.stage3_assembly import CollisionResolver

@@ -3,7 +3,8 @@
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from PartVesselGen.Logic.vessels.rewiring import free_ends, rerooted
 
 log = logging.getLogger(__name__)
 
+VESSEL_NAMES = "", "LM", "LAD", "LCx", "RCA", "RI", "R-PDA", "L-PDA"
+"""The coronary vessel names that the model learns to assign. Index 0 means unnamed."""
+TRAITS = "dominance", "sex"
 MAX_SLOTS_PER_KIND = 8
 MIN_ROOT_AGREEMENT = 0.4
 """Roots count as being on one side if their unit vectors from the tree centroids have a mean at least this long."""
@@ -21,52 +25,78 @@ SlottedCase = list[tuple[int, Tree]]
 """A case as the networks take it: (slot, tree) pairs, translated so that the mean of the roots is the origin."""
 
 
+class Slot(NamedTuple):
+    """A tree's class label. The dominance and the sex are empty unless every case of the cohort states its own."""
+
+    kind: int
+    rank: int
+    """From right to left, among the case's trees of this kind."""
+    dominance: str = ""
+    sex: str = ""
+
+
 @dataclass(frozen=True)
 class Layouts:
-    """The slots of a cohort, and the combinations of them (layouts) that its cases have.
+    """The slots of a cohort, and the combinations of them (layouts) that its cases have."""
 
-    A slot is a tree's class label: (kind, right-to-left rank among trees of that kind, coronary dominance or "").
-    """
-
-    slots: list[tuple[int, int, str]]
+    slots: list[Slot]
     seen: list[list[int]]
     """Each distinct layout in the cohort, as slot indices. `counts` has the number of cases with each."""
     counts: list[int]
+    vessels: list[tuple[list[str], list[str]]] = field(default_factory=list)
+    """For each slot, the vessel names that all of its trees have, and those that any has. Empty in model format 1."""
 
     @classmethod
     def of(cls, cases: Sequence[Case]) -> "Layouts":
-        stated = all("dominance" in case.provenance for case in cases)
-        filled = [[(*key, c.provenance["dominance"] if stated else "") for key, _ in _ranked(c)] for c in cases]
-        slots = sorted({slot for case in filled for slot in case})
-        counts = Counter(tuple(slots.index(slot) for slot in case) for case in filled)
-        return cls(slots, [list(layout) for layout in counts], list(counts.values()))
+        stated = [trait for trait in TRAITS if all(trait in case.provenance for case in cases)]
+        filled = [[(_slot(key, case, stated), tree) for key, tree in _ranked(case)] for case in cases]
+        names = defaultdict(list)
+        for slot, tree in (pair for case in filled for pair in case):
+            names[slot].append({branch.name for branch in tree.branches} & set(VESSEL_NAMES[1:]))
+        slots = sorted(names)
+        counts = Counter(tuple(slots.index(slot) for slot, _ in case) for case in filled)
+        vessels = [(sorted(set.intersection(*names[slot])), sorted(set.union(*names[slot]))) for slot in slots]
+        return cls(slots, [list(layout) for layout in counts], list(counts.values()), vessels)
 
     def kind(self, slot: int) -> Kind:
-        return Kind(self.slots[slot][0])
+        return Kind(self.slots[slot].kind)
 
-    @property
-    def dominances(self) -> list[str]:
-        """The coronary dominances in the cohort, most frequent first."""
+    def values(self, trait: str) -> list[str]:
+        """The dominances or the sexes in the cohort, most frequent first."""
         counts: Counter[str] = Counter()
         for layout, count in zip(self.seen, self.counts, strict=True):
-            counts[self.slots[layout[0]][2]] += count
-        return [dominance for dominance, _ in counts.most_common()]
+            counts[getattr(self.slots[layout[0]], trait)] += count
+        return [value for value, _ in counts.most_common()]
 
-    def nearest(self, kind: int, rank: int, dominance: str | None) -> int:
-        """Return the index of the slot with this kind, rank and dominance, or else of the closest slot of this kind."""
-        order = [dominance, *self.dominances]
-        alike = [number for number, slot in enumerate(self.slots) if slot[0] == kind]
-        return min(alike, key=lambda n: (order.index(self.slots[n][2]), abs(self.slots[n][1] - rank)))
+    def nearest(self, wanted: Slot) -> int:
+        """Return the index of this slot, or else of the closest slot of its kind."""
+        orders = {trait: [getattr(wanted, trait), *self.values(trait)] for trait in TRAITS}
+
+        def distances(number: int) -> list[int]:
+            slot = self.slots[number]
+            return [*(order.index(getattr(slot, name)) for name, order in orders.items()), abs(slot.rank - wanted.rank)]
+
+        return min((number for number, slot in enumerate(self.slots) if slot.kind == wanted.kind), key=distances)
 
     def assign_slots(self, case: Case) -> SlottedCase:
-        dominance, shift = case.provenance.get("dominance"), -case.centre_mm
-        return [(self.nearest(*key, dominance), tree.transformed(np.eye(3), shift)) for key, tree in _ranked(case)]
+        shift = -case.centre_mm
+        return [
+            (self.nearest(_slot(key, case, TRAITS)), tree.transformed(np.eye(3), shift)) for key, tree in _ranked(case)
+        ]
+
+    def has_usual_vessels(self, slot: int, names: Collection[str]) -> bool:
+        """Whether a tree with these names has every vessel that the slot's trees all have, and none that they lack."""
+        return not self.vessels or set(self.vessels[slot][0]) <= set(names) <= {"", *self.vessels[slot][1]}
 
     def sample(self, random: np.random.Generator, allowed: Collection[int] | None = None) -> list[int]:
         """Sample a layout in proportion to its frequency in the cohort, keeping only the `allowed` slots."""
         layouts = [[slot for slot in layout if allowed is None or slot in allowed] for layout in self.seen]
         counts = np.array(self.counts) * [bool(layout) for layout in layouts]
         return layouts[random.choice(len(layouts), p=counts / counts.sum())]
+
+
+def _slot(key: tuple[int, int], case: Case, traits: Sequence[str]) -> Slot:
+    return Slot(*key, *(str(case.provenance.get(name, "")) * (name in traits) for name in TRAITS))
 
 
 def _ranked(case: Case) -> list[tuple[tuple[int, int], Tree]]:

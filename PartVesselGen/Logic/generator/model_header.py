@@ -3,7 +3,7 @@
 from typing import Any
 
 from PartVesselGen.Logic.formats.json_values import are_all
-from PartVesselGen.Logic.generator.dataset import MAX_SLOTS_PER_KIND, Layouts
+from PartVesselGen.Logic.generator.dataset import MAX_SLOTS_PER_KIND, Layouts, Slot
 from PartVesselGen.Logic.generator.settings import Settings
 from PartVesselGen.Logic.measures.cohort_quantiles import DEPTH_UNITS, LEVELS, MIN_CASES
 from PartVesselGen.Logic.runtime import InputError
@@ -20,11 +20,8 @@ def checked_header(header: dict[str, Any], weights: int) -> tuple[Settings, Layo
     if "histories" in header:
         raise InputError("it is a checkpoint, not a model. Run the same training again to finish it.")
     try:
-        settings, layouts, card = (
-            Settings(**_FORMAT_1 | header["settings"]),
-            Layouts(**header["layouts"]),
-            header["card"],
-        )
+        settings, card = Settings(**_FORMAT_1 | header["settings"]), header["card"]
+        layouts = Layouts(**header["layouts"] | {"slots": [Slot(*slot) for slot in header["layouts"]["slots"]]})
         is_valid = _are_valid_layouts(layouts) and _is_valid_card(card, layouts)
     except (AttributeError, LookupError, OverflowError, TypeError, ValueError):
         is_valid = False
@@ -40,8 +37,10 @@ def _are_valid_layouts(layouts: Layouts) -> bool:
     numbers = range(len(layouts.slots))
     return (
         0 < len(layouts.slots) <= MAX_SLOTS
-        and all(are_all([kind, rank], int) and 0 <= rank < MAX_SLOTS_PER_KIND for kind, rank, _ in layouts.slots)
-        and are_all([dominance for _, _, dominance in layouts.slots], str)
+        and all(are_all([kind, rank], int) and 0 <= rank < MAX_SLOTS_PER_KIND for kind, rank, *_ in layouts.slots)
+        and all(are_all([slot.dominance, slot.sex], str) for slot in layouts.slots)
+        and len(layouts.vessels) in (0, len(numbers))
+        and all(are_all([*always, *ever], str) for always, ever in layouts.vessels)
         and all(are_all(layout, int) and 0 < len(layout) <= MAX_SLOTS for layout in layouts.seen)
         and {slot for layout in layouts.seen for slot in layout} == set(numbers)
         and are_all(layouts.counts, int)
@@ -51,13 +50,14 @@ def _are_valid_layouts(layouts: Layouts) -> bool:
 
 
 def _is_valid_card(card: dict[str, Any], layouts: Layouts) -> bool:
-    trained, kinds = card["trained_on"], {Kind(kind).label for kind, _, _ in layouts.slots}
+    trained, kinds = card["trained_on"], {Kind(slot.kind).label for slot in layouts.slots}
     measures = [card["cohort"][kind][name] for kind in kinds | card["cohort"].keys() for name in ("tips", "span_mm")]
     return (
         are_all(trained["origins"], str)
         and are_all([card["anatomy"], trained["credit"]], str)
         and all(len(each) == 5 and are_all(each, int, float) and min(each) > 0 for each in measures)
         and ("reference" not in card or _is_valid_reference(card["reference"]))
+        and all(map(_is_valid_reference, card.get("reference_by_sex", {}).values()))
     )
 
 

@@ -92,6 +92,12 @@ class Recipe(nn.Module, ABC):
     def blend(self, first: Latent, second: Latent, share: float) -> dict[str, Floats]:
         """Return the `nodes` of the latent that is this `share` of the way from one to the other."""
 
+    def sketch(
+        self, requests: Sequence[SampleRequest], like: Latent | None = None, variation: float = 1.0
+    ) -> list[list[Tree]]:
+        """A quick look at what `generate` makes of the same requests: the same branches, lengths and radii."""
+        return [trees for trees, _ in self.generate(requests, like, variation)]
+
     @abstractmethod
     def generate(
         self, requests: Sequence[SampleRequest], like: Latent | None = None, variation: float = 1.0

@@ -1,21 +1,21 @@
 """Generates cases from a trained model, either unconditionally or as variants of one patient."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import torch
 
 from PartVesselGen.Logic.coronary.naming import with_side_names, with_vessel_names
-from PartVesselGen.Logic.generator.dataset import SlottedCase
+from PartVesselGen.Logic.generator.dataset import TRAITS, SlottedCase
 from PartVesselGen.Logic.generator.latent import Latent
 from PartVesselGen.Logic.generator.model import Model, check_compatible
 from PartVesselGen.Logic.generator.recipe import Recipe, SampleRequest
 from PartVesselGen.Logic.runtime import InputError, about
 from PartVesselGen.Logic.runtime.devices import choose_device
-from PartVesselGen.Logic.vessels import Case, Origin, with_tree_names
+from PartVesselGen.Logic.vessels import Case, Origin, Tree, with_tree_names
 
 log = logging.getLogger(__name__)
 
@@ -30,8 +30,76 @@ class SamplingOptions:
     kinds: Sequence[str] = ()
     tips: int | None = None
     dominance: str | None = None
+    sex: str | None = None
     like: Case | Latent | None = None
     variation: float = 1.0
+
+
+@dataclass(frozen=True)
+class Draw:
+    """One try at a case. It depends only on these fields and on its sampler's model, options and seed."""
+
+    number: int
+    candidate: int = 0
+    traits: Mapping[str, str] = field(default_factory=dict)
+    """A dominance or a sex for this case alone."""
+
+
+class Sampler:
+    """Makes cases of one model, seed and set of options. Raises `InputError` if the model cannot meet the options."""
+
+    def __init__(self, model: Model, seed: int, options: SamplingOptions, device: str | None = None) -> None:
+        self.model, self.seed, self.options, self._networks = model, seed, options, sampling_networks(model, device)
+        self.batch_size = CASES_PER_BATCH[next(self._networks.parameters()).device.type]
+        allowed, like = allowed_slots(model, options), options.like
+        self._like = encode_case(model, like, allowed, self._networks) if isinstance(like, Case) else like
+        self._variation = options.variation if like else 1.0
+
+    def in_order(self, count: int, first: int = 0) -> Iterator[Case]:
+        for start in range(first, first + count, self.batch_size):
+            yield from self.cases(
+                [Draw(number) for number in range(start, min(start + self.batch_size, first + count))]
+            )
+
+    @torch.no_grad()
+    def cases(self, draws: Sequence[Draw]) -> list[Case]:
+        requests = list(map(self._request, draws))
+        made = zip(draws, requests, self._networks.generate(requests, self._like, self._variation), strict=True)
+        return [self._finished(draw.number, request, *generated) for draw, request, generated in made]
+
+    @torch.no_grad()
+    def sketches(self, draws: Sequence[Draw]) -> list[Case]:
+        """The same draws before stage 3, which takes most of the time."""
+        sketched = self._networks.sketch(list(map(self._request, draws)), self._like, self._variation)
+        return [Case("", with_tree_names(trees), origin=Origin.GENERATED) for trees in sketched]
+
+    def slots_for(self, traits: Mapping[str, Any]) -> set[int]:
+        for trait in (trait for trait, value in traits.items() if getattr(self.options, trait) not in (None, value)):
+            raise InputError(f"it asks for another {trait} than `{trait}` does. Leave one out.")
+        return allowed_slots(self.model, replace(self.options, **traits))
+
+    def _request(self, draw: Draw) -> SampleRequest:
+        random = np.random.default_rng([self.seed, draw.number, *[draw.candidate] * bool(draw.candidate)])
+        slots = self._like.slots if self._like else self.model.layouts.sample(random, self.slots_for(draw.traits))
+        return SampleRequest(slots, random, self.options.tips)
+
+    def _finished(self, number: int, request: SampleRequest, trees: list[Tree], notes: dict[str, Any]) -> Case:
+        model, like, slot = self.model, self._like, self.model.layouts.slots[request.slots[0]]
+        names = {branch.name for tree in trees for branch in tree.branches} - {""}
+        if like:
+            notes = {"like": like.name, "variation": self._variation} | notes
+        else:
+            has_pda = any(name.endswith("PDA") for name in names)
+            traits = {"dominance": slot.dominance * (has_pda or not request.tips), "sex": slot.sex}
+            notes = notes | {name: value for name, value in traits.items() if value}
+        origin = Origin.GENERATED_FROM_SIMULATED if model.is_simulated else Origin.GENERATED
+        case = Case("", with_tree_names(trees), origin=origin)
+        case = numbered_case(model, self.seed, number, case, notes | ({"names": "model"} if names else {}))
+        if like:
+            case = replace(case.transformed(np.eye(3), like.centre_mm), origin=like.origin)
+        if case.anatomy == "coronary":
+            case = with_side_names(case, np.eye(3)) if names else with_vessel_names(case)
+        return case
 
 
 def sample_cases(
@@ -43,34 +111,7 @@ def sample_cases(
     first: int = 0,
 ) -> Iterator[Case]:
     """Yield `count` cases, numbered from `first`. A case depends only on the model, options, seed and its number."""
-    options, networks = options or SamplingOptions(), sampling_networks(model, device)
-    allowed, like = allowed_slots(model, options), options.like
-    if isinstance(like, Case):
-        like = encode_case(model, like, allowed, networks)
-    provenance = {"like": like.name, "variation": options.variation} if like else {}
-    size = CASES_PER_BATCH[next(networks.parameters()).device.type]
-    for start in range(first, first + count, size):
-        numbers = range(start, min(start + size, first + count))
-        randoms = [np.random.default_rng([seed, number]) for number in numbers]
-        layouts = [like.slots if like else model.layouts.sample(random, allowed) for random in randoms]
-        requests = [SampleRequest(slots, random, options.tips) for slots, random in zip(layouts, randoms, strict=True)]
-        with torch.no_grad():
-            generated = networks.generate(requests, like, options.variation if like else 1.0)
-        for number, slots, (trees, notes) in zip(numbers, layouts, generated, strict=True):
-            has_pda = any(branch.name.endswith("PDA") for tree in trees for branch in tree.branches)
-            if (dominance := model.layouts.slots[slots[0]][2]) and not like and (has_pda or not options.tips):
-                notes = notes | {"dominance": dominance}
-            if is_named := any(branch.name for tree in trees for branch in tree.branches):
-                notes = notes | {"names": "model"}
-            origin = Origin.GENERATED_FROM_SIMULATED if model.is_simulated else Origin.GENERATED
-            case = numbered_case(
-                model, seed, number, Case("", with_tree_names(trees), origin=origin), provenance | notes
-            )
-            if like:
-                case = replace(case.transformed(np.eye(3), like.centre_mm), origin=like.origin)
-            if case.anatomy == "coronary":
-                case = with_side_names(case, np.eye(3)) if is_named else with_vessel_names(case)
-            yield case
+    return Sampler(model, seed, options or SamplingOptions(), device).in_order(count, first)
 
 
 def sampling_networks(model: Model, device: str | None) -> Recipe:
@@ -105,12 +146,14 @@ def allowed_slots(model: Model, options: SamplingOptions) -> set[int]:
         if kind not in labels:
             raise InputError(f"the model has no tree {kind!r}. Choose from {', '.join(dict.fromkeys(labels))}.")
     allowed = {slot for slot, label in enumerate(labels) if label in options.kinds or not options.kinds}
-    if options.dominance is not None:
-        if options.like or options.dominance not in (known := list(filter(None, model.layouts.dominances))):
-            advice = f"Choose from {', '.join(known)}." if not options.like and known else "Leave out `dominance`."
-            cause = f"the dominance {options.dominance!r} cannot be asked of this model or with `like`"
-            raise InputError(f"{cause}. {advice}")
-        allowed = {slot for slot in allowed if model.layouts.slots[slot][2] == options.dominance}
+    for trait in (trait for trait in TRAITS if getattr(options, trait) is not None):
+        value, known = getattr(options, trait), list(filter(None, model.layouts.values(trait)))
+        if options.like:
+            raise InputError(f"a variant has its patient's {trait}. Leave out `{trait}`.")
+        if value not in known:
+            advice = f"Choose from {', '.join(known)}." if known else f"Leave out `{trait}`."
+            raise InputError(f"no case that the model learned from states the {trait} {value!r}. {advice}")
+        allowed = {slot for slot in allowed if getattr(model.layouts.slots[slot], trait) == value}
     if options.tips is not None:
         most_seen = max(model.card["cohort"][labels[slot]]["tips"][-1] for slot in allowed)
         if model.settings.recipe == "paper" or options.like:

@@ -57,7 +57,7 @@ def train_model(
         torch.manual_seed(settings.seed)
         networks = build_networks(settings, layouts).to(torch_device)
         if start:
-            networks.inherit(start.networks, np.array([start.layouts.nearest(*slot) for slot in layouts.slots]))
+            networks.inherit(start.networks, np.array([start.layouts.nearest(slot) for slot in layouts.slots]))
         progress("Preparing", 0, 1)
         networks.prepare(training + validation, adapting=start is not None)
         checkpoint.resume(networks)

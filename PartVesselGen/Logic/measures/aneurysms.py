@@ -47,6 +47,8 @@ def measure_aneurysms(tree: Tree) -> list[dict[str, Any]]:
             ends = np.cumsum([tree.branches[index].length_mm for index in path])
             rows += [row for row in _fusiform(tree, path, ends, profile) if row["branch"] in own]
             rows += [_saccular(tree, path, ends, profile, sac) for sac in own_sacs]
+    if tree.kind.anatomy == "coronary":  # There a small sac is nearly always the stub of a side branch.
+        rows = [row for row in rows if row["ratio"] >= MIN_RATIO]
     distinct: list[dict[str, Any]] = []
     for row in sorted(rows, key=lambda row: row["shape"] != "saccular"):
         distinct += [] if any(_is_same(row, other) for other in distinct) else [row]

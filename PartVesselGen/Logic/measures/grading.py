@@ -117,18 +117,22 @@ class GradedVessel:
             choices = np.isin(np.arange(len(choices)), throats)
         return int(np.where(choices, self.percents, -1).argmax()) if choices.any() else None
 
-    def with_reference(self, lesion_mm: float, reference_mm: float) -> "GradedVessel":
-        """Grade the lesion at one distance along the vessel against the lumen at another."""
-        distances, profile = self.distances_mm, self.path.profile
-        hits = [each for each in self.lesions if distances[each.first] - 1 <= lesion_mm <= distances[each.last] + 1]
+    def lesion_at(self, distance_mm: float) -> Span:
+        """Raises `InputError` if there is none within 1 mm."""
+        distances = self.distances_mm
+        hits = [each for each in self.lesions if distances[each.first] - 1 <= distance_mm <= distances[each.last] + 1]
         if not hits:
             places = ", ".join(f"{distances[each.throat]:.0f}" for each in self.lesions)
-            advice = f"Choose from {places} mm." if places else "It has none to grade."
-            raise InputError(f"{self.name} has no lesion at {lesion_mm:g} mm. {advice}")
+            advice = f"Choose from {places} mm." if places else "It has none."
+            raise InputError(f"{self.name} has no lesion at {distance_mm:g} mm. {advice}")
+        return min(hits, key=lambda each: abs(distances[each.throat] - distance_mm))
+
+    def with_reference(self, lesion_mm: float, reference_mm: float) -> "GradedVessel":
+        """Grade the lesion at one distance along the vessel against the lumen at another."""
+        distances, profile, lesion = self.distances_mm, self.path.profile, self.lesion_at(lesion_mm)
         if not distances[0] - 1 <= reference_mm <= distances[-1] + 1:
             course = f"from {distances[0]:.0f} to {distances[-1]:.0f} mm"
             raise InputError(f"the reference at {reference_mm:g} mm is not on {self.name}. Put it {course}.")
-        lesion = min(hits, key=lambda each: abs(distances[each.throat] - lesion_mm))
         near = (
             np.abs(distances - reference_mm) <= max(self.reference_mm[lesion.throat] / 4, distances[1] - distances[0])
         ) & ~profile.bridged

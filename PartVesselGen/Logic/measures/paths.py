@@ -109,6 +109,12 @@ def point_path(trees: Sequence[Tree], point_mm: Sequence[float]) -> tuple[Vessel
     return branch_path(tree, branch), along
 
 
+def nearest_path(trees: Sequence[Tree], point_mm: Floats) -> tuple[VesselPath, float]:
+    """The same as `point_path`, however far away the point is."""
+    _, tree, branch, along = _project(trees, point_mm.tolist())
+    return branch_path(tree, branch), along
+
+
 def with_lesions_relocated(case: Case) -> Case:
     """Update each lesion's tree, vessel and distance after an edit, and drop lesions that were pruned away."""
     return replace(case, lesions=tuple(filter(None, (_relocated(lesion, case.pieces) for lesion in case.lesions))))

@@ -16,7 +16,7 @@ from PartVesselGen.Logic.pipeline.output_folder import OutputFolder
 from PartVesselGen.Logic.runtime import FilePath, InputError, about
 
 SCENE, REFORMATS, PAGES = "scene.mrb", "reformats.npz", ("report.html", "report.json")
-_CASES = "patient", "closest", "other"
+_CASES = "patient", "closest", "other", "twin", "stented"
 FILES = *PAGES, *(f"{case}.{suffix}" for case in _CASES for suffix in ("vtp", "meshes")), REFORMATS, SCENE
 
 
@@ -41,7 +41,8 @@ def read_comparison(folder: FilePath) -> Comparison:
             report = upgraded_report(report)
             names = {"patient": report["patient"]["name"]}
             names |= {"closest": report["closest"][0]["case"]} if report["closest"] else {}
-            names |= {"other": report["other"]["name"]} if report["other"] else {}
+            names |= {key: report[key]["name"] for key in ("other", "twin") if report[key]}
+            names |= {"stented": f"{names['patient']} stented"} if report["flow"] and report["flow"]["stents"] else {}
         except InputError:
             raise
         except (KeyError, TypeError, ValueError):

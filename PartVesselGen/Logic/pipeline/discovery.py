@@ -87,8 +87,10 @@ def by_case(scans: list[Source], channels: int = 1) -> dict[str, list[Source]]:
 
 
 def holds_surfaces(folder: Path) -> bool:
-    """Whether it is a case's `cfd` or `phantom` folder, whose files are walls and caps, and not cases."""
-    return folder.suffix == ".phantom" or any(f.with_name("model.vtp").exists() for f in folder.glob("*/faces.csv"))
+    """Whether it is a case's folder for a solver or a printer, whose files are walls and caps, and not cases."""
+    return folder.suffix in (".phantom", ".svzerod", ".openfoam") or any(
+        f.with_name("model.vtp").exists() for f in folder.glob("*/faces.csv")
+    )
 
 
 def _files(path: Path, role: Role, own_results: Collection[Path]) -> list[Path]:

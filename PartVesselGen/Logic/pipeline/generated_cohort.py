@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from PartVesselGen.Logic.formats.tables import Row, write_table
 from PartVesselGen.Logic.pipeline.discovery import holds_surfaces
@@ -22,7 +23,8 @@ _SAME_CASES = {"count", "out", "formats", "overwrite", "progress", "jobs", "sche
 class GeneratedCohort:
     """An earlier cohort stays whole until the first new case is ready, and is then removed at once.
 
-    `files_of` gives a case's file names, and `tables` are the files that describe the whole cohort.
+    `files_of` gives a case's file names, and `tables` are the files that describe the whole cohort. The
+    `conditions` may come from a file, which can change under the same name.
     """
 
     def __init__(
@@ -33,10 +35,11 @@ class GeneratedCohort:
         files_of: Callable[[str], list[str]],
         subject: Subject,
         tables: Sequence[str] = (MANIFEST,),
+        conditions: Sequence[Any] = (),
     ) -> None:
         self.folder, self._files_of, self._subject, self.is_started = folder, files_of, subject, False
         options = {name: value for name, value in command.changed().items() if name not in _SAME_CASES}
-        self._settings = digest(ascii((subject, options)))
+        self._settings = digest(ascii((subject, options, *conditions)))
         self._identities: dict[str, Row] = {}
         cases = {name: f"{number:04d}" for number in range(count) for name in files_of(f"{number:04d}")}
         planned = cases | dict.fromkeys(tables, "")

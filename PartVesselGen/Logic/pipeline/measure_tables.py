@@ -1,6 +1,6 @@
 """A case's measures as the rows of the tables that `measure` writes."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache
 from typing import Any
 
@@ -58,10 +58,10 @@ def table_rows(case: Case, tables: Collection[str] = TABLES) -> dict[str, list[d
     }
 
 
-def data_frame(table: str, rows: Callable[[], Iterable[dict[str, Any]]]) -> Any:
+def data_frame(table: str, rows: Callable[[], Iterable[dict[str, Any]]], names: Sequence[str] = TABLES) -> Any:
     """The rows as a `pandas.DataFrame`, once the table's name is known to be right."""
     import pandas
 
-    if table not in TABLES:
-        raise InputError(f"there is no table {table!r}. Choose from {', '.join(TABLES)}.")
-    return pandas.DataFrame(list(rows()), columns=HEADINGS.get(table))
+    if table not in names:
+        raise InputError(f"there is no table {table!r}. Choose from {', '.join(names)}.")
+    return pandas.DataFrame(list(rows()), columns=HEADINGS.get(table) if names is TABLES else None)

@@ -9,6 +9,7 @@ from typing import Any
 from PartVesselGen.Logic.editing.lesion_sampling import LesionSpec
 from PartVesselGen.Logic.editing.lesion_spec import KEYS, Spec, lesion_spec, spec_fields
 from PartVesselGen.Logic.extraction.pipeline import METHODS, choose_method
+from PartVesselGen.Logic.flow.boundary_conditions import FlowOptions
 from PartVesselGen.Logic.formats.frames import MM_PER_UNIT
 from PartVesselGen.Logic.formats.gxl import SAMPLE_VOXEL_WIDTH
 from PartVesselGen.Logic.formats.labels import SCHEMES, Labels, read_labels
@@ -133,8 +134,8 @@ class LesionOptions(Options):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class MeshOptions(Options):
-    """What shapes a case's label volumes and surfaces."""
+class MeshOptions(FlowOptions):
+    """What shapes a case's label volumes, surfaces and solver cases."""
 
     heading = "output sizes"
 
@@ -147,3 +148,6 @@ class MeshOptions(Options):
     )
     edge_radii: float = option("The edge length of cfd, in local radii.", 0.4, flag="--edge", within=(0.1, 0.8))
     wall_mm: float = option("The thickness of a phantom's wall.", 1.0, flag="--wall", within=(0.05, 20))
+    cells_across: int = option(
+        "The cells across the narrowest throat of an openfoam case.", 12, flag="--cells", within=(4, 60)
+    )

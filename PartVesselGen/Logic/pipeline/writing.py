@@ -7,6 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from PartVesselGen.Logic.coronary.findings import Findings, title_of
+from PartVesselGen.Logic.flow.haemodynamics import Haemodynamics
+from PartVesselGen.Logic.flow.svzerod import write_svzerod
 from PartVesselGen.Logic.formats.cfd import write_flow_surface
 from PartVesselGen.Logic.formats.file_names import file_stem, free_name
 from PartVesselGen.Logic.formats.images import write_label_volume
@@ -63,6 +66,25 @@ def _write_phantom(case: Case, folder: Path, sizes: MeshOptions) -> list[str]:
     return _left_out(case, "phantom")
 
 
+def _write_svzerod(case: Case, folder: Path, options: MeshOptions) -> list[str]:
+    flow = Haemodynamics(Findings(case), options)
+    folder.mkdir()
+    for stem, tree in _by_stem(case).items():
+        write_svzerod(flow, _linked(case, tree), folder / f"{stem}.json")
+    return _left_out(case, "svzerod") + _unassessable(flow)
+
+
+def _write_openfoam(case: Case, folder: Path, options: MeshOptions) -> list[str]:
+    from PartVesselGen.Logic.flow.openfoam import write_openfoam
+
+    flow, warnings = Haemodynamics(Findings(case), options), list[str]()
+    for stem, tree in _by_stem(case).items():
+        surface = flow_surface(case, tree, options.extension_diameters, options.edge_radii)
+        write_openfoam(flow, _linked(case, tree), surface, options.cells_across, folder / stem)
+        warnings += surface.warnings
+    return warnings + _left_out(case, "openfoam") + _unassessable(flow)
+
+
 WRITERS: dict[str, Callable[[Case, Path, MeshOptions], list[str] | None]] = {
     "vtp": lambda case, path, _: write_vtp(case, path),
     "swc": lambda case, path, _: write_swc(case, path),
@@ -74,6 +96,8 @@ WRITERS: dict[str, Callable[[Case, Path, MeshOptions], list[str] | None]] = {
     "meshes": lambda case, path, _: write_meshes(() if case.is_large else map(tree_surface, case.pieces), path),
     "cfd": _write_cfd,
     "phantom": _write_phantom,
+    "svzerod": _write_svzerod,
+    "openfoam": _write_openfoam,
 }
 """For each format, a function that writes a case to a path and returns any warnings."""
 
@@ -87,7 +111,7 @@ def write_case(
     overwrite: bool = False,
     **sizes: Any,
 ) -> None:
-    """Write one case to one file, or to one folder for `cfd` and `phantom`.
+    """Write one case to one file, or to one folder for `cfd`, `phantom`, `svzerod` and `openfoam`.
 
     Args:
         case: A case, a case node or a file.
@@ -95,7 +119,7 @@ def write_case(
         spacing_mm: The voxel size of a label volume.
         format: One of the output formats. By default, the one that `path` ends in.
         overwrite: Replace whatever else is at `path`.
-        **sizes: `extension_diameters`, `edge_radii` and `wall_mm`, as in `extract`.
+        **sizes: Other options of `extract` for the output, such as `wall_mm` or `inflow_ml_s`.
 
     Returns:
         None.
@@ -163,6 +187,17 @@ def has_mrml() -> bool:
 def _left_out(case: Case, suffix: str) -> list[str]:
     count = sum(len(pieces) for pieces, _ in linked_groups(case) if pieces[0] not in case.trees)
     return [f"Loose pieces left out of {suffix}, as they have no inlet: {count}."] * bool(count)
+
+
+def _unassessable(flow: Haemodynamics) -> list[str]:
+    titles = [title_of(vessel) for vessel in flow.vessels if flow.obstacle(vessel)]
+    return [f"A solver's pressures mean nothing where the mask is not assessable, as in {', '.join(titles)}."] * bool(
+        titles
+    )
+
+
+def _linked(case: Case, tree: Tree) -> list[Tree]:
+    return next(pieces + connections for pieces, connections in linked_groups(case) if tree in pieces)
 
 
 def _by_stem(case: Case) -> dict[str, Tree]:

@@ -1,7 +1,10 @@
 """Pictures of a patient's findings: the tree coloured by narrowing, the diameters, and the scan's reformats."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -9,9 +12,19 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from PartVesselGen.Logic.comparison.colouring import (
+    BAND_COLOURS,
+    FFR_COLOURS,
+    UNGRADED,
+    ffr_at,
+    ffr_labels,
+    narrowing_at,
+    point_labels,
+)
 from PartVesselGen.Logic.comparison.reformats import HALF_PIXELS, IN_LUMEN, Reformat
-from PartVesselGen.Logic.comparison.result import BAND_COLOURS, UNGRADED, narrowing_at, point_labels
+from PartVesselGen.Logic.comparison.wording import ISCHAEMIC_FFR
 from PartVesselGen.Logic.coronary.findings import Findings, title_of
+from PartVesselGen.Logic.flow.flow_rows import FlowRows
 from PartVesselGen.Logic.measures.grading import SUSPECT, GradedVessel
 from PartVesselGen.Logic.measures.vessel_rows import BANDS, NOT_ASSESSABLE, percent_text
 from PartVesselGen.Logic.plotting.render import VIEWS, render_spheres, spheres_of
@@ -23,7 +36,7 @@ PROJECTIONS = {Kind.LEFT_CORONARY: ((-30, -25), (35, 30)), Kind.RIGHT_CORONARY: 
 MAX_LABELS, LABEL_PITCH, MARGIN = 16, 0.058, 0.3
 """The labels stand in two margins beside a picture. Their pitch and the margins' width are shares of its side."""
 BRIDGE_SCALE = 0.3
-OUTLINE = "#00a0ff"
+OUTLINE, PULLBACK_COLOURS = "#00a0ff", {"": "navy", "stented_": "seagreen"}
 
 
 def angiographic_view(left_deg: float, cranial_deg: float) -> tuple[str, Floats]:
@@ -37,40 +50,70 @@ def angiographic_view(left_deg: float, cranial_deg: float) -> tuple[str, Floats]
     )
 
 
+@dataclass(frozen=True)
+class _Panel:
+    title: str
+    trees: list[Tree]
+    view: Floats
+    values_at: Callable[[Floats], Floats]
+    labels: list[tuple[str, Floats]]
+
+
 def tree_figure(findings: Findings) -> Figure:
-    case, panels = findings.case, []
+    case, views = findings.case, []
     for tree in case.trees if case.anatomy == "coronary" else ():
-        views = (angiographic_view(*angles) for angles in PROJECTIONS[tree.kind])
-        panels += [(f"{tree.name}, {name}", [tree], view) for name, view in views]
-    panels = panels or [(f"From the {side}", list(case.trees), VIEWS[side]) for side in ("front", "left")]
-    height = 3.35 * (lines := len(panels) // 2) + 0.35
+        views += [
+            (f"{tree.name}, {name}", [tree], view) for name, view in starmap(angiographic_view, PROJECTIONS[tree.kind])
+        ]
+    views = views or [(f"From the {side}", list(case.trees), VIEWS[side]) for side in ("front", "left")]
+    panels = [
+        _Panel(*each, partial(narrowing_at, findings), point_labels(findings, each[1], with_names=True))
+        for each in views
+    ]
+    names = [NOT_ASSESSABLE if low == UNGRADED else f"{BANDS[low]}%" if low else "under 25%" for low in BAND_COLOURS]
+    return _banded_figure(panels, BAND_COLOURS, names)
+
+
+def ffr_figure(flow: FlowRows) -> Figure:
+    """Each tree coloured by FFR and, if there are stents, again with those."""
+    panels = []
+    for note, state in {"": flow.before, ", stented": flow.after}.items() if flow.stents else [("", flow.before)]:
+        for tree in state.findings.case.trees:
+            name, view = angiographic_view(*PROJECTIONS[tree.kind][tree.kind is Kind.LEFT_CORONARY])
+            panels.append(
+                _Panel(f"{tree.name}, {name}{note}", [tree], view, partial(ffr_at, state), ffr_labels(state, [tree]))
+            )
+    return _banded_figure(
+        panels, FFR_COLOURS, ["no figure", "FFR 0.70 or less", "0.71 to 0.80", "0.81 to 0.90", "above 0.90"]
+    )
+
+
+def _banded_figure(panels: list[_Panel], colours: Mapping[Any, Any], names: list[str]) -> Figure:
+    height = 3.35 * (lines := math.ceil(len(panels) / 2)) + 0.35
     figure = Figure(figsize=(10, height))
     figure.subplots_adjust(0, 0.35 / height, 1, 1 - 0.25 / height, wspace=0, hspace=0.1)
-    for axes, (title, trees, view) in zip(figure.subplots(lines, 2, squeeze=False).flat, panels, strict=True):
-        axes.set_title(title, fontsize=10, parse_math=False)
-        _draw_trees(axes, findings, trees, view)
-    names = {
-        low: NOT_ASSESSABLE if low == UNGRADED else f"{BANDS[low]}%" if low else "under 25%" for low in BAND_COLOURS
-    }
-    keys = [Patch(color=BAND_COLOURS[low], label=name) for low, name in names.items()]
+    for number, panel in enumerate(panels, 1):
+        _draw_trees(figure.add_subplot(lines, 2, number), panel, colours)
+    keys = [Patch(color=colour, label=name) for colour, name in zip(colours.values(), names, strict=True)]
     figure.legend(handles=keys, loc="lower center", ncols=len(keys), frameon=False, fontsize=9)
     return figure
 
 
-def _draw_trees(axes: Axes, findings: Findings, trees: Sequence[Tree], view: Floats) -> None:
-    spheres = spheres_of(trees)
-    bands = np.searchsorted(list(BAND_COLOURS), narrowing_at(findings, spheres[:, XYZ]), "right") - 1
+def _draw_trees(axes: Axes, panel: _Panel, colours: Mapping[Any, Any]) -> None:
+    axes.set_title(panel.title, fontsize=10, parse_math=False)
+    spheres, view = spheres_of(panel.trees), panel.view
+    bands = np.searchsorted(list(colours), panel.values_at(spheres[:, XYZ]), "right") - 1
     spheres[spheres[:, BRIDGED] > 0, RADIUS] *= BRIDGE_SCALE
     seen = spheres[:, XYZ] @ view.T
     middle, side = (
         (seen.min(axis=0) + seen.max(axis=0)) / 2,
         np.ptp(seen[:, :2], axis=0).max() + 4 * spheres[:, RADIUS].max(),
     )
-    tints = np.array(list(BAND_COLOURS.values()))[bands]
+    tints = np.array(list(colours.values()))[bands]
     axes.imshow(render_spheres(spheres, tints, view, side / PIXELS, PIXELS), extent=(-0.5, 0.5) * 2)
     axes.set(xlim=(-0.5 - MARGIN, 0.5 + MARGIN), ylim=(-0.5, 0.5))
     axes.set_axis_off()
-    labels = point_labels(findings, trees, with_names=True)[:MAX_LABELS]
+    labels = panel.labels[:MAX_LABELS]
     marks = sorted(((*((view @ point - middle) / side)[:2], text) for text, point in labels), key=lambda mark: mark[0])
     for sign, half in ((-1, marks[: len(marks) // 2]), (1, marks[len(marks) // 2 :])):
         half.sort(key=lambda mark: mark[1])
@@ -95,16 +138,45 @@ def spread_apart(heights: Floats) -> Floats:
     return np.clip((up + down) / 2, -0.47, 0.47 - steps.max(initial=0)) + steps
 
 
-def diameter_figure(vessels: Sequence[GradedVessel]) -> Figure:
+def diameter_figure(vessels: Sequence[GradedVessel], flow: FlowRows | None) -> Figure:
+    """Each vessel's diameter and, with a `flow`, its pullback curve under that."""
     lines = math.ceil(len(vessels) / 2)
-    figure = Figure(figsize=(10, 1.9 * lines + 0.4))
-    figure.subplots_adjust(0.06, 0.24 / lines, 0.99, 1 - 0.12 / lines, wspace=0.14, hspace=0.55)
-    for number, vessel in enumerate(vessels, 1):
-        axes = figure.add_subplot(lines, 2, number, xlabel="Along the vessel, mm", ylabel="Diameter, mm")
+    figure = Figure(figsize=(10, (3.0 if flow else 1.9) * lines + 0.4))
+    grid = figure.add_gridspec(
+        lines,
+        2,
+        left=0.06,
+        bottom=0.2 / lines,
+        right=0.99,
+        top=1 - 0.11 / lines,
+        wspace=0.16,
+        hspace=0.5 - 0.18 * bool(flow),
+    )
+    for number, vessel in enumerate(vessels):
+        cells = grid[number].subgridspec(1 + bool(flow), 1, hspace=0.08)
+        axes = figure.add_subplot(cells[0], ylabel="Diameter, mm")
         axes.set_title(title_of(vessel), fontsize=10, loc="left", parse_math=False)
         _plot_diameters(axes, vessel, vessel.is_own)
-    figure.axes[0].legend(fontsize=8, loc="lower left", ncols=3, frameon=False)
+        if flow:
+            axes.tick_params(labelbottom=False)
+            _plot_pullback(axes := figure.add_subplot(cells[1], sharex=axes, ylabel="FFR, estimate"), vessel, flow)
+        axes.set_xlabel("Along the vessel, mm")
+    for axes in figure.axes[: 1 + bool(flow)]:
+        axes.legend(fontsize=8, loc="lower left", ncols=3, frameon=False)
     return figure
+
+
+def _plot_pullback(axes: Axes, vessel: GradedVessel, flow: FlowRows) -> None:
+    least = 0.7
+    for prefix, state, own in flow.versions(vessel):
+        ratios, distances = state.pressures_along(own)[:, own.is_own] / state.aortic_mmhg, own.distances_mm[own.is_own]
+        axes.fill_between(
+            distances, ratios.min(axis=0), ratios.max(axis=0), color=PULLBACK_COLOURS[prefix], alpha=0.2, linewidth=0
+        )
+        axes.plot(distances, ratios[0], color=PULLBACK_COLOURS[prefix], label="stented" if prefix else "as it is")
+        least = np.nanmin(ratios, initial=least)
+    axes.axhline(ISCHAEMIC_FFR, color="black", linestyle=":", linewidth=0.8, label=f"{ISCHAEMIC_FFR:.2f}")
+    axes.set_ylim(least - 0.03, 1.02)
 
 
 def _plot_diameters(axes: Axes, vessel: GradedVessel, shown: Floats) -> None:

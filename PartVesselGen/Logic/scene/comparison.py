@@ -1,6 +1,6 @@
 """Shows a patient-to-cohort comparison as tables, a chart, models and points in a subject hierarchy folder."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,16 +8,18 @@ from typing import Any
 import numpy as np
 import slicer
 
-from PartVesselGen.Logic.comparison.result import (
+from PartVesselGen.Logic.comparison.colouring import (
     BAND_COLOURS,
     CLOSEST_COLOUR,
+    FFR_COLOURS,
     NEAR_TO_FAR,
     UNGRADED,
-    Comparison,
     distances_to_wall,
+    ffr_at,
     narrowing_at,
     point_labels,
 )
+from PartVesselGen.Logic.comparison.result import Comparison
 from PartVesselGen.Logic.coronary.findings import title_of
 from PartVesselGen.Logic.formats.polydata import add_array
 from PartVesselGen.Logic.scene.builders import all_or_nothing, markups_node, model_node, new_node, table_node
@@ -27,7 +29,7 @@ from PartVesselGen.Logic.scene.standalone import StandaloneScene
 from PartVesselGen.Logic.vessels import Case, Floats, Mesh
 from PartVesselGen.Logic.vessels.mesh import merged
 
-DISTANCE, NARROWING = "Distance", "Narrowing"
+DISTANCE, NARROWING, FFR = "Distance", "Narrowing", "FFR"
 _FINDINGS, _TITLES = ("vessels", "lesions", "segments"), {"vessels": "main vessels", "distances": "closest cases"}
 _LINE_COLOURS = (
     (0.12, 0.47, 0.71),
@@ -53,17 +55,25 @@ def add_comparison(scene: Any, comparison: Comparison) -> dict[str, Any]:
             nodes["surface"] = _distance_model(scene, comparison, counterpart)
         if comparison.closest:
             nodes["closest"] = _grey_model(scene, "Closest", comparison.closest, comparison.closest_meshes)
-        for key in nodes.keys() & {"surface", "closest"}:  # They would hide the findings.
+        if comparison.twin:
+            nodes["twin"] = _grey_model(scene, "Twin", comparison.twin, comparison.twin_meshes)
+        flow_nodes, curves = _flow_nodes(scene, comparison) if report["flow"] else ({}, [])
+        for key in (nodes := nodes | flow_nodes).keys() & {
+            "surface",
+            "closest",
+            "twin",
+            "ffr",
+        }:  # They would hide the findings.
             nodes[key].SetDisplayVisibility(False)
         rows = {"measures": measures, "distances": distances} | {key: report[key] for key in _FINDINGS}
         if comparison.other:
             nodes["other"] = _grey_model(scene, "Against", comparison.other, comparison.other_meshes)
             rows["pairs"] = report["other"]["segments"]
         nodes |= {key: table_node(scene, f"{name} {_TITLES.get(key, key)}", each) for key, each in rows.items() if each}
-        nodes["chart"], tables = _chart(scene, comparison)
+        nodes["chart"], tables = _diameter_chart(scene, comparison)
         reformats = {each.title: add_reformat(scene, name, each, report["scan"]) for each in comparison.reformats}
         lumens = [node.GetNodeReference(LUMEN) for node in reformats.values()]
-        for node in (*nodes.values(), *tables, *reformats.values(), *lumens):
+        for node in (*nodes.values(), *tables, *curves, *reformats.values(), *lumens):
             hierarchy.CreateItem(folder, node)
     return {"case": case, **nodes} | ({"reformats": reformats} if reformats else {})
 
@@ -75,13 +85,41 @@ def write_comparison_scene(comparison: Comparison, path: Path) -> None:
 
 
 def _narrowing_model(scene: Any, comparison: Comparison) -> Any:
-    colours: dict[float, Any] = {}
-    for (low, colour), high in zip(BAND_COLOURS.items(), [*list(BAND_COLOURS)[1:], 100], strict=True):
-        colours |= {low: colour, high - 0.01: colour}
-    title = f"Stenosis, %; {UNGRADED} is not assessable"
-    return _coloured_model(
-        scene, comparison, "narrowing", NARROWING, partial(narrowing_at, comparison.findings), colours, title
+    values, title = partial(narrowing_at, comparison.findings), f"Stenosis, %; {UNGRADED} is not assessable"
+    return _coloured_model(scene, comparison, "narrowing", NARROWING, values, _steps(BAND_COLOURS, 100), title)
+
+
+def _flow_nodes(scene: Any, comparison: Comparison) -> tuple[dict[str, Any], list[Any]]:
+    """The nodes by role, and the tables of the pullback curves. With stents, the surface is that with them."""
+    flow, name, record = comparison.flow, comparison.patient.name, comparison.report["flow"]
+    title, colours = "FFR, a research estimate; grey has none", _steps(FFR_COLOURS, 1)
+    role = "FFR estimate" + ", stented" * bool(flow.stents)
+    model = _coloured_model(
+        scene, comparison, role, FFR, partial(ffr_at, flow.after), colours, title, comparison.stented_meshes
     )
+    curves = {}
+    for vessel in comparison.findings.main_vessels:
+        rows = [row for row in flow.pullback if title_of(row) == title_of(vessel)]
+        for key in ("ffr", "stented_ffr")[: 1 + bool(flow.stents)]:
+            own = [
+                {"distance_mm": row["at_mm"], "ffr": row[key], "low": row[f"{key}_low"], "high": row[f"{key}_high"]}
+                for row in rows
+            ]
+            curves[title_of(vessel) + " stented" * (key != "ffr")] = [row for row in own if row["ffr"] is not None]
+    chart, tables = _chart(scene, name, "pullback", f"Pullback. {record['notice']}", ("ffr", "FFR"), curves)
+    nodes = {"ffr": model, "pullback": chart}
+    for key, table in (("flow", "vessels"), ("drops", "lesions")):
+        if rows := [row | {"notice": record["notice"]} for row in record[table]]:
+            nodes[key] = table_node(scene, f"{name} FFR of {table}", rows)
+    return nodes, tables
+
+
+def _steps(bands: Mapping[Any, Any], top: float) -> dict[float, Any]:
+    """The points of a colour function that is constant in each band."""
+    colours: dict[float, Any] = {}
+    for (low, colour), high in zip(bands.items(), [*list(bands)[1:], top], strict=True):
+        colours |= {low: colour, high - top / 10_000: colour}
+    return colours
 
 
 def _distance_model(scene: Any, comparison: Comparison, counterpart: Case) -> Any:
@@ -101,9 +139,10 @@ def _coloured_model(
     values: Callable[[Floats], Floats],
     colours: dict[float, Any],
     title: str,
+    meshes: Sequence[Mesh] = (),
 ) -> Any:
-    """The patient's trees as one model, coloured by the `values` at its points, with a legend."""
-    mesh = merged(comparison.patient_meshes[: len(comparison.patient.trees)])
+    """The patient's trees, or other `meshes`, as one model that is coloured by `values`, with a legend."""
+    mesh = merged((meshes or comparison.patient_meshes)[: len(comparison.patient.trees)])
     node = model_node(scene, f"{comparison.patient.name} {name}", mesh)
     add_array(node.GetPolyData().GetPointData(), array, values(mesh.points_mm).astype(np.float32))
     table = new_node(scene, "vtkMRMLProceduralColorNode", f"{array} colours")
@@ -146,24 +185,36 @@ def _narrowest_markups(scene: Any, comparison: Comparison) -> Any:
     return node
 
 
-def _chart(scene: Any, comparison: Comparison) -> tuple[Any, list[Any]]:
-    name, tables = comparison.patient.name, []
-    chart = new_node(scene, "vtkMRMLPlotChartNode", f"{name} diameters")
-    # Slicer does not escape titles in its scene files, so a name with & in it would leave one unreadable.
-    chart.SetTitle(f"Main vessels ({comparison.patient.origin})")
-    chart.SetXAxisTitle("Along the vessel, mm")
-    chart.SetYAxisTitle("Diameter, mm")
-    for number, vessel in enumerate(comparison.findings.main_vessels):
+def _diameter_chart(scene: Any, comparison: Comparison) -> tuple[Any, list[Any]]:
+    curves = {}
+    for vessel in comparison.findings.main_vessels:
         rows = np.column_stack([vessel.distances_mm, vessel.path.profile.diameters_mm, vessel.reference_mm])
         shown = rows[vessel.is_own & vessel.path.profile.measurable].tolist()
-        if lumen := [{"distance_mm": x, "diameter_mm": d, "reference_mm": r} for x, d, r in shown]:
-            tables.append(table_node(scene, f"{name} {title_of(vessel)} diameters", lumen))
-            series = new_node(scene, "vtkMRMLPlotSeriesNode", title_of(vessel))
+        curves[title_of(vessel)] = [{"distance_mm": x, "diameter_mm": d, "reference_mm": r} for x, d, r in shown]
+    # Slicer does not escape titles in its scene files, so a name with & in it would leave one unreadable.
+    title = f"Main vessels ({comparison.patient.origin})"
+    return _chart(scene, comparison.patient.name, "diameters", title, ("diameter_mm", "Diameter, mm"), curves)
+
+
+def _chart(
+    scene: Any, name: str, role: str, title: str, axis: tuple[str, str], curves: dict[str, list[dict[str, Any]]]
+) -> tuple[Any, list[Any]]:
+    """A chart of values along vessels, and a table for each curve. `axis` is the values' column and title."""
+    chart, tables = new_node(scene, "vtkMRMLPlotChartNode", f"{name} {role}"), []
+    chart.SetTitle(title)
+    chart.SetXAxisTitle("Along the vessel, mm")
+    chart.SetYAxisTitle(axis[1])
+    vessels = list(dict.fromkeys(label.removesuffix(" stented") for label in curves))
+    for label, rows in curves.items():
+        if rows:
+            tables.append(table_node(scene, f"{name} {label} {role}", rows))
+            series = new_node(scene, "vtkMRMLPlotSeriesNode", label)
             series.SetAndObserveTableNodeID(tables[-1].GetID())
             series.SetPlotType(series.PlotTypeScatter)
             series.SetXColumnName("distance_mm")
-            series.SetYColumnName("diameter_mm")
+            series.SetYColumnName(axis[0])
             series.SetMarkerStyle(series.MarkerStyleNone)
-            series.SetColor(*_LINE_COLOURS[number % len(_LINE_COLOURS)])
+            series.SetLineStyle(series.LineStyleSolid if label in vessels else series.LineStyleDash)
+            series.SetColor(*_LINE_COLOURS[vessels.index(label.removesuffix(" stented")) % len(_LINE_COLOURS)])
             chart.AddAndObservePlotSeriesNodeID(series.GetID())
     return chart, tables

@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 from scipy.integrate import trapezoid
 
+from PartVesselGen.Logic.flow.flow_split import flow_shares
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.surfaces.caps import CapPlane, clip_and_cap, place_caps
 from PartVesselGen.Logic.surfaces.checks import SurfaceError, check_topology, intersecting_vertices
-from PartVesselGen.Logic.surfaces.flow_split import flow_shares
 from PartVesselGen.Logic.surfaces.lumen_field import LumenField
 from PartVesselGen.Logic.surfaces.remesh import Remesher
 from PartVesselGen.Logic.surfaces.surface import contour, largest_component

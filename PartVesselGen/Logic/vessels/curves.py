@@ -88,6 +88,11 @@ def end_direction(rows: Floats, reach: float) -> Floats:
     return -start_direction(rows[::-1], reach)
 
 
+def start_bend(distances: Floats, change: Floats, reach: float) -> Floats:
+    """Return the shifts, at these arc lengths, that add `change` to a line's `start_direction` and fade beyond it."""
+    return change * (distances * np.exp((reach**2 - distances**2) / (2.5 * reach) ** 2))[:, None]
+
+
 def frames(axes: Floats, hints: Floats) -> Floats:
     """Build orthonormal frames with rows: the axis, the hint made perpendicular to it, and their cross product."""
     first = unit(axes)

@@ -45,5 +45,6 @@ def _ends_in_sac(tree: Tree, branch: Branch) -> bool:
 
 def side_sacs(tree: Tree) -> list[int]:
     """Return the sacs that are whole branches. The others are bulges at the end of a long stalk."""
-    sacs = {index: tree.branches[index] for index in sac_branches(tree)}
-    return [i for i, sac in sacs.items() if sac.parent >= 0 and sac.length_mm < MAX_BLIND_RADII * sac.radii_mm.max()]
+    tips = ((index, tree.branches[index]) for index in tree.tips)
+    short = ((i, tip) for i, tip in tips if tip.parent >= 0 and tip.length_mm < MAX_BLIND_RADII * tip.radii_mm.max())
+    return [index for index, tip in short if _ends_in_sac(tree, tip)]

@@ -98,7 +98,7 @@ class Branch:
     def length_mm(self) -> float:
         return float(curves.arc_lengths(self.rows)[-1])
 
-    @property
+    @cached_property
     def volume_mm3(self) -> float:
         """The lumen's volume, from the branch's length and its points' mean cross-section."""
         return np.pi * self.length_mm * float(np.mean(self.radii_mm**2))

@@ -14,7 +14,7 @@ def tube(path, length):
 
 
 def table(path):
-    return list(csv.DictReader(path.read_text().splitlines()))
+    return list(csv.DictReader(path.read_text("utf-8").splitlines()))
 
 
 def statuses(report):

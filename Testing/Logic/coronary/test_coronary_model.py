@@ -1,4 +1,5 @@
 import csv
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.coronary.simulator import DOMINANCES
 from PartVesselGen.Logic.generator.model import load_model
+from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.collisions import touching_branches
 
 
@@ -42,8 +44,32 @@ def test_generated_cases_are_hearts_of_the_dominance_that_was_asked_for():
         cases = api.generate("coronary", 8, dominance=dominance)
         for case in cases:
             assert_is_a_heart(case)
+            names = [branch.name for tree in case.trees for branch in tree.branches]
+            assert names.count("LM") == 1 and {"L-PDA", "R-PDA"} & {*names} == {
+                "L-PDA" if dominance == "left" else "R-PDA"
+            }
         reach[dominance] = np.mean([len(vessel(c.trees[0], "LCx")) / len(vessel(c.trees[1], "RCA")) for c in cases])
     assert reach["right"] < reach["balanced"] < reach["left"]
+
+
+@pytest.mark.parametrize("make", [api.simulate, partial(api.generate, "coronary")])
+def test_each_sex_has_its_published_left_main_and_an_lad_that_reaches_the_apex(make):
+    for sex, diameter in (("female", 3.91), ("male", 4.35)):
+        cases = make(32, sex=sex)
+        assert np.mean([row["lm_diameter_mm"] for row in cases.rows]) == pytest.approx(diameter, abs=0.2)
+        assert np.median([curves.arc_lengths(vessel(case.trees[0], "LAD"))[-1] for case in cases]) > 120
+        assert {case.provenance["sex"] for case in cases} == {sex}
+
+
+def test_a_patient_is_placed_among_those_of_the_same_sex():
+    (patient,) = api.simulate(seed=1)
+    female, male = (api.compare(patient, sex=sex, count=4).report for sex in ("female", "male"))
+    assert (
+        female["measures"][0]["percentile"] > male["measures"][0]["percentile"]
+        and " female cases" in female["cohort"]["text"]
+    )
+    with pytest.raises(api.InputError, match="Leave out `sex`"):
+        api.compare(patient, "none", sex="male")
 
 
 @pytest.mark.parametrize("tips", [2, 3, 4])

@@ -29,7 +29,7 @@ def by_vessel(rows):
 
 @pytest.fixture(scope="module")
 def heart():
-    return simulator.simulate_case(6, 284, "right")
+    return simulator.simulate_case(6, 9, "right")
 
 
 @pytest.fixture(scope="module")

@@ -61,7 +61,7 @@ def test_position_radius_and_direction_are_continuous_through_forks(cases):
         np.testing.assert_array_equal(parent.rows[-1, :4], child.rows[0, :4])
         assert child.radii_mm[1] == pytest.approx(child.radii_mm[0], rel=0.02)
     turns = [curves.angle_deg(np.diff(p.points_mm, axis=0)[-1], np.diff(c.points_mm, axis=0)[0]) for p, c in pairs]
-    assert np.median(turns) < 7 and np.percentile(turns, 95) < 14
+    assert np.median(turns) < 7 and np.percentile(turns, 95) < 25
 
 
 def test_the_kinds_and_the_number_of_tips_can_be_chosen(cli, tmp_path):

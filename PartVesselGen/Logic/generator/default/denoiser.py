@@ -6,7 +6,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from PartVesselGen.Logic.generator.default.key_graph_batch import VESSEL_NAMES
+from PartVesselGen.Logic.generator.dataset import VESSEL_NAMES
 from PartVesselGen.Logic.generator.default.point_features import describe
 from PartVesselGen.Logic.generator.default.point_forest import SCALES, TRAITS, PointForest
 from PartVesselGen.Logic.generator.layers import HAS_BFLOAT16, StandardScaler, mlp

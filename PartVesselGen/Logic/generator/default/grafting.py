@@ -5,7 +5,8 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from PartVesselGen.Logic.generator.default.key_graph_batch import STEPS, VESSEL_NAMES
+from PartVesselGen.Logic.generator.dataset import VESSEL_NAMES
+from PartVesselGen.Logic.generator.default.key_graph_batch import STEPS
 from PartVesselGen.Logic.generator.default.point_forest import SPACING, Segments
 from PartVesselGen.Logic.vessels import RADIUS, XYZ, XYZR, Floats, Ints, Tree, curves
 

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.spatial import KDTree
 
+from PartVesselGen.Logic.generator.dataset import VESSEL_NAMES
 from PartVesselGen.Logic.generator.key_graph import KeyGraph, decompose, place_points
 from PartVesselGen.Logic.vessels import RADIUS, XYZ, Bools, Floats, Ints, Tree, curves
 
@@ -19,8 +20,6 @@ FILLET_RADII = 2.5
 """Length, in fork radii, of the fillet over which a child blends from its parent's direction and radius to its own."""
 CONNECTOR_LENGTH = 0.7
 """Length, in normalised units, given to the zero-length segment between the two forks of a trifurcation."""
-VESSEL_NAMES = "", "LM", "LAD", "LCx", "RCA", "RI", "R-PDA", "L-PDA"
-"""The coronary vessel names that the model learns to assign. Index 0 means unnamed."""
 _FAR = 1e5
 
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from PartVesselGen.Logic.generator.default.key_graph_batch import VESSEL_NAMES, KeyGraphBatch
+from PartVesselGen.Logic.generator.dataset import VESSEL_NAMES
+from PartVesselGen.Logic.generator.default.key_graph_batch import KeyGraphBatch
 from PartVesselGen.Logic.vessels import Floats, Ints, curves
 
 MIN_CHORD = 0.05

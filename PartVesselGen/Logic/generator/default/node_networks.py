@@ -113,7 +113,11 @@ class NodeVae(nn.Module):
         component = torch.where(draws[..., 1] < variation**2, sample_categorical(weights[:, None], draws[..., 0]), own)
         noise = mix_noise(noises[rows, own], draws[..., 2:].clamp(-NOISE_LIMIT, NOISE_LIMIT), variation[..., None])
         offsets = (torch.linalg.inv(whitening)[rows, component] * noise[..., None, :]).sum(-1)
-        return self.scaler.inverse(self.decoder(means[rows, component] + offsets)).clamp(*self.limits)
+        # A patient may lie outside the training cohort's limits, which then give way as far as the patient counts.
+        patient = self.scaler.inverse(self.decoder(known))
+        beyond = ((patient - patient.clamp(*self.limits)) * (1 - variation**2))[:, None]
+        low, high = self.limits[0] + beyond.clamp(max=0), self.limits[1] + beyond.clamp(min=0)
+        return self.scaler.inverse(self.decoder(means[rows, component] + offsets)).clamp(low, high)
 
 
 def sample_categorical(log_weights: Tensor, uniform: Tensor) -> Tensor:

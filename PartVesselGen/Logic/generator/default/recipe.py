@@ -6,7 +6,7 @@ from itertools import pairwise, zip_longest
 import numpy as np
 import torch
 
-from PartVesselGen.Logic.generator.dataset import Layouts, SlottedCase
+from PartVesselGen.Logic.generator.dataset import VESSEL_NAMES, Layouts, SlottedCase
 from PartVesselGen.Logic.generator.default.case_prior import SUMMARY_SIZE, batch_from_summaries
 from PartVesselGen.Logic.generator.default.interpolation import blended_nodes, roots_of
 from PartVesselGen.Logic.generator.default.key_graph_batch import STEPS, KeyGraphBatch
@@ -19,18 +19,19 @@ from PartVesselGen.Logic.generator.default.segment_dct import from_dct
 from PartVesselGen.Logic.generator.default.stage1_key_graph import KeyGraphVae
 from PartVesselGen.Logic.generator.default.stage1_sampling import SamplingState, decode, encode
 from PartVesselGen.Logic.generator.default.stage2_segments import SegmentVae
-from PartVesselGen.Logic.generator.default.stage3_assembly import assemble, assemble_refined
+from PartVesselGen.Logic.generator.default.stage3_assembly import CollisionResolver, assemble, assemble_refined
 from PartVesselGen.Logic.generator.default.stage3_refinement import Refinement
 from PartVesselGen.Logic.generator.latent import Latent
 from PartVesselGen.Logic.generator.layers import mix_noise, to_array
 from PartVesselGen.Logic.generator.recipe import GeneratedTrees, Recipe, SampleRequest, Stage
 from PartVesselGen.Logic.generator.settings import Settings
-from PartVesselGen.Logic.vessels import Floats, Ints
+from PartVesselGen.Logic.vessels import Floats, Ints, Tree
 
 REDRAW_VARIATION = 0.15
 """When making variants of a patient, the variation added each time that a colliding segment is resampled."""
 MAX_ATTEMPTS = 6
 """Number of times that a whole case is sampled before one with unresolved collisions is accepted."""
+MAX_REDRAFTS = 20
 MATCHING_ROUNDS, MATCHING_TIPS, MAX_MATCHING_CASES = 8, 8000, 400
 
 
@@ -106,6 +107,19 @@ class DefaultRecipe(Recipe):
                 break
         return list(results.values())
 
+    def sketch(
+        self, requests: Sequence[SampleRequest], like: Latent | None = None, variation: float = 1.0
+    ) -> list[list[Tree]]:
+        found = []
+        for request, draft in zip(requests, self.drafts(list(requests), like, variation), strict=True):
+            resolver = CollisionResolver(
+                draft.parents, self.space.to_mm(draft.lines, draft.slots), float(self.space.unit_mm)
+            )
+            found.append(
+                resolver.trees(list(map(self.layouts.kind, request.slots)), [VESSEL_NAMES[n] for n in draft.names])
+            )
+        return found
+
     def _attempt(self, requests: list[SampleRequest], like: Latent | None, variation: float) -> list[GeneratedTrees]:
         kinds, unit_mm = [list(map(self.layouts.kind, each.slots)) for each in requests], float(self.space.unit_mm)
         if not self.refinement:
@@ -126,7 +140,28 @@ class DefaultRecipe(Recipe):
     def drafts(
         self, requests: list[SampleRequest], like: Latent | None = None, variation: float = 1.0
     ) -> list[Segments]:
-        """Stages 1 and 2: each request's segments, which have not seen each other yet."""
+        """Stages 1 and 2: each request's segments, which have not seen each other yet.
+
+        A free sample is drawn again if it lacks a named vessel that its kind of tree always has.
+        """
+        drafts = self._drafts(requests, like, variation)
+        pending = [n for n, request in enumerate(requests) if self.refinement and not like and request.tips is None]
+        for _ in range(MAX_REDRAFTS):
+            if not (pending := [number for number in pending if not self._has_usual_vessels(drafts[number])]):
+                break
+            for number, draft in zip(pending, self._drafts([requests[n] for n in pending], None, 1.0), strict=True):
+                drafts[number] = draft
+        return drafts
+
+    def _has_usual_vessels(self, draft: Segments) -> bool:
+        starts = (draft.names > 0) & (draft.names != draft.names[draft.parents])
+        names = {
+            slot: [VESSEL_NAMES[n] for n in draft.names[starts & (draft.slots == slot)]]
+            for slot in draft.slots[draft.given]
+        }
+        return all(len({*own}) == len(own) and self.layouts.has_usual_vessels(slot, own) for slot, own in names.items())
+
+    def _drafts(self, requests: list[SampleRequest], like: Latent | None, variation: float) -> list[Segments]:
         batch, state = self._sample_key_graphs(requests, like, variation)
         lines = np.zeros((len(batch.trees), STEPS + 1, 4))
         lines[batch.segments] = self._sample_segments(batch, state, batch.segments, 0)
@@ -183,12 +218,10 @@ class DefaultRecipe(Recipe):
     def _sample_segments(self, batch: KeyGraphBatch, state: SamplingState, nodes: Ints, redraws: int) -> Floats:
         """Stage 2: sample these nodes' segments, and return their centerlines in position."""
         matches = state.matches[nodes]
-        known = (
-            state.encoded["segment"][matches] if state.encoded else np.zeros((len(nodes), self.segments.latent_size))
-        )
-        is_known = (matches >= 0) & np.isfinite(known[:, 0])
-        variations = np.where(is_known, min(state.variation + redraws * REDRAW_VARIATION, 1), 1)
-        return from_dct(batch, nodes, self.segments.decode(batch, nodes, state, np.nan_to_num(known), variations))
+        known = np.full((len(nodes), self.segments.code_size), np.nan)
+        known = np.where(matches[:, None] >= 0, state.encoded["segment"][matches], known) if state.encoded else known
+        variations = np.where(np.isfinite(known[:, 0]), min(state.variation + redraws * REDRAW_VARIATION, 1), 1)
+        return from_dct(batch, nodes, self.segments.decode(batch, nodes, state, known, variations))
 
 
 def _latent_size(latent: Latent) -> int:
@@ -197,7 +230,8 @@ def _latent_size(latent: Latent) -> int:
         sum(np.isfinite(latent.nodes[name]).sum() for name in NODE_ATTRIBUTES),
         (branches - len(latent.trees)) // 2,
     )
-    return int(latent.trees.size + attributes + splits + branches * latent.nodes["segment"].shape[1])
+    codes = np.delete(latent.nodes["segment"], roots_of(latent.nodes["tips"]), axis=0)
+    return int(latent.trees.size + attributes + splits + np.isfinite(codes).sum())
 
 
 def _node_cases(requests: list[SampleRequest], batch: KeyGraphBatch) -> Ints:

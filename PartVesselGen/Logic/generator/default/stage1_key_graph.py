@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from PartVesselGen.Logic.generator import layers
-from PartVesselGen.Logic.generator.dataset import SlottedCase
+from PartVesselGen.Logic.generator.dataset import VESSEL_NAMES, SlottedCase
 from PartVesselGen.Logic.generator.default.case_prior import SUMMARY_SIZE, CasePrior, tree_summaries
-from PartVesselGen.Logic.generator.default.key_graph_batch import VESSEL_NAMES, KeyGraphBatch
+from PartVesselGen.Logic.generator.default.key_graph_batch import KeyGraphBatch
 from PartVesselGen.Logic.generator.default.node_attributes import NODE_ATTRIBUTES
 from PartVesselGen.Logic.generator.default.node_features import split_context, subtree_context
 from PartVesselGen.Logic.generator.default.node_networks import NameClassifier, NodeVae, TipSplitClassifier

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from PartVesselGen.Logic.generator.default.key_graph_batch import CONNECTOR_LENGTH, VESSEL_NAMES, KeyGraphBatch
+from PartVesselGen.Logic.generator.dataset import VESSEL_NAMES
+from PartVesselGen.Logic.generator.default.key_graph_batch import CONNECTOR_LENGTH, KeyGraphBatch
 from PartVesselGen.Logic.generator.default.node_attributes import NODE_ATTRIBUTES
 from PartVesselGen.Logic.generator.default.node_features import subtree_context
 from PartVesselGen.Logic.generator.default.node_networks import NoiseSource, sample_categorical

@@ -24,7 +24,7 @@ from PartVesselGen.Logic.generator.recipe import Examples, Stage
 from PartVesselGen.Logic.generator.settings import Settings
 from PartVesselGen.Logic.vessels import Floats, Ints
 
-TOKENS, SLOT_EMBEDDING, REFINEMENT_STEPS = 6, 4, 40
+TOKENS, SLOT_EMBEDDING, REFINEMENT_STEPS, FITTED_MODES = 6, 4, 40, 16
 CANDIDATES, OUTSIDE_PENALTY, DENSITY_WEIGHT = 8, 4.0, 0.2
 """Latents sampled per segment, and the weights of the two spatial prior terms that choose among them."""
 NOISE_SCALE = 0.9
@@ -50,6 +50,10 @@ class SegmentVae(Stage):
         self.encoder = layers.SequenceEncoder(settings, TOKENS, 8, contexts + SLOT_EMBEDDING)
         self.decoder = layers.SequenceDecoder(settings, TOKENS, 12, contexts + SLOT_EMBEDDING)
         self.prior = layers.mlp(contexts + SLOT_EMBEDDING, 2 * settings.segment_width, 2 * self.latent_size)
+
+    @property
+    def code_size(self) -> int:
+        return self.latent_size + 4 * FITTED_MODES
 
     def examples(self, cases: Sequence[SlottedCase], training: bool) -> Examples:
         return self._examples(*self.space.to_batch(cases, augmented=training))
@@ -101,8 +105,12 @@ class SegmentVae(Stage):
         }
 
     def encode(self, batch: KeyGraphBatch, lines: Floats) -> Floats:
-        """Return each segment's latent: the posterior mean, refined by gradient descent to fit unfamiliar vessels."""
-        examples, known = self._examples(batch, lines), np.zeros((len(lines), self.latent_size))
+        """Return each segment's code: its latent, and then the decoder's noise in the first `FITTED_MODES` modes.
+
+        The latent is the posterior mean, refined by gradient descent. The noise makes up what that still misses, which
+        is much of a long branch. It is NaN in the modes that a segment is too short for.
+        """
+        examples, known = self._examples(batch, lines), np.zeros((len(lines), self.code_size))
         condition = self._condition(examples)
         latents = self._posterior(examples, condition)[:, : self.latent_size].detach().requires_grad_()
         target, present = (part[:, :TOKENS] for part in (examples["spectra"] / self.sizes, examples["present"]))
@@ -114,7 +122,10 @@ class SegmentVae(Stage):
                 loss = errors[:, :FIXED_STD_MODES, :3].square().sum() + penalty
                 (latents.grad,) = torch.autograd.grad(loss, latents)
                 optimiser.step()
-        known[batch.segments] = to_array(latents)
+        means, log_stds = self._likelihood(self._outputs(latents.detach(), condition))
+        noise = (examples["spectra"] / self.sizes - means) / (NOISE_SCALE * log_stds.exp())
+        noise = noise.masked_fill(~examples["present"].bool(), np.nan)[:, :FITTED_MODES]
+        known[batch.segments] = to_array(torch.cat([latents, noise.flatten(1)], 1))
         return known
 
     def decode(
@@ -126,13 +137,17 @@ class SegmentVae(Stage):
         draws = draw(np.repeat(nodes, count), 1, self.latent_size).reshape(len(nodes), count, -1)
         fresh = to_tensor(draws[..., 1:], self).clamp(-NOISE_LIMIT, NOISE_LIMIT)
         prior = self.prior(condition)
-        known_noise = layers.latent_to_noise(to_tensor(known, self), prior)[:, None]
+        known_noise = layers.latent_to_noise(to_tensor(np.nan_to_num(known[:, : self.latent_size]), self), prior)[
+            :, None
+        ]
         noise = layers.mix_noise(known_noise, fresh, to_tensor(variations[:, None, None], self))
         latents = layers.reparameterize(prior[:, None], noise).flatten(0, 1)
         outputs = self._outputs(latents, condition.repeat_interleave(count, 0)).unflatten(0, draws.shape[:2])
         best = self._choose(batch, nodes, outputs, draws[..., 0]) if count > 1 else 0
         means, log_stds = self._likelihood(outputs[np.arange(len(nodes)), best])
         noise = to_tensor(draw(nodes, 0, self.sizes.numel()), self).clamp(-NOISE_LIMIT, NOISE_LIMIT)
+        fitted, own = to_tensor(known[:, self.latent_size :], self), noise[:, : 4 * FITTED_MODES]
+        own.copy_(torch.where(fitted.isnan(), own, layers.mix_noise(fitted, own, to_tensor(variations[:, None], self))))
         return to_array((means + NOISE_SCALE * log_stds.exp() * noise.view_as(means)) * self.sizes)
 
     def _choose(self, batch: KeyGraphBatch, nodes: Ints, outputs: Tensor, uniform: Floats) -> Ints:

@@ -6,13 +6,8 @@ from itertools import pairwise
 import numpy as np
 from scipy.sparse import csr_array
 
-from PartVesselGen.Logic.generator.default.key_graph_batch import (
-    CONNECTOR_LENGTH,
-    FILLET_RADII,
-    STEPS,
-    VESSEL_NAMES,
-    KeyGraphBatch,
-)
+from PartVesselGen.Logic.generator.dataset import VESSEL_NAMES
+from PartVesselGen.Logic.generator.default.key_graph_batch import CONNECTOR_LENGTH, FILLET_RADII, STEPS, KeyGraphBatch
 from PartVesselGen.Logic.generator.default.point_forest import Segments
 from PartVesselGen.Logic.generator.recipe import GeneratedTrees
 from PartVesselGen.Logic.vessels import RADIUS, XYZ, Bools, Branch, Floats, Ints, Kind, Tree, curves, make_rows

@@ -35,7 +35,7 @@ TRAINING_LEVELS, LEVELS = (0.04, 50.0), np.geomspace(14, 0.09, 7).tolist()
 GUIDED_BELOW = 8.0
 """Above this level the guidance fades, as it would exaggerate the size of the whole case."""
 POINTS_PER_EXAMPLE, EXAMPLES_PER_CASE, MAX_EXAMPLES, VALIDATION_EXAMPLES = 1400, 10, 600, 24
-MAX_COPIES, GPU_BATCH_POINTS = 8, 100_000
+MAX_COPIES, CPU_BATCH_POINTS, GPU_BATCH_POINTS = 8, 2200, 100_000
 CUT_SHARE, CUT_REACHES, SUBSET_SHARE = 0.2, (3.0, 25.0), 0.1
 """The share of examples that are given up to a reach from their roots, and the share that lack some of their trees."""
 LEAST_AFFINE_STD, AFFINE_STD, WARP_STD, WARP_WAVES, WARP_WAVENUMBER = 0.015, 0.04, 1.5, 12, 0.22
@@ -156,8 +156,8 @@ class Refinement(Stage):
     ) -> Iterator[Floats]:
         """Yield each case's new points. `strength` sets the first noise level, and `free` cases keep to the bounds."""
         levels = LEVELS[round((1 - strength) * len(LEVELS)) :]
-        # A CPU is fastest on one case at a time, and its result then does not depend on the others.
-        count = 1 if self.bounds.is_cpu else max(GPU_BATCH_POINTS // max(len(case.nodes) for case in cases), 1)
+        budget = CPU_BATCH_POINTS if self.bounds.is_cpu else GPU_BATCH_POINTS
+        count = max(budget // max(len(case.nodes) for case in cases), 1)
         for start in range(0, len(cases), count):
             forest = PointForest(self.tensors(group := cases[start : start + count]))
             noise = np.zeros((forest.cases, forest.size, 3))
@@ -166,7 +166,7 @@ class Refinement(Stage):
             points = forest.by_case(self.denoise(forest, to_tensor(noise.reshape(-1, 3), self), levels, free))
             yield from (SPACING * own[: len(case.nodes)] for case, own in zip(group, to_array(points), strict=True))
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def denoise(self, forest: PointForest, noise: Tensor, levels: Sequence[float], free: bool) -> Tensor:
         """Add noise to the points and take it out again, with the second-order solver DPM-Solver++(2M).
 

@@ -21,7 +21,7 @@ def flow_shares(trees: Sequence[Tree], inlets_mm: Floats, outlets_mm: Floats) ->
     tips = [(number, tip) for number, tree in enumerate(trees) for tip in tree.tips]
     nearest = KDTree([trees[number].branches[tip].points_mm[-1] for number, tip in tips]).query(outlets_mm)[1]
     outlets = [tips[index] for index in nearest]
-    inflows = np.array([_radius_beyond(tree, 0) for tree in trees]) ** MURRAY_EXPONENT
+    inflows = np.array([radius_beyond(tree, 0) for tree in trees]) ** MURRAY_EXPONENT
     shares = [
         _branch_shares(tree, [tip for each, tip in outlets if each == number]) for number, tree in enumerate(trees)
     ]
@@ -38,7 +38,7 @@ def _branch_shares(tree: Tree, outlets: list[int]) -> Floats:
         # The calibre of a short link between two forks is theirs, so its children stand for it.
         children, branch = tree.children[index], tree.branches[index]
         is_short = children and branch.length_mm < branch.radii_mm[0] + branch.radii_mm[-1]
-        weights[index] = weights[children].sum() if is_short else _radius_beyond(tree, index) ** MURRAY_EXPONENT
+        weights[index] = weights[children].sum() if is_short else radius_beyond(tree, index) ** MURRAY_EXPONENT
     shares[-1] = 1
     for index in np.flatnonzero(drains):
         parent = tree.branches[index].parent
@@ -46,7 +46,7 @@ def _branch_shares(tree: Tree, outlets: list[int]) -> Floats:
     return shares[:-1]
 
 
-def _radius_beyond(tree: Tree, index: int) -> float:
+def radius_beyond(tree: Tree, index: int) -> float:
     """A branch's area-equivalent radius where it has left the lumen of its parent and siblings."""
     branch = tree.branches[index]
     rows = curves.resample(branch.rows, int(np.clip(4 * branch.length_mm / branch.radii_mm.min(), 8, 400)))

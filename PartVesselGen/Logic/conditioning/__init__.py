@@ -1,0 +1,1 @@
+"""Generates cases whose measures lie in the ranges that a user gives."""

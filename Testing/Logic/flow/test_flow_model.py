@@ -1,0 +1,193 @@
+import csv
+import json
+import shutil
+import subprocess
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import svzerod
+from hypothesis import given
+from hypothesis import strategies as st
+
+from benchmarks.flow_shapes import known_networks, poiseuille, worst_error
+from PartVesselGen.Logic import api
+from PartVesselGen.Logic.coronary.findings import Findings
+from PartVesselGen.Logic.flow.haemodynamics import NOTICE, Haemodynamics
+from PartVesselGen.Logic.flow.losses import expansion_losses
+from PartVesselGen.Logic.flow.solver import solve
+from PartVesselGen.Logic.vessels import BRIDGED, curves
+from Testing.shapes import case_of, fork, line
+
+KNOWN = list(known_networks())
+
+
+@pytest.fixture(scope="module")
+def heart():
+    return api.simulate(seed=4, dominance="right")[0]
+
+
+@pytest.fixture(scope="module")
+def diseased(heart):
+    first = api.add_lesion(heart, "stenosis", vessel="LAD", severity=68, length=10, at=12)
+    return api.add_lesion(first, "stenosis", vessel="LAD", severity=50, length=10, at=60)
+
+
+def vessels(case, **options):
+    return {row["vessel"]: row for row in api.flow(case, **options).vessels}
+
+
+@pytest.mark.parametrize("known", KNOWN, ids=[each[0] for each in KNOWN])
+def test_an_answer_that_is_known_on_paper_is_met(known):
+    assert worst_error(known) < 0.005
+
+
+def test_a_stenosis_adds_youngs_loss_to_poiseuilles():
+    def radius(s):
+        return 1.5 - 0.9 * np.exp(-(((s - 40) / 3) ** 2))
+
+    (row,) = api.flow(case_of(line((0, 0, 0), (100, 0, 0), radius=radius)), inflow_ml_s=2).vessels
+    viscous = 2 * poiseuille(0.01, radius(np.arange(0.005, 100, 0.01))).sum()
+    expansion = 1.52 * 1060 / 2 * (2 / (np.pi * 0.6**2) - 2 / (np.pi * 1.5**2)) ** 2 / 133.322
+    assert row["drop_mmhg"] == pytest.approx(viscous + expansion, rel=0.01) and row["ffr"] is None
+
+
+@given(st.integers(0, 1000))
+def test_noise_on_a_stenosis_neither_splits_nor_doubles_its_loss(seed):
+    clean, healthy = 3 - 2 * np.exp(-(np.linspace(-4, 4, 200) ** 2)), np.full(200, 3.0)
+    noisy = clean * (1 + np.random.default_rng(seed).uniform(-0.01, 0.01, 200))
+    assert expansion_losses(noisy, healthy).sum() == pytest.approx(expansion_losses(clean, healthy).sum(), rel=0.07)
+
+
+def test_blood_is_conserved_and_each_element_loses_what_its_law_says(diseased):
+    flow = Haemodynamics(Findings(diseased))
+    network, boundary, found = flow.network, flow.boundary, solve(flow.network, flow.boundary)
+    (starts, stops), flows, pressures = network.ends.T, found.flows_ml_s, found.pressures_mmhg
+    assert pressures[starts] - pressures[stops] == pytest.approx(
+        (network.resistances + network.expansions * flows) * flows, abs=1e-4
+    )
+    net = np.bincount(stops, flows) - np.bincount(starts, flows, len(pressures))
+    is_free = np.isnan(boundary.pressures_mmhg)
+    assert net[is_free] == pytest.approx((boundary.conductances * (pressures - 5))[is_free], abs=1e-8)
+
+
+def test_ffr_falls_with_severity_and_lies_within_its_range(heart):
+    cases = [
+        heart,
+        *(api.add_lesion(heart, "stenosis", vessel="LAD", severity=s, length=12, at=12) for s in (50, 70, 90)),
+    ]
+    rows = [vessels(case) for case in cases]
+    assert (
+        rows[0]["LAD"]["ffr"] > 0.9 > rows[1]["LAD"]["ffr"] > 0.75 > rows[2]["LAD"]["ffr"] > 0.4 > rows[3]["LAD"]["ffr"]
+    )
+    for row in rows:
+        assert row["LAD"]["ffr_low"] < row["LAD"]["ffr"] < row["LAD"]["ffr_high"] and row["LAD"]["notice"] == NOTICE
+        assert row["RCA"]["ffr"] == pytest.approx(rows[0]["RCA"]["ffr"]) and row["LCx"]["ffr"] == pytest.approx(
+            rows[0]["LCx"]["ffr"], abs=0.01
+        )
+
+
+def test_branches_that_a_mask_lacks_still_take_their_flow(heart):
+    case = bare = api.add_lesion(heart, "stenosis", vessel="LAD", severity=60, length=10, at=10)
+    while sides := [i for i, branch in enumerate(bare.trees[0].branches) if branch.name not in ("LM", "LAD", "LCx")]:
+        bare = api.prune(bare, "left-coronary", sides[0])
+    assert vessels(bare)["LAD"]["ffr"] == pytest.approx(vessels(case)["LAD"]["ffr"], abs=0.02)
+
+
+def test_a_mask_gives_the_ffr_of_its_centerlines(diseased, tmp_path):
+    diseased.save(tmp_path / "m.nrrd", spacing_mm=0.3)
+    lesions = (
+        api.flow(each, anatomy="coronary", method="voxel").lesions[0] for each in (diseased, tmp_path / "m.nrrd")
+    )
+    assert next(lesions)["ffr"] == pytest.approx(next(lesions)["ffr"], abs=0.06)
+
+
+def test_there_is_no_figure_for_an_interrupted_artery_or_beyond_its_gap(heart):
+    branches = list(heart.trees[0].branches)
+    index = next(i for i, branch in enumerate(branches) if branch.name == "LAD")
+    rows = branches[index].rows.copy()
+    rows[(curves.arc_lengths(rows) > 6) & (curves.arc_lengths(rows) < 12), BRIDGED] = 1
+    branches[index] = replace(branches[index], rows=rows)
+    result = api.flow(replace(heart, trees=(replace(heart.trees[0], branches=tuple(branches)),)))
+    found = {row["vessel"]: row for row in result.vessels}
+    assert [found[name]["ffr"] for name in ("LAD", "D1", "RCA")] == [None] * 3 and found["LCx"]["ffr"] > 0.9
+    assert "gap" in found["LAD"]["reason"] and "not found" in found["RCA"]["reason"]
+    assert 2 <= max(row["at_mm"] for row in result.pullback if row["vessel"] == "LAD") <= 6
+
+
+def test_a_stent_gives_the_pressure_back_and_unmasks_the_next_lesion(heart, diseased):
+    one, both = (api.flow(diseased, stents=spec) for spec in ("LAD", "all"))
+    (first, second), healthy = one.lesions, vessels(heart)["LAD"]["ffr"]
+    assert first["stented"] and first["stented_ffr_drop"] < 0.01 < 0.2 < first["ffr_drop"]
+    assert not second["stented"] and second["stented_ffr_drop"] > 1.5 * second["ffr_drop"]
+    assert next(row["stented_ffr"] for row in both.vessels if row["vessel"] == "LAD") == pytest.approx(
+        healthy, abs=0.015
+    )
+    for spec in ("worst", "vessel=lad,at=12", "vessel=LAD,from=5,to=19", {"vessel": "LAD", "at": 12, "length": 14}):
+        assert api.flow(diseased, stents=spec).lesions[0]["stented_ffr"] == pytest.approx(
+            first["stented_ffr"], abs=0.005
+        )
+
+
+def test_a_measured_inflow_is_met(diseased):
+    found = vessels(diseased, inflow_ml_s=(4, 2))
+    assert (found["LM"]["flow_ml_s"], found["RCA"]["flow_ml_s"]) == pytest.approx((4, 2), rel=1e-4)
+
+
+def test_the_command_writes_its_tables_and_says_what_they_are(cli, diseased, tmp_path):
+    diseased.save(tmp_path / "p.vtp")
+    status, out, _ = cli("flow", tmp_path / "p.vtp", "--out", tmp_path / "t.csv", "--stent", "LAD")
+    assert status == 0 and "LAD: FFR 0." in out and "stented" in out and NOTICE in out
+    for name in ("t", "t.lesions", "t.pullback", "t.branches", "t.stents"):
+        assert {row["notice"] for row in csv.DictReader((tmp_path / f"{name}.csv").read_text().splitlines())} == {
+            NOTICE
+        }
+    assert (
+        cli("flow", tmp_path / "p.vtp", "--out", tmp_path / "t.csv")[0] == 0
+        and not (tmp_path / "t.stents.csv").exists()
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"inflow_ml_s": ()}, "only for a heart"),
+        ({"inlet_mmhg": 3, "outlet_mmhg": 5}, "Raise `inlet_mmhg`"),
+        ({"inflow_ml_s": (1, 2)}, "1 inlets"),
+        ({"inflow_ml_s": 900, "inlet_mmhg": 1}, "at most about"),
+        ({"stents": "LAD"}, "no vessel 'LAD'"),
+        ({"stents": "vessel=tree-1,at=5"}, "no lesion at 5"),
+        ({"stents": "vessel=tree-1,from=5,to=500"}, "past an end"),
+        ({"stents": "vessel=tree-1,from=5"}, "names no place"),
+    ],
+)
+def test_a_problem_without_an_answer_is_refused(options, cause):
+    with pytest.raises(api.InputError, match=cause):
+        api.flow(case_of(fork()), **{"inflow_ml_s": 1} | options)
+
+
+@pytest.mark.parametrize("number", [None, 0, 1, 3, 4, 5])
+def test_svzerod_gives_the_same_flows_and_pressures_from_the_exported_file(number, diseased, tmp_path):
+    case, options = (diseased, {}) if number is None else KNOWN[number][1:3]
+    case.save(tmp_path / "case.svzerod", **options)
+    path = tmp_path / "case.svzerod" / f"{case.trees[0].name}.json"
+    theirs = svzerod.simulate(str(path)).drop_duplicates("name", keep="last").set_index("name")
+    assert NOTICE in json.loads(path.read_text())["description"].values()
+    for row in api.flow(case, **options).branches[: len(case.trees[0].branches)]:
+        first = theirs.loc[f"branch{row['branch']}_seg0"]
+        assert (first["flow_in"], first["pressure_in"] / 1333.22) == pytest.approx(
+            (row["flow_ml_s"], row["start_mmhg"]), rel=1e-3
+        )
+
+
+def test_an_openfoam_case_has_a_surface_and_a_condition_for_each_patch(tmp_path):
+    case = api.add_lesion(case_of(fork()), "stenosis", vessel="tree-1", severity=50, length=8, at=10)
+    case.save(tmp_path / "case.openfoam", inflow_ml_s=1, inlet_mmhg=90, edge_radii=0.7, cells_across=5)
+    folder = tmp_path / "case.openfoam" / "tree-1"
+    velocity, meshing = (folder / "0.orig" / "U").read_text(), (folder / "system" / "snappyHexMeshDict").read_text()
+    for path in (folder / "constant" / "triSurface").iterdir():
+        assert f"{path.stem} {{ type" in velocity and f"{path.stem} {{level" in meshing
+    assert velocity.count("exprFixedValue") == 2 and NOTICE in (folder / "Allrun").read_text()
+    if shutil.which("simpleFoam"):
+        subprocess.run(folder / "Allrun", check=True)
+        assert (folder / "300" / "p").exists()
