@@ -209,8 +209,10 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/pipeline/stores.py
   Logic/pipeline/writing.py
   Logic/plotting/__init__.py
+  Logic/plotting/evaluation_report.py
   Logic/plotting/findings.py
   Logic/plotting/losses.py
+  Logic/plotting/pages.py
   Logic/plotting/render.py
   Logic/plotting/reports.py
   Logic/runtime/__init__.py
@@ -255,6 +257,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/surfaces/caps.py
   Logic/surfaces/cfd.py
   Logic/surfaces/checks.py
+  Logic/surfaces/display.py
   Logic/surfaces/distance_field.py
   Logic/surfaces/lumen_field.py
   Logic/surfaces/phantom.py
@@ -289,6 +292,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/vessels/volume.py
   Panel/artery.py
   Panel/child.py
+  Panel/child_process.py
   Panel/compare.py
   Panel/desktop.py
   Panel/disease.py

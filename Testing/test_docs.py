@@ -90,7 +90,9 @@ def test_the_commands_run(page, inputs, cli, tmp_path, monkeypatch):
     shutil.copytree(inputs / "brava", tmp_path / "shared" / "data" / "brava")
     monkeypatch.chdir(tmp_path / "work")
     for command in commands(page):
-        status, _, errors = cli(*command, *SMALLER.get(command[0], []))
+        # A model that is adapted keeps its own sizes.
+        smaller = [each for each in SMALLER.get(command[0], []) if "width" not in each or "--from" not in command]
+        status, _, errors = cli(*command, *smaller)
         assert status == 0, errors
         assert "--out" not in command or Path(command[command.index("--out") + 1]).exists()
 

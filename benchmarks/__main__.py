@@ -24,6 +24,7 @@ NAMES = (
     "adaptation",
     "compare",
     "cfd",
+    "remeshing",
     "lesions",
     "stl",
     "flow",
@@ -31,6 +32,7 @@ NAMES = (
     "score",
     "segmenter",
     "organs",
+    "interfaces",
 )
 
 parser = argparse.ArgumentParser(prog="./run bench")

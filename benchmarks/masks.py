@@ -1,6 +1,8 @@
-"""Coverage, time and memory on the real coronary masks, beside the stock route."""
+"""Coverage, time and memory on the real coronary masks, beside the stock route and two voxel skeletons."""
 
 from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +10,7 @@ from scipy.spatial import KDTree
 from tqdm import tqdm
 
 from benchmarks.common import coronary_masks, peak_gb, read_mask, show, timed
+from benchmarks.skeletons import with_kimimaro, with_skan
 from benchmarks.stock import stock_route
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.extraction import vmtk
@@ -15,15 +18,26 @@ from PartVesselGen.Logic.extraction.pipeline import METHODS, extract_case
 from PartVesselGen.Logic.runtime.subprocess_worker import Worker
 from PartVesselGen.Logic.vessels import Floats, LabelVolume
 
+SKELETONS: dict[str, Callable[[LabelVolume], Floats]] = {
+    "skan, no radii": with_skan,
+    "skan": partial(with_skan, has_radii=True),
+    "kimimaro": with_kimimaro,
+}
+
 
 def run() -> None:
     results, reading = defaultdict(list), []
+    for route in (stock_route, *SKELETONS.values(), *(partial(extract_case, method=method) for method in METHODS)):
+        route(read_mask(api.SAMPLE))  # Imports and compilation are not timed.
     for path in tqdm(coronary_masks(), "Masks"):
         volume, seconds = timed(read_mask, path)
         reading.append(seconds)
         lines, stock_seconds = stock_route(volume)
         spheres = np.concatenate([np.zeros((0, 4)), *lines])
         results["stock"].append([*_fit(volume, spheres), stock_seconds or np.nan])
+        for name, peer in SKELETONS.items():
+            spheres, seconds = timed(peer, volume)
+            results[name].append([*_fit(volume, spheres), seconds])
         for method in METHODS:
             case, seconds = timed(extract_case, volume, method)
             assert case.provenance["method"] == method

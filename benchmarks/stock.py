@@ -1,11 +1,12 @@
 """The peer: the default steps of SlicerVMTK's ExtractCenterline, outside Slicer, on every piece of a mask.
 
-Slicer's FastQuadric decimation is a program of its own, so VTK's quadric decimation stands in for it.
+Slicer's Decimation module is a program of its own. `pyfqmr` wraps the same fast quadric method that it runs.
 """
 
 from typing import Any
 
 import numpy as np
+import pyfqmr
 from scipy.spatial import KDTree
 from vmtk import vtkvmtk
 from vtkmodules import vtkFiltersCore as core
@@ -14,12 +15,12 @@ from vtkmodules.vtkCommonCore import vtkIdList
 from vtkmodules.vtkCommonDataModel import vtkImageData, vtkPolyData
 
 from benchmarks.common import timed
-from PartVesselGen.Logic.formats.polydata import lines_of, points_of
+from PartVesselGen.Logic.formats.polydata import lines_of, points_of, to_mesh, to_polydata
 from PartVesselGen.Logic.runtime import native_errors_hidden
 from PartVesselGen.Logic.runtime.subprocess_worker import Worker, WorkerLost
-from PartVesselGen.Logic.vessels import Floats, LabelVolume
+from PartVesselGen.Logic.vessels import Floats, LabelVolume, Mesh
 
-TARGET_POINTS, PASS_BAND, LIMIT_S = 5000, 0.01, 60.0
+TARGET_POINTS, AGGRESSIVENESS, PASS_BAND, LIMIT_S = 5000, 4.0, 0.01, 60.0
 
 worker = Worker()
 
@@ -46,6 +47,7 @@ def _centerlines(volume: LabelVolume) -> list[Floats]:
     smoothing = core.vtkWindowedSincPolyDataFilter(pass_band=PASS_BAND, normalize_coordinates=True)
     surface = _apply(smoothing, _apply(contour, image))
     surface.SetPoints(points_of(volume.to_mm(vtk_to_numpy(surface.GetPoints().GetData())[:, ::-1])))
+    surface = _decimated(surface)
     pieces = core.vtkPolyDataConnectivityFilter()
     pieces.SetExtractionModeToAllRegions()
     _apply(pieces, surface)
@@ -55,13 +57,21 @@ def _centerlines(volume: LabelVolume) -> list[Floats]:
         pieces.InitializeSpecifiedRegionList()
         pieces.AddSpecifiedRegion(region)
         piece = _apply(core.vtkTriangleFilter(), _apply(core.vtkCleanPolyData(), _apply(pieces, surface)))
-        if piece.GetNumberOfPoints() > TARGET_POINTS:
-            reduction = 1 - TARGET_POINTS / piece.GetNumberOfPoints()
-            piece = _apply(core.vtkQuadricDecimation(target_reduction=reduction), piece)
         if piece.GetNumberOfPoints() >= 20:
             with native_errors_hidden():
                 lines += _trace(_apply(core.vtkPolyDataNormals(splitting=False, auto_orient_normals=True), piece))
     return lines
+
+
+def _decimated(surface: vtkPolyData) -> vtkPolyData:
+    """With this aggressiveness, the method stops far short of its target rather than spoil thin vessels."""
+    if (count := surface.GetNumberOfPoints()) <= TARGET_POINTS:
+        return surface
+    mesh, simplifier = to_mesh(surface), pyfqmr.Simplify()
+    simplifier.setMesh(mesh.points_mm, mesh.triangles)
+    target = round(len(mesh.triangles) * TARGET_POINTS / count)
+    simplifier.simplify_mesh(target, aggressiveness=AGGRESSIVENESS, preserve_border=False, verbose=False)
+    return to_polydata(Mesh(*simplifier.getMesh()[:2]))
 
 
 def _trace(piece: vtkPolyData) -> list[Floats]:

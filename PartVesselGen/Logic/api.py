@@ -3,9 +3,7 @@
 The examples in their docstrings assume `from PartVesselGen.Logic import api` and, for scenes, `import slicer`.
 """
 
-from typing import Any
-
-from PartVesselGen.Logic.commands.command import Command, as_function
+from PartVesselGen.Logic.commands.command import as_function
 from PartVesselGen.Logic.commands.compare import Compare
 from PartVesselGen.Logic.commands.demo import Demo
 from PartVesselGen.Logic.commands.edit import (
@@ -40,12 +38,6 @@ from PartVesselGen.Logic.pipeline.writing import write_case
 from PartVesselGen.Logic.runtime import InputError, InternalError
 from PartVesselGen.Logic.surfaces.surface import tree_surface
 from PartVesselGen.Logic.vessels import Branch, Case, Cohort, Kind, Lesion, Origin, Tree
-
-COMMANDS: tuple[type[Command[Any]], ...] = (
-    Demo, Extract, Measure, Flow, Export, Train, Generate, Simulate, Compare, Evaluate, Synthesize,
-    TrainSegmenter, Segment, Score,
-)  # fmt: skip
-"""The commands of the command line, in the order of its help."""
 
 compare = as_function(Compare)
 demo = as_function(Demo)

@@ -11,22 +11,24 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import MISSING
 from functools import partial
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from PartVesselGen.Logic.api import COMMANDS
-from PartVesselGen.Logic.commands.command import Command
+from PartVesselGen.Logic.commands import COMMANDS, command_class, command_title
 from PartVesselGen.Logic.runtime import POSITIONAL, InputError, InternalError
 from PartVesselGen.Logic.runtime.options import PYTHON_ONLY, Option, respell
 from PartVesselGen.Logic.runtime.progress import ProgressPrinter
+
+if TYPE_CHECKING:
+    from PartVesselGen.Logic.commands.command import Command
 
 DONE, SOME_FAILED, REFUSED, FAULT, STOPPED = 0, 1, 2, 70, 130
 
 
 def main(argv: Sequence[str] | None = None, keywords: bool = False) -> int:
     """Run one command, and return the exit status. With `keywords`, messages keep Python's names for options."""
-    arguments = vars(build_parser().parse_args(argv))
+    arguments = parse(sys.argv[1:] if argv is None else argv)
     kind, as_json = arguments.pop("command"), arguments.pop("json", False)
     progress = ProgressPrinter(arguments.pop("progress", "bar") == "json")
     spell: Callable[[str], str] = str if keywords else partial(_with_flags, kind)
@@ -62,26 +64,32 @@ def main(argv: Sequence[str] | None = None, keywords: bool = False) -> int:
     return status
 
 
-def build_parser() -> argparse.ArgumentParser:
+def parse(argv: Sequence[str]) -> dict[str, Any]:
+    """Return the options that were given, and their command's class as `command`."""
     parser = _Parser(
         prog="partvesselgen",
         description="Extract, measure, learn and generate blood vessels. Research software, not a medical device.",
         epilog="Exit status: 0 done, 1 some cases failed, 2 bad input or usage, 70 a fault in the program.",
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for kind in COMMANDS:
-        title = (kind.__doc__ or "").partition("\n")[0]
-        sub = commands.add_parser(kind.name, help=title, description=title, argument_default=argparse.SUPPRESS)
-        sub.set_defaults(command=kind)
-        groups: dict[str, Any] = {"": sub}
-        for each in kind.options().values():
-            owner = next(base for base in kind.__mro__ if each.name in vars(base).get("__annotations__", ()))
-            if (heading := vars(owner).get("heading", "")) not in groups:
-                groups[heading] = sub.add_argument_group(heading)
-            _add_option(groups[heading], each, _with_flags(kind, each.description).replace("%", "%%"))
-        sub.add_argument("--json", action="store_true", help="Print the result as one JSON object.")
-        sub.add_argument("--progress", choices=("bar", "json"), help="How progress goes to standard error.")
-    return parser
+    for name in COMMANDS:
+        title = command_title(name)
+        sub = commands.add_parser(name, help=title, description=title, argument_default=argparse.SUPPRESS)
+        if name == next((word for word in argv if not word.startswith("-")), None):
+            _add_options(sub, command_class(name))
+    return vars(parser.parse_args(argv))
+
+
+def _add_options(parser: argparse.ArgumentParser, kind: "type[Command[Any]]") -> None:
+    parser.set_defaults(command=kind)
+    groups: dict[str, Any] = {"": parser}
+    for each in kind.options().values():
+        owner = next(base for base in kind.__mro__ if each.name in vars(base).get("__annotations__", ()))
+        if (heading := vars(owner).get("heading", "")) not in groups:
+            groups[heading] = parser.add_argument_group(heading)
+        _add_option(groups[heading], each, _with_flags(kind, each.description).replace("%", "%%"))
+    parser.add_argument("--json", action="store_true", help="Print the result as one JSON object.")
+    parser.add_argument("--progress", choices=("bar", "json"), help="How progress goes to standard error.")
 
 
 def _add_option(group: Any, each: Option, help: str) -> None:
@@ -98,7 +106,7 @@ def _add_option(group: Any, each: Option, help: str) -> None:
         )
 
 
-def _with_flags(kind: type[Command[Any]], message: str) -> str:
+def _with_flags(kind: "type[Command[Any]]", message: str) -> str:
     """The message with the command's flags in place of its Python keywords."""
     options = (each for each in kind.options().values() if each.flag != PYTHON_ONLY)
     names = {each.name: each.metavar if each.flag == POSITIONAL else each.flag for each in options}

@@ -2,50 +2,50 @@
 
 import json
 import logging
-import os
-import signal
-import subprocess
-import sys
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from PartVesselGen.Logic.runtime import Progress
-from PartVesselGen.Logic.runtime.subprocess_worker import python_arguments
-from PartVesselGen.Panel.host import Host
+from PartVesselGen.Panel.child_process import Children
 
 log = logging.getLogger(__name__)
 
 Printed = dict[str, Any]
 """What a command prints under --json."""
 
-GRACE_MS = 2000
-"""For a stopped command to remove a half-written file."""
+LARGE_COMMANDS = ("segment", "train", "train-segmenter")
+"""Their processes are ended, as they would hold on to gigabytes of memory."""
 
 
 class Job:
-    def __init__(self, host: Host, progress: Progress, ended: Callable[[Printed | str], None]) -> None:
+    def __init__(self, children: Children, progress: Progress, ended: Callable[[Printed | str], None]) -> None:
         """`ended` is called once: with what the command printed, or else with the cause of its failure."""
-        self._python, self._progress, self._ended = host.python, progress, ended
-        self._unread, self._over, self._group = b"", False, 0
+        self._children, self._progress, self._ended = children, progress, ended
+        self._unread, self._output, self._over, self._command = b"", b"", False, ""
         self._lines: deque[str] = deque(maxlen=100)
-        self.process = host.qt.QProcess()
-        self.process.readyReadStandardError.connect(self._read)
-        self.process.finished.connect(self._finish)
-        self.process.errorOccurred.connect(self._fail)
+        self._child = children.take()
+        self._child.listener, self.process = self._read, self._child.process
 
     def start(self, arguments: Sequence[str], scratch: Path) -> None:
-        entry = python_arguments("PartVesselGen.Panel.child", "main")
-        command, *rest = arguments
-        self.process.start(self._python, [*entry, str(scratch), command, "--json", "--progress=json", *rest])
+        self._command, *rest = arguments
+        self._child.run([str(scratch), self._command, "--json", "--progress=json", *rest])
 
     def cancel(self) -> None:
         self._end("Cancelled.")
 
-    def _read(self, *_: Any) -> None:
-        self._take(self.process.readAllStandardError().data())
+    def _read(self) -> None:
+        self._take(bytes(self.process.readAllStandardError().data()) + b"\n" * self._child.has_ended)
+        self._output += bytes(self.process.readAllStandardOutput().data())
+        *_, before, last = ["", "", *self._output.decode(errors="replace").strip().split("\n")]
+        cause = self._lines[-1] if self._lines else ""
+        if self._child.has_failed:
+            self._end(f"The job ended early: {self.process.errorString()}. {cause}")
+        elif "waiting" in _parsed(last):
+            self._end(_parsed(before), may_be_kept=self._command not in LARGE_COMMANDS)
+        elif self._child.has_ended:
+            self._end(self._outcome(_parsed(last), cause))
 
     def _take(self, received: bytes) -> None:
         *lines, self._unread = (self._unread + received).split(b"\n")
@@ -54,55 +54,31 @@ class Job:
                 case {"progress": label, "done": done, "total": total}:
                     self._progress(label, done, total)
                 case {"group": int(group)}:
-                    self._group = group
+                    self._child.group = group
                 case _ if line:
                     self._lines.append(line)
 
-    def _last_line(self) -> str:
-        self._read()
-        self._take(b"\n")
-        return self._lines[-1] if self._lines else ""
+    def _outcome(self, printed: Printed, cause: str) -> Printed | str:
+        """What to make of a process that has ended by itself."""
+        status = self.process.exitCode()
+        if "error" in printed and "fault" not in printed:
+            return str(printed["error"])
+        if printed and (status == 0 or (status == 1 and printed.get("failed"))):
+            return printed
+        if any(line.startswith("Traceback") for line in self._lines):
+            log.error("\n".join(self._lines))
+            return f"The job met a fault: {cause}\nThe application log has the details. Please report it."
+        return cause or "The job failed and gave no cause."
 
-    def _finish(self, *_: Any) -> None:
+    def _end(self, outcome: Printed | str, may_be_kept: bool = False) -> None:
         if self._over:
             return
-        last, status = self._last_line(), self.process.exitCode()
-        output = bytes(self.process.readAllStandardOutput().data()).decode(errors="replace")
-        printed = _parsed(output.strip().rpartition("\n")[2])
-        if "error" in printed and "fault" not in printed:
-            self._end(printed["error"])
-        elif printed and (status == 0 or (status == 1 and printed.get("failed"))):
-            self._end(printed)
-        elif any(line.startswith("Traceback") for line in self._lines):
-            log.error("\n".join(self._lines))
-            self._end(f"The job met a fault: {last}\nThe application log has the details. Please report it.")
+        self._over = True
+        if may_be_kept:
+            self._children.keep(self._child)
         else:
-            self._end(last or "The job failed and gave no cause.")
-
-    def _fail(self, *_: Any) -> None:
-        if not self._over:
-            self._end(f"The job ended early: {self.process.errorString()}. {self._last_line()}")
-
-    def _end(self, outcome: Printed | str) -> None:
-        if not self._over:
-            self._over = True
-            self._stop()
-            self._ended(outcome)
-
-    def _stop(self) -> None:
-        if sys.platform == "win32":
-            if number := self.process.processId():
-                command = ["taskkill", "/F", "/T", "/PID", str(number)]
-                subprocess.run(command, capture_output=True, creationflags=subprocess.CREATE_NO_WINDOW)
-        elif self._group:
-            with suppress(OSError):
-                os.killpg(self._group, signal.SIGTERM)
-                self.process.waitForFinished(GRACE_MS)
-        self.process.kill()
-        self.process.waitForFinished(GRACE_MS)
-        if self._group:
-            with suppress(OSError):
-                os.killpg(self._group, signal.SIGKILL)
+            self._child.stop()
+        self._ended(outcome)
 
 
 def _parsed(line: str) -> Printed:

@@ -13,12 +13,12 @@ from pathlib import Path
 TORCH_VERSION = ">=2.2"
 REQUIREMENTS = (
     "filelock>=3.20",
+    "isal>=1.6",
     "Jinja2>=3.1",
     "matplotlib>=3.8",
     "networkx>=3.2",
     "nibabel>=5.2",
     "pandas>=2.2",
-    "POT>=0.9.4",
     "psutil>=5.9",
     "safetensors>=0.4",
     "scikit-learn>=1.5",

@@ -7,6 +7,7 @@ from PartVesselGen.Logic.coronary.simulator import SEXES
 from PartVesselGen.Logic.pipeline.options import ReadOptions
 from PartVesselGen.Logic.scene.case_nodes import CASE, is_case_node
 from PartVesselGen.Logic.scene.inputs import points_in, save_input
+from PartVesselGen.Panel.child_process import Children
 from PartVesselGen.Panel.host import Host
 from PartVesselGen.Panel.section import CHOICE, NODE, Section
 from PartVesselGen.Panel.segments import likely_vessels, segment_names
@@ -18,6 +19,8 @@ _SEGMENTS = "Patient.segments"
 class PatientSection(Section):
     def __init__(self, host: Host, state: State) -> None:
         super().__init__("Patient", host, state)
+        self.children = Children(host)
+        """The working sections share one waiting process, which has seen this scene's patients."""
         self.child("vessels").addAttribute("vtkMRMLModelNode", CASE, "1")
         self.child("roots").addAttribute("vtkMRMLMarkupsFiducialNode", "PartVesselGen.UserRoots", "1")
         self.bind("vessels", NODE)
@@ -29,6 +32,9 @@ class PatientSection(Section):
         self.child("segments").segmentSelectionChanged.connect(self._tick)
         self.child("place").setMRMLScene(host.scene)
         self.child("roots").nodeAddedByUser.connect(self._start_placing)
+
+    def scene_closing(self) -> None:
+        self.children.close()
 
     @property
     def node(self) -> Any:

@@ -1,6 +1,7 @@
 """The module's self-test: compare the simulated sample through the panel, as a clinician would."""
 
 import time
+from pathlib import Path
 from typing import Any
 
 from PartVesselGen.Logic.generator.shipped import SAMPLE
@@ -10,13 +11,13 @@ from PartVesselGen.Panel.panel import Panel
 PATIENCE_S = 600
 
 
-def load_sample(scene: Any) -> Any:
-    node = scene.AddNewNodeByClass("vtkMRMLSegmentationNode", "SimulatedCoronaries")
+def load_sample(scene: Any, path: Path = SAMPLE, name: str = "SimulatedCoronaries") -> Any:
+    node = scene.AddNewNodeByClass("vtkMRMLSegmentationNode", name)
     reader = scene.AddNewNodeByClass("vtkMRMLSegmentationStorageNode")
-    reader.SetFileName(str(SAMPLE))
+    reader.SetFileName(str(path))
     read = reader.ReadData(node)
     scene.RemoveNode(reader)  # Or saving the scene could overwrite the module's file.
-    assert read, f"{SAMPLE} could not be read."
+    assert read, f"{path} could not be read."
     return node
 
 

@@ -104,7 +104,7 @@ class WorkingSection(Section):
                         self.host.show(node)
             self.state.announce()
 
-        self.job = Job(self.host, self._advance, ended)
+        self.job = Job(self.patient.children, self._advance, ended)
         self._advance("Starting", 0, 0)
         self.state.announce()
         self.job.start(task.command.as_arguments(), folder)

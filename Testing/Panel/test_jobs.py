@@ -63,7 +63,7 @@ def test_nothing_starts_if_packages_are_declined(panel, host):
 
 def test_cancel_ends_the_launcher_the_command_and_its_workers(host, scratch, tmp_path, monkeypatch):
     """PythonSlicer is a launcher that starts Python as its own child, as this script does."""
-    monkeypatch.setattr("PartVesselGen.Panel.job.GRACE_MS", 200)
+    monkeypatch.setattr("PartVesselGen.Panel.child_process.GRACE_MS", 200)
     (tmp_path / "sitecustomize.py").write_text(STUBBORN_COMMAND)
     launcher = with_script(host, tmp_path / "python", f'PYTHONPATH="{tmp_path}" "{sys.executable}" "$@"; exit $?')
     section = Panel(launcher).sections["Generate"]
@@ -83,6 +83,26 @@ def test_closing_ends_a_job(ending, panel, host, scratch):
     host.scene.Clear(0) if ending == "scene" else panel.close()
     assert section.job is None and process.processId() == 0 and not any(scratch.iterdir())
     assert not host.scene.GetNumberOfNodesByClass("vtkMRMLModelNode")
+
+
+def test_a_second_job_uses_the_same_process_until_that_dies_or_the_scene_closes(panel, host, scratch):
+    section = panel.sections["Generate"]
+
+    def process_of_a_job():
+        section.child("generate").click()
+        process = section.job.process
+        wait_until(lambda: not section.job)
+        assert section.child("status").text().startswith("Added 1") and not any(scratch.iterdir())
+        return process
+
+    first = process_of_a_job()
+    assert process_of_a_job() is first
+    first.kill()
+    wait_until(lambda: not first.processId())
+    number = process_of_a_job().processId()
+    assert is_running(number)
+    host.scene.Clear(0)
+    assert not is_running(number)
 
 
 def test_training_outlives_the_scene_and_keeps_its_checkpoint_when_cancelled(panel, host, tmp_path):

@@ -73,7 +73,7 @@ def test_every_control_has_a_tooltip_and_every_message_is_plain_text(panel):
             if kind == "QLabel" and name and not name.endswith("Label"):
                 assert widget.textFormat().name == "PlainText", name
             elif name and not name.startswith("qt_") and kind not in ("QLabel", "QWidget", "QProgressBar"):
-                assert widget.collapsed if name == "advanced" else widget.toolTip(), name
+                assert widget.collapsed if name in ("advanced", "order") else widget.toolTip(), name
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ from PartVesselGen.Logic.pipeline.run import Run
 from PartVesselGen.Logic.pipeline.sources import Input, Inputs, Node, Source, case_identity, scene_for
 from PartVesselGen.Logic.pipeline.writing import has_mrml
 from PartVesselGen.Logic.runtime import POSITIONAL, FilePath, InputError, about, option
-from PartVesselGen.Logic.surfaces.surface import tree_surface
+from PartVesselGen.Logic.surfaces.display import display_meshes
 from PartVesselGen.Logic.vessels import Case, LabelVolume
 
 if TYPE_CHECKING:
@@ -46,6 +46,9 @@ log = logging.getLogger(__name__)
 
 CANDIDATES, CLOSEST = 64, 5
 NO_MODEL = "none"
+
+_last_candidates: dict[tuple[Any, ...], list[Case]] = {}
+"""The cases that were last searched. They do not depend on the patient, so the next comparison can use them too."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,7 +170,7 @@ class Compare(ReadOptions, ParallelCommand[Comparison]):
             and {"model": title, "origin": str(best.origin), "count": self.count, "seed": best.provenance["seed"]},
             "closest": [{"case": match.case.name} | match.distances for match in matches],
         }
-        own, other = ([tree_surface(tree) for tree in each.pieces] if each else [] for each in (case, best))
+        own, other = (display_meshes(each) if each else [] for each in (case, best))
         (result := Comparison(report, case, best, own, other)).findings = findings
         if model:
             self._add_twin(result, run, model)
@@ -182,7 +185,7 @@ class Compare(ReadOptions, ParallelCommand[Comparison]):
         result.report["flow"] = flow_record(flow)
         if flow.stents:
             result.stented = replace(flow.after.findings.case, name=f"{result.patient.name} stented")
-            result.stented_meshes = [tree_surface(tree) for tree in result.stented.pieces]
+            result.stented_meshes = display_meshes(result.stented)
         elif self.stents:
             result.report["patient"]["warnings"].append("It has no lesion to stent.")
 
@@ -192,7 +195,7 @@ class Compare(ReadOptions, ParallelCommand[Comparison]):
 
         run.progress("Fitting the healthy twin", 0, 1)
         result.twin = twin = healthy_twin(model, result.patient, self.device)
-        result.twin_meshes = [tree_surface(tree) for tree in twin.pieces]
+        result.twin_meshes = display_meshes(twin)
         result.report["twin"] = {"name": twin.name, "origin": str(twin.origin)} | distances_in_place(
             result.patient, twin
         )
@@ -223,7 +226,7 @@ class Compare(ReadOptions, ParallelCommand[Comparison]):
         other = load(chosen, replace(read_options(self, model), roots_mm=()), run.executor).without_grown()
         with about(chosen.title):
             match = aligned_case(result.patient, other)
-        result.other, result.other_meshes = match.case, [tree_surface(tree) for tree in match.case.pieces]
+        result.other, result.other_meshes = match.case, display_meshes(match.case)
         rows = paired_rows(result.findings, Findings(other))
         result.report["other"] = {"name": other.name, "origin": str(other.origin), **match.distances, "segments": rows}
 
@@ -233,11 +236,16 @@ class Compare(ReadOptions, ParallelCommand[Comparison]):
 
         own = patient.provenance if self.seed is None and patient.provenance.get("model") == model.fingerprint else {}
         seed, first = own.get("seed", self.seed or 0), own.get("number", 0) // count * count
-        cases, sex = list[Case](), self.sex if self.sex in model.layouts.values("sex") and not own else None
-        run.progress("Generating", 0, count)
-        for case in sample_cases(model, count, seed, SamplingOptions(sex=sex), self.device, first):
-            cases.append(case)
-            run.progress("Generating", len(cases), count)
+        sex = self.sex if self.sex in model.layouts.values("sex") and not own else None
+        key = model.fingerprint, count, seed, first, sex, self.device
+        if (cases := _last_candidates.get(key)) is None:
+            cases = []
+            run.progress("Generating", 0, count)
+            for case in sample_cases(model, count, seed, SamplingOptions(sex=sex), self.device, first):
+                cases.append(case)
+                run.progress("Generating", len(cases), count)
+            _last_candidates.clear()
+            _last_candidates[key] = cases
         return cases
 
 

@@ -82,7 +82,7 @@ class Evaluate(ReadOptions, ParallelCommand[EvaluationResult]):
 
     def _execute(self, run: Run) -> EvaluationResult:
         from PartVesselGen.Logic.evaluation.scores import evaluate_cohorts
-        from PartVesselGen.Logic.plotting.reports import evaluation_page
+        from PartVesselGen.Logic.plotting.evaluation_report import evaluation_page
 
         model = None if self.model is None else open_model(self.model)
         groups = [find_sources(each) for each in (self.generated, self.real, self.train) if each is not None]

@@ -110,7 +110,8 @@ def _at_shared_depth(tree: Tree, cohort: dict[str, Any] | None) -> Iterator[tupl
     tables = DepthProfile.of(tree).measures(reaches, calibres)
     counts, medians = np.array([(s[0], s[len(s) // 2]) for s in cohort["spreads"]["length"]]).T
     shared = np.isfinite(tables["length"].ravel()) & (2 * counts >= cohort["trees"])
-    cell = int(np.where(shared, medians, -1).argmax())
+    # By the cohort's length alone, a thin artery that is cut short would be judged at a calibre that it barely has.
+    cell = int(np.where(shared, np.fmin(medians, tables["length"].ravel()), -1).argmax())
     reach, calibre = reaches[cell // len(calibres)], calibres[cell % len(calibres)]
     depth = f"Within {reach:g} mm of the root" + (f", in vessels of {calibre:g} mm or more." if calibre else ".")
     for name, unit in DEPTH_UNITS.items():

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
-import ot
+from scipy.optimize import linear_sum_assignment
 from scipy.sparse import csgraph
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist, jensenshannon
@@ -17,6 +17,8 @@ SURFACE_POINTS, EDGE_POINTS, GRID, SPECTRUM_BINS, MAX_DEGREE = 2048, 500, 28, 20
 GRAPH_STEPS = 600
 """The graph metrics resample centerlines at a fixed step: the real cases' median total length divided by this."""
 MAX_GRAPH_NODES = 3000
+SHORTLIST, SHORTLIST_STRIDE = 4, 16
+"""The nearest case is sought among this many, which are chosen by every so many surface points."""
 KERNEL_WIDTHS = np.geomspace(0.0067, 2.5, 30)
 
 
@@ -94,9 +96,10 @@ def degree_and_spectrum_mmd(one: Sequence[NormalisedCase], other: Sequence[Norma
     return results[0], results[1]
 
 
-def cd(one: NormalisedCase, other: NormalisedCase) -> float:
+def cd(one: NormalisedCase, other: NormalisedCase, stride: int = 1) -> float:
     """Return the Chamfer distance between two surfaces: the mean of the two directed mean squared distances."""
-    return float(sum(np.mean(a.surface.query(b.surface.data)[0] ** 2) for a, b in ((one, other), (other, one)))) / 2
+    directions = (one.surface, other.surface), (other.surface, one.surface)
+    return float(sum(np.mean(target.query(source.data[::stride])[0] ** 2) for target, source in directions)) / 2
 
 
 def gwd(one: NormalisedCase, other: NormalisedCase) -> float:
@@ -105,11 +108,15 @@ def gwd(one: NormalisedCase, other: NormalisedCase) -> float:
 
 
 def transport_cost(points: Floats, others: Floats) -> float:
-    """Return the exact optimal transport cost between two point sets, with squared Euclidean ground cost."""
-    return float(ot.emd2([], [], cdist(points, others, "sqeuclidean"), numItermax=1_000_000))
+    """Return the exact optimal transport cost between two sets of equally many points, with squared Euclidean cost."""
+    costs = cdist(points, others, "sqeuclidean")
+    return float(costs[linear_sum_assignment(costs)].mean())
 
 
 def to_nearest(real: Sequence[NormalisedCase], others: Sequence[NormalisedCase]) -> tuple[float, float]:
     """Return the mean CD and GWD from each real case to its nearest neighbour, by CD, in the other cohort."""
-    pairs = [(case, min(others, key=lambda other: cd(case, other))) for case in real]
+    pairs = []
+    for case in real:
+        shortlist = sorted(others, key=partial(cd, case, stride=SHORTLIST_STRIDE))[:SHORTLIST]
+        pairs.append((case, min(shortlist, key=partial(cd, case))))
     return float(np.mean([cd(*pair) for pair in pairs])), float(np.mean([gwd(*pair) for pair in pairs]))

@@ -2,16 +2,15 @@
 
 import gzip
 import logging
-import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from PartVesselGen.Logic.formats.frames import LPS_RAS
-from PartVesselGen.Logic.formats.volume_file import DAMAGED, VolumeFile, grid_of, spatial_shape, stream_slabs
+from PartVesselGen.Logic.formats.volume_file import DAMAGED, VolumeFile, grid_of, gunzipped, spatial_shape, stream_slabs
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import Floats, LabelVolume
 
@@ -60,9 +59,12 @@ def open_nifti(path: Path, form: str | None = None) -> VolumeFile:
 def _opened(path: Path) -> Iterator[Any]:
     """The first bytes tell whether it is compressed, as they do for ITK. Users often rename .nii to .nii.gz."""
     try:
-        with path.open("rb") as file:
-            yield gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
-    except (EOFError, OverflowError, zlib.error, gzip.BadGzipFile):
+        with (
+            path.open("rb") as file,
+            (gunzipped if file.peek(2).startswith(b"\x1f\x8b") else nullcontext)(file) as stream,
+        ):
+            yield stream
+    except (EOFError, OverflowError):
         raise InputError(DAMAGED) from None
 
 

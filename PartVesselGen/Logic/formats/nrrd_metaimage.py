@@ -1,11 +1,9 @@
 """Reads NRRD and MetaImage volumes with ITK. A large one is streamed instead, as ITK can only load it whole."""
 
 import glob
-import gzip
 import math
 import os
 import re
-import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -22,6 +20,7 @@ from PartVesselGen.Logic.formats.volume_file import (
     VolumeFile,
     array_slabs,
     grid_of,
+    gunzipped,
     spatial_shape,
     stream_slabs,
 )
@@ -68,7 +67,7 @@ def open_with_itk(path: Path, image_io: str) -> VolumeFile:
             with native_errors_hidden():
                 image = reader.Execute()
             yield from map(np.array, array_slabs(sitk.GetArrayViewFromImage(image).reshape(shape), depth))
-        except (EOFError, RuntimeError, zlib.error, gzip.BadGzipFile):
+        except (EOFError, RuntimeError):
             raise InputError(DAMAGED) from None
 
     axes = np.reshape(reader.GetDirection(), (dimensions, dimensions))[:3, :3] * reader.GetSpacing()[:3]
@@ -112,7 +111,7 @@ def _voxel_stream(
     file.seek(0 if detached else start)
     orders = (fields.get(key, "").lower() for key in ("endian", "binarydatabyteordermsb", "elementbyteordermsb"))
     stored = dtype.newbyteorder(">" if {"big", "true"} & set(orders) else "<")
-    return file if fields.get("encoding", "raw") == "raw" else gzip.GzipFile(fileobj=file), stored
+    return file if fields.get("encoding", "raw") == "raw" else stack.enter_context(gunzipped(file)), stored
 
 
 def text_header(file: BinaryIO) -> bytes:

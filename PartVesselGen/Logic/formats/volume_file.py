@@ -3,6 +3,7 @@
 import gzip
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -90,6 +91,17 @@ def grid_of(affine_ras: Floats, note: str = "") -> LabelVolume:
 
 def noted_origin(note: str) -> Origin:
     return origin_in(note.partition(SIGNATURE)[2])
+
+
+@contextmanager
+def gunzipped(file: IO[bytes]) -> Iterator[Any]:
+    """Decompress a stream with ISA-L, which is several times as fast as zlib on masks."""
+    from isal import igzip, isal_zlib
+
+    try:
+        yield igzip.IGzipFile(fileobj=file)
+    except (isal_zlib.error, gzip.BadGzipFile):
+        raise InputError(DAMAGED) from None
 
 
 def stream_slabs(stream: IO[bytes], shape: Sequence[int], stored: np.dtype[Any], depth: int) -> Iterator[Floats]:

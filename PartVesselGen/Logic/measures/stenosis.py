@@ -2,6 +2,7 @@
 
 from collections.abc import Container
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -42,6 +43,10 @@ class LumenProfile:
     """The start and the stop of each stretch that is wider than the vessel before and after it."""
 
 
+_fitted_profiles: WeakKeyDictionary[Tree, dict[tuple[int, ...], LumenProfile]] = WeakKeyDictionary()
+"""Grading, percentiles and flow all ask for the same paths of a tree, which never changes."""
+
+
 def vessel_names(tree: Tree) -> list[str]:
     return list(dict.fromkeys(branch.name for branch in tree.branches if branch.name)) or [MAIN_PATH]
 
@@ -53,7 +58,19 @@ def vessel_profile(tree: Tree, name: str) -> LumenProfile:
 
 
 def path_profile(tree: Tree, path: list[int], selected: list[int]) -> LumenProfile:
-    """Fit the reference diameter along a whole root-to-tip path, and return the profile of the `selected` branches."""
+    """Return the profile of the `selected` branches, with a reference that is fitted to the whole root-to-tip path."""
+    fitted = _fitted_profiles.setdefault(tree, {})
+    if (whole := fitted.get(tuple(path))) is None:
+        whole = fitted[tuple(path)] = _fit_profile(tree, path)
+    ends = np.cumsum([tree.branches[index].length_mm for index in path])
+    start, stop = ends[path.index(selected[0])] - tree.branches[selected[0]].length_mm, ends[path.index(selected[-1])]
+    inside = (whole.distances_mm >= start - 1e-6) & (whole.distances_mm <= stop + 1e-6)
+    parts = {name: values[inside] for name, values in vars(whole).items() if name != "bulges_mm"}
+    parts["distances_mm"] -= start
+    return LumenProfile(**parts, bulges_mm=[(first - start, last - start) for first, last in whole.bulges_mm])
+
+
+def _fit_profile(tree: Tree, path: list[int]) -> LumenProfile:
     rows, ends = path_rows(tree, path), np.cumsum([tree.branches[index].length_mm for index in path])
     has_area, inscribed = np.isfinite(rows[:, AREA]) & (rows[:, AREA] > 0), rows[:, RADIUS].copy()
     rows[has_area, RADIUS] = np.sqrt(rows[has_area, AREA] / np.pi)
@@ -67,7 +84,6 @@ def path_profile(tree: Tree, path: list[int], selected: list[int]) -> LumenProfi
     stretches = path_stretches(tree, path)
     reference, graded, bulges = path_reference(grid, curves.at(rows, grid), np.interp(grid, arcs, own), stretches, cap)
 
-    start, stop = ends[path.index(selected[0])] - tree.branches[selected[0]].length_mm, ends[path.index(selected[-1])]
     distances = np.union1d(arcs, grid)
     rows, healthy = curves.at(rows, distances), np.interp(distances, grid, reference)
     unbridged = rows[:, BRIDGED] == 0
@@ -76,11 +92,8 @@ def path_profile(tree: Tree, path: list[int], selected: list[int]) -> LumenProfi
     last = last_full + np.flatnonzero(tail > RECOVERY_FACTOR * np.fmin.accumulate(tail)).max(initial=0)
     is_graded = (distances >= cap) & (distances <= distances[last]) & (np.interp(distances, grid, graded) == 1)
     is_graded &= np.isfinite(rows[:, AREA]) | ~has_area.any()
-    inside = (distances >= start - 1e-6) & (distances <= stop + 1e-6)
-    rows, measurable = rows[inside], (unbridged & is_graded)[inside]
-    sizes = 2 * rows[:, RADIUS], np.interp(distances[inside], arcs, own), healthy[inside]
-    bulges = [(first - start, last - start) for first, last in bulges]
-    return LumenProfile(distances[inside] - start, rows[:, XYZ], *sizes, measurable, ~unbridged[inside], bulges)
+    sizes = 2 * rows[:, RADIUS], np.interp(distances, arcs, own), healthy
+    return LumenProfile(distances, rows[:, XYZ], *sizes, unbridged & is_graded, ~unbridged, list(bulges))
 
 
 def path_rows(tree: Tree, path: list[int]) -> Floats:

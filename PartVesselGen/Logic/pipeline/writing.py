@@ -25,9 +25,10 @@ from PartVesselGen.Logic.pipeline.sources import Input
 from PartVesselGen.Logic.runtime import FilePath, InputError
 from PartVesselGen.Logic.runtime.options import check_keywords, words
 from PartVesselGen.Logic.surfaces.cfd import flow_surface
+from PartVesselGen.Logic.surfaces.display import display_meshes
 from PartVesselGen.Logic.surfaces.phantom import phantom
 from PartVesselGen.Logic.surfaces.raster import rasterise
-from PartVesselGen.Logic.surfaces.surface import case_surface, tree_surface
+from PartVesselGen.Logic.surfaces.surface import case_surface
 from PartVesselGen.Logic.vessels import Case, Tree
 from PartVesselGen.Logic.vessels.connections import linked_groups
 
@@ -93,7 +94,7 @@ WRITERS: dict[str, Callable[[Case, Path, MeshOptions], list[str] | None]] = {
     "nrrd": _write_labels,
     "mrb": _write_scene,
     "png": _write_picture,
-    "meshes": lambda case, path, _: write_meshes(() if case.is_large else map(tree_surface, case.pieces), path),
+    "meshes": lambda case, path, _: write_meshes(() if case.is_large else display_meshes(case), path),
     "cfd": _write_cfd,
     "phantom": _write_phantom,
     "svzerod": _write_svzerod,

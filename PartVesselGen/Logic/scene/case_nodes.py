@@ -18,6 +18,7 @@ from PartVesselGen.Logic.formats.vtp import case_from_polydata, case_to_polydata
 from PartVesselGen.Logic.runtime import InputError, about
 from PartVesselGen.Logic.scene import builders
 from PartVesselGen.Logic.scene.world import case_in_world, mesh_in_world
+from PartVesselGen.Logic.surfaces.display import display_meshes, is_shown_as_tubes
 from PartVesselGen.Logic.surfaces.surface import tree_surface
 from PartVesselGen.Logic.vessels import RADIUS, XYZ, Branch, Case, Floats, Mesh, Origin, Tree, curves
 
@@ -95,7 +96,7 @@ def replace_case(node: Any, case: Case, meshes: Sequence[Mesh] | None = None) ->
     """Store another case in a case node and rebuild its parts. The node's parent transform is cleared."""
     old, stale, scene = case_of(node), _parts(node), scene_holding(node)
     hierarchy = scene.GetSubjectHierarchyNode()
-    if meshes is None and not case.is_large:
+    if meshes is None and not (case.is_large or old.is_large or is_shown_as_tubes(case) or is_shown_as_tubes(old)):
         known = surfaces_of(node)
         kept = {tree.rows.tobytes(): known[tree.name] for tree in old.pieces if tree.name in known}
         meshes = [kept.get(tree.rows.tobytes()) or tree_surface(tree) for tree in case.pieces]
@@ -208,9 +209,9 @@ def _add_parts(
         hierarchy.CreateItem(parent, node)
         parts.append((node, builders.node_name(name)))
 
-    for index, tree in enumerate(case.pieces):
+    for tree, mesh in zip(case.pieces, display_meshes(case) if meshes is None else meshes, strict=True):
         name = f"{case.name} {tree.name}"
-        model = builders.model_node(scene, name, tree_surface(tree) if meshes is None else meshes[index])
+        model = builders.model_node(scene, name, mesh)
         model.SetAttribute(TREE, tree.name)
         place(model, name, folder, tree.kind.colour, visible)
         group = hierarchy.CreateFolderItem(folder, f"{tree.name} centerlines")

@@ -18,6 +18,7 @@ from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.scene.builders import all_or_nothing, new_node, polydata_with_normals
 from PartVesselGen.Logic.scene.case_nodes import ORIGIN, case_of, surfaces_of
 from PartVesselGen.Logic.scene.volumes import fill_vtk_image, has_voxels, on_vtk_grid, voxels_of
+from PartVesselGen.Logic.surfaces.display import is_shown_as_tubes
 from PartVesselGen.Logic.surfaces.surface import tree_surface
 from PartVesselGen.Logic.vessels import MAX_VOXELS, LabelVolume, Mesh, curves
 from PartVesselGen.Logic.vessels.mesh import merged
@@ -30,7 +31,7 @@ MAX_GRID_VOXELS = 100_000_000
 
 def add_segmentation(scene: Any, node: Any) -> Any:
     """Add a segmentation node with one closed-surface segment for each tree and fragment of a case node."""
-    case, known = case_of(node), surfaces_of(node)
+    known = {} if is_shown_as_tubes(case := case_of(node)) else surfaces_of(node)
     meshes = [known.get(tree.name) or tree_surface(tree) for tree in case.pieces]
     with all_or_nothing(scene):
         result = new_node(scene, "vtkMRMLSegmentationNode", f"{case.name} segmentation ({case.origin})")

@@ -51,6 +51,25 @@ class CapPlane:
     is_inlet: bool
 
 
+class _Obstacles:
+    """A tree's chains as rows of spheres, with bounding boxes so that an end is tested only against those near."""
+
+    def __init__(self, chains: list[Floats]) -> None:
+        self.chains, self.spheres, self._boxes = chains, list(chains), np.zeros((len(chains), 2, 3))
+        for number, rows in enumerate(chains):
+            self.put(number, rows)
+
+    def put(self, number: int, rows: Floats) -> None:
+        self.chains[number], widest = rows, rows[:, RADIUS].max()
+        self.spheres[number] = curves.resample_by_step(rows[:, XYZR], curves.median(rows[:, RADIUS]) / 2)
+        self._boxes[number] = rows[:, XYZ].min(axis=0) - widest, rows[:, XYZ].max(axis=0) + widest
+
+    def near(self, point_mm: Floats, reach_mm: float) -> Ints:
+        return np.flatnonzero(
+            (np.abs(point_mm.clip(self._boxes[:, 0], self._boxes[:, 1]) - point_mm) <= reach_mm).all(axis=1)
+        )
+
+
 def place_caps(
     tree: Tree, extension: float = 0.0, margin_mm: float = 0.0, inlets: Sequence[Tree] = ()
 ) -> tuple[Tree, list[CapPlane], list[str]]:
@@ -67,9 +86,11 @@ def place_caps(
     sacs = [sac for sac in sac_branches(tree) if tree.branches[sac].points_mm[-1].tobytes() not in roots]
     branches, ends, closed, shortened = list(tree.branches), [], 0, 0
     tips = [index for index in tree.tips if index not in sacs]
+    obstacles = _Obstacles([chain.rows for chain in chains_of(tree)])
+    chain_ending_at = {rows[-1].tobytes(): number for number, rows in enumerate(obstacles.chains)}
     for index, sign in [(0, -1), *((tip, 1) for tip in tips)]:
-        current = replace(tree, branches=tuple(branches))
-        found = _place_cap(current, branches[index].rows[::sign], extension, margin_mm)
+        own = chain_ending_at[tree.branches[index].rows[-1].tobytes()] if sign > 0 else 0
+        found = _place_cap(obstacles, own, branches[index].rows[::sign], extension, margin_mm)
         end_mm = branches[index].points_mm[::sign][-1]
         if found is None and end_mm.tobytes() in roots:
             raise InputError("its inlet lies against another vessel, so it cannot be capped. Prune that vessel.")
@@ -78,6 +99,7 @@ def place_caps(
             continue
         rows, normal, complete = found
         shortened += not complete
+        obstacles.put(own, np.vstack([obstacles.chains[own][::sign][: -len(branches[index].rows)], rows])[::sign])
         branches[index] = replace(branches[index], rows=rows[::sign])
         place = rows[-1, XYZ], normal, _half_width(rows[-1]), end_mm
         ends.append(CapPlane(branches[index].name, *place, end_mm.tobytes() in roots))
@@ -97,15 +119,17 @@ def _half_width(row: Floats) -> float:
     return float(np.fmax(row[RADIUS], row[GREATEST_WIDTH] - 2.5 * row[RADIUS]))
 
 
-def _place_cap(tree: Tree, rows: Floats, extension: float, margin: float) -> tuple[Floats, Floats, bool] | None:
+def _place_cap(
+    obstacles: _Obstacles, own: int, rows: Floats, extension: float, margin: float
+) -> tuple[Floats, Floats, bool] | None:
     """Return a terminal branch's adjusted rows, its cap's normal and whether the whole extension fits; else None."""
     length = curves.arc_lengths(rows)[-1]
     end = length - min(cap_length(rows[::-1]) if np.isfinite(rows[-1, AREA]) else 0, length / 3)
-    lines = [curves.resample_by_step(c.rows, curves.median(c.rows[:, RADIUS]) / 2) for c in chains_of(tree)]
-    spheres = np.concatenate([line[:, XYZR] for line in lines])
+    farthest = length + (max(SHIFTS_RADII) + 2 * extension + 1 + CLEARANCE_RADII) * rows[:, RADIUS].max() + margin
+    lines = {number: obstacles.spheres[number] for number in obstacles.near(rows[-1, XYZ], farthest)}
+    spheres = np.concatenate(list(lines.values()))
     search, width = KDTree(spheres[:, XYZ]), float(curves.at(rows, np.array([end]))[0, RADIUS])
-    own = min(range(len(lines)), key=lambda n: curves.norm(lines[n][[0, -1], XYZ] - rows[-1, XYZ]).min())
-    arcs = np.concatenate([curves.arc_lengths(line) + (0 if n == own else np.inf) for n, line in enumerate(lines)])
+    arcs = np.concatenate([curves.arc_lengths(line) + (0 if n == own else np.inf) for n, line in lines.items()])
     tip = np.where(np.isfinite(arcs), curves.norm(spheres[:, XYZ] - rows[-1, XYZ]), np.inf).argmin()
     arcs = np.abs(arcs - arcs[tip])
 

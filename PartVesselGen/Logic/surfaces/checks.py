@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.sparse import csgraph, csr_array
 from scipy.spatial import KDTree
 
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import Bools, Floats, Ints, Mesh, curves
-from PartVesselGen.Logic.vessels.graph import component_labels
 from PartVesselGen.Logic.vessels.mesh import next_half_edge
 
 FOLD_COSINE = -0.98
@@ -31,27 +31,31 @@ def check_surface(mesh: Mesh) -> int:
 
 def check_topology(mesh: Mesh) -> tuple[int, Ints]:
     """Run all checks except self-intersection. Return the genus and the twin of each half-edge."""
-    count, starts = len(mesh.points_mm), mesh.triangles.ravel()
-    ends = mesh.triangles[:, [1, 2, 0]].ravel()
-    keys = 2 * (np.minimum(starts, ends).astype(np.int64) * count + np.maximum(starts, ends)) + (starts < ends)
-    keys = keys[order := np.argsort(keys)]
-    if len(repeated := np.flatnonzero(keys[1:] == keys[:-1])):
-        raise SurfaceError("is not manifold", mesh.points_mm[starts[order[repeated[0]]]])
-    if len(unpaired := np.flatnonzero(keys[::2] + 1 != np.append(keys, -1)[1::2][: len(keys[::2])])):
-        raise SurfaceError("is not closed", mesh.points_mm[starts[order[2 * unpaired[0]]]])
-    twins = np.empty(len(order), np.int32)
-    twins[order[::2]], twins[order[1::2]] = order[1::2], order[::2]
-    if _component_count(np.arange(len(twins)), next_half_edge(twins), len(twins)) != count:
+    count, starts = len(mesh.points_mm), mesh.triangles.ravel().astype(np.int32)
+    ends, numbers = np.roll(starts.reshape(-1, 3), -1, axis=1).ravel(), np.arange(len(starts) + 1, dtype=np.int32)
+    # In a closed manifold this matrix of half-edges has the pattern of its transpose, which holds their twins.
+    forward = csr_array((numbers[1:], (starts, ends)), shape=(count, count))
+    if forward.nnz < len(starts):
+        repeated = np.flatnonzero(np.diff(forward.indptr) < np.bincount(starts, minlength=count))
+        raise SurfaceError("is not manifold", mesh.points_mm[repeated[0]])
+    backward = forward.T.tocsr()
+    if not (np.array_equal(forward.indptr, backward.indptr) and np.array_equal(forward.indices, backward.indices)):
+        raise SurfaceError("is not closed", mesh.points_mm[((forward > 0) != (backward > 0)).nonzero()[0][0]])
+    twins = np.empty(len(starts), np.int32)
+    twins[forward.data - 1] = backward.data - 1
+    around_vertices = csr_array((np.ones(len(twins)), next_half_edge(twins), numbers), shape=(len(twins),) * 2)
+    if _component_count(around_vertices) != count:
         raise SurfaceError("is not manifold, as sheets of it meet in a point")
-    if (bodies := _component_count(starts[order[::2]], ends[order[::2]], count)) > 1:
+    if (bodies := _component_count(forward)) > 1:
         raise SurfaceError(f"is in {bodies} bodies")
     if not mesh.volume_mm3 > 0:
         raise SurfaceError("faces inwards")
     return (2 - count + len(mesh.triangles) // 2) // 2, twins
 
 
-def _component_count(first: Ints, second: Ints, count: int) -> int:
-    return int(component_labels(first, second, count).max(initial=-1)) + 1
+def _component_count(graph: csr_array) -> int:
+    """Every edge here lies on a cycle, so the strong components are the components, and are found sooner."""
+    return int(csgraph.connected_components(graph, connection="strong", return_labels=False))
 
 
 def intersecting_vertices(mesh: Mesh, twins: Ints) -> Bools:

@@ -15,6 +15,7 @@ BLEND_RADII = 0.7
 FILLET_REACH_RADII = 4
 """The fillet fades out this many parent radii from the fork, so that vessels passing close by do not fuse."""
 FAR = 1e3
+POINTS_AT_ONCE = 30_000
 
 FieldBlocks = Iterator[tuple[Ints, Floats]]
 
@@ -37,17 +38,20 @@ def field_blocks(tree: Tree, axes_mm: Floats, origin_mm: Floats, contoured: bool
             members[block].append(cone)
     for block, inside in sorted(members.items()):
         first = np.array(block) * BLOCK
-        grid = [((start + np.arange(BLOCK + 1)) * step) for start, step in zip(first, spacing, strict=True)]
-        starts, stops = np.maximum(lows[inside] - first, 0).tolist(), (highs[inside] - first + 1).tolist()
-        field = earlier = np.full((BLOCK + 1,) * 3, FAR, np.float32)
-        for order, cone in enumerate(inside):
-            if order and chains[cone] != chains[inside[order - 1]]:
-                earlier, field = field, field.copy()
-            box = tuple(map(slice, starts[order], stops[order]))
-            distances = _cone_distances(cones[cone], [line[part] for line, part in zip(grid, box, strict=True)])
-            if blends[cone] > 0 and earlier is not field:
-                distances = smooth_min(distances, earlier[box], float(blends[cone]))
-            np.minimum(field[box], distances, out=field[box])
+        field = np.full((BLOCK + 1,) * 3, FAR, np.float32)
+        for order, (_, run) in enumerate(itertools.groupby(inside, chains.__getitem__)):
+            own = list(run)
+            earlier = field.copy() if order and blends[own].any() else None
+            starts, stops = np.maximum(lows[own] - first, 0), np.minimum(highs[own] - first, BLOCK) + 1
+            found = _cone_distances(cones[own], (first + starts) * spacing, stops - starts, spacing)
+            for distances, start, stop, blend in zip(
+                found, starts.tolist(), stops.tolist(), blends[own].tolist(), strict=True
+            ):
+                part = field[box := tuple(map(slice, start, stop))]
+                distances = distances[: part.shape[0], : part.shape[1], : part.shape[2]]
+                if blend > 0 and earlier is not None:
+                    distances = smooth_min(distances, earlier[box], blend)
+                np.minimum(part, distances, out=part)
         yield first, field
 
 
@@ -70,18 +74,25 @@ def _cones(tree: Tree, cell: float, longest: float) -> tuple[Floats, Floats, Int
     return np.concatenate(cones), np.concatenate(blends), np.concatenate(numbers)
 
 
-def _cone_distances(cone: Floats, grid: list[Floats]) -> Floats:
-    """Return the signed distance from each grid point to a round cone, which is the convex hull of two spheres."""
-    (ax, ay, az, radius), (dx, dy, dz, growth) = cone[0].tolist(), (cone[1] - cone[0]).tolist()
-    x, y, z = ((line - start).astype(np.float32) for line, start in zip(grid, (ax, ay, az), strict=True))
-    x, y = x[:, None, None], y[:, None]
-    length = max((dx * dx + dy * dy + dz * dz) ** 0.5, curves.TINY)
-    along = x * (dx / length) + y * (dy / length) + z * (dz / length)
-    across = np.abs(x * x + y * y + z * z - along * along)
-    slope = min(max(growth / length, -0.999), 0.999)
-    nearest = along + np.sqrt(across) * (slope / (1 - slope * slope) ** 0.5)
-    nearest = np.minimum(np.maximum(nearest, 0), length)
-    return np.sqrt(across + (along - nearest) ** 2) - (radius + nearest * (growth / length))
+def _cone_distances(cones: Floats, corners: Floats, shapes: Ints, spacing: Floats) -> Iterator[Floats]:
+    """Yield the signed distances to each round cone, the convex hull of two spheres, on a grid from its corner.
+
+    Several cones are computed at once, so a grid may be larger than the cone's own shape.
+    """
+    shape, spans = shapes.max(axis=0), cones[:, 1] - cones[:, 0]
+    lengths = np.maximum(curves.norm(spans[:, XYZ]), curves.TINY)
+    slopes = np.clip(spans[:, RADIUS] / lengths, -0.999, 0.999)
+    columns = [*(spans / lengths[:, None]).T, lengths, slopes / np.sqrt(1 - slopes**2), cones[:, 0, RADIUS]]
+    constants, starts = np.array(columns, np.float32)[..., None, None, None], corners - cones[:, 0, XYZ]
+    lines = [(starts[:, [axis]] + np.arange(shape[axis]) * spacing[axis]).astype(np.float32) for axis in range(3)]
+    for first in range(0, len(cones), count := POINTS_AT_ONCE // max(shape.prod(), 1) + 1):
+        part = slice(first, first + count)
+        dx, dy, dz, growth, length, lean, radius = constants[:, part]
+        x, y, z = lines[0][part, :, None, None], lines[1][part, None, :, None], lines[2][part, None, None]
+        along = x * dx + y * dy + z * dz
+        across = np.abs(x * x + y * y + z * z - along * along)
+        nearest = np.minimum(np.maximum(along + np.sqrt(across) * lean, 0), length)
+        yield from np.sqrt(across + (along - nearest) ** 2) - (radius + nearest * growth)
 
 
 def smooth_min(first: Floats, second: Floats, width: Floats | float) -> Floats:

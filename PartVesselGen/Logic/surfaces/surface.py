@@ -59,9 +59,13 @@ def case_surface(case: Case) -> Mesh:
     return merged(bodies)
 
 
+def wall_area_mm2(tree: Tree) -> float:
+    return float(sum(2 * np.pi * b.radii_mm.mean() * (b.length_mm + b.radii_mm.max()) for b in tree.branches))
+
+
 def grid_spacing_mm(tree: Tree) -> float:
     """Choose a grid spacing that resolves the tree's thin vessels and its tightest stenosis."""
-    wall_mm2 = sum(2 * np.pi * b.radii_mm.mean() * (b.length_mm + b.radii_mm.max()) for b in tree.branches)
+    wall_mm2 = wall_area_mm2(tree)
     thin = np.percentile(tree.rows[:, RADIUS], 5)
     thin = np.clip(tree.rows[:, RADIUS].min() * CELLS_PER_RADIUS, thin / 3, thin)
     boxes_mm3 = sum(4 * b.radii_mm.max() ** 2 * (b.length_mm + 2 * b.radii_mm.max()) for b in tree.branches)

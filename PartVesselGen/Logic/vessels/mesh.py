@@ -9,6 +9,9 @@ from PartVesselGen.Logic.vessels.arrays import Bools, Floats, Ints
 from PartVesselGen.Logic.vessels.graph import component_labels
 from PartVesselGen.Logic.vessels.origin import Origin
 
+TRIANGLES_AT_ONCE = 8192
+"""So few fit in the processor's cache."""
+
 
 @dataclass(frozen=True, eq=False)
 class Mesh:
@@ -27,12 +30,16 @@ class Mesh:
     @property
     def volume_mm3(self) -> float:
         """The signed enclosed volume, which is negative if the normals point inwards."""
-        corners = self.points_mm[self.triangles[:, 0]] - self.points_mm.mean(axis=0)
-        return float((corners * self.area_vectors).sum() / 3)
+        axes, volume = np.ascontiguousarray((self.points_mm - self.points_mm.mean(axis=0)).T), 0.0
+        for part in np.array_split(self.triangles, len(self.triangles) // TRIANGLES_AT_ONCE + 1):
+            (ax, bx, cx), (ay, by, cy), (az, bz, cz) = axes.take(part.T, axis=1)
+            volume += (ax * (by * cz - bz * cy) + ay * (bz * cx - bx * cz) + az * (bx * cy - by * cx)).sum()
+        return float(volume / 6)
 
     def part(self, kept: Bools) -> "Mesh":
         """Return the submesh of the vertices marked in `kept` and the triangles that use only those."""
-        return Mesh(self.points_mm[kept], (np.cumsum(kept) - 1)[self.triangles[kept[self.triangles].all(axis=1)]])
+        is_whole = kept[self.triangles[:, 0]] & kept[self.triangles[:, 1]] & kept[self.triangles[:, 2]]
+        return Mesh(self.points_mm.compress(kept, 0), (np.cumsum(kept) - 1).take(self.triangles.compress(is_whole, 0)))
 
 
 def merged(meshes: Sequence[Mesh]) -> Mesh:
@@ -89,7 +96,7 @@ class FlowSurface:
 
 def next_half_edge(half_edges: Ints) -> Ints:
     """Return the next half-edge in the same triangle."""
-    return half_edges + np.where(half_edges % 3 == 2, -2, 1)
+    return half_edges + 1 - 3 * (half_edges % 3 == 2).astype(np.int8)
 
 
 def edge_table(triangles: Ints) -> tuple[Ints, Ints, Ints]:

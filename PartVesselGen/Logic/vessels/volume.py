@@ -80,11 +80,13 @@ class LabelVolume:
 
         The axes are ordered and flipped by the mask's moments, so ties break the same way in any patient orientation.
         """
-        coords = np.array(np.unravel_index(np.flatnonzero(self.labels > 0), self.labels.shape), float)
+        indices = np.unravel_index(np.flatnonzero(self.labels > 0), self.labels.shape)
+        coords = np.array(indices, float)
         coords -= coords.mean(axis=1, keepdims=True)
         order = np.argsort(np.log((coords**2).mean(axis=1) * self.spacing_mm**2 + 1e-30).round(3), kind="stable")
         flipped = (coords**3).mean(axis=1) < -1e-6
-        labels = np.ascontiguousarray(np.flip(self.labels, tuple(np.flatnonzero(flipped))).transpose(order))
+        labels = np.zeros(np.take(self.labels.shape, order), self.labels.dtype)
+        np.flip(labels.transpose(np.argsort(order)), tuple(np.flatnonzero(flipped)))[indices] = self.labels[indices]
         axes = (self.axes_mm * np.where(flipped, -1, 1)[:, None])[order]
         # Quantise the axes, because image headers round them differently in different orientations.
         quantum = 2.0 ** (np.rint(np.log2(self.voxel_mm)) - 14)

@@ -3,6 +3,8 @@
 import inspect
 import json
 import re
+import subprocess
+import sys
 from dataclasses import dataclass
 
 import pytest
@@ -10,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from PartVesselGen.Logic import api, cli
+from PartVesselGen.Logic.commands import COMMANDS, command_class, command_title
 from PartVesselGen.Logic.commands.command import as_function
 from PartVesselGen.Logic.commands.compare import Compare
 from PartVesselGen.Logic.commands.generate import Simulate
@@ -18,7 +21,7 @@ from PartVesselGen.Logic.runtime import option
 
 
 def parsed(command):
-    arguments = vars(cli.build_parser().parse_args(command.as_arguments()))
+    arguments = cli.parse(command.as_arguments())
     return arguments.pop("command")(**arguments)
 
 
@@ -35,7 +38,7 @@ def test_a_new_field_is_a_keyword_and_a_flag_with_its_default_range_and_help(cli
         def to_json(self, result):
             return {"age": result}
 
-    monkeypatch.setattr("PartVesselGen.Logic.cli.COMMANDS", [Aged])
+    monkeypatch.setattr("PartVesselGen.Logic.commands.generate.Simulate", Aged)
     function = as_function(Aged)
     assert (function(), function(age_years=70)) == (50, 70) and "age_years" in inspect.signature(function).parameters
     assert json.loads(cli("simulate", "--out=x", "--age-years=70", "--json")[1]) == {"age": 70}
@@ -76,7 +79,7 @@ def test_a_misspelt_keyword_is_named(call, message):
     assert isinstance(raised.value, api.InputError)
 
 
-@pytest.mark.parametrize("kind", api.COMMANDS)
+@pytest.mark.parametrize("kind", list(map(command_class, COMMANDS)))
 @pytest.mark.parametrize("value", [float("nan"), -1, object()])
 def test_a_bad_value_of_any_option_is_refused_by_its_keyword(kind, value):
     needed = {
@@ -119,3 +122,11 @@ def test_what_a_progress_callback_raises_comes_back_as_it_is(tmp_path):
     api.simulate(1)[0].save(tmp_path / "a.nrrd", spacing_mm=1)
     with pytest.raises(OSError, match=r"^stop$"):
         api.export(tmp_path / "a.nrrd", tmp_path, "zarr", progress=stop)
+
+
+def test_the_help_lists_every_command_without_importing_numpy():
+    code = "import sys; sys.modules['numpy'] = None; from PartVesselGen.Logic.cli import main; main(['--help'])"
+    shown = "".join(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    for name in COMMANDS:
+        assert command_class(name).name == name and command_class(name).__doc__.startswith(command_title(name))
+        assert "".join(f"{name} {command_title(name)}".split()) in shown

@@ -67,7 +67,9 @@ def test_the_scene_has_the_coloured_surface_its_legend_the_chart_and_the_narrowe
     chart, points = scene.GetFirstNodeByName(f"{name} diameters"), scene.GetFirstNodeByName(f"{name} narrowest points")
     lad = vtk_to_numpy(chart.GetNthPlotSeriesNode(1).GetTableNode().GetTable().GetColumnByName("diameter_mm"))
     row = sample.report["vessels"][1]
-    assert chart.GetNumberOfPlotSeriesNodes() == 4 and lad.min() == pytest.approx(row["least_diameter_mm"], abs=0.3)
+    proximal = lad[: len(lad) // 4]
+    assert chart.GetNumberOfPlotSeriesNodes() == 4
+    assert proximal.min() == pytest.approx(row["stenosis_diameter_mm"], abs=0.3)
     assert points.GetNthControlPointPositionWorld(0) == pytest.approx([row[f"stenosis_{axis}_mm"] for axis in "ras"])
     assert scene.GetFirstNodeByName(f"{name} measures").GetNumberOfRows() == len(sample.report["measures"])
 

@@ -104,11 +104,13 @@ def test_a_tight_waist_near_a_masks_end_is_mentioned_and_its_vessel_has_no_low_p
 
 
 def test_both_branches_that_labels_give_one_name_are_graded(heart):
-    case = api.add_lesion(heart, "stenosis", vessel="OM2", severity=60, length=8, at=15)
+    case = api.add_lesion(heart, "stenosis", vessel="OM1", severity=50, length=8, at=15)
+    case = api.add_lesion(case, "stenosis", vessel="OM2", severity=60, length=8, at=15)
     left = case.trees[0]
     left = replace(left, branches=tuple(replace(b, name="LCx") if "OM" in b.name else b for b in left.branches))
     lesions = [row for row in api.measure(replace(case, trees=(left, case.trees[1]))).lesions if row["assessable"]]
-    assert [(row["vessel"][:10], round(row["stenosis_percent"])) for row in lesions] == [("LCx branch", 60)]
+    assert sorted(row["stenosis_percent"] for row in lesions) == pytest.approx([50, 60], abs=1)
+    assert any(row["vessel"].startswith("LCx branch") for row in lesions)
 
 
 def test_a_binary_mask_gives_the_simulators_names_and_segments_in_their_table(heart, mask, tmp_path):

@@ -224,7 +224,7 @@ def test_a_rerun_finishes_the_job_after_a_kill_at_any_step(tmp_path):
 @pytest.mark.parametrize("suffix", WRITERS)
 def test_a_full_disk_keeps_the_good_file_and_a_rerun_finishes_the_job(suffix, tmp_path):
     case_of(fork()).save("a.swc")
-    options = {"spacing_mm": 0.1, "edge_radii": 0.8}
+    options = {"spacing_mm": 0.1, "edge_radii": 0.8, "inflow_ml_s": 1}
     api.export("a.swc", "whole", suffix, **options)
     api.export("a.swc", "out", suffix, radius_mm=1, **options)
     before, size = visible(tmp_path / "out"), max(map(len, visible(tmp_path / "whole").values()))

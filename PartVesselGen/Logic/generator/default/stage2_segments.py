@@ -5,10 +5,12 @@ modes. Those are sampled too, as a decoder that predicts only means gives vessel
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
 
 from PartVesselGen.Logic.generator import layers
 from PartVesselGen.Logic.generator.dataset import SlottedCase
@@ -25,6 +27,15 @@ from PartVesselGen.Logic.generator.settings import Settings
 from PartVesselGen.Logic.vessels import Floats, Ints
 
 TOKENS, SLOT_EMBEDDING, REFINEMENT_STEPS, FITTED_MODES = 6, 4, 40, 16
+ADAM: dict[str, Any] = {
+    "lr": 0.1,
+    "beta1": 0.9,
+    "beta2": 0.999,
+    "eps": 1e-8,
+    "weight_decay": 0,
+    "amsgrad": False,
+    "maximize": False,
+}
 CANDIDATES, OUTSIDE_PENALTY, DENSITY_WEIGHT = 8, 4.0, 0.2
 """Latents sampled per segment, and the weights of the two spatial prior terms that choose among them."""
 NOISE_SCALE = 0.9
@@ -114,14 +125,15 @@ class SegmentVae(Stage):
         condition = self._condition(examples)
         latents = self._posterior(examples, condition)[:, : self.latent_size].detach().requires_grad_()
         target, present = (part[:, :TOKENS] for part in (examples["spectra"] / self.sizes, examples["present"]))
-        optimiser, prior = torch.optim.Adam([latents], 0.1), self.prior(condition).detach()
-        with torch.enable_grad():
-            for _ in range(REFINEMENT_STEPS):
+        prior = self.prior(condition).detach()
+        state = [torch.zeros_like(latents)], [torch.zeros_like(latents)], list[Tensor](), [torch.tensor(0.0)]
+        for _ in range(REFINEMENT_STEPS):
+            with torch.enable_grad():
                 errors = (self._outputs(latents, condition)[..., :4] - target) * present / FIXED_STD
                 penalty = 0.1 * layers.latent_to_noise(latents, prior).square().sum()
                 loss = errors[:, :FIXED_STD_MODES, :3].square().sum() + penalty
-                (latents.grad,) = torch.autograd.grad(loss, latents)
-                optimiser.step()
+            # The class torch.optim.Adam imports torch's compiler, which would cost every `compare` seconds.
+            adam([latents.detach()], list(torch.autograd.grad(loss, latents)), *state, **ADAM)
         means, log_stds = self._likelihood(self._outputs(latents.detach(), condition))
         noise = (examples["spectra"] / self.sizes - means) / (NOISE_SCALE * log_stds.exp())
         noise = noise.masked_fill(~examples["present"].bool(), np.nan)[:, :FITTED_MODES]

@@ -1,0 +1,20 @@
+"""Fills the templates of self-contained HTML pages, in which users' text is escaped."""
+
+import base64
+import io
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader
+from matplotlib.figure import Figure
+
+_FOLDER = Path(__file__).resolve().parents[2] / "Resources" / "Templates"
+
+
+def render_template(template: str, **values: Any) -> str:
+    return Environment(loader=FileSystemLoader(_FOLDER), autoescape=True).get_template(template).render(**values)
+
+
+def png_data_url(figure: Figure) -> str:
+    figure.savefig(picture := io.BytesIO(), dpi=110, format="png", pil_kwargs={"compress_level": 3})
+    return f"data:image/png;base64,{base64.b64encode(picture.getvalue()).decode()}"

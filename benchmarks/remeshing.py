@@ -1,0 +1,69 @@
+"""The time of `cfd` beside VMTK's own capping and remeshing, to the same edge length."""
+
+import numpy as np
+from scipy.spatial import KDTree
+from vmtk import vtkvmtk
+from vtkmodules.util.numpy_support import vtk_to_numpy
+from vtkmodules.vtkFiltersCore import vtkTriangleFilter
+
+from benchmarks.common import held_out_masks, show, timed
+from PartVesselGen.Logic import api
+from PartVesselGen.Logic.formats.polydata import add_array, to_mesh, to_polydata
+from PartVesselGen.Logic.surfaces.caps import clip_and_cap, place_caps
+from PartVesselGen.Logic.surfaces.cfd import flow_surface
+from PartVesselGen.Logic.surfaces.checks import check_surface
+from PartVesselGen.Logic.vessels import RADIUS, XYZ, Mesh, Tree
+from PartVesselGen.Logic.vessels.mesh import WALL
+
+EDGE_RADII, CASES = 0.4, 3
+
+
+def run() -> None:
+    cohorts = {
+        "generated": api.generate("coronary", CASES, seed=1),
+        "real masks": [api.read_case(path, anatomy="coronary") for path in held_out_masks()[:CASES]],
+    }
+    table = []
+    for name, cases in cohorts.items():
+        trees = [(case, tree) for case in cases for tree in case.trees]
+        ours = [timed(lambda *pair: flow_surface(*pair, edge_radii=EDGE_RADII).mesh, *pair) for pair in trees]
+        theirs = [timed(with_vmtk, _open_wall(tree), tree) for _, tree in trees]
+        for route, results in ("cfd", ours), ("VMTK", theirs):
+            row = {"cohort": name, "route": route, "s a case": sum(seconds for _, seconds in results) / CASES}
+            row["triangles a case"] = sum(len(mesh.triangles) for mesh, _ in results) // CASES
+            table.append(row | {"trees passing": f"{sum(_passes(mesh) for mesh, _ in results)} of {len(trees)}"})
+    show("Surfaces for flow. VMTK is given the open wall, whose making is not timed", table)
+
+
+def _open_wall(tree: Tree) -> Mesh:
+    trimmed, ends, _ = place_caps(tree)
+    mesh, faces = clip_and_cap(api.tree_surface(trimmed), ends)
+    wall = Mesh(mesh.points_mm, mesh.triangles[faces == WALL])
+    return wall.part(np.isin(np.arange(len(wall.points_mm)), wall.triangles))
+
+
+def with_vmtk(wall: Mesh, tree: Tree) -> Mesh:
+    """The surface steps of vmtkmeshgenerator: flat caps, then ten rounds of remeshing to a local edge length."""
+    capper = vtkvmtk.vtkvmtkSimpleCapPolyData()
+    capper.SetInputData(to_polydata(wall))
+    capper.SetCellEntityIdsArrayName("Face")
+    capper.Update()
+    capped = vtkTriangleFilter()(capper.GetOutput())
+    radii = tree.rows[KDTree(tree.rows[:, XYZ]).query(vtk_to_numpy(capped.GetPoints().GetData()))[1], RADIUS]
+    add_array(capped.GetPointData(), "TargetArea", 3**0.5 / 4 * (EDGE_RADII * radii) ** 2)
+    remeshing = vtkvmtk.vtkvmtkPolyDataSurfaceRemeshing()
+    remeshing.SetInputData(capped)
+    remeshing.SetCellEntityIdsArrayName("Face")
+    remeshing.SetElementSizeModeToTargetAreaArray()
+    remeshing.SetTargetAreaArrayName("TargetArea")
+    remeshing.SetNumberOfIterations(10)
+    remeshing.Update()
+    return to_mesh(remeshing.GetOutput())
+
+
+def _passes(mesh: Mesh) -> bool:
+    try:
+        check_surface(mesh)
+    except api.InputError:
+        return False
+    return True
