@@ -27,8 +27,9 @@ SKELETONS: dict[str, Callable[[LabelVolume], Floats]] = {
 
 def run() -> None:
     results, reading = defaultdict(list), []
-    for route in (stock_route, *SKELETONS.values(), *(partial(extract_case, method=method) for method in METHODS)):
-        route(read_mask(api.SAMPLE))  # Imports and compilation are not timed.
+    ours = [partial(extract_case, method=method) for method in METHODS]
+    for warm_up in list[Callable[[LabelVolume], object]]([stock_route, *SKELETONS.values(), *ours]):
+        warm_up(read_mask(api.SAMPLE))  # Imports and compilation are not timed.
     for path in tqdm(coronary_masks(), "Masks"):
         volume, seconds = timed(read_mask, path)
         reading.append(seconds)

@@ -26,13 +26,17 @@ def run() -> None:
     table = []
     for name, cases in cohorts.items():
         trees = [(case, tree) for case in cases for tree in case.trees]
-        ours = [timed(lambda *pair: flow_surface(*pair, edge_radii=EDGE_RADII).mesh, *pair) for pair in trees]
+        ours = [timed(_with_cfd, case, tree) for case, tree in trees]
         theirs = [timed(with_vmtk, _open_wall(tree), tree) for _, tree in trees]
         for route, results in ("cfd", ours), ("VMTK", theirs):
             row = {"cohort": name, "route": route, "s a case": sum(seconds for _, seconds in results) / CASES}
             row["triangles a case"] = sum(len(mesh.triangles) for mesh, _ in results) // CASES
             table.append(row | {"trees passing": f"{sum(_passes(mesh) for mesh, _ in results)} of {len(trees)}"})
     show("Surfaces for flow. VMTK is given the open wall, whose making is not timed", table)
+
+
+def _with_cfd(case: api.Case, tree: Tree) -> Mesh:
+    return flow_surface(case, tree, edge_radii=EDGE_RADII).mesh
 
 
 def _open_wall(tree: Tree) -> Mesh:
