@@ -51,13 +51,13 @@ def known_networks() -> Iterator[Known]:
     )
 
     limb, last = (
-        _tube((30, 0, 0), (50, 15, 0), (70, 0, 0), radius=1.5, parent=0),
+        _tube((30, 0, 0), (50, 15, 0), (70, 0, 0), radius=2, parent=0),
         _tube((70, 0, 0), (100, 0, 0), radius=2, parent=1),
     )
     ring, r1, r2 = (
-        _case([trunk, limb, last], links=(_tube((30, 0, 0), (50, -15, 0), (70, 0, 0), radius=1.1),)),
+        _case([trunk, limb, last], links=(_tube((30, 0, 0), (50, -15, 0), (70, 0, 0), radius=1.5),)),
+        poiseuille(50, 2),
         poiseuille(50, 1.5),
-        poiseuille(50, 1.1),
     )
     flow = 4 / (2 * r0 + (both := r1 * r2 / (r1 + r2)))
     limbs = (flow * both / r1, flow * r0), (flow * both / r2, flow * r0)

@@ -35,20 +35,20 @@ class ChildProcess:
             self.process.start(self._python, [*python_arguments("PartVesselGen.Panel.child", "main"), *arguments])
 
     def stop(self) -> None:
-        self.listener = None
+        self.listener, group = None, self.group
         if sys.platform == "win32":
             if number := self.process.processId():
                 command = ["taskkill", "/F", "/T", "/PID", str(number)]
                 subprocess.run(command, capture_output=True, creationflags=subprocess.CREATE_NO_WINDOW)
-        elif self.group:
+        elif group:
             with suppress(OSError):
-                os.killpg(self.group, signal.SIGTERM)
+                os.killpg(group, signal.SIGTERM)
                 self.process.waitForFinished(GRACE_MS)
         self.process.kill()
         self.process.waitForFinished(GRACE_MS)
-        if self.group:
+        if group:
             with suppress(OSError):
-                os.killpg(self.group, signal.SIGKILL)
+                os.killpg(group, signal.SIGKILL)
         self.group = 0
 
     def _notify(self, *_: Any) -> None:

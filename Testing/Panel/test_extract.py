@@ -24,10 +24,9 @@ def node(panel, host):
     return node
 
 
-def test_a_segmentation_is_extracted_from_the_placed_root_and_measured(section, panel, host, tmp_path, monkeypatch):
+def test_a_segmentation_is_extracted_from_the_placed_root_and_measured(section, panel, host, tmp_path):
     write_segmentation(shapes.mask_of(shapes.fork()), "vessel", (1, 0, 0), tmp_path / "fork.seg.nrrd")
-    monkeypatch.setattr("PartVesselGen.Panel.self_test.SAMPLE", tmp_path / "fork.seg.nrrd")
-    pick(panel, load_sample(host.scene))
+    pick(panel, load_sample(host.scene, tmp_path / "fork.seg.nrrd"))
     section.patient.node.SetName("--a/b <i>é")
     section.patient.child("method").setCurrentText("voxel")
     section.patient.child("roots").addNode().AddControlPoint([40, 15, 0])

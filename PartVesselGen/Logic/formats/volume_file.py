@@ -98,8 +98,10 @@ def gunzipped(file: IO[bytes]) -> Iterator[Any]:
     """Decompress a stream with ISA-L, which is several times as fast as zlib on masks."""
     from isal import igzip, isal_zlib
 
+    stream = igzip.IGzipFile(fileobj=file)
+    stream.read = stream.read1  # Reading ahead would fail on any bytes after the stream, and lose the last voxels.
     try:
-        yield igzip.IGzipFile(fileobj=file)
+        yield stream
     except (isal_zlib.error, gzip.BadGzipFile):
         raise InputError(DAMAGED) from None
 
@@ -113,8 +115,8 @@ def stream_slabs(stream: IO[bytes], shape: Sequence[int], stored: np.dtype[Any],
         yield slab.astype(stored.newbyteorder("="), copy=False)
     try:
         stream.read(1)  # gzip verifies its checksum at the end of the stream.
-    except gzip.BadGzipFile as error:
-        if "Not a gzipped file" not in str(error):  # Bytes after the stream do no harm.
+    except (EOFError, gzip.BadGzipFile) as error:
+        if isinstance(error, gzip.BadGzipFile) and "Not a gzipped file" not in str(error):  # Stray bytes do no harm.
             raise
 
 

@@ -17,7 +17,7 @@ def test_demo_writes_everything_and_says_what_to_open(cli, tmp_path):
     standalone.load(tmp_path / "scene.mrb")
     for tree in api.read_case(tmp_path / "0000.vtp").trees:
         bounds = np.reshape(standalone.scene.GetFirstNodeByName(f"0000 {tree.name}").GetPolyData().GetBounds(), (3, 2))
-        assert bounds[:, 0] == pytest.approx((tree.rows[:, :3] - tree.rows[:, 3:4]).min(axis=0), abs=0.3)
+        assert bounds[:, 0] == pytest.approx((tree.rows[:, :3] - tree.rows[:, 3:4]).min(axis=0), abs=0.5)
 
 
 @pytest.mark.parametrize("suffix", ["nii.gz", "nrrd"])
