@@ -113,6 +113,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/formats/foreign_centerlines.py
   Logic/formats/frames.py
   Logic/formats/gxl.py
+  Logic/formats/gzip_stream.py
   Logic/formats/images.py
   Logic/formats/json_values.py
   Logic/formats/label_values.py

@@ -3,19 +3,21 @@
 import gzip
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from PartVesselGen.Logic.formats.frames import LPS_RAS
-from PartVesselGen.Logic.formats.volume_file import DAMAGED, VolumeFile, grid_of, gunzipped, spatial_shape, stream_slabs
+from PartVesselGen.Logic.formats.gzip_stream import GZIP_MAGIC, gunzipped
+from PartVesselGen.Logic.formats.volume_file import DAMAGED, VolumeFile, grid_of, spatial_shape, stream_slabs
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import Floats, LabelVolume
 
 FORMS = "qform", "sform"
 SCANNER_CODE = 1
+MAX_HEADER_BYTES = 1 << 28
 SIZE_TOLERANCE = 0.01
 """Two forms agree on the voxel size within this fraction. Headers round it, but by far less."""
 _UNITS = {1: "m", 2: "mm", 3: "um"}
@@ -40,13 +42,15 @@ def open_nifti(path: Path, form: str | None = None) -> VolumeFile:
         raise
     except (StopIteration, KeyError, OverflowError, ValueError, nibabel.spatialimages.HeaderDataError):
         raise InputError(DAMAGED) from None
+    if offset > MAX_HEADER_BYTES:
+        raise InputError(DAMAGED)
     if stored.kind not in "iuf":
         raise InputError("it has several values in each voxel, like a colour image. Give one with a single value.")
     is_scaled = (slope, shift) not in ((None, None), (1, 0))
 
     def slabs(depth: int) -> Iterator[Floats]:
         with _opened(path) as file:
-            file.seek(offset)
+            file.read(offset)
             for slab in stream_slabs(file, shape, stored, depth):
                 yield slab.astype(np.float32) * np.float32(slope) + np.float32(shift) if is_scaled else slab
 
@@ -59,12 +63,9 @@ def open_nifti(path: Path, form: str | None = None) -> VolumeFile:
 def _opened(path: Path) -> Iterator[Any]:
     """The first bytes tell whether it is compressed, as they do for ITK. Users often rename .nii to .nii.gz."""
     try:
-        with (
-            path.open("rb") as file,
-            (gunzipped if file.peek(2).startswith(b"\x1f\x8b") else nullcontext)(file) as stream,
-        ):
-            yield stream
-    except (EOFError, OverflowError):
+        with path.open("rb") as file:
+            yield gunzipped(file) if file.peek(2).startswith(GZIP_MAGIC) else file
+    except EOFError:
         raise InputError(DAMAGED) from None
 
 

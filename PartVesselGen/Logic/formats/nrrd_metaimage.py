@@ -13,6 +13,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from PartVesselGen.Logic.formats.frames import LPS_RAS
+from PartVesselGen.Logic.formats.gzip_stream import gunzipped
 from PartVesselGen.Logic.formats.volume_file import (
     DAMAGED,
     MAX_ARRAY_BYTES,
@@ -20,7 +21,6 @@ from PartVesselGen.Logic.formats.volume_file import (
     VolumeFile,
     array_slabs,
     grid_of,
-    gunzipped,
     spatial_shape,
     stream_slabs,
 )
@@ -111,7 +111,7 @@ def _voxel_stream(
     file.seek(0 if detached else start)
     orders = (fields.get(key, "").lower() for key in ("endian", "binarydatabyteordermsb", "elementbyteordermsb"))
     stored = dtype.newbyteorder(">" if {"big", "true"} & set(orders) else "<")
-    return file if fields.get("encoding", "raw") == "raw" else stack.enter_context(gunzipped(file)), stored
+    return file if fields.get("encoding", "raw") == "raw" else gunzipped(file), stored
 
 
 def text_header(file: BinaryIO) -> bytes:

@@ -1,9 +1,7 @@
 """What every volume format gives: the geometry from its header, and its voxels in slabs of slices on demand."""
 
-import gzip
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -93,19 +91,6 @@ def noted_origin(note: str) -> Origin:
     return origin_in(note.partition(SIGNATURE)[2])
 
 
-@contextmanager
-def gunzipped(file: IO[bytes]) -> Iterator[Any]:
-    """Decompress a stream with ISA-L, which is several times as fast as zlib on masks."""
-    from isal import igzip, isal_zlib
-
-    stream = igzip.IGzipFile(fileobj=file)
-    stream.read = stream.read1  # Reading ahead would fail on any bytes after the stream, and lose the last voxels.
-    try:
-        yield stream
-    except (isal_zlib.error, gzip.BadGzipFile):
-        raise InputError(DAMAGED) from None
-
-
 def stream_slabs(stream: IO[bytes], shape: Sequence[int], stored: np.dtype[Any], depth: int) -> Iterator[Floats]:
     """Read uncompressed voxels from a stream, in native byte order."""
     for start in range(0, shape[0], depth):
@@ -113,11 +98,7 @@ def stream_slabs(stream: IO[bytes], shape: Sequence[int], stored: np.dtype[Any],
         if any(stream.readinto(plane.reshape(-1).view(np.uint8)) < plane.nbytes for plane in slab):  # type: ignore[attr-defined]
             raise EOFError
         yield slab.astype(stored.newbyteorder("="), copy=False)
-    try:
-        stream.read(1)  # gzip verifies its checksum at the end of the stream.
-    except (EOFError, gzip.BadGzipFile) as error:
-        if isinstance(error, gzip.BadGzipFile) and "Not a gzipped file" not in str(error):  # Stray bytes do no harm.
-            raise
+    stream.read(1)  # gzip verifies its checksum at the end of the stream.
 
 
 def array_slabs(values: Floats, depth: int) -> Iterator[Floats]:

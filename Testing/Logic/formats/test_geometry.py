@@ -327,5 +327,5 @@ def test_a_nifti_header_with_a_harmless_slip_and_bytes_after_it_is_read(slip, tm
     header = nibabel.Nifti1Header(stored[:348])
     for key, value in slip.items():
         header[key] = value
-    (tmp_path / "b.nii.gz").write_bytes(gzip.compress(header.binaryblock + stored[348:]) + b"stray")
+    (tmp_path / "b.nii.gz").write_bytes(gzip.compress(header.binaryblock) + gzip.compress(stored[348:]) + b"stray")
     assert_in_place(tmp_path / "b.nii.gz", volume)
