@@ -312,6 +312,7 @@ set(MODULE_PYTHON_SCRIPTS
   Panel/segments.py
   Panel/self_test.py
   Panel/state.py
+  Panel/steps.py
   Panel/train.py
   Panel/views.py
   Panel/working.py

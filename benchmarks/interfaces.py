@@ -24,6 +24,7 @@ from PartVesselGen.Logic.formats.volumes import is_volume
 from PartVesselGen.Logic.scene.case_nodes import case_node
 from PartVesselGen.Logic.scene.standalone import StandaloneScene
 from PartVesselGen.Panel.panel import Panel
+from PartVesselGen.Panel.segments import segment_names
 from PartVesselGen.Panel.self_test import load_sample
 
 PROGRAM = [sys.executable, "-c", "from PartVesselGen.Logic.cli import main; raise SystemExit(main())"]
@@ -43,7 +44,7 @@ class Use:
 
 def uses(folder: Path) -> Iterator[Use]:
     masks, brava = held_out_masks(), sorted((DATA / "brava").glob("*.swc"))
-    mask, brain, stack = masks[-1], brava[-1], max((DATA / "two-photon").rglob("labels*/*.nii.gz"))
+    mask, brain, stack = masks[-1], brava[-1], min((DATA / "two-photon" / "labels").iterdir())
     api.write_case(api.read_case(mask, anatomy="coronary"), heart := folder / "heart.vtp")
     second = min((DATA / "coronary-masks-second").glob("*.nii.gz"))
     extract, measure, compare = ("Extract", "extract"), ("Extract", "measure"), ("Compare", "compare")
@@ -64,9 +65,17 @@ def uses(folder: Path) -> Iterator[Use]:
     yield Use(
         "a coronary mask", "score", [second, DATA / "coronary-masks" / second.name], {}, ("Score", "score"), "out.csv"
     )
-    yield Use("6 against 6 brains", "evaluate", [brava[:6], brava[6:12]])
-    yield Use("24 against 24 brains", "evaluate", [brava[:24], brava[24:]])
+    for count in (6, 24):
+        sides = [_linked(brava[start : start + count], folder / f"brains {start} {count}") for start in (0, count)]
+        yield Use(f"{count} against {count} brains", "evaluate", sides)
     yield Use("a scan", "synthesize", [], {"count": 1})
+
+
+def _linked(paths: Sequence[Path], folder: Path) -> Path:
+    folder.mkdir()
+    for path in paths:
+        (folder / path.name).symlink_to(path)
+    return folder
 
 
 def run() -> None:
@@ -98,7 +107,8 @@ def _command(use: Use, outs: Iterator[Path]) -> Any:
 def _files_s(use: Use, written: Path) -> float:
     """The time to read the inputs, volumes with SimpleITK, and to write the bytes of the results again."""
     began = time.perf_counter()
-    for path in (path for each in use.inputs for path in np.ravel(each) if isinstance(path, Path)):
+    given = (path for each in use.inputs for path in np.ravel(each) if isinstance(path, Path))
+    for path in (file for each in given for file in (each.iterdir() if each.is_dir() else [each])):
         sitk.ReadImage(path) if is_volume(path) else path.read_bytes()
     for path in [path for path in written.rglob("*") if path.is_file()]:
         path.write_bytes(path.read_bytes())
@@ -112,19 +122,21 @@ def _in_panel(use: Use) -> dict[str, float]:
     panel = Panel(host := importlib.import_module("Testing.Panel.hosting").make_host(scene := standalone.scene))
     section, seconds, holds = panel.sections[use.button[0]], [], []
     for _ in range(2):
-        nodes = [_node(scene, path).GetID() for path in use.inputs if isinstance(path, Path)]
-        for name, node in zip(
-            ("predicted", "reference") if use.command == "score" else ("vessels",), nodes, strict=False
-        ):
-            (section if use.command == "score" else panel.sections["Patient"]).choose(name, node)
-        for name, value in use.options.items():
+        nodes = [_node(scene, path) for path in use.inputs if isinstance(path, Path)]
+        if use.command == "score":
+            section.choose("predicted", nodes[0].GetID())
+            section.choose("reference", nodes[1].GetID())
+        elif nodes:
+            panel.sections["Patient"].choose("vessels", nodes[0].GetID())
+            panel.sections["Patient"].child("segments").setSelectedSegmentIDs(list(segment_names(nodes[0])))
+        for name, value in (({"anatomy": "other"} if use.command == "extract" else {}) | dict(use.options)).items():
             section.choose(name, value)
         for model in (each for each in use.inputs if isinstance(each, str)):
             section.choose("model", model)
         began, steps = time.perf_counter(), _steps(section, use.button[1], host.qt.QApplication.processEvents)
         holds += [timed(step)[1] for step in steps]
         seconds.append(time.perf_counter() - began)
-        print(section.child("status").text(), file=sys.stderr)
+        assert "fault" not in section.child("status").text()
     panel.close()
     return {"panel": seconds[0], "panel again": seconds[1], "window held": max(holds)}
 

@@ -31,6 +31,7 @@ RECIPES: dict[str, dict[str, Any]] = {
     "default": {},
     "as in 0.2.0": {"refinement_width": 0},
     "paper": {"recipe": "paper", "key_graph_epochs": 1500, "segment_epochs": 150},
+    "paper, a third as long": {"recipe": "paper", "key_graph_epochs": 500, "segment_epochs": 50},
 }
 COLUMNS = ("auc", "learned_auc", "ks", "novelty", "copies", "touching", "jsd", "deg", "spec")
 GENERATED, SPLITS = 48, 4
@@ -66,6 +67,8 @@ def judged(name: str, recipe: str, split: int = SPLITS - 1) -> tuple[dict[str, f
     scores, real = ({key: each[key] for key in COLUMNS} for each in (verdict.scores, verdict.real_vs_real))
     stages = api.Model(model).card["validation"].values()
     scores["training s"] = sum(stage["seconds"] for stage in stages)
+    if recipe.startswith("paper"):
+        scores |= dict(zip(("key graph loss", "segment loss"), (stage["loss"] for stage in stages), strict=True))
     print(name, recipe, split, scores, real, file=sys.stderr)
     if name == "VascuSynth":
         show(f"VascuSynth, {recipe}", [_straight_and_inside(made, training)])
@@ -84,7 +87,7 @@ def run() -> None:
         f"From the hidden vessels of subjects that are cut {completion.REACH_MM:g} mm from their roots", [_mean(found)]
     )
     variants(trained("BraVa", "default"), *held_out("BraVa"))
-    table = [{"cohort": "BraVa", "cases": "paper"} | judged("BraVa", "paper")[0]]
+    table = [{"cohort": "BraVa", "cases": name} | judged("BraVa", name)[0] for name in RECIPES if "paper" in name]
     for name in list(COHORTS)[1:]:
         rows = {recipe: judged(name, recipe) for recipe in ("default", "as in 0.2.0")}
         table += [{"cohort": name, "cases": recipe} | scores for recipe, (scores, _) in rows.items()]

@@ -1,12 +1,14 @@
 """The Generate section."""
 
+from functools import partial
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 from PartVesselGen.Logic.commands.generate import Generate
 from PartVesselGen.Logic.formats.meshes import read_meshes
 from PartVesselGen.Logic.pipeline.loading import read_case
-from PartVesselGen.Logic.scene.case_nodes import add_case, case_node
+from PartVesselGen.Logic.scene.case_nodes import add_case, case_node, case_of
 from PartVesselGen.Panel.models import ModelChoice
 from PartVesselGen.Panel.patient import PatientSection
 from PartVesselGen.Panel.section import CHECK, NUMBER
@@ -74,13 +76,14 @@ class GenerateSection(WorkingSection):
         return [f"{key}={low}:{high}" for key, (low, high) in ranges.items() if low or high]
 
     def _add(self, out: Path) -> Done:
-        scene, paths = self.host.scene, sorted(out.glob("*.vtp"))
-        cases = [read_case(path) for path in paths]
-        folders = [
-            add_case(scene, case, path == paths[0], read_meshes(path.with_suffix(".meshes")))
-            for case, path in zip(cases, paths, strict=True)
-        ]
+        def add(path: Path, is_visible: bool = False) -> Any:
+            meshes = read_meshes(path.with_suffix(".meshes"))
+            return case_node(self.host.scene, add_case(self.host.scene, read_case(path), is_visible, meshes))
+
+        path, *others = sorted(out.glob("*.vtp"))
+        first = add(path, True)
         put_away(self.state.node(GENERATED))
-        self.state.set_node(GENERATED, first := case_node(scene, folders[0]))
-        rest = " The first is shown; the Data module lists all." if len(cases) > 1 else ""
-        return Done(f"Added {len(cases)} {cases[0].origin}.{rest}", [first])
+        self.state.set_node(GENERATED, first)
+        rest = " The first is shown; the Data module lists all." if others else ""
+        status = f"Added {1 + len(others)} {case_of(first).origin}.{rest}"
+        return Done(status, [first], [partial(add, other) for other in others])

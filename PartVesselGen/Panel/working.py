@@ -4,8 +4,9 @@ import logging
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from PartVesselGen.Logic.scene.case_nodes import show_branch
 from PartVesselGen.Panel.job import Job, Printed
 from PartVesselGen.Panel.patient import PatientSection
 from PartVesselGen.Panel.section import UI, Section
+from PartVesselGen.Panel.steps import Steps
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +30,8 @@ class Done:
     status: str
     shown: Sequence[Any] = ()
     """Nodes to bring into view."""
+    later: Sequence[Callable[[], Any]] = ()
+    """Further additions to the scene, between which the window stays responsive."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,7 @@ class WorkingSection(Section):
     def __init__(self, name: str, patient: PatientSection) -> None:
         super().__init__(name, patient.host, patient.state)
         self.patient = patient
-        self.job: Job | None = None
+        self.job: Job | Steps | None = None
         self._controls = self.host.load_ui(str(UI / "Job.ui"))
         self.child("job").layout().addWidget(self._controls)
         self.child("cancel").clicked.connect(self.cancel)
@@ -93,7 +97,8 @@ class WorkingSection(Section):
         def ended(outcome: Printed | str) -> None:
             # The job is still inside its own signal, so it must outlive this call.
             self._ended, self.job = self.job, None
-            with temporary, self.reporting():
+            with ExitStack() as cleanup, self.reporting():
+                cleanup.enter_context(temporary)
                 if isinstance(outcome, str):
                     self._tell(outcome.replace(f"{folder}{os.sep}", ""))
                 else:
@@ -102,12 +107,31 @@ class WorkingSection(Section):
                     self._tell(done.status)
                     for node in done.shown:
                         self.host.show(node)
+                    if done.later:
+                        self._add_later(done, cleanup.pop_all())
             self.state.announce()
 
         self.job = Job(self.patient.children, self._advance, ended)
         self._advance("Starting", 0, 0)
         self.state.announce()
         self.job.start(task.command.as_arguments(), folder)
+
+    def _add_later(self, done: Done, cleanup: ExitStack) -> None:
+        def add(step: Callable[[], Any]) -> None:
+            with self.reporting():
+                try:
+                    step()
+                except Exception:
+                    self.cancel()
+                    raise
+
+        def ended(is_whole: bool) -> None:
+            self._ended, self.job = self.job, None
+            cleanup.close()
+            self._tell(done.status if is_whole else "Cancelled. What was added stays in the scene.")
+            self.state.announce()
+
+        self.job = Steps(self.host.qt, [partial(add, step) for step in done.later], self._advance, ended)
 
     def point_out(self, case: Any, tree: str, branch: int) -> None:
         with self.reporting():

@@ -25,7 +25,8 @@ def make_host(scene):
     os.environ["QT_QPA_PLATFORM"] = "offscreen"
     QtWidgets.QApplication.instance() or QtWidgets.QApplication([])
     names = "QApplication", "QTableWidgetItem", "QVBoxLayout", "QWidget"
-    qt = SimpleNamespace(QProcess=QtCore.QProcess, **{name: getattr(QtWidgets, name) for name in names})
+    qt = SimpleNamespace(**{name: getattr(QtWidgets, name) for name in names})
+    qt.QProcess, qt.QTimer = QtCore.QProcess, QtCore.QTimer
     return Host(qt, scene, load_ui, sys.executable, Mock(), Mock(), Mock(), Mock(), Mock())
 
 

@@ -7,8 +7,10 @@ import pytest
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.commands.compare import Compare
 from PartVesselGen.Logic.commands.generate import Generate
+from PartVesselGen.Logic.scene.case_nodes import is_case_node
 from PartVesselGen.Panel.panel import Panel
 from PartVesselGen.Panel.self_test import press
+from PartVesselGen.Panel.steps import Steps
 from Testing.Panel.hosting import node_ids, wait_until, with_script
 from Testing.shapes import cohort
 
@@ -83,6 +85,16 @@ def test_closing_ends_a_job(ending, panel, host, scratch):
     host.scene.Clear(0) if ending == "scene" else panel.close()
     assert section.job is None and process.processId() == 0 and not any(scratch.iterdir())
     assert not host.scene.GetNumberOfNodesByClass("vtkMRMLModelNode")
+
+
+def test_cases_are_added_one_by_one_and_cancel_keeps_those_that_are_there(panel, host, scratch):
+    section = panel.sections["Generate"]
+    section.choose("count", 6)
+    section.child("generate").click()
+    wait_until(lambda: isinstance(section.job, Steps))
+    section.child("cancel").click()
+    assert 1 <= sum(map(is_case_node, host.scene.GetNodes())) < 6 and not any(scratch.iterdir())
+    assert section.child("status").text().startswith("Cancelled") and section.child("generate").isEnabled()
 
 
 def test_a_second_job_uses_the_same_process_until_that_dies_or_the_scene_closes(panel, host, scratch):

@@ -1,15 +1,14 @@
 """Converts volumes to and from SimpleITK images, and writes them as NIfTI, NRRD or MetaImage."""
 
-import gzip
-import os
-import zlib
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
 
 from PartVesselGen.Logic.formats.frames import LPS_RAS
+from PartVesselGen.Logic.formats.gzip_stream import gunzipped
 from PartVesselGen.Logic.formats.nifti import write_nifti
 from PartVesselGen.Logic.formats.nrrd_metaimage import NOTE_KEY, text_header
 from PartVesselGen.Logic.formats.volume_file import SIGNATURE, noted_origin
@@ -50,9 +49,9 @@ def write_label_volume(volume: LabelVolume, path: Path) -> None:
         if path.suffix.lower() == ".nrrd":  # On a full disk ITK cuts the file off, and reports nothing.
             with path.open("rb") as file:
                 file.seek(len(text_header(file)))
-                if gzip.GzipFile(fileobj=file).seek(0, os.SEEK_END) < volume.labels.nbytes:
+                if sum(map(len, iter(partial(gunzipped(file).read, 1 << 20), b""))) < volume.labels.nbytes:
                     raise EOFError
-    except (RuntimeError, EOFError, zlib.error, gzip.BadGzipFile):
+    except (RuntimeError, EOFError, InputError):
         raise InputError("it could not be written. Check the free space.") from None
 
 

@@ -9,10 +9,11 @@ from jinja2 import Environment, FileSystemLoader
 from matplotlib.figure import Figure
 
 _FOLDER = Path(__file__).resolve().parents[2] / "Resources" / "Templates"
+_TEMPLATES = Environment(loader=FileSystemLoader(_FOLDER), autoescape=True)
 
 
 def render_template(template: str, **values: Any) -> str:
-    return Environment(loader=FileSystemLoader(_FOLDER), autoescape=True).get_template(template).render(**values)
+    return _TEMPLATES.get_template(template).render(**values)
 
 
 def png_data_url(figure: Figure) -> str:

@@ -127,7 +127,9 @@ def union_of(meshes: dict[int, Mesh]) -> LabelVolume:
 
 def _merged_labels(segments: dict[Any, int]) -> LabelVolume:
     """Paint each segment with its given value into one volume, resampling layers to the finest of their grids."""
-    parts = [(part, value) for segment, value in segments.items() if (part := _segment_mask(segment)) is not None]
+    layers: dict[Any, LabelVolume | None] = {}
+    masks = ((_segment_mask(segment, layers), value) for segment, value in segments.items())
+    parts = [(part, value) for part, value in masks if part is not None]
     if not parts:
         raise InputError(EMPTY)
     finest = min((part for part, _ in parts), key=lambda part: part.voxel_mm)
@@ -150,11 +152,15 @@ def _merged_labels(segments: dict[Any, int]) -> LabelVolume:
     return whole
 
 
-def _segment_mask(segment: Any) -> LabelVolume | None:
-    """Return a segment's binary mask cropped to its bounding box, or None if the segment is empty."""
+def _segment_mask(segment: Any, layers: dict[Any, LabelVolume | None]) -> LabelVolume | None:
+    """Return a segment's cropped binary mask, or None if it is empty. `layers` keeps the images that segments share."""
     image, matrix = segment.GetRepresentation(LABEL_MAP), vtkMatrix4x4()
     if not has_voxels(image):
         return None
-    image.GetImageToWorldMatrix(matrix)
-    inside = voxels_of(image) == segment.GetLabelValue()
-    return on_vtk_grid(inside.view(np.uint8), image, matrix).tidied() if inside.any() else None
+    if image not in layers:
+        image.GetImageToWorldMatrix(matrix)
+        layers[image] = on_vtk_grid(voxels_of(image), image, matrix).tidied() if voxels_of(image).any() else None
+    if (layer := layers[image]) is None:
+        return None
+    inside = layer.labels == segment.GetLabelValue()
+    return replace(layer, labels=inside.view(np.uint8)).tidied() if inside.any() else None
