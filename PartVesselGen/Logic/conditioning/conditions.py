@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +18,8 @@ TOLERANCE = 0.01
 LABELS = "case", "id", "name", "patient"
 """A table's column of one of these names goes into the manifest as `label`."""
 MAX_TABLE_BYTES = 10_000_000
+_HEADING = re.compile(r"(?i)\b(sex|dominance)\b|\w[ _](mm3?|deg|percent|ffr|ratio|branches)\b")
+"""A table's heading is its first line that names a trait or a measure. A title may stand above it."""
 UNMET = "unmet"
 """The key in a case's provenance that says which conditions it fails."""
 
@@ -80,7 +83,8 @@ def _read_table(path: Path) -> list[list[tuple[str, str]]]:
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise InputError(f"it has over {MAX_TABLE_BYTES:,} bytes. Give a table with one row for each case.")
     try:
-        text = path.read_text(encoding="utf-8-sig").lstrip("\n")
+        text = path.read_text(encoding="utf-8-sig")
+        text = text[text.rfind("\n", 0, found.start()) + 1 :] if (found := _HEADING.search(text)) else text
         delimiter = max(",;\t", key=text.partition("\n")[0].count)
         heading, *lines = [*csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)] or [
             []
@@ -109,7 +113,7 @@ def _rows(rows: Iterable[Iterable[tuple[str, Any]]]) -> list[Conditions]:
 def _conditions(pairs: Iterable[tuple[str, Any]]) -> Conditions:
     ranges, texts = dict[str, Range](), dict[str, str]()
     for name, value in pairs:
-        if (key := str(name).strip().lower()) in ranges | texts:
+        if (key := "_".join(str(name).lower().split())) in ranges | texts:
             raise InputError(f"{key} is there twice. Give one range for it.")
         if key in (*TRAITS, *LABELS):
             texts[key] = str(value).strip()
@@ -132,4 +136,5 @@ def _range(key: str, value: Any) -> Range:
             return low, high
     except (TypeError, ValueError):
         pass
-    raise InputError(f"{key} is {value!r}. Give LOW:HIGH, with either end left out if it is open, or one number.")
+    advice = "Give LOW:HIGH, with either end left out if it is open, or one number. If it is no measure, leave it out."
+    raise InputError(f"{key} is {value!r}. {advice}")

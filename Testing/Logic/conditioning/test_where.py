@@ -85,6 +85,7 @@ def test_a_table_gives_a_case_for_each_row_and_a_row_that_cannot_be_met_fails_al
         "sex,lm_length_mm\nmale,4.5:6\n",
         "\ufeffSex;LM_length_mm;\r\nMale;4,5:6;\r\n;;\r\n",
         '\n"sex", "lm_length_mm"\n"male", " 4.5 : 6"',
+        "sep=;\nTrial 2, first arm\n\nSex;LM length mm\nmale;4.5:6\n",
         "sex\tlm_length_mm\rmale\t4.5:06\r",
     ],
 )
