@@ -15,28 +15,24 @@ from PartVesselGen.Logic.surfaces.checks import check_surface
 from PartVesselGen.Logic.vessels import RADIUS, XYZ, Mesh, Tree
 from PartVesselGen.Logic.vessels.mesh import WALL
 
-EDGE_RADII, CASES = 0.4, 3
+EDGE_RADII = 0.4
 
 
 def run() -> None:
-    cohorts = {
-        "generated": api.generate("coronary", CASES, seed=1),
-        "real masks": [api.read_case(path, anatomy="coronary") for path in held_out_masks()[:CASES]],
+    """One right coronary tree of each kind, as VMTK takes a minute for each."""
+    cases = {
+        "generated": api.generate("coronary", seed=1)[0],
+        "a real mask": api.read_case(held_out_masks()[0], anatomy="coronary"),
     }
     table = []
-    for name, cases in cohorts.items():
-        trees = [(case, tree) for case in cases for tree in case.trees]
-        ours = [timed(_with_cfd, case, tree) for case, tree in trees]
-        theirs = [timed(with_vmtk, _open_wall(tree), tree) for _, tree in trees]
-        for route, results in ("cfd", ours), ("VMTK", theirs):
-            row = {"cohort": name, "route": route, "s a case": sum(seconds for _, seconds in results) / CASES}
-            row["triangles a case"] = sum(len(mesh.triangles) for mesh, _ in results) // CASES
-            table.append(row | {"trees passing": f"{sum(_passes(mesh) for mesh, _ in results)} of {len(trees)}"})
+    for name, case in cases.items():
+        surface, seconds = timed(flow_surface, case, tree := case["right-coronary"], edge_radii=EDGE_RADII)
+        results = {"cfd": (surface.mesh, seconds), "VMTK": timed(with_vmtk, _open_wall(tree), tree)}
+        table += [
+            {"tree": name, "route": route, "seconds": taken, "triangles": len(mesh.triangles), "passes": _passes(mesh)}
+            for route, (mesh, taken) in results.items()
+        ]
     show("Surfaces for flow. VMTK is given the open wall, whose making is not timed", table)
-
-
-def _with_cfd(case: api.Case, tree: Tree) -> Mesh:
-    return flow_surface(case, tree, edge_radii=EDGE_RADII).mesh
 
 
 def _open_wall(tree: Tree) -> Mesh:
