@@ -186,8 +186,7 @@ class Compare(ReadOptions, ParallelCommand[Comparison]):
         if flow.stents:
             result.stented = replace(flow.after.findings.case, name=f"{result.patient.name} stented")
             result.stented_meshes = display_meshes(result.stented)
-        elif self.stents:
-            result.report["patient"]["warnings"].append("It has no lesion to stent.")
+        result.report["patient"]["warnings"] += flow.warnings
 
     def _add_twin(self, result: Comparison, run: Run, model: "Model") -> None:
         from PartVesselGen.Logic.comparison.matching import distances_in_place

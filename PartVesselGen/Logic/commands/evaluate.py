@@ -123,11 +123,16 @@ class Evaluate(ReadOptions, ParallelCommand[EvaluationResult]):
         return pairs
 
 
+def _identity(case: Case) -> tuple[str, Any]:
+    """Simulated cases of different seeds have the same names."""
+    return subject_of(case), None if "like" in case.provenance else case.provenance.get("seed")
+
+
 def _check_cohorts(generated: list[Case], real: list[Case], training: list[Case]) -> None:
     if len(anatomies := {case.anatomy for case in (*generated, *real, *training)}) > 1:
         cause = f"the cohorts mix anatomies: {', '.join(sorted(anatomies))}"
         raise InputError(f"{cause}. Compare like with like, and read coronary masks with `anatomy=coronary`.")
-    if shared := set(map(subject_of, real)) & set(map(subject_of, training)):
+    if shared := set(map(_identity, real)) & set(map(_identity, training)):
         log.warning("%d names are among both the real and the training cases. Real ones should be unseen.", len(shared))
     if not training and len(set(map(subject_of, real))) < 2:
         raise InputError("the real cohort has one subject, and so no baseline. Give more, or give `train`.")

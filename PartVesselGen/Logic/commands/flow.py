@@ -113,9 +113,5 @@ def _flow(
         rows = FlowRows(Findings(with_references(case, references)), options, list(map(stent_spec, stents)))
         key = {"case": case.name, "origin": str(case.origin)}
         tables = {name: [key | row | {"notice": NOTICE} for row in getattr(rows, name)] for name in Flows.names}
-    warnings = [
-        *case.quality.warnings,
-        *naming_warnings(case),
-        *["It has no lesion to stent."] * (bool(stents) and not rows.stents),
-    ]
+    warnings = [*case.quality.warnings, *naming_warnings(case), *rows.warnings]
     return tables | {"cases": [{"case": case.name, "warnings": " ".join(warnings)}]}

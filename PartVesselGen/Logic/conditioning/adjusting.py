@@ -64,17 +64,32 @@ def with_fitting_lesions(
     specs: Sequence[LesionSpec],
     random: np.random.Generator,
 ) -> Case:
-    """Draw the user's lesions until the conditions hold. Without any, narrow each vessel as far as they need."""
+    """Draw the user's lesions until the conditions hold. A vessel that those cannot narrow gets a fitted stenosis."""
+    fitted = {
+        key: (vessel, measure)
+        for key, (vessel, measure) in lesion_keys(case).items()
+        if key in targets and not any(_may_narrow(spec, vessel) for spec in specs)
+    }
     if specs:
-        for seed in random.integers(2**31, size=LESION_DRAWS).tolist():
-            with suppress(InputError):
-                if not conditions.unmet(measured_values(found := with_lesions(case, specs, seed), conditions.ranges)):
-                    return found
-        return with_lesions(case, specs, seed)
-    for key, (vessel, measure) in lesion_keys(case).items():
-        if key in targets:
-            case = _narrowed(case, vessel, measure, conditions.ranges[key], targets[key], int(random.integers(2**31)))
+        others = Conditions({key: limits for key, limits in conditions.ranges.items() if key not in fitted})
+        case = _with_drawn_lesions(case, others, specs, random)
+    for key, (vessel, measure) in fitted.items():
+        case = _narrowed(case, vessel, measure, conditions.ranges[key], targets[key], int(random.integers(2**31)))
     return case
+
+
+def _may_narrow(spec: LesionSpec, vessel: str) -> bool:
+    return spec.kind == STENOSIS and (not spec.vessels or vessel.casefold() in map(str.casefold, spec.vessels))
+
+
+def _with_drawn_lesions(
+    case: Case, conditions: Conditions, specs: Sequence[LesionSpec], random: np.random.Generator
+) -> Case:
+    for seed in random.integers(2**31, size=LESION_DRAWS).tolist():
+        with suppress(InputError):
+            if not conditions.unmet(measured_values(found := with_lesions(case, specs, seed), conditions.ranges)):
+                return found
+    return with_lesions(case, specs, seed)
 
 
 def _narrowed(case: Case, vessel: str, measure: str, limits: tuple[float, float], target: float, seed: int) -> Case:

@@ -56,7 +56,9 @@ def table_path(specs: tuple[Any, ...]) -> Path | None:
     if len(specs) > 1:
         raise InputError("`where` takes a table alone. Put the other ranges into its columns.")
     if not Path(found).is_file():
-        raise InputError(f"`where` is {str(found)!r}. Give a CSV file, or ranges such as lm_diameter_mm=4:5.")
+        raise InputError(
+            f"`where`: there is no file {str(found)!r}. Give a CSV file, or ranges such as lm_diameter_mm=4:5."
+        )
     return Path(found)
 
 

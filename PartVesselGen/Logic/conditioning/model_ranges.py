@@ -32,7 +32,8 @@ class ModelRanges:
         """Raise `InputError` for a measure that the model's cases lack, or a range that they never reach."""
         for key, (low, high) in conditions.ranges.items():
             if key not in (known := [*self.shapes, *self.lesion_keys]):
-                guess = difflib.get_close_matches(key, known, 1, 0.8)
+                alike = [name for name in known if name.partition("_")[0] == key.partition("_")[0]]
+                guess = difflib.get_close_matches(key, alike, 1, 0.7)
                 advice = f"Did you mean {guess[0]}?" if guess else f"Choose from {', '.join(known)}."
                 raise InputError(f"these cases have no measure {key!r}. {advice}")
             least, most = self.quantiles(key, conditions)[[0, -1]]

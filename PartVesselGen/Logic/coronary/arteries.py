@@ -20,11 +20,10 @@ OPEN_END_MM = 1.8
 """In between, an artery breaks off if it ends wider than this. A small one, such as a non-dominant RCA, tapers out."""
 OSTIA_APART_MM, MAX_OSTIA_APART_MM = 32.0, 50.0
 """The usual distance between the two ostia, and one that no aortic root explains."""
+MIN_HEART_MM = 20.0
 VOXEL = "voxel_mm"
 """The key in the provenance of a case that no longer has its mask, for the size of that mask's voxels."""
-HOW_TO_NAME = (
-    'Give `labels`, such as {"1": "%s"} for a mask of that artery alone, or rename it under Extract and Measure.'
-)
+HOW_TO_NAME = 'Give `labels`, such as {"1": "%s"} for a mask of that artery alone, or rename it in Slicer or Python.'
 
 
 def missing_origin_mm(case: Case, tree: Tree) -> float:
@@ -75,6 +74,9 @@ def is_guess(tree: Tree) -> bool:
 def naming_warnings(case: Case) -> list[str]:
     """Say which coronary trees have no names because those would be a guess, and how to give them."""
     warnings = []
+    size_mm = np.ptp(np.vstack([tree.rows[:, XYZ] for tree in case.trees]), axis=0).max()
+    if case.anatomy == "coronary" and size_mm < MIN_HEART_MM:
+        warnings.append(f"It is only {size_mm:.2g} mm across, which is too small for a human heart. Check its units.")
     for tree in case.trees:
         if tree.name == UNIDENTIFIED:
             cause = "Only part of one coronary tree was found. Its side would be a guess, so it has no name"

@@ -9,7 +9,7 @@ from PartVesselGen.Logic.coronary.findings import Findings, title_of
 from PartVesselGen.Logic.editing.lesion_shape import scale_lumen
 from PartVesselGen.Logic.editing.restoring import stretch_weights
 from PartVesselGen.Logic.measures.aneurysms import measure_aneurysms
-from PartVesselGen.Logic.measures.grading import GAP, NARROWINGS, GradedVessel
+from PartVesselGen.Logic.measures.grading import SUSPECT, GradedVessel
 from PartVesselGen.Logic.measures.paths import VesselPath, named_path, nearest_path, with_lesions_relocated
 from PartVesselGen.Logic.measures.stenosis import MAIN_PATH, vessel_names
 from PartVesselGen.Logic.vessels import Case, Floats, Kind, Lesion, Tree, curves
@@ -44,17 +44,17 @@ class Disease:
 
     def __init__(self, patient: Case) -> None:
         self._profiles: list[_LesionProfile] = []
-        self.gaps: list[str] = []
-        """The vessels with a gap. That may be an occlusion, but has no shape to copy."""
+        self.ungraded: list[str] = []
+        """The vessels with a gap or a waist that may be a lesion. A copy would give it a percent that it lacks."""
         widest = cache(_fusiform_points)
         for vessel in (each for each in Findings(patient).graded if each.path.tree in patient.trees):
             profile = vessel.path.profile
-            for span in vessel.lesions + [span for span in vessel.unassessable if span.reason in NARROWINGS]:
+            for span in vessel.lesions:
                 self._add(vessel, span.first, span.last, narrows=True)
             for first, last in np.searchsorted(profile.distances_mm[:-1], np.reshape(profile.bulges_mm, (-1, 2))):
                 if widest(vessel.path.tree) & {*map(tuple, profile.points_mm[first : last + 1].round(3).tolist())}:
                     self._add(vessel, first, last, narrows=False)
-            self.gaps += [title_of(vessel)] * any(span.reason == GAP for span in vessel.unassessable)
+            self.ungraded += [title_of(vessel)] * any(span.reason in SUSPECT for span in vessel.unassessable)
 
     def _add(self, vessel: GradedVessel, first: int, last: int, narrows: bool) -> None:
         profile, along = vessel.path.profile, vessel.distances_mm

@@ -7,7 +7,7 @@ import numpy as np
 from PartVesselGen.Logic.coronary.arteries import VOXEL
 from PartVesselGen.Logic.coronary.findings import REFERENCES, Findings
 from PartVesselGen.Logic.editing.lesion_shape import scale_lumen
-from PartVesselGen.Logic.measures.grading import SUSPECT, GradedVessel
+from PartVesselGen.Logic.measures.grading import START, SUSPECT, GradedVessel
 from PartVesselGen.Logic.vessels import Case, Floats, Origin
 
 SHOULDER_DIAMETERS, STEPS_PER_DIAMETER = 1.0, 12
@@ -15,10 +15,10 @@ SHOULDER_DIAMETERS, STEPS_PER_DIAMETER = 1.0, 12
 
 
 def without_narrowings(case: Case) -> Case:
-    """The case with every lesion of its graded vessels restored, and every gap or waist that may hide one."""
+    """The case with every lesion of its graded vessels restored, and every gap, waist or pinched start of its mask."""
     for number in range(len((findings := Findings(case)).graded)):
         vessel, distances = findings.graded[number], findings.graded[number].distances_mm
-        spans = vessel.lesions + [span for span in vessel.unassessable if span.reason in SUSPECT]
+        spans = vessel.lesions + [span for span in vessel.unassessable if span.reason in (*SUSPECT, START)]
         if spans and vessel.path.tree in case.trees:
             case = restored(case, vessel, [(distances[span.first], distances[span.last]) for span in spans])
             findings = Findings(case)

@@ -11,7 +11,7 @@ from PartVesselGen.Logic.runtime import InputError, option
 from PartVesselGen.Logic.runtime.options import POSITIVE, Options, numbers
 from PartVesselGen.Logic.vessels import Case, Floats
 
-AORTIC_MMHG, VENOUS_MMHG = 93.0, 5.0
+AORTIC_MMHG, VENOUS_MMHG, MIN_AORTIC_MMHG = 93.0, 5.0, 30.0
 RESTING_FLOW_M3_S, FLOW_EXPONENT = 1.43, 2.55
 """A healthy coronary artery of diameter d, in m, carries 1.43 d^2.55 at rest (van der Giessen et al. 2011)."""
 HYPERAEMIC_RESISTANCE = 0.24
@@ -27,7 +27,7 @@ class FlowOptions(Options):
     heading = "boundary conditions"
 
     inflow_ml_s: tuple[float, ...] = option(
-        "The flow into the case in mL/s: in all, or into each tree in turn.",
+        "The flow into the case in mL/s: in all, or into each tree in turn. For a heart, give that at hyperaemia.",
         (), flag="--inflow", metavar="ML_S[,ML_S...]", parse=numbers(), within=POSITIVE,
     )  # fmt: skip
     inlet_mmhg: float | None = option(
@@ -48,12 +48,14 @@ def boundary_conditions(case: Case, network: FlowNetwork, options: FlowOptions) 
         raise InputError("the flow is known only for a heart. Give `inflow_ml_s`, `inlet_mmhg` or `anatomy=coronary`.")
     if inlet is not None and inlet <= outlet:
         raise InputError(f"the inlet has {inlet:g} mmHg and the outlets {outlet:g}. Raise `inlet_mmhg`.")
+    if is_heart and inlet is not None and inlet < MIN_AORTIC_MMHG:
+        raise InputError(f"{inlet:g} is too low for a mean aortic pressure. Give `inlet_mmhg` in mmHg, not kPa.")
     if len(inflows) not in (0, 1, len(inlets)):
         raise InputError(f"it has {len(inlets)} inlets. Give `inflow_ml_s` one number, or one for each tree.")
     pressures, sources, beds = np.full(len(network.points_mm), np.nan), *np.zeros((2, len(network.points_mm)))
     pressures[inlets] = np.nan if inlet is None else inlet
     if is_heart:
-        beds = _resting_outflows(network) / (HYPERAEMIC_RESISTANCE * (AORTIC_MMHG - VENOUS_MMHG))
+        beds = hyperaemic_outflows(network) / (AORTIC_MMHG - VENOUS_MMHG)
     elif inlet is not None and len(inflows):
         trees, ends = [tree for tree in network.branches if tree not in case.connections], network.points_mm
         beds[network.outlets] = (
@@ -67,8 +69,8 @@ def boundary_conditions(case: Case, network: FlowNetwork, options: FlowOptions) 
     return _drawing(inflows, network, boundary, case) if beds.any() and len(inflows) else boundary
 
 
-def _resting_outflows(network: FlowNetwork) -> Floats:
-    """The flow that leaves at each node: what its healthy calibre carries, less what the next elements do.
+def hyperaemic_outflows(network: FlowNetwork) -> Floats:
+    """The flow that leaves a heart's node: what its healthy calibre carries, less what the next elements do.
 
     So branches that are not segmented take their share, and a tip that fades starves nothing. An element carries at
     least what it feeds, so a narrow left main does not either.
@@ -79,7 +81,7 @@ def _resting_outflows(network: FlowNetwork) -> Floats:
         if flow:
             outflows[stop] = max(flow - onward[stop], 0)
             onward[start] += max(flow, onward[stop])
-    return outflows
+    return outflows / HYPERAEMIC_RESISTANCE
 
 
 def _drawing(inflows: Floats, network: FlowNetwork, boundary: Boundary, case: Case) -> Boundary:

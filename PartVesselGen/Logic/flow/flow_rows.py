@@ -8,15 +8,17 @@ from functools import cached_property
 import numpy as np
 
 from PartVesselGen.Logic.coronary.findings import Findings, title_of
-from PartVesselGen.Logic.flow.boundary_conditions import FlowOptions
+from PartVesselGen.Logic.flow.boundary_conditions import FlowOptions, hyperaemic_outflows
 from PartVesselGen.Logic.flow.haemodynamics import Haemodynamics
-from PartVesselGen.Logic.flow.stents import StentSpec, with_stents
+from PartVesselGen.Logic.flow.stents import ALL, WORST, StentSpec, with_stents
 from PartVesselGen.Logic.formats.tables import Row
 from PartVesselGen.Logic.measures.grading import GradedVessel
 from PartVesselGen.Logic.vessels import Floats
 
 BEYOND_MM, PULLBACK_STEP_MM = 20.0, 2.0
 """A lesion's FFR is read this far beyond its end."""
+LOW_FLOW = 0.6
+"""A given inflow under this share of the usual one at hyperaemia was probably measured at rest."""
 
 
 class FlowRows:
@@ -27,6 +29,18 @@ class FlowRows:
         stented, self._stents = with_stents(findings, stents)
         self.after = Haemodynamics(Findings(stented), boundary=self.before.boundary) if self._stents else self.before
         self._states = {"": self.before} | ({"stented_": self.after} if stents else {})
+        self._options, self._specs = options, stents
+
+    @property
+    def warnings(self) -> list[str]:
+        stented = {stent.vessel.casefold() for stent in self._stents} | ({WORST, ALL} if self._stents else set())
+        spared = dict.fromkeys(spec.vessel for spec in self._specs if spec.vessel.casefold() not in stented)
+        found = [f"{'It' if name in (WORST, ALL) else f'Its {name}'} has no lesion to stent." for name in spared]
+        if (given := sum(self._options.inflow_ml_s)) and self.before.findings.case.anatomy == "coronary":
+            usual = hyperaemic_outflows(self.before.network).sum()
+            advice = f"such arteries carry about {usual:.2g} mL/s at hyperaemia. A resting flow makes the FFR too high."
+            found += [f"The inflow is {given:g} mL/s, but {advice}"] * bool(given < LOW_FLOW * usual)
+        return found
 
     @property
     def stents(self) -> list[Row]:

@@ -7,14 +7,21 @@ import numpy as np
 from PartVesselGen.Logic.coronary.arteries import INTERRUPTED, is_guess, missing_origin_mm
 from PartVesselGen.Logic.coronary.findings import Findings
 from PartVesselGen.Logic.flow.boundary_conditions import FlowOptions, boundary_conditions
+from PartVesselGen.Logic.flow.flow_split import radius_beyond
+from PartVesselGen.Logic.flow.losses import reynolds_number
 from PartVesselGen.Logic.flow.network import flow_network
 from PartVesselGen.Logic.flow.solver import Boundary, Solution, solve
 from PartVesselGen.Logic.measures.grading import CORONARY_FLOOR_MM, NARROWINGS, GradedVessel
+from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import Floats, Tree
 
 NOTICE = "A research estimate, not checked against patients."
 FLOW_FACTORS = 1.0, 0.75, 1.25
 """The flow is assumed, so each figure is also found with these multiples of it."""
+MAX_REYNOLDS = 10_000
+"""At an inlet. The mean flow of an aorta in hard exercise reaches about 6,000."""
+MIN_READING_MM = 10.0
+"""A side branch that is wide only at its mouth is read at its end, as its mouth has its parent's pressure."""
 
 
 class Haemodynamics:
@@ -33,12 +40,18 @@ class Haemodynamics:
     @cached_property
     def solutions(self) -> list[Solution]:
         nominal = solve(self.network, self.boundary)
+        for tree in self.network.inlets:
+            flow = abs(nominal.flows_ml_s[self.network.branches[tree][0].elements.start])
+            if reynolds_number(flow, 2 * radius_beyond(tree, 0)) > MAX_REYNOLDS:
+                cause = f"{flow:.3g} mL/s would enter {tree.name}, which is far beyond laminar flow"
+                advice = "Give `inflow_ml_s` in mL/s or, beside `inlet_mmhg`, a higher `outlet_mmhg`"
+                raise InputError(f"{cause}. {advice}.")
         return [nominal, *(solve(self.network, self.boundary.scaled(factor), nominal) for factor in FLOW_FACTORS[1:])]
 
     @property
     def aortic_mmhg(self) -> float:
-        """What FFR is a share of. Only vessels that drain through beds have one, so for others this is NaN."""
-        return float(np.nanmax(self.boundary.pressures_mmhg)) if self.boundary.conductances.any() else np.nan
+        """What FFR is a share of. Only a heart has an FFR, so for other anatomy this is NaN."""
+        return float(np.nanmax(self.boundary.pressures_mmhg)) if self.findings.case.anatomy == "coronary" else np.nan
 
     @cached_property
     def vessels(self) -> list[GradedVessel]:
@@ -92,6 +105,7 @@ class Haemodynamics:
             return int(np.flatnonzero(vessel.is_own)[-1])
         is_graded = vessel.is_own & np.isfinite(vessel.percents)
         is_wide = is_graded & (vessel.reference_mm >= CORONARY_FLOOR_MM)
+        is_wide &= vessel.distances_mm[is_wide].max(initial=0) >= MIN_READING_MM
         for lesion in vessel.lesions:  # A lesion in a thinner part must not be left out.
             is_wide[lesion.last] = vessel.is_own[lesion.last]
         return int(np.flatnonzero(is_wide if is_wide.any() else is_graded).max(initial=vessel.is_own.argmax() - 1))

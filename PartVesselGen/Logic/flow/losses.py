@@ -11,6 +11,10 @@ MIN_CONSTRICTION = 0.05
 """A throat with less excess of velocity than this loses under 0.4% of the dynamic pressure, and is skipped."""
 
 
+def reynolds_number(flow_ml_s: float, diameter_mm: float) -> float:
+    return 4e-3 * DENSITY_KG_M3 * flow_ml_s / (np.pi * VISCOSITY_PA_S * diameter_mm)
+
+
 def viscous_resistances(distances_mm: Floats, diameters_mm: Floats) -> Floats:
     """Poiseuille's R from the start to each point. It is exact for a diameter that is linear between the points."""
     one, other = diameters_mm[:-1], diameters_mm[1:]

@@ -137,7 +137,9 @@ def encode_case(model: Model, case: Case, allowed: set[int], networks: Recipe) -
 
 
 def derived_origin(case: Case) -> Origin:
-    return Origin.GENERATED_FROM_SIMULATED if "simulated" in case.origin else Origin.DERIVED
+    if "simulated" in case.origin:
+        return Origin.GENERATED_FROM_SIMULATED
+    return Origin.GENERATED if case.origin is Origin.GENERATED else Origin.DERIVED
 
 
 def allowed_slots(model: Model, options: SamplingOptions) -> set[int]:

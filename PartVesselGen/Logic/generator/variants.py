@@ -23,18 +23,14 @@ class VariantSampler(Sampler):
         self._disease, self._is_healthy = Disease(patient), healthy
         anatomy = without_narrowings(self._disease.without_aneurysms(patient))
         super().__init__(model, seed, replace(options, like=anatomy), device)
-        if self._disease.gaps and not healthy:
-            vessels = ", ".join(self._disease.gaps)
-            log.warning(
-                "%s: its variants run through the gaps in its %s, which may be occlusions.", patient.name, vessels
-            )
+        if self._disease.ungraded and not healthy:
+            message = "%s: a gap or a waist in its %s cannot be graded. It may be a lesion, but its variants lack it."
+            log.warning(message, patient.name, ", ".join(self._disease.ungraded))
 
     def cases(self, draws: Sequence[Draw]) -> list[Case]:
-        cases = super().cases(draws)
-        if self._is_healthy:
-            cases = [
-                replace(without_narrowings(case), provenance=case.provenance | {"healthy": True}) for case in cases
-            ]
+        notes = {"healthy": True} if self._is_healthy else {}
+        # A narrowing that the networks drew is not the patient's.
+        cases = [replace(without_narrowings(case), provenance=case.provenance | notes) for case in super().cases(draws)]
         return [self._disease.given_to(case, with_stenoses=not self._is_healthy) for case in cases]
 
 

@@ -65,6 +65,11 @@ def test_a_stenosis_or_an_ffr_is_met_with_the_users_lesions_or_with_one_that_is_
     assert [lesion.length_mm for lesion in drawn[0].lesions] == [9]
 
 
+def test_an_ffr_is_fitted_beside_a_stenosis_of_another_artery():
+    (case,) = api.generate("coronary", where={"lad_ffr": (0.7, 0.8)}, stenosis="vessel=RCA,severity=50")
+    assert sorted(lesion.vessel for lesion in case.lesions) == ["LAD", "RCA"]
+
+
 def test_a_table_gives_a_case_for_each_row_and_a_row_that_cannot_be_met_fails_alone(cli, tmp_path, monkeypatch):
     monkeypatch.setattr("PartVesselGen.Logic.conditioning.sampling.ATTEMPTS", 2)
     (table := tmp_path / "trial.csv").write_text(

@@ -134,6 +134,23 @@ def test_a_measured_inflow_is_met(diseased):
     assert (found["LM"]["flow_ml_s"], found["RCA"]["flow_ml_s"]) == pytest.approx((4, 2), rel=1e-4)
 
 
+def test_a_resting_inflow_and_a_vessel_without_a_lesion_are_mentioned(diseased):
+    (row,) = api.flow(diseased, inflow_ml_s=2, stents=["LAD", "LCx"]).cases
+    assert "A resting flow" in row["warnings"] and "Its LCx has no lesion" in row["warnings"]
+    assert "Its LAD" not in row["warnings"]
+
+
+@pytest.mark.parametrize(("options", "cause"), [({"inflow_ml_s": 400}, "mL/s"), ({"inlet_mmhg": 12}, "not kPa")])
+def test_other_units_are_refused(options, cause, heart):
+    with pytest.raises(api.InputError, match=cause):
+        api.flow(heart, **options)
+
+
+def test_no_artery_is_read_at_its_own_mouth():
+    rows = api.flow(api.simulate(6, seed=1)).vessels
+    assert min(row["read_at_mm"] for row in rows if row["ffr"] and row["vessel"] != "LM") > 5
+
+
 def test_the_command_writes_its_tables_and_says_what_they_are(cli, diseased, tmp_path):
     diseased.save(tmp_path / "p.vtp")
     status, out, _ = cli("flow", tmp_path / "p.vtp", "--out", tmp_path / "t.csv", "--stent", "LAD")

@@ -46,6 +46,14 @@ def test_restoring_a_stenosis_at_a_fork_gives_the_lumen_back():
         assert after.radii_mm.min() == pytest.approx(before.radii_mm.min(), rel=0.15)
 
 
+@pytest.mark.parametrize("name", ["Diseased_1", "Diseased_9"])
+def test_a_variant_has_no_lesion_where_the_mask_gives_no_percent(name, data, caplog):
+    patient = api.read_case(data / "coronary-masks" / f"{name}.nii.gz", anatomy="coronary")
+    (variant,) = api.generate("coronary", like=patient, variation=0)
+    own, copied = ({r["vessel"] for r in api.measure(each).lesions if r["assessable"]} for each in (patient, variant))
+    assert copied <= own and "cannot be graded" in caplog.text
+
+
 def test_a_real_masks_twin_follows_its_long_unbranched_arteries(data):
     case = api.read_case(data / "coronary-masks" / "Normal_1.nii.gz", anatomy="coronary", method="voxel")
     twin = healthy_twin(load_model("coronary"), case)
