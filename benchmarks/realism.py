@@ -30,8 +30,9 @@ COHORTS: dict[str, tuple[str, dict[str, Any]]] = {
 RECIPES: dict[str, dict[str, Any]] = {
     "default": {},
     "as in 0.2.0": {"refinement_width": 0},
-    "paper": {"recipe": "paper", "key_graph_epochs": 1500, "segment_epochs": 150},
-    "paper, a third as long": {"recipe": "paper", "key_graph_epochs": 500, "segment_epochs": 50},
+    "paper": {"recipe": "paper", "key_graph_epochs": 1500, "segment_epochs": 450},
+    "paper, shorter": {"recipe": "paper", "key_graph_epochs": 1500, "segment_epochs": 150},
+    "paper, shortest": {"recipe": "paper", "key_graph_epochs": 500, "segment_epochs": 50},
 }
 COLUMNS = ("auc", "learned_auc", "ks", "novelty", "copies", "touching", "jsd", "deg", "spec")
 GENERATED, SPLITS = 48, 4

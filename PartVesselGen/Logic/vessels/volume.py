@@ -84,7 +84,7 @@ class LabelVolume:
         coords = np.array(indices, float)
         coords -= coords.mean(axis=1, keepdims=True)
         order = np.argsort(np.log((coords**2).mean(axis=1) * self.spacing_mm**2 + 1e-30).round(3), kind="stable")
-        flipped = (coords**3).mean(axis=1) < -1e-6
+        flipped = (coords**2 * coords).mean(axis=1) < -1e-6
         labels = np.zeros(np.take(self.labels.shape, order), self.labels.dtype)
         np.flip(labels.transpose(np.argsort(order)), tuple(np.flatnonzero(flipped)))[indices] = self.labels[indices]
         axes = (self.axes_mm * np.where(flipped, -1, 1)[:, None])[order]
