@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from benchmarks.common import coronary_masks, peak_gb, read_mask, show, timed
 from benchmarks.skeletons import with_kimimaro, with_skan
-from benchmarks.stock import stock_route
+from benchmarks.stock import STOCK_ROUTES, stock_route
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.extraction import vmtk
 from PartVesselGen.Logic.extraction.pipeline import METHODS, extract_case
@@ -33,9 +33,9 @@ def run() -> None:
     for path in tqdm(coronary_masks(), "Masks"):
         volume, seconds = timed(read_mask, path)
         reading.append(seconds)
-        lines, stock_seconds = stock_route(volume)
-        spheres = np.concatenate([np.zeros((0, 4)), *lines])
-        results["stock"].append([*_fit(volume, spheres), stock_seconds or np.nan])
+        for name, decimates in STOCK_ROUTES.items():
+            lines, stock_seconds = stock_route(volume, decimates)
+            results[name].append([*_fit(volume, np.concatenate([np.zeros((0, 4)), *lines])), stock_seconds or np.nan])
         for name, peer in SKELETONS.items():
             spheres, seconds = timed(peer, volume)
             results[name].append([*_fit(volume, spheres), seconds])
@@ -54,8 +54,8 @@ def run() -> None:
             "covered %": 100 * covered[np.isfinite(times)].mean(),
             "worst %": 100 * covered[np.isfinite(times)].min(),
             "points outside %": 100 * outside.sum() / points.sum(),
-            "s per case": times[finished].mean(),
-            "speed-up": np.array(results["stock"])[finished, 3].mean() / times[finished].mean(),
+            "s per case": np.nanmean(times[finished]),
+            "speed-up": np.array(results["stock"])[finished, 3].mean() / np.nanmean(times[finished]),
         }
         if route in METHODS:
             row["peak GB"] = (worker := Worker()).call(_memory, coronary_masks(), route)

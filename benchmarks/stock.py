@@ -22,13 +22,16 @@ from PartVesselGen.Logic.vessels import Floats, LabelVolume, Mesh
 
 TARGET_POINTS, AGGRESSIVENESS, PASS_BAND, LIMIT_S = 5000, 4.0, 0.01, 60.0
 
+STOCK_ROUTES = {"stock": True, "stock, not decimated": False}
+"""Whether each decimates its surface. That is the default, and is what loses thin vessels."""
+
 worker = Worker()
 
 
-def stock_route(volume: LabelVolume) -> tuple[list[Floats], float | None]:
+def stock_route(volume: LabelVolume, decimates: bool = True) -> tuple[list[Floats], float | None]:
     """Lines of x, y, z and radius, and the seconds taken; nothing and None if VMTK crashed or hung."""
     try:
-        return worker.call(timed, _centerlines, volume, limit_s=LIMIT_S)
+        return worker.call(timed, _centerlines, volume, decimates, limit_s=LIMIT_S)
     except WorkerLost:
         return [], None
 
@@ -39,7 +42,7 @@ def _apply(step: Any, data: Any) -> vtkPolyData:
     return step.GetOutput()
 
 
-def _centerlines(volume: LabelVolume) -> list[Floats]:
+def _centerlines(volume: LabelVolume, decimates: bool) -> list[Floats]:
     image = vtkImageData(dimensions=volume.labels.shape[::-1])
     image.GetPointData().SetScalars(numpy_to_vtk((volume.labels > 0).view(np.uint8).ravel(), deep=True))
     contour = core.vtkFlyingEdges3D(compute_normals=False, compute_scalars=False)
@@ -47,7 +50,7 @@ def _centerlines(volume: LabelVolume) -> list[Floats]:
     smoothing = core.vtkWindowedSincPolyDataFilter(pass_band=PASS_BAND, normalize_coordinates=True)
     surface = _apply(smoothing, _apply(contour, image))
     surface.SetPoints(points_of(volume.to_mm(vtk_to_numpy(surface.GetPoints().GetData())[:, ::-1])))
-    surface = _decimated(surface)
+    surface = _decimated(surface) if decimates else surface
     pieces = core.vtkPolyDataConnectivityFilter()
     pieces.SetExtractionModeToAllRegions()
     _apply(pieces, surface)

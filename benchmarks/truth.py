@@ -9,7 +9,7 @@ from scipy.spatial import KDTree, distance_matrix
 from tqdm import tqdm
 
 from benchmarks.common import CT_SPACING_MM, DATA, show
-from benchmarks.stock import stock_route
+from benchmarks.stock import STOCK_ROUTES, stock_route
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.extraction.pipeline import METHODS, extract_case
 from PartVesselGen.Logic.formats.foreign_centerlines import case_from_polylines
@@ -43,8 +43,10 @@ def run(subjects: slice = slice(3, None, 12)) -> None:
     results = defaultdict(list)
     for truth in tqdm(truths, "Trees"):
         volume = api.rasterise(Case("", (truth,)), CT_SPACING_MM).tidied()
-        if lines := stock_route(volume)[0]:
-            results["stock"].append(_compare(truth, case_from_polylines([make_rows(x[:, :3], x[:, 3]) for x in lines])))
+        for name, decimates in STOCK_ROUTES.items():
+            if lines := stock_route(volume, decimates)[0]:
+                found = case_from_polylines([make_rows(line[:, :3], line[:, 3]) for line in lines])
+                results[name].append(_compare(truth, found))
         for method in METHODS:
             results[method].append(_compare(truth, extract_case(volume, method)))
     table = []
