@@ -90,6 +90,9 @@ def run() -> None:
             row = {"command": use.command, "input": use.title, "files": _files_s(use, Path(command.out).parent)}
             rows.append(row | {"new process": cold, "Python, warm": warm} | (_in_panel(use) if use.button else {}))
             print(rows[-1], file=sys.stderr)
+        api.generate("cerebral", 12, out=(scenes := Path(name, "scenes")), formats="mrb")
+        sizes = [path.stat().st_size / 1e6 for path in scenes.glob("*.mrb")]
+        show("The scenes of 12 generated brains", [{"median MB": np.median(sizes), "largest": max(sizes)}])
     stock_route(read_mask(api.SAMPLE))
     stock, started = (
         stock_route(read_mask(held_out_masks()[-1]))[1],

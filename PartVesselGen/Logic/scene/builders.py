@@ -61,6 +61,12 @@ def new_node(scene: Any, kind: str, name: str) -> Any:
     return node
 
 
+def save_as(node: Any, extension: str) -> None:
+    """Choose the file format that the node gets when the scene is saved."""
+    node.AddDefaultStorageNode()
+    node.GetStorageNode().SetDefaultWriteFileExtension(extension)
+
+
 def polydata_with_normals(mesh: Mesh) -> vtkPolyData:
     normals = vtkPolyDataNormals(splitting=False, consistency=False)
     normals.SetInputData(to_polydata(Mesh(mesh.points_mm.astype(np.float32), mesh.triangles)))
@@ -119,8 +125,7 @@ def table_node(scene: Any, name: str, rows: Sequence[Row]) -> Any:
     node.SetUseColumnTitleAsColumnHeader(True)
     node.SetLocked(True)
     # In Slicer's default, tab-separated files, a row that starts with a blank comes back shifted.
-    node.AddDefaultStorageNode()
-    node.GetStorageNode().SetDefaultWriteFileExtension("csv")
+    save_as(node, "csv")
     return node
 
 

@@ -46,8 +46,7 @@ def add_case(scene: Any, case: Case, visible: bool = True, meshes: Sequence[Mesh
     with builders.all_or_nothing(scene):
         folder = int(hierarchy.CreateFolderItem(hierarchy.GetSceneItemID(), _title(case)))
         node = builders.new_node(scene, "vtkMRMLModelNode", _title(case))
-        node.AddDefaultStorageNode()
-        node.GetStorageNode().SetDefaultWriteFileExtension("vtp")
+        builders.save_as(node, "vtp")
         hierarchy.CreateItem(folder, node)
         _store_case(node, folder, case, [part for part, _ in _add_parts(scene, folder, case, visible, meshes)], visible)
     return folder
@@ -199,7 +198,7 @@ def _add_parts(
         return []
     if meshes is not None and len(meshes) != len(case.pieces):
         raise InputError(f"{case.name} has {len(case.pieces)} pieces and {len(meshes)} surfaces. Give one for each.")
-    hierarchy, parts = scene.GetSubjectHierarchyNode(), []
+    hierarchy, parts, is_heavy = scene.GetSubjectHierarchyNode(), [], is_shown_as_tubes(case)
 
     def place(node: Any, name: str, parent: int, colour: tuple[float, ...], shown: bool) -> None:
         display = node.GetDisplayNode()
@@ -213,6 +212,8 @@ def _add_parts(
         name = f"{case.name} {tree.name}"
         model = builders.model_node(scene, name, mesh)
         model.SetAttribute(TREE, tree.name)
+        if is_heavy:  # Unlike Slicer's default format, this is compressed.
+            builders.save_as(model, "vtp")
         place(model, name, folder, tree.kind.colour, visible)
         group = hierarchy.CreateFolderItem(folder, f"{tree.name} centerlines")
         hierarchy.SetItemAttribute(group, TREE, tree.name)
