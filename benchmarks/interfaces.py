@@ -52,6 +52,7 @@ def uses(folder: Path) -> Iterator[Use]:
     yield Use("a two-photon stack", "extract", [stack], {}, extract)
     yield Use("10 masks", "extract", [masks])
     yield Use("10 masks, voxel", "extract", [masks], {"method": "voxel"})
+    yield Use("10 masks, voxel, 2 jobs", "extract", [masks], {"method": "voxel", "jobs": 2})
     yield Use("a heart", "measure", [heart], {}, measure, "out.csv")
     yield Use("a brain", "measure", [brain], {}, measure, "out.csv")
     yield Use("a heart", "flow", [heart], out="out.csv")
@@ -68,7 +69,7 @@ def uses(folder: Path) -> Iterator[Use]:
     for count in (6, 24):
         sides = [_linked(brava[start : start + count], folder / f"brains {start} {count}") for start in (0, count)]
         yield Use(f"{count} against {count} brains", "evaluate", sides)
-    yield Use("a scan", "synthesize", [], {"count": 1})
+    yield Use("a scan", "synthesize", [], {"model": "coronary", "count": 1})
 
 
 def _linked(paths: Sequence[Path], folder: Path) -> Path:
