@@ -15,7 +15,7 @@ def whole():
 
 
 def test_what_is_given_stays_and_its_cut_ends_grow_towards_what_was_hidden(whole, cli, tmp_path):
-    cut(whole).save(tmp_path / "cut.vtp")
+    replace(cut(whole), origin=api.Origin.EXTRACTED).save(tmp_path / "cut.vtp")
     arguments = "--complete", tmp_path / "cut.vtp", "--count", 2, "--out", tmp_path / "out"
     assert cli("generate", "--model", "cerebral", *arguments)[0] == 0
     given, first, second = (api.read_case(tmp_path / name) for name in ("cut.vtp", "out/0000.vtp", "out/0001.vtp"))

@@ -79,7 +79,7 @@ def test_variants_stay_at_the_patient_and_stray_steadily(cases):
 
 
 def test_a_variant_is_marked_as_derived_from_its_patient(cases, cli, tmp_path):
-    api.write_case(cases[0], tmp_path / "p.swc")
+    api.write_case(replace(cases[0], origin=api.Origin.IMPORTED), tmp_path / "p.swc")
     assert cli("generate", "--model", "cerebral", "--like", tmp_path / "p.swc", "--out", tmp_path / "v")[0] == 0
     (row,) = csv.DictReader((tmp_path / "v" / "manifest.csv").read_text().splitlines())
     assert (row["origin"], row["like"]) == ("derived from a patient", "p") and int(row["latent_size"]) > 0

@@ -28,7 +28,8 @@ def test_a_sample_is_what_generate_gives(model):
 
 def test_a_latent_decodes_to_its_case_and_an_edit_of_it_takes_effect(model, pair):
     latent = model.encode(moved := pair[0].transformed(np.eye(3), 50.0))
-    assert distance(model.decode(latent), moved) < 2 and model.decode(latent).origin is api.Origin.DERIVED
+    assert distance(model.decode(latent), moved) < 2 and model.decode(latent).origin is api.Origin.GENERATED
+    assert model.decode(model.encode(replace(moved, origin=api.Origin.EXTRACTED))).origin is api.Origin.DERIVED
     fuller = replace(latent, trees=latent.trees + 2 * np.eye(14)[0])
     assert len(model.decode(fuller).trees[0].tips) > 14
 
