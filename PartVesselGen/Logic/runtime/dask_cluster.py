@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 CALLS_PER_WORKER = 4
 """Queued calls per worker: enough that none idles, and few enough that results do not pile up."""
-CONNECT_S, PATIENCE_S = 10, 30
+CONNECT_S, PATIENCE_S, FETCH_S = 10, 30, 3
 _LOST = "the cluster was lost. Run the command again to resume."
 
 _one_at_a_time = threading.Lock()
@@ -53,21 +53,42 @@ class DaskCluster:
 
     def submit(self, task: Callable[[], Any]) -> Future[Any]:
         """Send a task pickled, so that the scheduler need not import what it calls."""
+        future: Future[Any] = Future()
+        self._send(str(Path.cwd()), pickle.dumps((task, ())), future)
+        return future
+
+    def _send(self, folder: str, payload: bytes, future: Future[Any]) -> None:
         from distributed import KilledWorker
         from distributed.client import FutureCancelledError
 
-        future: Future[Any] = Future()
-
         def relay(remote: Any) -> None:
             try:
-                future.set_result(pickle.loads(remote.result()))
+                if (result := self._fetched(remote)) is None:
+                    self._send(folder, payload, future)
+                else:
+                    future.set_result(pickle.loads(result))
             except KilledWorker:
                 future.set_exception(InputError("its worker died at each try. Give the workers more memory."))
             except BaseException as error:
                 future.set_exception(InputError(_LOST) if isinstance(error, FutureCancelledError) else error)
 
-        self._client.submit(_call_in, str(Path.cwd()), pickle.dumps((task, ())), pure=False).add_done_callback(relay)
-        return future
+        self._client.submit(_call_in, folder, payload, pure=False).add_done_callback(relay)
+
+    def _fetched(self, remote: Any) -> bytes | None:
+        """A finished task's result, or None if it died with its worker and nothing is computing it again.
+
+        If a worker dies while its result is being fetched, Dask's client may wait for that result for ever.
+        """
+        patience_s = FETCH_S
+        while True:
+            try:
+                return bytes(remote.result(patience_s))
+            except TimeoutError:
+                patience_s *= 2  # A large result may need longer.
+                if remote.status == "error":  # The task itself timed out.
+                    raise
+                if not remote.done() and not any(remote.key in keys for keys in self._client.processing().values()):
+                    return None
 
     def warn_if_empty(self) -> None:
         if not self._client.nthreads():

@@ -4,7 +4,9 @@ import os
 import signal
 import socket
 import time
+from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import psutil
@@ -14,6 +16,7 @@ from distributed import Client
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.formats.images import write_label_volume
 from PartVesselGen.Logic.runtime.block_cache import cache_folder
+from PartVesselGen.Logic.runtime.dask_cluster import DaskCluster
 from PartVesselGen.Logic.runtime.executor import Executor
 from Testing.shapes import line, mask_of
 
@@ -97,6 +100,20 @@ def test_a_stopped_run_resumes_and_a_killed_worker_loses_nothing(client, tmp_pat
         squares += results
     assert squares == [number**2 for number in range(24)] and not any(cache_folder().iterdir())
     assert min(int(mark.name.partition("-")[0]) for mark in tmp_path.iterdir()) == 6
+
+
+def test_a_result_that_dask_forgets_while_fetching_is_computed_again(client, monkeypatch):
+    fetch, forgotten = DaskCluster._fetched, []
+
+    def forgetful(cluster, remote):
+        if not forgotten:  # The state that Dask's client is left in if a worker dies at this moment.
+            forgotten.append(remote._state.reset())
+        return fetch(cluster, remote)
+
+    monkeypatch.setattr(DaskCluster, "_fetched", forgetful)
+    monkeypatch.setattr("PartVesselGen.Logic.runtime.dask_cluster.FETCH_S", 0.3)
+    with closing(DaskCluster(client.scheduler.address)) as cluster:
+        assert cluster.submit(partial(pow, 3, 2)).result(30) == 9 and forgotten
 
 
 def test_a_scheduler_that_does_not_answer_is_refused(cli, tmp_path, monkeypatch):
