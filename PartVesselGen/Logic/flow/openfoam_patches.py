@@ -74,7 +74,7 @@ def _conditions(flow: Haemodynamics, node: int) -> tuple[str, ...]:
         return (f"type flowRateInletVelocity; volumetricFlowRate {inflow * 1e-6:.9g}; {zero}",)
     if not (conductance := 1e-6 * boundary.conductances[node] / KINEMATIC_PER_MMHG):
         return ()
-    venous, inlet = boundary.venous_mmhg * KINEMATIC_PER_MMHG, flow.aortic_mmhg * KINEMATIC_PER_MMHG
+    venous, inlet = boundary.venous_mmhg * KINEMATIC_PER_MMHG, np.nanmax(boundary.pressures_mmhg) * KINEMATIC_PER_MMHG
     # The first iterations' pressures are far off, so they are kept between those of the veins and the inlet.
     driving = f"min(max(sum(p*area())/sum(area()) - ({venous:.9g}), 0), {1.05 * (inlet - venous):.9g})"
     target = f"face()/area()*{driving}*{conductance:.9g}/sum(area())"

@@ -17,6 +17,7 @@ from PartVesselGen.Logic.flow.haemodynamics import NOTICE, Haemodynamics
 from PartVesselGen.Logic.flow.losses import expansion_losses
 from PartVesselGen.Logic.flow.solver import solve
 from PartVesselGen.Logic.vessels import BRIDGED, curves
+from Testing import shapes
 from Testing.shapes import case_of, fork, line
 
 KNOWN = list(known_networks())
@@ -208,3 +209,9 @@ def test_an_openfoam_case_has_a_surface_and_a_condition_for_each_patch(tmp_path)
     if shutil.which("simpleFoam"):
         subprocess.run(folder / "Allrun", check=True)
         assert (folder / "300" / "p").exists()
+
+
+def test_the_beds_of_other_anatomy_have_finite_conditions_in_openfoam(tmp_path):
+    api.write_case(shapes.case_of(shapes.fork()), tmp_path / "a.openfoam", inlet_mmhg=90, inflow_ml_s=2, edge_radii=0.8)
+    (velocities,) = (path.read_text() for path in (tmp_path / "a.openfoam").rglob("U"))
+    assert "exprFixedValue" in velocities and "nan" not in velocities
