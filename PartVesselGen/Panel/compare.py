@@ -26,6 +26,7 @@ from PartVesselGen.Panel.views import COMPARED, make_room, put_away
 from PartVesselGen.Panel.working import Done, Task, WorkingSection
 
 _PAGE, _REPORT, _EDITS = "Compare.page", "Compare.report", "Compare.edits"
+_CASE_GONE = "The compared case has been corrected or removed since. Compare again."
 _CHARTS = {"chart": "Compare.chart", "pullback": "Compare.pullback"}
 
 
@@ -71,11 +72,7 @@ class CompareSection(WorkingSection):
         self.say("findings", formatting.findings_text(report) if report else "")
         self.walk.refresh(report, self._compared_case if report else None)
         no_flow = "" if report and report["flow"] else "FFR is estimated only for a heart."
-        gone = (
-            ""
-            if report and self._compared_case
-            else "The compared case has been corrected or removed since. Compare again."
-        )
+        gone = "" if report and self._compared_case else _CASE_GONE
         self.allow("stent", self.busy or no_flow or gone)
         self.allow("showFfr", no_flow)
         model = self.state.node(COMPARED["ffr"])
@@ -161,7 +158,7 @@ class CompareSection(WorkingSection):
         if case := self._compared_case:
             self.point_out(case, self._rated[rows[0]]["tree"], self._rated[rows[0]]["branch"])
         else:
-            self.say("status", "The compared case has been corrected or removed since. Compare again.")
+            self.say("status", _CASE_GONE)
 
     def _open(self) -> None:
         self._opened = self._opened or tempfile.TemporaryDirectory(prefix="PartVesselGen-", ignore_cleanup_errors=True)

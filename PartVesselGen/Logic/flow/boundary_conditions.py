@@ -1,6 +1,6 @@
 """The boundary conditions of a network: those of a heart at hyperaemia, or the user's. docs/flow.md has the sources."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -102,10 +102,5 @@ def _drawing(inflows: Floats, network: FlowNetwork, boundary: Boundary, case: Ca
         # The vessels and the beds are in series, so the beds' resistance takes up the whole change.
         beds = np.bincount(owners, boundary.conductances)
         factors = 1 / np.maximum(1 + 0.7 * beds * driving * (1 / inflows - 1 / drawn), 0.5)
-        boundary = Boundary(
-            boundary.pressures_mmhg,
-            boundary.inflows_ml_s,
-            boundary.conductances * factors[owners],
-            boundary.venous_mmhg,
-        )
+        boundary = replace(boundary, conductances=boundary.conductances * factors[owners])
     raise InputError(f"{driving:g} mmHg drives at most about {drawn.sum():.3g} mL/s through it. Lower `inflow_ml_s`.")
