@@ -7,8 +7,8 @@ import re
 import signal
 import sys
 import traceback
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import MISSING
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -23,45 +23,87 @@ from PartVesselGen.Logic.runtime.progress import ProgressPrinter
 if TYPE_CHECKING:
     from PartVesselGen.Logic.commands.command import Command
 
-DONE, SOME_FAILED, REFUSED, FAULT, STOPPED = 0, 1, 2, 70, 130
+# The exit statuses.
+DONE = 0
+SOME_FAILED = 1
+REFUSED = 2
+"""Bad input or usage."""
+FAULT = 70
+"""A bug in this package. It is EX_SOFTWARE of sysexits.h."""
+STOPPED = 130
+"""The status that a shell reports after Ctrl+C."""
 
 
 def main(argv: Sequence[str] | None = None, keywords: bool = False) -> int:
     """Run one command, and return the exit status. With `keywords`, messages keep Python's names for options."""
     arguments = parse(sys.argv[1:] if argv is None else argv)
-    kind, as_json = arguments.pop("command"), arguments.pop("json", False)
-    progress = ProgressPrinter(arguments.pop("progress", "bar") == "json")
-    spell: Callable[[str], str] = str if keywords else partial(_with_flags, kind)
-    log, handler = logging.getLogger("PartVesselGen"), logging.StreamHandler()
-    handler.setFormatter(_Spelling(spell))
-    log.setLevel(logging.INFO)
-    log.handlers = [handler]
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    command_type = arguments.pop("command")
+    as_json = arguments.pop("json", False)
+    progress = ProgressPrinter(as_json=arguments.pop("progress", "bar") == "json")
+    spell: Callable[[str], str] = str if keywords else partial(_with_flags, command_type)
     try:
-        with closing(progress), logging_redirect_tqdm([log]):
-            command = kind(**arguments, progress=progress)
-            result = command.run(spell)
-        data = command.to_json(result)
-        # JSON has no NaN, so it becomes null.
-        plain = json.loads(json.dumps(data, default=str), parse_constant=lambda _: None) if as_json else None
-        print(json.dumps(plain) if as_json else command.summary(result))
+        with _stopping_on_sigterm(), _logging_to_stderr(spell):
+            with closing(progress):
+                command = command_type(**arguments, progress=progress)
+                result = command.run(spell)
+            data = command.to_json(result)
+            print(_strict_json(data) if as_json else command.summary(result))
         return SOME_FAILED if data.get("failed") else DONE
     except KeyboardInterrupt:
         print("Stopped. Finished files are kept.", file=sys.stderr)
         return STOPPED
     except InputError as error:
-        status, message = REFUSED, spell(str(error))
+        _print_error(spell(str(error)), as_json)
+        return REFUSED
     except Exception as error:
         traceback.print_exc()
-        fault = f"This is a fault in PartVesselGen, not in the input ({error!r}). Please report it."
-        status, message = FAULT, str(error) if isinstance(error, InternalError) else fault
+        if isinstance(error, InternalError):
+            message = str(error)
+        else:
+            message = f"This is a fault in PartVesselGen, not in the input ({error!r}). Please report it."
+        _print_error(message, as_json, is_fault=True)
+        return FAULT
+
+
+@contextmanager
+def _stopping_on_sigterm() -> Iterator[None]:
+    """Make SIGTERM raise `KeyboardInterrupt`, so that the command cleans up as it does after Ctrl+C."""
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
     finally:
         signal.signal(signal.SIGTERM, previous)
+
+
+@contextmanager
+def _logging_to_stderr(spell: Callable[[str], str]) -> Iterator[None]:
+    """Print the package's log to standard error without breaking the progress bar."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_SpellingFormatter(spell))
+    log = logging.getLogger("PartVesselGen")
+    log.setLevel(logging.INFO)
+    log.handlers = [handler]
+    try:
+        with logging_redirect_tqdm([log]):
+            yield
+    finally:
         log.handlers = []
+
+
+def _strict_json(data: dict[str, Any]) -> str:
+    """Return the data as JSON text, with null in place of NaN and infinity, which JSON does not have."""
+    lenient = json.dumps(data, default=str)
+    return json.dumps(json.loads(lenient, parse_constant=lambda _: None))
+
+
+def _print_error(message: str, as_json: bool, is_fault: bool = False) -> None:
+    """Print a message as one line on standard error and, with `as_json`, also as JSON on standard output."""
     print(" ".join(message.splitlines()), file=sys.stderr)
     if as_json:
-        print(json.dumps({"error": message} | ({"fault": True} if status == FAULT else {})))
-    return status
+        data: dict[str, Any] = {"error": message}
+        if is_fault:
+            data["fault"] = True
+        print(json.dumps(data))
 
 
 def parse(argv: Sequence[str]) -> dict[str, Any]:
@@ -72,48 +114,77 @@ def parse(argv: Sequence[str]) -> dict[str, Any]:
         epilog="Exit status: 0 done, 1 some cases failed, 2 bad input or usage, 70 a fault in the program.",
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    chosen = next((word for word in argv if not word.startswith("-")), None)
     for name in COMMANDS:
         title = command_title(name)
-        sub = commands.add_parser(name, help=title, description=title, argument_default=argparse.SUPPRESS)
-        if name == next((word for word in argv if not word.startswith("-")), None):
-            _add_options(sub, command_class(name))
+        subparser = commands.add_parser(name, help=title, description=title, argument_default=argparse.SUPPRESS)
+        if name == chosen:  # Importing a command is slow, so the others get no options.
+            _add_options(subparser, command_class(name))
     return vars(parser.parse_args(argv))
 
 
-def _add_options(parser: argparse.ArgumentParser, kind: "type[Command[Any]]") -> None:
-    parser.set_defaults(command=kind)
+def _add_options(parser: argparse.ArgumentParser, command_type: "type[Command[Any]]") -> None:
+    """Add an argument for each of a command's options, and those that every command line has."""
+    parser.set_defaults(command=command_type)
     groups: dict[str, Any] = {"": parser}
-    for each in kind.options().values():
-        owner = next(base for base in kind.__mro__ if each.name in vars(base).get("__annotations__", ()))
-        if (heading := vars(owner).get("heading", "")) not in groups:
+    for option in command_type.options().values():
+        heading = _heading_of(command_type, option)
+        if heading not in groups:
             groups[heading] = parser.add_argument_group(heading)
-        _add_option(groups[heading], each, _with_flags(kind, each.description).replace("%", "%%"))
+        help = _with_flags(command_type, option.description).replace("%", "%%")
+        _add_option(groups[heading], option, help)
     parser.add_argument("--json", action="store_true", help="Print the result as one JSON object.")
     parser.add_argument("--progress", choices=("bar", "json"), help="How progress goes to standard error.")
 
 
-def _add_option(group: Any, each: Option, help: str) -> None:
-    """Values stay text here. The command converts and checks them, as it does for Python."""
-    if each.flag == POSITIONAL:
-        group.add_argument(each.name, metavar=each.metavar, help=help, nargs="+" if each.repeat else None)
-    elif each.kind is bool:
-        group.add_argument(each.flag, dest=each.name, action="store_const", const=not each.default, help=help)
-    elif each.flag != PYTHON_ONLY:
-        usual = "MM" if each.name.endswith("_mm") else "N" if each.kind in (int, float) else each.name.upper()
-        action, required = "append" if each.repeat else "store", each.required or each.default is MISSING
+def _heading_of(command_type: "type[Command[Any]]", option: Option) -> str:
+    """Return the `heading` of the class that declares an option, or "" if that class sets none itself."""
+    owner = next(base for base in command_type.__mro__ if option.name in vars(base).get("__annotations__", ()))
+    return str(vars(owner).get("heading", ""))
+
+
+def _add_option(group: Any, option: Option, help: str) -> None:
+    """Add one argument. Its value stays text: the command converts and checks it, as it does for Python."""
+    if option.flag == POSITIONAL:
+        group.add_argument(option.name, metavar=option.metavar, help=help, nargs="+" if option.repeat else None)
+    elif option.kind is bool:
+        group.add_argument(option.flag, dest=option.name, action="store_const", const=not option.default, help=help)
+    elif option.flag != PYTHON_ONLY:
         group.add_argument(
-            each.flag, dest=each.name, metavar=each.metavar or usual, action=action, required=required, help=help
+            option.flag,
+            dest=option.name,
+            metavar=_metavar_of(option),
+            action="append" if option.repeat else "store",
+            required=option.required or option.default is MISSING,
+            help=help,
         )
 
 
-def _with_flags(kind: "type[Command[Any]]", message: str) -> str:
-    """The message with the command's flags in place of its Python keywords."""
-    options = (each for each in kind.options().values() if each.flag != PYTHON_ONLY)
-    names = {each.name: each.metavar if each.flag == POSITIONAL else each.flag for each in options}
-    return respell(message, ({"formats": "--format"} | names).get)
+def _metavar_of(option: Option) -> str:
+    """Return the placeholder for a flag's value in the help."""
+    if option.metavar:
+        return option.metavar
+    if option.name.endswith("_mm"):
+        return "MM"
+    if option.kind in (int, float):
+        return "N"
+    return option.name.upper()
 
 
-class _Spelling(logging.Formatter):
+def _with_flags(command_type: "type[Command[Any]]", message: str) -> str:
+    """Return the message with the command's flags in place of its Python keywords."""
+    spellings = {"formats": "--format"}  # Any command may advise running `export` with this option.
+    for option in command_type.options().values():
+        if option.flag == POSITIONAL:
+            spellings[option.name] = option.metavar
+        elif option.flag != PYTHON_ONLY:
+            spellings[option.name] = option.flag
+    return respell(message, spellings.get)
+
+
+class _SpellingFormatter(logging.Formatter):
+    """Passes each log message through `spell`, which puts in the interface's own names for options."""
+
     def __init__(self, spell: Callable[[str], str]) -> None:
         super().__init__()
         self._spell = spell
@@ -123,6 +194,8 @@ class _Spelling(logging.Formatter):
 
 
 class _Parser(argparse.ArgumentParser):
+    """A parser that reports bad usage in one line, and accepts values that start with a minus sign."""
+
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self._negative_number_matcher = re.compile(r"-\.?\d")  # Otherwise `--root -12,3,40` is taken for an option.

@@ -13,6 +13,8 @@ from pathlib import Path
 from PartVesselGen.Logic.runtime.errors import InputError, about
 
 KEPT_DAYS = 30
+"""The blocks of a run that was never resumed are deleted at this age."""
+SECONDS_PER_DAY = 86400
 VERSION = b"2"
 """Raise this when a block's result changes, so that no run resumes from another release's."""
 
@@ -29,7 +31,8 @@ class CachedStage:
     """An SQLite file for one stage of one job, which maps each pickled call to its pickled result."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.database = path, sqlite3.connect(path, timeout=60, isolation_level=None)
+        self.path = path
+        self.database = sqlite3.connect(path, timeout=60, isolation_level=None)
         self._execute("PRAGMA synchronous = OFF")
         self._execute("CREATE TABLE IF NOT EXISTS done (call TEXT PRIMARY KEY, result BLOB)")
 
@@ -57,17 +60,26 @@ class BlockCache:
 
     def stage(self, first_call: bytes) -> CachedStage:
         """Open the cache of the stage that starts with this call, and delete expired ones."""
-        with about(folder := cache_folder()):
+        folder = cache_folder()
+        with about(folder):
             folder.mkdir(0o700, parents=True, exist_ok=True)
-            for path in folder.glob("*.sqlite"):
-                with suppress(FileNotFoundError):
-                    if path.stat().st_mtime < time.time() - KEPT_DAYS * 86400:
-                        path.unlink()
-        self._stages.append(CachedStage(folder / f"{_key(first_call)}.sqlite"))
-        return self._stages[-1]
+            _delete_expired(folder)
+        stage = CachedStage(folder / f"{_key(first_call)}.sqlite")
+        self._stages.append(stage)
+        return stage
 
     def close(self, delete: bool) -> None:
+        """Close every stage and, with `delete`, remove their files."""
         for stage in self._stages:
             stage.database.close()
-        for stage in self._stages if delete else ():
-            stage.path.unlink(missing_ok=True)
+        if delete:
+            for stage in self._stages:
+                stage.path.unlink(missing_ok=True)
+
+
+def _delete_expired(folder: Path) -> None:
+    oldest_kept_s = time.time() - KEPT_DAYS * SECONDS_PER_DAY
+    for path in folder.glob("*.sqlite"):
+        with suppress(FileNotFoundError):  # Another run may have deleted it meanwhile.
+            if path.stat().st_mtime < oldest_kept_s:
+                path.unlink()

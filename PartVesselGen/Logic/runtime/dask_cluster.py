@@ -1,4 +1,4 @@
-"""The user's Dask cluster, to send work to."""
+"""Sends tasks to the user's Dask cluster."""
 
 import asyncio
 import importlib.util
@@ -21,21 +21,30 @@ log = logging.getLogger(__name__)
 
 CALLS_PER_WORKER = 4
 """Queued calls per worker: enough that none idles, and few enough that results do not pile up."""
-CONNECT_S, PATIENCE_S, FETCH_S = 10, 30, 3
-_LOST = "the cluster was lost. Run the command again to resume."
+CONNECT_S = 10
+"""How long to wait for the scheduler to answer."""
+POLL_INTERVAL_S = 30
+"""How often the workers are counted again, since they may join and leave."""
+FETCH_S = 3
+"""How long to wait for a finished task's result before checking whether it was lost."""
 
 _one_at_a_time = threading.Lock()
 
 
 def require_extra() -> None:
+    """Raise `InputError` unless the packages of the `organs` extra are installed."""
     if not all(importlib.util.find_spec(name) for name in ("distributed", "tifffile", "zarr")):
         raise InputError("this needs Dask and Zarr. Install this package's `organs` extra.")
 
 
 class DaskCluster:
+    """A connection to a Dask scheduler, with the same `submit`, `capacity` and `close` as `WorkerPool`."""
+
     def __init__(self, scheduler: str) -> None:
-        self.scheduler, self._stack = scheduler, ExitStack()
-        self._size, self._counted = 0, -math.inf
+        self.scheduler = scheduler
+        self._stack = ExitStack()
+        self._worker_count = 0
+        self._counted_at_s = -math.inf
 
     def connect(self) -> None:
         """Connect now, so that a wrong address is refused before any work."""
@@ -46,10 +55,11 @@ class DaskCluster:
 
     @property
     def capacity(self) -> int:
-        """How many calls to keep queued. Workers may join and leave, so they are counted again now and then."""
-        if time.monotonic() > self._counted + PATIENCE_S:
-            self._size, self._counted = max(len(self._client.nthreads()), 2), time.monotonic()
-        return CALLS_PER_WORKER * self._size
+        """The number of calls to keep queued."""
+        if time.monotonic() > self._counted_at_s + POLL_INTERVAL_S:
+            self._worker_count = max(len(self._client.nthreads()), 2)
+            self._counted_at_s = time.monotonic()
+        return CALLS_PER_WORKER * self._worker_count
 
     def submit(self, task: Callable[[], Any]) -> Future[Any]:
         """Send a task pickled, so that the scheduler need not import what it calls."""
@@ -58,37 +68,44 @@ class DaskCluster:
         return future
 
     def _send(self, folder: str, payload: bytes, future: Future[Any]) -> None:
+        """Run a pickled call in `folder` on a worker, and pass its outcome to `future`. Resend it if it is lost."""
         from distributed import KilledWorker
         from distributed.client import FutureCancelledError
 
-        def relay(remote: Any) -> None:
+        def pass_on_outcome(remote: Any) -> None:
             try:
-                if (result := self._fetched(remote)) is None:
+                result = self._fetch_result(remote)
+                if result is None:
                     self._send(folder, payload, future)
                 else:
                     future.set_result(pickle.loads(result))
             except KilledWorker:
                 future.set_exception(InputError("its worker died at each try. Give the workers more memory."))
+            except FutureCancelledError:
+                future.set_exception(InputError("the cluster was lost. Run the command again to resume."))
             except BaseException as error:
-                future.set_exception(InputError(_LOST) if isinstance(error, FutureCancelledError) else error)
+                future.set_exception(error)
 
-        self._client.submit(_call_in, folder, payload, pure=False).add_done_callback(relay)
+        self._client.submit(_call_in, folder, payload, pure=False).add_done_callback(pass_on_outcome)
 
-    def _fetched(self, remote: Any) -> bytes | None:
-        """A finished task's result, or None if it died with its worker and nothing is computing it again.
+    def _fetch_result(self, remote: Any) -> bytes | None:
+        """Return a finished task's result, or None if it was lost with its worker and nothing is computing it again.
 
         If a worker dies while its result is being fetched, Dask's client may wait for that result for ever.
         """
-        patience_s = FETCH_S
+        timeout_s = FETCH_S
         while True:
             try:
-                return bytes(remote.result(patience_s))
+                return bytes(remote.result(timeout_s))
             except TimeoutError:
-                patience_s *= 2  # A large result may need longer.
+                timeout_s *= 2  # A large result may need longer.
                 if remote.status == "error":  # The task itself timed out.
                     raise
-                if not remote.done() and not any(remote.key in keys for keys in self._client.processing().values()):
+                if not remote.done() and not self._is_processing(remote):
                     return None
+
+    def _is_processing(self, remote: Any) -> bool:
+        return any(remote.key in keys for keys in self._client.processing().values())
 
     def warn_if_empty(self) -> None:
         if not self._client.nthreads():
@@ -96,25 +113,32 @@ class DaskCluster:
 
     @cached_property
     def _client(self) -> Any:
+        """Dask's client, which connects on first use."""
         require_extra()
         from distributed import Client
 
         try:
             with ThreadPoolExecutor(1) as thread:  # The caller may have an event loop running, as a notebook does.
-                thread.submit(asyncio.run, _greet(self.scheduler)).result()
+                thread.submit(asyncio.run, _check_scheduler_answers(self.scheduler)).result()
             client = self._stack.enter_context(Client(self.scheduler, timeout=CONNECT_S, set_as_default=False))
         except (KeyError, OSError, ValueError):
             raise InputError(
                 f"{self.scheduler}: no Dask scheduler answers there. Check `scheduler`.", named=True
             ) from None
-        found = client.run(pkgutil.resolve_name, f"{__name__}:CONNECT_S", on_error="return")
-        if lacking := [worker for worker, answer in found.items() if isinstance(answer, Exception)]:
-            raise InputError(f"{lacking[0]}: this worker does not have PartVesselGen. Install it there.", named=True)
+        _check_workers_have_package(client)
         return client
 
 
-async def _greet(address: str) -> None:
-    """Dask's client would wait for ever on a port where some other program listens."""
+def _check_workers_have_package(client: Any) -> None:
+    """Raise `InputError` if a worker cannot import a name from this module."""
+    answers = client.run(pkgutil.resolve_name, f"{__name__}:CONNECT_S", on_error="return")
+    for worker, answer in answers.items():
+        if isinstance(answer, Exception):
+            raise InputError(f"{worker}: this worker does not have PartVesselGen. Install it there.", named=True)
+
+
+async def _check_scheduler_answers(address: str) -> None:
+    """Ask the scheduler who it is. Dask's client would wait for ever on a port where some other program listens."""
     from distributed import Security, rpc
 
     async with (
@@ -125,6 +149,7 @@ async def _greet(address: str) -> None:
 
 
 def call_pickled(payload: bytes) -> bytes:
+    """Call a pickled pair of a function and its arguments, and return the pickled result."""
     function, arguments = pickle.loads(payload)
     return pickle.dumps(function(*arguments))
 

@@ -50,17 +50,19 @@ OUT_OF_MEMORY = "there is not enough memory for it. Free some, or give a smaller
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """torch, Qhull and ITK each report it with an exception of their own."""
+    """Return whether an error means that memory ran out. torch, Qhull and ITK say so only in their messages."""
     return isinstance(error, MemoryError) or bool(re.search("allocate memory|(out of|insufficient) memory", str(error)))
 
 
 @contextmanager
 def about(subject: object) -> Iterator[None]:
-    """Put a file's or case's name in front of any refusal raised inside, and turn an `OSError` into a refusal."""
+    """Put a file's or case's name in front of any `InputError` raised inside, and turn an `OSError` into one."""
     try:
         yield
     except InputError as error:
-        raise (error if error.named else InputError(f"{subject}: {error}", named=True)) from None
+        if error.named:
+            raise error from None
+        raise InputError(f"{subject}: {error}", named=True) from None
     except MemoryError:
         raise InputError(f"{subject}: {OUT_OF_MEMORY}", named=True) from None
     except OSError as error:
@@ -71,7 +73,7 @@ def about(subject: object) -> Iterator[None]:
 
 @contextmanager
 def native_errors_hidden() -> Iterator[None]:
-    """Discard what C++ readers print to standard error, which would bury a refusal's one line."""
+    """Discard what C++ readers print to standard error, which would bury the one line of an `InputError`."""
     saved = os.dup(2)
     with Path(os.devnull).open("wb") as nowhere:
         os.dup2(nowhere.fileno(), 2)

@@ -5,11 +5,12 @@ import pickle
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from PartVesselGen.Logic.runtime.block_cache import BlockCache
-from PartVesselGen.Logic.runtime.dask_cluster import PATIENCE_S, DaskCluster, call_pickled
+from PartVesselGen.Logic.runtime.dask_cluster import POLL_INTERVAL_S, DaskCluster, call_pickled
 from PartVesselGen.Logic.runtime.errors import OUT_OF_MEMORY, InputError, InternalError, is_out_of_memory
 from PartVesselGen.Logic.runtime.progress import Progress, silent
 from PartVesselGen.Logic.runtime.subprocess_worker import WorkerPool
@@ -18,8 +19,21 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 Pool = WorkerPool | DaskCluster
 
-MAX_BLOCK_WORKERS, BLOCK_TRIES = 8, 3
+MAX_BLOCK_WORKERS = 8
+"""By default there is one process for blocks on each core, up to this number."""
+BLOCK_TRIES = 3
+"""How often a block is started in all, if its process keeps dying."""
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+"""The environment of the processes for blocks, which already occupy every core between them."""
+
+
+@dataclass(frozen=True)
+class _Task(Generic[Item, Result]):
+    """A call to make for an item, in a pool or, if `pool` is None, in this process."""
+
+    item: Item
+    call: Callable[[], Result]
+    pool: Pool | None
 
 
 class Executor:
@@ -31,11 +45,14 @@ class Executor:
     def __init__(
         self, jobs: int = 1, scheduler: str | None = None, workers: int | None = None, progress: Progress = silent
     ) -> None:
-        self.jobs, self.scheduler, self.progress = jobs, scheduler, progress
-        self._cluster, self._cache = DaskCluster(scheduler) if scheduler else None, BlockCache()
+        self.jobs = jobs
+        self.scheduler = scheduler
+        self.progress = progress
+        self._cluster = DaskCluster(scheduler) if scheduler else None
+        self._cache = BlockCache()
         self._case_pool: Pool = self._cluster or WorkerPool(jobs)
-        size = workers or min(os.cpu_count() or 1, MAX_BLOCK_WORKERS)
-        self._block_pool: Pool = self._cluster or WorkerPool(size, BLOCK_TRIES, _ONE_THREAD)
+        block_workers = workers or min(os.cpu_count() or 1, MAX_BLOCK_WORKERS)
+        self._block_pool: Pool = self._cluster or WorkerPool(block_workers, BLOCK_TRIES, _ONE_THREAD)
         self.keep_cache = False
         """Whether finished blocks are kept for the next run, even if this one ends without an error."""
 
@@ -50,50 +67,73 @@ class Executor:
         self._cache.close(delete=error_type is None and not self.keep_cache)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A job that is sent to another process gets an idle executor of its own there."""
+        """Pickle as a new executor, so that a job that is sent to another process gets an idle one of its own."""
         return Executor, ()
 
     def map_cases(
         self, job: Callable[[Item], Result], items: Iterable[Item], is_local: Callable[[Item], bool]
     ) -> Iterator[tuple[Item, Future[Result]]]:
-        """Each item with its finished future, in order of completion. Local items run in this process."""
-        pool = self._case_pool
-        return self._stream((item, None if is_local(item) else pool, partial(guarded, job, item)) for item in items)
+        """Yield each item with its finished future, in order of completion. Local items run in this process."""
+
+        def task_for(item: Item) -> _Task[Item, Result]:
+            pool = None if is_local(item) else self._case_pool
+            return _Task(item, partial(guarded, job, item), pool)
+
+        return self._run_tasks(map(task_for, items))
 
     def map(self, function: Callable[..., Result], calls: Sequence[tuple[Any, ...]], label: str) -> Iterator[Result]:
-        """The results for a volume's blocks, in order. Those that a stopped run finished come from the cache."""
+        """Yield the results for a volume's blocks, in order. Those that a stopped run finished come from the cache."""
         self.progress(label, 0, len(calls))
         if not calls:
             return
         stage = self._cache.stage(pickle.dumps((function, calls[0])))
         pool = self._block_pool if len(calls) > 1 or self.scheduler else None
-        payloads = (pickle.dumps((function, arguments)) for arguments in calls)
-        tasks = (
-            (each, None, partial(stage.get, each)) if stage.has(each) else (each, pool, partial(call_pickled, each))
-            for each in payloads
-        )
-        for done, (payload, future) in enumerate(self._stream(tasks, ordered=True), 1):
+
+        def task_for(arguments: tuple[Any, ...]) -> _Task[bytes, bytes]:
+            payload = pickle.dumps((function, arguments))
+            if stage.has(payload):
+                return _Task(payload, partial(stage.get, payload), pool=None)
+            return _Task(payload, partial(call_pickled, payload), pool)
+
+        finished = self._run_tasks(map(task_for, calls), ordered=True)
+        for done, (payload, future) in enumerate(finished, 1):
             stage.add(payload, future.result())
             yield pickle.loads(future.result())
             self.progress(label, done, len(calls))
 
-    def _stream(
-        self, tasks: Iterable[tuple[Item, Pool | None, Callable[[], Result]]], ordered: bool = False
+    def _run_tasks(
+        self, tasks: Iterable[_Task[Item, Result]], ordered: bool = False
     ) -> Iterator[tuple[Item, Future[Result]]]:
-        """Submits tasks only as fast as their pool takes them, so that any number of them fits in memory."""
+        """Yield each task's item with its finished future.
+
+        Tasks are submitted only as fast as their pool takes them, so that any number of them fits in memory.
+        """
         running: dict[Future[Result], Item] = {}
+        for task in tasks:
+            if task.pool:
+                running[task.pool.submit(task.call)] = task.item
+                most_running = task.pool.capacity - 1
+            else:
+                running[_run_here(task.call)] = task.item
+                most_running = 0
+            while len(running) > most_running:
+                yield from self._pop_finished(running, ordered)
+        while running:
+            yield from self._pop_finished(running, ordered)
 
-        def drain(down_to: int) -> Iterator[tuple[Item, Future[Result]]]:
-            while len(running) > down_to:
-                finished = wait(list(running)[: 1 if ordered else None], PATIENCE_S, FIRST_COMPLETED).done
-                if self._cluster and not finished:
-                    self._cluster.warn_if_empty()
-                yield from ((running.pop(future), future) for future in list(running) if future in finished)
-
-        for item, pool, task in tasks:
-            running[pool.submit(task) if pool else _run_here(task)] = item
-            yield from drain(pool.capacity - 1 if pool else 0)
-        yield from drain(0)
+    def _pop_finished(
+        self, running: dict[Future[Result], Item], ordered: bool
+    ) -> Iterator[tuple[Item, Future[Result]]]:
+        """Wait a while, then remove and yield the finished futures. If `ordered`, only the oldest one counts."""
+        awaited = list(running)
+        if ordered:
+            awaited = awaited[:1]
+        finished = wait(awaited, POLL_INTERVAL_S, FIRST_COMPLETED).done
+        if self._cluster and not finished:
+            self._cluster.warn_if_empty()
+        for future in awaited:
+            if future in finished:
+                yield running.pop(future), future
 
 
 def guarded(job: Callable[..., Result], *arguments: Any) -> Result:
@@ -111,6 +151,7 @@ def guarded(job: Callable[..., Result], *arguments: Any) -> Result:
 
 
 def _run_here(task: Callable[[], Result]) -> Future[Result]:
+    """Run a task in this process, and return its outcome as a finished future."""
     future: Future[Result] = Future()
     try:
         future.set_result(task())

@@ -14,8 +14,14 @@ from typing import Any, ClassVar, Self, get_args
 from PartVesselGen.Logic.runtime.errors import InputError, UnknownOptionError
 
 FilePath = str | os.PathLike[str]
-POSITIONAL, PYTHON_ONLY = "positional", "python only"
+POSITIONAL = "positional"
+"""The `flag` of an option that the command line takes by position."""
+PYTHON_ONLY = "python only"
+"""The `flag` of an option that the command line does not have."""
 POSITIVE = math.ulp(0), math.inf
+"""The `within` of an option that must be above 0."""
+
+_KIND_NAMES = {int: "a whole number", float: "a number", bool: "True or False", str: "text or a path"}
 
 
 @dataclass(frozen=True)
@@ -43,61 +49,80 @@ class Option:
     @property
     def description(self) -> str:
         """The help, followed by the choices, the range and the default."""
-        parts = [self.help, f"One of {', '.join(self.choices)}." * bool(self.choices)]
+        sentences = [self.help] if self.help else []
+        if self.choices:
+            sentences.append(f"One of {', '.join(self.choices)}.")
         if self.within and self.within[1] < math.inf:
-            parts.append(f"From {self.within[0]:,} to {self.within[1]:,}.")
-        if self.default not in (MISSING, None, "", ()) and self.kind is not bool and self.flag != PYTHON_ONLY:
-            parts.append(f"Default: {as_text(self.default)}.")
-        return " ".join(filter(None, parts))
+            sentences.append(f"From {self.within[0]:,} to {self.within[1]:,}.")
+        has_default = self.default not in (MISSING, None, "", ())
+        if has_default and self.kind is not bool and self.flag != PYTHON_ONLY:
+            sentences.append(f"Default: {as_text(self.default)}.")
+        return " ".join(sentences)
 
     def checked(self, given: Any) -> Any:
-        """The value converted to the field's type. Raises `InputError` if it is not allowed."""
+        """Return the value converted to the field's type, or raise `InputError` if it is not allowed."""
         if given is None and self.default is not MISSING:
             return self.default
-        with suppress(_Unfit):
+        with suppress(_WrongTypeError):
             value = self._converted(given)
             parts = value if isinstance(value, tuple) else (value,)
-            if self.within and not all(self.within[0] <= x <= self.within[1] and x != math.inf for x in parts):
-                raise _Unfit
-            if not self.choices or all(part in self.choices for part in parts):
+            if all(map(self._allows, parts)):
                 return value
-        raise InputError(f"`{self.name}` is {as_text(given) or repr(given)}. {self._advice}.", named=True)
+        raise InputError(f"`{self.name}` is {as_text(given) or repr(given)}. {self._advice()}.", named=True)
 
     def _converted(self, value: Any) -> Any:
+        """Return the value in the field's type, or raise `_WrongTypeError`."""
         try:
             if self.parse:
                 return self.parse(value)
-            if self.kind in (int, float):
-                return self.kind(value) if self.kind is float or isinstance(value, str) else operator.index(value)
+            if self.kind is float:
+                return float(value)
+            if self.kind is int:  # `int` would silently round a float down, so it is used only for text.
+                return int(value) if isinstance(value, str) else operator.index(value)
         except InputError:
             raise
         except (TypeError, ValueError):
-            raise _Unfit from None
+            raise _WrongTypeError from None
         if self.kind is bool and value not in (True, False):
-            raise _Unfit
+            raise _WrongTypeError
         if self.kind is str and not isinstance(value, str | os.PathLike):
-            raise _Unfit
+            raise _WrongTypeError
         return value
 
-    @property
+    def _allows(self, value: Any) -> bool:
+        """Return whether a single value is in the range and among the choices."""
+        if self.within:
+            low, high = self.within
+            if not low <= value <= high or value == math.inf:
+                return False
+        return not self.choices or value in self.choices
+
     def _advice(self) -> str:
+        """Return a sentence, without its full stop, that says which values are allowed."""
         if self.choices:
             return f"Choose from {', '.join(self.choices)}"
-        wanted = {int: "a whole number", float: "a number", bool: "True or False", str: "text or a path"}
-        what = self.metavar if self.parse and self.kind is str else wanted.get(self.kind, self.metavar)
-        what = f"{self.metavar}, as numbers" if self.parse and self.within else what
-        if self.within is None or self.within == POSITIVE:
-            return f"Give {what}" + " above 0" * bool(self.within)
+        if self.parse and self.within:
+            wanted = f"{self.metavar}, as numbers"
+        elif self.parse and self.kind is str:
+            wanted = self.metavar
+        else:
+            wanted = _KIND_NAMES.get(self.kind, self.metavar)
+        if self.within is None:
+            return f"Give {wanted}"
+        if self.within == POSITIVE:
+            return f"Give {wanted} above 0"
         low, high = self.within
-        return f"Give {what} of {low:,} or more" if high == math.inf else f"Give {what} from {low:,} to {high:,}"
+        if high == math.inf:
+            return f"Give {wanted} of {low:,} or more"
+        return f"Give {wanted} from {low:,} to {high:,}"
 
 
-class _Unfit(Exception):
-    """A value of the wrong type or out of range."""
+class _WrongTypeError(Exception):
+    """A value cannot be converted to its option's type."""
 
 
 def option(help: str, default: Any = MISSING, **details: Any) -> Any:
-    """A dataclass field that is an option. `details` are the attributes of `Option`."""
+    """Return a dataclass field that is an option. `details` are the attributes of `Option`."""
     return field(default=default, metadata={"option": Option(help, default, **details)})
 
 
@@ -109,81 +134,106 @@ class Options:
     """If a group sets this, its options are listed under it in the command line's help."""
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
+        # Only here can a keyword that was given be told from a default. `vars` gets past the frozen dataclass.
         check_keywords(keywords, cls.options())
-        made = super().__new__(cls)
-        vars(made)["_passed"] = {name for name, value in keywords.items() if value is not None}
-        return made
+        instance = super().__new__(cls)
+        vars(instance)["_passed"] = {name for name, value in keywords.items() if value is not None}
+        return instance
 
     def __post_init__(self) -> None:
-        vars(self).update({name: each.checked(getattr(self, name)) for name, each in self.options().items()})
+        for name, declared in self.options().items():
+            vars(self)[name] = declared.checked(getattr(self, name))
 
     @classmethod
     @cache
     def options(cls) -> dict[str, Option]:
-        """The options by name, positional parameters first."""
+        """Return the options by name, positional parameters first."""
         found = {}
         for each in sorted(fields(cls), key=lambda each: each.kw_only is True):
-            declared, types = each.metadata["option"], get_args(each.type) or (each.type,)
-            kind = object if len(types) > 3 else types[0]
+            declared = each.metadata["option"]
             flag = declared.flag or "--" + each.name.replace("_", "-")
-            found[each.name] = replace(declared, name=each.name, kind=kind, flag=flag)
+            found[each.name] = replace(declared, name=each.name, kind=_kind_of(each.type), flag=flag)
         return found
 
     @classmethod
     def taken_from(cls, command: "Options") -> Self:
-        """This group's share of a command's options, which unlike the command can be sent to another process."""
+        """Return this group with a command's values. Unlike the command, it can be sent to another process."""
         return cls(**{name: getattr(command, name) for name in cls.options()})
 
     def passed(self) -> dict[str, Any]:
-        """The options that the caller gave by keyword, even if equal to their defaults."""
+        """Return the options that the caller gave by keyword, even if equal to their defaults."""
         return {name: getattr(self, name) for name in self.options() if name in vars(self)["_passed"]}
 
     def changed(self) -> dict[str, Any]:
-        """The options that differ from their defaults."""
-        return {name: value for name, each in self.options().items() if (value := getattr(self, name)) != each.default}
+        """Return the options that differ from their defaults."""
+        found = {}
+        for name, declared in self.options().items():
+            value = getattr(self, name)
+            if value != declared.default:
+                found[name] = value
+        return found
+
+
+def _kind_of(annotation: Any) -> Any:
+    """Return the first type in an annotation, or `object` if it allows more than three."""
+    types = get_args(annotation) or (annotation,)
+    return object if len(types) > 3 else types[0]
 
 
 def respell(message: str, spelling: Callable[[str], str | None]) -> str:
     """Replace each `keyword` or `keyword=value` in a message with an interface's own name for that option."""
 
     def spelled(match: re.Match[str]) -> str:
-        name = spelling(match[1])
-        return " ".join(filter(None, (name, match[2]))) if name else match[0]
+        keyword, value = match.groups()
+        name = spelling(keyword)
+        if not name:
+            return match[0]
+        return f"{name} {value}" if value else name
 
     return re.sub(r"`(\w+)(?:=([^`]+))?`", spelled, message)
 
 
 def as_text(value: Any) -> str:
-    """A value as it is typed on the command line."""
+    """Return a value as it is typed on the command line."""
     return ",".join(map(as_text, value)) if isinstance(value, tuple | list) else str(value)
 
 
 def words(value: str | Iterable[Any]) -> tuple[str, ...]:
-    """Parses a comma-separated list: lower case, and each item once."""
+    """Parse a comma-separated list into lower-case items, without leading dots or repeats."""
     items = value.split(",") if isinstance(value, str) else value
     return tuple(dict.fromkeys(str(item).strip().lower().lstrip(".") for item in items))
 
 
 def names(value: str | Iterable[str]) -> tuple[str, ...]:
-    """Parses one name or several, which may contain commas."""
+    """Parse one name or several, which may contain commas."""
     return (value,) if isinstance(value, str) else tuple(map(str, value))
 
 
 def numbers(count: int | None = None) -> Callable[[Any], tuple[float, ...]]:
-    """A parser for comma-separated numbers. If `count` are expected, a single number stands for all of them."""
+    """Return a parser for comma-separated numbers. If `count` are expected, a single number stands for all of them."""
 
     def parse(value: Any) -> tuple[float, ...]:
-        items = value.split(",") if isinstance(value, str) else value if isinstance(value, Iterable) else [value]
+        if isinstance(value, str):
+            items: Iterable[Any] = value.split(",")
+        elif isinstance(value, Iterable):
+            items = value
+        else:
+            items = [value]
         found = tuple(map(float, items))
-        if count and len(found) not in (0, 1, count):
-            raise ValueError
-        return found * count if count and len(found) == 1 else found
+        if not count or len(found) in (0, count):
+            return found
+        if len(found) == 1:
+            return found * count
+        raise ValueError
 
     return parse
 
 
 def check_keywords(given: Iterable[str], known: Collection[str]) -> None:
-    for name in sorted(set(given) - set(known)):
-        guess = difflib.get_close_matches(name, known, 1)
-        advice = f"Did you mean `{guess[0]}`?" if guess else f"Choose from {', '.join(known)}."
+    """Raise `UnknownOptionError` if a keyword is not known, and suggest the closest one that is."""
+    unknown = set(given) - set(known)
+    if unknown:
+        name = min(unknown)
+        closest = difflib.get_close_matches(name, known, 1)
+        advice = f"Did you mean `{closest[0]}`?" if closest else f"Choose from {', '.join(known)}."
         raise UnknownOptionError(f"there is no keyword {name!r}. {advice}", named=True)

@@ -13,6 +13,11 @@ from typing import Any
 Progress = Callable[[str, float, float], None]
 """Called with a label, the amount done and the total."""
 LOG_INTERVAL_S = 10
+"""The least time between two lines of progress in a pipe or log."""
+REFRESH_INTERVAL_S = 0.2
+"""The least time between two updates of a bar, or two JSON lines."""
+BAR_DELAY_S = 2.0
+"""A new bar stays hidden for this long, so that an error that comes at once is the only line."""
 
 
 def silent(label: str, done: float, total: float) -> None:
@@ -22,8 +27,13 @@ def silent(label: str, done: float, total: float) -> None:
 @contextmanager
 def uninterrupted() -> Iterator[None]:
     """Hold back Ctrl+C and SIGTERM until the block ends."""
-    stops = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    handlers, received = {stop: signal.getsignal(stop) for stop in stops if callable(signal.getsignal(stop))}, []
+    handlers = {}
+    if threading.current_thread() is threading.main_thread():  # No other thread may set a handler.
+        for stop in (signal.SIGINT, signal.SIGTERM):
+            handler = signal.getsignal(stop)
+            if callable(handler):
+                handlers[stop] = handler
+    received = []
     for stop in handlers:
         signal.signal(stop, lambda number, _: received.append(number))
     try:
@@ -39,31 +49,41 @@ class ProgressPrinter:
     """Prints a bar on a terminal, an occasional whole line into a pipe or log, or JSON lines for another program."""
 
     def __init__(self, as_json: bool = False) -> None:
-        self._as_json, self._last = as_json, time.monotonic()
+        self._as_json = as_json
+        self._printed_at_s = time.monotonic()
         self._bar: Any = None
 
     def __call__(self, label: str, done: float, total: float) -> None:
-        waited = time.monotonic() - self._last
+        waited_s = time.monotonic() - self._printed_at_s
         if self._as_json:
-            if done in (0, total) or waited > 0.2:
+            if done in (0, total) or waited_s > REFRESH_INTERVAL_S:
                 self._print(json.dumps({"progress": label, "done": done, "total": total}))
         elif os.isatty(2):
             self._draw(label, done, max(total, 1))
-        elif waited > LOG_INTERVAL_S:
-            self._print(f"{label}: {done / max(total, 1):.0%}" + f", {done:.0f} of {total:.0f}" * (total > 1))
+        elif waited_s > LOG_INTERVAL_S:
+            line = f"{label}: {done / max(total, 1):.0%}"
+            if total > 1:
+                line += f", {done:.0f} of {total:.0f}"
+            self._print(line)
 
     def _print(self, line: str) -> None:
         print(line, file=sys.stderr, flush=True)
-        self._last = time.monotonic()
+        self._printed_at_s = time.monotonic()
 
     def _draw(self, label: str, done: float, total: float) -> None:
+        """Update the bar. Another label or total starts a new one."""
         from tqdm import tqdm
 
         if self._bar is None or (self._bar.desc, self._bar.total) != (label, total):
             self.close()
-            delay = 0.0 if done else 2.0  # A refusal that comes at once should be the only line.
-            layout = "{l_bar}{bar}|" + " {n:.0f}/{total:.0f}" * (total > 1) + " [{elapsed}<{remaining}]"
-            self._bar = tqdm(desc=label, total=total, bar_format=layout, mininterval=0.2, delay=delay)
+            counter = " {n:.0f}/{total:.0f}" if total > 1 else ""
+            self._bar = tqdm(
+                desc=label,
+                total=total,
+                bar_format="{l_bar}{bar}|" + counter + " [{elapsed}<{remaining}]",
+                mininterval=REFRESH_INTERVAL_S,
+                delay=0.0 if done else BAR_DELAY_S,
+            )
         self._bar.update(done - self._bar.n)
 
     def close(self) -> None:

@@ -27,24 +27,25 @@ class WorkerLost(RuntimeError):
 
 
 def python_arguments(module: str, function: str) -> list[str]:
-    """Arguments that make any Python call `module.function()` of this copy of the package."""
+    """Return the arguments that make any Python call `module.function()` of this copy of the package."""
     code = f"import sys; sys.path[0] = sys.argv.pop(1); import {module} as m; sys.exit(m.{function}())"
     return ["-X", "utf8", "-c", code, str(MODULE_FOLDER)]
 
 
 def kill_with_descendants(process: subprocess.Popen[bytes]) -> None:
-    """In Slicer, `sys.executable` is a launcher, and killing that alone would leave the real Python running."""
+    """Kill a process and all that it started. In Slicer, `sys.executable` only launches the real Python."""
     import psutil
 
-    with suppress(psutil.NoSuchProcess):
-        for member in psutil.Process(process.pid).children(recursive=True) if process.poll() is None else ():
-            with suppress(psutil.NoSuchProcess):
-                member.kill()
+    if process.poll() is None:
+        with suppress(psutil.NoSuchProcess):
+            for descendant in psutil.Process(process.pid).children(recursive=True):
+                with suppress(psutil.NoSuchProcess):
+                    descendant.kill()
     process.kill()
 
 
 class Worker:
-    """Starts on the first call, serves one call at a time, and starts again after a loss."""
+    """A child process that starts on the first call, serves one call at a time, and starts again after a crash."""
 
     def __init__(self, environment: Mapping[str, str] = {}) -> None:
         self._environment = dict(environment)
@@ -52,15 +53,12 @@ class Worker:
         self._lock = threading.Lock()
 
     def call(self, function: Callable[..., Result], *arguments: Any, limit_s: float | None = None) -> Result:
+        """Run `function` in the child, and return or raise what it does.
+
+        Raises `WorkerLost` if the child crashes, or takes longer than `limit_s`.
+        """
         with self._lock:
-            if self._process is None or self._process.poll() is not None:
-                command = [sys.executable, *python_arguments(__name__, "serve")]
-                command += map(str, sys.path)
-                environment = self._environment | os.environ
-                self._process = subprocess.Popen(
-                    command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment
-                )
-            process = self._process
+            process = self._running_process()
             assert process.stdin and process.stdout
             timer = threading.Timer(limit_s or threading.TIMEOUT_MAX, kill_with_descendants, [process])
             timer.start()
@@ -70,7 +68,7 @@ class Worker:
                 failed, result = pickle.load(process.stdout)
             except (EOFError, OSError, ValueError, pickle.UnpicklingError):
                 self.close()
-                timer.join(0.1)
+                timer.join(0.1)  # If the timer killed the child, this lets its thread end.
                 cause = "crashed" if timer.is_alive() else f"gave no answer in {limit_s:g} s"
                 raise WorkerLost(cause) from None
             except BaseException:
@@ -82,39 +80,53 @@ class Worker:
             raise result
         return result
 
+    def _running_process(self) -> subprocess.Popen[bytes]:
+        """Return the child, after starting one if none is running."""
+        if self._process is None or self._process.poll() is not None:
+            command = [sys.executable, *python_arguments(__name__, "serve"), *map(str, sys.path)]
+            environment = self._environment | os.environ
+            self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
+        return self._process
+
     def close(self) -> None:
-        process, self._process = self._process, None
+        process = self._process
+        self._process = None
         if process is not None:
             kill_with_descendants(process)
             with suppress(OSError), process:
-                pass
+                pass  # Leaving the block closes the pipes and waits for the process.
 
 
 class WorkerPool:
     """Several workers behind one queue. A task whose worker dies is started again, up to `tries` times in all."""
 
     def __init__(self, size: int, tries: int = 1, environment: Mapping[str, str] = {}) -> None:
-        self.capacity, self._threads = 2 * size, ThreadPoolExecutor(size)
-        self._tries, self._environment = tries, environment
+        self.capacity = 2 * size
+        """The number of calls to keep queued."""
+        self._threads = ThreadPoolExecutor(size)
+        self._tries = tries
+        self._environment = environment
         self._workers: list[Worker] = []
         self._idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
 
     def submit(self, task: Callable[[], Result]) -> Future[Result]:
         return self._threads.submit(self._call, task)
 
-    def _call(self, task: Callable[[], Result], tries: int = 1) -> Result:
+    def _call(self, task: Callable[[], Result], attempt: int = 1) -> Result:
+        """Run a task on an idle worker, or on a new one if none is idle."""
         try:
             worker = self._idle.get_nowait()
         except queue.Empty:
-            self._workers.append(worker := Worker(self._environment))
+            worker = Worker(self._environment)
+            self._workers.append(worker)
         try:
             return worker.call(task)
         except WorkerLost as loss:
-            if tries >= self._tries:
+            if attempt >= self._tries:
                 raise InternalError(f"its process {loss}. If there was enough memory, please report it.") from None
         finally:
             self._idle.put(worker)
-        return self._call(task, tries + 1)
+        return self._call(task, attempt + 1)
 
     def close(self) -> None:
         self._tries = 0  # The workers that are killed here must not be started again.
@@ -124,7 +136,7 @@ class WorkerPool:
 
 
 def serve() -> None:
-    """The child's loop. It ends when the parent closes the pipe."""
+    """Answer the parent's calls until it closes the pipe. An answer is whether the call failed, and its outcome."""
     sys.path += sys.argv[1:]
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Native code prints to standard output, which would corrupt the answers.

@@ -33,10 +33,9 @@ def organs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("organs")
     volume = mask_of(line((0, 0, 0), (280, 4, 0), radius=1.5))
     write_label_volume(volume, folder / "true.nii.gz")
-    write_label_volume(
-        replace(volume, labels=np.roll(volume.labels, 1, 1) * (np.arange(len(volume.labels)) % 200 > 9)[:, None, None]),
-        folder / "found.nii.gz",
-    )
+    shifted_with_gaps = np.roll(volume.labels, 1, 1)
+    shifted_with_gaps[np.arange(len(volume.labels)) % 200 < 10] = 0
+    write_label_volume(replace(volume, labels=shifted_with_gaps), folder / "found.nii.gz")
     api.export(folder, folder / "stores", "zarr")
     return folder
 
@@ -103,14 +102,14 @@ def test_a_stopped_run_resumes_and_a_killed_worker_loses_nothing(client, tmp_pat
 
 
 def test_a_result_that_dask_forgets_while_fetching_is_computed_again(client, monkeypatch):
-    fetch, forgotten = DaskCluster._fetched, []
+    fetch, forgotten = DaskCluster._fetch_result, []
 
     def forgetful(cluster, remote):
         if not forgotten:  # The state that Dask's client is left in if a worker dies at this moment.
             forgotten.append(remote._state.reset())
         return fetch(cluster, remote)
 
-    monkeypatch.setattr(DaskCluster, "_fetched", forgetful)
+    monkeypatch.setattr(DaskCluster, "_fetch_result", forgetful)
     monkeypatch.setattr("PartVesselGen.Logic.runtime.dask_cluster.FETCH_S", 0.3)
     with closing(DaskCluster(client.scheduler.address)) as cluster:
         assert cluster.submit(partial(pow, 3, 2)).result(30) == 9 and forgotten
