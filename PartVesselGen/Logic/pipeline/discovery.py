@@ -25,34 +25,44 @@ Role = Literal["vessels", "scan", "mask", "volume"]
 # ImageCAS has `<id>.img.nii.gz` beside `<id>.label.nii.gz`, and ImageCAS-X has `segmentations/<id>.coronary.nii.gz`.
 _SCAN = re.compile(r"(^|\.)img(\.nii(\.gz)?)$", re.IGNORECASE)
 _MASK = re.compile(r"\.(label|coronary)\.|\.seg\.nrrd$|\.dcm$", re.IGNORECASE)
-_CHANNEL = re.compile(r"(.+)_(\d{4})")
+_CHANNEL = re.compile(r"(?P<case>.+)_(?P<channel>\d{4})")
+"""nnU-Net names a case's channels `<case>_0000`, `<case>_0001` and so on."""
 
 
 def find_sources(inputs: Inputs, role: Role = "vessels", own_results: Collection[Path] = ()) -> list[Source]:
-    """Every input once. The command's `own_results` from an earlier run are left out, unless there is nothing else."""
+    """Return a source for each input, once.
+
+    The command's `own_results` from an earlier run are left out, unless there is nothing else.
+    """
+    items = inputs if isinstance(inputs, Iterable) and not isinstance(inputs, str) else [inputs]
     found: dict[object, Source] = {}
-    for item in inputs if isinstance(inputs, Iterable) and not isinstance(inputs, str) else [inputs]:
-        if not isinstance(item, str | os.PathLike):
-            source = source_of(item)
-            found[item] = source
-            continue
-        for file in _files(folder := Path(item), role, own_results):
-            name = case_name(file) if role == "vessels" else case_name(file).removesuffix(".img")
-            found.setdefault(file.resolve(), Source(name, file, None if file == folder else folder))
+    for item in items:
+        if isinstance(item, str | os.PathLike):
+            path = Path(item)
+            for file in _files(path, role, own_results):
+                name = case_name(file) if role == "vessels" else case_name(file).removesuffix(".img")
+                found_in = None if file == path else path
+                found.setdefault(file.resolve(), Source(name, file, found_in))
+        else:
+            found[item] = source_of(item)
     if not found:
         raise InputError("no input was given. Give a file or a folder.")
-    others = [source for key, source in found.items() if role == "vessels" or key not in own_results]
-    return _with_unique_names(others or list(found.values()))
+    sources = list(found.values())
+    if role != "vessels":  # For vessels, the search of each folder has left the results out already.
+        sources = [source for key, source in found.items() if key not in own_results] or sources
+    return _with_unique_names(sources)
 
 
 def find_one(item: Input, keyword: str) -> Source:
-    """The single case that an option names."""
-    if len(sources := find_sources(item)) > 1:
+    """Return the single case that the option `keyword` names."""
+    sources = find_sources(item)
+    if len(sources) > 1:
         raise InputError(f"{item}: it holds {len(sources)} cases. Give one for `{keyword}`.")
     return sources[0]
 
 
 def source_of(item: Input) -> Source:
+    """Return one case, node or path as a source, without searching a folder."""
     if isinstance(item, Case):
         return Source(item.name or "case", item)
     if isinstance(item, Node):
@@ -65,6 +75,7 @@ def source_of(item: Input) -> Source:
 
 
 def case_name(path: Path) -> str:
+    """Return a file's name without its format's suffix, and without ImageCAS's `.label` or `.coronary`."""
     if is_chunked(path):
         stem = re.sub(r"(?i)(\.ome)?\.zarr$", "", path.resolve().name)
     else:
@@ -73,36 +84,50 @@ def case_name(path: Path) -> str:
 
 
 def by_case(scans: list[Source], channels: int = 1) -> dict[str, list[Source]]:
-    """Group scans by case. nnU-Net names a case's channels `<case>_0000`, `<case>_0001` and so on."""
-    parts = [_CHANNEL.fullmatch(scan.name) for scan in scans]
-    if channels == 1 and not all(part and part[2] == "0000" for part in parts):
+    """Group scans by case, each with its channels in order."""
+    matches = {scan: _CHANNEL.fullmatch(scan.name) for scan in scans}
+    are_all_first_channels = all(match and match["channel"] == "0000" for match in matches.values())
+    if channels == 1 and not are_all_first_channels:
         return {scan.name: [scan] for scan in scans}
     cases = defaultdict(list)
-    for scan, part in sorted(zip(scans, parts, strict=True), key=lambda pair: pair[0].name):
-        cases[part[1] if part else scan.name].append(scan)
-    for name, own in cases.items():
-        if [scan.name for scan in own] != [f"{name}_{channel:04d}" for channel in range(channels)]:
+    for scan in sorted(scans, key=lambda scan: scan.name):
+        match = matches[scan]
+        cases[match["case"] if match else scan.name].append(scan)
+    for name, case_scans in cases.items():
+        expected = [f"{name}_{channel:04d}" for channel in range(channels)]
+        if [scan.name for scan in case_scans] != expected:
             raise InputError(f"{name}: the model needs {channels} channels. Give {name}_0000, {name}_0001 and so on.")
     return dict(cases)
 
 
 def holds_surfaces(folder: Path) -> bool:
-    """Whether it is a case's folder for a solver or a printer, whose files are walls and caps, and not cases."""
-    return folder.suffix in (".phantom", ".svzerod", ".openfoam") or any(
-        f.with_name("model.vtp").exists() for f in folder.glob("*/faces.csv")
-    )
+    """Return whether this is a case's folder for a solver or a printer, whose files are walls and caps, not cases."""
+    if folder.suffix in (".phantom", ".svzerod", ".openfoam"):
+        return True
+    return any(table.with_name("model.vtp").exists() for table in folder.glob("*/faces.csv"))
+
+
+def best_of_each_case(files: Iterable[Path]) -> list[Path]:
+    """Return one file for each case name: that in the format which keeps the most of a case."""
+    best = {}
+    for file in sorted(files, key=fidelity):
+        best[case_name(file)] = file
+    return sorted(best.values())
 
 
 def _files(path: Path, role: Role, own_results: Collection[Path]) -> list[Path]:
+    """Return the path itself if it is a file or a store, and otherwise the inputs in that folder."""
     with about(path):
         if not path.exists():
             raise InputError("there is no such file or folder. Check the path.")
         if not path.is_dir() or is_chunked(path):
             return [path]
         if role == "vessels":
-            files, what, suffixes = _vessel_files(path, own_results) or _vessel_files(path), "vessel files", SUFFIXES
+            files = _vessel_files(path, own_results) or _vessel_files(path)
+            what, suffixes = "vessel files", SUFFIXES
         else:
-            files, what, suffixes = _volume_files(path, role), "volumes", VOLUME_SUFFIXES
+            files = _volume_files(path, role)
+            what, suffixes = "volumes", VOLUME_SUFFIXES
         if not files:
             stores = "an OME-Zarr store, or the very folder that holds TIFF slices"
             raise InputError(f"the folder has no {what}. Give files ending in {', '.join(suffixes)}, {stores}.")
@@ -110,16 +135,20 @@ def _files(path: Path, role: Role, own_results: Collection[Path]) -> list[Path]:
 
 
 def _volume_files(folder: Path, role: Role) -> list[Path]:
-    files = [e for e in _entries(folder) if _is_input(e) and (e.is_dir() or is_volume(e))]
-    masks = {file for file in files if _MASK.search(file.name)}
-    if role == "mask":  # A scan beside its mask has the same name up to the first dot.
-        stems = {mask.name.partition(".")[0] for mask in masks}
-        return [file for file in files if file in masks or file.name.partition(".")[0] not in stems]
-    return [file for file in files if role == "volume" or file not in masks]
+    """Return a folder's volumes, without those whose names show that they have the other role."""
+    volumes = [entry for entry in _entries(folder) if _is_input(entry) and (entry.is_dir() or is_volume(entry))]
+    if role == "volume":
+        return volumes
+    masks = {file for file in volumes if _MASK.search(file.name)}
+    if role == "scan":
+        return [file for file in volumes if file not in masks]
+    # A scan beside its mask has the same name up to the first dot.
+    mask_stems = {mask.name.partition(".")[0] for mask in masks}
+    return [file for file in volumes if file in masks or file.name.partition(".")[0] not in mask_stems]
 
 
 def _vessel_files(folder: Path, left_out: Collection[Path] = ()) -> list[Path]:
-    """The vessel files in a folder. If there are none, those in its subfolders."""
+    """Return the vessel files in a folder or, if there are none, those in its subfolders."""
     if (folder / "segmentations").is_dir():
         return _vessel_files(folder / "segmentations", left_out)
     entries = _entries(folder)
@@ -127,43 +156,65 @@ def _vessel_files(folder: Path, left_out: Collection[Path] = ()) -> list[Path]:
     if (folder / "report.json").exists():
         compared = Records(folder).paths("compare")
         files = [file for file in files if file.resolve() not in compared]
-    files = [f for f in files if not (_SCAN.search(f.name) and f.with_name(_SCAN.sub(r"\1label\2", f.name)).exists())]
-    below = [e for e in entries if e.is_dir() and not (e.is_symlink() or holds_surfaces(e) or _is_input(e))]
-    # Results that were written among the patients' folders are the same patients again.
-    others = [entry for entry in below if not _holds_results(entry)]
+    files = [file for file in files if not _is_scan_beside_its_mask(file)]
+
+    # Results that were written among the patients' folders are the same patients again, so they are the last resort.
+    result_folders = []
+    other_folders = []
+    for subfolder in filter(_is_searchable, entries):
+        if _holds_results(subfolder):
+            result_folders.append(subfolder)
+        else:
+            other_folders.append(subfolder)
     if not files:
-        found = [file for entry in others for file in _vessel_files(entry, left_out)]
-        return found or [file for entry in below if entry not in others for file in _vessel_files(entry, left_out)]
-    if any(_is_input(file) for entry in others if os.access(entry, os.R_OK) for file in entry.iterdir()):
+        return _vessel_files_of_all(other_folders, left_out) or _vessel_files_of_all(result_folders, left_out)
+    if any(map(_holds_inputs, other_folders)):
         log.warning("%s: only its own files are read. Its subfolders hold more; give them as inputs too.", folder)
-    if _holds_results(folder):
-        return best_of_each_case(files)
-    return files
+    return best_of_each_case(files) if _holds_results(folder) else files
 
 
-def best_of_each_case(files: Iterable[Path]) -> list[Path]:
-    """Results hold each case in several formats, and the one that loses least stands for it."""
-    return sorted({case_name(file): file for file in sorted(files, key=fidelity)}.values())
+def _vessel_files_of_all(folders: list[Path], left_out: Collection[Path]) -> list[Path]:
+    return [file for folder in folders for file in _vessel_files(folder, left_out)]
 
 
 def _entries(folder: Path) -> list[Path]:
+    """Return what a folder holds, sorted and without hidden entries."""
     return sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
 
 
 def _is_input(entry: Path) -> bool:
-    """Whether a folder's entry can be read. TIFF stacks count only if named, as scans often lie beside masks."""
+    """Return whether an entry can be read. TIFF stacks count only if named, as scans often lie beside masks."""
     if entry.is_dir():
         return entry.suffix.lower() == ".zarr"
-    return is_volume(entry) if entry.suffix.lower() == ".dcm" else suffix_of(entry) is not None
+    if entry.suffix.lower() == ".dcm":
+        return is_volume(entry)
+    return suffix_of(entry) is not None
+
+
+def _is_scan_beside_its_mask(file: Path) -> bool:
+    if not _SCAN.search(file.name):
+        return False
+    return file.with_name(_SCAN.sub(r"\1label\2", file.name)).exists()
+
+
+def _is_searchable(entry: Path) -> bool:
+    """Return whether an entry is a subfolder in which to look for cases."""
+    return entry.is_dir() and not (entry.is_symlink() or holds_surfaces(entry) or _is_input(entry))
+
+
+def _holds_inputs(folder: Path) -> bool:
+    return os.access(folder, os.R_OK) and any(map(_is_input, folder.iterdir()))
 
 
 def _holds_results(folder: Path) -> bool:
-    commands = (record.command for record in Records(folder))
-    return (folder / MANIFEST).exists() or any(name in ("extract", "generate", "simulate") for name in commands)
+    """Return whether a command has written cases to this folder, which may then hold each in several formats."""
+    if (folder / MANIFEST).exists():
+        return True
+    return any(record.command in ("extract", "generate", "simulate") for record in Records(folder))
 
 
 def _with_unique_names(sources: list[Source]) -> list[Source]:
-    """Files of one name get their folder's name in front, and then a number behind."""
+    """Rename the sources that share a name: a file gets its folder's name in front and, if needed, a number behind."""
     counts = Counter(source.name.casefold() for source in sources)
     taken = {name for name, count in counts.items() if count == 1}
     for source in sources:

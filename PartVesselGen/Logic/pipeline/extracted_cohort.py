@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 
 from PartVesselGen.Logic.formats.file_names import free_name
@@ -33,111 +32,165 @@ class ExtractedCohort:
         equivalent: Collection[str],
         may_skip: bool,
     ) -> None:
-        self.folder, self._formats, self._current = folder, formats, {settings, case_settings, *equivalent}
+        self.folder = folder
+        self._formats = formats
+        self._settings = settings
+        self._case_settings = case_settings
+        self._current = {settings, case_settings, *equivalent}
         self._equivalent = equivalent
-        results = {path_digest(folder.path / record.name): record.subject for record in folder.records}
-        self._paths = {source.path_digest for source in sources}
+        self._input_paths = {source.path_digest for source in sources}
         # A result that is exported beside itself is still about the same patient.
-        subjects = {source: results.get(source.path_digest) or [source.identity] for source in sources}
+        result_subjects = {path_digest(folder.path / record.name): record.subject for record in folder.records}
+        subjects = {source: result_subjects.get(source.path_digest) or [source.identity] for source in sources}
         with folder.lock:
-            self._by_case: dict[str, list[Record]] = defaultdict(list)
-            for record in (*folder.records, *folder.claims_of_others()):
-                if record.command == folder.command and record.case:
-                    self._by_case[record.case.casefold()].append(record)
-            named = {source.renamed(name): subjects[source] for source, name in self._names(subjects).items()}
-            self.sources = list(named)
-            self.finished = {source.name: row for source in named if may_skip and (row := self._finished_row(source))}
+            self._records_by_case = self._read_records()
+            names = self._choose_names(subjects)
+            subjects = {source.renamed(names[source]): subject for source, subject in subjects.items()}
+            self.sources = list(subjects)
+            """The sources, under the names that they have in this folder."""
+            self.finished = self._finished_rows() if may_skip else {}
             """The summary row of each case that is skipped."""
-            folder.protect_inputs(name for source in named for name in self.files(source.name))
-            for source in named:
+            folder.protect_inputs(name for source in self.sources for name in self.files(source.name))
+            for source in self.sources:
                 if source.name in self.finished:
-                    self._follow_move(source)
-                elif source.path_digest in results and not folder.overwrite:
+                    self._record_new_path(source)
+                elif source.path_digest in result_subjects and not folder.overwrite:
                     self._refuse_lossy_copy(source)
-            planned = [
-                folder.plan(name, subject, source, settings=settings, case_settings=case_settings)
-                for source, subject in named.items()
-                for name in self.files(source.name)
-                if source.name not in self.finished
-            ]
-            folder.claim([folder.plan(SUMMARY, []), *planned])
-            self._summary_before = folder.records.get(SUMMARY)
+            self._claim(subjects)
+            self._summary_at_start = folder.records.get(SUMMARY)
 
     def files(self, case: str) -> list[str]:
+        """Return the names of a case's files, one for each format."""
         return file_names(case, self._formats)
 
     def paths(self, cases: Iterable[str]) -> list[Path]:
-        """The summary, followed by the files of these cases."""
-        return [self.folder.path / name for name in (SUMMARY, *chain.from_iterable(map(self.files, cases)))]
+        """Return the path of the summary, followed by those of these cases' files."""
+        names = [SUMMARY]
+        for case in cases:
+            names += self.files(case)
+        return [self.folder.path / name for name in names]
 
     def publish(self, source: Source, row: Row) -> None:
-        """Put a case's files in place, and warn in its row of any in other formats that other settings made."""
+        """Put a case's files in place. Its row gets a warning for each file in another format from other settings."""
         files = self.files(source.name)
-        for old in self._by_case[source.name.casefold()]:
-            is_sibling = old.name not in files and old.content == source.content_digest
-            if is_sibling and old.case_settings not in self._current:
+        for old in self._records_of(source.name):
+            is_other_format = old.name not in files and old.content == source.content_digest
+            if is_other_format and old.case_settings not in self._current:
                 row["warnings"] = f"{row['warnings']} {old.name} is from an earlier run with other settings.".strip()
         self.folder.publish(files, row)
 
     def write_summary(self, failed: dict[str, str]) -> None:
         """List every case in the folder, with this run's failures and those of a run that ended meanwhile."""
         with self.folder.lock:
-            cases = [record for record in self.folder.records if record.command == self.folder.command and record.case]
-            cases.sort(key=lambda record: (self.folder.path / record.name).stat().st_mtime_ns)
-            rows, before = {record.case: record.row for record in cases}, self.folder.records.get(SUMMARY)
-            if before and before != self._summary_before:
-                failed = {name: why for name, why in before.row.items() if name not in rows} | failed
-            if rows or (self.folder.path / SUMMARY).exists():
-                columns = [*next(iter(rows.values()), ("case", "status")), "error"]
-                for name, why in failed.items():
-                    kept = " Its files are from an earlier run." * (name in rows)
-                    rows[name] = {"case": name, "status": "failed", "error": why + kept}
-                with self.folder.writing(SUMMARY, failed) as path:
-                    write_table([row for _, row in sorted(rows.items())], path, columns)
+            rows = self._latest_rows()
+            if not rows and not (self.folder.path / SUMMARY).exists():
+                return
+            summary = self.folder.records.get(SUMMARY)
+            if summary and summary != self._summary_at_start:  # The summary's record holds its run's failures.
+                failed_in_other_run = {name: cause for name, cause in summary.row.items() if name not in rows}
+                failed = failed_in_other_run | failed
+            columns = list(next(iter(rows.values()))) if rows else ["case", "status"]
+            for name, cause in failed.items():
+                error = f"{cause} Its files are from an earlier run." if name in rows else cause
+                rows[name] = {"case": name, "status": "failed", "error": error}
+            with self.folder.writing(SUMMARY, failed) as path:
+                write_table([rows[name] for name in sorted(rows)], path, [*columns, "error"])
 
-    def _names(self, subjects: dict[Source, Subject]) -> dict[Source, str]:
-        """An input keeps the name that it had here before. A new one avoids the names of other patients."""
-        known = {old.source: old.case for records in self._by_case.values() for old in records if old.source}
-        owners = {known[source.path_digest]: source for source in subjects if source.path_digest in known}
-        names = {source: name for name, source in owners.items()}
-        kept = {name.casefold() for name in owners}
+    def _latest_rows(self) -> dict[str, Row]:
+        """Return the row of each case in the folder, from the record of its newest file."""
+        records = list(filter(self._is_case_record, self.folder.records))
+        records.sort(key=lambda record: (self.folder.path / record.name).stat().st_mtime_ns)
+        return {record.case: record.row for record in records}
+
+    def _is_case_record(self, record: Record) -> bool:
+        return record.command == self.folder.command and bool(record.case)
+
+    def _read_records(self) -> dict[str, list[Record]]:
+        """Return the records of the cases that are in the folder or claimed by other runs, by case-folded name."""
+        by_case = defaultdict(list)
+        for record in (*self.folder.records, *self.folder.claims_of_others()):
+            if self._is_case_record(record):
+                by_case[record.case.casefold()].append(record)
+        return by_case
+
+    def _records_of(self, case: str) -> list[Record]:
+        return self._records_by_case.get(case.casefold(), [])
+
+    def _choose_names(self, subjects: dict[Source, Subject]) -> dict[Source, str]:
+        """Return each input's case name. A known input keeps its name, and a new one avoids those of other patients."""
+        names = self._earlier_names(subjects)
+        kept = {name.casefold() for name in names.values()}
         taken = kept | {source.name.casefold() for source in subjects}
-        for source in (source for source in subjects if source not in names):
-            name, tried = source.name, set()
-            while name.casefold() in kept or self._is_anothers(name, subjects[source]):
+        for source, subject in subjects.items():
+            if source in names:
+                continue
+            name = source.name
+            tried = set()
+            while name.casefold() in kept or self._belongs_to_another_patient(name, subject):
                 tried.add(name.casefold())
                 name = free_name(source.name, taken | tried)
             names[source] = name
             taken.add(name.casefold())
-        return {source: names[source] for source in subjects}
+        return names
 
-    def _follow_move(self, source: Source) -> None:
-        """Record where a finished case's input is now, so that a correction made there is still the same patient."""
-        for old in self._by_case[source.name.casefold()]:
-            if old.digest and old.content == source.content_digest and old.source not in self._paths:
+    def _earlier_names(self, sources: Iterable[Source]) -> dict[Source, str]:
+        """Return the name that each input's path has in the records. If several have one name, the last keeps it."""
+        name_by_path = {}
+        for records in self._records_by_case.values():
+            name_by_path.update({record.source: record.case for record in records if record.source})
+        owners = {name_by_path[source.path_digest]: source for source in sources if source.path_digest in name_by_path}
+        return {source: name for name, source in owners.items()}
+
+    def _belongs_to_another_patient(self, name: str, subject: Subject) -> bool:
+        records = self._records_of(name)
+        return bool(records) and not any(covers(subject, old.subject) for old in records)
+
+    def _finished_rows(self) -> dict[str, Row]:
+        """Return the summary row of each case whose files are all up to date."""
+        rows = {}
+        for source in self.sources:
+            written = {old.name: old for old in self._records_of(source.name) if old.digest}  # A claim has no digest.
+            files = self.files(source.name)
+            if all(name in written and self._is_up_to_date(written[name], source) for name in files):
+                row = written[files[0]].row
+                if row:
+                    rows[source.name] = row
+        return rows
+
+    def _is_up_to_date(self, old: Record, source: Source) -> bool:
+        """Return whether a file was made from this input with these settings.
+
+        One that was edited since also counts, and so is kept, unless `overwrite` is set.
+        """
+        if not old.content or old.content != source.content_digest or old.settings not in self._current:
+            return False
+        if old.settings in self._equivalent and was_misread(source.files[0], old.row):
+            return False
+        return not self.folder.overwrite or self.folder.is_unchanged(old)
+
+    def _record_new_path(self, source: Source) -> None:
+        """Record where a finished case's input has moved, so that a correction made there is still the same patient."""
+        for old in self._records_of(source.name):
+            if old.digest and old.content == source.content_digest and old.source not in self._input_paths:
                 subject = [sorted({*member, source.path_digest}) for member in old.subject]
                 self.folder.write_record(replace(old, source=source.path_digest, subject=subject))
 
     def _refuse_lossy_copy(self, source: Source) -> None:
-        """A result must not be made again from one that keeps less of the case, as a VTP from its own SWC."""
-        for old in self._by_case[source.name.casefold()]:
+        """Refuse to make a result again from one that keeps less of the case, such as a VTP from its own SWC."""
+        for old in self._records_of(source.name):
+            path = self.folder.path / old.name
             is_replaced = old.name in self.files(source.name) and old.source != source.path_digest
-            if is_replaced and fidelity(path := self.folder.path / old.name) > fidelity(source.files[0]):
+            if is_replaced and fidelity(path) > fidelity(source.files[0]):
                 advice = "Write elsewhere, or set `overwrite`."
                 raise InputError(f"{path}: it holds more of the case than {source.title}. {advice}", named=True)
 
-    def _is_anothers(self, name: str, subject: Subject) -> bool:
-        records = self._by_case[name.casefold()]
-        return bool(records) and not any(covers(subject, old.subject) for old in records)
-
-    def _finished_row(self, source: Source) -> Row | None:
-        """A result that was edited since also counts as finished, and is kept, unless `overwrite` is set."""
-        written = {old.name: old for old in self._by_case[source.name.casefold()] if old.digest}
-        for old in map(written.get, self.files(source.name)):
-            if not (old and old.content and old.content == source.content_digest and old.settings in self._current):
-                return None
-            if old.settings in self._equivalent and was_misread(source.files[0], old.row):
-                return None
-            if self.folder.overwrite and not self.folder.is_unchanged(old):
-                return None
-        return written[self.files(source.name)[0]].row
+    def _claim(self, subjects: dict[Source, Subject]) -> None:
+        """Claim the summary, and the files of every case that is not finished."""
+        planned = [self.folder.plan(SUMMARY, [])]
+        for source, subject in subjects.items():
+            if source.name not in self.finished:
+                planned += [
+                    self.folder.plan(name, subject, source, settings=self._settings, case_settings=self._case_settings)
+                    for name in self.files(source.name)
+                ]
+        self.folder.claim(planned)

@@ -18,13 +18,17 @@ from PartVesselGen.Logic.vessels import Case
 
 _SAME_CASES = {"count", "out", "formats", "overwrite", "progress", "jobs", "scheduler", "workers", "scene", "device"}
 """Options that do not change which case a number gives."""
+_NUMBERED = re.compile(r"\d{4,}(?:\.(?P<format>.+))?")
+"""The name of a generated case's file or folder, such as 0007.vtp."""
 
 
 class GeneratedCohort:
-    """An earlier cohort stays whole until the first new case is ready, and is then removed at once.
+    """Claims and publishes the files of `count` numbered cases.
 
-    `files_of` gives a case's file names, and `tables` are the files that describe the whole cohort. The
-    `conditions` may come from a file, which can change under the same name.
+    An earlier cohort stays whole until the first new case is ready, and is then removed at once.
+
+    `files_of` gives a case's file names, and `tables` are the files that describe the whole cohort. The `conditions`
+    are passed beside the `command`, as they may come from a file, which can change under the same name.
     """
 
     def __init__(
@@ -37,26 +41,36 @@ class GeneratedCohort:
         tables: Sequence[str] = (MANIFEST,),
         conditions: Sequence[Any] = (),
     ) -> None:
-        self.folder, self._files_of, self._subject, self.is_started = folder, files_of, subject, False
+        self.folder = folder
+        self.is_started = False
+        """Whether this run has published a case."""
+        self._files_of = files_of
+        self._subject = subject
         options = {name: value for name, value in command.changed().items() if name not in _SAME_CASES}
         self._settings = digest(ascii((subject, options, *conditions)))
         self._identities: dict[str, Row] = {}
-        cases = {name: f"{number:04d}" for number in range(count) for name in files_of(f"{number:04d}")}
-        planned = cases | dict.fromkeys(tables, "")
+
+        cases = [f"{number:04d}" for number in range(count)]
+        case_of_file = {name: case for case in cases for name in files_of(case)}
+        planned = case_of_file | dict.fromkeys(tables, "")
         with folder.lock:
-            folder.claim(folder.plan(n, subject, case=case, settings=self._settings) for n, case in planned.items())
-            self._strays = [name for name in self._cases_in_folder(cases) if name not in planned]
-            for name in self._strays:
-                self._check_stray(name)
-        folder.protect_inputs(self._strays)
+            folder.claim(
+                folder.plan(name, subject, case=case, settings=self._settings) for name, case in planned.items()
+            )
+            self._leftovers = [name for name in self._cases_in_folder(case_of_file) if name not in planned]
+            """The files that look like cases of this cohort, but that it will not replace."""
+            for name in self._leftovers:
+                self._check_removable(name)
+        folder.protect_inputs(self._leftovers)
 
     def sources(self, cases: Iterable[Case]) -> Iterator[Source]:
-        """The cases as sources for the loop. What identifies each is kept, for its row if it fails."""
+        """Yield the cases as sources for the loop, and keep what identifies each, for its row if it fails."""
         for case in cases:
             self._identities[case.name] = identity_row(case)
             yield Source(case.name, case)
 
     def publish(self, case: str, row: Row) -> None:
+        """Put a case's staged files in place. The first case also removes an earlier cohort."""
         with self.folder.lock, uninterrupted():
             if not self.is_started:
                 self._remove_earlier_cohort()
@@ -64,44 +78,74 @@ class GeneratedCohort:
             self.folder.publish(self._files_of(case), row)
 
     def rows(self) -> list[Row]:
-        """The row of each case that is in the folder, from this run or a stopped one with the same settings."""
-        rows = {r.case: r.row for r in self.folder.records if r.case and r.settings == self._settings}
-        whole = (case for case in rows if all((self.folder.path / name).exists() for name in self._files_of(case)))
-        return [rows[case] for case in sorted(whole, key=int)]
+        """Return the row of each complete case in the folder, from this run or a stopped one with the same settings."""
+        rows = {}
+        for record in self.folder.records:
+            if record.case and record.settings == self._settings:
+                rows[record.case] = record.row
+        return [rows[case] for case in sorted(rows, key=int) if self._has_all_files(case)]
 
     def write_manifest(self, failed: dict[str, str]) -> None:
-        """Does nothing if no case was published, so a run in which nothing works leaves an earlier one as it was."""
-        if self.is_started:
-            rows = {name: self._identities[name] | {"status": "failed", "error": why} for name, why in failed.items()}
-            rows |= {row["case"]: row for row in self.rows()}
-            with self.folder.writing(MANIFEST) as path:
-                write_table([rows[name] for name in sorted(rows, key=int)], path)
+        """Write the manifest, unless no case was published: such a run leaves an earlier cohort as it was."""
+        if not self.is_started:
+            return
+        rows = {name: self._identities[name] | {"status": "failed", "error": cause} for name, cause in failed.items()}
+        rows |= {row["case"]: row for row in self.rows()}
+        with self.folder.writing(MANIFEST) as path:
+            write_table([rows[name] for name in sorted(rows, key=int)], path)
 
-    def _cases_in_folder(self, planned: Iterable[str]) -> Iterator[str]:
-        """The files that a reader of the folder would take for cases of this cohort."""
-        for part in sorted({Path(name).parent for name in planned}):
-            for path in sorted((self.folder.path / part).glob("[!.]*")):
-                number = re.fullmatch(r"\d{4,}(?:\.(.+))?", path.name)
-                if part.name or (number and (number[1] in WRITERS or holds_surfaces(path))):
-                    yield (part / path.name).as_posix()
+    def _has_all_files(self, case: str) -> bool:
+        return all((self.folder.path / name).exists() for name in self._files_of(case))
 
-    def _check_stray(self, name: str) -> None:
-        """Even `overwrite` removes only generated cases: a user's numbered masks were never in the way of a file."""
+    def _cases_in_folder(self, case_files: Iterable[str]) -> Iterator[str]:
+        """Yield the files that a reader of the folder would take for cases of this cohort.
+
+        In a subfolder of cases, such as imagesTr, that is every file.
+        """
+        for parent in sorted({Path(name).parent for name in case_files}):
+            is_subfolder = bool(parent.name)
+            for path in sorted((self.folder.path / parent).glob("[!.]*")):
+                if is_subfolder or _is_numbered_case(path):
+                    yield (parent / path.name).as_posix()
+
+    def _check_removable(self, name: str) -> None:
+        """Refuse unless a leftover file is a generated case and `overwrite` is set.
+
+        Even `overwrite` does not remove a user's numbered masks, as they are not in the way of any new file.
+        """
+        if not self._is_generated(name):
+            advice = "Move it away, write elsewhere"
+        elif not self.folder.overwrite:
+            advice = "Move it away, write elsewhere, or set `overwrite` to remove it"
+        else:
+            return
+        raise InputError(f"{self.folder.path / name}: it would be left among the new cases. {advice}.", named=True)
+
+    def _is_generated(self, name: str) -> bool:
         record = self.folder.records.get(name)
-        is_generated = record and any(key.startswith(MODEL_MARK) for member in record.subject for key in member)
-        if not (is_generated and self.folder.overwrite):
-            advice = "Move it away, write elsewhere" + ", or set `overwrite` to remove it" * bool(is_generated)
-            raise InputError(f"{self.folder.path / name}: it would be left among the new cases. {advice}.", named=True)
+        if record is None:
+            return False
+        return any(key.startswith(MODEL_MARK) for member in record.subject for key in member)
 
     def _remove_earlier_cohort(self) -> None:
-        earlier = ((name, self.folder.records.get(name)) for name in reversed(self.folder.claims))  # Tables first.
-        names = [name for name, old in earlier if not old or old.settings != self._settings or not old.case]
-        names = [name for name in names if (self.folder.path / name).exists()]
+        """Remove the tables, the cases that other settings made, and the leftovers."""
+        names = []
+        for name in reversed(self.folder.claims):  # The tables were claimed last, and must go first.
+            old = self.folder.records.get(name)
+            is_same_case = old and old.case and old.settings == self._settings
+            if not is_same_case and (self.folder.path / name).exists():
+                names.append(name)
         for name in names:
             self.folder.check_replaceable(name, self._subject)
-        for name in (*names, *self._strays):
+        for name in (*names, *self._leftovers):
             self.folder.remove(name)
 
 
+def _is_numbered_case(path: Path) -> bool:
+    match = _NUMBERED.fullmatch(path.name)
+    return match is not None and (match["format"] in WRITERS or holds_surfaces(path))
+
+
 def identity_row(case: Case) -> Row:
+    """Return the manifest's first columns, which say which case it is and how it was made."""
     return {"case": case.name, "origin": case.origin, **case.provenance}

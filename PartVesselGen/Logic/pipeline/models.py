@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 
 def model_source(name: FilePath) -> Source:
+    """Return a model's file as an input, so that no output replaces it."""
     return Source("model", locate_model(name))
 
 
@@ -28,16 +29,19 @@ def open_model(name: FilePath) -> "Model":
 
 
 def model_subject(model: "Model", name: FilePath) -> Subject:
-    """A model is the same one if it was moved, or trained again in the same place."""
+    """Return the subject of a model's results. It stays the same if the model is moved, or retrained in place."""
     return [[MODEL_MARK + model.fingerprint, model_source(name).path_digest]]
 
 
 def mention_cohort(model: "Model") -> None:
+    """Log the model's note on its training cohort, such as that it is simulated."""
     if model.cohort_note:
         log.info("The model's cohort is %s.", model.cohort_note)
 
 
 def read_options(command: Options, model: "Model | None") -> ReadOptions:
-    """A command's input options, with the anatomy that its model implies."""
+    """Return a command's input options, with the anatomy that its model implies."""
     options = ReadOptions.taken_from(command)
-    return replace(options, anatomy=model.card["anatomy"]) if model and model.card["anatomy"] in ANATOMIES else options
+    if model and model.card["anatomy"] in ANATOMIES:
+        return replace(options, anatomy=model.card["anatomy"])
+    return options

@@ -22,13 +22,19 @@ ANATOMIES = ("coronary",)
 
 
 def _points(given: Any) -> tuple[tuple[float, ...], ...]:
-    points = tuple(map(numbers(), points_of(given) if isinstance(given, Node) else given))
-    if not all(len(point) == 3 and all(map(math.isfinite, point)) for point in points):
-        raise InputError("a root is not three numbers. Give each as R,A,S in mm.")
+    """Parse a point list node, or several points that are each text or numbers."""
+    if isinstance(given, Node):
+        given = points_of(given)
+    parse_numbers = numbers()
+    points = tuple(parse_numbers(point) for point in given)
+    for point in points:
+        if len(point) != 3 or not all(map(math.isfinite, point)):
+            raise InputError("a root is not three numbers. Give each as R,A,S in mm.")
     return points
 
 
 def _specs(given: Any) -> tuple[Spec, ...]:
+    """Parse one lesion spec or several."""
     return tuple(given) if isinstance(given, list | tuple) else (given,)
 
 
@@ -47,8 +53,12 @@ class VoxelSizeOption(Options):
 
     voxel_mm: Any = option(
         "The voxel size of TIFF slices, or of a store that does not give its own.",
-        None, flag="--voxel-size", metavar="MM[,MM,MM]", parse=numbers(3), within=POSITIVE,
-    )  # fmt: skip
+        None,
+        flag="--voxel-size",
+        metavar="MM[,MM,MM]",
+        parse=numbers(3),
+        within=POSITIVE,
+    )
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -66,16 +76,21 @@ class ReadOptions(SegmentOption, NiftiFormOption, VoxelSizeOption):
 
     method: str | None = option(
         "How centerlines are refined. By default VMTK is used where it is installed; voxel is quicker.",
-        None, choices=METHODS,
-    )  # fmt: skip
+        None,
+        choices=METHODS,
+    )
     anatomy: str | None = option("Find the left and right trees, and name their vessels.", None, choices=ANATOMIES)
     labels: Mapping[int, str | None] | FilePath | None = option(
         f"What the label values mean: {', '.join(SCHEMES)}, or a JSON file.", None, metavar="SCHEME|FILE"
     )
     roots_mm: Any = option(
         "Root the nearest tree at each of these points, in RAS and mm.",
-        (), flag="--root", metavar="R,A,S", parse=_points, repeat=True,
-    )  # fmt: skip
+        (),
+        flag="--root",
+        metavar="R,A,S",
+        parse=_points,
+        repeat=True,
+    )
     units: str | None = option(
         "The unit of the file's lengths. By default its header's, or mm.", None, choices=tuple(MM_PER_UNIT)
     )
@@ -89,12 +104,14 @@ class ReadOptions(SegmentOption, NiftiFormOption, VoxelSizeOption):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        # A method that is not installed and a bad file of labels are refused here, before any work.
         choose_method(self.method)
-        if self.label_names in (SCHEMES["scct"], SCHEMES["imagecas-x"]):  # This refuses a bad file before any work.
+        if self.label_names in (SCHEMES["scct"], SCHEMES["imagecas-x"]):
             vars(self)["anatomy"] = "coronary"
 
     @cached_property
     def label_names(self) -> Labels | None:
+        """The name of each label value, from the scheme or file that `labels` gives."""
         return None if self.labels is None else read_labels(self.labels)
 
 
@@ -108,12 +125,18 @@ class LesionOptions(Options):
         f"Narrow a vessel in each case. SPEC is KEY=VALUE pairs, with the keys {', '.join(KEYS)}. Severity is the "
         "percentage of the diameter that is lost, and lengths are in mm. LOW:HIGH and A/B are drawn for each case, as "
         "in vessel=LAD/RCA,severity=40:70,length=8:15,at=10:40.",
-        (), metavar="SPEC", parse=_specs, repeat=True,
-    )  # fmt: skip
+        (),
+        metavar="SPEC",
+        parse=_specs,
+        repeat=True,
+    )
     aneurysm: Any = option(
         "Widen a vessel, as `stenosis` narrows one. Severity is the percentage of the diameter that is gained.",
-        (), metavar="SPEC", parse=_specs, repeat=True,
-    )  # fmt: skip
+        (),
+        metavar="SPEC",
+        parse=_specs,
+        repeat=True,
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -121,16 +144,23 @@ class LesionOptions(Options):
 
     @cached_property
     def lesions(self) -> tuple[LesionSpec, ...]:
-        """Stenoses first. A spec whose `point` is a point list gives a lesion at each point."""
+        """The parsed lesions, stenoses first."""
         found = []
         for kind, specs in (("stenosis", self.stenosis), ("aneurysm", self.aneurysm)):
             with about(f"`{kind}`"):
-                for fields in map(spec_fields, specs):
-                    point = fields.get("point")
-                    if not (points := points_of(point) if isinstance(point, Node) else [point]):
-                        raise InputError("the point list is empty. Place a point on the vessel.")
-                    found += [lesion_spec(kind, fields | {"point": each}) for each in points]
+                for spec in specs:
+                    found += _parse_lesions(kind, spec)
         return tuple(found)
+
+
+def _parse_lesions(kind: str, spec: Spec) -> list[LesionSpec]:
+    """Return the lesion of a spec or, if its `point` is a point list node, a lesion at each point."""
+    fields = spec_fields(spec)
+    point = fields.get("point")
+    points = points_of(point) if isinstance(point, Node) else [point]
+    if not points:
+        raise InputError("the point list is empty. Place a point on the vessel.")
+    return [lesion_spec(kind, fields | {"point": each}) for each in points]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -141,8 +171,10 @@ class MeshOptions(FlowOptions):
 
     spacing_mm: float | None = option(
         "The voxel size of nii.gz and nrrd. By default, the radius of the thin vessels.",
-        None, flag="--spacing", within=POSITIVE,
-    )  # fmt: skip
+        None,
+        flag="--spacing",
+        within=POSITIVE,
+    )
     extension_diameters: float = option(
         "The length of cfd's flow extensions, in local diameters.", 0.0, flag="--extension", within=(0, 50)
     )

@@ -25,19 +25,22 @@ from PartVesselGen.Logic.runtime.progress import uninterrupted
 
 log = logging.getLogger(__name__)
 
-_ANY_CONTENT, _OUTDATED = "any content", "outdated"
+_ANY_CONTENT = "any content"
+"""Stands for the digest in the record of a working file, which never counts as changed."""
+_OUTDATED = "outdated"
+"""The hidden subfolder for results whose input has changed."""
 
 
 @dataclass(frozen=True)
 class Staging:
-    """Where a run writes files until they are whole. It can be sent to other processes."""
+    """A run writes files to `scratch` until they are complete and go to `folder`. It can be sent to other processes."""
 
     folder: Path
     scratch: Path
 
     @contextmanager
     def file(self, name: str) -> Iterator[Path]:
-        """The path to write `name` to. Errors name the file's final place."""
+        """Yield the path to write `name` to. Errors name the file's final place."""
         path = self.scratch / name
         try:
             with about(self.folder / name):
@@ -54,41 +57,49 @@ class OutputFolder:
     def __init__(self, path: FilePath, command: str, overwrite: bool, inputs: Iterable[Source] = ()) -> None:
         from filelock import FileLock
 
-        self.path, self.command, self.overwrite, self._inputs = Path(path), command, overwrite, list(inputs)
-        self.records, self._hidden = Records(self.path), self.path / HIDDEN
-        self.staging = Staging(self.path, self._hidden / f"run-{uuid.uuid4().hex}" / "files")
+        self.path = Path(path)
+        self.command = command
+        self.overwrite = overwrite
+        self.records = Records(self.path)
+        self.claims: dict[str, Record] = {}
+        """The planned record of each file that this run has claimed, by name."""
+        self._inputs = list(inputs)
+        self._hidden = self.path / HIDDEN
+        self._run_folder = self._hidden / f"run-{uuid.uuid4().hex}"
+        self.staging = Staging(self.path, self._run_folder / "files")
         self.lock = FileLock(self._hidden / "lock")
         """Held briefly, while names are claimed or files take their places."""
-        self.claims: dict[str, Record] = {}
-        self._running = FileLock(self.staging.scratch.with_name("lock"))
+        self._run_lock = FileLock(self._run_folder / "lock")
+        """Held for the whole run, so that other runs can tell it from a killed one."""
 
     def __enter__(self) -> Self:
         with about(self.path), ExitStack() as undo:
-            if any(path.is_file() for path in (self.path, *self.path.parents)):
+            folder_and_parents = (self.path, *self.path.parents)
+            if any(path.is_file() for path in folder_and_parents):
                 raise InputError("it is a file, or lies under one. Give a folder for `out`.")
-            self._created = [path for path in (self.path, *self.path.parents) if not path.exists()]
+            self._created = [path for path in folder_and_parents if not path.exists()]
             undo.callback(self.__exit__)
             self._hidden.mkdir(parents=True, exist_ok=True)
             with self.lock:
                 self.staging.scratch.mkdir(parents=True)
-                self._running.acquire()
+                self._run_lock.acquire()
                 self._recover()
             undo.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Removes the staging folder. A run that published nothing leaves no trace."""
+        """Remove the staging folder. A run that published nothing leaves no trace."""
         with suppress(OSError):
             with self.lock:
-                self._running.release()
-                shutil.rmtree(self.staging.scratch.parent, ignore_errors=True)
-                if {entry.name for entry in self._hidden.iterdir()} <= {"lock"}:
+                self._run_lock.release()
+                shutil.rmtree(self._run_folder, ignore_errors=True)
+                if all(entry.name == "lock" for entry in self._hidden.iterdir()):
                     shutil.rmtree(self._hidden)
             for folder in self._created:
-                folder.rmdir()
+                folder.rmdir()  # This fails, as it should, at the first folder that is not empty.
 
     def plan(self, name: str, subject: Subject, source: Source | None = None, **details: str) -> Record:
-        """The record that a file will have, made from `source` if that is given."""
+        """Return the record that a file will have. `source` is its input, and `details` are further fields."""
         if source:
             details |= {"case": source.name, "source": source.path_digest, "content": source.content_digest}
         return replace(Record(name, self.command, subject), **details)  # type: ignore[arg-type]
@@ -105,29 +116,38 @@ class OutputFolder:
                     raise InputError(f"{self.path / record.name}: {cause}", named=True)
                 self.check_replaceable(record.name, record.subject)
             self.claims |= {record.name: record for record in planned}
-            self.staging.scratch.with_name("claims.json").write_text(json.dumps([*map(vars, self.claims.values())]))
+            claims = [vars(record) for record in self.claims.values()]
+            (self._run_folder / "claims.json").write_text(json.dumps(claims))
 
     def claim_files(self, names: Iterable[str], subject: Subject) -> None:
         """Claim plain files that are all about one subject."""
-        for path in (self.path / name for name in names):
-            if path.is_dir() or (path.exists() and not path.is_file()):
+        names = list(names)
+        for name in names:
+            path = self.path / name
+            if path.exists() and not path.is_file():
                 raise InputError(f"{path}: it is a folder or a device. Give a file's name.", named=True)
         self.claim(self.plan(name, subject) for name in names)
 
     def protect_inputs(self, names: Iterable[str]) -> None:
         """Refuse if one of these files is an input under any name, or is a folder that holds one."""
-        inputs = (file for source in self._inputs for file in source.files if file.exists())
-        taken = {_inode(each) for file in inputs for each in (file, *file.resolve().parents)}
-        for path in (self.path / name for name in names):
-            if path.exists() and _inode(path) in taken:
+        protected = set()
+        for source in self._inputs:
+            for file in source.files:
+                if file.exists():
+                    protected.add(_inode(file))
+                    protected.update(map(_inode, file.resolve().parents))
+        for name in names:
+            path = self.path / name
+            if path.exists() and _inode(path) in protected:
                 what = "this folder, which holds an input" if path.is_dir() else "this input"
                 raise InputError(f"{path}: the output would replace {what}. Choose another `out`.", named=True)
 
     def check_replaceable(self, name: str, subject: Subject | None) -> None:
         """Apply the overwrite rule to one file. A `subject` that is not known yet is not checked."""
-        path, record = self.path / name, self.records.get(name)
-        if self.overwrite or not os.path.lexists(path) or (path.is_dir() and not any(path.iterdir())):
+        path = self.path / name
+        if self.overwrite or not os.path.lexists(path) or _is_empty_folder(path):
             return
+        record = self.records.get(name)
         if record is None:
             cause = "is already there, and was not made by this command"
         elif record.command not in (self.command, ""):
@@ -135,12 +155,14 @@ class OutputFolder:
         elif subject is not None and not covers(subject, record.subject):
             cause = "is not known to be a result for this same patient or model"
         elif not self.is_unchanged(record):
-            cause = f"was changed{' or added to' * path.is_dir()} after it was written"
+            change = "changed or added to" if path.is_dir() else "changed"
+            cause = f"was {change} after it was written"
         else:
             return
         raise InputError(f"{path}: it {cause}. Move it away, write elsewhere, or set `overwrite`.", named=True)
 
     def is_unchanged(self, record: Record) -> bool:
+        """Return whether a record's file is still as it was written."""
         with suppress(OSError):
             return record.digest == _ANY_CONTENT or record.digest == file_digest(self.path / record.name)
         return False
@@ -153,17 +175,21 @@ class OutputFolder:
             for name in names:  # Work takes long enough for someone to have changed the old file meanwhile.
                 self.check_replaceable(name, self.claims[name].subject)
             for name in names:
-                staged, path, record = self.staging.scratch / name, self.path / name, self.claims[name]
-                record = replace(record, digest=digests[name], row=row or record.row)
-                with self._recording(record):
-                    path.parent.mkdir(exist_ok=True)
-                    if staged.is_dir() or path.parent.stat().st_dev != staged.stat().st_dev:
-                        self.remove(name)  # No rename replaces a folder, or reaches another disk.
-                        shutil.move(staged, path)
-                    else:
-                        staged.replace(path)
+                claimed = self.claims[name]
+                with self._recording(replace(claimed, digest=digests[name], row=row or claimed.row)):
+                    self._move_into_place(name)
                 _delete(self._hidden / _OUTDATED / name)
         return [self.path / name for name in names]
+
+    def _move_into_place(self, name: str) -> None:
+        staged = self.staging.scratch / name
+        path = self.path / name
+        path.parent.mkdir(exist_ok=True)
+        if staged.is_dir() or path.parent.stat().st_dev != staged.stat().st_dev:
+            self.remove(name)  # A rename can neither replace a folder nor reach another disk.
+            shutil.move(staged, path)
+        else:
+            staged.replace(path)
 
     @contextmanager
     def writing(self, name: str, row: Row | None = None) -> Iterator[Path]:
@@ -178,7 +204,8 @@ class OutputFolder:
 
         `is_own` recognises one that has no record.
         """
-        record, path = replace(self.plan(name, subject), digest=_ANY_CONTENT), self.path / name
+        path = self.path / name
+        record = self.plan(name, subject, digest=_ANY_CONTENT)
         self.protect_inputs([name])
         if self.records.get(name) or not is_own(path):
             self.claim([record])
@@ -191,6 +218,7 @@ class OutputFolder:
                 self.records.file_for(name).unlink(missing_ok=True)
 
     def write_record(self, record: Record) -> None:
+        """Write a record without touching its file."""
         with self._recording(record):
             pass
 
@@ -198,45 +226,47 @@ class OutputFolder:
     def _recording(self, record: Record) -> Iterator[None]:
         """Write a record ahead of the change that it describes, so that `_recover` can finish it after a kill."""
         file = self.records.file_for(record.name)
+        pending = file.with_suffix(".pending")
         with about(self.path / record.name), self.lock:
-            file.with_suffix(".pending").write_text(json.dumps(asdict(record)))
+            pending.write_text(json.dumps(asdict(record)))
             try:
                 yield
             except BaseException:
                 self._recover()
                 raise
-            file.with_suffix(".pending").replace(file)
+            pending.replace(file)
 
     def remove(self, name: str) -> None:
+        """Delete a result and its record."""
+        removed = self._run_folder / "removed"
         with about(self.path / name), self.lock:
-            self._discard(name, self.staging.scratch.with_name("removed"))
-            _delete(self.staging.scratch.with_name("removed"))
+            self._move_away(name, removed)
+            _delete(removed)
 
     def set_aside_outdated(self, sources: Iterable[Source]) -> None:
         """Hide unchanged results whose input has changed since, so that no later command takes them for current."""
-        contents = {source.path_digest: source.content_digest for source in sources if source.content_digest}
+        content_now = {source.path_digest: source.content_digest for source in sources if source.content_digest}
         with about(self.path), self.lock:
-            for old in self.records:
-                is_outdated = old.command == self.command and contents.get(old.source, old.content) != old.content
-                if is_outdated and self.is_unchanged(old):
-                    self._discard(old.name, place := self._hidden / _OUTDATED / old.name)
-                    log.warning("%s: its input has changed, so it was moved to %s.", self.path / old.name, place)
+            for record in self.records:
+                input_has_changed = record.source in content_now and content_now[record.source] != record.content
+                if record.command == self.command and input_has_changed and self.is_unchanged(record):
+                    place = self._hidden / _OUTDATED / record.name
+                    self._move_away(record.name, place)
+                    log.warning("%s: its input has changed, so it was moved to %s.", self.path / record.name, place)
 
     def claims_of_others(self) -> list[Record]:
-        """The claims of other runs that are still going. What a killed run left in staging is removed."""
-        from filelock import FileLock, Timeout
-
+        """Return the claims of other runs that are still going, and remove what killed runs left in staging."""
         claims = []
-        for run in set(self._hidden.glob("run-*")) - {self.staging.scratch.parent}:
-            try:
-                FileLock(run / "lock").acquire(timeout=0).lock.release()
-                shutil.rmtree(run, ignore_errors=True)
-            except Timeout:
-                claims += [Record(**each) for file in run.glob("claims.json") for each in json.loads(file.read_bytes())]
+        for run_folder in set(self._hidden.glob("run-*")) - {self._run_folder}:
+            claims_file = run_folder / "claims.json"
+            if not _is_locked(run_folder / "lock"):
+                shutil.rmtree(run_folder, ignore_errors=True)
+            elif claims_file.exists():
+                claims += [Record(**fields) for fields in json.loads(claims_file.read_bytes())]
         return claims
 
-    def _discard(self, name: str, place: Path) -> None:
-        """One rename takes a result away, so a kill cannot leave half of a folder."""
+    def _move_away(self, name: str, place: Path) -> None:
+        """Move a result to `place` and delete its record. It is one rename, so a kill cannot leave half a folder."""
         _delete(place)
         place.parent.mkdir(parents=True, exist_ok=True)
         if os.path.lexists(self.path / name):
@@ -246,19 +276,36 @@ class OutputFolder:
     def _recover(self) -> None:
         """Keep each pending record whose file reached its place, and drop the others."""
         for file in self._hidden.glob("*.pending"):
-            if (record := read_record(file)) and self.is_unchanged(record):
+            record = read_record(file)
+            if record and self.is_unchanged(record):
                 file.replace(file.with_suffix(".json"))
             file.unlink(missing_ok=True)
 
 
 def covers(new: Subject, old: Subject) -> bool:
-    """Whether every patient or model of an old result is also among those of the new one."""
+    """Return whether every patient or model of an old result is also among those of the new one."""
     keys = {key for member in new for key in member}
     return all(keys.intersection(member) for member in old)
 
 
+def _is_locked(lock_file: Path) -> bool:
+    from filelock import FileLock, Timeout
+
+    try:
+        with FileLock(lock_file, timeout=0):
+            return False
+    except Timeout:
+        return True
+
+
+def _is_empty_folder(path: Path) -> bool:
+    return path.is_dir() and not any(path.iterdir())
+
+
 def _inode(path: Path) -> tuple[int, int]:
-    return path.stat().st_dev, path.stat().st_ino
+    """Return the device and inode numbers, which identify a file under any of its names."""
+    status = path.stat()
+    return status.st_dev, status.st_ino
 
 
 def _delete(path: Path) -> None:

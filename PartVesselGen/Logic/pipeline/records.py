@@ -10,7 +10,12 @@ from typing import Any
 
 from PartVesselGen.Logic.pipeline.sources import Subject, digest
 
-HIDDEN, SUMMARY, MANIFEST = ".partvesselgen", "summary.csv", "manifest.csv"
+HIDDEN = ".partvesselgen"
+"""The subfolder for records, locks and staged files."""
+SUMMARY = "summary.csv"
+"""The table of a folder of extracted cases."""
+MANIFEST = "manifest.csv"
+"""The table of a folder of generated cases."""
 MODEL_MARK = "model "
 """Starts the key that identifies a model in a subject."""
 RECORD_VERSION = 1
@@ -18,6 +23,8 @@ RECORD_VERSION = 1
 
 @dataclass(frozen=True)
 class Record:
+    """What is known about one result in an output folder."""
+
     name: str
     """The file or folder, relative to the output folder."""
     command: str
@@ -32,7 +39,7 @@ class Record:
     case_settings: str = ""
     """Digest of those options that shape the case, whatever its format."""
     digest: str = ""
-    """Of the file as it was written."""
+    """Digest of the file as it was written."""
     row: dict[str, Any] = field(default_factory=dict)
     """The case's row in the summary or manifest."""
     version: int = RECORD_VERSION
@@ -45,17 +52,23 @@ class Records:
         self.folder = folder
 
     def file_for(self, name: str) -> Path:
+        """Return where the record of the result `name` is kept."""
         return self.folder / HIDDEN / f"{digest(ascii(name))}.json"
 
     def get(self, name: str) -> Record | None:
         return read_record(self.file_for(name)) or self.migrated.get(name)
 
     def __iter__(self) -> Iterator[Record]:
-        """The records whose files are still there."""
-        current = {r.name: r for r in map(read_record, sorted(self.folder.glob(f"{HIDDEN}/*.json"))) if r}
-        return (record for name, record in (self.migrated | current).items() if (self.folder / name).exists())
+        """Yield the records whose files are still there."""
+        by_name = dict(self.migrated)
+        for file in sorted(self.folder.glob(f"{HIDDEN}/*.json")):
+            record = read_record(file)
+            if record:
+                by_name[record.name] = record
+        return (record for record in by_name.values() if (self.folder / record.name).exists())
 
     def paths(self, command: str) -> set[Path]:
+        """Return the resolved paths of one command's results."""
         return {(self.folder / record.name).resolve() for record in self if record.command == command}
 
     @cached_property
@@ -66,9 +79,10 @@ class Records:
 
 
 def read_record(path: Path) -> Record | None:
-    """None if it is absent, damaged or from a later release, so that its file counts as a user's and is kept."""
+    """Return None for a record that is absent, damaged or from a later release. Its file then counts as a user's."""
     with suppress(OSError, TypeError, ValueError):
         record = Record(**json.loads(path.read_bytes()))
-        if record.version == RECORD_VERSION and not {"..", "/"} & set(Path(record.name).parts):
+        stays_in_folder = {"..", "/"}.isdisjoint(Path(record.name).parts)
+        if record.version == RECORD_VERSION and stays_in_folder:
             return record
     return None

@@ -17,6 +17,7 @@ Result = TypeVar("Result")
 log = logging.getLogger(__name__)
 
 MAX_LISTED = 10
+"""The most case names in one message about a repeated failure."""
 
 
 @dataclass(repr=False)
@@ -63,7 +64,7 @@ class Run:
     """The cause for each case that has failed so far."""
 
     def open_folder(self, path: FilePath, inputs: Iterable[Source] = (), command: str = "") -> OutputFolder:
-        """An output folder that stays open until the command ends."""
+        """Open an output folder, which stays open until the command ends."""
         return self.at_exit.enter_context(OutputFolder(path, command or self.command, self.overwrite, inputs))
 
     def for_each(
@@ -79,18 +80,23 @@ class Run:
     ) -> list[Any]:
         """Run `job` on each source, then `finish` on its result, and return what `finish` gave, by case name.
 
-        `job` runs wherever the executor puts it, unless `here` is set, and `finish` always in this process. `count` is
-        for sources that are made on demand. If every case fails, and no `others_done`, the error is raised.
+        A case that fails is added to `failed`. If every case fails, the error is raised.
+
+        Args:
+            label: What the progress is shown as.
+            sources: The cases.
+            job: The work on one case. It runs wherever the executor puts it.
+            finish: Takes a source and its job's result. It always runs in this process.
+            count: The number of sources, if they are made on demand.
+            here: Run `job` in this process too.
+            others_done: The command has finished other cases, so no error is raised even if all of these fail.
         """
         if count is None:
-            count = len(sources := list(sources))
+            sources = list(sources)
+            count = len(sources)
 
         def is_local(source: Source) -> bool:
-            """A node cannot leave this process. Several files are read in children, as a reader may crash."""
-            if here or isinstance(source.content, Node) or source.is_chunked:
-                return True
-            is_worth_a_child = count > 1 and (self.executor.jobs > 1 or not isinstance(source.content, Case))
-            return not (self.executor.scheduler or is_worth_a_child)
+            return here or self._runs_in_this_process(source, count)
 
         results: dict[str, Any] = {}
         failures = _Failures()
@@ -100,8 +106,9 @@ class Run:
                 try:
                     results[source.name] = guarded(finish, source, future.result())
                 except (InputError, InternalError) as error:
-                    self.failed[source.name] = self.spell(failures.add(source, error))
-                if results or others_done:  # Until one case works, the refusal may be all there is to say.
+                    message = failures.add(source, error)
+                    self.failed[source.name] = self.spell(message)
+                if results or others_done:  # Until one case works, the error may yet be raised, and so be told twice.
                     failures.log_new_causes()
                 self.progress(label, done, count)
             if failures.by_cause and not results and not others_done:
@@ -111,39 +118,67 @@ class Run:
             failures.log_repeats()
         return [results[name] for name in sorted(results)]
 
+    def _runs_in_this_process(self, source: Source, count: int) -> bool:
+        """Return whether the job for one of `count` sources stays here, or goes to a child process or a cluster."""
+        if isinstance(source.content, Node):  # A node cannot leave this process.
+            return True
+        if source.is_chunked:  # Its blocks are sent out instead.
+            return True
+        if self.executor.scheduler:
+            return False
+        if count <= 1:
+            return True
+        # Several files are read in children even with one job, as a reader may crash.
+        return self.executor.jobs <= 1 and isinstance(source.content, Case)
+
+
+@dataclass(frozen=True)
+class _Failure:
+    case: str
+    message: str
+    error: Exception
+
 
 class _Failures:
     """Groups failures by cause, so that one mistake in a thousand files is told once."""
 
     def __init__(self) -> None:
-        self.by_cause: dict[str, list[tuple[str, str, Exception]]] = {}
+        self.by_cause: dict[str, list[_Failure]] = {}
         self._logged: set[str] = set()
 
     def add(self, source: Source, error: Exception) -> str:
-        """Returns the message, which starts with the file or case."""
+        """Record a failure, and return its message, which starts with the file or case."""
         message = str(error) if getattr(error, "named", False) else f"{source.title}: {error}"
-        cause = message.removeprefix(source.title).partition(": ")[2] or message  # It may name an output instead.
-        self.by_cause.setdefault(cause, []).append((source.name, message, error))
+        # The cause follows the first name in the message, which may be that of an output and not of the source.
+        cause = message.removeprefix(source.title).partition(": ")[2] or message
+        self.by_cause.setdefault(cause, []).append(_Failure(source.name, message, error))
         return message
 
     def log_new_causes(self) -> None:
-        for cause in [cause for cause in self.by_cause if cause not in self._logged]:
-            _, message, error = self.by_cause[cause][0]
-            log.error("%s", "".join([*getattr(error, "__notes__", ()), message]))
-            self._logged.add(cause)
+        """Log the first failure of each cause that is not logged yet, after its traceback if it has one."""
+        for cause, failures in self.by_cause.items():
+            if cause not in self._logged:
+                first = failures[0]
+                notes = "".join(getattr(first.error, "__notes__", ()))
+                log.error("%s", notes + first.message)
+                self._logged.add(cause)
 
     def log_repeats(self) -> None:
-        for first, *others in ([name for name, _, _ in group] for group in self.by_cause.values()):
+        """Log, for each cause, which further cases failed for it."""
+        for first, *others in self.by_cause.values():
             if others:
-                listed = ", ".join(others[:MAX_LISTED]) + ", ..." * (len(others) > MAX_LISTED)
-                log.error("%d more failed for the same cause as %s: %s", len(others), first, listed)
+                listed = ", ".join(failure.case for failure in others[:MAX_LISTED])
+                if len(others) > MAX_LISTED:
+                    listed += ", ..."
+                log.error("%d more failed for the same cause as %s: %s", len(others), first.case, listed)
 
     def as_error(self) -> Exception:
-        """The error for a run in which every case failed. A fault of ours is never passed off as bad input."""
-        cause = max(self.by_cause, key=lambda cause: isinstance(self.by_cause[cause][0][2], InternalError))
-        _, message, error = self.by_cause[cause][0]
+        """Return the error for a run in which every case failed. A bug is never passed off as bad input."""
+        for cause, (first, *_) in self.by_cause.items():
+            if isinstance(first.error, InternalError):
+                self._logged.add(cause)
+                first.error.args = (first.message,)
+                return first.error
+        cause, (first, *_) = next(iter(self.by_cause.items()))
         self._logged.add(cause)
-        if isinstance(error, InternalError):
-            error.args = (message,)
-            return error
-        return InputError(message, named=True)
+        return InputError(first.message, named=True)

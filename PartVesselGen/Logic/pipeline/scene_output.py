@@ -9,20 +9,27 @@ from PartVesselGen.Logic.vessels import Case
 
 
 def case_nodes(scene: Any, cases: Sequence[Case], unchanged: Mapping[str, object] | None = None) -> list[Any]:
-    """A case node for each case; only the first is shown. A case node among the `unchanged` inputs is reused."""
+    """Return a case node for each case. Only the first is shown.
+
+    `unchanged` maps case names to inputs that the command left as they were. A case node among them is reused.
+    """
     from PartVesselGen.Logic.scene.builders import all_or_nothing
     from PartVesselGen.Logic.scene.case_nodes import add_case, case_node, is_case_node
 
     nodes: list[Any] = []
     with all_or_nothing(scene):
         for case in cases:
-            known = (unchanged or {}).get(case.name)
-            is_there = isinstance(known, Node) and is_case_node(known) and known.GetScene() is scene
-            nodes.append(known if is_there else case_node(scene, add_case(scene, case, visible=not nodes)))
+            given = unchanged.get(case.name) if unchanged else None
+            if isinstance(given, Node) and is_case_node(given) and given.GetScene() is scene:
+                nodes.append(given)
+            else:
+                folder = add_case(scene, case, visible=not nodes)
+                nodes.append(case_node(scene, folder))
     return nodes
 
 
 def table_nodes(scene: Any, tables: Mapping[str, Sequence[Row]]) -> list[Any]:
+    """Add and return a table node for each named list of rows."""
     from PartVesselGen.Logic.scene.builders import all_or_nothing, table_node
 
     with all_or_nothing(scene):

@@ -3,7 +3,6 @@
 import copy
 import hashlib
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,8 +15,14 @@ from PartVesselGen.Logic.formats.nrrd_metaimage import data_files
 from PartVesselGen.Logic.runtime import FilePath, InputError
 from PartVesselGen.Logic.vessels import Case, LabelVolume
 
+DIGEST_LENGTH = 24
+"""The number of hexadecimal digits that are kept of a SHA-256 digest."""
 IDENTITY_KEYS = 6
+"""How many centerline steps, and how many branches, identify a case in memory."""
+_GRID_STEPS_PER_MM = 1e4
+"""Points are rounded to this grid before they are hashed."""
 _HASH_FACTORS = np.frombuffer(hashlib.sha384().digest(), "<i8")
+"""Six fixed, random-looking integers. Their dot product with a pair of points is the hash for MinHash."""
 
 
 @runtime_checkable
@@ -60,25 +65,35 @@ class Source:
             from PartVesselGen.Logic.scene.inputs import files_of
 
             return files_of(self.content)
-        return [self.content, *data_files(self.content)] if isinstance(self.content, Path) else []
+        if isinstance(self.content, Path):
+            return [self.content, *data_files(self.content)]
+        return []
 
     @property
     def path_digest(self) -> str:
+        """A digest of where the file is. It is empty for an input in memory."""
         return path_digest(self.content) if isinstance(self.content, Path) else ""
 
     @cached_property
     def content_digest(self) -> str:
-        """Empty for an input in memory or an unreadable file, which is therefore never skipped as finished."""
-        with suppress(OSError):
-            if isinstance(self.content, Path):
-                return stat_digest(self.content) if self.is_chunked else digest("".join(map(file_digest, self.files)))
-        return ""
+        """A digest of what the files hold.
+
+        It is empty for an input in memory or an unreadable file, which is therefore never skipped as finished.
+        """
+        if not isinstance(self.content, Path):
+            return ""
+        try:
+            if self.is_chunked:
+                return stat_digest(self.content)
+            return digest("".join(map(file_digest, self.files)))
+        except OSError:
+            return ""
 
     @cached_property
     def identity(self) -> list[str]:
         """Digests that identify the patient. A file keeps its identity if it is moved or edited, but not both."""
         if isinstance(self.content, Path):
-            return list(filter(None, (self.path_digest, self.content_digest)))
+            return [each for each in (self.path_digest, self.content_digest) if each]
         if isinstance(self.content, Case):
             return case_identity(self.content)
         return [*map(path_digest, self.files), *_node_identity(self.content)]
@@ -90,54 +105,82 @@ class Source:
 
 
 def cohort_subject(sources: Iterable[Source]) -> Subject:
-    """The subject of a result about all these inputs. A folder stays the same cohort as files come and go."""
-    return [source.identity + ([path_digest(source.found_in)] if source.found_in else []) for source in sources]
+    """Return the subject of a result about all these inputs. A folder stays the same cohort as files come and go."""
+    subject = []
+    for source in sources:
+        keys = list(source.identity)
+        if source.found_in:
+            keys.append(path_digest(source.found_in))
+        subject.append(keys)
+    return subject
 
 
 def case_identity(case: Case) -> list[str]:
-    """Digests of a few centerline steps and branches, chosen by MinHash so that a correction keeps most of them.
+    """Return digests of a few centerline steps and branches, chosen by MinHash so that a correction keeps most of them.
 
     Each is a pair of points, since two patients may well share a single point, such as a root at the origin.
     """
-    lines = [np.rint(branch.points_mm * 1e4).astype(np.int64) for tree in case.trees for branch in tree.branches]
-    keys = []
-    for pairs in ([(line[:-1], line[1:]) for line in lines], [(line[:1], line[-1:]) for line in lines]):
-        undirected = np.concatenate([np.hstack([a + b, abs(a - b)]) for a, b in pairs] or [np.zeros((0, 6), np.int64)])
-        keys += undirected[np.argsort(undirected @ _HASH_FACTORS, kind="stable")[:IDENTITY_KEYS]].tolist()
-    return [digest(ascii(key)) for key in keys]
+    branches = [branch for tree in case.trees for branch in tree.branches]
+    if not branches:
+        return []
+    lines = [np.rint(branch.points_mm * _GRID_STEPS_PER_MM).astype(np.int64) for branch in branches]
+    steps = np.concatenate([_undirected_pairs(line[:-1], line[1:]) for line in lines])
+    branch_ends = np.concatenate([_undirected_pairs(line[:1], line[-1:]) for line in lines])
+    return _min_hash(steps) + _min_hash(branch_ends)
+
+
+def _undirected_pairs(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Return six numbers for each pair of points, which stay the same if a new root swaps the two."""
+    return np.hstack([starts + ends, abs(starts - ends)])
+
+
+def _min_hash(pairs: np.ndarray) -> list[str]:
+    """Return digests of the pairs with the smallest hashes."""
+    smallest = np.argsort(pairs @ _HASH_FACTORS, kind="stable")[:IDENTITY_KEYS]
+    return [digest(ascii(pair)) for pair in pairs[smallest].tolist()]
 
 
 def _node_identity(node: Any) -> list[str]:
+    """Return digests of what a node holds, or none if it cannot be read. Loading it then gives the cause."""
     from PartVesselGen.Logic.scene.inputs import content_of
 
-    with suppress(InputError):  # Loading it gives the cause.
-        if node.IsA("vtkMRMLVolumeNode"):
-            voxels = node.GetImageData() and node.GetImageData().GetPointData().GetScalars()
-            return [] if voxels is None else [digest(bytes(voxels))]
-        if isinstance(content := content_of(node, all_segments=True, radius_mm=1.0), Case):
-            return case_identity(content)
-        return [digest((content.labels if isinstance(content, LabelVolume) else content.points_mm).tobytes())]
-    return []
+    if node.IsA("vtkMRMLVolumeNode"):
+        image = node.GetImageData()
+        voxels = image.GetPointData().GetScalars() if image else None
+        return [] if voxels is None else [digest(bytes(voxels))]
+    try:
+        content = content_of(node, all_segments=True, radius_mm=1.0)
+    except InputError:
+        return []
+    if isinstance(content, Case):
+        return case_identity(content)
+    array = content.labels if isinstance(content, LabelVolume) else content.points_mm
+    return [digest(array.tobytes())]
 
 
 def scene_for(scene: Any, *inputs: Any) -> Any:
-    """Where results go: the scene that was given, or else that of the first node among the inputs, or None."""
-    if scene is not None and not hasattr(scene, "GetSubjectHierarchyNode"):
-        raise InputError(f"the scene is of type {type(scene).__name__}. Give an MRML scene, such as slicer.mrmlScene.")
-    contents = (each.content if isinstance(each, Source) else each for each in inputs)
-    scenes = (scene, *(content.GetScene() for content in contents if isinstance(content, Node)))
-    return next((each for each in scenes if each is not None), None)
+    """Return the scene for the results: the one that was given, or that of the first node among the inputs, or None."""
+    if scene is not None:
+        if not hasattr(scene, "GetSubjectHierarchyNode"):
+            advice = "Give an MRML scene, such as slicer.mrmlScene."
+            raise InputError(f"the scene is of type {type(scene).__name__}. {advice}")
+        return scene
+    for each in inputs:
+        content = each.content if isinstance(each, Source) else each
+        if isinstance(content, Node) and content.GetScene() is not None:
+            return content.GetScene()
+    return None
 
 
 def points_of(point_list: Node) -> list[list[float]]:
-    """The RAS points of a markups node."""
+    """Return the RAS points of a markups node."""
     from PartVesselGen.Logic.scene.inputs import points_in
 
     return list(points_in(point_list).tolist())
 
 
 def digest(data: str | bytes) -> str:
-    return hashlib.sha256(data.encode() if isinstance(data, str) else data).hexdigest()[:24]
+    return hashlib.sha256(data.encode() if isinstance(data, str) else data).hexdigest()[:DIGEST_LENGTH]
 
 
 def path_digest(path: Path) -> str:
@@ -145,9 +188,13 @@ def path_digest(path: Path) -> str:
 
 
 def file_digest(path: Path) -> str:
-    """A digest of a file's bytes. That of a folder covers every name and byte under it, so any addition shows."""
-    if path.is_dir():
-        entries = [] if path.is_symlink() else sorted(path.iterdir())
-        return digest(ascii([(e.name, file_digest(e) if e.is_dir() or e.is_file() else "") for e in entries]))
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:24]
+    """Return a digest of a file's bytes. A folder's covers every name and byte under it, so any addition shows."""
+    if not path.is_dir():
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:DIGEST_LENGTH]
+    entries = []
+    if not path.is_symlink():
+        for entry in sorted(path.iterdir()):
+            has_content = entry.is_dir() or entry.is_file()
+            entries.append((entry.name, file_digest(entry) if has_content else ""))
+    return digest(ascii(entries))

@@ -19,10 +19,11 @@ from PartVesselGen.Logic.runtime.executor import Executor
 
 @contextmanager
 def unfinished(result: Path, *job: object) -> Iterator[Path]:
-    """A hidden working folder for a result. The same job finds it again after a stop, and another empties it."""
+    """Yield a hidden working folder for a result. The same job finds it again after a stop, and another empties it."""
     work = result.resolve().with_name(f".unfinished-{result.name}")
+    marker = work / digest(ascii(job))
     with about(work):
-        if not (marker := work / digest(ascii(job))).exists():
+        if not marker.exists():
             shutil.rmtree(work, ignore_errors=True)
             work.mkdir(parents=True)
             marker.touch()
@@ -31,23 +32,35 @@ def unfinished(result: Path, *job: object) -> Iterator[Path]:
 
 
 def stage_store(store: ZarrWriter, name: str, staging: Staging) -> None:
+    """Move a finished store from its working folder to staging."""
     with staging.file(name) as path:
         store.path.rename(path)
 
 
 def copy_to_zarr(path: Path, name: str, staging: Staging, options: ReadOptions, executor: Executor) -> None:
     """Stage a voxel-for-voxel copy of a scan or mask."""
-    if options.units not in (None, "mm") if is_chunked(path) else options.voxel_mm:
+    is_store = is_chunked(path)
+    has_wrong_option = options.units not in (None, "mm") if is_store else bool(options.voxel_mm)
+    if has_wrong_option:
         raise InputError("`units` is for files, and `voxel_mm`, in mm, for stores and slices. Swap them.")
-    if is_chunked(path):
-        volume = open_chunked(path, options.voxel_mm)
-        depth = slab_depth(volume.shape, volume.dtype)
-        with unfinished(staging.folder / name, volume) as work:
-            store = create_store(work / name, volume.shape, volume.dtype, volume.grid(), depth)
-            calls = [(volume, start, depth, store) for start in range(0, volume.shape[0], depth)]
-            list(executor.map(_copy_slab, calls, "Converting"))
-            return stage_store(store, name, staging)
-    # A file can be read only from its start, so this does not resume.
+    if is_store:
+        _copy_chunked(open_chunked(path, options.voxel_mm), name, staging, executor)
+    else:
+        _copy_file(path, name, staging, options, executor)
+
+
+def _copy_chunked(volume: ChunkedVolume, name: str, staging: Staging, executor: Executor) -> None:
+    """Copy a store or a stack of slices slab by slab, in parallel. A stopped copy resumes."""
+    depth = slab_depth(volume.shape, volume.dtype)
+    with unfinished(staging.folder / name, volume) as work:
+        store = create_store(work / name, volume.shape, volume.dtype, volume.grid(), depth)
+        calls = [(volume, start, depth, store) for start in range(0, volume.shape[0], depth)]
+        list(executor.map(_copy_slab, calls, "Converting"))
+        stage_store(store, name, staging)
+
+
+def _copy_file(path: Path, name: str, staging: Staging, options: ReadOptions, executor: Executor) -> None:
+    """Copy a file slab by slab. It can be read only from its start, so a stopped copy does not resume."""
     file = open_volume(path, options.nifti_form, options.units, needs_unit=True)
     if len(file.shape) > 3:
         raise InputError("it has several values or layers in each voxel. Give a volume with one.")
