@@ -30,13 +30,15 @@ COMMANDS = {
 
 
 def command_class(name: str) -> "type[Command[Any]]":
-    module, kind = COMMANDS[name]
-    return getattr(import_module(f"{__name__}.{module}"), kind)
+    """Import and return the class of the command with this name."""
+    module, class_name = COMMANDS[name]
+    return getattr(import_module(f"{__name__}.{module}"), class_name)
 
 
 def command_title(name: str) -> str:
     """Return the first line of a command's docstring, without importing the command."""
-    module, kind = COMMANDS[name]
-    statements = ast.parse(resources.files(__name__).joinpath(f"{module}.py").read_bytes()).body
-    found = next(each for each in statements if isinstance(each, ast.ClassDef) and each.name == kind)
-    return (ast.get_docstring(found) or "").partition("\n")[0]
+    module, class_name = COMMANDS[name]
+    source = resources.files(__name__).joinpath(f"{module}.py").read_bytes()
+    classes = {each.name: each for each in ast.parse(source).body if isinstance(each, ast.ClassDef)}
+    docstring = ast.get_docstring(classes[class_name]) or ""
+    return docstring.partition("\n")[0]

@@ -1,4 +1,4 @@
-"""What every command is: a frozen dataclass of options, which can run itself and describe its result."""
+"""The base of every command: a frozen dataclass of options that can run itself and describe its result."""
 
 import inspect
 import math
@@ -13,7 +13,7 @@ from PartVesselGen.Logic.pipeline.run import Run
 from PartVesselGen.Logic.runtime import POSITIONAL, InputError, Progress, option, silent
 from PartVesselGen.Logic.runtime.errors import OUT_OF_MEMORY, is_out_of_memory
 from PartVesselGen.Logic.runtime.executor import Executor
-from PartVesselGen.Logic.runtime.options import PYTHON_ONLY, Options, as_text
+from PartVesselGen.Logic.runtime.options import PYTHON_ONLY, Option, Options, as_text
 
 Result = TypeVar("Result")
 Parameters = ParamSpec("Parameters")
@@ -38,7 +38,8 @@ class Command(Options, ABC, Generic[Result]):
         """Do the job. `spell` puts an interface's own names for options into the messages that are kept."""
         try:
             with self._executor() as executor, ExitStack() as at_exit:
-                result = self._execute(run := Run(executor, self._report, spell, self.name, self.overwrite, at_exit))
+                run = Run(executor, self._report_progress, spell, self.name, self.overwrite, at_exit)
+                result = self._execute(run)
                 executor.keep_cache = bool(run.failed)
                 return result
         except (MemoryError, RuntimeError) as error:
@@ -49,38 +50,54 @@ class Command(Options, ABC, Generic[Result]):
             raise stopped.args[0] from None
 
     @abstractmethod
-    def _execute(self, run: Run) -> Result: ...
+    def _execute(self, run: Run) -> Result:
+        """Do the command's own work."""
 
     def summary(self, result: Any) -> str:
-        """What the command line prints for people."""
+        """Return the text that the command line prints for people."""
         return f"Cases: {count_cases(result)}. See {', '.join(map(str, result.files))}."
 
     def to_json(self, result: Any) -> dict[str, Any]:
-        """What the command line prints for programs."""
+        """Return the data that the command line prints as JSON."""
         return {key: value for key, value in vars(result).items() if key != "nodes"}
 
     def as_arguments(self) -> list[str]:
-        """The command line that does the same, in a form in which no text of the user's is taken for an option."""
-        flags, positional, given = list[str](), list[str](), self.passed() | self.changed()
-        for name, each in self.options().items():
-            if name not in given or each.flag == PYTHON_ONLY:
+        """Return the equivalent command line, in a form in which no text of the user's is taken for an option."""
+        given = self.passed() | self.changed()
+        flags: list[str] = []
+        positional: list[str] = []
+        for name, declared in self.options().items():
+            if name not in given or declared.flag == PYTHON_ONLY:
                 continue
-            if each.flag == POSITIONAL:
-                positional += map(str, given[name] if isinstance(given[name], list | tuple) else [given[name]])
-            elif each.kind is bool:
-                flags += [each.flag] * (given[name] != each.default)
-            elif given[name] != ():
-                flags += [f"{each.flag}={as_text(value)}" for value in (given[name] if each.repeat else [given[name]])]
-        return [self.name, *flags, *["--"] * bool(positional), *positional]
+            value = given[name]
+            if declared.flag != POSITIONAL:
+                flags += _as_flags(declared, value)
+            elif isinstance(value, list | tuple):
+                positional += map(str, value)
+            else:
+                positional.append(str(value))
+        if positional:
+            return [self.name, *flags, "--", *positional]
+        return [self.name, *flags]
 
     def _executor(self) -> Executor:
-        return Executor(progress=self._report)
+        return Executor(progress=self._report_progress)
 
-    def _report(self, label: str, done: float, total: float) -> None:
+    def _report_progress(self, label: str, done: float, total: float) -> None:
         try:
             self.progress(label, done, total)
         except Exception as error:
             raise _Stopped(error) from None
+
+
+def _as_flags(declared: Option, value: Any) -> list[str]:
+    """Return the arguments that give an option this value on the command line."""
+    if declared.kind is bool:
+        return [] if value == declared.default else [declared.flag]
+    if value == ():
+        return []
+    values = value if declared.repeat else [value]
+    return [f"{declared.flag}={as_text(each)}" for each in values]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -100,7 +117,7 @@ class ClusterCommand(Command[Result]):
             raise InputError("`workers` is for this machine. Leave it out, or leave out `scheduler`.")
 
     def _executor(self) -> Executor:
-        return Executor(1, self.scheduler, self.workers, self._report)
+        return Executor(scheduler=self.scheduler, workers=self.workers, progress=self._report_progress)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -112,33 +129,41 @@ class ParallelCommand(ClusterCommand[Result]):
     jobs: int = option("Cases to work on at a time.", 1, within=(1, math.inf))
 
     def _executor(self) -> Executor:
-        return Executor(self.jobs, self.scheduler, self.workers, self._report)
+        return Executor(self.jobs, self.scheduler, self.workers, self._report_progress)
 
 
 def cases_title(rows: list[dict[str, Any]]) -> str:
-    """What to call a node that is about these cases."""
+    """Return a name for a node about these cases: the case's own, or else their number."""
     return str(rows[0]["case"]) if len(rows) == 1 else f"{len(rows)} cases"
 
 
 def count_cases(result: Any) -> str:
+    """Return a text such as "3 done, 1 failed" for a `Report`."""
     skipped = sum(row.get("status") == "skipped" for row in result.cases)
     counts = {"done": len(result.cases) - skipped, "skipped as finished": skipped, "failed": len(result.failed)}
     return ", ".join(f"{count} {what}" for what, count in counts.items() if count)
 
 
 def as_function(command: Callable[Parameters, Command[Result]]) -> Callable[Parameters, Result]:
-    """The command as a Python function, whose signature and `Args` come from its fields."""
-    described: Any = command
+    """Return the command as a Python function, whose signature and `Args` come from its fields."""
+    command_type: Any = command
 
     def function(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Result:
         return command(*arguments, **keywords).run()
 
-    lines = (f"{name}: {each.description}" for name, each in described.options().items())
-    args = "\n".join(textwrap.fill(line, 116, initial_indent=" " * 4, subsequent_indent=" " * 8) for line in lines)
-    function.__doc__ = inspect.cleandoc(described.__doc__).replace("Returns:", f"Args:\n{args}\n\nReturns:", 1)
-    function.__name__ = function.__qualname__ = described.name.replace("-", "_")
-    described.__init__.__qualname__ = function.__name__  # Python names it in the error for a missing argument.
+    name = command_type.name.replace("-", "_")
+    function.__name__ = name
+    function.__qualname__ = name
     function.__module__ = "PartVesselGen.Logic.api"
-    parameters = list(inspect.signature(described.__init__).parameters.values())[1:]
+    function.__doc__ = _docstring_with_args(command_type)
+    command_type.__init__.__qualname__ = name  # Python names it in the error for a missing argument.
+    _self, *parameters = inspect.signature(command_type.__init__).parameters.values()
     function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     return function
+
+
+def _docstring_with_args(command_type: Any) -> str:
+    """Return a command's docstring with an `Args` section, made from its options, before `Returns`."""
+    wrapper = textwrap.TextWrapper(116, initial_indent=" " * 4, subsequent_indent=" " * 8)
+    args = "\n".join(wrapper.fill(f"{name}: {each.description}") for name, each in command_type.options().items())
+    return inspect.cleandoc(command_type.__doc__).replace("Returns:", f"Args:\n{args}\n\nReturns:", 1)

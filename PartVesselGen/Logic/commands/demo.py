@@ -1,4 +1,4 @@
-"""`demo`: the main job, with no input needed."""
+"""`demo`: a short tour of generation and comparison that needs no input."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,12 +10,17 @@ from PartVesselGen.Logic.commands.generate import Generate
 from PartVesselGen.Logic.commands.options import out_option
 from PartVesselGen.Logic.generator.shipped import SAMPLE, SAMPLE_SCAN
 from PartVesselGen.Logic.pipeline.options import MeshOptions
+from PartVesselGen.Logic.pipeline.output_folder import OutputFolder
 from PartVesselGen.Logic.pipeline.records import MANIFEST
 from PartVesselGen.Logic.pipeline.run import Run
 from PartVesselGen.Logic.pipeline.writing import WRITERS, has_mrml
 from PartVesselGen.Logic.runtime import FilePath
 
-CASES, PICTURE, SCENE = 3, "vessels.png", "scene.mrb"
+CASES = 3
+"""How many cases each model makes."""
+FORMATS = "vtp,swc,stl"
+PICTURE = "vessels.png"
+SCENE = "scene.mrb"
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,24 +56,38 @@ class Demo(Command[dict[str, Path]]):
     def _execute(self, run: Run) -> dict[str, Path]:
         from PartVesselGen.Logic.plotting.render import draw_cases
 
-        out, shared = Path(self.out), dict[str, Any](overwrite=self.overwrite, progress=self.progress)
-        made = {"picture": out / PICTURE, "manifest": out / MANIFEST} | ({"scene": out / SCENE} if has_mrml() else {})
+        out = Path(self.out)
+        coronary_out = out / "coronary"
+        comparison_out = out / "comparison"
+        files = {"picture": out / PICTURE, "manifest": out / MANIFEST}
+        own_files = [PICTURE]
+        if has_mrml():
+            files["scene"] = out / SCENE
+            own_files.append(SCENE)
+
         folder = run.open_folder(out)
-        folder.claim_files([PICTURE, *[SCENE] * has_mrml()], [[self.name]])
-        for part, command in (("coronary", Generate.name), ("comparison", Compare.name)):
-            inner = run.open_folder(out / part, command=command)
-            for name in (record.name for record in inner.records if record.command == command):
-                inner.check_replaceable(name, None)
-        brains = Generate("cerebral", CASES, 0, out, "vtp,swc,stl", **shared).run(run.spell)
-        hearts = Generate("coronary", CASES, 0, out / "coronary", "vtp,swc,stl", **shared).run(run.spell)
+        folder.claim_files(own_files, [[self.name]])
+        _check_earlier_results(run.open_folder(coronary_out, command=Generate.name))
+        _check_earlier_results(run.open_folder(comparison_out, command=Compare.name))
+
+        shared: dict[str, Any] = {"overwrite": self.overwrite, "progress": self.progress}
+        brains = Generate("cerebral", count=CASES, seed=0, out=out, formats=FORMATS, **shared).run(run.spell)
+        hearts = Generate("coronary", count=CASES, seed=0, out=coronary_out, formats=FORMATS, **shared).run(run.spell)
+
         run.progress("Picture and scene", 0, 1)
         with folder.writing(PICTURE) as path:
             draw_cases([*hearts, *brains], path, ("front",), columns=CASES)
-        if has_mrml():
+        if SCENE in own_files:
             with folder.writing(SCENE) as path:
                 WRITERS["mrb"](brains[0], path, MeshOptions())
-        return made | {
-            "report": Compare(SAMPLE, "coronary", out / "comparison", scan=SAMPLE_SCAN, **shared)
-            .run(run.spell)
-            .files[0]
-        }
+
+        comparison = Compare(SAMPLE, "coronary", comparison_out, scan=SAMPLE_SCAN, **shared).run(run.spell)
+        files["report"] = comparison.files[0]
+        return files
+
+
+def _check_earlier_results(folder: OutputFolder) -> None:
+    """Refuse before any work if a later step would be refused for a result that the user has edited."""
+    for record in folder.records:
+        if record.command == folder.command:
+            folder.check_replaceable(record.name, None)

@@ -5,7 +5,6 @@ A correction of a case gives a new case. A case node is changed in place, and an
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import reduce
 from typing import Any
 
 from PartVesselGen.Logic.editing import corrections
@@ -94,7 +93,13 @@ def reroot(case: Input, point_mm: Sequence[float] | Node) -> Any:
     points: Sequence[Sequence[float]] = points_of(point_mm) if isinstance(point_mm, Node) else [point_mm]
     if not points:
         raise InputError("the point list is empty. Place a point at the inlet.")
-    return _edited(case, lambda old: reduce(corrections.reroot, points, old))
+
+    def reroot_at_each_point(edited: Case) -> Case:
+        for point in points:
+            edited = corrections.reroot(edited, point)
+        return edited
+
+    return _edited(case, reroot_at_each_point)
 
 
 def add_lesion(case: Input, kind: str, spec: Spec = "", *, seed: int = 0, **keys: Any) -> Any:
@@ -116,9 +121,12 @@ def add_lesion(case: Input, kind: str, spec: Spec = "", *, seed: int = 0, **keys
     """
     if kind not in SEVERITIES or seed < 0:
         raise InputError(f"the lesion is {kind!r} with seed {seed}. Give {' or '.join(SEVERITIES)}, and 0 or more.")
-    result = with_lesions(as_case(case), LesionOptions(**{kind: spec_fields(spec) | keys}).lesions, seed)
+    lesions = LesionOptions(**{kind: spec_fields(spec) | keys}).lesions
+    result = with_lesions(as_case(case), lesions, seed)
     scene = scene_for(None, case)
-    return result if scene is None else case_nodes(scene, [replace(result, name=f"{result.name}-{kind}")])[0]
+    if scene is None:
+        return result
+    return case_nodes(scene, [replace(result, name=f"{result.name}-{kind}")])[0]
 
 
 def rasterise(case: Input, spacing_mm: float | tuple[float, float, float] | None = None, *, scene: Any = None) -> Any:
@@ -136,7 +144,8 @@ def rasterise(case: Input, spacing_mm: float | tuple[float, float, float] | None
         >>> int(api.rasterise(api.simulate(1)[0], 1.0).labels.max())
         2
     """
-    scene, case = scene_for(scene, case), as_case(case)
+    scene = scene_for(scene, case)
+    case = as_case(case)
     volume = raster.rasterise(case, spacing_mm)
     if scene is None:
         return volume
@@ -187,7 +196,9 @@ def add_segmentation(node: Any) -> Any:
 
 
 def _edited(item: Input, edit: Callable[[Case], Case]) -> Any:
-    if (scene := scene_for(None, item)) is None:
+    """Apply a correction, and return the new case, the same case node, or a new case node for any other node."""
+    scene = scene_for(None, item)
+    if scene is None:
         return edit(as_case(item))
     from PartVesselGen.Logic.scene.case_nodes import case_of, is_case_node, replace_case
 

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _NOT_WITH_COMPLETE = {"like", "variation", "trees", "tips", "dominance", "sex", "where", "healthy"}
+"""The options that cannot be combined with `complete`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +52,7 @@ class _MakeCases(MeshOptions, LesionOptions, ParallelCommand[Cohort]):
     scene: Any = options.scene_option()
 
     def summary(self, result: Cohort) -> str:
-        failed = f", {len(result.failed)} failed" * bool(result.failed)
+        failed = f", {len(result.failed)} failed" if result.failed else ""
         return f"Cases: {len(result)} {result[0].origin}{failed}. See {self.out}."
 
     def to_json(self, result: Cohort) -> dict[str, Any]:
@@ -66,11 +67,17 @@ class _MakeCases(MeshOptions, LesionOptions, ParallelCommand[Cohort]):
         inputs: Sequence[Source] = (),
         conditions: Sequence[Conditions] = (),
     ) -> Cohort:
-        """`made` is not started until the folder is known to be free. With `conditions`, it has its lesions already."""
+        """Finish, write and return the `count` cases of `made`, which is not started until the folder is claimed.
+
+        With `conditions`, the cases have their lesions already.
+        """
         check_formats(self.formats)
-        scene, cohort, writer = scene_for(self.scene, *inputs), None, None
-        sources: Iterable[Source] = (Source(case.name, case) for case in made)
-        if self.out is not None:
+        scene = scene_for(self.scene, *inputs)
+        if self.out is None:
+            cohort = None
+            writer = None
+            sources: Iterable[Source] = (Source(case.name, case) for case in made)
+        else:
             folder = run.open_folder(self.out, inputs)
             files_of = partial(file_names, formats=self.formats)
             cohort = GeneratedCohort(folder, self, count, files_of, subject, conditions=conditions)
@@ -78,19 +85,24 @@ class _MakeCases(MeshOptions, LesionOptions, ParallelCommand[Cohort]):
             sources = cohort.sources(made)
             run.at_exit.callback(cohort.write_manifest, run.failed)
 
-        def finish(source: Source, result: tuple[Case, Row]) -> tuple[Case, Row]:
+        def publish(source: Source, result: tuple[Case, Row]) -> tuple[Case, Row]:
+            _, row = result
             if cohort:
-                cohort.publish(source.name, result[1])
-            if warnings := result[1]["warnings"]:
-                log.warning("%s: %s", source.name, warnings)
+                cohort.publish(source.name, row)
+            if row["warnings"]:
+                log.warning("%s: %s", source.name, row["warnings"])
             return result
 
-        keys = list(dict.fromkeys(key for each in conditions for key in each.ranges))
-        job = partial(_finish, () if conditions else self.lesions, self.seed, keys, writer)
-        done = run.for_each("Making cases", sources, job, finish, count=count)
+        lesions = () if conditions else self.lesions
+        measures = list(dict.fromkeys(name for each in conditions for name in each.ranges))
+        job = partial(_finish_case, lesions, self.seed, measures, writer)
+        done = run.for_each("Making cases", sources, job, publish, count=count)
         done.sort(key=lambda pair: int(pair[0].name))
-        cases, rows = [case for case, _ in done], [row for _, row in done]
-        return Cohort(cases if scene is None else case_nodes(scene, cases), rows, dict(sorted(run.failed.items())))
+        cases = [case for case, _ in done]
+        rows = [row for _, row in done]
+        if scene is not None:
+            cases = case_nodes(scene, cases)
+        return Cohort(cases, rows, dict(sorted(run.failed.items())))
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,39 +162,66 @@ class Generate(ReadOptions, _MakeCases, _ModelFirst):
     device: str | None = options.device_option()
 
     def _execute(self, run: Run) -> Cohort:
-        name, given = ("like", self.like) if self.complete is None else ("complete", self.complete)
-        stray = [
-            *ReadOptions.taken_from(self).changed(),
-            *self.passed().keys() & {"variation"},
-            *["healthy"] * self.healthy,
-        ]
-        if stray and given is None:
-            raise InputError(f"`{stray[0]}` is for a patient. Give one with `like`.")
-        if self.complete is not None and (clash := self.changed().keys() & _NOT_WITH_COMPLETE):
-            raise InputError(f"`{min(clash)}` does not work with `complete`. Leave one out.")
-        inputs = [model_source(self.model), *([] if given is None else [find_one(given, name)])]
-        rows, table = parse_conditions(self.where) if self.where else [], table_path(self.where)
-        count = len(rows) if table or len(rows) > 1 else self.count
-        if count > options.MAX_CASES or (self.count != count and self.count > 1):
+        self._check_patient_options()
+        inputs = [model_source(self.model)]
+        patient = self._find_patient()
+        if patient:
+            inputs.append(patient)
+        conditions = parse_conditions(self.where) if self.where else []
+        table = table_path(self.where)
+        if table:
+            inputs.append(Source("where", table))
+        count = len(conditions) if table or len(conditions) > 1 else self.count
+        if count > options.MAX_CASES or self.count not in (1, count):
             raise InputError(
                 f"`where` has {count:,} rows, one for each case. Leave out `count`; the limit is {options.MAX_CASES:,}."
             )
+
         model = open_model(self.model)
+        subject = model_subject(model, self.model)
+        if patient and self.out is not None:
+            subject.append(patient.identity)
+        made = self._make_cases(run, model, patient, conditions, count)
+        return self._collect(run, made, count, subject, inputs, conditions)
 
-        def made() -> Iterable[Case]:
-            from PartVesselGen.Logic.runtime.devices import choose_device
+    def _check_patient_options(self) -> None:
+        """Refuse options that need a patient if none is given, and those that do not work with `complete`."""
+        if self.like is None and self.complete is None:
+            needing_patient = list(ReadOptions.taken_from(self).changed())
+            if "variation" in self.passed():
+                needing_patient.append("variation")
+            if self.healthy:
+                needing_patient.append("healthy")
+            if needing_patient:
+                raise InputError(f"`{needing_patient[0]}` is for a patient. Give one with `like`.")
+        if self.complete is not None:
+            conflicting = self.changed().keys() & _NOT_WITH_COMPLETE
+            if conflicting:
+                raise InputError(f"`{min(conflicting)}` does not work with `complete`. Leave one out.")
 
-            patient = None if given is None else load(inputs[1], read_options(self, model), run.executor)
-            first = next(cases := self._cases(model, patient, rows, count))  # Any refusal should be the only line.
-            log.info("Device: %s.", choose_device(self.device))
-            mention_cohort(model)
-            yield first
-            yield from cases
+    def _find_patient(self) -> Source | None:
+        if self.complete is not None:
+            return find_one(self.complete, "complete")
+        if self.like is not None:
+            return find_one(self.like, "like")
+        return None
 
-        subject = model_subject(model, self.model) + [source.identity for source in inputs[1:] if self.out is not None]
-        return self._collect(run, made(), count, subject, inputs + ([Source("where", table)] if table else []), rows)
+    def _make_cases(
+        self, run: Run, model: "Model", source: Source | None, conditions: list[Conditions], count: int
+    ) -> Iterator[Case]:
+        """Load the patient at `source`, if any, and yield the new cases. Nothing runs until one is asked for."""
+        from PartVesselGen.Logic.runtime.devices import choose_device
 
-    def _cases(self, model: "Model", patient: Case | None, rows: list[Conditions], count: int) -> Iterator[Case]:
+        patient = load(source, read_options(self, model), run.executor) if source else None
+        cases = self._sample(model, patient, conditions, count)
+        first = next(cases)  # Before anything is logged, so that an error is the only line.
+        log.info("Device: %s.", choose_device(self.device))
+        mention_cohort(model)
+        yield first
+        yield from cases
+
+    def _sample(self, model: "Model", patient: Case | None, conditions: list[Conditions], count: int) -> Iterator[Case]:
+        """Return completions of the patient, variants of it, or free samples, as the options ask."""
         from PartVesselGen.Logic.conditioning.sampling import ConditionalSampler
         from PartVesselGen.Logic.generator.completion import complete_cases
         from PartVesselGen.Logic.generator.sampling import Sampler, SamplingOptions
@@ -196,24 +235,33 @@ class Generate(ReadOptions, _MakeCases, _ModelFirst):
             sampler: Sampler = VariantSampler(model, self.seed, wanted, patient, self.healthy, self.device)
         else:
             sampler = Sampler(model, self.seed, wanted, self.device)
-        return (ConditionalSampler(sampler, rows, self.lesions) if rows else sampler).in_order(count)
+        if conditions:
+            return ConditionalSampler(sampler, conditions, self.lesions).in_order(count)
+        return sampler.in_order(count)
 
 
-def _finish(
-    lesions: Sequence[LesionSpec], seed: int, keys: Sequence[str], writer: CaseWriter | None, source: Source
+def _finish_case(
+    lesions: Sequence[LesionSpec], seed: int, measures: Sequence[str], writer: CaseWriter | None, source: Source
 ) -> tuple[Case, Row]:
-    if cause := (case := as_case(source.content)).provenance.get(UNMET):
-        raise InputError(cause)
+    """Insert the lesions into a new case and stage its files. Return it with its row in the manifest."""
+    case = as_case(source.content)
+    unmet_conditions = case.provenance.get(UNMET)
+    if unmet_conditions:
+        raise InputError(unmet_conditions)
     case = with_lesions(case, lesions, seed)
-    warnings = [*case.quality.warnings, *(writer.stage(case) if writer else ())]
-    values = measured_values(case.without_grown(), keys)
-    return case, identity_row(case) | {
+    warnings = list(case.quality.warnings)
+    if writer:
+        warnings += writer.stage(case)
+    values = measured_values(case.without_grown(), measures)
+    row = {
+        **identity_row(case),
         "trees": len(case.trees),
         "tips": sum(len(tree.tips_mm) for tree in case.trees),
         "length_mm": sum(tree.length_mm for tree in case.trees),
-        **{key: value if math.isfinite(value) else None for key, value in values.items()},
+        **{name: value if math.isfinite(value) else None for name, value in values.items()},
         **lesion_columns(case),
         "status": "done",
         "warnings": " ".join(warnings),
         "error": "",
     }
+    return case, row

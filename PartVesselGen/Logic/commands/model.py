@@ -14,9 +14,14 @@ from PartVesselGen.Logic.pipeline.sources import Input
 from PartVesselGen.Logic.runtime import FilePath, InputError
 from PartVesselGen.Logic.vessels import Case, Cohort, Origin
 
-MAX_SCORE = 1000
+MAX_LATENT_VALUE = 1000
+"""A tree's latent is refused if one of its numbers is this far from 0."""
 MIDWAY_REFINEMENT = 0.9
 """How far stage 3 lays out a case halfway between two. A plain blend is smoother and more crowded than either."""
+REFINEMENT_EXPONENT = 0.3
+"""How the refinement rises from 0 at either case to `MIDWAY_REFINEMENT` halfway. Below 1, it rises steeply at first."""
+_SAMPLING_OPTIONS = {"trees", "tips", "dominance", "sex", "seed", "variation"}
+"""The options of `generate` that a `Model` takes too."""
 
 
 class Model:
@@ -34,12 +39,17 @@ class Model:
     """
 
     def __init__(self, source: FilePath, device: str | None = None) -> None:
-        self._source, self._model, self.device = source, open_model(source), device
-        self.networks, self.settings, self.card = self._model.networks, self._model.settings, self._model.card
+        self._source = source
+        self._model = open_model(source)
+        self.device = device
+        self.networks = self._model.networks
+        self.settings = self._model.settings
+        self.card = self._model.card
 
     def __repr__(self) -> str:
-        note = f" ({self._model.cohort_note})" * bool(self._model.cohort_note)
-        kinds, count = ", ".join(self.card["cohort"]), self.card["trained_on"]["cases"]
+        note = f" ({self._model.cohort_note})" if self._model.cohort_note else ""
+        kinds = ", ".join(self.card["cohort"])
+        count = self.card["trained_on"]["cases"]
         return f"Model {self._model.fingerprint} of {kinds}, from {count:,} cases{note}"
 
     def sample(self, count: int = 1, seed: int = 0, **options: Any) -> Cohort:
@@ -75,8 +85,9 @@ class Model:
         from PartVesselGen.Logic.generator.sampling import encode_case, sampling_networks
 
         anatomy = self.card["anatomy"] if self.card["anatomy"] in ANATOMIES else None
-        slots, networks = set(range(len(self._model.layouts.slots))), sampling_networks(self._model, self.device)
-        return encode_case(self._model, read_case(case, anatomy=anatomy), slots, networks)
+        all_slots = set(range(len(self._model.layouts.slots)))
+        networks = sampling_networks(self._model, self.device)
+        return encode_case(self._model, read_case(case, anatomy=anatomy), all_slots, networks)
 
     def decode(self, latent: Latent, variation: float = 0.0, seed: int = 0) -> Case:
         """Run the decoders and stage 3.
@@ -113,19 +124,23 @@ class Model:
             >>> model.blend(*map(model.encode, api.simulate(2)), 0.5).name
             '0000 and 0001'
         """
-        first, second, kind = self._checked(first), self._checked(second), self._model.layouts.kind
-        if list(map(kind, first.slots)) != list(map(kind, second.slots)):
+        first = self._checked(first)
+        second = self._checked(second)
+        kind_of = self._model.layouts.kind
+        if [kind_of(slot) for slot in first.slots] != [kind_of(slot) for slot in second.slots]:
             raise InputError(f"{first.name} and {second.name} have different trees. Give cases with the same ones.")
         if not 0 <= share <= 1:
             raise InputError(f"`share` is {share}. Give a number from 0 to 1.")
+        nearer = second if share > 0.5 else first
+        closeness_to_middle = 2 * min(share, 1 - share)
         return replace(
-            second if share > 0.5 else first,
+            nearer,
             trees=(1 - share) * first.trees + share * second.trees,
             nodes=self.networks.blend(first, second, share),
             centre_mm=(1 - share) * first.centre_mm + share * second.centre_mm,
             name=f"{first.name} and {second.name}",
             origin=Origin.DERIVED if Origin.DERIVED in (first.origin, second.origin) else first.origin,
-            refinement=MIDWAY_REFINEMENT * (2 * min(share, 1 - share)) ** 0.3,
+            refinement=MIDWAY_REFINEMENT * closeness_to_middle**REFINEMENT_EXPONENT,
         )
 
     def interpolate(self, first: Input | Latent, second: Input | Latent, steps: int = 5, seed: int = 0) -> Cohort:
@@ -146,26 +161,31 @@ class Model:
         """
         if not isinstance(steps, int) or steps < 2:
             raise InputError(f"`steps` is {steps}. Give a whole number of 2 or more.")
-        one, other = (each if isinstance(each, Latent) else self.encode(each) for each in (first, second))
+        start = first if isinstance(first, Latent) else self.encode(first)
+        end = second if isinstance(second, Latent) else self.encode(second)
         cases = Cohort()
         for number, share in enumerate(np.linspace(0, 1, steps).tolist()):
-            case = self.decode(self.blend(one, other, share), seed=seed)
+            case = self.decode(self.blend(start, end, share), seed=seed)
             cases.append(replace(case, name=f"{number:04d}", provenance=case.provenance | {"share": share}))
         return cases
 
     def _cases(self, command: Generate, like: Latent | None = None) -> Cohort:
-        """The command only checks the options. The cases come from the networks in memory, with any changes."""
+        """Sample from the networks in memory, which the user may have changed. The command only checks the options."""
         from PartVesselGen.Logic.generator.sampling import SamplingOptions, sample_cases
 
-        if other := command.passed().keys() - {"trees", "tips", "dominance", "sex", "seed", "variation"}:
-            raise InputError(f"`{other.pop()}` is an option of `generate` alone. Leave it out.")
+        unsupported = command.passed().keys() - _SAMPLING_OPTIONS
+        if unsupported:
+            raise InputError(f"`{unsupported.pop()}` is an option of `generate` alone. Leave it out.")
         wanted = SamplingOptions(command.trees, command.tips, command.dominance, command.sex, like, command.variation)
         return Cohort(sample_cases(self._model, command.count, command.seed, wanted, self.device))
 
     def _checked(self, latent: Latent) -> Latent:
+        """Return the latent with its trees as an array of floats, or raise `InputError` if it cannot be decoded."""
         if not isinstance(latent, Latent) or latent.model != self._model.fingerprint:
             raise InputError("the latent is not from this model. Get one from its `encode`.")
-        trees, size = np.asarray(latent.trees, float), self._model.tree_latent_size
-        if trees.shape != (len(latent.slots), size) or not (np.abs(trees) < MAX_SCORE).all():
-            raise InputError(f"its trees must be {len(latent.slots)} rows of {size} numbers within {MAX_SCORE} of 0.")
+        trees = np.asarray(latent.trees, float)
+        rows = len(latent.slots)
+        size = self._model.tree_latent_size
+        if trees.shape != (rows, size) or not (np.abs(trees) < MAX_LATENT_VALUE).all():
+            raise InputError(f"its trees must be {rows} rows of {size} numbers within {MAX_LATENT_VALUE} of 0.")
         return replace(latent, trees=trees)

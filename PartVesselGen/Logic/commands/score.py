@@ -12,12 +12,13 @@ import numpy as np
 from PartVesselGen.Logic.commands.command import ClusterCommand, cases_title
 from PartVesselGen.Logic.commands.options import out_option, scene_option
 from PartVesselGen.Logic.formats.blocks import serial_map
-from PartVesselGen.Logic.formats.chunked_volume import is_chunked, open_chunked
+from PartVesselGen.Logic.formats.chunked_volume import ChunkedVolume, is_chunked, open_chunked
 from PartVesselGen.Logic.formats.images import write_label_volume
 from PartVesselGen.Logic.formats.reading import suffix_of
 from PartVesselGen.Logic.formats.tables import Row, write_table
 from PartVesselGen.Logic.pipeline.discovery import find_sources
 from PartVesselGen.Logic.pipeline.options import NiftiFormOption, SegmentOption, VoxelSizeOption
+from PartVesselGen.Logic.pipeline.output_folder import OutputFolder
 from PartVesselGen.Logic.pipeline.run import Report, Run
 from PartVesselGen.Logic.pipeline.sources import Inputs, Node, Source, cohort_subject, scene_for
 from PartVesselGen.Logic.runtime import POSITIONAL, FilePath, InputError, about, option
@@ -47,7 +48,7 @@ class ScoreResult(Report):
     undefined: dict[str, list[str]] = field(default_factory=dict)
 
     def as_json(self) -> Scores:
-        """The mean scores at the top level, followed by `cases`, `failed`, `undefined` and `files`."""
+        """Return the mean scores at the top level, followed by `cases`, `failed`, `undefined` and `files`."""
         return self.scores | {key: getattr(self, key) for key in ("cases", "failed", "undefined", "files")}
 
 
@@ -72,78 +73,129 @@ class Score(SegmentOption, NiftiFormOption, VoxelSizeOption, ClusterCommand[Scor
     _: KW_ONLY
     tolerances_mm: Any = option(
         "Further tolerances for NSD, besides 0 and 1 voxel.",
-        (), flag="--tolerance", metavar="MM", parse=numbers(), within=(0, math.inf), repeat=True,
-    )  # fmt: skip
+        (),
+        flag="--tolerance",
+        metavar="MM",
+        parse=numbers(),
+        within=(0, math.inf),
+        repeat=True,
+    )
     overlay: FilePath | None = option("One pair's label volume: 1 found, 2 missed, 3 extra.", None, metavar="FILE.nrrd")
     scene: Any = scene_option()
 
     def summary(self, result: ScoreResult) -> str:
-        lines = [f"Means of {len(result.cases)} cases:"] * (len(result.cases) > 1)
+        lines = []
+        if len(result.cases) > 1:
+            lines.append(f"Means of {len(result.cases)} cases:")
         for key, value in table_rows([result.scores])[0].items():
-            without = f"  without {', '.join(result.undefined[key])}" if key in result.undefined else ""
-            lines.append(f"{key:40}{'-' if math.isnan(value) else format(value, '.5g'):>11}{without}")
-        lines += [f"Not scored: {', '.join(result.failed)}."] * bool(result.failed)
-        return "\n".join([*lines, *(f"See {file}." for file in result.files)])
+            number = "-" if math.isnan(value) else f"{value:.5g}"
+            line = f"{key:40}{number:>11}"
+            if key in result.undefined:
+                line += f"  without {', '.join(result.undefined[key])}"
+            lines.append(line)
+        if result.failed:
+            lines.append(f"Not scored: {', '.join(result.failed)}.")
+        lines += [f"See {file}." for file in result.files]
+        return "\n".join(lines)
 
     def to_json(self, result: ScoreResult) -> dict[str, Any]:
         return result.as_json()
 
     def _execute(self, run: Run) -> ScoreResult:
-        if self.out is not None and suffix_of(Path(self.out)):
-            raise InputError(f"{self.out}: it is not a table's name. Give one for `out`, such as scores.csv.")
-        if self.overlay is not None and not Path(self.overlay).name.endswith((".nrrd", ".nii.gz")):
-            raise InputError(f"{self.overlay}: it is not a volume's name. Give one for `overlay`, such as errors.nrrd.")
-        predictions, references = find_sources(self.predicted, "mask"), find_sources(self.reference, "mask")
-        scene, inputs = scene_for(self.scene, *predictions, *references), predictions + references
-        pairs = _pairs(predictions, references, all(map(_is_folder, (self.predicted, self.reference))), run.failed)
-        if self.overlay is not None and len(pairs) > 1:
-            raise InputError(f"`overlay` shows one case, and there are {len(pairs)}. Give two files.")
-        drawn = len(pairs) == 1 and (self.overlay is not None or scene is not None)
-        outputs = {}
-        for kind, path in ((kind, Path(p)) for kind, p in (("table", self.out), ("overlay", self.overlay)) if p):
-            folder = run.open_folder(path.parent, inputs)
-            folder.claim_files([path.name], cohort_subject(predictions))
-            outputs[kind] = folder, path
-        done = run.for_each("Cases", pairs, lambda each: self._score(run, each, pairs[each], drawn), here=True)
-        rows, overlay = [row for row, _ in done], done[0][1]
-        for kind, (folder, path) in outputs.items():
-            with folder.writing(path.name) as staged:
-                write_table(table_rows(rows), staged) if kind == "table" else write_label_volume(overlay, staged)
-        scored = {row["case"]: {key: row[key] for key in row if key not in ("case", "note")} for row in rows}
-        files = [path for _, path in outputs.values()]
-        result = ScoreResult(files, rows, run.failed, [], mean_scores(list(scored.values())), _undefined(scored))
+        self._check_output_names()
+        predictions = find_sources(self.predicted, "mask")
+        references = find_sources(self.reference, "mask")
+        inputs = predictions + references
+        scene = scene_for(self.scene, *inputs)
+        are_folders = _is_folder(self.predicted) and _is_folder(self.reference)
+        if len(predictions) == len(references) == 1 and not are_folders:
+            reference_of = {predictions[0]: references[0]}
+        else:
+            reference_of = _pair_by_name(predictions, references, run.failed)
+        if self.overlay is not None and len(reference_of) > 1:
+            raise InputError(f"`overlay` shows one case, and there are {len(reference_of)}. Give two files.")
+        wants_overlay = len(reference_of) == 1 and (self.overlay is not None or scene is not None)
+        table_file = _claim_file(run, self.out, inputs, predictions)
+        overlay_file = _claim_file(run, self.overlay, inputs, predictions)
+
+        def score_pair(prediction: Source) -> tuple[Row, LabelVolume | None]:
+            return self._score_pair(run, prediction, reference_of[prediction], wants_overlay)
+
+        done = run.for_each("Cases", reference_of, score_pair, here=True)
+        rows = [row for row, _ in done]
+        _, overlay = done[0]
+        files = []
+        if table_file:
+            with table_file.folder.writing(table_file.path.name) as staged:
+                write_table(table_rows(rows), staged)
+            files.append(table_file.path)
+        if overlay_file:
+            with overlay_file.folder.writing(overlay_file.path.name) as staged:
+                write_label_volume(overlay, staged)
+            files.append(overlay_file.path)
+
+        scores_by_case = {row["case"]: _scores_in(row) for row in rows}
+        result = ScoreResult(
+            files=files,
+            cases=rows,
+            failed=run.failed,
+            scores=mean_scores(list(scores_by_case.values())),
+            undefined=_undefined(scores_by_case),
+        )
         if scene is not None:
             from PartVesselGen.Logic.scene.scoring import add_score
 
             result.nodes = add_score(scene, cases_title(rows), result.as_json(), overlay)
         return result
 
-    def _score(self, run: Run, prediction: Source, reference: Source, drawn: bool) -> tuple[Row, LabelVolume | None]:
-        """One pair's row, and its overlay if that is `drawn`. Two stores on one grid are scored block by block."""
-        pair, overlay, note, tolerances = (prediction, reference), None, "", list(self.tolerances_mm)
-        one, other = (open_chunked(each.files[0], self.voxel_mm) if each.is_chunked else None for each in pair)
-        if one and other and one.shares_grid(other) and not drawn:
-            check_samples(one, True)
-            check_samples(other, False)
-            first, second = (ReorientedVolume(volume, other.axes_mm) for volume in (one, other))
-            scores = score_arrays(first, second, other.spacing_mm[second.order], tolerances, run=run.executor.map)
-        else:
-            need = "An overlay" if drawn else "Scoring against a file or on another grid"
-            masks = [
-                mask_in_memory(chunked, need, is_first) if chunked else self._read(source, is_first)
-                for source, chunked, is_first in ((prediction, one, True), (reference, other, False))
-            ]
-            with about(prediction.title):
-                found, true, note = self._on_one_grid(masks)
-            scores = score_arrays(found.labels, true.labels, true.spacing_mm, tolerances, run=serial_map(run.progress))
-            overlay = overlay_of(found, true) if drawn else None
-        is_same = bool(prediction.path_digest) and prediction.path_digest == reference.path_digest
-        empty = (f"The {side} mask is empty." for side in ("predicted", "reference") if not scores[f"{side}_mm3"])
-        if note := " ".join([note, *["Both sides are the same file."] * is_same, *empty]).strip():
-            log.warning("%s: %s", prediction.name, note)
-        return {"case": prediction.name} | scores | {"note": note}, overlay
+    def _check_output_names(self) -> None:
+        if self.out is not None and suffix_of(Path(self.out)):
+            raise InputError(f"{self.out}: it is not a table's name. Give one for `out`, such as scores.csv.")
+        if self.overlay is not None and not Path(self.overlay).name.endswith((".nrrd", ".nii.gz")):
+            raise InputError(f"{self.overlay}: it is not a volume's name. Give one for `overlay`, such as errors.nrrd.")
 
-    def _read(self, source: Source, allow_probabilities: bool) -> ScoringInput:
+    def _score_pair(
+        self, run: Run, prediction: Source, reference: Source, wants_overlay: bool
+    ) -> tuple[Row, LabelVolume | None]:
+        """Return one pair's row, and its overlay if that is wanted."""
+        predicted_store = self._open_store(prediction)
+        reference_store = self._open_store(reference)
+        overlay = None
+        grid_note = ""
+        if predicted_store and reference_store and predicted_store.shares_grid(reference_store) and not wants_overlay:
+            scores = self._score_blockwise(run, predicted_store, reference_store)
+        else:
+            need = "An overlay" if wants_overlay else "Scoring against a file or on another grid"
+            predicted_mask = self._read(prediction, predicted_store, need, allow_probabilities=True)
+            reference_mask = self._read(reference, reference_store, need, allow_probabilities=False)
+            with about(prediction.title):
+                predicted, true, grid_note = self._on_one_grid(predicted_mask, reference_mask)
+            scores = score_arrays(
+                predicted.labels, true.labels, true.spacing_mm, list(self.tolerances_mm), run=serial_map(run.progress)
+            )
+            if wants_overlay:
+                overlay = overlay_of(predicted, true)
+        note = " ".join([grid_note, *_warnings(prediction, reference, scores)]).strip()
+        if note:
+            log.warning("%s: %s", prediction.name, note)
+        return {"case": prediction.name, **scores, "note": note}, overlay
+
+    def _open_store(self, source: Source) -> ChunkedVolume | None:
+        return open_chunked(source.files[0], self.voxel_mm) if source.is_chunked else None
+
+    def _score_blockwise(self, run: Run, prediction: ChunkedVolume, reference: ChunkedVolume) -> Scores:
+        """Score two stores on one grid, without loading either whole."""
+        check_samples(prediction, True)
+        check_samples(reference, False)
+        predicted = ReorientedVolume(prediction, reference.axes_mm)
+        true = ReorientedVolume(reference, reference.axes_mm)
+        spacing_mm = reference.spacing_mm[true.order]
+        return score_arrays(predicted, true, spacing_mm, list(self.tolerances_mm), run=run.executor.map)
+
+    def _read(self, source: Source, store: ChunkedVolume | None, need: str, allow_probabilities: bool) -> ScoringInput:
+        """Read a mask into memory. `need` says why, in the error for a store that is too large."""
+        if store:
+            return mask_in_memory(store, need, allow_probabilities)
         if isinstance(source.content, Path):
             return read_scoring_input(source.content, self.segments, allow_probabilities, self.nifti_form)
         if not isinstance(source.content, Node):
@@ -152,39 +204,90 @@ class Score(SegmentOption, NiftiFormOption, VoxelSizeOption, ClusterCommand[Scor
 
         return mask_in(source.content, self.segments, allow_probabilities)
 
-    def _on_one_grid(self, masks: list[ScoringInput]) -> tuple[LabelVolume, LabelVolume, str]:
-        if unknown := [name for name in self.segments if not any(name in mask.segments for mask in masks)]:
-            raise InputError(f"neither it nor its reference has a segment {unknown[0]!r}. Check `segments`.")
-        grid = masks[0].volume or masks[1].volume or LabelVolume(np.zeros((1, 1, 1)), np.eye(3), np.zeros(3))
-        return on_one_grid(*(m.volume or replace(grid, labels=np.zeros(grid.labels.shape, np.uint8)) for m in masks))
+    def _on_one_grid(self, predicted: ScoringInput, reference: ScoringInput) -> tuple[LabelVolume, LabelVolume, str]:
+        """Return both masks on one grid, and a note on how. An empty segmentation takes the other's grid."""
+        for name in self.segments:
+            if name not in predicted.segments and name not in reference.segments:
+                raise InputError(f"neither it nor its reference has a segment {name!r}. Check `segments`.")
+        grid = predicted.volume or reference.volume or LabelVolume(np.zeros((1, 1, 1)), np.eye(3), np.zeros(3))
+        return on_one_grid(predicted.volume or _empty_like(grid), reference.volume or _empty_like(grid))
+
+
+@dataclass(frozen=True)
+class _ClaimedFile:
+    """An output file, and the open folder in which it is claimed."""
+
+    path: Path
+    folder: OutputFolder
+
+
+def _claim_file(
+    run: Run, file: FilePath | None, inputs: list[Source], predictions: list[Source]
+) -> _ClaimedFile | None:
+    """Claim an output file about the predictions, if the user asked for it."""
+    if not file:
+        return None
+    path = Path(file)
+    folder = run.open_folder(path.parent, inputs)
+    folder.claim_files([path.name], cohort_subject(predictions))
+    return _ClaimedFile(path, folder)
+
+
+def _empty_like(grid: LabelVolume) -> LabelVolume:
+    return replace(grid, labels=np.zeros(grid.labels.shape, np.uint8))
 
 
 def _is_folder(inputs: Inputs) -> bool:
     return isinstance(inputs, str | os.PathLike) and Path(inputs).is_dir() and not is_chunked(Path(inputs))
 
 
-def _pairs(
-    predictions: list[Source], references: list[Source], folders: bool, failed: dict[str, str]
-) -> dict[Source, Source]:
-    """Each prediction's reference, by name unless there is one file on each side. The unpaired go into `failed`."""
-    if len(predictions) == len(references) == 1 and not folders:
-        return {predictions[0]: references[0]}
-    known = {reference.name.casefold(): reference for reference in references}
-    pairs = {each: known.pop(each.name.casefold()) for each in predictions if each.name.casefold() in known}
+def _pair_by_name(predictions: list[Source], references: list[Source], failed: dict[str, str]) -> dict[Source, Source]:
+    """Return each prediction's reference. A case that is on one side only is added to `failed`."""
+    unpaired_references = {reference.name.casefold(): reference for reference in references}
+    pairs = {}
+    missing_side = {}
+    for prediction in predictions:
+        key = prediction.name.casefold()
+        if key in unpaired_references:
+            pairs[prediction] = unpaired_references.pop(key)
+        else:
+            missing_side[prediction.name] = "reference"
     if not pairs:
         raise InputError(
             f"no case is on both sides: one has {predictions[0].name!r}, and the other {references[0].name!r}. "
             "Give each prediction the name of its reference."
         )
-    alone = {each.name: "reference" for each in predictions if each not in pairs}
-    for name, lacking in (alone | {each.name: "prediction" for each in known.values()}).items():
-        failed[name] = f"{name}: it has no {lacking}, and is not in the means. Add one of the same name."
+    for reference in unpaired_references.values():
+        missing_side[reference.name] = "prediction"
+    for name, side in missing_side.items():
+        failed[name] = f"{name}: it has no {side}, and is not in the means. Add one of the same name."
         log.error("%s", failed[name])
     return pairs
 
 
-def _undefined(scored: dict[str, Scores]) -> dict[str, list[str]]:
-    """The cases that each mean leaves out. An empty prediction has no distances, which flatters their means."""
-    keys = [key for key in next(iter(scored.values())) if key != BY_RADIUS]
-    lacking = {key: [name for name, own in scored.items() if math.isnan(own[key])] for key in keys}
-    return {key: names for key, names in lacking.items() if 0 < len(names) < len(scored)}
+def _warnings(prediction: Source, reference: Source, scores: Scores) -> list[str]:
+    """Return a sentence for each sign that a pair is not what the user meant to score."""
+    warnings = []
+    if prediction.path_digest and prediction.path_digest == reference.path_digest:
+        warnings.append("Both sides are the same file.")
+    for side in ("predicted", "reference"):
+        if not scores[f"{side}_mm3"]:
+            warnings.append(f"The {side} mask is empty.")
+    return warnings
+
+
+def _scores_in(row: Row) -> Scores:
+    return {key: value for key, value in row.items() if key not in ("case", "note")}
+
+
+def _undefined(scores_by_case: dict[str, Scores]) -> dict[str, list[str]]:
+    """Return the cases that each mean leaves out. An empty prediction has no distances, which flatters their means."""
+    first_scores = next(iter(scores_by_case.values()))
+    undefined = {}
+    for key in first_scores:
+        if key == BY_RADIUS:
+            continue
+        names = [name for name, scores in scores_by_case.items() if math.isnan(scores[key])]
+        if 0 < len(names) < len(scores_by_case):
+            undefined[key] = names
+    return undefined

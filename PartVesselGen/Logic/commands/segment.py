@@ -35,6 +35,16 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 PROBABILITIES = "probabilities"
+"""The subfolder for probability maps."""
+
+
+@dataclass(frozen=True)
+class _Prediction:
+    """The labels that were found in one scan."""
+
+    case: str
+    labels: sitk.Image
+    scan_is_simulated: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,73 +78,93 @@ class Segment(NiftiFormOption, VoxelSizeOption, ClusterCommand[Report]):
         return f"Cases: {count_cases(result)}. See {self.out}."
 
     def _execute(self, run: Run) -> Report:
-        scans = find_sources(self.inputs, "scan", () if self.out is None else Records(Path(self.out)).paths(self.name))
-        if (scene := scene_for(self.scene, *scans)) is None and self.out is None:
+        own_results = set() if self.out is None else Records(Path(self.out)).paths(self.name)
+        scans = find_sources(self.inputs, "scan", own_results)
+        scene = scene_for(self.scene, *scans)
+        if scene is None and self.out is None:
             raise InputError("there is nowhere to put the results. Give a folder, a scene, or nodes as inputs.")
         require_nnunet()
         from PartVesselGen.Logic.runtime.devices import choose_device
         from PartVesselGen.Logic.segmentation.model_folder import open_folder
 
-        model, device = open_folder(Path(self.model), list(self.folds)), choose_device(self.device)
-        cases = {own[0].renamed(name): own for name, own in by_case(scans, model.channels).items()}
-        chunked = {case for case, channels in cases.items() if all(each.is_chunked for each in channels)}
-        if chunked and scene is not None:
+        model = open_folder(Path(self.model), list(self.folds))
+        device = choose_device(self.device)
+        # A case's first channel stands for it, under the case's name.
+        channels_of = {each[0].renamed(name): each for name, each in by_case(scans, model.channels).items()}
+        stores = {case for case, channels in channels_of.items() if all(each.is_chunked for each in channels)}
+        if stores and scene is not None:
             raise InputError("a store is segmented into a folder. Give one, and no scene.")
-        files = {case: [case.name + (ZARR if case in chunked else ".nii.gz")] for case in cases}
-        files = {case: [name, *[f"{PROBABILITIES}/{name}"] * self.probabilities] for case, (name,) in files.items()}
-        report, labels, shown = Report(failed=run.failed), label_names(model.dataset), []
-        folder = None if self.out is None else run.open_folder(self.out, scans)
-        if folder:
-            network = [path_digest(Path(self.model)), stat_digest(Path(self.model))]
-            folder.claim(folder.plan(n, [case.identity, network], case) for case, own in files.items() for n in own)
-            folder.set_aside_outdated(cases)
-            for old in (folder.path / PROBABILITIES / own[0] for own in files.values() if len(own) == 1):
-                if old.exists():
-                    log.warning("%s is from an earlier run, and is not made again.", old)
+        files_of = {case: self._file_names(case, is_store=case in stores) for case in channels_of}
+        labels = label_names(model.dataset)
+        folder = None
+        if self.out is not None:
+            folder = run.open_folder(self.out, scans)
+            self._claim(folder, files_of)
         log.info("Device: %s. Folds: %d.", device, len(model.folds))
         if model.simulated:
             log.info("The model learned from simulated scans alone.")
 
+        report = Report(failed=run.failed)
+        for_scene: list[_Prediction] = []
+
         def segment_case(case: Source) -> Row:
             with about(case.title):
-                if folder and case in chunked:
-                    count = self._segment_blocks(run, cases[case], files[case], folder.staging)
+                if folder and case in stores:
+                    count = self._segment_blocks(run, channels_of[case], files_of[case], folder.staging)
                 else:
-                    found, simulated = self._segment_whole(run, model, cases[case], files[case], folder)
+                    found, simulated = self._segment_whole(run, model, channels_of[case], files_of[case], folder)
                     count = int(np.count_nonzero(sitk.GetArrayViewFromImage(found)))
-                    shown.extend([(case.name, found, simulated)] * (scene is not None))
-            report.files += folder.publish(files[case]) if folder else []
+                    if scene is not None:
+                        for_scene.append(_Prediction(case.name, found, simulated))
+            if folder:
+                report.files += folder.publish(files_of[case])
             if not count:
                 log.warning("%s: no vessel was found.", case.name)
             return {"case": case.name, "vessel_voxels": count, "model_simulated": model.simulated, "labels": labels}
 
-        report.cases = run.for_each("Scans", cases, segment_case, here=True)
+        report.cases = run.for_each("Scans", channels_of, segment_case, here=True)
         if scene is not None:
-            from PartVesselGen.Logic.scene.builders import all_or_nothing
-            from PartVesselGen.Logic.scene.scans import add_result
-
-            with all_or_nothing(scene):
-                report.nodes = [add_result(scene, *each, labels, model.simulated) for each in shown]
+            report.nodes = _segmentation_nodes(scene, for_scene, labels, model.simulated)
         return report
+
+    def _file_names(self, case: Source, is_store: bool) -> list[str]:
+        """Return the name of a case's label volume, followed by that of its probability map if one is wanted."""
+        name = case.name + (ZARR if is_store else ".nii.gz")
+        return [name, f"{PROBABILITIES}/{name}"] if self.probabilities else [name]
+
+    def _claim(self, folder: OutputFolder, files_of: dict[Source, list[str]]) -> None:
+        """Claim each case's files, and warn of probability maps that will no longer match their labels."""
+        model_identity = [path_digest(Path(self.model)), stat_digest(Path(self.model))]
+        planned = []
+        for case, names in files_of.items():
+            planned += [folder.plan(name, [case.identity, model_identity], case) for name in names]
+        folder.claim(planned)
+        folder.set_aside_outdated(files_of.keys())
+        if not self.probabilities:
+            for (name,) in files_of.values():
+                old_map = folder.path / PROBABILITIES / name
+                if old_map.exists():
+                    log.warning("%s is from an earlier run, and is not made again.", old_map)
 
     def _segment_whole(
         self, run: Run, model: "ModelFolder", channels: list[Source], names: list[str], folder: OutputFolder | None
     ) -> tuple[sitk.Image, bool]:
-        """Segment a scan in memory and stage its files. Returns the labels, and whether the scan is simulated."""
+        """Segment a scan in memory and stage its files. Return the labels, and whether the scan is simulated."""
         from PartVesselGen.Logic.runtime.devices import choose_device
         from PartVesselGen.Logic.segmentation.predict import predict_on_grid, without_small_pieces
 
-        images = [_scan(channel, self.nifti_form) for channel in channels]
+        images = [_read_scan(channel, self.nifti_form) for channel in channels]
         found, probabilities = predict_on_grid(model, images, choose_device(self.device), self.mirror, run.progress)
         found = on_grid_of(found, without_small_pieces(sitk.GetArrayViewFromImage(found), self.least_voxels))
-        for image, name in zip((found, probabilities), names, strict=False):
-            if folder:
+        simulated = is_simulated(images[0])
+        if folder:
+            for image, name in zip((found, probabilities), names, strict=False):
                 with folder.staging.file(name) as path:
-                    write_image(image, path, Origin.SIMULATED if is_simulated(images[0]) else None)
-        return found, is_simulated(images[0])
+                    write_image(image, path, Origin.SIMULATED if simulated else None)
+        return found, simulated
 
     def _segment_blocks(self, run: Run, channels: list[Source], names: list[str], staging: Staging) -> int:
-        """Segment stores block by block and stage the results. Returns the number of vessel voxels."""
+        """Segment stores block by block and stage the results. Return the number of vessel voxels."""
         from PartVesselGen.Logic.segmentation import blockwise
         from PartVesselGen.Logic.segmentation.predict import check_grid
 
@@ -147,24 +177,44 @@ class Segment(NiftiFormOption, VoxelSizeOption, ClusterCommand[Report]):
         if not all(scans[0].shares_grid(scan) for scan in scans):
             raise InputError("its channels are on different grids. Resample them to one.")
         with unfinished(staging.folder / names[0], job, scans, names, self.least_voxels) as work:
-            kinds = {"raw": "uint8", "labels": "uint8"} | ({PROBABILITIES: "float32"} if self.probabilities else {})
-            raw, *stores = (create_store(work / (n + ZARR), scans[0].shape, kinds[n], scans[0].grid()) for n in kinds)
-            blockwise.segment_blocks(job, scans, raw, stores[1] if self.probabilities else None, run.executor.map)
-            count = blockwise.clean_blocks(open_chunked(raw.path), self.least_voxels, stores[0], run.executor.map)
-            for store, name in zip(stores, names, strict=True):
-                stage_store(store, name, staging)
+            shape = scans[0].shape
+            grid = scans[0].grid()
+            raw = create_store(work / f"raw{ZARR}", shape, "uint8", grid)
+            labels = create_store(work / f"labels{ZARR}", shape, "uint8", grid)
+            probabilities = None
+            if self.probabilities:
+                probabilities = create_store(work / f"{PROBABILITIES}{ZARR}", shape, "float32", grid)
+            blockwise.segment_blocks(job, scans, raw, probabilities, run.executor.map)
+            count = blockwise.clean_blocks(open_chunked(raw.path), self.least_voxels, labels, run.executor.map)
+            stage_store(labels, names[0], staging)
+            if probabilities is not None:
+                stage_store(probabilities, names[1], staging)
         return count
 
 
 def label_names(dataset: dict[str, Any]) -> dict[str, int]:
-    """The voxel value of each of a model's labels. With region-based training, nnU-Net lists the values separately."""
+    """Return the voxel value of each label in nnU-Net's dataset.json. Region-based training lists them separately."""
     labels = {name: value for name, value in dataset["labels"].items() if name not in ("background", "ignore")}
-    regions = any(np.size(value) > 1 for value in labels.values())
-    values = dataset["regions_class_order"] if regions else labels.values()
+    has_regions = any(np.size(value) > 1 for value in labels.values())
+    values = dataset["regions_class_order"] if has_regions else labels.values()
     return {name: int(np.ravel(value)[0]) for name, value in zip(labels, values, strict=False)}
 
 
-def _scan(source: Source, nifti_form: str | None) -> sitk.Image:
+def _segmentation_nodes(
+    scene: Any, predictions: list[_Prediction], labels: dict[str, int], model_is_simulated: bool
+) -> list[Any]:
+    """Add and return a segmentation node for each prediction."""
+    from PartVesselGen.Logic.scene.builders import all_or_nothing
+    from PartVesselGen.Logic.scene.scans import add_result
+
+    with all_or_nothing(scene):
+        return [
+            add_result(scene, each.case, each.labels, each.scan_is_simulated, labels, model_is_simulated)
+            for each in predictions
+        ]
+
+
+def _read_scan(source: Source, nifti_form: str | None) -> sitk.Image:
     if isinstance(source.content, Path):
         return read_scan(source.content, nifti_form)
     if isinstance(source.content, Node):

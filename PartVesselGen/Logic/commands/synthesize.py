@@ -4,6 +4,7 @@ import json
 import logging
 import math
 import shutil
+from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from itertools import islice
@@ -25,11 +26,13 @@ from PartVesselGen.Logic.pipeline.sources import Input, Source
 from PartVesselGen.Logic.runtime import FilePath, InputError, about, option
 from PartVesselGen.Logic.synthesis.options import ScanOptions, ScanRecipe
 from PartVesselGen.Logic.synthesis.scan import synthesize_pair
-from PartVesselGen.Logic.vessels import Origin
+from PartVesselGen.Logic.vessels import Case, Origin
 
 log = logging.getLogger(__name__)
 
-IMAGES, LABELS, DATASET = "imagesTr", "labelsTr", "dataset.json"
+IMAGES = "imagesTr"
+LABELS = "labelsTr"
+DATASET = "dataset.json"
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,39 +60,35 @@ class Synthesize(ScanOptions, ParallelCommand[Report]):
     device: str | None = options.device_option()
 
     def summary(self, result: Report) -> str:
-        out, failed = Path(self.out), f", {len(result.failed)} failed" * bool(result.failed)
+        out = Path(self.out)
+        failed = f", {len(result.failed)} failed" if result.failed else ""
         return (
             f"Simulated scans with labels: {len(result.cases)}{failed}. See {out}.\n"
             f"To train on them: train-segmenter {out / IMAGES} {out / LABELS} --out FOLDER"
         )
 
     def _execute(self, run: Run) -> Report:
-        recipe, model = self.recipe(), None
+        recipe = self.recipe()
+        model = None
         if self.model is not None and self.case is None:
             from PartVesselGen.Logic.generator.sampling import sample_cases
 
-            model, given = open_model(self.model), model_source(self.model)
-            subject, cases = (
-                model_subject(model, self.model),
-                sample_cases(model, self.count, self.seed, device=self.device),
-            )
+            model = open_model(self.model)
+            given = model_source(self.model)
+            subject = model_subject(model, self.model)
+            cases = sample_cases(model, self.count, self.seed, device=self.device)
         elif self.case is not None and self.model is None:
-            case, recipe = (
-                load(given := find_one(self.case, "case"), ReadOptions(), run.executor),
-                replace(recipe, keeps_lesions=True),
-            )
-            numbered = ({"model": "", "seed": self.seed, "number": number} for number in range(self.count))
-            subject, cases = (
-                [given.identity],
-                (replace(case, name=f"{each['number']:04d}", provenance=each) for each in numbered),
-            )
+            given = find_one(self.case, "case")
+            cases = self._numbered_copies(load(given, ReadOptions(), run.executor))
+            subject = [given.identity]
+            recipe = replace(recipe, keeps_lesions=True)
         else:
             raise InputError("give either `model` or `case`.")
         folder = run.open_folder(self.out, [given])
         cohort = GeneratedCohort(folder, self, self.count, _files, subject, (DATASET, MANIFEST))
         sources = cohort.sources(cases)
 
-        def finish(source: Source, row: Row) -> Row:
+        def publish(source: Source, row: Row) -> Row:
             if not cohort.is_started:
                 _check_space(folder.staging, self.count)
                 if model:
@@ -99,27 +98,41 @@ class Synthesize(ScanOptions, ParallelCommand[Report]):
 
         job = partial(_stage_pair, recipe, folder.staging)
         try:  # The first is made alone, so that options which cannot work are refused at once.
-            rows = run.for_each("Making the first scan", islice(sources, 1), job, finish)
-            rows += run.for_each("Making scans", sources, job, finish, count=self.count - 1, others_done=True)
+            rows = run.for_each("Making the first scan", islice(sources, 1), job, publish)
+            rows += run.for_each("Making scans", sources, job, publish, count=self.count - 1, others_done=True)
         finally:
             cohort.write_manifest(run.failed)
             if cohort.is_started:
                 with folder.writing(DATASET) as path:
-                    path.write_text(_dataset(recipe, len(cohort.rows())), encoding="utf-8")
+                    path.write_text(_dataset_json(recipe, len(cohort.rows())), encoding="utf-8")
         rows.sort(key=lambda row: row["number"])
-        if short := sum(row["vessel_share"] < row["fill"] for row in rows):
-            log.warning("%d of the scans hold less vessel than `fill` asks. Raise `scale`, or lower `size`.", short)
-        if recipe.collapsed and not any(row["collapsed_share"] for row in rows):
-            log.warning("No vessel is wide enough to collapse. Lower `spacing_mm`, or raise `scale`.")
-        names = [DATASET, MANIFEST, *(name for row in rows for name in _files(row["case"]))]
+        _warn_of_unmet_options(recipe, rows)
+        names = [DATASET, MANIFEST]
+        for row in rows:
+            names += _files(row["case"])
         return Report([folder.path / name for name in names], rows, run.failed)
+
+    def _numbered_copies(self, case: Case) -> Iterator[Case]:
+        """Yield `count` copies of a case, each with the seed and number from which its scan is drawn."""
+        for number in range(self.count):
+            yield replace(case, name=f"{number:04d}", provenance={"model": "", "seed": self.seed, "number": number})
 
 
 def _files(case: str) -> list[str]:
+    """Return the names of a case's scan and labels."""
     return [f"{IMAGES}/{case}_0000.nii.gz", f"{LABELS}/{case}.nii.gz"]
 
 
+def _warn_of_unmet_options(recipe: ScanRecipe, rows: list[Row]) -> None:
+    underfilled = sum(row["vessel_share"] < row["fill"] for row in rows)
+    if underfilled:
+        log.warning("%d of the scans hold less vessel than `fill` asks. Raise `scale`, or lower `size`.", underfilled)
+    if recipe.collapsed and not any(row["collapsed_share"] for row in rows):
+        log.warning("No vessel is wide enough to collapse. Lower `spacing_mm`, or raise `scale`.")
+
+
 def _stage_pair(recipe: ScanRecipe, staging: Staging, source: Source) -> Row:
+    """Make and stage one case's scan and labels, and return its row in the manifest."""
     case = as_case(source.content)
     made_by = {key: case.provenance[key] for key in ("model", "seed", "number")}
     with about(f"case {case.name}"):
@@ -132,13 +145,16 @@ def _stage_pair(recipe: ScanRecipe, staging: Staging, source: Source) -> Row:
 
 def _check_space(staging: Staging, count: int) -> None:
     """Refuse if the disk cannot hold `count` pairs like the one that is staged."""
-    needed = (count - 1) * sum(file.stat().st_size for file in staging.scratch.glob("*/*"))
-    if needed > (free := shutil.disk_usage(staging.scratch).free):
-        sizes = f"the scans need about {math.ceil(needed / 1e9)} GB, and {free / 1e9:.1f} GB are free"
+    pair_bytes = sum(file.stat().st_size for file in staging.scratch.glob("*/*"))
+    needed_bytes = (count - 1) * pair_bytes
+    free_bytes = shutil.disk_usage(staging.scratch).free
+    if needed_bytes > free_bytes:
+        sizes = f"the scans need about {math.ceil(needed_bytes / 1e9)} GB, and {free_bytes / 1e9:.1f} GB are free"
         raise InputError(f"{staging.folder}: {sizes}. Lower `count` or `size`.", named=True)
 
 
-def _dataset(recipe: ScanRecipe, count: int) -> str:
+def _dataset_json(recipe: ScanRecipe, count: int) -> str:
+    """Return the text of nnU-Net's dataset.json."""
     vessels = "one given case" if recipe.keeps_lesions else "generated vessels"
     dataset = {
         "description": f"Simulated {recipe.channel} scans of {vessels}, from PartVesselGen. No real scan.",

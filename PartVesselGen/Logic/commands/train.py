@@ -2,6 +2,7 @@
 
 from dataclasses import KW_ONLY, MISSING, dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from PartVesselGen.Logic.commands import options
 from PartVesselGen.Logic.commands.command import ParallelCommand
@@ -17,6 +18,10 @@ from PartVesselGen.Logic.pipeline.options import ReadOptions
 from PartVesselGen.Logic.pipeline.run import Report, Run
 from PartVesselGen.Logic.pipeline.sources import Inputs, cohort_subject
 from PartVesselGen.Logic.runtime import FilePath, option
+from PartVesselGen.Logic.vessels import Case
+
+if TYPE_CHECKING:
+    from PartVesselGen.Logic.generator.model import Model
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,19 +53,27 @@ class Train(Settings, ReadOptions, ParallelCommand[Report]):
         from PartVesselGen.Logic.plotting.losses import plot_losses
         from PartVesselGen.Logic.runtime.devices import choose_device
 
-        base, path = None if self.start is None else open_model(self.start), Path(self.out)
+        base = None if self.start is None else open_model(self.start)
         chosen = {name: value for name, value in self.passed().items() if name in Settings.options()}
         settings = base.settings.for_adapting(**chosen) if base else Settings.of(**chosen)
         settings.check_size()
-        choose_device(self.device)
-        sources, plot = find_sources(self.inputs), path.name.removesuffix(".safetensors") + ".losses.png"
-        inputs = sources + ([model_source(self.start)] if self.start else [])
-        folder = run.open_folder(path.parent, inputs)
-        folder.claim_files([path.name, plot], subject := cohort_subject(sources))
+        choose_device(self.device)  # A bad device is refused before any work.
+
+        sources = find_sources(self.inputs)
+        inputs = list(sources)
+        if self.start:
+            inputs.append(model_source(self.start))
+        path = Path(self.out)
+        plot = path.name.removesuffix(".safetensors") + ".losses.png"
         checkpoint = path.with_name(f"{path.name}.checkpoint")
+        folder = run.open_folder(path.parent, inputs)
+        subject = cohort_subject(sources)
+        folder.claim_files([path.name, plot], subject)
+
         with folder.working_file(checkpoint.name, subject, is_checkpoint):
             cases = [case.without_grown() for case in load_cohort(sources, read_options(self, base), run)]
-            rows, cases = [{"case": case.name} for case in cases], with_consistent_roots(without_fragments(cases))
+            rows = [{"case": case.name} for case in cases]
+            cases = with_consistent_roots(without_fragments(cases))
             if base:
                 mention_cohort(base)
             model, histories = train_model(
@@ -73,15 +86,18 @@ class Train(Settings, ReadOptions, ParallelCommand[Report]):
                 checkpoint_path=checkpoint,
                 progress=run.progress,
             )
-            if len(cases) >= MIN_CASES:
-                model.card["reference"] = summarise_cohort(cases, private=True)
-            groups = {sex: of_sex(cases, sex) for sex in model.layouts.values("sex") if sex}
-            if groups and min(map(len, groups.values())) >= MIN_CASES:
-                model.card["reference_by_sex"] = {
-                    sex: summarise_cohort(own, private=True) for sex, own in groups.items()
-                }
+            _add_reference_cohorts(model, cases)
             with folder.staging.file(path.name) as staged:
                 save_model(model, staged)
             with folder.staging.file(plot) as staged:
                 plot_losses(histories, staged)
             return Report(folder.publish([path.name, plot]), rows, run.failed)
+
+
+def _add_reference_cohorts(model: "Model", cases: list[Case]) -> None:
+    """Add to the model's card the summaries that `compare` uses: of all cases and of each sex, if there are enough."""
+    if len(cases) >= MIN_CASES:
+        model.card["reference"] = summarise_cohort(cases, private=True)
+    by_sex = {sex: of_sex(cases, sex) for sex in model.layouts.values("sex") if sex}
+    if by_sex and all(len(group) >= MIN_CASES for group in by_sex.values()):
+        model.card["reference_by_sex"] = {sex: summarise_cohort(group, private=True) for sex, group in by_sex.items()}

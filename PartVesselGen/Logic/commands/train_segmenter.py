@@ -7,7 +7,7 @@ import re
 import shutil
 from dataclasses import KW_ONLY, MISSING, dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import SimpleITK as sitk
 
@@ -24,9 +24,15 @@ from PartVesselGen.Logic.segmentation.dataset import SPLITS, Folds, LabelledScan
 from PartVesselGen.Logic.segmentation.nnunet import require_nnunet
 from PartVesselGen.Logic.vessels.subjects import subject_named
 
+if TYPE_CHECKING:
+    from PartVesselGen.Logic.segmentation.model_folder import ModelFolder
+
 log = logging.getLogger(__name__)
 
-CPU_MINUTES, _STATE = 30.0, "prepared.json"
+CPU_MINUTES = 30.0
+"""The default time limit on a CPU. A GPU has none."""
+_STATE = "prepared.json"
+"""The file in the working folder that holds the training's digest and, once the data are prepared, nnU-Net's plans."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +69,8 @@ class TrainSegmenter(SegmentOption, NiftiFormOption, Command[Report]):
         return "\n".join([*lines, f"The model is in {self.out}."])
 
     def _execute(self, run: Run) -> Report:
-        scans, masks = find_sources(self.images, "scan"), find_sources(self.labels, "mask")
+        scans = find_sources(self.images, "scan")
+        masks = find_sources(self.labels, "mask")
         path = Path(self.out).resolve()
         files = _paired_files(scans, masks)
         data = LabelledScans(files, self.segments, self.classes, self.split == "half", self.nifti_form)
@@ -85,83 +92,114 @@ class TrainSegmenter(SegmentOption, NiftiFormOption, Command[Report]):
         require_nnunet()
         from PartVesselGen.Logic.runtime.devices import choose_device
         from PartVesselGen.Logic.segmentation.model_folder import CARD, CARD_VERSION, CHECKPOINTS, open_folder
-        from PartVesselGen.Logic.segmentation.planning import prepare
         from PartVesselGen.Logic.segmentation.predict import predict_on_grid
         from PartVesselGen.Logic.segmentation.training import TrainingRun, save_checkpoint, train_fold
 
-        device, base = choose_device(self.device), None if self.start is None else open_folder(Path(self.start))
+        device = choose_device(self.device)
+        base = None if self.start is None else open_folder(Path(self.start))
         if base and (base.channels > 1 or len(base.configuration.patch_size) < 3):
             raise InputError(f"{self.start}: it is not a 3D model of one channel. Start from another.", named=True)
-        small = (self.network or ("small" if device.type == "cpu" else "full")) == "small"
-        minutes = self.minutes or (CPU_MINUTES if device.type == "cpu" else math.inf)
+        is_cpu = device.type == "cpu"
+        network = self.network or ("small" if is_cpu else "full")
+        is_small = network == "small"
+        minutes = self.minutes or (CPU_MINUTES if is_cpu else math.inf)
+        fold_limit_s = 60 * minutes / len(folds)
+
         start = self.start and Path(self.start).resolve()
-        state = self._resume(work, data.digest(folds, small, self.loss, self.seed, start))
+        state = self._resume(work, data.digest(folds, is_small, self.loss, self.seed, start))
         if "plans" not in state:
-            try:
-                state["plans"], state["dataset"] = prepare(
-                    data, len(data), work, data.said_to_be_ct, small, base, run.progress
-                )
-            except BaseException:
-                shutil.rmtree(work)
-                raise
-            with atomic(work / _STATE) as scratch:
-                scratch.write_text(json.dumps(state := state | {"simulated": data.simulated}))
-        log.info("Device: %s. Network: %s. Folds: %d.", device, "small" if small else "full", len(folds))
+            state |= _prepare_data(run, data, work, is_small, base)
+            _save_state(work, state)
+        log.info("Device: %s. Network: %s. Folds: %d.", device, network, len(folds))
         weights = base.folds[0] if base else None
         training = TrainingRun(
-            state["plans"], state["dataset"], work, device, small, self.loss == "cldice", self.seed, weights
+            state["plans"], state["dataset"], work, device, is_small, self.loss == "cldice", self.seed, weights
         )
-        rows, model, card = list[Row](), work / "model", {}
-        for fold, (trained, held) in folds.items():
-            checkpoint = train_fold(training, fold, trained, 60 * minutes / len(folds), run.progress)
+
+        model = work / "model"
+        rows: list[Row] = []
+        fold_cards = {}
+        for fold, (trained, held_out) in folds.items():
+            checkpoint = train_fold(training, fold, trained, fold_limit_s, run.progress)
             save_checkpoint(checkpoint, model / f"fold_{fold}" / CHECKPOINTS[0])
             for name in ("plans", "dataset"):
                 (model / f"{name}.json").write_text(json.dumps(state[name], indent=1))
-            for number in held:
+            for number in held_out:
                 image, truth = data[number]
-                found = predict_on_grid(open_folder(model, [fold]), [image], device, False, run.progress)[0]
-                rows.append({"case": data.name(number), "fold": fold, "dice": _dice(found, truth)})
+                predicted, _ = predict_on_grid(open_folder(model, [fold]), [image], device, False, run.progress)
+                rows.append({"case": data.name(number), "fold": fold, "dice": _dice(predicted, truth)})
             dices = sorted(row["dice"] for row in rows if row["fold"] == fold)
-            card[fold] = {"steps": checkpoint["steps"], "cases": len(trained), "held_out_dice": dices}
-        facts = {"format_version": CARD_VERSION, "simulated": state["simulated"], "split": self.split}
-        (model / CARD).write_text(json.dumps(facts | {"loss": self.loss, "folds": card}, indent=1))
+            fold_cards[fold] = {"steps": checkpoint["steps"], "cases": len(trained), "held_out_dice": dices}
+        card = {
+            "format_version": CARD_VERSION,
+            "simulated": state["simulated"],
+            "split": self.split,
+            "loss": self.loss,
+            "folds": fold_cards,
+        }
+        (model / CARD).write_text(json.dumps(card, indent=1))
         return rows
 
     def _resume(self, work: Path, digest: str) -> dict[str, Any]:
-        """The state that the same training left in its working folder, or a new one."""
+        """Return the state that the same training left in its working folder, or start a new one."""
         if (work / _STATE).is_file():
-            if (state := json.loads((work / _STATE).read_bytes()))["digest"] == digest:
+            state = json.loads((work / _STATE).read_bytes())
+            if state["digest"] == digest:
                 return dict(state)
             if self.overwrite:
                 shutil.rmtree(work)
         if work.exists() and any(work.iterdir()):
             raise InputError("it holds another, unfinished training. Finish that, delete it, or choose another `out`.")
-        with atomic(work / _STATE) as scratch:
-            scratch.write_text(json.dumps({"digest": digest}))
+        _save_state(work, {"digest": digest})
         return {"digest": digest}
 
     def _subject_of(self, name: str) -> str:
+        """Return the part of a case's name that identifies its subject."""
+        if not self.subject:
+            return subject_named(name)
         try:
-            match = self.subject and re.search(self.subject, name)
+            match = re.search(self.subject, name)
         except re.error as error:
             raise InputError(f"`subject` is not a regular expression ({error}). Try '^[a-z]+[0-9]+'.") from None
-        if self.subject and not match:
+        if not match:
             raise InputError(f"{name}: `subject` does not match this name. Change the pattern.")
-        return match[0] if match else subject_named(name)
+        return match[0]
+
+
+def _prepare_data(
+    run: Run, data: LabelledScans, work: Path, is_small: bool, base: "ModelFolder | None"
+) -> dict[str, Any]:
+    """Plan the network and preprocess the scans into `work`, which is removed if that fails. Return the new state."""
+    from PartVesselGen.Logic.segmentation.planning import prepare
+
+    try:
+        plans, dataset = prepare(data, len(data), work, data.said_to_be_ct, is_small, base, run.progress)
+    except BaseException:
+        shutil.rmtree(work)
+        raise
+    return {"plans": plans, "dataset": dataset, "simulated": data.simulated}
+
+
+def _save_state(work: Path, state: dict[str, Any]) -> None:
+    with atomic(work / _STATE) as scratch:
+        scratch.write_text(json.dumps(state))
 
 
 def _paired_files(images: list[Source], labels: list[Source]) -> dict[str, tuple[Path, Path]]:
-    """Each case's scan and label file, paired by name unless there is only one of each."""
-    scans = {name: own.content for name, (own,) in by_case(images).items()}
+    """Return each case's scan and label file, paired by name unless there is only one of each."""
+    scans = {name: scan.content for name, (scan,) in by_case(images).items()}
     masks = {mask.name: mask.content for mask in labels}
     if len(scans) == len(masks) == 1:
         masks = dict(zip(scans, masks.values(), strict=True))
-    if lone := sorted(scans.keys() ^ masks.keys()):
-        lack = "labels" if lone[0] in scans else "scan"
-        raise InputError(f"{lone[0]}: it has no {lack}. Give each scan and its labels the same name.")
+    unpaired = scans.keys() ^ masks.keys()
+    if unpaired:
+        name = min(unpaired)
+        missing = "labels" if name in scans else "scan"
+        raise InputError(f"{name}: it has no {missing}. Give each scan and its labels the same name.")
     files = {}
     for name, scan in scans.items():
-        if not isinstance(scan, Path) or not isinstance(mask := masks[name], Path):
+        mask = masks[name]
+        if not isinstance(scan, Path) or not isinstance(mask, Path):
             raise InputError(f"{name}: training reads files. Save the scans and labels to two folders.")
         if scan.samefile(mask):
             raise InputError(f"{scan}: it is given as both a scan and its labels. Give two folders.")
@@ -170,5 +208,10 @@ def _paired_files(images: list[Source], labels: list[Source]) -> dict[str, tuple
 
 
 def _dice(predicted: sitk.Image, reference: sitk.Image) -> float:
-    one, other = (sitk.GetArrayViewFromImage(image) > 0 for image in (predicted, reference))
-    return float(2 * (one & other).sum() / total) if (total := one.sum() + other.sum()) else 1.0
+    """Return the Dice score of all vessel labels together. It is 1 if both images are empty."""
+    predicted_mask = sitk.GetArrayViewFromImage(predicted) > 0
+    reference_mask = sitk.GetArrayViewFromImage(reference) > 0
+    total = predicted_mask.sum() + reference_mask.sum()
+    if not total:
+        return 1.0
+    return float(2 * (predicted_mask & reference_mask).sum() / total)

@@ -16,8 +16,8 @@ from tools.make_sample import write_segmentation
 
 TRUTH = np.zeros((20, 24, 28), np.uint8)
 TRUTH[3:17, 6:10, 8:12] = TRUTH[9:11, 6:20, 9:11] = 1
-GUESS = np.roll(TRUTH, 1, axis=2)
-GUESS[1, 22, 25] = 1
+PREDICTED = np.roll(TRUTH, 1, axis=2)
+PREDICTED[1, 22, 25] = 1
 
 
 def volume(values):
@@ -33,7 +33,7 @@ def write(name, values):
 @pytest.fixture(autouse=True)
 def pair(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    return write("guess.nii.gz", GUESS), write("truth.nii.gz", TRUTH)
+    return write("predicted.nii.gz", PREDICTED), write("truth.nii.gz", TRUTH)
 
 
 @pytest.fixture
@@ -53,8 +53,8 @@ def numbers(result):
 def test_a_pair_gives_scores_a_table_and_an_overlay_and_can_be_run_again(pair, scores):
     for _ in range(2):
         result = scores(*pair, "--tolerance", 0.75, "--out", "scores.csv", "--overlay", "errors.nrrd")
-    found = (GUESS & TRUTH).sum()
-    assert result["dice"] == pytest.approx(2 * found / (GUESS.sum() + TRUTH.sum()))
+    found = (PREDICTED & TRUTH).sum()
+    assert result["dice"] == pytest.approx(2 * found / (PREDICTED.sum() + TRUTH.sum()))
     assert result["nsd_0_voxels"] < result["nsd_0.75_mm"] < 1 and result["auc"] is None
     assert (result["pieces_error"], result["voxel_mm"], result["cases"][0]["note"]) == (1, 1.5, "")
     [row] = csv.DictReader(Path("scores.csv").read_text().splitlines())
@@ -62,14 +62,16 @@ def test_a_pair_gives_scores_a_table_and_an_overlay_and_can_be_run_again(pair, s
     overlay = sitk.Resample(
         sitk.ReadImage("errors.nrrd"), sitk.ReadImage(pair[1]), interpolator=sitk.sitkNearestNeighbor
     )
-    assert (sitk.GetArrayFromImage(overlay) == np.select([GUESS & TRUTH > 0, TRUTH > 0, GUESS > 0], [1, 2, 3])).all()
+    assert (
+        sitk.GetArrayFromImage(overlay) == np.select([PREDICTED & TRUTH > 0, TRUTH > 0, PREDICTED > 0], [1, 2, 3])
+    ).all()
 
 
 @pytest.mark.parametrize("side", [0, 1])
 def test_turned_axes_and_a_cropped_segmentation_change_no_score(pair, scores, side):
     expected, files = numbers(scores(*pair)), list(pair)
     sitk.WriteImage(sitk.DICOMOrient(sitk.ReadImage(pair[side]) * 255, "IRP"), "turned.nrrd")
-    write_segmentation(volume((GUESS, TRUTH)[side]).tidied(1), "Vessels", (1, 0, 0), Path("cropped.seg.nrrd"))
+    write_segmentation(volume((PREDICTED, TRUTH)[side]).tidied(1), "Vessels", (1, 0, 0), Path("cropped.seg.nrrd"))
     for files[side] in ("turned.nrrd", "cropped.seg.nrrd"):
         result = scores(*files)
         assert numbers(result) == expected
@@ -87,17 +89,19 @@ def test_a_finer_grid_is_resampled_and_that_is_stated(pair, cli):
 
 
 def test_a_probability_map_has_an_auc_and_is_cut_at_a_half(pair, scores):
-    result = scores(write("chances.nii.gz", np.float32(0.1) + np.float32(0.3) * (GUESS + 2 * TRUTH) / 1.0001), pair[1])
+    result = scores(
+        write("probabilities.nii.gz", np.float32(0.1) + np.float32(0.3) * (PREDICTED + 2 * TRUTH) / 1.0001), pair[1]
+    )
     assert (result["auc"], result["dice"]) == (1, 1)
 
 
 def test_folders_give_means_and_name_every_case_that_is_left_out(scores):
     for name, values in {"a": TRUTH, "empty": 0 * TRUTH, "lone": TRUTH, "cut": TRUTH}.items():
-        write(f"guesses/{name}.nii.gz", values)
+        write(f"predictions/{name}.nii.gz", values)
     for name in ("a.label", "empty", "forgotten", "cut"):
         write(f"truths/{name}.nrrd", TRUTH)
-    Path("guesses/cut.nii.gz").write_bytes(b"short")
-    result = scores("guesses", "truths", status=1)
+    Path("predictions/cut.nii.gz").write_bytes(b"short")
+    result = scores("predictions", "truths", status=1)
     assert [(case["case"], case["hd95_mm"]) for case in result["cases"]] == [("a", 0), ("empty", None)]
     assert set(result["failed"]) == {"lone", "forgotten", "cut"}
     assert (result["dice"], result["hd95_mm"], result["undefined"]["hd95_mm"]) == (0.5, 0, ["empty"])
@@ -108,23 +112,23 @@ def test_folders_give_means_and_name_every_case_that_is_left_out(scores):
     ("arguments", "cause"),
     [
         ("scan.nrrd truth.nii.gz", "grey values"),
-        ("guess.nii.gz chances.nrrd", "grey values"),
+        ("predicted.nii.gz probabilities.nrrd", "grey values"),
         ("far.nrrd truth.nii.gz", "do not overlap"),
         ("absent.nrrd truth.nii.gz", "no such file"),
         ("one two", "no case is on both sides"),
         (". . --overlay new.nrrd", "shows one case"),
-        ("guess.nii.gz truth.nii.gz --tolerance -1", "--tolerance is -1"),
-        ("guess.nii.gz truth.nii.gz --segment aorta", "'aorta'"),
-        ("guess.nii.gz truth.nii.gz --overlay truth.nii.gz", "would replace this input"),
-        ("guess.nii.gz truth.nii.gz --overlay scan.nrrd", "not made by this command"),
-        ("guess.nii.gz truth.nii.gz --overlay errors.png", "not a volume's name"),
-        ("guess.nii.gz truth.nii.gz --out notes.csv", "not made by this command"),
-        ("guess.nii.gz truth.nii.gz --out one", "it is a folder"),
+        ("predicted.nii.gz truth.nii.gz --tolerance -1", "--tolerance is -1"),
+        ("predicted.nii.gz truth.nii.gz --segment aorta", "'aorta'"),
+        ("predicted.nii.gz truth.nii.gz --overlay truth.nii.gz", "would replace this input"),
+        ("predicted.nii.gz truth.nii.gz --overlay scan.nrrd", "not made by this command"),
+        ("predicted.nii.gz truth.nii.gz --overlay errors.png", "not a volume's name"),
+        ("predicted.nii.gz truth.nii.gz --out notes.csv", "not made by this command"),
+        ("predicted.nii.gz truth.nii.gz --out one", "it is a folder"),
     ],
 )
 def test_bad_input_is_refused_with_its_cause_and_no_file_changes(cli, arguments, cause):
     write("scan.nrrd", np.random.default_rng(0).integers(1, 900, TRUTH.shape, np.int16))
-    write("chances.nrrd", TRUTH * np.float32(0.5) + GUESS * np.float32(0.2))
+    write("probabilities.nrrd", TRUTH * np.float32(0.5) + PREDICTED * np.float32(0.2))
     write("far.nrrd", replace(volume(TRUTH), origin_mm=np.full(3, 500.0)))
     write("one/a.nrrd", TRUTH), write("two/b.nrrd", TRUTH), Path("notes.csv").write_text("mine")
     before = {path: path.read_bytes() for path in Path().rglob("*.*")}
