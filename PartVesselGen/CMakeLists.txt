@@ -105,6 +105,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/formats/__init__.py
   Logic/formats/atomic.py
   Logic/formats/blocks.py
+  Logic/formats/case_record.py
   Logic/formats/cfd.py
   Logic/formats/chunked_volume.py
   Logic/formats/dicom_seg.py
@@ -272,6 +273,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/synthesis/scan.py
   Logic/synthesis/tubes.py
   Logic/vessels/__init__.py
+  Logic/vessels/annotations.py
   Logic/vessels/arrays.py
   Logic/vessels/case.py
   Logic/vessels/chains.py

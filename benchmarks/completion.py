@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from PartVesselGen.Logic import api
-from PartVesselGen.Logic.vessels import BRIDGED, GROWN, XYZ, Floats, curves
+from PartVesselGen.Logic.vessels import GROWN, XYZ, Floats, curves
 
 REACH_MM = 50.0
 
@@ -18,7 +18,7 @@ def cut(case: api.Case) -> api.Case:
 
     def flagged(branch: api.Branch, root_mm: Floats) -> api.Branch:
         rows = branch.rows.copy()
-        rows[curves.norm(branch.points_mm - root_mm) > REACH_MM, BRIDGED] = GROWN
+        rows[curves.norm(branch.points_mm - root_mm) > REACH_MM, GROWN] = 1
         return replace(branch, rows=rows)
 
     trees = (replace(tree, branches=tuple(flagged(b, tree.root_mm) for b in tree.branches)) for tree in case.trees)

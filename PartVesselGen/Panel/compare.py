@@ -58,7 +58,7 @@ class CompareSection(WorkingSection):
         """The node of the case in the report, unless that has been corrected or removed since."""
         case = self.state.node(COMPARED["case"])
         if case and (self._checked is None or self._checked[:2] != (case, case.GetMTime())):
-            self._checked = case, case.GetMTime(), case_of(case).provenance.get("edits")
+            self._checked = case, case.GetMTime(), list(case_of(case).edits) or None
         return case if case and self._checked and self._checked[2] == self.state.get(_EDITS) else None
 
     def refresh(self) -> None:
@@ -145,7 +145,7 @@ class CompareSection(WorkingSection):
         for number, node in enumerate(nodes.get("reformats", {}).values()):
             self.state.set_node(f"{STRAIGHTENED}{number}", node)
         self.state.set(_REPORT, comparison.report)
-        self.state.set(_EDITS, comparison.patient.provenance.get("edits"))
+        self.state.set(_EDITS, list(comparison.patient.edits) or None)
         self.state.set_node(_PAGE, page)
         if comparison.stented:
             self._show_ffr(True)

@@ -36,7 +36,7 @@ from PartVesselGen.Logic.pipeline.sources import Input, Inputs, Node, Source, ca
 from PartVesselGen.Logic.pipeline.writing import has_mrml
 from PartVesselGen.Logic.runtime import POSITIONAL, FilePath, InputError, about, option
 from PartVesselGen.Logic.surfaces.display import display_meshes
-from PartVesselGen.Logic.vessels import Case, LabelVolume
+from PartVesselGen.Logic.vessels import Case, LabelVolume, NameSource
 
 if TYPE_CHECKING:
     from PartVesselGen.Logic.comparison.matching import Match
@@ -208,7 +208,7 @@ class Compare(ReadOptions, ParallelCommand[Comparison]):
         candidates = self._candidates(run, model, case, self.count)
         run.progress("Aligning", 0, 1)
         matches = closest_cases(case, candidates, CLOSEST)
-        stated = bool(self.anatomy) or case.provenance.get("names") in ("labels", "user")
+        stated = bool(self.anatomy) or case.name_source in (NameSource.LABELS, NameSource.USER)
         try:
             check_plausible(case, matches, stated)
         except InputError:

@@ -4,13 +4,13 @@ import math
 from dataclasses import MISSING
 from typing import Any
 
-from PartVesselGen.Logic.coronary.findings import parse_reference
 from PartVesselGen.Logic.coronary.simulator import DOMINANCES, SEXES
 from PartVesselGen.Logic.flow.stents import stent_spec
 from PartVesselGen.Logic.generator.shipped import DESCRIPTIONS
 from PartVesselGen.Logic.pipeline.writing import WRITERS
 from PartVesselGen.Logic.runtime import POSITIONAL, option
 from PartVesselGen.Logic.runtime.options import POSITIVE, PYTHON_ONLY, words
+from PartVesselGen.Logic.vessels import MovedReference
 
 MAX_CASES = 20_000
 _MODELS = "A model file, or " + ", or ".join(f"{name} ({text})" for name, text in DESCRIPTIONS.items()) + "."
@@ -73,7 +73,7 @@ def references_option() -> Any:
 def _references(given: Any) -> tuple[str, ...]:
     texts = (given,) if isinstance(given, str) else tuple(given)
     for text in texts:
-        parse_reference(str(text))
+        MovedReference.parse(str(text))
     return texts
 
 

@@ -21,8 +21,6 @@ OPEN_END_MM = 1.8
 OSTIA_APART_MM, MAX_OSTIA_APART_MM = 32.0, 50.0
 """The usual distance between the two ostia, and one that no aortic root explains."""
 MIN_HEART_MM = 20.0
-VOXEL = "voxel_mm"
-"""The key in the provenance of a case that no longer has its mask, for the size of that mask's voxels."""
 HOW_TO_NAME = 'Give `labels`, such as {"1": "%s"} for a mask of that artery alone, or rename it in Slicer or Python.'
 
 
@@ -35,13 +33,9 @@ def missing_origin_mm(case: Case, tree: Tree) -> float:
     return distance - OSTIA_APART_MM if distance > MAX_OSTIA_APART_MM else 0.0
 
 
-def voxel_mm_of(case: Case) -> float | None:
-    return case.mask.voxel_mm if case.mask else case.provenance.get(VOXEL)
-
-
 def _may_be_broken(case: Case) -> bool:
     made = Origin.GENERATED, Origin.SIMULATED, Origin.GENERATED_FROM_SIMULATED
-    return voxel_mm_of(case) is not None or case.origin not in made
+    return case.voxel_mm is not None or case.origin not in made
 
 
 def interruptions(case: Case, vessel: GradedVessel) -> list[str]:

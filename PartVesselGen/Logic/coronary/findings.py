@@ -4,7 +4,7 @@ The tables, the report and the panel all show these rows.
 """
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -18,10 +18,7 @@ from PartVesselGen.Logic.measures.paths import named_path, offshoot_paths
 from PartVesselGen.Logic.measures.stenosis import MAIN_PATH, vessel_names
 from PartVesselGen.Logic.measures.vessel_rows import lesion_rows, vessel_row
 from PartVesselGen.Logic.runtime import InputError
-from PartVesselGen.Logic.vessels import Bools, Case
-
-REFERENCES = "references"
-"""The key in a case's provenance for the references that a user moved, each as [vessel, lesion mm, reference mm]."""
+from PartVesselGen.Logic.vessels import Bools, Case, MovedReference
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +31,7 @@ class Findings:
     def graded(self) -> list[GradedVessel]:
         """Every named vessel, and the main path of each tree without names. A loose piece needs a name."""
         case, found = self.case, []
-        voxel_mm = arteries.voxel_mm_of(case)
+        voxel_mm = case.voxel_mm
         loose, connections = set(case.loose), set(case.connections)
         is_coronary = case.anatomy == "coronary"
         for tree in case.pieces:
@@ -44,7 +41,7 @@ class Findings:
                 paths = [named_path(tree, n) for n in names if self.only is None or {n, tree.name} & {*self.only}]
                 paths += [each for path in paths * is_coronary for each in offshoot_paths(path, MIN_VESSEL_MM)]
                 found += [grade_vessel(path, voxel_mm, is_coronary) for path in paths]
-        for title, *places in case.provenance.get(REFERENCES, ()):
+        for title, *places in map(astuple, case.references):
             if (number := next((n for n, each in enumerate(found) if title_of(each) == title), None)) is None:
                 raise InputError(f"there is no vessel {title!r}. Choose from {', '.join(map(title_of, found[:20]))}.")
             found[number] = found[number].with_reference(*places)
@@ -116,17 +113,10 @@ def title_of(vessel: GradedVessel | dict[str, Any]) -> str:
     return str(tree if name == MAIN_PATH else f"{name} in {tree}" if tree.startswith("loose-") else name)
 
 
-def parse_reference(text: str) -> list[Any]:
-    """Split VESSEL:MM:MM into a vessel, its lesion's distance and its reference's. Raises `ValueError`."""
-    vessel, lesion_mm, reference_mm = text.rsplit(":", 2)
-    return [vessel, float(lesion_mm), float(reference_mm)]
-
-
 def with_references(case: Case, references: Sequence[str]) -> Case:
     """Return the case with these moved references too. Raises `InputError` if one names no lesion."""
     if not references:
         return case
-    every = [*case.provenance.get(REFERENCES, ()), *map(parse_reference, references)]
-    case = replace(case, provenance=case.provenance | {REFERENCES: every})
+    case = replace(case, references=(*case.references, *map(MovedReference.parse, references)))
     _ = Findings(case).graded
     return case

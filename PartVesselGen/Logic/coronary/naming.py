@@ -6,7 +6,7 @@ from PartVesselGen.Logic.coronary.ostia import UNIDENTIFIED
 from PartVesselGen.Logic.coronary.pose import heart_rotation
 from PartVesselGen.Logic.coronary.side_branches import side_branch_names
 from PartVesselGen.Logic.coronary.tracer import ArteryTracer
-from PartVesselGen.Logic.vessels import Case, Floats, Kind, Tree
+from PartVesselGen.Logic.vessels import Case, Floats, Kind, NameSource, Tree
 from PartVesselGen.Logic.vessels.rewiring import rerooted
 
 MAX_LEFT_MAIN_MM = 40.0
@@ -20,7 +20,7 @@ def with_vessel_names(case: Case) -> Case:
     """Return the case with its coronary arteries named, replacing any earlier names. A guess gets no name."""
     rotation = heart_rotation(case.pieces)
     trees = tuple(_with_main_names(tree, rotation) if tree.kind.anatomy == "coronary" else tree for tree in case.trees)
-    return with_side_names(replace(case, trees=trees, provenance=case.provenance | {"names": "geometry"}), rotation)
+    return with_side_names(replace(case, trees=trees, name_source=NameSource.GEOMETRY), rotation)
 
 
 def with_side_names(case: Case, rotation: Floats) -> Case:

@@ -21,8 +21,6 @@ SEGMENT_NAMES = {
     for vessel, numbers in VESSEL_SEGMENTS.items()
     for part, number in zip(_PARTS[len(numbers)], numbers, strict=True)
 }
-LABELLED_STARTS = "segment_starts_mm"
-"""The key in a case's provenance for the distances along each artery at which its labels begin a new segment."""
 
 ACUTE_MARGIN_MM, TURN_BASE_MM, MIN_TURN_DEG = (60.0, 76.0, 90.0), 12.0, 30.0
 """The acute margin is the RCA's sharpest turn in this range or, if the mask shows none there, the middle value."""
@@ -38,8 +36,8 @@ COLUMNS = (
 
 def segment_masks(case: Case, vessel: GradedVessel, others: Mapping[str, GradedVessel]) -> dict[int, Bools]:
     """For each of a vessel's segments, which points of its profile lie in it. `others` are the case's vessels."""
-    numbers, labelled = VESSEL_SEGMENTS.get(vessel.name, ()), case.provenance.get(LABELLED_STARTS, {})
-    if vessel.name in labelled and "edits" not in case.provenance:
+    numbers, labelled = VESSEL_SEGMENTS.get(vessel.name, ()), case.segment_starts_mm
+    if vessel.name in labelled:
         starts = labelled[vessel.name]
     elif vessel.name == "RCA":
         missing = missing_origin_mm(case, vessel.path.tree)

@@ -7,11 +7,10 @@ from itertools import pairwise
 import numpy as np
 from scipy.spatial import KDTree
 
-from PartVesselGen.Logic.coronary.findings import REFERENCES
 from PartVesselGen.Logic.coronary.naming import with_vessel_names
 from PartVesselGen.Logic.measures.paths import with_lesions_relocated
 from PartVesselGen.Logic.runtime import InputError
-from PartVesselGen.Logic.vessels import MARK, RADIUS, XYZ, Case, Floats, Kind, Tree, curves
+from PartVesselGen.Logic.vessels import MARK, RADIUS, XYZ, Case, Floats, Kind, NameSource, Tree, curves
 from PartVesselGen.Logic.vessels.connections import attached, linked_groups, with_inlets
 from PartVesselGen.Logic.vessels.graph import Network, network_of
 from PartVesselGen.Logic.vessels.rewiring import bridged, free_ends, point_names, pruned, rerooted, tree_from_network
@@ -61,7 +60,7 @@ def rename(case: Case, tree: str, name: str, branches: Sequence[int] | None = No
     old = _find(case, tree, () if branches is None else branches)
     if branches is not None:
         renamed = tuple(replace(b, name=name) if i in branches else b for i, b in enumerate(old.branches))
-        case = replace(case, provenance=case.provenance | {"names": "user"})
+        case = replace(case, name_source=NameSource.USER)
         return _logged(_swapped(case, old, replace(old, branches=renamed)), "rename")
     if not name or any(other.name == name for other in case.pieces if other is not old):
         raise InputError(f"the name {name!r} is empty or taken. Choose another.")
@@ -171,7 +170,8 @@ def _swapped(case: Case, old: Tree, new: Tree | None) -> Case:
 
 
 def _logged(case: Case, edit: str) -> Case:
-    """Note the edit in the provenance. Vessel names that came from geometry are found again; others stay."""
-    kept = {key: value for key, value in case.provenance.items() if key != REFERENCES}  # Distances may have changed.
-    case = replace(case, provenance=kept | {"edits": [*case.provenance.get("edits", []), edit]})
-    return with_lesions_relocated(with_vessel_names(case) if case.provenance.get("names") == "geometry" else case)
+    """Record the edit. Vessel names that came from the geometry are found again, and others stay."""
+    case = case.with_edit_logged(edit)
+    if case.name_source is NameSource.GEOMETRY:
+        case = with_vessel_names(case)
+    return with_lesions_relocated(case)

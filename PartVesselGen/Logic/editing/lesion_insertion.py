@@ -9,7 +9,7 @@ from scipy.sparse.csgraph import dijkstra
 from PartVesselGen.Logic.editing.lesion_shape import STEPS, LesionShape, apply_lesion_shape
 from PartVesselGen.Logic.measures.paths import VesselPath, with_lesions_relocated
 from PartVesselGen.Logic.runtime import InputError
-from PartVesselGen.Logic.vessels import BRIDGED, RADIUS, XYZ, Bools, Case, Floats, Lesion, Origin, Tree, curves
+from PartVesselGen.Logic.vessels import RADIUS, XYZ, Bools, Case, Floats, Lesion, Origin, Tree, curves, is_invented
 from PartVesselGen.Logic.vessels.graph import Network, component_labels, disjoint_union, network_of
 from PartVesselGen.Logic.vessels.lesion import STENOSIS
 
@@ -87,7 +87,7 @@ def _check_position(case: Case, path: VesselPath, params: LesionParameters) -> N
     if not low <= params.at_mm <= high:
         raise InputError(f"{subject} runs past an end of {path.label}. Place it at {low:.3g} to {high:.3g} mm.")
     arcs = curves.arc_lengths(path.rows)
-    gaps = (path.rows[1:, BRIDGED] > 0) | (path.rows[:-1, BRIDGED] > 0)
+    gaps = is_invented(path.rows[1:]) | is_invented(path.rows[:-1])
     if (gaps & (arcs[1:] > centre - length / 2) & (arcs[:-1] < centre + length / 2)).any():
         raise InputError(f"{subject} lies on a bridged gap of {path.label}, where the lumen is unknown. Move it.")
     if other := _overlapping_lesion(path.tree, case.lesions, curves.at(path.rows, np.array([centre]))[0, XYZ], length):

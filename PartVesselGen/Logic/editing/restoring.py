@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from PartVesselGen.Logic.coronary.arteries import VOXEL
-from PartVesselGen.Logic.coronary.findings import REFERENCES, Findings
+from PartVesselGen.Logic.coronary.findings import Findings
 from PartVesselGen.Logic.editing.lesion_shape import scale_lumen
 from PartVesselGen.Logic.measures.grading import START, SUSPECT, GradedVessel
 from PartVesselGen.Logic.vessels import Case, Floats, Origin
@@ -34,12 +33,10 @@ def restored(case: Case, vessel: GradedVessel, stretches_mm: list[tuple[float, f
     tree = scale_lumen(path.tree, path.branch_ids, distances, factors, restores=True)
     changed = case.with_pieces([tree if each is path.tree else each for each in case.pieces])
     # The mask goes, as surfaces would follow it. So do the references that were set for lesions that may be gone.
-    provenance = {key: value for key, value in case.provenance.items() if key != REFERENCES}
-    provenance |= {VOXEL: case.mask.voxel_mm} if case.mask else {}
     origin = Origin.DERIVED if case.origin in (Origin.EXTRACTED, Origin.IMPORTED) else case.origin
     places = profile.points_mm[np.interp(profile.distances_mm, distances, weights, 0, 0) == 1]
     lesions = (x for x in case.lesions if not (np.linalg.norm(places - x.centre_mm, axis=1) < x.diameter_mm).any())
-    return replace(changed, mask=None, provenance=provenance, origin=origin, lesions=tuple(lesions))
+    return replace(changed.without_mask(), references=(), origin=origin, lesions=tuple(lesions))
 
 
 def stretch_weights(vessel: GradedVessel, stretches_mm: list[tuple[float, float]]) -> tuple[Floats, Floats]:

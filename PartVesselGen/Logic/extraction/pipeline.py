@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from PartVesselGen.Logic.coronary.ostia import with_ostia
-from PartVesselGen.Logic.coronary.segments import LABELLED_STARTS, labelled_starts
+from PartVesselGen.Logic.coronary.segments import labelled_starts
 from PartVesselGen.Logic.extraction.aorta import AORTA_LEFT_OUT, without_aorta, without_arch_branches
 from PartVesselGen.Logic.extraction.empty_slices import fill_empty_slices, with_filled_flagged
 from PartVesselGen.Logic.extraction.gaps import bridge_gaps
@@ -32,6 +31,7 @@ from PartVesselGen.Logic.vessels import (
     Floats,
     LabelVolume,
     Mesh,
+    NameSource,
     Quality,
     Tree,
     with_tree_names,
@@ -114,10 +114,10 @@ def extract_case(
     points = voxels.points_mm if voxels.volume is mask else voxels.points_mm[mask.labels_at(voxels.points_mm) > 0]
     rows = np.concatenate([tree.rows for tree in (*case.pieces, *left_out)])
     case = with_coverage(case, covered_fractions(points, rows[rows[:, BRIDGED] == 0], mask.diagonal_mm))
-    provenance: dict[str, Any] = {"method": method} | ({"names": "labels"} if labels else {})
+    case = replace(case, provenance={"method": method}, name_source=NameSource.LABELS if labels else None)
     if coronary and names and labels == SCHEMES["scct"]:
-        provenance[LABELLED_STARTS] = labelled_starts(case, names.values)
-    return replace(case, provenance=provenance, mask=RunLengthMask.of(voxels.volume)).transformed(to_ras, shift_mm)
+        case = replace(case, segment_starts_mm=labelled_starts(case, names.values))
+    return replace(case, mask=RunLengthMask.of(voxels.volume)).transformed(to_ras, shift_mm)
 
 
 def _is_link(coronary: bool, names: NearestLabels | None, voxel_mm: float, rows: Floats) -> bool:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr
 
-from PartVesselGen.Logic.coronary.arteries import voxel_mm_of
 from PartVesselGen.Logic.coronary.findings import Findings
 from PartVesselGen.Logic.flow.flow_split import radius_beyond
 from PartVesselGen.Logic.flow.losses import expansion_losses, viscous_resistances
@@ -47,7 +46,7 @@ class BranchLumen:
 
 def branch_lumens(findings: Findings, pieces: list[Tree]) -> dict[Tree, list[BranchLumen]]:
     """A graded vessel has the reference diameter of its findings. Any other branch is its own reference."""
-    is_segmented, graded = voxel_mm_of(findings.case) is not None, dict[tuple[Tree, int], BranchLumen]()
+    is_segmented, graded = findings.case.voxel_mm is not None, dict[tuple[Tree, int], BranchLumen]()
     for vessel in findings.graded:
         graded = {(vessel.path.tree, i): lumen for i, lumen in _along_vessel(vessel, is_segmented)} | graded
     return {

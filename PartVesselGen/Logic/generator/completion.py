@@ -6,9 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from PartVesselGen.Logic.coronary.arteries import VOXEL
-from PartVesselGen.Logic.coronary.findings import REFERENCES
-from PartVesselGen.Logic.coronary.segments import LABELLED_STARTS
 from PartVesselGen.Logic.generator.dataset import VESSEL_NAMES, SlottedCase
 from PartVesselGen.Logic.generator.default.grafting import grafted, tree_segments
 from PartVesselGen.Logic.generator.default.point_forest import Segments
@@ -18,12 +15,10 @@ from PartVesselGen.Logic.generator.model import Model
 from PartVesselGen.Logic.generator.recipe import SampleRequest
 from PartVesselGen.Logic.generator.sampling import derived_origin, numbered_case, sampling_networks, template_trees
 from PartVesselGen.Logic.runtime import InputError
-from PartVesselGen.Logic.vessels import BRIDGED, GROWN, RADIUS, XYZ, Branch, Case, Floats, Tree, make_rows
+from PartVesselGen.Logic.vessels import GROWN, RADIUS, XYZ, Branch, Case, Floats, Tree, make_rows
 
 DONORS = 6
 """Each tree takes its new subtrees from the best fitting of this many generated ones."""
-_FOR_MEASURES = "names", "edits", LABELLED_STARTS, REFERENCES, VOXEL
-"""What the patient's own part needs, to be measured as before. The mask goes, as surfaces would follow it alone."""
 
 
 def complete_cases(model: Model, case: Case, count: int, seed: int, device: str | None = None) -> Iterator[Case]:
@@ -33,8 +28,6 @@ def complete_cases(model: Model, case: Case, count: int, seed: int, device: str 
         raise InputError("`complete` does not work with the paper's recipe. Use a model of the default one.")
     slotted = template_trees(model, case, set(range(len(model.layouts.slots))))
     grower = _Grower(networks, case, slotted)
-    kept = {key: case.provenance[key] for key in _FOR_MEASURES if key in case.provenance}
-    kept |= {VOXEL: case.mask.voxel_mm} if case.mask else {}
     for number in range(count):
         random = np.random.default_rng([seed, number])
         for attempt in range(1, MAX_ATTEMPTS + 1):
@@ -43,8 +36,9 @@ def complete_cases(model: Model, case: Case, count: int, seed: int, device: str 
             if is_clear:
                 break
         notes["grown_mm"] = sum(tree.length_mm for tree in trees) - sum(tree.length_mm for tree in case.trees)
-        whole = replace(case, trees=trees, origin=derived_origin(case), mask=None)
-        yield numbered_case(model, seed, number, whole, kept | notes)
+        # The mask goes, as surfaces would follow it alone.
+        whole = replace(case.without_mask(), trees=trees, origin=derived_origin(case))
+        yield numbered_case(model, seed, number, whole, notes)
 
 
 @dataclass(frozen=True)
@@ -81,7 +75,7 @@ def _with_branches(tree: Tree, draft: Segments, points: list[Floats], nodes: ran
     branches = list(tree.branches)
     for node in nodes:
         rows, parent = make_rows(points[node][:, XYZ], points[node][:, RADIUS]), int(draft.parents[node] - root - 1)
-        rows[:, BRIDGED] = GROWN
+        rows[:, GROWN] = 1
         name = VESSEL_NAMES[draft.names[node]]
         name = name if name == branches[parent].name or all(name != each.name for each in branches) else ""
         branches.append(Branch(np.vstack([branches[parent].rows[-1:], rows]), parent, name))

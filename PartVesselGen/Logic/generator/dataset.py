@@ -109,7 +109,7 @@ def _ranked(case: Case) -> list[tuple[tuple[int, int], Tree]]:
 
 
 def _are_plain_masks(cases: Sequence[Case]) -> bool:
-    return all("method" in case.provenance and case.anatomy == "unknown" for case in cases)
+    return all(case.is_extracted and case.anatomy == "unknown" for case in cases)
 
 
 def without_fragments(cases: Sequence[Case]) -> list[Case]:
@@ -125,7 +125,7 @@ def without_fragments(cases: Sequence[Case]) -> list[Case]:
 
 def with_consistent_roots(cases: Sequence[Case]) -> list[Case]:
     """Reroot trees from masks of unknown anatomy on the cohort's usual side: the thickest end may be an outlet."""
-    if not _are_plain_masks(cases) or any("reroot" in case.provenance.get("edits", ()) for case in cases):
+    if not _are_plain_masks(cases) or any("reroot" in case.edits for case in cases):
         return list(cases)
     entries = [[(slot, tree, tree.rows[:, XYZ].mean(axis=0)) for slot, tree in _ranked(case)] for case in cases]
     sides = defaultdict(list)

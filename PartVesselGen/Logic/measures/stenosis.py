@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from PartVesselGen.Logic.measures.stretches import path_reference, path_stretches
-from PartVesselGen.Logic.vessels import AREA, BRIDGED, MARK, OPENING, RADIUS, XYZ, Bools, Floats, Tree, curves
+from PartVesselGen.Logic.vessels import AREA, MARK, OPENING, RADIUS, XYZ, Bools, Floats, Tree, curves, is_invented
 from PartVesselGen.Logic.vessels.communicating import side_feeders
 from PartVesselGen.Logic.vessels.roots import cap_length
 from PartVesselGen.Logic.vessels.sacs import side_sacs
@@ -86,7 +86,7 @@ def _fit_profile(tree: Tree, path: list[int]) -> LumenProfile:
 
     distances = np.union1d(arcs, grid)
     rows, healthy = curves.at(rows, distances), np.interp(distances, grid, reference)
-    unbridged = rows[:, BRIDGED] == 0
+    unbridged = ~is_invented(rows)
     last_full = np.flatnonzero(unbridged & (2 * rows[:, RADIUS] >= FADED_RATIO * healthy)).max(initial=0)
     tail = np.where(unbridged, rows[:, RADIUS], np.nan)[last_full:]
     last = last_full + np.flatnonzero(tail > RECOVERY_FACTOR * np.fmin.accumulate(tail)).max(initial=0)

@@ -7,7 +7,7 @@ from scipy.ndimage import median_filter
 
 from PartVesselGen.Logic.measures.bulges import find_bulges
 from PartVesselGen.Logic.measures.reference_diameter import fit_reference_diameter
-from PartVesselGen.Logic.vessels import BRIDGED, JUNCTION, MARK, OPENING, RADIUS, Bools, Floats, Tree
+from PartVesselGen.Logic.vessels import JUNCTION, MARK, OPENING, RADIUS, Bools, Floats, Tree, is_invented
 from PartVesselGen.Logic.vessels.communicating import COMMUNICATING, calibre, is_communicating
 
 MAX_FORKS = 60
@@ -81,7 +81,7 @@ def path_reference(
         bulges = find_bulges(
             distances, own_diameters[part], steps, stretch.major_forks - first, skipped, stretch.ends_closed
         )
-        usable = (rows[part, BRIDGED] == 0) & (distances >= skipped)
+        usable = ~is_invented(rows[part]) & (distances >= skipped)
         for start, stop in bulges:  # The reference keeps the neck's calibre across a bulge, and may step down after it.
             usable &= (distances <= start) | (distances >= stop)
             steps = np.append(steps[(steps <= start) | (steps > stop)], stop)

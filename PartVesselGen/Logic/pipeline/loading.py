@@ -68,7 +68,7 @@ def load(source: Source, options: ReadOptions, executor: Executor) -> Case:
             case, ostia = centerlines_without_aorta(case)
             case = with_ostia(without_connections(case), np.concatenate([ostia, inlets]), options.max_gap_mm)
         case = with_roots(case, options.roots_mm)
-        if coronary and "names" not in case.provenance:
+        if coronary and case.name_source is None and "names" not in case.provenance:
             case = with_vessel_names(case)
     return replace(with_lesions_relocated(case), name=source.name)
 

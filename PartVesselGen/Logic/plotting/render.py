@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from PartVesselGen.Logic.runtime import InputError
-from PartVesselGen.Logic.vessels import BRIDGED, RADIUS, XYZ, Case, Floats, Tree, curves
+from PartVesselGen.Logic.vessels import GROWN, RADIUS, XYZ, Case, Floats, Tree, curves
 
 VIEWS = {
     "front": np.array([[-1, 0, 0], [0, 0, 1], [0, 1, 0]]),
@@ -41,7 +41,8 @@ def render(case: Case, view: Floats, pixel_mm: float, pixels: int) -> Floats:
     parts = [spheres_of([tree]) for tree in case.pieces]
     colours = [_LOOSE_COLOUR if tree in case.loose else tree.kind.colour for tree in case.pieces]
     tints = np.repeat(colours, [len(part) for part in parts], axis=0)
-    is_grown = (spheres := np.concatenate(parts))[:, BRIDGED] > 1
+    spheres = np.concatenate(parts)
+    is_grown = spheres[:, GROWN] > 0.5
     tints[is_grown] = (tints[is_grown] + 2 * 0.9) / 3
     return render_spheres(spheres, tints, view, pixel_mm, pixels)
 

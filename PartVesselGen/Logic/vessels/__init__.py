@@ -1,5 +1,6 @@
 """The data model (cases, trees, branches, volumes and meshes) and the basic geometry that works on it."""
 
+from PartVesselGen.Logic.vessels.annotations import MovedReference, NameSource
 from PartVesselGen.Logic.vessels.arrays import (
     AREA,
     BRIDGED,
@@ -18,6 +19,7 @@ from PartVesselGen.Logic.vessels.arrays import (
     Bools,
     Floats,
     Ints,
+    is_invented,
 )
 from PartVesselGen.Logic.vessels.case import Case, Quality
 from PartVesselGen.Logic.vessels.cohort import Cohort

@@ -9,17 +9,37 @@ Floats = NDArray[Any]
 Ints = NDArray[Any]
 Bools = NDArray[Any]
 
-XYZ, XYZR, RADIUS, AREA, BRIDGED = slice(0, 3), slice(0, 4), 3, 4, 5
-"""Columns of `Branch.rows`: RAS position (mm), radius (mm), lumen area (mm²), and 1 where a gap is bridged."""
-LEAST_WIDTH, GREATEST_WIDTH, MARK = 6, 7, 8
-"""Further columns: the cross-section's least and greatest caliper width (mm), and one of the marks below, or 0."""
-COLUMNS = 9
+# The columns of `Branch.rows`.
+XYZ = slice(0, 3)
+"""The RAS position in mm."""
+RADIUS = 3
+"""The radius of the largest inscribed sphere, in mm."""
+XYZR = slice(0, 4)
+AREA = 4
+"""The area of the lumen's cross-section, in mm²."""
+BRIDGED = 5
+"""1 where the centerline was interpolated across a gap in the mask, and otherwise 0."""
+LEAST_WIDTH = 6
+"""The cross-section's least caliper width, in mm."""
+GREATEST_WIDTH = 7
+"""The cross-section's greatest caliper width, in mm."""
+MARK = 8
+"""At the end of a branch, one of the marks below, or 0. Between the ends, this column means nothing."""
+GROWN = 9
+"""1 where a model added the point to a patient's case, and otherwise 0."""
+COLUMNS = 10
 SECTION = [AREA, LEAST_WIDTH, GREATEST_WIDTH]
 """The columns that are NaN where the cross-section was not measured."""
 
-GROWN = 2
-"""The value of `BRIDGED` at a point that a model added to a patient's case."""
+# The values of the column `MARK`.
+OPENING = 1
+"""The vessel leaves through an opening of the surface, or through the image's border."""
+DOME = -1
+"""The closed end of an aneurysm's sac."""
+JUNCTION = 2
+"""A connection joins here."""
 
-OPENING, DOME, JUNCTION = 1, -1, 2
-"""Marks of the points at which a branch ends: an opening of the surface or image, the closed end of an aneurysm's sac,
-and a point at which a connection joins. Between such points, the column means nothing."""
+
+def is_invented(rows: Floats) -> Bools:
+    """Return which centerline points have no observed lumen, because they bridge a gap or a model grew them."""
+    return (rows[:, BRIDGED] > 0) | (rows[:, GROWN] > 0)

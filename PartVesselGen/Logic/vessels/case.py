@@ -1,19 +1,21 @@
 """One person's vessels, real or generated. Everything is in RAS and millimetres."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from PartVesselGen.Logic.runtime import FilePath, InputError
-from PartVesselGen.Logic.vessels.arrays import BRIDGED, Floats
+from PartVesselGen.Logic.vessels.annotations import MovedReference, NameSource
+from PartVesselGen.Logic.vessels.arrays import GROWN, Floats
 from PartVesselGen.Logic.vessels.lesion import Lesion
 from PartVesselGen.Logic.vessels.origin import Origin
 from PartVesselGen.Logic.vessels.tree import MAX_PRINTED, Tree
 from PartVesselGen.Logic.vessels.volume import RunLengthMask
 
-MAX_SHOWN_PIECES, MAX_SHOWN_BRANCHES = 200, 2000
+MAX_SHOWN_PIECES = 200
+MAX_SHOWN_BRANCHES = 2000
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,12 @@ class Case:
         mask: The voxels that it was extracted from, which show the lumen's true shape.
         lesions: Those that were inserted. A patient's own disease is not listed.
         connections: Vessels that close a loop or link two trees. Each has one branch, with both ends on other pieces.
+        name_source: Where the vessels' names came from, if that is known.
+        edits: The corrections that were made to it, such as "prune", in their order.
+        references: The lesions whose reference diameter the user has placed.
+        segment_starts_mm: For each coronary artery whose labels gave them, the distances at which its later SCCT
+            segments begin.
+        dropped_mask_voxel_mm: The voxel size of a mask that it no longer has. Read it through `voxel_mm`.
 
     Example:
         >>> (brain,) = api.generate("cerebral", seed=7)
@@ -59,24 +67,33 @@ class Case:
     mask: RunLengthMask | None = None
     lesions: tuple[Lesion, ...] = ()
     connections: tuple[Tree, ...] = ()
+    name_source: NameSource | None = None
+    edits: tuple[str, ...] = ()
+    references: tuple[MovedReference, ...] = ()
+    segment_starts_mm: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    dropped_mask_voxel_mm: float | None = None
 
     def __repr__(self) -> str:
-        counts: dict[str, Sequence[Any]] = {
-            "trees": self.trees,
-            "loose": self.loose,
-            "connections": self.connections,
-            "lesions": self.lesions,
+        counts = {
+            "trees": len(self.trees),
+            "loose": len(self.loose),
+            "connections": len(self.connections),
+            "lesions": len(self.lesions),
+            "warnings": len(self.quality.warnings),
         }
-        counts |= {"warnings": self.quality.warnings}
-        told = ", ".join(f"{what}: {len(items)}" for what, items in counts.items() if items)
-        trees = [f"  {tree!r}" for tree in self.trees[:MAX_PRINTED]] + ["  ..."] * (len(self.trees) > MAX_PRINTED)
-        return "\n".join([f"Case {self.name} ({self.origin}), {told}", *trees])
+        contents = ", ".join(f"{what}: {count}" for what, count in counts.items() if count)
+        lines = [f"Case {self.name} ({self.origin}), {contents}"]
+        lines += [f"  {tree!r}" for tree in self.trees[:MAX_PRINTED]]
+        if len(self.trees) > MAX_PRINTED:
+            lines.append("  ...")
+        return "\n".join(lines)
 
     def __getitem__(self, name: str) -> Tree:
-        """The tree, loose piece or connection of this name."""
-        if (tree := next((tree for tree in self.pieces if tree.name == name), None)) is None:
-            raise KeyError(f"there is no tree {name!r}. Choose from {', '.join(t.name for t in self.pieces[:20])}.")
-        return tree
+        """Return the tree, loose piece or connection of this name."""
+        for tree in self.pieces:
+            if tree.name == name:
+                return tree
+        raise KeyError(f"there is no tree {name!r}. Choose from {', '.join(t.name for t in self.pieces[:20])}.")
 
     def __contains__(self, name: object) -> bool:
         return any(tree.name == name for tree in self.pieces)
@@ -177,8 +194,19 @@ class Case:
 
     @property
     def anatomy(self) -> str:
+        """The anatomy that all trees share, "coronary" or "cerebral", or else "unknown"."""
         anatomies = {tree.kind.anatomy for tree in self.trees}
         return anatomies.pop() if len(anatomies) == 1 else "unknown"
+
+    @property
+    def is_extracted(self) -> bool:
+        """Whether its centerlines were extracted from a mask or a surface, real or simulated."""
+        return self.quality.mask_covered is not None
+
+    @property
+    def voxel_mm(self) -> float | None:
+        """The voxel size of the mask that it was extracted from, which limits what can be graded."""
+        return self.mask.voxel_mm if self.mask else self.dropped_mask_voxel_mm
 
     @property
     def centre_mm(self) -> Floats:
@@ -186,23 +214,52 @@ class Case:
         return np.mean([tree.root_mm for tree in self.trees], axis=0)
 
     def with_pieces(self, pieces: Sequence[Tree]) -> "Case":
-        loose, connections = len(self.trees), len(self.trees) + len(self.loose)
-        groups = tuple(pieces[:loose]), tuple(pieces[loose:connections]), tuple(pieces[connections:])
-        return replace(self, trees=groups[0], loose=groups[1], connections=groups[2])
+        """Return a copy in which each of its `pieces` is replaced by the given one at the same position."""
+        first_loose = len(self.trees)
+        first_connection = first_loose + len(self.loose)
+        return replace(
+            self,
+            trees=tuple(pieces[:first_loose]),
+            loose=tuple(pieces[first_loose:first_connection]),
+            connections=tuple(pieces[first_connection:]),
+        )
+
+    def with_piece_replaced(self, old: Tree, new: Tree) -> "Case":
+        return self.with_pieces([new if piece is old else piece for piece in self.pieces])
+
+    def without_piece(self, old: Tree) -> "Case":
+        return replace(
+            self,
+            trees=tuple(tree for tree in self.trees if tree is not old),
+            loose=tuple(tree for tree in self.loose if tree is not old),
+            connections=tuple(tree for tree in self.connections if tree is not old),
+        )
+
+    def without_mask(self) -> "Case":
+        """Return a copy whose surfaces follow its centerlines alone, for when the mask no longer fits those."""
+        return replace(self, mask=None, dropped_mask_voxel_mm=self.voxel_mm)
+
+    def with_edit_logged(self, edit: str) -> "Case":
+        """Record a correction. It may change distances along the vessels, so all that is given by those is dropped."""
+        return replace(self, edits=(*self.edits, edit), references=(), segment_starts_mm={})
 
     def without_grown(self) -> "Case":
-        """The patient's own part of a completed case. Any other case is returned as it is."""
-        if not any((tree.rows[:, BRIDGED] > 1).any() for tree in self.pieces):
+        """Return the patient's own part of a completed case. Any other case is returned as it is."""
+        if not any(tree.rows[:, GROWN].any() for tree in self.pieces):
             return self
         own = self.with_pieces([tree.without_grown() for tree in self.pieces])
-        if not (trees := tuple(tree for tree in own.trees if tree.branches)):
+        trees = tuple(tree for tree in own.trees if tree.branches)
+        if not trees:
             raise InputError(f"{self.name}: all of it, or its root, was grown by a model. Use the patient's own case.")
         return replace(own, trees=trees, loose=tuple(tree for tree in own.loose if tree.branches))
 
     def warned(self, warning: str) -> "Case":
+        """Return a copy with one more warning in its quality record."""
         return replace(self, quality=replace(self.quality, warnings=(*self.quality.warnings, warning)))
 
     def transformed(self, matrix: Floats, shift_mm: Floats | float = 0.0) -> "Case":
+        """Return a copy under an affine transform: a 3 x 3 matrix, then a shift."""
         moved = self.with_pieces([tree.transformed(matrix, shift_mm) for tree in self.pieces])
         lesions = tuple(lesion.transformed(matrix, shift_mm) for lesion in self.lesions)
-        return replace(moved, mask=self.mask and self.mask.transformed(matrix, shift_mm), lesions=lesions)
+        mask = self.mask.transformed(matrix, shift_mm) if self.mask else None
+        return replace(moved, mask=mask, lesions=lesions)

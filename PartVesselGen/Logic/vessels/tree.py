@@ -29,16 +29,19 @@ MAX_PRINTED = 6
 
 
 def make_rows(points_mm: Floats, radii_mm: Floats | float) -> Floats:
-    """Branch rows for these points and radii, with no cross-section measured and nothing bridged or marked."""
+    """Return branch rows for these points and radii, with no cross-section measured and nothing bridged or marked."""
     rows = np.zeros((len(points_mm), COLUMNS))
-    rows[:, XYZ], rows[:, RADIUS], rows[:, SECTION] = points_mm, radii_mm, np.nan
+    rows[:, XYZ] = points_mm
+    rows[:, RADIUS] = radii_mm
+    rows[:, SECTION] = np.nan
     return rows
 
 
 def scale_factors(scale: Floats | float) -> Floats:
-    """What to multiply rows by to scale their radii and cross-sections, given one scale or a column of them."""
+    """Return the factors for each column that scale rows' radii and cross-sections, by one scale or one for each."""
     powers = np.zeros(COLUMNS)
-    powers[[RADIUS, LEAST_WIDTH, GREATEST_WIDTH]], powers[AREA] = 1, 2
+    powers[[RADIUS, LEAST_WIDTH, GREATEST_WIDTH]] = 1
+    powers[AREA] = 2
     return scale**powers
 
 
@@ -64,7 +67,7 @@ class Branch:
 
     def __repr__(self) -> str:
         size = f"{self.length_mm:.1f} mm long, {2 * self.radii_mm.mean():.2f} mm wide, {len(self.rows)} points"
-        return f"Branch{f' of {self.name}' * bool(self.name)}: {size}"
+        return f"Branch of {self.name}: {size}" if self.name else f"Branch: {size}"
 
     @property
     def points_mm(self) -> Floats:
@@ -87,12 +90,12 @@ class Branch:
     @property
     def bridged(self) -> Bools:
         """Which points were interpolated across a gap in the mask."""
-        return (self.rows[:, BRIDGED] > 0) & ~self.grown
+        return self.rows[:, BRIDGED] > 0
 
     @property
     def grown(self) -> Bools:
         """Which points a model added to the patient's, with `complete`."""
-        return self.rows[:, BRIDGED] > (1 + GROWN) / 2
+        return self.rows[:, GROWN] > 0
 
     @cached_property
     def length_mm(self) -> float:
@@ -125,10 +128,12 @@ class Tree:
 
     def __repr__(self) -> str:
         vessels = list(dict.fromkeys(branch.name for branch in self.branches if branch.name))
-        named = f" ({', '.join(vessels[:MAX_PRINTED])}{', ...' * (len(vessels) > MAX_PRINTED)})" * bool(vessels)
-        count, tips = len(self.branches), len(self.tips)
-        size = f"{count} branch{'es' * (count != 1)}, {tips} tip{'s' * (tips != 1)}, {self.length_mm:.0f} mm"
-        return f"Tree {self.name}: {size}{named}"
+        if len(vessels) > MAX_PRINTED:
+            vessels = [*vessels[:MAX_PRINTED], "..."]
+        branches = "1 branch" if len(self.branches) == 1 else f"{len(self.branches)} branches"
+        tips = "1 tip" if len(self.tips) == 1 else f"{len(self.tips)} tips"
+        text = f"Tree {self.name}: {branches}, {tips}, {self.length_mm:.0f} mm"
+        return f"{text} ({', '.join(vessels)})" if vessels else text
 
     @cached_property
     def children(self) -> dict[int, list[int]]:
@@ -170,13 +175,16 @@ class Tree:
         return np.array(ends).reshape(-1, 3)
 
     def without_grown(self) -> "Tree":
-        """The tree without the points that a model added, and without all that those feed."""
-        branches, numbers = list[Branch](), {-1: -1}
+        """Return the tree without the points that a model added, and without all that those feed."""
+        branches: list[Branch] = []
+        new_indices = {-1: -1}  # Of the branches that are kept whole, and so can keep their children.
         for index, branch in enumerate(self.branches):
-            count = int(np.append(branch.grown, True).argmax())
-            if branch.parent in numbers and count > 1:
-                numbers |= {index: len(branches)} if count == len(branch.rows) else {}
-                branches.append(replace(branch, rows=branch.rows[:count], parent=numbers[branch.parent]))
+            own_points = int(np.append(branch.grown, True).argmax())
+            if branch.parent not in new_indices or own_points < 2:
+                continue
+            if own_points == len(branch.rows):
+                new_indices[index] = len(branches)
+            branches.append(replace(branch, rows=branch.rows[:own_points], parent=new_indices[branch.parent]))
         return replace(self, branches=tuple(branches))
 
     def subtree_sums(self, values: Floats) -> Floats:
@@ -190,7 +198,8 @@ class Tree:
     def transformed(self, matrix: Floats, shift_mm: Floats | float = 0.0) -> "Tree":
         """A copy under an affine transform: a 3 x 3 matrix, then a shift. Radii follow the matrix's mean scale."""
         scale = abs(np.linalg.det(matrix)) ** (1 / 3)
-        factors, branches = scale_factors(scale), []
+        factors = scale_factors(scale)
+        branches = []
         for branch in self.branches:
             rows = branch.rows * factors
             rows[:, XYZ] = branch.points_mm @ matrix.T + shift_mm
@@ -199,13 +208,15 @@ class Tree:
 
 
 def with_tree_names(trees: Sequence[Tree], stem: str = "tree") -> tuple[Tree, ...]:
-    """The trees with unique names: each one's kind or, if that is unknown, the stem and a number."""
+    """Return the trees with unique names: each one's kind or, if that is unknown, the stem and a number."""
     counts = Counter(tree.kind for tree in trees)
     result = []
     for number, tree in enumerate(trees, 1):
         if tree.kind is Kind.UNKNOWN:
             name = f"{stem}-{number}"
+        elif counts[tree.kind] == 1:
+            name = tree.kind.label
         else:
-            name = tree.kind.label if counts[tree.kind] == 1 else f"{tree.kind.label}-{number}"
+            name = f"{tree.kind.label}-{number}"
         result.append(replace(tree, name=name))
     return tuple(result)

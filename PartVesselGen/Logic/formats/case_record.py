@@ -1,0 +1,180 @@
+"""The case record: the JSON in a VTP file that holds all of a case but its centerlines and its mask's voxels.
+
+Its `provenance` entry holds both the case's provenance and the typed fields that `_stored_provenance` lists.
+"""
+
+from dataclasses import asdict, astuple, replace
+from typing import Any
+
+import numpy as np
+
+from PartVesselGen.Logic.formats.json_values import are_all
+from PartVesselGen.Logic.vessels import (
+    MAX_VOXELS,
+    XYZ,
+    Case,
+    Floats,
+    Ints,
+    Lesion,
+    MovedReference,
+    NameSource,
+    Origin,
+    Quality,
+    Tree,
+    curves,
+)
+from PartVesselGen.Logic.vessels.volume import RunLengthMask
+
+Record = dict[str, Any]
+ANCHORS = 8
+"""The number of points that the record copies, to detect that another program has moved the centerlines."""
+
+
+def record_of(case: Case, rows: Floats) -> Record:
+    """Return the record of a case. `rows` are those of all its branches, in the file's order."""
+    trees = [_tree_entry(tree) for tree in case.trees]
+    trees += [_tree_entry(tree, is_loose=True) for tree in case.loose]
+    trees += [_tree_entry(tree, is_connection=True) for tree in case.connections]
+    lesions = []
+    for lesion in case.lesions:
+        nearest_point = int(curves.norm(rows[:, XYZ] - lesion.centre_mm).argmin())
+        lesions.append(asdict(lesion) | {"point": nearest_point})
+    record: Record = {
+        "origin": case.origin,
+        "quality": asdict(case.quality),
+        "provenance": _stored_provenance(case),
+        "trees": trees,
+        "anchors_mm": _anchors(rows).tolist(),
+        "lesions": lesions,
+    }
+    if case.mask:
+        grid = {"shape": case.mask.shape, "axes_mm": case.mask.axes_mm, "origin_mm": case.mask.origin_mm}
+        record["mask"] = {key: np.asarray(value).tolist() for key, value in grid.items()}
+    return record
+
+
+def _tree_entry(tree: Tree, is_loose: bool = False, is_connection: bool = False) -> Record:
+    return {
+        "name": tree.name,
+        "kind": tree.kind,
+        "branches": [branch.name for branch in tree.branches],
+        "loose": is_loose,
+        "connection": is_connection,
+    }
+
+
+def _stored_provenance(case: Case) -> Record:
+    typed_fields = {
+        "names": case.name_source,
+        "edits": case.edits,
+        "references": [astuple(reference) for reference in case.references],
+        "segment_starts_mm": dict(case.segment_starts_mm),
+        "voxel_mm": case.dropped_mask_voxel_mm,
+    }
+    return case.provenance | {key: value for key, value in typed_fields.items() if value}
+
+
+def _anchors(rows: Floats) -> Floats:
+    return rows[np.linspace(0, len(rows) - 1, ANCHORS).astype(int), XYZ]
+
+
+def case_from_record(record: Record, pieces: list[Tree], rows: Floats, mask_edges: Ints | None) -> Case:
+    """Rebuild a case from its record, with a piece for each entry of `trees`, and the file's `rows` and mask.
+
+    Raises `ValueError`, `TypeError` or `LookupError` if the record is damaged.
+    """
+    trees = []
+    loose = []
+    connections = []
+    for piece, entry in zip(pieces, record["trees"], strict=True):
+        if entry.get("connection"):
+            connections.append(piece)
+        elif entry["loose"]:
+            loose.append(piece)
+        else:
+            trees.append(piece)
+    # Format 1 has no anchors, and no mask or lesions that would need them.
+    was_moved = "anchors_mm" in record and not np.allclose(_anchors(rows), record["anchors_mm"], rtol=1e-6, atol=1e-3)
+    case = Case(
+        name="",
+        trees=tuple(trees),
+        loose=tuple(loose),
+        connections=tuple(connections),
+        origin=Origin(record["origin"]),
+        quality=Quality(**record["quality"] | {"warnings": tuple(record["quality"]["warnings"])}),
+        lesions=tuple(_lesion(entry, rows, was_moved) for entry in record.get("lesions", ())),
+    )
+    case = _with_stored_provenance(case, record["provenance"])
+    _check_types(case)
+    if "mask" not in record:
+        return case
+    if was_moved or mask_edges is None:
+        return case.warned("Its centerlines were moved or saved without its mask, so its surfaces are round tubes.")
+    return replace(case, mask=_mask(mask_edges, record["mask"]))
+
+
+def _with_stored_provenance(case: Case, stored: Record) -> Case:
+    """Give the case the typed fields of a record's `provenance` entry, and the rest of it as its provenance."""
+    provenance = stored.copy()
+    name_source = None
+    if provenance.get("names") in list(NameSource):
+        name_source = NameSource(provenance.pop("names"))
+    edits = provenance.pop("edits", [])
+    if not are_all(edits, str):
+        raise ValueError
+    references = tuple(MovedReference(*entry) for entry in provenance.pop("references", []))
+    segment_starts_mm = provenance.pop("segment_starts_mm", {})
+    voxel_mm = provenance.pop("voxel_mm", None)
+    return replace(
+        case,
+        provenance=provenance,
+        name_source=name_source,
+        edits=tuple(edits),
+        references=references,
+        segment_starts_mm={} if edits else segment_starts_mm,  # They were measured before the edits.
+        dropped_mask_voxel_mm=voxel_mm,
+    )
+
+
+def _check_types(case: Case) -> None:
+    """Raise `ValueError` unless the texts and numbers from the record have the types that the package relies on."""
+    *counts, warnings = astuple(case.quality)
+    texts = list(warnings)
+    numbers = [number for number in (*counts, case.dropped_mask_voxel_mm) if number is not None]
+    for tree in case.pieces:
+        texts += [tree.name, *(branch.name for branch in tree.branches)]
+    for lesion in case.lesions:
+        kind, tree_name, vessel, centre, *sizes = astuple(lesion)
+        texts += [kind, tree_name, vessel]
+        numbers += [*np.reshape(centre, 3).tolist(), *sizes]
+    for reference in case.references:
+        texts.append(reference.vessel)
+        numbers += [reference.lesion_mm, reference.reference_mm]
+    for starts_mm in case.segment_starts_mm.values():
+        numbers += starts_mm
+    if not (are_all(texts, str) and are_all(numbers, int, float)):
+        raise ValueError
+
+
+def _lesion(entry: Record, rows: Floats, was_moved: bool) -> Lesion:
+    """Rebuild a lesion from its entry. If the centerlines were moved, its centre follows its centerline point."""
+    point = entry.pop("point")
+    centre = entry.pop("centre_mm")
+    if was_moved:
+        centre = rows[point, XYZ]
+    return Lesion(**entry, centre_mm=tuple(map(float, centre)))
+
+
+def _mask(edges: Ints, grid: Record) -> RunLengthMask:
+    """Rebuild the mask from its runs and its grid. Raises `ValueError` if they cannot be those of a real mask."""
+    shape = tuple(map(int, np.reshape(grid["shape"], 3)))
+    axes = np.array(grid["axes_mm"], float).reshape(3, 3)
+    origin = np.array(grid["origin_mm"], float).reshape(3)
+    if len(edges) % 2 or (np.diff(edges, prepend=0, append=np.prod(shape)) < 0).any():
+        raise ValueError
+    vessel_voxels = np.diff(edges)[::2].sum()
+    if min(shape) < 1 or np.prod(shape, dtype=float) > 2 * MAX_VOXELS or vessel_voxels > MAX_VOXELS / 20:
+        raise ValueError
+    if not are_all([*axes.ravel().tolist(), *origin.tolist()], float) or not 1e-21 < abs(np.linalg.det(axes)) < 1e15:
+        raise ValueError
+    return RunLengthMask(edges, shape, axes, origin)
