@@ -70,79 +70,103 @@ class Extract(MeshOptions, LesionOptions, ReadOptions, ParallelCommand[Any]):
         if "zarr" in self.formats:
             return self._copy_volumes(run)
         check_formats(self.formats)
-        earlier = set() if self.out is None else Records(Path(self.out)).paths(Extract.name)
-        if isinstance(self, Export):  # It converts results in place, unless they are what it would write.
-            earlier -= {best for best in best_of_each_case(earlier) if not best.name.endswith(tuple(self.formats))}
-        sources = find_sources(self.inputs, own_results=earlier)
-        scene, reading = scene_for(self.scene, *sources), ReadOptions.taken_from(self)
-        cases: dict[str, Case] = {}
-        cohort = writer = None
+        sources = find_sources(self.inputs, own_results=self._own_results())
+        scene = scene_for(self.scene, *sources)
+        cohort = None
+        writer = None
+        skipped_rows = []
         if self.out is not None:
             folder = run.open_folder(self.out, sources, Extract.name)
             cohort = ExtractedCohort(folder, sources, self.formats, *self._digests(), may_skip=scene is None)
             writer = CaseWriter(self.formats, MeshOptions.taken_from(self), folder.staging)
             sources = [source for source in cohort.sources if source.name not in cohort.finished]
+            skipped_rows = [row | {"status": "skipped"} for row in cohort.finished.values()]
             run.at_exit.callback(cohort.write_summary, run.failed)
             run.at_exit.callback(folder.set_aside_outdated, sources)
 
-        def finish(source: Source, result: tuple[Row, Case | None]) -> Row:
+        kept_cases: dict[str, Case] = {}
+
+        def publish(source: Source, result: tuple[Row, Case | None]) -> Row:
             row, case = result
             if cohort:
                 cohort.publish(source, row)
             if row["warnings"]:
                 log.warning("%s: %s", source.name, row["warnings"])
-            cases.update({source.name: case} if case else {})
+            if case:
+                kept_cases[source.name] = case
             return row
 
         # Cases are kept only if they are needed, so that a cohort of any size takes the memory of one.
-        keep, skipped = scene is not None or not cohort, cohort.finished.values() if cohort else ()
-        job = partial(_Conversion(reading, self.lesions, self.seed, writer, keep), run.executor)
-        rows = run.for_each("Cases", sources, job, finish, others_done=bool(skipped))
-        done = [cases[name] for name in sorted(cases)]
+        keep_case = scene is not None or cohort is None
+        reading = ReadOptions.taken_from(self)
+        job = partial(_Conversion(reading, self.lesions, self.seed, writer, keep_case), run.executor)
+        rows = run.for_each("Cases", sources, job, publish, others_done=bool(skipped_rows))
+        cases = [kept_cases[name] for name in sorted(kept_cases)]
         if cohort is None and scene is None:
-            return Cohort(done, rows, run.failed)
-        rows = sorted([*rows, *(row | {"status": "skipped"} for row in skipped)], key=lambda row: row["case"])
+            return Cohort(cases, rows, run.failed)
+
+        rows = sorted(rows + skipped_rows, key=lambda row: row["case"])
         report = Report(cases=rows, failed=run.failed)
         if cohort:
             report.files = cohort.paths(row["case"] for row in rows)
         if scene is not None:
-            unchanged = {} if reading.changed() or self.lesions else {source.name: source.content for source in sources}
-            report.nodes = case_nodes(scene, done, unchanged)
+            changes_inputs = reading.changed() or self.lesions
+            unchanged = {} if changes_inputs else {source.name: source.content for source in sources}
+            report.nodes = case_nodes(scene, cases, unchanged)
         return report
 
+    def _own_results(self) -> set[Path]:
+        """Return the results of earlier runs in `out` that must not be taken for inputs."""
+        if self.out is None:
+            return set()
+        return Records(Path(self.out)).paths(Extract.name)
+
     def _digests(self) -> tuple[str, str, tuple[str, ...]]:
-        """Digests of the options that shape the files and the cases, without defaults: a new option costs no rerun."""
-        seed = self.seed if self.lesions else 0
-        used = {"method": choose_method(self.method), "labels": self.label_names, "lesions": self.lesions, "seed": seed}
-        case = ReadOptions.taken_from(self).changed() | used
-        files = case | MeshOptions.taken_from(self).changed()
-        settings, case_settings, *before = (
-            digest(json.dumps([version, each], sort_keys=True, default=asdict))
-            for version in (RESULTS_VERSION, KEPT_VERSION)
-            for each in (files, case)
-        )
-        if self.anatomy:  # Coronaries are now joined and named further.
+        """Return digests of the options that shape the files, and of those that shape the cases.
+
+        Options at their defaults are left out, so that adding an option does not make finished cases run again.
+        """
+        resolved = {
+            "method": choose_method(self.method),
+            "labels": self.label_names,
+            "lesions": self.lesions,
+            "seed": self.seed if self.lesions else 0,
+        }
+        case_options = ReadOptions.taken_from(self).changed() | resolved
+        file_options = case_options | MeshOptions.taken_from(self).changed()
+        settings = _options_digest(file_options)
+        case_settings = _options_digest(case_options)
+        if self.anatomy:  # Earlier results for coronaries are joined and named less far.
             return settings, case_settings, ()
-        return settings, case_settings, (*before, *earlier_digests(vars(self) | used, files, self.method, KEPT_VERSION))
+        equivalent = (
+            _options_digest(file_options, KEPT_VERSION),
+            _options_digest(case_options, KEPT_VERSION),
+            *earlier_digests(vars(self) | resolved, file_options, self.method, KEPT_VERSION),
+        )
+        return settings, case_settings, equivalent
 
     def _copy_volumes(self, run: Run) -> Report:
-        others = ReadOptions.taken_from(self).changed().keys() - {"voxel_mm", "units", "nifti_form"}
-        if len(self.formats) > 1 or self.out is None or self.lesions or others:
+        """Copy each input volume to an OME-Zarr store, without extracting anything."""
+        reading = ReadOptions.taken_from(self)
+        unsupported = reading.changed().keys() - {"voxel_mm", "units", "nifti_form"}
+        if len(self.formats) > 1 or self.out is None or self.lesions or unsupported:
             raise InputError("zarr copies a volume as it is. Give it alone, with `out`, `voxel_mm` or `units`.")
         sources = find_sources(self.inputs, "volume", Records(Path(self.out)).paths(Export.name))
         folder = run.open_folder(self.out, sources, Export.name)
+        folder.claim(folder.plan(source.name + ZARR, [source.identity], source) for source in sources)
+        folder.set_aside_outdated(sources)
 
         def copy(source: Source) -> Path:
             if not isinstance(source.content, Path):
                 raise InputError("only files and folders are converted to zarr. Save it first.")
-            with about(path := source.content):
-                copy_to_zarr(path, source.name + ZARR, folder.staging, ReadOptions.taken_from(self), run.executor)
-            return folder.publish([source.name + ZARR])[0]
+            name = source.name + ZARR
+            with about(source.content):
+                copy_to_zarr(source.content, name, folder.staging, reading, run.executor)
+            return folder.publish([name])[0]
 
-        folder.claim(folder.plan(source.name + ZARR, [source.identity], source) for source in sources)
-        folder.set_aside_outdated(sources)
         files = run.for_each("Volumes", sources, copy, here=True)
-        return Report(files, [{"case": file.name.removesuffix(ZARR), "status": "done"} for file in files], run.failed)
+        rows = [{"case": file.name.removesuffix(ZARR), "status": "done"} for file in files]
+        return Report(files, rows, run.failed)
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,6 +187,12 @@ class Export(Extract):
 
     formats: Sequence[str] = formats_option("; or zarr, to copy a volume as it is", required=True)
 
+    def _own_results(self) -> set[Path]:
+        """Export converts results in place, so each case's best file is an input, unless it is to be written itself."""
+        results = super()._own_results()
+        to_convert = {file for file in best_of_each_case(results) if not file.name.endswith(tuple(self.formats))}
+        return results - to_convert
+
 
 @dataclass(frozen=True)
 class _Conversion:
@@ -175,19 +205,30 @@ class _Conversion:
     keep_case: bool
 
     def __call__(self, executor: Executor, source: Source) -> tuple[Row, Case | None]:
+        """Load an input, insert the lesions and stage its files. Return its summary row, and the case if it is kept."""
         case = with_lesions(load(source, self.reading, executor), self.lesions, self.seed)
-        row = {
-            "case": case.name,
-            "status": "done",
-            "origin": str(case.origin),
-            "method": case.provenance.get("method"),
-            "trees": len(case.trees),
-            "loose_pieces": len(case.loose),
-            "connections": len(case.connections),
-            "tips": sum(len(tree.tips_mm) for tree in case.trees),
-            "length_mm": sum(measure_tree(tree)["length_mm"] for tree in case.pieces),
-            **asdict(case.quality),
-            "warnings": " ".join([*case.quality.warnings, *(self.writer.stage(case) if self.writer else ())]),
-            **lesion_columns(case),
-        }
-        return row, case if self.keep_case else None
+        warnings = list(case.quality.warnings)
+        if self.writer:
+            warnings += self.writer.stage(case)
+        return _summary_row(case, warnings), case if self.keep_case else None
+
+
+def _summary_row(case: Case, warnings: list[str]) -> Row:
+    return {
+        "case": case.name,
+        "status": "done",
+        "origin": str(case.origin),
+        "method": case.provenance.get("method"),
+        "trees": len(case.trees),
+        "loose_pieces": len(case.loose),
+        "connections": len(case.connections),
+        "tips": sum(len(tree.tips_mm) for tree in case.trees),
+        "length_mm": sum(measure_tree(tree)["length_mm"] for tree in case.pieces),
+        **asdict(case.quality),
+        "warnings": " ".join(warnings),
+        **lesion_columns(case),
+    }
+
+
+def _options_digest(options: dict[str, Any], version: int = RESULTS_VERSION) -> str:
+    return digest(json.dumps([version, options], sort_keys=True, default=asdict))
