@@ -1,11 +1,13 @@
 """What users stored with release 0.2.0. The archive holds its output for the synthetic shapes of Testing/shapes.py."""
 
 import tarfile
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from PartVesselGen.Logic import api
+from PartVesselGen.Logic.pipeline.discovery import find_sources
 from PartVesselGen.Logic.scene.case_nodes import is_case_node
 from PartVesselGen.Logic.scene.standalone import StandaloneScene
 
@@ -27,53 +29,76 @@ def rows_of(case):
     return np.concatenate([tree.rows for tree in case.pieces])
 
 
-@pytest.mark.parametrize("command", [EXTRACTED, NARROWED])
-def test_a_finished_folder_is_still_skipped_until_an_option_changes(command, cli, tmp_path):
-    summary = tmp_path / command.split()[3] / "summary.csv"
-    before = summary.read_bytes()
-    for _ in range(2):
-        status, printed, _ = cli(*command.split())
-        assert status == 0 and "skipped" in printed and "done" not in printed and summary.read_bytes() == before
-    status, printed, _ = cli(*command.split(), "--max-gap=1")
-    assert status == 0 and "skipped" not in printed
+def files_in(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
-@pytest.mark.parametrize("recipe", ["default", "paper"])
-def test_a_model_gives_the_same_cases_and_may_replace_them(recipe):
-    old = [api.read_case(f"{recipe}/000{number}.vtp") for number in range(2)]
-    for before, after in zip(old, api.generate(f"{recipe}.safetensors", 2, 1, recipe), strict=True):
-        np.testing.assert_allclose(rows_of(after), rows_of(before), atol=1e-4)
-        assert after.provenance == before.provenance
-    with pytest.raises(api.InputError, match="same patient or model"):
-        api.generate("cerebral", 2, 1, "default" if recipe == "paper" else "paper")
+def cases_in(inputs):
+    return [row["case"] for row in api.measure(inputs).cases]
 
 
-def test_a_manifest_with_negative_numbers_is_still_known(cli, tmp_path):
-    before = (tmp_path / "simulated" / "manifest.csv").read_bytes()
-    status, *_ = cli("simulate", "--count=1", "--stenosis=vessel=LAD,severity=40:70", "--format=swc", "--out=simulated")
-    assert status == 0 and b",-34." in before
+def test_a_case_in_two_formats_is_read_once_from_the_better_file():
+    assert [source.content.name for source in find_sources("extracted")] == ["lines.vtp", "mask.vtp"]
+    assert cases_in("extracted") == ["lines", "mask"]
+    assert cases_in("default") == ["0000", "0001"]
+
+
+@pytest.mark.parametrize("results", ["extracted", "report"])
+def test_results_among_the_patients_folders_are_not_taken_for_patients(results):
+    Path("study").mkdir()
+    for folder in ("inputs", results):
+        Path(folder).rename(Path("study", folder))
+    assert [source.name for source in find_sources("study")] == ["lines", "mask"]
+
+
+def test_a_damaged_list_does_not_stop_a_folder_from_being_read():
+    Path("narrowed/.finished/lines.json").write_text('{"files": 3}')
+    Path("narrowed/.written").write_text("[1")
+    assert cases_in("narrowed") == ["lines"]
 
 
 @pytest.mark.parametrize(
-    ("command", "file", "old", "new"),
+    "command",
     [
-        (EXTRACTED, "extracted/summary.csv", b"imported", b"checked by me"),
-        (EXTRACTED, "extracted/summary.csv", b",error", b",error,age"),
-        ("generate --model paper.safetensors --count 2 --out paper", "paper/manifest.csv", b"done,,", b"done,ugly,"),
-        ("generate --model paper.safetensors --count 2 --out paper", "paper/manifest.csv", b",error", b",error,age"),
+        EXTRACTED,
+        NARROWED,
+        "export extracted --out extracted --format nrrd --spacing 1",
+        "export inputs/mask.nii.gz --out stores --format zarr",
+        "simulate --format swc --out simulated",
+        "generate --model paper.safetensors --count 1 --out paper",
+        "compare patient.vtp --model default.safetensors --count 2 --no-scene --out report",
     ],
 )
-def test_a_table_that_was_edited_is_kept(command, file, old, new, cli, tmp_path):
-    (tmp_path / file).write_bytes(edited := (tmp_path / file).read_bytes().replace(old, new))
-    assert cli(*command.split())[0] == 2 and (tmp_path / file).read_bytes() == edited
+def test_writing_into_a_folder_needs_overwrite_once(command, cli):
+    arguments = command.split()
+    out = arguments[arguments.index("--out") + 1]
+    before = files_in(out)
+    status, _, errors = cli(*arguments)
+    assert status == 2 and "release 0.2.0" in errors and "--overwrite" in errors and errors.count("\n") == 1
+    assert files_in(out) == before
+    assert cli(*arguments, "--overwrite")[0] == 0
+    assert cli(*arguments)[0] == 0
 
 
-def test_a_report_opens_and_is_replaced_for_its_own_patient_alone():
+def test_results_beside_their_inputs_are_made_again_from_those_inputs_and_then_skipped():
+    Path("inputs/mask.nii.gz").rename("extracted/mask.nii.gz")
+    for overwrite, status in ((True, "done"), (False, "skipped")):
+        (row,) = api.extract("extracted", "extracted", "vtp,swc", method="voxel", overwrite=overwrite).cases
+        assert (row["case"], row["status"]) == ("mask", status)
+
+
+@pytest.mark.parametrize("recipe", ["default", "paper"])
+def test_a_model_gives_the_same_cases(recipe):
+    old = [api.read_case(f"{recipe}/000{number}.vtp") for number in range(2)]
+    for before, after in zip(old, api.generate(f"{recipe}.safetensors", 2, 1), strict=True):
+        np.testing.assert_allclose(rows_of(after), rows_of(before), atol=1e-4)
+        assert after.provenance == before.provenance
+
+
+def test_a_report_opens_and_its_patient_gives_the_same_closest_case():
     comparison = api.read_comparison("report")
     assert comparison.patient.name == "patient" and len(comparison.closest_meshes[0].triangles)
-    with pytest.raises(api.InputError, match="same patient"):
-        api.compare("default/0001.vtp", "default.safetensors", "report", count=2)
-    again = api.compare("patient.vtp", "default.safetensors", "report", count=2, write_scene=False)
+    again = api.compare("patient.vtp", "default.safetensors", "again", count=2, write_scene=False)
     assert again.report["closest"][0] == pytest.approx(comparison.report["closest"][0], abs=1e-4)
 
 
@@ -87,8 +112,7 @@ def test_a_case_opens_whole_from_its_file_and_from_a_scene():
     assert api.read_case("extracted/mask.vtp").mask and api.read_case("stores/mask.ome.zarr").trees
 
 
-def test_a_finished_case_that_it_misread_is_made_again(cli):
+def test_overwrite_corrects_a_case_that_it_misread():
     assert api.read_case("misread/dendrite.vtp").trees[0].name == "left-mca"
-    for word in "done", "skipped":
-        assert word in cli("extract", "dendrite.swc", "--out=misread", "--method=voxel")[1]
+    api.extract("dendrite.swc", "misread", method="voxel", overwrite=True)
     assert api.read_case("misread/dendrite.vtp").trees[0].name == "tree-1"

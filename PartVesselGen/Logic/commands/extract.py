@@ -21,7 +21,6 @@ from PartVesselGen.Logic.pipeline.extracted_cohort import ExtractedCohort
 from PartVesselGen.Logic.pipeline.loading import load
 from PartVesselGen.Logic.pipeline.options import LesionOptions, MeshOptions, ReadOptions
 from PartVesselGen.Logic.pipeline.records import Records
-from PartVesselGen.Logic.pipeline.records_migration import earlier_digests
 from PartVesselGen.Logic.pipeline.run import Report, Run
 from PartVesselGen.Logic.pipeline.scene_output import case_nodes
 from PartVesselGen.Logic.pipeline.sources import Inputs, Source, digest, scene_for
@@ -35,8 +34,6 @@ log = logging.getLogger(__name__)
 
 RESULTS_VERSION = 4
 """Raise this when the same input and options give other results, so that reruns do not keep the old ones."""
-KEPT_VERSION = 3
-"""Results of this version are kept too, unless their input `was_misread`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +74,8 @@ class Extract(MeshOptions, LesionOptions, ReadOptions, ParallelCommand[Any]):
         skipped_rows = []
         if self.out is not None:
             folder = run.open_folder(self.out, sources, Extract.name)
-            cohort = ExtractedCohort(folder, sources, self.formats, *self._digests(), may_skip=scene is None)
+            settings, case_settings = self._digests()
+            cohort = ExtractedCohort(folder, sources, self.formats, settings, case_settings, may_skip=scene is None)
             writer = CaseWriter(self.formats, MeshOptions.taken_from(self), folder.staging)
             sources = [source for source in cohort.sources if source.name not in cohort.finished]
             skipped_rows = [row | {"status": "skipped"} for row in cohort.finished.values()]
@@ -121,7 +119,7 @@ class Extract(MeshOptions, LesionOptions, ReadOptions, ParallelCommand[Any]):
             return set()
         return Records(Path(self.out)).paths(Extract.name)
 
-    def _digests(self) -> tuple[str, str, tuple[str, ...]]:
+    def _digests(self) -> tuple[str, str]:
         """Return digests of the options that shape the files, and of those that shape the cases.
 
         Options at their defaults are left out, so that adding an option does not make finished cases run again.
@@ -134,16 +132,7 @@ class Extract(MeshOptions, LesionOptions, ReadOptions, ParallelCommand[Any]):
         }
         case_options = ReadOptions.taken_from(self).changed() | resolved
         file_options = case_options | MeshOptions.taken_from(self).changed()
-        settings = _options_digest(file_options)
-        case_settings = _options_digest(case_options)
-        if self.anatomy:  # Earlier results for coronaries are joined and named less far.
-            return settings, case_settings, ()
-        equivalent = (
-            _options_digest(file_options, KEPT_VERSION),
-            _options_digest(case_options, KEPT_VERSION),
-            *earlier_digests(vars(self) | resolved, file_options, self.method, KEPT_VERSION),
-        )
-        return settings, case_settings, equivalent
+        return _options_digest(file_options), _options_digest(case_options)
 
     def _copy_volumes(self, run: Run) -> Report:
         """Copy each input volume to an OME-Zarr store, without extracting anything."""
@@ -230,5 +219,5 @@ def _summary_row(case: Case, warnings: list[str]) -> Row:
     }
 
 
-def _options_digest(options: dict[str, Any], version: int = RESULTS_VERSION) -> str:
-    return digest(json.dumps([version, options], sort_keys=True, default=asdict))
+def _options_digest(options: dict[str, Any]) -> str:
+    return digest(json.dumps([RESULTS_VERSION, options], sort_keys=True, default=asdict))

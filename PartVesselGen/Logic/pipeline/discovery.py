@@ -210,7 +210,7 @@ def _holds_results(folder: Path) -> bool:
     """Return whether a command has written cases to this folder, which may then hold each in several formats."""
     if (folder / MANIFEST).exists():
         return True
-    return any(record.command in ("extract", "generate", "simulate") for record in Records(folder))
+    return any(command in ("extract", "generate", "simulate") for command in Records(folder).commands().values())
 
 
 def _with_unique_names(sources: list[Source]) -> list[Source]:

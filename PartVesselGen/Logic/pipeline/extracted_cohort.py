@@ -1,7 +1,7 @@
 """The folder that `extract` fills: which name each input gets there, what is finished, and `summary.csv`."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +10,6 @@ from PartVesselGen.Logic.formats.reading import fidelity
 from PartVesselGen.Logic.formats.tables import Row, write_table
 from PartVesselGen.Logic.pipeline.output_folder import OutputFolder, covers
 from PartVesselGen.Logic.pipeline.records import SUMMARY, Record
-from PartVesselGen.Logic.pipeline.records_migration import was_misread
 from PartVesselGen.Logic.pipeline.sources import Source, Subject, path_digest
 from PartVesselGen.Logic.pipeline.writing import file_names
 from PartVesselGen.Logic.runtime import InputError
@@ -19,7 +18,7 @@ from PartVesselGen.Logic.runtime import InputError
 class ExtractedCohort:
     """Names and claims the files for `sources`.
 
-    `settings` and `case_settings` are digests, as in `Record`. `equivalent` are older digests of the same options.
+    `settings` and `case_settings` are digests, as in `Record`. Without `may_skip`, no case counts as finished.
     """
 
     def __init__(
@@ -29,15 +28,12 @@ class ExtractedCohort:
         formats: Sequence[str],
         settings: str,
         case_settings: str,
-        equivalent: Collection[str],
         may_skip: bool,
     ) -> None:
         self.folder = folder
         self._formats = formats
         self._settings = settings
         self._case_settings = case_settings
-        self._current = {settings, case_settings, *equivalent}
-        self._equivalent = equivalent
         self._input_paths = {source.path_digest for source in sources}
         # A result that is exported beside itself is still about the same patient.
         result_subjects = {path_digest(folder.path / record.name): record.subject for record in folder.records}
@@ -75,7 +71,7 @@ class ExtractedCohort:
         files = self.files(source.name)
         for old in self._records_of(source.name):
             is_other_format = old.name not in files and old.content == source.content_digest
-            if is_other_format and old.case_settings not in self._current:
+            if is_other_format and old.case_settings != self._case_settings:
                 row["warnings"] = f"{row['warnings']} {old.name} is from an earlier run with other settings.".strip()
         self.folder.publish(files, row)
 
@@ -162,9 +158,7 @@ class ExtractedCohort:
 
         One that was edited since also counts, and so is kept, unless `overwrite` is set.
         """
-        if not old.content or old.content != source.content_digest or old.settings not in self._current:
-            return False
-        if old.settings in self._equivalent and was_misread(source.files[0], old.row):
+        if not old.content or old.content != source.content_digest or old.settings != self._settings:
             return False
         return not self.folder.overwrite or self.folder.is_unchanged(old)
 

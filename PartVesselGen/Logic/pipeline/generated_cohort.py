@@ -124,7 +124,7 @@ class GeneratedCohort:
     def _is_generated(self, name: str) -> bool:
         record = self.folder.records.get(name)
         if record is None:
-            return False
+            return self.folder.records.of_release_0_2.get(name) in ("generate", "synthesize")
         return any(key.startswith(MODEL_MARK) for member in record.subject for key in member)
 
     def _remove_earlier_cohort(self) -> None:

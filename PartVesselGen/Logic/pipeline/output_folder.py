@@ -19,6 +19,7 @@ from typing import Self
 
 from PartVesselGen.Logic.formats.tables import Row
 from PartVesselGen.Logic.pipeline.records import HIDDEN, Record, Records, read_record
+from PartVesselGen.Logic.pipeline.release_0_2 import was_used_by_release_0_2
 from PartVesselGen.Logic.pipeline.sources import Source, Subject, file_digest
 from PartVesselGen.Logic.runtime import FilePath, InputError, about
 from PartVesselGen.Logic.runtime.progress import uninterrupted
@@ -148,9 +149,11 @@ class OutputFolder:
         if self.overwrite or not os.path.lexists(path) or _is_empty_folder(path):
             return
         record = self.records.get(name)
-        if record is None:
+        if record is None and was_used_by_release_0_2(self.path):
+            cause = "is already there, and may be from release 0.2.0, whose results are not recognised"
+        elif record is None:
             cause = "is already there, and was not made by this command"
-        elif record.command not in (self.command, ""):
+        elif record.command != self.command:
             cause = f"was made by {record.command}, and not by this command"
         elif subject is not None and not covers(subject, record.subject):
             cause = "is not known to be a result for this same patient or model"

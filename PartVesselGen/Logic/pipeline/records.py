@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from PartVesselGen.Logic.pipeline.release_0_2 import listed_results
 from PartVesselGen.Logic.pipeline.sources import Subject, digest
 
 HIDDEN = ".partvesselgen"
@@ -46,7 +47,7 @@ class Record:
 
 
 class Records:
-    """Reads a folder's records: one JSON file for each result, or else what release 0.2.0 kept."""
+    """Reads a folder's records: one JSON file for each result."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -56,26 +57,28 @@ class Records:
         return self.folder / HIDDEN / f"{digest(ascii(name))}.json"
 
     def get(self, name: str) -> Record | None:
-        return read_record(self.file_for(name)) or self.migrated.get(name)
+        return read_record(self.file_for(name))
 
     def __iter__(self) -> Iterator[Record]:
         """Yield the records whose files are still there."""
-        by_name = dict(self.migrated)
         for file in sorted(self.folder.glob(f"{HIDDEN}/*.json")):
             record = read_record(file)
-            if record:
-                by_name[record.name] = record
-        return (record for record in by_name.values() if (self.folder / record.name).exists())
+            if record and (self.folder / record.name).exists():
+                yield record
 
     def paths(self, command: str) -> set[Path]:
         """Return the resolved paths of one command's results."""
-        return {(self.folder / record.name).resolve() for record in self if record.command == command}
+        return {(self.folder / name).resolve() for name, made_by in self.commands().items() if made_by == command}
+
+    def commands(self) -> dict[str, str]:
+        """Return the command that wrote each result that is still there, by name, even if release 0.2.0 ran it."""
+        commands = {name: command for name, command in self.of_release_0_2.items() if (self.folder / name).exists()}
+        return commands | {record.name: record.command for record in self}
 
     @cached_property
-    def migrated(self) -> dict[str, Record]:
-        from PartVesselGen.Logic.pipeline.records_migration import migrate
-
-        return {record.name: record for record in migrate(self.folder)}
+    def of_release_0_2(self) -> dict[str, str]:
+        """The command that wrote each file that release 0.2.0 listed, by name."""
+        return listed_results(self.folder)
 
 
 def read_record(path: Path) -> Record | None:
