@@ -204,7 +204,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/pipeline/options.py
   Logic/pipeline/output_folder.py
   Logic/pipeline/records.py
-  Logic/pipeline/records_migration.py
+  Logic/pipeline/release_0_2.py
   Logic/pipeline/run.py
   Logic/pipeline/scene_output.py
   Logic/pipeline/sources.py
