@@ -1,7 +1,7 @@
-"""The mean heart on which the simulator draws arteries, and the deformation that makes it one person's.
+"""The mean heart on which the simulator draws arteries, and the deformation that turns it into one person's heart.
 
 Positions are in RAS and mm, from midway between the ostia. The courses are rounded means over 20 model-labelled masks
-of the ASOCA CT scans, carried on round the heart where those end. The ellipsoid is fitted to them.
+of the ASOCA CT scans, extended round the heart where those end. The heart's surface is an ellipsoid fitted to them.
 """
 
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from scipy.spatial.transform import Rotation
 from PartVesselGen.Logic.vessels import Floats, curves
 
 STEP_MM = 1.0
+"""The spacing of the points of a simulated centerline."""
 LEFT_OSTIUM_MM = np.array([-7.5, -13.5, 7.4])
 _COURSES = {
     "LAD": [(-18, -13, 7), (-25, -7, 5.5), (-32, -1, 3), (-38, 5, 0), (-42, 13, -4), (-47, 26, -14), (-50, 39, -26),
@@ -29,45 +30,68 @@ APEX_MM = 124.0
 """How far along its course the LAD reaches the apex."""
 
 _CENTRE_MM = np.array([-18.0, 10.0, -41.0])
-_AXES_MM = np.array([[56.0], [40.0], [54.0]]) * curves.frames(np.array([73.0, 64, -24]), np.array([17.0, -51, -84]))
+"""The ellipsoid's centre."""
+_AXIS_DIRECTIONS = curves.frames(np.array([73.0, 64, -24]), np.array([17.0, -51, -84]))
+_AXES_MM = np.array([[56.0], [40.0], [54.0]]) * _AXIS_DIRECTIONS
 """The ellipsoid's half axes, towards the right ventricle, the diaphragm and the apex."""
-ROTATION_STD_DEG, SIZE_STD, SHAPE_STD = 6.0, 0.05, 0.04
-WARP_STD_MM, WARP_WAVES, WARP_WAVENUMBER = 3.2, 10, 0.03
+MAX_LATITUDE_DEG = 62
+"""A side branch descends no further than this on the ellipsoid, whose apex is at 90 degrees."""
+
+ROTATION_STD_DEG = 6.0
+"""The standard deviation of a heart's rotation about each axis."""
+LOG_SIZE_STD = 0.05
+"""The standard deviation of the logarithm of a heart's overall scale."""
+LOG_STRETCH_STD = 0.04
+"""The same for its further scale along each axis."""
+WARP_STD_MM = 3.2
+"""The standard deviation of the smooth warp's displacement along each axis."""
+WARP_WAVES = 10
+"""The warp is a sum of this many plane waves."""
+WAVENUMBER_STD_PER_MM = 0.03
+"""The standard deviation of each component of their wave vectors."""
 
 
 def mean_course(name: str, length_mm: float = np.inf) -> Floats:
-    """The first `length_mm` of an artery in the mean heart."""
+    """Return the first `length_mm` of an artery in the mean heart."""
     knots = np.array(_COURSES[name], float)
-    arcs = curves.arc_lengths(knots)
-    return CubicSpline(arcs, knots, bc_type="natural")(np.arange(0, min(length_mm, arcs[-1]), STEP_MM))
+    arcs_mm = curves.arc_lengths(knots)
+    spline = CubicSpline(arcs_mm, knots, bc_type="natural")
+    return spline(np.arange(0, min(length_mm, arcs_mm[-1]), STEP_MM))
 
 
-def descending_course(start_mm: Floats, around_deg: float, down_deg: float, height: float = 1.0) -> Floats:
-    """A side branch in the mean heart. It turns about the long axis first, and then descends towards the apex.
+def descending_course(start_mm: Floats, around_deg: float, down_deg: float, end_height: float = 1.0) -> Floats:
+    """Return the course of a side branch in the mean heart.
 
-    It ends at this `height` over the heart's centre, which is 1 on the surface.
+    It first turns about the long axis by `around_deg`, and then descends towards the apex by `down_deg`.
+    `end_height` is the distance of its end from the heart's centre, where 1 is on the surface.
     """
+    # In these coordinates the ellipsoid is the unit sphere, with the apex at its pole.
     x, y, z = (start_mm - _CENTRE_MM) @ np.linalg.inv(_AXES_MM)
-    share = np.linspace(0, 1, 60)
-    early, start = 1 - (1 - share) ** 2, np.arctan2(z, np.hypot(x, y))
-    longitudes = np.arctan2(y, x) + np.radians(around_deg) * early
-    latitudes = start + share * min(np.radians(down_deg), np.radians(62) - start)
-    heights = (1 - early) * np.sqrt(x * x + y * y + z * z) + early * height
-    sphere = np.array(
+    start_longitude = np.arctan2(y, x)
+    start_latitude = np.arctan2(z, np.hypot(x, y))
+    start_height = np.sqrt(x * x + y * y + z * z)
+
+    progress = np.linspace(0, 1, 60)
+    early_progress = 1 - (1 - progress) ** 2
+    descent = min(np.radians(down_deg), np.radians(MAX_LATITUDE_DEG) - start_latitude)
+    longitudes = start_longitude + np.radians(around_deg) * early_progress
+    latitudes = start_latitude + progress * descent
+    heights = (1 - early_progress) * start_height + early_progress * end_height
+    on_sphere = np.array(
         [np.cos(latitudes) * np.cos(longitudes), np.cos(latitudes) * np.sin(longitudes), np.sin(latitudes)]
     )
-    return curves.resample_by_step(_CENTRE_MM + (heights * sphere).T @ _AXES_MM, STEP_MM)
+    return curves.resample_by_step(_CENTRE_MM + (heights * on_sphere).T @ _AXES_MM, STEP_MM)
 
 
 def outward_normals(points_mm: Floats) -> Floats:
-    """The direction away from the mean heart's surface at each point."""
+    """Return the direction away from the mean heart's surface at each point."""
     inverse = np.linalg.inv(_AXES_MM)
     return curves.unit((points_mm - _CENTRE_MM) @ inverse @ inverse.T)
 
 
 @dataclass(frozen=True, eq=False)
 class HeartShape:
-    """A smooth warp and then a linear map, which all arteries of a heart share."""
+    """A smooth warp followed by a linear map, which all arteries of a heart share."""
 
     matrix: Floats
     wave_vectors: Floats
@@ -76,12 +100,15 @@ class HeartShape:
 
     @classmethod
     def sample(cls, random: np.random.Generator, size: float) -> "HeartShape":
+        """Draw a shape that is about `size` times as large as the mean heart."""
         rotation = Rotation.from_rotvec(random.normal(0, ROTATION_STD_DEG, 3), degrees=True).as_matrix()
-        scales = size * np.exp(random.normal(0, SIZE_STD) + random.normal(0, SHAPE_STD, 3))
-        waves, phases = random.normal(0, WARP_WAVENUMBER, (3, WARP_WAVES)), random.uniform(0, 2 * np.pi, WARP_WAVES)
-        amplitudes = random.normal(0, WARP_STD_MM * (2 / WARP_WAVES) ** 0.5, (WARP_WAVES, 3))
-        return cls(scales[:, None] * rotation, waves, phases, amplitudes)
+        scales = size * np.exp(random.normal(0, LOG_SIZE_STD) + random.normal(0, LOG_STRETCH_STD, 3))
+        wave_vectors = random.normal(0, WAVENUMBER_STD_PER_MM, (3, WARP_WAVES))
+        phases = random.uniform(0, 2 * np.pi, WARP_WAVES)
+        amplitudes_mm = random.normal(0, WARP_STD_MM * (2 / WARP_WAVES) ** 0.5, (WARP_WAVES, 3))
+        return cls(scales[:, None] * rotation, wave_vectors, phases, amplitudes_mm)
 
-    def placed(self, points_mm: Floats) -> Floats:
-        """Carry points of the mean heart to this one."""
-        return (points_mm + np.sin(points_mm @ self.wave_vectors + self.phases) @ self.amplitudes_mm) @ self.matrix
+    def transform(self, points_mm: Floats) -> Floats:
+        """Map points of the mean heart to this one."""
+        warp_mm = np.sin(points_mm @ self.wave_vectors + self.phases) @ self.amplitudes_mm
+        return (points_mm + warp_mm) @ self.matrix

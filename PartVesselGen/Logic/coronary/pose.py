@@ -1,6 +1,10 @@
-"""Estimates the heart's orientation by rigidly registering its coronary arteries to a small atlas of centerlines."""
+"""Estimates the heart's orientation by rigidly registering its coronary arteries to a small atlas of centerlines.
+
+The atlas is a Gaussian mixture with an outlier term, and the registration is expectation-maximisation (EM).
+"""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -8,98 +12,70 @@ from scipy.spatial.transform import Rotation
 
 from PartVesselGen.Logic.vessels import RADIUS, XYZ, XYZR, Floats, Ints, Tree, curves
 
-_ATLAS = (
-    [(-7, -14, 8, 3), (-18, -13, 7, 2.5), (-30, 0, 3, 1.7), (-40, 14, -6, 1), (-49, 34, -23, 0.6), (-55, 45, -51, 0)],
-    [(-18, -13, 7, 2.0), (-29, -23, -2, 1.5), (-36, -35, -15, 1), (-39, -39, -39, 0.4), (-14, -30, -63, 0.1)],
-    [(8, 14, -8, 2.2), (21, 23, -14, 2.2), (31, 27, -30, 2), (34, 19, -56, 2), (22, 0, -70, 1.5), (12, -18, -75, 0.1)],
-    [(-33, 3, 1, 0.3), (-52, 6, -7, 0.3), (-66, 8, -28, 0.1)],
-    [(-33, -28, -7, 0.3), (-52, -26, -22, 0.3), (-62, -16, -42, 0.1)],
-    [(16, -6, -72, 0.4), (-2, 10, -78, 0.3), (-22, 26, -72, 0.1)],
-)  # fmt: skip
-"""The atlas: a typical LAD, LCx, RCA, diagonal, marginal and PDA, as (R, A, S, lumen volume per mm)."""
+_ATLAS = {
+    "LAD": [(-7, -14, 8, 3), (-18, -13, 7, 2.5), (-30, 0, 3, 1.7), (-40, 14, -6, 1), (-49, 34, -23, 0.6),
+            (-55, 45, -51, 0)],
+    "LCx": [(-18, -13, 7, 2.0), (-29, -23, -2, 1.5), (-36, -35, -15, 1), (-39, -39, -39, 0.4), (-14, -30, -63, 0.1)],
+    "RCA": [(8, 14, -8, 2.2), (21, 23, -14, 2.2), (31, 27, -30, 2), (34, 19, -56, 2), (22, 0, -70, 1.5),
+            (12, -18, -75, 0.1)],
+    "diagonal": [(-33, 3, 1, 0.3), (-52, 6, -7, 0.3), (-66, 8, -28, 0.1)],
+    "marginal": [(-33, -28, -7, 0.3), (-52, -26, -22, 0.3), (-62, -16, -42, 0.1)],
+    "PDA": [(16, -6, -72, 0.4), (-2, 10, -78, 0.3), (-22, 26, -72, 0.1)],
+}  # fmt: skip
+"""The typical course of each artery, as (R, A, S, lumen volume per mm)."""
 _WEIGHT = 3
-STEP_MM, SAMPLE_COUNT = 6.0, 120
-STAGES = ((24.0, 3, 30), (16.0, 4, 12), (10.0, 8, 12))
-"""The coarse-to-fine stages, each as (Gaussian standard deviation in mm, EM iterations, number of poses kept)."""
+"""The atlas's column for lumen volume per mm, which is the weight of a point in the mixture."""
+ATLAS_STEP_MM = 6.0
+"""The spacing of the mixture's components along the atlas."""
+SAMPLE_COUNT = 120
+"""The number of points of the case that are registered."""
 OUTLIER_LIKELIHOOD = 1e-3
 """The likelihood of an outlier point, relative to a point on the thickest part of the atlas."""
-MAX_USUAL_ROTATION_DEG, LIKELIHOOD_MARGIN = 40.0, 0.6
-"""A larger rotation must beat the identity by this log-likelihood, because one fragmented artery can mimic two."""
-NEAR_MM, MIN_COVERAGE = 15.0, 0.5
-"""A fit is accepted if, on both sides, this fraction of the atlas's main arteries has a vessel within this distance."""
+MAX_FINAL_ITERATIONS = 300
+ROTATION_TOLERANCE = 1e-7
+"""The best pose is refined until no element of its rotation matrix changes by this much."""
+MAX_USUAL_ROTATION_DEG = 40.0
+"""A larger rotation must fit clearly better than none, because one fragmented artery can mimic two."""
+LOG_LIKELIHOOD_MARGIN = 0.6
+"""How much better such a rotation must fit, in mean log-likelihood."""
+MIN_COVERAGE = 0.5
+"""A fit is accepted if, on both sides, this fraction of the atlas's main arteries has a vessel nearby."""
+COVERAGE_DISTANCE_MM = 15.0
+"""The distance that counts as nearby."""
+
+
+@dataclass(frozen=True)
+class _SearchStage:
+    std_mm: float
+    """The standard deviation of the mixture's Gaussians."""
+    iterations: int
+    poses_kept: int
+
+
+_SEARCH_STAGES = (
+    _SearchStage(std_mm=24.0, iterations=3, poses_kept=30),
+    _SearchStage(std_mm=16.0, iterations=4, poses_kept=12),
+    _SearchStage(std_mm=10.0, iterations=8, poses_kept=12),
+)
+"""The search runs from coarse to fine."""
+_FINAL_STD_MM = _SEARCH_STAGES[-1].std_mm
 
 
 def heart_rotation(pieces: Sequence[Tree]) -> Floats:
     """Return the rotation that aligns the vessels with the atlas, or the identity if the fit is unreliable."""
-    points, owners = _sample_points(pieces)
-    lines = [curves.resample_by_step(np.array(line, float), STEP_MM) for line in _ATLAS]
-    atlas = np.concatenate(lines)
-    rotations = Rotation.create_group("I").as_matrix() @ _principal_axes(points)
-    shifts = np.tile(np.average(atlas[:, XYZ], 0, atlas[:, _WEIGHT]), (len(rotations), 1))
-    sides = np.concatenate(lines[:2]), lines[2]
-    for std, iterations, kept in STAGES:
-        for _ in range(iterations):
-            rotations, shifts, scores = _em_step(points, atlas, rotations, shifts, std)
-        best = np.argsort(-scores)[:kept]
-        rotations, shifts, score = rotations[best], shifts[best], scores.max()
-    rotation, shift = rotations[:1], shifts[:1]
-    for _ in range(300):
-        rotation, shift, _ = _em_step(points, atlas, before := rotation, shift, std)
-        if np.abs(rotation - before).max() < 1e-7:
-            break
-    if np.degrees(Rotation.from_matrix(rotation[0]).magnitude()) > MAX_USUAL_ROTATION_DEG:
-        identity = np.tile(np.eye(3), (2, 1, 1))
-        shifts = np.array([np.average(side[:, XYZ], 0, side[:, _WEIGHT]) for side in sides])
-        for _ in range(10):
-            _, shifts, scores = _em_step(points, atlas, identity, shifts, std, rotate=False)
-        if scores.max() > score - LIKELIHOOD_MARGIN:
+    points, tree_indices = _sample_points(pieces)
+    arteries = {name: curves.resample_by_step(np.array(rows, float), ATLAS_STEP_MM) for name, rows in _ATLAS.items()}
+    atlas = np.concatenate(list(arteries.values()))
+    left_side = np.concatenate([arteries["LAD"], arteries["LCx"]])
+    right_side = arteries["RCA"]
+
+    rotation, shift, log_likelihood = _register(points, atlas)
+    if np.degrees(Rotation.from_matrix(rotation).magnitude()) > MAX_USUAL_ROTATION_DEG:
+        unrotated = _unrotated_log_likelihood(points, atlas, [left_side, right_side])
+        if unrotated > log_likelihood - LOG_LIKELIHOOD_MARGIN:
             return np.eye(3)
-    return rotation[0] if _atlas_coverage(points @ rotation[0].T + shift, owners, sides) > MIN_COVERAGE else np.eye(3)
-
-
-def _atlas_coverage(points: Floats, owners: Ints, sides: Sequence[Floats]) -> float:
-    """Return the smaller of the left and right atlas fractions near a vessel. Each tree counts for one side only."""
-    left, right = (KDTree(side[:, XYZ]).query(points)[0] for side in sides)
-    is_left = np.bincount(owners, right - left)[owners] > 0
-    fractions = (
-        np.average(KDTree(points[own]).query(side[:, XYZ])[0] < NEAR_MM, weights=side[:, _WEIGHT])
-        for side, own in zip(sides, (is_left, ~is_left), strict=True)
-    )
-    return float(min(fractions))
-
-
-def _sample_points(pieces: Sequence[Tree]) -> tuple[Floats, Ints]:
-    """Sample points uniformly by lumen volume. Return them with zero mean, and the index of each one's tree."""
-    lines = [branch.rows[:, XYZR] for tree in pieces for branch in tree.branches]
-    steps = np.concatenate([np.stack([line[:-1], line[1:]], axis=1) for line in lines])
-    owners = np.repeat(np.arange(len(pieces)), [len(tree.rows) - len(tree.branches) for tree in pieces])
-    middles = steps.mean(axis=1)
-    totals = np.cumsum(curves.norm(steps[:, 1, XYZ] - steps[:, 0, XYZ]) * middles[:, RADIUS] ** 2)
-    chosen = np.searchsorted(totals, (np.arange(SAMPLE_COUNT) + 0.5) / SAMPLE_COUNT * totals[-1])
-    return middles[chosen, XYZ] - middles[chosen, XYZ].mean(axis=0), owners[chosen]
-
-
-def _principal_axes(points: Floats) -> Floats:
-    axes = np.linalg.eigh(points.T @ points)[1].T
-    axes *= np.where(((points @ axes.T) ** 3).sum(axis=0) < 0, -1, 1)[:, None]
-    return np.array([np.cross(axes[1], axes[2]), axes[1], axes[2]])
-
-
-def _em_step(
-    points: Floats, atlas: Floats, rotations: Floats, shifts: Floats, std: float, rotate: bool = True
-) -> tuple[Floats, Floats, Floats]:
-    """Run one EM iteration of rigid registration from each pose. Return the new poses and the old log-likelihoods."""
-    moved, centres = points @ rotations.transpose(0, 2, 1) + shifts[:, None], atlas[:, XYZ]
-    squares = (moved**2).sum(axis=2)[..., None] + (centres**2).sum(axis=1) - 2 * moved @ centres.T
-    kernel = np.exp(squares / (-2 * std**2)) * (atlas[:, _WEIGHT] / atlas[:, _WEIGHT].max())
-    likelihoods = kernel.sum(axis=2) + OUTLIER_LIKELIHOOD
-    posteriors = kernel / likelihoods[..., None]
-    posteriors /= posteriors.sum(axis=(1, 2), keepdims=True) + 1e-300
-    source, target = posteriors.sum(axis=2) @ points, posteriors.sum(axis=1) @ centres
-    if rotate:
-        moments = (posteriors @ centres).transpose(0, 2, 1) @ points
-        rotations = best_rotations(moments - target[..., None] * source[:, None])
-    return rotations, target - (rotations @ source[..., None])[..., 0], np.log(likelihoods).mean(axis=1)
+    coverage = _atlas_coverage(points @ rotation.T + shift, tree_indices, left_side, right_side)
+    return rotation if coverage > MIN_COVERAGE else np.eye(3)
 
 
 def best_rotations(covariances: Floats) -> Floats:
@@ -107,3 +83,98 @@ def best_rotations(covariances: Floats) -> Floats:
     left, _, right = np.linalg.svd(covariances)
     left[..., 2] *= np.sign(np.linalg.det(left @ right))[..., None]
     return left @ right
+
+
+def _register(points: Floats, atlas: Floats) -> tuple[Floats, Floats, float]:
+    """Return the best rotation, shift and log-likelihood, searching from the 60 rotations of an icosahedron."""
+    rotations = Rotation.create_group("I").as_matrix() @ _principal_axes(points)
+    shifts = np.tile(_centroid(atlas), (len(rotations), 1))
+    for stage in _SEARCH_STAGES:
+        for _ in range(stage.iterations):
+            rotations, shifts, log_likelihoods = _em_step(points, atlas, rotations, shifts, stage.std_mm)
+        best = np.argsort(-log_likelihoods)[: stage.poses_kept]
+        rotations = rotations[best]
+        shifts = shifts[best]
+
+    rotations = rotations[:1]
+    shifts = shifts[:1]
+    for _ in range(MAX_FINAL_ITERATIONS):
+        previous = rotations
+        rotations, shifts, _ = _em_step(points, atlas, rotations, shifts, _FINAL_STD_MM)
+        if np.abs(rotations - previous).max() < ROTATION_TOLERANCE:
+            break
+    return rotations[0], shifts[0], log_likelihoods.max()
+
+
+def _unrotated_log_likelihood(points: Floats, atlas: Floats, sides: Sequence[Floats]) -> float:
+    """Return the log-likelihood of the best fit by translation alone, starting from each side of the atlas."""
+    identities = np.tile(np.eye(3), (len(sides), 1, 1))
+    shifts = np.array([_centroid(side) for side in sides])
+    for _ in range(10):
+        _, shifts, log_likelihoods = _em_step(points, atlas, identities, shifts, _FINAL_STD_MM, rotate=False)
+    return log_likelihoods.max()
+
+
+def _centroid(atlas: Floats) -> Floats:
+    return np.average(atlas[:, XYZ], axis=0, weights=atlas[:, _WEIGHT])
+
+
+def _atlas_coverage(points: Floats, tree_indices: Ints, left_side: Floats, right_side: Floats) -> float:
+    """Return the smaller of the left and right atlas fractions near a vessel. Each tree counts for one side only."""
+    to_left_mm, _ = KDTree(left_side[:, XYZ]).query(points)
+    to_right_mm, _ = KDTree(right_side[:, XYZ]).query(points)
+    is_left_tree = np.bincount(tree_indices, to_right_mm - to_left_mm) > 0
+    is_left = is_left_tree[tree_indices]
+    return min(_covered_fraction(left_side, points[is_left]), _covered_fraction(right_side, points[~is_left]))
+
+
+def _covered_fraction(side: Floats, points: Floats) -> float:
+    distances_mm, _ = KDTree(points).query(side[:, XYZ])
+    return float(np.average(distances_mm < COVERAGE_DISTANCE_MM, weights=side[:, _WEIGHT]))
+
+
+def _sample_points(pieces: Sequence[Tree]) -> tuple[Floats, Ints]:
+    """Sample points uniformly by lumen volume. Return them with zero mean, and the index of each one's tree."""
+    lines = [branch.rows[:, XYZR] for tree in pieces for branch in tree.branches]
+    segments = np.concatenate([np.stack([line[:-1], line[1:]], axis=1) for line in lines])
+    segment_counts = [len(tree.rows) - len(tree.branches) for tree in pieces]
+    tree_indices = np.repeat(np.arange(len(pieces)), segment_counts)
+    midpoints = segments.mean(axis=1)
+    lengths_mm = curves.norm(segments[:, 1, XYZ] - segments[:, 0, XYZ])
+    cumulative_volumes = np.cumsum(lengths_mm * midpoints[:, RADIUS] ** 2)
+    quantiles = (np.arange(SAMPLE_COUNT) + 0.5) / SAMPLE_COUNT
+    chosen = np.searchsorted(cumulative_volumes, quantiles * cumulative_volumes[-1])
+    points = midpoints[chosen, XYZ]
+    return points - points.mean(axis=0), tree_indices[chosen]
+
+
+def _principal_axes(points: Floats) -> Floats:
+    """Return a right-handed frame of principal axes, as rows. The skewness along an axis decides its sign."""
+    axes = np.linalg.eigh(points.T @ points)[1].T
+    third_moments = ((points @ axes.T) ** 3).sum(axis=0)
+    axes[third_moments < 0] *= -1
+    return np.array([np.cross(axes[1], axes[2]), axes[1], axes[2]])
+
+
+def _em_step(
+    points: Floats, atlas: Floats, rotations: Floats, shifts: Floats, std_mm: float, rotate: bool = True
+) -> tuple[Floats, Floats, Floats]:
+    """Run one EM iteration from each pose. Return the new rotations and shifts, and the old log-likelihoods."""
+    # Expectation. The axes of these arrays are (pose, point, atlas point).
+    centres = atlas[:, XYZ]
+    weights = atlas[:, _WEIGHT] / atlas[:, _WEIGHT].max()
+    moved = points @ rotations.transpose(0, 2, 1) + shifts[:, None]
+    squared_distances = (moved**2).sum(axis=2)[..., None] + (centres**2).sum(axis=1) - 2 * moved @ centres.T
+    kernel = np.exp(squared_distances / (-2 * std_mm**2)) * weights
+    likelihoods = kernel.sum(axis=2) + OUTLIER_LIKELIHOOD
+    posteriors = kernel / likelihoods[..., None]
+    posteriors /= posteriors.sum(axis=(1, 2), keepdims=True) + 1e-300
+
+    # Maximisation.
+    source_means = posteriors.sum(axis=2) @ points
+    target_means = posteriors.sum(axis=1) @ centres
+    if rotate:
+        moments = (posteriors @ centres).transpose(0, 2, 1) @ points
+        rotations = best_rotations(moments - target_means[..., None] * source_means[:, None])
+    shifts = target_means - (rotations @ source_means[..., None])[..., 0]
+    return rotations, shifts, np.log(likelihoods).mean(axis=1)
