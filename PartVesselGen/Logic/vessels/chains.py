@@ -21,22 +21,33 @@ class Chain:
 def chains_of(tree: Tree) -> list[Chain]:
     """Split a tree into chains, parents first. At each fork the thickest, straightest child continues the chain."""
     chains: list[Chain] = []
-    stack = [(first, -1 if order == 0 else 0) for order, first in enumerate(tree.children[-1])][::-1]
+    # Each entry is a chain's first branch and its parent chain. Further branches at the root leave the first chain.
+    stack = [(first, -1 if order == 0 else 0) for order, first in enumerate(tree.children[-1])]
+    stack.reverse()
     while stack:
         index, parent = stack.pop()
         parts = [tree.branches[index].rows]
-        while children := tree.children[index]:
-            upstream, index = tree.branches[index], children[0]
-            if len(children) > 1:
-                reach = 3 * upstream.radii_mm[-1]
-                heading = curves.end_direction(np.concatenate(parts[-3:]), reach)
-                index = max(children, key=lambda child: _continuation_score(tree.branches[child].rows, heading, reach))
+        while tree.children[index]:
+            children = tree.children[index]
+            index = _main_child(tree, index, parts)
             stack += [(child, len(chains)) for child in children if child != index]
             parts.append(tree.branches[index].rows[1:])
         chains.append(Chain(np.concatenate(parts), parent))
     return chains
 
 
-def _continuation_score(rows: Floats, heading: Floats, reach: float) -> float:
-    ahead = curves.at(rows, np.array([0.5, 1, 1.5, 2]) * reach)
-    return float(ahead[:, RADIUS].sum() * (2 + heading @ curves.unit(ahead[1, XYZ] - rows[0, XYZ])))
+def _main_child(tree: Tree, index: int, chain_parts: list[Floats]) -> int:
+    """Return the child of a branch that continues the chain which ends with that branch."""
+    children = tree.children[index]
+    if len(children) == 1:
+        return children[0]
+    reach_mm = 3 * tree.branches[index].radii_mm[-1]
+    heading = curves.end_direction(np.concatenate(chain_parts[-3:]), reach_mm)
+    return max(children, key=lambda child: _continuation_score(tree.branches[child].rows, heading, reach_mm))
+
+
+def _continuation_score(rows: Floats, heading: Floats, reach_mm: float) -> float:
+    """Score a child by its radius, weighted from 1 if it turns back to 3 if it runs straight on."""
+    samples = curves.at(rows, np.array([0.5, 1, 1.5, 2]) * reach_mm)
+    alignment = heading @ curves.unit(samples[1, XYZ] - rows[0, XYZ])
+    return float(samples[:, RADIUS].sum() * (2 + alignment))

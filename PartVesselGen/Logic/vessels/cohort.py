@@ -1,13 +1,15 @@
 """A list of cases, with the same conveniences as one case."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from PartVesselGen.Logic.runtime import FilePath
 from PartVesselGen.Logic.vessels.case import Case
 
-MAX_PRINTED, MAX_PLOTTED = 5, 12
+MAX_PRINTED_CASES = 5
+MAX_PLOTTED_CASES = 12
+PLOT_COLUMNS = 4
 
 
 class Cohort(list[Any]):
@@ -26,7 +28,8 @@ class Cohort(list[Any]):
 
     def __init__(self, cases: Iterable[Any] = (), rows: Sequence[dict[str, Any]] = (), failed: Any = ()) -> None:
         super().__init__(cases)
-        self.rows, self.failed = list(rows), dict[str, str](failed)
+        self.rows = list(rows)
+        self.failed: dict[str, str] = dict(failed)
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, str):
@@ -38,13 +41,20 @@ class Cohort(list[Any]):
         return Cohort(found, self.rows[key]) if isinstance(key, slice) else found
 
     def __contains__(self, key: object) -> bool:
-        return any(case.name == key for case in self._cases()) if isinstance(key, str) else super().__contains__(key)
+        if isinstance(key, str):
+            return any(case.name == key for case in self._cases())
+        return super().__contains__(key)
 
     def __repr__(self) -> str:
-        origins = Counter(getattr(case, "origin", "nodes") for case in self)
-        counts = [f"{count} {what}" for what, count in (origins + Counter(failed=len(self.failed))).items()]
-        lines = [f"  {repr(case).splitlines()[0]}" for case in self[:MAX_PRINTED]._cases()]
-        return "\n".join([f"Cohort: {', '.join(counts) or 'empty'}", *lines, *["  ..."] * (len(self) > MAX_PRINTED)])
+        origins = Counter(getattr(item, "origin", "nodes") for item in self)
+        counts = [f"{count} {origin}" for origin, count in origins.items()]
+        if self.failed:
+            counts.append(f"{len(self.failed)} failed")
+        lines = [f"Cohort: {', '.join(counts) or 'empty'}"]
+        lines += [f"  {repr(case).splitlines()[0]}" for case in self[:MAX_PRINTED_CASES]._cases()]
+        if len(self) > MAX_PRINTED_CASES:
+            lines.append("  ...")
+        return "\n".join(lines)
 
     def to_pandas(self, table: str = "branches") -> Any:
         """Measure all cases into one table.
@@ -61,7 +71,11 @@ class Cohort(list[Any]):
         """
         from PartVesselGen.Logic.pipeline.measure_tables import data_frame, table_rows
 
-        return data_frame(table, lambda: (row for case in self._cases() for row in table_rows(case, [table])[table]))
+        def rows() -> Iterator[dict[str, Any]]:
+            for case in self._cases():
+                yield from table_rows(case, [table])[table]
+
+        return data_frame(table, rows)
 
     def to_networkx(self) -> Any:
         """Join the graphs of `Case.to_networkx` into one.
@@ -75,7 +89,8 @@ class Cohort(list[Any]):
         """
         import networkx
 
-        graph = networkx.disjoint_union_all([networkx.DiGraph(), *(case.to_networkx() for case in self._cases())])
+        graphs = [case.to_networkx() for case in self._cases()]
+        graph = networkx.disjoint_union_all([networkx.DiGraph(), *graphs])
         graph.graph.clear()  # It would hold the last case's name.
         return graph
 
@@ -107,7 +122,7 @@ class Cohort(list[Any]):
         """
         from PartVesselGen.Logic.plotting.render import figure_of
 
-        return figure_of(self[:MAX_PLOTTED]._cases(), [view], min(len(self), 4))
+        return figure_of(self[:MAX_PLOTTED_CASES]._cases(), [view], min(len(self), PLOT_COLUMNS))
 
     def save(self, folder: FilePath, formats: str | Sequence[str] = "vtp", **options: Any) -> Any:
         """Write every case and a summary to a folder, as `export` does.
@@ -129,6 +144,7 @@ class Cohort(list[Any]):
         return Export(self._cases(), folder, formats, **options).run()
 
     def _cases(self) -> list[Case]:
+        """Return the items as cases, reading any that are nodes."""
         from PartVesselGen.Logic.pipeline.loading import as_case
 
         return [as_case(item) for item in self]

@@ -33,55 +33,83 @@ class ContactFinder:
 
     def __init__(self, rows: Floats, parents: Ints) -> None:
         self.parents = parents
+        # A run is a series of consecutive points, each the child of the one before.
         self._runs = np.cumsum(parents != np.arange(len(parents)) - 1)
         self._forest = RootedForest(parents, curves.norm(rows[:, XYZ] - rows[parents, XYZ]))
 
     def near(self, rows: Floats, margin: float, detour: float = FORK_DETOUR) -> SegmentGaps:
         """Return all pairs of segments whose walls are closer than `margin`, except neighbours along the tree."""
-        starts, ends, to_root = rows[self.parents], rows, self._forest.to_root
-        middles, radii = (starts[:, XYZ] + ends[:, XYZ]) / 2, (starts[:, RADIUS] + ends[:, RADIUS]) / 2
-        reaches = radii + (curves.norm(ends[:, XYZ] - starts[:, XYZ]) + margin) / 2
-        first, second = near_pairs(middles, reaches)
-        roots, lengths = self._forest.roots, to_root - to_root[self.parents]
-        allowances = detour * radii + lengths
+        starts = rows[self.parents]
+        midpoints = (starts[:, XYZ] + rows[:, XYZ]) / 2
+        radii = (starts[:, RADIUS] + rows[:, RADIUS]) / 2
+        bounding_radii = radii + (curves.norm(rows[:, XYZ] - starts[:, XYZ]) + margin) / 2
+        first, second = near_pairs(midpoints, bounding_radii)
+
+        # Two segments are neighbours if the path between them is no longer than the sum of their allowances.
+        to_root = self._forest.to_root
+        allowances = detour * radii + (to_root - to_root[self.parents])
+
         # Most pairs are neighbours on one unbranched run, and need no lowest common ancestor search.
-        separations = np.abs(to_root[first] - to_root[second])
-        kept = (self._runs[first] != self._runs[second]) | (separations > allowances[first] + allowances[second])
+        along_run = np.abs(to_root[first] - to_root[second])
+        kept = (self._runs[first] != self._runs[second]) | (along_run > allowances[first] + allowances[second])
         first, second = first[kept], second[kept]
-        kept = curves.norm(middles.take(first, 0) - middles.take(second, 0)) < reaches[first] + reaches[second]
+
+        distances = curves.norm(midpoints.take(first, 0) - midpoints.take(second, 0))
+        kept = distances < bounding_radii[first] + bounding_radii[second]
         first, second = first[kept], second[kept]
+
+        is_same_tree = self._forest.roots[first] == self._forest.roots[second]
         via_roots = to_root[first] + to_root[second]
-        path_lengths = np.where(roots[first] == roots[second], self._forest.path_lengths(first, second), via_roots)
-        distant = path_lengths > allowances[first] + allowances[second]
-        gaps = self.between(rows, np.column_stack([first, second])[distant])
-        close = gaps.widths < margin
-        return SegmentGaps(gaps.pairs[close], gaps.widths[close], gaps.directions[close])
+        path_lengths = np.where(is_same_tree, self._forest.path_lengths(first, second), via_roots)
+        kept = path_lengths > allowances[first] + allowances[second]
+
+        gaps = self.between(rows, np.column_stack([first, second])[kept])
+        is_close = gaps.widths < margin
+        return SegmentGaps(gaps.pairs[is_close], gaps.widths[is_close], gaps.directions[is_close])
 
     def between(self, rows: Floats, pairs: Ints) -> SegmentGaps:
         """Return the gap at the closest approach of each given pair of segments."""
         starts = rows[self.parents[pairs], XYZR]
         spans = rows[pairs, XYZR] - starts
-        one, other, offset = spans[:, 0, XYZ], spans[:, 1, XYZ], starts[:, 0, XYZ] - starts[:, 1, XYZ]
-        factors = (one, one), (one, other), (other, other), (one, offset), (other, offset)
-        a, b, c, d, e = (np.einsum("ni,ni->n", *pair) for pair in factors)
-        tiny = 1e-30
-        along = np.clip((b * e - c * d) / (a * c - b * b + tiny), 0, 1)
-        across = np.clip((b * along + e) / (c + tiny), 0, 1)
-        along = np.clip((b * across - d) / (a + tiny), 0, 1)
-        nearest = starts + np.column_stack([along, across])[..., None] * spans
-        offset = nearest[:, 0, XYZ] - nearest[:, 1, XYZ]
-        return SegmentGaps(pairs, curves.norm(offset) - nearest[..., RADIUS].sum(axis=1), curves.unit(offset))
+        fractions = _closest_fractions(spans[:, 0, XYZ], spans[:, 1, XYZ], starts[:, 0, XYZ] - starts[:, 1, XYZ])
+        nearest = starts + fractions[..., None] * spans
+        offsets = nearest[:, 0, XYZ] - nearest[:, 1, XYZ]
+        widths = curves.norm(offsets) - nearest[..., RADIUS].sum(axis=1)
+        return SegmentGaps(pairs, widths, curves.unit(offsets))
+
+
+def _closest_fractions(u: Floats, v: Floats, w: Floats) -> Floats:
+    """Return the s and t in [0, 1] that minimise |w + s u - t v|, as two columns.
+
+    `u` and `v` are the vectors along two segments, and `w` leads from the start of the second to that of the first.
+    """
+    uu = _dot(u, u)
+    uv = _dot(u, v)
+    vv = _dot(v, v)
+    uw = _dot(u, w)
+    vw = _dot(v, w)
+    tiny = 1e-30
+    # Solve for infinite lines and clamp. Then find the best t for that s, and the best s for that t.
+    s = np.clip((uv * vw - vv * uw) / (uu * vv - uv * uv + tiny), 0, 1)
+    t = np.clip((uv * s + vw) / (vv + tiny), 0, 1)
+    s = np.clip((uv * t - uw) / (uu + tiny), 0, 1)
+    return np.column_stack([s, t])
+
+
+def _dot(first: Floats, second: Floats) -> Floats:
+    return np.einsum("ni,ni->n", first, second)
 
 
 def near_pairs(centres: Floats, radii: Floats) -> tuple[Ints, Ints]:
     """Return candidate pairs of overlapping spheres. The largest 2% are searched separately, for speed."""
     cutoff = float(np.quantile(radii, 0.98))
-    search, large = KDTree(centres, balanced_tree=False, compact_nodes=False), np.flatnonzero(radii > cutoff)
+    search = KDTree(centres, balanced_tree=False, compact_nodes=False)
     first, second = search.query_pairs(2 * cutoff, output_type="ndarray").T
+    large = np.flatnonzero(radii > cutoff)
     if len(large):
-        found = search.query_ball_point(centres[large], 2 * radii[large], return_sorted=False)
-        first = np.append(first, np.repeat(large, [len(near) for near in found]))
-        second = np.append(second, np.fromiter(chain.from_iterable(found), int))
+        neighbours = search.query_ball_point(centres[large], 2 * radii[large], return_sorted=False)
+        first = np.append(first, np.repeat(large, [len(found) for found in neighbours]))
+        second = np.append(second, np.fromiter(chain.from_iterable(neighbours), int))
     return first, second
 
 
@@ -90,22 +118,30 @@ def touching_branches(trees: Sequence[Tree], clearance_mm: float = 0.0) -> Ints:
     whole, _ = disjoint_union([network_of(tree) for tree in trees])
     parents = np.arange(len(whole.rows))
     parents[whole.edges[:, 1]] = whole.edges[:, 0]
-    counts = [len(b.rows) - (index > 0) for tree in trees for index, b in enumerate(tree.branches)]
-    pairs = ContactFinder(whole.rows, parents).near(whole.rows, clearance_mm).pairs
-    return np.unique(np.sort(np.repeat(np.arange(len(counts)), counts)[pairs], axis=1), axis=0)
+    point_counts = []
+    for tree in trees:
+        # In the graph, only a tree's first branch has its own start point.
+        point_counts.append(len(tree.branches[0].rows))
+        point_counts += [len(branch.rows) - 1 for branch in tree.branches[1:]]
+    branch_of_point = np.repeat(np.arange(len(point_counts)), point_counts)
+    point_pairs = ContactFinder(whole.rows, parents).near(whole.rows, clearance_mm).pairs
+    return np.unique(np.sort(branch_of_point[point_pairs], axis=1), axis=0)
 
 
 def within_spheres(points_mm: Floats, spheres: Floats, growth_mm: float) -> Bools:
-    """Which points lie inside any of the spheres (x, y, z, radius), once those have grown by this much."""
+    """Return which points lie inside any of the spheres (x, y, z, radius), once those have grown by `growth_mm`."""
     grown = np.column_stack([spheres[:, XYZ], spheres[:, RADIUS] + growth_mm])
-    distances = lifted(grown).query(np.pad(points_mm, [(0, 0), (0, 1)]), distance_upper_bound=grown[:, RADIUS].max())[0]
+    queries = np.pad(points_mm, [(0, 0), (0, 1)])
+    distances, _ = lifted(grown).query(queries, distance_upper_bound=grown[:, RADIUS].max())
     return np.isfinite(distances)
 
 
 def lifted(spheres: Floats) -> KDTree:
-    """A search tree of spheres (x, y, z, radius) whose nearest to (x, y, z, 0) is the one that the point is deepest in.
+    """Return a KD-tree of spheres (x, y, z, radius) in which the nearest to (x, y, z, 0) has the least power distance.
 
-    A fourth coordinate turns the power distance, which is negative inside a sphere, into a Euclidean distance.
+    The power distance is negative inside a sphere, so that is the sphere in which the point lies deepest. A fourth
+    coordinate turns it into a Euclidean distance, which is below the largest radius for a point inside a sphere.
     """
-    radii, largest = spheres[:, RADIUS], spheres[:, RADIUS].max()
+    radii = spheres[:, RADIUS]
+    largest = radii.max()
     return KDTree(np.column_stack([spheres[:, XYZ], np.sqrt((largest - radii) * (largest + radii))]))

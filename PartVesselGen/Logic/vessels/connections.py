@@ -1,9 +1,9 @@
-"""Divides a network of vessels into one tree for each inlet, and the connections that link them or close loops."""
+"""Divides a network of vessels into one tree for each inlet, and the connections that join them or close loops."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import count, pairwise
 
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
@@ -29,51 +29,52 @@ from PartVesselGen.Logic.vessels.tree import Branch, Tree
 def split_loops(network: Network, is_kept: Callable[[Floats], bool]) -> tuple[Network, list[Ints], int]:
     """Open each loop at its thinnest place. Return the forest, the paths that close loops, and the number of cuts.
 
-    If the path between the two forks around that place `is_kept`, it is taken out whole, and those forks are
-    marked as junctions. Otherwise it is only cut.
+    `is_kept` gets the rows of the path between the two forks around that place. If it returns true, that path is
+    taken out whole, and its forks are marked as junctions in `network`. Otherwise the path is only cut.
     """
-    forest, cuts = cut_loops(network)
-    if not cuts:
+    forest, loop_count = cut_loops(network)
+    if loop_count == 0:
         return forest, [], 0
     edges = np.unique(np.sort(network.edges), axis=0)
-    simple, links = Network(network.rows, edges[edges[:, 0] != edges[:, 1]]), []
+    simple = Network(network.rows, edges[edges[:, 0] != edges[:, 1]])
     is_cut = simple.degrees > forest.degrees
+    closing_paths = []
     for path in simple.paths():
         if is_cut[path[1:-1]].any() and path[0] != path[-1] and is_kept(network.rows[path]):
-            links.append(path)
+            closing_paths.append(path)
             network.rows[path[[0, -1]], MARK] = JUNCTION
-    return forest.without(links), links, cuts - len(links)
+    return forest.without(closing_paths), closing_paths, loop_count - len(closing_paths)
 
 
 def trees_and_connections(network: Network, is_kept: Callable[[Floats], bool]) -> tuple[list[Tree], list[Tree], int]:
-    """Apply `split_loops`, and root each tree at its likeliest inlet."""
-    network.rows[network.rows[:, MARK] == JUNCTION, MARK] = 0
-    forest, links, cuts = split_loops(network, is_kept)
-    return rooted_trees(forest, inlet_scores(forest)), [connection_of(forest.rows[link]) for link in links], cuts
+    """Apply `split_loops`. Return the trees, each rooted at its likeliest inlet, the connections and the cut count."""
+    _clear_junctions(network.rows)
+    forest, closing_paths, cut_count = split_loops(network, is_kept)
+    trees = rooted_trees(forest, inlet_scores(forest))
+    connections = [connection_of(forest.rows[path]) for path in closing_paths]
+    return trees, connections, cut_count
 
 
 def connection_of(rows: Floats, vessel: str = "") -> Tree:
+    """Return a centerline as a connection: one branch of at least three points, with both ends marked as junctions."""
     rows = rows.copy() if len(rows) > 2 else curves.resample(rows, 3)
     rows[:, MARK] = 0
     rows[[0, -1], MARK] = JUNCTION
     return Tree((Branch(rows, name=vessel),))
 
 
-def attachments(pieces: Sequence[Tree], connections: Sequence[Tree]) -> tuple[Network, Ints, Ints]:
-    """Return the pieces' `disjoint_union`, and for both ends of each connection the nearest point of that graph."""
-    whole, offsets = disjoint_union([network_of(tree) for tree in pieces])
-    ends = np.array([connection.rows[[0, -1], XYZ] for connection in connections]).reshape(-1, 2, 3)
-    return whole, offsets, KDTree(whole.rows[:, XYZ]).query(ends)[1]
-
-
 def whole_network(pieces: Sequence[Tree], connections: Sequence[Tree]) -> tuple[Network, list[str]]:
-    """Join trees and their connections into one graph with loops, and give each of its points' vessel name."""
-    whole, _, ends = attachments(pieces, connections)
-    rows, edges, names = [whole.rows], [whole.edges], [name for tree in pieces for name in point_names(tree)]
+    """Join trees and their connections into one graph with loops. Also return the vessel name of each point."""
+    whole, _, ends = _attachment_points(pieces, connections)
+    rows = [whole.rows]
+    edges = [whole.edges]
+    names = [name for tree in pieces for name in point_names(tree)]
     for connection, (start, stop) in zip(connections, ends, strict=True):
-        rows.append(inner := connection_of(connection.rows).rows[1:-1])
-        edges.append(np.array(list(pairwise([start, *range(len(names), len(names) + len(inner)), stop]))))
-        names += [connection.branches[0].name] * len(inner)
+        inner_rows = connection_of(connection.rows).rows[1:-1]
+        inner_points = range(len(names), len(names) + len(inner_rows))
+        rows.append(inner_rows)
+        edges.append(np.array(list(pairwise([start, *inner_points, stop]))))
+        names += [connection.branches[0].name] * len(inner_rows)
     return Network(np.concatenate(rows), np.concatenate(edges)), names
 
 
@@ -82,106 +83,188 @@ def attached(case: Case) -> Case:
     pieces = list(case.trees + case.loose)
     if not case.connections and not any(JUNCTION in tree.rows[:, MARK] for tree in pieces):
         return case
-    whole, offsets, ends = attachments(pieces, case.connections)
-    marks = whole.rows[:, MARK]
-    were = np.flatnonzero(marks == JUNCTION)
-    marks[were], marks[ends] = 0, JUNCTION
-    for number in np.unique(np.searchsorted(offsets, np.append(were, ends), "right") - 1):
-        network = Network(whole.rows[offsets[number] : offsets[number + 1]], network_of(pieces[number]).edges)
-        pieces[number] = tree_from_network(pieces[number], network, point_names(pieces[number]))
-    taken = {tree.name for tree in case.pieces}
-    free = (name for number in range(1, 2 * len(case.pieces)) if (name := f"connection-{number}") not in taken)
+    whole, offsets, ends = _attachment_points(pieces, case.connections)
+    old_junctions = np.flatnonzero(whole.rows[:, MARK] == JUNCTION)
+    whole.rows[old_junctions, MARK] = 0
+    whole.rows[ends, MARK] = JUNCTION
+
+    # Branches end at junctions, so every piece that gained or lost one is rebuilt.
+    for number in np.unique(_piece_numbers(offsets, np.append(old_junctions, ends))):
+        piece = pieces[number]
+        network = Network(whole.rows[offsets[number] : offsets[number + 1]], network_of(piece).edges)
+        pieces[number] = tree_from_network(piece, network, point_names(piece))
+
+    unused_names = _unused_names("connection", {tree.name for tree in case.pieces})
     for old, (start, stop) in zip(case.connections, ends, strict=True):
         rows = np.vstack([whole.rows[start], old.rows[1:-1], whole.rows[stop]])
-        pieces.append(replace(connection_of(rows, old.branches[0].name), name=old.name or next(free)))
+        connection = connection_of(rows, old.branches[0].name)
+        pieces.append(replace(connection, name=old.name or next(unused_names)))
     return case.with_pieces(pieces)
 
 
-def divided(network: Network, names: Sequence[str], inlets: Sequence[int]) -> tuple[list[Tree], list[Tree]]:
+def linked_groups(case: Case) -> list[tuple[list[Tree], list[Tree]]]:
+    """Group the trees and loose pieces that connections join. Return the pieces and the connections of each group."""
+    pieces = case.trees + case.loose
+    if not case.connections:
+        return [([piece], []) for piece in pieces]
+    _, offsets, ends = _attachment_points(pieces, case.connections)
+    start_pieces, stop_pieces = _piece_numbers(offsets, ends).T
+    labels = component_labels(start_pieces, stop_pieces, len(pieces))
+    group_count = labels.max() + 1
+    grouped_pieces: list[list[Tree]] = [[] for _ in range(group_count)]
+    grouped_connections: list[list[Tree]] = [[] for _ in range(group_count)]
+    for piece, label in zip(pieces, labels, strict=True):
+        grouped_pieces[label].append(piece)
+    for connection, label in zip(case.connections, labels[start_pieces], strict=True):
+        grouped_connections[label].append(connection)
+    return list(zip(grouped_pieces, grouped_connections, strict=True))
+
+
+def with_inlets(case: Case, group: tuple[list[Tree], list[Tree]], inlets_mm: Floats) -> Case:
+    """Divide one of the `linked_groups` anew, with a tree from each inlet. A tree whose root stays keeps its name."""
+    old_pieces, old_connections = group
+    network, names = whole_network(old_pieces, old_connections)
+    inlets = list(dict.fromkeys(network.nearest(point_mm) for point_mm in inlets_mm))
+    new_trees, new_connections = _divide_between_inlets(network, names, inlets)
+
+    replaced = {*old_pieces, *old_connections}
+    other_trees = [tree for tree in case.trees if tree not in replaced]
+    other_loose = [tree for tree in case.loose if tree not in replaced]
+    other_connections = [tree for tree in case.connections if tree not in replaced]
+    other_names = {tree.name for tree in (*other_trees, *other_loose, *other_connections)}
+    old_trees = [tree for tree in case.trees if tree in replaced]
+    new_trees = _with_inherited_names(new_trees, old_trees, other_names)
+
+    position = case.trees.index(old_trees[0]) if old_trees else len(case.trees)
+    trees = (*other_trees[:position], *new_trees, *other_trees[position:])
+    connections = (*other_connections, *new_connections)
+    return attached(replace(case, trees=trees, loose=tuple(other_loose), connections=connections))
+
+
+def linked_to(case: Case, tree: Tree) -> tuple[list[Tree], Tree]:
+    """Return a tree and the pieces that connections join it to, and all of that as one tree, to be given a surface.
+
+    The other roots become tips. In each loop a tip, which is marked as a junction, lies on another branch's end.
+    """
+    pieces, connections = next(group for group in linked_groups(case) if tree in group[0])
+    pieces = [tree] + [piece for piece in pieces if piece is not tree]
+    if not connections:
+        return pieces, tree
+    network, names = whole_network(pieces, connections)
+    _clear_junctions(network.rows)
+    forest, _ = cut_loops(network)
+
+    # Each cut edge is put back, but ends on a copy of its second point. The lumen is then whole, yet has no loop.
+    cut_edges = network.without(list(forest.edges)).edges
+    cut_starts, cut_stops = cut_edges.T
+    copies = network.rows[cut_stops]
+    copies[:, MARK] = JUNCTION
+    new_tips = cut_stops[forest.degrees[cut_stops] == 1]
+    network.rows[new_tips, MARK] = JUNCTION
+    copy_points = len(network.rows) + np.arange(len(copies))
+    edges = np.vstack([forest.edges, np.column_stack([cut_starts, copy_points])])
+    names += [names[point] for point in cut_edges.max(axis=1)]
+    return pieces, tree_from_network(tree, Network(np.vstack([network.rows, copies]), edges), names)
+
+
+def _divide_between_inlets(
+    network: Network, names: Sequence[str], inlets: Sequence[int]
+) -> tuple[list[Tree], list[Tree]]:
     """Divide a graph into a tree for each of its `inlets`, in their order, and the connections that are left over.
 
     Every component needs an inlet. This is Kruskal's algorithm on the paths between forks, so the connections are the
     thinnest vessels of their loops, or else those that are named as communicating arteries.
     """
-    rows, paths = network.rows.copy(), network.paths(inlets)
-    rows[rows[:, MARK] == JUNCTION, MARK] = 0
+    rows = network.rows.copy()
+    _clear_junctions(rows)
+    paths = network.paths(inlets)
+    path_ends = {int(point) for path in paths for point in (path[0], path[-1])}
+    components = DisjointSet({*inlets, *path_ends})
+    for inlet in inlets:  # With the inlets merged, a route from one to another is a loop too.
+        components.merge(inlet, inlets[0])
 
-    def vessel(path: Ints) -> str:
-        along = [names[point] for point in np.maximum(path[:-1], path[1:])]
-        return next((name for name in along if COMMUNICATING.search(name)), Counter(along).most_common(1)[0][0])
+    def priority(path: Ints) -> tuple[bool, float]:
+        is_communicating = bool(COMMUNICATING.search(_vessel_name(path, names)))
+        return is_communicating, -calibre(rows[path])
 
-    groups, links = DisjointSet({*inlets, *(int(path[end]) for path in paths for end in (0, -1))}), []
-    for inlet in inlets:
-        groups.merge(inlet, inlets[0])
-    for path in sorted(paths, key=lambda path: (bool(COMMUNICATING.search(vessel(path))), -calibre(rows[path]))):
-        if not groups.merge(path[0], path[-1]):
-            links.append(_clear_of_inlets(path, inlets))
-            rows[links[-1][[0, -1]], MARK] = JUNCTION
-    forest = Network(rows, network.edges).without(links)
-    trees = named_trees(forest, names, 1.0 * np.isin(np.arange(len(rows)), inlets))
-    order = KDTree(rows[list(inlets), XYZ]).query([tree.root_mm for tree in trees])[1]
-    return [trees[index] for index in np.argsort(order)], [connection_of(rows[link], vessel(link)) for link in links]
+    closing_paths = []
+    for path in sorted(paths, key=priority):
+        closes_loop = not components.merge(path[0], path[-1])
+        if closes_loop:
+            closing_path = _clear_of_inlets(path, inlets)
+            rows[closing_path[[0, -1]], MARK] = JUNCTION
+            closing_paths.append(closing_path)
+
+    forest = Network(rows, network.edges).without(closing_paths)
+    is_inlet = np.isin(np.arange(len(rows)), inlets)
+    trees = named_trees(forest, names, root_preference=is_inlet.astype(float))
+    _, inlet_numbers = KDTree(rows[list(inlets), XYZ]).query([tree.root_mm for tree in trees])
+    trees = [trees[index] for index in np.argsort(inlet_numbers)]
+    connections = [connection_of(rows[path], _vessel_name(path, names)) for path in closing_paths]
+    return trees, connections
+
+
+def _vessel_name(path: Ints, names: Sequence[str]) -> str:
+    """Return the name of a communicating artery on this path or, if there is none, the commonest name."""
+    edge_names = [names[point] for point in np.maximum(path[:-1], path[1:])]
+    for name in edge_names:
+        if COMMUNICATING.search(name):
+            return name
+    commonest, _ = Counter(edge_names).most_common(1)[0]
+    return commonest
 
 
 def _clear_of_inlets(path: Ints, inlets: Sequence[int]) -> Ints:
-    """An inlet's own vessel stays a tree, so only its last step into the other tree becomes the connection."""
-    if path[0] in inlets and path[-1] in inlets:
-        return path[len(path) // 2 - 1 : len(path) // 2 + 1]
-    return path[-2:] if path[0] in inlets else path[1::-1] if path[-1] in inlets else path
+    """Return the part of a path that becomes a connection.
 
-
-def linked_groups(case: Case) -> list[tuple[list[Tree], list[Tree]]]:
-    """Group the trees and loose pieces that connections link. Return the pieces and the connections of each group."""
-    pieces = case.trees + case.loose
-    if not case.connections:
-        return [([piece], []) for piece in pieces]
-    _, offsets, ends = attachments(pieces, case.connections)
-    owners = np.searchsorted(offsets, ends, "right") - 1
-    labels = component_labels(owners[:, 0], owners[:, 1], len(pieces))
-    groups: list[tuple[list[Tree], list[Tree]]] = [([], []) for _ in range(labels.max() + 1)]
-    for piece, label in zip(pieces, labels, strict=True):
-        groups[label][0].append(piece)
-    for connection, label in zip(case.connections, labels[owners[:, 0]], strict=True):
-        groups[label][1].append(connection)
-    return groups
-
-
-def with_inlets(case: Case, group: tuple[list[Tree], list[Tree]], inlets_mm: Floats) -> Case:
-    """Divide one of the `linked_groups` anew, with a tree from each inlet. A tree whose root stays keeps its name."""
-    pieces, connections = group
-    network, names = whole_network(pieces, connections)
-    trees, links = divided(network, names, list(dict.fromkeys(map(network.nearest, inlets_mm))))
-    gone = {*pieces, *connections}
-    rooted, loose, kept = ([t for t in each if t not in gone] for each in (case.trees, case.loose, case.connections))
-    known = {tree.root_mm.tobytes(): tree for tree in case.trees if tree in gone}
-    heirs = [known.get(tree.root_mm.tobytes()) for tree in trees]
-    taken = {tree.name for tree in (*rooted, *loose, *kept, *heirs) if tree}
-    free = (name for number in range(1, len(taken) + len(trees) + 1) if (name := f"tree-{number}") not in taken)
-    trees = [
-        replace(old, branches=tree.branches) if old else replace(tree, name=next(free))
-        for tree, old in zip(trees, heirs, strict=True)
-    ]
-    place = next((number for number, tree in enumerate(case.trees) if tree in gone), len(case.trees))
-    trees = [*rooted[:place], *trees, *rooted[place:]]
-    return attached(replace(case, trees=tuple(trees), loose=tuple(loose), connections=(*kept, *links)))
-
-
-def linked_to(case: Case, tree: Tree) -> tuple[list[Tree], Tree]:
-    """Return a tree and the pieces that connections link it to, and all of that as one tree, to be given a surface.
-
-    The other roots become tips. In each loop a tip, which is marked as a junction, lies on another branch's end.
+    An inlet's own vessel stays a tree, so only its last edge into the other tree becomes the connection.
     """
-    pieces, connections = next(group for group in linked_groups(case) if tree in group[0])
-    pieces.sort(key=lambda piece: piece is not tree)
-    if not connections:
-        return pieces, tree
-    network, names = whole_network(pieces, connections)
-    network.rows[network.rows[:, MARK] == JUNCTION, MARK] = 0
-    forest = cut_loops(network)[0]
-    cut = network.without(list(forest.edges)).edges
-    copies = network.rows[cut[:, 1]]
-    copies[:, MARK] = JUNCTION
-    network.rows[cut[forest.degrees[cut[:, 1]] == 1, 1], MARK] = JUNCTION
-    edges = np.vstack([forest.edges, np.column_stack([cut[:, 0], len(names) + np.arange(len(cut))])])
-    names += [names[point] for point in cut.max(axis=1)]
-    return pieces, tree_from_network(tree, Network(np.vstack([network.rows, copies]), edges), names)
+    starts_at_inlet = path[0] in inlets
+    ends_at_inlet = path[-1] in inlets
+    if starts_at_inlet and ends_at_inlet:
+        middle = len(path) // 2
+        return path[middle - 1 : middle + 1]
+    if starts_at_inlet:
+        return path[-2:]
+    if ends_at_inlet:
+        return path[[1, 0]]
+    return path
+
+
+def _with_inherited_names(trees: list[Tree], old_trees: list[Tree], other_names: set[str]) -> list[Tree]:
+    """Give each tree the name and kind of the old tree with the same root or, without one, an unused name."""
+    old_by_root = {old.root_mm.tobytes(): old for old in old_trees}
+    predecessors = [old_by_root.get(tree.root_mm.tobytes()) for tree in trees]
+    inherited_names = {old.name for old in predecessors if old is not None}
+    unused_names = _unused_names("tree", other_names | inherited_names)
+    named = []
+    for tree, old in zip(trees, predecessors, strict=True):
+        if old is None:
+            named.append(replace(tree, name=next(unused_names)))
+        else:
+            named.append(replace(old, branches=tree.branches))
+    return named
+
+
+def _unused_names(stem: str, taken: Collection[str]) -> Iterator[str]:
+    for number in count(1):
+        name = f"{stem}-{number}"
+        if name not in taken:
+            yield name
+
+
+def _attachment_points(pieces: Sequence[Tree], connections: Sequence[Tree]) -> tuple[Network, Ints, Ints]:
+    """Return the pieces' `disjoint_union`, its offsets, and its nearest point to both ends of each connection."""
+    whole, offsets = disjoint_union([network_of(tree) for tree in pieces])
+    ends_mm = np.array([connection.rows[[0, -1], XYZ] for connection in connections]).reshape(-1, 2, 3)
+    _, nearest = KDTree(whole.rows[:, XYZ]).query(ends_mm)
+    return whole, offsets, nearest
+
+
+def _piece_numbers(offsets: Ints, points: Ints) -> Ints:
+    """Return the piece to which each of these points of a `disjoint_union` belongs."""
+    return np.searchsorted(offsets, points, "right") - 1
+
+
+def _clear_junctions(rows: Floats) -> None:
+    rows[rows[:, MARK] == JUNCTION, MARK] = 0

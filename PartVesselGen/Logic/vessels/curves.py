@@ -8,9 +8,11 @@ from scipy.ndimage import correlate1d
 from PartVesselGen.Logic.vessels.arrays import XYZ, Floats
 
 TINY = 1e-9
+"""A length that counts as zero, and that guards divisions."""
 
 
 def norm(vectors: Floats) -> Floats:
+    """Return the length of each vector along the last axis."""
     return np.sqrt(np.einsum("...i,...i->...", vectors, vectors))
 
 
@@ -26,7 +28,9 @@ def unit(vectors: Floats) -> Floats:
 
 
 def angle_deg(first: Floats, second: Floats) -> Floats:
-    return np.degrees(np.arccos(np.clip((unit(first) * unit(second)).sum(-1), -1, 1)))
+    """Return the angle between vectors, from 0 to 180 degrees."""
+    cosines = (unit(first) * unit(second)).sum(-1)
+    return np.degrees(np.arccos(np.clip(cosines, -1, 1)))
 
 
 def arc_lengths(rows: Floats) -> Floats:
@@ -49,24 +53,28 @@ def resample(rows: Floats, count: int) -> Floats:
 def resample_by_step(rows: Floats, step: float) -> Floats:
     """Resample the polyline to evenly spaced points at most `step` apart, keeping both endpoints."""
     arcs = arc_lengths(rows)
-    return _resample_evenly(rows, arcs, max(2, math.ceil(arcs[-1] / step - 1e-6) + 1))
+    step_count = math.ceil(arcs[-1] / step - 1e-6)  # A rounding error must not add a step.
+    return _resample_evenly(rows, arcs, max(2, step_count + 1))
 
 
 def _resample_evenly(rows: Floats, arcs: Floats, count: int) -> Floats:
     result = _interpolate(rows, arcs, np.arange(count) * (arcs[-1] / (count - 1)))
-    result[0], result[-1] = rows[0], rows[-1]
+    result[0] = rows[0]
+    result[-1] = rows[-1]
     return result
 
 
 def _interpolate(rows: Floats, arcs: Floats, distances: Floats) -> Floats:
-    index = np.interp(distances, arcs, np.arange(len(rows)))
-    lower = index.astype(int)
-    return rows[lower] + (index - lower)[:, None] * (rows[np.ceil(index).astype(int)] - rows[lower])
+    fractional_index = np.interp(distances, arcs, np.arange(len(rows)))
+    lower = fractional_index.astype(int)
+    upper = np.ceil(fractional_index).astype(int)
+    return rows[lower] + (fractional_index - lower)[:, None] * (rows[upper] - rows[lower])
 
 
 def smooth(rows: Floats, sigma_rows: float) -> Floats:
     """Smooth an evenly sampled polyline with a Gaussian. Endpoints stay fixed, and straight lines are unchanged."""
-    pad, last = int(4 * sigma_rows + 0.5), len(rows) - 1
+    pad = int(4 * sigma_rows + 0.5)
+    last = len(rows) - 1
     kernel = np.exp(-0.5 * (np.arange(-pad, pad + 1) / sigma_rows) ** 2)
     # Pad by point reflection through each endpoint, repeated if the kernel is longer than the line.
     reflections, index = np.divmod(np.arange(-pad, last + pad + 1), last)
@@ -74,7 +82,8 @@ def smooth(rows: Floats, sigma_rows: float) -> Floats:
     padded = np.where(odd, 2 * rows[-1] - rows[last - index], rows[index])
     padded = padded + (reflections[:, None] - odd) * (rows[-1] - rows[0])
     result = correlate1d(padded, kernel / kernel.sum(), axis=0)[pad : pad + len(rows)]
-    result[0], result[-1] = rows[0], rows[-1]
+    result[0] = rows[0]
+    result[-1] = rows[-1]
     return result
 
 
@@ -90,22 +99,30 @@ def end_direction(rows: Floats, reach: float) -> Floats:
 
 def start_bend(distances: Floats, change: Floats, reach: float) -> Floats:
     """Return the shifts, at these arc lengths, that add `change` to a line's `start_direction` and fade beyond it."""
-    return change * (distances * np.exp((reach**2 - distances**2) / (2.5 * reach) ** 2))[:, None]
+    fade = np.exp((reach**2 - distances**2) / (2.5 * reach) ** 2)  # It is 1 at `reach`.
+    return change * (distances * fade)[:, None]
 
 
 def frames(axes: Floats, hints: Floats) -> Floats:
-    """Build orthonormal frames with rows: the axis, the hint made perpendicular to it, and their cross product."""
+    """Build orthonormal frames with rows: the axis, the hint made perpendicular to it, and their cross product.
+
+    A zero axis is replaced by the x axis, and a hint that is parallel to its axis by some perpendicular direction.
+    """
     first = unit(axes)
-    first = np.where(norm(first)[..., None] < 0.5, [1.0, 0.0, 0.0], first)
+    is_zero = norm(first)[..., None] < 0.5
+    first = np.where(is_zero, [1.0, 0.0, 0.0], first)
     second = hints - (hints * first).sum(-1, keepdims=True) * first
-    fallback = np.cross(first, np.eye(3)[np.abs(first).argmin(-1)])
-    second = unit(np.where(norm(second)[..., None] < 1e-6, fallback, second))
+    is_parallel = norm(second)[..., None] < 1e-6
+    any_perpendicular = np.cross(first, np.eye(3)[np.abs(first).argmin(-1)])
+    second = unit(np.where(is_parallel, any_perpendicular, second))
     return np.stack([first, second, np.cross(first, second)], axis=-2)
 
 
 def parallel_transport(tangents: Floats) -> Floats:
     """Return a unit normal for each tangent, carried along the curve so that it does not twist."""
-    side, sides = frames(tangents[0], np.array([0.0, 0.0, 1.0]))[1], []
+    _, normal, _ = frames(tangents[0], np.array([0.0, 0.0, 1.0]))
+    normals = []
     for tangent in tangents:
-        sides.append(side := unit(side - (side @ tangent) * tangent))
-    return np.array(sides)
+        normal = unit(normal - (normal @ tangent) * tangent)
+        normals.append(normal)
+    return np.array(normals)

@@ -20,8 +20,10 @@ class Network:
     edges: Ints
 
     def matrix(self, weights: Floats | None = None) -> coo_array:
+        """Return the adjacency matrix, with each edge in one direction only. By default every weight is 1."""
         values = np.ones(len(self.edges)) if weights is None else weights
-        return coo_array((values, tuple(self.edges.T.astype(np.int32))), shape=(len(self.rows),) * 2)
+        first, second = self.edges.T.astype(np.int32)
+        return coo_array((values, (first, second)), shape=(len(self.rows), len(self.rows)))
 
     @cached_property
     def degrees(self) -> Ints:
@@ -31,7 +33,11 @@ class Network:
     def terminal_paths(self) -> list[Ints]:
         """For each endpoint (degree 1), the indices of the points from it to the first fork or other endpoint."""
         is_end = self.degrees == 1
-        paths = [path for both in self.paths(starts=is_end) for path in (both, both[::-1]) if is_end[path[0]]]
+        paths = []
+        for path in self.paths(starts=is_end):
+            paths.append(path)
+            if is_end[path[-1]]:
+                paths.append(path[::-1])
         return sorted(paths, key=lambda path: path[0])
 
     def paths(self, stops: Sequence[int] = (), starts: Bools | None = None) -> list[Ints]:
@@ -39,30 +45,42 @@ class Network:
 
         If `starts` marks some points, only the paths that have an end among those are returned.
         """
+        is_inner = self.degrees == 2
+        is_inner[list(stops)] = False
+        if starts is None:
+            starts = ~is_inner
+        reversed_edges = self.edges[:, ::-1]
+        directed_edges = np.vstack([self.edges, reversed_edges])
+        first_edges = directed_edges[starts[directed_edges[:, 0]]]
         # For a point of degree 2, the sum of its neighbours' indices minus one of them is the other.
-        sums = np.bincount(self.edges.ravel(), self.edges[:, ::-1].ravel(), len(self.rows)).astype(int).tolist()
-        inner = self.degrees == 2
-        inner[list(stops)] = False
-        directed, is_inner = np.vstack([self.edges, self.edges[:, ::-1]]), inner.tolist()
-        paths, done = [], set()
-        for path in directed[(~inner if starts is None else starts)[directed[:, 0]]].tolist():
-            if tuple(path) not in done:
-                while is_inner[path[-1]]:
-                    path.append(sums[path[-1]] - path[-2])
-                done.add((path[-1], path[-2]))
-                paths.append(np.array(path))
+        neighbour_sums = np.bincount(self.edges.ravel(), reversed_edges.ravel(), len(self.rows)).astype(int).tolist()
+        continues = is_inner.tolist()  # Lists are faster than arrays for single elements.
+
+        paths = []
+        walked_backwards = set()
+        for path in first_edges.tolist():
+            if tuple(path) in walked_backwards:
+                continue
+            while continues[path[-1]]:
+                path.append(neighbour_sums[path[-1]] - path[-2])
+            walked_backwards.add((path[-1], path[-2]))
+            paths.append(np.array(path))
         return paths
 
     def without(self, paths: Sequence[Ints]) -> "Network":
         """Return the graph without the edges of these paths. Its points keep their numbers."""
-        pairs = [np.column_stack([path[:-1], path[1:]]) for path in paths]
-        keys, gone = (
-            np.sort(edges) @ [len(self.rows), 1] for edges in (self.edges, np.vstack([self.edges[:0], *pairs]))
-        )
-        return Network(self.rows, self.edges[~np.isin(keys, gone)])
+        path_edges = [np.column_stack([path[:-1], path[1:]]) for path in paths]
+        removed = np.vstack([self.edges[:0], *path_edges])
+        is_removed = np.isin(self._edge_keys(self.edges), self._edge_keys(removed))
+        return Network(self.rows, self.edges[~is_removed])
 
     def nearest(self, point_mm: Floats) -> int:
+        """Return the index of the point that is nearest to a position."""
         return int(curves.norm(self.rows[:, XYZ] - point_mm).argmin())
+
+    def _edge_keys(self, edges: Ints) -> Ints:
+        """Encode each edge as one integer, which is the same in both directions."""
+        return np.sort(edges) @ [len(self.rows), 1]
 
 
 def component_labels(first: Ints, second: Ints, count: int) -> Ints:
@@ -78,11 +96,13 @@ def cut_loops(network: Network, widths: Floats | None = None) -> tuple[Network, 
     """
     if widths is None:
         widths = network.rows[network.edges, RADIUS].mean(axis=1)
-    edges, first = np.unique(np.sort(network.edges, axis=1), axis=0, return_index=True)
-    proper = edges[:, 0] != edges[:, 1]
-    simple = Network(network.rows, edges[proper])
-    forest = csgraph.minimum_spanning_tree(simple.matrix(1 / (widths[first][proper] + 1e-9))).tocoo()
-    return Network(network.rows, np.column_stack([forest.row, forest.col])), int(proper.sum()) - forest.nnz
+    edges, first_uses = np.unique(np.sort(network.edges, axis=1), axis=0, return_index=True)
+    is_self_loop = edges[:, 0] == edges[:, 1]
+    simple = Network(network.rows, edges[~is_self_loop])
+    costs = 1 / (widths[first_uses][~is_self_loop] + curves.TINY)
+    forest = csgraph.minimum_spanning_tree(simple.matrix(costs)).tocoo()
+    cut_count = len(simple.edges) - forest.nnz
+    return Network(network.rows, np.column_stack([forest.row, forest.col])), cut_count
 
 
 def rooted_trees(forest: Network, root_preference: Floats) -> list[Tree]:
@@ -96,18 +116,21 @@ def rooted_trees(forest: Network, root_preference: Floats) -> list[Tree]:
         neighbours[second].append(first)
     _, components = csgraph.connected_components(forest.matrix(), directed=False)
     by_preference = np.argsort(-root_preference, kind="stable")
-    roots = by_preference[np.unique(components[by_preference], return_index=True)[1]]
+    _, first_of_component = np.unique(components[by_preference], return_index=True)
+    roots = by_preference[first_of_component]
     junctions = set(np.flatnonzero(forest.rows[:, MARK] == JUNCTION).tolist())
     return [_tree_from_root(forest.rows, neighbours, junctions, root) for root in roots.tolist() if neighbours[root]]
 
 
 def _tree_from_root(rows: Floats, neighbours: list[list[int]], junctions: set[int], root: int) -> Tree:
     branches: list[Branch] = []
+    # Each entry is the first two points of a branch, and the index of its parent.
     stack = [([root, first], -1) for first in reversed(neighbours[root])]
     while stack:
         path, parent = stack.pop()
-        while len(onward := [point for point in neighbours[path[-1]] if point != path[-2]]) == 1:
-            if path[-1] in junctions:
+        while True:
+            onward = [point for point in neighbours[path[-1]] if point != path[-2]]
+            if len(onward) != 1 or path[-1] in junctions:
                 break
             path.append(onward[0])
         stack += [([path[-1], point], len(branches)) for point in reversed(onward)]
@@ -117,14 +140,18 @@ def _tree_from_root(rows: Floats, neighbours: list[list[int]], junctions: set[in
 
 def network_of(tree: Tree) -> Network:
     """Convert a tree to a graph whose point 0 is the root. Edge i joins point i + 1 to its parent point."""
-    rows, parents, ends, count = [tree.branches[0].rows[:1]], [], {-1: 0}, 1
+    rows = [tree.branches[0].rows[:1]]
+    parents: list[int] = []
+    last_points = {-1: 0}
+    point_count = 1
     for index, branch in enumerate(tree.branches):
-        added = len(branch.rows) - 1
+        added = len(branch.rows) - 1  # Its first row is its parent's last.
         rows.append(branch.rows[1:])
-        parents += [ends[branch.parent], *range(count, count + added - 1)]
-        count += added
-        ends[index] = count - 1
-    return Network(np.concatenate(rows), np.column_stack([parents, np.arange(1, count)]))
+        parents.append(last_points[branch.parent])
+        parents += range(point_count, point_count + added - 1)
+        point_count += added
+        last_points[index] = point_count - 1
+    return Network(np.concatenate(rows), np.column_stack([parents, np.arange(1, point_count)]))
 
 
 def disjoint_union(networks: Sequence[Network]) -> tuple[Network, Ints]:
@@ -139,26 +166,40 @@ class RootedForest:
 
     def __init__(self, parents: Ints, lengths: Floats) -> None:
         """`parents[i]` is node i's parent (itself for a root), and `lengths[i]` is the length of that edge."""
-        self._jumps = [parents]
-        self._levels = (parents != np.arange(len(parents))).astype(int)
-        self.to_root = lengths * self._levels
-        while ((jump := self._jumps[-1]) != jump[jump]).any():
-            self.to_root, self._levels = self.to_root + self.to_root[jump], self._levels + self._levels[jump]
-            self._jumps.append(jump[jump])
+        is_root = parents == np.arange(len(parents))
+        self._depths = np.where(is_root, 0, 1)
+        self.to_root = np.where(is_root, 0, lengths).astype(float)
+        """The length of the path from each node to its root."""
+        self._ancestors = [parents]
+        """Element k holds each node's ancestor 2**k generations up, or its root if that is nearer."""
+        while True:
+            ancestors = self._ancestors[-1]
+            twice_as_far = ancestors[ancestors]
+            if (twice_as_far == ancestors).all():
+                break
+            self.to_root = self.to_root + self.to_root[ancestors]
+            self._depths = self._depths + self._depths[ancestors]
+            self._ancestors.append(twice_as_far)
 
     @property
     def roots(self) -> Ints:
-        return self._jumps[-1]
+        """The root of each node."""
+        return self._ancestors[-1]
 
     def common_ancestor(self, first: Ints, second: Ints) -> Ints:
         """Return the lowest common ancestor of each pair of nodes. Both nodes of a pair must be in the same tree."""
-        deep, shallow = np.where(self._levels[first] > self._levels[second], [first, second], [second, first])
-        climb = self._levels[deep] - self._levels[shallow]
-        for power, jump in enumerate(self._jumps):
-            deep = np.where(climb >> power & 1, jump[deep], deep)
-        for jump in reversed(self._jumps):
-            deep, shallow = np.where(jump[deep] != jump[shallow], [jump[deep], jump[shallow]], [deep, shallow])
-        return np.where(deep == shallow, deep, self._jumps[0][deep])
+        deep, shallow = np.where(self._depths[first] > self._depths[second], [first, second], [second, first])
+        # Lift the deeper node to the other's depth, one bit of the difference at a time.
+        difference = self._depths[deep] - self._depths[shallow]
+        for bit, ancestors in enumerate(self._ancestors):
+            deep = np.where((difference >> bit) & 1, ancestors[deep], deep)
+        # Lift both as far as they stay apart. Their parent is then the common ancestor.
+        for ancestors in reversed(self._ancestors):
+            stay_apart = ancestors[deep] != ancestors[shallow]
+            deep, shallow = np.where(stay_apart, [ancestors[deep], ancestors[shallow]], [deep, shallow])
+        parents = self._ancestors[0]
+        return np.where(deep == shallow, deep, parents[deep])
 
     def path_lengths(self, first: Ints, second: Ints) -> Floats:
+        """Return the length of the path between each pair of nodes, which must be in the same tree."""
         return self.to_root[first] + self.to_root[second] - 2 * self.to_root[self.common_ancestor(first, second)]

@@ -28,22 +28,27 @@ class Kind(IntEnum):
 
     @property
     def anatomy(self) -> str:
+        """One of "cerebral", "coronary" and "unknown"."""
         if self is Kind.UNKNOWN:
             return "unknown"
         return "coronary" if self >= Kind.LEFT_CORONARY else "cerebral"
 
     @property
     def mirrored(self) -> "Kind":
-        """The same artery on the other side. The coronaries have none."""
-        side, _, artery = self.name.partition("_")
-        return Kind[f"{'LEFT' if side == 'RIGHT' else 'RIGHT'}_{artery}"] if self.anatomy == "cerebral" else self
+        """The same artery on the other side. A coronary or unknown kind stays as it is."""
+        if self.anatomy != "cerebral":
+            return self
+        side, artery = self.name.split("_")
+        other_side = "LEFT" if side == "RIGHT" else "RIGHT"
+        return Kind[f"{other_side}_{artery}"]
 
     @property
     def colour(self) -> tuple[float, float, float]:
         """Its RGB colour, from 0 to 1, in pictures and scenes."""
-        return _COLOURS.get(self, (0.84, 0.22, 0.2))
+        return _COLOURS.get(self, _DEFAULT_COLOUR)
 
 
+_DEFAULT_COLOUR = (0.84, 0.22, 0.2)
 _COLOURS = {
     Kind.LEFT_ACA: (0.95, 0.66, 0.2),
     Kind.RIGHT_ACA: (0.85, 0.76, 0.3),

@@ -10,11 +10,17 @@ from PartVesselGen.Logic.vessels.graph import component_labels
 from PartVesselGen.Logic.vessels.origin import Origin
 
 TRIANGLES_AT_ONCE = 8192
-"""So few fit in the processor's cache."""
+"""Volumes are summed over chunks of this many triangles, which fit in the processor's cache."""
+WALL = 1
+"""The face id of a `FlowSurface`'s wall."""
+INLET = 2
+"""The face id of its first inlet. Further inlets, and then the outlets, are numbered from 3."""
 
 
 @dataclass(frozen=True, eq=False)
 class Mesh:
+    """A triangle mesh in RAS and millimetres."""
+
     points_mm: Floats
     triangles: Ints
     """Vertex indices, anticlockwise when seen from outside."""
@@ -30,19 +36,25 @@ class Mesh:
     @property
     def volume_mm3(self) -> float:
         """The signed enclosed volume, which is negative if the normals point inwards."""
-        axes, volume = np.ascontiguousarray((self.points_mm - self.points_mm.mean(axis=0)).T), 0.0
-        for part in np.array_split(self.triangles, len(self.triangles) // TRIANGLES_AT_ONCE + 1):
-            (ax, bx, cx), (ay, by, cy), (az, bz, cz) = axes.take(part.T, axis=1)
-            volume += (ax * (by * cz - bz * cy) + ay * (bz * cx - bx * cz) + az * (bx * cy - by * cx)).sum()
-        return float(volume / 6)
+        coordinates = np.ascontiguousarray((self.points_mm - self.points_mm.mean(axis=0)).T)
+        chunk_count = len(self.triangles) // TRIANGLES_AT_ONCE + 1
+        triple_products = 0.0
+        for chunk in np.array_split(self.triangles, chunk_count):
+            # a . (b x c) is six times the volume of the tetrahedron between a triangle and the centre.
+            (ax, bx, cx), (ay, by, cy), (az, bz, cz) = coordinates.take(chunk.T, axis=1)
+            triple_products += (ax * (by * cz - bz * cy) + ay * (bz * cx - bx * cz) + az * (bx * cy - by * cx)).sum()
+        return float(triple_products / 6)
 
     def part(self, kept: Bools) -> "Mesh":
         """Return the submesh of the vertices marked in `kept` and the triangles that use only those."""
         is_whole = kept[self.triangles[:, 0]] & kept[self.triangles[:, 1]] & kept[self.triangles[:, 2]]
-        return Mesh(self.points_mm.compress(kept, 0), (np.cumsum(kept) - 1).take(self.triangles.compress(is_whole, 0)))
+        new_indices = np.cumsum(kept) - 1
+        triangles = new_indices.take(self.triangles.compress(is_whole, axis=0))
+        return Mesh(self.points_mm.compress(kept, axis=0), triangles)
 
 
 def merged(meshes: Sequence[Mesh]) -> Mesh:
+    """Concatenate meshes into one. Coincident vertices stay separate."""
     offsets = np.cumsum([0, *(len(mesh.points_mm) for mesh in meshes[:-1])])
     triangles = [mesh.triangles + offset for mesh, offset in zip(meshes, offsets, strict=True)]
     return Mesh(np.concatenate([mesh.points_mm for mesh in meshes]), np.concatenate(triangles))
@@ -64,10 +76,6 @@ def vertex_components(mesh: Mesh) -> Ints:
 def sum_by_label(labels: Ints, vectors: Floats) -> Floats:
     """Sum the vectors that share a label. Row i of the result is the sum for label i."""
     return np.column_stack([np.bincount(labels, axis) for axis in vectors.T])
-
-
-WALL, INLET = 1, 2
-"""Face ids of a `FlowSurface`. Further inlets, and then the outlets, are numbered from 3."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,11 +104,16 @@ class FlowSurface:
 
 def next_half_edge(half_edges: Ints) -> Ints:
     """Return the next half-edge in the same triangle."""
-    return half_edges + 1 - 3 * (half_edges % 3 == 2).astype(np.int8)
+    is_last_corner = half_edges % 3 == 2
+    return half_edges + np.where(is_last_corner, np.int8(-2), np.int8(1))
 
 
 def edge_table(triangles: Ints) -> tuple[Ints, Ints, Ints]:
     """For each edge of a closed mesh, return its two half-edges, its two vertices and its two opposite vertices."""
-    starts, ends = triangles.ravel(), triangles[:, [1, 2, 0]].ravel()
-    half_edges = np.argsort((np.minimum(starts, ends) << 32) + np.maximum(starts, ends)).reshape(-1, 2)
-    return half_edges, starts[half_edges], triangles[:, [2, 0, 1]].ravel()[half_edges]
+    starts = triangles.ravel()
+    ends = triangles[:, [1, 2, 0]].ravel()
+    opposites = triangles[:, [2, 0, 1]].ravel()
+    # Twins have the same key, so sorting puts them side by side.
+    keys = (np.minimum(starts, ends) << 32) + np.maximum(starts, ends)
+    half_edges = np.argsort(keys).reshape(-1, 2)
+    return half_edges, starts[half_edges], opposites[half_edges]

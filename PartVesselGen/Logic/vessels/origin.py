@@ -20,6 +20,8 @@ class Origin(StrEnum):
 
 
 def origin_in(text: str) -> Origin:
-    """The origin of vessels that are extracted from a mask or surface marked with this text."""
-    made = (origin for origin in Origin if origin not in (Origin.IMPORTED, Origin.EXTRACTED) and origin in text)
-    return max(made, key=len, default=Origin.EXTRACTED)
+    """Return the origin of vessels that are extracted from a mask or surface which is marked with this text."""
+    synthetic = [origin for origin in Origin if origin not in (Origin.IMPORTED, Origin.EXTRACTED)]
+    mentioned = [origin for origin in synthetic if origin in text]
+    # One origin's text contains those of two others, so the longest match counts.
+    return max(mentioned, key=len, default=Origin.EXTRACTED)

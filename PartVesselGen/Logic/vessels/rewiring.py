@@ -5,25 +5,31 @@ from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
 from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import BRIDGED, JUNCTION, MARK, SECTION, XYZ, Floats
+from PartVesselGen.Logic.vessels.arrays import BRIDGED, GROWN, JUNCTION, MARK, SECTION, XYZ, Floats
 from PartVesselGen.Logic.vessels.graph import Network, disjoint_union, network_of, rooted_trees
 from PartVesselGen.Logic.vessels.tree import Branch, Tree
 
 TreePoint = tuple[int, Floats]
 """The index of a tree in a list, and a position on that tree in mm."""
+MAX_BRIDGE_POINTS = 1000
 
 
 def point_names(tree: Tree) -> list[str]:
     """Return the vessel name of each point of `network_of(tree)`. The root's name is empty."""
-    return ["", *(branch.name for branch in tree.branches for _ in branch.rows[1:])]
+    names = [""]
+    for branch in tree.branches:
+        names += [branch.name] * (len(branch.rows) - 1)
+    return names
 
 
 def tree_from_network(like: Tree, network: Network, names: Sequence[str], root: int = 0) -> Tree:
     """Build one tree as `named_trees` does, with the kind and name of `like`."""
-    (tree,) = named_trees(network, names, 1.0 * (np.arange(len(network.rows)) == root))
+    is_root = np.arange(len(network.rows)) == root
+    (tree,) = named_trees(network, names, root_preference=is_root.astype(float))
     return replace(like, branches=tree.branches)
 
 
@@ -32,20 +38,26 @@ def named_trees(forest: Network, names: Sequence[str], root_preference: Floats) 
 
     A new branch also starts wherever the name changes. An edge is named after its higher-numbered point.
     """
+    # An extra last column carries each point's number through `rooted_trees`.
     numbered = Network(np.column_stack([forest.rows, np.arange(len(forest.rows))]), forest.edges)
-    labels, trees = np.array(names), []
-    for unnamed in rooted_trees(numbered, root_preference):
-        branches, last = [], {-1: -1}
-        for index, branch in enumerate(unnamed.branches):
-            numbers = branch.rows[:, -1].astype(int)
-            edge_names, parent = labels[np.maximum(numbers[:-1], numbers[1:])], last[branch.parent]
-            changes = np.flatnonzero(edge_names[1:] != edge_names[:-1]) + 1
-            for start, stop in pairwise([0, *changes, len(edge_names)]):
-                branches.append(Branch(branch.rows[start : stop + 1, :-1], parent, str(edge_names[start])))
-                parent = len(branches) - 1
-            last[index] = parent
-        trees.append(Tree(tuple(branches)))
-    return trees
+    name_array = np.array(names)
+    return [_split_at_name_changes(tree, name_array) for tree in rooted_trees(numbered, root_preference)]
+
+
+def _split_at_name_changes(numbered_tree: Tree, names: NDArray[np.str_]) -> Tree:
+    """Name the branches of a tree whose last column holds point numbers, and drop that column."""
+    branches: list[Branch] = []
+    last_parts = {-1: -1}  # For each old branch, the index of the last new branch that it was split into.
+    for index, branch in enumerate(numbered_tree.branches):
+        numbers = branch.rows[:, -1].astype(int)
+        edge_names = names[np.maximum(numbers[:-1], numbers[1:])]
+        changes = np.flatnonzero(edge_names[1:] != edge_names[:-1]) + 1
+        parent = last_parts[branch.parent]
+        for start, stop in pairwise([0, *changes, len(edge_names)]):
+            branches.append(Branch(branch.rows[start : stop + 1, :-1], parent, str(edge_names[start])))
+            parent = len(branches) - 1
+        last_parts[index] = parent
+    return Tree(tuple(branches))
 
 
 def rerooted(tree: Tree, point_mm: Floats) -> Tree:
@@ -56,37 +68,55 @@ def rerooted(tree: Tree, point_mm: Floats) -> Tree:
 
 def pruned(tree: Tree, branch: int) -> Tree | None:
     """Return the tree without the given branch and its descendants, or None if nothing remains."""
-    removed = [False] * len(tree.branches)
-    for index, each in enumerate(tree.branches):
-        removed[index] = index == branch or (each.parent >= 0 and removed[each.parent])
-    if all(removed):
+    is_removed = [False] * len(tree.branches)
+    for index, candidate in enumerate(tree.branches):
+        is_descendant = candidate.parent >= 0 and is_removed[candidate.parent]
+        is_removed[index] = index == branch or is_descendant
+    if all(is_removed):
         return None
     network = network_of(tree)
-    kept = ~np.repeat(removed, [len(each.rows) - 1 for each in tree.branches])
-    return tree_from_network(tree, Network(network.rows, network.edges[kept]), point_names(tree))
+    edge_counts = [len(each.rows) - 1 for each in tree.branches]
+    is_edge_removed = np.repeat(is_removed, edge_counts)
+    return tree_from_network(tree, Network(network.rows, network.edges[~is_edge_removed]), point_names(tree))
 
 
-def bridged(pieces: Sequence[Tree], links: Sequence[tuple[TreePoint, TreePoint]]) -> Tree:
-    """Join trees with straight links, whose points are flagged as bridged. The result has the first tree's root."""
+def bridged(pieces: Sequence[Tree], bridges: Sequence[tuple[TreePoint, TreePoint]]) -> Tree:
+    """Join trees with straight bridges, whose points are flagged as bridged. The result has the first tree's root.
+
+    A bridge takes the vessel name at its second end.
+    """
     networks = [network_of(piece) for piece in pieces]
     whole, offsets = disjoint_union(networks)
     searches = [KDTree(network.rows[:, XYZ]) for network in networks]
-    rows, edges, names = [whole.rows], [whole.edges], [name for piece in pieces for name in point_names(piece)]
-    step = sum(piece.length_mm for piece in pieces) / offsets[-1]
-    for link in links:
-        (one, start), (other, end) = ((piece, int(searches[piece].query(point)[1])) for piece, point in link)
-        ends = np.array([networks[one].rows[start], networks[other].rows[end]])
-        gap = curves.resample(ends, int(np.clip(curves.arc_lengths(ends)[-1] / step, 1, 1000)) + 2)[1:-1]
-        gap[:, SECTION], gap[:, BRIDGED], gap[:, MARK] = np.nan, 1, 0
-        path = [offsets[one] + start, *range(len(names), len(names) + len(gap)), offsets[other] + end]
-        rows.append(gap)
-        edges.append(np.array(list(pairwise(path))))
-        names += [names[offsets[other] + max(end, 1)]] * len(gap)
+    mean_step_mm = sum(piece.length_mm for piece in pieces) / len(whole.rows)
+    rows = [whole.rows]
+    edges = [whole.edges]
+    names = [name for piece in pieces for name in point_names(piece)]
+    for (start_piece, start_mm), (stop_piece, stop_mm) in bridges:
+        start = offsets[start_piece] + searches[start_piece].query(start_mm)[1]
+        stop = offsets[stop_piece] + searches[stop_piece].query(stop_mm)[1]
+        gap_rows = _rows_between(whole.rows[[start, stop]], mean_step_mm)
+        gap_points = range(len(names), len(names) + len(gap_rows))
+        rows.append(gap_rows)
+        edges.append(np.array(list(pairwise([start, *gap_points, stop]))))
+        named_point = max(stop, offsets[stop_piece] + 1)  # A root has no name of its own.
+        names += [names[named_point]] * len(gap_rows)
     return tree_from_network(pieces[0], Network(np.concatenate(rows), np.concatenate(edges)), names)
+
+
+def _rows_between(ends: Floats, step_mm: float) -> Floats:
+    """Interpolate at least one bridged point between two centerline rows, about `step_mm` apart."""
+    count = int(np.clip(curves.arc_lengths(ends)[-1] / step_mm, 1, MAX_BRIDGE_POINTS))
+    rows = curves.resample(ends, count + 2)[1:-1]
+    rows[:, SECTION] = np.nan
+    rows[:, BRIDGED] = 1
+    rows[:, GROWN] = 0
+    rows[:, MARK] = 0
+    return rows
 
 
 def free_ends(tree: Tree) -> list[Floats]:
     """Return the centerline of each terminal branch, endpoint first. The root counts as an end unless it is a fork."""
     ends = [tree.branches[index].rows[::-1] for index in tree.tips]
-    is_free = len(tree.children[-1]) == 1 and tree.branches[0].rows[0, MARK] != JUNCTION
-    return [tree.branches[0].rows, *ends] if is_free else ends
+    is_root_free = len(tree.children[-1]) == 1 and tree.branches[0].rows[0, MARK] != JUNCTION
+    return [tree.branches[0].rows, *ends] if is_root_free else ends

@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import DOME, JUNCTION, MARK, OPENING, RADIUS, Floats
+from PartVesselGen.Logic.vessels.arrays import DOME, JUNCTION, MARK, OPENING, RADIUS, Floats, Ints
 from PartVesselGen.Logic.vessels.communicating import calibre
 from PartVesselGen.Logic.vessels.graph import Network, network_of, rooted_trees
 from PartVesselGen.Logic.vessels.sacs import dome_to_neck, is_thick_stub
@@ -13,9 +13,16 @@ from PartVesselGen.Logic.vessels.tree import Tree
 
 CAP_SLOPE = 0.08
 """The radius grows faster than this, in mm per mm, within the rounded cap at a vessel's end."""
-LIKELY_SAC_RATIO, CERTAIN_SAC_RATIO, THROUGH_ANGLE_DEG = 1.3, 1.7, 105
+LIKELY_SAC_RATIO = 1.3
+"""A stub with this dome-to-neck ratio is probably an aneurysm's sac."""
+CERTAIN_SAC_RATIO = 1.7
+"""A stub with this dome-to-neck ratio is taken for a sac."""
+THROUGH_ANGLE_DEG = 105
+"""Two branches that leave a fork at least this far apart are one vessel that runs through it."""
 SAC_SCORE = 0.92
 """A flared inlet can look like a sac. It remains the inlet unless another end has this share of its vessel's radius."""
+LAST_RESORT_FACTOR = 1e-6
+"""Scales the score of an end that is the inlet only if there is no other."""
 END_REACH_RADII = 12
 """An end's radius is the median over this many radii of length, so a rounded or stenosed end does not bias it."""
 
@@ -25,31 +32,54 @@ def inlet_scores(forest: Network) -> Floats:
 
     A sac scores less than the vessel that it sits on, and an end that lies in a connection less than any other.
     """
-    scores, stubs = np.zeros(len(forest.rows)), defaultdict(list)
+    scores = np.zeros(len(forest.rows))
+    stubs = []
     for path in forest.terminal_paths:
-        arcs, radii = curves.arc_lengths(rows := forest.rows[path]), forest.rows[path, RADIUS]
-        scores[path[0]] = curves.median(radii[arcs <= END_REACH_RADII * curves.median(radii)]) + 1e-9 * arcs[-1]
+        rows = forest.rows[path]
+        arcs_mm = curves.arc_lengths(rows)
+        scores[path[0]] = curves.median(_end_radii(rows, arcs_mm)) + 1e-9 * arcs_mm[-1]
         if rows[0, MARK] in (DOME, JUNCTION):
-            scores[path[0]] *= 1e-6
+            scores[path[0]] *= LAST_RESORT_FACTOR
         elif forest.degrees[path[-1]] > 2 and rows[0, MARK] != OPENING and is_thick_stub(rows):
-            stubs[path[-1]].append(path)
-    around = defaultdict(list)
-    for path in forest.paths(starts=np.isin(np.arange(len(scores)), list(stubs))) if stubs else ():
-        around[path[0]].append(path)
-        around[path[-1]].append(path[::-1])
-    for fork, path in ((fork, path) for fork, paths in stubs.items() for path in paths):
-        others = [forest.rows[other] for other in around[fork] if other[-1] != path[0]]
-        scores[path[0]] = min(scores[path[0]], _stub_score(forest.rows[path], others))
+            stubs.append(path)
+    if not stubs:
+        return scores
+
+    paths_from = _paths_from(forest, [stub[-1] for stub in stubs])
+    for stub in stubs:
+        tip, fork = stub[0], stub[-1]
+        neighbours = [forest.rows[path] for path in paths_from[fork] if path[-1] != tip]
+        scores[tip] = min(scores[tip], _max_stub_score(forest.rows[stub], neighbours))
     return scores
 
 
-def _stub_score(rows: Floats, others: list[Floats]) -> float:
-    """A stubby inlet feeds two daughters in a Y. A sac has a neck, or sits on a vessel that runs on past it."""
-    ways = np.array([curves.start_direction(other, 4 * rows[-1, RADIUS]) for other in others])
-    ratio = dome_to_neck(rows)
-    if ratio < LIKELY_SAC_RATIO and curves.angle_deg(ways[:, None], ways).max() < THROUGH_ANGLE_DEG:
+def _end_radii(rows: Floats, arcs_mm: Floats) -> Floats:
+    """Return the radii within `END_REACH_RADII` of a centerline's start."""
+    radii = rows[:, RADIUS]
+    return radii[arcs_mm <= END_REACH_RADII * curves.median(radii)]
+
+
+def _paths_from(forest: Network, forks: list[int]) -> dict[int, list[Ints]]:
+    """Return the paths that leave each of these forks, with the fork as their first point."""
+    paths_from = defaultdict(list)
+    for path in forest.paths(starts=np.isin(np.arange(len(forest.rows)), forks)):
+        paths_from[path[0]].append(path)
+        paths_from[path[-1]].append(path[::-1])
+    return paths_from
+
+
+def _max_stub_score(stub: Floats, neighbours: list[Floats]) -> float:
+    """Return the highest score that a short, thick end may have, given the other centerlines that leave its fork.
+
+    A short inlet feeds two daughters in a Y, and has no limit. A sac has a neck, or sits on a vessel that runs on.
+    """
+    directions = np.array([curves.start_direction(rows, 4 * stub[-1, RADIUS]) for rows in neighbours])
+    widest_angle_deg = curves.angle_deg(directions[:, None], directions).max()
+    ratio = dome_to_neck(stub)
+    if ratio < LIKELY_SAC_RATIO and widest_angle_deg < THROUGH_ANGLE_DEG:
         return np.inf
-    return (SAC_SCORE if ratio < CERTAIN_SAC_RATIO else 1e-6) * max(map(calibre, others))
+    factor = SAC_SCORE if ratio < CERTAIN_SAC_RATIO else LAST_RESORT_FACTOR
+    return factor * max(calibre(rows) for rows in neighbours)
 
 
 def cap_length(rows: Floats) -> float:
@@ -59,13 +89,16 @@ def cap_length(rows: Floats) -> float:
     """
     if rows[0, MARK] in (OPENING, JUNCTION):
         return 0.0
-    step = float(rows[curves.arc_lengths(rows) <= END_REACH_RADII * curves.median(rows[:, RADIUS]), RADIUS].max()) / 2
-    slopes = np.diff(curves.at(rows, step * np.arange(8))[:, RADIUS]) / step
+    step_mm = float(_end_radii(rows, curves.arc_lengths(rows)).max()) / 2
+    radii = curves.at(rows, step_mm * np.arange(8))[:, RADIUS]
+    slopes = np.diff(radii) / step_mm
     if slopes[0] < max(CAP_SLOPE, 0.9 * slopes[1]):
         return 0.0
-    return step * int(np.append(slopes > CAP_SLOPE, False).argmin())
+    leading_steep_steps = int(np.append(slopes > CAP_SLOPE, False).argmin())
+    return step_mm * leading_steep_steps
 
 
 def rooted_at_inlet(tree: Tree) -> Tree:
+    """Return the tree rooted at its likeliest inlet. The result has no kind and no names."""
     network = network_of(tree)
     return rooted_trees(network, inlet_scores(network))[0]

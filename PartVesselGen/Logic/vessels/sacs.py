@@ -6,25 +6,29 @@ from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.arrays import DOME, MARK, OPENING, RADIUS, Floats
 from PartVesselGen.Logic.vessels.tree import Branch, Tree
 
-MAX_SAC_RADII, MAX_BLIND_RADII = 4.5, 7.0
-"""A sac's centerline is shorter than this many of its greatest radii: in general, and if it is known to be closed."""
-DOME_TO_NECK, DOME_TO_FORK, DOME_TO_STALK = 1.15, 0.9, 1.5
-"""The least ratios of a sac's greatest radius to its neck's or parent's, to its fork's, and to a long stalk's."""
+MAX_SAC_RADII = 4.5
+"""A sac's centerline is shorter than this many of its greatest radii."""
+MAX_BLIND_RADII = 7.0
+"""The same limit for an end that is known to be closed."""
+MIN_DOME_TO_NECK = 1.15
+"""The least ratio of a sac's greatest radius to that of its neck, or of its parent vessel."""
+MIN_DOME_TO_FORK = 0.9
+"""The least ratio of a sac's greatest radius to the radius at its fork."""
+MIN_DOME_TO_STALK = 1.5
+"""The least ratio of a sac's greatest radius to that of a long vessel which ends in it."""
 
 
 def is_thick_stub(rows: Floats) -> bool:
-    """Whether a centerline, given from its free end to its fork, is short and stays as wide as that fork."""
-    bulb = rows[_bulb(rows), RADIUS]
-    return bool(bulb > DOME_TO_FORK * rows[-1, RADIUS] and curves.arc_lengths(rows)[-1] < MAX_SAC_RADII * bulb)
+    """Return whether a centerline, given from its free end to its fork, is short and stays as wide as that fork."""
+    dome_radius = rows[_dome_index(rows), RADIUS]
+    is_thick = dome_radius > MIN_DOME_TO_FORK * rows[-1, RADIUS]
+    return bool(is_thick and curves.arc_lengths(rows)[-1] < MAX_SAC_RADII * dome_radius)
 
 
 def dome_to_neck(rows: Floats) -> float:
-    """The greatest radius at a centerline's free end, which comes first, over the least radius behind it."""
-    return float(rows[bulb := _bulb(rows), RADIUS] / rows[bulb:, RADIUS].min())
-
-
-def _bulb(rows: Floats) -> int:
-    return int(np.where(curves.arc_lengths(rows) < 2 * rows[:, RADIUS], rows[:, RADIUS], 0).argmax())
+    """Return the greatest radius at a centerline's free end, which comes first, over the least radius behind it."""
+    dome = _dome_index(rows)
+    return float(rows[dome, RADIUS] / rows[dome:, RADIUS].min())
 
 
 def sac_branches(tree: Tree) -> list[int]:
@@ -32,19 +36,36 @@ def sac_branches(tree: Tree) -> list[int]:
     return [tip for tip in tree.tips if _ends_in_sac(tree, tree.branches[tip])]
 
 
-def _ends_in_sac(tree: Tree, branch: Branch) -> bool:
-    if (rows := branch.rows[::-1])[0, MARK] in (OPENING, DOME):
-        return bool(rows[0, MARK] == DOME)
-    bulb = rows[_bulb(rows), RADIUS]
-    if branch.parent >= 0 and len(tree.children[branch.parent]) > 1 and is_thick_stub(rows):
-        is_wider = bulb > DOME_TO_NECK * curves.median(tree.branches[branch.parent].radii_mm)
-        return bool(is_wider or dome_to_neck(rows) > DOME_TO_NECK)
-    stalk = rows[curves.arc_lengths(rows) > MAX_SAC_RADII * bulb / 2, RADIUS]
-    return bool(len(stalk) and bulb > DOME_TO_STALK * np.percentile(stalk, 75))
-
-
 def side_sacs(tree: Tree) -> list[int]:
     """Return the sacs that are whole branches. The others are bulges at the end of a long stalk."""
-    tips = ((index, tree.branches[index]) for index in tree.tips)
-    short = ((i, tip) for i, tip in tips if tip.parent >= 0 and tip.length_mm < MAX_BLIND_RADII * tip.radii_mm.max())
-    return [index for index, tip in short if _ends_in_sac(tree, tip)]
+    sacs = []
+    for index in tree.tips:
+        branch = tree.branches[index]
+        is_short = branch.length_mm < MAX_BLIND_RADII * branch.radii_mm.max()
+        if branch.parent >= 0 and is_short and _ends_in_sac(tree, branch):
+            sacs.append(index)
+    return sacs
+
+
+def _dome_index(rows: Floats) -> int:
+    """Return the widest of the points that lie within their own diameter of the centerline's start."""
+    radii = rows[:, RADIUS]
+    is_near_end = curves.arc_lengths(rows) < 2 * radii
+    return int(np.where(is_near_end, radii, 0).argmax())
+
+
+def _ends_in_sac(tree: Tree, branch: Branch) -> bool:
+    """Return whether a terminal branch ends in a sac: by its end's mark if it has one, and otherwise by its radii."""
+    from_tip = branch.rows[::-1]
+    mark = from_tip[0, MARK]
+    if mark in (OPENING, DOME):
+        return bool(mark == DOME)
+    dome_radius = from_tip[_dome_index(from_tip), RADIUS]
+    leaves_fork = branch.parent >= 0 and len(tree.children[branch.parent]) > 1
+    if leaves_fork and is_thick_stub(from_tip):
+        parent_radius = curves.median(tree.branches[branch.parent].radii_mm)
+        return bool(dome_radius > MIN_DOME_TO_NECK * parent_radius or dome_to_neck(from_tip) > MIN_DOME_TO_NECK)
+    is_stalk = curves.arc_lengths(from_tip) > MAX_SAC_RADII * dome_radius / 2
+    if not is_stalk.any():
+        return False
+    return bool(dome_radius > MIN_DOME_TO_STALK * np.percentile(from_tip[is_stalk, RADIUS], 75))

@@ -16,8 +16,9 @@ def subject_of(case: Case) -> str:
 
 def subject_named(name: str) -> str:
     """Derive a subject id from a case name: its BIDS `sub-...` prefix, or else the name with `12a` read as `12`."""
-    if bids := re.match(r"sub-[^_]+", name):
-        return bids.group()
+    bids_prefix = re.match(r"sub-[^_]+", name)
+    if bids_prefix:
+        return bids_prefix.group()
     return re.sub(r"(?<=\d)[a-z](?![a-z0-9])", "", name)
 
 
@@ -27,6 +28,7 @@ def split_by_subject(cases: Sequence[Case], share: float, seed: int) -> tuple[li
     if len(subjects) < 2:
         raise InputError("at least two subjects are needed, so that one can be held out. Add more cases.")
     count = int(np.clip(round(share * len(subjects)), 1, len(subjects) - 1))
-    held = set(np.random.default_rng(seed).permutation(subjects)[:count])
-    training = [case for case in cases if subject_of(case) not in held]
-    return training, [case for case in cases if subject_of(case) in held]
+    held_out_subjects = set(np.random.default_rng(seed).permutation(subjects)[:count])
+    training = [case for case in cases if subject_of(case) not in held_out_subjects]
+    held_out = [case for case in cases if subject_of(case) in held_out_subjects]
+    return training, held_out

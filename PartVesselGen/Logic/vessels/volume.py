@@ -15,6 +15,8 @@ USE_ZARR_ADVICE = "Run export on it with `formats=zarr`, and give the .ome.zarr 
 
 @dataclass(frozen=True, eq=False)
 class LabelVolume:
+    """A 3D label image with its position in RAS and millimetres."""
+
     labels: Ints
     """The 3D array of labels, in which 0 is background."""
     axes_mm: Floats
@@ -28,8 +30,10 @@ class LabelVolume:
     @property
     def image_box(self) -> Ints:
         """The lowest and the highest indices of the image that it came from, outside which nothing is known."""
-        whole = (0, 0, 0), np.subtract(self.labels.shape, 1)
-        return np.sort(np.array(whole) if self.image_corners is None else self.image_corners, axis=0)
+        corners = self.image_corners
+        if corners is None:
+            corners = np.array([(0, 0, 0), np.subtract(self.labels.shape, 1)])
+        return np.sort(corners, axis=0)
 
     @property
     def simulated(self) -> bool:
@@ -61,6 +65,7 @@ class LabelVolume:
 
     @property
     def diagonal_mm(self) -> float:
+        """The length of a voxel's diagonal."""
         return float(np.linalg.norm(self.spacing_mm))
 
     def to_mm(self, indices: Floats) -> Floats:
@@ -73,46 +78,64 @@ class LabelVolume:
         """Return the label of the voxel that contains each point, or 0 for points outside the array."""
         indices = np.rint(self.to_indices(points_mm)).astype(int)
         clipped = np.clip(indices, 0, np.array(self.labels.shape) - 1)
-        return self.labels[tuple(clipped.T)] * (clipped == indices).all(axis=1)
+        labels = self.labels[tuple(clipped.T)]
+        labels[(clipped != indices).any(axis=1)] = 0
+        return labels
 
     def in_canonical_frame(self) -> tuple["LabelVolume", Floats, Floats]:
         """Return the volume in a canonical orientation, with the matrix and translation that map it back to RAS.
 
         The axes are ordered and flipped by the mask's moments, so ties break the same way in any patient orientation.
         """
-        indices = np.unravel_index(np.flatnonzero(self.labels > 0), self.labels.shape)
-        coords = np.array(indices, float)
-        coords -= coords.mean(axis=1, keepdims=True)
-        order = np.argsort(np.log((coords**2).mean(axis=1) * self.spacing_mm**2 + 1e-30).round(3), kind="stable")
-        flipped = (coords**2 * coords).mean(axis=1) < -1e-6
+        foreground = np.unravel_index(np.flatnonzero(self.labels > 0), self.labels.shape)
+        centred = np.array(foreground, float)
+        centred -= centred.mean(axis=1, keepdims=True)
+        variances_mm2 = (centred**2).mean(axis=1) * self.spacing_mm**2
+        order = np.argsort(np.log(variances_mm2 + 1e-30).round(3), kind="stable")
+        third_moments = (centred**2 * centred).mean(axis=1)
+        is_flipped = third_moments < -1e-6
+
+        # Only the foreground is copied, through a view of the new array that has the old orientation.
         labels = np.zeros(np.take(self.labels.shape, order), self.labels.dtype)
-        np.flip(labels.transpose(np.argsort(order)), tuple(np.flatnonzero(flipped)))[indices] = self.labels[indices]
-        axes = (self.axes_mm * np.where(flipped, -1, 1)[:, None])[order]
+        old_orientation = np.flip(labels.transpose(np.argsort(order)), tuple(np.flatnonzero(is_flipped)))
+        old_orientation[foreground] = self.labels[foreground]
+
+        axes_mm = np.where(is_flipped[:, None], -self.axes_mm, self.axes_mm)[order]
         # Quantise the axes, because image headers round them differently in different orientations.
-        quantum = 2.0 ** (np.rint(np.log2(self.voxel_mm)) - 14)
-        canonical = np.rint(np.linalg.cholesky(axes @ axes.T) / quantum) * quantum
-        corner = self.to_mm(flipped * (np.array(self.labels.shape) - 1))
-        corners = np.where(flipped, np.subtract(self.labels.shape, 1) - self.image_box, self.image_box)[:, order]
-        volume = LabelVolume(labels, canonical, np.zeros(3), self.case_origin, corners)
-        return volume, np.linalg.solve(canonical, axes).T, corner
+        quantum_mm = 2.0 ** (np.rint(np.log2(self.voxel_mm)) - 14)
+        canonical_axes_mm = np.rint(np.linalg.cholesky(axes_mm @ axes_mm.T) / quantum_mm) * quantum_mm
+        last_indices = np.subtract(self.labels.shape, 1)
+        image_corners = np.where(is_flipped, last_indices - self.image_box, self.image_box)[:, order]
+        volume = LabelVolume(labels, canonical_axes_mm, np.zeros(3), self.case_origin, image_corners)
+
+        matrix = np.linalg.solve(canonical_axes_mm, axes_mm).T
+        translation_mm = self.to_mm(np.where(is_flipped, last_indices, 0))
+        return volume, matrix, translation_mm
 
     def tidied(self, margin: int = 2) -> "LabelVolume":
         """Crop to the foreground plus a margin of background, and reorient the array axes to be closest to S, A, R."""
-        spans = [np.flatnonzero(self.labels.max(axis=(1, 2)))]
-        projection = self.labels[spans[0][0] : spans[0][-1] + 1].max(axis=0)
-        spans += [np.flatnonzero(projection.max(axis=1)), np.flatnonzero(projection.max(axis=0))]
-        nearest = np.abs(self.axes_mm).argmax(axis=1)
-        signs = np.sign(self.axes_mm[range(3), nearest]).astype(int)
-        order = np.argsort(-nearest, kind="stable")
-        box = self.labels[tuple(slice(span[0], span[-1] + 1) for span in spans)]
-        box = np.flip(box, tuple(np.flatnonzero(signs < 0))).transpose(order)
-        labels = np.zeros(np.add(box.shape, 2 * margin), box.dtype)
-        labels[margin:-margin, margin:-margin, margin:-margin] = box
-        corner = np.where(signs > 0, [span[0] for span in spans], [span[-1] for span in spans]) - margin * signs
-        axes = (self.axes_mm * signs[:, None])[order]
-        return LabelVolume(
-            labels, axes, self.to_mm(corner), self.case_origin, ((self.image_box - corner) * signs)[:, order]
-        )
+        first, last = self._foreground_box()
+        nearest_ras_axes = np.abs(self.axes_mm).argmax(axis=1)
+        signs = np.sign(self.axes_mm[range(3), nearest_ras_axes]).astype(int)
+        order = np.argsort(-nearest_ras_axes, kind="stable")
+
+        cropped = self.labels[first[0] : last[0] + 1, first[1] : last[1] + 1, first[2] : last[2] + 1]
+        reoriented = np.flip(cropped, tuple(np.flatnonzero(signs < 0))).transpose(order)
+        labels = np.zeros(np.add(reoriented.shape, 2 * margin), reoriented.dtype)
+        labels[margin:-margin, margin:-margin, margin:-margin] = reoriented
+
+        origin_indices = np.where(signs > 0, first, last) - margin * signs
+        axes_mm = (self.axes_mm * signs[:, None])[order]
+        image_corners = ((self.image_box - origin_indices) * signs)[:, order]
+        return LabelVolume(labels, axes_mm, self.to_mm(origin_indices), self.case_origin, image_corners)
+
+    def _foreground_box(self) -> tuple[list[int], list[int]]:
+        """Return the first and the last index of the foreground along each axis."""
+        slices = np.flatnonzero(self.labels.max(axis=(1, 2)))
+        projection = self.labels[slices[0] : slices[-1] + 1].max(axis=0)
+        rows = np.flatnonzero(projection.max(axis=1))
+        columns = np.flatnonzero(projection.max(axis=0))
+        return [slices[0], rows[0], columns[0]], [slices[-1], rows[-1], columns[-1]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,21 +149,27 @@ class RunLengthMask:
 
     @classmethod
     def of(cls, volume: LabelVolume) -> "RunLengthMask":
-        return cls(_run_edges(np.flatnonzero(volume.labels > 0)), volume.labels.shape, volume.axes_mm, volume.origin_mm)
+        """Encode the foreground of a volume."""
+        edges = _run_edges(np.flatnonzero(volume.labels > 0))
+        return cls(edges, volume.labels.shape, volume.axes_mm, volume.origin_mm)
 
     @property
     def voxel_mm(self) -> float:
+        """The side of a cube with the volume of one voxel."""
         return float(abs(np.linalg.det(self.axes_mm)) ** (1 / 3))
 
     def indices(self) -> Ints:
         """Return the (n, 3) indices of the foreground voxels."""
-        starts, lengths = self.edges[::2], np.diff(self.edges)[::2]
-        flat = np.repeat(starts - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum())
+        starts = self.edges[::2]
+        lengths = self.edges[1::2] - starts
+        voxels_before = np.cumsum(lengths) - lengths
+        flat = np.repeat(starts - voxels_before, lengths) + np.arange(lengths.sum())
         return np.column_stack(np.unravel_index(flat, self.shape))
 
     def part(self, kept: Bools) -> "RunLengthMask | None":
         """Return the voxels marked in `kept`, in the order of `indices`, on a grid that is cropped to them."""
-        if not len(indices := self.indices()[kept]):
+        indices = self.indices()[kept]
+        if len(indices) == 0:
             return None
         low = indices.min(axis=0)
         shape = tuple((indices.max(axis=0) - low + 1).tolist())
@@ -153,13 +182,19 @@ class RunLengthMask:
     def around(self, points_mm: Floats, margin_mm: float) -> LabelVolume:
         """Decode the part of the mask that lies in the points' bounding box, enlarged by `margin_mm`."""
         grid = LabelVolume(np.zeros((0, 0, 0)), self.axes_mm, self.origin_mm)
-        coords, margin = grid.to_indices(points_mm), margin_mm / grid.spacing_mm
-        low, high = np.floor(coords.min(axis=0) - margin).astype(int), np.ceil(coords.max(axis=0) + margin).astype(int)
-        indices, labels = self.indices(), np.zeros(high - low + 1, np.uint8)
-        labels[tuple((indices[((indices >= low) & (indices <= high)).all(axis=1)] - low).T)] = 1
+        point_indices = grid.to_indices(points_mm)
+        margin = margin_mm / grid.spacing_mm
+        low = np.floor(point_indices.min(axis=0) - margin).astype(int)
+        high = np.ceil(point_indices.max(axis=0) + margin).astype(int)
+        indices = self.indices()
+        is_in_box = ((indices >= low) & (indices <= high)).all(axis=1)
+        labels = np.zeros(high - low + 1, np.uint8)
+        labels[tuple((indices[is_in_box] - low).T)] = 1
         return LabelVolume(labels, self.axes_mm, grid.to_mm(low))
 
 
 def _run_edges(flat: Ints) -> Ints:
-    first = np.diff(flat, prepend=-2) > 1
-    return np.column_stack([flat[first], flat[np.roll(first, -1)] + 1]).ravel()
+    """Return the alternating starts and stops of the runs of consecutive numbers in a sorted array."""
+    starts_run = np.diff(flat, prepend=-2) > 1
+    ends_run = np.roll(starts_run, -1)
+    return np.column_stack([flat[starts_run], flat[ends_run] + 1]).ravel()
