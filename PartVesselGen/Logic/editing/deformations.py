@@ -1,4 +1,7 @@
-"""Smooth changes of a vessel's calibre or course, which all that it feeds follows. An `amount` of 0 changes nothing."""
+"""Smooth changes of a vessel's calibre or course, which carry on into its downstream branches.
+
+A vessel is given by `first`, the index of its first branch. An `amount` of 0 changes nothing.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,83 +11,111 @@ import numpy as np
 from PartVesselGen.Logic.vessels import RADIUS, XYZ, Floats, Tree, curves
 from PartVesselGen.Logic.vessels.tree import scale_factors
 
-DISTAL_SHARE, FADE_MM, ORIGIN_MM = 0.6, 30.0, 3.0
-"""Vessels beyond a wide one are wide too: this share of a widening lasts. A shift fades in `FADE_MM`."""
+DISTAL_SHARE = 0.6
+"""Vessels beyond a wide one are wide too, so this share of a widening persists downstream."""
+FADE_MM = 30.0
+"""The length over which a change fades beyond the stretch that it applies to."""
+ORIGIN_MM = 3.0
+"""A widening builds up over at least this length, so that a vessel still fits its fork."""
 
 
 def widened(tree: Tree, first: int, stretch_mm: tuple[float, float], amount: float) -> Tree:
     """Multiply the diameter by exp(amount) over a stretch of the vessel that starts with branch `first`."""
-    start, stop = stretch_mm
-    at_root = tree.branches[first].parent < 0 and start < FADE_MM / 2
-    knots, weights = [0, max(start, ORIGIN_MM), max(stop, ORIGIN_MM), stop + FADE_MM], [at_root, 1, 1, DISTAL_SHARE]
-    return _changed(
-        tree, first, lambda rows, arcs: rows * scale_factors(np.exp(amount * np.interp(arcs, knots, weights))[:, None])
-    )
+    start_mm, stop_mm = stretch_mm
+    widens_root = tree.branches[first].parent < 0 and start_mm < FADE_MM / 2
+    knots_mm = [0, max(start_mm, ORIGIN_MM), max(stop_mm, ORIGIN_MM), stop_mm + FADE_MM]
+    weights = [1 if widens_root else 0, 1, 1, DISTAL_SHARE]
+
+    def widen(rows: Floats, arcs_mm: Floats) -> Floats:
+        scales = np.exp(amount * np.interp(arcs_mm, knots_mm, weights))
+        return rows * scale_factors(scales[:, None])
+
+    return _map_subtree(tree, first, widen)
 
 
 def lengthened(tree: Tree, first: int, rows: Floats, amount: float) -> Tree:
     """Multiply the length of the vessel with these rows by exp(amount)."""
-    length = curves.arc_lengths(rows)[-1]
+    length_mm = curves.arc_lengths(rows)[-1]
 
-    def shifts(arcs: Floats) -> Floats:
-        fading = np.exp(-((np.maximum(arcs - length, 0) / FADE_MM) ** 2))
-        return np.expm1(amount) * (curves.at(rows, arcs)[:, XYZ] - rows[0, XYZ]) * fading[:, None]
+    def shifts(arcs_mm: Floats) -> Floats:
+        beyond_end_mm = np.maximum(arcs_mm - length_mm, 0)
+        fade = np.exp(-((beyond_end_mm / FADE_MM) ** 2))
+        from_start_mm = curves.at(rows, arcs_mm)[:, XYZ] - rows[0, XYZ]
+        return np.expm1(amount) * from_start_mm * fade[:, None]
 
-    return _shifted(tree, first, shifts)
+    return _shift_subtree(tree, first, shifts)
 
 
 def enlarged(tree: Tree, amount: float) -> Tree:
     """Multiply every length in the tree by exp(amount), about its root, and keep its radii."""
-    return _changed(tree, 0, lambda rows, _: _moved(rows, np.expm1(amount) * (rows[:, XYZ] - tree.root_mm)))
+
+    def enlarge(rows: Floats, _arcs_mm: Floats) -> Floats:
+        return _shifted_rows(rows, np.expm1(amount) * (rows[:, XYZ] - tree.root_mm))
+
+    return _map_subtree(tree, 0, enlarge)
 
 
 def curved(tree: Tree, first: int, rows: Floats, length_mm: float, amount: float) -> Tree:
-    """Multiply by about exp(amount) how far the first `length_mm` of a vessel strays from its chord."""
-    grid = np.linspace(0, 1.5 * length_mm, 61)
-    points = curves.at(rows, grid[:41])[:, XYZ]
-    strays = curves.smooth(np.vstack([points - np.linspace(points[0], points[-1], 41), np.zeros((20, 3))]), 2.0)
-    return _shifted(
-        tree, first, lambda arcs: np.expm1(amount) * np.column_stack([np.interp(arcs, grid, x) for x in strays.T])
-    )
+    """Multiply by about exp(amount) how far the first `length_mm` of a vessel deviates from its chord."""
+    # The grid runs on for half the length again with no deviation, so that the smoothed change ends gently.
+    inner_count = 41
+    outer_count = 20
+    grid_mm = np.linspace(0, 1.5 * length_mm, inner_count + outer_count)
+    points_mm = curves.at(rows, grid_mm[:inner_count])[:, XYZ]
+    chord_mm = np.linspace(points_mm[0], points_mm[-1], inner_count)
+    deviations_mm = curves.smooth(np.vstack([points_mm - chord_mm, np.zeros((outer_count, 3))]), 2.0)
+
+    def shifts(arcs_mm: Floats) -> Floats:
+        return np.expm1(amount) * np.column_stack([np.interp(arcs_mm, grid_mm, axis) for axis in deviations_mm.T])
+
+    return _shift_subtree(tree, first, shifts)
 
 
 def parted(tree: Tree, first: int, second: int, directions: Floats, reach_mm: float, amount: float) -> Tree:
     """Open the angle between two vessels' start `directions` by `amount` radians."""
-    tree = _turned(tree, first, directions[0], directions[1], reach_mm, amount / 2)
-    return _turned(tree, second, directions[1], directions[0], reach_mm, amount / 2)
-
-
-def _turned(tree: Tree, first: int, direction: Floats, other: Floats, reach_mm: float, amount: float) -> Tree:
-    """Turn a vessel's start `direction`, taken over `reach_mm`, away from another by `amount` radians."""
-    away = curves.unit((direction @ other) * direction - other)
-    change = (np.cos(amount) - 1) * direction + np.sin(amount) * away
-    return _shifted(tree, first, lambda arcs: curves.start_bend(arcs, change, reach_mm))
+    tree = _turned_away(tree, first, directions[0], directions[1], reach_mm, amount / 2)
+    return _turned_away(tree, second, directions[1], directions[0], reach_mm, amount / 2)
 
 
 def forks_opened(tree: Tree, amount: float) -> Tree:
     """Turn every side branch away from its widest sibling, by `amount` radians."""
     for parent, children in tree.children.items():
-        reach = 4 * tree.branches[max(parent, 0)].rows[-1, RADIUS]
-        ordered = sorted(children, key=lambda child: -curves.median(tree.branches[child].radii_mm))
-        for side in ordered[1:]:
-            own, main = (curves.start_direction(tree.branches[child].rows, reach) for child in (side, ordered[0]))
-            tree = _turned(tree, side, own, main, reach, amount)
+        if len(children) < 2:
+            continue
+        reach_mm = 4 * tree.branches[max(parent, 0)].rows[-1, RADIUS]
+        widest, *sides = sorted(children, key=lambda child: -curves.median(tree.branches[child].radii_mm))
+        for side in sides:
+            side_direction = curves.start_direction(tree.branches[side].rows, reach_mm)
+            main_direction = curves.start_direction(tree.branches[widest].rows, reach_mm)
+            tree = _turned_away(tree, side, side_direction, main_direction, reach_mm, amount)
     return tree
 
 
-def _shifted(tree: Tree, first: int, shifts: Callable[[Floats], Floats]) -> Tree:
-    return _changed(tree, first, lambda rows, arcs: _moved(rows, shifts(arcs)))
+def _turned_away(tree: Tree, first: int, direction: Floats, other: Floats, reach_mm: float, amount: float) -> Tree:
+    """Turn a vessel's start `direction`, taken over `reach_mm`, away from another by `amount` radians."""
+    away = curves.unit((direction @ other) * direction - other)
+    change = (np.cos(amount) - 1) * direction + np.sin(amount) * away
+    return _shift_subtree(tree, first, lambda arcs_mm: curves.start_bend(arcs_mm, change, reach_mm))
 
 
-def _moved(rows: Floats, shifts: Floats) -> Floats:
-    return np.column_stack([rows[:, XYZ] + shifts, rows[:, 3:]])
+def _shift_subtree(tree: Tree, first: int, shifts: Callable[[Floats], Floats]) -> Tree:
+    """Move the points of a branch and its descendants by a function of their path length from its start."""
+    return _map_subtree(tree, first, lambda rows, arcs_mm: _shifted_rows(rows, shifts(arcs_mm)))
 
 
-def _changed(tree: Tree, first: int, change: Callable[[Floats, Floats], Floats]) -> Tree:
-    """Change the rows of a branch and of all that it feeds, given their path lengths from its start."""
-    branches, ends = list(tree.branches), dict[int, float]()
+def _shifted_rows(rows: Floats, shifts_mm: Floats) -> Floats:
+    shifted = rows.astype(float)
+    shifted[:, XYZ] += shifts_mm
+    return shifted
+
+
+def _map_subtree(tree: Tree, first: int, change: Callable[[Floats, Floats], Floats]) -> Tree:
+    """Apply `change` to the rows of a branch and its descendants. It also gets their path lengths from its start."""
+    branches = list(tree.branches)
+    end_arcs_mm: dict[int, float] = {}
     for index, branch in enumerate(tree.branches):
-        if index == first or branch.parent in ends:
-            arcs = ends.get(branch.parent, 0.0) + curves.arc_lengths(branch.rows)
-            branches[index], ends[index] = replace(branch, rows=change(branch.rows, arcs)), arcs[-1]
+        if index == first or branch.parent in end_arcs_mm:
+            arcs_mm = end_arcs_mm.get(branch.parent, 0.0) + curves.arc_lengths(branch.rows)
+            branches[index] = replace(branch, rows=change(branch.rows, arcs_mm))
+            end_arcs_mm[index] = arcs_mm[-1]
     return replace(tree, branches=tuple(branches))

@@ -15,8 +15,10 @@ from PartVesselGen.Logic.vessels.lesion import STENOSIS
 
 CLEARANCE = 1.1
 """Vessels count as touching within this multiple of their summed radii, because a narrower gap cannot be meshed."""
-MAX_REFITS, REFIT_TOLERANCE = 4, 0.002
-"""A stenosis lowers the fitted reference diameter a little, so it is reapplied until the relative change is small."""
+MAX_REFITS = 4
+"""A stenosis lowers the fitted reference diameter a little, so it is reapplied up to this many times."""
+REFIT_TOLERANCE = 0.002
+"""The refits stop once the reference diameter changes by less than this fraction."""
 MAX_SEVERITY_LOSS = 0.02
 """The most by which the surface may understate a stenosis, as a fraction of the reference diameter."""
 MAX_DRIFT = 0.15
@@ -25,6 +27,8 @@ MAX_DRIFT = 0.15
 
 @dataclass(frozen=True)
 class LesionParameters:
+    """The position and size of one lesion to insert."""
+
     kind: str
     at_mm: float
     """The distance of the lesion's centre from the start of the selected vessel or branch."""
@@ -35,135 +39,193 @@ class LesionParameters:
 
     @property
     def scale(self) -> float:
-        return 1 + (-1 if self.kind == STENOSIS else 1) * self.severity_percent / 100
+        """The diameter at the lesion's centre, relative to the reference diameter."""
+        change = self.severity_percent / 100
+        return 1 - change if self.kind == STENOSIS else 1 + change
 
 
 def insert_lesion(case: Case, path: VesselPath, params: LesionParameters) -> Case:
     """Return the case with the lesion applied and recorded. Raise `InputError` if it cannot be placed there."""
     _check_position(case, path, params)
-    centre = path.start_mm + params.at_mm
-    healthy = float(np.interp(centre, path.profile.distances_mm, path.profile.reference_mm))
-    reference = _converged_reference(path, params, healthy) if params.kind == STENOSIS else healthy
-    current = float(np.interp(centre, path.profile.distances_mm, path.profile.diameters_mm))
-    if (reference * params.scale - current) * (params.scale - 1) <= 0:
-        raise InputError(
-            f"{path.label} is already {current:.2f} mm wide at {params.at_mm:.3g} mm, against a reference of "
-            f"{reference:.2f} mm. Raise the severity, or move the {params.kind}."
-        )
-    after = replace(path, tree=_deformed(path, params, reference / healthy))
-    result = case.with_pieces([after.tree if tree is path.tree else tree for tree in case.pieces])
-    middle = _new_centre(path, after, params)
-    offsets = np.linspace(-0.5, 0.5, STEPS + 1) * params.length_mm
+    centre_mm = path.start_mm + params.at_mm
+    healthy_mm = float(np.interp(centre_mm, path.profile.distances_mm, path.profile.reference_mm))
+    reference_mm = _converged_reference(path, params, healthy_mm) if params.kind == STENOSIS else healthy_mm
+    _check_changes_diameter(path, params, reference_mm)
+
+    new_path = _deformed(path, params, reference_mm / healthy_mm)
+    result = case.with_piece_replaced(path.tree, new_path.tree)
+    new_centre_mm = _centre_after_insertion(path, new_path, params)
+    new_rows = curves.at(new_path.rows, new_centre_mm + _sample_offsets_mm(params))
     if params.kind == STENOSIS:
-        # The surface is a union of spheres, so large spheres on a steep shoulder would widen the throat.
-        radii = curves.at(after.rows, middle + offsets)[:, RADIUS]
-        if 2 * ((radii**2 - offsets**2).max() ** 0.5 - radii[STEPS // 2]) > MAX_SEVERITY_LOSS * reference:
-            raise InputError(
-                f"a stenosis of {params.severity_percent:.0f}% and {params.length_mm:.3g} mm is too steep for a wall "
-                f"to show in {path.label}. Make it {1.6 * reference:.2g} mm or longer."
-            )
+        _check_steepness(path, params, new_rows, reference_mm)
     else:
-        old, new = curves.at(path.rows, centre + offsets), curves.at(after.rows, middle + offsets)
-        if _aneurysm_collides(result.pieces, old, new):
+        old_rows = curves.at(path.rows, centre_mm + _sample_offsets_mm(params))
+        if _aneurysm_collides(result.pieces, old_rows, new_rows):
             raise InputError(
                 f"an aneurysm at {params.at_mm:.3g} mm along {path.label} would run into another vessel or an "
                 "open end. Make it smaller, or move it."
             )
-    point = tuple(map(float, curves.at(after.rows, np.array([middle]))[0, XYZ]))
-    sizes = params.length_mm, params.severity_percent, params.eccentricity, params.angle_deg
-    lesion = Lesion(params.kind, path.tree.name, "", point, *sizes, 0.0, reference, reference * params.scale)
+
+    lesion = Lesion(
+        kind=params.kind,
+        tree=path.tree.name,
+        vessel="",  # `with_lesions_relocated` fills in the vessel and the distance along it.
+        centre_mm=tuple(_point_at(new_path, new_centre_mm).tolist()),
+        length_mm=params.length_mm,
+        severity_percent=params.severity_percent,
+        eccentricity=params.eccentricity,
+        angle_deg=params.angle_deg,
+        reference_diameter_mm=reference_mm,
+        diameter_mm=reference_mm * params.scale,
+    )
     origin = Origin.DERIVED if case.origin in (Origin.EXTRACTED, Origin.IMPORTED) else case.origin
     return with_lesions_relocated(replace(result, origin=origin, lesions=(*case.lesions, lesion)))
 
 
+def _point_at(path: VesselPath, distance_mm: float) -> Floats:
+    return curves.at(path.rows, np.array([distance_mm]))[0, XYZ]
+
+
+def _sample_offsets_mm(params: LesionParameters) -> Floats:
+    """Return evenly spaced distances from the lesion's centre, over its whole length."""
+    return np.linspace(-0.5, 0.5, STEPS + 1) * params.length_mm
+
+
 def _check_position(case: Case, path: VesselPath, params: LesionParameters) -> None:
-    length, centre = params.length_mm, path.start_mm + params.at_mm
-    low, high = path.centre_range_mm(length)
-    subject = f"the {params.kind} of {length:.3g} mm"
+    """Raise `InputError` unless the lesion lies within its vessel, clear of bridged gaps and of other lesions."""
+    length_mm = params.length_mm
+    low, high = path.centre_range_mm(length_mm)
+    subject = f"the {params.kind} of {length_mm:.3g} mm"
     if low > high:
-        available = path.stop_mm - path.start_mm
-        raise InputError(f"{subject} is too long for {path.label}, of {available:.3g} mm. Shorten it.")
+        available_mm = path.stop_mm - path.start_mm
+        raise InputError(f"{subject} is too long for {path.label}, of {available_mm:.3g} mm. Shorten it.")
     subject += f" at {params.at_mm:.3g} mm"
     if not low <= params.at_mm <= high:
         raise InputError(f"{subject} runs past an end of {path.label}. Place it at {low:.3g} to {high:.3g} mm.")
-    arcs = curves.arc_lengths(path.rows)
-    gaps = is_invented(path.rows[1:]) | is_invented(path.rows[:-1])
-    if (gaps & (arcs[1:] > centre - length / 2) & (arcs[:-1] < centre + length / 2)).any():
+
+    centre_mm = path.start_mm + params.at_mm
+    arcs_mm = curves.arc_lengths(path.rows)
+    is_gap_segment = is_invented(path.rows[1:]) | is_invented(path.rows[:-1])
+    is_lesion_segment = (arcs_mm[1:] > centre_mm - length_mm / 2) & (arcs_mm[:-1] < centre_mm + length_mm / 2)
+    if (is_gap_segment & is_lesion_segment).any():
         raise InputError(f"{subject} lies on a bridged gap of {path.label}, where the lumen is unknown. Move it.")
-    if other := _overlapping_lesion(path.tree, case.lesions, curves.at(path.rows, np.array([centre]))[0, XYZ], length):
+
+    other = _overlapping_lesion(path.tree, case.lesions, _point_at(path, centre_mm), length_mm)
+    if other is not None:
         where = f"{other.at_mm:.3g} mm along {other.vessel or other.tree}"
         raise InputError(f"{subject} overlaps the {other.kind} at {where}. Move it, or shorten it.")
 
 
+def _check_changes_diameter(path: VesselPath, params: LesionParameters, reference_mm: float) -> None:
+    """Raise `InputError` unless a stenosis would narrow the vessel as it is, or an aneurysm would widen it."""
+    current_mm = float(np.interp(path.start_mm + params.at_mm, path.profile.distances_mm, path.profile.diameters_mm))
+    change_mm = reference_mm * params.scale - current_mm
+    if change_mm * (params.scale - 1) <= 0:
+        raise InputError(
+            f"{path.label} is already {current_mm:.2f} mm wide at {params.at_mm:.3g} mm, against a reference of "
+            f"{reference_mm:.2f} mm. Raise the severity, or move the {params.kind}."
+        )
+
+
+def _check_steepness(path: VesselPath, params: LesionParameters, lesion_rows: Floats, reference_mm: float) -> None:
+    """Raise `InputError` if a stenosis is too steep for the vessel's surface to show its severity.
+
+    The surface is a union of spheres, so large spheres on a steep shoulder would widen the throat.
+    """
+    radii_mm = lesion_rows[:, RADIUS]
+    surface_radius_mm = (radii_mm**2 - _sample_offsets_mm(params) ** 2).max() ** 0.5
+    throat_radius_mm = radii_mm[STEPS // 2]
+    if 2 * (surface_radius_mm - throat_radius_mm) > MAX_SEVERITY_LOSS * reference_mm:
+        raise InputError(
+            f"a stenosis of {params.severity_percent:.0f}% and {params.length_mm:.3g} mm is too steep for a wall "
+            f"to show in {path.label}. Make it {1.6 * reference_mm:.2g} mm or longer."
+        )
+
+
 def _converged_reference(path: VesselPath, params: LesionParameters, healthy_mm: float) -> float:
     """Iterate to the reference diameter that `measure` will fit once the stenosis has been inserted."""
-    reference, subject = healthy_mm, f"a stenosis at {params.at_mm:.3g} mm along {path.label}"
+    subject = f"a stenosis at {params.at_mm:.3g} mm along {path.label}"
+    reference_mm = healthy_mm
     for _ in range(MAX_REFITS):
-        after = replace(path, tree=_deformed(path, params, reference / healthy_mm))
-        index = np.abs(after.profile.distances_mm - _new_centre(path, after, params)).argmin()
-        if not after.profile.measurable[index]:
+        new_path = _deformed(path, params, reference_mm / healthy_mm)
+        profile = new_path.profile
+        centre = np.abs(profile.distances_mm - _centre_after_insertion(path, new_path, params)).argmin()
+        if not profile.measurable[centre]:
             raise InputError(f"{subject} could not be told from the vessel's end. Move it away from the end.")
-        last, reference = reference, float(after.profile.reference_mm[index])
-        if abs(reference / healthy_mm - 1) > MAX_DRIFT:
+        previous_mm = reference_mm
+        reference_mm = float(profile.reference_mm[centre])
+        if abs(reference_mm / healthy_mm - 1) > MAX_DRIFT:
             raise InputError(f"{subject} could not be told from the vessel's taper. Shorten it, or move it.")
-        if abs(reference / last - 1) < REFIT_TOLERANCE:
+        if abs(reference_mm / previous_mm - 1) < REFIT_TOLERANCE:
             break
-    return reference
+    return reference_mm
 
 
-def _deformed(path: VesselPath, params: LesionParameters, correction: float) -> Tree:
-    def radius(distances: Floats) -> Floats:
-        reference = np.interp(distances, path.profile.distances_mm, path.profile.reference_mm)
-        return reference * correction * params.scale / 2
+def _deformed(path: VesselPath, params: LesionParameters, reference_factor: float) -> VesselPath:
+    """Return the path with the lesion applied, against the path's reference diameter times `reference_factor`."""
 
-    centre = path.start_mm + params.at_mm
-    start, stop = curves.at(path.rows, centre + np.array([-0.25, 0.25]) * params.length_mm)[:, XYZ]
+    def target_radius_mm(distances_mm: Floats) -> Floats:
+        reference_mm = np.interp(distances_mm, path.profile.distances_mm, path.profile.reference_mm)
+        return reference_mm * reference_factor * params.scale / 2
+
+    centre_mm = path.start_mm + params.at_mm
+    start, stop = curves.at(path.rows, centre_mm + np.array([-0.25, 0.25]) * params.length_mm)[:, XYZ]
     _, up, side = curves.frames(stop - start, np.array([0.0, 0.0, 1.0]))
     angle = np.radians(params.angle_deg)
     # The angle points at the wall that moves: a stenosis shifts the axis away from it, an aneurysm towards it.
     axis_shift = params.eccentricity * (np.cos(angle) * up + np.sin(angle) * side)
-    return apply_lesion_shape(path.tree, LesionShape(path.branch_ids, centre, params.length_mm, radius, axis_shift))
+    shape = LesionShape(path.branch_ids, centre_mm, params.length_mm, target_radius_mm, axis_shift)
+    return replace(path, tree=apply_lesion_shape(path.tree, shape))
 
 
-def _new_centre(path: VesselPath, after: VesselPath, params: LesionParameters) -> float:
-    """Return the arc length of the lesion's centre after insertion. An eccentric lesion lengthens the centerline."""
-    concentric = replace(path, tree=_deformed(path, replace(params, eccentricity=0.0), 1.0))
+def _centre_after_insertion(path: VesselPath, new_path: VesselPath, params: LesionParameters) -> float:
+    """Return the arc length of the lesion's centre along `new_path`. An eccentric lesion lengthens the centerline."""
+    # A concentric lesion has the same rows as an eccentric one, but at their old arc lengths.
+    concentric = _deformed(path, replace(params, eccentricity=0.0), 1.0)
     row = np.abs(curves.arc_lengths(concentric.rows) - path.start_mm - params.at_mm).argmin()
-    return float(curves.arc_lengths(after.rows)[row])
+    return float(curves.arc_lengths(new_path.rows)[row])
 
 
 def _overlapping_lesion(tree: Tree, lesions: Sequence[Lesion], centre_mm: Floats, length_mm: float) -> Lesion | None:
     """Return an existing lesion that a new one would overlap, by distance along the centerlines, or None."""
-    if not (earlier := [lesion for lesion in lesions if lesion.tree == tree.name]):
+    in_this_tree = [lesion for lesion in lesions if lesion.tree == tree.name]
+    if not in_this_tree:
         return None
     network = _resampled_network(tree, length_mm / 50)
-    points, (first, second) = network.rows[:, XYZ], network.edges.T
-    graph = network.matrix(curves.norm(points[first] - points[second]) + curves.TINY)
-    distances = dijkstra(graph.tocsr(), directed=False, indices=network.nearest(centre_mm))
-    for lesion in earlier:
-        if distances[network.nearest(np.array(lesion.centre_mm))] < (length_mm + lesion.length_mm) / 2:
+    first, second = network.edges.T
+    edge_lengths_mm = curves.norm(network.rows[first, XYZ] - network.rows[second, XYZ])
+    graph = network.matrix(edge_lengths_mm + curves.TINY)
+    distances_mm = dijkstra(graph.tocsr(), directed=False, indices=network.nearest(centre_mm))
+    for lesion in in_this_tree:
+        if distances_mm[network.nearest(np.array(lesion.centre_mm))] < (length_mm + lesion.length_mm) / 2:
             return lesion
     return None
 
 
 def _aneurysm_collides(pieces: Sequence[Tree], before: Floats, after: Floats) -> bool:
     """Return whether widening the centerline rows `before` to `after` makes them touch another vessel or an end."""
-    step = float(before[:, RADIUS].min()) / 2
-    whole, _ = disjoint_union([_resampled_network(tree, step) for tree in pieces])
-    inside = _touched(whole.rows, after)
-    edges = whole.edges[inside[whole.edges].all(axis=1)]
-    components = component_labels(edges[:, 0], edges[:, 1], len(inside))
-    other_vessel = components != components[whole.nearest(after[len(after) // 2, XYZ])]
-    return bool((inside & (other_vessel | (whole.degrees == 1)) & ~_touched(whole.rows, before)).any())
+    step_mm = float(before[:, RADIUS].min()) / 2
+    whole, _ = disjoint_union([_resampled_network(tree, step_mm) for tree in pieces])
+    is_touched = _touched_by(whole.rows, after)
+    is_newly_touched = is_touched & ~_touched_by(whole.rows, before)
+
+    # The aneurysm's own vessel is what can be reached from its centre through touched points alone.
+    touched_edges = whole.edges[is_touched[whole.edges].all(axis=1)]
+    components = component_labels(touched_edges[:, 0], touched_edges[:, 1], len(whole.rows))
+    centre = whole.nearest(after[len(after) // 2, XYZ])
+    is_other_vessel = components != components[centre]
+    is_end = whole.degrees == 1
+    return bool((is_newly_touched & (is_other_vessel | is_end)).any())
 
 
-def _touched(rows: Floats, spheres: Floats) -> Bools:
-    touched = np.zeros(len(rows), bool)
+def _touched_by(rows: Floats, spheres: Floats) -> Bools:
+    """Return which centerline points have a lumen that touches any of the spheres."""
+    is_touched = np.zeros(len(rows), bool)
     for sphere in spheres:
-        touched |= curves.norm(rows[:, XYZ] - sphere[XYZ]) < CLEARANCE * (rows[:, RADIUS] + sphere[RADIUS])
-    return touched
+        is_touched |= curves.norm(rows[:, XYZ] - sphere[XYZ]) < CLEARANCE * (rows[:, RADIUS] + sphere[RADIUS])
+    return is_touched
 
 
 def _resampled_network(tree: Tree, step_mm: float) -> Network:
-    branches = tuple(replace(b, rows=curves.resample_by_step(b.rows, step_mm)) for b in tree.branches)
+    branches = tuple(replace(branch, rows=curves.resample_by_step(branch.rows, step_mm)) for branch in tree.branches)
     return network_of(replace(tree, branches=branches))

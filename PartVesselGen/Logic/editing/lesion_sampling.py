@@ -14,10 +14,13 @@ from PartVesselGen.Logic.vessels import Case
 
 Range = tuple[float, float]
 
-POSITION_TRIES, SIZE_TRIES = 12, 4
+POSITION_TRIES = 12
 """Several positions are tried before the size is resampled, so that rejections bias the size distribution less."""
-FORK_CLEARANCE_DIAMETERS, HEALTHY_TOLERANCE = 1.0, 0.05
-"""Preferred positions are this far from forks, and have a diameter within this fraction of the reference diameter."""
+SIZE_TRIES = 4
+FORK_CLEARANCE_DIAMETERS = 1.0
+"""Preferred positions are this far from forks."""
+HEALTHY_TOLERANCE = 0.05
+"""Preferred positions have a diameter within this fraction of the reference diameter."""
 
 
 @dataclass(frozen=True)
@@ -39,72 +42,107 @@ class LesionSpec:
 
 def with_lesions(case: Case, specs: Sequence[LesionSpec], seed: int) -> Case:
     """Sample and insert a lesion for each spec. The draws depend on the seed and the case's name, not on the cohort."""
-    name = int.from_bytes(hashlib.sha256(case.name.encode(errors="replace")).digest()[:8])
+    name_hash = int.from_bytes(hashlib.sha256(case.name.encode(errors="replace")).digest()[:8])
     for number, spec in enumerate(specs, len(case.lesions)):
-        random = np.random.default_rng([seed, name, number])
+        random = np.random.default_rng([seed, name_hash, number])
         if random.random() < spec.share:
-            case = _insert_sampled(case, spec, random)
+            case = _with_lesion(case, spec, random)
     return case
 
 
-def _insert_sampled(case: Case, spec: LesionSpec, random: np.random.Generator) -> Case:
+def _with_lesion(case: Case, spec: LesionSpec, random: np.random.Generator) -> Case:
+    """Find the vessels that a spec allows, and insert a lesion into one of them."""
     if spec.point:
-        path, along = point_path(case.trees, spec.point)
-        paths, spec = [path], replace(spec, at=(along, along))
+        path, at_mm = point_path(case.trees, spec.point)
+        paths = [path]
+        spec = replace(spec, at=(at_mm, at_mm))
     else:
         paths = _candidate_paths(case, spec)
-    if absent := [name for name in spec.vessels if not vessel_paths(case.trees, name)]:
+    absent = [name for name in spec.vessels if not vessel_paths(case.trees, name)]
+    if absent:
         case = case.warned(f"It has no vessel {', '.join(absent)}, so the {spec.kind} was drawn among the others.")
+    return _insert_by_rejection_sampling(case, paths, spec, random)
+
+
+def _insert_by_rejection_sampling(
+    case: Case, paths: list[VesselPath], spec: LesionSpec, random: np.random.Generator
+) -> Case:
+    """Draw lesions until one fits, preferably at a healthy site. Raise `InputError` if none does."""
     rejections: dict[tuple[VesselPath, LesionParameters], InputError] = {}
     can_move = spec.at is not None and spec.at[0] < spec.at[1]
     for _ in range(SIZE_TRIES):
-        severity, length, eccentricity = (random.uniform(*r) for r in (spec.severity, spec.length, spec.eccentricity))
-        fallback = None
+        severity_percent = random.uniform(*spec.severity)
+        length_mm = random.uniform(*spec.length)
+        eccentricity = random.uniform(*spec.eccentricity)
+        first_fit = None
         for _ in range(POSITION_TRIES):
-            path, angle = paths[random.integers(len(paths))], random.uniform(*spec.angle) % 360
-            at = _sample_position(path, spec, length, random)
-            params = LesionParameters(spec.kind, at, severity, length, eccentricity, angle * (eccentricity > 0))
-            if (path, params) not in rejections:
-                try:
-                    result = insert_lesion(case, path, params)
-                except InputError as error:
-                    rejections[path, params] = error
-                    continue
-                if not can_move or _is_healthy_site(path, params, result.lesions[-1].reference_diameter_mm):
-                    return result
-                fallback = fallback or result
-        if fallback:
-            return fallback
-    first = next(iter(rejections.values()))
-    raise first if len(rejections) == 1 else InputError(f"none of {len(rejections)} draws fits. In the first, {first}")
+            path = paths[random.integers(len(paths))]
+            angle_deg = random.uniform(*spec.angle) % 360
+            params = LesionParameters(
+                kind=spec.kind,
+                at_mm=_sample_position(path, spec, length_mm, random),
+                severity_percent=severity_percent,
+                length_mm=length_mm,
+                eccentricity=eccentricity,
+                angle_deg=angle_deg if eccentricity > 0 else 0.0,
+            )
+            if (path, params) in rejections:
+                continue
+            try:
+                result = insert_lesion(case, path, params)
+            except InputError as error:
+                rejections[path, params] = error
+                continue
+            if not can_move or _is_healthy_site(path, params, result.lesions[-1].reference_diameter_mm):
+                return result
+            if first_fit is None:
+                first_fit = result
+        if first_fit is not None:
+            return first_fit
+
+    first_error = next(iter(rejections.values()))
+    if len(rejections) == 1:
+        raise first_error
+    raise InputError(f"none of {len(rejections)} draws fits. In the first, {first_error}")
 
 
 def _is_healthy_site(path: VesselPath, params: LesionParameters, reference_mm: float) -> bool:
-    centre = path.start_mm + params.at_mm
-    forks = fork_distances(path.tree, path.branch_ids)
-    current = np.interp(centre, path.profile.distances_mm, path.profile.diameters_mm)
-    is_clear = (np.abs(forks - centre) > FORK_CLEARANCE_DIAMETERS * reference_mm).all()
-    return bool(is_clear and abs(current / reference_mm - 1) < HEALTHY_TOLERANCE)
+    """Return whether the lesion's centre is clear of forks, and has about the reference diameter."""
+    centre_mm = path.start_mm + params.at_mm
+    to_forks_mm = np.abs(fork_distances(path.tree, path.branch_ids) - centre_mm)
+    is_clear_of_forks = (to_forks_mm > FORK_CLEARANCE_DIAMETERS * reference_mm).all()
+    diameter_mm = np.interp(centre_mm, path.profile.distances_mm, path.profile.diameters_mm)
+    return bool(is_clear_of_forks and abs(diameter_mm / reference_mm - 1) < HEALTHY_TOLERANCE)
 
 
 def _sample_position(path: VesselPath, spec: LesionSpec, length_mm: float, random: np.random.Generator) -> float:
+    """Draw the distance of a lesion's centre along its vessel. Without a range, it is the vessel's middle."""
     if spec.at is None:
         return (path.stop_mm - path.start_mm) / 2
-    first, last = path.centre_range_mm(length_mm)
-    low, high = max(first, spec.at[0]), min(last, spec.at[1])
-    return random.uniform(low, high) if low <= high else spec.at[0]
+    first_mm, last_mm = path.centre_range_mm(length_mm)
+    low = max(first_mm, spec.at[0])
+    high = min(last_mm, spec.at[1])
+    if low <= high:
+        return random.uniform(low, high)
+    return spec.at[0]  # It does not fit, and `insert_lesion` will say why.
 
 
 def _candidate_paths(case: Case, spec: LesionSpec) -> list[VesselPath]:
-    trees = [tree for tree in case.trees if spec.tree in (None, tree.name)]
-    if not trees or (spec.branch is not None and len(trees) > 1):
+    """Return the paths that a spec's tree, branch and vessels select. Raise `InputError` if there are none."""
+    trees = [tree for tree in case.trees if spec.tree is None or tree.name == spec.tree]
+    is_ambiguous = spec.branch is not None and len(trees) > 1
+    if not trees or is_ambiguous:
         cause = f"there is no tree {spec.tree!r}" if spec.tree else "a branch number needs its tree"
         raise InputError(f"{cause}. Give tree= one of {', '.join(tree.name for tree in case.trees)}.")
     if spec.branch is not None:
         return [branch_path(trees[0], spec.branch)]
-    known = vessel_choices(trees)
-    if paths := [path for name in spec.vessels or known for path in vessel_paths(trees, name)]:
-        return paths
-    hint = ", or name them with `anatomy=coronary`" if case.anatomy == "unknown" else ""
-    wanted = " or ".join(map(repr, spec.vessels))
-    raise InputError(f"there is no vessel {wanted}. Choose from {', '.join(known)}{hint}.")
+
+    known_names = vessel_choices(trees)
+    paths = []
+    for name in spec.vessels or known_names:
+        paths += vessel_paths(trees, name)
+    if not paths:
+        hint = ", or name them with `anatomy=coronary`" if case.anatomy == "unknown" else ""
+        wanted = " or ".join(map(repr, spec.vessels))
+        raise InputError(f"there is no vessel {wanted}. Choose from {', '.join(known_names)}{hint}.")
+    return paths

@@ -28,6 +28,8 @@ SIDE_REACH_RADII = 4
 
 @dataclass(frozen=True, eq=False)
 class LesionShape:
+    """The place of a lesion in a tree, and the radius and shift that it gives the centerline."""
+
     path: Sequence[int]
     """The branch indices from the root to a tip, along which distances are measured."""
     centre_mm: float
@@ -38,82 +40,112 @@ class LesionShape:
     """The displacement of the centerline per mm of change in radius. It is zero for a concentric lesion."""
 
 
+@dataclass(frozen=True, eq=False)
+class _ChangedFork:
+    """The centerline row of a fork on the deformed path, before and after the change."""
+
+    before: Floats
+    after: Floats
+    distance_mm: float = 0.0
+    """How far downstream of that fork a side branch starts."""
+
+
 def apply_lesion_shape(tree: Tree, shape: LesionShape) -> Tree:
     """Return the tree with the lesion applied along its path and blended into nearby side branches."""
-    span = shape.centre_mm - shape.length_mm / 2, shape.centre_mm + shape.length_mm / 2
-    return _deformed_along(tree, shape.path, span, partial(_deform_main, shape=shape), widens_sides=False)
+    span_mm = (shape.centre_mm - shape.length_mm / 2, shape.centre_mm + shape.length_mm / 2)
+    deformed = _deform_path(tree, shape.path, span_mm, partial(_with_lesion_profile, shape=shape))
+    return _blend_side_branches(tree, deformed, shape.path, may_widen=False)
 
 
 def scale_lumen(tree: Tree, path: Sequence[int], distances_mm: Floats, factors: Floats, restores: bool = False) -> Tree:
     """Scale the lumen by these factors, at evenly spaced distances from the root along a path.
 
-    If it `restores` a stretch, its gaps are closed, and the side branches that start narrow in it are widened too.
+    With `restores`, the stretch's gaps are closed, and the side branches that start narrow in it are widened too.
     """
+    first_mm, last_mm = distances_mm[0], distances_mm[-1]
 
-    def deform(rows: Floats, start_mm: float) -> Floats:
-        rows, arcs = _with_points_at(rows, distances_mm - start_mm)
-        rows *= scale_factors(np.interp(start_mm + arcs, distances_mm, factors, 1, 1)[:, None])
-        rows[restores & (start_mm + arcs >= distances_mm[0]) & (start_mm + arcs <= distances_mm[-1]), BRIDGED] = 0
+    def scale(rows: Floats, start_mm: float) -> Floats:
+        rows, arcs_mm = _with_points_at(rows, distances_mm - start_mm)
+        from_root_mm = start_mm + arcs_mm
+        rows *= scale_factors(np.interp(from_root_mm, distances_mm, factors, left=1, right=1)[:, None])
+        if restores:
+            rows[(from_root_mm >= first_mm) & (from_root_mm <= last_mm), BRIDGED] = 0
         return rows
 
-    return _deformed_along(tree, path, (distances_mm[0], distances_mm[-1]), deform, restores)
+    deformed = _deform_path(tree, path, (first_mm, last_mm), scale)
+    return _blend_side_branches(tree, deformed, path, may_widen=restores)
 
 
-def _deformed_along(
-    tree: Tree,
-    path: Sequence[int],
-    span_mm: tuple[float, float],
-    deform: Callable[[Floats, float], Floats],
-    widens_sides: bool,
+def _deform_path(
+    tree: Tree, path: Sequence[int], span_mm: tuple[float, float], deform: Callable[[Floats, float], Floats]
 ) -> Tree:
-    """`deform` gets the rows of each of the path's branches in the span, and the distance at which they start."""
-    branches, start = list(tree.branches), 0.0
+    """Deform the path's branches that overlap the span. `deform` gets a branch's rows and the distance to its start."""
+    branches = list(tree.branches)
+    start_mm = 0.0
     for index in path:
         old = tree.branches[index]
-        if start < span_mm[1] and start + old.length_mm > span_mm[0]:
-            rows = deform(old.rows, start)
+        if start_mm < span_mm[1] and start_mm + old.length_mm > span_mm[0]:
+            rows = deform(old.rows, start_mm)
             if old.parent >= 0:  # Keep the branch attached: a step in radius at a fork shifts its two sides unequally.
                 rows[0, XYZ] = branches[old.parent].points_mm[-1]
             branches[index] = replace(old, rows=rows)
-        start += old.length_mm
-    # Per branch: the row of its fork before and after the change, and the distance from there to the branch's end.
-    forks = {index: (tree.branches[index].rows[-1], branches[index].rows[-1], 0.0) for index in path}
-    for index, branch in enumerate(tree.branches):
-        if index in forks or branch.parent not in forks:
-            continue
-        before, after, travelled = forks[branch.parent]
-        reach = SIDE_REACH_RADII * max(before[RADIUS], after[RADIUS] * widens_sides)
-        if travelled < reach and not np.array_equal(before[XYZR], after[XYZR]):
-            rows = _deform_side(branch.rows, travelled, reach, before, after, widens_sides)
-            rows[0, XYZ] = branches[branch.parent].points_mm[-1]
-            branches[index], forks[index] = replace(branch, rows=rows), (before, after, travelled + branch.length_mm)
+        start_mm += old.length_mm
     return replace(tree, branches=tuple(branches))
 
 
-def _deform_main(rows: Floats, start_mm: float, shape: LesionShape) -> Floats:
-    rows, arcs = _with_points_at(rows, shape.centre_mm - start_mm + shape.length_mm * np.linspace(-0.5, 0.5, STEPS + 1))
-    weights = _raised_cosine(2 * (start_mm + arcs - shape.centre_mm) / shape.length_mm)
-    target = shape.radius_mm(start_mm + arcs)
+def _blend_side_branches(original: Tree, deformed: Tree, path: Sequence[int], may_widen: bool) -> Tree:
+    """Carry the change at each fork of the path into the start of its side branches, and their children if short."""
+    branches = list(deformed.branches)
+    # For each branch whose children may need blending, the fork that they follow.
+    forks = {index: _ChangedFork(original.branches[index].rows[-1], branches[index].rows[-1]) for index in path}
+    for index, branch in enumerate(original.branches):
+        if index in forks or branch.parent not in forks:
+            continue
+        fork = forks[branch.parent]
+        radius_mm = max(fork.before[RADIUS], fork.after[RADIUS]) if may_widen else fork.before[RADIUS]
+        reach_mm = SIDE_REACH_RADII * radius_mm
+        if fork.distance_mm < reach_mm and not np.array_equal(fork.before[XYZR], fork.after[XYZR]):
+            rows = _blended_with_fork(branch.rows, fork, reach_mm, may_widen)
+            rows[0, XYZ] = branches[branch.parent].points_mm[-1]
+            branches[index] = replace(branch, rows=rows)
+            forks[index] = replace(fork, distance_mm=fork.distance_mm + branch.length_mm)
+    return replace(deformed, branches=tuple(branches))
+
+
+def _with_lesion_profile(rows: Floats, start_mm: float, shape: LesionShape) -> Floats:
+    """Apply a lesion to the rows of a branch that starts `start_mm` along the lesion's path."""
+    sample_arcs_mm = shape.centre_mm - start_mm + shape.length_mm * np.linspace(-0.5, 0.5, STEPS + 1)
+    rows, arcs_mm = _with_points_at(rows, sample_arcs_mm)
+    from_root_mm = start_mm + arcs_mm
+    weights = _raised_cosine(2 * (from_root_mm - shape.centre_mm) / shape.length_mm)
+    target_radii_mm = shape.radius_mm(from_root_mm)
+
     # The inscribed and the area-equivalent radius share one target, so the lumen is circular at the lesion's centre.
-    change = weights * (target - rows[:, RADIUS])
-    rows[:, RADIUS] += change
-    rows[:, XYZ] += change[:, None] * shape.axis_shift
-    measured = (rows[:, AREA] > 0) & (weights > 0)
-    area_radii = (1 - weights) * np.sqrt(np.abs(rows[:, AREA]) / np.pi) + weights * target
-    rows[measured, AREA] = np.pi * area_radii[measured] ** 2
+    changes_mm = weights * (target_radii_mm - rows[:, RADIUS])
+    rows[:, RADIUS] += changes_mm
+    rows[:, XYZ] += changes_mm[:, None] * shape.axis_shift
+    has_area = (rows[:, AREA] > 0) & (weights > 0)
+    area_radii_mm = (1 - weights) * np.sqrt(np.abs(rows[:, AREA]) / np.pi) + weights * target_radii_mm
+    rows[has_area, AREA] = np.pi * area_radii_mm[has_area] ** 2
     for column in LEAST_WIDTH, GREATEST_WIDTH:
-        rows[:, column] += weights * (2 * target - rows[:, column])
+        rows[:, column] += weights * (2 * target_radii_mm - rows[:, column])
     return rows
 
 
-def _deform_side(
-    rows: Floats, travelled_mm: float, reach: float, before: Floats, after: Floats, widens: bool
-) -> Floats:
-    rows, arcs = _with_points_at(rows, np.linspace(0, reach, STEPS // 2 + 1) - travelled_mm)
-    weights, radii = _raised_cosine((travelled_mm + arcs) / reach), rows[:, RADIUS]
-    limits = radii[arcs < 2 * reach].max() / radii if widens else 1
-    scales = np.minimum(1 + weights * (after[RADIUS] / before[RADIUS] - 1), np.maximum(limits, 1))
-    rows[:, XYZ] += weights[:, None] * (after[XYZ] - before[XYZ])
+def _blended_with_fork(rows: Floats, fork: _ChangedFork, reach_mm: float, may_widen: bool) -> Floats:
+    """Shift and scale a side branch as its fork was, fading out over `reach_mm`.
+
+    It grows only if it `may_widen`, and then no wider than it already is nearby.
+    """
+    rows, arcs_mm = _with_points_at(rows, np.linspace(0, reach_mm, STEPS // 2 + 1) - fork.distance_mm)
+    weights = _raised_cosine((fork.distance_mm + arcs_mm) / reach_mm)
+    scales = 1 + weights * (fork.after[RADIUS] / fork.before[RADIUS] - 1)
+    if may_widen:
+        widest_nearby_mm = rows[arcs_mm < 2 * reach_mm, RADIUS].max()
+        scales = np.minimum(scales, np.maximum(widest_nearby_mm / rows[:, RADIUS], 1))
+    else:
+        scales = np.minimum(scales, 1)
+    rows[:, XYZ] += weights[:, None] * (fork.after[XYZ] - fork.before[XYZ])
     return rows * scale_factors(scales[:, None])
 
 
@@ -122,10 +154,12 @@ def _raised_cosine(x: Floats) -> Floats:
     return (1 + np.cos(np.pi * np.clip(x, -1, 1))) / 2
 
 
-def _with_points_at(rows: Floats, distances: Floats) -> tuple[Floats, Floats]:
-    """Insert points at the evenly spaced `distances`, unless one is close already. Return the rows and arc lengths."""
-    arcs = curves.arc_lengths(rows)
-    apart = np.abs(distances[:, None] - arcs).min(axis=1) > 0.2 * (distances[1] - distances[0])
-    added = distances[apart & (distances > 0) & (distances < arcs[-1])]
-    indices = np.searchsorted(arcs, added)
-    return np.insert(rows, indices, curves.at(rows, added), axis=0), np.insert(arcs, indices, added)
+def _with_points_at(rows: Floats, distances_mm: Floats) -> tuple[Floats, Floats]:
+    """Insert points at these evenly spaced distances, unless one is close already. Return the rows and arc lengths."""
+    arcs_mm = curves.arc_lengths(rows)
+    step_mm = distances_mm[1] - distances_mm[0]
+    to_nearest_mm = np.abs(distances_mm[:, None] - arcs_mm).min(axis=1)
+    is_within = (distances_mm > 0) & (distances_mm < arcs_mm[-1])
+    added_mm = distances_mm[is_within & (to_nearest_mm > 0.2 * step_mm)]
+    indices = np.searchsorted(arcs_mm, added_mm)
+    return np.insert(rows, indices, curves.at(rows, added_mm), axis=0), np.insert(arcs_mm, indices, added_mm)
