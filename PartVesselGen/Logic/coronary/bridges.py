@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from PartVesselGen.Logic.vessels import BRIDGED, MARK, OPENING, RADIUS, XYZ, Floats, Kind, Tree, curves
+from PartVesselGen.Logic.vessels import MARK, OPENING, RADIUS, XYZ, Floats, Kind, Tree, curves, is_invented
 from PartVesselGen.Logic.vessels.graph import network_of
 from PartVesselGen.Logic.vessels.rewiring import free_ends, point_names
 
@@ -168,7 +168,7 @@ def _best_side_point(
 ) -> tuple[float, Floats] | None:
     """Return the cost and the target of the best bridge from an end to any point of a tree, or None if none fits."""
     is_wide_enough = tree.rows[:, RADIUS] > end.radius_mm / MAX_WIDENING
-    rows = tree.rows[is_wide_enough & (tree.rows[:, BRIDGED] == 0)]
+    rows = tree.rows[is_wide_enough & ~is_invented(tree.rows)]
     gaps = rows[:, XYZ] - end.point_mm
     gaps_mm = curves.norm(gaps)
     wall_gaps_mm = gaps_mm - rows[:, RADIUS] - end.radius_mm

@@ -6,7 +6,7 @@ from itertools import chain, permutations
 import numpy as np
 
 from PartVesselGen.Logic.coronary.bridges import SPECK_MM, Bridge, candidate_bridges
-from PartVesselGen.Logic.vessels import BRIDGED, XYZ, Case, Floats, Tree, curves, with_tree_names
+from PartVesselGen.Logic.vessels import XYZ, Case, Floats, Tree, curves, is_invented, with_tree_names
 from PartVesselGen.Logic.vessels.graph import Network, component_labels, network_of
 from PartVesselGen.Logic.vessels.rewiring import bridged, named_trees, point_names
 
@@ -58,8 +58,8 @@ def _detach_specks(tree: Tree) -> tuple[Tree, list[Tree]]:
     network = network_of(tree)
     point_count = len(network.rows)
     parents, children = network.edges.T
-    is_bridged = network.rows[:, BRIDGED] > 0
-    is_lumen_edge = ~is_bridged[parents] & ~is_bridged[children]
+    is_gap = is_invented(network.rows)
+    is_lumen_edge = ~is_gap[parents] & ~is_gap[children]
     edge_lengths_mm = curves.norm(network.rows[parents, XYZ] - network.rows[children, XYZ])
     components = component_labels(parents[is_lumen_edge], children[is_lumen_edge], point_count)
     component_lengths_mm = np.bincount(components[children], np.where(is_lumen_edge, edge_lengths_mm, 0), point_count)

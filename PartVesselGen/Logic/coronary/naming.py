@@ -1,23 +1,43 @@
 """Names the arteries of rooted coronary trees from their geometry: the four main ones, and then their side branches."""
 
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import permutations
 
 from PartVesselGen.Logic.coronary.ostia import UNIDENTIFIED
 from PartVesselGen.Logic.coronary.pose import heart_rotation
-from PartVesselGen.Logic.coronary.side_branches import side_branch_names
+from PartVesselGen.Logic.coronary.side_branches import BranchNames, side_branch_names
 from PartVesselGen.Logic.coronary.tracer import ArteryTracer
 from PartVesselGen.Logic.vessels import Case, Floats, Kind, NameSource, Tree
 from PartVesselGen.Logic.vessels.rewiring import rerooted
 
 MAX_LEFT_MAIN_MM = 40.0
-LCX_ANTERIOR, MAX_LCX_ANTERIOR, LCX_BEHIND_MM = -0.2, 0.1, 20.0
-"""The LCx heads backwards, with an anterior component below the first limit. Up to the second, it must get this far
-behind its fork, or be nearly as wide as the LAD. A ramus or a diagonal does neither."""
+MIN_DIVERGENCE = 0.3
+"""The anterior component of the LAD's heading exceeds that of the LCx by at least this much."""
+MAX_LCX_ANTERIOR = -0.2
+"""The LCx heads backwards: the anterior component of its heading is below this."""
+RELAXED_MAX_LCX_ANTERIOR = 0.1
+"""The same limit for a vessel that gets far behind its fork, or is wide. A ramus or a diagonal is neither."""
+LCX_BEHIND_MM = 20.0
+"""The distance that counts as far behind the fork."""
 LCX_RADIUS_RATIO = 0.8
+"""The fraction of the LAD's radius that counts as wide."""
+_ANTERIOR = 1
+"""The index of the anterior axis in RAS."""
+
+
+@dataclass(frozen=True)
+class _LeftMainFork:
+    """A possible division of the left main into the LAD and the LCx, by branch indices."""
+
+    score: float
+    left_main: list[int]
+    lad: int
+    lcx: int
 
 
 def with_vessel_names(case: Case) -> Case:
-    """Return the case with its coronary arteries named, replacing any earlier names. A guess gets no name."""
+    """Return the case with its coronary arteries named, replacing any earlier names. An uncertain one gets no name."""
     rotation = heart_rotation(case.pieces)
     trees = tuple(_with_main_names(tree, rotation) if tree.kind.anatomy == "coronary" else tree for tree in case.trees)
     return with_side_names(replace(case, trees=trees, name_source=NameSource.GEOMETRY), rotation)
@@ -29,47 +49,58 @@ def with_side_names(case: Case, rotation: Floats) -> Case:
     return replace(case, trees=tuple(map(_renamed, case.trees, names)))
 
 
-def _renamed(tree: Tree, names: dict[int, str]) -> Tree:
-    return replace(tree, branches=tuple(replace(b, name=names.get(i, b.name)) for i, b in enumerate(tree.branches)))
+def _renamed(tree: Tree, names: BranchNames) -> Tree:
+    branches = [replace(branch, name=names.get(index, branch.name)) for index, branch in enumerate(tree.branches)]
+    return replace(tree, branches=tuple(branches))
 
 
 def _with_main_names(tree: Tree, rotation: Floats) -> Tree:
-    tree = rerooted(_renamed(tree, dict.fromkeys(range(len(tree.branches)), "")), tree.root_mm)
+    unnamed = _renamed(tree, dict.fromkeys(range(len(tree.branches)), ""))
+    # Rebuilding the tree merges the branches that were split only because their names differed.
+    tree = rerooted(unnamed, tree.root_mm)
     if tree.name == UNIDENTIFIED:
         return tree
     tracer = ArteryTracer(tree.transformed(rotation))
-    is_right = tree.kind is Kind.RIGHT_CORONARY
-    return _renamed(tree, dict.fromkeys(tracer.follow(-1, "RCA"), "RCA") if is_right else _left_names(tracer))
+    if tree.kind is Kind.RIGHT_CORONARY:
+        return _renamed(tree, dict.fromkeys(tracer.follow(-1, "RCA"), "RCA"))
+    return _renamed(tree, _left_tree_names(tracer))
 
 
-def _left_names(tracer: ArteryTracer) -> dict[int, str]:
-    """Name the left tree's branches. The left main ends at the fork that best splits anterior from posterior."""
-    tree, trunk, travelled = tracer.tree, [-1], 0.0
-    best: tuple[float, list[int], int, int] | None = None
-    while travelled < MAX_LEFT_MAIN_MM and (children := tree.children[trunk[-1]]):
-        for front in children:
-            for back in children:
-                divergence = tracer.heading(front)[1] - tracer.heading(back)[1]
-                if divergence > 0.3 and _may_be_lcx(tracer, back, front) and tracer.is_long(front, back):
-                    score = divergence**2 * min(tracer.volumes[front], tracer.volumes[back])
-                    if best is None or score > best[0]:
-                        best = score, trunk[1:], front, back
-        trunk.append(max(children, key=lambda child: tracer.volumes[child]))
-        travelled += tree.branches[trunk[-1]].length_mm
-    if best is None:  # With one of the two arteries missing, nothing tells which the other is, or where it starts.
+def _left_tree_names(tracer: ArteryTracer) -> BranchNames:
+    """Name the LM, LAD and LCx. The left main ends at the fork that best splits anterior from posterior."""
+    fork = max(_possible_left_main_forks(tracer), key=lambda fork: fork.score, default=None)
+    if fork is None:  # With one of the two arteries missing, nothing tells which the other is, or where it starts.
         return {}
-    _, main, front, back = best
-    names = dict.fromkeys(main, "LM")
-    for first, name in ((front, "LAD"), (back, "LCx")):
-        names |= dict.fromkeys([first, *tracer.follow(first, name)], name)
+    names = dict.fromkeys(fork.left_main, "LM")
+    names |= dict.fromkeys([fork.lad, *tracer.follow(fork.lad, "LAD")], "LAD")
+    names |= dict.fromkeys([fork.lcx, *tracer.follow(fork.lcx, "LCx")], "LCx")
     return names
 
 
+def _possible_left_main_forks(tracer: ArteryTracer) -> Iterator[_LeftMainFork]:
+    """Walk down the largest branches from the root, and yield each pair of children that could be the LAD and LCx."""
+    tree = tracer.tree
+    trunk: list[int] = []
+    trunk_mm = 0.0
+    children = tree.children[-1]
+    while children and trunk_mm < MAX_LEFT_MAIN_MM:
+        for lad, lcx in permutations(children, 2):
+            divergence = tracer.heading(lad)[_ANTERIOR] - tracer.heading(lcx)[_ANTERIOR]
+            are_long = tracer.is_long(lad) and tracer.is_long(lcx)
+            if divergence > MIN_DIVERGENCE and are_long and _may_be_lcx(tracer, lcx, lad):
+                smaller_volume_mm3 = min(tracer.subtree_volumes_mm3[lad], tracer.subtree_volumes_mm3[lcx])
+                yield _LeftMainFork(divergence**2 * smaller_volume_mm3, list(trunk), lad, lcx)
+        largest = tracer.largest(children)
+        trunk.append(largest)
+        trunk_mm += tree.branches[largest].length_mm
+        children = tree.children[largest]
+
+
 def _may_be_lcx(tracer: ArteryTracer, first: int, lad: int) -> bool:
-    course, anterior = (
-        (tracer.tree.branches[index] for index in (first, *tracer.follow(first, "LCx"))),
-        tracer.heading(first)[1],
-    )
-    behind = tracer.tree.branches[first].rows[0, 1] - min(branch.rows[:, 1].min() for branch in course)
+    """Return whether the vessel that starts with branch `first` heads backwards as an LCx does."""
+    branches = [tracer.tree.branches[index] for index in (first, *tracer.follow(first, "LCx"))]
+    rearmost_mm = min(branch.points_mm[:, _ANTERIOR].min() for branch in branches)
+    gets_behind = branches[0].points_mm[0, _ANTERIOR] - rearmost_mm > LCX_BEHIND_MM
     is_wide = tracer.radius_mm(first) > LCX_RADIUS_RATIO * tracer.radius_mm(lad)
-    return bool(anterior < (MAX_LCX_ANTERIOR if is_wide or behind > LCX_BEHIND_MM else LCX_ANTERIOR))
+    max_anterior = RELAXED_MAX_LCX_ANTERIOR if is_wide or gets_behind else MAX_LCX_ANTERIOR
+    return bool(tracer.heading(first)[_ANTERIOR] < max_anterior)

@@ -11,7 +11,9 @@ from PartVesselGen.Logic.formats.reading import Reading, read_file
 from PartVesselGen.Logic.vessels import curves
 from Testing.shapes import line, mask_of
 
-LEFT, RIGHT, FORK = (-10, -10, 8), (6, 13, 0), (-22, -14, 8)
+LEFT = (-10, -10, 8)
+RIGHT = (6, 13, 0)
+FORK = (-22, -14, 8)
 VESSELS = {
     "LM": line(LEFT, FORK, radius=2.0),
     "LAD": line(FORK, (-35, 10, 4), (-42, 35, -15), (-45, 45, -50), radius=lambda s: 1.7 - s / 120),
@@ -60,7 +62,7 @@ def test_with_the_aorta_attached_the_trees_start_at_the_ostia(files):
 def test_labels_give_the_names_only_when_their_meaning_is_given(files, tmp_path):
     named = api.read_case(files / "labelled.nrrd", anatomy="coronary", labels="imagecas-x")
     assert lengths(named) == pytest.approx({name: vessel.length_mm for name, vessel in VESSELS.items()}, abs=2.5)
-    assert api.read_case(files / "labelled.nrrd", anatomy="coronary").provenance["names"] == "geometry"
+    assert api.read_case(files / "labelled.nrrd", anatomy="coronary").name_source == "geometry"
     with pytest.raises(api.InputError, match="label 20"):
         api.read_case(files / "aorta.nrrd", labels="imagecas-x")
     meanings = {"1": "left main", "2": "lcx", "3": "LAD", "4": "", "9": None, "20": None}
@@ -108,7 +110,7 @@ def test_real_masks_are_covered_and_rooted_in_their_labelled_ostia(data, name):
 def test_a_broken_off_piece_does_not_pass_for_a_missing_artery(data, name, kind):
     volume = read_file(data / "coronary-masks" / f"{name}.nii.gz", Reading())
     wanted = np.isin(volume.labels, [1, 2, 3, 4, 16, 19], invert=kind == "left-coronary") & (volume.labels != 19)
-    case = extract_case(replace(volume, labels=volume.labels * wanted).tidied(), "voxel", coronary=True)
+    case = extract_case(replace(volume, labels=np.where(wanted, volume.labels, 0)).tidied(), "voxel", coronary=True)
     assert [tree.name for tree in case.trees] == [kind] and "Only one" in case.quality.warnings[0]
 
 
