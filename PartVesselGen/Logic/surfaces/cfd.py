@@ -1,6 +1,7 @@
 """Builds surfaces for computational fluid dynamics (CFD): an evenly meshed wall closed by flat, numbered caps."""
 
 import re
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -17,119 +18,201 @@ from PartVesselGen.Logic.vessels import RADIUS, Case, Floats, Ints, Mesh, Tree, 
 from PartVesselGen.Logic.vessels.connections import linked_to
 from PartVesselGen.Logic.vessels.mesh import INLET, Cap, FlowSurface, sum_by_label
 
-ATTEMPTS = (1.5, 1.75), (2.1, 1.5), (2.1, 2.5), (3.0, 1.7), (3.0, 0.0)
-"""Settings to try for the initial isosurface: (grid cells per thin-vessel radius, narrowest crevice in cells)."""
-MAX_WALL_CELLS, MAX_LUMEN_CELLS = 100_000, 3_000_000
-"""The most grid cells in the first attempt, so that one thin branch does not set the work everywhere."""
-ITERATIONS, MAX_REPAIRS = 5, 12
-CLEFT = 1.5
+
+@dataclass(frozen=True)
+class _GridSetting:
+    """The resolution of the grid on which the initial isosurface is extracted."""
+
+    cells_per_radius: float
+    """Grid cells per radius of the thin vessels."""
+    min_crevice_cells: float
+    """Crevices narrower than this are removed."""
+
+
+GRID_SETTINGS = (
+    _GridSetting(cells_per_radius=1.5, min_crevice_cells=1.75),
+    _GridSetting(cells_per_radius=2.1, min_crevice_cells=1.5),
+    _GridSetting(cells_per_radius=2.1, min_crevice_cells=2.5),
+    _GridSetting(cells_per_radius=3.0, min_crevice_cells=1.7),
+    _GridSetting(cells_per_radius=3.0, min_crevice_cells=0.0),
+)
+"""The settings to try for the initial isosurface, in order."""
+MAX_WALL_CELLS = 100_000
+"""The most grid cells on the wall in the first attempt, so that one thin branch does not set the work everywhere."""
+MAX_LUMEN_CELLS = 3_000_000
+"""The same limit for the grid cells in the lumen."""
+REMESHING_ITERATIONS = 5
+MAX_REPAIRS = 12
+"""The most rounds of local smoothing with which to remove self-intersections."""
+MIN_CREVICE_RADII = 1.5
 """The narrowest crevice while a vessel is being narrowed, in its radii."""
-NARROWING, MAX_NARROWINGS = 0.8, 20
+NARROWING_FACTOR = 0.8
 """A widened vessel is narrowed by this factor at a time. In larger steps its triangles would fold over."""
+MAX_NARROWING_STEPS = 20
 MAX_TRIANGLES = 4_000_000
+TRIANGLES_PER_UNIT_TUBE = 14.5
+"""The number of equilateral triangles with sides of 1 that cover a tube whose radius and length are 1."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Isosurface:
+    """A mesh from which remeshing can start."""
+
+    mesh: Mesh
+    cell_mm: float
+    """The spacing of its grid. No vessel on it has a smaller radius."""
+    extra_loops: int
+    """Its genus minus the tree's number of loops."""
 
 
 def flow_surface(case: Case, tree: Tree, extension_diameters: float = 0.0, edge_radii: float = 0.4) -> FlowSurface:
-    """Mesh a tree, and all that connections link it to, as a watertight surface with inlet and outlet caps.
+    """Mesh a tree, and all that is connected to it, as a watertight surface with inlet and outlet caps.
 
     Raise `InputError` if no valid mesh results.
     """
     trees, tree = linked_to(case, tree)
-    triangles = sum(trapezoid(14.5 / b.radii_mm, curves.arc_lengths(b.rows)) for b in tree.branches) / edge_radii**2
-    if triangles > MAX_TRIANGLES:
-        raise InputError(
-            f"{tree.name} needs {triangles:.2g} triangles, over {MAX_TRIANGLES:,}. Prune it, or raise `edge_radii`."
-        )
+    _check_triangle_count(tree, edge_radii)
     inlets = [each for each in trees if each in case.trees]
     try:
         trimmed, ends, warnings = place_caps(tree, extension_diameters, 0.0, inlets)
         try:
-            mesh, faces, loops = _lowest_genus_mesh(case, trimmed, ends, edge_radii)
+            mesh, faces, extra_loops = _best_mesh(case, trimmed, ends, edge_radii)
         except SurfaceError:  # A mask can bulge past the centerline's spheres into a cap, so retry with a margin.
             margin_mm = float(np.median(tree.rows[:, RADIUS]))
             trimmed, ends, warnings = place_caps(tree, extension_diameters, margin_mm, inlets)
-            mesh, faces, loops = _lowest_genus_mesh(case, trimmed, ends, edge_radii)
+            mesh, faces, extra_loops = _best_mesh(case, trimmed, ends, edge_radii)
     except InputError as error:
         raise InputError(f"{tree.name}: {error}") from None
-    warnings += [f"Vessels of {tree.name} touch, and its surface joins them in {loops} loops."] * (loops > 0)
-    warnings += [f"{-loops} rings of {tree.name} are too tight to mesh, and are filled."] * (loops < 0)
-    points, count = np.array([end.end_mm for end in ends]), sum(end.is_inlet for end in ends)
-    shares = np.concatenate(flow_shares(trees, points[:count], points[count:]))
-    return FlowSurface(mesh, faces, _describe_caps(mesh, faces, ends, count, shares), tuple(warnings))
+    if extra_loops > 0:
+        warnings.append(f"Vessels of {tree.name} touch, and its surface joins them in {extra_loops} loops.")
+    elif extra_loops < 0:
+        warnings.append(f"{-extra_loops} rings of {tree.name} are too tight to mesh, and are filled.")
+    end_points = np.array([end.end_mm for end in ends])
+    inlet_count = sum(end.is_inlet for end in ends)
+    shares = np.concatenate(flow_shares(trees, end_points[:inlet_count], end_points[inlet_count:]))
+    return FlowSurface(mesh, faces, _describe_caps(mesh, faces, ends, inlet_count, shares), tuple(warnings))
 
 
-def _lowest_genus_mesh(case: Case, tree: Tree, ends: list[CapPlane], edge_radii: float) -> tuple[Mesh, Ints, int]:
+def _check_triangle_count(tree: Tree, edge_radii: float) -> None:
+    """Refuse a tree whose estimated number of triangles is over the limit."""
+    branch_counts = [
+        trapezoid(TRIANGLES_PER_UNIT_TUBE / branch.radii_mm, curves.arc_lengths(branch.rows))
+        for branch in tree.branches
+    ]
+    count = sum(branch_counts) / edge_radii**2
+    if count > MAX_TRIANGLES:
+        raise InputError(
+            f"{tree.name} needs {count:.2g} triangles, over {MAX_TRIANGLES:,}. Prune it, or raise `edge_radii`."
+        )
+
+
+def _best_mesh(case: Case, tree: Tree, ends: list[CapPlane], edge_radii: float) -> tuple[Mesh, Ints, int]:
     """Return the valid mesh whose genus is nearest the tree's number of loops, its face ids, and its extra loops."""
     lumen = LumenField(case, tree)
     # Thinner vessels than the grid shows are widened to it. Remeshing shrinks them again, at their own scale.
-    thin = max(lumen.thin_mm, ATTEMPTS[0][0] * lumen.least_cell_mm(MAX_WALL_CELLS, MAX_LUMEN_CELLS))
-    looped, failure = [], SurfaceError("could not be made")
-    for cells, gap in ATTEMPTS:
+    finest_cell_mm = lumen.finest_cell_mm(MAX_WALL_CELLS, MAX_LUMEN_CELLS)
+    thin_radius_mm = max(lumen.thin_radius_mm, GRID_SETTINGS[0].cells_per_radius * finest_cell_mm)
+    with_wrong_genus = []
+    failure = SurfaceError("could not be made")
+    for setting in GRID_SETTINGS:
         try:
-            blocks = lumen.blocks(thin / cells, gap * thin / cells)
-            initial = largest_component(contour(blocks, thin / cells, tree.root_mm, clear=0.1))
-            if not (extra := check_topology(initial)[0] - lumen.loop_count):
-                return *_remeshed(initial, thin / cells, lumen, ends, edge_radii), extra
-            looped.append((extra, initial, thin / cells))
+            initial = _isosurface(lumen, thin_radius_mm, setting)
+            if initial.extra_loops == 0:
+                mesh, faces = _capped_and_remeshed(initial, lumen, ends, edge_radii)
+                return mesh, faces, 0
+            with_wrong_genus.append(initial)
         except SurfaceError as error:
             failure = error
-    for extra, initial, cell_mm in sorted(looped, key=lambda start: abs(start[0])):
+    for initial in sorted(with_wrong_genus, key=lambda each: abs(each.extra_loops)):
         try:
-            return *_remeshed(initial, cell_mm, lumen, ends, edge_radii), extra
+            mesh, faces = _capped_and_remeshed(initial, lumen, ends, edge_radii)
+            return mesh, faces, initial.extra_loops
         except SurfaceError as error:
             failure = error
     raise failure
 
 
-def _remeshed(
-    initial: Mesh, cell_mm: float, lumen: LumenField, ends: list[CapPlane], edge_radii: float
-) -> tuple[Mesh, Ints]:
-    """Cap and remesh an isosurface, on which no vessel is thinner than `cell_mm`, and narrow those that should be."""
+def _isosurface(lumen: LumenField, thin_radius_mm: float, setting: _GridSetting) -> _Isosurface:
+    cell_mm = thin_radius_mm / setting.cells_per_radius
+    min_crevice_mm = setting.min_crevice_cells * thin_radius_mm / setting.cells_per_radius
+    blocks = lumen.blocks(cell_mm, min_crevice_mm)
+    mesh = largest_component(contour(blocks, cell_mm, lumen.tree.root_mm, clearance_cells=0.1))
+    genus, _ = check_topology(mesh)
+    return _Isosurface(mesh, cell_mm, extra_loops=genus - lumen.loop_count)
 
-    def field(least_radius_mm: float, points: Floats) -> tuple[Floats, Floats]:
-        distances, radii = lumen.at(points, least_radius_mm, CLEFT * least_radius_mm)
-        if least_radius_mm:  # The rest waits, as each step would also cut deeper into the clefts of its forks.
+
+def _capped_and_remeshed(
+    initial: _Isosurface, lumen: LumenField, ends: list[CapPlane], edge_radii: float
+) -> tuple[Mesh, Ints]:
+    """Cap and remesh an isosurface, narrowing the vessels that its grid widened. Return the mesh and its face ids."""
+    cell_mm = initial.cell_mm
+
+    def field(min_radius_mm: float, points: Floats) -> tuple[Floats, Floats]:
+        """Return the distances to the wall and the target edge lengths, with no radius below `min_radius_mm`."""
+        distances, radii = lumen.at(points, min_radius_mm, MIN_CREVICE_RADII * min_radius_mm)
+        if min_radius_mm:  # Thicker vessels stay put, as each step would also cut deeper into their forks' crevices.
             distances[radii > 1.5 * cell_mm] = 0
         # Offset the wall outwards by the mean distance that flat triangles cut inside a circle.
         return distances - radii * edge_radii**2 / 16, edge_radii * radii
 
-    planes = np.vstack([np.zeros((INLET, 4)), [[*end.normal, end.normal @ end.centre_mm] for end in ends]])
-    remesher = Remesher(*clip_and_cap(initial, ends), planes, partial(field, cell_mm))
-    steps = int(np.clip(np.log(lumen.tree.rows[:, RADIUS].min() / cell_mm) / np.log(NARROWING), 0, MAX_NARROWINGS))
+    cap_planes = [[*end.normal, end.normal @ end.centre_mm] for end in ends]
+    planes_by_face = np.vstack([np.zeros((INLET, 4)), cap_planes])
+    capped, faces = clip_and_cap(initial.mesh, ends)
+    remesher = Remesher(capped, faces, planes_by_face, partial(field, cell_mm))
+
+    steps_needed = np.log(lumen.tree.rows[:, RADIUS].min() / cell_mm) / np.log(NARROWING_FACTOR)
+    steps = int(np.clip(steps_needed, 0, MAX_NARROWING_STEPS))
     remesher.is_narrowing = steps > 1
-    for least_radius_mm in cell_mm * NARROWING ** np.arange(1, steps + 1):
-        remesher.field = partial(field, least_radius_mm)
+    for min_radius_mm in cell_mm * NARROWING_FACTOR ** np.arange(1, steps + 1):
+        remesher.field = partial(field, min_radius_mm)
         remesher.project()
         remesher.improve()
+
     remesher.field = partial(field, 0.0)
     remesher.project()
-    for _ in range(ITERATIONS):
+    for _ in range(REMESHING_ITERATIONS):
         remesher.improve()
     remesher.project()
-    twins = check_topology(remesher.mesh)[1]
+    return _without_intersections(remesher), remesher.faces
+
+
+def _without_intersections(remesher: Remesher) -> Mesh:
+    """Smooth around any self-intersections, ever more widely and strongly, and return the mesh once it has none."""
+    _, twins = check_topology(remesher.mesh)
     for attempt in range(MAX_REPAIRS):
         # Check the mesh in single precision, because that is what the files store.
         mesh = Mesh(remesher.points.astype(np.float32).astype(float), remesher.triangles)
-        if not (region := (crossed := intersecting_vertices(mesh, twins))).any():
-            return mesh, remesher.faces
+        intersecting = intersecting_vertices(mesh, twins)
+        if not intersecting.any():
+            return mesh
+        region = intersecting
         for _ in range(1 + attempt // 3):
             region = remesher.dilated(region)
         for _ in range(1 + attempt // 2):
             remesher.relax(region)
-    raise SurfaceError("intersects itself", mesh.points_mm[crossed][0])
+    raise SurfaceError("intersects itself", mesh.points_mm[intersecting][0])
 
 
-def _describe_caps(mesh: Mesh, faces: Ints, ends: list[CapPlane], inlets: int, shares: Floats) -> tuple[Cap, ...]:
-    """Describe each cap. The first `inlets` of them are inlets."""
-    areas, centroids = curves.norm(mesh.area_vectors), mesh.points_mm[mesh.triangles].mean(axis=1)
-    totals = np.bincount(faces, areas)[INLET:]
-    centres, caps = sum_by_label(faces, areas[:, None] * centroids)[INLET:] / totals[:, None], []
-    for number, end in enumerate(ends):
-        kind, rank = ("inlet", number + 1) if number < inlets else ("outlet", number + 1 - inlets)
-        # Solvers name a face after its file, and allow few characters in the name.
-        name = "_".join([f"{kind}_{rank}", *re.findall(r"[A-Za-z0-9]+", end.vessel[:40])])
-        name = kind if number < inlets == 1 else name
-        caps.append(
-            Cap(name, kind, end.vessel, centres[number], end.normal, float(totals[number]), float(shares[number]))
-        )
+def _describe_caps(mesh: Mesh, faces: Ints, ends: list[CapPlane], inlet_count: int, shares: Floats) -> tuple[Cap, ...]:
+    """Return each cap's name, centre, area and share of the flow. The first `inlet_count` of them are inlets."""
+    areas = curves.norm(mesh.area_vectors)
+    centroids = mesh.points_mm[mesh.triangles].mean(axis=1)
+    cap_areas = np.bincount(faces, areas)[INLET:]
+    cap_centres = sum_by_label(faces, areas[:, None] * centroids)[INLET:] / cap_areas[:, None]
+    caps = []
+    for index, end in enumerate(ends):
+        if index < inlet_count:
+            kind = "inlet"
+            name = kind if inlet_count == 1 else _cap_name(kind, index + 1, end.vessel)
+        else:
+            kind = "outlet"
+            name = _cap_name(kind, index + 1 - inlet_count, end.vessel)
+        area_mm2 = float(cap_areas[index])
+        caps.append(Cap(name, kind, end.vessel, cap_centres[index], end.normal, area_mm2, float(shares[index])))
     return tuple(caps)
+
+
+def _cap_name(kind: str, number: int, vessel: str) -> str:
+    """Return a name such as `outlet_2_D1`. Solvers name a face after its file, and allow few characters in it."""
+    words = re.findall(r"[A-Za-z0-9]+", vessel[:40])
+    return "_".join([kind, str(number), *words])

@@ -8,248 +8,219 @@ from scipy.ndimage import gaussian_filter, label, map_coordinates
 from scipy.spatial import KDTree
 from scipy.special import ndtri
 
-from PartVesselGen.Logic.surfaces.distance_field import BLEND_RADII, FAR, FieldBlocks, field_blocks, smooth_min
-from PartVesselGen.Logic.vessels import (
-    AREA,
-    BRIDGED,
-    GREATEST_WIDTH,
-    JUNCTION,
-    MARK,
-    RADIUS,
-    XYZ,
-    XYZR,
-    Bools,
-    Case,
-    Floats,
-    Ints,
-    LabelVolume,
-    Tree,
-    curves,
+from PartVesselGen.Logic.surfaces.distance_field import BLEND_RADII, FieldBlocks, field_blocks, smooth_min
+from PartVesselGen.Logic.surfaces.lumen_cones import (
+    BULGE,
+    BULGE_RADII,
+    CONE_LENGTH_RADII,
+    MASK_WEIGHT,
+    THICK_RATIO,
+    LumenCones,
+    NearestCones,
+    flat_reaches_mm,
 )
-from PartVesselGen.Logic.vessels.chains import Chain, chains_of
-from PartVesselGen.Logic.vessels.collisions import FORK_DETOUR, lifted
-from PartVesselGen.Logic.vessels.graph import RootedForest
+from PartVesselGen.Logic.vessels import RADIUS, XYZ, Bools, Branch, Case, Floats, Ints, LabelVolume, Tree, curves
+from PartVesselGen.Logic.vessels.collisions import FORK_DETOUR
+from PartVesselGen.Logic.vessels.volume import RunLengthMask
 
-STEP_RADII, NEIGHBOURS, BATCH_POINTS = 0.6, 8, 50_000
+BATCH_POINTS = 50_000
+"""The most points that are evaluated at once."""
 MIN_GAP_RADII = 0.15
 """The smallest gap, in radii, that is kept between vessels that pass each other, so that their lumens do not merge."""
 BLUR_VOXELS = 0.9
 """The standard deviation of the Gaussian that removes staircase artefacts from a mask."""
-BULGE_RADII, CORE_RADII = 0.45, 0.6
-"""A mask may push the wall this many radii beyond the lumen's ellipse, which keeps pruned branches out. The core within
-the second number of radii is always lumen, which keeps very thin vessels open."""
-FLAT_RATIO = 2.2
-"""A mask reaches as far as a section is wide, if that is this many times its inscribed diameter."""
-THICK_RATIO = 6
-"""Radii that differ by more than this factor need care in the search for the nearest wall."""
+FOREGROUND_LEVEL = 65535
+"""The value of the foreground in the blurred mask, which has 16 bits a voxel."""
+CORE_RADII = 0.6
+"""The core within this many radii of the centerline is always lumen, which keeps very thin vessels open."""
 THICK_CELLS = 4
 """In a vessel whose radius is this many cells, the field is sampled at every second grid point, except at the wall."""
-_WEIGHT, _BULGE, _CHAIN = 4, 5, 6
+
+
+class _BlurredMask:
+    """The part of a mask that holds a tree, blurred so that it gives a smooth distance to its wall."""
+
+    def __init__(self, mask: RunLengthMask, cones: LumenCones) -> None:
+        centerline = cones.middles[:, XYZ]
+        max_reach_mm = float((cones.middles[:, RADIUS] + cones.middles[:, BULGE]).max())
+        cropped = _components_at(mask.around(centerline, 2 * max_reach_mm), centerline)
+        self._sigma_mm = BLUR_VOXELS * cropped.voxel_mm
+        levels = cropped.labels * np.uint16(FOREGROUND_LEVEL)
+        blurred = gaussian_filter(levels, self._sigma_mm / cropped.spacing_mm, truncate=3)
+        self._volume = replace(cropped, labels=blurred)
+
+    def distances(self, points: Floats, radii: Floats) -> Floats:
+        """Return the signed distance from each point to the mask's wall, given the vessel's radius there."""
+        sigma = self._sigma_mm
+        levels = map_coordinates(self._volume.labels, self._volume.to_indices(points).T, float, order=1)
+        # A blurred edge is the normal distribution function of the distance. Blurring also shrinks a curved wall.
+        distances = -sigma * ndtri(np.clip(levels / FOREGROUND_LEVEL, 0.004, 0.996))
+        shrinkage = sigma**2 / (2 * np.maximum(radii, sigma))
+        return distances - shrinkage
 
 
 class LumenField:
     """A tree's signed distance field at arbitrary points. It follows the case's segmentation mask, if there is one."""
 
     def __init__(self, case: Case, tree: Tree) -> None:
-        self.tree, self.thin_mm, chains = tree, float(np.percentile(tree.rows[:, RADIUS], 5)), chains_of(tree)
-        lines = [_resample_chain(case, chain.rows, number) for number, chain in enumerate(chains)]
-        self._starts, stops = (np.concatenate([line[part] for line in lines]) for part in np.s_[:-1, 1:])
-        self._spans, middles = stops - self._starts, (self._starts + stops) / 2
-        self._search, self._axes, self._thinnest = lifted(middles), KDTree(middles[:, XYZ]), middles[:, RADIUS].min()
-        # The lift magnifies the error of an approximate search near the thinnest vessels.
-        self._tolerance = 0.02 * min(1, THICK_RATIO * self._thinnest / middles[:, RADIUS].max()) ** 2
-        chain_starts = np.cumsum([0, *(len(line) - 1 for line in lines)])
-        parents = np.maximum(np.arange(len(middles)) - 1, 0)
-        for first, chain in zip(chain_starts[1:], chains[1:], strict=False):
-            fork = curves.norm(lines[chain.parent][:-1, XYZ] - chain.rows[0, XYZ]).argmin()
-            parents[first] = chain_starts[chain.parent] + fork
-        self._forest = RootedForest(parents, curves.norm(middles[:, XYZ] - middles[parents, XYZ]))
-        self._loops = self._loop_ends(chains, chain_starts, middles)
-        self._blurred = None
-        if case.mask:
-            box = case.mask.around(middles[:, XYZ], 2 * float((middles[:, RADIUS] + middles[:, _BULGE]).max()))
-            box = _own_pieces(box, middles[:, XYZ])
-            self._blur_mm = BLUR_VOXELS * box.voxel_mm
-            blurred = gaussian_filter(box.labels * np.uint16(65535), self._blur_mm / box.spacing_mm, truncate=3)
-            self._blurred = replace(box, labels=blurred)
+        self.tree = tree
+        self.thin_radius_mm = float(np.percentile(tree.rows[:, RADIUS], 5))
+        self._cones = LumenCones(case, tree)
+        self._centerline_search = KDTree(self._cones.middles[:, XYZ])
+        self._mask = _BlurredMask(case.mask, self._cones) if case.mask else None
 
     @property
     def loop_count(self) -> int:
-        return len(self._loops)
+        return len(self._cones.loops)
 
-    def least_cell_mm(self, wall_cells: int, lumen_cells: int) -> float:
-        """The finest grid that has no more than so many cells on the wall, and in the space that the lumen may take."""
-        lengths, radii = curves.norm(self._spans[:, XYZ]), self._starts[:, RADIUS]
-        area, volume = 2 * np.pi * radii @ lengths, np.pi * (radii + self._starts[:, _BULGE]) ** 2 @ lengths
-        return float(max((area / wall_cells) ** 0.5, (volume / lumen_cells) ** (1 / 3)))
+    def finest_cell_mm(self, max_wall_cells: int, max_lumen_cells: int) -> float:
+        """Return the finest grid spacing within these limits on the cells of the wall and of the largest lumen."""
+        lengths = curves.norm(self._cones.spans[:, XYZ])
+        radii = self._cones.starts[:, RADIUS]
+        area = 2 * np.pi * radii @ lengths
+        volume = np.pi * (radii + self._cones.starts[:, BULGE]) ** 2 @ lengths
+        return float(max((area / max_wall_cells) ** 0.5, (volume / max_lumen_cells) ** (1 / 3)))
 
-    def _loop_ends(self, chains: list[Chain], chain_starts: Ints, middles: Floats) -> Ints:
-        """Return the pairs of cones that meet where a loop closes."""
-        pairs = []
-        for number in (number for number, chain in enumerate(chains) if chain.rows[-1, MARK] == JUNCTION):
-            last, offsets = chain_starts[number + 1] - 1, middles[:, XYZ] - chains[number].rows[-1, XYZ]
-            along = self._forest.path_lengths(np.full(len(middles), last), np.arange(len(middles)))
-            pairs.append(
-                (
-                    last,
-                    np.where(
-                        along > 2 * curves.norm(offsets) + middles[last, RADIUS], curves.norm(offsets), np.inf
-                    ).argmin(),
-                )
-            )
-        return np.unique(np.sort(np.array(pairs, int).reshape(-1, 2)), axis=0)
-
-    def _path_lengths(self, first: Ints, second: Ints) -> Floats:
-        """The distance between cones along the vessels, which may pass the nearest place at which a loop closes."""
-        between = self._forest.path_lengths
-        if not len(self._loops):
-            return between(first, second)
-        loops = self._loops[KDTree(self._starts[self._loops[:, 0], XYZ]).query(self._starts[first, XYZ])[1]].T
-        around = (between(first, one) + between(other, second) for one, other in (loops, loops[::-1]))
-        return np.minimum(between(first, second), np.minimum(*around))
-
-    def at(self, points_mm: Floats, cell_mm: float = 0.0, cleft_mm: float = 0.0) -> tuple[Floats, Floats]:
+    def at(self, points_mm: Floats, min_radius_mm: float = 0.0, min_crevice_mm: float = 0.0) -> tuple[Floats, Floats]:
         """Return the signed distance to the wall and the local vessel radius at each point.
 
-        To avoid aliasing on a grid, radii are raised to `cell_mm` and crevices narrower than `cleft_mm` are removed.
+        To avoid aliasing on a grid, radii are raised to `min_radius_mm`, and crevices narrower than `min_crevice_mm`
+        are removed.
         """
-        parts = np.array_split(points_mm, len(points_mm) // BATCH_POINTS + 1)
-        distances, radii = np.concatenate([self._at(part, cell_mm, cleft_mm) for part in parts], axis=1)
+        batches = np.array_split(points_mm, len(points_mm) // BATCH_POINTS + 1)
+        results = [self._evaluate(batch, min_radius_mm, min_crevice_mm) for batch in batches]
+        distances, radii = np.concatenate(results, axis=1)
         return distances, radii
 
-    def blocks(self, cell_mm: float, cleft_mm: float = 0.0) -> FieldBlocks:
+    def blocks(self, cell_mm: float, min_crevice_mm: float = 0.0) -> FieldBlocks:
         """Yield the field in blocks, as `field_blocks` does, on an isotropic grid whose origin is the tree's root."""
-        for first, near in self._near_blocks(cell_mm, cleft_mm / 2):
-            field = np.full(near.shape, cell_mm, np.float32)
-            if self._starts[:, RADIUS].max() > 2 * THICK_CELLS * cell_mm:
-                coarse, radii, even = (
-                    field[::2, ::2, ::2].copy(),
-                    np.zeros_like(field[::2, ::2, ::2]),
-                    near[::2, ::2, ::2],
-                )
-                coarse[even], radii[even] = self.at(
-                    self._on_grid(2 * np.argwhere(even) + first, cell_mm), cell_mm, cleft_mm
-                )
-                signs = _doubled(np.sign(coarse) * (radii > THICK_CELLS * cell_mm))
-                field = np.where(np.abs(signs) == 1, _doubled(coarse), field)
-                near = near & (np.abs(signs) < 1)
-            field[near] = self.at(self._on_grid(np.argwhere(near) + first, cell_mm), cell_mm, cleft_mm)[0]
+        has_thick_vessels = self._cones.starts[:, RADIUS].max() > 2 * THICK_CELLS * cell_mm
+        for first, is_needed in self._blocks_near_lumen(cell_mm, min_crevice_mm / 2):
+            field = np.full(is_needed.shape, cell_mm, np.float32)
+            if has_thick_vessels:
+                estimates, is_reliable = self._coarse_block(first, is_needed, cell_mm, min_crevice_mm)
+                field = np.where(is_reliable, estimates, field)
+                is_needed = is_needed & ~is_reliable
+            points = self._grid_points(np.argwhere(is_needed) + first, cell_mm)
+            field[is_needed], _ = self.at(points, cell_mm, min_crevice_mm)
             yield first, field
 
     def sampled(self, function: Callable[[Floats], Floats], cell_mm: float, reach_mm: float) -> FieldBlocks:
         """Yield blocks of any function of position, evaluated only within `reach_mm` of the lumen."""
-        for first, near in self._near_blocks(cell_mm, reach_mm):
-            field = np.full(near.shape, cell_mm, np.float32)
-            field[near] = function(self._on_grid(np.argwhere(near) + first, cell_mm))
+        for first, is_near in self._blocks_near_lumen(cell_mm, reach_mm):
+            field = np.full(is_near.shape, cell_mm, np.float32)
+            field[is_near] = function(self._grid_points(np.argwhere(is_near) + first, cell_mm))
             yield first, field
 
-    def _on_grid(self, indices: Ints, cell_mm: float) -> Floats:
+    def _grid_points(self, indices: Ints, cell_mm: float) -> Floats:
         return indices * cell_mm + self.tree.root_mm
 
-    def _near_blocks(self, cell_mm: float, reach_mm: float) -> Iterator[tuple[Ints, Bools]]:
+    def _coarse_block(self, first: Ints, is_near: Bools, cell_mm: float, min_crevice_mm: float) -> tuple[Floats, Bools]:
+        """Interpolate a block from every second grid point. Return it, and the points at which that is good enough.
+
+        Those are the points whose samples all belong to a thick vessel and lie on the same side of its wall.
+        """
+        is_sampled = is_near[::2, ::2, ::2]
+        distances = np.full(is_sampled.shape, cell_mm, np.float32)
+        radii = np.zeros_like(distances)
+        points = self._grid_points(2 * np.argwhere(is_sampled) + first, cell_mm)
+        distances[is_sampled], radii[is_sampled] = self.at(points, cell_mm, min_crevice_mm)
+        signs = np.where(radii > THICK_CELLS * cell_mm, np.sign(distances), 0)
+        return _upsampled(distances), np.abs(_upsampled(signs)) == 1
+
+    def _blocks_near_lumen(self, cell_mm: float, reach_mm: float) -> Iterator[tuple[Ints, Bools]]:
         """Yield each block's first grid index, and which of its points may be within `reach_mm` of the lumen."""
-        wide = []
-        for branch in self.tree.branches:
-            radii = branch.radii_mm * (1 + BLEND_RADII / 4 if self._blurred is None else 1.3 + BULGE_RADII)
-            radii = np.maximum(radii, _flat_reaches(branch.rows) * (self._blurred is not None)) + reach_mm + cell_mm
-            # Where the points are far denser than the vessel is wide, a few of them give the same bound.
-            strides = np.cumsum(np.diff(curves.arc_lengths(branch.rows)) / (STEP_RADII * branch.radii_mm[1:])).astype(
-                int
-            )
-            kept = [0, *np.flatnonzero(np.diff(strides)) + 1, -1]
-            wide.append(replace(branch, rows=np.column_stack([branch.points_mm, radii])[kept]))
-        tree = replace(self.tree, branches=tuple(wide))
-        blocks = field_blocks(tree, cell_mm * np.eye(3), tree.root_mm, False)
-        return ((first, rough < 0) for first, rough in blocks if rough.min() < 0)
+        branches = tuple(self._bounding_branch(branch, cell_mm, reach_mm) for branch in self.tree.branches)
+        bounds = replace(self.tree, branches=branches)
+        for first, distances in field_blocks(bounds, cell_mm * np.eye(3), bounds.root_mm, for_meshing=False):
+            if distances.min() < 0:
+                yield first, distances < 0
 
-    def _at(self, points: Floats, cell: float, cleft: float) -> Floats:
-        cones, gaps, radii, params, normals = self._two_nearest(points, cell)
+    def _bounding_branch(self, branch: Branch, cell_mm: float, reach_mm: float) -> Branch:
+        """Return a wider branch that holds every grid point within `reach_mm` of this branch's lumen."""
+        if self._mask is None:
+            lumen_radii = branch.radii_mm * (1 + BLEND_RADII / 4)
+        else:
+            lumen_radii = np.maximum(branch.radii_mm * (1.3 + BULGE_RADII), flat_reaches_mm(branch.rows))
+        radii = lumen_radii + reach_mm + cell_mm
+        # Where the points are far denser than the vessel is wide, a few of them give the same bound.
+        steps = np.diff(curves.arc_lengths(branch.rows)) / (CONE_LENGTH_RADII * branch.radii_mm[1:])
+        whole_steps = np.cumsum(steps).astype(int)
+        kept = [0, *np.flatnonzero(np.diff(whole_steps)) + 1, -1]
+        return replace(branch, rows=np.column_stack([branch.points_mm, radii])[kept])
+
+    def _evaluate(self, points: Floats, min_radius_mm: float, min_crevice_mm: float) -> Floats:
+        """Return one batch's signed distances (row 0) and radii (row 1), from the two vessels nearest to each point."""
+        nearest = self._cones.two_nearest(points, min_radius_mm)
+        to_first, to_second = nearest.distances_mm.T
+        smaller_radii = nearest.radii_mm.min(axis=1)
+
+        # The two vessels meet at a fork if the path between them is short for their radii. Otherwise they only pass.
         detours = np.zeros(len(points))
-        close = np.flatnonzero(gaps[:, 1] - gaps[:, 0] < radii.min(axis=1) + cleft)
-        # In a tight throat, a fork is still a fork.
-        detours[close] = self._path_lengths(*cones[close].T) / np.maximum(radii[close].sum(axis=1), 2 * self.thin_mm)
+        close = np.flatnonzero(to_second - to_first < smaller_radii + min_crevice_mm)
+        # The lower limit lets a fork in a tight stenosis still count as one.
+        summed_radii = np.maximum(nearest.radii_mm[close].sum(axis=1), 2 * self.thin_radius_mm)
+        detours[close] = self._cones.path_lengths(*nearest.indices[close].T) / summed_radii
+        are_passing = detours > FORK_DETOUR
+
         # Where two walls face the same way, as behind a fork, a fillet would only swell the vessel.
-        facing = (normals[:, 0] * normals[:, 1]).sum(axis=1)
-        fillets = np.clip(1.2 - 1.2 * facing, 0, 1) * np.clip((FORK_DETOUR - detours) / 3, 0, 1)
-        wall = smooth_min(gaps[:, 0], gaps[:, 1], BLEND_RADII * radii.min(axis=1) * np.maximum(fillets, 1e-3))
-        if self._blurred is not None:
-            weight, bulge = (self._starts[cones[:, 0]] + self._spans[cones[:, 0]] * params[:, :1]).T[[_WEIGHT, _BULGE]]
-            wall = wall + weight * (self._mask_distance(points, wall, radii[:, 0], bulge, cell) - wall)
-            # Where a branch leaves a far thicker vessel, the nearest wall is that one's, but the core is its own.
-            beside = (np.abs(gaps[:, 0]) < 0.15 * radii[:, 0]) & (radii[:, 0] > THICK_RATIO * self._thinnest)
-            distances, axes = self._axes.query(points[beside], distance_upper_bound=self._thinnest * THICK_RATIO)
-            cores = np.maximum(CORE_RADII * self._starts[axes.clip(max=len(self._starts) - 1), RADIUS], cell)
-            wall[beside] = np.minimum(wall[beside], distances - cores)
-        passing = detours > FORK_DETOUR
-        if cleft:
-            wall = np.where(~passing & (facing < 0.3), np.minimum(wall, (gaps.sum(axis=1) - cleft) / 2), wall)
-        min_gap = np.maximum(MIN_GAP_RADII * radii.min(axis=1), cleft)
-        wall = np.where(passing, np.maximum(wall, (min_gap - gaps[:, 1] + gaps[:, 0]) / 2), wall)
-        return np.array([wall, radii[:, 0]])
+        cosines = (nearest.normals[:, 0] * nearest.normals[:, 1]).sum(axis=1)
+        fillet_weights = np.clip(1.2 - 1.2 * cosines, 0, 1) * np.clip((FORK_DETOUR - detours) / 3, 0, 1)
+        distances = smooth_min(to_first, to_second, BLEND_RADII * smaller_radii * np.maximum(fillet_weights, 1e-3))
 
-    def _two_nearest(self, points: Floats, min_radius: float) -> tuple[Floats, ...]:
-        """Find the nearest cone, and the nearest of another chain: index, distance, radius, position and normal."""
-        count = min(NEIGHBOURS, len(self._starts))
-        near = self._search.query(np.pad(points, [(0, 0), (0, 1)]), [*range(1, count + 1)], eps=self._tolerance)[1]
-        starts, spans = self._starts[near, XYZR], self._spans[near, XYZR]
-        offsets, lengths = points[:, None] - starts[..., XYZ], np.maximum(curves.norm(spans[..., XYZ]), curves.TINY)
-        along = np.einsum("nki,nki->nk", offsets, spans[..., XYZ]) / lengths
-        across = np.abs(np.einsum("nki,nki->nk", offsets, offsets) - along**2)
-        slopes = np.clip(spans[..., RADIUS] / lengths, -0.99, 0.99)
-        params = np.clip((along + np.sqrt(across) * slopes / np.sqrt(1 - slopes**2)) / lengths, 0, 1)
-        radii = np.maximum(starts[..., RADIUS] + params * spans[..., RADIUS], min_radius)
-        gaps, every = np.sqrt(across + (along - params * lengths) ** 2) - radii, np.arange(len(points))[:, None]
-        best, chains = gaps.argmin(axis=1, keepdims=True), self._starts[near, _CHAIN]
-        others = np.where(chains != chains[every, best], gaps, FAR)
-        two = every, np.column_stack([best, others.argmin(axis=1)])
-        normals = curves.unit(offsets[two] - spans[two][..., XYZ] * params[two][..., None])
-        return near[two], np.column_stack([gaps.min(axis=1), others.min(axis=1)]), radii[two], params[two], normals
+        if self._mask is not None:
+            distances = self._follow_mask(self._mask, points, distances, nearest, min_radius_mm)
+            self._open_thin_branches(points, distances, nearest, min_radius_mm)
+        if min_crevice_mm:
+            in_fork_crevice = ~are_passing & (cosines < 0.3)
+            filled = np.minimum(distances, (to_first + to_second - min_crevice_mm) / 2)
+            distances = np.where(in_fork_crevice, filled, distances)
+        min_gaps = np.maximum(MIN_GAP_RADII * smaller_radii, min_crevice_mm)
+        separated = np.maximum(distances, (min_gaps - to_second + to_first) / 2)
+        return np.array([np.where(are_passing, separated, distances), nearest.radii_mm[:, 0]])
 
-    def _mask_distance(self, points: Floats, tube: Floats, radii: Floats, bulges: Floats, min_radius: float) -> Floats:
-        assert self._blurred is not None
-        blur = self._blur_mm
-        levels = map_coordinates(self._blurred.labels, self._blurred.to_indices(points).T, float, order=1)
-        # Convert the blurred mask to a distance. The second term undoes the shrinkage that blurring causes.
-        wall = -blur * ndtri(np.clip(levels / 65535, 0.004, 0.996)) - blur**2 / (2 * np.maximum(radii, blur))
-        wall = -smooth_min(-wall, bulges - tube, 0.3 * radii)
-        return smooth_min(wall, tube + np.minimum((1 - CORE_RADII) * radii, radii - min_radius), 0.2 * radii)
+    def _follow_mask(
+        self, mask: _BlurredMask, points: Floats, to_cones: Floats, nearest: NearestCones, min_radius_mm: float
+    ) -> Floats:
+        """Blend the distances to the cones with those to the mask's wall, kept between the core and the bulge."""
+        cones = nearest.indices[:, 0]
+        radii = nearest.radii_mm[:, 0]
+        rows = self._cones.starts[cones] + self._cones.spans[cones] * nearest.fractions[:, :1]
+        to_mask = mask.distances(points, radii)
+        to_mask = -smooth_min(-to_mask, rows[:, BULGE] - to_cones, 0.3 * radii)  # A smooth maximum.
+        to_core = to_cones + np.minimum((1 - CORE_RADII) * radii, radii - min_radius_mm)
+        to_mask = smooth_min(to_mask, to_core, 0.2 * radii)
+        return to_cones + rows[:, MASK_WEIGHT] * (to_mask - to_cones)
 
+    def _open_thin_branches(
+        self, points: Floats, distances: Floats, nearest: NearestCones, min_radius_mm: float
+    ) -> None:
+        """Lower `distances` in place, so that a branch keeps its core where it leaves a far thicker vessel.
 
-def _own_pieces(mask: LabelVolume, points_mm: Floats) -> LabelVolume:
-    """Keep the connected pieces of a mask that hold these points. Blurring would join a vessel beside them."""
-    pieces, count = label(mask.labels, np.ones((3, 3, 3)), np.int32)
-    is_own = np.isin(np.arange(count + 1), replace(mask, labels=pieces).labels_at(points_mm))
-    is_own[0] = False
-    return replace(mask, labels=is_own.view(np.uint8)[pieces])
+        There the nearest wall is the thick vessel's, so the branch is found by its centerline instead.
+        """
+        thick_radius_mm = THICK_RATIO * self._cones.min_radius_mm
+        radii = nearest.radii_mm[:, 0]
+        on_thick_wall = (np.abs(nearest.distances_mm[:, 0]) < 0.15 * radii) & (radii > thick_radius_mm)
+        to_centerline, cones = self._centerline_search.query(
+            points[on_thick_wall], distance_upper_bound=thick_radius_mm
+        )
+        cones = cones.clip(max=len(self._cones.starts) - 1)  # A search that finds nothing gives an index past the end.
+        core_radii = np.maximum(CORE_RADII * self._cones.starts[cones, RADIUS], min_radius_mm)
+        distances[on_thick_wall] = np.minimum(distances[on_thick_wall], to_centerline - core_radii)
 
 
-def _flat_reaches(rows: Floats) -> Floats:
-    """How far from the centerline the lumen may reach where it is flat, and 0 elsewhere."""
-    return np.where(rows[:, GREATEST_WIDTH] > 2 * FLAT_RATIO * rows[:, RADIUS], 0.75 * rows[:, GREATEST_WIDTH], 0)
+def _components_at(mask: LabelVolume, points_mm: Floats) -> LabelVolume:
+    """Keep the connected components of a mask that hold these points. Blurring would join a vessel beside them."""
+    components, count = label(mask.labels, np.ones((3, 3, 3)), np.int32)
+    is_kept = np.isin(np.arange(count + 1), replace(mask, labels=components).labels_at(points_mm))
+    is_kept[0] = False
+    return replace(mask, labels=is_kept.view(np.uint8)[components])
 
 
-def _doubled(values: Floats) -> Floats:
+def _upsampled(values: Floats) -> Floats:
     """Interpolate a block of samples linearly, to twice the resolution."""
     for _ in range(3):
-        finer = np.repeat(values, 2, axis=0)
-        values = np.moveaxis((finer[:-1] + finer[1:]) / 2, 0, -1)
+        repeated = np.repeat(values, 2, axis=0)
+        values = np.moveaxis((repeated[:-1] + repeated[1:]) / 2, 0, -1)
     return values
-
-
-def _resample_chain(case: Case, rows: Floats, chain: int) -> Floats:
-    """Resample a chain and add three columns: the mask's weight (0 on gaps, lesions and extensions), bulge, chain."""
-    arcs = curves.arc_lengths(rows)
-    steps = np.diff(arcs) / (STEP_RADII * np.minimum(rows[1:, RADIUS], rows[:-1, RADIUS]))
-    marks = np.append(0, np.cumsum(np.minimum(steps, 200)))
-    rows = curves.at(rows, np.interp(np.linspace(0, marks[-1], int(marks[-1]) + 2), marks, arcs))
-    weight = bulges = np.zeros(len(rows))
-    if case.mask:
-        weight = np.isfinite(rows[:, AREA]) & (rows[:, BRIDGED] == 0)
-        for lesion in case.lesions:
-            weight &= curves.norm(rows[:, XYZ] - lesion.centre_mm) > lesion.length_mm / 2
-        weight = np.clip(2 * gaussian_filter(weight * 1.0, 2.0, mode="nearest") - 1, 0, 1) * weight
-        ovals = np.clip(np.nan_to_num(rows[:, AREA]) / (np.pi * rows[:, RADIUS] ** 2), 1, 2.5)
-        bulges = (ovals - np.sqrt(ovals) + BULGE_RADII) * rows[:, RADIUS]
-        bulges = np.maximum(bulges, _flat_reaches(rows) - rows[:, RADIUS])
-        rows[:, RADIUS] *= np.sqrt(gaussian_filter(ovals, 1.0, mode="nearest"))
-    return np.column_stack([rows[:, XYZR], weight, bulges, np.full(len(rows), chain)])

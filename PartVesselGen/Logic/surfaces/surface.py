@@ -1,6 +1,6 @@
 """Extracts watertight surface meshes of vessels as isosurfaces of their signed distance fields."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import reduce
 from heapq import merge
 from itertools import groupby
@@ -14,16 +14,19 @@ from vtkmodules.vtkFiltersCore import vtkFlyingEdges3D
 from PartVesselGen.Logic.formats.polydata import to_mesh
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.surfaces.checks import check_topology
-from PartVesselGen.Logic.surfaces.distance_field import BLEND_RADII, BLOCK, field_blocks
+from PartVesselGen.Logic.surfaces.distance_field import BLEND_RADII, BLOCK_CELLS, FieldBlocks, field_blocks
 from PartVesselGen.Logic.vessels import RADIUS, XYZ, XYZR, Case, Floats, Ints, Mesh, Tree, curves
 from PartVesselGen.Logic.vessels.collisions import near_pairs
 from PartVesselGen.Logic.vessels.mesh import merged, vertex_components
 
 CELLS_PER_RADIUS = 1.6
 """The number of grid cells per radius of the tree's thin vessels."""
-MAX_WALL_CELLS, MAX_LUMEN_CELLS = 4_000_000, 200_000_000
-"""The grid is coarsened to keep within these, so that one very thin or thick branch cannot exhaust memory or time."""
+MAX_WALL_CELLS = 4_000_000
+"""The grid is coarsened to keep within this, so that one very thin or thick branch cannot exhaust memory or time."""
+MAX_LUMEN_CELLS = 200_000_000
+"""The same limit for the cells in the boxes around the branches."""
 MAX_LENGTH_CELLS = 600_000
+"""A tree whose total length is more cells than this is refused."""
 
 
 def tree_surface(tree: Tree) -> Mesh:
@@ -42,15 +45,17 @@ def tree_surface(tree: Tree) -> Mesh:
         >>> mesh.volume_mm3 > 0
         True
     """
-    cell = grid_spacing_mm(tree)
-    return largest_component(contour(field_blocks(tree, cell * np.eye(3), tree.root_mm, True), cell, tree.root_mm))
+    cell_mm = grid_spacing_mm(tree)
+    blocks = field_blocks(tree, cell_mm * np.eye(3), tree.root_mm, for_meshing=True)
+    return largest_component(contour(blocks, cell_mm, tree.root_mm))
 
 
 def case_surface(case: Case) -> Mesh:
     """Mesh every tree of a case and check the topology. Trees that touch are united, to avoid intersecting surfaces."""
     bodies = []
     for group in _touching_groups(case.pieces):
-        for body in _union_meshes(group) if len(group) > 1 else [tree_surface(group[0])]:
+        group_bodies = _union_meshes(group) if len(group) > 1 else [tree_surface(group[0])]
+        for body in group_bodies:
             try:
                 check_topology(body)
             except InputError as error:
@@ -60,90 +65,124 @@ def case_surface(case: Case) -> Mesh:
 
 
 def wall_area_mm2(tree: Tree) -> float:
-    return float(sum(2 * np.pi * b.radii_mm.mean() * (b.length_mm + b.radii_mm.max()) for b in tree.branches))
+    """Estimate the area of a tree's wall, taking each branch for a cylinder with a rounded end."""
+    areas = [
+        2 * np.pi * branch.radii_mm.mean() * (branch.length_mm + branch.radii_mm.max()) for branch in tree.branches
+    ]
+    return float(sum(areas))
 
 
 def grid_spacing_mm(tree: Tree) -> float:
     """Choose a grid spacing that resolves the tree's thin vessels and its tightest stenosis."""
-    wall_mm2 = wall_area_mm2(tree)
-    thin = np.percentile(tree.rows[:, RADIUS], 5)
-    thin = np.clip(tree.rows[:, RADIUS].min() * CELLS_PER_RADIUS, thin / 3, thin)
-    boxes_mm3 = sum(4 * b.radii_mm.max() ** 2 * (b.length_mm + 2 * b.radii_mm.max()) for b in tree.branches)
-    cell = max(thin / CELLS_PER_RADIUS, (wall_mm2 / MAX_WALL_CELLS) ** 0.5, (boxes_mm3 / MAX_LUMEN_CELLS) ** (1 / 3))
-    if tree.length_mm > MAX_LENGTH_CELLS * cell:
+    radii = tree.rows[:, RADIUS]
+    thin_radius_mm = np.percentile(radii, 5)
+    resolved_radius_mm = np.clip(radii.min() * CELLS_PER_RADIUS, thin_radius_mm / 3, thin_radius_mm)
+    boxes_mm3 = sum(
+        4 * branch.radii_mm.max() ** 2 * (branch.length_mm + 2 * branch.radii_mm.max()) for branch in tree.branches
+    )
+    cell_mm = max(
+        resolved_radius_mm / CELLS_PER_RADIUS,
+        (wall_area_mm2(tree) / MAX_WALL_CELLS) ** 0.5,
+        (boxes_mm3 / MAX_LUMEN_CELLS) ** (1 / 3),
+    )
+    if tree.length_mm > MAX_LENGTH_CELLS * cell_mm:
         raise InputError(f"{tree.name} is too long for its radii to be given a surface. Check the radii, or prune it.")
-    return float(cell)
+    return float(cell_mm)
 
 
-def _touching_groups(pieces: Sequence[Tree]) -> list[list[Tree]]:
-    spheres = []
-    for tree in pieces:
-        cell = grid_spacing_mm(tree)
-        lines = [curves.resample_by_step(b.rows[:, XYZR], max(b.radii_mm.min(), cell)) for b in tree.branches]
-        rows = np.concatenate(lines)
-        rows[:, RADIUS] = np.maximum(rows[:, RADIUS], cell) * (1.15 + BLEND_RADII / 4)
-        spheres.append(rows)
-    rows, owners = np.concatenate(spheres), np.repeat(np.arange(len(pieces)), [len(each) for each in spheres])
-    first, second = near_pairs(rows[:, XYZ], rows[:, RADIUS])
-    first, second = (each[owners[first] != owners[second]] for each in (first, second))
-    touching = curves.norm(rows[first, XYZ] - rows[second, XYZ]) < rows[first, RADIUS] + rows[second, RADIUS]
-    groups = DisjointSet(range(len(pieces)))
-    for one, other in set(zip(owners[first[touching]].tolist(), owners[second[touching]].tolist(), strict=True)):
+def _touching_groups(trees: Sequence[Tree]) -> list[list[Tree]]:
+    """Group the trees whose surfaces may touch each other."""
+    spheres_by_tree = [_covering_spheres(tree) for tree in trees]
+    spheres = np.concatenate(spheres_by_tree)
+    tree_numbers = np.repeat(np.arange(len(trees)), [len(each) for each in spheres_by_tree])
+    first, second = near_pairs(spheres[:, XYZ], spheres[:, RADIUS])
+    in_different_trees = tree_numbers[first] != tree_numbers[second]
+    first = first[in_different_trees]
+    second = second[in_different_trees]
+    touch = curves.norm(spheres[first, XYZ] - spheres[second, XYZ]) < spheres[first, RADIUS] + spheres[second, RADIUS]
+    touching_trees = set(zip(tree_numbers[first[touch]].tolist(), tree_numbers[second[touch]].tolist(), strict=True))
+    groups = DisjointSet(range(len(trees)))
+    for one, other in touching_trees:
         groups.merge(one, other)
-    return [[pieces[number] for number in sorted(group)] for group in groups.subsets()]
+    return [[trees[number] for number in sorted(group)] for group in groups.subsets()]
 
 
-def _union_meshes(trees: Sequence[Tree]) -> Iterator[Mesh]:
-    cell, origin = min(map(grid_spacing_mm, trees)), trees[0].root_mm
-    streams = (field_blocks(tree, cell * np.eye(3), origin, True) for tree in trees)
+def _covering_spheres(tree: Tree) -> Floats:
+    """Return spheres (XYZR) along a tree that are wide enough to cover its meshed surface, with its fillets."""
+    cell_mm = grid_spacing_mm(tree)
+    lines = [
+        curves.resample_by_step(branch.rows[:, XYZR], max(branch.radii_mm.min(), cell_mm)) for branch in tree.branches
+    ]
+    spheres = np.concatenate(lines)
+    spheres[:, RADIUS] = np.maximum(spheres[:, RADIUS], cell_mm) * (1.15 + BLEND_RADII / 4)
+    return spheres
 
-    def blocks() -> Iterator[tuple[Ints, Floats]]:
-        for _, same_block in groupby(merge(*streams, key=_block_index), _block_index):
-            firsts, fields = zip(*same_block, strict=True)
-            yield firsts[0], reduce(np.minimum, fields)
 
-    mesh = contour(blocks(), cell, origin)
-    bodies = vertex_components(mesh)
+def _union_meshes(trees: Sequence[Tree]) -> list[Mesh]:
+    """Mesh the union of several trees on one grid, and return each of its separate bodies."""
+    cell_mm = min(grid_spacing_mm(tree) for tree in trees)
+    origin_mm = trees[0].root_mm
+    mesh = contour(_union_blocks(trees, cell_mm, origin_mm), cell_mm, origin_mm)
+    components = vertex_components(mesh)
     # Keep the component at the top of each tree. The others are cavities enclosed between vessels.
-    tops = [tree.rows[(tree.rows[:, 2] + np.maximum(tree.rows[:, RADIUS], cell)).argmax()] for tree in trees]
-    outer = {bodies[curves.norm(mesh.points_mm - top[XYZ] - [0, 0, top[RADIUS]]).argmin()] for top in tops}
-    return (mesh.part(bodies == body) for body in sorted(outer))
+    outer_components = set()
+    for tree in trees:
+        top_row = tree.rows[(tree.rows[:, 2] + np.maximum(tree.rows[:, RADIUS], cell_mm)).argmax()]
+        top_vertex = curves.norm(mesh.points_mm - top_row[XYZ] - [0, 0, top_row[RADIUS]]).argmin()
+        outer_components.add(components[top_vertex])
+    return [mesh.part(components == component) for component in sorted(outer_components)]
+
+
+def _union_blocks(trees: Sequence[Tree], cell_mm: float, origin_mm: Floats) -> FieldBlocks:
+    """Yield the minimum of the trees' distance fields, block by block."""
+    streams = [field_blocks(tree, cell_mm * np.eye(3), origin_mm, for_meshing=True) for tree in trees]
+    for _, same_block in groupby(merge(*streams, key=_block_index), _block_index):
+        firsts, fields = zip(*same_block, strict=True)
+        yield firsts[0], reduce(np.minimum, fields)
 
 
 def _block_index(block: tuple[Ints, Floats]) -> list[int]:
-    return list(block[0].tolist())
+    first, _ = block
+    return list(first.tolist())
 
 
-def contour(blocks: Iterable[tuple[Ints, Floats]], cell_mm: float, origin_mm: Floats, clear: float = 0.01) -> Mesh:
-    """Mesh the zero level set of a blockwise field. Vertices stay `clear` cells from grid points, to avoid slivers."""
+def contour(
+    blocks: Iterable[tuple[Ints, Floats]], cell_mm: float, origin_mm: Floats, clearance_cells: float = 0.01
+) -> Mesh:
+    """Mesh the zero level set of a blockwise field.
+
+    Vertices stay `clearance_cells` away from the grid points, to avoid sliver triangles.
+    """
     image = vtkImageData()
-    image.SetDimensions((BLOCK + 1,) * 3)
-    edges = vtkFlyingEdges3D(compute_normals=False, compute_scalars=False)
-    edges.SetInputData(image)
-    edges.SetValue(0, 0.0)
+    image.SetDimensions((BLOCK_CELLS + 1,) * 3)
+    flying_edges = vtkFlyingEdges3D(compute_normals=False, compute_scalars=False)
+    flying_edges.SetInputData(image)
+    flying_edges.SetValue(0, 0.0)
+    clearance_mm = clearance_cells * cell_mm
     parts = []
     for first, field in blocks:
-        field[np.abs(field) < clear * cell_mm] = -clear * cell_mm
+        field[np.abs(field) < clearance_mm] = -clearance_mm
         if field.min() < 0 < field.max():
             image.GetPointData().SetScalars(numpy_to_vtk(field.ravel()))
-            edges.Update()
-            part = to_mesh(edges.GetOutput())
+            flying_edges.Update()
+            part = to_mesh(flying_edges.GetOutput())
             parts.append(Mesh(part.points_mm[:, ::-1] + first, part.triangles))
     mesh = _stitched(merged(parts))
     return Mesh(mesh.points_mm * cell_mm + origin_mm, mesh.triangles)
 
 
 def _stitched(mesh: Mesh) -> Mesh:
-    """Merge the duplicate vertices that adjacent blocks create on their shared faces."""
-    seam = np.flatnonzero((mesh.points_mm % BLOCK == 0).any(axis=1))
+    """Merge the duplicate vertices that adjacent blocks create on their shared faces. Points are in grid units."""
+    seam = np.flatnonzero((mesh.points_mm % BLOCK_CELLS == 0).any(axis=1))
     seam = seam[np.lexsort(mesh.points_mm[seam].T)]
-    new = np.append(True, curves.norm(np.diff(mesh.points_mm[seam], axis=0)) > 0)[: len(seam)]
-    same = np.arange(len(mesh.points_mm))
-    same[seam] = seam[new][np.cumsum(new) - 1]
-    return Mesh(mesh.points_mm, same[mesh.triangles])
+    is_first_copy = np.ones(len(seam), bool)
+    is_first_copy[1:] = curves.norm(np.diff(mesh.points_mm[seam], axis=0)) > 0
+    replacements = np.arange(len(mesh.points_mm))
+    replacements[seam] = seam[is_first_copy][np.cumsum(is_first_copy) - 1]
+    return Mesh(mesh.points_mm, replacements[mesh.triangles])
 
 
 def largest_component(mesh: Mesh) -> Mesh:
     """Keep the largest connected component, which drops the tiny cavities left where branches meet at a sharp angle."""
-    bodies = vertex_components(mesh)
-    return mesh.part(bodies == np.bincount(bodies).argmax())
+    components = vertex_components(mesh)
+    return mesh.part(components == np.bincount(components).argmax())

@@ -39,8 +39,8 @@ def test_a_fork_has_flat_square_caps_and_murrays_shares():
     assert [cap.name for cap in surface.caps] == ["inlet", "outlet_1", "outlet_2_D1_rm"]
     assert [cap.area_mm2 for cap in surface.caps] == pytest.approx(np.pi * np.array([2, 1.4, 0.7]) ** 2, rel=0.03)
     assert [cap.flow_share for cap in surface.caps] == pytest.approx([1, 8 / 9, 1 / 9], abs=0.01)
-    truths = ((0, 0, 0), (-1, 0, 0)), ((40, 15, 0), (0.8, 0.6, 0)), ((40, -15, 0), (0.8, -0.6, 0))
-    for face, (cap, (centre, normal)) in enumerate(zip(surface.caps, truths, strict=True), 2):
+    expected = ((0, 0, 0), (-1, 0, 0)), ((40, 15, 0), (0.8, 0.6, 0)), ((40, -15, 0), (0.8, -0.6, 0))
+    for face, (cap, (centre, normal)) in enumerate(zip(surface.caps, expected, strict=True), 2):
         assert cap.centre_mm == pytest.approx(centre, abs=0.05) and cap.normal == pytest.approx(normal)
         assert (curves.unit(surface.mesh.area_vectors[surface.faces == face]) @ normal).min() > 0.9999
     assert edge_lengths(surface.mesh, lambda p: p[:, 0] < 15).mean() == pytest.approx(0.8, rel=0.15)
@@ -67,7 +67,7 @@ def test_vessels_that_pass_each_other_are_kept_apart(gap):
     assert check_surface(surface_of(api.Tree((trunk, on, crossing))).mesh) == 0
 
 
-def test_a_stub_is_drawn_out_so_that_it_has_a_cap():
+def test_a_short_side_branch_is_extended_so_that_it_has_a_cap():
     parts = line((0, 0, 0), (15, 0, 0), radius=2), line((15, 0, 0), (30, 0, 0), radius=2, parent=0)
     surface = surface_of(api.Tree((*parts, line((15, 0, 0), (15, 2.2, 0), radius=0.7, parent=0))))
     assert len(surface.caps) == 3 and surface.caps[2].centre_mm[1] > 3
@@ -104,8 +104,8 @@ def test_a_throat_far_finer_than_the_first_grid_keeps_its_area():
 
 def test_flow_is_split_at_each_fork_and_a_fading_tip_starves_nothing():
     fading = line((20, 0, 0), (50, -22, 0), radius=lambda s: np.interp(s, [25, 37], [1.4, 0.3]), parent=0)
-    twigs = [line((40, 15, 0), (55, y, 0), radius=radius, parent=1) for y, radius in ((15, 1.0), (30, 0.5))]
-    shares = [cap.flow_share for cap in surface_of(api.Tree((*fork().branches[:2], fading, *twigs))).caps]
+    side_branches = [line((40, 15, 0), (55, y, 0), radius=radius, parent=1) for y, radius in ((15, 1.0), (30, 0.5))]
+    shares = [cap.flow_share for cap in surface_of(api.Tree((*fork().branches[:2], fading, *side_branches))).caps]
     assert shares == pytest.approx([1, 1 / 2, 4 / 9, 1 / 18], abs=0.01)
 
 
@@ -133,7 +133,7 @@ def test_a_real_tree_passes_and_lies_on_its_mask(data):
 
 @settings(max_examples=4)
 @given(st.integers(0, 10**6))
-def test_any_tree_gives_a_sound_surface_whose_outlets_take_all_the_flow(seed):
+def test_any_tree_gives_a_valid_surface_whose_outlets_take_all_the_flow(seed):
     tree = random_tree(np.random.default_rng(seed), depth=2, widest_fork=3)
     surface = surface_of(tree, edge_radii=0.6)
     assert check_surface(surface.mesh) >= 0 and sum(cap.flow_share for cap in surface.caps[1:]) == pytest.approx(1)
