@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from PartVesselGen.Logic.synthesis.tubes import MIN_RADIUS_VOXELS, SIDE, THICKNESS, WIDTH
-from PartVesselGen.Logic.vessels import RADIUS, XYZ, Bools, Floats, curves
+from PartVesselGen.Logic.vessels import RADIUS, XYZ, Bools, Floats, Ints, curves
 
 SLIT_CURVATURE = 0.15
 """How much a slit bows across its width, as it does under uneven tissue pressure."""
@@ -17,7 +17,8 @@ class VoxelizedLumen:
     """The signed distance to the vessel wall on a grid whose first voxel is at 0 and whose axes are R, A and S."""
 
     def __init__(self, shape: tuple[int, ...], spacing_mm: Floats) -> None:
-        self.shape, self.spacing_mm = shape, spacing_mm
+        self.shape = shape
+        self.spacing_mm = spacing_mm
         self.distance_mm = np.full(shape, 1e3 * spacing_mm.max(), np.float32)
         """Distance to the nearest wall, negative inside the lumen."""
         self.radius_mm = np.zeros(shape, np.float32)
@@ -33,65 +34,76 @@ class VoxelizedLumen:
     def inside(self) -> Bools:
         return self.distance_mm <= 0
 
-    def within(self, segments: Floats) -> Floats:
+    def segments_on_grid(self, segments: Floats) -> Floats:
         """Return the segments that reach into the grid."""
-        low, high = self._boxes(segments)
-        return segments[(low < high).all(axis=1)]
+        lows, highs = self._bounding_boxes(segments)
+        return segments[(lows < highs).all(axis=1)]
 
     def add(self, segments: Floats, contrast: float) -> None:
         """Merge tube segments with this relative contrast into the distance field."""
-        lows, highs = self._boxes(segments)
+        lows, highs = self._bounding_boxes(segments)
         radii = segments[..., RADIUS].mean(axis=1)
         # Coordinates are scaled down along axes where a vessel is under MIN_RADIUS_VOXELS, which widens it to that.
-        squeezes = np.minimum(1, radii[:, None] / (MIN_RADIUS_VOXELS * self.spacing_mm))
-        for segment, radius, squeeze, low, high in zip(segments, radii, squeezes, lows, highs, strict=True):
-            box = tuple(map(slice, low, high))
-            lines = [
-                ((np.arange(low[axis], high[axis]) * self.spacing_mm[axis] - segment[0, axis]) * squeeze[axis])
+        axis_scales = np.minimum(1, radii[:, None] / (MIN_RADIUS_VOXELS * self.spacing_mm))
+        for segment, radius, scales, low, high in zip(segments, radii, axis_scales, lows, highs, strict=True):
+            coordinates = [
+                (np.arange(low[axis], high[axis]) * self.spacing_mm[axis] - segment[0, axis]) * scales[axis]
                 for axis in range(3)
             ]
-            distances = _distances(segment, (segment[1, XYZ] - segment[0, XYZ]) * squeeze, lines) / float(squeeze.max())
-            nearer, new_contrast = distances < self.distance_mm[box], contrast * squeeze.min() * squeeze.max()
+            span = (segment[1, XYZ] - segment[0, XYZ]) * scales
+            distances = _segment_distances(segment, span, coordinates) / float(scales.max())
+            new_contrast = contrast * scales.min() * scales.max()
+
+            box = tuple(map(slice, low, high))
+            is_nearer = distances < self.distance_mm[box]
             # Where lumens overlap, the higher contrast is kept, to avoid a seam.
-            shared = np.maximum(distances, self.distance_mm[box]) < self.voxel_mm / 2
-            self.contrast[box][np.where(shared, self.contrast[box] < new_contrast, nearer)] = new_contrast
-            np.copyto(self.distance_mm[box], distances, where=nearer)
-            self.radius_mm[box][nearer] = radius
+            overlaps = np.maximum(distances, self.distance_mm[box]) < self.voxel_mm / 2
+            takes_new_contrast = np.where(overlaps, self.contrast[box] < new_contrast, is_nearer)
+            self.contrast[box][takes_new_contrast] = new_contrast
+            np.copyto(self.distance_mm[box], distances, where=is_nearer)
+            self.radius_mm[box][is_nearer] = radius
 
     def partial_volume(self, margin_mm: Floats | float = 0.0) -> Floats:
         """Return the fraction of each voxel that lies in the lumen, after dilating the lumen by `margin_mm`."""
-        depth: Floats | float = self.voxel_mm
-        if np.ptp(self.spacing_mm):  # An anisotropic voxel's depth depends on the direction of the wall's normal.
-            steps = np.sqrt(sum(np.square(np.gradient(self.distance_mm, axis=axis)) for axis in range(3)))
-            depth = np.clip(steps, self.voxel_mm, float(self.spacing_mm.max()))
-        return np.clip(0.5 - (self.distance_mm - margin_mm) / depth, 0, 1)
+        depth_mm: Floats | float = self.voxel_mm
+        if np.ptp(self.spacing_mm) > 0:  # An anisotropic voxel's depth depends on the direction of the wall's normal.
+            squared_gradient = sum(np.square(np.gradient(self.distance_mm, axis=axis)) for axis in range(3))
+            depth_mm = np.clip(np.sqrt(squared_gradient), self.voxel_mm, float(self.spacing_mm.max()))
+        return np.clip(0.5 - (self.distance_mm - margin_mm) / depth_mm, 0, 1)
 
-    def _boxes(self, segments: Floats) -> tuple[Floats, Floats]:
-        reach = segments[..., THICKNESS] + segments[..., WIDTH] + MAX_WALL_RADII * segments[..., RADIUS]
-        reach = reach[..., None] + 2.5 * self.spacing_mm
-        low = np.ceil((segments[..., XYZ] - reach).min(axis=1) / self.spacing_mm)
-        high = np.floor((segments[..., XYZ] + reach).max(axis=1) / self.spacing_mm) + 1
-        return np.clip(low, 0, self.shape).astype(int), np.clip(high, 0, self.shape).astype(int)
+    def _bounding_boxes(self, segments: Floats) -> tuple[Ints, Ints]:
+        """Return the start and stop indices of the voxels that each segment and its wall can affect."""
+        wall_reaches = segments[..., THICKNESS] + segments[..., WIDTH] + MAX_WALL_RADII * segments[..., RADIUS]
+        reaches = wall_reaches[..., None] + 2.5 * self.spacing_mm
+        lows = np.ceil((segments[..., XYZ] - reaches).min(axis=1) / self.spacing_mm)
+        highs = np.floor((segments[..., XYZ] + reaches).max(axis=1) / self.spacing_mm) + 1
+        return np.clip(lows, 0, self.shape).astype(int), np.clip(highs, 0, self.shape).astype(int)
 
 
-def _distances(segment: Floats, span: Floats, lines: list[Floats]) -> Floats:
-    """Return the signed distance to one segment. `lines` are grid coordinates from its start; `span` is its axis."""
-    x, y, z = (line.astype(np.float32) for line in np.ix_(*lines))
+def _segment_distances(segment: Floats, span: Floats, coordinates: list[Floats]) -> Floats:
+    """Return the signed distance to one segment on a grid.
+
+    `span` is the vector from the segment's start to its end. `coordinates` has the grid's positions on each axis,
+    measured from that start.
+    """
+    x, y, z = (positions.astype(np.float32) for positions in np.ix_(*coordinates))
     length = max(math.hypot(*span), curves.TINY)
 
-    def project(direction: Floats) -> Floats:
+    def component_along(direction: Floats) -> Floats:
         return x * float(direction[0]) + y * float(direction[1]) + z * float(direction[2])
 
-    def interpolate(column: int) -> Floats:
+    along = component_along(span / length)
+    fraction = np.clip(along / length, 0, 1)
+
+    def interpolated(column: int) -> Floats:
         return float(segment[0, column]) + fraction * float(segment[1, column] - segment[0, column])
 
-    along = project(span / length)
-    fraction = np.clip(along / length, 0, 1)
-    squared = x * x + y * y + z * z - (2 * along - fraction * length) * fraction * length
+    squared_distances = x * x + y * y + z * z - (2 * along - fraction * length) * fraction * length
     if segment[:, WIDTH].any():
+        # In a slit, the distance is to the nearest point of a bowed line across the axis, and not to the axis itself.
         _, sideways, upwards = curves.frames(span, segment[:, SIDE].sum(axis=0))
-        side = np.abs(project(sideways))
-        across = np.minimum(side, interpolate(WIDTH))
-        lift = SLIT_CURVATURE * across * across / interpolate(RADIUS)
-        squared -= (2 * side - across) * across + (2 * project(upwards) - lift) * lift
-    return np.sqrt(np.abs(squared)) - interpolate(THICKNESS)
+        side = np.abs(component_along(sideways))
+        nearest_side = np.minimum(side, interpolated(WIDTH))
+        bow = SLIT_CURVATURE * nearest_side * nearest_side / interpolated(RADIUS)
+        squared_distances -= (2 * side - nearest_side) * nearest_side + (2 * component_along(upwards) - bow) * bow
+    return np.sqrt(np.abs(squared_distances)) - interpolated(THICKNESS)

@@ -7,9 +7,11 @@ from typing import Any
 from PartVesselGen.Logic.runtime import InputError, option
 from PartVesselGen.Logic.runtime.options import Options, as_text, numbers
 
-MAX_VOXELS, LONGEST_SIDE = 140_000_000, 2048
+MAX_VOXELS = 140_000_000
 """A box of 512 a side fits. Making a scan takes about 50 bytes a voxel."""
+MAX_SIDE_VOXELS = 2048
 MAX_ANISOTROPY = 20
+"""The largest ratio between the sides of a voxel."""
 
 
 @dataclass(frozen=True)
@@ -26,8 +28,10 @@ class ScanRecipe:
     radius_voxels: tuple[float, ...] = ()
     """Without `scale`, each copy is scaled to a median radius in this range, so that a style suits any model."""
     fill: tuple[float, ...] = (0.0, 0.0)
+    """Copies of the vessels are added until they fill this share of the scan."""
     collapsed: float = 0.0
-    dimmest: float = 1.0
+    """The share of the larger vessels' length that is flattened."""
+    min_contrast: float = 1.0
     """The lowest contrast that a copy of the vessels may have, as a share of the highest."""
     noise: float = 1.0
     blur: float = 1.0
@@ -38,12 +42,25 @@ class ScanRecipe:
 
 
 STYLES = {
-    "ct": ScanRecipe("ct", "CT", (0.5,) * 3, scale=(1.0, 1.0)),
+    "ct": ScanRecipe(style="ct", channel="CT", spacing_mm=(0.5, 0.5, 0.5), scale=(1.0, 1.0)),
     "hipct": ScanRecipe(
-        "hipct", "HiP-CT", (0.05,) * 3, (128,) * 3, (), (1.2, 8.0), (0.02, 0.06), collapsed=0.3, dimmest=0.7
+        style="hipct",
+        channel="HiP-CT",
+        spacing_mm=(0.05, 0.05, 0.05),
+        size=(128, 128, 128),
+        radius_voxels=(1.2, 8.0),
+        fill=(0.02, 0.06),
+        collapsed=0.3,
+        min_contrast=0.7,
     ),
     "microscope": ScanRecipe(
-        "microscope", "fluorescence", (0.001, 0.001, 0.005), (256, 256, 16), (), (2, 15), (0.03, 0.35), dimmest=0.25
+        style="microscope",
+        channel="fluorescence",
+        spacing_mm=(0.001, 0.001, 0.005),
+        size=(256, 256, 16),
+        radius_voxels=(2, 15),
+        fill=(0.03, 0.35),
+        min_contrast=0.25,
     ),
 }
 
@@ -69,27 +86,39 @@ class ScanOptions(Options):
     )
     size: Any = option(
         "Cut a box of this size at a random place on the vessels.",
-        (), metavar="VOXELS[,V,V]", parse=numbers(3), within=(8, LONGEST_SIDE),
-    )  # fmt: skip
+        (),
+        metavar="VOXELS[,V,V]",
+        parse=numbers(3),
+        within=(8, MAX_SIDE_VOXELS),
+    )
     scale: Any = option(
         "Multiply the vessels' size by this, or by a draw from a range.",
-        (), metavar="F[,F]", parse=numbers(2), within=(1e-4, 1000),
-    )  # fmt: skip
+        (),
+        metavar="F[,F]",
+        parse=numbers(2),
+        within=(1e-4, 1000),
+    )
     fill: Any = option(
         "Add rotated copies of the vessels until they fill this share of the scan; 0 gives one copy.",
-        (), metavar="SHARE[,SHARE]", parse=numbers(2), within=(0, 0.5),
-    )  # fmt: skip
+        (),
+        metavar="SHARE[,SHARE]",
+        parse=numbers(2),
+        within=(0, 0.5),
+    )
     collapsed: float | None = option("The share of the larger vessels' length to flatten.", None, within=(0, 1))
     noise: float = option("Multiplies the style's noise.", 1.0, within=(0, 10))
     blur: float = option("Multiplies the style's blur.", 1.0, within=(0, 10))
 
     def recipe(self) -> ScanRecipe:
-        """The style's recipe, with the options that were given in place of its own values."""
+        """Return the style's recipe, with the options that were given in place of its own values."""
         if any(side % 1 for side in self.size):
             raise InputError(f"`size` is {as_text(self.size)}. Give whole numbers of voxels.")
         given = ScanOptions.taken_from(self).changed()
-        given |= {name: tuple(sorted(given[name])) for name in ("scale", "fill") if name in given}
-        given |= {"size": tuple(map(int, self.size))} if self.size else {}
+        for name in ("scale", "fill"):
+            if name in given:
+                given[name] = tuple(sorted(given[name]))
+        if self.size:
+            given["size"] = tuple(int(side) for side in self.size)
         recipe = replace(STYLES[self.style], **given, coarsens=not self.spacing_mm)
         if max(recipe.spacing_mm) > MAX_ANISOTROPY * min(recipe.spacing_mm):
             raise InputError(

@@ -12,98 +12,146 @@ from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.synthesis import tubes
 from PartVesselGen.Logic.synthesis.appearance import render
 from PartVesselGen.Logic.synthesis.lumen import VoxelizedLumen
-from PartVesselGen.Logic.synthesis.options import LONGEST_SIDE, MAX_VOXELS, ScanRecipe
+from PartVesselGen.Logic.synthesis.options import MAX_SIDE_VOXELS, MAX_VOXELS, ScanRecipe
 from PartVesselGen.Logic.vessels import RADIUS, XYZ, Case, Floats, LabelVolume, curves
 
 MAX_COPIES = 100
+"""The most copies of the vessels that are placed to fill a box."""
 MARGIN_VOXELS = 6
+"""The background on each side of a whole case."""
 TARGET_VOXELS = 10_000_000
 """The default spacing is coarsened to keep a whole case to about this many voxels, which take a few seconds."""
 MIN_MEDIAN_RADIUS_VOXELS = 0.2
 """Below this median radius the vessels would all but vanish in the scan."""
-_LAYOUT, _APPEARANCE = 801, 802
-"""Keys that give the layout and the appearance random streams independent of each other and of the generator."""
+_LAYOUT_STREAM = 801
+"""The key that gives the layout a random stream independent of the appearance's and the generator's."""
+_APPEARANCE_STREAM = 802
+"""The same key for the appearance."""
 
 
 def synthesize_pair(case: Case, recipe: ScanRecipe, seed: int, number: int) -> tuple[sitk.Image, sitk.Image, Row]:
     """Return a synthetic scan of the case, its label map, and a table row of the sampled parameters."""
-    lumen, origin, row = lay_out(case, recipe, np.random.default_rng([seed, number, _LAYOUT]))
-    if not 0 < row["vessel_share"] < 1:
+    lumen, origin_mm, layout_row = lay_out(case, recipe, np.random.default_rng([seed, number, _LAYOUT_STREAM]))
+    if not 0 < layout_row["vessel_share"] < 1:
         raise InputError("the box is all vessel, or holds none. Change `scale`, or raise `size`.")
-    values, parameters = render(lumen, recipe, np.random.default_rng([seed, number, _APPEARANCE]))
-    axes = np.diag(lumen.spacing_mm)[::-1]
-    scan, label = (to_image(LabelVolume(each.T, axes, origin)) for each in (values, lumen.inside.view(np.uint8)))
-    grid = {"size": " ".join(map(str, lumen.shape)), "spacing_mm": " ".join(f"{mm:g}" for mm in lumen.spacing_mm)}
-    return scan, label, {"style": recipe.style} | grid | row | parameters
+    values, parameters = render(lumen, recipe, np.random.default_rng([seed, number, _APPEARANCE_STREAM]))
+    axes_mm = np.diag(lumen.spacing_mm)[::-1]
+    scan = to_image(LabelVolume(values.T, axes_mm, origin_mm))
+    label = to_image(LabelVolume(lumen.inside.view(np.uint8).T, axes_mm, origin_mm))
+    row = {
+        "style": recipe.style,
+        "size": " ".join(str(count) for count in lumen.shape),
+        "spacing_mm": " ".join(f"{mm:g}" for mm in lumen.spacing_mm),
+        **layout_row,
+        **parameters,
+    }
+    return scan, label, row
 
 
 def lay_out(case: Case, recipe: ScanRecipe, rng: np.random.Generator) -> tuple[VoxelizedLumen, Floats, Row]:
     """Return the voxelized lumen, the RAS position of its first voxel, and a table row of the sampled parameters."""
-    size, spacing, radius = recipe.size, _spacing(case, recipe), tubes.median_radius_mm(case)
-    scales = recipe.scale or tuple(voxels * spacing.min() / radius for voxels in recipe.radius_voxels)
-    _check_scales(radius * np.array(scales), spacing, size)
-    # Slits need short segments to open smoothly. Those are slower, and gain nothing below a voxel or two.
-    voxel_radii = spacing.min() / (radius * scales[1])
-    step = voxel_radii if recipe.keeps_lesions else max(0.7 if recipe.collapsed else 1.5, 2 * voxel_radii)
-    segments = tubes.segments_of(case, step)
-    fill, copies, lumen, origin = rng.uniform(recipe.fill[0], recipe.fill[1]), [], None, np.zeros(3)
-    collapsed = filled = 0.0
-    while lumen is None or (filled < fill and len(copies) < MAX_COPIES):
-        scale = math.exp(rng.uniform(*np.log(scales)))
-        rotation = Rotation.from_quat(rng.normal(size=4)).as_matrix() if fill else np.eye(3)
+    spacing = _spacing_mm(case, recipe)
+    radius_mm = tubes.median_radius_mm(case)
+    scale_range = recipe.scale or tuple(voxels * spacing.min() / radius_mm for voxels in recipe.radius_voxels)
+    _check_scaled_radii(radius_mm * np.array(scale_range), spacing, recipe.size)
+    voxel_radii = spacing.min() / (radius_mm * scale_range[1])
+    segments = tubes.segments_of(case, _segment_length_radii(recipe, voxel_radii))
+    target_share = rng.uniform(recipe.fill[0], recipe.fill[1])
+
+    lumen = None
+    origin_mm = np.zeros(3)
+    scales: list[float] = []
+    segment_count = 0
+    collapsed_count = 0
+    vessel_share = 0.0
+    while lumen is None or (vessel_share < target_share and len(scales) < MAX_COPIES):
+        scale = math.exp(rng.uniform(*np.log(scale_range)))
+        rotation = Rotation.from_quat(rng.normal(size=4)).as_matrix() if target_share else np.eye(3)
         copy = tubes.transformed(segments, rotation, scale, np.zeros(3))
-        shape, corner = _random_box(copy, size, spacing, rng, lumen is None) if size else _enclosing_box(copy, spacing)
-        if lumen is None:
-            lumen, origin = VoxelizedLumen(shape, spacing), corner
+        if recipe.size:
+            shape = recipe.size
+            corner_mm = _random_corner(copy, shape, spacing, rng, is_centred=lumen is None)
+        else:
+            shape, corner_mm = _enclosing_box(copy, spacing)
+        if lumen is None:  # The first copy keeps its place, and the others are moved into its box.
+            lumen = VoxelizedLumen(shape, spacing)
+            origin_mm = corner_mm
         copy = tubes.collapse(copy, recipe.collapsed, spacing.max(), rng)
-        copy = lumen.within(tubes.transformed(copy, np.eye(3), 1, -corner))
-        lumen.add(copy, recipe.dimmest ** rng.random())
-        copies.append((scale, len(copy)))
-        collapsed += np.count_nonzero(copy[:, 0, tubes.WIDTH] > 0.4 * copy[:, 0, RADIUS])
-        filled = np.count_nonzero(lumen.inside) / math.prod(shape)
-    used, counts = zip(*copies, strict=True)
-    row = {"copies": len(copies), "least_scale": min(used), "most_scale": max(used), "fill": fill}
-    return lumen, origin, row | {"vessel_share": float(filled), "collapsed_share": float(collapsed / sum(counts))}
+        copy = lumen.segments_on_grid(tubes.transformed(copy, np.eye(3), 1, -corner_mm))
+        lumen.add(copy, contrast=recipe.min_contrast ** rng.random())
+
+        scales.append(scale)
+        segment_count += len(copy)
+        collapsed_count += int(np.count_nonzero(copy[:, 0, tubes.WIDTH] > 0.4 * copy[:, 0, RADIUS]))
+        vessel_share = np.count_nonzero(lumen.inside) / math.prod(shape)
+
+    row = {
+        "copies": len(scales),
+        "least_scale": min(scales),
+        "most_scale": max(scales),
+        "fill": target_share,
+        "vessel_share": float(vessel_share),
+        "collapsed_share": collapsed_count / segment_count,
+    }
+    return lumen, origin_mm, row
 
 
-def _spacing(case: Case, recipe: ScanRecipe) -> Floats:
+def _spacing_mm(case: Case, recipe: ScanRecipe) -> Floats:
+    """Return the recipe's spacing, coarsened in steps of a tenth if it allows that and the whole case is large."""
     spacing = np.array(recipe.spacing_mm)
     if not recipe.coarsens or recipe.size:
         return spacing
-    sides = np.ptp(np.concatenate([tree.rows[:, XYZ] for tree in case.pieces]), axis=0) * recipe.scale[1]
-    return spacing * max(1, math.ceil(10 * ((sides / spacing).prod() / TARGET_VOXELS) ** (1 / 3)) / 10)
+    points = np.concatenate([tree.rows[:, XYZ] for tree in case.pieces])
+    sides_mm = np.ptp(points, axis=0) * recipe.scale[1]
+    coarsening = ((sides_mm / spacing).prod() / TARGET_VOXELS) ** (1 / 3)
+    return spacing * max(1, math.ceil(10 * coarsening) / 10)
 
 
-def _check_scales(radii_mm: Floats, spacing: Floats, size: tuple[int, ...]) -> None:
-    if radii_mm[0] < MIN_MEDIAN_RADIUS_VOXELS * spacing.min():
+def _segment_length_radii(recipe: ScanRecipe, voxel_radii: float) -> float:
+    """Return the length of a tube segment, given the size of a voxel. Both are in median radii."""
+    if recipe.keeps_lesions:
+        return voxel_radii
+    # Slits need short segments to open smoothly. Those are slower, and gain nothing below a voxel or two.
+    length_radii = 0.7 if recipe.collapsed else 1.5
+    return max(length_radii, 2 * voxel_radii)
+
+
+def _check_scaled_radii(radius_range_mm: Floats, spacing: Floats, size: tuple[int, ...]) -> None:
+    """Refuse scales at which the median radius would be far below a voxel, or far above the box."""
+    smallest, largest = radius_range_mm
+    if smallest < MIN_MEDIAN_RADIUS_VOXELS * spacing.min():
         raise InputError(
-            f"the vessels' radius of {radii_mm[0]:.2g} mm is far below a voxel. Lower `spacing_mm`, or raise `scale`."
+            f"the vessels' radius of {smallest:.2g} mm is far below a voxel. Lower `spacing_mm`, or raise `scale`."
         )
-    if size and radii_mm[1] > 2 * (spacing * size).max():
+    if size and largest > 2 * (spacing * size).max():
         raise InputError(
-            f"the vessels' radius of {radii_mm[1]:.2g} mm is more than the box. Lower `scale`, or raise `size`."
+            f"the vessels' radius of {largest:.2g} mm is more than the box. Lower `scale`, or raise `size`."
         )
 
 
-def _random_box(
-    segments: Floats, size: tuple[int, ...], spacing: Floats, rng: np.random.Generator, central: bool
-) -> tuple[tuple[int, ...], Floats]:
-    """Return the shape and corner of a box that contains a random point of the vessels."""
-    sides = (np.array(size) - 1) * spacing
-    position = rng.uniform(0.3, 0.7, 3) if central else rng.random(3)
+def _random_corner(
+    segments: Floats, size: tuple[int, ...], spacing: Floats, rng: np.random.Generator, is_centred: bool
+) -> Floats:
+    """Return the corner of a box that contains a random point of the vessels, near its middle if `is_centred`."""
+    sides_mm = (np.array(size) - 1) * spacing
+    position_in_box = rng.uniform(0.3, 0.7, 3) if is_centred else rng.random(3)
     # Points are weighted by the vessel's chord through the box, or a thin stack would show mostly cross-sections.
     directions = curves.unit(segments[:, 1, XYZ] - segments[:, 0, XYZ])
-    chords = 1 / np.maximum((np.abs(directions) / sides).max(axis=1), 0.5 / sides.max())
-    return size, segments[rng.choice(len(segments), p=chords**2 / (chords**2).sum()), 0, XYZ] - position * sides
+    chords_mm = 1 / np.maximum((np.abs(directions) / sides_mm).max(axis=1), 0.5 / sides_mm.max())
+    chosen = rng.choice(len(segments), p=chords_mm**2 / (chords_mm**2).sum())
+    return segments[chosen, 0, XYZ] - position_in_box * sides_mm
 
 
 def _enclosing_box(segments: Floats, spacing: Floats) -> tuple[tuple[int, ...], Floats]:
+    """Return the shape and corner of a box that holds all the segments, with a margin."""
     margin = 1.6 * segments[..., RADIUS].max() + MARGIN_VOXELS * spacing  # A slit reaches 1.6 radii to each side.
-    low, high = segments[..., XYZ].min(axis=(0, 1)) - margin, segments[..., XYZ].max(axis=(0, 1)) + margin
+    low = segments[..., XYZ].min(axis=(0, 1)) - margin
+    high = segments[..., XYZ].max(axis=(0, 1)) + margin
     counts = np.ceil((high - low) / spacing)
-    if counts.prod() > MAX_VOXELS or counts.max() > LONGEST_SIDE:
+    if counts.prod() > MAX_VOXELS or counts.max() > MAX_SIDE_VOXELS:
+        size_text = " x ".join(f"{count:.0f}" for count in counts)
         raise InputError(
-            f"the whole case needs {' x '.join(f'{count:.0f}' for count in counts)} voxels, over the limit of "
-            f"{MAX_VOXELS:,} and {LONGEST_SIDE} a side. Cut a box with `size`, or raise `spacing_mm`."
+            f"the whole case needs {size_text} voxels, over the limit of "
+            f"{MAX_VOXELS:,} and {MAX_SIDE_VOXELS} a side. Cut a box with `size`, or raise `spacing_mm`."
         )
-    return tuple(map(int, counts)), low
+    return tuple(int(count) for count in counts), low

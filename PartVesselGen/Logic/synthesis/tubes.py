@@ -6,11 +6,15 @@ THICKNESS of a line that extends WIDTH to each side of the axis: a circle if the
 
 import numpy as np
 
-from PartVesselGen.Logic.vessels import BRIDGED, RADIUS, XYZ, Case, Floats, curves
+from PartVesselGen.Logic.vessels import BRIDGED, RADIUS, XYZ, XYZR, Case, Floats, curves
 from PartVesselGen.Logic.vessels.chains import chains_of
 
-THICKNESS, WIDTH, SIDE = 4, 5, slice(6, 9)
-"""Columns after XYZ and RADIUS at each end of a segment. SIDE is the unit vector along the slit's width."""
+THICKNESS = 4
+"""The column, after XYZ and RADIUS, with half the cross-section's thickness in mm. In a round tube it is the radius."""
+WIDTH = 5
+"""The column with the length in mm of a slit's middle line on each side of the axis."""
+SIDE = slice(6, 9)
+"""The columns with the unit vector along a slit's width."""
 
 MIN_RADIUS_VOXELS = 0.71
 """Half a pixel's diagonal. A thinner tube could pass between voxel centres, which would disconnect its label."""
@@ -18,19 +22,31 @@ SLIT_THICKNESS = 0.15
 """Half-thickness of a fully collapsed vessel, as a fraction of its radius."""
 COLLAPSE_WAVELENGTH_RADII = 30
 """Typical distance between collapsed stretches of vessel, in median radii."""
+PRESSURE_WAVES = 6
+"""The number of plane waves that add up to the random pressure which collapses vessels."""
 
 
-def segments_of(case: Case, step: float) -> Floats:
-    """Split a case's centerlines into round tube segments, each about `step` median radii long. Gaps stay open."""
-    length, segments = step * median_radius_mm(case), []
-    for chain in (chain for tree in case.pieces for chain in chains_of(tree)):
-        # Smoothing hides the polyline's corners, which would show when the case is scaled up.
-        rows = curves.smooth(curves.resample_by_step(chain.rows[:, : BRIDGED + 1], length), 0.7)
-        rows, is_gap = rows[:, :4], rows[:, BRIDGED] > 0.5
-        sides = curves.parallel_transport(curves.unit(np.gradient(rows[:, XYZ], axis=0)))
-        rows = np.column_stack([rows, rows[:, RADIUS], np.zeros(len(rows)), sides])
-        segments.append(np.stack([rows[:-1], rows[1:]], axis=1)[~(is_gap[:-1] | is_gap[1:])])
+def segments_of(case: Case, step_radii: float) -> Floats:
+    """Split a case's centerlines into round tube segments, each about `step_radii` median radii long.
+
+    Bridged gaps get no segments, so they stay open.
+    """
+    step_mm = step_radii * median_radius_mm(case)
+    segments = []
+    for tree in case.pieces:
+        for chain in chains_of(tree):
+            segments.append(_chain_segments(chain.rows, step_mm))
     return np.concatenate(segments)
+
+
+def _chain_segments(rows: Floats, step_mm: float) -> Floats:
+    # Smoothing hides the polyline's corners, which would show when the case is scaled up.
+    rows = curves.smooth(curves.resample_by_step(rows[:, : BRIDGED + 1], step_mm), 0.7)
+    sides = curves.parallel_transport(curves.unit(np.gradient(rows[:, XYZ], axis=0)))
+    ends = np.column_stack([rows[:, XYZR], rows[:, RADIUS], np.zeros(len(rows)), sides])
+    is_gap = rows[:, BRIDGED] > 0.5
+    touches_gap = is_gap[:-1] | is_gap[1:]
+    return np.stack([ends[:-1], ends[1:]], axis=1)[~touches_gap]
 
 
 def median_radius_mm(case: Case) -> float:
@@ -38,6 +54,7 @@ def median_radius_mm(case: Case) -> float:
 
 
 def transformed(segments: Floats, rotation: Floats, scale: float, shift_mm: Floats) -> Floats:
+    """Return the segments scaled, then rotated, and then shifted."""
     result = segments * scale
     result[..., XYZ] = result[..., XYZ] @ rotation.T + shift_mm
     result[..., SIDE] = segments[..., SIDE] @ rotation.T
@@ -48,19 +65,27 @@ def collapse(segments: Floats, fraction: float, voxel_mm: float, rng: np.random.
     """Flatten `fraction` of the larger vessels' length into slits, preserving the perimeter of the wall."""
     radii = segments[..., RADIUS]
     median_radius = float(np.median(radii))
-    collapsible = _smoothstep((radii / voxel_mm - 1.5) / 1.0) * _smoothstep((radii / median_radius - 0.6) / 0.3)
-    # The random pressure field depends only on position, so the vessels at a bifurcation collapse together.
-    waves = curves.unit(rng.normal(size=(6, 3))) * 2 * np.pi / (COLLAPSE_WAVELENGTH_RADII * median_radius)
-    pressure = np.sin(segments[..., XYZ] @ waves.T + rng.uniform(0, 2 * np.pi, 6)).sum(axis=-1)
-    if not fraction or not (collapsible > 0.5).any():
+    # A vessel can collapse if it is large both in voxels and beside the other vessels.
+    collapsibility = _smoothstep(radii / voxel_mm - 1.5) * _smoothstep((radii / median_radius - 0.6) / 0.3)
+    can_collapse = collapsibility > 0.5
+    pressure = _random_pressure(segments[..., XYZ], COLLAPSE_WAVELENGTH_RADII * median_radius, rng)
+    if not fraction or not can_collapse.any():
         return segments
-    limit = np.quantile(pressure[collapsible > 0.5], 1 - fraction) if fraction < 1 else -np.inf
-    flatness = collapsible * _smoothstep(0.5 + (pressure - limit) / 1.5)
-    slit = np.minimum(np.maximum(SLIT_THICKNESS * radii, MIN_RADIUS_VOXELS * voxel_mm), radii)
+
+    threshold = np.quantile(pressure[can_collapse], 1 - fraction) if fraction < 1 else -np.inf
+    flatness = collapsibility * _smoothstep(0.5 + (pressure - threshold) / 1.5)
+    slit_thickness = np.minimum(np.maximum(SLIT_THICKNESS * radii, MIN_RADIUS_VOXELS * voxel_mm), radii)
     result = segments.copy()
-    result[..., THICKNESS] = radii + flatness * (slit - radii)
+    result[..., THICKNESS] = radii + flatness * (slit_thickness - radii)
     result[..., WIDTH] = np.pi / 2 * (radii - result[..., THICKNESS])
     return result
+
+
+def _random_pressure(points_mm: Floats, wavelength_mm: float, rng: np.random.Generator) -> Floats:
+    """Sample a smooth random field. It depends only on position, so the vessels at a bifurcation collapse together."""
+    wave_vectors = curves.unit(rng.normal(size=(PRESSURE_WAVES, 3))) * 2 * np.pi / wavelength_mm
+    phases = rng.uniform(0, 2 * np.pi, PRESSURE_WAVES)
+    return np.sin(points_mm @ wave_vectors.T + phases).sum(axis=-1)
 
 
 def _smoothstep(values: Floats) -> Floats:
