@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from itertools import product
 
 import numpy as np
@@ -13,59 +14,105 @@ from PartVesselGen.Logic.formats.blocks import BlockMap, Box, VoxelArray
 from PartVesselGen.Logic.scoring.overlap import OverlapSummary, ratio
 from PartVesselGen.Logic.vessels import Bools, Floats, Ints
 
-HALO = 24
-"""Block halo in voxels. A cut distorts a skeleton for about one radius, so thinner vessels are not affected."""
-RadiusBins = dict[int, tuple[int, int]]
-"""Maps k to the (true-positive, total) counts of reference voxels whose radius is from 2**k to 2**(k + 1) mm."""
+HALO_VOXELS = 24
+"""The halo around a block. A cut distorts a skeleton for about one radius, so thinner vessels are not affected."""
+
+
+@dataclass
+class CenterlineCounts:
+    """The voxel counts behind clDice and the recall by radius, for one block or summed over blocks."""
+
+    predicted_skeleton: int = 0
+    predicted_skeleton_in_reference: int = 0
+    reference_skeleton: int = 0
+    reference_skeleton_in_prediction: int = 0
+    reference_by_radius: Counter[int] = field(default_factory=Counter)
+    """Maps k to the number of reference voxels whose vessel radius is from 2**k to 2**(k + 1) mm."""
+    found_by_radius: Counter[int] = field(default_factory=Counter)
+    """The same for the reference voxels that are also in the prediction."""
+
+    def add(self, other: "CenterlineCounts") -> None:
+        self.predicted_skeleton += other.predicted_skeleton
+        self.predicted_skeleton_in_reference += other.predicted_skeleton_in_reference
+        self.reference_skeleton += other.reference_skeleton
+        self.reference_skeleton_in_prediction += other.reference_skeleton_in_prediction
+        self.reference_by_radius.update(other.reference_by_radius)
+        self.found_by_radius.update(other.found_by_radius)
 
 
 def centerline_scores(
     predicted: VoxelArray, reference: VoxelArray, overlap: OverlapSummary, spacing_mm: Floats, edge: int, run: BlockMap
 ) -> tuple[float, list[dict[str, float]]]:
     """Return clDice, and the recall of the reference voxels in each bin of vessel radius."""
-    if not (boxes := overlap.predicted.vessel + overlap.reference.vessel):
+    vessel_boxes = overlap.predicted.vessel + overlap.reference.vessel
+    if not vessel_boxes:
         return 1.0, []
-    calls = [(predicted, reference, box, spacing_mm) for box in _tiles_over(boxes, edge)]
-    hits, found, total = np.zeros((2, 2), np.int64), Counter[int](), Counter[int]()
-    for block_hits, bins in run(_centerlines_in_block, calls, "Centerlines"):
-        hits += block_hits
-        for key, (block_found, block_total) in bins.items():
-            found[key] += block_found
-            total[key] += block_total
+    calls = [(predicted, reference, box, spacing_mm) for box in _tiles_over(vessel_boxes, edge)]
+    counts = CenterlineCounts()
+    for block_counts in run(_count_in_block, calls, "Centerlines"):
+        counts.add(block_counts)
+
     # An object much wider than the halo may have no skeleton in any block. Voxel precision or recall is used then.
-    counts = overlap.counts
-    precision = ratio(int(hits[0, 0]), int(hits[0, 1]), ratio(counts.tp, counts.tp + counts.fp, 0.0))
-    recall = ratio(int(hits[1, 0]), int(hits[1, 1]), ratio(counts.tp, counts.tp + counts.fn, 0.0))
-    rows = [
-        {"from_mm": 2.0**key, "to_mm": 2.0 ** (key + 1), "voxels": total[key], "recall": found[key] / total[key]}
-        for key in sorted(total)
-    ]
-    return ratio(2 * precision * recall, precision + recall, 0.0), rows
+    confusion = overlap.counts
+    voxel_precision = ratio(confusion.tp, confusion.tp + confusion.fp, 0.0)
+    voxel_recall = ratio(confusion.tp, confusion.tp + confusion.fn, 0.0)
+    precision = ratio(counts.predicted_skeleton_in_reference, counts.predicted_skeleton, voxel_precision)
+    recall = ratio(counts.reference_skeleton_in_prediction, counts.reference_skeleton, voxel_recall)
+    cldice = ratio(2 * precision * recall, precision + recall, 0.0)
+
+    rows = []
+    for power, voxels in sorted(counts.reference_by_radius.items()):
+        found = counts.found_by_radius[power]
+        rows.append({"from_mm": 2.0**power, "to_mm": 2.0 ** (power + 1), "voxels": voxels, "recall": found / voxels})
+    return cldice, rows
 
 
 def _tiles_over(boxes: Sequence[Box], edge: int) -> list[Box]:
     """Return blocks that cover `boxes`, aligned to their bounding box so that cropping does not change the score."""
     extent = blocks.enclosing(boxes)
-    spans = ((np.array(boxes) - extent[0] - [[0], [1]]) // edge).transpose(0, 2, 1).tolist()
-    places = sorted({place for span in spans for place in product(*(range(low, high + 1) for low, high in span))})
-    return [blocks.common(extent, extent[0] + edge * (np.array(place) + np.c_[0:2])) for place in places]
+    positions: set[tuple[int, ...]] = set()
+    for start, stop in boxes:
+        first_block = ((start - extent[0]) // edge).tolist()
+        last_block = ((stop - 1 - extent[0]) // edge).tolist()
+        ranges = [range(first, last + 1) for first, last in zip(first_block, last_block, strict=True)]
+        positions.update(product(*ranges))
+    tiles = []
+    for position in sorted(positions):
+        corner = extent[0] + edge * np.array(position)
+        tiles.append(blocks.common(extent, np.array([corner, corner + edge])))
+    return tiles
 
 
-def _centerlines_in_block(
-    predicted: VoxelArray, reference: VoxelArray, box: Box, spacing_mm: Floats
-) -> tuple[Ints, RadiusBins]:
-    """Return each mask's (inside the other mask, total) skeleton voxel counts, and the radius bins, for one block."""
-    window = blocks.grown(box, HALO)
-    core, masks = box - window[0], [blocks.read_mask(voxels, window) for voxels in (predicted, reference)]
-    hits, skeletons = np.zeros((2, 2), int), [_skeleton(mask, core) for mask in masks]
-    for row, skeleton, other in zip(hits, skeletons, masks[::-1], strict=True):
-        in_core = skeleton[((skeleton >= core[0]) & (skeleton < core[1])).all(axis=1)]
-        row[:] = other[tuple(in_core.T)].sum(), len(in_core)
-    if not len(voxels := blocks.indices(masks[1][blocks.slices(core)]) + core[0]):
-        return hits, {}
-    keys = np.floor(np.log2(_radii_mm(voxels, masks[1], skeletons[1], spacing_mm)) + 1e-6).astype(int)
-    found = masks[0][tuple(voxels.T)]
-    return hits, {int(key): (int(found[keys == key].sum()), int((keys == key).sum())) for key in np.unique(keys)}
+def _count_in_block(predicted: VoxelArray, reference: VoxelArray, box: Box, spacing_mm: Floats) -> CenterlineCounts:
+    """Skeletonise both masks in a block and its halo, and count the voxels of the block itself."""
+    window = blocks.grown(box, HALO_VOXELS)
+    core = box - window[0]
+    predicted_mask = blocks.read_mask(predicted, window)
+    reference_mask = blocks.read_mask(reference, window)
+    reference_skeleton = _skeleton(reference_mask, core)
+    predicted_in_core = _voxels_within(_skeleton(predicted_mask, core), core)
+    reference_in_core = _voxels_within(reference_skeleton, core)
+    counts = CenterlineCounts(
+        predicted_skeleton=len(predicted_in_core),
+        predicted_skeleton_in_reference=int(reference_mask[tuple(predicted_in_core.T)].sum()),
+        reference_skeleton=len(reference_in_core),
+        reference_skeleton_in_prediction=int(predicted_mask[tuple(reference_in_core.T)].sum()),
+    )
+
+    voxels = blocks.indices(reference_mask[blocks.slices(core)]) + core[0]
+    if len(voxels):
+        radii_mm = _radii_mm(voxels, reference_mask, reference_skeleton, spacing_mm)
+        powers = np.floor(np.log2(radii_mm) + 1e-6).astype(int)
+        is_found = predicted_mask[tuple(voxels.T)]
+        for power in np.unique(powers).tolist():
+            in_bin = powers == power
+            counts.reference_by_radius[power] = int(in_bin.sum())
+            counts.found_by_radius[power] = int(is_found[in_bin].sum())
+    return counts
+
+
+def _voxels_within(voxels: Ints, box: Box) -> Ints:
+    return voxels[((voxels >= box[0]) & (voxels < box[1])).all(axis=1)]
 
 
 def _skeleton(mask: Bools, core: Box) -> Ints:
@@ -74,16 +121,22 @@ def _skeleton(mask: Bools, core: Box) -> Ints:
     Thinning breaks the tie in a vessel of even width towards one side. So each component is thinned from opposite
     corners, and a voxel that is in both skeletons is listed twice.
     """
-    skeletons = [np.zeros((0, 3), int)]
-    if not mask[blocks.slices(core)].any() or (bbox := blocks.bounding_box(mask)) is None:
-        return skeletons[0]
-    labels = ndimage.label(mask[blocks.slices(bbox)], np.ones((3, 3, 3)))[0]
-    objects = ndimage.find_objects(labels)
-    inner = labels[blocks.slices((core - bbox[0]).clip(0))]
-    for number in np.unique(inner[inner > 0]):
-        component = labels[objects[number - 1]] == number
-        corner = bbox[0] + [part.start for part in objects[number - 1]]
-        skeletons += [corner + _thinned(component), corner + component.shape - 1 - _thinned(np.flip(component))]
+    no_voxels = np.zeros((0, 3), int)
+    if not mask[blocks.slices(core)].any():
+        return no_voxels
+    bounds = blocks.bounding_box(mask)
+    assert bounds is not None
+    labels, _ = ndimage.label(mask[blocks.slices(bounds)], np.ones((3, 3, 3)))
+    component_slices = ndimage.find_objects(labels)
+    labels_in_core = labels[blocks.slices((core - bounds[0]).clip(0))]
+    skeletons = [no_voxels]
+    for number in np.unique(labels_in_core[labels_in_core > 0]):
+        slices = component_slices[number - 1]
+        component = labels[slices] == number
+        first_corner = bounds[0] + [part.start for part in slices]
+        last_corner = first_corner + component.shape - 1
+        skeletons.append(first_corner + _thinned(component))
+        skeletons.append(last_corner - _thinned(np.flip(component)))
     return np.concatenate(skeletons)
 
 
@@ -91,12 +144,15 @@ def _thinned(component: Bools) -> Ints:
     """Return a component's skeleton or, if its width is even and nothing is left, each section's deepest voxel."""
     from skimage.morphology import skeletonize
 
-    if len(skeleton := blocks.indices(skeletonize(np.ascontiguousarray(component)))):
+    skeleton = blocks.indices(skeletonize(np.ascontiguousarray(component)))
+    if len(skeleton):
         return skeleton
     voxels = blocks.indices(component)
     depths = ndimage.distance_transform_cdt(np.pad(component, 1), "taxicab")[tuple(voxels.T + 1)]
-    voxels = voxels[np.argsort(-depths, kind="stable")]
-    return voxels[np.unique(voxels[:, np.argmax(component.shape)], return_index=True)[1]]
+    deepest_first = voxels[np.argsort(-depths, kind="stable")]
+    longest_axis = np.argmax(component.shape)
+    _, first_of_section = np.unique(deepest_first[:, longest_axis], return_index=True)
+    return deepest_first[first_of_section]
 
 
 def _radii_mm(voxels: Ints, mask: Bools, skeleton: Ints, spacing: Floats) -> Floats:
@@ -104,11 +160,13 @@ def _radii_mm(voxels: Ints, mask: Bools, skeleton: Ints, spacing: Floats) -> Flo
 
     Using the nearest skeleton point instead would assign a thick vessel's wall to its thin side branches.
     """
-    boundary = blocks.indices(blocks.surface_voxels(np.pad(~mask, 1, constant_values=True)))
-    if not len(boundary):
-        return np.full(len(voxels), HALO * spacing.min())
-    depths = KDTree(boundary * spacing, balanced_tree=False).query(skeleton * spacing)[0]
+    background_surface = blocks.indices(blocks.surface_voxels(np.pad(~mask, 1, constant_values=True)))
+    if not len(background_surface):
+        return np.full(len(voxels), HALO_VOXELS * spacing.min())
+    ball_radii, _ = KDTree(background_surface * spacing, balanced_tree=False).query(skeleton * spacing)
     # A fourth coordinate turns power distance into Euclidean distance. The 1e-6 breaks ties towards the larger ball.
-    lifted = np.column_stack([skeleton * spacing, np.sqrt(depths.max() ** 2 - depths**2) * (1 + 1e-6)])
-    owners = KDTree(lifted).query(np.column_stack([voxels * spacing, np.zeros(len(voxels))]))[1]
-    return depths[owners] - spacing.min() / 2  # The wall lies half a voxel short of the background's centres.
+    fourth_coordinates = np.sqrt(ball_radii.max() ** 2 - ball_radii**2) * (1 + 1e-6)
+    ball_search = KDTree(np.column_stack([skeleton * spacing, fourth_coordinates]))
+    _, nearest_balls = ball_search.query(np.column_stack([voxels * spacing, np.zeros(len(voxels))]))
+    # The wall lies half a voxel short of the background's centres.
+    return ball_radii[nearest_balls] - spacing.min() / 2

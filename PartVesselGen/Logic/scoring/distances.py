@@ -15,6 +15,13 @@ from PartVesselGen.Logic.vessels import Floats, Ints
 
 Surface = tuple[VoxelArray, Sequence[Box]]
 """A mask, and the boxes that contain its surface voxels."""
+_DISTANCE_METRICS = (
+    "assd_mm",
+    "hd95_mm",
+    "assd_mean_of_directions_mm",
+    "hd95_from_reference_mm",
+    "hd95_from_predicted_mm",
+)
 
 
 @dataclass(frozen=True)
@@ -32,9 +39,14 @@ class DistanceHistogram:
     def sum_mm(self) -> float:
         return math.fsum(self.distances_mm * self.counts)
 
+    def count_within(self, limit_mm: float) -> int:
+        return int(self.counts[self.distances_mm <= limit_mm].sum())
+
     def percentile(self, percent: float) -> float:
+        """Return a percentile of the distances, interpolated linearly as in `np.percentile`."""
         rank = (self.size - 1) * percent / 100
-        low, high = self.distances_mm[np.searchsorted(self.counts.cumsum(), [int(rank), math.ceil(rank)], "right")]
+        bins = np.searchsorted(self.counts.cumsum(), [int(rank), math.ceil(rank)], "right")
+        low, high = self.distances_mm[bins]
         return float(low + (high - low) * (rank % 1))
 
 
@@ -42,27 +54,29 @@ def surface_scores(
     predicted: Surface, reference: Surface, spacing_mm: Floats, tolerances_mm: Mapping[str, float], run: BlockMap
 ) -> dict[str, float]:
     """Return ASSD, HD95 and the NSD at each named tolerance. If just one mask is empty, the distances are NaN."""
-    names = "assd_mm", "hd95_mm", "assd_mean_of_directions_mm", "hd95_from_reference_mm", "hd95_from_predicted_mm"
-    (_, predicted_boxes), (_, reference_boxes) = predicted, reference
+    _, predicted_boxes = predicted
+    _, reference_boxes = reference
+    if not predicted_boxes and not reference_boxes:
+        return dict.fromkeys(_DISTANCE_METRICS, 0.0) | dict.fromkeys(tolerances_mm, 1.0)
     if not predicted_boxes or not reference_boxes:
-        both_empty = not predicted_boxes and not reference_boxes
-        return dict.fromkeys(names, 0.0 if both_empty else math.nan) | dict.fromkeys(tolerances_mm, float(both_empty))
+        return dict.fromkeys(_DISTANCE_METRICS, math.nan) | dict.fromkeys(tolerances_mm, 0.0)
+
     forward = _directed_distances(predicted, reference, spacing_mm, run, "Distances to the reference")
     backward = _directed_distances(reference, predicted, spacing_mm, run, "Distances to the prediction")
-    size, steps = forward.size + backward.size, _steps_per_mm(spacing_mm)
-    scores = (
-        (forward.sum_mm + backward.sum_mm) / size,
-        max(forward.percentile(95), backward.percentile(95)),
-        (forward.sum_mm / forward.size + backward.sum_mm / backward.size) / 2,
-        backward.percentile(95),
-        forward.percentile(95),
-    )
-    # Rounded as the distances are, so that a tolerance of one voxel includes a distance of one voxel.
-    limits = {name: np.rint(mm * steps) / steps for name, mm in tolerances_mm.items()}
-    within = {
-        n: sum(int(h.counts[h.distances_mm <= mm].sum()) for h in (forward, backward)) for n, mm in limits.items()
+    surface_voxels = forward.size + backward.size
+    scores = {
+        "assd_mm": (forward.sum_mm + backward.sum_mm) / surface_voxels,
+        "hd95_mm": max(forward.percentile(95), backward.percentile(95)),
+        "assd_mean_of_directions_mm": (forward.sum_mm / forward.size + backward.sum_mm / backward.size) / 2,
+        "hd95_from_reference_mm": backward.percentile(95),
+        "hd95_from_predicted_mm": forward.percentile(95),
     }
-    return dict(zip(names, scores, strict=True)) | {name: ratio(count, size) for name, count in within.items()}
+    steps_per_mm = _steps_per_mm(spacing_mm)
+    for name, tolerance_mm in tolerances_mm.items():
+        # Rounded as the distances are, so that a tolerance of one voxel includes a distance of one voxel.
+        limit_mm = np.rint(tolerance_mm * steps_per_mm) / steps_per_mm
+        scores[name] = ratio(forward.count_within(limit_mm) + backward.count_within(limit_mm), surface_voxels)
+    return scores
 
 
 def _steps_per_mm(spacing_mm: Floats) -> float:
@@ -72,58 +86,75 @@ def _steps_per_mm(spacing_mm: Floats) -> float:
 
 def _directed_distances(start: Surface, end: Surface, spacing: Floats, run: BlockMap, label: str) -> DistanceHistogram:
     """Return the distances from each voxel of the surface `start` to the nearest voxel of the surface `end`."""
-    (source, boxes), (target, others) = start, end
-    candidates = _candidate_boxes(boxes, others, spacing)
-    calls = [(source, box, target, near, spacing) for box, near in zip(boxes, candidates, strict=True)]
-    merged: Counter[int] = Counter()
+    source, source_boxes = start
+    target, target_boxes = end
+    candidates = _candidate_boxes(source_boxes, target_boxes, spacing)
+    calls = [(source, box, target, near, spacing) for box, near in zip(source_boxes, candidates, strict=True)]
+    histogram: Counter[int] = Counter()
     for steps, counts in run(_distances_in_block, calls, label):
-        merged.update(dict(zip(steps.tolist(), counts.tolist(), strict=True)))
-    steps, counts = np.array(sorted(merged.items())).T
+        histogram.update(dict(zip(steps.tolist(), counts.tolist(), strict=True)))
+    steps, counts = np.array(sorted(histogram.items())).T
     return DistanceHistogram(steps / _steps_per_mm(spacing), counts)
 
 
-def _candidate_boxes(boxes: Sequence[Box], others: Sequence[Box], spacing: Floats) -> list[Ints]:
-    """For each box, list the `others` that could contain the nearest neighbour of one of its points, nearest first."""
-    targets = np.array(others)
-    tree = KDTree(targets.mean(axis=1) * spacing)
-    widest = np.linalg.norm((targets[:, 1] - targets[:, 0]) * spacing, axis=1).max() / 2
-    result = []
-    for box in boxes:
-        centre, half = box.mean(axis=0) * spacing, np.linalg.norm((box[1] - box[0]) * spacing) / 2
-        closest = targets[tree.query(centre)[1]]
-        reach = np.linalg.norm(np.maximum(closest[1] - box[0], box[1] - closest[0]) * spacing)
-        near = targets[sorted(tree.query_ball_point(centre, reach + half + widest))]
-        gaps = np.linalg.norm(np.maximum(near[:, 0] - box[1], box[0] - near[:, 1]).clip(-1) * spacing + spacing, axis=1)
-        order = np.lexsort((np.linalg.norm(near.mean(axis=1) * spacing - centre, axis=1), gaps))
-        result.append(near[order[gaps[order] <= reach]])
-    return result
+def _candidate_boxes(source_boxes: Sequence[Box], target_boxes: Sequence[Box], spacing: Floats) -> list[Ints]:
+    """For each source box, list the target boxes that could hold a nearest neighbour of its points, nearest first."""
+    targets = np.array(target_boxes)
+    search = KDTree(targets.mean(axis=1) * spacing)
+    max_target_radius = np.linalg.norm((targets[:, 1] - targets[:, 0]) * spacing, axis=1).max() / 2
+    candidates = []
+    for box in source_boxes:
+        centre = box.mean(axis=0) * spacing
+        radius = np.linalg.norm((box[1] - box[0]) * spacing) / 2
+        # No nearest neighbour is further away than the far corner of the closest target box.
+        closest = targets[search.query(centre)[1]]
+        max_distance = np.linalg.norm(np.maximum(closest[1] - box[0], box[1] - closest[0]) * spacing)
+        near = targets[sorted(search.query_ball_point(centre, max_distance + radius + max_target_radius))]
+
+        voxels_between = np.maximum(near[:, 0] - box[1], box[0] - near[:, 1]).clip(-1)
+        min_distances = np.linalg.norm(voxels_between * spacing + spacing, axis=1)
+        centre_distances = np.linalg.norm(near.mean(axis=1) * spacing - centre, axis=1)
+        order = np.lexsort((centre_distances, min_distances))
+        candidates.append(near[order[min_distances[order] <= max_distance]])
+    return candidates
 
 
 def _distances_in_block(
-    source: VoxelArray, box: Box, target: VoxelArray, others: Ints, spacing: Floats
+    source: VoxelArray, box: Box, target: VoxelArray, target_boxes: Ints, spacing: Floats
 ) -> tuple[Ints, Ints]:
     """Return the exact distances from one block's surface voxels to the target surface, as rounded values and counts.
 
-    Only those parts of the candidate boxes `others` that could hold a nearer point are read.
+    Only those parts of the `target_boxes` that could hold a nearer point are read.
     """
     points = _surface_in(source, box)
-    best = np.full(len(points), np.inf)
-    unsettled = np.arange(len(points))
-    for other in others:
-        queries = points[unsettled]
-        gaps = np.linalg.norm((queries - queries.clip(other[0], other[1] - 1)) * spacing, axis=1)
-        if not len(improvable := unsettled[gaps < best[unsettled]]):
+    best_mm = np.full(len(points), np.inf)
+    off_target = np.arange(len(points))  # The points whose distance is not yet known to be 0.
+    for target_box in target_boxes:
+        queries = points[off_target]
+        to_box_mm = np.linalg.norm((queries - queries.clip(target_box[0], target_box[1] - 1)) * spacing, axis=1)
+        improvable = off_target[to_box_mm < best_mm[off_target]]
+        if not len(improvable):
             continue
-        queries, reach = points[improvable], np.ceil(best[improvable, None] / spacing)
-        search_box = np.array([(queries - reach).min(axis=0), (queries + reach).max(axis=0) + 1])
-        part = blocks.common(other, search_box).astype(int)
-        if (part[1] > part[0]).all() and len(found := _surface_in(target, part)):
-            nearest = found[KDTree(found * spacing, balanced_tree=False).query(queries * spacing)[1]]
-            # Computed from integer offsets, so that rounding does not depend on where in the volume the pair lies.
-            best[improvable] = np.minimum(best[improvable], np.linalg.norm((nearest - queries) * spacing, axis=1))
-            unsettled = np.flatnonzero(best)
-    return np.unique(np.rint(best * _steps_per_mm(spacing)).astype(np.int64), return_counts=True)
+
+        queries = points[improvable]
+        reach_voxels = np.ceil(best_mm[improvable, None] / spacing)
+        search_box = np.array([(queries - reach_voxels).min(axis=0), (queries + reach_voxels).max(axis=0) + 1])
+        search_box = blocks.common(target_box, search_box).astype(int)
+        if (search_box[1] <= search_box[0]).any():
+            continue
+        target_points = _surface_in(target, search_box)
+        if not len(target_points):
+            continue
+
+        _, nearest = KDTree(target_points * spacing, balanced_tree=False).query(queries * spacing)
+        # Computed from integer offsets, so that rounding does not depend on where in the volume the pair lies.
+        distances_mm = np.linalg.norm((target_points[nearest] - queries) * spacing, axis=1)
+        best_mm[improvable] = np.minimum(best_mm[improvable], distances_mm)
+        off_target = np.flatnonzero(best_mm)
+    return np.unique(np.rint(best_mm * _steps_per_mm(spacing)).astype(np.int64), return_counts=True)
 
 
 def _surface_in(voxels: VoxelArray, box: Box) -> Ints:
-    return blocks.indices(blocks.surface_voxels(blocks.read_mask(voxels, blocks.grown(box, 1)))) + box[0]
+    """Return the indices, in the whole volume, of a mask's surface voxels within a box."""
+    mask = blocks.read_mask(voxels, blocks.grown(box, 1))
+    return blocks.indices(blocks.surface_voxels(mask)) + box[0]

@@ -20,6 +20,8 @@ OVERSHOOT = 1e-3
 
 @dataclass(frozen=True)
 class ScoringInput:
+    """A prediction or a reference, as it was read."""
+
     volume: LabelVolume | None
     """The mask or probability map, or None for an empty segmentation, which has no usable grid."""
     segments: Sequence[str] = ()
@@ -31,12 +33,15 @@ def read_scoring_input(
 ) -> ScoringInput:
     """Read a label map, a probability map if allowed, or the `wanted` segments of a segmentation file."""
     with about(path):
-        if (file := open_volume(path, nifti_form)).segments:
-            matching = matching_segments(wanted, [s.id for s in file.segments], [s.name for s in file.segments])
+        file = open_volume(path, nifti_form)
+        if file.segments:
+            ids = [segment.id for segment in file.segments]
+            names = [segment.name for segment in file.segments]
+            matching = matching_segments(wanted, ids, names)
             volume = segment_labels(file, matching, False)
             return ScoringInput(volume if volume.labels.any() else None, matching)
         if allow_probabilities and file.dtype.kind == "f":
-            return ScoringInput(replace(file.grid, labels=checked_values(file.whole(), True)))
+            return ScoringInput(replace(file.grid, labels=checked_values(file.whole(), allow_probabilities=True)))
         return ScoringInput(replace(file.grid, labels=read_labels_of(file, may_be_empty=True)))
 
 
@@ -59,16 +64,23 @@ def check_samples(stored: ChunkedVolume, allow_probabilities: bool) -> None:
 
 
 def matching_segments(wanted: Sequence[str], ids: Sequence[str], names: Sequence[str]) -> Sequence[str]:
-    """Return the `wanted` names that this input has, since prediction and reference may name vessels differently."""
+    """Return the `wanted` names that this input has, since prediction and reference may name vessels differently.
+
+    If it has several segments and none of those names, all of `wanted` is returned.
+    """
     known = {name.strip().casefold() for name in names}
     matching = [name for name in wanted if name in ids or name.strip().casefold() in known]
-    return matching if matching or len(names) == 1 else wanted
+    if matching or len(names) == 1:
+        return matching
+    return wanted
 
 
 def checked_values(values: Floats, allow_probabilities: bool) -> Floats:
     """Return the values as a float probability map if they are one and that is allowed, or else as integer labels."""
     if allow_probabilities and values.dtype.kind == "f" and values.ndim == 3:
-        values = np.nan_to_num(values) if np.isnan(values.min()) else values
-        if values.min() >= -OVERSHOOT and values.max() <= 1 + OVERSHOOT and ((values > 0) & (values < 1)).any():
+        if np.isnan(values.min()):
+            values = np.nan_to_num(values)
+        is_in_range = values.min() >= -OVERSHOOT and values.max() <= 1 + OVERSHOOT
+        if is_in_range and ((values > 0) & (values < 1)).any():
             return values
     return as_labels(values, may_be_empty=True)

@@ -11,7 +11,7 @@ from scipy import ndimage
 from skimage.measure import euler_number
 from sklearn import metrics
 
-from PartVesselGen.Logic.scoring.centerlines import HALO
+from PartVesselGen.Logic.scoring.centerlines import HALO_VOXELS
 from PartVesselGen.Logic.scoring.scores import score_arrays
 
 CUBIC = (1, 1, 1)
@@ -53,24 +53,24 @@ def test_half_a_line_has_the_scores_worked_out_on_paper():
 def test_blocks_of_any_size_agree_with_libraries_on_the_whole_volume(seed, share, edge):
     random = np.random.default_rng(seed)
     shape, spacing = random.integers(6, 13, 3), random.uniform(0.2, 2, 3)
-    guess, truth = random.random((2, *shape)) < share
-    guess[:, : random.integers(6)] = False
-    guess[-1, -1, -1] = truth[0, 0, 0] = True
-    scores = score_arrays(guess, truth, spacing, [1.3], edge=edge)
-    assert exact(scores) == exact(score_arrays(guess, truth, spacing, [1.3]))
-    out, back = directed(guess, truth, spacing), directed(truth, guess, spacing)
+    predicted, truth = random.random((2, *shape)) < share
+    predicted[:, : random.integers(6)] = False
+    predicted[-1, -1, -1] = truth[0, 0, 0] = True
+    scores = score_arrays(predicted, truth, spacing, [1.3], edge=edge)
+    assert exact(scores) == exact(score_arrays(predicted, truth, spacing, [1.3]))
+    out, back = directed(predicted, truth, spacing), directed(truth, predicted, spacing)
     pooled = np.concatenate([out, back])
     expected = {
         "assd_mm": pooled.mean(),
         "hd95_mm": max(np.percentile(out, 95), np.percentile(back, 95)),
         "nsd_1.3_mm": (pooled <= 1.3).mean(),
         "nsd_1_voxel": (pooled <= spacing.max() + 1e-9).mean(),
-        "dice": metrics.f1_score(truth.ravel(), guess.ravel()),
-        "adjusted_rand_index": metrics.adjusted_rand_score(truth.ravel(), guess.ravel()),
-        "mutual_information": metrics.mutual_info_score(truth.ravel(), guess.ravel()),
-        "pieces_predicted": (pieces := ndimage.label(guess, np.ones((3, 3, 3)))[1]),
-        "cavities_predicted": (cavities := ndimage.label(~np.pad(guess, 1))[1] - 1),
-        "loops_predicted": pieces + cavities - euler_number(guess, 3),
+        "dice": metrics.f1_score(truth.ravel(), predicted.ravel()),
+        "adjusted_rand_index": metrics.adjusted_rand_score(truth.ravel(), predicted.ravel()),
+        "mutual_information": metrics.mutual_info_score(truth.ravel(), predicted.ravel()),
+        "pieces_predicted": (pieces := ndimage.label(predicted, np.ones((3, 3, 3)))[1]),
+        "cavities_predicted": (cavities := ndimage.label(~np.pad(predicted, 1))[1] - 1),
+        "loops_predicted": pieces + cavities - euler_number(predicted, 3),
     }
     assert {key: scores[key] for key in expected} == pytest.approx(expected, abs=1e-5)
 
@@ -112,21 +112,21 @@ def test_empty_masks_have_defined_scores():
 def test_auc_agrees_with_scikit_learn_even_where_probabilities_saturate(sharpness):
     truth = tube((24, 24, 24), (12, 12), 4)
     logits = sharpness * (np.random.default_rng(0).normal(size=truth.shape) + truth - 2)
-    chances = (1 / (1 + np.exp(-logits))).astype(np.float32)
-    chances[:13] = 0
-    scores = score_arrays(chances, truth, CUBIC, edge=12)
-    assert scores["auc"] == pytest.approx(metrics.roc_auc_score(truth.ravel(), chances.ravel()), abs=1e-5)
-    assert scores["dice"] == pytest.approx(metrics.f1_score(truth.ravel(), chances.ravel() >= 0.5))
+    probabilities = (1 / (1 + np.exp(-logits))).astype(np.float32)
+    probabilities[:13] = 0
+    scores = score_arrays(probabilities, truth, CUBIC, edge=12)
+    assert scores["auc"] == pytest.approx(metrics.roc_auc_score(truth.ravel(), probabilities.ravel()), abs=1e-5)
+    assert scores["dice"] == pytest.approx(metrics.f1_score(truth.ravel(), probabilities.ravel() >= 0.5))
 
 
 def test_the_wall_of_a_thick_vessel_counts_as_thick_and_blocks_hardly_matter():
-    thick, twig = tube((90, 20, 50), (10, 10), 6.5), box((90, 20, 50), 45, 10, np.s_[17:])
-    whole, parts = (score_arrays(thick, thick + twig, (0.5, 0.5, 0.5), edge=edge) for edge in (128, 32))
+    thick, side_branch = tube((90, 20, 50), (10, 10), 6.5), box((90, 20, 50), 45, 10, np.s_[17:])
+    whole, parts = (score_arrays(thick, thick + side_branch, (0.5, 0.5, 0.5), edge=edge) for edge in (128, 32))
     for scores in (whole, parts):
         rows = {row["from_mm"]: row for row in scores["recall_by_radius"]}
         assert rows[0.25]["recall"] == 0 and rows[0.25]["voxels"] >= 30
         assert rows[2]["recall"] > 0.999 and rows[2]["voxels"] > 0.9 * thick.sum()
-        assert sum(row["voxels"] for row in rows.values()) == (thick + twig).sum()
+        assert sum(row["voxels"] for row in rows.values()) == (thick + side_branch).sum()
     assert parts["cldice"] == pytest.approx(whole["cldice"], abs=0.01)
     assert 0.7 < whole["cldice"] < 0.9 and whole["dice"] > 0.99
 
@@ -140,20 +140,20 @@ class Rod:
         self.column = column
 
     def __getitem__(self, index):
-        assert max(part.stop - part.start for part in index) <= 20 + 2 * HALO
+        assert max(part.stop - part.start for part in index) <= 20 + 2 * HALO_VOXELS
         _, rows, columns = axes = np.ogrid[index]
         return (axes[0] >= 0) & (rows == 5) & (columns == self.column)
 
 
 def test_far_surfaces_are_found_with_small_reads_and_calls_that_pickle():
-    def elsewhere(function, calls, label):
+    def run_through_pickle(function, calls, label):
         for call in calls:
             copy, arguments = pickle.loads(pickle.dumps((function, call)))
             result = pickle.dumps(copy(*arguments))
             assert len(result) < 2000
             yield pickle.loads(result)
 
-    scores = score_arrays(Rod(3), Rod(593), (1, 1, 0.5), edge=20, run=elsewhere)
+    scores = score_arrays(Rod(3), Rod(593), (1, 1, 0.5), edge=20, run=run_through_pickle)
     assert (scores["assd_mm"], scores["hd95_mm"], scores["cldice"], scores["pieces_predicted"]) == (295, 295, 0, 1)
 
 
