@@ -22,6 +22,7 @@ from PartVesselGen.Logic.segmentation.predict import predict_on_grid, without_sm
 from PartVesselGen.Logic.vessels import Floats
 
 BLOCK_SIDE = 2 * CHUNK
+"""The side of a block in voxels. It is halved for a scan that the model upsamples much."""
 HALO_PATCHES = 0.25
 """Width of the halo that is read around each block, as a fraction of the network's patch."""
 MAX_PIECE_VOXELS = 128
@@ -39,6 +40,25 @@ class SegmentationJob:
     mirror: bool
 
 
+@dataclass(frozen=True)
+class _Normalisation:
+    """A channel's intensities are normalised as (value - offset) / scale."""
+
+    offset: float
+    scale: float
+
+
+@dataclass(frozen=True)
+class _IntensityStatistics:
+    """The intensities of one block."""
+
+    count: int
+    mean: float
+    variance: float
+    minimum: float
+    maximum: float
+
+
 def segment_blocks(
     job: SegmentationJob,
     channels: Sequence[ChunkedVolume],
@@ -47,9 +67,11 @@ def segment_blocks(
     run: blocks.BlockMap,
 ) -> None:
     """Segment the scan block by block, writing the labels and, optionally, the vessel probabilities to Zarr stores."""
-    model, scan = open_job(job), channels[0]
+    model = open_job(job)
+    scan = channels[0]
     spacing_ratio = np.mean(model.configuration.spacing) / scan.spacing_mm.mean()
-    boxes = blocks.tiles(blocks.whole(scan.shape), BLOCK_SIDE if spacing_ratio > 0.8 else BLOCK_SIDE // 2)
+    side = BLOCK_SIDE if spacing_ratio > 0.8 else BLOCK_SIDE // 2
+    boxes = blocks.tiles(blocks.whole(scan.shape), side)
     check_is_scan(blocks.read(scan, boxes[len(boxes) // 2]))
     normalisations = [_normalisation(model, number, channel, boxes, run) for number, channel in enumerate(channels)]
     halo_mm = HALO_PATCHES * np.min(np.multiply(model.configuration.patch_size, model.configuration.spacing))
@@ -72,55 +94,74 @@ def open_job(job: SegmentationJob) -> ModelFolder:
 
 def _normalisation(
     model: ModelFolder, number: int, scan: ChunkedVolume, boxes: list[blocks.Box], run: blocks.BlockMap
-) -> tuple[float, float] | None:
+) -> _Normalisation | None:
     """Return a channel's whole-scan offset and scale, or None if nnU-Net's scheme needs no per-scan statistics."""
     scheme = model.configuration.normalization_schemes[number]
     if not scheme.startswith(("ZScore", "Rescale")):
         return None
     calls = [(scan, box, model.configuration.use_mask_for_norm[number]) for box in boxes]
-    counts, means, variances, lows, highs = np.array(list(run(_intensity_statistics, calls, "Reading intensities"))).T
-    if not np.isfinite(means).all() or lows.min() >= highs.max():
+    by_block = list(run(_intensity_statistics, calls, "Reading intensities"))
+    means = np.array([block.mean for block in by_block], float)
+    minimum = min(block.minimum for block in by_block)
+    maximum = max(block.maximum for block in by_block)
+    if not np.isfinite(means).all() or minimum >= maximum:
         raise InputError("its voxels all have one value, or some are not numbers. Check the scan.")
-    mean = np.average(means, weights=counts)
     if scheme.startswith("Rescale"):
-        return float(lows.min()), float(highs.max() - lows.min())
-    return float(mean), float(np.average(variances + (means - mean) ** 2, weights=counts) ** 0.5)
+        return _Normalisation(offset=minimum, scale=maximum - minimum)
+    counts = np.array([block.count for block in by_block], float)
+    variances = np.array([block.variance for block in by_block], float)
+    mean = np.average(means, weights=counts)
+    variance = np.average(variances + (means - mean) ** 2, weights=counts)
+    return _Normalisation(offset=float(mean), scale=float(variance**0.5))
 
 
-def _intensity_statistics(scan: ChunkedVolume, box: blocks.Box, masked: bool) -> tuple[float, ...]:
-    """Return a block's voxel count, mean, variance, minimum and maximum. `masked` leaves out the zeros."""
+def _intensity_statistics(scan: ChunkedVolume, box: blocks.Box, ignore_zeros: bool) -> _IntensityStatistics:
     values = blocks.read(scan, box)
-    values = values[values != 0] if masked else values
+    if ignore_zeros:
+        values = values[values != 0]
     if not values.size:
-        return 0, 0, 0, np.inf, -np.inf
-    return values.size, values.mean(dtype=float), values.var(dtype=float), float(values.min()), float(values.max())
+        return _IntensityStatistics(count=0, mean=0.0, variance=0.0, minimum=np.inf, maximum=-np.inf)
+    return _IntensityStatistics(
+        count=values.size,
+        mean=values.mean(dtype=float),
+        variance=values.var(dtype=float),
+        minimum=float(values.min()),
+        maximum=float(values.max()),
+    )
 
 
 def _segment_block(
     job: SegmentationJob,
     channels: Sequence[ChunkedVolume],
-    normalisations: list[tuple[float, float] | None],
+    normalisations: list[_Normalisation | None],
     core: blocks.Box,
     halo: Floats,
     labels: ZarrWriter,
     probabilities: ZarrWriter | None,
 ) -> None:
-    model, box = open_job(job), blocks.common(blocks.grown(core, halo), blocks.whole(channels[0].shape))
-    plan, images = copy.deepcopy(model.configuration.configuration), []
+    """Segment the box `core` together with its halo, and write the results for the core."""
+    model = open_job(job)
+    box = blocks.common(blocks.grown(core, halo), blocks.whole(channels[0].shape))
+    plan = copy.deepcopy(model.configuration.configuration)
+    images = []
     for number, (channel, normalisation) in enumerate(zip(channels, normalisations, strict=True)):
         values = blocks.read(channel, box).astype(np.float32)
-        if not number and values.min() == values.max():  # A constant block lies outside the specimen.
+        if number == 0 and values.min() == values.max():  # A constant block lies outside the specimen.
             return
-        if normalisation:
-            outside = (values == 0) & plan["use_mask_for_norm"][number]
-            values = (values - normalisation[0]) / normalisation[1] * ~outside
+        if normalisation is not None:
+            normalised = (values - normalisation.offset) / normalisation.scale
+            if plan["use_mask_for_norm"][number]:
+                normalised[values == 0] = 0
+            values = normalised
             plan["normalization_schemes"][number] = "NoNormalization"
         images.append(to_image(channel.grid(values, box[0])))
+
     block_model = replace(model, configuration=ConfigurationManager(plan))
-    results = predict_on_grid(block_model, images, choose_device(job.device), job.mirror)
-    for target, image in zip((labels, probabilities), results, strict=True):
-        if target:
-            target.write(core[0], sitk.GetArrayViewFromImage(image)[blocks.slices(core - box[0])])
+    label_image, probability_image = predict_on_grid(block_model, images, choose_device(job.device), job.mirror)
+    core_slices = blocks.slices(core - box[0])
+    labels.write(core[0], sitk.GetArrayViewFromImage(label_image)[core_slices])
+    if probabilities is not None:
+        probabilities.write(core[0], sitk.GetArrayViewFromImage(probability_image)[core_slices])
 
 
 def _clean_block(labels: ChunkedVolume, core: blocks.Box, least_voxels: int, target: ZarrWriter) -> int:

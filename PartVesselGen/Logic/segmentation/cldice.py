@@ -3,7 +3,11 @@
 import torch
 from torch import Tensor, nn
 
-EROSIONS, WEIGHT = 4, 0.5
+EROSIONS = 4
+"""The number of iterations of soft skeletonisation."""
+WEIGHT = 0.5
+"""The factor on the clDice loss, which is added to nnU-Net's own."""
+_SPATIAL_AXES = (2, 3, 4)
 
 
 class WithClDice(nn.Module):
@@ -20,7 +24,8 @@ class WithClDice(nn.Module):
 
 def cldice_loss(predicted: Tensor, reference: Tensor) -> Tensor:
     """Return 1 - soft clDice. A smoothing term of 1 gives two empty masks a loss of 0 and a finite gradient."""
-    predicted_skeleton, reference_skeleton = _soft_skeleton(predicted), _soft_skeleton(reference)
+    predicted_skeleton = _soft_skeleton(predicted)
+    reference_skeleton = _soft_skeleton(reference)
     precision = ((predicted_skeleton * reference).sum() + 1) / (predicted_skeleton.sum() + 1)
     sensitivity = ((reference_skeleton * predicted).sum() + 1) / (reference_skeleton.sum() + 1)
     return 1 - 2 * precision * sensitivity / (precision + sensitivity)
@@ -31,12 +36,14 @@ def _soft_skeleton(image: Tensor) -> Tensor:
     skeleton = torch.zeros_like(image)
     for _ in range(EROSIONS):
         eroded = image
-        for axis in (2, 3, 4):
+        for axis in _SPATIAL_AXES:
             eroded = torch.minimum(eroded, torch.minimum(*_neighbours(image, axis)))
         opened = eroded
-        for axis in (2, 3, 4):
+        for axis in _SPATIAL_AXES:
             opened = torch.maximum(opened, torch.maximum(*_neighbours(opened, axis)))
-        skeleton, image = skeleton + torch.relu(image - opened) * (1 - skeleton), eroded
+        top_hat = torch.relu(image - opened)
+        skeleton = skeleton + top_hat * (1 - skeleton)
+        image = eroded
     return skeleton
 
 

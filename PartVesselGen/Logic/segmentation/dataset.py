@@ -15,6 +15,11 @@ from PartVesselGen.Logic.runtime import InputError
 MAX_CLASSES = 100
 KEPT_SHARE = 0.9
 """Labels on another grid must keep this share of their volume when they are resampled to their scan."""
+SPLITS = ("all", "five-fold", "subjects", "half")
+FOLD_COUNT = 5
+
+Folds = dict[str, tuple[list[int], list[int]]]
+"""Maps each fold's name to the indices of its training cases and of its validation cases."""
 
 
 class LabelledScans:
@@ -28,8 +33,11 @@ class LabelledScans:
         halves: bool,
         nifti_form: str | None = None,
     ) -> None:
-        self.files, self._form = files, nifti_form
-        self._segments, self._classes, self._parts = segments, classes, 1 + halves
+        self.files = files
+        self._segments = segments
+        self._keeps_classes = classes
+        self._parts_per_scan = 2 if halves else 1
+        self._nifti_form = nifti_form
         self.simulated = True
         """Whether all the scans read so far are simulated."""
 
@@ -37,53 +45,64 @@ class LabelledScans:
     def said_to_be_ct(self) -> bool:
         """Whether the `dataset.json` of a folder in nnU-Net's layout says that the scans are CT."""
         try:
-            described = next(iter(self.files.values()))[0].parent.with_name("dataset.json")
-            return bool(json.loads(described.read_bytes())["channel_names"]["0"].upper() == "CT")
+            first_scan, _ = next(iter(self.files.values()))
+            description = json.loads(first_scan.parent.with_name("dataset.json").read_bytes())
+            return bool(description["channel_names"]["0"].upper() == "CT")
         except (AttributeError, KeyError, OSError, TypeError, ValueError):
             return False
 
     def __len__(self) -> int:
-        return self._parts * len(self.files)
+        return self._parts_per_scan * len(self.files)
 
     def __iter__(self) -> Iterator[tuple[sitk.Image, sitk.Image]]:
         return (self[number] for number in range(len(self)))
 
     def name(self, number: int) -> str:
-        return list(self.files)[number // self._parts]
+        """Return the name of the scan that an item comes from."""
+        return list(self.files)[number // self._parts_per_scan]
 
     def __getitem__(self, number: int) -> tuple[sitk.Image, sitk.Image]:
         scan_file, mask_file = self.files[self.name(number)]
-        scan, mask = read_scan(scan_file, self._form), read_mask(mask_file, self._segments, self._form)
-        self.simulated &= is_simulated(scan)
+        scan = read_scan(scan_file, self._nifti_form)
+        mask = self._labels_on_grid(mask_file, scan)
+        self.simulated = self.simulated and is_simulated(scan)
+        part = number % self._parts_per_scan
+        start = part * scan.GetDepth() // self._parts_per_scan
+        stop = (part + 1) * scan.GetDepth() // self._parts_per_scan
+        if stop - start < 2:
+            raise InputError(f"{scan_file}: it has too few slices for a 3D network. Give a volume.")
+        return scan[:, :, start:stop], mask[:, :, start:stop]
+
+    def _labels_on_grid(self, mask_file: Path, scan: sitk.Image) -> sitk.Image:
+        """Read labels onto their scan's grid. Unless the classes are kept, every label becomes 1."""
+        mask = read_mask(mask_file, self._segments, self._nifti_form)
         if not same_grid(scan, mask):
-            before, mask = _volume(mask), sitk.Resample(mask, scan, interpolator=sitk.sitkNearestNeighbor)
-            if _volume(mask) < KEPT_SHARE * before:
+            original_mm3 = _foreground_mm3(mask)
+            mask = sitk.Resample(mask, scan, interpolator=sitk.sitkNearestNeighbor)
+            if _foreground_mm3(mask) < KEPT_SHARE * original_mm3:
                 raise InputError(f"{mask_file}: its labels lie outside their scan. Check both headers.")
         values = sitk.GetArrayViewFromImage(mask)
-        if self._classes and values.max() > MAX_CLASSES:
+        if not self._keeps_classes:
+            values = values > 0
+        elif values.max() > MAX_CLASSES:
             raise InputError(f"{mask_file}: it has label {values.max()}. Number them from 1, or leave out `classes`.")
-        mask = on_grid_of(scan, (values if self._classes else values > 0).astype(np.uint8))
-        part, depth = number % self._parts, scan.GetDepth()
-        slices = slice(part * depth // self._parts, (part + 1) * depth // self._parts)
-        if slices.stop - slices.start < 2:
-            raise InputError(f"{scan_file}: it has too few slices for a 3D network. Give a volume.")
-        return scan[:, :, slices], mask[:, :, slices]
+        return on_grid_of(scan, values.astype(np.uint8))
 
     def digest(self, *settings: object) -> str:
-        files = [(f.resolve(), f.stat().st_size, f.stat().st_mtime_ns) for pair in self.files.values() for f in pair]
-        return hashlib.sha256(
-            ascii((files, self._segments, self._classes, settings, *filter(None, [self._form]))).encode()
-        ).hexdigest()
+        """Return a hash of the files' paths, sizes and times, of how they are read, and of the given settings."""
+        files = []
+        for pair in self.files.values():
+            for path in pair:
+                status = path.stat()
+                files.append((path.resolve(), status.st_size, status.st_mtime_ns))
+        parts: list[object] = [files, self._segments, self._keeps_classes, settings]
+        if self._nifti_form:
+            parts.append(self._nifti_form)
+        return hashlib.sha256(ascii(tuple(parts)).encode()).hexdigest()
 
 
-def _volume(mask: sitk.Image) -> float:
+def _foreground_mm3(mask: sitk.Image) -> float:
     return float(np.count_nonzero(sitk.GetArrayViewFromImage(mask)) * np.prod(mask.GetSpacing()))
-
-
-SPLITS = ("all", "five-fold", "subjects", "half")
-FOLDS = 5
-
-Folds = dict[str, tuple[list[int], list[int]]]
 
 
 def folds_of(split: str, subjects: Sequence[str], seed: int) -> Folds:
@@ -94,14 +113,23 @@ def folds_of(split: str, subjects: Sequence[str], seed: int) -> Folds:
     if split == "all":
         return {"all": (list(range(len(subjects))), [])}
     if split == "half":
-        return {"0": (list(range(0, 2 * len(subjects), 2)), list(range(1, 2 * len(subjects), 2)))}
+        first_halves = list(range(0, 2 * len(subjects), 2))
+        second_halves = list(range(1, 2 * len(subjects), 2))
+        return {"0": (first_halves, second_halves)}
+
     ids = sorted(set(subjects))
-    if len(ids) < (needed := FOLDS if split == "five-fold" else 2):
+    needed = FOLD_COUNT if split == "five-fold" else 2
+    if len(ids) < needed:
         raise InputError(
             f"`split={split}` needs {needed} subjects, and there are {len(ids)}. Add more, or use `split=half`."
         )
-    groups = np.array_split(np.random.default_rng(seed).permutation(ids), FOLDS) if split == "five-fold" else zip(ids)
-    masks = (np.isin(subjects, list(group)) for group in groups)
-    return {
-        str(fold): (np.flatnonzero(~held).tolist(), np.flatnonzero(held).tolist()) for fold, held in enumerate(masks)
-    }
+    if split == "five-fold":
+        shuffled = np.random.default_rng(seed).permutation(ids)
+        held_out_groups = [group.tolist() for group in np.array_split(shuffled, FOLD_COUNT)]
+    else:
+        held_out_groups = [[subject] for subject in ids]
+    folds = {}
+    for fold, group in enumerate(held_out_groups):
+        is_held_out = np.isin(subjects, group)
+        folds[str(fold)] = (np.flatnonzero(~is_held_out).tolist(), np.flatnonzero(is_held_out).tolist())
+    return folds

@@ -19,13 +19,16 @@ def require_nnunet() -> None:
 @contextmanager
 def nnunet_environment(**settings: str | Path) -> Iterator[None]:
     """Temporarily set `nnUNet_<key>` environment variables, and silence nnU-Net's printing to standard output."""
-    values = {f"nnUNet_{key}": str(value) for key, value in ({"compile": "f", "wandb_enabled": "0"} | settings).items()}
-    before = {key: os.environ.get(key) for key in values}
-    os.environ.update(values)
+    settings = {"compile": "f", "wandb_enabled": "0", **settings}
+    variables = {f"nnUNet_{key}": str(value) for key, value in settings.items()}
+    previous = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
     try:
-        with Path(os.devnull).open("w", encoding="utf-8") as nowhere, redirect_stdout(nowhere):
+        with Path(os.devnull).open("w", encoding="utf-8") as null_device, redirect_stdout(null_device):
             yield
     finally:
-        for key, value in before.items():
-            del os.environ[key]
-            os.environ.update({} if value is None else {key: value})
+        for name, value in previous.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value

@@ -4,6 +4,7 @@ import json
 import logging
 import shutil
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +25,27 @@ log = logging.getLogger(__name__)
 
 DATASET = "Dataset001_Vessels"
 INTENSITY_SAMPLES = 10_000_000
+"""The most foreground intensities that are sampled for the fingerprint, over all scans."""
 AIR_HU = -800
-SMALL_FEATURES, SMALL_VOXELS, SMALL_BATCH = 8, 32_000, 4
-"""First-stage channels, patch voxels and batch size of the small network, which a CPU can train in minutes."""
+"""Scans are taken for CT if the median of their minima is below this."""
+SMALL_FEATURES = 8
+"""The channels in the first stage of the small network, which a CPU can train in minutes."""
+SMALL_PATCH_VOXELS = 32_000
+SMALL_BATCH_SIZE = 4
 _TOO_THIN = "the scans are too small or thin for a 3D network. Give volumes of 16 voxels a side or more."
+
+
+@dataclass(frozen=True, eq=False)
+class _RawCase:
+    """A training case in nnU-Net's raw folder, with what planning needs to know of it."""
+
+    identifier: str
+    image_file: str
+    label_file: str
+    min_intensity: float
+    max_label: int
+    analysis: Any
+    """The result of nnU-Net's `analyze_case`."""
 
 
 def case_id(number: int) -> str:
@@ -36,6 +54,7 @@ def case_id(number: int) -> str:
 
 
 def nnunet_paths(work: Path) -> dict[str, Path]:
+    """Return nnU-Net's three working folders within `work`, as settings for `nnunet_environment`."""
     return {name: work / name for name in ("raw", "preprocessed", "results")}
 
 
@@ -52,50 +71,77 @@ def prepare(
 
     When fine-tuning from the model `start`, its architecture, patch size and batch size are kept.
     """
-    raw, preprocessed = (work / name / DATASET for name in ("raw", "preprocessed"))
+    raw = work / "raw" / DATASET
+    preprocessed = work / "preprocessed" / DATASET
     for folder in (raw / "imagesTr", raw / "labelsTr", preprocessed):
         folder.mkdir(parents=True, exist_ok=True)
-    files, analyses, minima, labels = [], [], [], 1
-    samples = INTENSITY_SAMPLES // max(count, 100)
+    cases = []
     for number, (image, label) in enumerate(pairs):
-        image_file = str(raw / "imagesTr" / f"{case_id(number)}_0000.nrrd")
-        label_file = str(raw / "labelsTr" / f"{case_id(number)}.nrrd")
-        files.append(([image_file], label_file))
-        sitk.WriteImage(image, image_file)
-        sitk.WriteImage(label, label_file, useCompression=True)
-        minima.append(sitk.GetArrayViewFromImage(image).min())
-        labels = max(labels, int(sitk.GetArrayViewFromImage(label).max()))
-        analyses.append(DatasetFingerprintExtractor.analyze_case(*files[-1], SimpleITKIOWithReorient, samples))
+        cases.append(_write_raw_case(raw, case_id(number), image, label, INTENSITY_SAMPLES // max(count, 100)))
         progress("Reading scans", number + 1, count)
-    dataset = {
-        "channel_names": {"0": "CT" if ct or np.median(minima) < AIR_HU else "intensity"},
-        "labels": {"background": 0} | {"vessel" if labels == 1 else f"vessel {n}": n for n in range(1, labels + 1)},
-        "numTraining": count,
-        "file_ending": ".nrrd",
-        "overwrite_image_reader_writer": SimpleITKIOWithReorient.__name__,
-    }
+
+    dataset = _describe_dataset(cases, count, ct)
     # Without an explicit file list, nnU-Net starts a process pool to find the files.
-    listing = {case_id(number): {"images": images, "label": label} for number, (images, label) in enumerate(files)}
+    listing = {case.identifier: {"images": [case.image_file], "label": case.label_file} for case in cases}
     (raw / "dataset.json").write_text(json.dumps(dataset | {"dataset": listing}))
-    (preprocessed / "dataset_fingerprint.json").write_text(json.dumps(_fingerprint(analyses)))
+    fingerprint = _fingerprint([case.analysis for case in cases])
+    (preprocessed / "dataset_fingerprint.json").write_text(json.dumps(fingerprint))
+
     with nnunet_environment(**nnunet_paths(work), n_proc_DA="1"):
         plans = _plan(preprocessed, small, start)
         manager = PlansManager(plans)
         configuration = manager.get_configuration(CONFIGURATION)
-        (cases := preprocessed / configuration.data_identifier).mkdir(exist_ok=True)
-        for number, (images, label_file) in enumerate(files):
+        output = preprocessed / configuration.data_identifier
+        output.mkdir(exist_ok=True)
+        for number, case in enumerate(cases):
             DefaultPreprocessor(verbose=False).run_case_save(
-                str(cases / case_id(number)), images, label_file, manager, configuration, dataset
+                str(output / case.identifier), [case.image_file], case.label_file, manager, configuration, dataset
             )
             progress("Preprocessing", number + 1, count)
     shutil.rmtree(raw)
     return plans, dataset | {"file_ending": ".nii.gz"}
 
 
+def _write_raw_case(raw: Path, identifier: str, image: sitk.Image, label: sitk.Image, samples: int) -> _RawCase:
+    """Write a scan and its labels to nnU-Net's raw folder, and analyse them with this many intensity samples."""
+    image_file = str(raw / "imagesTr" / f"{identifier}_0000.nrrd")
+    label_file = str(raw / "labelsTr" / f"{identifier}.nrrd")
+    sitk.WriteImage(image, image_file)
+    sitk.WriteImage(label, label_file, useCompression=True)
+    return _RawCase(
+        identifier,
+        image_file,
+        label_file,
+        min_intensity=sitk.GetArrayViewFromImage(image).min(),
+        max_label=int(sitk.GetArrayViewFromImage(label).max()),
+        analysis=DatasetFingerprintExtractor.analyze_case([image_file], label_file, SimpleITKIOWithReorient, samples),
+    )
+
+
+def _describe_dataset(cases: list[_RawCase], count: int, said_to_be_ct: bool) -> dict[str, Any]:
+    """Return the contents of nnU-Net's dataset.json."""
+    is_ct = said_to_be_ct or np.median([case.min_intensity for case in cases]) < AIR_HU
+    max_label = max(case.max_label for case in cases)
+    labels = {"background": 0}
+    if max_label > 1:
+        for label in range(1, max_label + 1):
+            labels[f"vessel {label}"] = label
+    else:
+        labels["vessel"] = 1
+    return {
+        "channel_names": {"0": "CT" if is_ct else "intensity"},
+        "labels": labels,
+        "numTraining": count,
+        "file_ending": ".nrrd",
+        "overwrite_image_reader_writer": SimpleITKIOWithReorient.__name__,
+    }
+
+
 def _fingerprint(analyses: list[Any]) -> dict[str, Any]:
     """Combine the per-case analyses into the contents of nnU-Net's dataset_fingerprint.json."""
     shapes, spacings, samples, _, relative_sizes = zip(*analyses, strict=True)
-    if not len(values := np.concatenate([sample[0] for sample in samples])):
+    values = np.concatenate([by_channel[0] for by_channel in samples])
+    if not len(values):
         raise InputError("every label volume is empty. Check the labels.")
     # These go into the model. nnU-Net does not use the extremes, each of which would be one patient's.
     percentiles = {"min": 0.5, "percentile_00_5": 0.5, "median": 50, "percentile_99_5": 99.5, "max": 99.5}
@@ -111,6 +157,7 @@ def _fingerprint(analyses: list[Any]) -> dict[str, Any]:
 
 
 def _plan(preprocessed: Path, small: bool, start: ModelFolder | None) -> dict[str, Any]:
+    """Run nnU-Net's planner, and return its plans with only the 3D full-resolution configuration."""
     planner = ExperimentPlanner(DATASET)
     planner.lowres_creation_threshold = 0
     try:
@@ -124,7 +171,8 @@ def _plan(preprocessed: Path, small: bool, start: ModelFolder | None) -> dict[st
     if start:
         if plan["normalization_schemes"] != start.configuration.normalization_schemes:
             log.warning("The model to start from normalised its scans in another way, so it will help less.")
-        plan |= {key: start.configuration.configuration[key] for key in ("architecture", "patch_size", "batch_size")}
+        for key in ("architecture", "patch_size", "batch_size"):
+            plan[key] = start.configuration.configuration[key]
     if plan["architecture"]["arch_kwargs"]["n_stages"] < 3 or min(plan["patch_size"]) < 4:
         raise InputError(_TOO_THIN)
     return plans | {"configurations": {CONFIGURATION: plan}}
@@ -132,11 +180,14 @@ def _plan(preprocessed: Path, small: bool, start: ModelFolder | None) -> dict[st
 
 def _use_small_network(plan: dict[str, Any]) -> None:
     """Change the plan in place to a narrow U-Net with a small patch that is roughly cubic in millimetres."""
-    sides = 1 / np.array(plan["spacing"])
-    sides = np.minimum(sides * (SMALL_VOXELS / sides.prod()) ** (1 / 3), plan["median_image_size_in_voxels"])
-    _, strides, kernels, patch, _ = get_pool_and_conv_props(plan["spacing"], np.maximum(sides, 8).astype(int), 4, 3)
+    voxels_per_mm = 1 / np.array(plan["spacing"])
+    side_mm = (SMALL_PATCH_VOXELS / voxels_per_mm.prod()) ** (1 / 3)
+    sides = np.minimum(voxels_per_mm * side_mm, plan["median_image_size_in_voxels"])
+    _, strides, kernels, patch, _ = get_pool_and_conv_props(
+        plan["spacing"], np.maximum(sides, 8).astype(int), min_feature_map_size=4, max_numpool=3
+    )
     stages = len(strides)
-    plan |= {"patch_size": np.array(patch).tolist(), "batch_size": SMALL_BATCH, "batch_dice": True}
+    plan |= {"patch_size": np.array(patch).tolist(), "batch_size": SMALL_BATCH_SIZE, "batch_dice": True}
     plan["architecture"]["arch_kwargs"] |= {
         "n_stages": stages,
         "features_per_stage": [SMALL_FEATURES * 2 ** min(stage, 3) for stage in range(stages)],

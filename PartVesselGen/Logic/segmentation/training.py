@@ -22,10 +22,16 @@ from PartVesselGen.Logic.segmentation.planning import case_id, nnunet_paths
 
 STEPS = 1000 * 250
 """Length of nnU-Net's default schedule: 1000 epochs of 250 iterations."""
-ADAM_LEARNING_RATE, WARM_UP_STEPS = 3e-3, 20
-LOG_GAIN_STD, SHIFT_STD = 0.5, 0.3
-"""Standard deviations of the intensity augmentation's log gain and offset, in z-score units."""
+ADAM_LEARNING_RATE = 3e-3
+"""The learning rate of the small network, which is trained with AdamW."""
+WARM_UP_STEPS = 20
+"""The learning rate rises linearly over these first steps."""
+LOG_GAIN_STD = 0.5
+"""The standard deviation of the intensity augmentation's log gain."""
+SHIFT_STD = 0.3
+"""The standard deviation of the intensity augmentation's offset, in z-score units."""
 SAVE_EVERY_S = 120
+MAX_LOADER_PROCESSES = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,10 +49,12 @@ class TrainingRun:
 
 
 class _Trainer(nnUNetTrainer):
-    keys: list[str]
+    """nnU-Net's trainer, on a given list of cases."""
+
+    case_ids: list[str]
 
     def do_split(self) -> tuple[list[str], list[str]]:
-        return self.keys, self.keys
+        return self.case_ids, self.case_ids
 
     def train_step(self, batch: dict[str, Any]) -> dict[str, Any]:
         """Randomly scale and shift the intensities of half of the patches, then take nnU-Net's training step.
@@ -56,44 +64,34 @@ class _Trainer(nnUNetTrainer):
         """
         plan = self.configuration_manager
         if "BatchNorm" in plan.network_arch_init_kwargs["norm_op"] and "ZScore" in plan.normalization_schemes[0]:
-            gains, shifts, chosen = torch.randn(3, len(batch["data"]), 1, 1, 1, 1)
+            gains, shifts, coin_flips = torch.randn(3, len(batch["data"]), 1, 1, 1, 1)
             augmented = batch["data"] * (LOG_GAIN_STD * gains).exp() + SHIFT_STD * shifts
-            batch["data"] = torch.where(chosen > 0, augmented, batch["data"])
+            batch["data"] = torch.where(coin_flips > 0, augmented, batch["data"])
         return dict(super().train_step(batch))
 
 
 def save_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
-    torch.save(checkpoint, data := io.BytesIO())  # Given a path, torch reports a full disk as a fault of its own.
+    data = io.BytesIO()
+    torch.save(checkpoint, data)  # Given a path, torch reports a full disk as a fault of its own.
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(data.getbuffer())
 
 
 def train_fold(run: TrainingRun, fold: str, cases: list[int], seconds: float, progress: Progress) -> dict[str, Any]:
     """Train or resume one fold for at most `seconds`, and return a checkpoint that nnU-Net itself can load."""
-    # Data-loader processes would compete with CPU training for cores, and cannot be started inside Slicer.
-    in_process = run.device.type == "cpu" or hasattr(sys.modules.get("slicer"), "app")
-    with nnunet_environment(**nnunet_paths(run.work), n_proc_DA=str(0 if in_process else min(12, os.cpu_count() or 1))):
+    loader_processes = _loader_process_count(run.device)
+    with nnunet_environment(**nnunet_paths(run.work), n_proc_DA=str(loader_processes)):
         torch.manual_seed(run.seed)
         np.random.seed(run.seed)
-        plans = copy.deepcopy(run.plans) | {"continue_training": False}
-        trainer = _Trainer(plans, CONFIGURATION, fold, run.dataset, run.device)
-        trainer.keys, trainer.device = [case_id(number) for number in cases], run.device
-        trainer.initialize()
-        if run.start:
-            state = trainer.network.state_dict()
-            matching = {key: w for key, w in run.start.items() if key in state and state[key].shape == w.shape}
-            trainer.network.load_state_dict(matching, strict=False)
-        if run.cldice:
-            trainer.loss = WithClDice(trainer.loss)
-        if run.small:  # nnU-Net's SGD, with its momentum of 0.99, needs many more steps than a CPU gives.
-            trainer.optimizer = torch.optim.AdamW(trainer.network.parameters(), ADAM_LEARNING_RATE)
-            trainer.network.to(memory_format=torch.channels_last_3d)
-        loaders, resume_file = trainer.get_dataloaders(), run.work / f"fold_{fold}.pth"
+        trainer = _make_trainer(run, fold, cases)
+        training_loader, validation_loader = trainer.get_dataloaders()
+        resume_file = run.work / f"fold_{fold}.pth"
         try:
-            steps = _optimise(trainer, loaders[0], resume_file, seconds, f"Training fold {fold}", progress)
+            steps = _optimise(trainer, training_loader, resume_file, seconds, f"Training fold {fold}", progress)
         finally:
-            for loader in () if in_process else loaders:
-                loader._finish()
+            if loader_processes:
+                training_loader._finish()
+                validation_loader._finish()
     return {
         "network_weights": {key: value.cpu().contiguous() for key, value in trainer.network.state_dict().items()},
         "trainer_name": "nnUNetTrainer",
@@ -103,37 +101,80 @@ def train_fold(run: TrainingRun, fold: str, cases: list[int], seconds: float, pr
     }
 
 
+def _loader_process_count(device: torch.device) -> int:
+    """Return how many processes load the batches, or 0 to load them in this one."""
+    # Data-loader processes would compete with CPU training for cores, and cannot be started inside Slicer.
+    if device.type == "cpu" or hasattr(sys.modules.get("slicer"), "app"):
+        return 0
+    return min(MAX_LOADER_PROCESSES, os.cpu_count() or 1)
+
+
+def _make_trainer(run: TrainingRun, fold: str, cases: list[int]) -> _Trainer:
+    """Set up a fold's network, with any pretrained weights that fit it, and its loss and optimiser."""
+    plans = copy.deepcopy(run.plans) | {"continue_training": False}
+    trainer = _Trainer(plans, CONFIGURATION, fold, run.dataset, run.device)
+    trainer.case_ids = [case_id(number) for number in cases]
+    trainer.device = run.device
+    trainer.initialize()
+    if run.start:
+        state = trainer.network.state_dict()
+        matching = {
+            name: tensor for name, tensor in run.start.items() if name in state and state[name].shape == tensor.shape
+        }
+        trainer.network.load_state_dict(matching, strict=False)
+    if run.cldice:
+        trainer.loss = WithClDice(trainer.loss)
+    if run.small:  # nnU-Net's SGD, with its momentum of 0.99, needs many more steps than a CPU gives.
+        trainer.optimizer = torch.optim.AdamW(trainer.network.parameters(), ADAM_LEARNING_RATE)
+        trainer.network.to(memory_format=torch.channels_last_3d)
+    return trainer
+
+
 def _optimise(trainer: _Trainer, batches: Any, path: Path, seconds: float, label: str, progress: Progress) -> int:
     """Run the training loop, saving its state to `path`, and return the number of steps taken.
 
     The learning rate follows nnU-Net's polynomial decay over the steps or the time, whichever runs out first.
     """
-    stateful, base_lr = {"network": trainer.network, "optimizer": trainer.optimizer}, trainer.optimizer.defaults["lr"]
-    steps, elapsed = 0, 0.0
+    base_learning_rate = trainer.optimizer.defaults["lr"]
+    steps = 0
+    elapsed_s = 0.0
     if path.exists():
         saved = torch.load(path, trainer.device, weights_only=True)
-        steps, elapsed = saved["steps"], saved["seconds"]
-        for name, part in stateful.items():
-            part.load_state_dict(saved[name])
+        steps = saved["steps"]
+        elapsed_s = saved["seconds"]
+        trainer.network.load_state_dict(saved["network"])
+        trainer.optimizer.load_state_dict(saved["optimizer"])
 
     def save() -> None:
-        state = {name: part.state_dict() for name, part in stateful.items()}
+        state = {
+            "network": trainer.network.state_dict(),
+            "optimizer": trainer.optimizer.state_dict(),
+            "steps": steps,
+            "seconds": elapsed_s,
+        }
         with atomic(path) as scratch:
-            save_checkpoint(state | {"steps": steps, "seconds": elapsed}, scratch)
+            save_checkpoint(state, scratch)
 
-    began, next_save = time.monotonic() - elapsed, elapsed + SAVE_EVERY_S
+    start_time_s = time.monotonic() - elapsed_s
+    next_save_s = elapsed_s + SAVE_EVERY_S
     trainer.network.train()
     try:
-        while (fraction := max(steps / STEPS, elapsed / seconds)) < 1:
-            progress(label, 100 * fraction, 100)
+        while True:
+            fraction_done = max(steps / STEPS, elapsed_s / seconds)
+            if fraction_done >= 1:
+                break
+            progress(label, 100 * fraction_done, 100)
+            warm_up = min(1, (steps + 1) / WARM_UP_STEPS)
             for group in trainer.optimizer.param_groups:
-                group["lr"] = base_lr * (1 - fraction) ** 0.9 * min(1, (steps + 1) / WARM_UP_STEPS)
-            if not math.isfinite(trainer.train_step(next(batches))["loss"]) and trainer.grad_scaler is None:
+                group["lr"] = base_learning_rate * (1 - fraction_done) ** 0.9 * warm_up
+            loss = trainer.train_step(next(batches))["loss"]
+            if not math.isfinite(loss) and trainer.grad_scaler is None:  # A gradient scaler skips such a step.
                 raise InputError("the training diverged. Check that the scans hold ordinary intensities.")
-            steps, elapsed = steps + 1, time.monotonic() - began
-            if elapsed > next_save:
+            steps += 1
+            elapsed_s = time.monotonic() - start_time_s
+            if elapsed_s > next_save_s:
                 save()
-                next_save = elapsed + SAVE_EVERY_S
+                next_save_s = elapsed_s + SAVE_EVERY_S
     except KeyboardInterrupt:
         save()
         raise
