@@ -8,17 +8,29 @@ from scipy.ndimage import map_coordinates
 from PartVesselGen.Logic.extraction.planar_sections import caliper_widths
 from PartVesselGen.Logic.vessels import Bools, Floats, Ints, LabelVolume, curves
 
-RAYS, FIRST_STEP_RADII, STEP_VOXELS = 16, 0.8, 0.9
+RAY_COUNT = 16
+"""The number of rays in each cross-section."""
+WALL_LEVEL = 0.5
+"""The value of the interpolated mask at the wall."""
+FIRST_STEP_RADII = 0.8
+"""A ray's first step is long, for speed, but stays within the radius at its start."""
+STEP_VOXELS = 0.9
+"""A ray's later steps are too short to jump a gap between two vessels."""
 REACH_RADII = 2.5
 """A ray that hits no wall within this many radii plus one voxel is assumed to have entered a side branch."""
+FIT_ITERATIONS = 3
+"""The number of rounds of iteratively reweighted least squares that fit a circle to a section."""
 ROUGHNESS_VOXELS = 0.25
 """Voxelisation alone makes a circular lumen's smallest diameters this much less than its mean, so it is added back."""
 FLAT_RATIO = 1.9
 """A section is flat if its greatest width is this many times its least."""
 
-_ANGLES = 2 * np.pi * (np.arange(RAYS) + 0.25) / RAYS
-_RAY_DIRECTIONS = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])
-_BASIS = np.column_stack([np.ones(RAYS), _RAY_DIRECTIONS])
+_RAY_ANGLES = 2 * np.pi * (np.arange(RAY_COUNT) + 0.25) / RAY_COUNT
+_RAY_DIRECTIONS = np.column_stack([np.cos(_RAY_ANGLES), np.sin(_RAY_ANGLES)])
+_CIRCLE_BASIS = np.column_stack([np.ones(RAY_COUNT), _RAY_DIRECTIONS])
+"""To first order, the rays to a circle of radius r with its centre at (a, b) have the lengths r + a cos + b sin."""
+_CIRCLE_RIDGE = np.diag([1e-6, 0.3, 0.3])
+"""The ridge penalties on r, a and b."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,46 +41,60 @@ class CrossSections:
     areas_mm2: Floats
     widths_mm: Floats
     """The least and the greatest caliper width."""
-    elongated: Bools
+    is_elongated: Bools
     """Where the lumen reaches too far one way for the rays to measure it, as when it is flat or at a fork."""
 
 
 def wall_distances(mask: LabelVolume, starts: Floats, directions: Floats, radii: Floats, reaches: Floats) -> Floats:
     """Return the distance along each ray to the mask's wall, or NaN if it starts outside or hits no wall in reach.
 
-    The first step stays within the start's radius. The others are too short to jump a gap between two vessels.
+    Each of the n `starts` has one radius, one reach and k `directions`. The result has the shape (n, k).
     """
-    count = directions.shape[1]
-    origins = np.repeat(mask.to_indices(starts), count, axis=0).T
-    strides, reaches = (directions.reshape(-1, 3) @ np.linalg.inv(mask.axes_mm)).T, np.repeat(reaches, count)
-    step = STEP_VOXELS * mask.voxel_mm
+    rays_per_start = directions.shape[1]
+    origins = np.repeat(mask.to_indices(starts), rays_per_start, axis=0).T
+    indices_per_mm = (directions.reshape(-1, 3) @ np.linalg.inv(mask.axes_mm)).T
+    reaches = np.repeat(reaches, rays_per_start)
+    step_mm = STEP_VOXELS * mask.voxel_mm
 
-    def level(rays: Ints, distances: Floats) -> Floats:
-        return map_coordinates(mask.labels, origins[:, rays] + strides[:, rays] * distances, np.float32, order=1)
+    def levels_at(rays: Ints, distances: Floats) -> Floats:
+        indices = origins[:, rays] + indices_per_mm[:, rays] * distances
+        return map_coordinates(mask.labels, indices, np.float32, order=1)
 
-    # Each ray's last distance inside the wall and its next, and the mask's level at both.
-    near, far = np.zeros(len(reaches)), np.repeat(np.maximum(FIRST_STEP_RADII * radii, step), count)
-    high, low = np.repeat(level(np.arange(len(starts)) * count, near[::count]), count), np.ones(len(reaches))
-    rays = np.flatnonzero(high > 0.5)
+    # Each ray brackets the wall between an inner and an outer distance, and has the mask's level at both.
+    inner = np.zeros(len(reaches))
+    outer = np.repeat(np.maximum(FIRST_STEP_RADII * radii, step_mm), rays_per_start)
+    start_levels = levels_at(np.arange(len(starts)) * rays_per_start, np.zeros(len(starts)))
+    inner_levels = np.repeat(start_levels, rays_per_start)
+    outer_levels = np.ones(len(reaches))
+
+    # Step outwards until the outer end is outside the mask.
+    rays = np.flatnonzero(inner_levels > WALL_LEVEL)
     while len(rays):
-        low[rays] = level(rays, far[rays])
-        rays = rays[(low[rays] > 0.5) & (far[rays] < reaches[rays])]
-        near[rays], far[rays], high[rays] = far[rays], far[rays] + step, low[rays]
-    rays = hits = np.flatnonzero(low <= 0.5)
-    while len(rays):  # Bisect until the level falls linearly between the two.
-        is_inside = (levels := level(rays, middles := (near[rays] + far[rays]) / 2)) > 0.5
-        inner, outer = rays[is_inside], rays[~is_inside]
-        near[inner], high[inner] = middles[is_inside], levels[is_inside]
-        far[outer], low[outer] = middles[~is_inside], levels[~is_inside]
-        rays = rays[far[rays] - near[rays] > step]
+        outer_levels[rays] = levels_at(rays, outer[rays])
+        rays = rays[(outer_levels[rays] > WALL_LEVEL) & (outer[rays] < reaches[rays])]
+        inner[rays] = outer[rays]
+        inner_levels[rays] = outer_levels[rays]
+        outer[rays] += step_mm
+
+    # Bisect until the bracket is so short that the level falls linearly within it.
+    hits = np.flatnonzero(outer_levels <= WALL_LEVEL)
+    rays = hits
+    while len(rays):
+        middles = (inner[rays] + outer[rays]) / 2
+        levels = levels_at(rays, middles)
+        is_inside = levels > WALL_LEVEL
+        inside_rays = rays[is_inside]
+        inner[inside_rays] = middles[is_inside]
+        inner_levels[inside_rays] = levels[is_inside]
+        outside_rays = rays[~is_inside]
+        outer[outside_rays] = middles[~is_inside]
+        outer_levels[outside_rays] = levels[~is_inside]
+        rays = rays[outer[rays] - inner[rays] > step_mm]
+
+    level_drops = (inner_levels - outer_levels)[hits]
     distances = np.full(len(reaches), np.nan)
-    distances[hits] = near[hits] + (far - near)[hits] * (high[hits] - 0.5) / (high - low)[hits]
-    return distances.reshape(-1, count)
-
-
-def half_widths(mask: LabelVolume, points: Floats, tangents: Floats, radii: Floats) -> Floats:
-    """Return the longest ray to the wall in each cross-section, which is the semi-major axis of an oval lumen."""
-    return np.fmax(np.fmax.reduce(_cast_rays(mask, points, tangents, radii)[1], axis=1), radii)
+    distances[hits] = inner[hits] + (outer - inner)[hits] * (inner_levels[hits] - WALL_LEVEL) / level_drops
+    return distances.reshape(-1, rays_per_start)
 
 
 def planes_across(tangents: Floats) -> Floats:
@@ -76,39 +102,70 @@ def planes_across(tangents: Floats) -> Floats:
     return curves.frames(tangents, np.array([0.3, 0.5, 0.8]))[:, 1:]
 
 
-def _cast_rays(mask: LabelVolume, points: Floats, tangents: Floats, radii: Floats) -> tuple[Floats, Floats]:
-    planes = planes_across(tangents)
-    return planes, wall_distances(mask, points, _RAY_DIRECTIONS @ planes, radii, REACH_RADII * radii + mask.voxel_mm)
+def _ray_lengths(mask: LabelVolume, points: Floats, planes: Floats, radii: Floats) -> Floats:
+    """Return the length of each ray from each point to the wall within its plane, or NaN if it hits none."""
+    return wall_distances(mask, points, _RAY_DIRECTIONS @ planes, radii, REACH_RADII * radii + mask.voxel_mm)
+
+
+def half_widths(mask: LabelVolume, points: Floats, tangents: Floats, radii: Floats) -> Floats:
+    """Return the longest ray to the wall in each cross-section, which is the semi-major axis of an oval lumen."""
+    lengths = _ray_lengths(mask, points, planes_across(tangents), radii)
+    return np.fmax(np.fmax.reduce(lengths, axis=1), radii)
 
 
 def measure_sections(mask: LabelVolume, points: Floats, tangents: Floats, radii: Floats) -> CrossSections:
     """Measure the cross-sections perpendicular to the tangents. Where too few rays hit a wall, keep the inputs."""
-    planes, lengths = _cast_rays(mask, points, tangents, radii)
-    hit = np.isfinite(lengths)
-    measured = hit.sum(axis=1) >= RAYS // 2
-    lengths = np.where(hit & measured[:, None], lengths, radii[:, None])
+    planes = planes_across(tangents)
+    lengths = _ray_lengths(mask, points, planes, radii)
+    is_hit = np.isfinite(lengths)
+    hit_counts = is_hit.sum(axis=1)
+    is_measured = hit_counts >= RAY_COUNT // 2
+    lengths = np.where(is_hit & is_measured[:, None], lengths, radii[:, None])
 
-    # Robustly fit an off-centre circle, r + a cos + b sin. Rays that overshoot it have entered a side branch.
-    weights = hit * 1.0
-    for _ in range(3):
-        normal = (weights @ np.einsum("ri,rj->rij", _BASIS, _BASIS).reshape(RAYS, 9)).reshape(-1, 3, 3)
-        moments = ((weights * lengths) @ _BASIS)[..., None]
-        fit = np.linalg.solve(normal + np.diag([1e-6, 0.3, 0.3]), moments)[..., 0]
-        overshoot = np.maximum(lengths - fit @ _BASIS.T, 0) / (0.15 * fit[:, :1] + 0.3 * mask.voxel_mm)
-        weights = hit / (1 + overshoot**4)
-    shifts = fit[:, 1:] * measured[:, None]
+    circles = _fit_circles(lengths, is_hit, mask.voxel_mm)
+    shifts = np.where(is_measured[:, None], circles[:, 1:], 0.0)
+    lengths = np.where(is_hit, lengths, np.maximum(circles @ _CIRCLE_BASIS.T, 0))
+    outlines = lengths[..., None] * _RAY_DIRECTIONS - shifts[:, None]
 
-    lengths = np.where(hit, lengths, np.maximum(fit @ _BASIS.T, 0))
-    centred = curves.norm(outlines := lengths[..., None] * _RAY_DIRECTIONS - shifts[:, None])
-    widths = np.sort(centred[:, : RAYS // 2] + centred[:, RAYS // 2 :], axis=1)
-    narrow = np.minimum(widths[:, :3].mean(axis=1) + ROUGHNESS_VOXELS * mask.voxel_mm, widths.mean(axis=1)) / 2
     # Interpolation blurs the mask and so shrinks a circular lumen. Add the loss back to the squared radius.
-    blur = mask.voxel_mm**2 / 6
-    calipers = np.sqrt(caliper_widths(outlines / np.cos(np.pi / RAYS) ** 0.5) ** 2 + 4 * blur)
+    blur_mm2 = mask.voxel_mm**2 / 6
+    inscribed_radii = np.sqrt(_inscribed_radii(outlines, mask.voxel_mm) ** 2 + blur_mm2)
+    mean_squared_radii = (lengths**2).mean(axis=1) + blur_mm2
+    # The outline is a polygon, which is a little narrower than the circle through its corners.
+    polygon_scale = np.cos(np.pi / RAY_COUNT) ** 0.5
+    widths = np.sqrt(caliper_widths(outlines / polygon_scale) ** 2 + 4 * blur_mm2)
+
+    is_flat = widths[:, 1] > FLAT_RATIO * widths[:, 0]
+    has_several_misses = hit_counts < RAY_COUNT - 1
     return CrossSections(
-        points + np.einsum("ni,nij->nj", shifts, planes),
-        np.where(measured, np.sqrt(narrow**2 + blur), radii),
-        np.pi * np.where(measured, (lengths**2).mean(axis=1) + blur, radii**2),
-        calipers,
-        hit.any(axis=1) & ((hit.sum(axis=1) < RAYS - 1) | (calipers[:, 1] > FLAT_RATIO * calipers[:, 0])),
+        centres_mm=points + np.einsum("ni,nij->nj", shifts, planes),
+        radii_mm=np.where(is_measured, inscribed_radii, radii),
+        areas_mm2=np.pi * np.where(is_measured, mean_squared_radii, radii**2),
+        widths_mm=widths,
+        is_elongated=(hit_counts > 0) & (has_several_misses | is_flat),
     )
+
+
+def _fit_circles(lengths: Floats, is_hit: Bools, voxel_mm: float) -> Floats:
+    """Robustly fit an off-centre circle to the rays of each section, and return its radius and its centre's 2D offset.
+
+    Rays that overshoot the circle have entered a side branch, so they lose weight.
+    """
+    outer_products = np.einsum("ri,rj->rij", _CIRCLE_BASIS, _CIRCLE_BASIS).reshape(RAY_COUNT, 9)
+    weights = is_hit.astype(float)
+    for _ in range(FIT_ITERATIONS):
+        normal_matrices = (weights @ outer_products).reshape(-1, 3, 3)
+        moments = ((weights * lengths) @ _CIRCLE_BASIS)[..., None]
+        circles = np.linalg.solve(normal_matrices + _CIRCLE_RIDGE, moments)[..., 0]
+        tolerances_mm = 0.15 * circles[:, :1] + 0.3 * voxel_mm
+        overshoots = np.maximum(lengths - circles @ _CIRCLE_BASIS.T, 0) / tolerances_mm
+        weights = np.where(is_hit, 1 / (1 + overshoots**4), 0.0)
+    return circles
+
+
+def _inscribed_radii(outlines: Floats, voxel_mm: float) -> Floats:
+    """Estimate the inscribed radius of each centred outline from its three smallest diameters."""
+    to_wall = curves.norm(outlines)
+    diameters = np.sort(to_wall[:, : RAY_COUNT // 2] + to_wall[:, RAY_COUNT // 2 :], axis=1)
+    smallest = diameters[:, :3].mean(axis=1) + ROUGHNESS_VOXELS * voxel_mm
+    return np.minimum(smallest, diameters.mean(axis=1)) / 2

@@ -1,6 +1,6 @@
 """Interpolates a few slices that were left empty between full ones, and refuses a mask with many."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -8,77 +8,128 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 
 from PartVesselGen.Logic.runtime import InputError
-from PartVesselGen.Logic.vessels import BRIDGED, SECTION, XYZ, Bools, Case, Floats, LabelVolume, Tree, curves
+from PartVesselGen.Logic.vessels import BRIDGED, SECTION, XYZ, Bools, Case, Floats, Ints, LabelVolume, Tree, curves
 
 MAX_FILLED_SLICES = 3
-MIN_OVERLAP, MIN_AREA_VOXELS, MIN_ABRUPTNESS = 0.3, 6, 0.6
-"""Slices are missing if those on both sides overlap this much, and have this much of the area of the next ones."""
-MIN_RUN_WIDTHS = {2: 0.5, 3: 2.0}
-"""A mask with this many gaps or more is refused, if what lies between them is shorter than this many vessel widths."""
+"""The longest run of empty slices that is interpolated."""
+MIN_OVERLAP_FRACTION = 0.3
+"""Slices are missing only if those on both sides overlap in this fraction of the smaller one's area."""
+MIN_AREA_VOXELS = 6
+"""Those on both sides must also have this area."""
+MIN_AREA_RATIO = 0.6
+"""Each must also have this fraction of the area two slices further from the gap, which a tapering end has not."""
+MIN_SLAB_WIDTHS_TWO_GAPS = 0.5
+"""A mask with two gaps is refused if the slab between them is thinner than this many vessel widths."""
+MIN_SLAB_WIDTHS_MORE_GAPS = 2.0
+"""The same for the median slab of a mask with three gaps or more."""
+MIN_CROSSING_COSINE = 0.4
+"""A centerline crosses the slices if the cosine of its angle to their normal is more than this."""
 
 
-def fill_empty_slices(mask: LabelVolume, max_gap_mm: float | None) -> list[tuple[Floats, Floats]]:
-    """Fill short runs of empty slices in place. Return the voxels of each piece filled, with the slices' normal."""
-    filled = []
-    for axis, step in enumerate(mask.spacing_mm):
+@dataclass(frozen=True)
+class _SliceGap:
+    """A run of empty slices, given by the indices of the full ones on either side."""
+
+    before: int
+    after: int
+
+    @property
+    def empty_count(self) -> int:
+        return self.after - self.before - 1
+
+
+@dataclass(frozen=True, eq=False)
+class FilledRegion:
+    """A connected set of voxels that were interpolated in empty slices."""
+
+    points_mm: Floats
+    slice_normal: Floats
+
+
+def fill_empty_slices(mask: LabelVolume, max_gap_mm: float | None) -> list[FilledRegion]:
+    """Fill short runs of empty slices along any axis in place, and return what was added."""
+    regions = []
+    for axis, thickness_mm in enumerate(mask.spacing_mm):
         slices = np.moveaxis(mask.labels, axis, 0)
-        gaps = _gaps(slices)
-        _check_gaps(slices, gaps, step / np.delete(mask.spacing_mm, axis).mean())
-        for before, after in gaps:
-            if after - before - 1 <= MAX_FILLED_SLICES and (
-                max_gap_mm is None or (after - before - 1) * step <= max_gap_mm
-            ):
-                one, other = (_signed_distances(slices[index] > 0) for index in (before, after))
-                shares = np.linspace(0, 1, after - before + 1)[1:-1, None, None]
-                slices[before + 1 : after] = one * (1 - shares) + other * shares > 0
-                for indices in ndimage.value_indices(
-                    ndimage.label(slices[before + 1 : after])[0], ignore_value=0
-                ).values():
-                    voxels = np.insert(np.column_stack(indices[1:]), axis, indices[0] + before + 1, axis=1)
-                    filled.append((mask.to_mm(voxels), curves.unit(mask.axes_mm[axis])))
-    return filled
+        gaps = _find_gaps(slices)
+        _check_gaps(slices, gaps, thickness_mm / np.delete(mask.spacing_mm, axis).mean())
+        for gap in gaps:
+            exceeds_max_gap = max_gap_mm is not None and gap.empty_count * thickness_mm > max_gap_mm
+            if gap.empty_count <= MAX_FILLED_SLICES and not exceeds_max_gap:
+                regions += _fill_gap(mask, axis, gap)
+    return regions
 
 
-def _gaps(slices: Floats) -> list[tuple[int, int]]:
-    """Return the full slices on either side of each run of empty ones that cuts straight through the vessels."""
-    full, gaps = np.flatnonzero(slices.max(axis=(1, 2))), []
-    for before, after in np.column_stack([full[:-1], full[1:]])[np.diff(full) > 1].tolist():
-        areas = slices[[before - 2, before, after, after + 2]].sum(axis=(1, 2))
-        is_abrupt = (areas[1:3] >= MIN_ABRUPTNESS * areas[::3]).all() and areas[1:3].min() >= MIN_AREA_VOXELS
-        if is_abrupt and (slices[before] & slices[after]).sum() > MIN_OVERLAP * areas[1:3].min():
-            gaps.append((before, after))
+def _find_gaps(slices: Ints) -> list[_SliceGap]:
+    """Return the runs of empty slices that cut straight through the vessels."""
+    full_slices = np.flatnonzero(slices.max(axis=(1, 2))).tolist()
+    gaps = []
+    for before, after in pairwise(full_slices):
+        if after == before + 1:
+            continue
+        areas = slices[[before, after]].sum(axis=(1, 2))
+        outer_areas = slices[[before - 2, after + 2]].sum(axis=(1, 2))
+        is_abrupt = (areas >= MIN_AREA_RATIO * outer_areas).all() and areas.min() >= MIN_AREA_VOXELS
+        if is_abrupt and (slices[before] & slices[after]).sum() > MIN_OVERLAP_FRACTION * areas.min():
+            gaps.append(_SliceGap(before, after))
     return gaps
 
 
-def _check_gaps(slices: Floats, gaps: list[tuple[int, int]], thickness: float) -> None:
-    if len(gaps) > 1:
-        beside = slices[[before for before, _ in gaps]] > 0
-        width = 4 * beside.sum() / sum(np.diff(beside, axis=axis).sum() for axis in (1, 2))
-        run = np.median([before + 1 - after for (_, after), (before, _) in pairwise(gaps)])
-        if run * thickness < MIN_RUN_WIDTHS[min(len(gaps), 3)] * width:
-            raise InputError(
-                f"it has {sum(after - before - 1 for before, after in gaps)} empty slices between full ones. Segment "
-                "them too, or interpolate them with the Segment Editor's Fill between slices."
-            )
+def _check_gaps(slices: Ints, gaps: list[_SliceGap], thickness_pixels: float) -> None:
+    """Refuse a mask whose gaps cut it into thin slabs."""
+    if len(gaps) < 2:
+        return
+    sections = slices[[gap.before for gap in gaps]] > 0
+    perimeter_pixels = np.diff(sections, axis=1).sum() + np.diff(sections, axis=2).sum()
+    width_pixels = 4 * sections.sum() / perimeter_pixels  # The hydraulic diameter.
+    slab_slices = np.median([second.before + 1 - first.after for first, second in pairwise(gaps)])
+    min_widths = MIN_SLAB_WIDTHS_TWO_GAPS if len(gaps) == 2 else MIN_SLAB_WIDTHS_MORE_GAPS
+    if slab_slices * thickness_pixels < min_widths * width_pixels:
+        raise InputError(
+            f"it has {sum(gap.empty_count for gap in gaps)} empty slices between full ones. Segment "
+            "them too, or interpolate them with the Segment Editor's Fill between slices."
+        )
+
+
+def _fill_gap(mask: LabelVolume, axis: int, gap: _SliceGap) -> list[FilledRegion]:
+    """Fill one gap in place, by interpolating the signed distance fields of the slices on either side."""
+    slices = np.moveaxis(mask.labels, axis, 0)
+    field_before = _signed_distances(slices[gap.before] > 0)
+    field_after = _signed_distances(slices[gap.after] > 0)
+    weights = np.linspace(0, 1, gap.empty_count + 2)[1:-1, None, None]
+    is_lumen = field_before * (1 - weights) + field_after * weights > 0
+    slices[gap.before + 1 : gap.after] = is_lumen
+
+    components, _ = ndimage.label(is_lumen)
+    regions = []
+    for layers, rows, columns in ndimage.value_indices(components, ignore_value=0).values():
+        voxels = np.insert(np.column_stack([rows, columns]), axis, gap.before + 1 + layers, axis=1)
+        regions.append(FilledRegion(mask.to_mm(voxels), curves.unit(mask.axes_mm[axis])))
+    return regions
 
 
 def _signed_distances(inside: Bools) -> Floats:
     return ndimage.distance_transform_edt(inside) - ndimage.distance_transform_edt(~inside)
 
 
-def with_filled_flagged(case: Case, filled: list[tuple[Floats, Floats]], voxel_mm: float) -> Case:
+def with_filled_flagged(case: Case, regions: list[FilledRegion], voxel_mm: float) -> Case:
     """Flag and count as bridged the centerlines that cross what `fill_empty_slices` added."""
-    case = case.with_pieces([_flagged(tree, filled, voxel_mm) for tree in case.pieces])
-    quality = replace(case.quality, pieces_bridged=case.quality.pieces_bridged + len(filled))
+    case = case.with_pieces([_flagged(tree, regions, voxel_mm) for tree in case.pieces])
+    quality = replace(case.quality, pieces_bridged=case.quality.pieces_bridged + len(regions))
     return replace(case, quality=quality).warned("It has empty slices between full ones, which were interpolated.")
 
 
-def _flagged(tree: Tree, filled: list[tuple[Floats, Floats]], voxel_mm: float) -> Tree:
+def _flagged(tree: Tree, regions: list[FilledRegion], voxel_mm: float) -> Tree:
+    """Return the tree with its points that cross the regions marked as bridged, and their sections as not measured."""
     lines = [branch.rows.copy() for branch in tree.branches]
-    for points, normal in filled:
-        search = KDTree(points)
+    for region in regions:
+        search = KDTree(region.points_mm)
         for rows in lines:
-            is_across = np.abs(curves.unit(np.gradient(rows[:, XYZ], axis=0)) @ normal) > 0.4
-            crossing = np.flatnonzero(is_across & (search.query(rows[:, XYZ])[0] < voxel_mm))
-            rows[crossing, BRIDGED], rows[np.ix_(crossing, SECTION)] = 1, np.nan
-    return replace(tree, branches=tuple(replace(b, rows=rows) for b, rows in zip(tree.branches, lines, strict=True)))
+            tangents = curves.unit(np.gradient(rows[:, XYZ], axis=0))
+            crosses_slices = np.abs(tangents @ region.slice_normal) > MIN_CROSSING_COSINE
+            distances_mm, _ = search.query(rows[:, XYZ])
+            crossing = np.flatnonzero(crosses_slices & (distances_mm < voxel_mm))
+            rows[crossing, BRIDGED] = 1
+            rows[np.ix_(crossing, SECTION)] = np.nan
+    branches = [replace(branch, rows=rows) for branch, rows in zip(tree.branches, lines, strict=True)]
+    return replace(tree, branches=tuple(branches))

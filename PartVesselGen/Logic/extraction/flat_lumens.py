@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy.ndimage import median_filter
+from scipy.spatial import KDTree
 
 from PartVesselGen.Logic.extraction.cross_sections import FLAT_RATIO, planes_across
 from PartVesselGen.Logic.extraction.planar_sections import caliper_widths, middle_chord, planar_sections
@@ -24,90 +25,152 @@ from PartVesselGen.Logic.vessels.collisions import lifted
 MIN_STRETCH_RADII = 6
 """A lumen is flat only if it is so for this long. The mouth of a side branch is shorter."""
 MIN_STEP_VOXELS = 4
-"""Sections are taken a radius apart, or else this far."""
-ROUND_RADII = 5
+"""Sections are taken a radius apart, but no closer than this."""
+MAX_MOUTH_FRACTION = 0.6
+"""If fewer of a stretch's sections than this are shared with another line, those are at the mouths of side branches."""
+WALL_MARGINS_PIXELS = np.array([0.15, 0.7])
+"""What is added to the least and the greatest width, because the outermost pixel centres lie inside the wall: hardly
+along a flat side, and more at the sharp edges."""
+MIN_BRANCH_RADII = 5
 """A line that leaves a flat lumen and keeps its radius for this long is a branch, not a way into a corner."""
-ASKEW_LOG_RATIO, MIN_KEPT = 0.08, 0.62
-_MEASURED = [0, 1, 2, RADIUS, AREA, LEAST_WIDTH, GREATEST_WIDTH]
+OBLIQUE_LOG_RATIO = 0.08
+"""A section near an end is cut obliquely if the logarithm of its area differs from the usual one by more than this."""
+MIN_KEPT_FRACTION = 0.62
+"""Cutting off an end leaves at least this fraction of a line's length."""
+
+_MEASURED_COLUMNS = [0, 1, 2, RADIUS, AREA, LEAST_WIDTH, GREATEST_WIDTH]
+"""The columns of a row that a section gives, in the order of `_measure_section`."""
 
 
 def measure_flat_stretches(
-    mask: LabelVolume, before: Floats, rows: Floats, tangents: Floats, elongated: Bools, counts: Sequence[int]
+    mask: LabelVolume, original: Floats, rows: Floats, tangents: Floats, is_elongated: Bools, counts: Sequence[int]
 ) -> Bools:
-    """Correct `rows`, which rays from the points `before` gave, wherever the lumen is flat, and return where that is.
+    """Correct `rows` in place wherever the lumen is flat, and return where that is.
 
-    The rows are those of several lines of `counts` evenly spaced points. Where two run side by side, the lumen
-    is divided between them.
+    `rows` were measured by rays from the points of `original`. They are those of several lines of `counts` evenly
+    spaced points. Where two lines run side by side, the lumen is divided between them.
     """
-    lines, flat, search = np.repeat(np.arange(len(counts)), counts), np.zeros(len(rows), bool), None
-    for stretch in _stretches(elongated, lines):
-        radius, length = curves.median(before[stretch, RADIUS]), curves.arc_lengths(before[stretch])[-1]
-        if length < MIN_STRETCH_RADII * max(radius, 2 * mask.voxel_mm):
+    line_of_point = np.repeat(np.arange(len(counts)), counts)
+    is_flat = np.zeros(len(rows), bool)
+    sphere_search = None
+    for stretch in _stretches(is_elongated, line_of_point):
+        radius_mm = curves.median(original[stretch, RADIUS])
+        length_mm = curves.arc_lengths(original[stretch])[-1]
+        if length_mm < MIN_STRETCH_RADII * max(radius_mm, 2 * mask.voxel_mm):
             continue
-        search = search or lifted(before)
-        count = int(length / max(radius, MIN_STEP_VOXELS * mask.voxel_mm)) + 2
-        samples = stretch[np.unique(np.linspace(0, len(stretch) - 1, count).astype(int))]
-        planes, found, met = planes_across(tangents[samples]), {}, {}
-        for index, plane, section in zip(samples, planes, planar_sections(mask, before[samples], planes), strict=True):
-            if section:
-                points = np.pad(before[index, XYZ] + (offsets := section.offsets_mm) @ plane, [(0, 0), (0, 1)])
-                if len(own := offsets[lines[search.query(points)[1]] == lines[index]]) > 2:
-                    found[index] = _measured(before[index, XYZ], plane, own, section.pixel_mm)
-                if 2 < len(own) < len(offsets):
-                    met[index] = _measured(before[index, XYZ], plane, offsets, section.pixel_mm)
-        if len(met) < 0.6 * len(found):
-            found = _without_mouths(found, met)
-        values = np.reshape(list(found.values()), (-1, len(_MEASURED)))
-        if len(found) > 1 and curves.median(values[:, -1] / np.minimum(values[:, -2], 2 * values[:, 3])) > FLAT_RATIO:
-            values[:, XYZ] -= before[list(found), XYZ]
-            rows[np.ix_(stretch, _MEASURED)] = np.array([np.interp(stretch, list(found), each) for each in values.T]).T
-            rows[stretch, XYZ] += before[stretch, XYZ]
-            flat[stretch] = True
-    return flat
+        if sphere_search is None:  # Most masks have no such stretch, and never need it.
+            sphere_search = lifted(original)
+        sample_count = int(length_mm / max(radius_mm, MIN_STEP_VOXELS * mask.voxel_mm)) + 2
+        samples = stretch[np.unique(np.linspace(0, len(stretch) - 1, sample_count).astype(int))]
+        sections = _measure_samples(mask, original, tangents, samples, line_of_point, sphere_search)
+        if _are_flat(sections):
+            rows[np.ix_(stretch, _MEASURED_COLUMNS)] = _interpolated(sections, stretch, original)
+            is_flat[stretch] = True
+    return is_flat
 
 
-def _without_mouths(found: dict[int, Floats], met: dict[int, Floats]) -> dict[int, Floats]:
-    """Drop the sections that have `met` a side branch, unless even with that they are smaller than those around."""
-    alone = [index for index in found if index not in met]
-    usual = np.interp(list(met), alone, [found[index][AREA] for index in alone])
-    narrow = {index: whole for (index, whole), area in zip(met.items(), usual, strict=True) if whole[AREA] < area}
-    return {index: narrow.get(index, values) for index, values in found.items() if index in narrow or index not in met}
-
-
-def _stretches(marked: Bools, lines: Ints) -> list[Ints]:
-    """Return the runs of marked points within each line. A run may skip two points."""
-    indices = np.flatnonzero(marked)
-    runs = np.split(indices, np.flatnonzero((np.diff(indices) > 3) | (np.diff(lines[indices]) > 0)) + 1)
+def _stretches(is_marked: Bools, line_of_point: Ints) -> list[Ints]:
+    """Return the runs of more than three marked points within each line. A run may skip two points."""
+    marked = np.flatnonzero(is_marked)
+    ends_run = (np.diff(marked) > 3) | (np.diff(line_of_point[marked]) > 0)
+    runs = np.split(marked, np.flatnonzero(ends_run) + 1)
     return [np.arange(run[0], run[-1] + 1) for run in runs if len(run) > 3]
 
 
-def _measured(point_mm: Floats, plane: Floats, offsets_mm: Floats, pixel_mm: float) -> Floats:
-    middle, thickness = middle_chord(offsets_mm, pixel_mm)
-    # The outermost pixel centres lie inside the wall: hardly along a flat side, and more at the sharp edges.
-    least, greatest = caliper_widths(offsets_mm) + pixel_mm * np.array([0.15, 0.7])
-    return np.array([*point_mm + middle @ plane, thickness / 2, len(offsets_mm) * pixel_mm**2, least, greatest])
+def _measure_samples(
+    mask: LabelVolume, rows: Floats, tangents: Floats, samples: Ints, line_of_point: Ints, sphere_search: KDTree
+) -> dict[int, Floats]:
+    """Return the `_MEASURED_COLUMNS` of the sections at those of the `samples` that can be measured, by point."""
+    planes = planes_across(tangents[samples])
+    own_parts = {}
+    shared_wholes = {}
+    for index, plane, section in zip(samples, planes, planar_sections(mask, rows[samples], planes), strict=True):
+        if section is None:
+            continue
+        centre_mm = rows[index, XYZ]
+        offsets_mm = section.offsets_mm
+        # A pixel belongs to the line of the sphere that it is deepest in. That search takes points as (x, y, z, 0).
+        _, owners = sphere_search.query(np.pad(centre_mm + offsets_mm @ plane, [(0, 0), (0, 1)]))
+        own_offsets_mm = offsets_mm[line_of_point[owners] == line_of_point[index]]
+        if len(own_offsets_mm) <= 2:
+            continue
+        own_parts[index] = _measure_section(centre_mm, plane, own_offsets_mm, section.pixel_mm)
+        if len(own_offsets_mm) < len(offsets_mm):
+            shared_wholes[index] = _measure_section(centre_mm, plane, offsets_mm, section.pixel_mm)
+    if len(shared_wholes) < MAX_MOUTH_FRACTION * len(own_parts):
+        return _without_branch_mouths(own_parts, shared_wholes)
+    return own_parts
 
 
-def _is_even(radii: Floats) -> bool:
-    """Whether a line keeps its radius, as a round vessel does and a path into a corner does not."""
-    return bool(np.percentile(radii, 15) > 0.7 * curves.median(radii))
+def _measure_section(point_mm: Floats, plane: Floats, offsets_mm: Floats, pixel_mm: float) -> Floats:
+    """Return the centre, radius, area, least width and greatest width of the section that has these pixels."""
+    middle_mm, thickness_mm = middle_chord(offsets_mm, pixel_mm)
+    centre_mm = point_mm + middle_mm @ plane
+    area_mm2 = len(offsets_mm) * pixel_mm**2
+    least_mm, greatest_mm = caliper_widths(offsets_mm) + pixel_mm * WALL_MARGINS_PIXELS
+    return np.array([*centre_mm, thickness_mm / 2, area_mm2, least_mm, greatest_mm])
 
 
-def without_corner(rows: Floats, flat: Bools) -> tuple[Floats, float]:
+def _without_branch_mouths(own_parts: dict[int, Floats], shared_wholes: dict[int, Floats]) -> dict[int, Floats]:
+    """Drop the sections that are shared with a side branch, unless even whole they are smaller than those around."""
+    unshared = [index for index in own_parts if index not in shared_wholes]
+    unshared_areas = [own_parts[index][AREA] for index in unshared]
+    kept = {}
+    for index, own_part in own_parts.items():
+        if index not in shared_wholes:
+            kept[index] = own_part
+        elif shared_wholes[index][AREA] < np.interp(index, unshared, unshared_areas):
+            kept[index] = shared_wholes[index]
+    return kept
+
+
+def _are_flat(sections: dict[int, Floats]) -> bool:
+    """Return whether there are several sections, and the median one is flat."""
+    if len(sections) < 2:
+        return False
+    *_, radii, _, least_widths, greatest_widths = np.array(list(sections.values())).T
+    return curves.median(greatest_widths / np.minimum(least_widths, 2 * radii)) > FLAT_RATIO
+
+
+def _interpolated(sections: dict[int, Floats], stretch: Ints, original: Floats) -> Floats:
+    """Interpolate the sections at every point of a stretch. Positions are interpolated as shifts from `original`."""
+    samples = list(sections)
+    values = np.array(list(sections.values()))
+    values[:, XYZ] -= original[samples, XYZ]
+    result = np.column_stack([np.interp(stretch, samples, column) for column in values.T])
+    result[:, XYZ] += original[stretch, XYZ]
+    return result
+
+
+def without_corner(rows: Floats, is_flat: Bools) -> tuple[Floats, float]:
     """Cut off a line's end if the lumen is flat there, since a path to the farthest voxel veers into a corner.
 
     Return the rest, and the length that was cut off.
     """
-    if not flat.any():
+    if not is_flat.any():
         return rows, 0.0
-    arcs, width = curves.arc_lengths(rows), curves.median(rows[flat, GREATEST_WIDTH])
-    beyond = rows[flat.nonzero()[0][-1] + 1 :]
-    is_branch = len(beyond) > 1 and np.ptp(arcs[-len(beyond) :]) > ROUND_RADII * curves.median(beyond[:, RADIUS])
-    if not flat[arcs > arcs[-1] - 2 * width].any() or (is_branch and _is_even(beyond[:, RADIUS])):
+    arcs_mm = curves.arc_lengths(rows)
+    length_mm = arcs_mm[-1]
+    width_mm = curves.median(rows[is_flat, GREATEST_WIDTH])
+    ends_flat = is_flat[arcs_mm > length_mm - 2 * width_mm].any()
+    past_flat = np.flatnonzero(is_flat)[-1] + 1
+    if not ends_flat or _is_round_branch(arcs_mm[past_flat:], rows[past_flat:, RADIUS]):
         return rows, 0.0
-    # Sections that are cut askew are too large or too small.
-    usual = np.interp(arcs[-1] - 1.5 * width, arcs, median_filter(rows[:, AREA], len(rows) // 4 + 1, mode="mirror"))
-    is_askew = (arcs > arcs[-1] - 1.5 * width) & (np.abs(np.log(rows[:, AREA] / usual)) > ASKEW_LOG_RATIO)
-    stop = max(arcs[is_askew].min(initial=arcs[-1] - width / 2) - width / 4, MIN_KEPT * arcs[-1])
-    count = max(2, int(np.searchsorted(arcs, stop)))
-    return rows[:count], float(arcs[-1] - arcs[count - 1])
+
+    # Sections that are cut obliquely are too large or too small.
+    end_zone_mm = length_mm - 1.5 * width_mm
+    filtered_areas = median_filter(rows[:, AREA], len(rows) // 4 + 1, mode="mirror")
+    usual_area = np.interp(end_zone_mm, arcs_mm, filtered_areas)
+    is_oblique = (arcs_mm > end_zone_mm) & (np.abs(np.log(rows[:, AREA] / usual_area)) > OBLIQUE_LOG_RATIO)
+    corner_start_mm = arcs_mm[is_oblique].min(initial=length_mm - width_mm / 2)
+    stop_mm = max(corner_start_mm - width_mm / 4, MIN_KEPT_FRACTION * length_mm)
+    count = max(2, int(np.searchsorted(arcs_mm, stop_mm)))
+    return rows[:count], float(length_mm - arcs_mm[count - 1])
+
+
+def _is_round_branch(arcs_mm: Floats, radii_mm: Floats) -> bool:
+    """Return whether a line is long and keeps its radius, as a round vessel does and a path into a corner does not."""
+    if len(radii_mm) < 2:
+        return False
+    radius_mm = curves.median(radii_mm)
+    return bool(np.ptp(arcs_mm) > MIN_BRANCH_RADII * radius_mm and np.percentile(radii_mm, 15) > 0.7 * radius_mm)

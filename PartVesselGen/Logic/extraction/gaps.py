@@ -8,16 +8,27 @@ import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 from scipy.spatial import KDTree
 
-from PartVesselGen.Logic.vessels import MARK, OPENING, RADIUS, XYZ, Floats, Tree, curves
+from PartVesselGen.Logic.vessels import MARK, OPENING, RADIUS, XYZ, Floats, Ints, Tree, curves
 from PartVesselGen.Logic.vessels.rewiring import bridged, free_ends
 from PartVesselGen.Logic.vessels.roots import rooted_at_inlet
 
-MAX_GAP_RADII, MAX_GAP_VOXELS = 4.0, 8.0
-"""By default, the longest wall-to-wall gap that is bridged is the larger of this many radii and this many voxels."""
+MAX_GAP_RADII = 4.0
+"""By default, a wall-to-wall gap of up to this many radii is bridged."""
+MAX_GAP_VOXELS = 8.0
+"""So is one of up to this many voxels, if that is longer."""
 MAX_ANGLE_DEG = 55.0
 """The largest angle between a bridge and the direction of the vessel end that it continues."""
+SHORT_GAP_VOXELS = 3
+"""Across a gap that is shorter than this, the direction from one end to the other is unreliable."""
+SHORT_GAP_ANGLE_FACTOR = 1.5
+"""How many times as large the angle may be across such a gap."""
 SIDE_GAP_FRACTION = 0.6
 """An end-to-side bridge is less certain than an end-to-end one, so it may span only this fraction of the limit."""
+SIDE_COST_FACTOR = 1.5
+"""It also costs this many times as much."""
+CANDIDATES_PER_END = 3
+END_POINTS = 12
+"""The radius of a vessel's end is the upper quartile over this many points."""
 MAJOR_FRACTION = 0.15
 """Two trees that each have this fraction of the total length are not joined if both are thin (distal) at the gap."""
 
@@ -26,83 +37,141 @@ MAJOR_FRACTION = 0.15
 class _Bridge:
     cost: float
     pieces: tuple[int, int]
+    """The indices of the two pieces that it joins."""
     rows: tuple[Floats, Floats]
+    """The centerline point at which it meets each."""
 
 
 def bridge_gaps(pieces: Sequence[Tree], voxel_mm: float, max_gap_mm: float | None, contacts_mm: Floats) -> list[Tree]:
     """Join trees across small gaps in the mask, greedily by cost and using each end once. Joined trees are rerooted.
 
-    No bridge passes one of the `contacts_mm`, at which vessels with different labels were parted.
+    No bridge passes one of the `contacts_mm`, at which vessels with different labels were separated.
     """
+    candidates = _candidate_bridges(pieces, voxel_mm, max_gap_mm)
+    bridges, groups = _choose_bridges(pieces, candidates, contacts_mm)
+    bridges_of_group = defaultdict(list)
+    for bridge in bridges:
+        bridges_of_group[groups[bridge.pieces[0]]].append(bridge)
+    return [_joined(pieces, sorted(members), bridges_of_group[groups[min(members)]]) for members in groups.subsets()]
+
+
+def _choose_bridges(
+    pieces: Sequence[Tree], candidates: list[_Bridge], contacts_mm: Floats
+) -> tuple[list[_Bridge], DisjointSet]:
+    """Accept candidates from the cheapest up. Return those, and the groups of pieces that they join."""
     contacts = KDTree(contacts_mm)
-    groups, lengths = DisjointSet(range(len(pieces))), [piece.length_mm for piece in pieces]
-    major = MAJOR_FRACTION * sum(lengths)
-    used: set[bytes] = set()
-    taken = []
-    for link in sorted(_candidate_bridges(pieces, voxel_mm, max_gap_mm), key=lambda link: link.cost):
-        first, second = (groups[piece] for piece in link.pieces)
-        if first == second or used & {row.tobytes() for row in link.rows}:
+    groups = DisjointSet(range(len(pieces)))
+    group_lengths_mm = [piece.length_mm for piece in pieces]
+    major_length_mm = MAJOR_FRACTION * sum(group_lengths_mm)
+
+    def rows_of(group: int) -> Floats:
+        return np.concatenate([pieces[member].rows for member in groups.subset(group)])
+
+    used_points: set[bytes] = set()
+    chosen = []
+    for bridge in sorted(candidates, key=lambda candidate: candidate.cost):
+        first = groups[bridge.pieces[0]]
+        second = groups[bridge.pieces[1]]
+        points = {row.tobytes() for row in bridge.rows}
+        if first == second or used_points & points or _passes_contact(bridge, contacts):
             continue
-        middle, span = np.mean(link.rows, axis=0)[XYZ], curves.norm(np.subtract(*link.rows)[XYZ])
-        if contacts.query(middle)[0] < span / 2:
+        are_major = min(group_lengths_mm[first], group_lengths_mm[second]) > major_length_mm
+        if are_major and _is_distal(rows_of(first), bridge.rows[0]) and _is_distal(rows_of(second), bridge.rows[1]):
             continue
-        if min(lengths[first], lengths[second]) > major and all(
-            _is_distal(np.concatenate([pieces[member].rows for member in groups.subset(group)]), row)
-            for group, row in zip((first, second), link.rows, strict=True)
-        ):
-            continue
-        used |= {row.tobytes() for row in link.rows}
+        used_points |= points
         groups.merge(first, second)
-        lengths[groups[first]] = lengths[first] + lengths[second]
-        taken.append(link)
-    members = {groups[min(group)]: {piece: i for i, piece in enumerate(sorted(group))} for group in groups.subsets()}
-    joints = defaultdict(list)
-    for link in taken:
-        (one, other), order = link.pieces, members[groups[link.pieces[0]]]
-        joints[groups[one]].append(((order[one], link.rows[0][XYZ]), (order[other], link.rows[1][XYZ])))
-    return [
-        rooted_at_inlet(bridged([pieces[piece] for piece in order], joints[group])) if len(order) > 1 else pieces[group]
-        for group, order in members.items()
-    ]
+        group_lengths_mm[groups[first]] = group_lengths_mm[first] + group_lengths_mm[second]
+        chosen.append(bridge)
+    return chosen, groups
+
+
+def _passes_contact(bridge: _Bridge, contacts: KDTree) -> bool:
+    """Return whether a contact lies in the sphere that has the bridge as its diameter."""
+    start, stop = bridge.rows
+    distance_mm, _ = contacts.query((start[XYZ] + stop[XYZ]) / 2)
+    return bool(distance_mm < curves.norm(start[XYZ] - stop[XYZ]) / 2)
 
 
 def _is_distal(rows: Floats, row: Floats) -> bool:
-    thick = np.percentile(rows[:, RADIUS], 90)
-    near = curves.norm(rows[:, XYZ] - row[XYZ]) < 8 * thick
-    return bool(np.percentile(rows[near, RADIUS], 75) < 0.7 * thick)
+    """Return whether a tree is much thinner around one of its points than in its thick parts."""
+    thick_radius_mm = np.percentile(rows[:, RADIUS], 90)
+    is_near = curves.norm(rows[:, XYZ] - row[XYZ]) < 8 * thick_radius_mm
+    return bool(np.percentile(rows[is_near, RADIUS], 75) < 0.7 * thick_radius_mm)
+
+
+def _joined(pieces: Sequence[Tree], members: list[int], bridges: list[_Bridge]) -> Tree:
+    """Return one tree of the pieces that have these indices, and of the bridges between them."""
+    if len(members) == 1:
+        return pieces[members[0]]
+    position_of = {piece: position for position, piece in enumerate(members)}
+    end_pairs = []
+    for bridge in bridges:
+        start = (position_of[bridge.pieces[0]], bridge.rows[0][XYZ])
+        stop = (position_of[bridge.pieces[1]], bridge.rows[1][XYZ])
+        end_pairs.append((start, stop))
+    return rooted_at_inlet(bridged([pieces[piece] for piece in members], end_pairs))
 
 
 def _candidate_bridges(pieces: Sequence[Tree], voxel_mm: float, max_gap_mm: float | None) -> list[_Bridge]:
-    """Return up to three candidate bridges from each vessel end to other trees, with costs from length and angle."""
-    rows = np.concatenate([piece.rows for piece in pieces])
-    owners = np.repeat(np.arange(len(pieces)), [len(piece.rows) for piece in pieces])
-    lengths = np.array([piece.length_mm for piece in pieces])
-    search = KDTree(rows[:, XYZ])
-    ends = [(number, line) for number, piece in enumerate(pieces) for line in free_ends(piece)]
-    if not (ends := [(number, line) for number, line in ends if line[0, MARK] != OPENING]):
+    """Return the cheapest few bridges from each closed vessel end to other trees."""
+    end_lines = []
+    end_pieces = []
+    for number, piece in enumerate(pieces):
+        for line in free_ends(piece):
+            if line[0, MARK] != OPENING:
+                end_lines.append(line)
+                end_pieces.append(number)
+    if not end_lines:
         return []
-    end_rows = search.query([line[0, XYZ] for _, line in ends])[1]
-    radii = np.array([np.sort(line[:12, RADIUS])[len(line[:12]) * 3 // 4] for _, line in ends])
-    limits = np.maximum(MAX_GAP_RADII * radii, MAX_GAP_VOXELS * voxel_mm)
-    limits[:] = limits if max_gap_mm is None else max_gap_mm
-    headings = np.zeros((len(rows), 3))
-    for end, radius, (_, line) in zip(end_rows, radii, ends, strict=True):
-        headings[end] = -curves.start_direction(line, 3 * radius + 2 * voxel_mm)
-    links = []
-    surroundings = search.query_ball_point(rows[end_rows, XYZ], limits + 4 * radii)
-    for end, limit, around, (number, _) in zip(end_rows, limits, surroundings, ends, strict=True):
-        if not len(near := np.array(around)[owners[around] != number]):
+
+    rows = np.concatenate([piece.rows for piece in pieces])
+    piece_of_point = np.repeat(np.arange(len(pieces)), [len(piece.rows) for piece in pieces])
+    lengths_mm = np.array([piece.length_mm for piece in pieces])
+    search = KDTree(rows[:, XYZ])
+    _, ends = search.query([line[0, XYZ] for line in end_lines])
+    radii_mm = np.array([_end_radius(line) for line in end_lines])
+    headings = np.zeros((len(rows), 3))  # Outwards at an end, and zero elsewhere.
+    for end, radius_mm, line in zip(ends, radii_mm, end_lines, strict=True):
+        headings[end] = -curves.start_direction(line, 3 * radius_mm + 2 * voxel_mm)
+    if max_gap_mm is None:
+        limits_mm = np.maximum(MAX_GAP_RADII * radii_mm, MAX_GAP_VOXELS * voxel_mm)
+    else:
+        limits_mm = np.full(len(ends), float(max_gap_mm))
+
+    bridges = []
+    surroundings = search.query_ball_point(rows[ends, XYZ], limits_mm + 4 * radii_mm)
+    for end, number, limit_mm, around in zip(ends, end_pieces, limits_mm, surroundings, strict=True):
+        targets = np.array(around)[piece_of_point[around] != number]
+        if not len(targets):
             continue
-        offsets = rows[near, XYZ] - rows[end, XYZ]
-        gaps = curves.norm(offsets) - rows[near, RADIUS] - rows[end, RADIUS]
-        to_end = headings[near].any(axis=1)
-        forward, backward = curves.angle_deg(offsets, headings[end]), curves.angle_deg(-offsets, headings[near])
-        angles = np.where(to_end, (forward + backward) / 2, forward)
-        # Across a gap of one or two voxels the direction is unreliable, so allow a wider angle.
-        allowed = MAX_ANGLE_DEG * np.where(to_end & (gaps < 3 * voxel_mm), 1.5, 1)
-        spans = np.maximum(gaps, voxel_mm / 2) / np.where(to_end, 1, SIDE_GAP_FRACTION)
-        valid = (angles < allowed) & (spans < limit) & (to_end | (lengths[owners[near]] > lengths[number]))
-        costs = (spans + 2 * voxel_mm) * (1 + (angles / MAX_ANGLE_DEG) ** 2) * np.where(to_end, 1, 1.5)
-        for best in np.flatnonzero(valid)[np.argsort(costs[valid])[:3]]:
-            links.append(_Bridge(costs[best], (number, int(owners[near[best]])), (rows[end], rows[near[best]])))
-    return links
+        costs = _bridge_costs(rows, headings, end, targets, limit_mm, voxel_mm)
+        # An end may join another end, or the side of a longer piece.
+        may_join = headings[targets].any(axis=1) | (lengths_mm[piece_of_point[targets]] > lengths_mm[number])
+        valid = np.flatnonzero(np.isfinite(costs) & may_join)
+        for best in valid[np.argsort(costs[valid])[:CANDIDATES_PER_END]]:
+            target = targets[best]
+            bridges.append(_Bridge(costs[best], (number, int(piece_of_point[target])), (rows[end], rows[target])))
+    return bridges
+
+
+def _end_radius(line: Floats) -> float:
+    radii_mm = np.sort(line[:END_POINTS, RADIUS])
+    return radii_mm[len(radii_mm) * 3 // 4]
+
+
+def _bridge_costs(rows: Floats, headings: Floats, end: int, targets: Ints, limit_mm: float, voxel_mm: float) -> Floats:
+    """Return the cost of a bridge from one end to each target, by length and angle, or infinity past their limits."""
+    offsets_mm = rows[targets, XYZ] - rows[end, XYZ]
+    gaps_mm = curves.norm(offsets_mm) - rows[targets, RADIUS] - rows[end, RADIUS]
+    is_end_to_end = headings[targets].any(axis=1)
+    spans_mm = np.maximum(gaps_mm, voxel_mm / 2) / np.where(is_end_to_end, 1, SIDE_GAP_FRACTION)
+
+    leaving_deg = curves.angle_deg(offsets_mm, headings[end])
+    arriving_deg = curves.angle_deg(-offsets_mm, headings[targets])
+    angles_deg = np.where(is_end_to_end, (leaving_deg + arriving_deg) / 2, leaving_deg)
+    is_short = is_end_to_end & (gaps_mm < SHORT_GAP_VOXELS * voxel_mm)
+    max_angles_deg = MAX_ANGLE_DEG * np.where(is_short, SHORT_GAP_ANGLE_FACTOR, 1)
+
+    costs = (spans_mm + 2 * voxel_mm) * (1 + (angles_deg / MAX_ANGLE_DEG) ** 2)
+    costs *= np.where(is_end_to_end, 1, SIDE_COST_FACTOR)
+    return np.where((angles_deg < max_angles_deg) & (spans_mm < limit_mm), costs, np.inf)

@@ -7,56 +7,98 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 
 from PartVesselGen.Logic.extraction.openings import Opening, Rim, opening_at
-from PartVesselGen.Logic.vessels import RADIUS, SECTION, XYZ, Floats, LabelVolume, curves
+from PartVesselGen.Logic.vessels import RADIUS, SECTION, XYZ, Floats, Ints, LabelVolume, curves
 from PartVesselGen.Logic.vessels.graph import component_labels
 
-MAX_ELONGATION = 2.6
+MAX_REACH_RADII = 2.6
 """The largest reach of an opening, in radii of a circle of its area. A round vessel that leaves at 9 degrees has it."""
-MIN_FLATNESS = 0.55
+MIN_PROJECTED_FRACTION = 0.55
 """The least ratio of an opening's projected area to its area. It may span an edge or a corner of the image."""
-CUT_RADII, CUT_LOSS = 0.75, 0.9
-"""The border cuts a section if the cut is this many of its radii wide on each side, and leaves less than this share."""
+MIN_CUT_RADII = 0.75
+"""The border cuts a section if the cut is this many of the section's radii wide on each side."""
+MAX_REMAINING_FRACTION = 0.9
+"""A cut section is replaced if its radius is less than this fraction of the one interpolated from whole sections."""
+NEAR_VOXELS = 12
+"""The width of a cut is read from this many border voxels around a centerline point."""
 
 
 def border_openings(mask: LabelVolume) -> tuple[list[Opening], Floats]:
     """Return the openings in the image's border, and its other vessel voxels as (x, y, z, distance from the wall)."""
-    indices, vectors, depths = [np.zeros((0, 3), int)], [np.zeros((0, 3))], [np.zeros(0)]
+    voxels, area_vectors, depths_mm = _border_voxels(mask)
+    if not len(voxels):
+        return [], np.zeros((0, 4))
+    points_mm = mask.to_mm(voxels)
+    adjacent = KDTree(voxels).query_pairs(1, np.inf, output_type="ndarray")
+    patches = component_labels(adjacent[:, 0], adjacent[:, 1], len(voxels))
+
+    openings = []
+    is_open = np.zeros(len(voxels), bool)
+    for (members,) in ndimage.value_indices(patches).values():
+        opening = _patch_opening(mask, points_mm[members], area_vectors[members])
+        if opening is not None:
+            openings.append(opening)
+            is_open[members] = True
+    return openings, np.column_stack([points_mm, depths_mm])[~is_open]
+
+
+def _border_voxels(mask: LabelVolume) -> tuple[Ints, Floats, Floats]:
+    """Return the vessel voxels on the image's six faces: indices, outward area vectors and distances from the wall.
+
+    The distances are measured within the face.
+    """
+    indices = [np.zeros((0, 3), int)]
+    area_vectors = [np.zeros((0, 3))]
+    depths_mm = [np.zeros(0)]
     face_vectors = np.linalg.inv(mask.axes_mm).T * abs(np.linalg.det(mask.axes_mm))
     for sign, corner in zip((-1, 1), mask.image_box, strict=True):
         for axis, index in enumerate(corner):
-            if 0 <= index < mask.labels.shape[axis] and (face := np.moveaxis(mask.labels, axis, 0)[index] > 0).any():
-                indices.append(np.insert(np.argwhere(face), axis, index, axis=1))
-                vectors.append(np.tile(sign * face_vectors[axis], (len(indices[-1]), 1)))
-                depths.append(ndimage.distance_transform_edt(face, np.delete(mask.spacing_mm, axis))[face])
-    voxels, area_vectors = np.concatenate(indices), np.concatenate(vectors)
-    points, is_open, openings = mask.to_mm(voxels), np.zeros(len(voxels), bool), []
-    adjacent = KDTree(voxels).query_pairs(1, np.inf, output_type="ndarray")
-    patches = component_labels(adjacent[:, 0], adjacent[:, 1], len(voxels))
-    for (members,) in ndimage.value_indices(patches).values() if len(voxels) else ():
-        area = float(curves.norm(total := area_vectors[members].sum(axis=0)))
-        reach = curves.norm(points[members] - points[members].mean(axis=0)).max()
-        is_flat = area > MIN_FLATNESS * curves.norm(area_vectors[members]).sum()
-        is_compact = is_flat and reach < MAX_ELONGATION * (area / np.pi) ** 0.5
-        # In an image that is thinner than the patch is wide, a vessel cannot be told from a layer.
-        is_compact = (
-            is_compact and 2 * reach < np.abs(mask.axes_mm @ total) @ (np.ptp(mask.image_box, axis=0) + 1) / area
-        )
-        if is_compact and (opening := opening_at(mask, Rim(points[members], total / area, area, False))):
-            openings.append(opening)
-            is_open[members] = True
-    return openings, np.column_stack([points, np.concatenate(depths)])[~is_open]
+            if not 0 <= index < mask.labels.shape[axis]:
+                continue
+            face = np.moveaxis(mask.labels, axis, 0)[index] > 0
+            if not face.any():
+                continue
+            pixels = np.argwhere(face)
+            indices.append(np.insert(pixels, axis, index, axis=1))
+            area_vectors.append(np.tile(sign * face_vectors[axis], (len(pixels), 1)))
+            depths_mm.append(ndimage.distance_transform_edt(face, np.delete(mask.spacing_mm, axis))[face])
+    return np.concatenate(indices), np.concatenate(area_vectors), np.concatenate(depths_mm)
 
 
-def bridge_cut_sections(lines: Sequence[Floats], border: Floats, voxel_mm: float) -> None:
-    """Where the border takes part of a line's sections, mark them as not measured and interpolate the radius."""
-    if not len(border):
+def _patch_opening(mask: LabelVolume, points_mm: Floats, area_vectors: Floats) -> Opening | None:
+    """Return the opening at a connected patch of border voxels, or None if no vessel leaves the image there."""
+    total_vector = area_vectors.sum(axis=0)
+    area_mm2 = float(curves.norm(total_vector))
+    if area_mm2 <= MIN_PROJECTED_FRACTION * curves.norm(area_vectors).sum():
+        return None
+    rim = Rim(points_mm, total_vector / area_mm2, area_mm2, is_certain=False)
+    if rim.reach_mm >= MAX_REACH_RADII * rim.radius_mm:
+        return None
+    # In an image that is thinner than the patch is wide, a vessel cannot be told from a layer.
+    image_shape = np.ptp(mask.image_box, axis=0) + 1
+    image_thickness_mm = np.abs(mask.axes_mm @ total_vector) @ image_shape / area_mm2
+    if image_thickness_mm <= 2 * rim.reach_mm:
+        return None
+    return opening_at(mask, rim)
+
+
+def interpolate_cut_sections(lines: Sequence[Floats], cut_voxels: Floats, voxel_mm: float) -> None:
+    """Where the border takes part of a line's sections, mark them as not measured and interpolate the radius.
+
+    The lines are changed in place. `cut_voxels` is the second result of `border_openings`.
+    """
+    if not len(cut_voxels):
         return
-    search = KDTree(border[:, XYZ])
+    search = KDTree(cut_voxels[:, XYZ])
+    # Given a list of ranks, the query keeps two dimensions even for one neighbour.
+    ranks = list(range(1, min(len(cut_voxels), NEAR_VOXELS) + 1))
     for rows in lines:
-        distances, near = search.query(rows[:, XYZ], [*range(1, min(len(border), 12) + 1)])
-        is_cut = distances[:, 0] < 1.2 * rows[:, RADIUS] + voxel_mm
-        is_cut &= border[near, RADIUS].max(axis=1) > CUT_RADII * rows[:, RADIUS]
-        if is_cut.any() and len(whole := np.flatnonzero(~is_cut)):
-            radii = np.interp(np.arange(len(rows)), whole, rows[whole, RADIUS])
-            lost = np.flatnonzero(is_cut & (rows[:, RADIUS] < CUT_LOSS * radii))
-            rows[lost, RADIUS], rows[np.ix_(lost, SECTION)] = radii[lost], np.nan
+        distances_mm, near = search.query(rows[:, XYZ], ranks)
+        is_at_border = distances_mm[:, 0] < 1.2 * rows[:, RADIUS] + voxel_mm
+        is_cut = is_at_border & (cut_voxels[near, RADIUS].max(axis=1) > MIN_CUT_RADII * rows[:, RADIUS])
+        if is_cut.all() or not is_cut.any():
+            continue
+        whole = np.flatnonzero(~is_cut)
+        radii_mm = np.interp(np.arange(len(rows)), whole, rows[whole, RADIUS])
+        replaced = np.flatnonzero(is_cut & (rows[:, RADIUS] < MAX_REMAINING_FRACTION * radii_mm))
+        rows[replaced, RADIUS] = radii_mm[replaced]
+        rows[np.ix_(replaced, SECTION)] = np.nan

@@ -8,24 +8,25 @@ import numpy as np
 
 from PartVesselGen.Logic.coronary.ostia import with_ostia
 from PartVesselGen.Logic.coronary.segments import labelled_starts
-from PartVesselGen.Logic.extraction.aorta import AORTA_LEFT_OUT, without_aorta, without_arch_branches
+from PartVesselGen.Logic.extraction.aorta import AORTA_LEFT_OUT, without_arch_branches
+from PartVesselGen.Logic.extraction.coverage import Coverage, measure_coverage, with_coverage
 from PartVesselGen.Logic.extraction.empty_slices import fill_empty_slices, with_filled_flagged
+from PartVesselGen.Logic.extraction.further_inlets import with_further_inlets
 from PartVesselGen.Logic.extraction.gaps import bridge_gaps
-from PartVesselGen.Logic.extraction.inlets import rooted_at_opening, with_further_inlets, with_named_inlets
-from PartVesselGen.Logic.extraction.labelling import NearestLabels, named_from_labels, vessels_only
+from PartVesselGen.Logic.extraction.holes import fill_holes
+from PartVesselGen.Logic.extraction.inlets import rooted_at_opening, with_named_inlets
+from PartVesselGen.Logic.extraction.labelling import named_from_labels
 from PartVesselGen.Logic.extraction.plausibility import check_mask
-from PartVesselGen.Logic.extraction.touching_labels import part_touching_labels
+from PartVesselGen.Logic.extraction.touching_labels import separate_touching_labels
 from PartVesselGen.Logic.extraction.tracing import trace
 from PartVesselGen.Logic.extraction.vmtk import centred_with_vmtk, vmtk_installed
-from PartVesselGen.Logic.extraction.voxel_graph import check_vessel_voxels, fill_holes
-from PartVesselGen.Logic.extraction.voxelize import FilledSurface, voxelize
+from PartVesselGen.Logic.extraction.voxel_graph import VoxelGraph
+from PartVesselGen.Logic.extraction.working_frame import WorkingMask, in_working_frame
 from PartVesselGen.Logic.formats.labels import INLETS, SCHEMES, Labels
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.runtime.subprocess_worker import WorkerLost
 from PartVesselGen.Logic.vessels import (
     BRIDGED,
-    GREATEST_WIDTH,
-    RADIUS,
     XYZ,
     Case,
     Floats,
@@ -36,7 +37,6 @@ from PartVesselGen.Logic.vessels import (
     Tree,
     with_tree_names,
 )
-from PartVesselGen.Logic.vessels.collisions import within_spheres
 from PartVesselGen.Logic.vessels.communicating import COMMUNICATING, is_own_vessel
 from PartVesselGen.Logic.vessels.connections import attached
 from PartVesselGen.Logic.vessels.volume import RunLengthMask
@@ -45,10 +45,10 @@ METHODS = ("vmtk", "voxel")
 NO_POINTS = np.zeros((0, 3))
 LOOSE_FRACTION = 0.15
 """A component shorter than this fraction of the longest one is kept as a loose fragment rather than as a tree."""
-POOR_COVERAGE, NO_VESSEL_COVERAGE = 0.95, 0.35
 
 
 def choose_method(method: str | None) -> str:
+    """Check that a method can be used. By default, choose VMTK if it is installed."""
     if method is None:
         return "vmtk" if vmtk_installed() else "voxel"
     if method not in METHODS:
@@ -69,73 +69,66 @@ def extract_case(
 ) -> Case:
     """Extract the centerlines of a surface, or of a volume cropped by `LabelVolume.tidied`.
 
-    `inlets_mm` are the user's roots. They hint at coronary ostia, and keep further inlets from being guessed.
+    `inlets_mm` are the user's roots. They hint at coronary ostia, and turn off the search for further inlets.
+
+    The source goes into the working frame at the start, and the case returns to RAS at the end. In between, only
+    rooting by anatomy looks at the case in RAS, because it needs the patient's directions. It cannot wait until the
+    end: it may add bridges, which VMTK and the coverage must see, and VMTK must not affect the choice of roots.
     """
-    filled = voxelize(source) if isinstance(source, Mesh) else FilledSurface(source, [], [])
-    labels = None if isinstance(source, Mesh) else labels
-    volume = vessels_only(filled.mask, labels) if labels else filled.mask
-    check_vessel_voxels(volume, may_hold_heart=coronary)
-    volume, to_ras, shift_mm = volume.in_canonical_frame()
-    back = np.linalg.inv(to_ras)
-    volume, ostia = without_aorta(volume) if coronary else (volume, [])
-    method, names = choose_method(method), NearestLabels(volume, labels) if labels else None
-    mask = replace(volume, labels=(volume.labels > 0).view(np.uint8))
-    del volume  # A whole-body scan's box takes hundreds of MB.
-    check_mask(mask)
-    gaps = fill_empty_slices(mask, max_gap_mm)
-    fill_holes(mask.labels)
-    contacts = part_touching_labels(mask, names) if names else NO_POINTS
-    rims = [rim.transformed(back, -back @ shift_mm) for rim in filled.rims]
-    tracing = trace(mask, partial(_is_link, coronary, names, mask.voxel_mm), [*rims, *ostia])
-    voxels, quality = tracing.voxels, replace(tracing.quality, warnings=tuple(filled.warnings))
-    case = case_of_pieces(tracing.trees, tracing.connections, quality, mask, max_gap_mm, contacts)
-    case = with_filled_flagged(case, gaps, mask.voxel_mm) if gaps else case
-    left_out: list[Tree] = []
-    if ostia:
-        arteries = without_arch_branches(case.pieces)
-        left_out = [tree for tree in case.pieces if tree not in arteries]
-        case = replace(case, trees=tuple(arteries), loose=()).warned(AORTA_LEFT_OUT)
-    if rims:
-        case = replace(case, trees=tuple(map(rooted_at_opening, case.trees)))
+    if isinstance(source, Mesh):
+        labels = None
+    working = in_working_frame(source, labels, coronary)
+    method = choose_method(method)
+
+    case, voxels = _traced_case(working, coronary, max_gap_mm)
+    arch_branches: list[Tree] = []
+    if working.ostia:
+        case, arch_branches = _coronaries_and_arch_branches(case)
+
     has_named_inlets = bool(labels and INLETS.keys() & labels.values())
-    case = case if coronary or has_named_inlets or len(inlets_mm) else with_further_inlets(case)
-    case = (named_from_labels(case, names) if names else case).transformed(to_ras, shift_mm)
+    if working.surface_rims:
+        case = replace(case, trees=tuple(rooted_at_opening(tree) for tree in case.trees))
+    if not (coronary or has_named_inlets or len(inlets_mm)):
+        case = with_further_inlets(case)
+    if working.labels:
+        case = replace(named_from_labels(case, working.labels), name_source=NameSource.LABELS)
     if coronary:
-        found = np.reshape([rim.points_mm.mean(axis=0) for rim in ostia], (-1, 3)) @ to_ras.T + shift_mm
-        case = with_ostia(case, np.vstack([found, inlets_mm]), max_gap_mm)
+        case = _rooted_at_ostia(case, working, inlets_mm, max_gap_mm)
     elif has_named_inlets:
-        case = with_named_inlets(case)
-    case = case.transformed(back, -back @ shift_mm)
-    if method == "vmtk":
-        try:
-            case = attached(case.with_pieces(centred_with_vmtk(case.pieces, voxels.volume)))
-        except WorkerLost as loss:
-            case, method = case.warned(f"VMTK {loss}, so the voxel method was used."), "voxel"
-    points = voxels.points_mm if voxels.volume is mask else voxels.points_mm[mask.labels_at(voxels.points_mm) > 0]
-    rows = np.concatenate([tree.rows for tree in (*case.pieces, *left_out)])
-    case = with_coverage(case, covered_fractions(points, rows[rows[:, BRIDGED] == 0], mask.diagonal_mm))
-    case = replace(case, provenance={"method": method}, name_source=NameSource.LABELS if labels else None)
-    if coronary and names and labels == SCHEMES["scct"]:
-        case = replace(case, segment_starts_mm=labelled_starts(case, names.values))
-    return replace(case, mask=RunLengthMask.of(voxels.volume)).transformed(to_ras, shift_mm)
+        case = _rooted_at_named_inlets(case, working)
+    else:
+        case = working.frame.from_ras(working.frame.to_ras(case))
+
+    case = _with_method_applied(case, method, voxels.volume)
+    case = with_coverage(case, _coverage([*case.pieces, *arch_branches], voxels, working.mask))
+    if coronary and working.labels and labels == SCHEMES["scct"]:
+        case = replace(case, segment_starts_mm=labelled_starts(case, working.labels.values))
+    return working.frame.to_ras(replace(case, mask=RunLengthMask.of(voxels.volume)))
 
 
-def _is_link(coronary: bool, names: NearestLabels | None, voxel_mm: float, rows: Floats) -> bool:
-    """Whether the thinnest vessel of a loop is real. Coronaries are end arteries, and have no true loops."""
-    is_named = names is not None and any(map(COMMUNICATING.search, names.names(rows[:, XYZ])))
-    return not coronary and (is_named or is_own_vessel(rows, voxel_mm / 2))
+def _traced_case(working: WorkingMask, coronary: bool, max_gap_mm: float | None) -> tuple[Case, VoxelGraph]:
+    """Check the mask, repair it in place, trace it and bridge its gaps. Also return the voxels that were traced."""
+    mask = working.mask
+    check_mask(mask)
+    filled_regions = fill_empty_slices(mask, max_gap_mm)
+    fill_holes(mask.labels)
+    contacts_mm = separate_touching_labels(mask, working.labels) if working.labels else NO_POINTS
+
+    tracing = trace(mask, partial(_is_connection, working, coronary), [*working.surface_rims, *working.ostia])
+    quality = replace(tracing.quality, warnings=working.warnings)
+    case = case_of_pieces(tracing.trees, tracing.connections, quality, mask, max_gap_mm, contacts_mm)
+    if filled_regions:
+        case = with_filled_flagged(case, filled_regions, mask.voxel_mm)
+    return case, tracing.voxels
 
 
-def with_coverage(case: Case, covered: Floats) -> Case:
-    """Record the first of the `covered_fractions`, with a warning or a refusal if the second is low."""
-    if covered[1] < NO_VESSEL_COVERAGE:
-        cause = f"centerlines cover only {covered[1]:.0%} of it, so it is a hollow wall, a sheet or noise, and no lumen"
-        raise InputError(f"{cause}. Check the segmentation.")
-    if covered[1] < POOR_COVERAGE:
-        case = case.warned(
-            f"The centerlines cover only {int(100 * covered[1])}% of the mask, so part of it is not a tube."
-        )
-    return replace(case, quality=replace(case.quality, mask_covered=float(covered[0])))
+def _is_connection(working: WorkingMask, coronary: bool, rows: Floats) -> bool:
+    """Return whether the thinnest vessel of a loop is real. Coronaries are end arteries, and have no true loops."""
+    if coronary:
+        return False
+    if working.labels and any(COMMUNICATING.search(name) for name in working.labels.names(rows[:, XYZ])):
+        return True
+    return is_own_vessel(rows, working.mask.voxel_mm / 2)
 
 
 def case_of_pieces(
@@ -144,26 +137,61 @@ def case_of_pieces(
     quality: Quality,
     grid: LabelVolume,
     max_gap_mm: float | None,
-    contacts_mm: Floats,
+    contacts_mm: Floats = NO_POINTS,
 ) -> Case:
     """Build a case from traced components: bridge their gaps, and separate the main trees from loose fragments."""
     if not traced:
         raise InputError("the mask holds only specks, none long enough for a centerline. Check it.")
-    pieces = sorted(bridge_gaps(traced, grid.voxel_mm, max_gap_mm, contacts_mm), key=lambda tree: -tree.length_mm)
-    shortest_mm = LOOSE_FRACTION * pieces[0].length_mm
-    count = sum(tree.length_mm >= shortest_mm for tree in pieces)
-    quality = replace(quality, pieces_bridged=len(traced) - len(pieces))
-    trees, loose = with_tree_names(pieces[:count]), with_tree_names(pieces[count:], "loose")
-    return attached(Case("", trees, loose, grid.case_origin, quality, connections=tuple(connections)))
+    pieces = bridge_gaps(traced, grid.voxel_mm, max_gap_mm, contacts_mm)
+    pieces.sort(key=lambda tree: -tree.length_mm)
+    min_length_mm = LOOSE_FRACTION * pieces[0].length_mm
+    case = Case(
+        name="",
+        trees=with_tree_names([tree for tree in pieces if tree.length_mm >= min_length_mm]),
+        loose=with_tree_names([tree for tree in pieces if tree.length_mm < min_length_mm], "loose"),
+        origin=grid.case_origin,
+        quality=replace(quality, pieces_bridged=len(traced) - len(pieces)),
+        connections=tuple(connections),
+    )
+    return attached(case)
 
 
-def covered_fractions(voxels_mm: Floats, rows: Floats, diagonal_mm: float) -> Floats:
-    """Return the fractions of voxel centres inside the centerlines' spheres, and inside ones as wide as their sections.
+def _coronaries_and_arch_branches(case: Case) -> tuple[Case, list[Tree]]:
+    """Split what was left of a mask without its aorta into a case of the coronaries, and the other branches."""
+    coronaries = without_arch_branches(case.pieces)
+    arch_branches = [tree for tree in case.pieces if tree not in coronaries]
+    return replace(case, trees=tuple(coronaries), loose=()).warned(AORTA_LEFT_OUT), arch_branches
 
-    Each sphere is grown by one voxel diagonal.
-    """
-    if not len(rows):
-        return np.zeros(2)
-    missed = voxels_mm[~within_spheres(voxels_mm, rows, diagonal_mm)]
-    wide = np.column_stack([rows[:, XYZ], np.fmax(rows[:, RADIUS], 0.6 * rows[:, GREATEST_WIDTH])])
-    return 1 - np.array([len(missed), np.sum(~within_spheres(missed, wide, diagonal_mm))]) / len(voxels_mm)
+
+def _rooted_at_ostia(case: Case, working: WorkingMask, inlets_mm: Floats, max_gap_mm: float | None) -> Case:
+    """Root the coronaries. This is done in RAS, where the user's `inlets_mm` are and left differs from right."""
+    frame = working.frame
+    ostia_mm = frame.points_to_ras(np.reshape([rim.centre_mm for rim in working.ostia], (-1, 3)))
+    rooted = with_ostia(frame.to_ras(case), np.vstack([ostia_mm, inlets_mm]), max_gap_mm)
+    return frame.from_ras(rooted)
+
+
+def _rooted_at_named_inlets(case: Case, working: WorkingMask) -> Case:
+    """Root a labelled circle of Willis. This is done in RAS, as an isolated inlet artery is rooted at its lower end."""
+    return working.frame.from_ras(with_named_inlets(working.frame.to_ras(case)))
+
+
+def _with_method_applied(case: Case, method: str, mask: LabelVolume) -> Case:
+    """Centre the traced case with VMTK if that is the method and it answers, and record the method that was used."""
+    if method == "vmtk":
+        try:
+            case = attached(case.with_pieces(centred_with_vmtk(case.pieces, mask)))
+        except WorkerLost as loss:
+            case = case.warned(f"VMTK {loss}, so the voxel method was used.")
+            method = "voxel"
+    return replace(case, provenance={"method": method})
+
+
+def _coverage(pieces: Sequence[Tree], voxels: VoxelGraph, mask: LabelVolume) -> Coverage:
+    """Measure how much of the mask the pieces cover, leaving out their bridges and the mask's extensions."""
+    voxels_mm = voxels.points_mm
+    has_extensions = voxels.volume is not mask
+    if has_extensions:
+        voxels_mm = voxels_mm[mask.labels_at(voxels_mm) > 0]
+    rows = np.concatenate([tree.rows for tree in pieces])
+    return measure_coverage(voxels_mm, rows[rows[:, BRIDGED] == 0], mask.diagonal_mm)

@@ -5,52 +5,82 @@ import numpy as np
 from PartVesselGen.Logic.extraction.cross_sections import planes_across
 from PartVesselGen.Logic.extraction.planar_sections import planar_sections
 from PartVesselGen.Logic.runtime import InputError
-from PartVesselGen.Logic.vessels import Floats, LabelVolume
+from PartVesselGen.Logic.vessels import Bools, Ints, LabelVolume
 
 HOLLOW = "it is a hollow wall, not a lumen. Give the lumen: fill the wall, or keep only its inner surface."
-MAX_NOISE_CORRELATION, MIN_NOISE_VOXELS, MIN_NOISE_DENSITY, MAX_NOISE_DENSITY = 0.2, 200, 0.02, 0.95
+MIN_NOISE_VOXELS = 200
+"""A mask with no more voxels than this is never taken for noise."""
+MAX_NOISE_CORRELATION = 0.2
+"""A mask is noise if neighbouring voxels have a lower correlation than this along every axis."""
+SPARSE_DENSITY = 0.02
+"""A mask that fills no more of its bounding box than this is noise if voxels touch less than twice as often as by
+chance, but some do."""
+MAX_NOISE_DENSITY = 0.95
+"""A mask that fills this much of its bounding box is never taken for noise."""
 MAX_SLICE_ASPECT = 3.0
 """A mask that lies in one slice is a 2D image if it is this many times as wide as the slice is thick."""
-HOLLOW_SAMPLES, MIN_BORE_FRACTION = 12, 0.15
-_PLANES = planes_across(np.array([np.roll([0, sign, 1.618], axis) for axis in range(3) for sign in (1, -1)]))
+HOLLOW_SAMPLES = 12
+"""The number of sections that are tested. A mask is hollow if a quarter of them are rings."""
+MIN_HOLE_FRACTION = 0.15
+"""A section is a ring if holes take more than this fraction of the area within its outline."""
+
+_GOLDEN_RATIO = 1.618
+_PLANES = planes_across(np.array([np.roll([0, sign, _GOLDEN_RATIO], axis) for axis in range(3) for sign in (1, -1)]))
 """Six planes that are evenly spread, as the faces of a dodecahedron are."""
 
 
 def check_mask(mask: LabelVolume) -> None:
     """Refuse noise, one slice and a hollow wall. The mask must be bytes of 0 and 1 with a background border."""
-    cells, shape = mask.labels.ravel().view(bool), mask.labels.shape
-    flat = np.flatnonzero(cells)
-    indices = np.unravel_index(flat, shape)
-    # For each axis and voxel, whether the next voxel is vessel too.
-    runs_on = np.array([cells[flat + stride] for stride in (shape[1] * shape[2], shape[2], 1)])
-    sides = np.array([np.ptp(each) + 1.0 for each in indices])
-    density, continuing = len(flat) / sides.prod(), (runs_on.mean(axis=1) * sides / np.maximum(sides - 1, 1)).max()
-    is_random = continuing - density < (
-        MAX_NOISE_CORRELATION * (1 - density) if density > MIN_NOISE_DENSITY else density
-    )
-    if (
-        len(flat) > MIN_NOISE_VOXELS
-        and is_random
-        and density < MAX_NOISE_DENSITY
-        and (density > MIN_NOISE_DENSITY or continuing > 0)
-    ):
+    shape = mask.labels.shape
+    is_vessel = mask.labels.ravel().view(bool)
+    flat_indices = np.flatnonzero(is_vessel)
+    indices = np.unravel_index(flat_indices, shape)
+    # For each axis and vessel voxel, whether the next voxel along that axis is vessel too.
+    continues = np.array([is_vessel[flat_indices + stride] for stride in (shape[1] * shape[2], shape[2], 1)])
+    box_shape = np.array([np.ptp(along_axis) + 1 for along_axis in indices])
+
+    if _is_noise(continues, box_shape):
         raise InputError("its voxels are scattered at random, like noise. Check the segmentation or its threshold.")
-    for axis, slices in enumerate(indices):
-        across = [other for other in range(3) if other != axis]
-        # Twice the area over the outline of a slice is a band's width, and a disc's radius.
-        width_mm = len(flat) / sum((~runs_on[other]).sum() / mask.spacing_mm[other] for other in across)
-        is_flat = not np.ptp(slices) and width_mm > MAX_SLICE_ASPECT * mask.spacing_mm[axis]
-        if is_flat or not np.ptp(mask.image_box[:, axis]):
-            raise InputError("its vessels lie in a single slice, so their depth is unknown. Give a 3D mask.")
-    # Volume over area is half of a tube's radius, and half of a wall's thickness.
-    radius_mm = len(flat) / (2 * (~runs_on).sum(axis=1) / mask.spacing_mm).sum()
-    samples = np.linspace(0, len(flat) - 1, HOLLOW_SAMPLES + 2)[1:-1].astype(int)
-    _check_not_hollow(mask, mask.to_mm(np.column_stack([each[samples] for each in indices])), 1.5 * radius_mm)
-
-
-def _check_not_hollow(mask: LabelVolume, points_mm: Floats, radius_mm: float) -> None:
-    """Refuse a mask whose sections are rings in planes of any direction. Those of a loop are so in one plane."""
-    rows = np.column_stack([points_mm, np.full(len(points_mm), radius_mm)])
-    sections = planar_sections(mask, rows, np.resize(_PLANES, (len(rows), 2, 3)))
-    if sum(section.hollow_fraction > MIN_BORE_FRACTION for section in sections if section) >= len(rows) / 4:
+    if any(_is_single_slice(mask, continues, box_shape, axis) for axis in range(3)):
+        raise InputError("its vessels lie in a single slice, so their depth is unknown. Give a 3D mask.")
+    if _is_hollow(mask, continues, indices):
         raise InputError(HOLLOW)
+
+
+def _is_noise(continues: Bools, box_shape: Ints) -> bool:
+    """Return whether a vessel voxel's neighbour is hardly more likely to be vessel than any voxel of the box is."""
+    voxel_count = continues.shape[1]
+    density = voxel_count / box_shape.prod()
+    if voxel_count <= MIN_NOISE_VOXELS or density >= MAX_NOISE_DENSITY:
+        return False
+    # The ratio makes up for the box's last layer, which cannot continue.
+    neighbour_density = (continues.mean(axis=1) * box_shape / np.maximum(box_shape - 1, 1)).max()
+    excess = neighbour_density - density
+    if density > SPARSE_DENSITY:
+        return bool(excess < MAX_NOISE_CORRELATION * (1 - density))
+    return bool(excess < density and neighbour_density > 0)
+
+
+def _is_single_slice(mask: LabelVolume, continues: Bools, box_shape: Ints, axis: int) -> bool:
+    """Return whether the image has one slice along this axis, or the vessels lie in one and are much wider than it."""
+    if np.ptp(mask.image_box[:, axis]) == 0:
+        return True
+    if box_shape[axis] > 1:
+        return False
+    # Twice the area over the outline of a slice is a band's width, and a disc's radius.
+    in_plane_axes = [other for other in range(3) if other != axis]
+    width_mm = continues.shape[1] / sum((~continues[other]).sum() / mask.spacing_mm[other] for other in in_plane_axes)
+    return bool(width_mm > MAX_SLICE_ASPECT * mask.spacing_mm[axis])
+
+
+def _is_hollow(mask: LabelVolume, continues: Bools, indices: tuple[Ints, ...]) -> bool:
+    """Return whether the mask's sections are rings in planes of any direction. Those of a loop are so in one plane."""
+    voxel_count = continues.shape[1]
+    # Volume over area is half of a tube's radius, and half of a wall's thickness.
+    volume_over_area_mm = voxel_count / (2 * (~continues).sum(axis=1) / mask.spacing_mm).sum()
+    samples = np.linspace(0, voxel_count - 1, HOLLOW_SAMPLES + 2)[1:-1].astype(int)
+    points_mm = mask.to_mm(np.column_stack([along_axis[samples] for along_axis in indices]))
+    spheres = np.column_stack([points_mm, np.full(HOLLOW_SAMPLES, 1.5 * volume_over_area_mm)])
+    sections = planar_sections(mask, spheres, np.resize(_PLANES, (HOLLOW_SAMPLES, 2, 3)))
+    rings = [section for section in sections if section and section.hollow_fraction > MIN_HOLE_FRACTION]
+    return len(rings) >= HOLLOW_SAMPLES / 4

@@ -1,13 +1,14 @@
 """Refines a voxel skeleton into smooth, sub-voxel centerlines with radii and cross-sectional areas."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial import KDTree
 
+from PartVesselGen.Logic.extraction.assembly import assemble_tree, attach_connections
 from PartVesselGen.Logic.extraction.cross_sections import measure_sections, wall_distances
 from PartVesselGen.Logic.extraction.flat_lumens import measure_flat_stretches, without_corner
-from PartVesselGen.Logic.extraction.image_border import bridge_cut_sections
+from PartVesselGen.Logic.extraction.image_border import interpolate_cut_sections
 from PartVesselGen.Logic.extraction.voxel_graph import VoxelGraph
 from PartVesselGen.Logic.vessels import (
     AREA,
@@ -25,168 +26,149 @@ from PartVesselGen.Logic.vessels import (
     make_rows,
 )
 from PartVesselGen.Logic.vessels.chains import Chain, chains_of
-from PartVesselGen.Logic.vessels.connections import connection_of
-from PartVesselGen.Logic.vessels.graph import Network, rooted_trees
 
 STEP_VOXELS = 1.2
 """The spacing of the refined centerline points, in voxels."""
-NEAR_POINTS = 24
-"""A connection is attached to one of this many centerline points around its end."""
+TANGENT_POINTS = 2
+"""A tangent runs from this many points behind to this many ahead."""
+END_POINTS = 4
+"""The radius of a vessel's end is the largest among this many of its last points."""
+
+
+@dataclass(frozen=True)
+class _FreeEnd:
+    """The tip or the root of a line, where its vessel ends."""
+
+    line: int
+    is_root: bool
+
+    def oriented(self, values: Floats) -> Floats:
+        """Return a line's values in the order that puts this end last. Doing so twice restores the order."""
+        return values[::-1] if self.is_root else values
 
 
 def refine(
-    trees: Sequence[Tree], links: Sequence[Floats], voxels: VoxelGraph, border: Floats
+    trees: Sequence[Tree], connection_lines: Sequence[Floats], voxels: VoxelGraph, cut_voxels: Floats
 ) -> tuple[list[Tree], list[Tree]]:
-    """Centre each point in its cross-section and measure the lumen there, in two passes with smoothing.
+    """Centre each point in its cross-section and measure the lumen there. Return the trees and their connections.
 
-    Return the trees, and the `links` as connections. `border` is where the image cuts vessels lengthwise.
+    `cut_voxels` is where the image's border cuts vessels lengthwise.
     """
     mask = voxels.volume
-    step = STEP_VOXELS * mask.voxel_mm
-    families = [chains_of(tree) for tree in trees]
-    chains = [chain for family in families for chain in family]
-    ends = [(index, 1) for index, chain in enumerate(chains) if chain.rows[-1, MARK] != JUNCTION]
-    ends += [(index, -1) for index, chain in enumerate(chains) if chain.parent < 0]
-    lines = [make_rows(rows[:, XYZ], rows[:, RADIUS]) for rows in (*(chain.rows for chain in chains), *links)]
-    lines, flat = _measured(mask, [_smoothed(curves.resample_by_step(line, step), step, 0.8, 1.5) for line in lines])
-    cuts_mm = np.zeros(len(ends))
-    for number, (index, sign) in enumerate(ends):
-        line, cuts_mm[number] = without_corner(lines[index][::sign], flat[index][: len(lines[index])][::sign])
-        lines[index] = line[::sign]
-    lines = _adjust_ends(mask, [_smoothed(line, step, 0.4, 0.8) for line in lines], ends, cuts_mm, step)
-    lines = [_final_smoothing(line, step) for line in _measured(mask, lines)[0]]
-    bridge_cut_sections(lines, border, mask.voxel_mm)
-    finished = iter(lines)
-    trees = [_assemble_tree([Chain(next(finished), c.parent) for c in family], voxels, step) for family in families]
-    return trees, _attached_links(list(finished), trees, voxels, step)
+    step_mm = STEP_VOXELS * mask.voxel_mm
+    chains_by_tree = [chains_of(tree) for tree in trees]
+    chains = [chain for tree_chains in chains_by_tree for chain in tree_chains]
+    ends = [_FreeEnd(index, is_root=False) for index, chain in enumerate(chains) if chain.rows[-1, MARK] != JUNCTION]
+    ends += [_FreeEnd(index, is_root=True) for index, chain in enumerate(chains) if chain.parent < 0]
+
+    lines = _refine_lines(mask, [*(chain.rows for chain in chains), *connection_lines], ends, step_mm)
+    interpolate_cut_sections(lines, cut_voxels, mask.voxel_mm)
+
+    remaining_lines = iter(lines)
+    refined_trees = []
+    for tree_chains in chains_by_tree:
+        refined_chains = [Chain(next(remaining_lines), chain.parent) for chain in tree_chains]
+        refined_trees.append(assemble_tree(refined_chains, voxels, step_mm))
+    return refined_trees, attach_connections(list(remaining_lines), refined_trees, voxels, step_mm)
 
 
-def _measured(mask: LabelVolume, lines: Sequence[Floats]) -> tuple[list[Floats], list[Bools]]:
+def _refine_lines(mask: LabelVolume, lines: list[Floats], ends: list[_FreeEnd], step_mm: float) -> list[Floats]:
+    """Smooth, centre and measure voxel paths in two passes, and correct their free ends in between."""
+    lines = [curves.resample_by_step(make_rows(line[:, XYZ], line[:, RADIUS]), step_mm) for line in lines]
+    lines = [_smoothed(line, step_mm, sigma_radii=0.8, min_sigma_points=1.5) for line in lines]
+    lines, is_flat = _centred_and_measured(mask, lines)
+
+    cut_lengths_mm = np.zeros(len(ends))
+    for number, end in enumerate(ends):
+        line = lines[end.line]
+        is_line_flat = is_flat[end.line][: len(line)]  # The line's tip may have been cut off already.
+        rest, cut_lengths_mm[number] = without_corner(end.oriented(line), end.oriented(is_line_flat))
+        lines[end.line] = end.oriented(rest)
+    lines = [_smoothed(line, step_mm, sigma_radii=0.4, min_sigma_points=0.8) for line in lines]
+    lines = _with_adjusted_ends(mask, lines, ends, cut_lengths_mm, step_mm)
+
+    lines, _ = _centred_and_measured(mask, lines)
+    return [_finally_smoothed(line, step_mm) for line in lines]
+
+
+def _centred_and_measured(mask: LabelVolume, lines: Sequence[Floats]) -> tuple[list[Floats], list[Bools]]:
     """Return the lines centred in their cross-sections and measured, and where each is flat."""
-    before, tangents = _rows_and_tangents(lines)
-    sections, rows = measure_sections(mask, before[:, XYZ], tangents, before[:, RADIUS]), before.copy()
-    rows[:, XYZ], rows[:, RADIUS] = sections.centres_mm, sections.radii_mm
+    counts = [len(line) for line in lines]
+    original = np.concatenate(lines)
+    tangents = _tangents(original[:, XYZ], counts)
+    sections = measure_sections(mask, original[:, XYZ], tangents, original[:, RADIUS])
+
+    rows = original.copy()
+    rows[:, XYZ] = sections.centres_mm
+    rows[:, RADIUS] = sections.radii_mm
     rows[:, SECTION] = np.column_stack([sections.areas_mm2, sections.widths_mm])
-    flat = measure_flat_stretches(mask, before, rows, tangents, sections.elongated, [len(line) for line in lines])
+    is_flat = measure_flat_stretches(mask, original, rows, tangents, sections.is_elongated, counts)
     rows[:, RADIUS] = np.maximum(rows[:, RADIUS], mask.spacing_mm.min() / 2)
     rows[:, AREA] = np.maximum(rows[:, AREA], np.pi * rows[:, RADIUS] ** 2)
-    return _split(rows, lines), _split(flat, lines)
+
+    boundaries = np.cumsum(counts[:-1])
+    return np.split(rows, boundaries), np.split(is_flat, boundaries)
 
 
-def _sizes(rows: Floats) -> Floats:
-    """The scale on which a centerline may turn: its radius, or more in a flat lumen."""
+def _tangents(points_mm: Floats, counts: Sequence[int]) -> Floats:
+    """Return the unit tangents of several lines of `counts` points each, which are given concatenated."""
+    indices = np.arange(len(points_mm))
+    line_stops = np.repeat(np.cumsum(counts), counts)
+    line_starts = line_stops - np.repeat(counts, counts)
+    ahead = np.minimum(indices + TANGENT_POINTS, line_stops - 1)
+    behind = np.maximum(indices - TANGENT_POINTS, line_starts)
+    return curves.unit(points_mm[ahead] - points_mm[behind])
+
+
+def _bending_scales(rows: Floats) -> Floats:
+    """Return the scale on which a centerline may turn at each point: its radius, or more in a flat lumen."""
     return np.fmax(rows[:, RADIUS], rows[:, GREATEST_WIDTH] - 3 * rows[:, RADIUS])
 
 
-def _smoothed(rows: Floats, step: float, sigma_radii: float, min_sigma: float) -> Floats:
-    return curves.smooth(rows, max(min_sigma, sigma_radii * curves.median(_sizes(rows)) / step))
+def _smoothed(rows: Floats, step_mm: float, sigma_radii: float, min_sigma_points: float) -> Floats:
+    sigma_points = sigma_radii * curves.median(_bending_scales(rows)) / step_mm
+    return curves.smooth(rows, max(min_sigma_points, sigma_points))
 
 
-def _final_smoothing(rows: Floats, step: float) -> Floats:
+def _finally_smoothed(rows: Floats, step_mm: float) -> Floats:
     """Smooth the positions more than the radii and areas, so that a short stenosis keeps its severity."""
-    return np.column_stack([_smoothed(rows, step, 0.5, 0.7)[:, XYZ], curves.smooth(rows[:, RADIUS:], 0.6)])
+    points_mm = _smoothed(rows, step_mm, sigma_radii=0.5, min_sigma_points=0.7)[:, XYZ]
+    other_columns = curves.smooth(rows[:, RADIUS:], 0.6)
+    return np.column_stack([points_mm, other_columns])
 
 
-def _rows_and_tangents(lines: Sequence[Floats]) -> tuple[Floats, Floats]:
-    rows, counts = np.concatenate(lines), np.array([len(line) for line in lines])
-    indices, stops = np.arange(len(rows)), np.repeat(np.cumsum(counts), counts)
-    ahead, behind = np.minimum(indices + 2, stops - 1), np.maximum(indices - 2, stops - np.repeat(counts, counts))
-    return rows, curves.unit(rows[ahead, XYZ] - rows[behind, XYZ])
-
-
-def _split(rows: Floats, like: Sequence[Floats]) -> list[Floats]:
-    return np.split(rows, np.cumsum([len(line) for line in like[:-1]]))
-
-
-def _adjust_ends(
-    mask: LabelVolume, lines: list[Floats], ends: list[tuple[int, int]], cuts_mm: Floats, step: float
+def _with_adjusted_ends(
+    mask: LabelVolume, lines: list[Floats], ends: list[_FreeEnd], cut_lengths_mm: Floats, step_mm: float
 ) -> list[Floats]:
     """Extend or trim each vessel end to one radius from the end wall, the centre of the last inscribed sphere."""
-    outward = [lines[index][::sign] for index, sign in ends]
-    radii = np.array([line[-4:, RADIUS].max() for line in outward])
-    sizes = np.array([_sizes(line[-4:]).max() for line in outward])
-    headings = np.array([curves.end_direction(line, 2 * r + step) for line, r in zip(outward, sizes, strict=True)])
-    tips = np.array([line[-1, XYZ] for line in outward])
-    room = (
-        wall_distances(mask, tips, headings[:, None], radii, 3 * sizes + 1.5 * cuts_mm + mask.diagonal_mm)[:, 0] - radii
+    outward_lines = [end.oriented(lines[end.line]) for end in ends]
+    tips_mm = np.array([line[-1, XYZ] for line in outward_lines])
+    radii_mm = np.array([line[-END_POINTS:, RADIUS].max() for line in outward_lines])
+    scales_mm = np.array([_bending_scales(line[-END_POINTS:]).max() for line in outward_lines])
+    headings = np.array(
+        [curves.end_direction(line, 2 * scale + step_mm) for line, scale in zip(outward_lines, scales_mm, strict=True)]
     )
-    lines = list(lines)
-    for (index, sign), heading, extra in zip(ends, headings, np.nan_to_num(room), strict=True):
-        line = lines[index][::sign]
-        if extra > 0:
-            line = np.vstack([line, line[-1]])
-            line[-1, XYZ] += extra * heading
-        length = curves.arc_lengths(line)[-1]
-        length = max(length + min(extra, 0), min(length, step))
-        lines[index] = curves.at(line, np.linspace(0, length, int(length / step + 0.5) + 1 + (length < step)))[::sign]
-    return lines
+    reaches_mm = 3 * scales_mm + 1.5 * cut_lengths_mm + mask.diagonal_mm
+    to_wall_mm = wall_distances(mask, tips_mm, headings[:, None], radii_mm, reaches_mm)[:, 0]
+    changes_mm = np.nan_to_num(to_wall_mm - radii_mm)
+
+    adjusted = list(lines)
+    for end, heading, change_mm in zip(ends, headings, changes_mm, strict=True):
+        line = _lengthened(end.oriented(adjusted[end.line]), heading, change_mm, step_mm)
+        adjusted[end.line] = end.oriented(line)
+    return adjusted
 
 
-def _assemble_tree(chains: list[Chain], voxels: VoxelGraph, step: float) -> Tree:
-    """Reassemble chains into a tree, dropping side branches that now lie inside their parent (bumps in the wall)."""
-    lines: dict[int, Floats] = {}
-    offsets: dict[int, int] = {}
-    edges, count = [], 0
-    parents = {chain.parent for chain in chains}
-    for number, chain in enumerate(chains):
-        line = chain.rows
-        if chain.parent >= 0:
-            parent = lines[chain.parent]
-            fork, line = _attach_branch(parent, line, step)
-            extent = curves.norm(line[:, XYZ] - parent[fork, XYZ]).max()
-            if number not in parents and extent < parent[fork, RADIUS] + step:
-                continue
-            edges.append(np.array([[offsets[chain.parent] + fork, count]]))
-        edges.append(count + np.arange(len(line) - 1)[:, None] + [0, 1])
-        lines[number], offsets[number], count = line, count, count + len(line)
-    rows = np.concatenate(list(lines.values()))
-    rows[:, XYZ] = _clamp_to_mask(rows[:, XYZ], voxels)
-    return rooted_trees(Network(rows, np.concatenate(edges)), 1.0 * (np.arange(len(rows)) == 0))[0]
-
-
-def _attached_links(lines: Sequence[Floats], trees: Sequence[Tree], voxels: VoxelGraph, step: float) -> list[Tree]:
-    """Attach both ends of each line to the trees, as a side branch is attached."""
-    if not lines:
-        return []
-    rows, connections = np.concatenate([tree.rows for tree in trees]), []
-    search = KDTree(rows[:, XYZ])
-    for line in lines:
-        halves = []
-        for half in line[: len(line) // 2 + 1], line[len(line) // 2 :][::-1]:
-            near = rows[np.atleast_1d(search.query(half[0, XYZ], min(NEAR_POINTS, len(rows)))[1])]
-            fork, rest = _attach_branch(near, half, step)
-            halves.append(np.vstack([near[fork], rest]))
-        joined = np.vstack([halves[0], halves[1][-2::-1]])
-        joined[:, XYZ] = _clamp_to_mask(joined[:, XYZ], voxels)
-        connections.append(connection_of(joined))
-    return connections
-
-
-def _attach_branch(parent: Floats, line: Floats, step: float) -> tuple[int, Floats]:
-    """Return the index of the parent's point at which a side branch attaches, and the branch's rows after that point.
-
-    The branch has no wall of its own inside the parent's lumen, so its direction outside is extrapolated backwards.
-    """
-    around = np.flatnonzero(curves.norm(parent[:, XYZ] - line[0, XYZ]) < 8 * line[0, RADIUS] + 2 * step)
-    around = around if len(around) else np.arange(len(parent))
-    gaps = curves.norm(line[:40, None, XYZ] - parent[around, XYZ])
-    outside = (gaps > parent[around, RADIUS]).all(axis=1)
-    first = int(outside.argmax()) if outside.any() else len(gaps) - 1
-    line, gaps = line[first:], gaps[first]
-    heading = curves.start_direction(line, 2 * line[0, RADIUS] + step) if len(line) > 1 else np.zeros(3)
-    backwards = curves.unit(line[0, XYZ] - parent[around, XYZ])
-    fork = int(around[np.argmin(gaps * (1.15 - backwards @ heading))])
-    ends = np.array([parent[fork], line[0]])
-    ends[:, AREA] **= 0.5  # It is the diameter that changes evenly, or the lead would bulge through a thick parent.
-    lead = curves.resample_by_step(ends, step)
-    lead[:, AREA] **= 2
-    return fork, np.vstack([lead[1:-1], line])
-
-
-def _clamp_to_mask(points: Floats, voxels: VoxelGraph) -> Floats:
-    """Move points outside the mask into the nearest foreground voxel. Smoothing cuts corners in very thin vessels."""
-    mask, points = voxels.volume, points.copy()
-    if (outside := mask.labels_at(points) == 0).any():
-        centres = mask.to_indices(voxels.points_mm[voxels.search.query(points[outside])[1]])
-        points[outside] = mask.to_mm(np.clip(mask.to_indices(points[outside]), centres - 0.45, centres + 0.45))
-    return points
+def _lengthened(line: Floats, heading: Floats, change_mm: float, step_mm: float) -> Floats:
+    """Return the line resampled, with its end moved along `heading`, or trimmed if `change_mm` is negative."""
+    if change_mm > 0:
+        line = np.vstack([line, line[-1]])
+        line[-1, XYZ] += change_mm * heading
+    length_mm = curves.arc_lengths(line)[-1]
+    if change_mm < 0:
+        shortest_mm = min(length_mm, step_mm)
+        length_mm = max(length_mm + change_mm, shortest_mm)
+    count = int(length_mm / step_mm + 0.5) + 1
+    if length_mm < step_mm:  # Even the shortest line needs two points.
+        count += 1
+    return curves.at(line, np.linspace(0, length_mm, count))

@@ -1,7 +1,7 @@
 """Skeletonises a mask with TEASAR (Sato et al.): Dijkstra shortest paths that are penalised for nearing the wall.
 
-Paths run from the farthest uncovered voxel towards the deepest one, until their spheres cover the mask. Unlike
-thinning, this cannot erase a vessel of even width, and a hole in the lumen makes no false branch.
+Paths run from the farthest uncovered voxel towards the deepest one, the seed, until their spheres cover the mask.
+Unlike thinning, this cannot erase a vessel of even width, and a hole in the lumen makes no false branch.
 """
 
 from collections.abc import Iterator
@@ -20,13 +20,18 @@ CENTRING_POWER = 4
 """An edge costs its length divided by this power of its distance to the wall, which keeps paths near the axis."""
 COVER_RADII = 1.15
 """A path covers the voxels within this many radii plus one voxel diagonal, and no new path starts from those."""
-OVAL_SPHERES = 7
+SPHERE_SPACING_RADII = 0.5
+"""Spheres that are about this far apart cover as well as one at every voxel."""
+WIDTH_FILTER_SPHERES = 7
 """The window of a median filter on lumen width, which lets a path cover an oval lumen but not a side branch's mouth."""
 CORE_RADII = 0.5
 """A new path joins an existing one when it comes within this many radii, so that paths never run side by side."""
 CAP_SLOPE = 0.55
 """While the distance to the wall grows faster than this along a path, the path is still in the vessel's end cap."""
-EDGES_AT_ONCE = 1_000_000
+MAX_CAP_RADII = 4
+"""The end of a cap is looked for within this many of the path's largest radii."""
+EDGES_PER_BATCH = 1_000_000
+"""Edge costs are computed in batches of this size, which bounds the temporary arrays."""
 SPECK_DIAGONALS = 2.5
 """Connected components smaller than this many voxel diagonals are dropped as specks."""
 
@@ -36,86 +41,132 @@ def trace_skeleton(voxels: VoxelGraph) -> tuple[dict[int, int], int]:
 
     Each skeleton voxel is mapped to its parent, in the order of tracing. A component's seed is its own parent.
     """
-    depths, diagonal = voxels.depths_mm, voxels.volume.diagonal_mm
-    deepest = np.zeros(voxels.components.max() + 1)
-    np.maximum.at(deepest, voxels.components, depths)
-    seeds = np.flatnonzero(depths == deepest[voxels.components])
-    seeds = seeds[np.unique(voxels.components[seeds], return_index=True)[1]]
+    seeds = _deepest_voxels(voxels)
+    towards_seed = _centred_paths_to(seeds, voxels)
+    steps_mm = curves.norm(voxels.points_mm - voxels.points_mm[towards_seed])
+    to_seed_mm = RootedForest(towards_seed, steps_mm).to_root
+
+    is_speck = _component_extents(voxels) < SPECK_DIAGONALS * voxels.volume.diagonal_mm
+    is_covered = is_speck[voxels.components]
+    parents = {seed: seed for seed in seeds[~is_speck].tolist()}
+    # For each voxel in the core around a path, the skeleton voxel at which a new path joins. Elsewhere -1.
+    joins_at = np.full(len(voxels.points_mm), -1)
+    joins_at[seeds] = seeds
+    has_path = np.zeros(len(seeds), dtype=bool)
+
+    for start in _uncovered(np.argsort(-to_seed_mm), is_covered):
+        path_with_cap = _walk_to_skeleton(start, towards_seed, joins_at)
+        cap_count = _count_cap_voxels(voxels.points_mm[path_with_cap], voxels.depths_mm[path_with_cap])
+        component = voxels.components[start]
+        if not has_path[component]:  # The first path keeps an edge, or the component would have no centerline.
+            cap_count = max(0, min(cap_count, len(path_with_cap) - 2))
+            has_path[component] = True
+        path = path_with_cap[cap_count:]
+        outwards = path[::-1].tolist()
+        parents.update(zip(outwards[1:], outwards[:-1], strict=True))
+        joins_at[path] = path
+        _cover(voxels, path_with_cap, cap_count, is_covered, joins_at)
+    return parents, int(is_speck.sum())
+
+
+def _deepest_voxels(voxels: VoxelGraph) -> Ints:
+    """Return for each connected component the first of its voxels that are farthest from the wall."""
+    greatest_depths = np.zeros(voxels.components.max() + 1)
+    np.maximum.at(greatest_depths, voxels.components, voxels.depths_mm)
+    deepest = np.flatnonzero(voxels.depths_mm == greatest_depths[voxels.components])
+    _, firsts = np.unique(voxels.components[deepest], return_index=True)
+    return deepest[firsts]
+
+
+def _centred_paths_to(seeds: Ints, voxels: VoxelGraph) -> Ints:
+    """Return for each voxel the next one on its cheapest path to a seed. A seed points to itself."""
     adjacency = voxels.adjacency
-    penalty = (depths / depths.max()) ** -CENTRING_POWER
-    costs = np.repeat(penalty, np.diff(adjacency.indptr))
-    for part in range(0, len(costs), EDGES_AT_ONCE):
-        costs[part : part + EDGES_AT_ONCE] += penalty.take(adjacency.indices[part : part + EDGES_AT_ONCE])
+    penalties = (voxels.depths_mm / voxels.depths_mm.max()) ** -CENTRING_POWER
+    costs = np.repeat(penalties, np.diff(adjacency.indptr))
+    for first in range(0, len(costs), EDGES_PER_BATCH):
+        batch = slice(first, first + EDGES_PER_BATCH)
+        costs[batch] += penalties.take(adjacency.indices[batch])
     costs *= adjacency.data
     weighted = csr_array((costs, adjacency.indices, adjacency.indptr), shape=adjacency.shape)
-    towards_seed = csgraph.dijkstra(weighted, indices=seeds, min_only=True, return_predecessors=True)[1]
+    _, towards_seed, _ = csgraph.dijkstra(weighted, indices=seeds, min_only=True, return_predecessors=True)
     towards_seed[seeds] = seeds
-    del costs, weighted
-    distances = RootedForest(towards_seed, curves.norm(voxels.points_mm - voxels.points_mm[towards_seed])).to_root
-
-    specks = _extents(voxels) < SPECK_DIAGONALS * diagonal
-    covered, core_of = specks[voxels.components], np.full(len(depths), -1)
-    parents = {seed: seed for seed in seeds[~specks].tolist()}
-    core_of[seeds] = seeds
-    started = np.zeros(len(seeds), dtype=bool)
-    for far in _uncovered(np.argsort(-distances), covered):
-        walk = [far]
-        while core_of[walk[-1]] < 0:
-            walk.append(towards_seed[walk[-1]])
-        if core_of[walk[-1]] != walk[-1]:
-            walk.append(core_of[walk[-1]])
-        whole = np.array(walk)
-        cap = _cap_length(voxels.points_mm[whole], depths[whole])
-        if not started[voxels.components[far]]:
-            cap = max(0, min(cap, len(whole) - 2))
-            started[voxels.components[far]] = True
-        path = whole[cap:]
-        parents.update(zip(path[-2::-1].tolist(), path[:0:-1].tolist(), strict=True))
-        core_of[path] = path
-        _cover(voxels, whole, cap, covered, core_of)
-    return parents, int(specks.sum())
+    return towards_seed
 
 
-def _extents(voxels: VoxelGraph) -> Floats:
+def _component_extents(voxels: VoxelGraph) -> Floats:
     """Return the length of the bounding-box diagonal of each connected component."""
-    order, counts = np.argsort(voxels.components, kind="stable"), np.bincount(voxels.components)
-    points, firsts = voxels.points_mm[order], np.cumsum(counts) - counts
+    points = voxels.points_mm[np.argsort(voxels.components, kind="stable")]
+    counts = np.bincount(voxels.components)
+    firsts = np.cumsum(counts) - counts
     return curves.norm(np.maximum.reduceat(points, firsts) - np.minimum.reduceat(points, firsts))
 
 
-def _uncovered(order: Ints, covered: Bools) -> Iterator[int]:
+def _uncovered(order: Ints, is_covered: Bools) -> Iterator[int]:
     """Yield voxels in the given order, skipping any that the caller has marked as covered in the meantime."""
+    # Most voxels are covered before their turn, and NumPy skips those a chunk at a time.
     for chunk in np.array_split(order, len(order) // 256 + 1):
-        yield from (voxel for voxel in chunk[~covered[chunk]].tolist() if not covered[voxel])
+        for voxel in chunk[~is_covered[chunk]].tolist():
+            if not is_covered[voxel]:
+                yield voxel
 
 
-def _cap_length(points: Floats, depths: Floats) -> int:
+def _walk_to_skeleton(start: int, towards_seed: Ints, joins_at: Ints) -> Ints:
+    """Return the voxels from `start` towards the seed, up to the skeleton voxel at which the path joins."""
+    path = [start]
+    while joins_at[path[-1]] < 0:
+        path.append(towards_seed[path[-1]])
+    if joins_at[path[-1]] != path[-1]:
+        path.append(joins_at[path[-1]])
+    return np.array(path)
+
+
+def _count_cap_voxels(points_mm: Floats, depths_mm: Floats) -> int:
     """Count the voxels at the start of a path that lie in the vessel's end cap, before the path reaches the axis."""
-    reach = np.searchsorted(curves.arc_lengths(points), 4 * depths.max()) + 2
-    points, depths = points[:reach], depths[:reach]
-    climbing = depths[None] - depths[:, None] > CAP_SLOPE * curves.norm(points[None] - points[:, None])
-    return int(np.triu(climbing).any(axis=1).argmin())
+    count = np.searchsorted(curves.arc_lengths(points_mm), MAX_CAP_RADII * depths_mm.max()) + 2
+    points_mm = points_mm[:count]
+    depths_mm = depths_mm[:count]
+    # Element (i, j) compares voxel i with voxel j, so the upper triangle looks ahead.
+    gains_mm = depths_mm[None] - depths_mm[:, None]
+    is_steep = gains_mm > CAP_SLOPE * curves.norm(points_mm[None] - points_mm[:, None])
+    is_in_cap = np.triu(is_steep).any(axis=1)
+    return int(is_in_cap.argmin())
 
 
-def _cover(voxels: VoxelGraph, path: Ints, cap: int, covered: Bools, core_of: Ints) -> None:
-    """Mark the voxels around a new path in `covered`, and map those near its axis to the path in `core_of`."""
-    points, depths, diagonal = voxels.points_mm[path], voxels.depths_mm[path], voxels.volume.diagonal_mm
-    # Spheres about half a radius apart cover as well as one at every voxel.
-    strides = (np.cumsum(curves.norm(points[1:] - points[:-1]) / (depths[1:] + diagonal)) / 0.5).astype(int)
-    chosen = np.array(sorted({0, cap, len(path) - 1, *(np.flatnonzero(strides[1:] != strides[:-1]) + 2).tolist()}))
-    reaches = COVER_RADII * depths[chosen]
-    if len(chosen) > OVAL_SPHERES:
-        widths = half_widths(voxels.volume, points[chosen], np.gradient(points[chosen], axis=0), depths[chosen])
-        reaches = np.maximum(reaches, median_filter(widths, OVAL_SPHERES, mode="mirror"))
-    found = voxels.search.query_ball_point(points[chosen], reaches + diagonal, return_sorted=False)
-    centres = np.repeat(chosen, [len(members) for members in found])
+def _cover(voxels: VoxelGraph, path: Ints, cap_count: int, is_covered: Bools, joins_at: Ints) -> None:
+    """Mark the voxels around a new path in `is_covered`, and map those near its axis to the path in `joins_at`."""
+    points_mm = voxels.points_mm[path]
+    depths_mm = voxels.depths_mm[path]
+    spheres, reaches_mm = _covering_spheres(voxels, points_mm, depths_mm, cap_count)
+    found = voxels.search.query_ball_point(points_mm[spheres], reaches_mm, return_sorted=False)
+    # One entry for each voxel in each sphere: the sphere's position along the path, and the voxel.
+    centres = np.repeat(spheres, [len(inside) for inside in found])
     members = np.fromiter(chain.from_iterable(found), int, len(centres))
-    connected = voxels.components[members] == voxels.components[path[0]]
-    centres, members = centres[connected], members[connected]
-    covered[members] = True
-    covered[path] = True
+    is_connected = voxels.components[members] == voxels.components[path[0]]
+    centres = centres[is_connected]
+    members = members[is_connected]
+    is_covered[members] = True
+    is_covered[path] = True
+
     # Voxels near the axis are far from the wall, which rules out most of them before distances are computed.
-    deep = (voxels.depths_mm[members] > (1 - CORE_RADII) * depths[centres]) & (centres >= cap) & (core_of[members] < 0)
-    centres, members = centres[deep], members[deep]
-    near = curves.norm(voxels.points_mm[members] - points[centres]) < CORE_RADII * depths[centres]
-    core_of[members[near]] = path[centres[near]]
+    is_deep = voxels.depths_mm[members] > (1 - CORE_RADII) * depths_mm[centres]
+    is_candidate = is_deep & (centres >= cap_count) & (joins_at[members] < 0)
+    centres = centres[is_candidate]
+    members = members[is_candidate]
+    is_core = curves.norm(voxels.points_mm[members] - points_mm[centres]) < CORE_RADII * depths_mm[centres]
+    joins_at[members[is_core]] = path[centres[is_core]]
+
+
+def _covering_spheres(voxels: VoxelGraph, points_mm: Floats, depths_mm: Floats, cap_count: int) -> tuple[Ints, Floats]:
+    """Return the positions along a path of the spheres that cover its lumen, and their radii."""
+    diagonal_mm = voxels.volume.diagonal_mm
+    steps_radii = curves.norm(points_mm[1:] - points_mm[:-1]) / (depths_mm[1:] + diagonal_mm)
+    intervals = (np.cumsum(steps_radii) / SPHERE_SPACING_RADII).astype(int)
+    interval_starts = np.flatnonzero(intervals[1:] != intervals[:-1]) + 2
+    spheres = np.array(sorted({0, cap_count, len(points_mm) - 1, *interval_starts.tolist()}))
+
+    reaches_mm = COVER_RADII * depths_mm[spheres]
+    if len(spheres) > WIDTH_FILTER_SPHERES:
+        tangents = np.gradient(points_mm[spheres], axis=0)
+        half_widths_mm = half_widths(voxels.volume, points_mm[spheres], tangents, depths_mm[spheres])
+        reaches_mm = np.maximum(reaches_mm, median_filter(half_widths_mm, WIDTH_FILTER_SPHERES, mode="mirror"))
+    return spheres, reaches_mm + diagonal_mm

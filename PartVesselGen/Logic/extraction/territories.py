@@ -1,138 +1,123 @@
-"""Gives each voxel to its nearest skeleton point. The borders of these territories show false branches and loops."""
+"""Assigns each voxel to its nearest skeleton point, and finds the mask's loops from where these territories touch."""
+
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.sparse import csgraph
 
-from PartVesselGen.Logic.extraction.cross_sections import planes_across
-from PartVesselGen.Logic.extraction.planar_sections import caliper_widths, planar_sections
 from PartVesselGen.Logic.extraction.voxel_graph import VoxelGraph
-from PartVesselGen.Logic.vessels import RADIUS, XYZ, Bools, Floats, Ints, curves
+from PartVesselGen.Logic.vessels import Floats, Ints, curves
 from PartVesselGen.Logic.vessels.graph import RootedForest, component_labels
 
-LOOP_DETOUR = 3.0
+LOOP_DETOUR_RATIO = 3.0
 """Adjacent voxels close a loop if the path between them along the skeleton is this many times the direct distance."""
-WAIST_RATIO = 0.7
-"""Two paths lie in one lumen where their territories meet at this fraction of the later path's radius from the wall."""
-MIN_FLAT_RATIO, MIN_FLAT_VOXELS = 1.6, 9
-"""A section is flat here if it is this many times as wide as its inscribed circle, and this many voxels wide."""
-HEADING_NODES, CORNER_RADII = 12, 4
-OWN_RADII = 12
-"""A path that gets this many of its radii away from any shared lumen is a vessel."""
-RAGGED_DIAGONALS = 2.5
-"""The thin edge of a flat lumen is ragged over this many voxel diagonals."""
-MAX_WIDTH_LENGTHS = 0.75
-"""A vessel is at most this many times as wide as it is long. A path across a flat lumen has far wider sections."""
+NEARBY_NODES = 6
+"""The territories of nodes that are this close on one path touch anyway, so their border is of no interest."""
+
+
+@dataclass(frozen=True, eq=False)
+class TerritoryBorders:
+    """Pairs of adjacent voxels that lie in the territories of different paths, or of distant nodes of one path."""
+
+    voxel_pairs: Ints
+    node_pairs: Ints
+    """The nodes that own the two voxels of each pair. The one that was traced earlier comes first."""
+    distances_mm: Floats
+    """The sum of the two voxels' distances to their nodes."""
+    depths_mm: Floats
+    """The smaller of the two voxels' distances to the wall."""
 
 
 class Territories:
-    """Skeleton points are called nodes here. They are numbered path by path, in the order of tracing."""
+    """The geodesic Voronoi partition of a mask by its skeleton points, which are called nodes here.
 
-    def __init__(self, voxels: VoxelGraph, parents: dict[int, int]) -> None:
-        self.voxels, self.nodes = voxels, np.array(list(parents))
-        found = csgraph.dijkstra(voxels.adjacency, indices=self.nodes, min_only=True, return_predecessors=True)
-        distances, self.onward, nearest = found
-        numbers = np.zeros(len(nearest), dtype=np.int32)
-        numbers[self.nodes] = np.arange(len(self.nodes))
-        self.parents = numbers[list(parents.values())]
-        self.points, self.radii = voxels.points_mm[self.nodes], voxels.depths_mm[self.nodes]
-        self.along = RootedForest(self.parents, curves.norm(self.points - self.points[self.parents]))
-        self.paths = np.cumsum(self.parents != np.arange(len(self.nodes)) - 1) - 1
-        self.firsts = np.searchsorted(self.paths, np.arange(self.paths[-1] + 2))
-        # Pairs of voxels whose nodes are close on one path are of no interest, and can be ruled out quickly.
-        rank = (np.arange(len(self.nodes)) + 8 * self.paths).astype(np.int32)[owners := numbers[nearest.clip(0)]]
-        apart = rank[voxels.adjacency.indices] > np.repeat(rank + 6, np.diff(voxels.adjacency.indptr))
-        self.pairs = np.column_stack([voxels.edge_sources[apart], voxels.adjacency.indices[apart]])
-        self.owners, self.distances = owners[self.pairs], distances[self.pairs].sum(axis=1)
-        self.depths = voxels.depths_mm[self.pairs].min(axis=1)
+    Nodes are numbered path by path, in the order of tracing.
 
-    def false_voxels(self) -> set[int]:
-        """Return the skeleton voxels of the childless paths that only cover more of an earlier path's flat lumen."""
-        forks, (earlier, later) = self.parents[self.firsts[:-1]], self.owners.T
-        shared, is_false = np.zeros(len(self.nodes), bool), np.zeros(len(forks), bool)
-        is_deep = self.depths > WAIST_RATIO * self.radii[later]
-        shared[later[is_deep & (self.paths[earlier] < self.paths[later])]] = True
-        # Every branch shares its first stretch, inside its parent. One that hardly gets further counts as no child.
-        beyond = curves.norm(self.points - self.points[forks[self.paths]]) - self.radii[forks[self.paths]]
-        is_child = np.maximum.reduceat(beyond, self.firsts[:-1]) > self.voxels.volume.diagonal_mm
-        is_child[self.paths[forks]] = True
-        # Two short paths at a vessel's end may lead into the corners of a flat lumen.
-        to_tips = self.along.to_root[self.firsts[1:] - 1][self.paths] - self.along.to_root
-        is_corner = np.maximum(to_tips[forks], to_tips[self.firsts[:-1]]) < CORNER_RADII * self.radii[forks]
-        doubtful = self.paths[shared & ((beyond > 0) | is_corner[self.paths])]
-        for path in np.setdiff1d(doubtful, [*self.paths[forks[is_child]], *self._second_halves()]):
-            nodes = np.arange(self.firsts[path], self.firsts[path + 1])
-            is_false[path] = not self._is_vessel(nodes, shared[nodes]) and self._is_flat_around(forks[path])
-        return set(self.nodes[(is_false | is_false[self.paths[forks]])[self.paths]].tolist())
+    Attributes:
+        node_voxels: The voxel of each node.
+        parents: The parent node of each node. A seed is its own parent.
+        forest: The nodes as rooted trees, for distances along the skeleton.
+        path_of_node: The number of each node's path.
+        first_nodes: The first node of each path.
+        last_nodes: The last node of each path, which is its tip.
+        fork_nodes: The node from which each path branches off.
+        towards_skeleton: The next voxel on each voxel's way to its node. It is negative at a node.
+    """
 
-    def _second_halves(self) -> Ints:
-        """Return for each seed the earliest path that leaves it away from its first path, and so continues that."""
-        forks, tips, roots = self.parents[self.firsts[:-1]], self.firsts[1:] - 1, self.along.roots[self.firsts[:-1]]
-        reaches = np.minimum(self.firsts[:-1] + HEADING_NODES, tips)
-        headings = curves.unit(self.points[reaches] - self.points[forks])
-        at_seed = np.flatnonzero((self.along.to_root[forks] <= self.radii[roots]) & headings.any(axis=1))
-        _, firsts, groups = np.unique(roots[at_seed], return_index=True, return_inverse=True)
-        away = at_seed[(headings[at_seed] * headings[at_seed[firsts[groups]]]).sum(axis=1) < -0.5]
-        return away[np.unique(roots[away], return_index=True)[1]]
+    def __init__(self, voxels: VoxelGraph, parent_voxels: dict[int, int]) -> None:
+        self.voxels = voxels
+        self.node_voxels = np.array(list(parent_voxels))
+        self.points_mm = voxels.points_mm[self.node_voxels]
+        self.radii_mm = voxels.depths_mm[self.node_voxels]
 
-    def _is_flat_around(self, node: int) -> bool:
-        """Whether most sections of a node's path are flat, at a distance from it that clears a side branch's mouth.
+        nodes = np.arange(len(self.node_voxels))
+        node_of_voxel = np.zeros(len(voxels.points_mm), dtype=np.int32)
+        node_of_voxel[self.node_voxels] = nodes
+        self.parents = node_of_voxel[list(parent_voxels.values())]
+        self.forest = RootedForest(self.parents, curves.norm(self.points_mm - self.points_mm[self.parents]))
 
-        If that path is too short to tell, its parent is tried.
-        """
-        node = self._off_seed(node)
-        first, stop = self.firsts[self.paths[node] + np.arange(2)]
-        nodes = np.append(self.parents[first], np.arange(first, stop))
-        rows = np.column_stack([self.points[nodes], self.radii[nodes]])
-        arcs, voxel = curves.arc_lengths(rows), self.voxels.volume.voxel_mm
-        places = arcs[node - first + 1] + (self.radii[node] + voxel) * np.array([-4, -3, -2, 2, 3, 4])
-        places = places[(places > 0) & (places < arcs[-1])]
-        if len(places) < 3 and self.paths[older := self._off_seed(nodes[0])] < self.paths[node]:
-            return self._is_flat_around(older)
-        diameters = 2 * curves.at(rows, places)[:, RADIUS] + voxel
-        is_flat = self._widths(rows, places) > np.maximum(MIN_FLAT_RATIO * diameters, MIN_FLAT_VOXELS * voxel)
-        return bool(is_flat.sum() >= max(2, len(places) / 2))
+        starts_path = self.parents != nodes - 1
+        self.path_of_node = np.cumsum(starts_path) - 1
+        self.first_nodes = np.flatnonzero(starts_path)
+        self.last_nodes = np.append(self.first_nodes[1:], len(nodes)) - 1
+        self.fork_nodes = self.parents[self.first_nodes]
 
-    def _off_seed(self, node: int) -> int:
-        """A seed has no path of its own, so the start of the first path that leaves it stands for it."""
-        return int(np.flatnonzero(self.parents == node)[1]) if self.parents[node] == node else node
-
-    def _widths(self, rows: Floats, places: Floats) -> Floats:
-        """The greatest widths of a path's sections at these arc lengths."""
-        mask, middles = self.voxels.volume, curves.at(rows, places)
-        reaches = 1.5 * (middles[:, RADIUS] + mask.diagonal_mm)
-        ahead, behind = (curves.at(rows, places + way * reaches)[:, XYZ] for way in (1, -1))
-        sections = planar_sections(mask, middles, planes_across(curves.unit(ahead - behind)))
-        return np.array([caliper_widths(section.offsets_mm)[1] if section else np.inf for section in sections])
-
-    def _is_vessel(self, nodes: Ints, shared: Bools) -> bool:
-        """Whether a path, away from the nodes that share a lumen, has a section that is narrow for what lies beyond."""
-        mask, rows = self.voxels.volume, np.column_stack([self.points[nodes], self.radii[nodes]])
-        arcs, margins = curves.arc_lengths(rows), rows[:, RADIUS] + mask.diagonal_mm / 2
-        clear = np.abs(arcs[:, None] - arcs[shared]).min(axis=1)
-        if clear.max() > OWN_RADII * margins.max():
-            return True
-        lengths = arcs[-1] - arcs + rows[-1, RADIUS] + mask.diagonal_mm / 2
-        own = np.flatnonzero(
-            (clear > margins) & (arcs > arcs[shared][0]) & (lengths > RAGGED_DIAGONALS * mask.diagonal_mm)
+        distances_mm, self.towards_skeleton, nearest_voxels = csgraph.dijkstra(
+            voxels.adjacency, indices=self.node_voxels, min_only=True, return_predecessors=True
         )
-        own = own[np.unique(np.linspace(0, len(own) - 1, 5 * bool(len(own))).astype(int))]
-        return bool((self._widths(rows, arcs[own]) < MAX_WIDTH_LENGTHS * lengths[own]).any())
+        self.borders = self._find_borders(node_of_voxel[nearest_voxels.clip(0)], distances_mm)
 
-    def loop_links(self) -> list[list[int]]:
+    def _find_borders(self, owners: Ints, distances_mm: Floats) -> TerritoryBorders:
+        """Return the borders between territories, given each voxel's node and its distance to that node."""
+        adjacency = self.voxels.adjacency
+        # Ranks jump between paths, so that one comparison rules out the pairs whose nodes are close on one path.
+        node_ranks = np.arange(len(self.node_voxels)) + (NEARBY_NODES + 2) * self.path_of_node
+        ranks = node_ranks.astype(np.int32)[owners]
+        is_border = ranks[adjacency.indices] > np.repeat(ranks + NEARBY_NODES, np.diff(adjacency.indptr))
+        pairs = np.column_stack([self.voxels.edge_sources[is_border], adjacency.indices[is_border]])
+        return TerritoryBorders(
+            voxel_pairs=pairs,
+            node_pairs=owners[pairs],
+            distances_mm=distances_mm[pairs].sum(axis=1),
+            depths_mm=self.voxels.depths_mm[pairs].min(axis=1),
+        )
+
+    def nodes_of(self, path: int) -> Ints:
+        return np.arange(self.first_nodes[path], self.last_nodes[path] + 1)
+
+    def spheres(self, nodes: Ints) -> Floats:
+        """Return a row (x, y, z, radius) for each of these nodes."""
+        return np.column_stack([self.points_mm[nodes], self.radii_mm[nodes]])
+
+    def loop_closing_paths(self) -> list[list[int]]:
         """Return voxel paths that close the mask's loops, which the tree-shaped TEASAR skeleton leaves open."""
-        across = self.distances + self.radii[self.owners].sum(axis=1) + self.voxels.volume.diagonal_mm
-        touching = np.flatnonzero(self.along.path_lengths(*self.owners.T) > LOOP_DETOUR * across)
-        # Group the touching pairs into contact regions, and link each region once, at its widest point.
-        (first, second), involved = self.owners[touching].T, np.zeros(len(self.nodes), dtype=bool)
-        involved[first] = involved[second] = True
-        involved[self.parents[involved]] = True
-        runs = np.flatnonzero(involved & involved[self.parents])
-        contacts = component_labels(np.append(first, runs), np.append(second, self.parents[runs]), len(self.nodes))
-        widest, links = np.argsort(-self.depths[touching], kind="stable"), []
-        for pair in self.pairs[touching[widest[np.unique(contacts[first[widest]], return_index=True)[1]]]].tolist():
-            halves = [pair[:1], pair[1:]]
-            for half in halves:
-                while self.onward[half[-1]] >= 0:
-                    half.append(int(self.onward[half[-1]]))
-            links.append(halves[0][::-1] + halves[1])
-        return links
+        borders = self.borders
+        direct_mm = borders.distances_mm + self.radii_mm[borders.node_pairs].sum(axis=1)
+        direct_mm += self.voxels.volume.diagonal_mm
+        along_skeleton_mm = self.forest.path_lengths(*borders.node_pairs.T)
+        closing = np.flatnonzero(along_skeleton_mm > LOOP_DETOUR_RATIO * direct_mm)
+
+        # Each region of contact gets one path, through its widest point.
+        regions = self._contact_regions(borders.node_pairs[closing])
+        widest_first = np.argsort(-borders.depths_mm[closing], kind="stable")
+        _, first_of_region = np.unique(regions[widest_first], return_index=True)
+        crossings = borders.voxel_pairs[closing[widest_first[first_of_region]]]
+        return [self._path_to_node(one)[::-1] + self._path_to_node(other) for one, other in crossings.tolist()]
+
+    def _contact_regions(self, node_pairs: Ints) -> Ints:
+        """Label pairs of touching nodes. Pairs whose nodes follow each other on the skeleton get the same label."""
+        count = len(self.node_voxels)
+        first, second = node_pairs.T
+        is_involved = np.zeros(count, dtype=bool)
+        is_involved[node_pairs] = True
+        is_involved[self.parents[is_involved]] = True
+        children = np.flatnonzero(is_involved & is_involved[self.parents])
+        labels = component_labels(np.append(first, children), np.append(second, self.parents[children]), count)
+        return labels[first]
+
+    def _path_to_node(self, voxel: int) -> list[int]:
+        """Return the voxels on the shortest path from a voxel to the skeleton."""
+        path = [voxel]
+        while self.towards_skeleton[path[-1]] >= 0:
+            path.append(int(self.towards_skeleton[path[-1]]))
+        return path

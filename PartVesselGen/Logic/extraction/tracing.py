@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from PartVesselGen.Logic.extraction.extensions import with_extensions, without_extensions
 from PartVesselGen.Logic.extraction.image_border import border_openings
-from PartVesselGen.Logic.extraction.openings import Rim, ended_at, extended, opening_at
+from PartVesselGen.Logic.extraction.openings import Rim, opening_at
 from PartVesselGen.Logic.extraction.refine import refine
 from PartVesselGen.Logic.extraction.teasar import SPECK_DIAGONALS
 from PartVesselGen.Logic.extraction.topology import skeleton_trees
@@ -22,16 +23,31 @@ class Tracing:
     """The graph of the mask with its extensions beyond the openings."""
 
 
-def trace(mask: LabelVolume, is_link: Callable[[Floats], bool], rims: Sequence[Rim] = ()) -> Tracing:
-    """Trace a mask of bytes with a background border. A loop is kept if its thinnest vessel `is_link`."""
-    openings, border = border_openings(mask)
-    openings += filter(None, (opening_at(mask, rim) for rim in rims))
-    voxels = build_voxel_graph(extended(mask, openings))
-    skeleton, links, quality = skeleton_trees(voxels, is_link)
-    trees, connections = refine(skeleton, links, voxels, border) if skeleton else ([], [])
-    if openings and trees:
-        network = ended_at(openings, whole_network(trees, connections)[0], mask)
-        trees, connections, _ = trees_and_connections(network, lambda _: True)
-        trees = [tree for tree in trees if tree.length_mm > SPECK_DIAGONALS * mask.diagonal_mm / 2]
-        quality = replace(quality, pieces_dropped=quality.pieces_dropped + max(len(skeleton) - len(trees), 0))
+def trace(mask: LabelVolume, is_connection: Callable[[Floats], bool], rims: Sequence[Rim] = ()) -> Tracing:
+    """Trace a mask of bytes with a background border.
+
+    A loop is kept if `is_connection` accepts the rows of its thinnest vessel. `rims` are where the lumen is open,
+    other than at the image's border.
+    """
+    openings, cut_voxels = border_openings(mask)
+    for rim in rims:
+        opening = opening_at(mask, rim)
+        if opening is not None:
+            openings.append(opening)
+
+    voxels = build_voxel_graph(with_extensions(mask, openings))
+    skeleton, connection_lines, quality = skeleton_trees(voxels, is_connection)
+    if not skeleton:
+        return Tracing([], [], quality, voxels)
+    trees, connections = refine(skeleton, connection_lines, voxels, cut_voxels)
+    if not openings:
+        return Tracing(trees, connections, quality, voxels)
+
+    network, _ = whole_network(trees, connections)
+    network = without_extensions(network, openings, mask)
+    # Every loop that is left has been accepted already.
+    trees, connections, _ = trees_and_connections(network, lambda rows: True)
+    trees = [tree for tree in trees if tree.length_mm > SPECK_DIAGONALS * mask.diagonal_mm / 2]
+    dropped_count = max(len(skeleton) - len(trees), 0)
+    quality = replace(quality, pieces_dropped=quality.pieces_dropped + dropped_count)
     return Tracing(trees, connections, quality, voxels)

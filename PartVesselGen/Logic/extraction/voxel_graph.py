@@ -12,16 +12,17 @@ from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import Bools, Floats, Ints, LabelVolume, curves
 from PartVesselGen.Logic.vessels.volume import USE_ZARR_ADVICE
 
-MAX_VESSEL_VOXELS, MAX_NODES = 12_000_000, 2_000_000
-"""A node takes up to 1 kB while the skeleton is traced."""
-DENSE_NODES, SHELL_VOXELS = 500_000, 2
+MAX_VESSEL_VOXELS = 12_000_000
+"""The largest number of foreground voxels in a mask that is traced in memory."""
+MAX_NODES = 2_000_000
+"""The largest number of nodes. A node takes up to 1 kB while the skeleton is traced."""
+DENSE_NODES = 500_000
 """In a mask with more voxels than this, only every second voxel along each axis is a node, except near the wall."""
+SHELL_VOXELS = 2
+"""The thickness of the layer at the wall in which every voxel is a node even then."""
 
-STEPS = np.array([step for step in itertools.product((-1, 0, 1), repeat=3) if any(step)])
-MAX_HOLE_VOXELS = 4
-ENCLOSING_LINES = 12
-"""A background voxel is a hole if this many of the 13 grid lines through it meet foreground on both sides. A cavity has
-13, a pinhole 12, and the gap between two vessels at most 9."""
+NEIGHBOUR_STEPS = np.array([step for step in itertools.product((-1, 0, 1), repeat=3) if any(step)])
+"""The index offsets of a voxel's 26 neighbours. Steps i and -1 - i are opposite, and the last 13 lead forwards."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +34,7 @@ class VoxelGraph:
     depths_mm: Floats
     """The distance transform: each voxel's distance to the wall, which on the centerline is the vessel's radius."""
     components: Ints
+    """The label of each voxel's connected component."""
 
     @cached_property
     def search(self) -> KDTree:
@@ -47,46 +49,43 @@ class VoxelGraph:
 def build_voxel_graph(volume: LabelVolume) -> VoxelGraph:
     """Build the graph of a mask, which must be bytes of 0 and 1 with a background border."""
     check_vessel_voxels(volume)
-    inside, shape = volume.labels.ravel().view(bool), volume.labels.shape
-    flat, on_lattice = _nodes(inside, shape)
-    _check_count(count := len(flat), MAX_NODES, "would have to be traced")
-    lengths = curves.norm(STEPS @ volume.axes_mm)
-    neighbours, strides = np.full((len(STEPS), count), -1, np.int32), np.ones((len(STEPS), count), np.uint8)
-    to_background = np.full(count, np.inf)
-    for step, offset in enumerate(STEPS @ [shape[1] * shape[2], shape[2], 1]):
-        present = inside[flat + offset]
-        np.minimum(to_background, lengths[step], out=to_background, where=~present)
-        if offset > 0:
-            starts = np.flatnonzero(present)
-            found = np.searchsorted(flat, flat[starts] + offset)
-            if on_lattice is not None:  # Where a neighbour is no node, the lattice steps over it.
-                is_left_out = flat[found] != flat[starts] + offset
-                jumps = np.flatnonzero(is_left_out & on_lattice[starts])
-                found[jumps], is_left_out[jumps] = np.searchsorted(flat, flat[starts[jumps]] + 2 * offset), False
-                strides[step, starts[jumps]] = strides[-1 - step, found[jumps]] = 2
-                starts, found = starts[~is_left_out], found[~is_left_out]
-            neighbours[step, starts], neighbours[-1 - step, found] = found, starts
-    linked = neighbours.T >= 0
-    indices, weights = neighbours.T[linked], np.broadcast_to(lengths, linked.shape)[linked]
+    nodes, on_lattice = _choose_nodes(volume)
+    count = len(nodes)
+    _check_count(count, MAX_NODES, "would have to be traced")
+    neighbours, is_doubled, to_background_mm = _find_neighbours(volume, nodes, on_lattice)
+
+    # Convert the table of neighbours to the three arrays of the CSR format.
+    has_edge = neighbours.T >= 0
+    targets = neighbours.T[has_edge]
+    lengths_mm = np.broadcast_to(_step_lengths(volume), has_edge.shape)[has_edge]
     if on_lattice is not None:
-        weights *= strides.T[linked]
-    offsets = np.concatenate([[0], np.cumsum(linked.sum(axis=1))]).astype(np.int32)
-    del neighbours, strides, linked
+        lengths_mm[is_doubled.T[has_edge]] *= 2
+    row_starts = np.concatenate([[0], np.cumsum(has_edge.sum(axis=1))]).astype(np.int32)
+    edge_count = len(targets)
+    del neighbours, is_doubled, has_edge  # These tables are large, and the next step copies the edges.
+
     # An extra node stands for the background, so that one run of Dijkstra gives the whole distance transform.
-    wall = np.flatnonzero(np.isfinite(to_background)).astype(np.int32)
-    last = np.int32(offsets[-1] + len(wall))
-    weights, indices = np.append(weights, to_background[wall]), np.append(indices, wall)
-    with_background = csr_array((weights, indices, np.append(offsets, last)), shape=(count + 1, count + 1))
-    depths = csgraph.dijkstra(with_background, indices=count)[:count]
-    adjacency = csr_array((weights[: offsets[-1]], indices[: offsets[-1]], offsets), shape=(count, count))
-    points = volume.to_mm(np.column_stack(np.unravel_index(flat, shape)))
-    components = csgraph.connected_components(adjacency, connection="strong")[1]
-    return VoxelGraph(volume, points, adjacency, depths - volume.spacing_mm.min() / 2, components)
+    wall_nodes = np.flatnonzero(np.isfinite(to_background_mm)).astype(np.int32)
+    lengths_mm = np.append(lengths_mm, to_background_mm[wall_nodes])
+    targets = np.append(targets, wall_nodes)
+    all_row_starts = np.append(row_starts, np.int32(len(targets)))
+    with_background = csr_array((lengths_mm, targets, all_row_starts), shape=(count + 1, count + 1))
+    # The wall lies half a voxel before the centre of the nearest background voxel.
+    depths_mm = csgraph.dijkstra(with_background, indices=count)[:count] - volume.spacing_mm.min() / 2
+
+    adjacency = csr_array((lengths_mm[:edge_count], targets[:edge_count], row_starts), shape=(count, count))
+    points_mm = volume.to_mm(np.column_stack(np.unravel_index(nodes, volume.labels.shape)))
+    _, components = csgraph.connected_components(adjacency, connection="strong")
+    return VoxelGraph(volume, points_mm, adjacency, depths_mm, components)
 
 
 def check_vessel_voxels(volume: LabelVolume, may_hold_heart: bool = False) -> None:
-    """A coronary mask may be twice as large, as its aorta and chambers are removed before it is traced."""
-    _check_count(int(np.count_nonzero(volume.labels)), MAX_VESSEL_VOXELS * (1 + may_hold_heart), "are labelled")
+    """Refuse a mask with too many foreground voxels.
+
+    A coronary mask may be twice as large, as its aorta and chambers are removed before it is traced.
+    """
+    limit = 2 * MAX_VESSEL_VOXELS if may_hold_heart else MAX_VESSEL_VOXELS
+    _check_count(int(np.count_nonzero(volume.labels)), limit, "are labelled")
 
 
 def _check_count(count: int, limit: int, what: str) -> None:
@@ -95,35 +94,64 @@ def _check_count(count: int, limit: int, what: str) -> None:
         raise InputError(f"{count:,} of its voxels {what}, and the limit is {limit:,}. {advice}")
 
 
-def _nodes(inside: Bools, shape: tuple[int, ...]) -> tuple[Ints, Bools | None]:
+def _step_lengths(volume: LabelVolume) -> Floats:
+    return curves.norm(NEIGHBOUR_STEPS @ volume.axes_mm)
+
+
+def _choose_nodes(volume: LabelVolume) -> tuple[Ints, Bools | None]:
     """Return the nodes' flat indices and, if the interior is thinned to a lattice, which nodes lie on that."""
-    flat = deep = np.flatnonzero(inside)
-    if len(flat) <= DENSE_NODES:
-        return flat, None
-    eroded = inside.copy()
-    for stride in [1, shape[2], shape[1] * shape[2]] * SHELL_VOXELS:
-        stays = eroded[deep - stride] & eroded[deep + stride]
-        eroded[deep[~stays]], deep = False, deep[stays]
-    on_lattice = ((flat // (shape[1] * shape[2]) | flat // shape[2] % shape[1] | flat % shape[2]) & 1) == 0
-    kept = on_lattice | ~eroded[flat]
-    return flat[kept], on_lattice[kept]
+    inside = volume.labels.ravel().view(bool)
+    voxels = np.flatnonzero(inside)
+    if len(voxels) <= DENSE_NODES:
+        return voxels, None
+
+    # Erode along one axis after another, visiting only the voxels that are left.
+    _, rows, columns = volume.labels.shape
+    is_interior = inside.copy()
+    remaining = voxels
+    for _ in range(SHELL_VOXELS):
+        for stride in (1, columns, rows * columns):
+            stays = is_interior[remaining - stride] & is_interior[remaining + stride]
+            is_interior[remaining[~stays]] = False
+            remaining = remaining[stays]
+
+    on_lattice = np.ones(len(voxels), bool)
+    for indices in np.unravel_index(voxels, volume.labels.shape):
+        on_lattice &= indices % 2 == 0
+    is_node = on_lattice | ~is_interior[voxels]
+    return voxels[is_node], on_lattice[is_node]
 
 
-def fill_holes(mask: Ints) -> None:
-    """Fill pinholes and small cavities in place, as they would be measured as stenoses. The mask must be contiguous."""
-    cells, (_, rows, columns) = mask.reshape(-1), mask.shape
-    flat = np.flatnonzero(cells.view(bool))
-    offsets = STEPS[13:] @ [rows * columns, columns, 1]
-    reach = np.arange(1, MAX_HOLE_VOXELS + 1)
-    # For speed, test only the voxels in short gaps along the last two axes. Every hole lies in one.
-    beside = np.concatenate([flat[cells[flat + step] == 0, None] + step * reach for step in (1, columns)])
-    ahead = cells.take(np.column_stack([beside, 2 * beside[:, -1] - beside[:, -2]]), mode="clip")
-    candidates = np.unique(beside[ahead.any(axis=1)])
-    candidates = candidates[cells.take(candidates, mode="clip") == 0]
-    forward, backward = (
-        cells.take(candidates[:, None, None] + sign * offsets[:, None] * reach, mode="clip").any(axis=2)
-        for sign in (1, -1)
-    )
-    holes = candidates[(forward & backward).sum(axis=1) >= ENCLOSING_LINES]
-    coords = np.column_stack(np.unravel_index(holes, mask.shape))
-    cells[holes[((coords > 0) & (coords < np.array(mask.shape) - 1)).all(axis=1)]] = 1
+def _find_neighbours(volume: LabelVolume, nodes: Ints, on_lattice: Bools | None) -> tuple[Ints, Bools, Floats]:
+    """Look from each node along each of the `NEIGHBOUR_STEPS`.
+
+    Returns:
+        For each step and node, the neighbouring node or -1, and whether that lies two steps away. Then for each node,
+        the distance to the nearest adjacent background voxel, or infinity.
+    """
+    inside = volume.labels.ravel().view(bool)
+    _, rows, columns = volume.labels.shape
+    step_lengths_mm = _step_lengths(volume)
+    neighbours = np.full((len(NEIGHBOUR_STEPS), len(nodes)), -1, np.int32)
+    is_doubled = np.zeros(neighbours.shape, bool)
+    to_background_mm = np.full(len(nodes), np.inf)
+    for step, offset in enumerate(NEIGHBOUR_STEPS @ [rows * columns, columns, 1]):
+        leads_inside = inside[nodes + offset]
+        np.minimum(to_background_mm, step_lengths_mm[step], out=to_background_mm, where=~leads_inside)
+        if offset < 0:  # Each edge is found from its first node, and entered in both directions.
+            continue
+        opposite_step = -1 - step
+        sources = np.flatnonzero(leads_inside)
+        targets = np.searchsorted(nodes, nodes[sources] + offset)
+        if on_lattice is not None:  # Where a neighbour is no node, the lattice steps over it.
+            has_target = nodes[targets] == nodes[sources] + offset
+            jumps = np.flatnonzero(~has_target & on_lattice[sources])
+            targets[jumps] = np.searchsorted(nodes, nodes[sources[jumps]] + 2 * offset)
+            has_target[jumps] = True
+            is_doubled[step, sources[jumps]] = True
+            is_doubled[opposite_step, targets[jumps]] = True
+            sources = sources[has_target]
+            targets = targets[has_target]
+        neighbours[step, sources] = targets
+        neighbours[opposite_step, targets] = sources
+    return neighbours, is_doubled, to_background_mm

@@ -7,18 +7,27 @@ from scipy import ndimage
 
 from PartVesselGen.Logic.extraction.openings import Rim
 from PartVesselGen.Logic.extraction.plausibility import HOLLOW
-from PartVesselGen.Logic.extraction.thin_vessels import draw_thin_vessels, thin_vessels
+from PartVesselGen.Logic.extraction.thin_vessels import draw_thin_vessels, find_thin_vessels
 from PartVesselGen.Logic.extraction.winding import winding_numbers
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import MAX_VOXELS, Floats, Ints, LabelVolume, Mesh, curves
 from PartVesselGen.Logic.vessels.graph import component_labels
 from PartVesselGen.Logic.vessels.mesh import boundary_half_edges, next_half_edge, sum_by_label, vertex_components
 
-VOXELS_PER_RADIUS = 8, 3
-"""The finest and the coarsest resolution, in voxels per mean radius. Between them, the mask gets `TARGET_VOXELS`."""
-TARGET_VOXELS, MAX_LUMEN_VOXELS = 400_000, 2_500_000
-"""The second number may be reached in order to resolve the thinnest branch."""
+TARGET_VOXELS = 400_000
+"""The number of lumen voxels that a mask gets, within the two limits on the resolution below."""
+MIN_VOXELS_PER_RADIUS = 3
+"""The coarsest resolution, in voxels per mean radius."""
+MAX_VOXELS_PER_RADIUS = 8
+"""The finest resolution, in voxels per mean radius, unless a thin branch needs more."""
 VOXELS_PER_THIN_RADIUS = 2.0
+"""The resolution that the thinnest branch needs."""
+MAX_LUMEN_VOXELS = 2_500_000
+"""The number of lumen voxels that may be reached in order to resolve the thinnest branch."""
+GRID_OFFSET_VOXELS = 3.63
+"""How far the grid starts before the surface. The odd value keeps voxel centres off faces that were drawn on a grid."""
+GRID_MARGIN_VOXELS = 8
+"""How much larger than the surface's bounding box the grid is along each axis."""
 HOLE_COSINE = 0.85
 """A rim is a hole in the wall, and no opening, if the wall around it faces this nearly the way that it does."""
 _NO_VOLUME = "the surface encloses no volume. Give the lumen's wall."
@@ -33,70 +42,119 @@ class FilledSurface:
 
 def voxelize(surface: Mesh) -> FilledSurface:
     """Cap a surface's open ends and fill the union of its solids, with voxels that resolve its thinnest branch."""
-    mesh, rim_numbers = _capped(surface)
-    solids = vertex_components(mesh)[mesh.triangles[:, 0]]
-    cones = ((mesh.points_mm[mesh.triangles[:, 0]] - mesh.points_mm.mean(axis=0)) * mesh.area_vectors).sum(axis=1) / 3
-    volumes = np.bincount(solids, cones)
-    mesh = Mesh(mesh.points_mm, np.where(volumes[solids, None] < 0, mesh.triangles[:, ::-1], mesh.triangles))
-    volume, area = float(np.abs(volumes).sum()), float(curves.norm(mesh.area_vectors).sum())
-    if volume <= 1e-5 * area**1.5:
+    capped, cap_loops = _capped(surface)
+    solid_of_triangle = vertex_components(capped)[capped.triangles[:, 0]]
+    mesh, solid_volumes_mm3 = _oriented_outwards(capped, solid_of_triangle)
+    volume_mm3 = float(solid_volumes_mm3.sum())
+    area_mm2 = float(curves.norm(mesh.area_vectors).sum())
+    if volume_mm3 <= 1e-5 * area_mm2**1.5:
         raise InputError(_NO_VOLUME)
-    fine, coarse = 2 * volume / area / np.array(VOXELS_PER_RADIUS)
-    voxel = float(np.clip((volume / TARGET_VOXELS) ** (1 / 3), fine, coarse))
+
     wall = Mesh(mesh.points_mm, mesh.triangles[: len(surface.triangles)])
-    middles, radii, thin = thin_vessels(wall, VOXELS_PER_THIN_RADIUS * voxel)
-    voxel = min(voxel, max(thin / VOXELS_PER_THIN_RADIUS, (volume / MAX_LUMEN_VOXELS) ** (1 / 3)))
-    low, size = mesh.points_mm.min(axis=0), np.ptp(mesh.points_mm, axis=0)
-    voxel = float(max(voxel, (2 * size.prod() / MAX_VOXELS) ** (1 / 3)))
-    # The odd offset keeps voxel centres off the faces of a model that was drawn on a grid.
-    grid = LabelVolume(np.zeros(0), voxel * np.eye(3)[::-1], low - 3.63 * voxel, surface.case_origin)
-    shape = tuple((np.ceil(size / voxel).astype(int) + 8)[::-1].tolist())
-    labels = winding_numbers(grid.to_indices(mesh.points_mm)[mesh.triangles[:, ::-1]], shape)
-    if _is_double_wall(mesh, solids, np.abs(volumes), np.count_nonzero(labels > 1) * voxel**3):
+    usual_voxel_mm = _usual_voxel_size(volume_mm3, area_mm2)
+    thin = find_thin_vessels(wall, VOXELS_PER_THIN_RADIUS * usual_voxel_mm)
+    wanted_voxel_mm = max(thin.least_radius_mm / VOXELS_PER_THIN_RADIUS, (volume_mm3 / MAX_LUMEN_VOXELS) ** (1 / 3))
+    # The bounding box may take half of the voxels that a volume in memory may have.
+    least_voxel_mm = (2 * np.ptp(mesh.points_mm, axis=0).prod() / MAX_VOXELS) ** (1 / 3)
+    voxel_mm = float(max(min(usual_voxel_mm, wanted_voxel_mm), least_voxel_mm))
+
+    counts = _solid_counts(mesh, voxel_mm)
+    overlap_mm3 = np.count_nonzero(counts.labels > 1) * voxel_mm**3
+    if _is_double_wall(mesh, solid_of_triangle, solid_volumes_mm3, overlap_mm3):
         raise InputError(HOLLOW)
-    mask = LabelVolume((labels > 0).view(np.uint8), grid.axes_mm, grid.origin_mm, grid.case_origin)
+    mask = LabelVolume((counts.labels > 0).view(np.uint8), counts.axes_mm, counts.origin_mm, surface.case_origin)
     warnings = []
-    if thin < voxel:
-        draw_thin_vessels(mask, wall, middles[radii < voxel])
+    if thin.least_radius_mm < voxel_mm:
+        draw_thin_vessels(mask, wall, thin.centres_mm[thin.radii_mm < voxel_mm])
         warnings.append(
-            f"Its vessels differ so much in width that those under {3 * voxel:.2g} mm are measured roughly."
+            f"Its vessels differ so much in width that those under {3 * voxel_mm:.2g} mm are measured roughly."
         )
     if not mask.labels.any():
         raise InputError(_NO_VOLUME)
-    return FilledSurface(mask.tidied(), _open_rims(mesh, rim_numbers, boundary_half_edges(surface), mask), warnings)
+    rims = _open_rims(mesh, cap_loops, boundary_half_edges(surface), mask)
+    return FilledSurface(mask.tidied(), rims, warnings)
 
 
 def _capped(mesh: Mesh) -> tuple[Mesh, Ints]:
     """Close each boundary loop with a fan of triangles, which come last. Also return each new triangle's loop."""
-    count, halves, corners = len(mesh.points_mm), boundary_half_edges(mesh), mesh.triangles.ravel()
-    if not len(halves):
-        return mesh, halves
-    starts, stops = corners[halves], corners[next_half_edge(halves)]
-    _, loops, sizes = np.unique(component_labels(starts, stops, count)[starts], return_inverse=True, return_counts=True)
-    centroids = sum_by_label(loops, mesh.points_mm[starts]) / sizes[:, None]
-    fans = np.column_stack([stops, starts, count + loops])
-    return Mesh(np.concatenate([mesh.points_mm, centroids]), np.concatenate([mesh.triangles, fans])), loops
+    half_edges = boundary_half_edges(mesh)
+    if not len(half_edges):
+        return mesh, np.zeros(0, int)
+    point_count = len(mesh.points_mm)
+    corners = mesh.triangles.ravel()
+    starts = corners[half_edges]
+    stops = corners[next_half_edge(half_edges)]
+    components = component_labels(starts, stops, point_count)[starts]
+    _, loops, loop_sizes = np.unique(components, return_inverse=True, return_counts=True)
+    centroids_mm = sum_by_label(loops, mesh.points_mm[starts]) / loop_sizes[:, None]
+    fans = np.column_stack([stops, starts, point_count + loops])
+    return Mesh(np.concatenate([mesh.points_mm, centroids_mm]), np.concatenate([mesh.triangles, fans])), loops
 
 
-def _open_rims(capped: Mesh, loops: Ints, halves: Ints, mask: LabelVolume) -> list[Rim]:
-    """Return the rims at which a vessel ends in the open: not a hole in its wall, and not inside another solid."""
-    rims, vectors, first = [], capped.area_vectors, len(capped.triangles) - len(loops)
-    for (members,) in ndimage.value_indices(loops).values() if len(loops) else ():
-        total, wall = vectors[first + members].sum(axis=0), vectors[halves[members] // 3]
-        normal, points = curves.unit(total), capped.points_mm[np.unique(capped.triangles[first + members])[:-1]]
-        is_hole = np.abs(curves.unit(wall) @ normal).mean() > HOLE_COSINE
-        is_buried = mask.labels_at(points + (mask.diagonal_mm + np.ptp(points @ normal)) * normal).mean() > 0.5
-        if normal.any() and not is_hole and not is_buried:
-            rims.append(Rim(points, normal, float(curves.norm(total)), True))
-    return rims
+def _oriented_outwards(mesh: Mesh, solid_of_triangle: Ints) -> tuple[Mesh, Floats]:
+    """Flip the solids of a closed mesh that are inside out. Also return the volume of each solid."""
+    from_centre_mm = mesh.points_mm[mesh.triangles[:, 0]] - mesh.points_mm.mean(axis=0)
+    tetrahedron_volumes_mm3 = (from_centre_mm * mesh.area_vectors).sum(axis=1) / 3
+    signed_volumes_mm3 = np.bincount(solid_of_triangle, tetrahedron_volumes_mm3)
+    is_inside_out = signed_volumes_mm3[solid_of_triangle] < 0
+    triangles = np.where(is_inside_out[:, None], mesh.triangles[:, ::-1], mesh.triangles)
+    return Mesh(mesh.points_mm, triangles), np.abs(signed_volumes_mm3)
 
 
-def _is_double_wall(mesh: Mesh, solids: Ints, volumes: Floats, overlap_mm3: float) -> bool:
-    """Whether the second largest solid lines the largest from end to end, as a wall's inner surface does."""
-    if len(volumes) < 2:
+def _usual_voxel_size(volume_mm3: float, area_mm2: float) -> float:
+    """Return the voxel size for a lumen of this volume and wall area, before its thin branches are considered."""
+    mean_radius_mm = 2 * volume_mm3 / area_mm2
+    target_mm = (volume_mm3 / TARGET_VOXELS) ** (1 / 3)
+    return float(np.clip(target_mm, mean_radius_mm / MAX_VOXELS_PER_RADIUS, mean_radius_mm / MIN_VOXELS_PER_RADIUS))
+
+
+def _solid_counts(mesh: Mesh, voxel_mm: float) -> LabelVolume:
+    """Return a volume around a closed mesh, whose values count the solids that contain each voxel."""
+    # The array's axes are S, A and R. That order mirrors the triangles, so their corners are reversed too.
+    axes_mm = voxel_mm * np.eye(3)[::-1]
+    origin_mm = mesh.points_mm.min(axis=0) - GRID_OFFSET_VOXELS * voxel_mm
+    sides = np.ceil(np.ptp(mesh.points_mm, axis=0) / voxel_mm).astype(int) + GRID_MARGIN_VOXELS
+    vertex_indices = LabelVolume(np.zeros(0), axes_mm, origin_mm).to_indices(mesh.points_mm)
+    counts = winding_numbers(vertex_indices[mesh.triangles[:, ::-1]], tuple(sides[::-1].tolist()))
+    return LabelVolume(counts, axes_mm, origin_mm)
+
+
+def _is_double_wall(mesh: Mesh, solid_of_triangle: Ints, volumes_mm3: Floats, overlap_mm3: float) -> bool:
+    """Return whether the second largest solid lines the largest from end to end, as a wall's inner surface does."""
+    if len(volumes_mm3) < 2:
         return False
-    inner, outer = np.argsort(volumes)[-2:]
-    spans = [curves.norm(np.ptp(mesh.points_mm[mesh.triangles[solids == each, 0]], axis=0)) for each in (inner, outer)]
-    return bool(
-        overlap_mm3 > 0.9 * volumes[inner] and spans[0] > 0.85 * spans[1] and volumes[inner] < 0.95 * volumes[outer]
-    )
+
+    def span_mm(solid: int) -> Floats:
+        return curves.norm(np.ptp(mesh.points_mm[mesh.triangles[solid_of_triangle == solid, 0]], axis=0))
+
+    inner, outer = np.argsort(volumes_mm3)[-2:]
+    is_enclosed = overlap_mm3 > 0.9 * volumes_mm3[inner]
+    is_as_long = span_mm(inner) > 0.85 * span_mm(outer)
+    is_copy = volumes_mm3[inner] >= 0.95 * volumes_mm3[outer]
+    return bool(is_enclosed and is_as_long and not is_copy)
+
+
+def _open_rims(capped: Mesh, cap_loops: Ints, half_edges: Ints, mask: LabelVolume) -> list[Rim]:
+    """Return the rims at which a vessel ends in the open: not a hole in its wall, and not inside another solid.
+
+    For each triangle of the caps, `cap_loops` has its boundary loop and `half_edges` the wall's edge that it meets.
+    """
+    if not len(cap_loops):
+        return []
+    area_vectors = capped.area_vectors
+    first_cap_triangle = len(capped.triangles) - len(cap_loops)
+    rims = []
+    for (members,) in ndimage.value_indices(cap_loops).values():
+        cap_triangles = first_cap_triangle + members
+        cap_vector = area_vectors[cap_triangles].sum(axis=0)
+        normal = curves.unit(cap_vector)
+        loop_vertices = np.unique(capped.triangles[cap_triangles])[:-1]  # The last is the centre of the fan.
+        points_mm = capped.points_mm[loop_vertices]
+
+        wall_normals = curves.unit(area_vectors[half_edges[members] // 3])
+        is_hole = np.abs(wall_normals @ normal).mean() > HOLE_COSINE
+        just_outside_mm = points_mm + (mask.diagonal_mm + np.ptp(points_mm @ normal)) * normal
+        is_buried = mask.labels_at(just_outside_mm).mean() > 0.5
+        if normal.any() and not is_hole and not is_buried:
+            rims.append(Rim(points_mm, normal, float(curves.norm(cap_vector)), is_certain=True))
+    return rims
