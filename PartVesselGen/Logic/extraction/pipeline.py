@@ -73,7 +73,7 @@ def extract_case(
 
     The source goes into the working frame at the start, and the case returns to RAS at the end. In between, only
     rooting by anatomy looks at the case in RAS, because it needs the patient's directions. It cannot wait until the
-    end: it may add bridges, which VMTK and the coverage must see, and VMTK must not affect the choice of roots.
+    end: both methods must give the same roots, so it comes before VMTK, which needs the working frame again.
     """
     if isinstance(source, Mesh):
         labels = None
@@ -96,8 +96,6 @@ def extract_case(
         case = _rooted_at_ostia(case, working, inlets_mm, max_gap_mm)
     elif has_named_inlets:
         case = _rooted_at_named_inlets(case, working)
-    else:
-        case = working.frame.from_ras(working.frame.to_ras(case))
 
     case = _with_method_applied(case, method, voxels.volume)
     case = with_coverage(case, _coverage([*case.pieces, *arch_branches], voxels, working.mask))
