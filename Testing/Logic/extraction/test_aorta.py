@@ -14,7 +14,8 @@ def heart():
 
 def with_aorta(heart):
     """One tree from the valve, through an aorta with a carotid, as a model for simulation has it."""
-    middle, radius = heart.centre_mm, curves.norm((heart.trees[0].root_mm - heart.centre_mm)[:2]) - 1
+    middle = heart.centre_mm
+    radius = curves.norm((heart.trees[0].root_mm - heart.centre_mm)[:2]) - 1
     top = np.add(middle, [0, 0, 60])
     lines = [line(middle - [0, 0, 12], middle, radius=radius).rows, line(middle, top, radius=radius).rows]
     lines.append(line(top, np.add(top, [0, 10, 50]), radius=lambda s: np.maximum(radius - s, 3.5)).rows)
@@ -26,7 +27,8 @@ def with_aorta(heart):
 
 @pytest.mark.parametrize("suffix", ["swc", "stl"])
 def test_an_attached_aorta_is_left_out_of_centerlines_and_surfaces(heart, suffix, tmp_path):
-    api.write_case(with_aorta(heart), path := tmp_path / f"a.{suffix}")
+    path = tmp_path / f"a.{suffix}"
+    api.write_case(with_aorta(heart), path)
     case = api.read_case(path, anatomy="coronary", method="voxel")
     assert [tree.name for tree in case.pieces] == ["left-coronary", "right-coronary"]
     assert {branch.name for tree in case.trees for branch in tree.branches} >= {"LM", "LAD", "LCx", "RCA"}

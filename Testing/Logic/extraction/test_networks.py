@@ -30,19 +30,22 @@ INLETS = np.array([(12, -3, -22), (-12, -3, -22), (0, -22, -20)])
 def circle_of_willis(pcom=0.55):
     """The tubes of each TopCoW label."""
     parts = {1: [(INLETS[2], (0, -16, 0), 1.6)], 10: [((-3, 12, 0), (3, 12, 0), 0.6)]}
-    for side, (pca, ica, mca, link, aca) in (1, (2, 4, 5, 8, 11)), (-1, (3, 6, 7, 9, 12)):
-        top, knee, join = (12 * side, 0, 0), (3 * side, 12, 0), (8 * side, -15, 0)
+    for side, (pca, ica, mca, pcom_label, aca) in (1, (2, 4, 5, 8, 11)), (-1, (3, 6, 7, 9, 12)):
+        top = (12 * side, 0, 0)
+        knee = (3 * side, 12, 0)
+        join = (8 * side, -15, 0)
         parts |= {ica: [(INLETS[int(side < 0)], top, 2.1)], mca: [(top, (30 * side, 4, 2), 1.4)]}
         parts[aca] = [(top, knee, 1.1), (knee, (4 * side, 26, 8), 1.05)]
         parts[pca] = [((0, -16, 0), join, 1.1), (join, (18 * side, -30, 2), 1.05)]
-        parts[link] = [((12 * side, -1, -6), join, pcom)]
+        parts[pcom_label] = [((12 * side, -1, -6), join, pcom)]
     return parts
 
 
 def labelled(parts, *box, **options):
     fields = [sampled(tubes(*each), *box, **options) for each in parts.values()]
     distances = np.array([field.labels for field in fields], np.float32)
-    labels = np.array(list(parts), np.uint8)[distances.argmin(axis=0)] * (distances.min(axis=0) < 0)
+    nearest_labels = np.array(list(parts), np.uint8)[distances.argmin(axis=0)]
+    labels = np.where(distances.min(axis=0) < 0, nearest_labels, 0)
     return replace(fields[0], labels=labels).tidied()
 
 
@@ -92,7 +95,8 @@ def test_a_circle_is_one_open_surface_with_three_inlets(circle, tmp_path):
 def test_a_network_is_kept_in_files_the_scene_and_networkx(circle, tmp_path):
     circle.save(tmp_path / "a.vtp")
     circle.save(tmp_path / "a.swc")
-    (node,) = api.extract(circle, scene=(standalone := StandaloneScene()).scene).nodes
+    standalone = StandaloneScene()
+    (node,) = api.extract(circle, scene=standalone.scene).nodes
     for case in api.read_case(tmp_path / "a.vtp"), case_in_node(node):
         assert [tree.name for tree in case.connections] == [tree.name for tree in circle.connections]
         for before, after in zip(circle.pieces, case.pieces, strict=True):
@@ -170,11 +174,12 @@ def test_real_circles_have_their_inlets_and_no_severe_stenosis(data):
 
 
 def narrowed(solid, centre, axis, radius, share):
-    """The solid with a smooth waist, which takes this share of a tube's radius."""
+    """The solid with a smooth narrowing, which takes this share of a tube's radius."""
 
     def field(p):
-        along, distance = (p - centre) @ curves.unit(np.array(axis, float)), curves.norm(p - centre)
-        return solid(p) + share * radius * np.exp(-((along / 2) ** 2)) * (distance**2 - along**2 < (radius + 1) ** 2)
+        along = (p - centre) @ curves.unit(np.array(axis, float))
+        is_near_axis = curves.norm(p - centre) ** 2 - along**2 < (radius + 1) ** 2
+        return solid(p) + np.where(is_near_axis, share * radius * np.exp(-((along / 2) ** 2)), 0)
 
     return field
 
@@ -189,7 +194,8 @@ def test_a_stenosis_under_a_bypass_is_found():
 def test_a_stenosis_in_the_first_segment_of_a_pca_is_found(circle):
     tree = circle["basilar"]
     first = next(index for index, branch in enumerate(tree.branches) if branch.name == "R-PCA")
-    rows, branches = tree.branches[first].rows.copy(), list(tree.branches)
+    rows = tree.branches[first].rows.copy()
+    branches = list(tree.branches)
     arcs = curves.arc_lengths(rows)
     rows *= scale_factors(1 - 0.6 * np.exp(-(((arcs[:, None] - arcs[-1] / 2) / 1.2) ** 2)))
     branches[first] = replace(branches[first], rows=rows)

@@ -87,7 +87,8 @@ def test_solids_that_overlap_are_united_however_they_are_wound():
 def test_the_winding_number_counts_the_solids_around_each_voxel(seed):
     balls = [tubes((centre, centre, 4)) for centre in np.random.default_rng(seed).uniform(-2, 2, (2, 3))]
     box = (-8,) * 3, (8,) * 3
-    meshes, fields = [surface(ball, *box, seed=seed) for ball in balls], [sampled(b, *box).labels for b in balls]
+    meshes = [surface(ball, *box, seed=seed) for ball in balls]
+    fields = [sampled(ball, *box).labels for ball in balls]
     outward = merged([Mesh(m.points_mm, m.triangles[:, :: int(np.sign(m.volume_mm3))]) for m in meshes])
     counts = winding_numbers(sampled(balls[0], *box).to_indices(outward.points_mm)[outward.triangles], fields[0].shape)
     clear = np.abs(fields).min(axis=0) > 0.05
@@ -108,8 +109,10 @@ def test_real_surfaces_are_rooted_at_an_opening_and_lose_none(data):
 
 
 def test_an_open_pipe_of_long_triangles_keeps_its_rims(tmp_path):
-    turns, corners = 2 * np.pi * np.arange(32) / 32, np.arange(32)
-    ring, nexts = np.column_stack([np.cos(turns), np.sin(turns), 0 * turns]), np.roll(corners, -1)
+    corners = np.arange(32)
+    turns = 2 * np.pi * corners / 32
+    ring = np.column_stack([np.cos(turns), np.sin(turns), 0 * turns])
+    nexts = np.roll(corners, -1)
     triangles = np.hstack([[corners, nexts, corners + 32], [nexts, nexts + 32, corners + 32]]).T
     write_stl(Mesh(np.vstack([4 * ring, 1.5 * ring + [0, 0, 80]]), triangles), api.Origin.IMPORTED, tmp_path / "a.stl")
     case = api.read_case(tmp_path / "a.stl", method="voxel")
