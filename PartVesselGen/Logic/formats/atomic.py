@@ -11,10 +11,11 @@ from PartVesselGen.Logic.runtime import about
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """A scratch path with the same name, which replaces `path` if the block ends without an error."""
+    """Yield a temporary path with the same file name. It replaces `path` if the block ends without an error."""
     with about(path):
         # Not tempfile's folder: on Windows, files keep its owner-only ACL after they are moved out.
-        (folder := path.with_name(f".partial-{uuid.uuid4().hex}")).mkdir(parents=True)
+        folder = path.with_name(f".partial-{uuid.uuid4().hex}")
+        folder.mkdir(parents=True)
         try:
             yield folder / path.name
             (folder / path.name).replace(path)

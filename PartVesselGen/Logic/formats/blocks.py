@@ -11,7 +11,8 @@ from PartVesselGen.Logic.vessels import Bools, Floats, Ints
 
 EDGE = 128
 """Default side of a block, in voxels. With its halo and working arrays a block takes a few hundred MB at most."""
-THRESHOLD = 0.5
+VESSEL_PROBABILITY = 0.5
+"""In a probability map, a voxel is vessel from this value up."""
 
 Box = Ints
 """A bounding box as a (2, 3) array of voxel indices: the start, and the exclusive stop."""
@@ -52,6 +53,7 @@ def whole(shape: Sequence[int]) -> Box:
 
 
 def grown(box: Box, margin: int | Ints) -> Box:
+    """Return the box with `margin` voxels added on every side."""
     return np.array([box[0] - margin, box[1] + margin])
 
 
@@ -61,10 +63,12 @@ def common(one: Box, other: Box) -> Box:
 
 
 def enclosing(boxes: Sequence[Box]) -> Box:
+    """Return the smallest box that contains all of the boxes."""
     return np.array([np.min(boxes, axis=0)[0], np.max(boxes, axis=0)[1]])
 
 
 def slices(box: Box) -> tuple[slice, ...]:
+    """Return the slices that index the box in an array."""
     return tuple(slice(low, high) for low, high in box.T.tolist())
 
 
@@ -72,24 +76,30 @@ def read(voxels: VoxelArray, box: Box) -> Floats:
     """Return the voxels in a box, zero-padded where the box extends beyond the volume."""
     clipped = common(box, whole(voxels.shape))
     values = np.asarray(voxels[slices(clipped)])
-    return values if (clipped == box).all() else np.pad(values, np.abs(clipped - box).T)
+    if (clipped == box).all():
+        return values
+    return np.pad(values, np.abs(clipped - box).T)
 
 
 def is_vessel(values: Floats) -> Bools:
-    return values >= THRESHOLD if values.dtype.kind == "f" else values > 0
+    """Return the foreground of a probability map (floats) or of a label map (integers)."""
+    return values >= VESSEL_PROBABILITY if values.dtype.kind == "f" else values > 0
 
 
 def read_mask(voxels: VoxelArray, box: Box) -> Bools:
+    """Return the foreground in a box. Voxels beyond the volume are background."""
     return is_vessel(read(voxels, box))
 
 
 def bounding_box(mask: Bools) -> Box | None:
+    """Return the smallest box around the true voxels, or None if there are none."""
     planes = np.flatnonzero(mask.any(axis=(1, 2)))
     if not len(planes):
         return None
     projection = mask[planes[0] : planes[-1] + 1].any(axis=0)
-    spans = planes, np.flatnonzero(projection.any(axis=1)), np.flatnonzero(projection.any(axis=0))
-    return np.array([[span[0] for span in spans], [span[-1] + 1 for span in spans]])
+    rows = np.flatnonzero(projection.any(axis=1))
+    columns = np.flatnonzero(projection.any(axis=0))
+    return np.array([[planes[0], rows[0], columns[0]], [planes[-1] + 1, rows[-1] + 1, columns[-1] + 1]])
 
 
 def indices(mask: Bools) -> Ints:
@@ -99,8 +109,8 @@ def indices(mask: Bools) -> Ints:
 
 def surface_voxels(mask: Bools) -> Bools:
     """Return the foreground voxels with a background face neighbour. The result omits the mask's one-voxel halo."""
-    middle, ends = slice(1, -1), (slice(None, -2), slice(2, None))
+    middle = slice(1, -1)
     interior = mask[middle, middle, middle].copy()
-    for end in ends:
-        interior &= mask[end, middle, middle] & mask[middle, end, middle] & mask[middle, middle, end]
+    for shifted in (slice(None, -2), slice(2, None)):
+        interior &= mask[shifted, middle, middle] & mask[middle, shifted, middle] & mask[middle, middle, shifted]
     return mask[middle, middle, middle] ^ interior

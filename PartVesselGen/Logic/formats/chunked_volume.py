@@ -3,9 +3,6 @@
 import hashlib
 import logging
 import os
-import re
-import struct
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -17,7 +14,8 @@ import numpy as np
 
 from PartVesselGen.Logic.formats.frames import LPS_RAS, mm_per
 from PartVesselGen.Logic.formats.reading import suffix_of
-from PartVesselGen.Logic.formats.volume_file import NO_VOXELS
+from PartVesselGen.Logic.formats.tiff_stack import ordered_slices, read_slice, slice_shape_and_dtype, tiff_files
+from PartVesselGen.Logic.formats.volume_file import NO_VOXELS, SAME_GRID_VOXELS
 from PartVesselGen.Logic.runtime import InputError, about
 from PartVesselGen.Logic.runtime.dask_cluster import require_extra
 from PartVesselGen.Logic.vessels import MAX_VOXELS, Floats, LabelVolume, Origin
@@ -29,13 +27,26 @@ ZARR = ".ome.zarr"
 ATTRIBUTES_KEY = "PartVesselGen"
 """Key of this package's entry in a store's attributes. It holds the axis directions, which OME-Zarr lacks."""
 MAX_STORED_VOXELS = 20 * 10**12
-_R, _A, _S = np.eye(3)
-_TOWARDS = {
-    "right": [_R], "left": [-_R], "anterior": [_A], "posterior": [-_A], "superior": [_S], "inferior": [-_S],
-    "cranial": [_S, _A], "rostral": [_S, _A], "caudal": [-_S, -_A], "dorsal": [-_A, _S], "ventral": [_A, -_S],
-}  # fmt: skip
-"""The RAS direction of each term of OME-Zarr's RFC 4. A quadruped's have two: for the trunk and the brain."""
-_NO_SPACING = "it does not say how large its voxels are. Give `voxel_mm` in mm."
+_RIGHT = np.array([1.0, 0.0, 0.0])
+_ANTERIOR = np.array([0.0, 1.0, 0.0])
+_SUPERIOR = np.array([0.0, 0.0, 1.0])
+_RAS_DIRECTIONS = {
+    "right": [_RIGHT],
+    "left": [-_RIGHT],
+    "anterior": [_ANTERIOR],
+    "posterior": [-_ANTERIOR],
+    "superior": [_SUPERIOR],
+    "inferior": [-_SUPERIOR],
+    "cranial": [_SUPERIOR, _ANTERIOR],
+    "rostral": [_SUPERIOR, _ANTERIOR],
+    "caudal": [-_SUPERIOR, -_ANTERIOR],
+    "dorsal": [-_ANTERIOR, _SUPERIOR],
+    "ventral": [_ANTERIOR, -_SUPERIOR],
+}
+"""The RAS directions that each orientation term of OME-Zarr's RFC 4 can mean.
+
+A term for quadrupeds has two: its meaning in the trunk, and its meaning in the brain.
+"""
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,35 +68,21 @@ class ChunkedVolume:
         with about(self.path):
             try:
                 if self.array is None:
-                    files = _ordered_slices(self.path, self.stamp)[box[0]]
-                    return np.array([self._slice(file, box[1:]) for file in files])
+                    files = ordered_slices(self.path, self.stamp)[box[0]]
+                    return np.array([read_slice(file, box[1:], self.shape[1:], self.dtype) for file in files])
                 array = _zarr_array(self.path / self.array, self.stamp)
-                return np.asarray(array[(0,) * (array.ndim - 3) + box])
+                time_and_channel = (0,) * (array.ndim - 3)
+                return np.asarray(array[time_and_channel + box])
             except InputError:
                 raise
             except (RuntimeError, ValueError):
                 raise InputError("part of it is cut off or damaged. Copy it again.") from None
 
-    def _slice(self, file: Path, box: tuple[slice, ...]) -> Floats:
-        import tifffile
-
-        with about(file):
-            try:
-                with tifffile.TiffFile(file) as tiff:
-                    if (tiff.series[0].shape, tiff.series[0].dtype.name) != (self.shape[1:], self.dtype):
-                        raise InputError("its size or type is not that of the first slice. Keep one stack in a folder.")
-                    return np.array(tiff.asarray(out="memmap" if tiff.pages.first.is_memmappable else None)[box])
-            except (InputError, OSError):
-                raise
-            except Exception:  # Each TIFF codec raises its own exception types.
-                raise InputError("it is cut off or damaged. Copy it again.") from None
-
     def grid(self, values: Floats = NO_VOXELS, first: Sequence[int] = (0, 0, 0)) -> LabelVolume:
         """Return `values` as a LabelVolume with this volume's geometry, starting at the voxel index `first`."""
         corners = np.array([(0, 0, 0), np.subtract(self.shape, 1)]) - first
-        return LabelVolume(
-            values, self.axes_mm, np.dot(first, self.axes_mm) + self.origin_mm, self.case_origin, corners
-        )
+        origin_mm = np.dot(first, self.axes_mm) + self.origin_mm
+        return LabelVolume(values, self.axes_mm, origin_mm, self.case_origin, corners)
 
     @property
     def spacing_mm(self) -> Floats:
@@ -93,8 +90,8 @@ class ChunkedVolume:
 
     def shares_grid(self, other: "ChunkedVolume") -> bool:
         """Return whether both volumes have the same shape and geometry, to within a tenth of a voxel."""
-        drift = np.abs(self.origin_mm - other.origin_mm) + np.dot(self.shape, np.abs(self.axes_mm - other.axes_mm))
-        return self.shape == other.shape and bool(drift.max() < 0.1 * self.spacing_mm.min())
+        drift_mm = np.abs(self.origin_mm - other.origin_mm) + np.dot(self.shape, np.abs(self.axes_mm - other.axes_mm))
+        return self.shape == other.shape and bool(drift_mm.max() < SAME_GRID_VOXELS * self.spacing_mm.min())
 
     def whole(self, need: str) -> LabelVolume:
         """Load the whole volume into memory. `need` names the operation in the error raised if it is too large."""
@@ -114,8 +111,11 @@ def is_chunked(path: Path) -> bool:
         return False
     if _is_zarr(path):
         return True
-    slices, entries = len(_tiffs(path)), [entry for entry in path.iterdir() if entry.name[0] != "."]
-    return slices > max(1, len(entries) / 2) and not any(suffix_of(e) not in (None, ".xml") for e in entries)
+    slice_count = len(tiff_files(path))
+    entries = [entry for entry in path.iterdir() if not entry.name.startswith(".")]
+    if slice_count <= max(1, len(entries) / 2):
+        return False
+    return all(suffix_of(entry) in (None, ".xml") for entry in entries)
 
 
 def _is_zarr(folder: Path) -> bool:
@@ -126,73 +126,71 @@ def open_chunked(path: Path, voxel_mm: Sequence[float] | None = None) -> Chunked
     """Open an OME-Zarr store or a TIFF stack. `voxel_mm` is the (x, y, z) spacing to use if it records none."""
     with about(path):
         require_extra()
-        path, stamp = path.resolve(), stat_digest(path)
-        volume = _open_zarr(path, stamp) if _is_zarr(path) else _open_tiffs(path, stamp)
-        given = None if voxel_mm is None else np.array(voxel_mm)[np.abs(volume.axes_mm).argmax(axis=1)]
-        if np.isnan(volume.origin_mm).any():
-            if given is None:
-                raise InputError(_NO_SPACING)
-            volume = replace(volume, axes_mm=volume.axes_mm * (given / volume.spacing_mm)[:, None])
-        elif given is not None and not np.allclose(given, volume.spacing_mm, rtol=1e-3, atol=0):
-            log.warning("%s: it gives its own voxel size, so `voxel_mm` is not used for it.", path)
+        resolved = path.resolve()
+        stamp = stat_digest(path)
+        volume = _open_zarr(resolved, stamp) if _is_zarr(resolved) else _open_tiffs(resolved, stamp)
+        volume = _with_voxel_size(volume, voxel_mm)
         if np.prod(volume.shape, dtype=float) > MAX_STORED_VOXELS:
             raise InputError(f"it has over {MAX_STORED_VOXELS:,} voxels. Crop it, or use a coarser level.")
         return replace(volume, origin_mm=np.nan_to_num(volume.origin_mm))
 
 
+def _with_voxel_size(volume: ChunkedVolume, voxel_mm: Sequence[float] | None) -> ChunkedVolume:
+    """Apply the user's (x, y, z) spacing to a volume that records none, which a NaN origin marks."""
+    lacks_spacing = np.isnan(volume.origin_mm).any()
+    if voxel_mm is None:
+        if lacks_spacing:
+            raise InputError("it does not say how large its voxels are. Give `voxel_mm` in mm.")
+        return volume
+    nearest_world_axes = np.abs(volume.axes_mm).argmax(axis=1)
+    spacing_mm = np.array(voxel_mm)[nearest_world_axes]
+    if lacks_spacing:
+        return replace(volume, axes_mm=volume.axes_mm * (spacing_mm / volume.spacing_mm)[:, None])
+    if not np.allclose(spacing_mm, volume.spacing_mm, rtol=1e-3, atol=0):
+        log.warning("%s: it gives its own voxel size, so `voxel_mm` is not used for it.", volume.path)
+    return volume
+
+
 def stat_digest(path: Path) -> str:
     """Hash the names, sizes and modification times of a folder's files, whose contents may be too large to read."""
+    is_tiff_stack = is_chunked(path) and not _is_zarr(path)
+    files = sorted(tiff_files(path)) if is_tiff_stack else _files_under(path)
     digest = hashlib.sha256()
-    for file in sorted(_tiffs(path)) if is_chunked(path) and not _is_zarr(path) else _files_under(path):
+    for file in files:
         status = file.stat()
         digest.update(ascii((file.relative_to(path), status.st_size, status.st_mtime_ns)).encode())
     return digest.hexdigest()[:24]
 
 
 def _files_under(path: Path) -> Iterator[Path]:
-    for folder, folders, files in os.walk(path, followlinks=True):
-        folders[:] = sorted(name for name in folders if name[0] != ".")
-        yield from (file for name in sorted(files) if (file := Path(folder, name)).exists())
-
-
-def _tiffs(folder: Path) -> list[Path]:
-    return [file for file in folder.iterdir() if file.suffix.lower() in (".tif", ".tiff") and file.name[0] != "."]
-
-
-@lru_cache(8)
-def _ordered_slices(folder: Path, stamp: str) -> list[Path]:
-    """Return the TIFF files sorted by the slice number in their names, refusing gaps and repeats."""
-    files = _tiffs(folder)
-    numbers = [[int(digits) for digits in re.findall(r"\d+", file.stem)] for file in files]
-    varying = [column for column in zip(*numbers, strict=False) if len(set(column)) > 1]
-    patterns = Counter(re.sub(r"\d+", "0", file.stem) for file in files)
-    if len(patterns) > 1 or len(varying) != 1:
-        stray = min(files, key=lambda file: patterns[re.sub(r"\d+", "0", file.stem)]).name
-        raise InputError(f"its TIFF files, such as {stray}, are not one numbered stack. Keep one stack in a folder.")
-    steps = np.diff(ordered := sorted(varying[0]))
-    if steps.min() != steps.max() or not steps.min():
-        last = ordered[(steps != np.median(steps)).argmax()]
-        raise InputError(f"its slices skip or repeat a number after {last}. Copy them again.")
-    return [files[number] for number in np.argsort(varying[0])]
+    """Yield the files at any depth in a fixed order, skipping hidden folders and broken symbolic links."""
+    for folder, subfolders, names in os.walk(path, followlinks=True):
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        for name in sorted(names):
+            file = Path(folder, name)
+            if file.exists():
+                yield file
 
 
 def _open_tiffs(path: Path, stamp: str) -> ChunkedVolume:
-    import tifffile
-
-    files = _ordered_slices(path, stamp)
-    try:
-        with tifffile.TiffFile(files[0]) as tiff:
-            shape, dtype = tiff.series[0].shape, tiff.series[0].dtype.name
-    except (IndexError, ValueError, struct.error):
-        raise InputError(f"{files[0].name} is cut off or damaged. Copy it again.") from None
-    if len(shape) != 2:
-        raise InputError("its files are not single grey slices. Give one 2D image without colours in each.")
-    axes, unknown_origin = np.eye(3)[::-1] * LPS_RAS, np.full(3, np.nan)
-    return ChunkedVolume(path, None, (len(files), *shape), dtype, axes, unknown_origin, Origin.EXTRACTED, stamp)
+    """Open a TIFF stack, whose x, y and z are taken as L, P and S. Its origin is NaN, as its spacing is unknown."""
+    files = ordered_slices(path, stamp)
+    slice_shape, dtype = slice_shape_and_dtype(files[0])
+    return ChunkedVolume(
+        path=path,
+        array=None,
+        shape=(len(files), *slice_shape),
+        dtype=dtype,
+        axes_mm=np.eye(3)[::-1] * LPS_RAS,
+        origin_mm=np.full(3, np.nan),
+        case_origin=Origin.EXTRACTED,
+        stamp=stamp,
+    )
 
 
 @lru_cache(8)
 def _zarr_array(path: Path, stamp: str) -> Any:
+    """Open a Zarr array. `stamp` is only part of the cache key, so that a store that has changed is opened again."""
     import zarr
 
     return zarr.open_array(path, mode="r")
@@ -200,24 +198,22 @@ def _zarr_array(path: Path, stamp: str) -> Any:
 
 def _open_zarr(path: Path, stamp: str) -> ChunkedVolume:
     """Open an OME-Zarr 0.4 or 0.5 image. A NaN origin marks one whose axes have no length unit."""
-    import zarr
-
     try:
-        attributes: Any = zarr.open_group(path, mode="r").attrs.asdict()
-        series = "0" if "bioformats2raw.layout" in attributes.get("ome", attributes) else ""
-        attributes = zarr.open_group(path / series, mode="r").attrs.asdict()
+        group, attributes = _image_group(path)
         image = attributes.get("ome", attributes)["multiscales"][0]
-        level, axes = image["datasets"][0], image["axes"][-3:]
-        array = _zarr_array(path / (location := str(Path(series, level["path"]))), stamp)
-        scale, shift = np.ones(3), np.zeros(3)
-        for step in (*level["coordinateTransformations"], *image.get("coordinateTransformations", ())):
-            factor = np.array(step.get("scale", [1.0] * 3)[-3:])
-            scale, shift = scale * factor, shift * factor + step.get("translation", [0.0] * 3)[-3:]
-        units = np.array([mm_per(axis.get("unit") or "") or np.nan for axis in axes])
-        extras = attributes.get(ATTRIBUTES_KEY, {})
-        directions = np.array(extras.get("directions_ras") or _directions(axes))
-        origin = origin_in(extras.get("origin", "simulated" * bool(extras.get("simulated"))))
-        grid = directions * (scale * np.nan_to_num(units, nan=1.0))[:, None], (shift * units) @ directions
+        finest_level = image["datasets"][0]
+        axes = image["axes"][-3:]
+        array_path = str(Path(group, finest_level["path"]))
+        array = _zarr_array(path / array_path, stamp)
+        transforms = [*finest_level["coordinateTransformations"], *image.get("coordinateTransformations", ())]
+        scale, translation = _scale_and_translation(transforms)
+        mm_per_unit = np.array([mm_per(axis.get("unit") or "") or np.nan for axis in axes])
+        own_attributes = attributes.get(ATTRIBUTES_KEY, {})
+        directions = np.array(own_attributes.get("directions_ras") or _directions(axes))
+        default_origin = "simulated" if own_attributes.get("simulated") else ""
+        case_origin = origin_in(own_attributes.get("origin", default_origin))
+        axes_mm = directions * (scale * np.nan_to_num(mm_per_unit, nan=1.0))[:, None]
+        origin_mm = (translation * mm_per_unit) @ directions
     except InputError:
         raise
     except (AttributeError, FileNotFoundError, IndexError, KeyError, TypeError, ValueError):
@@ -228,16 +224,41 @@ def _open_zarr(path: Path, stamp: str) -> ChunkedVolume:
         raise InputError("its scale is not three lengths above 0. Correct its `multiscales`.")
     if np.prod(array.shape[:-3]) > 1:
         raise InputError("it has several channels or times. Give a store with one.")
-    return ChunkedVolume(path, location, array.shape[-3:], array.dtype.name, *grid, origin, stamp)
+    return ChunkedVolume(path, array_path, array.shape[-3:], array.dtype.name, axes_mm, origin_mm, case_origin, stamp)
+
+
+def _image_group(store: Path) -> tuple[str, Any]:
+    """Return the path within a store of the group that holds its image, and that group's attributes."""
+    import zarr
+
+    root: Any = zarr.open_group(store, mode="r").attrs.asdict()
+    group = "0" if "bioformats2raw.layout" in root.get("ome", root) else ""
+    return group, zarr.open_group(store / group, mode="r").attrs.asdict()
+
+
+def _scale_and_translation(transforms: Sequence[dict[str, Any]]) -> tuple[Floats, Floats]:
+    """Compose OME-Zarr coordinate transformations into one scale and one translation of the three spatial axes."""
+    scale = np.ones(3)
+    translation = np.zeros(3)
+    for transform in transforms:
+        factor = np.array(transform.get("scale", [1.0, 1.0, 1.0])[-3:])
+        scale = scale * factor
+        translation = translation * factor + transform.get("translation", [0.0, 0.0, 0.0])[-3:]
+    return scale, translation
 
 
 def _directions(axes: Sequence[dict[str, Any]]) -> Floats:
-    """The RAS direction of each axis, from its `orientation`. By default, x, y and z are L, P and S."""
-    choices = []
+    """Return the RAS direction of each axis, from its `orientation`. By default, x, y and z are L, P and S.
+
+    Where an axis has several candidate directions, the first combination with independent axes is taken.
+    """
+    candidates = []
     for axis in axes:
-        towards = (axis.get("orientation") or {}).get("value", "").rpartition("-to-")[2]
-        usual = np.roll(np.diag(LPS_RAS), -"xyz".index(axis["name"].lower()), axis=0)
-        choices.append(_TOWARDS.get(towards) or list(usual))
-    if not (fitting := next((each for each in product(*choices) if np.linalg.det(each)), None)):
-        raise InputError("two of its axes have the same or opposite `orientation`. Correct its `multiscales`.")
-    return np.array(fitting)
+        orientation = (axis.get("orientation") or {}).get("value", "")
+        towards = orientation.rpartition("-to-")[2]
+        own_default_first = np.roll(np.diag(LPS_RAS), -"xyz".index(axis["name"].lower()), axis=0)
+        candidates.append(_RAS_DIRECTIONS.get(towards) or list(own_default_first))
+    for directions in product(*candidates):
+        if np.linalg.det(directions) != 0:
+            return np.array(directions)
+    raise InputError("two of its axes have the same or opposite `orientation`. Correct its `multiscales`.")

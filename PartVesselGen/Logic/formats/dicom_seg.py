@@ -5,13 +5,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from PartVesselGen.Logic.formats.frames import LPS_RAS
 from PartVesselGen.Logic.formats.volume_file import Segment, VolumeFile, array_slabs, check_array_bytes, grid_of
 from PartVesselGen.Logic.runtime import InputError
-from PartVesselGen.Logic.vessels import Ints
+from PartVesselGen.Logic.vessels import Bools, Ints
 
 _SOP_CLASSES = b"1.2.840.10008.5.1.4.1.1.66.4", b"1.2.840.10008.5.1.4.1.1.66.7"
 """Segmentation Storage and Label Map Segmentation Storage, as the file meta information names them."""
@@ -21,12 +22,14 @@ SPACING_TOLERANCE = 0.05
 
 
 def is_dicom_seg(path: Path) -> bool:
+    """Return whether the start of the file names a segmentation SOP class."""
     with path.open("rb") as file:
         start = file.read(512)
     return any(uid in start for uid in _SOP_CLASSES)
 
 
 def open_dicom_seg(path: Path) -> VolumeFile:
+    """Read the geometry and the segment list of a DICOM SEG. Its frames are decoded on demand."""
     if not is_dicom_seg(path):
         raise InputError("it is not a DICOM SEG. Load scans and RT structure sets in Slicer, and save them as NRRD.")
     if not find_spec("highdicom"):
@@ -34,34 +37,51 @@ def open_dicom_seg(path: Path) -> VolumeFile:
     check_array_bytes(path.stat().st_size)
     import highdicom
 
-    with _as_refusal():
+    with _as_input_error():
         dataset = highdicom.seg.segread(path)
-        if (geometry := dataset.get_volume_geometry(rtol=SPACING_TOLERANCE)) is None:
+        geometry = dataset.get_volume_geometry(rtol=SPACING_TOLERANCE)
+        if geometry is None:
             raise InputError(
                 "its frames are tilted, or not at its stated spacing. Load it in Slicer, and save as NRRD."
             )
-        labels = {int(each.SegmentNumber): str(each.SegmentLabel) for each in dataset.SegmentSequence}
-        segments = [Segment(str(number), labels[number], 0, int(number)) for number in dataset.segment_numbers]
-    shape, dtype = tuple(geometry.spatial_shape), np.min_scalar_type(max(labels))
+        names = {int(each.SegmentNumber): str(each.SegmentLabel) for each in dataset.SegmentSequence}
+        segments = [Segment(str(number), names[number], 0, int(number)) for number in dataset.segment_numbers]
+    shape = tuple(geometry.spatial_shape)
+    dtype = np.min_scalar_type(max(names))
 
-    def paint(chosen: Sequence[Segment]) -> Ints:
-        painted = np.zeros(shape, dtype)
+    def read_segments(chosen: Sequence[Segment]) -> Ints:
+        labels = np.zeros(shape, dtype)
         for start in range(0, shape[0], SLICES_AT_ONCE):
-            slices = {"slice_start": start, "slice_end": min(start + SLICES_AT_ONCE, shape[0]), "as_indices": True}
+            stop = min(start + SLICES_AT_ONCE, shape[0])
             for segment in chosen:
-                with _as_refusal():
-                    part = dataset.get_volume(segment_numbers=[segment.value], rtol=SPACING_TOLERANCE, **slices).array[
-                        ..., 0
-                    ]
-                painted[start : start + SLICES_AT_ONCE][part >= 0.5] = segment.value
-        return painted
+                labels[start:stop][_segment_mask(dataset, segment, start, stop)] = segment.value
+        return labels
 
+    def slabs(depth: int) -> Iterator[Ints]:
+        return array_slabs(read_segments(segments), depth)
+
+    # highdicom's matrix takes (slice, row, column, 1) to LPS.
     grid = grid_of(geometry.affine[:3, [2, 1, 0, 3]] * LPS_RAS[:, None])
-    return VolumeFile(shape, dtype, grid, lambda depth: array_slabs(paint(segments), depth), "mm", segments, paint)
+    return VolumeFile(shape, dtype, grid, slabs, "mm", segments, read_segments)
+
+
+def _segment_mask(dataset: Any, segment: Segment, start: int, stop: int) -> Bools:
+    """Decode one segment in the slices from `start` up to `stop`. A fractional segment is thresholded at 0.5."""
+    with _as_input_error():
+        volume = dataset.get_volume(
+            segment_numbers=[segment.value],
+            rtol=SPACING_TOLERANCE,
+            slice_start=start,
+            slice_end=stop,
+            as_indices=True,
+        )
+        values = volume.array[..., 0]
+    return values >= 0.5
 
 
 @contextmanager
-def _as_refusal() -> Iterator[None]:
+def _as_input_error() -> Iterator[None]:
+    """Turn any error of the DICOM libraries into an InputError, and hide their warnings."""
     try:
         with warnings.catch_warnings(action="ignore"):  # They are about names and dates, and would quote them.
             yield

@@ -1,7 +1,6 @@
 """Converts volumes to and from SimpleITK images, and writes them as NIfTI, NRRD or MetaImage."""
 
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,47 +16,66 @@ from PartVesselGen.Logic.vessels import Floats, LabelVolume, Origin
 
 
 def to_image(volume: LabelVolume) -> sitk.Image:
+    """Return a RAS volume as a SimpleITK image, which is in LPS. Its metadata records the case origin."""
+    directions_lps = volume.axes_mm / volume.spacing_mm[:, None] * LPS_RAS
     image = sitk.GetImageFromArray(volume.labels)
+    # SimpleITK lists the axes in the reverse of NumPy's order.
     image.SetSpacing(volume.spacing_mm[::-1].tolist())
-    image.SetDirection((volume.axes_mm / volume.spacing_mm[:, None] * LPS_RAS)[::-1].T.ravel().tolist())
+    image.SetDirection(directions_lps[::-1].T.ravel().tolist())
     image.SetOrigin((volume.origin_mm * LPS_RAS).tolist())
-    if note := _note(volume):
+    note = _origin_note(volume)
+    if note:
         image.SetMetaData(NOTE_KEY, note)
     return image
 
 
 def volume_on_grid(image: sitk.Image, values: Floats) -> LabelVolume:
-    axes = (np.reshape(image.GetDirection(), (3, 3)) * image.GetSpacing()).T[::-1] * LPS_RAS
-    return LabelVolume(values, axes, np.array(image.GetOrigin()) * LPS_RAS, _origin(image))
+    """Return `values` as a RAS volume with the geometry and the case origin of `image`."""
+    index_to_lps = np.reshape(image.GetDirection(), (3, 3)) * image.GetSpacing()
+    axes_mm = index_to_lps.T[::-1] * LPS_RAS
+    return LabelVolume(values, axes_mm, np.array(image.GetOrigin()) * LPS_RAS, _case_origin(image))
 
 
 def is_simulated(image: sitk.Image) -> bool:
-    return "simulated" in _origin(image)
+    return "simulated" in _case_origin(image)
 
 
 def write_image(image: sitk.Image, path: Path, origin: Origin | None = None) -> None:
+    """Write an image in the format of the path's suffix. `origin` replaces the case origin in its metadata."""
     volume = volume_on_grid(image, sitk.GetArrayViewFromImage(image))
     write_label_volume(replace(volume, case_origin=origin or volume.case_origin), path)
 
 
 def write_label_volume(volume: LabelVolume, path: Path) -> None:
+    """Write a volume in the format of the path's suffix, with its case origin in the header."""
     if path.name.lower().endswith((".nii", ".nii.gz")):
-        return write_nifti(volume, path, _note(volume))
+        write_nifti(volume, path, _origin_note(volume))
+        return
     try:
         with native_errors_hidden():
             sitk.WriteImage(to_image(volume), str(path), useCompression=True)
-        if path.suffix.lower() == ".nrrd":  # On a full disk ITK cuts the file off, and reports nothing.
-            with path.open("rb") as file:
-                file.seek(len(text_header(file)))
-                if sum(map(len, iter(partial(gunzipped(file).read, 1 << 20), b""))) < volume.labels.nbytes:
-                    raise EOFError
+        # On a full disk ITK cuts the file off, and reports nothing.
+        if path.suffix.lower() == ".nrrd" and _nrrd_voxel_bytes(path) < volume.labels.nbytes:
+            raise EOFError
     except (RuntimeError, EOFError, InputError):
         raise InputError("it could not be written. Check the free space.") from None
 
 
-def _note(volume: LabelVolume) -> str:
+def _nrrd_voxel_bytes(path: Path) -> int:
+    """Decompress the voxels of a gzipped NRRD file, and return how many bytes they take."""
+    count = 0
+    with path.open("rb") as file:
+        file.seek(len(text_header(file)))
+        voxels = gunzipped(file)
+        while chunk := voxels.read(1 << 20):
+            count += len(chunk)
+    return count
+
+
+def _origin_note(volume: LabelVolume) -> str:
+    """Return the header note that records the case origin. It is empty for the default, `EXTRACTED`."""
     return "" if volume.case_origin is Origin.EXTRACTED else f"{SIGNATURE}, {volume.case_origin}"
 
 
-def _origin(image: sitk.Image) -> Origin:
+def _case_origin(image: sitk.Image) -> Origin:
     return noted_origin(image.GetMetaData(NOTE_KEY) if image.HasMetaDataKey(NOTE_KEY) else "")

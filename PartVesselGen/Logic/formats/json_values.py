@@ -9,11 +9,15 @@ MAX_MAGNITUDE = 1e12
 
 
 def are_all(values: Any, *types: type) -> bool:
-    """Whether it is a list or tuple of these types alone, whose numbers are finite and of a sane size."""
-    is_plain = isinstance(values, list | tuple) and all(type(value) in types for value in values)
-    return is_plain and all(abs(value) < MAX_MAGNITUDE for value in values if not isinstance(value, str))
+    """Return whether `values` is a list or tuple of exactly these types, with every number below MAX_MAGNITUDE."""
+    if not isinstance(values, list | tuple):
+        return False
+    if any(type(value) not in types for value in values):
+        return False
+    return all(abs(value) < MAX_MAGNITUDE for value in values if not isinstance(value, str))
 
 
 def check_format_version(version: int, newest: int) -> None:
+    """Refuse a file whose format is newer than the newest that this release can read."""
     if version > newest:
         raise InputError(f"it has format version {version}, from a later release. Upgrade PartVesselGen.")

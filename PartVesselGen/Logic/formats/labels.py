@@ -10,12 +10,13 @@ from PartVesselGen.Logic.runtime import InputError, about
 Labels = dict[int, str | None]
 """The vessel name of each label value. "" marks an unnamed vessel, and None a label that is not a vessel."""
 
-_SCHEMES = {
+_SCHEME_NAMES = {
     "imagecas-x": "LM,LAD,LCx,D1,D2,OM1,OM2,RI,RCA,R-PDA,R-PLB,L-PDA,L-PLB,",
     "scct": "RCA,RCA,RCA,R-PDA,LM,LAD,LAD,LAD,D1,D2,LCx,OM1,LCx,OM2,L-PDA,R-PLB,RI,L-PLB,",
     "topcow": "BA,R-PCA,L-PCA,R-ICA,R-MCA,L-ICA,L-MCA,R-Pcom,L-Pcom,Acom,R-ACA,L-ACA,,,3rd-A2",
 }
-SCHEMES: dict[str, Labels] = {name: dict(enumerate(text.split(","), 1)) for name, text in _SCHEMES.items()}
+"""The vessel names of each built-in scheme, for the label values from 1 up."""
+SCHEMES: dict[str, Labels] = {name: dict(enumerate(text.split(","), 1)) for name, text in _SCHEME_NAMES.items()}
 INLETS = {"BA": "basilar", "R-ICA": "right-carotid", "L-ICA": "left-carotid"}
 """The vessels through which blood enters the circle of Willis, and the names of their trees."""
 _SPELLINGS = {"lm": "LM", "lmca": "LM", "left main": "LM", "lad": "LAD", "lcx": "LCx", "cx": "LCx", "rca": "RCA"}
@@ -32,7 +33,16 @@ def read_labels(source: str | os.PathLike[str] | Mapping[int, str | None]) -> La
             raise InputError(f"there is no such scheme or file. Give a JSON file or one of: {', '.join(SCHEMES)}.")
         try:
             entries = source if isinstance(source, Mapping) else json.loads(Path(source).read_bytes())
-            names = {int(value): None if name is None else name.strip() for value, name in entries.items()}
+            names = {int(value): _standard_name(name) for value, name in entries.items()}
         except (AttributeError, ValueError):
             raise InputError('it is not a table of labels. Write JSON like {"1": "LAD", "2": null}.') from None
-    return {value: name and _SPELLINGS.get(name.lower(), name) for value, name in names.items() if value}
+    names.pop(0, None)  # 0 is always background.
+    return names
+
+
+def _standard_name(name: str | None) -> str | None:
+    """Return a vessel name without surrounding spaces, and a main coronary artery's in its usual spelling."""
+    if name is None:
+        return None
+    name = name.strip()
+    return _SPELLINGS.get(name.lower(), name)

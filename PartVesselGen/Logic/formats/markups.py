@@ -19,7 +19,7 @@ def read_curves(path: Path, units: str | None, has_default_radius: bool) -> list
     """Read each curve as centerline rows in mm, with radii from its `Radius` measurement or 0."""
     try:
         markups = json.loads(path.read_bytes())["markups"]
-        lines = [_rows(each, units, has_default_radius) for each in markups if each["type"] in ("Curve", "Line")]
+        lines = [_curve_rows(each, units, has_default_radius) for each in markups if each["type"] in ("Curve", "Line")]
     except InputError:
         raise
     except (AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError):
@@ -29,29 +29,42 @@ def read_curves(path: Path, units: str | None, has_default_radius: bool) -> list
     return lines
 
 
-def _rows(markup: dict[str, Any], units: str | None, has_default_radius: bool) -> Floats:
+def _curve_rows(markup: dict[str, Any], units: str | None, has_default_radius: bool) -> Floats:
+    """Return one curve as centerline rows in RAS mm. Control points that have not been placed are left out."""
     controls = markup.get("controlPoints", [])
-    placed = [number for number, point in enumerate(controls) if point.get("positionStatus", "defined") == "defined"]
-    points = np.array([controls[number]["position"] for number in placed], float).reshape(len(placed), 3)
+    placed = [index for index, point in enumerate(controls) if point.get("positionStatus", "defined") == "defined"]
+    points = np.array([controls[index]["position"] for index in placed], float).reshape(len(placed), 3)
     scale = scale_to_mm(_unit_name(markup.get("coordinateUnits", "")), units)
-    points *= scale * {"LPS": LPS_RAS, "RAS": np.ones(3)}[markup.get("coordinateSystem", "LPS")]
-    measured = {entry["name"].casefold(): entry for entry in markup.get("measurements", [])}.get("radius", {})
-    values, radii = np.array(measured.get("controlPointValues", []), float).ravel(), np.zeros(len(placed))
+    to_ras = {"LPS": LPS_RAS, "RAS": np.ones(3)}[markup.get("coordinateSystem", "LPS")]
+    points *= scale * to_ras
+
+    measurements = {entry["name"].casefold(): entry for entry in markup.get("measurements", [])}
+    measurement = measurements.get("radius", {})
+    values = np.array(measurement.get("controlPointValues", []), float).ravel()
+    radii = np.zeros(len(placed))
     if len(values) in (len(controls), len(placed)):
         radii = values[placed] if len(values) == len(controls) else values
-        radii *= scale_to_mm(unit, units) if (unit := _unit_name(measured.get("units", ""))) else scale
+        radius_unit = _unit_name(measurement.get("units", ""))
+        radii *= scale_to_mm(radius_unit, units) if radius_unit else scale
     elif len(values) and not has_default_radius:
         cause = f"a curve has {len(controls)} points and {len(values)} radii, left from before it was edited"
         raise InputError(f"{cause}. Extract its centerline again, or set `radius_mm`.")
+    return _spline_rows(points, radii)
+
+
+def _spline_rows(points: Floats, radii: Floats) -> Floats:
+    """Interpolate control points with a cubic spline, and their radii linearly. Two points stay a straight line."""
     if len(points) < 3:
         return make_rows(points, radii)
-    knots, steps = np.arange(len(points)), np.arange((len(points) - 1) * POINTS_PER_SEGMENT + 1) / POINTS_PER_SEGMENT
-    known = np.where(radii > 0, radii, np.nan)  # Beside a missing radius, none is interpolated.
-    rows = make_rows(CubicSpline(knots, points, bc_type="clamped")(steps), np.interp(steps, knots, known))
+    knots = np.arange(len(points))
+    samples = np.arange((len(points) - 1) * POINTS_PER_SEGMENT + 1) / POINTS_PER_SEGMENT
+    known_radii = np.where(radii > 0, radii, np.nan)  # Beside a missing radius, none is interpolated.
+    spline = CubicSpline(knots, points, bc_type="clamped")
+    rows = make_rows(spline(samples), np.interp(samples, knots, known_radii))
     rows[::POINTS_PER_SEGMENT] = make_rows(points, radii)
     return rows
 
 
 def _unit_name(unit: str | list[str]) -> str:
-    """A unit is its name, or a DICOM code whose first item is that."""
+    """Return the name of a unit, which a markups file gives as text or as the first item of a DICOM code."""
     return unit if isinstance(unit, str) else unit[0]

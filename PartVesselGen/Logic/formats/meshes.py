@@ -37,5 +37,8 @@ def read_meshes(path: Path) -> list[Mesh]:
 def _is_valid(mesh: Mesh) -> bool:
     """Check the arrays' shapes, types and index range. VTK would crash on a vertex index that is out of range."""
     points, triangles = mesh.points_mm, mesh.triangles
-    shaped = points.shape[1:] == triangles.shape[1:] == (3,) and (points.dtype.kind, triangles.dtype.kind) == ("f", "i")
-    return bool(shaped and triangles.size and 0 <= triangles.min() <= triangles.max() < len(points))
+    if points.shape[1:] != (3,) or triangles.shape[1:] != (3,):
+        return False
+    if points.dtype.kind != "f" or triangles.dtype.kind != "i":
+        return False
+    return bool(triangles.size and triangles.min() >= 0 and triangles.max() < len(points))

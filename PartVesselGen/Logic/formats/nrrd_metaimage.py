@@ -1,13 +1,14 @@
 """Reads NRRD and MetaImage volumes with ITK. A large one is streamed instead, as ITK can only load it whole."""
 
 import glob
+import itertools
 import math
 import os
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, BinaryIO, Literal
 
 import numpy as np
 import SimpleITK as sitk
@@ -27,110 +28,155 @@ from PartVesselGen.Logic.formats.volume_file import (
 from PartVesselGen.Logic.runtime import InputError, about, native_errors_hidden
 from PartVesselGen.Logic.vessels import Floats
 
-HEADER_BYTES = 1 << 20
+MAX_HEADER_BYTES = 1 << 20
 STREAMED_BYTES = 200_000_000
+"""A volume that is larger than this is streamed, if its encoding allows."""
 NOTE_KEY = "descrip"
+"""The metadata key of the note that records the case origin."""
+_NOT_SPATIAL_UNITS = {"", "?", "???", "s", "ms"}
 
 
 def open_with_itk(path: Path, image_io: str) -> VolumeFile:
-    reader = sitk.ImageFileReader()
-    reader.SetImageIO(image_io)
-    reader.SetFileName(str(path))
-    if missing := next((file for file in data_files(path) if not file.exists()), None):
-        raise InputError(f"its voxels are in {missing.name}, which is missing. Put that beside it.")
-    try:
-        with native_errors_hidden():
-            reader.ReadImageInformation()
-    except RuntimeError:
-        raise InputError(DAMAGED) from None
-    components, dimensions = reader.GetNumberOfComponents(), reader.GetDimension()
-    shape = spatial_shape(reader.GetSize()) + (components,) * (components > 1)
+    """Read the header of a NRRD or MetaImage file with the ITK ImageIO of this name."""
+    reader = _header_reader(path, image_io)
+    components = reader.GetNumberOfComponents()
+    shape = spatial_shape(reader.GetSize())
+    if components > 1:
+        shape += (components,)
     dtype = sitk.GetArrayFromImage(sitk.Image(1, 1, reader.GetPixelID())).dtype
     with path.open("rb") as file:
         header = text_header(file)
-    pairs = re.findall(r"(?m)^([\w ]+?) *(?:: |= ?) *(.*?)\s*$", header.decode(errors="replace"))
-    fields = {key.lower().replace(" ", ""): value for key, value in pairs}
-
+    fields = _header_fields(header)
     if fields.get("encoding") in ("bz2", "bzip2"):
         raise InputError("it is compressed with bzip2, which ITK cannot read. Save it with gzip.")
 
     def slabs(depth: int) -> Iterator[Floats]:
         size = math.prod(shape) * dtype.itemsize
         try:
-            with ExitStack() as stack:
-                if size > STREAMED_BYTES and _can_stream(path, fields, components):
-                    stream, stored = _voxel_stream(path, len(header), fields, dtype, stack)
-                    yield from stream_slabs(stream, shape, stored, depth)
-                    return
+            if size > STREAMED_BYTES and _can_stream(path, fields, components):
+                with _voxel_stream(path, len(header), fields) as stream:
+                    yield from stream_slabs(stream, shape, dtype.newbyteorder(_byte_order(fields)), depth)
+                return
             if size > MAX_ARRAY_BYTES:
                 raise InputError("it is past the limit in memory, and cannot be streamed. Save it as NIfTI or NRRD.")
             with native_errors_hidden():
                 image = reader.Execute()
-            yield from map(np.array, array_slabs(sitk.GetArrayViewFromImage(image).reshape(shape), depth))
+            for slab in array_slabs(sitk.GetArrayViewFromImage(image).reshape(shape), depth):
+                yield np.array(slab)  # A view must not outlive the image.
         except (EOFError, RuntimeError):
             raise InputError(DAMAGED) from None
 
-    axes = np.reshape(reader.GetDirection(), (dimensions, dimensions))[:3, :3] * reader.GetSpacing()[:3]
-    notes = {key: reader.GetMetaData(key) for key in reader.GetMetaDataKeys()}
-    grid = grid_of(np.column_stack([axes, reader.GetOrigin()[:3]]) * LPS_RAS[:, None], notes.get(NOTE_KEY, ""))
-    return VolumeFile(shape, dtype, grid, slabs, _unit(fields), _segments(notes, components))
+    metadata = {key: reader.GetMetaData(key) for key in reader.GetMetaDataKeys()}
+    grid = grid_of(_affine_ras(reader), metadata.get(NOTE_KEY, ""))
+    return VolumeFile(shape, dtype, grid, slabs, _unit(fields), _segments(metadata, components))
+
+
+def _header_reader(path: Path, image_io: str) -> sitk.ImageFileReader:
+    """Return an ITK reader that has read the file's header, but not its voxels."""
+    reader = sitk.ImageFileReader()
+    reader.SetImageIO(image_io)
+    reader.SetFileName(str(path))
+    for file in data_files(path):
+        if not file.exists():
+            raise InputError(f"its voxels are in {file.name}, which is missing. Put that beside it.")
+    try:
+        with native_errors_hidden():
+            reader.ReadImageInformation()
+    except RuntimeError:
+        raise InputError(DAMAGED) from None
+    return reader
+
+
+def _affine_ras(reader: sitk.ImageFileReader) -> Floats:
+    """Return the 3 x 4 matrix from (column, row, slice, 1) to RAS."""
+    dimensions = reader.GetDimension()
+    directions = np.reshape(reader.GetDirection(), (dimensions, dimensions))[:3, :3]
+    affine_lps = np.column_stack([directions * reader.GetSpacing()[:3], reader.GetOrigin()[:3]])
+    return affine_lps * LPS_RAS[:, None]
+
+
+def _header_fields(header: bytes) -> dict[str, str]:
+    """Parse NRRD's `key: value` and MetaImage's `key = value` lines. Keys are in lower case, without spaces."""
+    pairs = re.findall(r"(?m)^([\w ]+?) *(?:: |= ?) *(.*?)\s*$", header.decode(errors="replace"))
+    return {key.lower().replace(" ", ""): value for key, value in pairs}
 
 
 def _unit(fields: dict[str, str]) -> str:
-    """The unit of the spatial axes, which ITK ignores. Several are listed, so that they are refused as one."""
-    words = re.findall(r'"([^"]*)"', fields.get("spaceunits") or fields.get("units", ""))
-    words = words[:3] if "spaceunits" in fields else words
-    return ", ".join(sorted({*words, fields.get("distanceunits", "")} - {"", "?", "???", "s", "ms"}))
+    """Return the unit of the spatial axes, which ITK ignores.
+
+    If the axes differ, their units are joined with commas. That is no known unit, so it is refused later.
+    """
+    units = re.findall(r'"([^"]*)"', fields.get("spaceunits") or fields.get("units", ""))
+    if "spaceunits" in fields:
+        units = units[:3]
+    units.append(fields.get("distanceunits", ""))
+    return ", ".join(sorted(set(units) - _NOT_SPATIAL_UNITS))
 
 
-def _segments(notes: dict[str, str], layers: int) -> list[Segment]:
-    """The segments of a Slicer `.seg.nrrd`. Older files give each a layer of its own, and no label value."""
-    segments: list[Segment] = []
-    while f"{(key := f'Segment{len(segments)}')}_Name" in notes:
-        layer, value = notes.get(f"{key}_Layer", str(len(segments))), notes.get(f"{key}_LabelValue", "1")
+def _segments(metadata: dict[str, str], layers: int) -> list[Segment]:
+    """Return the segments of a Slicer `.seg.nrrd`. Older files give each a layer of its own, and no label value."""
+    segments = []
+    for index in itertools.count():
+        prefix = f"Segment{index}"
+        if f"{prefix}_Name" not in metadata:
+            break
+        layer = metadata.get(f"{prefix}_Layer", str(index))
+        value = metadata.get(f"{prefix}_LabelValue", "1")
         if not (layer.isdecimal() and value.isdecimal() and int(layer) < layers and int(value) < 2**32):
             raise InputError(DAMAGED)
-        segments.append(Segment(notes.get(f"{key}_ID", ""), notes[f"{key}_Name"], int(layer), int(value)))
+        segments.append(Segment(metadata.get(f"{prefix}_ID", ""), metadata[f"{prefix}_Name"], int(layer), int(value)))
     return segments
 
 
 def _can_stream(path: Path, fields: dict[str, str], components: int) -> bool:
-    is_interleaved = components == 1 or re.match(r"list|vector", fields.get("kinds", "list"))
-    skips = any(fields.get(key, "0") != "0" for key in ("byteskip", "lineskip", "headersize"))
-    is_plain = fields.get("encoding", "raw") in ("raw", "gzip", "gz") and fields.get("binarydata") != "False"
+    """Return whether the voxels are one raw or gzipped binary array, with each voxel's components together."""
+    is_interleaved = components == 1 or fields.get("kinds", "list").startswith(("list", "vector"))
+    has_skip = any(fields.get(key, "0") != "0" for key in ("byteskip", "lineskip", "headersize"))
+    is_binary = fields.get("encoding", "raw") in ("raw", "gzip", "gz") and fields.get("binarydata") != "False"
     is_zlib = fields.get("compresseddata", "").lower() == "true"
-    return bool(is_interleaved and is_plain and not skips and not is_zlib and len(data_files(path)) < 2)
+    return is_interleaved and is_binary and not has_skip and not is_zlib and len(data_files(path)) < 2
 
 
-def _voxel_stream(
-    path: Path, start: int, fields: dict[str, str], dtype: np.dtype[Any], stack: ExitStack
-) -> tuple[Any, np.dtype[Any]]:
-    """A stream at the first voxel, and the voxels' type in it."""
+@contextmanager
+def _voxel_stream(path: Path, header_bytes: int, fields: dict[str, str]) -> Iterator[IO[bytes]]:
+    """Open a stream of uncompressed bytes that starts at the first voxel."""
     detached = data_files(path)
-    file = stack.enter_context((detached or [path])[0].open("rb"))
-    file.seek(0 if detached else start)
-    orders = (fields.get(key, "").lower() for key in ("endian", "binarydatabyteordermsb", "elementbyteordermsb"))
-    stored = dtype.newbyteorder(">" if {"big", "true"} & set(orders) else "<")
-    return file if fields.get("encoding", "raw") == "raw" else gunzipped(file), stored
+    voxel_file = detached[0] if detached else path
+    with voxel_file.open("rb") as file:
+        if not detached:
+            file.seek(header_bytes)
+        yield file if fields.get("encoding", "raw") == "raw" else gunzipped(file)
+
+
+def _byte_order(fields: dict[str, str]) -> Literal["<", ">"]:
+    """Return NumPy's sign for the byte order that the header states."""
+    keys = "endian", "binarydatabyteordermsb", "elementbyteordermsb"
+    is_big_endian = any(fields.get(key, "").lower() in ("big", "true") for key in keys)
+    return ">" if is_big_endian else "<"
 
 
 def text_header(file: BinaryIO) -> bytes:
-    """The header at the start of a NRRD or MetaImage file."""
-    found = re.match(rb"(?s).*?(ElementDataFile[^\n]*\n|\n\r?\n|\Z)", file.read(HEADER_BYTES))
-    return found[0] if found else b""
+    """Return the header at the start of a file. NRRD's ends at a blank line, and MetaImage's at `ElementDataFile`."""
+    match = re.match(rb"(?s).*?(ElementDataFile[^\n]*\n|\n\r?\n|\Z)", file.read(MAX_HEADER_BYTES))
+    return match[0] if match else b""
 
 
 def data_files(path: Path) -> list[Path]:
-    """The voxel files of a detached `.mhd` or `.nhdr` header, which may name one, list several or number them."""
+    """Return the voxel files of a detached `.mhd` or `.nhdr` header. It may name one, list several or number them."""
     if path.suffix.lower() not in (".mhd", ".nhdr") or not path.is_file():
         return []
     with about(path), path.open("rb") as file:
-        text = os.fsdecode(file.read(HEADER_BYTES))
-    found = re.search(r"(?ims)^(?:ElementDataFile *=|data ?file:) *([^\r\n]*)(.*)", text)
-    if not found or (name := found[1].strip()).upper() == "LOCAL":
+        text = os.fsdecode(file.read(MAX_HEADER_BYTES))
+    field = re.search(r"(?ims)^(?:ElementDataFile *=|data ?file:) *(?P<name>[^\r\n]*)(?P<later_lines>.*)", text)
+    if not field:
+        return []
+    name = field["name"].strip()
+    if name.upper() == "LOCAL":
         return []
     if re.match(r"LIST\b", name):
-        return [path.parent / line.strip() for line in found[2].splitlines() if line.strip()]
-    if numbered := re.fullmatch(r"(.*)%\d*d(\S*)( +-?\d+)*", name):
-        return sorted(map(Path, glob.glob(f"{glob.escape(str(path.parent / numbered[1]))}*{glob.escape(numbered[2])}")))  # noqa: PTH207
+        return [path.parent / line.strip() for line in field["later_lines"].splitlines() if line.strip()]
+    numbered = re.fullmatch(r"(?P<prefix>.*)%\d*d(?P<suffix>\S*)( +-?\d+)*", name)  # Such as `slice%03d.raw 1 80 1`.
+    if numbered:
+        pattern = glob.escape(str(path.parent / numbered["prefix"])) + "*" + glob.escape(numbered["suffix"])
+        return sorted(map(Path, glob.glob(pattern)))  # noqa: PTH207
     return [path.parent / name]

@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,9 @@ from PartVesselGen.Logic.runtime.dask_cluster import require_extra
 from PartVesselGen.Logic.vessels import Floats, Ints, LabelVolume
 
 CHUNK = 128
+"""Side of a stored chunk, in voxels."""
 SLAB_BYTES = 400_000_000
+"""The most memory that the slices converted at once may take."""
 
 
 @dataclass(frozen=True)
@@ -32,14 +35,16 @@ class ZarrWriter:
         with about(self.path):
             array = zarr.open_array(self.path / "0", mode="r+")
             for box in blocks.tiles(blocks.whole(values.shape), CHUNK):
-                if (part := values[blocks.slices(box)]).any():
+                part = values[blocks.slices(box)]
+                if part.any():
                     array[blocks.slices(box + first)] = part
 
 
 def slab_depth(shape: Sequence[int], dtype: str) -> int:
     """Return how many whole slices to convert at once: a power of two within SLAB_BYTES, and the chunk depth."""
-    fitting = SLAB_BYTES / (shape[1] * shape[2] * np.dtype(dtype).itemsize)
-    return int(2 ** np.clip(np.floor(np.log2(fitting)), 0, np.log2(CHUNK)))
+    slice_bytes = shape[1] * shape[2] * np.dtype(dtype).itemsize
+    exponent = np.floor(np.log2(SLAB_BYTES / slice_bytes))
+    return int(2 ** np.clip(exponent, 0, np.log2(CHUNK)))
 
 
 def create_store(path: Path, shape: Sequence[int], dtype: str, grid: LabelVolume, depth: int = CHUNK) -> ZarrWriter:
@@ -50,29 +55,33 @@ def create_store(path: Path, shape: Sequence[int], dtype: str, grid: LabelVolume
 
     group = zarr.open_group(path, mode="a", zarr_format=2)
     if ATTRIBUTES_KEY not in group.attrs:
-        directions, compressor = grid.axes_mm / grid.spacing_mm[:, None], Blosc("zstd", 1)
-        keys = {"name": "v2", "separator": "/"}
         group.create_array(
             "0",
             shape=tuple(shape),
             dtype=dtype,
             chunks=(depth, CHUNK, CHUNK),
-            compressors=compressor,
+            compressors=Blosc("zstd", 1),
             fill_value=0,
-            chunk_key_encoding=keys,
+            chunk_key_encoding={"name": "v2", "separator": "/"},
             overwrite=True,
         )
-        transforms = [
-            {"type": "scale", "scale": grid.spacing_mm.tolist()},
-            {"type": "translation", "translation": np.linalg.solve(directions.T, grid.origin_mm).tolist()},
-        ]
-        axes = [{"name": name, "type": "space", "unit": "millimeter"} for name in "zyx"]
-        image = {"version": "0.4", "axes": axes, "datasets": [{"path": "0", "coordinateTransformations": transforms}]}
-        extras = {
-            "directions_ras": directions.tolist(),
-            "simulated": grid.simulated,
-            "origin": grid.case_origin,
-            "token": uuid.uuid4().hex,
-        }
-        group.attrs.update({"multiscales": [image], ATTRIBUTES_KEY: extras})
+        group.attrs.update(_store_attributes(grid))
     return ZarrWriter(path, group.attrs[ATTRIBUTES_KEY]["token"])
+
+
+def _store_attributes(grid: LabelVolume) -> dict[str, Any]:
+    """Return the OME-Zarr metadata of a new store, and this package's own entry."""
+    directions = grid.axes_mm / grid.spacing_mm[:, None]
+    transforms = [
+        {"type": "scale", "scale": grid.spacing_mm.tolist()},
+        {"type": "translation", "translation": np.linalg.solve(directions.T, grid.origin_mm).tolist()},
+    ]
+    axes = [{"name": name, "type": "space", "unit": "millimeter"} for name in "zyx"]
+    image = {"version": "0.4", "axes": axes, "datasets": [{"path": "0", "coordinateTransformations": transforms}]}
+    own_attributes = {
+        "directions_ras": directions.tolist(),
+        "simulated": grid.simulated,
+        "origin": grid.case_origin,
+        "token": uuid.uuid4().hex,
+    }
+    return {"multiscales": [image], ATTRIBUTES_KEY: own_attributes}

@@ -19,13 +19,17 @@ from PartVesselGen.Logic.runtime import InputError, native_errors_hidden
 from PartVesselGen.Logic.vessels import AREA, Floats, Ints, Mesh, Origin, make_rows
 
 RADIUS_ARRAY = "MaximumInscribedSphereRadius"
+"""VMTK's name for the point array of centerline radii."""
 ORIGIN_FIELD = "Origin"
+"""The name of the field data that holds the case origin."""
+_TAIL_BYTES = 4096
 
 
 @contextmanager
 def raising_vtk_errors(cause: str) -> Iterator[None]:
     """Capture the errors that VTK would only print, and raise InputError(cause) after the block if there were any."""
-    previous, messages = vtkOutputWindow.GetInstance(), vtkStringOutputWindow()
+    previous = vtkOutputWindow.GetInstance()
+    messages = vtkStringOutputWindow()
     vtkOutputWindow.SetInstance(messages)
     try:
         with native_errors_hidden():
@@ -37,9 +41,9 @@ def raising_vtk_errors(cause: str) -> Iterator[None]:
 
 
 def has_last_line(path: Path, keyword: bytes = b"</vtkfile>") -> bool:
-    """Whether a file ends as its format does. VTK can miss a cut, and fill the rest with stray memory."""
+    """Return whether a file ends with its closing keyword. VTK can miss a truncation, and return stray memory."""
     with path.open("rb") as file:
-        file.seek(max(path.stat().st_size - 4096, 0))
+        file.seek(max(path.stat().st_size - _TAIL_BYTES, 0))
         return keyword in file.read().lower().replace(b" ", b"")
 
 
@@ -50,19 +54,26 @@ def points_of(array: Floats) -> vtkPoints:
 
 
 def cells_of(connectivity: Ints, sizes: Ints | Sequence[int]) -> vtkCellArray:
-    cells = vtkCellArray()
+    """Return VTK cells from the point indices of all cells in turn, and the number of points in each cell."""
     offsets = np.concatenate([[0], np.cumsum(sizes)])
-    cells.SetData(*(numpy_to_vtk(ids.astype(np.int64).ravel(), deep=True) for ids in (offsets, connectivity)))
+    cells = vtkCellArray()
+    cells.SetData(_id_array(offsets), _id_array(connectivity))
     return cells
 
 
+def _id_array(ids: Ints) -> Any:
+    return numpy_to_vtk(ids.astype(np.int64).ravel(), deep=True)
+
+
 def add_array(attributes: Any, name: str, values: Floats) -> None:
+    """Add a copy of `values` to the point, cell or field data."""
     array = numpy_to_vtk(np.ascontiguousarray(values), deep=True)
     array.SetName(name)
     attributes.AddArray(array)
 
 
 def add_text(data: vtkPolyData, name: str, text: str) -> None:
+    """Store a string in the field data."""
     array = vtkStringArray()
     array.SetName(name)
     array.InsertNextValue(text)
@@ -70,20 +81,27 @@ def add_text(data: vtkPolyData, name: str, text: str) -> None:
 
 
 def get_text(data: vtkPolyData, name: str) -> str:
+    """Return a string from the field data, or "" if it has none of that name."""
     array = data.GetFieldData().GetAbstractArray(name)
-    return str(array.GetValue(0)) if isinstance(array, vtkStringArray) and array.GetNumberOfValues() else ""
+    if isinstance(array, vtkStringArray) and array.GetNumberOfValues():
+        return str(array.GetValue(0))
+    return ""
 
 
 def get_array(attributes: Any, *names: str) -> Floats | None:
     """Return the first of the named arrays that exists in the point, cell or field data, or None."""
-    found = (attributes.GetArray(name) for name in names)
-    return next((vtk_to_numpy(array) for array in found if array is not None), None)
+    for name in names:
+        array = attributes.GetArray(name)
+        if array is not None:
+            return vtk_to_numpy(array)
+    return None
 
 
 def lines_of(data: vtkPolyData) -> list[Ints]:
     """Return the point indices of each polyline."""
     lines = data.GetLines()
-    return np.split(vtk_to_numpy(lines.GetConnectivityArray()), vtk_to_numpy(lines.GetOffsetsArray())[1:-1])
+    offsets = vtk_to_numpy(lines.GetOffsetsArray())
+    return np.split(vtk_to_numpy(lines.GetConnectivityArray()), offsets[1:-1])
 
 
 def to_polydata(mesh: Mesh) -> vtkPolyData:
@@ -112,10 +130,12 @@ def write_polydata(data: vtkPolyData, path: Path, writer: Any = None) -> None:
 
 
 def is_surface(data: vtkPolyData) -> bool:
+    """Return whether the data is a surface rather than centerlines: it has at least as many faces as lines."""
     return bool(data.GetNumberOfLines() <= data.GetNumberOfPolys() + data.GetNumberOfStrips())
 
 
 def is_simvascular(data: vtkPolyData) -> bool:
+    """Return whether the data has the point arrays of SimVascular's centerlines."""
     return all(data.GetPointData().HasArray(name) for name in ("CenterlineSectionArea", "GlobalNodeId"))
 
 
@@ -124,17 +144,33 @@ def centerlines_in(data: vtkPolyData, to_ras: Floats) -> tuple[list[Floats], Flo
     points = vtk_to_numpy(data.GetPoints().GetData()) * to_ras
     radii = get_array(data.GetPointData(), RADIUS_ARRAY, "Radius", "radius")
     rows = make_rows(points, 0.0 if radii is None else radii)
-    inlets = None
     if is_simvascular(data):
-        rows[:, AREA], inlets = get_array(data.GetPointData(), "CenterlineSectionArea"), points[:1]
-    if (marks := get_array(data.GetPointData(), "start_points")) is not None and marks.ndim == 1:
-        inlets = points[marks != 0]
-    if (listed := get_array(data.GetFieldData(), "start_points")) is not None:
-        inlets = listed.reshape(-1, 3) * to_ras if listed.dtype.kind == "f" else points[listed.ravel()]
+        rows[:, AREA] = get_array(data.GetPointData(), "CenterlineSectionArea")
+    inlets = _marked_inlets(data, points, to_ras)
     return [rows[line] for line in lines_of(data)], inlets
 
 
+def _marked_inlets(data: vtkPolyData, points_ras: Floats, to_ras: Floats) -> Floats | None:
+    """Return the inlets that the data marks, in RAS, or None.
+
+    `start_points` may be field data with positions or point indices, or else a flag for each point. SimVascular's
+    inlet is its first point.
+    """
+    listed = get_array(data.GetFieldData(), "start_points")
+    if listed is not None:
+        if listed.dtype.kind == "f":
+            return listed.reshape(-1, 3) * to_ras
+        return points_ras[listed.ravel()]
+    flags = get_array(data.GetPointData(), "start_points")
+    if flags is not None and flags.ndim == 1:
+        return points_ras[flags != 0]
+    if is_simvascular(data):
+        return points_ras[:1]
+    return None
+
+
 def write_stl(mesh: Mesh, origin: Origin, path: Path) -> None:
+    """Write a binary STL file in LPS, with the case origin and the coordinate system in its header."""
     writer = vtkSTLWriter()
     writer.SetHeader(f"{SIGNATURE}, {origin}. SPACE=LPS")
     writer.SetFileTypeToBinary()

@@ -38,8 +38,10 @@ SUFFIXES: tuple[str, ...] = (
     ".obj",
 )
 """The readable suffixes in order of preference: earlier formats preserve more of a case."""
-MAX_BYTES, MAX_TEXT_BYTES = 500_000_000, 150_000_000
-"""Size limits for VTK's formats and for SWC, JSON and GXL. Volumes are limited by their voxel count instead."""
+MAX_POLYDATA_BYTES = 500_000_000
+"""Size limit for the formats that VTK reads. Volumes are limited by their voxel count instead."""
+MAX_TEXT_BYTES = 150_000_000
+"""Size limit for SWC, JSON and GXL."""
 
 
 @dataclass(frozen=True)
@@ -61,44 +63,62 @@ def suffix_of(path: Path) -> str | None:
 
 def fidelity(path: Path) -> int:
     """Rank a file by how much of a case its format keeps. VTP ranks highest."""
-    return -(*SUFFIXES, None).index(suffix_of(path))
+    suffix = suffix_of(path)
+    if suffix is None:
+        return -len(SUFFIXES)
+    return -SUFFIXES.index(suffix)
 
 
 def read_file(path: Path, reading: Reading) -> Case | LabelVolume | Mesh:
     """Read centerlines as a Case, a mask as a LabelVolume or a surface as a Mesh, all in RAS millimetres."""
-    suffix, size = suffix_of(path), path.stat().st_size
+    suffix = suffix_of(path)
+    size = path.stat().st_size
     if path.is_dir() or suffix is None:
         raise InputError(f"this is not a file that can be read. Give one of {', '.join(SUFFIXES)}.")
     if not size:
         raise InputError("the file is empty. Copy or export it again.")
     if suffix in VOLUME_SUFFIXES or is_volume(path):
         return _read_volume(path, reading)
-    if size > (limit := MAX_BYTES if suffix in POLYDATA_READERS else MAX_TEXT_BYTES):
+    limit = MAX_POLYDATA_BYTES if suffix in POLYDATA_READERS else MAX_TEXT_BYTES
+    if size > limit:
         raise InputError(f"it has {size:,} bytes, and the limit is {limit:,}. Decimate or split it.")
     scale = scale_to_mm("", reading.units)
     if suffix in POLYDATA_READERS:
-        data, to_ras = read_polydata(path, suffix)
-        if has_case_record(data):
-            check_steps(case := case_from_polydata(data, to_ras))
-            return case
-        if polydata.is_surface(data):
-            return surface_in(data, to_ras * scale)
-        if polydata.is_simvascular(data) and reading.units is None:
-            raise InputError("SimVascular does not record its unit, which is often cm. Give `units` as cm or mm.")
-        case = case_from_polylines(*polydata.centerlines_in(data, to_ras))
-    elif suffix == ".mrk.json":
-        case, scale = case_from_polylines(read_curves(path, reading.units, reading.radius_mm is not None)), 1
-    elif suffix == ".swc":
-        case = read_swc(path)
-    else:
-        case = read_gxl(path, reading.voxel_width)
-    case = with_radii(without_empty_ends(case.transformed(scale * np.eye(3))), reading.radius_mm)
+        return _read_lines_or_surface(path, suffix, scale, reading)
+    if suffix == ".mrk.json":
+        lines_mm = read_curves(path, reading.units, has_default_radius=reading.radius_mm is not None)
+        return _cleaned_centerlines(case_from_polylines(lines_mm), 1, reading)
+    if suffix == ".swc":
+        return _cleaned_centerlines(read_swc(path), scale, reading)
+    return _cleaned_centerlines(read_gxl(path, reading.voxel_width), scale, reading)
+
+
+def _read_lines_or_surface(path: Path, suffix: str, scale: float, reading: Reading) -> Case | Mesh:
+    """Read a VTK-readable file as a case that this package saved, a surface, or another program's centerlines."""
+    data, to_ras = read_polydata(path, suffix)
+    if has_case_record(data):
+        case = case_from_polydata(data, to_ras)
+        check_steps(case)
+        return case
+    if polydata.is_surface(data):
+        return surface_in(data, to_ras * scale)
+    if polydata.is_simvascular(data) and reading.units is None:
+        raise InputError("SimVascular does not record its unit, which is often cm. Give `units` as cm or mm.")
+    lines, inlets = polydata.centerlines_in(data, to_ras)
+    return _cleaned_centerlines(case_from_polylines(lines, inlets), scale, reading)
+
+
+def _cleaned_centerlines(case: Case, scale: float, reading: Reading) -> Case:
+    """Scale centerlines to mm, drop parts without length, fill in missing radii, and refuse stray points."""
+    case = case.transformed(scale * np.eye(3))
+    case = with_radii(without_empty_ends(case), reading.radius_mm)
     check_steps(case)
     return case
 
 
 def _read_volume(path: Path, reading: Reading) -> LabelVolume:
-    if (file := open_volume(path, reading.nifti_form, reading.units, needs_unit=True)).segments:
+    file = open_volume(path, reading.nifti_form, reading.units, needs_unit=True)
+    if file.segments:
         volume = segment_labels(file, reading.segments, reading.all_segments)
         if not volume.labels.any():
             raise InputError(EMPTY)

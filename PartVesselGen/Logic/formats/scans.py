@@ -11,6 +11,7 @@ from PartVesselGen.Logic.formats.dicom_series import read_dicom_series
 from PartVesselGen.Logic.formats.images import to_image
 from PartVesselGen.Logic.formats.label_values import check_is_scan, read_labels_of
 from PartVesselGen.Logic.formats.segmentations import segment_labels
+from PartVesselGen.Logic.formats.volume_file import SAME_GRID_VOXELS
 from PartVesselGen.Logic.formats.volumes import is_volume, open_volume
 from PartVesselGen.Logic.runtime import InputError, about
 from PartVesselGen.Logic.vessels import Floats, LabelVolume
@@ -27,7 +28,8 @@ def read_scan_volume(path: Path, nifti_form: str | None = None) -> LabelVolume:
             return checked_scan(read_dicom_series(path))
         if path.suffix.lower() == ".dcm" and not is_volume(path):
             raise InputError("it is one DICOM file. Give the folder of the whole series.")
-        if (file := open_volume(path, nifti_form)).segments:
+        file = open_volume(path, nifti_form)
+        if file.segments:
             raise InputError("it is a segmentation, not a scan. Give the scan itself.")
         return checked_scan(replace(file.grid, labels=file.whole()))
 
@@ -48,8 +50,9 @@ def checked_scan(volume: LabelVolume) -> LabelVolume:
 def read_mask(path: Path, segments: Sequence[str] = (), nifti_form: str | None = None) -> sitk.Image:
     """Read a label map, or the named segments of a segmentation, on its full grid. The mask may be empty."""
     with about(path):
-        if (file := open_volume(path, nifti_form)).segments:
-            return to_image(segment_labels(file, segments, False))
+        file = open_volume(path, nifti_form)
+        if file.segments:
+            return to_image(segment_labels(file, segments, default_to_all=False))
         return to_image(replace(file.grid, labels=read_labels_of(file, may_be_empty=True)))
 
 
@@ -62,6 +65,10 @@ def on_grid_of(image: sitk.Image, values: Floats) -> sitk.Image:
 
 def same_grid(one: sitk.Image, other: sitk.Image) -> bool:
     """Return whether two images have the same size and geometry, to within a tenth of a voxel."""
+    if one.GetSize() != other.GetSize():
+        return False
     corners = [(0, 0, 0), *np.diag(one.GetSize()).tolist()]
-    points = np.array([[image.TransformIndexToPhysicalPoint(corner) for corner in corners] for image in (one, other)])
-    return bool(one.GetSize() == other.GetSize() and np.ptp(points, axis=0).max() < 0.1 * min(one.GetSpacing()))
+    points = [one.TransformIndexToPhysicalPoint(corner) for corner in corners]
+    other_points = [other.TransformIndexToPhysicalPoint(corner) for corner in corners]
+    drift_mm = np.abs(np.subtract(points, other_points))
+    return bool(drift_mm.max() < SAME_GRID_VOXELS * min(one.GetSpacing()))

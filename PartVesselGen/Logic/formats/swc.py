@@ -9,82 +9,124 @@ from scipy.sparse import csgraph
 
 from PartVesselGen.Logic.formats.foreign_centerlines import check_numbers
 from PartVesselGen.Logic.runtime import InputError
-from PartVesselGen.Logic.vessels import Case, Floats, Kind, Origin, Tree, make_rows, with_tree_names
+from PartVesselGen.Logic.vessels import Bools, Case, Floats, Kind, Origin, Tree, make_rows, with_tree_names
 from PartVesselGen.Logic.vessels.connections import attached, connection_of
 from PartVesselGen.Logic.vessels.graph import Network, network_of, rooted_trees
 
-_ORIGIN = "# PartVesselGen origin: "
-_LOOSE = "# PartVesselGen loose roots: "
-_CONNECTIONS = "# PartVesselGen connection roots: "
+_ORIGIN_COMMENT = "# PartVesselGen origin: "
+_LOOSE_COMMENT = "# PartVesselGen loose roots: "
+_CONNECTIONS_COMMENT = "# PartVesselGen connection roots: "
 MIN_BRAVA_TREES = 5
+"""A file with this many trees, each of another cerebral type, is taken to use BraVa's types."""
+
 _COLUMNS = "id, type, x, y, z, radius and parent"
+_ID = 0
+_TYPE = 1
+_POSITION = slice(2, 5)
+_RADIUS = 5
+_PARENT = 6
 
 
 def write_swc(case: Case, path: Path) -> None:
+    """Write a case as SWC. Comments record its origin, and which roots start loose fragments and connections."""
     lines: list[str] = []
-    roots = []
+    root_ids = []
     for tree in case.pieces:
-        network, first = network_of(tree), len(lines) + 1
-        roots.append(str(first))
-        parents = [-1, *(network.edges[:, 0] + first)]
-        for number, (row, parent) in enumerate(zip(network.rows, parents, strict=True), first):
-            lines.append(f"{number} {tree.kind.value} {' '.join(f'{x:.6f}' for x in row[:4])} {parent}")
-    header = [f"# RAS, mm; {_COLUMNS}", _ORIGIN + case.origin]
-    loose, links = len(case.trees), len(case.trees + case.loose)
-    header += [
-        key + " ".join(each) for key, each in ((_LOOSE, roots[loose:links]), (_CONNECTIONS, roots[links:])) if each
-    ]
+        network = network_of(tree)
+        first_id = len(lines) + 1
+        root_ids.append(str(first_id))
+        parent_ids = [-1, *(network.edges[:, 0] + first_id)]
+        for point_id, (row, parent_id) in enumerate(zip(network.rows, parent_ids, strict=True), first_id):
+            position_and_radius = " ".join(f"{x:.6f}" for x in row[:4])
+            lines.append(f"{point_id} {tree.kind.value} {position_and_radius} {parent_id}")
+
+    header = [f"# RAS, mm; {_COLUMNS}", _ORIGIN_COMMENT + case.origin]
+    first_loose = len(case.trees)
+    first_connection = first_loose + len(case.loose)
+    if case.loose:
+        header.append(_LOOSE_COMMENT + " ".join(root_ids[first_loose:first_connection]))
+    if case.connections:
+        header.append(_CONNECTIONS_COMMENT + " ".join(root_ids[first_connection:]))
     path.write_text("\n".join([*header, *lines, ""]), encoding="utf-8")
 
 
 def read_swc(path: Path) -> Case:
-    case, are_kinds = _read_typed(path)
-    if are_kinds:
+    """Read an SWC file. Types 2 to 7 give cerebral arteries only if the file means them so."""
+    case, types_are_kinds = _read_with_kinds(path)
+    if types_are_kinds:
         return case
     trees = [replace(tree, kind=Kind.UNKNOWN) if tree.kind.anatomy == "cerebral" else tree for tree in case.trees]
     return replace(case, trees=with_tree_names(trees))
 
 
 def has_foreign_types(path: Path) -> bool:
-    case, are_kinds = _read_typed(path)
-    return not are_kinds and any(tree.kind.anatomy == "cerebral" for tree in case.trees)
+    """Return whether `read_swc` ignores some of the file's types, which in BraVa would be cerebral arteries."""
+    case, types_are_kinds = _read_with_kinds(path)
+    return not types_are_kinds and any(tree.kind.anatomy == "cerebral" for tree in case.trees)
 
 
-def _read_typed(path: Path) -> tuple[Case, bool]:
-    """The case with every type taken for a kind, and whether the file means them so."""
+def _read_with_kinds(path: Path) -> tuple[Case, bool]:
+    """Return the case with every type read as a tree kind, and whether the file means its types that way."""
     lines = [line.strip() for line in path.read_text(encoding="utf-8-sig", errors="replace").splitlines()]
+    comments = [line for line in lines if line.startswith("#")]
     table = _table(lines)
     check_numbers(table)
-    row_of = {number: row for row, number in enumerate(table[:, 0])}
-    if len(row_of) < len(table):
-        raise InputError("two points have the same id. Give each point its own.")
-    is_root = (table[:, 6] < 0) | ((table[:, 6] == 0) & (0 not in row_of))
-    if missing := set(table[~is_root, 6]) - row_of.keys():
-        raise InputError(f"parent {min(missing):g} is not in the file, which may be cut off. Copy it again.")
-    edges = np.array([(row_of[table[row, 6]], row) for row in np.flatnonzero(~is_root)], dtype=int)
-    network = Network(make_rows(table[:, 2:5], table[:, 5]), edges.reshape(-1, 2))
+    network, is_root = _network(table)
     count, components = csgraph.connected_components(network.matrix(), directed=False)
     if count != is_root.sum():
         raise InputError("its parent links form a loop. Each tree needs one root, with parent -1.")
-    notes = {key: line[len(key) :] for line in lines for key in (_ORIGIN, _LOOSE, _CONNECTIONS) if line.startswith(key)}
+
     roots = np.flatnonzero(is_root & (network.degrees > 0))
-    trees, loose, connections = [], [], []
-    loose_roots, connection_roots = (set(notes.get(key, "").split()) for key in (_LOOSE, _CONNECTIONS))
-    for root, tree in zip(roots[np.argsort(components[roots])], rooted_trees(network, is_root * 1.0), strict=True):
-        if (name := f"{table[root, 0]:.0f}") in connection_roots and len(tree.branches) == 1:
+    roots = roots[np.argsort(components[roots])]  # The order in which `rooted_trees` returns their trees.
+    loose_ids = set(_comment_value(comments, _LOOSE_COMMENT).split())
+    connection_ids = set(_comment_value(comments, _CONNECTIONS_COMMENT).split())
+    trees = []
+    loose = []
+    connections = []
+    for root, tree in zip(roots, rooted_trees(network, is_root.astype(float)), strict=True):
+        root_id = f"{table[root, _ID]:.0f}"
+        if root_id in connection_ids and len(tree.branches) == 1:
             connections.append(connection_of(tree.rows))
-        elif name in loose_roots:
+        elif root_id in loose_ids:
             loose.append(tree)
         elif tree.span_mm > 0:
-            trees.append(replace(tree, kind=_kind(table[components == components[root], 1])))
-    origin = next((origin for origin in Origin if origin == notes.get(_ORIGIN)), Origin.IMPORTED)
+            types = table[components == components[root], _TYPE]
+            trees.append(replace(tree, kind=_kind(types)))
+
+    stated_origin = _comment_value(comments, _ORIGIN_COMMENT)
+    origin = Origin(stated_origin) if stated_origin in list(Origin) else Origin.IMPORTED
     case = Case("", with_tree_names(trees), with_tree_names(loose, "loose"), origin)
-    return attached(replace(case, connections=tuple(connections))) if trees else case, _types_are_kinds(
-        trees, [line for line in lines if line.startswith("#")]
-    )
+    if trees:
+        case = attached(replace(case, connections=tuple(connections)))
+    return case, _types_are_kinds(trees, comments)
+
+
+def _network(table: Floats) -> tuple[Network, Bools]:
+    """Return the graph with an edge from each point's parent to the point, and which points are roots."""
+    row_of = {point_id: row for row, point_id in enumerate(table[:, _ID])}
+    if len(row_of) < len(table):
+        raise InputError("two points have the same id. Give each point its own.")
+    parents = table[:, _PARENT]
+    is_root = parents < 0
+    if 0 not in row_of:
+        is_root |= parents == 0
+    missing = set(parents[~is_root]) - row_of.keys()
+    if missing:
+        raise InputError(f"parent {min(missing):g} is not in the file, which may be cut off. Copy it again.")
+    edges = np.array([(row_of[parents[row]], row) for row in np.flatnonzero(~is_root)], dtype=int)
+    return Network(make_rows(table[:, _POSITION], table[:, _RADIUS]), edges.reshape(-1, 2)), is_root
+
+
+def _comment_value(comments: list[str], prefix: str) -> str:
+    """Return the rest of the last comment that starts with `prefix`, or "" if none does."""
+    for line in reversed(comments):
+        if line.startswith(prefix):
+            return line.removeprefix(prefix)
+    return ""
 
 
 def _table(lines: list[str]) -> Floats:
+    """Return the seven standard columns of all points as an array."""
     rows = []
     for number, line in enumerate(lines, 1):
         fields = [field for field in re.split(r"[\s,]+", line.partition("#")[0]) if field]
@@ -107,10 +149,13 @@ def _table(lines: list[str]) -> Floats:
 
 
 def _types_are_kinds(trees: list[Tree], comments: list[str]) -> bool:
-    """Whether types 2 to 7 are BraVa's arteries. In SWC's specification they are axons, dendrites and the like."""
+    """Return whether types 2 to 7 are BraVa's arteries. In SWC's specification they are parts of neurons."""
     kinds = [tree.kind for tree in trees]
-    is_a_brain = len(set(kinds)) == len(kinds) >= MIN_BRAVA_TREES and {kind.anatomy for kind in kinds} == {"cerebral"}
-    return is_a_brain or any(re.search("PartVesselGen|BraVa", line, re.IGNORECASE) for line in comments)
+    are_distinct = len(set(kinds)) == len(kinds)
+    are_cerebral = all(kind.anatomy == "cerebral" for kind in kinds)
+    if len(kinds) >= MIN_BRAVA_TREES and are_distinct and are_cerebral:
+        return True
+    return any(re.search("PartVesselGen|BraVa", line, re.IGNORECASE) for line in comments)
 
 
 def _kind(types: Floats) -> Kind:

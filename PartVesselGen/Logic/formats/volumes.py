@@ -1,6 +1,5 @@
 """Opens a volume file of any format, with its geometry in RAS millimetres."""
 
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from PartVesselGen.Logic.formats.nrrd_metaimage import open_with_itk
 from PartVesselGen.Logic.formats.volume_file import VolumeFile
 from PartVesselGen.Logic.formats.vtk_images import is_vtk_image, open_vtk_image
 from PartVesselGen.Logic.runtime import InputError, native_errors_hidden
+from PartVesselGen.Logic.vessels import LabelVolume
 
 VOLUME_SUFFIXES: tuple[str, ...] = (
     ".nii.gz",
@@ -26,17 +26,22 @@ VOLUME_SUFFIXES: tuple[str, ...] = (
     ".seg.dcm",
     ".dcm",
 )
-VOXEL_RANGE_MM = 1e-7, 1e5
+MIN_VOXEL_MM = 1e-7
+MAX_VOXEL_MM = 1e5
 MAX_ANISOTROPY = 1000
+"""The limit on the ratio of a voxel's longest side to its shortest."""
 
 
 def is_volume(path: Path) -> bool:
-    """Whether `open_volume` is for this file. A `.vtk` may be a surface instead, and a `.dcm` one slice of a scan."""
-    if check := {".vtk": is_vtk_image, ".dcm": is_dicom_seg}.get(path.suffix.lower()):
-        with suppress(OSError), native_errors_hidden():
-            return check(path)
+    """Return whether `open_volume` reads this file. A `.vtk` may be a surface, and a `.dcm` one slice of a scan."""
+    suffix = path.suffix.lower()
+    if suffix not in (".vtk", ".dcm"):
+        return path.name.lower().endswith(VOLUME_SUFFIXES)
+    try:
+        with native_errors_hidden():
+            return is_vtk_image(path) if suffix == ".vtk" else is_dicom_seg(path)
+    except OSError:
         return False
-    return path.name.lower().endswith(VOLUME_SUFFIXES)
 
 
 def open_volume(
@@ -48,7 +53,8 @@ def open_volume(
     """
     if not path.stat().st_size:
         raise InputError("the file is empty. Copy or export it again.")
-    match path.name.lower().removesuffix(".gz").rpartition(".")[2]:
+    extension = path.name.lower().removesuffix(".gz").rpartition(".")[2]
+    match extension:
         case "nii":
             file = open_nifti(path, nifti_form)
         case "nrrd" | "nhdr":
@@ -61,9 +67,16 @@ def open_volume(
             file = open_dicom_seg(path)
         case _:
             raise InputError(f"it is not a volume. Give one of {', '.join(VOLUME_SUFFIXES)}, or a .vtk image.")
-    scale = scale_to_mm(file.unit if needs_unit or mm_per(file.unit) else "", units)
+    stated_unit = file.unit if needs_unit or mm_per(file.unit) else ""
+    scale = scale_to_mm(stated_unit, units)
     grid = replace(file.grid, axes_mm=scale * file.grid.axes_mm, origin_mm=scale * file.grid.origin_mm)
-    sides = np.linalg.svd(grid.axes_mm, compute_uv=False) if np.isfinite(grid.affine).all() else np.zeros(3)
-    if not max(VOXEL_RANGE_MM[0], sides[0] / MAX_ANISOTROPY) < sides[2] <= sides[0] < VOXEL_RANGE_MM[1]:
+    if not _has_plausible_voxels(grid):
         raise InputError("its header gives its voxels no size, or an impossible one. Correct its spacing.")
     return replace(file, grid=grid)
+
+
+def _has_plausible_voxels(grid: LabelVolume) -> bool:
+    if not np.isfinite(grid.affine).all():
+        return False
+    longest_mm, _, shortest_mm = np.linalg.svd(grid.axes_mm, compute_uv=False)
+    return bool(shortest_mm > max(MIN_VOXEL_MM, longest_mm / MAX_ANISOTROPY) and longest_mm < MAX_VOXEL_MM)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from PartVesselGen.Logic.evaluation.features import BRANCH_MEASURES, FEATURES
@@ -12,6 +13,10 @@ from PartVesselGen.Logic.plotting.pages import png_data_url, render_template
 from PartVesselGen.Logic.plotting.render import figure_of
 
 GALLERY_ROWS = 4
+TREE_FEATURES = "tips", "total length", "directness"
+"""The features of whole trees that get a histogram."""
+MIN_BIN_EDGES = 6
+MAX_BIN_EDGES = 30
 METRICS = {
     "auc": ("AUC", "A classifier telling the trees from real ones. 0.5 is chance, and 1 is always."),
     "learned_auc": ("Learned AUC", "The same for a small network that sees the raw geometry, and no chosen statistic."),
@@ -27,33 +32,59 @@ METRICS = {
     "cd_nearest": ("CD to nearest", "Chamfer distance from a real case to the nearest case of the other cohort."),
     "gwd_nearest": ("GWD to nearest", "Graph Wasserstein distance to that same case."),
 }
+"""The heading and the explanation of each score."""
 
 
 def evaluation_page(evaluation: Evaluation) -> str:
+    """Return the HTML of the scores, pictures of real and generated cases, and histograms of both cohorts."""
     gallery = []
     for real, generated in zip(evaluation.real[:GALLERY_ROWS], evaluation.generated, strict=False):
-        pair = real.case, replace(generated.case, name=generated.case.name.rpartition(" #")[0])
-        gallery.append(png_data_url(figure_of(pair, ("front", "left"), columns=4)))
-    origins = [sorted({str(each.case.origin) for each in cohort}) for cohort in (evaluation.generated, evaluation.real)]
-    plots = png_data_url(_distributions(evaluation))
-    values = {"evaluation": evaluation, "metrics": METRICS, "gallery": gallery, "plots": plots, "origins": origins}
-    return render_template("evaluation.html", **values)
+        unnumbered = replace(generated.case, name=generated.case.name.rpartition(" #")[0])
+        gallery.append(png_data_url(figure_of((real.case, unnumbered), ("front", "left"), columns=4)))
+    return render_template(
+        "evaluation.html",
+        evaluation=evaluation,
+        metrics=METRICS,
+        gallery=gallery,
+        plots=png_data_url(_distributions(evaluation)),
+        origins=[_origins(evaluation.generated), _origins(evaluation.real)],
+    )
+
+
+def _origins(cohort: list[CaseFeatures]) -> list[str]:
+    return sorted({str(each.case.origin) for each in cohort})
 
 
 def _distributions(evaluation: Evaluation) -> Figure:
-    def feature(cohort: list[CaseFeatures], name: str) -> np.ndarray:
-        return np.array([tree.features[FEATURES.index(name)] for case in cohort for tree in case.trees])
-
+    """Return a figure with a histogram of both cohorts for each branch measure and tree feature."""
     cohorts = evaluation.real, evaluation.generated
-    panels = {f"Branch {m}".replace("_", " "): [pooled_values(c, m) for c in cohorts] for m in BRANCH_MEASURES}
-    panels |= {f"Tree {name}": [feature(c, name) for c in cohorts] for name in ("tips", "total length", "directness")}
+    panels = {}
+    for measure in BRANCH_MEASURES:
+        panels[f"Branch {measure}".replace("_", " ")] = [pooled_values(cohort, measure) for cohort in cohorts]
+    for name in TREE_FEATURES:
+        panels[f"Tree {name}"] = [_tree_feature(cohort, name) for cohort in cohorts]
     figure = Figure(figsize=(13, 5.5), layout="constrained")
-    for axes, (title, samples) in zip(figure.subplots(2, 4).flat, panels.items(), strict=True):
+    for axes, (title, (real, generated)) in zip(figure.subplots(2, 4).flat, panels.items(), strict=True):
         axes.set(xlabel=title, yticks=[])
-        if len(both := np.concatenate(samples)):
-            low, high = np.percentile(both, [0, 99])
-            bins = np.linspace(low - 1e-3, high + 1e-3, int(np.clip(min(map(len, samples)) ** 0.5, 6, 30)))
-            for values, label in zip(samples, ("real", "generated"), strict=True):
-                axes.hist(values, bins, weights=np.ones(len(values)) / max(len(values), 1), alpha=0.5, label=label)
+        _plot_histograms(axes, real, generated)
     figure.axes[0].legend()
     return figure
+
+
+def _tree_feature(cohort: list[CaseFeatures], name: str) -> np.ndarray:
+    """Return one feature of every tree in a cohort."""
+    column = FEATURES.index(name)
+    return np.array([tree.features[column] for case in cohort for tree in case.trees])
+
+
+def _plot_histograms(axes: Axes, real: np.ndarray, generated: np.ndarray) -> None:
+    """Overlay two normalised histograms on the same bins, which end at the 99th percentile of all values."""
+    pooled = np.concatenate([real, generated])
+    if not len(pooled):
+        return
+    low, high = np.percentile(pooled, [0, 99])
+    edge_count = int(np.clip(min(len(real), len(generated)) ** 0.5, MIN_BIN_EDGES, MAX_BIN_EDGES))
+    edges = np.linspace(low - 1e-3, high + 1e-3, edge_count).tolist()
+    for label, values in (("real", real), ("generated", generated)):
+        weights = np.ones(len(values)) / max(len(values), 1)
+        axes.hist(values, edges, weights=weights, alpha=0.5, label=label)

@@ -9,6 +9,7 @@ from PartVesselGen.Logic.generator.training_loop import History
 
 
 def plot_losses(histories: dict[str, History], path: Path) -> None:
+    """Save a figure with a panel for each stage, which marks the epoch with the lowest validation loss."""
     figure = Figure(figsize=(10, 4), layout="constrained")
     for axes, (name, history) in zip(figure.subplots(1, len(histories)), histories.items(), strict=True):
         epochs = np.arange(1, len(history.training) + 1)

@@ -17,5 +17,7 @@ def render_template(template: str, **values: Any) -> str:
 
 
 def png_data_url(figure: Figure) -> str:
-    figure.savefig(picture := io.BytesIO(), dpi=110, format="png", pil_kwargs={"compress_level": 3})
+    """Return the figure as a PNG data URL, so that a page needs no other file."""
+    picture = io.BytesIO()
+    figure.savefig(picture, dpi=110, format="png", pil_kwargs={"compress_level": 3})
     return f"data:image/png;base64,{base64.b64encode(picture.getvalue()).decode()}"
