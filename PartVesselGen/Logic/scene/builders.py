@@ -21,15 +21,17 @@ from PartVesselGen.Logic.vessels import Floats, Mesh
 def all_or_nothing(scene: Any) -> Iterator[None]:
     """Batch the changes to a scene. If the block raises, the nodes and folders that it added are removed."""
     hierarchy = scene.GetSubjectHierarchyNode()
-    nodes, items = set(scene.GetNodes()), set(items_under(hierarchy, hierarchy.GetSceneItemID()))
+    old_nodes = set(scene.GetNodes())
+    old_items = set(items_under(hierarchy, hierarchy.GetSceneItemID()))
     scene.StartState(scene.BatchProcessState)
     try:
         yield
     except BaseException:
-        for node in [node for node in scene.GetNodes() if node not in nodes and not node.GetSingletonTag()]:
+        added = [node for node in scene.GetNodes() if node not in old_nodes and not node.GetSingletonTag()]
+        for node in added:
             remove_node(node)
         for item in reversed(items_under(hierarchy, hierarchy.GetSceneItemID())):
-            if item not in items:
+            if item not in old_items:
                 hierarchy.RemoveItem(item, False, False)
         raise
     finally:
@@ -55,6 +57,7 @@ def unique_name(scene: Any, name: str) -> str:
 
 
 def new_node(scene: Any, kind: str, name: str) -> Any:
+    """Add a node of the MRML class `kind`, with a unique name and its default display nodes."""
     node = scene.AddNewNodeByClass(kind, unique_name(scene, name))
     if node.IsA("vtkMRMLDisplayableNode"):
         node.CreateDefaultDisplayNodes()
@@ -75,6 +78,7 @@ def polydata_with_normals(mesh: Mesh) -> vtkPolyData:
 
 
 def model_node(scene: Any, name: str, mesh: Mesh) -> Any:
+    """Add a surface model that also shows in the slice views."""
     node = new_node(scene, "vtkMRMLModelNode", name)
     node.SetAndObservePolyData(polydata_with_normals(mesh))
     node.GetDisplayNode().SetVisibility2D(True)
@@ -98,7 +102,8 @@ def markups_node(scene: Any, kind: str, name: str, points_mm: Floats) -> Any:
 
 def remove_node(node: Any) -> None:
     """Remove a node with its display nodes, storage nodes and hierarchy item, as only desktop Slicer does itself."""
-    if (scene := node.GetScene()) is None:
+    scene = node.GetScene()
+    if scene is None:
         return
     helpers = []
     if node.IsA("vtkMRMLDisplayableNode"):
@@ -106,7 +111,8 @@ def remove_node(node: Any) -> None:
     if node.IsA("vtkMRMLStorableNode"):
         helpers += [node.GetNthStorageNode(index) for index in range(node.GetNumberOfStorageNodes())]
     hierarchy = scene.GetSubjectHierarchyNode()
-    if item := hierarchy.GetItemByDataNode(node):
+    item = hierarchy.GetItemByDataNode(node)
+    if item:
         hierarchy.RemoveItem(item, False, False)
     for each in (node, *helpers):
         if each is not None and each.GetScene() is not None:
@@ -116,7 +122,8 @@ def remove_node(node: Any) -> None:
 def table_node(scene: Any, name: str, rows: Sequence[Row]) -> Any:
     """Add a locked table node. Missing values become NaN or blank text, and booleans become "yes" or "no"."""
     table = vtkTable()
-    for key in dict.fromkeys(key for row in rows for key in row):
+    column_names = dict.fromkeys(key for row in rows for key in row)
+    for key in column_names:
         column = _column([row.get(key) for row in rows])
         column.SetName(key)
         table.AddColumn(column)
@@ -130,6 +137,7 @@ def table_node(scene: Any, name: str, rows: Sequence[Row]) -> Any:
 
 
 def _column(values: list[Any]) -> Any:
+    """Return a VTK array of integers, floats or text, whichever is the first that can hold all of the values."""
     given = [value for value in values if value is not None]
     if given and all(isinstance(value, Real) and not isinstance(value, bool) for value in given):
         if all(isinstance(value, Integral) and abs(int(value)) < 2**31 for value in values):
@@ -142,6 +150,7 @@ def _column(values: list[Any]) -> Any:
 
 
 def _text(value: Any) -> str:
+    """Return a value as the text of a table cell."""
     if isinstance(value, bool | np.bool_):
         return "yes" if value else "no"
     if value is None or (isinstance(value, float) and math.isnan(value)):

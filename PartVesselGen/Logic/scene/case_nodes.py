@@ -6,7 +6,7 @@ and point lists that only display the case.
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -22,9 +22,18 @@ from PartVesselGen.Logic.surfaces.display import display_meshes, is_shown_as_tub
 from PartVesselGen.Logic.surfaces.surface import tree_surface
 from PartVesselGen.Logic.vessels import RADIUS, XYZ, Branch, Case, Floats, Mesh, Origin, Tree, curves
 
-CASE, NAME, ORIGIN, TREE, PART, HIGHLIGHT = (
-    f"PartVesselGen.{key}" for key in ("Case", "Name", "Origin", "Tree", "Part", "Highlight")
-)
+CASE = "PartVesselGen.Case"
+"""The attribute that marks a case node."""
+NAME = "PartVesselGen.Name"
+"""The attribute of a case node that holds the case's exact name."""
+ORIGIN = "PartVesselGen.Origin"
+"""The attribute of a case's folder, or of a segmentation, that holds the case origin."""
+TREE = "PartVesselGen.Tree"
+"""The attribute of a surface model, or of a folder of curves, that holds its tree's name."""
+PART = "PartVesselGen.Part"
+"""The role of a case node's references to its parts."""
+HIGHLIGHT = "PartVesselGen.Highlight"
+"""The attribute that marks the model of the selected branch."""
 HIGHLIGHT_WIDTH = 1.25
 """Radius of the highlight relative to its branch, so that the tree's surface does not hide it."""
 _HIGHLIGHT_COLOUR = (0.2, 1.0, 0.9)
@@ -35,6 +44,14 @@ _LANDMARK_COLOURS = {
     "tips": (0.3, 0.7, 1.0),
     "grown from": (1.0, 1.0, 1.0),
 }
+_SHOWN_LANDMARKS = "roots", "grown from"
+
+
+@dataclass(frozen=True)
+class _AddedPart:
+    node: Any
+    preferred_name: str
+    """The node has a numbered variant of this if another node had the name when it was added."""
 
 
 def add_case(scene: Any, case: Case, visible: bool = True, meshes: Sequence[Mesh] | None = None) -> int:
@@ -48,7 +65,8 @@ def add_case(scene: Any, case: Case, visible: bool = True, meshes: Sequence[Mesh
         node = builders.new_node(scene, "vtkMRMLModelNode", _title(case))
         builders.save_as(node, "vtp")
         hierarchy.CreateItem(folder, node)
-        _store_case(node, folder, case, [part for part, _ in _add_parts(scene, folder, case, visible, meshes)], visible)
+        parts = _add_parts(scene, folder, case, visible, meshes)
+        _store_case(node, folder, case, parts, visible)
     return folder
 
 
@@ -56,7 +74,8 @@ def case_node(scene: Any, folder: int) -> Any:
     """Return the case node in a subject hierarchy folder that `add_case` made."""
     hierarchy = scene.GetSubjectHierarchyNode()
     for item in builders.items_under(hierarchy, folder):
-        if is_case_node(node := hierarchy.GetItemDataNode(item)):
+        node = hierarchy.GetItemDataNode(item)
+        if is_case_node(node):
             return node
     raise InputError("the folder has no case node. Extract or generate the case again.")
 
@@ -76,55 +95,73 @@ def case_of(node: Any) -> Case:
 
 def case_name_of(node: Any) -> str:
     """Return the node's current name without a suffix such as " (generated)", so that a user's renaming is kept."""
-    given, shown = str(node.GetAttribute(NAME) or ""), str(node.GetName() or "case")
-    bare = re.sub(rf" \(({'|'.join(Origin)})\)(_\d+)?$", "", shown)
-    return given if bare == builders.node_name(given) else bare
+    stored_name = str(node.GetAttribute(NAME) or "")
+    origins = "|".join(Origin)
+    shown_name = re.sub(rf" \(({origins})\)(_\d+)?$", "", str(node.GetName() or "case"))
+    was_renamed = shown_name != builders.node_name(stored_name)
+    return shown_name if was_renamed else stored_name
 
 
 def surfaces_of(node: Any) -> dict[str, Mesh]:
     """Return the case's surface meshes by tree name, in world coordinates, except deleted or separately moved ones."""
-    models = (part for part in _parts(node) if part.GetAttribute(TREE) and part.GetPolyData() is not None)
-    return {
-        model.GetAttribute(TREE): mesh_in_world(to_mesh(model.GetPolyData()), model)
-        for model in models
-        if model.GetTransformNodeID() == node.GetTransformNodeID()
-    }
+    surfaces = {}
+    for part in parts_of(node):
+        is_surface = part.GetAttribute(TREE) and part.GetPolyData() is not None
+        if is_surface and part.GetTransformNodeID() == node.GetTransformNodeID():
+            surfaces[part.GetAttribute(TREE)] = mesh_in_world(to_mesh(part.GetPolyData()), part)
+    return surfaces
 
 
 def replace_case(node: Any, case: Case, meshes: Sequence[Mesh] | None = None) -> Any:
     """Store another case in a case node and rebuild its parts. The node's parent transform is cleared."""
-    old, stale, scene = case_of(node), _parts(node), scene_holding(node)
+    old_case = case_of(node)
+    old_parts = parts_of(node)
+    scene = scene_holding(node)
     hierarchy = scene.GetSubjectHierarchyNode()
-    if meshes is None and not (case.is_large or old.is_large or is_shown_as_tubes(case) or is_shown_as_tubes(old)):
-        known = surfaces_of(node)
-        kept = {tree.rows.tobytes(): known[tree.name] for tree in old.pieces if tree.name in known}
-        meshes = [kept.get(tree.rows.tobytes()) or tree_surface(tree) for tree in case.pieces]
-    models = [part for part in stale if part.GetAttribute(TREE)]
-    visible = not models or any(model.GetDisplayVisibility() for model in models)
+    if meshes is None and _has_tree_surfaces(case) and _has_tree_surfaces(old_case):
+        meshes = _updated_surfaces(surfaces_of(node), old_case, case)
+    old_models = [part for part in old_parts if part.GetAttribute(TREE)]
+    visible = not old_models or any(model.GetDisplayVisibility() for model in old_models)
     with builders.all_or_nothing(scene):
         folder = _case_folder(node) or int(hierarchy.CreateFolderItem(hierarchy.GetSceneItemID(), _title(case)))
-        groups = [item for item in builders.items_under(hierarchy, folder) if hierarchy.HasItemAttribute(item, TREE)]
+        old_items = builders.items_under(hierarchy, folder)
+        old_curve_folders = [item for item in old_items if hierarchy.HasItemAttribute(item, TREE)]
         parts = _add_parts(scene, folder, case, visible, meshes)
-        _store_case(node, folder, case, [part for part, _ in parts], visible)
+        _store_case(node, folder, case, parts, visible)
         node.SetAndObserveTransformNodeID(None)
         hierarchy.CreateItem(folder, node)
+
         clear_highlight(scene)
-        for part in stale:
-            builders.remove_node(part)
-        for group in groups:
-            hierarchy.RemoveItem(group, True, False)
-        for part, name in parts:  # The old parts held these names until now.
-            if part.GetName() != name and scene.GetFirstNodeByName(name) is None:
-                part.SetName(name)
-        if _title(case) != _title(old):
+        for old_part in old_parts:
+            builders.remove_node(old_part)
+        for item in old_curve_folders:
+            hierarchy.RemoveItem(item, True, False)
+
+        for part in parts:  # Removing the old parts has freed their names.
+            name = part.preferred_name
+            if part.node.GetName() != name and scene.GetFirstNodeByName(name) is None:
+                part.node.SetName(name)
+        if _title(case) != _title(old_case):
             node.SetName(builders.unique_name(scene, _title(case)))
             hierarchy.SetItemName(folder, _title(case))
     return node
 
 
+def _has_tree_surfaces(case: Case) -> bool:
+    """Return whether the case is displayed with full surfaces, and not as lines or simple tubes."""
+    return not case.is_large and not is_shown_as_tubes(case)
+
+
+def _updated_surfaces(old_surfaces: dict[str, Mesh], old_case: Case, case: Case) -> list[Mesh]:
+    """Return a surface for each piece of `case`, reusing those of the old case's pieces that have not changed."""
+    by_rows = {tree.rows.tobytes(): old_surfaces[tree.name] for tree in old_case.pieces if tree.name in old_surfaces}
+    return [by_rows.get(tree.rows.tobytes()) or tree_surface(tree) for tree in case.pieces]
+
+
 def show_branch(node: Any, tree_name: str, branch_index: int) -> Floats:
     """Highlight one branch in the 3D and slice views, in place of the last; return its midpoint in world RAS."""
-    case, scene = case_of(node), scene_holding(node)
+    case = case_of(node)
+    scene = scene_holding(node)
     tree = next((tree for tree in case.pieces if tree.name == tree_name), None)
     if tree is None or not 0 <= branch_index < len(tree.branches):
         raise InputError(f"{case.name} has no branch {branch_index} in {tree_name!r}. Measure it again.")
@@ -143,7 +180,8 @@ def show_branch(node: Any, tree_name: str, branch_index: int) -> Floats:
 
 
 def clear_highlight(scene: Any) -> None:
-    for node in [node for node in scene.GetNodes() if node.GetAttribute(HIGHLIGHT)]:
+    highlights = [node for node in scene.GetNodes() if node.GetAttribute(HIGHLIGHT)]
+    for node in highlights:
         builders.remove_node(node)
 
 
@@ -152,6 +190,7 @@ def _title(case: Case) -> str:
 
 
 def scene_holding(node: Any) -> Any:
+    """Return the node's scene, refusing a node that has been removed from it."""
     if node.GetScene() is None:
         raise InputError(f"{node.GetName()}: it is no longer in a scene. Choose another case.")
     return node.GetScene()
@@ -161,19 +200,23 @@ def _case_folder(node: Any) -> int:
     """Return the item ID of the case's own folder, or 0 if the user moved the node out or another case into it."""
     hierarchy = node.GetScene().GetSubjectHierarchyNode()
     item = hierarchy.GetItemByDataNode(node)
-    folder = item and hierarchy.GetItemParent(item)
+    if not item:
+        return 0
+    folder = hierarchy.GetItemParent(item)
     if not folder or not hierarchy.HasItemAttribute(folder, ORIGIN):
         return 0
     cases = sum(is_case_node(hierarchy.GetItemDataNode(each)) for each in builders.items_under(hierarchy, folder))
     return int(folder) if cases == 1 else 0
 
 
-def _parts(node: Any) -> list[Any]:
+def parts_of(node: Any) -> list[Any]:
+    """Return the nodes that display a case node's case, except those that have been deleted."""
     parts = (node.GetNthNodeReference(PART, index) for index in range(node.GetNumberOfNodeReferences(PART)))
     return [part for part in parts if part is not None]
 
 
-def _store_case(node: Any, folder: int, case: Case, parts: Sequence[Any], visible: bool) -> None:
+def _store_case(node: Any, folder: int, case: Case, parts: Sequence[_AddedPart], visible: bool) -> None:
+    """Put the case in its node, with references to its parts. A large network has none, so the node itself is shown."""
     node.SetAndObservePolyData(case_to_polydata(case, np.ones(3)))
     display = node.GetDisplayNode()
     display.SetVisibility(visible and case.is_large)
@@ -186,62 +229,70 @@ def _store_case(node: Any, folder: int, case: Case, parts: Sequence[Any], visibl
     node.SetAttribute(CASE, "1")
     node.RemoveNodeReferenceIDs(PART)
     for part in parts:
-        node.AddNodeReferenceID(PART, part.GetID())
+        node.AddNodeReferenceID(PART, part.node.GetID())
     node.GetScene().GetSubjectHierarchyNode().SetItemAttribute(folder, ORIGIN, str(case.origin))
 
 
-def _add_parts(
-    scene: Any, folder: int, case: Case, visible: bool, meshes: Sequence[Mesh] | None
-) -> list[tuple[Any, str]]:
-    """Add the nodes that display a case, and return each with its preferred name. A large network gets none."""
+def _add_parts(scene: Any, folder: int, case: Case, visible: bool, meshes: Sequence[Mesh] | None) -> list[_AddedPart]:
+    """Add the nodes that display a case to its folder. A large network gets none."""
     if case.is_large:
         return []
     if meshes is not None and len(meshes) != len(case.pieces):
         raise InputError(f"{case.name} has {len(case.pieces)} pieces and {len(meshes)} surfaces. Give one for each.")
-    hierarchy, parts, is_heavy = scene.GetSubjectHierarchyNode(), [], is_shown_as_tubes(case)
+    hierarchy = scene.GetSubjectHierarchyNode()
+    as_tubes = is_shown_as_tubes(case)
+    surfaces = display_meshes(case) if meshes is None else meshes
+    parts = []
 
-    def place(node: Any, name: str, parent: int, colour: tuple[float, ...], shown: bool) -> None:
+    def add_part(node: Any, name: str, parent: int, colour: tuple[float, ...], shown: bool) -> None:
         display = node.GetDisplayNode()
         display.SetColor(*colour)
         display.SetSelectedColor(*colour)
         display.SetVisibility(shown)
         hierarchy.CreateItem(parent, node)
-        parts.append((node, builders.node_name(name)))
+        parts.append(_AddedPart(node, builders.node_name(name)))
 
-    for tree, mesh in zip(case.pieces, display_meshes(case) if meshes is None else meshes, strict=True):
+    for tree, mesh in zip(case.pieces, surfaces, strict=True):
         name = f"{case.name} {tree.name}"
         model = builders.model_node(scene, name, mesh)
         model.SetAttribute(TREE, tree.name)
-        if is_heavy:  # Unlike Slicer's default format, this is compressed.
+        if as_tubes:  # Its meshes are large, and unlike Slicer's default format, VTP is compressed.
             builders.save_as(model, "vtp")
-        place(model, name, folder, tree.kind.colour, visible)
-        group = hierarchy.CreateFolderItem(folder, f"{tree.name} centerlines")
-        hierarchy.SetItemAttribute(group, TREE, tree.name)
-        hierarchy.SetItemExpanded(group, False)
+        add_part(model, name, folder, tree.kind.colour, visible)
+        curve_folder = hierarchy.CreateFolderItem(folder, f"{tree.name} centerlines")
+        hierarchy.SetItemAttribute(curve_folder, TREE, tree.name)
+        hierarchy.SetItemExpanded(curve_folder, False)
         for number, branch in enumerate(tree.branches):
             name = f"{case.name} {tree.name} {number} {branch.name}".strip()
-            place(_curve(scene, name, branch), name, group, tree.kind.colour, False)
+            add_part(_curve(scene, name, branch), name, curve_folder, tree.kind.colour, shown=False)
+    for kind, points in _landmarks(case).items():
+        name = f"{case.name} {kind}"
+        node = builders.markups_node(scene, "vtkMRMLMarkupsFiducialNode", name, points)
+        add_part(node, name, folder, _LANDMARK_COLOURS[kind], visible and kind in _SHOWN_LANDMARKS)
+    if case.lesions:
+        name = f"{case.name} lesions"
+        add_part(_lesion_points(scene, name, case), name, folder, _LESION_COLOUR, visible)
+    return parts
+
+
+def _landmarks(case: Case) -> dict[str, Floats]:
+    """Return the roots, forks and tips, and the start of each branch that completion has extended."""
     landmarks = {
         "roots": np.array([tree.root_mm for tree in case.trees]),
         "forks": np.concatenate([tree.forks_mm for tree in case.pieces]),
         "tips": np.concatenate([tree.tips_mm for tree in case.pieces]),
     }
-    if cuts := [b.points_mm[0] for tree in case.pieces for b in tree.branches if b.grown[-1] and not b.grown[0]]:
-        landmarks["grown from"] = np.array(cuts)
-    for kind, points in landmarks.items():
-        name = f"{case.name} {kind}"
-        node = builders.markups_node(scene, "vtkMRMLMarkupsFiducialNode", name, points)
-        place(node, name, folder, _LANDMARK_COLOURS[kind], visible and kind in ("roots", "grown from"))
-    if case.lesions:
-        name = f"{case.name} lesions"
-        place(_lesion_points(scene, name, case), name, folder, _LESION_COLOUR, visible)
-    return parts
+    branches = [branch for tree in case.pieces for branch in tree.branches]
+    growth_starts = [branch.points_mm[0] for branch in branches if branch.grown[-1] and not branch.grown[0]]
+    if growth_starts:
+        landmarks["grown from"] = np.array(growth_starts)
+    return landmarks
 
 
 def _lesion_points(scene: Any, name: str, case: Case) -> Any:
-    node = builders.markups_node(
-        scene, "vtkMRMLMarkupsFiducialNode", name, np.array([each.centre_mm for each in case.lesions])
-    )
+    """Add a point list with a labelled point at the centre of each inserted lesion."""
+    centres_mm = np.array([lesion.centre_mm for lesion in case.lesions])
+    node = builders.markups_node(scene, "vtkMRMLMarkupsFiducialNode", name, centres_mm)
     for index, lesion in enumerate(case.lesions):
         node.SetNthControlPointLabel(index, f"inserted {lesion.kind} {lesion.severity_percent:.0f}%")
     node.GetDisplayNode().SetPointLabelsVisibility(True)
@@ -250,6 +301,7 @@ def _lesion_points(scene: Any, name: str, case: Case) -> Any:
 
 
 def _curve(scene: Any, name: str, branch: Branch) -> Any:
+    """Add a branch's centerline as a markups curve, with its radii as the `Radius` measurement."""
     node = builders.markups_node(scene, "vtkMRMLMarkupsCurveNode", name, branch.points_mm)
     radius = slicer.vtkMRMLStaticMeasurement()
     radius.SetName("Radius")

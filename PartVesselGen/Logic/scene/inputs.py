@@ -39,7 +39,8 @@ def content_of(
     if is_case_node(node):
         return case_of(node)
     with about(node.GetName()):
-        content = _local_content(node, (segments,) if isinstance(segments, str) else segments, all_segments)
+        wanted = (segments,) if isinstance(segments, str) else segments
+        content = _local_content(node, wanted, all_segments)
         if not isinstance(content, Case) and content.case_origin is Origin.EXTRACTED:
             content = replace(content, case_origin=origin_of(node))
         if isinstance(content, LabelVolume):
@@ -52,14 +53,16 @@ def content_of(
 def save_input(node: Any, folder: Path, segments: str | Sequence[str] = ()) -> Path:
     """Save a node's vessels in `folder`, as a file that any command can read without options; return its path."""
     content = content_of(node, segments)
-    path = Path(folder, file_stem(name_of(node)) + (".nrrd" if isinstance(content, LabelVolume) else ".vtp"))
+    suffix = ".nrrd" if isinstance(content, LabelVolume) else ".vtp"
+    path = Path(folder, file_stem(name_of(node)) + suffix)
     if path.exists():
         raise InputError(f"{path}: it is already there. Give an empty folder.", named=True)
     with atomic(path) as scratch:
         if isinstance(content, LabelVolume):
             write_label_volume(content, scratch)
         elif isinstance(content, Mesh):
-            polydata.add_text(data := polydata.to_lps_polydata(content), polydata.ORIGIN_FIELD, content.case_origin)
+            data = polydata.to_lps_polydata(content)
+            polydata.add_text(data, polydata.ORIGIN_FIELD, content.case_origin)
             polydata.write_polydata(data, scratch)
         else:
             write_vtp(content, scratch)
@@ -67,6 +70,7 @@ def save_input(node: Any, folder: Path, segments: str | Sequence[str] = ()) -> P
 
 
 def name_of(node: Any) -> str:
+    """Return the name that a case read from this node gets."""
     return case_name_of(node) if is_case_node(node) else str(node.GetName() or "case")
 
 
@@ -77,12 +81,18 @@ def files_of(node: Any) -> list[Path]:
 
 
 def origin_of(node: Any) -> Origin:
-    """What a mask or surface node was made from. Slicer drops a header's note as it loads, so the file is asked."""
-    if marked := node.GetAttribute(ORIGIN):
+    """Return the case origin of a mask or surface node.
+
+    Slicer drops the note in a file's header as it loads, so the file itself is read if the node is not marked.
+    """
+    marked = node.GetAttribute(ORIGIN)
+    if marked:
         return origin_in(marked)
     for path in files_of(node):
         with suppress(InputError, OSError):
-            return open_volume(path, "qform").grid.case_origin if is_volume(path) else header_origin(path)
+            if is_volume(path):
+                return open_volume(path, "qform").grid.case_origin
+            return header_origin(path)
     return Origin.EXTRACTED
 
 
@@ -94,12 +104,14 @@ def points_in(node: Any) -> Floats:
 
 
 def _local_content(node: Any, segments: Sequence[str], all_segments: bool) -> Case | LabelVolume | Mesh:
+    """Return a node's vessels in its own coordinates, before any parent transform."""
     if node.IsA("vtkMRMLSegmentationNode"):
         return segments_in(node.GetSegmentation(), segments, all_segments)
     if node.IsA("vtkMRMLVolumeNode"):
         if segments:
             raise InputError("it has no named segments. Leave out `segments`, or choose values with `labels`.")
-        if (volume := volume_of_node(node, as_labels)) is None:
+        volume = volume_of_node(node, as_labels)
+        if volume is None:
             raise InputError("the mask is empty: it has no voxels. Check the segmentation.")
         return volume
     if node.IsA("vtkMRMLModelNode"):
@@ -110,6 +122,7 @@ def _local_content(node: Any, segments: Sequence[str], all_segments: bool) -> Ca
 
 
 def _model_content(node: Any) -> Case | Mesh:
+    """Read a model node as a case that this package saved, a surface, or another program's centerlines."""
     if not isinstance(node.GetMesh(), vtkPolyData) or not node.GetMesh().GetNumberOfCells():
         raise InputError("it has neither lines nor triangles. Give centerlines or a surface.")
     data = vtkPolyData()
@@ -129,17 +142,20 @@ def _curve_rows(node: Any) -> Floats:
     if len(defined) < 2:
         raise InputError("it holds no curve of any length. Place at least two points.")
     controls = np.array([node.GetNthControlPointPosition(index) for index in defined])
-    values = node.GetMeasurement("Radius") and node.GetMeasurement("Radius").GetControlPointValues()
-    known = values is not None and values.GetNumberOfValues() == node.GetNumberOfControlPoints()
-    rows = make_rows(controls, vtk_to_numpy(values)[defined] if known else 0.0)
+    measurement = node.GetMeasurement("Radius")
+    radii = measurement.GetControlPointValues() if measurement else None
+    has_radii = radii is not None and radii.GetNumberOfValues() == node.GetNumberOfControlPoints()
+    rows = make_rows(controls, vtk_to_numpy(radii)[defined] if has_radii else 0.0)
     if not node.IsA("vtkMRMLMarkupsCurveNode") or node.GetCurveTypeAsString(node.GetCurveType()) == "linear":
         return rows
     curve = vtk_to_numpy(node.GetCurvePoints().GetData()).astype(float)
+    arc_lengths = curves.arc_lengths(curve)
     nearest = [np.linalg.norm(curve - control, axis=1).argmin() for control in controls]
-    arcs = curves.arc_lengths(curve)
-    return make_rows(curve, np.interp(arcs, np.maximum.accumulate(arcs[nearest]), rows[:, RADIUS]))
+    control_arc_lengths = np.maximum.accumulate(arc_lengths[nearest])
+    return make_rows(curve, np.interp(arc_lengths, control_arc_lengths, rows[:, RADIUS]))
 
 
 def _defined_points(node: Any) -> list[int]:
-    numbers = range(node.GetNumberOfControlPoints())
-    return [index for index in numbers if node.GetNthControlPointPositionStatus(index) == node.PositionDefined]
+    """Return the indices of the control points that have been placed."""
+    indices = range(node.GetNumberOfControlPoints())
+    return [index for index in indices if node.GetNthControlPointPositionStatus(index) == node.PositionDefined]

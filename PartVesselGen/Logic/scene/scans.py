@@ -22,6 +22,9 @@ from PartVesselGen.Logic.scene.world import volume_in_world
 from PartVesselGen.Logic.vessels import LabelVolume
 from PartVesselGen.Logic.vessels.origin import origin_in
 
+HUE_STEP = 0.382
+"""The hues of labels start at red and step by the golden angle, which is this fraction of a turn."""
+
 
 def scan_in(node: Any) -> sitk.Image:
     """Return a copy of a scalar volume node as a SimpleITK image, in world coordinates."""
@@ -29,10 +32,12 @@ def scan_in(node: Any) -> sitk.Image:
 
 
 def scan_volume_in(node: Any) -> LabelVolume:
+    """Return a scalar volume node's voxels in world coordinates, refusing anything but a grey-value scan."""
     with about(node.GetName()):
         if not node.IsA("vtkMRMLScalarVolumeNode") or node.IsA("vtkMRMLLabelMapVolumeNode"):
             raise InputError("it is not a scan. Give a scalar volume of grey values.")
-        if (volume := volume_of_node(node)) is None:
+        volume = volume_of_node(node)
+        if volume is None:
             raise InputError("it has no voxels. Load it again.")
         volume = volume_in_world(_in_file_order(volume, node), node)
         if not np.isfinite(volume.axes_mm).all() or np.linalg.matrix_rank(volume.axes_mm) < 3:
@@ -45,15 +50,18 @@ def add_result(
     scene: Any, name: str, image: sitk.Image, simulated: bool, labels: Mapping[str, int], model_simulated: bool
 ) -> Any:
     """Add a predicted label image as a segmentation node, with a named segment for each label that occurs in it."""
-    note = " (model trained on simulated scans)" * model_simulated
-    node = new_node(scene, "vtkMRMLSegmentationNode", f"{name} vessels{note}")
+    node_name = f"{name} vessels"
+    if model_simulated:
+        node_name += " (model trained on simulated scans)"
+    node = new_node(scene, "vtkMRMLSegmentationNode", node_name)
     values = sitk.GetArrayViewFromImage(image)
-    found = set(np.unique(values[values > 0]).tolist())
-    styles = [  # Hues start at red and step by the golden angle.
-        (value, label + " (simulated)" * simulated, colorsys.hsv_to_rgb((value - 1) * 0.382 % 1, 0.7, 0.9))
-        for label, value in labels.items()
-        if value in found
-    ]
+    present = set(np.unique(values[values > 0]).tolist())
+    styles = []
+    for label, value in labels.items():
+        if value in present:
+            segment_name = f"{label} (simulated)" if simulated else label
+            hue = (value - 1) * HUE_STEP % 1
+            styles.append((value, segment_name, colorsys.hsv_to_rgb(hue, 0.7, 0.9)))
     add_label_segments(node.GetSegmentation(), volume_on_grid(image, values), styles, names_as_ids=False)
     return node
 
@@ -64,6 +72,6 @@ def _in_file_order(volume: LabelVolume, node: Any) -> LabelVolume:
         with suppress(InputError, OSError):
             stored = open_volume(path)
             if stored.shape == volume.labels.shape and stored.grid.is_left_handed and not volume.is_left_handed:
-                last = volume.to_mm(np.array([len(volume.labels) - 1, 0, 0]))
-                return LabelVolume(volume.labels[::-1], volume.axes_mm * [[-1], [1], [1]], last)
+                last_slice_mm = volume.to_mm(np.array([len(volume.labels) - 1, 0, 0]))
+                return LabelVolume(volume.labels[::-1], volume.axes_mm * [[-1], [1], [1]], last_slice_mm)
     return volume

@@ -11,6 +11,7 @@ from vtkmodules.vtkCommonMath import vtkMatrix4x4
 
 from PartVesselGen.Logic.formats import blocks
 from PartVesselGen.Logic.formats.segmentations import EMPTY
+from PartVesselGen.Logic.formats.tables import Row
 from PartVesselGen.Logic.runtime import InputError, about
 from PartVesselGen.Logic.scene.builders import all_or_nothing, new_node, table_node
 from PartVesselGen.Logic.scene.segmentation import LABEL_MAP, add_label_segments, segments_in, union_of
@@ -34,15 +35,27 @@ def add_score(scene: Any, name: str, scores: Scores, overlay: Path | LabelVolume
     volume = read_scoring_input(overlay, (), False).volume if isinstance(overlay, Path) else overlay
     rows = table_rows(scores["cases"])
     if len(rows) == 1:  # Thirty columns do not fit a view.
-        numbers = [{"score": key, "value": value} for key, value in rows[0].items() if not isinstance(value, str)]
-        rows = numbers + [{"score": rows[0]["note"]}] * bool(rows[0].get("note"))
+        rows = _transposed(rows[0])
     with all_or_nothing(scene):
         table = table_node(scene, f"{name} scores", rows)
-        return [table] if volume is None else [table, _overlay_node(scene, f"{name} errors", volume)]
+        if volume is None:
+            return [table]
+        return [table, _overlay_node(scene, f"{name} errors", volume)]
+
+
+def _transposed(row: Row) -> list[Row]:
+    """Return a row for each of one case's scores, followed by its note if it has one."""
+    rows: list[Row] = [{"score": key, "value": value} for key, value in row.items() if not isinstance(value, str)]
+    if row.get("note"):
+        rows.append({"score": row["note"]})
+    return rows
 
 
 def _overlay_node(scene: Any, name: str, volume: LabelVolume) -> Any:
-    node = new_node(scene, "vtkMRMLSegmentationNode", name + " (simulated)" * volume.simulated)
+    """Add a segmentation of the true positives, false negatives and false positives."""
+    if volume.simulated:
+        name += " (simulated)"
+    node = new_node(scene, "vtkMRMLSegmentationNode", name)
     segmentation = node.GetSegmentation()
     segmentation.SetSourceRepresentationName(LABEL_MAP)
     segmentation.SetConversionParameter("Smoothing factor", "0")  # Most errors are one voxel thick.
@@ -59,15 +72,20 @@ def mask_in(node: Any, wanted: Sequence[str], allow_probabilities: bool) -> Scor
             mask = ScoringInput(volume_of_node(node, lambda values: checked_values(values, allow_probabilities)))
         else:
             raise InputError("this kind of node cannot be scored. Give a segmentation or a volume.")
-        return mask if mask.volume is None else replace(mask, volume=volume_in_world(mask.volume, node))
+        if mask.volume is None:
+            return mask
+        return replace(mask, volume=volume_in_world(mask.volume, node))
 
 
 def _chosen_segments(segmentation: Any, wanted: Sequence[str]) -> ScoringInput:
-    if not (ids := list(segmentation.GetSegmentIDs())):
+    """Return the union of the `wanted` segments as a mask. Its volume is None if they are empty."""
+    ids = list(segmentation.GetSegmentIDs())
+    if not ids:
         return ScoringInput(None)
-    matching = matching_segments(wanted, ids, [segmentation.GetSegment(each).GetName() or "" for each in ids])
+    names = [segmentation.GetSegment(each).GetName() or "" for each in ids]
+    matching = matching_segments(wanted, ids, names)
     try:
-        content = segments_in(segmentation, matching, bool(matching))
+        content = segments_in(segmentation, matching, default_to_all=bool(matching))
     except InputError as error:
         if str(error) != EMPTY:
             raise
@@ -78,14 +96,26 @@ def _chosen_segments(segmentation: Any, wanted: Sequence[str]) -> ScoringInput:
 
 def _on_scan_grid(volume: LabelVolume, segmentation: Any) -> LabelVolume:
     """Pad a mask to the scan's grid. Slicer stores segments cropped, but specificity needs all of the background."""
-    grid, matrix, converter = slicer.vtkOrientedImageData(), vtkMatrix4x4(), slicer.vtkSegmentationConverter
-    text = segmentation.GetConversionParameter(converter.GetReferenceImageGeometryParameterName())
     volume = grids.reoriented(volume)
-    vessel_box = blocks.bounding_box(volume.labels > 0)
-    assert vessel_box is not None
-    if text and converter.DeserializeImageGeometry(text, grid, False) and 0 < grid.GetNumberOfPoints() <= MAX_VOXELS:
-        grid.GetImageToWorldMatrix(matrix)
-        scan = grids.reoriented(on_vtk_grid(np.zeros(grid.GetDimensions()[::-1], np.uint8), grid, matrix))
-        if (scan_box := grids.aligned_box(scan, volume)) is not None:
-            return grids.crop_or_pad(volume, blocks.enclosing([vessel_box, scan_box]))
-    return grids.crop_or_pad(volume, vessel_box)
+    box = blocks.bounding_box(volume.labels > 0)
+    assert box is not None
+    scan = _reference_grid(segmentation)
+    if scan is not None:
+        scan_box = grids.aligned_box(grids.reoriented(scan), volume)
+        if scan_box is not None:
+            box = blocks.enclosing([box, scan_box])
+    return grids.crop_or_pad(volume, box)
+
+
+def _reference_grid(segmentation: Any) -> LabelVolume | None:
+    """Return an empty volume on the segmentation's reference geometry, or None if it has none or that is too large."""
+    converter = slicer.vtkSegmentationConverter
+    geometry = segmentation.GetConversionParameter(converter.GetReferenceImageGeometryParameterName())
+    grid = slicer.vtkOrientedImageData()
+    if not geometry or not converter.DeserializeImageGeometry(geometry, grid, False):
+        return None
+    if not 0 < grid.GetNumberOfPoints() <= MAX_VOXELS:
+        return None
+    matrix = vtkMatrix4x4()
+    grid.GetImageToWorldMatrix(matrix)
+    return on_vtk_grid(np.zeros(grid.GetDimensions()[::-1], np.uint8), grid, matrix)

@@ -20,19 +20,25 @@ from PartVesselGen.Logic.scene.case_nodes import ORIGIN, case_of, surfaces_of
 from PartVesselGen.Logic.scene.volumes import fill_vtk_image, has_voxels, on_vtk_grid, voxels_of
 from PartVesselGen.Logic.surfaces.display import is_shown_as_tubes
 from PartVesselGen.Logic.surfaces.surface import tree_surface
-from PartVesselGen.Logic.vessels import MAX_VOXELS, LabelVolume, Mesh, curves
+from PartVesselGen.Logic.vessels import MAX_VOXELS, Floats, Ints, LabelVolume, Mesh, curves
 from PartVesselGen.Logic.vessels.mesh import merged
 
-LABEL_MAP, SURFACE, REFERENCE_GEOMETRY = "Binary labelmap", "Closed surface", "Reference image geometry"
+# Slicer's names for two representations of a segment, and for a conversion parameter.
+LABEL_MAP = "Binary labelmap"
+SURFACE = "Closed surface"
+REFERENCE_GEOMETRY = "Reference image geometry"
+
 VOXELS_PER_RADIUS = 4
 """Voxels per mean vessel radius when surfaces are voxelized, which is enough to keep thin vessels connected."""
 MAX_GRID_VOXELS = 100_000_000
+"""Voxels are made coarser if the grid would otherwise have more than about this many."""
 
 
 def add_segmentation(scene: Any, node: Any) -> Any:
     """Add a segmentation node with one closed-surface segment for each tree and fragment of a case node."""
-    known = {} if is_shown_as_tubes(case := case_of(node)) else surfaces_of(node)
-    meshes = [known.get(tree.name) or tree_surface(tree) for tree in case.pieces]
+    case = case_of(node)
+    surfaces = {} if is_shown_as_tubes(case) else surfaces_of(node)
+    meshes = [surfaces.get(tree.name) or tree_surface(tree) for tree in case.pieces]
     with all_or_nothing(scene):
         result = new_node(scene, "vtkMRMLSegmentationNode", f"{case.name} segmentation ({case.origin})")
         result.SetAttribute(ORIGIN, str(case.origin))
@@ -84,7 +90,8 @@ def segments_in(segmentation: Any, wanted: Sequence[str], default_to_all: bool) 
         raise InputError(EMPTY)
     meshes = {}
     for index, segment in zip(indices, segments, strict=True):
-        if (surface := segment.GetRepresentation(SURFACE)) is not None and surface.GetNumberOfCells():
+        surface = segment.GetRepresentation(SURFACE)
+        if surface is not None and surface.GetNumberOfCells():
             data = vtkPolyData()
             data.ShallowCopy(surface)
             meshes[index + 1] = surface_in(data, np.ones(3))
@@ -92,75 +99,111 @@ def segments_in(segmentation: Any, wanted: Sequence[str], default_to_all: bool) 
         raise InputError(EMPTY)
     if len(meshes) > 1 and default_to_all:  # Each segment's label is needed.
         return union_of(meshes)
-    return replace(merged(list(meshes.values())), case_origin=next(iter(meshes.values())).case_origin)
+    surfaces = list(meshes.values())
+    return replace(merged(surfaces), case_origin=surfaces[0].case_origin)
 
 
 def _prepare_for_surfaces(segmentation: Any, meshes: Sequence[Mesh]) -> None:
     """Make closed surfaces the source representation, with a reference grid fine enough to voxelize `meshes`."""
     whole = merged(meshes)
-    radius = 2 * sum(abs(mesh.volume_mm3) for mesh in meshes) / curves.norm(whole.area_vectors).sum()
-    size = np.ptp(whole.points_mm, axis=0)
-    voxel = max(radius / VOXELS_PER_RADIUS, (size.prod() / MAX_GRID_VOXELS) ** (1 / 3))
-    if not voxel > 0:
+    volume_mm3 = sum(abs(mesh.volume_mm3) for mesh in meshes)
+    area_mm2 = curves.norm(whole.area_vectors).sum()
+    mean_radius_mm = 2 * volume_mm3 / area_mm2  # As for a cylinder.
+    size_mm = np.ptp(whole.points_mm, axis=0)
+    voxel_mm = max(mean_radius_mm / VOXELS_PER_RADIUS, (size_mm.prod() / MAX_GRID_VOXELS) ** (1 / 3))
+    if not voxel_mm > 0:
         raise InputError("the surfaces enclose no volume. Give the lumen's wall.")
     grid = slicer.vtkOrientedImageData()
-    grid.SetSpacing((voxel,) * 3)
-    grid.SetOrigin(whole.points_mm.min(axis=0) - voxel)
-    grid.SetDimensions((np.ceil(size / voxel).astype(int) + 3).tolist())
+    grid.SetSpacing((voxel_mm, voxel_mm, voxel_mm))
+    grid.SetOrigin(whole.points_mm.min(axis=0) - voxel_mm)
+    grid.SetDimensions((np.ceil(size_mm / voxel_mm).astype(int) + 3).tolist())  # With a margin on each side.
     segmentation.SetSourceRepresentationName(SURFACE)
     _set_reference_geometry(segmentation, grid)
 
 
 def union_of(meshes: dict[int, Mesh]) -> LabelVolume:
     """Voxelize meshes, keyed by label value, into one volume. In one merged mesh their overlaps would become holes."""
-    copy = slicer.vtkSegmentation()
-    _prepare_for_surfaces(copy, list(meshes.values()))
+    segmentation = slicer.vtkSegmentation()
+    _prepare_for_surfaces(segmentation, list(meshes.values()))
     for value, mesh in meshes.items():
         segment = slicer.vtkSegment()
         segment.AddRepresentation(SURFACE, to_polydata(mesh))
-        copy.AddSegment(segment, str(value))
-    copy.SetConversionParameter("Collapse labelmaps", "0")
-    if not copy.CreateRepresentation(LABEL_MAP):
+        segmentation.AddSegment(segment, str(value))
+    segmentation.SetConversionParameter("Collapse labelmaps", "0")
+    if not segmentation.CreateRepresentation(LABEL_MAP):
         raise InputError("its surfaces could not be filled. Make its binary labelmap in the Segmentations module.")
-    return _merged_labels({copy.GetSegment(str(value)): value for value in meshes})
+    return _merged_labels({segmentation.GetSegment(str(value)): value for value in meshes})
 
 
 def _merged_labels(segments: dict[Any, int]) -> LabelVolume:
     """Paint each segment with its given value into one volume, resampling layers to the finest of their grids."""
     layers: dict[Any, LabelVolume | None] = {}
-    masks = ((_segment_mask(segment, layers), value) for segment, value in segments.items())
-    parts = [(part, value) for part, value in masks if part is not None]
-    if not parts:
+    masks = []
+    values = []
+    for segment, value in segments.items():
+        mask = _segment_mask(segment, layers)
+        if mask is not None:
+            masks.append(mask)
+            values.append(value)
+    if not masks:
         raise InputError(EMPTY)
-    finest = min((part for part, _ in parts), key=lambda part: part.voxel_mm)
-    ends = (product(*((0, size - 1) for size in part.labels.shape)) for part, _ in parts)
-    corners = [np.rint(finest.to_indices(p.to_mm(np.array([*e])))) for (p, _), e in zip(parts, ends, strict=True)]
-    low, high = np.min(corners, axis=(0, 1)), np.max(corners, axis=(0, 1))
-    if np.prod(high - low + 1) > MAX_VOXELS:
+
+    finest = min(masks, key=lambda mask: mask.voxel_mm)
+    corners = [_corner_indices(mask, finest) for mask in masks]
+    low = np.min(corners, axis=(0, 1))
+    shape = np.max(corners, axis=(0, 1)) - low + 1
+    if np.prod(shape) > MAX_VOXELS:
         raise InputError(f"the chosen segments span more than {MAX_VOXELS:,} voxels. Choose fewer, or crop them.")
-    labels = np.zeros((high - low + 1).astype(int), np.min_scalar_type(max(segments.values())))
-    images = np.concatenate([finest.to_indices(part.to_mm(part.image_box)) for part, _ in parts])
-    image_corners = np.rint([images.min(axis=0), images.max(axis=0)] - low).astype(int)
+    labels = np.zeros(shape.astype(int), np.min_scalar_type(max(segments.values())))
+    uncropped = np.concatenate([finest.to_indices(mask.to_mm(mask.image_box)) for mask in masks])
+    image_corners = np.rint([uncropped.min(axis=0), uncropped.max(axis=0)] - low).astype(int)
     whole = LabelVolume(labels, finest.axes_mm, finest.to_mm(low), image_corners=image_corners)
-    for (part, value), box in zip(parts, corners, strict=True):
-        first, last = (box.min(axis=0) - low).astype(int), (box.max(axis=0) - low).astype(int)
-        inside = part.labels
-        if not np.allclose(part.axes_mm, whole.axes_mm) or inside.shape != tuple(last - first + 1):
-            steps = (whole.axes_mm @ np.linalg.inv(part.axes_mm)).T
-            inside = affine_transform(inside, steps, part.to_indices(whole.to_mm(first)), last - first + 1, order=0)
-        labels[tuple(map(slice, first, last + 1))][inside > 0] = value
+
+    for mask, value, mask_corners in zip(masks, values, corners, strict=True):
+        first = (mask_corners.min(axis=0) - low).astype(int)
+        last = (mask_corners.max(axis=0) - low).astype(int)
+        inside = _resampled(mask, whole, first, last - first + 1) > 0
+        labels[tuple(map(slice, first, last + 1))][inside] = value
     return whole
 
 
+def _corner_indices(mask: LabelVolume, grid: LabelVolume) -> Floats:
+    """Return the eight corner voxels of `mask` as rounded indices into `grid`."""
+    first_and_last = [(0, size - 1) for size in mask.labels.shape]
+    corners = np.array(list(product(*first_and_last)))
+    return np.rint(grid.to_indices(mask.to_mm(corners)))
+
+
+def _resampled(mask: LabelVolume, grid: LabelVolume, first: Ints, shape: Ints) -> Ints:
+    """Return a mask's voxels in the box of `grid` that starts at `first`, by nearest-neighbour interpolation."""
+    if np.allclose(mask.axes_mm, grid.axes_mm) and mask.labels.shape == tuple(shape):
+        return mask.labels
+    matrix = (grid.axes_mm @ np.linalg.inv(mask.axes_mm)).T
+    offset = mask.to_indices(grid.to_mm(first))
+    return affine_transform(mask.labels, matrix, offset, shape, order=0)
+
+
 def _segment_mask(segment: Any, layers: dict[Any, LabelVolume | None]) -> LabelVolume | None:
-    """Return a segment's cropped binary mask, or None if it is empty. `layers` keeps the images that segments share."""
-    image, matrix = segment.GetRepresentation(LABEL_MAP), vtkMatrix4x4()
+    """Return a segment's cropped binary mask, or None if it is empty. `layers` caches images that segments share."""
+    image = segment.GetRepresentation(LABEL_MAP)
     if not has_voxels(image):
         return None
     if image not in layers:
-        image.GetImageToWorldMatrix(matrix)
-        layers[image] = on_vtk_grid(voxels_of(image), image, matrix).tidied() if voxels_of(image).any() else None
-    if (layer := layers[image]) is None:
+        layers[image] = _cropped_layer(image)
+    layer = layers[image]
+    if layer is None:
         return None
     inside = layer.labels == segment.GetLabelValue()
-    return replace(layer, labels=inside.view(np.uint8)).tidied() if inside.any() else None
+    if not inside.any():
+        return None
+    return replace(layer, labels=inside.view(np.uint8)).tidied()
+
+
+def _cropped_layer(image: Any) -> LabelVolume | None:
+    """Return a segmentation's label image as a cropped volume, or None if it is all background."""
+    matrix = vtkMatrix4x4()
+    image.GetImageToWorldMatrix(matrix)
+    voxels = voxels_of(image)
+    if not voxels.any():
+        return None
+    return on_vtk_grid(voxels, image, matrix).tidied()

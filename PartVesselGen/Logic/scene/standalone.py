@@ -62,6 +62,7 @@ class StandaloneScene:
 
 
 def write_scene(case: Case, path: Path) -> None:
+    """Save a case as an `.mrb` scene that Slicer can open."""
     standalone = StandaloneScene()
     add_case(standalone.scene, case)
     standalone.save(path)

@@ -16,9 +16,10 @@ from PartVesselGen.Logic.vessels import MAX_VOXELS, Floats, Ints, LabelVolume
 
 def volume_of_node(node: Any, convert: Callable[[Floats], Floats] = np.asarray) -> LabelVolume | None:
     """Return a volume node's voxels, uncopied and passed through `convert`, or None if the node has none."""
-    image, ijk_to_ras = node.GetImageData(), vtkMatrix4x4()
+    image = node.GetImageData()
     if not has_voxels(image):
         return None
+    ijk_to_ras = vtkMatrix4x4()
     node.GetIJKToRASMatrix(ijk_to_ras)
     return on_vtk_grid(convert(voxels_of(image)), image, ijk_to_ras)
 
@@ -38,19 +39,23 @@ def voxels_of(image: vtkImageData) -> Floats:
 def on_vtk_grid(labels: Ints, image: vtkImageData, ijk_to_ras: vtkMatrix4x4) -> LabelVolume:
     """Return `labels` with the geometry of a VTK image, whose extent need not start at index 0."""
     matrix = matrix_to_array(ijk_to_ras)
-    return LabelVolume(labels, matrix[:3, :3].T[::-1], matrix[:3] @ [*image.GetExtent()[::2], 1])
+    first_index = image.GetExtent()[::2]
+    return LabelVolume(labels, axes_mm=matrix[:3, :3].T[::-1], origin_mm=matrix[:3] @ [*first_index, 1])
 
 
 def fill_vtk_image(image: vtkImageData, volume: LabelVolume) -> vtkMatrix4x4:
     """Copy a volume's voxels into `image`, and return the volume's IJK-to-RAS matrix."""
     image.SetDimensions(volume.labels.shape[::-1])
     image.GetPointData().SetScalars(numpy_to_vtk(volume.labels.ravel(), deep=True))
-    (ijk_to_ras := vtkMatrix4x4()).DeepCopy(volume.affine.ravel().tolist())
+    ijk_to_ras = vtkMatrix4x4()
+    ijk_to_ras.DeepCopy(volume.affine.ravel().tolist())
     return ijk_to_ras
 
 
 def volume_node(scene: Any, name: str, volume: LabelVolume, kind: str = "vtkMRMLLabelMapVolumeNode") -> Any:
-    ijk_to_ras = fill_vtk_image(image := vtkImageData(), volume)
+    """Add a copy of a volume as a node of the MRML class `kind`."""
+    image = vtkImageData()
+    ijk_to_ras = fill_vtk_image(image, volume)
     with all_or_nothing(scene):
         node = new_node(scene, kind, name)
         node.SetIJKToRASMatrix(ijk_to_ras)

@@ -22,31 +22,40 @@ def matrix_to_array(matrix: vtkMatrix4x4) -> Floats:
 
 
 def case_in_world(case: Case, node: Any) -> Case:
+    """Apply the node's parent transforms to a case. A non-linear transform drops the case's mask."""
     if node.GetParentTransformNode() is None:
         return case
-    if (matrix := _to_world_matrix(node)) is not None:
+    matrix = _to_world_matrix(node)
+    if matrix is not None:
         return case.transformed(matrix[:3, :3], matrix[:3, 3])
     warped = case.with_pieces([_warped_tree(tree, node) for tree in case.pieces])
-    warped = replace(warped, lesions=tuple(_warped_lesion(lesion, case, warped) for lesion in case.lesions), mask=None)
+    lesions = tuple(_warped_lesion(lesion, case, warped) for lesion in case.lesions)
+    warped = replace(warped, lesions=lesions, mask=None)
     if case.mask:
         warped = warped.warned("Its mask cannot follow a non-linear transform, so its surfaces are round tubes.")
     return with_lesions_relocated(warped)
 
 
 def mesh_in_world(mesh: Mesh, node: Any) -> Mesh:
+    """Apply the node's parent transforms to a mesh, keeping its normals on the same side."""
     if node.GetParentTransformNode() is None:
         return mesh
     matrix = _to_world_matrix(node)
-    points = _warped(mesh.points_mm, node) if matrix is None else mesh.points_mm @ matrix[:3, :3].T + matrix[:3, 3]
-    moved = replace(mesh, points_mm=points)
-    # A reflection reverses the triangles' winding.
-    return moved if moved.volume_mm3 * mesh.volume_mm3 >= 0 else replace(moved, triangles=mesh.triangles[:, ::-1])
+    if matrix is None:
+        moved = replace(mesh, points_mm=_warped(mesh.points_mm, node))
+    else:
+        moved = replace(mesh, points_mm=mesh.points_mm @ matrix[:3, :3].T + matrix[:3, 3])
+    if moved.volume_mm3 * mesh.volume_mm3 >= 0:
+        return moved
+    return replace(moved, triangles=mesh.triangles[:, ::-1])  # A reflection reverses the triangles' winding.
 
 
 def volume_in_world(volume: LabelVolume, node: Any) -> LabelVolume:
+    """Apply the node's parent transforms to a volume's geometry, refusing a non-linear one."""
     if node.GetParentTransformNode() is None:
         return volume
-    if (matrix := _to_world_matrix(node)) is None:
+    matrix = _to_world_matrix(node)
+    if matrix is None:
         raise InputError("its voxels are under a non-linear transform. Harden the transform in the Data module first.")
     linear = matrix[:3, :3]
     return replace(volume, axes_mm=volume.axes_mm @ linear.T, origin_mm=linear @ volume.origin_mm + matrix[:3, 3])
@@ -54,9 +63,10 @@ def volume_in_world(volume: LabelVolume, node: Any) -> LabelVolume:
 
 def _to_world_matrix(node: Any) -> Floats | None:
     """Return the node's 4 x 4 local-to-world matrix, or None if any of its parent transforms is non-linear."""
-    parent, matrix = node.GetParentTransformNode(), vtkMatrix4x4()
+    parent = node.GetParentTransformNode()
     if not parent.IsTransformToWorldLinear():
         return None
+    matrix = vtkMatrix4x4()
     parent.GetMatrixTransformToWorld(matrix)
     array = matrix_to_array(matrix)
     if not np.isfinite(array).all() or np.linalg.matrix_rank(array[:3, :3]) < 3:
@@ -65,8 +75,10 @@ def _to_world_matrix(node: Any) -> Floats | None:
 
 
 def _warped(points_mm: Floats, node: Any) -> Floats:
-    transform, moved = vtkGeneralTransform(), vtkPoints()
+    """Return points in world coordinates, through parent transforms that may be non-linear."""
+    transform = vtkGeneralTransform()
     slicer.vtkMRMLTransformNode.GetTransformBetweenNodes(node.GetParentTransformNode(), None, transform)
+    moved = vtkPoints()
     moved.SetDataTypeToDouble()
     transform.TransformPoints(points_of(points_mm), moved)
     return np.array(vtk_to_numpy(moved.GetData()))
@@ -74,18 +86,26 @@ def _warped(points_mm: Floats, node: Any) -> Floats:
 
 def _warped_lesion(lesion: Lesion, case: Case, warped: Case) -> Lesion:
     """Move and scale a lesion as the warp moved and scaled the centerline point nearest to its centre."""
-    before, after = (np.concatenate([tree.rows for tree in each.pieces]) for each in (case, warped))
+    before = np.concatenate([tree.rows for tree in case.pieces])
+    after = np.concatenate([tree.rows for tree in warped.pieces])
     row = np.linalg.norm(before[:, XYZ] - lesion.centre_mm, axis=1).argmin()
     return lesion.moved(after[row, XYZ], float(after[row, RADIUS] / before[row, RADIUS]))
 
 
 def _warped_tree(tree: Tree, node: Any) -> Tree:
     """Warp a tree's points, and scale each radius by the cube root of the local volume change."""
-    rows, points = tree.rows.copy(), tree.rows[:, XYZ]
-    steps = (axis * rows[:, RADIUS, None] for axis in np.eye(3))
-    spans = np.stack([_warped(points + step, node) - _warped(points - step, node) for step in steps], axis=1)
-    radii = np.abs(np.linalg.det(spans)) ** (1 / 3) / 2
+    points = tree.rows[:, XYZ]
+    rows = tree.rows.copy()
+    # At each point, warp the diameters along x, y and z. They span the warped volume of a cube around the lumen.
+    diameters = []
+    for axis in np.eye(3):
+        step = axis * rows[:, RADIUS, None]
+        diameters.append(_warped(points + step, node) - _warped(points - step, node))
+    cube_volumes = np.abs(np.linalg.det(np.stack(diameters, axis=1)))
+    radii = cube_volumes ** (1 / 3) / 2
     rows *= scale_factors((radii / rows[:, RADIUS])[:, None])
     rows[:, XYZ] = _warped(points, node)
-    parts = np.split(rows, np.cumsum([len(branch.rows) for branch in tree.branches])[:-1])
-    return replace(tree, branches=tuple(replace(b, rows=part) for b, part in zip(tree.branches, parts, strict=True)))
+    branch_starts = np.cumsum([len(branch.rows) for branch in tree.branches])[:-1]
+    rows_by_branch = np.split(rows, branch_starts)
+    branches = [replace(branch, rows=each) for branch, each in zip(tree.branches, rows_by_branch, strict=True)]
+    return replace(tree, branches=tuple(branches))

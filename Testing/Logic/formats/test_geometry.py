@@ -34,14 +34,16 @@ from PartVesselGen.Logic.scene.standalone import StandaloneScene
 from PartVesselGen.Logic.vessels import LabelVolume, Mesh
 from Testing.shapes import case_of, farthest, fork, line, mask_of, points_of, random_tree
 
-seeds, units = st.integers(0, 10**6), st.sampled_from(list(MM_PER_UNIT))
+seeds = st.integers(0, 10**6)
+units = st.sampled_from(list(MM_PER_UNIT))
 TO_LPS = np.diag([-1, -1, 1, 1])
 
 
 def random_volume(seed, sheared=True):
     """A few voxels on a grid that is turned, perhaps flipped and sheared, and far from the origin."""
     random = np.random.default_rng(seed)
-    shear = np.eye(3) + np.triu(random.uniform(-0.5, 0.5, (3, 3)), 1) * (sheared and random.random() < 0.5)
+    skew = np.triu(random.uniform(-0.5, 0.5, (3, 3)), 1)
+    shear = np.eye(3) + skew if sheared and random.random() < 0.5 else np.eye(3)
     sides = random.uniform(0.2, 2, 3) * random.choice([-1, 1], 3)
     axes = sides[:, None] * shear @ Rotation.random(rng=random).as_matrix()
     labels = (random.random(random.integers(4, 9, 3)) < 0.3).astype(np.uint8)
@@ -62,8 +64,8 @@ def scaled(volume, unit):
 
 def write_nifti(path, values, sform=None, qform=None, codes=(1, 1), kind=nibabel.Nifti1Image, unit="mm", order="<"):
     image = kind(values.T, None, kind.header_class(endianness=order), dtype=values.dtype)
-    image.header.set_qform(qform, codes[0] * (qform is not None))
-    image.header.set_sform(sform, codes[1] * (sform is not None))
+    image.header.set_qform(qform, 0 if qform is None else codes[0])
+    image.header.set_sform(sform, 0 if sform is None else codes[1])
     image.header.set_xyzt_units({"m": "meter", "um": "micron"}.get(unit, "mm"))
     image.to_filename(path)
     return path
@@ -144,11 +146,14 @@ def test_vtk_images(tmp_path_factory, seed, suffix, in_cells):
     volume, path, image = random_volume(seed), tmp_path_factory.mktemp("vtk") / f"a{suffix}", vtkImageData()
     if suffix == ".vtk":  # This format has no directions.
         volume = replace(volume, axes_mm=np.diag(volume.spacing_mm[::-1] * LPS_RAS)[::-1])
-    affine, first = TO_LPS @ volume.affine, 3 * (suffix == ".vti")
-    image.SetExtent([bound for size in volume.labels.shape[::-1] for bound in (first, first + size - 1 + in_cells)])
+    affine = TO_LPS @ volume.affine
+    first = 3 if suffix == ".vti" else 0
+    points = np.add(volume.labels.shape[::-1], 1 if in_cells else 0).tolist()
+    first_centre = first + 0.5 if in_cells else first
+    image.SetExtent([bound for count in points for bound in (first, first + count - 1)])
     image.SetSpacing(volume.spacing_mm[::-1])
     image.SetDirectionMatrix((affine[:3, :3] / volume.spacing_mm[::-1]).ravel())
-    image.SetOrigin((affine @ [*[-first - in_cells / 2] * 3, 1])[:3])
+    image.SetOrigin((affine @ [-first_centre, -first_centre, -first_centre, 1])[:3])
     (image.GetCellData() if in_cells else image.GetPointData()).SetScalars(numpy_to_vtk(volume.labels.ravel()))
     write_polydata(image, path, vtkXMLImageDataWriter() if suffix == ".vti" else vtkStructuredPointsWriter())
     assert_in_place(path, volume)

@@ -55,8 +55,8 @@ def test_made_cases_go_into_the_scene(scene):
     (variant,) = api.generate("coronary", like=hearts[0])
     assert all(map(is_case_node, (*hearts, variant))) and hearts[0].GetName() == "0000 (simulated)"
     assert_same_vessels(api.read_case(hearts[1]), api.simulate(2, 5)[1])
-    verdict = api.evaluate(hearts[:2], hearts[2:])
-    assert verdict.nodes[0].GetNumberOfRows() == len(verdict.scores)
+    evaluation = api.evaluate(hearts[:2], hearts[2:])
+    assert evaluation.nodes[0].GetNumberOfRows() == len(evaluation.scores)
 
 
 def test_slips_at_the_console_are_refused(scene):

@@ -36,7 +36,7 @@ def check(table, overlay):
 
 @pytest.fixture
 def nodes(scene):
-    return volume_node(scene, "guess", bar(5)), volume_node(scene, "truth", bar(2))
+    return volume_node(scene, "predicted", bar(5)), volume_node(scene, "truth", bar(2))
 
 
 def test_two_nodes_give_a_table_and_an_overlay(nodes):
@@ -44,11 +44,11 @@ def test_two_nodes_give_a_table_and_an_overlay(nodes):
 
 
 def test_the_commands_json_and_overlay_give_the_same_nodes(scene, cli, tmp_path):
-    files = [tmp_path / name for name in ("guess.nrrd", "truth.nrrd", "errors.nrrd")]
+    files = [tmp_path / name for name in ("predicted.nrrd", "truth.nrrd", "errors.nrrd")]
     write_label_volume(bar(5), files[0])
     write_label_volume(bar(2), files[1])
     output = cli("score", *files[:2], "--overlay", files[2], "--json")[1]
-    check(*add_score(scene, "guess", json.loads(output), files[2]))
+    check(*add_score(scene, "predicted", json.loads(output), files[2]))
 
 
 def test_a_parent_transform_moves_the_mask(scene, nodes):
