@@ -1,4 +1,4 @@
-"""Where a job's process starts. It has neither Qt nor a scene."""
+"""The entry point of the child process that runs the panel's commands. It has neither Qt nor a scene."""
 
 import importlib
 import itertools
@@ -11,7 +11,7 @@ import tempfile
 def main() -> int:
     """Run the command in the arguments, and then one for each JSON list on standard input, until one fails.
 
-    Each starts with a folder for temporary files, which the command line follows.
+    Each request is a folder for temporary files, followed by the arguments of the command line.
     """
     if sys.platform != "win32":
         # PythonSlicer is only a launcher, and commands start workers. Cancel reaches them all through this group.
@@ -20,10 +20,14 @@ def main() -> int:
     from PartVesselGen.Logic.cli import DONE
     from PartVesselGen.Logic.cli import main as run
 
-    for scratch, *arguments in itertools.chain([sys.argv[1:]], map(json.loads, sys.stdin)):
-        os.environ["TMPDIR"] = tempfile.tempdir = scratch
+    first_request = sys.argv[1:]
+    later_requests = map(json.loads, sys.stdin)
+    for scratch, *arguments in itertools.chain([first_request], later_requests):
+        os.environ["TMPDIR"] = scratch
+        tempfile.tempdir = scratch
         importlib.invalidate_caches()  # Packages may have been installed since the last command.
-        if (status := run(arguments, keywords=True)) != DONE:
+        status = run(arguments, keywords=True)
+        if status != DONE:
             return status
         print(json.dumps({"waiting": True}), flush=True)
     return DONE

@@ -1,4 +1,4 @@
-"""The child process that runs the panel's commands. It waits for the next, which spares that the imports."""
+"""Starts and stops the child process that runs the panel's commands. It is reused, which saves the time to import."""
 
 import json
 import os
@@ -13,13 +13,19 @@ from PartVesselGen.Logic.runtime.subprocess_worker import python_arguments
 from PartVesselGen.Panel.host import Host
 
 GRACE_MS = 2000
-"""For a stopped command to remove a half-written file."""
+"""How long a stopped command is given to remove a half-written file."""
 
 
 class ChildProcess:
+    """A Python process that runs one command after another. It starts with its first command."""
+
     def __init__(self, host: Host) -> None:
         self._python = host.python
-        self.group, self.has_ended, self.has_failed = 0, False, False
+        self.group = 0
+        """The ID of its process group, or 0 if it has not reported one."""
+        self.has_ended = False
+        self.has_failed = False
+        """Whether Qt reported an error, such as a crash or a failure to start."""
         self.listener: Callable[[], None] | None = None
         """Called when the process prints or ends."""
         self.process = host.qt.QProcess()
@@ -29,16 +35,20 @@ class ChildProcess:
         self.process.errorOccurred.connect(self._fail)
 
     def run(self, arguments: Sequence[str]) -> None:
+        """Send a command to the running process, or start the process with it."""
         if self.process.processId():
             self.process.write(f"{json.dumps(arguments)}\n".encode())
         else:
             self.process.start(self._python, [*python_arguments("PartVesselGen.Panel.child", "main"), *arguments])
 
     def stop(self) -> None:
-        self.listener, group = None, self.group
+        """End the process and its workers. Except on Windows, they first get GRACE_MS to clean up."""
+        self.listener = None
+        group = self.group  # `_finish` resets the attribute while this waits.
         if sys.platform == "win32":
-            if number := self.process.processId():
-                command = ["taskkill", "/F", "/T", "/PID", str(number)]
+            process_id = self.process.processId()
+            if process_id:
+                command = ["taskkill", "/F", "/T", "/PID", str(process_id)]
                 subprocess.run(command, capture_output=True, creationflags=subprocess.CREATE_NO_WINDOW)
         elif group:
             with suppress(OSError):
@@ -61,26 +71,34 @@ class ChildProcess:
         self.group = 0  # Its number may now be given to another process.
 
     def _fail(self, *_: Any) -> None:
-        self.has_ended = self.has_failed = True
+        self.has_ended = True
+        self.has_failed = True
         self._notify()
 
 
-class Children:
-    """Keeps at most one process waiting."""
+class ProcessPool:
+    """Keeps at most one idle child process for the next command."""
 
     def __init__(self, host: Host) -> None:
         self._host = host
-        self._waiting: ChildProcess | None = None
+        self._idle: ChildProcess | None = None
 
     def take(self) -> ChildProcess:
-        child, self._waiting = self._waiting, None
-        return child if child and not child.has_ended else ChildProcess(self._host)
+        """Return the idle process if it is still alive, or else a new one."""
+        child = self._idle
+        self._idle = None
+        if child and not child.has_ended:
+            return child
+        return ChildProcess(self._host)
 
     def keep(self, child: ChildProcess) -> None:
+        """Keep a process that has finished its command, and stop any other idle one."""
         self.close()
-        child.listener, self._waiting = None, child
+        child.listener = None
+        self._idle = child
 
     def close(self) -> None:
-        child, self._waiting = self._waiting, None
+        child = self._idle
+        self._idle = None
         if child:
             child.stop()

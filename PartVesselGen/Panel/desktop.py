@@ -35,6 +35,7 @@ def desktop_host() -> Host:
 
 
 def ensure_packages(command: str, ask: bool = True) -> None:
+    """Install the Python packages that a command lacks, asking first if `ask`. Raise if that fails or is declined."""
     try:
         from slicer.packaging import pip_ensure
     except ImportError:
@@ -42,24 +43,38 @@ def ensure_packages(command: str, ask: bool = True) -> None:
 
     packages.check_system(command)
     if command not in packages.WITHOUT_TORCH and importlib.util.find_spec("torch") is None:
-        if importlib.util.find_spec("PyTorchUtils") is None:
-            raise RuntimeError("Install the PyTorch extension in the Extensions Manager, then restart Slicer")
-        from PyTorchUtils import PyTorchUtilsLogic
-
-        with packages.held_versions(command):
-            if not PyTorchUtilsLogic().installTorch(ask, torchVersionRequirement=packages.torch_version(command)):
-                raise RuntimeError("PyTorch was declined")
-        importlib.invalidate_caches()
+        _install_torch(command, ask)
     with suppress(metadata.PackageNotFoundError):
         packages.check_torch(command, metadata.version("torch"))
     with packages.held_versions(command, *packages.TORCH) as pins:  # Only now is torch's version known.
-        manner = {"prompt_install": ask, "prompt_restart": ask, "show_progress": ask}
-        pip_ensure(packages.requirements(command), constraints=pins, requester="PartVesselGen", **manner)
+        pip_ensure(
+            packages.requirements(command),
+            constraints=pins,
+            requester="PartVesselGen",
+            prompt_install=ask,
+            prompt_restart=ask,
+            show_progress=ask,
+        )
+    importlib.invalidate_caches()
+
+
+def _install_torch(command: str, ask: bool) -> None:
+    """Install torch through Slicer's PyTorch extension, which chooses the build for the GPU."""
+    if importlib.util.find_spec("PyTorchUtils") is None:
+        raise RuntimeError("Install the PyTorch extension in the Extensions Manager, then restart Slicer")
+    from PyTorchUtils import PyTorchUtilsLogic
+
+    with packages.held_versions(command):
+        if not PyTorchUtilsLogic().installTorch(ask, torchVersionRequirement=packages.torch_version(command)):
+            raise RuntimeError("PyTorch was declined")
     importlib.invalidate_caches()
 
 
 def register_sample() -> None:
-    """Sample Data copies the file to its cache, so that saving a scene cannot overwrite the module's own."""
+    """List the simulated sample in Slicer's Sample Data module.
+
+    Sample Data copies the files to its cache, so that saving a scene cannot overwrite the module's own.
+    """
     from SampleData import SampleDataLogic
 
     SampleDataLogic.registerCustomSampleDataSource(
@@ -82,8 +97,11 @@ def run_batch(argv: list[str]) -> None:
         from PartVesselGen.Logic.cli import main
 
         status = main(argv)
-    except SystemExit as usage:
-        status = usage.code if isinstance(usage.code, int) else int(usage.code is not None)
+    except SystemExit as request:  # As for Python itself, no code means success, and a message means failure.
+        if isinstance(request.code, int):
+            status = request.code
+        elif request.code is None:
+            status = 0
     except Exception:
         traceback.print_exc()
     finally:
@@ -91,7 +109,9 @@ def run_batch(argv: list[str]) -> None:
 
 
 def _show(node: Any) -> None:
-    if (layouts := slicer.app.layoutManager()) is None:
+    """Bring a chart or a table into the layout or, for any other node, centre the 3D views."""
+    layouts = slicer.app.layoutManager()
+    if layouts is None:
         return
     if node.IsA("vtkMRMLPlotChartNode"):
         slicer.modules.plots.logic().ShowChartInLayout(node)

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -21,15 +20,18 @@ from PartVesselGen.Logic.vessels.lesion import ANEURYSM
 from PartVesselGen.Panel import formatting
 from PartVesselGen.Panel.job import Printed
 from PartVesselGen.Panel.models import ModelChoice
-from PartVesselGen.Panel.patient import PatientSection
+from PartVesselGen.Panel.patient import PatientSection, case_version
 from PartVesselGen.Panel.section import CHOICE, NODE, NUMBER, TEXT
 from PartVesselGen.Panel.views import make_room
 from PartVesselGen.Panel.working import Done, Task, WorkingSection
 
 AT_POINT = "at the placed point"
+"""The entry in the list of vessels that puts the lesion at a markups point instead."""
 _SIZES = "severity", "length", "eccentricity"
-_RANGES = {"at": "distance", **{key: key for key in _SIZES}}
+_PARAMETERS = {"at": "distance", "severity": "severity", "length": "length", "eccentricity": "eccentricity"}
+"""A lesion's parameters, and what messages call them. Each has a spin box, and `Low` and `High` ones for a cohort."""
 _COHORT_RANGES = {"at": (10, 40), "severity": (40, 70), "length": (8, 15), "eccentricity": (0, 1)}
+"""The default range of each parameter in a cohort."""
 _FORMAT_OPTIONS = {
     "cfd": ("extension", "edge"),
     "phantom": ("wall",),
@@ -37,12 +39,14 @@ _FORMAT_OPTIONS = {
     "svzerod": (),
     "openfoam": ("extension", "edge"),
 }
+"""The widgets that apply to each export format."""
 
 
 class DiseaseSection(WorkingSection):
     def __init__(self, patient: PatientSection) -> None:
         super().__init__("Disease", patient)
-        self._listed: Any = ()
+        self._listed_version: Any = ()
+        """The `case_version` whose vessels are listed. It starts as no version, so that the list is filled once."""
         self._choices = [AT_POINT]
         self.model = ModelChoice(self)
         self.child("point").addAttribute("vtkMRMLMarkupsFiducialNode", "PartVesselGen.LesionSites", "1")
@@ -52,29 +56,39 @@ class DiseaseSection(WorkingSection):
         self.bind("format", CHOICE, _FORMAT_OPTIONS)
         self.bind("vessels", TEXT)
         self.bind("share", NUMBER)
-        limits = LIMITS | {"severity": SEVERITIES[ANEURYSM]}
-        for key, end in product(_RANGES, ("", "Low", "High")):
-            self.child(key + end).setRange(*limits[key])
-            self.bind(key + end, NUMBER, default=_COHORT_RANGES[key][end == "High"] if end else DEFAULTS.get(key))
+        self._bind_parameters()
         self.bind_options(
             Generate, formats="format", extension_diameters="extension", edge_radii="edge", wall_mm="wall"
         )
         self.child("place").setMRMLScene(self.host.scene)
         self.child("point").nodeAddedByUser.connect(self._start_placing)
-        self._adding = False
-        self.on_click("add", lambda: self.run(Export, self._addition))
-        self.on_click("export", lambda: self.run(Export, self._export))
-        self.on_click("cohort", lambda: self.run(Generate, self._cohort))
+        self._is_inserting = False
+        """Whether the last job that was started inserts a lesion, and so will add to the scene."""
+        self.on_click("add", lambda: self.run(Export, self._insertion_task))
+        self.on_click("export", lambda: self.run(Export, self._export_task))
+        self.on_click("cohort", lambda: self.run(Generate, self._cohort_task))
+
+    def _bind_parameters(self) -> None:
+        """Give the spin boxes of each lesion parameter their limits and defaults."""
+        limits = LIMITS | {"severity": SEVERITIES[ANEURYSM]}
+        for key in _PARAMETERS:
+            low, high = _COHORT_RANGES[key]
+            defaults = {key: DEFAULTS.get(key), f"{key}Low": low, f"{key}High": high}
+            for name, default in defaults.items():
+                self.child(name).setRange(*limits[key])
+                self.bind(name, NUMBER, default=default)
 
     def refresh(self) -> None:
-        self._list(self.patient.node if self.patient.is_case else None)
+        self._list_vessels(self.patient.node if self.patient.is_case else None)
         super().refresh()
         self.model.refresh()
         self.child("vessel").setCurrentText(self._vessel)
         self.child("place").setCurrentNode(self.value("point"))
         self.allow("at", "The point gives the place." if self._vessel == AT_POINT else "")
-        for option in {option for options in _FORMAT_OPTIONS.values() for option in options}:
-            self.allow(option, "" if option in _FORMAT_OPTIONS[self.value("format")] else "This is for another format.")
+        all_options = {option for options in _FORMAT_OPTIONS.values() for option in options}
+        applicable = _FORMAT_OPTIONS[self.value("format")]
+        for option in all_options:
+            self.allow(option, "" if option in applicable else "This is for another format.")
         no_case = "" if self.patient.is_case else "Choose a case under Patient. Extract or generate one first."
         no_folder = "" if Path(self.value("out")).is_absolute() else "Choose the folder to write to."
         self.offer("add", no_case or self._point_obstacle() or self._severity_obstacle("severity"))
@@ -83,86 +97,114 @@ class DiseaseSection(WorkingSection):
 
     def scene_closing(self) -> None:
         """Cancel the insertion of a lesion. An export or a cohort uses only files, so it goes on."""
-        if self._adding or not self.job:
+        if self._is_inserting or not self.job:
             super().scene_closing()
 
     @property
     def _vessel(self) -> str:
         """The chosen vessel, or the first one if the choice was made for another case."""
-        return str(self.value("vessel")) if self.value("vessel") in self._choices else self._choices[0]
+        chosen = self.value("vessel")
+        return str(chosen) if chosen in self._choices else self._choices[0]
 
-    def _list(self, node: Any) -> None:
-        version = node and (node, node.GetPolyData() and node.GetPolyData().GetMTime())
-        if version != self._listed:
-            self._listed, self._choices = version, [AT_POINT]
+    def _list_vessels(self, node: Any) -> None:
+        """Fill the list of vessels from a case node or None, if that has changed since the last call."""
+        version = case_version(node)
+        if version == self._listed_version:
+            return
+        self._listed_version = version
+        self._choices = [AT_POINT]
+        if node:
             with suppress(InputError):  # Pressing a button gives the cause.
-                self._choices[:0] = vessel_choices(case_of(node).trees) if node else []
-            self.child("vessel").clear()
-            self.child("vessel").addItems(self._choices)
+                self._choices = [*vessel_choices(case_of(node).trees), AT_POINT]
+        self.child("vessel").clear()
+        self.child("vessel").addItems(self._choices)
 
     def _start_placing(self, *_: Any) -> None:
         self.choose("vessel", AT_POINT)
         self.child("place").setPlaceModeEnabled(True)
 
     def _point_obstacle(self) -> str:
-        placed = self.value("point") and len(points_in(self.value("point")))
-        return (
-            "Create a point list, and place a point on the vessel." if self._vessel == AT_POINT and not placed else ""
-        )
+        point_list = self.value("point")
+        has_point = point_list and len(points_in(point_list))
+        if self._vessel == AT_POINT and not has_point:
+            return "Create a point list, and place a point on the vessel."
+        return ""
 
     def _severity_obstacle(self, name: str) -> str:
-        most = SEVERITIES[self.value("kind")][1]
-        return f"Lower the severity: a {self.value('kind')} has at most {most:g}%." if self.value(name) > most else ""
+        kind = self.value("kind")
+        _, max_percent = SEVERITIES[kind]
+        if self.value(name) > max_percent:
+            return f"Lower the severity: a {kind} has at most {max_percent:g}%."
+        return ""
 
     def _range_obstacle(self) -> str:
-        for key, word in _RANGES.items():
+        for key, word in _PARAMETERS.items():
             if self.value(f"{key}Low") > self.value(f"{key}High"):
                 return f"The least {word} is above the greatest. Correct that range."
         return self._severity_obstacle("severityHigh")
 
-    def _addition(self, folder: Path) -> Task:
+    def _insertion_task(self, folder: Path) -> Task:
         """Insert the lesion here, as that is quick, and have a child process make the new surfaces."""
-        source, kind, keys = self.patient.node, self.value("kind"), {key: self.value(key) for key in _SIZES}
+        source = self.patient.node
+        kind = self.value("kind")
+        parameters = {key: self.value(key) for key in _SIZES}
         if self._vessel == AT_POINT:
-            keys["point"] = self.value("point")
+            parameters["point"] = self.value("point")
         else:
-            keys |= {"vessel": [self._vessel], "at": self.value("at") or None}
-        old, out = case_of(source), folder / "out"
-        case = replace(add_lesion(old, kind, keys), name=f"{old.name}-{kind}")
+            parameters["vessel"] = [self._vessel]
+            parameters["at"] = self.value("at") or None
+        old_case = case_of(source)
+        case = replace(add_lesion(old_case, kind, parameters), name=f"{old_case.name}-{kind}")
         write_vtp(case, folder / "case.vtp")
-        self._adding = True
+        out = folder / "out"
+        self._is_inserting = True
 
         def finish(_: Printed) -> Done:
             scene = self.host.scene
-            node = case_node(scene, add_case(scene, case, meshes=read_meshes(out / "case.meshes")))
+            case_folder = add_case(scene, case, meshes=read_meshes(out / "case.meshes"))
+            node = case_node(scene, case_folder)
             make_room(self.state, scene, source)
             if self.patient.node is source:
                 self.patient.choose("vessels", node.GetID())
-            lines = map(formatting.lesion_text, case.lesions[len(old.lesions) :])
-            return Done("\n".join([f"Added {node.GetName()}.", *lines]), [node])
+            new_lesions = case.lesions[len(old_case.lesions) :]
+            lines = [f"Added {node.GetName()}.", *map(formatting.lesion_text, new_lesions)]
+            return Done("\n".join(lines), [node])
 
         return Task(Export(folder / "case.vtp", out, "meshes"), finish)
 
-    def _export(self, folder: Path) -> Task:
+    def _export_task(self, folder: Path) -> Task:
         def finish(printed: Printed) -> Done:
             return Done(f"Wrote {printed['files'][-1]}. {printed['cases'][0]['warnings']}".strip())
 
-        self._adding = False
-        return Task(Export(self.patient.save(folder)[0], **self.options(Export)), finish)
+        self._is_inserting = False
+        path, _ = self.patient.save(folder)
+        return Task(Export(path, **self.options(Export)), finish)
 
-    def _cohort(self, _: Path) -> Task:
-        spec = [f"{key}={self.value(f'{key}Low')}:{self.value(f'{key}High')}" for key in _RANGES]
-        spec.append(f"share={self.value('share') / 100}")
-        if vessels := self.value("vessels").strip():
-            spec.append(f"vessel={vessels.replace(',', '/')}")
+    def _cohort_task(self, _: Path) -> Task:
         options = self.options(Generate)
-        options.update(model=self.model.value, formats=["vtp", self.value("format")])
-        options[self.value("kind")], self._adding = ",".join(spec), False
+        options["model"] = self.model.value
+        options["formats"] = ["vtp", self.value("format")]
+        options[self.value("kind")] = self._lesion_spec()
+        self._is_inserting = False
 
         def finish(printed: Printed) -> Done:
             lines = [f"Cases written: {len(printed['cases'])}. See {Path(options['out'], MANIFEST)}."]
-            if failed := printed["failed"]:
-                lines.append(f"Failed: {len(failed)}. The first: {next(iter(failed.values()))}")
+            failures = list(printed["failed"].values())
+            if failures:
+                lines.append(f"Failed: {len(failures)}. The first: {failures[0]}")
             return Done("\n".join(lines))
 
         return Task(Generate(**options), finish)
+
+    def _lesion_spec(self) -> str:
+        """Return the cohort's lesions as the command line specifies them, such as `at=10:40,severity=40:70,...`."""
+        terms = []
+        for key in _PARAMETERS:
+            low = self.value(f"{key}Low")
+            high = self.value(f"{key}High")
+            terms.append(f"{key}={low}:{high}")
+        terms.append(f"share={self.value('share') / 100}")
+        vessels = self.value("vessels").strip()
+        if vessels:
+            terms.append(f"vessel={vessels.replace(',', '/')}")
+        return ",".join(terms)

@@ -25,7 +25,8 @@ COMMON_MEASURES = (
     "lad_stenosis_percent",
     "lad_ffr",
 )
-ENDS = "Low", "High"
+"""The measures that have spin boxes for a range to condition on."""
+_RANGE_WIDGETS = [measure + end for measure, end in product(COMMON_MEASURES, ("Low", "High"))]
 
 
 class GenerateSection(WorkingSection):
@@ -35,8 +36,8 @@ class GenerateSection(WorkingSection):
         self.bind("like", CHECK)
         self.bind("complete", CHECK)
         self.bind_options(Generate)
-        for key, end in product(COMMON_MEASURES, ENDS):
-            self.bind(key + end, NUMBER)
+        for name in _RANGE_WIDGETS:
+            self.bind(name, NUMBER)
         self.child("count").setMaximum(MAX_IN_SCENE)
         self.on_click("generate", lambda: self.run(Generate, self._task))
 
@@ -45,45 +46,70 @@ class GenerateSection(WorkingSection):
         self.model.refresh()
         for name in ("variation", "healthy"):
             self.allow(name, "" if self.value("like") else "This is for variants of the patient.")
-        for name in ("sex", "dominance", *map("".join, product(COMMON_MEASURES, ENDS))):
-            self.allow(name, "" if self._makes_free_hearts else "This is for free samples of the coronary model.")
-        self.allow("where", "This is not for a completion." * self.value("complete"))
-        both = "Tick either variants or completion." if self.value("like") and self.value("complete") else ""
-        self.offer("generate", self.model.obstacle or both or (self.patient.obstacle if self._patient_role else ""))
+        for name in ("sex", "dominance", *_RANGE_WIDGETS):
+            self.allow(name, "" if self._samples_new_hearts else "This is for free samples of the coronary model.")
+        self.allow("where", "This is not for a completion." if self.value("complete") else "")
+        self.offer("generate", self._obstacle())
+
+    def _obstacle(self) -> str:
+        if self.model.obstacle:
+            return self.model.obstacle
+        if self.value("like") and self.value("complete"):
+            return "Tick either variants or completion."
+        return self.patient.obstacle if self._patient_option else ""
 
     @property
-    def _patient_role(self) -> str:
-        return next((name for name in ("like", "complete") if self.value(name)), "")
+    def _patient_option(self) -> str:
+        """The option that takes the patient's file, `like` or `complete`, or "" if the patient is not used."""
+        if self.value("like"):
+            return "like"
+        if self.value("complete"):
+            return "complete"
+        return ""
 
     @property
-    def _makes_free_hearts(self) -> bool:
-        return self.model.value == "coronary" and not self._patient_role
+    def _samples_new_hearts(self) -> bool:
+        """Whether the coronary model is sampled without a patient."""
+        return self.model.value == "coronary" and not self._patient_option
 
     def _task(self, folder: Path) -> Task:
-        out, options = folder / "out", self.options(Generate)
+        options = self.options(Generate)
         options.update(model=self.model.value, like=None, complete=None)
-        options["where"] = self._ranges() + ([options["where"]] if "where" in options else [])
-        if self._patient_role:
-            options[self._patient_role], reading = self.patient.save(folder)
-            options |= reading
-        return Task(Generate(out=out, formats="vtp,meshes", **options), lambda _: self._add(out))
+        conditions = self._range_conditions()
+        if "where" in options:
+            conditions.append(options["where"])
+        options["where"] = conditions
+        if self._patient_option:
+            path, read_options = self.patient.save(folder)
+            options[self._patient_option] = path
+            options |= read_options
+        out = folder / "out"
+        return Task(Generate(out=out, formats="vtp,meshes", **options), lambda _: self._add_cases(out))
 
-    def _ranges(self) -> list[str]:
-        """A spin box at 0 leaves its end of the range open."""
-        ranges = {
-            key: [self.value(key + end) or "" for end in ENDS] for key in COMMON_MEASURES * self._makes_free_hearts
-        }
-        return [f"{key}={low}:{high}" for key, (low, high) in ranges.items() if low or high]
+    def _range_conditions(self) -> list[str]:
+        """Return a `where` condition for each measure that has a range. A spin box at 0 leaves its end open."""
+        if not self._samples_new_hearts:
+            return []
+        conditions = []
+        for measure in COMMON_MEASURES:
+            low = self.value(f"{measure}Low") or ""
+            high = self.value(f"{measure}High") or ""
+            if low or high:
+                conditions.append(f"{measure}={low}:{high}")
+        return conditions
 
-    def _add(self, out: Path) -> Done:
-        def add(path: Path, is_visible: bool = False) -> Any:
-            meshes = read_meshes(path.with_suffix(".meshes"))
-            return case_node(self.host.scene, add_case(self.host.scene, read_case(path), is_visible, meshes))
-
+    def _add_cases(self, out: Path) -> Done:
+        """Add and show the first generated case at once. The others are added afterwards, and hidden."""
         path, *others = sorted(out.glob("*.vtp"))
-        first = add(path, True)
+        first = self._add_case(path, visible=True)
         put_away(self.state.node(GENERATED))
         self.state.set_node(GENERATED, first)
-        rest = " The first is shown; the Data module lists all." if others else ""
-        status = f"Added {1 + len(others)} {case_of(first).origin}.{rest}"
-        return Done(status, [first], [partial(add, other) for other in others])
+        status = f"Added {1 + len(others)} {case_of(first).origin}."
+        if others:
+            status += " The first is shown; the Data module lists all."
+        return Done(status, [first], [partial(self._add_case, other, visible=False) for other in others])
+
+    def _add_case(self, path: Path, visible: bool) -> Any:
+        meshes = read_meshes(path.with_suffix(".meshes"))
+        case_folder = add_case(self.host.scene, read_case(path), visible, meshes)
+        return case_node(self.host.scene, case_folder)

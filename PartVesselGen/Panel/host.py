@@ -7,6 +7,8 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Host:
+    """The services of desktop Slicer, or of a stand-in for it, that the panel uses."""
+
     qt: Any
     """A namespace of Qt classes: PythonQt's in Slicer. The panel uses only calls that PySide6 has too."""
     scene: Any
@@ -20,5 +22,5 @@ class Host:
     look_at: Callable[[Sequence[float]], None]
     """Moves the slice views to an RAS point."""
     ask_where_to_save: Callable[[str], str]
-    """From a suggested file name to the chosen path, which is empty if the user cancels."""
+    """Takes a suggested file name, and returns the path that the user chooses, or "" if they cancel."""
     open_file: Callable[[str], None]

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from PartVesselGen.Logic.runtime import Progress
-from PartVesselGen.Panel.child_process import Children
+from PartVesselGen.Panel.child_process import ProcessPool
 
 log = logging.getLogger(__name__)
 
@@ -16,19 +16,29 @@ Printed = dict[str, Any]
 """What a command prints under --json."""
 
 LARGE_COMMANDS = ("segment", "train", "train-segmenter")
-"""Their processes are ended, as they would hold on to gigabytes of memory."""
+"""Commands whose process is not reused, as it would hold on to gigabytes of memory."""
+KEPT_LOG_LINES = 100
 
 
 class Job:
-    def __init__(self, children: Children, progress: Progress, ended: Callable[[Printed | str], None]) -> None:
+    """Runs one command. The child writes its result to standard output, and its progress and log to standard error."""
+
+    def __init__(self, processes: ProcessPool, progress: Progress, ended: Callable[[Printed | str], None]) -> None:
         """`ended` is called once: with what the command printed, or else with the cause of its failure."""
-        self._children, self._progress, self._ended = children, progress, ended
-        self._unread, self._output, self._over, self._command = b"", b"", False, ""
-        self._lines: deque[str] = deque(maxlen=100)
-        self._child = children.take()
-        self._child.listener, self.process = self._read, self._child.process
+        self._processes = processes
+        self._progress = progress
+        self._ended = ended
+        self._command = ""
+        self._is_over = False
+        self._stdout = b""
+        self._partial_stderr_line = b""
+        self._log_lines: deque[str] = deque(maxlen=KEPT_LOG_LINES)
+        self._child = processes.take()
+        self._child.listener = self._read
+        self.process = self._child.process
 
     def start(self, arguments: Sequence[str], scratch: Path) -> None:
+        """Run a command line, with `scratch` as its folder for temporary files."""
         self._command, *rest = arguments
         self._child.run([str(scratch), self._command, "--json", "--progress=json", *rest])
 
@@ -36,52 +46,62 @@ class Job:
         self._end("Cancelled.")
 
     def _read(self) -> None:
-        self._take(bytes(self.process.readAllStandardError().data()) + b"\n" * self._child.has_ended)
-        self._output += bytes(self.process.readAllStandardOutput().data())
-        *_, before, last = ["", "", *self._output.decode(errors="replace").strip().split("\n")]
-        cause = self._lines[-1] if self._lines else ""
+        """Read the child's new output, and end the job if its command is over."""
+        stderr = bytes(self.process.readAllStandardError().data())
+        if self._child.has_ended:
+            stderr += b"\n"  # Its last line may be unfinished.
+        self._handle_stderr(stderr)
+        self._stdout += bytes(self.process.readAllStandardOutput().data())
+        lines = self._stdout.decode(errors="replace").strip().split("\n")
+        last_message = _parsed(lines[-1])
+        cause = self._log_lines[-1] if self._log_lines else ""
         if self._child.has_failed:
             self._end(f"The job ended early: {self.process.errorString()}. {cause}")
-        elif "waiting" in _parsed(last):
-            self._end(_parsed(before), may_be_kept=self._command not in LARGE_COMMANDS)
+        elif "waiting" in last_message:  # The command succeeded, and its result is the line before.
+            result = _parsed(lines[-2]) if len(lines) > 1 else {}
+            self._end(result, reuse_process=self._command not in LARGE_COMMANDS)
         elif self._child.has_ended:
-            self._end(self._outcome(_parsed(last), cause))
+            self._end(self._outcome(last_message, cause))
 
-    def _take(self, received: bytes) -> None:
-        *lines, self._unread = (self._unread + received).split(b"\n")
-        for line in (raw.decode(errors="replace").rstrip() for raw in lines):
+    def _handle_stderr(self, received: bytes) -> None:
+        """Handle each complete line as a progress report, the child's process group, or a line of its log."""
+        *lines, self._partial_stderr_line = (self._partial_stderr_line + received).split(b"\n")
+        for raw_line in lines:
+            line = raw_line.decode(errors="replace").rstrip()
             match _parsed(line):
                 case {"progress": label, "done": done, "total": total}:
                     self._progress(label, done, total)
                 case {"group": int(group)}:
                     self._child.group = group
                 case _ if line:
-                    self._lines.append(line)
+                    self._log_lines.append(line)
 
     def _outcome(self, printed: Printed, cause: str) -> Printed | str:
-        """What to make of a process that has ended by itself."""
+        """Return the result of a process that has exited by itself, or a message that says why it failed."""
         status = self.process.exitCode()
         if "error" in printed and "fault" not in printed:
             return str(printed["error"])
-        if printed and (status == 0 or (status == 1 and printed.get("failed"))):
+        only_some_cases_failed = status == 1 and printed.get("failed")
+        if printed and (status == 0 or only_some_cases_failed):
             return printed
-        if any(line.startswith("Traceback") for line in self._lines):
-            log.error("\n".join(self._lines))
+        if any(line.startswith("Traceback") for line in self._log_lines):
+            log.error("\n".join(self._log_lines))
             return f"The job met a fault: {cause}\nThe application log has the details. Please report it."
         return cause or "The job failed and gave no cause."
 
-    def _end(self, outcome: Printed | str, may_be_kept: bool = False) -> None:
-        if self._over:
+    def _end(self, outcome: Printed | str, reuse_process: bool = False) -> None:
+        if self._is_over:
             return
-        self._over = True
-        if may_be_kept:
-            self._children.keep(self._child)
+        self._is_over = True
+        if reuse_process:
+            self._processes.keep(self._child)
         else:
             self._child.stop()
         self._ended(outcome)
 
 
 def _parsed(line: str) -> Printed:
+    """Return the JSON object on a line, or an empty one if the line is anything else."""
     try:
         return json.loads(line) if line.startswith("{") else {}
     except ValueError:

@@ -5,24 +5,32 @@ from pathlib import Path
 from PartVesselGen.Logic.generator.shipped import DESCRIPTIONS
 from PartVesselGen.Panel.section import CHOICE, PATH, Section
 
-FROM_FILE, NO_MODEL = "a model file", "nothing"
+# Entries of the list of models, besides the names of the shipped ones.
+FROM_FILE = "a model file"
+NO_MODEL = "nothing"
 
 
 class ModelChoice:
     def __init__(self, section: Section, default: str = "coronary", *others: str) -> None:
+        """List `default` first, then the shipped models, a model file and any `others`."""
         self._section = section
         section.bind("model", CHOICE, dict.fromkeys((default, *DESCRIPTIONS, FROM_FILE, *others)))
         section.bind("modelFile", PATH)
 
     @property
     def value(self) -> str | None:
+        """The name of a shipped model, the path of a model file, or None for no model."""
         name = self._section.value("model")
-        return {FROM_FILE: self._section.value("modelFile"), NO_MODEL: None}.get(name, name)
+        if name == FROM_FILE:
+            return self._section.value("modelFile")
+        return None if name == NO_MODEL else name
 
     @property
     def obstacle(self) -> str:
-        missing = self._section.value("model") == FROM_FILE and not Path(self.value or "").is_file()
-        return "Choose a model file that exists." if missing else ""
+        """Why the choice cannot be used, or "" if it can."""
+        if self._section.value("model") == FROM_FILE and not Path(self.value or "").is_file():
+            return "Choose a model file that exists."
+        return ""
 
     def refresh(self) -> None:
         name = self._section.value("model")

@@ -28,8 +28,11 @@ HELD = ("numpy", "scipy", "SimpleITK", "vmtk", "vtk")
 """Packages that pip must not replace, as Slicer is built against its own copies."""
 WITHOUT_TORCH = ("export", "extract", "flow", "measure", "score", "simulate", "-h", "--help", "")
 """Commands that need no torch, which is a download of several GB."""
-WITH_NNUNET, NNUNET = ("segment", "train-segmenter"), "nnunetv2>=2.8.1,<2.9"
+WITH_NNUNET = ("segment", "train-segmenter")
+"""Commands that need nnU-Net."""
+NNUNET = "nnunetv2>=2.8.1,<2.9"
 SKELETONS = "scikit-image>=0.22"
+"""Only `score` needs this, to skeletonise masks."""
 NNUNET_TORCH_VERSION = ">=2.7,!=2.9.*"
 """Older releases of torch cannot read a checkpoint safely, and nnU-Net rules out 2.9."""
 TORCH = ("torch", "torchvision")
@@ -38,7 +41,10 @@ NUMPY_FOR_OLD_TORCH = "numpy>=1.26,<2"
 
 
 def has_old_torch() -> bool:
-    """Slicer for macOS is an Intel build. PyTorch's last for that is 2.2, which cannot share arrays with NumPy 2."""
+    """Return whether this is an Intel build for macOS, as Slicer's is.
+
+    PyTorch's last release for that is 2.2, which cannot share arrays with NumPy 2.
+    """
     return sys.platform == "darwin" and platform.machine() == "x86_64"
 
 
@@ -47,12 +53,19 @@ def needs_old_numpy(command: str) -> bool:
 
 
 def requirements(command: str) -> list[str]:
-    extras = {NNUNET: command in WITH_NNUNET, SKELETONS: command == "score"}
-    extras[NUMPY_FOR_OLD_TORCH] = needs_old_numpy(command)
-    return [*REQUIREMENTS, *(name for name, is_needed in extras.items() if is_needed)]
+    """Return the pip requirements of a command, except torch."""
+    needed = list(REQUIREMENTS)
+    if command in WITH_NNUNET:
+        needed.append(NNUNET)
+    if command == "score":
+        needed.append(SKELETONS)
+    if needs_old_numpy(command):
+        needed.append(NUMPY_FOR_OLD_TORCH)
+    return needed
 
 
 def check_system(command: str) -> None:
+    """Refuse a command whose packages cannot be installed on this system."""
     if command in WITH_NNUNET and has_old_torch():
         raise RuntimeError(
             "nnU-Net needs PyTorch 2.7, and Slicer on macOS can have only 2.2. "
@@ -61,6 +74,7 @@ def check_system(command: str) -> None:
 
 
 def torch_version(command: str) -> str:
+    """Return the version specifier of the torch that a command needs."""
     return NNUNET_TORCH_VERSION if command in WITH_NNUNET else TORCH_VERSION
 
 
@@ -76,7 +90,10 @@ def check_torch(command: str, version: str) -> None:
 
 @contextmanager
 def held_versions(command: str, *others: str) -> Iterator[Path]:
-    """A constraints file, which binds every pip that is started inside, even by another extension's code."""
+    """Yield a pip constraints file that pins HELD and `others` to their installed versions.
+
+    Within the block it binds every pip that is started, even by another extension's code.
+    """
     pins = {}
     for name in (*HELD, *others):
         with suppress(metadata.PackageNotFoundError):

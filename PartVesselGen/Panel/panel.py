@@ -13,14 +13,17 @@ from PartVesselGen.Panel.state import State
 from PartVesselGen.Panel.train import TrainSection
 
 SECTIONS = (ExtractSection, CompareSection, GenerateSection, DiseaseSection, TrainSection, ScoreSection)
-"""In the order of the work. Before them stand Segment, which makes a patient's mask, and Patient."""
+"""The sections below Segment and Patient, in the order of the workflow."""
 
 
 class Panel:
+    """The module's whole widget, with its sections and the state that they share."""
+
     def __init__(self, host: Host) -> None:
         self.state = State(host.scene, self._refresh, self._scene_closing)
         patient = PatientSection(host, self.state)
-        sections: list[Section] = [SegmentSection(patient), patient, *(kind(patient) for kind in SECTIONS)]
+        sections: list[Section] = [SegmentSection(patient), patient]
+        sections += [section_class(patient) for section_class in SECTIONS]
         self.sections = {section.name: section for section in sections}
         self.widget = host.qt.QWidget()
         layout = host.qt.QVBoxLayout(self.widget)
@@ -31,7 +34,7 @@ class Panel:
         self.state.announce()
 
     def close(self) -> None:
-        """End the jobs and let go of the scene."""
+        """Cancel all jobs, and stop observing the scene."""
         self.state.close()
         for section in self.sections.values():
             section.close()

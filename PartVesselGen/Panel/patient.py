@@ -7,20 +7,23 @@ from PartVesselGen.Logic.coronary.simulator import SEXES
 from PartVesselGen.Logic.pipeline.options import ReadOptions
 from PartVesselGen.Logic.scene.case_nodes import CASE, is_case_node
 from PartVesselGen.Logic.scene.inputs import points_in, save_input
-from PartVesselGen.Panel.child_process import Children
+from PartVesselGen.Panel.child_process import ProcessPool
 from PartVesselGen.Panel.host import Host
 from PartVesselGen.Panel.section import CHOICE, NODE, Section
 from PartVesselGen.Panel.segments import likely_vessels, segment_names
 from PartVesselGen.Panel.state import State
 
 _SEGMENTS = "Patient.segments"
+"""The parameter that holds the IDs of the ticked segments, or None until the user has ticked any."""
+MAX_NAMED_SEGMENTS = 5
+"""If more segments than this are left out, they are counted and not named."""
 
 
 class PatientSection(Section):
     def __init__(self, host: Host, state: State) -> None:
         super().__init__("Patient", host, state)
-        self.children = Children(host)
-        """The working sections share one waiting process, which has seen this scene's patients."""
+        self.processes = ProcessPool(host)
+        """The idle process that all sections share. It has seen this scene's patients, so it ends with the scene."""
         self.child("vessels").addAttribute("vtkMRMLModelNode", CASE, "1")
         self.child("roots").addAttribute("vtkMRMLMarkupsFiducialNode", "PartVesselGen.UserRoots", "1")
         self.bind("vessels", NODE)
@@ -29,15 +32,16 @@ class PatientSection(Section):
         self.bind("sex", CHOICE, SEXES)
         self.bind_options(ReadOptions, max_gap_mm="gap", segments="")
         self.child("segments").setMRMLScene(host.scene)
-        self.child("segments").segmentSelectionChanged.connect(self._tick)
+        self.child("segments").segmentSelectionChanged.connect(self._store_ticked_segments)
         self.child("place").setMRMLScene(host.scene)
         self.child("roots").nodeAddedByUser.connect(self._start_placing)
 
     def scene_closing(self) -> None:
-        self.children.close()
+        self.processes.close()
 
     @property
     def node(self) -> Any:
+        """The node with the patient's vessels, or None."""
         return self.value("vessels")
 
     @property
@@ -46,19 +50,26 @@ class PatientSection(Section):
 
     @property
     def obstacle(self) -> str:
+        """Why the patient's vessels cannot be read, or "" if they can."""
         if not self.node:
             return "Choose the patient's vessels under Patient."
-        if self._segmentation and not self.segments():
-            return "Tick the vessels' segments under Patient." if self._names() else "The segmentation has no segments."
-        return ""
+        if not self._segmentation or self.segments():
+            return ""
+        if segment_names(self.node):
+            return "Tick the vessels' segments under Patient."
+        return "The segmentation has no segments."
 
     @property
     def sex(self) -> str | None:
         return self.value("sex") if self.value("sex") in SEXES else None
 
     def segments(self) -> list[str]:
-        names, ticked = self._names(), self.state.get(_SEGMENTS)
-        return likely_vessels(names) if ticked is None else [key for key in names if key in ticked]
+        """Return the IDs of the ticked segments. Until the user ticks any, these are the likely vessels."""
+        names = segment_names(self.node)
+        ticked = self.state.get(_SEGMENTS)
+        if ticked is None:
+            return likely_vessels(names)
+        return [segment_id for segment_id in names if segment_id in ticked]
 
     def roots_mm(self) -> list[list[float]]:
         return points_in(self.value("roots")).tolist() if self.value("roots") else []
@@ -66,15 +77,16 @@ class PatientSection(Section):
     def save(self, folder: Path) -> tuple[Path, dict[str, Any]]:
         """Write the vessels to a file, and return it with the options that read it. A case keeps its own roots."""
         roots = [] if self.is_case else self.roots_mm()
-        return save_input(self.node, folder, self.segments()), self.options(ReadOptions) | {"roots_mm": roots}
+        path = save_input(self.node, folder, self.segments())
+        return path, self.options(ReadOptions) | {"roots_mm": roots}
 
     def choose(self, name: str, value: Any) -> None:
-        """The scan, sex, segments and roots that were chosen for one patient are not carried to the next."""
-        last = self.node
+        """Set a widget's value. A change of patient clears the scan, sex, segments and roots of the previous one."""
+        previous = self.node
         super().choose(name, value)
-        if self.node is not last:
+        if self.node is not previous:
             self.state.set(_SEGMENTS, None)
-            if last:
+            if previous:
                 super().choose("roots", "")
                 super().choose("scan", "")
                 super().choose("sex", "any")
@@ -89,32 +101,46 @@ class PatientSection(Section):
         super().refresh()
         self.child("segments").setCurrentNode(self._segmentation)
         self.child("segments").setSelectedSegmentIDs(self.segments())
-        self.child("segments").setVisible(len(self._names()) > 1 or bool(self._names() and not self.segments()))
+        count = len(segment_names(self.node))
+        has_choice = count > 1 or (count == 1 and not self.segments())
+        self.child("segments").setVisible(has_choice)
         self.child("place").setCurrentNode(self.value("roots"))
-        self.say("reading", self._reading())
+        self.say("reading", self._reading_note())
 
     @property
     def _segmentation(self) -> Any:
         return self.node if self.node and self.node.IsA("vtkMRMLSegmentationNode") else None
 
-    def _names(self) -> dict[str, str]:
-        return segment_names(self.node)
-
-    def _reading(self) -> str:
+    def _reading_note(self) -> str:
+        """Return a note that tells the user how the chosen node will be read, or "" if that needs no telling."""
         if self.node and self.node.IsA("vtkMRMLLabelMapVolumeNode"):
             return "Every label is read as vessel. To choose among labels, convert it to a segmentation in Data."
         if self.is_case and self.roots_mm():
             return "These roots count once you press Re-root under Extract and Measure."
-        names, ticked = self._names(), self.segments()
+        names = segment_names(self.node)
+        ticked = self.segments()
         if len(names) < 2 or not ticked:
             return ""
-        others = [name for key, name in names.items() if key not in ticked]
-        left_out = ", ".join(others) if len(others) < 6 else f"{len(others)} other segments"
-        return f"Read as vessels: {', '.join(names[key] for key in ticked)}." + f" Left out: {left_out}." * bool(others)
+        ticked_names = ", ".join(names[segment_id] for segment_id in ticked)
+        note = f"Read as vessels: {ticked_names}."
+        left_out = [name for segment_id, name in names.items() if segment_id not in ticked]
+        if len(left_out) > MAX_NAMED_SEGMENTS:
+            note += f" Left out: {len(left_out)} other segments."
+        elif left_out:
+            note += f" Left out: {', '.join(left_out)}."
+        return note
 
-    def _tick(self, *_: Any) -> None:
+    def _store_ticked_segments(self, *_: Any) -> None:
         if not self.state.paused and self.child("segments").currentNode() is self.node:
             self.state.set(_SEGMENTS, list(self.child("segments").selectedSegmentIDs()))
 
     def _start_placing(self, *_: Any) -> None:
         self.child("place").setPlaceModeEnabled(True)
+
+
+def case_version(node: Any) -> tuple[Any, int | None] | None:
+    """Return a value that changes whenever a case node is exchanged or edited. For no node it is None."""
+    if not node:
+        return None
+    data = node.GetPolyData()
+    return node, data.GetMTime() if data else None

@@ -11,6 +11,7 @@ from PartVesselGen.Logic.formats.file_names import file_stem
 from PartVesselGen.Logic.formats.images import write_label_volume
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.scene.scoring import add_score, mask_in
+from PartVesselGen.Logic.vessels import LabelVolume
 from PartVesselGen.Panel import formatting
 from PartVesselGen.Panel.job import Printed
 from PartVesselGen.Panel.patient import PatientSection
@@ -20,7 +21,11 @@ from PartVesselGen.Panel.views import put_away
 from PartVesselGen.Panel.working import Done, Task, WorkingSection
 
 _SIDES = "predicted", "reference"
-_TABLE, _OVERLAY, _ROWS = "Score.table", "Score.overlay", "Score.rows"
+
+# Where the parameter node keeps the last result.
+_TABLE = "Score.table"
+_OVERLAY = "Score.overlay"
+_ROWS = "Score.rows"
 
 
 class ScoreSection(WorkingSection):
@@ -33,50 +38,80 @@ class ScoreSection(WorkingSection):
     def refresh(self) -> None:
         super().refresh()
         self.offer("score", self._obstacle())
-        self.say("reading", "\n".join(filter(None, map(self._reading, _SIDES))))
+        notes = [self._reading_note(side) for side in _SIDES]
+        self.say("reading", "\n".join(note for note in notes if note))
         rows = self.state.get(_ROWS, []) if self.state.node(_TABLE) else []
         self.fill("scores", formatting.SCORE_HEADINGS, rows)
         self.child("scores").setVisible(bool(rows))
 
     def _obstacle(self) -> str:
         for side in _SIDES:
-            if not self.value(side):
+            node = self.value(side)
+            if not node:
                 return f"Choose the {side} vessels."
-            if segment_names(self.value(side)) and not self._segments(self.value(side)):
+            if segment_names(node) and not self._segments(node):
                 return self.patient.obstacle
-        return "Choose two different nodes." if self.value("predicted") is self.value("reference") else ""
+        if self.value("predicted") is self.value("reference"):
+            return "Choose two different nodes."
+        return ""
 
     def _segments(self, node: Any) -> list[str]:
-        return self.patient.segments() if node is self.patient.node else any_vessels(segment_names(node))
+        """Return the IDs of the segments to score: the ticked ones for the patient, and otherwise by their names."""
+        if node is self.patient.node:
+            return self.patient.segments()
+        return any_vessels(segment_names(node))
 
-    def _reading(self, side: str) -> str:
-        names, taken = segment_names(self.value(side)), self._segments(self.value(side))
-        if len(names) < 2 or not taken:
+    def _reading_note(self, side: str) -> str:
+        """Return a note on which of a side's segments are scored, or "" if it does not have several."""
+        node = self.value(side)
+        names = segment_names(node)
+        scored = self._segments(node)
+        if len(names) < 2 or not scored:
             return ""
-        listed = ", ".join(names[key] for key in taken)
+        listed = ", ".join(names[segment_id] for segment_id in scored)
         return f"Read as {side} vessels: {listed}. To change that, choose the node under Patient."
 
     def _task(self, folder: Path) -> Task:
-        nodes, overlay = [self.value(side) for side in _SIDES], folder / "errors.nrrd"
-        names = [node.GetName() or side for node, side in zip(nodes, _SIDES, strict=True)]
-        volumes = [mask_in(node, self._segments(node), False).volume for node in nodes]
-        if (grid := volumes[0] or volumes[1]) is None:
+        predicted = self.value("predicted")
+        reference = self.value("reference")
+        predicted_name = predicted.GetName() or "predicted"
+        reference_name = reference.GetName() or "reference"
+        predicted_mask = self._mask(predicted)
+        reference_mask = self._mask(reference)
+        grid = predicted_mask or reference_mask
+        if grid is None:
             raise InputError("Both are empty, so there is nothing to score. Segment the vessels first.")
-        paths = [folder / side / f"{file_stem(name)}.nrrd" for side, name in zip(_SIDES, names, strict=True)]
-        for volume, path in zip(volumes, paths, strict=True):
-            path.parent.mkdir()
-            write_label_volume(volume or replace(grid, labels=np.zeros(grid.labels.shape, np.uint8)), path)
+        predicted_path = _write_mask(predicted_mask, grid, folder / "predicted", predicted_name)
+        reference_path = _write_mask(reference_mask, grid, folder / "reference", reference_name)
+        overlay_path = folder / "errors.nrrd"
 
         def finish(printed: Printed) -> Done:
-            table, errors = add_score(self.host.scene, names[0], printed, overlay)
-            for node in nodes:
-                put_away(node)
-            if earlier := self.state.node(_OVERLAY):
-                earlier.SetDisplayVisibility(False)
+            table, overlay = add_score(self.host.scene, predicted_name, printed, overlay_path)
+            put_away(predicted)
+            put_away(reference)
+            earlier_overlay = self.state.node(_OVERLAY)
+            if earlier_overlay:
+                earlier_overlay.SetDisplayVisibility(False)
             self.state.set(_ROWS, formatting.score_rows(printed))
             self.state.set_node(_TABLE, table)
-            self.state.set_node(_OVERLAY, errors)
-            told = f"{names[0]} against {names[1]}. Added a table, and an overlay: missed is blue, and extra orange."
-            return Done(f"{told} {printed['cases'][0]['note']}".strip(), [errors])
+            self.state.set_node(_OVERLAY, overlay)
+            status = (
+                f"{predicted_name} against {reference_name}. "
+                f"Added a table, and an overlay: missed is blue, and extra orange. {printed['cases'][0]['note']}"
+            )
+            return Done(status.strip(), [overlay])
 
-        return Task(Score(paths[0], paths[1], overlay=overlay), finish)
+        return Task(Score(predicted_path, reference_path, overlay=overlay_path), finish)
+
+    def _mask(self, node: Any) -> LabelVolume | None:
+        return mask_in(node, self._segments(node), allow_probabilities=False).volume
+
+
+def _write_mask(mask: LabelVolume | None, grid: LabelVolume, folder: Path, name: str) -> Path:
+    """Write a mask into a new folder, and return its path. In place of None, an empty mask on `grid` is written."""
+    if mask is None:
+        mask = replace(grid, labels=np.zeros(grid.labels.shape, np.uint8))
+    folder.mkdir()
+    path = folder / f"{file_stem(name)}.nrrd"
+    write_label_volume(mask, path)
+    return path

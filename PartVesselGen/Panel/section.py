@@ -3,7 +3,7 @@
 import html
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import MISSING
+from dataclasses import MISSING, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,47 +17,73 @@ WIDEST_NAME_PX = 200
 LABEL_WIDTH_PX = 400
 """What is left for a label in a panel of the usual width."""
 
-# The property that holds a widget's value, and the signal that it changed.
-CHECK = "checked", "toggled"
-CHOICE = "currentText", "currentTextChanged"
-NODE = "currentNodeID", "currentNodeIDChanged"
-NUMBER = "value", "valueChanged"
-PATH = "currentPath", "currentPathChanged"
-TEXT = "text", "textChanged"
+MAX_INTEGER = 2**31 - 1
+"""The most that an integer spin box can hold."""
+MAX_DECIMAL = 10_000
+"""No decimal spin box goes above this, whatever its option allows."""
 UNSET = "", "automatic", "any", "other"
-"""What a widget shows for an option that is left out."""
+"""The values that a widget shows for an option that is left out."""
+
+
+@dataclass(frozen=True)
+class WidgetKind:
+    """The names of the Qt property that holds a widget's value, and of the signal that it has changed."""
+
+    property: str
+    signal: str
+
+
+CHECK = WidgetKind("checked", "toggled")
+CHOICE = WidgetKind("currentText", "currentTextChanged")
+NODE = WidgetKind("currentNodeID", "currentNodeIDChanged")
+NUMBER = WidgetKind("value", "valueChanged")
+PATH = WidgetKind("currentPath", "currentPathChanged")
+TEXT = WidgetKind("text", "textChanged")
 
 
 class Section:
+    """The base class of sections. A *bound* widget keeps its value in the parameter node, under `<section>.<widget>`.
+
+    An *obstacle* is a sentence that tells the user why a widget is disabled. It is empty if the widget can be used.
+    """
+
     def __init__(self, name: str, host: Host, state: State) -> None:
-        self.name, self.host, self.state = name, host, state
+        self.name = name
+        self.host = host
+        self.state = state
         self.widget = host.load_ui(str(UI / f"{name}.ui"))
-        self._settings: dict[str, tuple[tuple[str, str], Any]] = {}
+        self._kinds: dict[str, WidgetKind] = {}
+        """The kind of each bound widget, by name."""
+        self._defaults: dict[str, Any] = {}
         self._options: dict[str, tuple[Option, str]] = {}
-        self._tips: dict[str, str] = {}
+        """The option and the name of its widget, by keyword."""
+        self._tooltips: dict[str, str] = {}
+        """The widgets' own tooltips, which an obstacle replaces for a while."""
         self._disabled: set[str] = set()
-        self._rows: dict[str, Sequence[Sequence[str]]] = {}
+        self._table_rows: dict[str, Sequence[Sequence[str]]] = {}
 
     def child(self, name: str) -> Any:
+        """Return the widget of this name, or None."""
         return self.widget.findChild(self.host.qt.QWidget, name)
 
-    def bind(self, name: str, kind: tuple[str, str], choices: Iterable[str] = (), default: Any = None) -> None:
-        """Keep a widget's value in the parameter node. Without a `default`, its present value is that."""
+    def bind(self, name: str, kind: WidgetKind, choices: Iterable[str] = (), default: Any = None) -> None:
+        """Keep a widget's value in the parameter node. Unless `default` is given, the present value is the default."""
         widget = self.child(name)
         for choice in choices:
             widget.addItem(choice)
         if default not in (None, ()):
-            widget.setProperty(kind[0], default)
+            widget.setProperty(kind.property, default)
         if kind is NODE:
             widget.setMRMLScene(self.host.scene)
             widget.nodeAboutToBeRemoved.connect(lambda node, *_: _deselect(widget, node))
-        self._settings[name] = kind, widget.property(kind[0])
+        self._kinds[name] = kind
+        self._defaults[name] = widget.property(kind.property)
 
         def changed(*_: Any) -> None:
             if not self.state.paused:
-                self.choose(name, widget.property(kind[0]))
+                self.choose(name, widget.property(kind.property))
 
-        getattr(widget, kind[1]).connect(changed)
+        getattr(widget, kind.signal).connect(changed)
 
     def bind_options(self, command: type[Options], **widgets: str) -> None:
         """Bind each widget that is named after an option of the command, or that `widgets` names for one.
@@ -66,67 +92,82 @@ class Section:
         """
         for keyword, option in command.options().items():
             name = widgets.get(keyword, keyword)
-            if not name or option.flag == PYTHON_ONLY or (widget := self.child(name)) is None:
+            if not name or option.flag == PYTHON_ONLY:
+                continue
+            widget = self.child(name)
+            if widget is None:
                 continue
             self._options[keyword] = option, name
-            if name in self._settings:
+            if name in self._kinds:
                 continue
-            kind = next(kind for kind in (PATH, CHOICE, NUMBER, CHECK, TEXT) if widget.property(kind[0]) is not None)
+            kind = _kind_of(widget)
             if kind is NUMBER:
-                low, high = option.within or (0, math.inf)
-                low = math.ceil(low) - 1 if option.default is None else low  # One step below the range means "unset".
-                widget.setRange(low, min(high, 2**31 - 1 if option.kind is int else 10_000))
-                widget.setValue(low)
+                _set_range(widget, option)
             widget.setToolTip(option.help)
-            self.bind(name, kind, option.choices, None if option.default is MISSING else option.default)
+            default = None if option.default is MISSING else option.default
+            self.bind(name, kind, option.choices, default)
 
     def options(self, command: type[Options]) -> dict[str, Any]:
-        """The command's keywords from the bound widgets, without those that are disabled or unset."""
-        found = {}
+        """Return the command's keyword arguments from the bound widgets, except those that are disabled or unset."""
+        arguments = {}
         for keyword, (option, name) in self._options.items():
-            value = self.value(name).strip() if self._settings[name][0] is TEXT else self.value(name)
-            is_unset = value < option.within[0] if option.within and not isinstance(value, str) else value in UNSET
-            if keyword in command.options() and name not in self._disabled and not is_unset:
-                found[keyword] = value
-        return found
+            if keyword not in command.options() or name in self._disabled:
+                continue
+            value = self.value(name)
+            if self._kinds[name] is TEXT:
+                value = value.strip()
+            if not _is_unset(value, option):
+                arguments[keyword] = value
+        return arguments
 
     def label_of(self, keyword: str) -> str | None:
-        """What the panel calls an option, for messages."""
-        name = self._options[keyword][1] if keyword in self._options else ""
-        widget = name and (self.child(f"{name}Label") or self.child(name))
-        return f'"{text.rstrip(":")}"' if widget and (text := widget.property("text")) else None
+        """Return an option's label in quotes, for messages, or None if this section has no label for it."""
+        if keyword not in self._options:
+            return None
+        _, name = self._options[keyword]
+        widget = self.child(f"{name}Label") or self.child(name)
+        text = widget.property("text") if widget else None
+        if not text:
+            return None
+        return f'"{text.rstrip(":")}"'
 
     def value(self, name: str) -> Any:
-        kind, default = self._settings[name]
+        """Return a bound widget's value from the parameter node. For a node selector, that is the node or None."""
         key = f"{self.name}.{name}"
-        return self.state.node(key) if kind is NODE else self.state.get(key, default)
+        if self._kinds[name] is NODE:
+            return self.state.node(key)
+        return self.state.get(key, self._defaults[name])
 
     def choose(self, name: str, value: Any) -> None:
         """Set a bound widget's value. A node is given by its ID."""
-        if self._settings[name][0] is NODE:
-            self.state.set_node(f"{self.name}.{name}", self.host.scene.GetNodeByID(value) if value else None)
+        key = f"{self.name}.{name}"
+        if self._kinds[name] is NODE:
+            self.state.set_node(key, self.host.scene.GetNodeByID(value) if value else None)
         else:
-            self.state.set(f"{self.name}.{name}", value)
+            self.state.set(key, value)
 
     def refresh(self) -> None:
-        """Show the state. Sections extend this."""
-        for name, (kind, _) in self._settings.items():
+        """Update the widgets from the parameter node. Subclasses extend this."""
+        for name, kind in self._kinds.items():
             value = self.value(name)
             if kind is NODE:
                 value = value.GetID() if value else ""
-            if self.child(name).property(kind[0]) != value:
-                self.child(name).setProperty(kind[0], value)
+            if self.child(name).property(kind.property) != value:
+                self.child(name).setProperty(kind.property, value)
 
     def scene_closing(self) -> None:
-        """Stop what would add to the scene."""
+        """Stop any work that would add to the scene, which is about to close. Subclasses override this."""
 
     def close(self) -> None:
         self.scene_closing()
 
     def allow(self, button: str, obstacle: str) -> None:
         """Enable a button or, if there is an obstacle, name that in its tooltip."""
-        tip = self._tips.setdefault(button, self.child(button).property("toolTip"))
-        (self._disabled.add if obstacle else self._disabled.discard)(button)
+        tip = self._tooltips.setdefault(button, self.child(button).property("toolTip"))
+        if obstacle:
+            self._disabled.add(button)
+        else:
+            self._disabled.discard(button)
         self.child(button).setEnabled(not obstacle)
         self.child(button).setToolTip(f"<p>{html.escape(obstacle or tip)}</p>")
 
@@ -141,9 +182,10 @@ class Section:
 
     def fill(self, name: str, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
         """Fill a table. If the rows have not changed, it keeps its selection."""
-        if self._rows.get(name) == rows:
+        if self._table_rows.get(name) == rows:
             return
-        self._rows[name], table = rows, self.child(name)
+        self._table_rows[name] = rows
+        table = self.child(name)
         table.setRowCount(0)
         table.setColumnCount(len(headings))
         table.setHorizontalHeaderLabels(list(headings))
@@ -157,10 +199,33 @@ class Section:
         table.setColumnWidth(0, min(table.columnWidth(0), WIDEST_NAME_PX))
 
     def selected(self, table: str) -> list[int]:
+        """Return the indices of a table's selected rows, in order."""
         return sorted({item.row() for item in self.child(table).selectedItems()})
 
 
+def _kind_of(widget: Any) -> WidgetKind:
+    """Return the first kind whose property the widget has. TEXT is last, as check boxes and spin boxes have one too."""
+    return next(kind for kind in (PATH, CHOICE, NUMBER, CHECK, TEXT) if widget.property(kind.property) is not None)
+
+
+def _set_range(spin_box: Any, option: Option) -> None:
+    """Give a spin box its option's range, and set it to the lowest value."""
+    low, high = option.within or (0, math.inf)
+    if option.default is None:
+        low = math.ceil(low) - 1  # One step below the range means "unset".
+    widget_limit = MAX_INTEGER if option.kind is int else MAX_DECIMAL
+    spin_box.setRange(low, min(high, widget_limit))
+    spin_box.setValue(low)
+
+
+def _is_unset(value: Any, option: Option) -> bool:
+    """Return whether a widget's value means that its option is left out."""
+    if option.within and not isinstance(value, str):
+        return bool(value < option.within[0])
+    return value in UNSET
+
+
 def _deselect(selector: Any, node: Any) -> None:
-    """Left alone, a selector whose node is removed would move on to a neighbour, such as another patient."""
+    """Clear a selector whose node is being removed. It would otherwise move to a neighbour, such as another patient."""
     if selector.property("currentNodeID") == node.GetID():
         selector.setCurrentNodeID("")

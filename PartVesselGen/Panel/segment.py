@@ -28,29 +28,39 @@ class SegmentSection(WorkingSection):
     def _obstacle(self) -> str:
         if not self.value("scan"):
             return "Choose the scan."
-        return "" if self.value("model") and Path(self.value("model")).is_dir() else "Choose the model's folder."
+        if not self.value("model") or not Path(self.value("model")).is_dir():
+            return "Choose the model's folder."
+        return ""
 
     def _task(self, folder: Path) -> Task:
-        source, before = self.value("scan"), self.patient.node
-        name, scan = source.GetName() or "scan", scan_in(source)
-        path, simulated = folder / f"{file_stem(name)}.nrrd", is_simulated(scan)
+        scan_node = self.value("scan")
+        patient_at_start = self.patient.node
+        name = scan_node.GetName() or "scan"
+        scan = scan_in(scan_node)
+        path = folder / f"{file_stem(name)}.nrrd"
         write_image(scan, path)
-        origin, spacing, direction = scan.GetOrigin(), scan.GetSpacing(), scan.GetDirection()
+        # `finish` keeps only these, and not the scan's voxels.
+        simulated = is_simulated(scan)
+        origin = scan.GetOrigin()
+        spacing = scan.GetSpacing()
+        direction = scan.GetDirection()
 
         def finish(printed: Printed) -> Done:
             (row,) = printed["cases"]
-            caveat = " The model learned from simulated scans alone, so check its result." * row["model_simulated"]
+            caveat = ""
+            if row["model_simulated"]:
+                caveat = " The model learned from simulated scans alone, so check its result."
             if not row["vessel_voxels"]:
                 return Done(f"No vessel was found, so nothing was added. Check that the model suits this scan.{caveat}")
             labels = read_mask(Path(printed["files"][0]))
-            # NIfTI rounds a grid.
+            # Restore the scan's exact geometry, which NIfTI rounds.
             labels.SetOrigin(origin)
             labels.SetSpacing(spacing)
             labels.SetDirection(direction)
             node = add_result(self.host.scene, name, labels, simulated, row["labels"], row["model_simulated"])
-            if self.patient.node is not before:
+            if self.patient.node is not patient_at_start:
                 return Done(f"Added {node.GetName()}. Choose it under Patient to work on it.{caveat}")
-            self.patient.take(node, any_vessels(segment_names(node)), source)
+            self.patient.take(node, any_vessels(segment_names(node)), scan_node)
             return Done(f"The segmentation is now the patient.{caveat}", [node])
 
         return Task(Segment(path, out=folder / "out", **self.options(Segment)), finish)

@@ -3,30 +3,43 @@
 import re
 from typing import Any
 
-_ARTERY = re.compile(
+_CORONARY_ARTERY = re.compile(
     r"\b(coronar\w*|lm|lmca|left main|[pmd]?(lad|[lr]?cx|[lr]ca)|ri|ramus|d\d|om\d?|[lr]?pda|[lr]?pl[bv]"
     r"|diagonal|septal|circumflex|(obtuse|acute) marginal|(anterior|posterior) descending)\d*\b"
 )
 _VESSEL = re.compile(r"vessel|arter|vein|capillar|lumen", re.IGNORECASE)
-_OTHER = re.compile(r"vein|venous|sinus|cusp|leaflet|plaque|calci|stent|wall|fat|territor|myocard|\blv\b|heart|aort")
+_NOT_AN_ARTERY = re.compile(
+    r"vein|venous|sinus|cusp|leaflet|plaque|calci|stent|wall|fat|territor|myocard|\blv\b|heart|aort"
+)
+"""Words that rule out a name that mentions a coronary artery, such as "coronary sinus" or "LAD plaque"."""
+_WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z]{2})(?=[A-Z])")
+"""Punctuation, or the start of a word in camelCase."""
 
 
 def segment_names(node: Any) -> dict[str, str]:
-    """By ID. Only a segmentation has any."""
+    """Return the names of a segmentation's segments by ID. Any other node, or None, has none."""
     if not node or not node.IsA("vtkMRMLSegmentationNode"):
         return {}
-    segments = node.GetSegmentation()
-    return {key: segments.GetSegment(key).GetName() or key for key in segments.GetSegmentIDs()}
+    segmentation = node.GetSegmentation()
+    return {key: segmentation.GetSegment(key).GetName() or key for key in segmentation.GetSegmentIDs()}
 
 
 def any_vessels(names: dict[str, str]) -> list[str]:
-    """Where some must be taken: the coronary arteries, or else what is called a vessel, or else all."""
-    return likely_vessels(names) or [key for key, name in names.items() if _VESSEL.search(name)] or list(names)
+    """Return the IDs of the `likely_vessels`, or else of the segments that are named as any vessel, or else of all."""
+    coronary = likely_vessels(names)
+    if coronary:
+        return coronary
+    vessels = [key for key, name in names.items() if _VESSEL.search(name)]
+    return vessels or list(names)
 
 
 def likely_vessels(names: dict[str, str]) -> list[str]:
-    """From names by ID, the IDs of the only segment or of those that are named as coronary arteries."""
+    """Given names by ID, return the ID of the only segment, or the IDs of those named as coronary arteries."""
     if len(names) == 1:
         return list(names)
-    plain = {key: re.sub(r"[\W_]+|(?<=[a-z]{2})(?=[A-Z])", " ", name).lower() for key, name in names.items()}
-    return [key for key, name in plain.items() if _ARTERY.search(name) and not _OTHER.search(name)]
+    return [key for key, name in names.items() if _is_coronary_artery(name)]
+
+
+def _is_coronary_artery(name: str) -> bool:
+    words = _WORD_BREAK.sub(" ", name).lower()
+    return bool(_CORONARY_ARTERY.search(words)) and not _NOT_AN_ARTERY.search(words)

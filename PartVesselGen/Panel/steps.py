@@ -1,4 +1,4 @@
-"""Work on the scene that would hold Slicer's window if it were done at once."""
+"""Spreads work on the scene over several turns of the event loop, so that Slicer's window does not freeze."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,21 +13,25 @@ class Steps:
         self, qt: Any, steps: Sequence[Callable[[], None]], progress: Progress, ended: Callable[[bool], None]
     ) -> None:
         """`ended` is told whether all steps were done."""
-        self._steps, self._progress, self._ended, self._done = steps, progress, ended, 0
+        self._steps = steps
+        self._progress = progress
+        self._ended = ended
+        self._done_count = 0
         self._is_over = False
         self._timer = qt.QTimer()
         self._timer.timeout.connect(self._step)
         self._timer.start(0)
 
     def cancel(self) -> None:
+        """Stop running steps, and call `ended` if that has not been done."""
         if not self._is_over:
             self._is_over = True
             self._timer.stop()
-            self._ended(self._done == len(self._steps))
+            self._ended(self._done_count == len(self._steps))
 
     def _step(self) -> None:
-        self._progress("Adding to the scene", self._done, len(self._steps))
-        self._steps[self._done]()
-        self._done += 1
-        if self._done == len(self._steps):
+        self._progress("Adding to the scene", self._done_count, len(self._steps))
+        self._steps[self._done_count]()
+        self._done_count += 1
+        if self._done_count == len(self._steps):
             self.cancel()

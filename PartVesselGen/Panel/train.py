@@ -42,6 +42,7 @@ class TrainSection(WorkingSection):
 
 def _finish(printed: Printed) -> Done:
     lines = [f"Wrote {printed['files'][0]}. Choose it as the model file in Generate or Compare."]
-    if failed := printed["failed"]:
-        lines.append(f"Files left out: {len(failed)}. The first: {next(iter(failed.values()))}")
+    failures = list(printed["failed"].values())
+    if failures:
+        lines.append(f"Files left out: {len(failures)}. The first: {failures[0]}")
     return Done("\n".join(lines))

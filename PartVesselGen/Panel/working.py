@@ -49,12 +49,15 @@ class WorkingSection(Section):
         super().__init__(name, patient.host, patient.state)
         self.patient = patient
         self.job: Job | Steps | None = None
+        self._last_job: Job | Steps | None = None
         self._controls = self.host.load_ui(str(UI / "Job.ui"))
         self.child("job").layout().addWidget(self._controls)
         self.child("cancel").clicked.connect(self.cancel)
         self.say("status", "")
 
     def on_click(self, button: str, action: Callable[[], None]) -> None:
+        """Make a button call `action`, with any error shown in the status line."""
+
         def clicked(*_: Any) -> None:
             with self.reporting():
                 action()
@@ -68,6 +71,7 @@ class WorkingSection(Section):
 
     @property
     def busy(self) -> str:
+        """The obstacle to starting a job while another one runs, or "" if none does."""
         return "Wait for the job to end, or cancel it." if self.job else ""
 
     def refresh(self) -> None:
@@ -76,13 +80,7 @@ class WorkingSection(Section):
 
     def run(self, command: type[Command[Any]], prepare: Callable[[Path], Task]) -> None:
         """Install what the command needs and start it. `prepare` gets a temporary folder for the job's files."""
-        self.widget.setEnabled(False)  # An install lets clicks through.
-        try:
-            self.host.ensure_packages(command.name)
-        except Exception as error:
-            raise InputError(f"Nothing was done, as Python packages are missing. {error}.") from error
-        finally:
-            self.widget.setEnabled(True)
+        self._ensure_packages(command)
         temporary = tempfile.TemporaryDirectory(prefix="PartVesselGen-", ignore_cleanup_errors=True)
         folder = Path(temporary.name)
         try:
@@ -95,28 +93,47 @@ class WorkingSection(Section):
             self.choose("overwrite", False)  # A tick holds for one job, and is not saved with the scene.
 
         def ended(outcome: Printed | str) -> None:
-            # The job is still inside its own signal, so it must outlive this call.
-            self._ended, self.job = self.job, None
+            self._release_job()
             with ExitStack() as cleanup, self.reporting():
                 cleanup.enter_context(temporary)
                 if isinstance(outcome, str):
-                    self._tell(outcome.replace(f"{folder}{os.sep}", ""))
+                    self._show_status(outcome.replace(f"{folder}{os.sep}", ""))
                 else:
-                    with all_or_nothing(self.host.scene):
-                        done = task.finish(outcome)
-                    self._tell(done.status)
-                    for node in done.shown:
-                        self.host.show(node)
-                    if done.later:
-                        self._add_later(done, cleanup.pop_all())
+                    self._add_results(task, outcome, cleanup)
             self.state.announce()
 
-        self.job = Job(self.patient.children, self._advance, ended)
-        self._advance("Starting", 0, 0)
+        self.job = Job(self.patient.processes, self._show_progress, ended)
+        self._show_progress("Starting", 0, 0)
         self.state.announce()
         self.job.start(task.command.as_arguments(), folder)
 
+    def _ensure_packages(self, command: type[Command[Any]]) -> None:
+        self.widget.setEnabled(False)  # Clicks are still delivered during an install.
+        try:
+            self.host.ensure_packages(command.name)
+        except Exception as error:
+            raise InputError(f"Nothing was done, as Python packages are missing. {error}.") from error
+        finally:
+            self.widget.setEnabled(True)
+
+    def _release_job(self) -> None:
+        """Mark the job as over, but keep a reference to it, as it is still inside its own Qt signal."""
+        self._last_job = self.job
+        self.job = None
+
+    def _add_results(self, task: Task, printed: Printed, cleanup: ExitStack) -> None:
+        """Add a finished task's results to the scene and show them. Any later steps take over `cleanup`."""
+        with all_or_nothing(self.host.scene):
+            done = task.finish(printed)
+        self._show_status(done.status)
+        for node in done.shown:
+            self.host.show(node)
+        if done.later:
+            self._add_later(done, cleanup.pop_all())
+
     def _add_later(self, done: Done, cleanup: ExitStack) -> None:
+        """Run the remaining additions as a job of their own, which stops at the first error, and then clean up."""
+
         def add(step: Callable[[], Any]) -> None:
             with self.reporting():
                 try:
@@ -125,15 +142,17 @@ class WorkingSection(Section):
                     self.cancel()
                     raise
 
-        def ended(is_whole: bool) -> None:
-            self._ended, self.job = self.job, None
+        def ended(is_complete: bool) -> None:
+            self._release_job()
             cleanup.close()
-            self._tell(done.status if is_whole else "Cancelled. What was added stays in the scene.")
+            self._show_status(done.status if is_complete else "Cancelled. What was added stays in the scene.")
             self.state.announce()
 
-        self.job = Steps(self.host.qt, [partial(add, step) for step in done.later], self._advance, ended)
+        steps = [partial(add, step) for step in done.later]
+        self.job = Steps(self.host.qt, steps, self._show_progress, ended)
 
     def point_out(self, case: Any, tree: str, branch: int) -> None:
+        """Highlight a branch of a case node, and move the slice views to its midpoint."""
         with self.reporting():
             self.host.look_at(show_branch(case, tree, branch).tolist())
 
@@ -154,16 +173,16 @@ class WorkingSection(Section):
         try:
             yield
         except (InputError, OSError) as error:
-            self._tell(str(error))
+            self._show_status(str(error))
         except Exception as error:
             log.exception("%s failed.", self.name)
             self.say("status", f"The panel met a fault: {error!r}\nThe application log has the details.")
 
-    def _tell(self, message: str) -> None:
+    def _show_status(self, message: str) -> None:
         """Show a message, with the panel's labels in place of the keywords of options."""
         self.say("status", respell(message, lambda keyword: self.label_of(keyword) or self.patient.label_of(keyword)))
 
-    def _advance(self, label: str, done: float, total: float) -> None:
+    def _show_progress(self, label: str, done: float, total: float) -> None:
         self.say("status", f"{label}...")
-        self.child("progress").setRange(0, 100 if done and total else 0)  # With no range, the bar only moves.
+        self.child("progress").setRange(0, 100 if done and total else 0)  # An empty range shows a busy indicator.
         self.child("progress").setValue(round(100 * done / total) if total else 0)
