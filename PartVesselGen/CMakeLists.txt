@@ -20,14 +20,19 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/commands/train.py
   Logic/commands/train_segmenter.py
   Logic/comparison/__init__.py
+  Logic/comparison/building.py
   Logic/comparison/colouring.py
   Logic/comparison/depth.py
+  Logic/comparison/generated_anatomy.py
+  Logic/comparison/graded_case.py
   Logic/comparison/matching.py
   Logic/comparison/measures.py
   Logic/comparison/pairing.py
   Logic/comparison/percentiles.py
+  Logic/comparison/records.py
   Logic/comparison/reference_cohort.py
   Logic/comparison/reformats.py
+  Logic/comparison/report_json.py
   Logic/comparison/result.py
   Logic/comparison/wording.py
   Logic/conditioning/__init__.py
@@ -38,15 +43,17 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/conditioning/sampling.py
   Logic/coronary/__init__.py
   Logic/coronary/arteries.py
-  Logic/coronary/findings.py
+  Logic/coronary/bridges.py
   Logic/coronary/heart_shape.py
   Logic/coronary/joining.py
   Logic/coronary/naming.py
   Logic/coronary/ostia.py
+  Logic/coronary/ostium_candidates.py
   Logic/coronary/pose.py
   Logic/coronary/segments.py
   Logic/coronary/side_branches.py
   Logic/coronary/simulated_lumen.py
+  Logic/coronary/simulated_trees.py
   Logic/coronary/simulator.py
   Logic/coronary/tracer.py
   Logic/editing/__init__.py
@@ -66,11 +73,17 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/evaluation/scores.py
   Logic/extraction/__init__.py
   Logic/extraction/aorta.py
+  Logic/extraction/assembly.py
   Logic/extraction/blockwise.py
+  Logic/extraction/coverage.py
   Logic/extraction/cross_sections.py
   Logic/extraction/empty_slices.py
+  Logic/extraction/extensions.py
+  Logic/extraction/false_branches.py
   Logic/extraction/flat_lumens.py
+  Logic/extraction/further_inlets.py
   Logic/extraction/gaps.py
+  Logic/extraction/holes.py
   Logic/extraction/image_border.py
   Logic/extraction/inlets.py
   Logic/extraction/labelling.py
@@ -79,6 +92,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/extraction/planar_sections.py
   Logic/extraction/plausibility.py
   Logic/extraction/refine.py
+  Logic/extraction/stitching.py
   Logic/extraction/teasar.py
   Logic/extraction/territories.py
   Logic/extraction/thin_vessels.py
@@ -89,9 +103,24 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/extraction/voxel_graph.py
   Logic/extraction/voxelize.py
   Logic/extraction/winding.py
+  Logic/extraction/working_frame.py
+  Logic/findings/__init__.py
+  Logic/findings/anatomies.py
+  Logic/findings/anatomy.py
+  Logic/findings/aneurysms.py
+  Logic/findings/coronary_anatomy.py
+  Logic/findings/generic_anatomy.py
+  Logic/findings/graded_vessel.py
+  Logic/findings/grading.py
+  Logic/findings/reading.py
+  Logic/findings/reasons.py
+  Logic/findings/records.py
+  Logic/findings/rows.py
+  Logic/findings/summaries.py
+  Logic/findings/wording.py
   Logic/flow/__init__.py
   Logic/flow/boundary_conditions.py
-  Logic/flow/flow_rows.py
+  Logic/flow/figures.py
   Logic/flow/flow_split.py
   Logic/flow/haemodynamics.py
   Logic/flow/losses.py
@@ -99,9 +128,13 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/flow/network.py
   Logic/flow/openfoam.py
   Logic/flow/openfoam_patches.py
+  Logic/flow/records.py
+  Logic/flow/rows.py
   Logic/flow/solver.py
   Logic/flow/stents.py
+  Logic/flow/study.py
   Logic/flow/svzerod.py
+  Logic/flow/wording.py
   Logic/formats/__init__.py
   Logic/formats/atomic.py
   Logic/formats/blocks.py
@@ -133,6 +166,8 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/formats/surface_repair.py
   Logic/formats/swc.py
   Logic/formats/tables.py
+  Logic/formats/tiff_stack.py
+  Logic/formats/truncation.py
   Logic/formats/volume_file.py
   Logic/formats/volumes.py
   Logic/formats/vtk_images.py
@@ -182,17 +217,15 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/generator/training_loop.py
   Logic/generator/variants.py
   Logic/measures/__init__.py
-  Logic/measures/aneurysms.py
   Logic/measures/bulges.py
   Logic/measures/cohort_quantiles.py
-  Logic/measures/grading.py
+  Logic/measures/lumen_profile.py
   Logic/measures/morphometry.py
   Logic/measures/paths.py
   Logic/measures/reference_diameter.py
-  Logic/measures/stenosis.py
   Logic/measures/straightening.py
   Logic/measures/stretches.py
-  Logic/measures/vessel_rows.py
+  Logic/measures/tree_paths.py
   Logic/pipeline/__init__.py
   Logic/pipeline/comparison_files.py
   Logic/pipeline/discovery.py
@@ -212,23 +245,27 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/pipeline/writing.py
   Logic/plotting/__init__.py
   Logic/plotting/evaluation_report.py
-  Logic/plotting/findings.py
   Logic/plotting/losses.py
   Logic/plotting/pages.py
   Logic/plotting/render.py
   Logic/plotting/reports.py
+  Logic/plotting/scan_figures.py
+  Logic/plotting/tree_figures.py
+  Logic/plotting/vessel_curves.py
   Logic/runtime/__init__.py
   Logic/runtime/block_cache.py
   Logic/runtime/dask_cluster.py
   Logic/runtime/devices.py
   Logic/runtime/errors.py
   Logic/runtime/executor.py
+  Logic/runtime/memo.py
   Logic/runtime/options.py
   Logic/runtime/progress.py
   Logic/runtime/subprocess_worker.py
   Logic/scene/__init__.py
   Logic/scene/builders.py
   Logic/scene/case_nodes.py
+  Logic/scene/charts.py
   Logic/scene/comparison.py
   Logic/scene/inputs.py
   Logic/scene/reformats.py
@@ -261,6 +298,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/surfaces/checks.py
   Logic/surfaces/display.py
   Logic/surfaces/distance_field.py
+  Logic/surfaces/lumen_cones.py
   Logic/surfaces/lumen_field.py
   Logic/surfaces/phantom.py
   Logic/surfaces/raster.py

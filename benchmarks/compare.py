@@ -89,7 +89,7 @@ def _percentiles(cases: dict[Path, api.Case], folder: Path) -> list[dict[str, An
                 ("the model's", patient_percentiles(case, simulated, True)),
                 ("the other 29", patient_percentiles(case, others, False)),
             ):
-                found.setdefault((cohort, cut), []).extend(r["percentile"] for r in rows if r["percentile"] is not None)
+                found.setdefault((cohort, cut), []).extend(r.percentile for r in rows if r.percentile is not None)
     return [
         {
             "cohort": cohort,

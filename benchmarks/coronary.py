@@ -100,8 +100,8 @@ def _percentiles(cases: Sequence[api.Case]) -> dict[str, float]:
     reference, found = api.Model("coronary").card["reference"], defaultdict(list)
     for case in (case for case in cases if case.name.startswith("Normal")):
         for row in patient_percentiles(case, reference, True):
-            if row["percentile"] is not None and row["measure"].endswith("diameter"):
-                found[row["measure"].split()[0]].append(row["percentile"])
+            if row.percentile is not None and row.measure.endswith("diameter"):
+                found[row.measure.split()[0]].append(row.percentile)
     found["the three arteries"] = [x for name in ("LAD", "LCx", "RCA") for x in found[name]]
     return {name: float(np.median(values)) for name, values in found.items()}
 

@@ -13,7 +13,7 @@ import svzerod
 from benchmarks.common import DATA, coronary_masks, show, timed
 from benchmarks.flow_shapes import known_networks, worst_error
 from PartVesselGen.Logic import api
-from PartVesselGen.Logic.coronary.findings import Findings
+from PartVesselGen.Logic.findings.reading import read_findings
 from PartVesselGen.Logic.flow.haemodynamics import Haemodynamics
 from PartVesselGen.Logic.flow.solver import solve
 from PartVesselGen.Logic.flow.svzerod import DYN_CM2_PER_MMHG, svzerod_model
@@ -69,8 +69,7 @@ def _summary(name: str, values: Any) -> dict[str, Any]:
 
 
 def _beside_svzerod(case: api.Case) -> dict[str, float]:
-    findings = Findings(case)
-    _, grading = timed(getattr, findings, "graded")
+    findings, grading = timed(read_findings, case)
     flow, building = timed(Haemodynamics, findings)
     ours, solving = timed(solve, flow.network, flow.boundary)
     peer_seconds, errors = 0.0, []

@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.common import DATA, show
 from PartVesselGen.Logic import api
-from PartVesselGen.Logic.measures.stenosis import MAIN_PATH, vessel_profile
+from PartVesselGen.Logic.findings.reading import read_findings
 
 MAIN_ARTERIES = {"LM", "LAD", "LCx", "RCA"}
 
@@ -45,19 +45,20 @@ def run() -> None:
 
 
 def _worst(case: api.Case) -> float:
-    return float(max(row.get("stenosis_percent", 0) for row in api.measure(case).vessels))
+    return float(max(row["stenosis_percent"] or 0 for row in api.measure(case).vessels))
 
 
 def _aneurysm(case: api.Case) -> dict[str, Any]:
     """Whether the main path has an aneurysm, and the worst narrowing within one diameter of its ends."""
-    result, profile = api.measure(case), vessel_profile(case.trees[0], MAIN_PATH)
-    widest = next(
-        (row for row in result.aneurysms if row["diameter_mm"] == result.vessels[0]["aneurysm_diameter_mm"]), None
-    )
+    findings = read_findings(case)
+    main_path = findings.main_vessels[0]
+    profile = main_path.profile
+    diameter_mm = findings.vessels[main_path.id].aneurysm_diameter_mm
+    widest = next((aneurysm for aneurysm in findings.aneurysms if aneurysm.diameter_mm == diameter_mm), None)
     if not widest:
         return {"with an aneurysm": 0}
-    start, stop = next(bulge for bulge in profile.bulges_mm if bulge[0] <= widest["at_mm"] <= bulge[1])
-    reach = widest["reference_diameter_mm"]
+    start, stop = next(bulge for bulge in profile.bulges_mm if bulge[0] <= widest.at_mm <= bulge[1])
+    reach = widest.reference_diameter_mm
     near = profile.measurable & (profile.distances_mm > start - reach) & (profile.distances_mm < stop + reach)
     narrowing = 100 * np.max(1 - (profile.diameters_mm / profile.reference_mm)[near])
     return {"with an aneurysm": 1, "worst neck, %": float(narrowing)}

@@ -18,8 +18,8 @@ from vtkmodules.vtkIOGeometry import vtkOpenFOAMReader
 from benchmarks.common import show, timed
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.comparison.depth import within_reach
-from PartVesselGen.Logic.coronary.findings import Findings
-from PartVesselGen.Logic.flow.flow_rows import BEYOND_MM
+from PartVesselGen.Logic.findings.reading import read_findings
+from PartVesselGen.Logic.flow.figures import BEYOND_LESION_MM
 from PartVesselGen.Logic.flow.haemodynamics import Haemodynamics
 from PartVesselGen.Logic.flow.openfoam_patches import KINEMATIC_PER_MMHG
 from PartVesselGen.Logic.formats.frames import LPS_RAS
@@ -43,28 +43,25 @@ def run() -> None:
         return
     rows = [compared(number) for number in range(len(STENOSES))]
     mean = np.mean([abs(row["difference"]) for row in rows])
-    show(f"FFR {BEYOND_MM:g} mm beyond a stenosis; the mean absolute difference is {mean:.3f}", rows)
+    show(f"FFR {BEYOND_LESION_MM:g} mm beyond a stenosis; the mean absolute difference is {mean:.3f}", rows)
 
 
 def compared(number: int, grids: tuple[int, ...] = GRIDS) -> dict[str, Any]:
     heart = api.add_lesion(api.simulate(1, seed=number, dominance="right")[0], "stenosis", STENOSES[number])
     case = replace(heart, trees=(within_reach(heart[heart.lesions[0].tree], REACH_MM),))
-    flow, name = Haemodynamics(Findings(case)), heart.lesions[0].vessel
-    vessel = next(each for each in flow.vessels if each.name == name)
+    flow, name = Haemodynamics(read_findings(case)), heart.lesions[0].vessel
+    vessel = next(each for each in flow.vessels.values() if each.id.name == name)
     place = min(
-        np.searchsorted(vessel.distances_mm, vessel.distances_mm[vessel.lesions[0].last] + BEYOND_MM),
-        flow.last_point(vessel) - 8,
+        np.searchsorted(vessel.distances_mm, vessel.distances_mm[vessel.lesions[0].last] + BEYOND_LESION_MM),
+        flow.findings.anatomy.reading_point(vessel) - 8,
     )
-    row = {"stenosis": STENOSES[number], "model": flow.pressures_along(vessel)[0, place] / flow.aortic_mmhg}
+    row = {"stenosis": STENOSES[number], "model": flow.as_ffr(flow.pressures_along(vessel))[0, place]}
     for cells in grids:
         with tempfile.TemporaryDirectory() as scratch:
             api.write_case(case, Path(scratch, "case.openfoam"), cells_across=cells)
             folder = Path(scratch, "case.openfoam", case.trees[0].name)
             _, seconds = timed(subprocess.run, folder / "Allrun", check=True, stdout=subprocess.DEVNULL)
-            ffrs = (
-                pressures_near(folder, vessel.path.profile.points_mm[place], vessel.reference_mm[place] / 2)
-                / flow.aortic_mmhg
-            )
+            ffrs = flow.as_ffr(pressures_near(folder, vessel.profile.points_mm[place], vessel.reference_mm[place] / 2))
             count = re.findall(r"cells:(\d+)", (folder / "log.snappyHexMesh").read_text())[-1]
         row |= {
             f"OpenFOAM, {cells}": ffrs.mean(),

@@ -14,12 +14,13 @@ from scipy.spatial import KDTree
 from benchmarks.common import DATA, coronary_masks, held_out_masks, read_mask, show
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.comparison.reformats import HALF_PIXELS
-from PartVesselGen.Logic.coronary.arteries import COMPLETE, MAIN_ARTERIES
-from PartVesselGen.Logic.coronary.findings import Findings
+from PartVesselGen.Logic.coronary.arteries import MAIN_ARTERIES
 from PartVesselGen.Logic.coronary.naming import with_vessel_names
 from PartVesselGen.Logic.extraction.pipeline import extract_case
+from PartVesselGen.Logic.findings.graded_vessel import GradedVessel
+from PartVesselGen.Logic.findings.reading import Findings, read_findings
+from PartVesselGen.Logic.findings.records import VesselFinding, VesselState
 from PartVesselGen.Logic.formats.labels import SCHEMES
-from PartVesselGen.Logic.measures.grading import GradedVessel
 from PartVesselGen.Logic.vessels import XYZ, Floats, Ints, LabelVolume, curves
 
 CARVED_SEGMENTS = 1, 2, 6, 7, 11
@@ -61,7 +62,7 @@ def _reformat_offsets() -> Iterator[float]:
             api.synthesize(case=heart, seed=seed, out=folder)
             scan = Path(folder, "imagesTr", "0000_0000.nii.gz")
             result = api.compare(Path(folder, "labelsTr"), "none", scan=scan, anatomy="coronary")
-        for vessel, reformat in list(zip(result.findings.main_vessels, result.reformats, strict=False))[1:]:
+        for vessel, reformat in list(zip(result.main_vessels, result.reformats, strict=False))[1:]:
             core, distances = np.s_[HALF_PIXELS - 2 : HALF_PIXELS + 3], reformat.distances_mm
             proximal = (distances > 5) & (distances < 32)
             darkest = distances[proximal][reformat.scan.labels[proximal, core, core].mean(axis=(1, 2)).argmin()]
@@ -71,7 +72,7 @@ def _reformat_offsets() -> Iterator[float]:
 
 def read(volume: LabelVolume) -> Findings:
     binary = replace(volume, labels=np.minimum(volume.labels, 1))
-    return Findings(with_vessel_names(extract_case(binary, coronary=True)))
+    return read_findings(with_vessel_names(extract_case(binary, coronary=True)))
 
 
 def _labels_at(volume: LabelVolume, points_mm: Floats) -> Ints:
@@ -83,10 +84,14 @@ def _lesions(paths: Sequence[Path], found: dict[Path, Findings]) -> dict[str, An
     row: dict[str, Any] = {}
     for group in ("Normal", "Diseased"):
         own = [found[path] for path in paths if path.name.startswith(group)]
-        severe = sum(any((lesion["stenosis_percent"] or 0) >= 50 for lesion in each.lesions) for each in own)
-        burden = np.median([sum(v.get("proximal_narrowed_mm", 0) for v in each.vessels) for each in own])
+        severe = sum(any((lesion.stenosis_percent or 0) >= 50 for lesion in each.lesions) for each in own)
+        burden = np.median([sum(v.proximal_narrowed_mm or 0 for v in each.vessels.values()) for each in own])
         row |= {group: f"{severe} of {len(own)}", f"{group} burden, median mm": burden}
-    return row | Counter(v["state"] for path in paths for v in found[path].vessels if v["vessel"] in MAIN_ARTERIES)
+    return row | Counter(str(artery.state) for path in paths for artery in _main_arteries(found[path]))
+
+
+def _main_arteries(findings: Findings) -> list[VesselFinding]:
+    return [finding for vessel, finding in findings.vessels.items() if vessel.name in MAIN_ARTERIES]
 
 
 def carved_errors(path: Path, before: Findings) -> Iterator[float]:
@@ -97,7 +102,7 @@ def carved_errors(path: Path, before: Findings) -> Iterator[float]:
     to_any = KDTree(rows[:, XYZ]).query(points)[0]
     for _ in range(ROUNDS):
         labels, truths = volume.labels.copy(), []
-        for vessel in (each for each in before.main_vessels if each.name != "LM"):
+        for vessel in (each for each in before.main_vessels if each.id.name != "LM"):
             if not (sites := list(_sites(vessel, volume))):
                 continue
             (at, healthy), severity, length = sites[random.integers(len(sites))], *random.uniform([50, 6], [80, 14])
@@ -108,15 +113,15 @@ def carved_errors(path: Path, before: Findings) -> Iterator[float]:
             radii = healthy / 2 * (1.2 * (1 - depth) + depth * (1 - severity / 100))
             labels[tuple(indices[(depth > 1e-6) & (distances > radii) & (distances < to_any + 0.3)].T)] = 0
             truths.append((axis[100], severity))
-        lesions = [row for row in read(replace(volume, labels=labels)).lesions if row["assessable"]]
+        lesions = [row for row in read(replace(volume, labels=labels)).lesions if row.assessable]
         for centre, severity in truths:
-            near = (row for row in lesions if curves.norm(centre - [row["r_mm"], row["a_mm"], row["s_mm"]]) < 5)
-            yield max((row["stenosis_percent"] for row in near), default=np.nan) - severity
+            near = (row for row in lesions if curves.norm(centre - [row.r_mm, row.a_mm, row.s_mm]) < 5)
+            yield max((row.stenosis_percent or 0 for row in near), default=np.nan) - severity
 
 
 def _sites(vessel: GradedVessel, volume: LabelVolume) -> Iterator[tuple[float, float]]:
     """Distances along an artery at which to carve, each with the mask's median diameter around it."""
-    profile, distances = vessel.path.profile, vessel.distances_mm
+    profile, distances = vessel.profile, vessel.distances_mm
     places = np.arange(CLEAR_BEFORE_MM, vessel.path.stop_mm - vessel.path.start_mm - CLEAR_AFTER_MM)
     segments = _labels_at(volume, profile.points_mm[np.searchsorted(distances, places)])
     for at in places[np.isin(segments, CARVED_SEGMENTS)]:
@@ -135,14 +140,14 @@ def _repeated(paths: Sequence[Path], found: dict[Path, Findings]) -> dict[str, A
     pairs = []
     for path in (path for path in paths if (DATA / "coronary-masks-second" / path.name).exists()):
         one, other = (
-            {row["vessel"]: row for row in each.vessels if row["vessel"] in MAIN_ARTERIES and "stenosis_percent" in row}
+            {row.vessel.name: row for row in _main_arteries(each) if row.stenosis_percent is not None}
             for each in (found[path], read(read_mask(DATA / "coronary-masks-second" / path.name)))
         )
         pairs += [(one[name], other[name]) for name in one if name in other]
     row = {}
-    for title, states in (("with a percent", None), ("complete", {COMPLETE})):
-        chosen = (pair for pair in pairs if states in (None, {each["state"] for each in pair}))
-        gaps = np.array([first["stenosis_percent"] - second["stenosis_percent"] for first, second in chosen])
+    for title, states in (("with a percent", None), ("complete", {VesselState.COMPLETE})):
+        chosen = (pair for pair in pairs if states in (None, {each.state for each in pair}))
+        gaps = np.array([(first.stenosis_percent, second.stenosis_percent) for first, second in chosen]) @ [1, -1]
         low, high = gaps.mean() + np.array([-1.96, 1.96]) * gaps.std(ddof=1)
         row[f"{title} in both"] = f"{low:.0f} to {high:.0f} ({len(gaps)} arteries)"
     return row
@@ -154,13 +159,13 @@ def _names(paths: Sequence[Path], found: dict[Path, Findings]) -> dict[str, Any]
     right, agreed = [], []
     for path in paths:
         volume, findings = read_mask(path), found[path]
-        for vessel in (each for each in findings.main_vessels if each.name in families):
-            own, profile = vessel.is_own & ~vessel.path.profile.bridged, vessel.path.profile
+        for vessel in (each for each in findings.main_vessels if each.id.name in families):
+            own, profile = vessel.is_own & ~vessel.profile.bridged, vessel.profile
             names = [SCHEMES["scct"][value] or "" for value in _labels_at(volume, profile.points_mm[own])]
             right.append(
-                np.average(1.0 * np.isin(names, families[vessel.name].split()), weights=vessel.weights_mm[own]) > 0.5
+                np.average(1.0 * np.isin(names, families[vessel.id.name].split()), weights=vessel.weights_mm[own]) > 0.5
             )
-        middles = np.array([[row[f"middle_{axis}_mm"] for axis in "ras"] for row in findings.segments])
-        agreed += list(_labels_at(volume, middles) == [row["segment"] for row in findings.segments])
+        middles = np.array([[row.middle_r_mm, row.middle_a_mm, row.middle_s_mm] for row in findings.segments])
+        agreed += list(_labels_at(volume, middles) == [row.segment for row in findings.segments])
     row = {"main arteries named": len(right), "misnamed": len(right) - sum(right), "segments": len(agreed)}
     return row | {"agree, %": 100 * np.mean(agreed)} | Counter(f"{found[path].dominance} dominance" for path in paths)

@@ -6,9 +6,8 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from benchmarks.common import CT_SPACING_MM, show
+from PartVesselGen.Logic import api
 from PartVesselGen.Logic.extraction.pipeline import METHODS, extract_case
-from PartVesselGen.Logic.measures.stenosis import MAIN_PATH
-from PartVesselGen.Logic.measures.vessel_rows import measure_vessel
 from PartVesselGen.Logic.vessels import Floats, LabelVolume
 
 BEND_MM, LENGTH_MM, LESION_MM, POSES = 40.0, 50.0, 10.0, 12
@@ -46,7 +45,7 @@ def run() -> None:
     for name, lumen in LUMENS.items():
         volumes = [phantom(lumen, pose) for pose in range(POSES)]
         for method in METHODS:
-            read = [measure_vessel(extract_case(v, method).trees[0], MAIN_PATH)["stenosis_percent"] for v in volumes]
+            read = [api.measure(extract_case(volume, method)).vessels[0]["stenosis_percent"] for volume in volumes]
             table.append(
                 {"lumen": name, "method": method, "mean %": np.mean(read), "least": min(read), "most": max(read)}
             )

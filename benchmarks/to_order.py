@@ -46,7 +46,7 @@ def run() -> None:
         own, (twin,) = _stenoses(patient), api.generate("coronary", like=patient, healthy=True)
         for variant in api.generate("coronary", 4, like=patient, variation=0.1) if own else ():
             errors += [abs(_stenoses(variant).get(name, 0) - percent) for name, percent in own.items()]
-        distances.append(distances_in_place(patient, twin)["chamfer_mm"])
+        distances.append(distances_in_place(patient, twin).chamfer_mm)
         left += len(_stenoses(twin))
     row = {"stenoses": len(errors), "within 5 points, %": 100 * np.mean(np.less_equal(errors, 5)), "worst": max(errors)}
     show("Each main artery's worst lesion in 4 variants at 0.1 of each mask", [row])

@@ -17,6 +17,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 from PartVesselGen.Logic.commands import COMMANDS, command_class, command_title
 from PartVesselGen.Logic.runtime import POSITIONAL, InputError, InternalError
+from PartVesselGen.Logic.runtime.memo import Memo
 from PartVesselGen.Logic.runtime.options import PYTHON_ONLY, Option, respell
 from PartVesselGen.Logic.runtime.progress import ProgressPrinter
 
@@ -34,8 +35,11 @@ STOPPED = 130
 """The status that a shell reports after Ctrl+C."""
 
 
-def main(argv: Sequence[str] | None = None, keywords: bool = False) -> int:
-    """Run one command, and return the exit status. With `keywords`, messages keep Python's names for options."""
+def main(argv: Sequence[str] | None = None, keywords: bool = False, memo: Memo | None = None) -> int:
+    """Run one command, and return the exit status.
+
+    With `keywords`, messages keep Python's names for options. A caller that runs several commands passes one `memo`.
+    """
     arguments = parse(sys.argv[1:] if argv is None else argv)
     command_type = arguments.pop("command")
     as_json = arguments.pop("json", False)
@@ -45,7 +49,7 @@ def main(argv: Sequence[str] | None = None, keywords: bool = False) -> int:
         with _stopping_on_sigterm(), _logging_to_stderr(spell):
             with closing(progress):
                 command = command_type(**arguments, progress=progress)
-                result = command.run(spell)
+                result = command.run(spell, memo)
             data = command.to_json(result)
             print(_strict_json(data) if as_json else command.summary(result))
         return SOME_FAILED if data.get("failed") else DONE

@@ -1,115 +1,174 @@
 """The Compare section's walk along an artery: its list of lesions, and a slider that steers the slice views."""
 
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from PartVesselGen.Logic.coronary.findings import Findings, title_of
-from PartVesselGen.Logic.measures.grading import GradedVessel
-from PartVesselGen.Logic.measures.straightening import vessel_frames
+from PartVesselGen.Logic.comparison.records import ReportContents
+from PartVesselGen.Logic.findings.graded_vessel import GradedVessel
+from PartVesselGen.Logic.findings.reading import read_findings
+from PartVesselGen.Logic.findings.records import LesionFinding, VesselState
+from PartVesselGen.Logic.measures.straightening import VesselFrames, vessel_frames
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.scene.case_nodes import case_of
 from PartVesselGen.Logic.scene.reformats import look_along, show_in_slices
-from PartVesselGen.Logic.vessels import RADIUS, Floats, curves
+from PartVesselGen.Logic.vessels import RADIUS, curves
 from PartVesselGen.Panel import formatting
 from PartVesselGen.Panel.working import WorkingSection
 
-SCAN, STRAIGHTENED = "Compare.scanned", "Compare.straightened"
-"""The parameter node's roles for the scan that was compared and, followed by a number, for each reformat."""
+SCAN = "Compare.scanned"
+"""The parameter node's role for the scan that was compared."""
+STRAIGHTENED = "Compare.straightened"
+"""Followed by a number, its role for each reformat."""
+CASE_GONE = "The compared case has been corrected or removed since. Compare again."
 STEPS_PER_RADIUS = 4
 UPRIGHT = np.array([[0.0, 0.0, -1.0], [0.0, -1.0, 0.0], [1.0, 0.0, 0.0]])
 """The frame of every section in a straightened volume."""
 
 
+@dataclass(frozen=True, eq=False)
+class _Course:
+    """The vessel that the slider follows, with a frame for each of its positions."""
+
+    vessel: GradedVessel
+    frames: VesselFrames
+    radius_mm: float
+
+
 class ArteryWalk:
+    """Lists a comparison's lesions, and turns the slice views to the chosen lesion or to the slider's place."""
+
     def __init__(self, section: WorkingSection) -> None:
-        self._section, self._slider, self._choice = section, section.child("position"), section.child("artery")
-        self._case: Any = None
+        self._section = section
+        self._slider = section.child("position")
+        self._choice = section.child("artery")
+        self._contents: ReportContents | None = None
+        self._case_node: Any = None
         self._titles: list[str] = []
-        self._findings: Findings | None = None
-        self._report: Any = None
-        self._course: tuple[GradedVessel, Floats, Floats, Floats] | None = None
+        self._lesions: list[LesionFinding] = []
+        self._vessels: list[GradedVessel] = []
+        self._vessels_node: Any = None
+        """The case node whose graded vessels those are."""
+        self._course: _Course | None = None
         self._listen(section.child("lesions").itemSelectionChanged, self._go_to_lesion)
         self._listen(self._choice.currentTextChanged, lambda: self._go_to(0.0))
         self._listen(self._slider.valueChanged, self._look)
         self._listen(section.child("straightened").toggled, self._look)
 
-    def refresh(self, report: Any, case: Any) -> None:
-        """Show a report's lesions. `case` is the node of the compared case, or None if that is gone or was changed."""
-        if case is not self._case or report != self._report:
-            self._case, self._report, self._findings, self._course = case, report, None, None
-            rows = [row for key in ("vessels", "lesions") for row in (report[key] if report else ()) if row["tree"]]
-            self._titles = list(dict.fromkeys(row["vessel"] for row in rows))
-            self._choice.clear()
-            self._choice.addItems(self._titles)
-            self._slider.setRange(0, 1000)
-            self._slider.setValue(0)
-            self._section.say("place", "")
-        self._section.fill("lesions", formatting.LESION_HEADINGS, list(map(formatting.lesion_row, self._lesions)))
-        self._section.child("lesions").setVisible(bool(self._lesions))
-        gone = "" if case else "The compared case has been corrected or removed since. Compare again."
-        for name in ("artery", "position"):
-            self._section.allow(name, gone)
-        self._section.allow("straightened", gone or ("" if report and report["scan"] else "Compare with a scan first."))
-        self._section.allow("moveReference", self._section.busy or gone)
+    def use_vessels(self, case_node: Any, vessels: Iterable[GradedVessel]) -> None:
+        """Follow these graded vessels of a case node, which a comparison has just given."""
+        self._vessels_node = case_node
+        self._vessels = list(vessels)
+
+    def refresh(self, contents: ReportContents | None, case_node: Any) -> None:
+        """Show a report's lesions. `case_node` is that of the compared case, or None if that is gone or was changed."""
+        if case_node is not self._case_node or contents != self._contents:
+            self._start_anew(contents, case_node)
+        flow = contents.flow if contents else None
+        rows = [formatting.lesion_row(lesion, flow) for lesion in self._lesions]
+        self._section.fill("lesions", formatting.LESION_HEADINGS, rows)
+        self._section.child("lesions").setVisible(bool(rows))
+        no_case = "" if case_node else CASE_GONE
+        no_scan = "" if contents and contents.scan else "Compare with a scan first."
+        self._section.allow("artery", no_case)
+        self._section.allow("position", no_case)
+        self._section.allow("straightened", no_case or no_scan)
+        self._section.allow("moveReference", self._section.busy or no_case)
 
     def moved_reference(self) -> str:
-        """The selected lesion and the slider's place, as a value of `references`."""
-        selected = [self._lesions[row] for row in self._section.selected("lesions")]
-        if not (selected and selected[0]["assessable"] and self._course and selected[0]["vessel"] == self._title):
+        """Return the selected lesion and the slider's place, as a value of `references`."""
+        lesion = self._selected_lesion
+        if not (lesion and lesion.assessable and self._course and lesion.vessel.title == self._title):
             raise InputError("Select a lesion, and then move the slider to a healthy part of its artery.")
-        return f"{self._title}:{selected[0]['at_mm']:.2f}:{self._course[1][self._slider.property('value')]:.2f}"
+        reference_mm = self._course.frames.distances_mm[self._slider.property("value")]
+        return f"{self._title}:{lesion.at_mm:.2f}:{reference_mm:.2f}"
 
     def stent(self) -> str:
-        """The selected lesion, as a value of `stents`."""
-        selected = [self._lesions[row] for row in self._section.selected("lesions")]
-        if not (selected and selected[0]["assessable"]):
+        """Return the selected lesion, as a value of `stents`."""
+        lesion = self._selected_lesion
+        if not (lesion and lesion.assessable):
             raise InputError("Select a lesion that has a percent.")
-        return f"vessel={selected[0]['vessel']},at={selected[0]['at_mm']:.2f}"
+        return f"vessel={lesion.vessel.title},at={lesion.at_mm:.2f}"
+
+    def _start_anew(self, contents: ReportContents | None, case_node: Any) -> None:
+        self._contents = contents
+        self._case_node = case_node
+        self._course = None
+        self._lesions = formatting.listed_lesions(contents) if contents else []
+        vessels = []
+        if contents:
+            vessels += [finding.vessel for finding in contents.vessels if finding.state is not VesselState.NOT_FOUND]
+            vessels += [lesion.vessel for lesion in contents.lesions]
+        self._titles = list(dict.fromkeys(vessel.title for vessel in vessels))
+        self._choice.clear()
+        self._choice.addItems(self._titles)
+        self._slider.setRange(0, 1000)
+        self._slider.setValue(0)
+        self._section.say("place", "")
 
     @property
-    def _lesions(self) -> list[Any]:
-        return formatting.listed_lesions(self._report) if self._report else []
+    def _selected_lesion(self) -> LesionFinding | None:
+        rows = self._section.selected("lesions")
+        return self._lesions[rows[0]] if rows else None
 
     @property
     def _title(self) -> str:
+        """That of the chosen artery."""
         return str(self._choice.property("currentText"))
 
-    def _listen(self, signal: Any, action: Any) -> None:
-        def heard(*_: Any) -> None:
-            if not self._section.state.paused and self._case:
+    def _listen(self, signal: Any, action: Callable[[], None]) -> None:
+        """Run an action on a widget's signal, but only if the user caused it and the compared case is there."""
+
+        def on_signal(*_: Any) -> None:
+            if not self._section.state.paused and self._case_node:
                 with self._section.reporting():
                     action()
 
-        signal.connect(heard)
+        signal.connect(on_signal)
 
     def _go_to_lesion(self) -> None:
-        for lesion in (self._lesions[row] for row in self._section.selected("lesions")):
-            self._choice.setCurrentIndex(self._titles.index(lesion["vessel"]))
-            self._go_to(lesion["at_mm"])
+        lesion = self._selected_lesion
+        if lesion:
+            self._choice.setCurrentIndex(self._titles.index(lesion.vessel.title))
+            self._go_to(lesion.at_mm)
 
     def _go_to(self, distance_mm: float) -> None:
-        self._slider.setValue(int(np.abs(self._followed()[1] - distance_mm).argmin()))
+        self._slider.setValue(self._chosen_course().frames.index_at(distance_mm))
         self._look()
 
-    def _followed(self) -> tuple[GradedVessel, Floats, Floats, Floats]:
-        """The chosen vessel, with its distances, points and frames."""
-        if self._course is None or title_of(self._course[0]) != self._title:
-            self._findings = self._findings or Findings(case_of(self._case))
-            vessel = next(each for each in self._findings.graded if title_of(each) == self._title)
-            step = curves.median(vessel.path.rows[:, RADIUS]) / STEPS_PER_RADIUS
-            self._course = vessel, *vessel_frames(vessel.path, step)
-            self._slider.setRange(0, len(self._course[1]) - 1)
-        return self._course
+    def _chosen_course(self) -> _Course:
+        if self._course is not None and self._course.vessel.id.title == self._title:
+            return self._course
+        if self._vessels_node is not self._case_node:  # A saved scene holds the report and the case, but no curves.
+            self.use_vessels(self._case_node, read_findings(case_of(self._case_node)).graded.values())
+        vessel = next(vessel for vessel in self._vessels if vessel.id.title == self._title)
+        radius_mm = curves.median(vessel.path.rows[:, RADIUS])
+        course = _Course(vessel, vessel_frames(vessel.path, radius_mm / STEPS_PER_RADIUS), radius_mm)
+        self._course = course
+        self._slider.setRange(0, len(course.frames.distances_mm) - 1)
+        return course
 
     def _look(self) -> None:
-        (vessel, distances, points, frames), index = self._followed(), self._slider.property("value")
-        state, scene, at = self._section.state, self._section.host.scene, float(distances[index])
-        titles = self._report["scan"]["reformats"] if self._report["scan"] else []
-        wanted = self._title in titles and self._section.child("straightened").property("checked")
-        straightened = state.node(f"{STRAIGHTENED}{titles.index(self._title)}") if wanted else None
-        if volume := straightened or state.node(SCAN):
+        """Turn the slice views to the slider's place, in the straightened vessel or in the scan."""
+        course = self._chosen_course()
+        position = self._slider.property("value")
+        at_mm = float(course.frames.distances_mm[position])
+        scene = self._section.host.scene
+        straightened = self._straightened_volume()
+        volume = straightened or self._section.state.node(SCAN)
+        if volume:
             show_in_slices(scene, volume)
-        point, frame = (np.array([0, 0, -at]), UPRIGHT) if straightened else (points[index], frames[index])
-        look_along(scene, point, frame, 2 * curves.median(vessel.path.rows[:, RADIUS]))
-        self._section.say("place", formatting.place_on_vessel(vessel, at))
+        if straightened:
+            look_along(scene, np.array([0, 0, -at_mm]), UPRIGHT, 2 * course.radius_mm)
+        else:
+            look_along(scene, course.frames.points_mm[position], course.frames.axes[position], 2 * course.radius_mm)
+        self._section.say("place", formatting.place_on_vessel(course.vessel, at_mm))
+
+    def _straightened_volume(self) -> Any:
+        """Return the chosen artery's reformat, if the user has asked for that and there is one."""
+        titles = self._contents.scan.reformats if self._contents and self._contents.scan else ()
+        if self._title not in titles or not self._section.child("straightened").property("checked"):
+            return None
+        return self._section.state.node(f"{STRAIGHTENED}{titles.index(self._title)}")

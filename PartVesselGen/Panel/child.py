@@ -19,14 +19,16 @@ def main() -> int:
         print(json.dumps({"group": os.getpid()}), file=sys.stderr, flush=True)
     from PartVesselGen.Logic.cli import DONE
     from PartVesselGen.Logic.cli import main as run
+    from PartVesselGen.Logic.runtime.memo import Memo
 
+    memo = Memo()
     first_request = sys.argv[1:]
     later_requests = map(json.loads, sys.stdin)
     for scratch, *arguments in itertools.chain([first_request], later_requests):
         os.environ["TMPDIR"] = scratch
         tempfile.tempdir = scratch
         importlib.invalidate_caches()  # Packages may have been installed since the last command.
-        status = run(arguments, keywords=True)
+        status = run(arguments, keywords=True, memo=memo)
         if status != DONE:
             return status
         print(json.dumps({"waiting": True}), flush=True)

@@ -4,17 +4,21 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from PartVesselGen.Logic.comparison.records import MeasurePercentile, PairedPart, ReportContents
 from PartVesselGen.Logic.comparison.wording import (
     finding_lines,
-    flow_lines,
-    pair_lines,
+    pair_heading,
+    part_text,
     place_text,
-    ranged_text,
-    side_text,
+    stenosis_text,
     twin_lines,
 )
-from PartVesselGen.Logic.measures.grading import GAP, GradedVessel
-from PartVesselGen.Logic.measures.vessel_rows import percent_text
+from PartVesselGen.Logic.findings.graded_vessel import GradedVessel
+from PartVesselGen.Logic.findings.reasons import NotAssessable
+from PartVesselGen.Logic.findings.records import LesionFinding
+from PartVesselGen.Logic.findings.wording import percent_text, reason_text, reasons_text
+from PartVesselGen.Logic.flow.records import FlowFindings
+from PartVesselGen.Logic.flow.wording import estimate_text, flow_lines
 from PartVesselGen.Logic.vessels import Case, Lesion, Tree
 
 BRANCH_HEADINGS = "Tree", "Branch", "Vessel", "Length", "Diameter"
@@ -36,6 +40,7 @@ _UNITS = {"count": "", "ratio": "", "degrees": "°", "mm3": " mm³"}
 
 
 def number(value: float | None, unit: str = "") -> str:
+    """Return a value to three digits, or as a whole number if it is a count or has more. A missing one is blank."""
     if value is None or not math.isfinite(value):
         return ""
     return f"{value:.0f}" if abs(value) >= 99.95 or unit == "count" else f"{value:#.3g}"
@@ -44,7 +49,8 @@ def number(value: float | None, unit: str = "") -> str:
 def quality_text(case: Case) -> str:
     quality = case.quality
     lines = [f"{case.name}, {case.origin}. Trees: {len(case.trees)}. Loose pieces: {len(case.loose)}."]
-    lines[0] += f" Connections: {len(case.connections)}." * bool(case.connections)
+    if case.connections:
+        lines[0] += f" Connections: {len(case.connections)}."
     if quality.mask_covered is not None:
         lines.append(
             f"Mask covered at extraction: {quality.mask_covered:.0%}. Gaps bridged: {quality.pieces_bridged}. "
@@ -65,69 +71,85 @@ def branch_row(tree: Tree, index: int) -> list[str]:
     return [tree.name, str(index), branch.name, f"{branch.length_mm:.1f} mm", f"{2 * branch.radii_mm.mean():.1f} mm"]
 
 
-def findings_text(report: Mapping[str, Any]) -> str:
-    patient = report["patient"]
-    return "\n".join(
-        [f"{patient['name']}, {patient['origin']}.", *finding_lines(report), *patient["warnings"], *flow_lines(report)]
-    )
+def findings_text(contents: ReportContents) -> str:
+    patient = contents.patient
+    lines = [f"{patient.name}, {patient.origin}.", *finding_lines(contents), *patient.quality.warnings]
+    if contents.flow:
+        lines += flow_lines(contents.flow)
+    return "\n".join(lines)
 
 
-def comparison_text(report: Mapping[str, Any]) -> str:
-    lines = [f"Cohort: {report['cohort']['text']}", *twin_lines(report)]
-    for closest in report["closest"][:1]:
+def comparison_text(contents: ReportContents) -> str:
+    lines = [pair_heading(contents.other)] if contents.other else []
+    lines += [f"Cohort: {contents.cohort.text}", *twin_lines(contents)]
+    if contents.closest:
+        closest = contents.closest[0]
+        distances = closest.distances
         lines.append(
-            f"Closest generated case: {closest['case']}. Chamfer {number(closest['chamfer_mm'])} mm, "
-            f"Hausdorff {number(closest['hausdorff_mm'])} mm, graph Wasserstein {number(closest['gwd_mm'])} mm."
+            f"Closest generated case: {closest.name}. Chamfer {number(distances.chamfer_mm)} mm, "
+            f"Hausdorff {number(distances.hausdorff_mm)} mm, graph Wasserstein {number(distances.gwd_mm)} mm."
         )
-    return "\n".join([*pair_lines(report)[:1], *lines])
+    return "\n".join(lines)
 
 
-def listed_lesions(report: Mapping[str, Any]) -> list[Any]:
-    """The lesions, worst first, and then the stretches of the main vessels that are not assessable."""
-    main = {row["vessel"] for row in report["vessels"]}
-    rows = (row for row in report["lesions"] if row["assessable"] or row["vessel"] in main)
-    drops = {(row["vessel"], row["at_mm"]): row for row in (report["flow"] or {}).get("lesions", ())}
-    rows = (drops.get((row["vessel"], row["at_mm"]), {}) | row for row in rows)
-    return sorted(rows, key=lambda row: -(row["stenosis_percent"] or 0))
+def listed_lesions(contents: ReportContents) -> list[LesionFinding]:
+    """Return the lesions, worst first, and then the stretches of the main vessels that are not assessable."""
+    main_vessels = {finding.vessel for finding in contents.vessels}
+    listed = [lesion for lesion in contents.lesions if lesion.assessable or lesion.vessel in main_vessels]
+    return sorted(listed, key=lambda lesion: -(lesion.stenosis_percent or 0))
 
 
-def lesion_row(row: Mapping[str, Any]) -> list[str]:
-    grade = percent_text(row["stenosis_percent"]) if row["assessable"] else row["band"]
-    note = row["reason"] or f"{row['least_diameter_mm']:.1f} of {row['reference_diameter_mm']:.1f} mm"
-    return [place_text(row), grade, f"{row['at_mm']:.0f} mm", ranged_text(row, "ffr_drop") * ("ffr_drop" in row), note]
+def lesion_row(lesion: LesionFinding, flow: FlowFindings | None) -> list[str]:
+    figures = flow.unstented.lesions.get(lesion) if flow else None
+    ffr_drop = estimate_text(figures.ffr_drop) if figures else ""
+    if lesion.reason:
+        lumen = reasons_text(lesion.reason)
+    else:
+        lumen = f"{lesion.least_diameter_mm:.1f} of {lesion.reference_diameter_mm:.1f} mm"
+    return [place_text(lesion), stenosis_text(lesion.stenosis_percent), f"{lesion.at_mm:.0f} mm", ffr_drop, lumen]
 
 
-def pair_row(row: Mapping[str, Any]) -> list[str]:
-    return [row["name"], side_text(row, "patient"), side_text(row, "other")]
+def pair_row(part: PairedPart) -> list[str]:
+    return [part.name, part_text(part.patient), part_text(part.other)]
 
 
 def place_on_vessel(vessel: GradedVessel, at_mm: float) -> str:
-    index = int(abs(vessel.distances_mm - at_mm).argmin())
-    profile, percent = vessel.path.profile, vessel.percents[index]
+    """Describe the lumen at a distance along a vessel."""
     if at_mm > vessel.distances_mm[-1] + vessel.reference_mm[-1] / 4:
         return f"At {at_mm:.1f} mm: beyond the end of the segmentation."
+    point = vessel.index_at(at_mm)
+    percent = vessel.percents[point]
     if not math.isfinite(percent):
-        return f"At {at_mm:.1f} mm: not assessable, as {vessel.reasons[index] or GAP}."
-    sizes = f"{profile.diameters_mm[index]:.2f} mm wide, against {vessel.reference_mm[index]:.2f} mm"
+        # A break within a lesion has neither a percent nor a reason of its own.
+        reason = NotAssessable(vessel.reasons[point]) if vessel.reasons[point] else NotAssessable.GAP
+        return f"At {at_mm:.1f} mm: not assessable, as {reason_text(reason)}."
+    sizes = f"{vessel.profile.diameters_mm[point]:.2f} mm wide, against {vessel.reference_mm[point]:.2f} mm"
     return f"At {at_mm:.1f} mm: {sizes} ({percent_text(percent)})."
 
 
 def score_rows(scores: Mapping[str, Any]) -> list[list[str]]:
-    """The main ones. The table in the scene has all."""
-
-    def shown(value: float | None, is_length: bool = False) -> str:
-        return "not defined" if value is None else f"{value:.3g} mm" if is_length else f"{value:.4f}"
-
-    rows = [[title, shown(scores[key], key.endswith("_mm"))] for key, title in _SCORES.items()]
+    """Return a row for each of the main scores. The table in the scene has all."""
+    rows = [[title, _score_text(scores[key], is_length=key.endswith("_mm"))] for key, title in _SCORES.items()]
     for kind in ("pieces", "loops"):
         rows.append([kind.capitalize(), f"{scores[f'{kind}_predicted']} against {scores[f'{kind}_reference']}"])
-    bins = scores["recall_by_radius"]
-    return rows + [[f"Recall, radius {b['from_mm']:.2g} to {b['to_mm']:.2g} mm", shown(b["recall"])] for b in bins]
+    for radii in scores["recall_by_radius"]:
+        title = f"Recall, radius {radii['from_mm']:.2g} to {radii['to_mm']:.2g} mm"
+        rows.append([title, _score_text(radii["recall"])])
+    return rows
 
 
-def measure_row(row: Mapping[str, Any]) -> list[str]:
-    value, low, high = (number(row[key], row["unit"]) for key in ("value", "low", "high"))
-    percentile = "" if row["percentile"] is None else f"{row['percentile']:.0f}"
-    span = f"{low} to {high}" if low and high else ""
-    unit = _UNITS.get(row["unit"], f" {row['unit']}")
-    return [row["measure"], value and value + unit, percentile, span, row["note"] or ""]
+def _score_text(value: float | None, is_length: bool = False) -> str:
+    if value is None:
+        return "not defined"
+    return f"{value:.3g} mm" if is_length else f"{value:.4f}"
+
+
+def measure_row(measure: MeasurePercentile) -> list[str]:
+    value = number(measure.value, measure.unit)
+    if value:
+        value += _UNITS.get(measure.unit, f" {measure.unit}")
+    percentile = "" if measure.percentile is None else f"{measure.percentile:.0f}"
+    low = number(measure.low, measure.unit)
+    high = number(measure.high, measure.unit)
+    usual_range = f"{low} to {high}" if low and high else ""
+    return [measure.measure, value, percentile, usual_range, measure.note]

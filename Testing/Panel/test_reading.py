@@ -62,7 +62,7 @@ def test_a_lesion_is_seen_in_the_scan_and_its_reference_is_moved(panel, host):
     assert lesions.item(0, 1).text() == f"{moved['stenosis_percent']:.0f}%"
     assert lesions.item(0, 1).text() in panel.state.node("Compare.page").GetText()
     measured = api.measure(panel.state.node("Compare.case")).vessels
-    assert max(row.get("stenosis_percent", 0) for row in measured) == pytest.approx(moved["stenosis_percent"])
+    assert max(row["stenosis_percent"] or 0 for row in measured) == pytest.approx(moved["stenosis_percent"])
 
     lesions.selectRow(0)
     assert float(lesions.item(0, 3).text()[:4]) > 0.05 and press(compare, "stent") == ""

@@ -13,6 +13,7 @@ from PartVesselGen.Logic.pipeline.run import Run
 from PartVesselGen.Logic.runtime import POSITIONAL, InputError, Progress, option, silent
 from PartVesselGen.Logic.runtime.errors import OUT_OF_MEMORY, is_out_of_memory
 from PartVesselGen.Logic.runtime.executor import Executor
+from PartVesselGen.Logic.runtime.memo import Memo
 from PartVesselGen.Logic.runtime.options import PYTHON_ONLY, Option, Options, as_text
 
 Result = TypeVar("Result")
@@ -34,11 +35,16 @@ class Command(Options, ABC, Generic[Result]):
         "Called with a label, the amount done and the total. It stops the work by raising.", silent, flag=PYTHON_ONLY
     )
 
-    def run(self, spell: Callable[[str], str] = str) -> Result:
-        """Do the job. `spell` puts an interface's own names for options into the messages that are kept."""
+    def run(self, spell: Callable[[str], str] = str, memo: Memo | None = None) -> Result:
+        """Do the job.
+
+        Args:
+            spell: Puts an interface's own names for options into the messages that are kept.
+            memo: Where to keep work that a later command could use again.
+        """
         try:
             with self._executor() as executor, ExitStack() as at_exit:
-                run = Run(executor, self._report_progress, spell, self.name, self.overwrite, at_exit)
+                run = Run(executor, self._report_progress, spell, self.name, self.overwrite, at_exit, memo or Memo())
                 result = self._execute(run)
                 executor.keep_cache = bool(run.failed)
                 return result
@@ -147,9 +153,10 @@ def count_cases(result: Any) -> str:
 def as_function(command: Callable[Parameters, Command[Result]]) -> Callable[Parameters, Result]:
     """Return the command as a Python function, whose signature and `Args` come from its fields."""
     command_type: Any = command
+    memo = Memo()
 
     def function(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Result:
-        return command(*arguments, **keywords).run()
+        return command(*arguments, **keywords).run(memo=memo)
 
     name = command_type.name.replace("-", "_")
     function.__name__ = name

@@ -12,24 +12,19 @@ from PartVesselGen.Logic.commands.options import (
     scene_option,
     stents_option,
 )
-from PartVesselGen.Logic.commands.tables import TableCommand, Tables
-from PartVesselGen.Logic.comparison.wording import flow_lines
-from PartVesselGen.Logic.coronary.arteries import naming_warnings
-from PartVesselGen.Logic.coronary.findings import Findings, title_of, with_references
+from PartVesselGen.Logic.commands.tables import CaseTables, TableCommand, Tables
+from PartVesselGen.Logic.findings.reading import Findings
 from PartVesselGen.Logic.flow.boundary_conditions import FlowOptions
-from PartVesselGen.Logic.flow.flow_rows import FlowRows
-from PartVesselGen.Logic.flow.haemodynamics import NOTICE
-from PartVesselGen.Logic.flow.stents import stent_spec
+from PartVesselGen.Logic.flow.records import NOTICE
+from PartVesselGen.Logic.flow.rows import flow_columns, flow_tables
+from PartVesselGen.Logic.flow.stents import StentSpec, stent_spec
+from PartVesselGen.Logic.flow.study import study_flow
+from PartVesselGen.Logic.flow.wording import flow_lines
 from PartVesselGen.Logic.formats.tables import Row
-from PartVesselGen.Logic.pipeline.discovery import find_sources
-from PartVesselGen.Logic.pipeline.loading import load
 from PartVesselGen.Logic.pipeline.options import ReadOptions
 from PartVesselGen.Logic.pipeline.run import Run
-from PartVesselGen.Logic.pipeline.sources import Inputs, Source, scene_for
-from PartVesselGen.Logic.runtime import FilePath, InputError, about
-from PartVesselGen.Logic.runtime.executor import Executor
-
-_LESION_HEADING = "case", "origin", "tree", "vessel", "at_mm", "stenosis_percent", "ffr", "ffr_low", "ffr_high"
+from PartVesselGen.Logic.pipeline.sources import Inputs
+from PartVesselGen.Logic.runtime import FilePath
 
 
 @dataclass(repr=False)
@@ -43,6 +38,8 @@ class Flows(Tables):
         branches: The flow and the pressures of each branch.
         stents: Where each stent lies.
         table_nodes: With a scene, each table that has rows, by its name.
+        columns: The columns of each table, which are the same for any rows.
+        summary: If there is one case, a few lines of text on its main vessels.
 
     Example:
         >>> api.flow(api.simulate(1)).to_pandas()["vessel"][0]
@@ -50,6 +47,7 @@ class Flows(Tables):
     """
 
     names = "vessels", "lesions", "pullback", "branches", "stents"
+    optional_names = "pullback", "stents"
 
     vessels: list[Row] = field(default_factory=list)
     lesions: list[Row] = field(default_factory=list)
@@ -82,36 +80,22 @@ class Flow(FlowOptions, ReadOptions, TableCommand[Flows]):
     scene: Any = scene_option()
 
     def summary(self, result: Flows) -> str:
-        rows = [row | {"vessel": title_of(row)} for row in result.vessels]
-        lines = flow_lines({"flow": {"vessels": rows, "stents": result.stents, "notice": NOTICE}})
-        return "\n".join([*(lines if len(result.cases) == 1 else [NOTICE]), super().summary(result)])
+        lines = result.summary or [NOTICE]
+        return "\n".join([*lines, super().summary(result)])
 
     def _execute(self, run: Run) -> Flows:
-        sources = find_sources(self.inputs)
-        if self.references and len(sources) > 1:
-            raise InputError("`references` is for one patient. Give that one alone.")
-        groups = ReadOptions.taken_from(self), FlowOptions.taken_from(self)
-        job, scene = (
-            partial(_flow, *groups, self.stents, self.references, run.executor),
-            scene_for(self.scene, *sources),
-        )
-        return self._tabulate(
-            run, Flows(failed=run.failed), sources, job, self.out, scene, {"lesions": _LESION_HEADING}
-        )
+        columns = {
+            table: ["case", "origin", *own_columns, "notice"]
+            for table, own_columns in flow_columns(has_stents=bool(self.stents)).items()
+        }
+        tabulate = partial(_tabulate, FlowOptions.taken_from(self), [stent_spec(given) for given in self.stents])
+        return self._fill_tables(run, Flows(failed=run.failed, columns=columns), tabulate)
 
 
-def _flow(
-    reading: ReadOptions,
-    options: FlowOptions,
-    stents: Sequence[Any],
-    references: Sequence[str],
-    executor: Executor,
-    source: Source,
-) -> dict[str, list[Row]]:
-    case = load(source, reading, executor).without_grown()
-    with about(source.title):
-        rows = FlowRows(Findings(with_references(case, references)), options, list(map(stent_spec, stents)))
-        key = {"case": case.name, "origin": str(case.origin)}
-        tables = {name: [key | row | {"notice": NOTICE} for row in getattr(rows, name)] for name in Flows.names}
-    warnings = [*case.quality.warnings, *naming_warnings(case), *rows.warnings]
-    return tables | {"cases": [{"case": case.name, "warnings": " ".join(warnings)}]}
+def _tabulate(options: FlowOptions, stents: Sequence[StentSpec], findings: Findings) -> CaseTables:
+    study = study_flow(findings, options, stents)
+    case_cells = {"case": findings.case.name, "origin": str(findings.case.origin)}
+    tables = {}
+    for table, rows in flow_tables(study).items():
+        tables[table] = [case_cells | row | {"notice": NOTICE} for row in rows]
+    return CaseTables(tables, study.warnings, flow_lines(study.findings))

@@ -14,6 +14,7 @@ from PartVesselGen.Logic.conditioning.measures import measured_values
 from PartVesselGen.Logic.coronary.simulator import simulate_case
 from PartVesselGen.Logic.editing.lesion_sampling import LesionSpec, with_lesions
 from PartVesselGen.Logic.editing.lesion_spec import lesion_columns
+from PartVesselGen.Logic.findings.reading import read_findings
 from PartVesselGen.Logic.formats.tables import Row
 from PartVesselGen.Logic.pipeline.discovery import find_one
 from PartVesselGen.Logic.pipeline.generated_cohort import GeneratedCohort, identity_row
@@ -232,7 +233,9 @@ class Generate(ReadOptions, _MakeCases, _ModelFirst):
         variation = 0.0 if self.healthy and "variation" not in self.passed() else self.variation
         wanted = SamplingOptions(self.trees, self.tips, self.dominance, self.sex, variation=variation)
         if patient:
-            sampler: Sampler = VariantSampler(model, self.seed, wanted, patient, self.healthy, self.device)
+            sampler: Sampler = VariantSampler(
+                model, self.seed, wanted, read_findings(patient), self.healthy, self.device
+            )
         else:
             sampler = Sampler(model, self.seed, wanted, self.device)
         if conditions:

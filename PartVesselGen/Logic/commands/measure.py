@@ -2,22 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from functools import partial
 from typing import Any
 
 from PartVesselGen.Logic.commands.options import inputs_option, out_option, references_option, scene_option
-from PartVesselGen.Logic.commands.tables import TableCommand, Tables
-from PartVesselGen.Logic.coronary.arteries import naming_warnings
-from PartVesselGen.Logic.coronary.findings import with_references
+from PartVesselGen.Logic.commands.tables import CaseTables, TableCommand, Tables
+from PartVesselGen.Logic.findings.reading import Findings
 from PartVesselGen.Logic.formats.tables import Row
-from PartVesselGen.Logic.pipeline.discovery import find_sources
-from PartVesselGen.Logic.pipeline.loading import load
-from PartVesselGen.Logic.pipeline.measure_tables import HEADINGS, TABLES, table_rows
+from PartVesselGen.Logic.pipeline.measure_tables import MEASURE_COLUMNS, TABLES, measure_tables
 from PartVesselGen.Logic.pipeline.options import ReadOptions
 from PartVesselGen.Logic.pipeline.run import Run
-from PartVesselGen.Logic.pipeline.sources import Inputs, Source, scene_for
-from PartVesselGen.Logic.runtime import FilePath, InputError, about
-from PartVesselGen.Logic.runtime.executor import Executor
+from PartVesselGen.Logic.pipeline.sources import Inputs
+from PartVesselGen.Logic.runtime import FilePath
 
 
 @dataclass(repr=False)
@@ -32,6 +27,7 @@ class Measures(Tables):
         segments: One row for each SCCT segment of a heart.
         aneurysms: One row for each aneurysm.
         table_nodes: With a scene, each table that has rows, by its name. `nodes` holds the first three.
+        columns: The columns of each table, which are the same for any rows.
 
     Example:
         >>> api.measure(api.simulate(1)).to_pandas("trees")["tree"].tolist()
@@ -39,6 +35,7 @@ class Measures(Tables):
     """
 
     names = TABLES
+    optional_names = ("segments",)
 
     branches: list[Row] = field(default_factory=list)
     trees: list[Row] = field(default_factory=list)
@@ -69,21 +66,8 @@ class Measure(ReadOptions, TableCommand[Measures]):
     scene: Any = scene_option()
 
     def _execute(self, run: Run) -> Measures:
-        sources, result = find_sources(self.inputs), Measures(failed=run.failed)
-        scene = scene_for(self.scene, *sources)
-        if self.references and len(sources) > 1:
-            raise InputError("`references` is for one patient. Measure that one alone.")
-        job = partial(_measure, ReadOptions.taken_from(self), self.references, run.executor)
-        headings = {table: HEADINGS.get(table, ()) for table in TABLES if table != "segments"}
-        return self._tabulate(run, result, sources, job, self.out, scene, headings)
+        return self._fill_tables(run, Measures(failed=run.failed, columns=MEASURE_COLUMNS), _tabulate)
 
 
-def _measure(
-    options: ReadOptions, references: Sequence[str], executor: Executor, source: Source
-) -> dict[str, list[Row]]:
-    case = load(source, options, executor)
-    with about(source.title):
-        case = with_references(case, references)
-    return table_rows(case) | {
-        "cases": [{"case": case.name, "warnings": " ".join((*case.quality.warnings, *naming_warnings(case)))}]
-    }
+def _tabulate(findings: Findings) -> CaseTables:
+    return CaseTables(measure_tables(findings))

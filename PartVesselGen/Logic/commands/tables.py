@@ -1,20 +1,32 @@
 """What the commands that write tables share: a main table, others beside it, and their nodes."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 from PartVesselGen.Logic.commands.command import ParallelCommand, cases_title
+from PartVesselGen.Logic.findings.reading import Findings, read_findings
 from PartVesselGen.Logic.formats.tables import Row, write_table
-from PartVesselGen.Logic.pipeline.measure_tables import data_frame
+from PartVesselGen.Logic.pipeline.discovery import find_sources
+from PartVesselGen.Logic.pipeline.loading import load
+from PartVesselGen.Logic.pipeline.measure_tables import check_table_name, data_frame
+from PartVesselGen.Logic.pipeline.options import ReadOptions
+from PartVesselGen.Logic.pipeline.output_folder import OutputFolder
 from PartVesselGen.Logic.pipeline.run import Report, Run
 from PartVesselGen.Logic.pipeline.scene_output import table_nodes
-from PartVesselGen.Logic.pipeline.sources import Source, cohort_subject
-from PartVesselGen.Logic.runtime import FilePath
+from PartVesselGen.Logic.pipeline.sources import Inputs, Source, cohort_subject, scene_for
+from PartVesselGen.Logic.runtime import FilePath, InputError, about
+from PartVesselGen.Logic.runtime.executor import Executor
+from PartVesselGen.Logic.vessels import MovedReference
 
 log = logging.getLogger(__name__)
+
+MAIN_NODES = 3
+"""A result's `nodes` are its first few tables."""
+_NOT_IN_JSON = "table_nodes", "columns", "summary"
 
 
 @dataclass(repr=False)
@@ -23,57 +35,110 @@ class Tables(Report):
 
     names: ClassVar[tuple[str, ...]]
     """The main table comes first."""
+    optional_names: ClassVar[Collection[str]]
+    """The tables that get no file if they have no rows."""
     table_nodes: dict[str, Any] = field(default_factory=dict)
+    columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    summary: Sequence[str] = ()
 
     def to_pandas(self, table: str | None = None) -> Any:
-        """One of the tables, by default the main one, as a `pandas.DataFrame`."""
+        """Return one of the tables, by default the main one, as a `pandas.DataFrame`."""
         name = self.names[0] if table is None else table
-        return data_frame(name, lambda: getattr(self, name), self.names)
+        check_table_name(name, self.columns)
+        return data_frame(getattr(self, name), self.columns[name])
+
+
+@dataclass(frozen=True)
+class CaseTables:
+    """One case's rows in each table, and what the user should know about them."""
+
+    rows: Mapping[str, list[Row]]
+    warnings: Sequence[str] = ()
+    summary: Sequence[str] = ()
+    """Lines for the command line to print, if this is the only case."""
 
 
 Result = TypeVar("Result", bound=Tables)
+Tabulate = Callable[[Findings], CaseTables]
 
 
 class TableCommand(ParallelCommand[Result]):
-    def to_json(self, result: Result) -> dict[str, Any]:
-        return {key: value for key, value in super().to_json(result).items() if key != "table_nodes"}
+    """A command that reads each case once, and writes tables of what it found. A subclass declares these options."""
 
-    def _tabulate(
-        self,
-        run: Run,
-        result: Result,
-        sources: list[Source],
-        job: Callable[[Source], dict[str, list[Row]]],
-        out: FilePath | None,
-        scene: Any,
-        headings: Mapping[str, Sequence[str]],
-    ) -> Result:
-        """`job` gives a case's rows in each table and in `cases`. An empty table needs `headings` to be written."""
-        if out is not None:
-            path = Path(out)
-            stem = path.stem if path.suffix.lower() == ".csv" else path.name
-            names = {table: f"{stem}.{table}.csv" for table in result.names} | {result.names[0]: path.name}
-            folder = run.open_folder(path.parent, sources)
-            folder.claim_files(list(names.values()), cohort_subject(sources))
-        for part in run.for_each("Cases", sources, job):
-            for table, rows in part.items():
+    inputs: Inputs
+    out: FilePath | None
+    references: Sequence[str]
+    scene: Any
+
+    def to_json(self, result: Result) -> dict[str, Any]:
+        return {key: value for key, value in super().to_json(result).items() if key not in _NOT_IN_JSON}
+
+    def _fill_tables(self, run: Run, result: Result, tabulate: Tabulate) -> Result:
+        """Add every case's rows to an empty result, and write its files and nodes. `tabulate` may run elsewhere."""
+        sources = find_sources(self.inputs)
+        scene = scene_for(self.scene, *sources)
+        if self.references and len(sources) > 1:
+            raise InputError("`references` is for one patient. Give that one alone.")
+        folder = None
+        file_names: dict[str, str] = {}
+        if self.out is not None:
+            file_names = _file_names(Path(self.out), result.names)
+            folder = run.open_folder(Path(self.out).parent, sources)
+            folder.claim_files(list(file_names.values()), cohort_subject(sources))
+
+        references = [MovedReference.parse(text) for text in self.references]
+        job = partial(_read_and_tabulate, ReadOptions.taken_from(self), references, tabulate, run.executor)
+        done = run.for_each("Cases", sources, job)
+        for name, tables in done:
+            if len(done) == 1:
+                result.summary = tables.summary
+            for table, rows in tables.rows.items():
                 getattr(result, table).extend(rows)
-            if warnings := part["cases"][0]["warnings"]:
-                log.warning("%s: %s", part["cases"][0]["case"], warnings)
-        if out is not None:
-            for table in [table for table in names if not getattr(result, table) and table not in headings]:
-                folder.remove(names.pop(table))
-            for table, name in names.items():
-                with folder.staging.file(name) as staged:
-                    write_table(getattr(result, table), staged, headings.get(table, ()))
-            result.files = folder.publish(list(names.values()))
+            warnings = " ".join(tables.warnings)
+            result.cases.append({"case": name, "warnings": warnings})
+            if warnings:
+                log.warning("%s: %s", name, warnings)
+
+        if folder:
+            result.files = _write_tables(result, folder, file_names)
         if scene is not None:
             result.table_nodes = add_tables(scene, vars(result), result.names, cases_title(result.cases))
-            result.nodes = list(result.table_nodes.values())[:3]
+            result.nodes = list(result.table_nodes.values())[:MAIN_NODES]
         return result
 
 
+def _read_and_tabulate(
+    options: ReadOptions, references: Sequence[MovedReference], tabulate: Tabulate, executor: Executor, source: Source
+) -> tuple[str, CaseTables]:
+    """Return a case's name and its tables, with all of its warnings."""
+    case = load(source, options, executor)
+    with about(source.title):
+        findings = read_findings(case, references)
+        tables = tabulate(findings)
+    return case.name, replace(tables, warnings=[*case.quality.warnings, *findings.warnings, *tables.warnings])
+
+
+def _file_names(out: Path, tables: Sequence[str]) -> dict[str, str]:
+    """Return each table's file name. The main table has that of `out`, and the others go beside it."""
+    stem = out.stem if out.suffix.lower() == ".csv" else out.name
+    return {tables[0]: out.name} | {table: f"{stem}.{table}.csv" for table in tables[1:]}
+
+
+def _write_tables(result: Tables, folder: OutputFolder, file_names: Mapping[str, str]) -> list[Path]:
+    written = []
+    for table, name in file_names.items():
+        rows = getattr(result, table)
+        if not rows and table in result.optional_names:
+            folder.remove(name)
+            continue
+        with folder.staging.file(name) as staged:
+            write_table(rows, staged, result.columns[table])
+        written.append(name)
+    return folder.publish(written)
+
+
 def add_tables(scene: Any, result: dict[str, Any], names: Sequence[str], subject: str) -> dict[str, Any]:
-    """Add the tables that have rows to a scene, from the result's JSON."""
-    tables = {f"{subject} {name}": result[name] for name in names if result[name]}
-    return dict(zip((name for name in names if result[name]), table_nodes(scene, tables), strict=True))
+    """Add the tables that have rows to a scene, from the result's JSON, and return their nodes by name."""
+    filled = [name for name in names if result[name]]
+    nodes = table_nodes(scene, {f"{subject} {name}": result[name] for name in filled})
+    return dict(zip(filled, nodes, strict=True))

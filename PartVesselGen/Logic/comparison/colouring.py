@@ -1,106 +1,150 @@
 """The values, colours and labels that the report and the scene put on a patient's vessels."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.spatial import KDTree
 
-from PartVesselGen.Logic.coronary.arteries import INTERRUPTED
-from PartVesselGen.Logic.coronary.findings import Findings, title_of
-from PartVesselGen.Logic.flow.haemodynamics import Haemodynamics
-from PartVesselGen.Logic.measures.grading import GradedVessel
-from PartVesselGen.Logic.measures.stenosis import MAIN_PATH
-from PartVesselGen.Logic.measures.vessel_rows import percent_text
+from PartVesselGen.Logic.comparison.graded_case import GradedCase
+from PartVesselGen.Logic.comparison.result import Comparison
+from PartVesselGen.Logic.findings.graded_vessel import GradedVessel
+from PartVesselGen.Logic.findings.records import VesselState
+from PartVesselGen.Logic.findings.wording import percent_text
+from PartVesselGen.Logic.flow.records import FlowFigures
 from PartVesselGen.Logic.vessels import RADIUS, XYZ, Case, Floats, Tree, curves
 
-CLOSEST_COLOUR = 0.72, 0.72, 0.75
+Colour = tuple[float, float, float]
+GREY: Colour = 0.7, 0.7, 0.7
+BLUE: Colour = 0.25, 0.55, 0.8
+YELLOW: Colour = 1.0, 0.85, 0.2
+ORANGE: Colour = 1.0, 0.45, 0.05
+RED: Colour = 0.75, 0.0, 0.1
+CLOSEST_COLOUR: Colour = 0.72, 0.72, 0.75
 NEAR_TO_FAR = (0.16, 0.03, 0.58), (0.5, 0.02, 0.66), (0.78, 0.26, 0.49), (0.95, 0.52, 0.3), (0.99, 0.82, 0.15)
+"""The colour scale of the distance to another case."""
 UNGRADED = -25
 """The narrowing that stands for a place which is not assessable, or lies on no named vessel."""
-BAND_COLOURS = {
-    UNGRADED: (0.7, 0.7, 0.7), 0: (0.25, 0.55, 0.8), 25: (1.0, 0.85, 0.2), 50: (1.0, 0.45, 0.05), 70: (0.75, 0.0, 0.1),
-}  # fmt: skip
-"""The colour of each band of narrowing, by its lower limit."""
 NO_FFR = -0.1
-FFR_COLOURS = dict(
-    zip((NO_FFR, 0.0, 0.705, 0.805, 0.905), (BAND_COLOURS[low] for low in (UNGRADED, 70, 50, 25, 0)), strict=True)
+"""The FFR that stands for a place which has none."""
+
+
+@dataclass(frozen=True)
+class ColourBand:
+    """A range of values that has one colour. It ends where the next band starts."""
+
+    start: float
+    colour: Colour
+    title: str
+
+
+NARROWING_BANDS = (
+    ColourBand(UNGRADED, GREY, "not assessable"),
+    ColourBand(0, BLUE, "under 25%"),
+    ColourBand(25, YELLOW, "25-49%"),
+    ColourBand(50, ORANGE, "50-69%"),
+    ColourBand(70, RED, "70-99%"),
 )
-"""The colour of each band of FFR, by its lower limit. To two digits, 0.80 is in the band below 0.81."""
+FFR_BANDS = (
+    ColourBand(NO_FFR, GREY, "no figure"),
+    ColourBand(0.0, RED, "FFR 0.70 or less"),
+    ColourBand(0.705, ORANGE, "0.71 to 0.80"),
+    ColourBand(0.805, YELLOW, "0.81 to 0.90"),
+    ColourBand(0.905, BLUE, "above 0.90"),
+)
+"""Each starts halfway between two hundredths, so that a colour agrees with the FFR as it is printed."""
+
+
+@dataclass(frozen=True, eq=False)
+class Label:
+    text: str
+    point_mm: Floats
+    is_lesion: bool = False
 
 
 def distances_to_wall(points_mm: Floats, case: Case) -> Floats:
-    """Each point's distance to the case's wall, or 0 inside its lumen."""
-    lines = (curves.resample_by_step(b.rows, curves.median(b.radii_mm) / 2) for t in case.trees for b in t.branches)
-    rows = np.concatenate(list(lines))
+    """Return each point's distance to the case's wall, or 0 inside its lumen."""
+    branches = [branch for tree in case.trees for branch in tree.branches]
+    rows = np.concatenate([curves.resample_by_step(b.rows, curves.median(b.radii_mm) / 2) for b in branches])
     distances, nearest = KDTree(rows[:, XYZ]).query(points_mm)
     return np.maximum(distances - rows[nearest, RADIUS], 0)
 
 
-def narrowing_at(findings: Findings, points_mm: Floats) -> Floats:
-    """The percent stenosis at the centerline nearest to each point, or `UNGRADED`. A whole lesion has its worst."""
-    return _values_at(findings, points_mm, _by_lesion, UNGRADED)
+def narrowing_at(graded: GradedCase, points_mm: Floats) -> Floats:
+    """Return the percent stenosis at the centerline nearest to each point. A whole lesion has that of its throat."""
+
+    def percents_along(vessel: GradedVessel) -> Floats:
+        percents = vessel.percents.copy()
+        for lesion in vessel.path_lesions:
+            percents[lesion.points] = vessel.percents[lesion.throat]
+        return percents
+
+    return _values_at(graded, points_mm, percents_along, UNGRADED)
 
 
-def ffr_at(flow: Haemodynamics, points_mm: Floats) -> Floats:
-    """The FFR at the centerline nearest to each point, or `NO_FFR`."""
+def ffr_at(graded: GradedCase, points_mm: Floats) -> Floats:
+    """Return the FFR at the centerline nearest to each point."""
 
-    def along(vessel: GradedVessel) -> Floats:
-        is_reached = vessel in flow.vessels
-        return flow.pressures_along(vessel)[0] / flow.aortic_mmhg if is_reached else np.full(len(vessel.is_own), np.nan)
+    def ffr_along(vessel: GradedVessel) -> Floats:
+        return graded.ffr[vessel.id][0] if vessel.id in graded.ffr else np.full(len(vessel.distances_mm), np.nan)
 
-    return _values_at(flow.findings, points_mm, along, NO_FFR)
-
-
-def ffr_labels(flow: Haemodynamics, trees: Sequence[Tree]) -> list[tuple[str, Floats]]:
-    """Each vessel's FFR with the RAS point at which it is read, the lowest first."""
-    ends = [
-        (vessel, flow.last_point(vessel))
-        for vessel in flow.vessels
-        if vessel.path.tree in trees and not flow.obstacle(vessel)
-    ]
-    found = [(flow.pressures_along(vessel)[0, last] / flow.aortic_mmhg, vessel, last) for vessel, last in ends]
-    found.sort(key=lambda each: each[0])
-    return [(f"{title_of(vessel)} {ffr:.2f}", vessel.path.profile.points_mm[last]) for ffr, vessel, last in found]
+    return _values_at(graded, points_mm, ffr_along, NO_FFR)
 
 
 def _values_at(
-    findings: Findings, points_mm: Floats, along: Callable[[GradedVessel], Floats], missing: float
+    graded: GradedCase, points_mm: Floats, values_along: Callable[[GradedVessel], Floats], missing: float
 ) -> Floats:
-    graded = {
-        (each.path.tree, i)
-        for each in findings.graded
-        for i in each.path.branch_ids
-        if each.name == MAIN_PATH or each.name.partition(" branch ")[0] == each.path.tree.branches[i].name
-    }
-    rest = [
-        b.points_mm[1:] for tree in findings.case.pieces for i, b in enumerate(tree.branches) if (tree, i) not in graded
-    ]
-    places = np.concatenate([*(each.path.profile.points_mm[each.is_own] for each in findings.graded), *rest])
-    values = np.concatenate([along(each)[each.is_own] for each in findings.graded])
-    values = np.append(np.nan_to_num(values, nan=missing), np.full(len(places) - len(values), missing))
-    return values[KDTree(places).query(points_mm)[1]]
+    """Return the value at the centerline nearest to each point, or `missing` where that is NaN or not graded."""
+    places = []
+    values = []
+    graded_branches = set()
+    for vessel in graded.vessels.values():
+        places.append(vessel.profile.points_mm[vessel.is_own])
+        values.append(np.nan_to_num(values_along(vessel)[vessel.is_own], nan=missing))
+        graded_branches |= {(vessel.path.tree, index) for index in vessel.path.own_branch_ids}
+    for tree in graded.case.pieces:
+        for index, branch in enumerate(tree.branches):
+            if (tree, index) not in graded_branches:
+                places.append(branch.points_mm[1:])  # The first point is its parent's.
+                values.append(np.full(len(branch.rows) - 1, missing))
+    nearest = KDTree(np.concatenate(places)).query(points_mm)[1]
+    return np.concatenate(values)[nearest]
 
 
-def _by_lesion(vessel: GradedVessel) -> Floats:
-    percents = vessel.percents.copy()
-    for lesion in vessel.all_lesions:
-        percents[lesion.first : lesion.last + 1] = vessel.percents[lesion.throat]
-    return percents
+def ffr_labels(graded: GradedCase, figures: FlowFigures, tree: Tree) -> list[Label]:
+    """Return the FFR of each of a tree's vessels, at the point where it is read, the lowest first."""
+    labels = []
+    for vessel in graded.vessels.values():
+        flow = figures.vessels.get(vessel.id)
+        if vessel.path.tree is tree and flow and flow.ffr and flow.read_at_mm is not None:
+            point_mm = vessel.profile.points_mm[vessel.index_at(flow.read_at_mm)]
+            labels.append((flow.ffr.value, Label(f"{vessel.id.title} {flow.ffr.value:.2f}", point_mm)))
+    return [label for _, label in sorted(labels, key=lambda pair: pair[0])]
 
 
-def point_labels(findings: Findings, trees: Sequence[Tree], with_names: bool) -> list[tuple[str, Floats]]:
-    """Labels with RAS points, by importance: main vessels, lesions and side branches. Interruptions always show."""
-    names, sides, lesions = list[tuple[str, Floats]](), list[tuple[str, Floats]](), []
-    for vessel, row in zip(findings.graded, findings.vessels, strict=False):
-        if vessel.path.tree in trees:
-            points, title, is_main = vessel.path.profile.points_mm, title_of(vessel), vessel in findings.main_vessels
-            lesions += [(vessel.percents[each.throat], title, points[each.throat]) for each in vessel.lesions]
-            if is_main and row["state"] == INTERRUPTED:
-                gaps = np.flatnonzero(vessel.is_own & vessel.path.profile.bridged)
-                names.append(
-                    (f"{title} {INTERRUPTED}", points[gaps[0] if len(gaps) else np.flatnonzero(vessel.is_own)[-1]])
-                )
-            elif with_names:
-                (names if is_main else sides).append((title, points[vessel.is_own][vessel.is_own.sum() * 3 // 5]))
-    lesions.sort(key=lambda lesion: -lesion[0])
-    return [*names, *((f"{title} {percent_text(percent)}", point) for percent, title, point in lesions), *sides]
+def finding_labels(comparison: Comparison, trees: Sequence[Tree], with_names: bool) -> list[Label]:
+    """Return labels for these trees by importance: main vessels, lesions from the worst, and side branches.
+
+    Without names, only the lesions and the interruptions of main vessels are labelled.
+    """
+    main_states = {finding.vessel: finding.state for finding in comparison.contents.vessels}
+    main_labels: list[Label] = []
+    side_labels: list[Label] = []
+    lesions = []
+    for vessel in comparison.graded_patient.vessels.values():
+        if vessel.path.tree not in trees:
+            continue
+        title = vessel.id.title
+        own_points = vessel.profile.points_mm[vessel.is_own]
+        for lesion in vessel.lesions:
+            percent = vessel.percents[lesion.throat]
+            text = f"{title} {percent_text(percent)}"
+            lesions.append((percent, Label(text, vessel.profile.points_mm[lesion.throat], is_lesion=True)))
+        if main_states.get(vessel.id) is VesselState.INTERRUPTED:
+            gap_points = own_points[vessel.profile.bridged[vessel.is_own]]
+            main_labels.append(Label(f"{title} interrupted", gap_points[0] if len(gap_points) else own_points[-1]))
+        elif with_names:
+            labels = main_labels if vessel.id in main_states else side_labels
+            labels.append(Label(title, own_points[len(own_points) * 3 // 5]))
+    lesions.sort(key=lambda pair: -pair[0])
+    return [*main_labels, *(label for _, label in lesions), *side_labels]

@@ -16,68 +16,106 @@ MAX_TIP_FRACTION = 0.25
 """A tree is completely segmented to a depth if the tips within that depth end at most this fraction of its flow.
 
 By Murray's law a tip counts by its calibre cubed, so one main artery that is cut off outweighs several twigs."""
+CALIBRE_FILTER_POINTS = 5
+"""A branch's diameters are median-filtered over this many points, which are half a diameter apart."""
+MAX_BRANCH_STEPS = 500
+
+# The columns of a `DepthProfile`'s tables. All three start with the first two.
+DISTANCE = 0
+"""From the root."""
+CALIBRE = 1
+"""The widest diameter downstream."""
+STEP_LENGTH = 2
+STEP_VOLUME = 3
+FORK_ANGLE = 2
 
 
 @dataclass(frozen=True, eq=False)
 class DepthProfile:
-    """A tree as tables whose rows start with distance from the root and calibre (the widest diameter downstream)."""
+    """A tree as three tables, from which its measures down to any depth are sums."""
 
     steps: Floats
-    """One row for each centerline step, ending with its length and volume."""
+    """One row for each step along the centerlines."""
     forks: Floats
-    """One row for each side branch, ending with its angle to the main branch."""
+    """One row for each side branch, with its angle to the main branch."""
     tips: Floats
+    """One row for each tip."""
 
     @classmethod
     def of(cls, tree: Tree) -> "DepthProfile":
-        starts, steps, forks, tips = _start_distances(tree), [], [], []
-        calibres = np.zeros(len(tree.branches))
+        starts_mm = _start_distances(tree)
+        start_calibres = np.zeros(len(tree.branches))  # It stays 0 for a branch that is ignored.
+        steps = [np.zeros((0, 4))]
+        forks = []
+        tips = []
         for index, branch in reversed(list(enumerate(tree.branches))):
-            width = 2 * curves.median(branch.radii_mm)
-            rows = curves.resample_by_step(branch.rows, max(width / 2, branch.length_mm / 500))
-            arcs, diameters = np.linspace(0, branch.length_mm, len(rows)), 2 * rows[:, RADIUS]
-            own = median_filter(diameters, 5, mode="mirror")
-            if len(tree.children[branch.parent]) > 1:  # It starts within its parent's lumen.
-                own[arcs < min(diameters[0], arcs[-1] / 2)] = 0
-            children = sorted((c for c in tree.children[index] if calibres[c]), key=lambda child: -calibres[child])
-            own = np.maximum(np.maximum.accumulate(own[::-1])[::-1], calibres[children].max(initial=0))
-            if not children:
-                if branch.length_mm < TIP_FADE_DIAMETERS * width and len(tree.children[branch.parent]) > 1:
-                    continue
-                tips.append([starts[index] + arcs[-1], np.interp(arcs[-1] - TIP_FADE_DIAMETERS * width, arcs, own)])
-            calibres[index] = own[0]
+            median_diameter = 2 * curves.median(branch.radii_mm)
+            fade_mm = TIP_FADE_DIAMETERS * median_diameter
+            leaves_fork = len(tree.children[branch.parent]) > 1
+            children = [child for child in tree.children[index] if start_calibres[child]]
+            children.sort(key=lambda child: -start_calibres[child])
+            if not children and leaves_fork and branch.length_mm < fade_mm:
+                continue
+
+            rows = curves.resample_by_step(branch.rows, max(median_diameter / 2, branch.length_mm / MAX_BRANCH_STEPS))
+            arcs = np.linspace(0, branch.length_mm, len(rows))
+            diameters = 2 * rows[:, RADIUS]
+            calibres = np.maximum(_calibres(arcs, diameters, leaves_fork), start_calibres[children].max(initial=0))
+            start_calibres[index] = calibres[0]
             volumes = np.pi * diameters[1:] * diameters[:-1] / 4 * arcs[1]
-            steps.append(np.column_stack([starts[index] + arcs[1:], own[1:], np.diff(arcs), volumes]))
+            steps.append(np.column_stack([starts_mm[index] + arcs[1:], calibres[1:], np.diff(arcs), volumes]))
+            if not children:
+                tips.append([starts_mm[index] + arcs[-1], np.interp(arcs[-1] - fade_mm, arcs, calibres)])
+
             directions = [curves.start_direction(tree.branches[child].rows, 2 * diameters[-1]) for child in children]
             for child, direction in zip(children[1:], directions[1:], strict=True):
-                angle = curves.angle_deg(directions[0], direction)
-                forks.append([starts[child] + TIP_FADE_DIAMETERS * calibres[child], calibres[child], angle])
-        return cls(np.concatenate([np.zeros((0, 4)), *steps]), np.reshape(forks, (-1, 3)), np.reshape(tips, (-1, 2)))
+                # A side branch shows only in a segmentation that reaches some way into it.
+                shown_from_mm = starts_mm[child] + TIP_FADE_DIAMETERS * start_calibres[child]
+                forks.append([shown_from_mm, start_calibres[child], curves.angle_deg(directions[0], direction)])
+        return cls(np.concatenate(steps), np.reshape(forks, (-1, 3)), np.reshape(tips, (-1, 2)))
+
+    @property
+    def tip_calibres_mm(self) -> Floats:
+        return self.tips[:, CALIBRE]
 
     def measures(self, reaches_mm: Floats, calibres_mm: Floats) -> dict[str, Floats]:
         """Return each measure as a (reach, calibre) table, with NaN where the tree is incomplete at that depth."""
         tables = self._tables(reaches_mm, calibres_mm)
-        complete = (tables.pop("tips") <= MAX_TIP_FRACTION * (self.tips[:, 1] ** 3).sum()) & (tables["length"] > 0)
-        return {name: np.where(complete, table, np.nan) for name, table in tables.items()}
+        tip_flows = self.tip_calibres_mm**3
+        ended_flow = _sums_by_depth(self.tips, tip_flows, reaches_mm, calibres_mm)
+        is_complete = (ended_flow <= MAX_TIP_FRACTION * tip_flows.sum()) & (tables["length"] > 0)
+        return {name: np.where(is_complete, table, np.nan) for name, table in tables.items()}
 
     def totals(self) -> dict[str, float]:
         """Return each measure of the whole tree."""
-        return {
-            name: each.item() for name, each in self._tables(np.array([np.inf]), np.zeros(1)).items() if name != "tips"
-        }
+        tables = self._tables(reaches_mm=np.array([np.inf]), calibres_mm=np.zeros(1))
+        return {name: table.item() for name, table in tables.items()}
 
     def _tables(self, reaches_mm: Floats, calibres_mm: Floats) -> dict[str, Floats]:
-        def total(rows: Floats, values: Floats | float = 1.0) -> Floats:
-            return ((rows[:, 0] <= reaches_mm[:, None]) * values) @ (rows[:, 1] >= calibres_mm[:, None]).T
-
+        side_branches = _sums_by_depth(self.forks, 1.0, reaches_mm, calibres_mm)
+        angles = _sums_by_depth(self.forks, self.forks[:, FORK_ANGLE], reaches_mm, calibres_mm)
         with np.errstate(invalid="ignore"):
             return {
-                "length": total(self.steps, self.steps[:, 2]),
-                "lumen volume": total(self.steps, self.steps[:, 3]),
-                "side branches": total(self.forks),
-                "mean branching angle": total(self.forks, self.forks[:, 2]) / total(self.forks),
-                "tips": total(self.tips, self.tips[:, 1] ** 3),
+                "length": _sums_by_depth(self.steps, self.steps[:, STEP_LENGTH], reaches_mm, calibres_mm),
+                "lumen volume": _sums_by_depth(self.steps, self.steps[:, STEP_VOLUME], reaches_mm, calibres_mm),
+                "side branches": side_branches,
+                "mean branching angle": angles / side_branches,
             }
+
+
+def _calibres(arcs: Floats, diameters: Floats, leaves_fork: bool) -> Floats:
+    """Return the widest diameter downstream of each point, within one branch."""
+    smoothed = median_filter(diameters, CALIBRE_FILTER_POINTS, mode="mirror")
+    if leaves_fork:  # It starts within its parent's lumen.
+        smoothed[arcs < min(diameters[0], arcs[-1] / 2)] = 0
+    return np.maximum.accumulate(smoothed[::-1])[::-1]
+
+
+def _sums_by_depth(table: Floats, values: Floats | float, reaches_mm: Floats, calibres_mm: Floats) -> Floats:
+    """For each reach and calibre, sum the values of those rows of a table that lie within that depth."""
+    within_reach = np.where(table[:, DISTANCE] <= reaches_mm[:, None], values, 0.0)
+    is_wide_enough = table[:, CALIBRE] >= calibres_mm[:, None]
+    return within_reach @ is_wide_enough.T
 
 
 def reach_mm(tree: Tree) -> float:
@@ -88,14 +126,17 @@ def reach_mm(tree: Tree) -> float:
 def within_reach(tree: Tree, limit_mm: float) -> Tree:
     """Return the tree cropped to this path distance from its root."""
     branches: list[Branch] = []
-    numbers = {-1: -1}
-    for index, (branch, start) in enumerate(zip(tree.branches, _start_distances(tree), strict=True)):
-        if (remaining := limit_mm - start) > 1e-6:
-            rows, arcs = branch.rows, curves.arc_lengths(branch.rows)
-            if remaining < arcs[-1]:
-                rows = np.vstack([rows[arcs < remaining], curves.at(rows, np.array([remaining]))])
-            numbers[index] = len(branches)
-            branches.append(Branch(rows, numbers[branch.parent], branch.name))
+    new_indices = {-1: -1}
+    for index, (branch, start_mm) in enumerate(zip(tree.branches, _start_distances(tree), strict=True)):
+        remaining_mm = limit_mm - start_mm
+        if remaining_mm <= 1e-6:
+            continue
+        rows = branch.rows
+        arcs = curves.arc_lengths(rows)
+        if remaining_mm < arcs[-1]:
+            rows = np.vstack([rows[arcs < remaining_mm], curves.at(rows, np.array([remaining_mm]))])
+        new_indices[index] = len(branches)
+        branches.append(Branch(rows, new_indices[branch.parent], branch.name))
     return replace(tree, branches=tuple(branches))
 
 

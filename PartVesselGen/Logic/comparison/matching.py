@@ -1,100 +1,137 @@
 """Finds the generated cases whose centerlines are closest to a patient's, after rigid registration."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.spatial import KDTree
 
 from PartVesselGen.Logic.comparison.depth import reach_mm, within_reach
+from PartVesselGen.Logic.comparison.records import CaseDistances
 from PartVesselGen.Logic.coronary.pose import best_rotations
 from PartVesselGen.Logic.evaluation.paper_metrics import EDGE_POINTS, sample_rows, transport_cost
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import XYZ, Case, Floats
 
-COARSE_POINTS, COARSE_ITERATIONS, FINE_POINTS, FINE_ITERATIONS = 150, 5, 1500, 12
-MAX_RELATIVE_CHAMFER = 0.2, 0.3, 0.4
-"""Limits on Chamfer distance / RMS size for a coronary case: with one tree, with two, and with stated anatomy. Whole
-coronary trees score under 0.17, single brain arteries and aortas over 0.21, and pairs of those over 0.35."""
+COARSE_POINTS = 150
+COARSE_ITERATIONS = 5
+FINE_POINTS = 1500
+FINE_ITERATIONS = 12
+SPARE_FINE_FITS = 2
+"""This many more cases than are wanted get the fine registration, which may change their order."""
+LANDMARK_POINTS = 50
+
+# Limits on a coronary case's Chamfer distance over its RMS size. Whole coronary trees score under 0.17, single brain
+# arteries and aortas over 0.21, and pairs of those over 0.35.
+MAX_CHAMFER_ONE_TREE = 0.2
+MAX_CHAMFER_TWO_TREES = 0.3
+MAX_CHAMFER_STATED_ANATOMY = 0.4
+
+KIND = 3
+"""A point's fourth coordinate holds its tree's kind, so that nearest neighbours are always of the same kind."""
 KIND_SEPARATION = 1e6
-"""Scale of a fourth coordinate that holds the tree's kind, so that nearest neighbours are always of the same kind."""
+
+
+@dataclass(frozen=True, eq=False)
+class Registration:
+    """A rigid transform of a case, and the distances from the patient's centerlines that it leaves."""
+
+    case: Case
+    """As it was before the transform."""
+    rotation: Floats
+    translation_mm: Floats
+    chamfer_mm: float
+    hausdorff_mm: float
 
 
 @dataclass(frozen=True, eq=False)
 class Match:
     case: Case
     """The generated case, registered to the patient and cropped to the patient's tree kinds and reach."""
-    chamfer_mm: float
-    hausdorff_mm: float
-    gwd_mm: float
-    pose: tuple[Floats, Floats]
-    """The rotation and the translation that registered it."""
-
-    @property
-    def distances(self) -> dict[str, float]:
-        return {"chamfer_mm": self.chamfer_mm, "hausdorff_mm": self.hausdorff_mm, "gwd_mm": self.gwd_mm}
+    distances: CaseDistances
+    registration: Registration
 
 
 def closest_cases(patient: Case, candidates: Sequence[Case], count: int) -> list[Match]:
     """Return the `count` best matches by Chamfer distance. All are registered coarsely, and the best again finely."""
+    coarse_patient = KDTree(_points(patient, COARSE_POINTS))
+    landmarks = _landmarks(patient)
+    coarse_fits = []
+    for case in _cropped_to(patient, candidates):
+        rotation, translation = _rigid_transform(_landmarks(case), landmarks)
+        coarse_fits.append(_icp(coarse_patient, case, COARSE_POINTS, COARSE_ITERATIONS, rotation, translation))
+    coarse_fits.sort(key=lambda fit: fit.chamfer_mm)
+
+    fine_patient = KDTree(_points(patient, FINE_POINTS))
+    fine_fits = [
+        _icp(fine_patient, fit.case, FINE_POINTS, FINE_ITERATIONS, fit.rotation, fit.translation_mm)
+        for fit in coarse_fits[: count + SPARE_FINE_FITS]
+    ]
+    fine_fits.sort(key=lambda fit: fit.chamfer_mm)
+
+    patient_points = sample_rows(patient.trees, EDGE_POINTS)[0][:, XYZ]
+    matches = []
+    for fit in fine_fits[:count]:
+        moved = fit.case.transformed(fit.rotation, fit.translation_mm)
+        cost = transport_cost(patient_points, sample_rows(moved.trees, EDGE_POINTS)[0][:, XYZ])
+        matches.append(Match(moved, CaseDistances(fit.chamfer_mm, fit.hausdorff_mm, max(cost, 0) ** 0.5), fit))
+    return matches
+
+
+def _cropped_to(patient: Case, candidates: Sequence[Case]) -> Iterator[Case]:
+    """Yield the candidates that have all of the patient's kinds of tree, cut to those and to the patient's reach."""
     kinds = {tree.kind for tree in patient.trees}
     reaches = {kind: max(reach_mm(tree) for tree in patient.trees if tree.kind is kind) for kind in kinds}
-    cropped = (
-        replace(case, trees=tuple(within_reach(tree, reaches[tree.kind]) for tree in case.trees if tree.kind in kinds))
-        for case in candidates
-        if kinds <= {tree.kind for tree in case.trees}
-    )
-    coarse, fine = KDTree(_points(patient, COARSE_POINTS)), KDTree(_points(patient, FINE_POINTS))
-    landmarks = _landmarks(patient)
-    starts = ((case, _rigid_transform(_landmarks(case), landmarks)) for case in cropped)
-    fits = [_icp(coarse, case, COARSE_POINTS, COARSE_ITERATIONS, *pose) for case, pose in starts]
-    fits.sort(key=lambda fit: fit[0])
-    fits = [_icp(fine, case, FINE_POINTS, FINE_ITERATIONS, *pose) for _, _, case, *pose in fits[: count + 2]]
-    matches, edges = [], sample_rows(patient.trees, EDGE_POINTS)[0][:, XYZ]
-    for chamfer, hausdorff, case, rotation, translation in sorted(fits, key=lambda fit: fit[0])[:count]:
-        moved = case.transformed(rotation, translation)
-        cost = transport_cost(edges, sample_rows(moved.trees, EDGE_POINTS)[0][:, XYZ])
-        matches.append(Match(moved, chamfer, hausdorff, max(cost, 0) ** 0.5, (rotation, translation)))
-    return matches
+    for case in candidates:
+        if kinds <= {tree.kind for tree in case.trees}:
+            trees = tuple(within_reach(tree, reaches[tree.kind]) for tree in case.trees if tree.kind in kinds)
+            yield replace(case, trees=trees)
 
 
 def aligned_case(patient: Case, other: Case) -> Match:
     """Register a chosen case to the patient by the trees that both have. The match holds the whole of it."""
-    if not (kinds := {tree.kind for tree in patient.trees} & {tree.kind for tree in other.trees}):
+    kinds = {tree.kind for tree in patient.trees} & {tree.kind for tree in other.trees}
+    if not kinds:
         raise InputError("it has none of the patient's trees. Choose a case of the same arteries.")
     shared = replace(patient, trees=tuple(tree for tree in patient.trees if tree.kind in kinds))
     (match,) = closest_cases(shared, [other], 1)
-    return replace(match, case=other.transformed(*match.pose))
+    return replace(match, case=other.transformed(match.registration.rotation, match.registration.translation_mm))
 
 
-def distances_in_place(patient: Case, other: Case) -> dict[str, float]:
-    """The Chamfer and Hausdorff distances to a case that is in the patient's coordinates already."""
-    chamfer, hausdorff, *_ = _icp(KDTree(_points(patient, FINE_POINTS)), other, FINE_POINTS, 0, np.eye(3), np.zeros(3))
-    return {"chamfer_mm": chamfer, "hausdorff_mm": hausdorff}
+def distances_in_place(patient: Case, other: Case) -> Registration:
+    """Measure the distances to a case that is in the patient's coordinates already, without moving it."""
+    return _icp(KDTree(_points(patient, FINE_POINTS)), other, FINE_POINTS, 0, np.eye(3), np.zeros(3))
 
 
-def check_plausible(patient: Case, matches: Sequence[Match], stated: bool) -> None:
+def check_plausible(patient: Case, matches: Sequence[Match], is_anatomy_stated: bool) -> None:
     """Raise `InputError` if there is no match, or if a supposedly coronary case is far from every generated one.
 
-    Any mask can be read as coronary, so only its shape can tell. The limit is looser if the user `stated` the anatomy.
+    Any mask can be read as coronary, so only its shape can tell. The limit is looser if the user stated the anatomy.
     """
     if not matches:
         raise InputError("no generated case has all of its trees. Raise `count`, or use a model of this anatomy.")
+    if is_anatomy_stated:
+        limit = MAX_CHAMFER_STATED_ANATOMY
+    else:
+        limit = MAX_CHAMFER_TWO_TREES if len(patient.trees) > 1 else MAX_CHAMFER_ONE_TREE
     size_mm = float(np.sqrt(sample_rows(patient.trees, COARSE_POINTS)[0][:, XYZ].var(axis=0).sum()))
-    limit_mm = MAX_RELATIVE_CHAMFER[2 if stated else len(patient.trees) > 1] * size_mm
-    if patient.anatomy == "coronary" and matches[0].chamfer_mm > limit_mm:
+    chamfer_mm = matches[0].distances.chamfer_mm
+    if patient.anatomy == "coronary" and chamfer_mm > limit * size_mm:
         raise InputError(
-            f"it does not look like coronary arteries: the closest generated case is {matches[0].chamfer_mm:.1f} mm "
-            f"away on average, {matches[0].chamfer_mm / size_mm:.0%} of its size. Use a model of its anatomy, or "
+            f"it does not look like coronary arteries: the closest generated case is {chamfer_mm:.1f} mm "
+            f"away on average, {chamfer_mm / size_mm:.0%} of its size. Use a model of its anatomy, or "
             "`model=none`. If it is part of a coronary tree, name its vessels or give `anatomy=coronary`."
         )
 
 
 def _points(case: Case, count: int) -> Floats:
-    total = sum(tree.length_mm for tree in case.trees)
-    parts = [sample_rows([tree], int(count * tree.length_mm / total) + 2)[0] for tree in case.trees]
-    for tree, rows in zip(case.trees, parts, strict=True):
-        rows[:, 3] = KIND_SEPARATION * tree.kind
+    """Return about `count` evenly spread centerline points, each with its `KIND`."""
+    total_mm = sum(tree.length_mm for tree in case.trees)
+    parts = []
+    for tree in case.trees:
+        rows = sample_rows([tree], int(count * tree.length_mm / total_mm) + 2)[0]
+        rows[:, KIND] = KIND_SEPARATION * tree.kind
+        parts.append(rows)
     return np.concatenate(parts)
 
 
@@ -103,29 +140,34 @@ def _landmarks(case: Case) -> Floats:
     landmarks = []
     for kind in sorted({tree.kind for tree in case.trees}):
         tree = max((tree for tree in case.trees if tree.kind is kind), key=lambda tree: tree.length_mm)
-        parts = within_reach(tree, reach_mm(tree) / 2), tree
-        landmarks += [tree.root_mm, *(sample_rows([part], 50)[0][:, XYZ].mean(axis=0) for part in parts)]
+        landmarks.append(tree.root_mm)
+        for part in within_reach(tree, reach_mm(tree) / 2), tree:
+            landmarks.append(sample_rows([part], LANDMARK_POINTS)[0][:, XYZ].mean(axis=0))
     return np.array(landmarks)
 
 
 def _rigid_transform(points: Floats, targets: Floats) -> tuple[Floats, Floats]:
     """Return the least-squares rotation and translation from points to their targets (Kabsch algorithm)."""
-    centroid, target_centroid = points.mean(axis=0), targets.mean(axis=0)
+    centroid = points.mean(axis=0)
+    target_centroid = targets.mean(axis=0)
     rotation = best_rotations((targets - target_centroid).T @ (points - centroid))
     return rotation, target_centroid - rotation @ centroid
 
 
 def _icp(
     patient: KDTree, case: Case, count: int, iterations: int, rotation: Floats, translation: Floats
-) -> tuple[float, float, Case, Floats, Floats]:
-    """Register a case to the patient by symmetric ICP. Returns Chamfer, Hausdorff, case, rotation and translation."""
-    own = KDTree(_points(case, count))
-    for remaining in reversed(range(iterations + 1)):
-        moved, moved_back = own.data[:, XYZ] @ rotation.T + translation, (patient.data[:, XYZ] - translation) @ rotation
-        forward, in_patient = patient.query(np.column_stack([moved, own.data[:, 3]]))
-        backward, in_case = own.query(np.column_stack([moved_back, patient.data[:, 3]]))
-        if remaining:
-            pairs = np.vstack([own.data, own.data[in_case]]), np.vstack([patient.data[in_patient], patient.data])
-            rotation, translation = _rigid_transform(pairs[0][:, XYZ], pairs[1][:, XYZ])
-    chamfer, hausdorff = float(forward.mean() + backward.mean()) / 2, float(max(forward.max(), backward.max()))
-    return chamfer, hausdorff, case, rotation, translation
+) -> Registration:
+    """Register `count` points of a case to the patient's by symmetric iterated closest points, from this transform."""
+    other = KDTree(_points(case, count))
+    for iteration in range(iterations + 1):
+        other_moved = other.data[:, XYZ] @ rotation.T + translation
+        patient_moved_back = (patient.data[:, XYZ] - translation) @ rotation
+        to_patient, nearest_in_patient = patient.query(np.column_stack([other_moved, other.data[:, KIND]]))
+        to_other, nearest_in_other = other.query(np.column_stack([patient_moved_back, patient.data[:, KIND]]))
+        if iteration < iterations:
+            sources = np.vstack([other.data, other.data[nearest_in_other]])
+            targets = np.vstack([patient.data[nearest_in_patient], patient.data])
+            rotation, translation = _rigid_transform(sources[:, XYZ], targets[:, XYZ])
+    chamfer_mm = float(to_patient.mean() + to_other.mean()) / 2
+    hausdorff_mm = float(max(to_patient.max(), to_other.max()))
+    return Registration(case, rotation, translation, chamfer_mm, hausdorff_mm)

@@ -3,22 +3,31 @@
 import math
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from PartVesselGen.Logic.comparison.depth import DepthProfile
-from PartVesselGen.Logic.coronary.arteries import is_guess, missing_origin_mm
+from PartVesselGen.Logic.coronary.arteries import has_known_origin
 from PartVesselGen.Logic.editing import deformations
 from PartVesselGen.Logic.measures.cohort_quantiles import DEPTH_UNITS
-from PartVesselGen.Logic.measures.stenosis import MAIN_PATH, own_branches, path_through
-from PartVesselGen.Logic.vessels import BRIDGED, RADIUS, XYZ, Case, Floats, Tree, curves
+from PartVesselGen.Logic.measures.tree_paths import MAIN_PATH, own_branches, path_through
+from PartVesselGen.Logic.vessels import COLUMNS, RADIUS, XYZ, Case, Floats, Tree, curves, is_invented
 from PartVesselGen.Logic.vessels.roots import cap_length
 
 ARTERIES = ("LAD", "LCx", "RCA")
-PROXIMAL_MM, COURSE_MM = 10.0, 40.0
+DIAMETER_STRETCH_MM = 10.0
+"""A coronary artery's diameter is the median over a stretch of this length."""
+DIAMETER_SAMPLES = 21
+TRUNK_STRETCH_DIAMETERS = 4
+"""In other anatomy, that stretch is this long."""
+COURSE_MM = 40.0
+"""An artery's tortuosity is taken over this length, and its second diameter at the end of it."""
+COURSE_SAMPLES = 41
+COURSE_SIGMA_SAMPLES = 2.0
+ANGLE_REACH_DIAMETERS = 2
+"""The LAD and the LCx have their directions over this many diameters of the left main."""
 CITED_NORMS = {
     "LM diameter": "Hiteshi et al. 2014",
     "LM length": "Medrano-Gracia et al. 2016",
@@ -26,6 +35,9 @@ CITED_NORMS = {
     **{f"{name} proximal diameter": "Hiteshi et al. 2014" for name in ARTERIES},
 }
 """The measures that the coronary simulator is calibrated to, with sources. Ratios have no published variance."""
+
+Deformation = Callable[..., Tree]
+"""Takes a tree and an `amount`, and returns the tree deformed so that a measure rises with the amount."""
 
 
 @dataclass(frozen=True)
@@ -36,15 +48,17 @@ class Measurement:
     unit: str
     tree: str = ""
     branch: int = 0
-    adjust: Callable[..., Tree] | None = None
-    """Takes the tree and an `amount`, and returns it deformed so that the value rises with the amount."""
+    adjust: Deformation | None = None
 
     @property
     def key(self) -> str:
-        """Its name as a column, and in `where`."""
-        suffix = {"degrees": " deg", "ratio": " ratio" * ("/" in self.name), "count": ""}.get(
-            self.unit, f" {self.unit}"
-        )
+        """Its name as a column and in `where`, which ends in its unit."""
+        if self.unit == "degrees":
+            suffix = " deg"
+        elif self.unit == "count" or (self.unit == "ratio" and "/" not in self.name):
+            suffix = ""
+        else:
+            suffix = f" {self.unit}"
         return column_name(self.name.removesuffix(suffix) + suffix)
 
 
@@ -54,6 +68,8 @@ def column_name(text: str) -> str:
 
 @dataclass(frozen=True, eq=False)
 class _NamedVessel:
+    """The centerline of one named vessel, and its first branch. If it is not found, its rows are NaN."""
+
     rows: Floats
     tree: str = ""
     branch: int = 0
@@ -61,48 +77,56 @@ class _NamedVessel:
     @classmethod
     def named(cls, trees: tuple[Tree, ...], name: str) -> "_NamedVessel":
         for tree in trees:
-            if own := own_branches(tree, path_through(tree, name), name):
+            own = own_branches(tree, path_through(tree, name), name)
+            if own:
                 return cls(np.concatenate([tree.branches[index].rows for index in own]), tree.name, own[0])
-        return cls(np.full((2, 6), np.nan))
+        return cls(np.full((2, COLUMNS), np.nan))
 
     @property
     def length_mm(self) -> float:
         return float(curves.arc_lengths(self.rows)[-1])
 
-    def measurement(self, name: str, value: float, unit: str, adjust: Callable[..., Tree], **how: Any) -> Measurement:
-        return Measurement(name, float(value), unit, self.tree, self.branch, partial(adjust, first=self.branch, **how))
+    def measurement(self, name: str, value: float, unit: str, deformation: Deformation) -> Measurement:
+        return Measurement(name, float(value), unit, self.tree, self.branch, partial(deformation, first=self.branch))
 
-    def width(self, name: str, start_mm: float, stop_mm: float, over_mm: float | None = None) -> Measurement:
-        """The median diameter of a stretch, or its ratio to `over_mm`."""
-        value, unit = self.diameter(start_mm, stop_mm) / (over_mm or 1), "mm" if over_mm is None else "ratio"
-        return self.measurement(name, value, unit, deformations.widened, stretch_mm=(start_mm, stop_mm))
+    def diameter(self, name: str, start_mm: float, stop_mm: float) -> Measurement:
+        """Return the median diameter of a stretch, which is NaN unless the mask shows most of it."""
+        value = math.nan
+        if stop_mm <= self.length_mm:
+            rows = curves.at(self.rows, np.linspace(start_mm, stop_mm, DIAMETER_SAMPLES))
+            radii = rows[~is_invented(rows), RADIUS]
+            if len(radii) > DIAMETER_SAMPLES // 2:
+                value = 2 * float(np.median(radii))
+        return self.measurement(name, value, "mm", partial(deformations.widened, stretch_mm=(start_mm, stop_mm)))
 
-    def diameter(self, start_mm: float, stop_mm: float) -> float:
-        if not stop_mm <= self.length_mm:
-            return math.nan
-        rows = curves.at(self.rows, np.linspace(start_mm, stop_mm, 21))
-        radii = rows[rows[:, BRIDGED] == 0, RADIUS]
-        return 2 * float(np.median(radii)) if len(radii) > 10 else math.nan
+    def tortuosity(self, name: str) -> Measurement:
+        """Return the length over the chord of its first `COURSE_MM`."""
+        value = math.nan
+        if self.length_mm >= COURSE_MM:
+            course = curves.at(self.rows, np.linspace(0, COURSE_MM, COURSE_SAMPLES))
+            course = curves.smooth(course, COURSE_SIGMA_SAMPLES)
+            value = curves.arc_lengths(course)[-1] / curves.norm(course[-1, XYZ] - course[0, XYZ])
+        return self.measurement(name, value, "ratio", partial(deformations.curved, rows=self.rows, length_mm=COURSE_MM))
 
     def wall_start_mm(self, at_root: bool) -> float:
         """Return the distance at which the vessel's own wall begins, past the root's cap or the parent's lumen."""
         return cap_length(self.rows) if at_root and self.tree else float(self.rows[0, RADIUS])
 
 
-def placed_trees(case: Case) -> tuple[Tree, ...]:
-    """The trees whose side and origin are known, so that a distance along them means the same as in a cohort."""
-    return tuple(tree for tree in case.trees if not is_guess(tree) and not missing_origin_mm(case, tree))
+def trees_with_known_origin(case: Case) -> tuple[Tree, ...]:
+    """Return the trees along which a distance means the same as in a cohort."""
+    return tuple(tree for tree in case.trees if has_known_origin(case, tree))
 
 
 def measure_case(case: Case) -> list[Measurement]:
     """Return the measures of a coronary case's named vessels, or each tree's proximal diameter for other anatomy."""
-    reliable = placed_trees(case)
-    return list(_coronary_measures(reliable) if case.anatomy == "coronary" else _trunk_measures(case.trees))
+    measure = _MEASURES_BY_ANATOMY.get(case.anatomy, _trunk_measures)
+    return list(measure(case))
 
 
 def measure_whole_trees(case: Case) -> list[Measurement]:
-    """The measures that a comparison takes down to a shared depth, here of each tree as a whole."""
-    adjust: dict[str, Callable[..., Tree]] = {
+    """Return the measures that a comparison takes down to a shared depth, here of each tree as a whole."""
+    adjust: dict[str, Deformation] = {
         "length": deformations.enlarged,
         "lumen volume": partial(deformations.widened, first=0, stretch_mm=(0, math.inf)),
         "mean branching angle": deformations.forks_opened,
@@ -114,31 +138,40 @@ def measure_whole_trees(case: Case) -> list[Measurement]:
     ]
 
 
-def _coronary_measures(trees: tuple[Tree, ...]) -> Iterator[Measurement]:
-    main, lad, lcx, rca = (_NamedVessel.named(trees, name) for name in ("LM", *ARTERIES))
-    yield (
-        width := main.width("LM diameter", min(main.wall_start_mm(at_root=True), main.length_mm / 2), main.length_mm)
-    )
-    yield main.measurement("LM length", main.length_mm, "mm", deformations.lengthened, rows=main.rows)
-    reach, directions = 2 * width.value, np.full((2, 3), math.nan)
-    if lad.length_mm > reach < lcx.length_mm:
-        directions = np.array([curves.start_direction(vessel.rows, reach) for vessel in (lad, lcx)])
-    how = {"second": lcx.branch, "directions": directions, "reach_mm": reach}
-    yield lad.measurement("LAD-LCx angle", float(curves.angle_deg(*directions)), "degrees", deformations.parted, **how)
-    for name, vessel in zip(ARTERIES, (lad, lcx, rca), strict=True):
-        start, tortuosity = vessel.wall_start_mm(vessel is rca), math.nan
-        if vessel.length_mm >= COURSE_MM:
-            course = curves.smooth(curves.at(vessel.rows, np.linspace(0, COURSE_MM, 41)), 2.0)
-            tortuosity = curves.arc_lengths(course)[-1] / curves.norm(course[-1, XYZ] - course[0, XYZ])
-        yield vessel.width(f"{name} / LM diameter", start, start + PROXIMAL_MM, over_mm=width.value)
-        yield vessel.width(f"{name} proximal diameter", start, start + PROXIMAL_MM)
-        yield vessel.width(f"{name} diameter at 30 to 40 mm", COURSE_MM - 10, COURSE_MM)
-        how = {"rows": vessel.rows, "length_mm": COURSE_MM}
-        yield vessel.measurement(f"{name} tortuosity over 40 mm", tortuosity, "ratio", deformations.curved, **how)
+def _coronary_measures(case: Case) -> Iterator[Measurement]:
+    trees = trees_with_known_origin(case)
+    left_main = _NamedVessel.named(trees, "LM")
+    arteries = {name: _NamedVessel.named(trees, name) for name in ARTERIES}
+    start_mm = min(left_main.wall_start_mm(at_root=True), left_main.length_mm / 2)
+    left_main_diameter = left_main.diameter("LM diameter", start_mm, left_main.length_mm)
+    yield left_main_diameter
+    lengthened = partial(deformations.lengthened, rows=left_main.rows)
+    yield left_main.measurement("LM length", left_main.length_mm, "mm", lengthened)
+    yield _fork_angle(arteries["LAD"], arteries["LCx"], ANGLE_REACH_DIAMETERS * left_main_diameter.value)
+    for name, artery in arteries.items():
+        start_mm = artery.wall_start_mm(at_root=name == "RCA")
+        proximal = artery.diameter(f"{name} proximal diameter", start_mm, start_mm + DIAMETER_STRETCH_MM)
+        ratio = proximal.value / left_main_diameter.value
+        yield replace(proximal, name=f"{name} / LM diameter", value=ratio, unit="ratio")
+        yield proximal
+        yield artery.diameter(f"{name} diameter at 30 to 40 mm", COURSE_MM - DIAMETER_STRETCH_MM, COURSE_MM)
+        yield artery.tortuosity(f"{name} tortuosity over 40 mm")
 
 
-def _trunk_measures(trees: tuple[Tree, ...]) -> Iterator[Measurement]:
-    for tree in trees:
+def _fork_angle(lad: _NamedVessel, lcx: _NamedVessel, reach_mm: float) -> Measurement:
+    directions = np.full((2, 3), math.nan)
+    if reach_mm < lad.length_mm and reach_mm < lcx.length_mm:
+        directions = np.array([curves.start_direction(vessel.rows, reach_mm) for vessel in (lad, lcx)])
+    parted = partial(deformations.parted, second=lcx.branch, directions=directions, reach_mm=reach_mm)
+    return lad.measurement("LAD-LCx angle", float(curves.angle_deg(*directions)), "degrees", parted)
+
+
+def _trunk_measures(case: Case) -> Iterator[Measurement]:
+    for tree in case.trees:
         trunk = _NamedVessel.named((tree,), MAIN_PATH)
-        start, width = trunk.wall_start_mm(at_root=True), 2 * curves.median(tree.branches[trunk.branch].radii_mm)
-        yield trunk.width(f"{tree.kind.label} proximal diameter", start, start + 4 * width)
+        start_mm = trunk.wall_start_mm(at_root=True)
+        stretch_mm = TRUNK_STRETCH_DIAMETERS * 2 * curves.median(tree.branches[trunk.branch].radii_mm)
+        yield trunk.diameter(f"{tree.kind.label} proximal diameter", start_mm, start_mm + stretch_mm)
+
+
+_MEASURES_BY_ANATOMY = {"coronary": _coronary_measures}

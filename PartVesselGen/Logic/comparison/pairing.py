@@ -1,36 +1,54 @@
 """Sets a patient beside one chosen case, segment by segment."""
 
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
-from PartVesselGen.Logic.coronary.findings import Findings, title_of
-from PartVesselGen.Logic.formats.tables import Row
+from PartVesselGen.Logic.comparison.matching import aligned_case
+from PartVesselGen.Logic.comparison.records import OtherCaseSummary, PairedPart, PartMeasures
+from PartVesselGen.Logic.findings.reading import Findings
+from PartVesselGen.Logic.vessels import Case
 
-PAIRED = ("length_mm", "mean_diameter_mm", "least_diameter_mm", "stenosis_percent")
-
-
-def paired_rows(patient: Findings, other: Findings) -> list[Row]:
-    """A row for each SCCT segment that either case has or, where one has no segments, for each main vessel."""
-    by_segment = bool(patient.segments and other.segments)
-    own, theirs = (
-        {row["name"]: row for row in (each.segments if by_segment else _vessels(each))} for each in (patient, other)
-    )
-    rows = []
-    for name, either in (theirs | own).items():
-        row: dict[str, Any] = {"segment": either.get("segment"), "name": name}
-        for key in PAIRED:
-            first, second = (side.get(name, {}).get(key) for side in (own, theirs))
-            difference = None if first is None or second is None else first - second
-            row |= {f"patient_{key}": first, f"other_{key}": second, f"difference_{key}": difference}
-        rows.append(row)
-    return sorted(rows, key=lambda row: row["segment"] or 0)
+Parts = dict[tuple[int | None, str], PartMeasures]
+"""The measures of a case's parts, by their segment number, if they have one, and their name."""
 
 
-def _vessels(findings: Findings) -> list[Row]:
-    rows = []
-    for vessel, row in zip(findings.graded, findings.vessels, strict=False):
-        if vessel in findings.main_vessels:
-            mean = np.average(vessel.path.profile.own_diameters_mm, weights=vessel.weights_mm)
-            rows.append(row | {"name": title_of(vessel), "mean_diameter_mm": float(mean)})
-    return rows
+@dataclass(frozen=True, eq=False)
+class PairedCase:
+    aligned: Case
+    summary: OtherCaseSummary
+
+
+def pair_cases(patient: Findings, other: Findings) -> PairedCase:
+    """Align the other case, and pair the SCCT segments or, if either case has none, the main vessels."""
+    match = aligned_case(patient.case, other.case)
+    parts_of = _segments if patient.segments and other.segments else _main_vessels
+    patient_parts = parts_of(patient)
+    other_parts = parts_of(other)
+    absent = PartMeasures()
+    pairs = []
+    for key in other_parts | patient_parts:
+        segment, name = key
+        pairs.append(PairedPart(segment, name, patient_parts.get(key, absent), other_parts.get(key, absent)))
+    pairs.sort(key=lambda pair: pair.segment or 0)
+    return PairedCase(match.case, OtherCaseSummary(other.case.name, other.case.origin, match.distances, tuple(pairs)))
+
+
+def _segments(findings: Findings) -> Parts:
+    parts: Parts = {}
+    for segment in findings.segments:
+        parts[segment.segment, segment.name] = PartMeasures(
+            segment.length_mm, segment.mean_diameter_mm, segment.least_diameter_mm, segment.stenosis_percent
+        )
+    return parts
+
+
+def _main_vessels(findings: Findings) -> Parts:
+    parts: Parts = {}
+    for vessel in findings.main_vessels:
+        finding = findings.vessels[vessel.id]
+        mean_diameter_mm = float(np.average(vessel.profile.own_diameters_mm, weights=vessel.weights_mm))
+        parts[None, vessel.id.title] = PartMeasures(
+            finding.length_mm, mean_diameter_mm, finding.least_diameter_mm, finding.stenosis_percent
+        )
+    return parts

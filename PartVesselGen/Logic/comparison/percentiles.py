@@ -2,22 +2,54 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import NotRequired, TypedDict
 
 import numpy as np
 from scipy.special import ndtri
 
 from PartVesselGen.Logic.comparison.depth import DepthProfile, reach_mm
-from PartVesselGen.Logic.comparison.measures import CITED_NORMS, Measurement, measure_case, placed_trees
-from PartVesselGen.Logic.formats.tables import Row
+from PartVesselGen.Logic.comparison.measures import CITED_NORMS, Measurement, measure_case, trees_with_known_origin
+from PartVesselGen.Logic.comparison.records import MeasurePercentile
 from PartVesselGen.Logic.measures.cohort_quantiles import DEPTH_UNITS, LEVELS, MIN_CASES, private_quantiles
 from PartVesselGen.Logic.vessels import Case, Floats, Tree
 
-CohortQuantiles = dict[str, Any]
-"""A cohort's summary as plain JSON. Each distribution is a case count followed by the percentiles at `LEVELS`."""
+# The depths at which trees are measured.
 REACHES = np.array([0.1, 0.2, 0.3, 0.45, 0.6, 0.8, 1.0, 1.3])
+"""As multiples of the cohort's median reach."""
 CALIBRES = np.array([0.0, 0.9, 1.2, 1.5, 1.9])
-"""The depths at which trees are measured, as multiples of the cohort's median reach and median calibre at a tip."""
+"""As multiples of the cohort's median calibre at a tip."""
+QUANTILE_DIGITS = 4
+
+Distribution = list[float]
+"""The number of cases that show a measure, followed by its percentiles at `LEVELS` if there are any."""
+
+
+class TreeQuantiles(TypedDict):
+    """The distributions of one kind of tree's measures, at each depth."""
+
+    trees: int
+    reaches_mm: list[float]
+    calibres_mm: list[float]
+    spreads: dict[str, list[Distribution]]
+    """For each measure, a distribution for every calibre at the first reach, then at the second, and so on."""
+
+
+class CohortQuantiles(TypedDict):
+    """A cohort's summary, as a model file stores it."""
+
+    cases: int
+    traits: dict[str, Distribution]
+    """The proximal measures, by name."""
+    kinds: dict[str, TreeQuantiles]
+    private: NotRequired[bool]
+
+
+@dataclass(frozen=True, eq=False)
+class _ComparedMeasure:
+    measurement: Measurement
+    distribution: Distribution
+    depth_note: str = ""
 
 
 def summarise_cohort(cases: Sequence[Case], private: bool = False) -> CohortQuantiles:
@@ -25,99 +57,119 @@ def summarise_cohort(cases: Sequence[Case], private: bool = False) -> CohortQuan
 
     `private` ones are for a model file. They have estimated tails, and are left out where few cases show a measure.
     """
-    values, kinds = defaultdict(list), defaultdict(list)
+    values = defaultdict(list)
+    trees_by_kind = defaultdict(list)
     for case in cases:
-        for measure in measure_case(case):
-            values[measure.name].append(measure.value)
+        for measurement in measure_case(case):
+            values[measurement.name].append(measurement.value)
         for tree in case.trees:
-            kinds[tree.kind.label].append(tree)
+            trees_by_kind[tree.kind.label].append(tree)
+    least_trees = MIN_CASES if private else 0
+    kinds = {kind: _by_depth(trees, private) for kind, trees in trees_by_kind.items() if len(trees) >= least_trees}
     return {
         "cases": len(cases),
-        "traits": {name: _quantiles(np.array(each), private) for name, each in values.items()},
-        "kinds": {kind: _by_depth(t, private) for kind, t in kinds.items() if len(t) >= MIN_CASES or not private},
+        "traits": {name: _distribution(np.array(each), private) for name, each in values.items()},
+        "kinds": kinds,
         "private": private,
     }
 
 
-def _by_depth(trees: Sequence[Tree], private: bool) -> dict[str, Any]:
-    depths = [DepthProfile.of(tree) for tree in trees]
+def _by_depth(trees: Sequence[Tree], private: bool) -> TreeQuantiles:
+    profiles = [DepthProfile.of(tree) for tree in trees]
     reaches = _rounded(REACHES * np.median([reach_mm(tree) for tree in trees]), 2)
-    calibres = _rounded(CALIBRES * np.median(np.concatenate([each.tips[:, 1] for each in depths])), 2)
-    tables = [each.measures(np.array(reaches), np.array(calibres)) for each in depths]
-    stacks = {name: np.array([table[name].ravel() for table in tables]).T for name in DEPTH_UNITS}
-    quantiles = {name: [_quantiles(cell, private) for cell in stack] for name, stack in stacks.items()}
-    return {"trees": len(trees), "reaches_mm": reaches, "calibres_mm": calibres, "spreads": quantiles}
+    calibres = _rounded(CALIBRES * np.median(np.concatenate([profile.tip_calibres_mm for profile in profiles])), 2)
+    tables = [profile.measures(np.array(reaches), np.array(calibres)) for profile in profiles]
+    spreads = {}
+    for name in DEPTH_UNITS:
+        values_by_depth = np.array([table[name].ravel() for table in tables]).T
+        spreads[name] = [_distribution(values, private) for values in values_by_depth]
+    return {"trees": len(trees), "reaches_mm": reaches, "calibres_mm": calibres, "spreads": spreads}
 
 
-def _quantiles(values: Floats, private: bool) -> list[float]:
+def _distribution(values: Floats, private: bool) -> Distribution:
     known = values[np.isfinite(values)]
-    if private and len(known) < MIN_CASES:
-        return [len(known)]
+    count = len(known)
+    if count < (MIN_CASES if private else 1):
+        return [count]
     if private:
-        margin = min(0.5 / (len(known) + 1), LEVELS[1] / 200)
-        estimates = private_quantiles(known, ndtri(np.clip(LEVELS / 100, margin, 1 - margin)))
-        return [len(known), *_rounded(estimates if known.min() < 0 else estimates.clip(0), 4)]
-    # Weibull plotting positions give a new case the nominal coverage, even in a small cohort.
-    return [len(known), *_rounded(np.percentile(known, LEVELS, method="weibull"), 4)] if len(known) else [0]
+        margin = min(0.5 / (count + 1), LEVELS[1] / 200)  # The levels 0 and 100 have no normal score.
+        quantiles = private_quantiles(known, ndtri(np.clip(LEVELS / 100, margin, 1 - margin)))
+        if known.min() >= 0:
+            quantiles = quantiles.clip(0)
+    else:
+        # Weibull plotting positions give a new case the nominal coverage, even in a small cohort.
+        quantiles = np.percentile(known, LEVELS, method="weibull")
+    return [count, *_rounded(quantiles, QUANTILE_DIGITS)]
 
 
 def _rounded(values: Floats, digits: int) -> list[float]:
     return [float(f"{value:.{digits}g}") for value in values]
 
 
-def patient_percentiles(case: Case, reference: CohortQuantiles, simulated: bool) -> list[Row]:
-    """Return one table row for each measure. If the cohort is simulated, only cited norms get a percentile."""
-    found = [(measure, reference["traits"].get(measure.name, [0]), "") for measure in measure_case(case)]
-    for tree in placed_trees(case):
-        found += _at_shared_depth(tree, reference["kinds"].get(tree.kind.label))
-    rows = []
-    for measure, (count, *quantiles), depth in found:
-        if not np.isfinite(measure.value):
-            caveat = "Not shown by this segmentation."
-        elif simulated and measure.name not in CITED_NORMS:
-            caveat = "No cited norm."
-        else:
-            caveat = f"Only {count} cases of the cohort show it." * (count < MIN_CASES)
-        norm = f"Norm: {CITED_NORMS[measure.name]}." if simulated and not caveat else ""
-        percentile = None if caveat else _percentile(measure.value, np.array(quantiles), count)
-        if not caveat and not quantiles[0] <= float(f"{measure.value:.4g}") <= quantiles[-1]:
-            cohort = "the cohort's usual range" if reference.get("private") else f"all {count:,} cases"
-            caveat = f"{'Below' if measure.value < quantiles[0] else 'Above'} {cohort}."
-        low, median, high = np.interp([5, 50, 95], LEVELS, quantiles).tolist() if quantiles else (None,) * 3
-        rows.append(
-            {
-                "measure": measure.name,
-                "value": measure.value if np.isfinite(measure.value) else None,
-                "unit": measure.unit,
-                "low": low,
-                "median": median,
-                "high": high,
-                "percentile": percentile,
-                "cases": count,
-                "note": " ".join(filter(None, (depth, caveat, norm))),
-                "tree": measure.tree,
-                "branch": measure.branch,
-            }
-        )
-    return rows
+def patient_percentiles(case: Case, cohort: CohortQuantiles, simulated: bool) -> list[MeasurePercentile]:
+    """Place each of a patient's measures in a cohort. If that is simulated, only cited norms get a percentile."""
+    compared = [_ComparedMeasure(each, cohort["traits"].get(each.name, [0])) for each in measure_case(case)]
+    for tree in trees_with_known_origin(case):
+        if tree.kind.label in cohort["kinds"]:
+            compared += _at_shared_depth(tree, cohort["kinds"][tree.kind.label])
+    return [_placed(measure, simulated, cohort.get("private", False)) for measure in compared]
 
 
-def _at_shared_depth(tree: Tree, cohort: dict[str, Any] | None) -> Iterator[tuple[Measurement, list[float], str]]:
+def _placed(compared: _ComparedMeasure, simulated: bool, private: bool) -> MeasurePercentile:
+    measurement = compared.measurement
+    count = int(compared.distribution[0])
+    quantiles = compared.distribution[1:]
+    notes = [compared.depth_note] if compared.depth_note else []
+    percentile = None
+    if not np.isfinite(measurement.value):
+        notes.append("Not shown by this segmentation.")
+    elif simulated and measurement.name not in CITED_NORMS:
+        notes.append("No cited norm.")
+    elif count < MIN_CASES:
+        notes.append(f"Only {count} cases of the cohort show it.")
+    else:
+        percentile = _percentile(measurement.value, np.array(quantiles), count)
+        if not quantiles[0] <= float(f"{measurement.value:.{QUANTILE_DIGITS}g}") <= quantiles[-1]:
+            side = "Below" if measurement.value < quantiles[0] else "Above"
+            notes.append(f"{side} the cohort's usual range." if private else f"{side} all {count:,} cases.")
+        if simulated:
+            notes.append(f"Norm: {CITED_NORMS[measurement.name]}.")
+    low, median, high = np.interp([5, 50, 95], LEVELS, quantiles).tolist() if quantiles else (None, None, None)
+    return MeasurePercentile(
+        measure=measurement.name,
+        value=measurement.value if np.isfinite(measurement.value) else None,
+        unit=measurement.unit,
+        low=low,
+        median=median,
+        high=high,
+        percentile=percentile,
+        cases=count,
+        note=" ".join(notes),
+        tree=measurement.tree,
+        branch=measurement.branch,
+    )
+
+
+def _at_shared_depth(tree: Tree, cohort: TreeQuantiles) -> Iterator[_ComparedMeasure]:
     """Yield a tree's measures at the greatest depth to which it and half the cohort are completely segmented."""
-    if cohort is None:
-        return
-    reaches, calibres = np.array(cohort["reaches_mm"]), np.array(cohort["calibres_mm"])
+    reaches = np.array(cohort["reaches_mm"])
+    calibres = np.array(cohort["calibres_mm"])
     tables = DepthProfile.of(tree).measures(reaches, calibres)
-    counts, medians = np.array([(s[0], s[len(s) // 2]) for s in cohort["spreads"]["length"]]).T
-    shared = np.isfinite(tables["length"].ravel()) & (2 * counts >= cohort["trees"])
-    # By the cohort's length alone, a thin artery that is cut short would be judged at a calibre that it barely has.
-    cell = int(np.where(shared, np.fmin(medians, tables["length"].ravel()), -1).argmax())
-    reach, calibre = reaches[cell // len(calibres)], calibres[cell % len(calibres)]
-    depth = f"Within {reach:g} mm of the root" + (f", in vessels of {calibre:g} mm or more." if calibre else ".")
+    lengths = tables["length"].ravel()
+    cohort_counts = np.array([each[0] for each in cohort["spreads"]["length"]])
+    cohort_lengths = np.array([each[len(each) // 2] for each in cohort["spreads"]["length"]])
+    is_shared = np.isfinite(lengths) & (2 * cohort_counts >= cohort["trees"])
+    # By the cohort's length alone, a thin artery that is cut short would be measured at a calibre that it barely has.
+    depth = int(np.where(is_shared, np.fmin(cohort_lengths, lengths), -1).argmax())
+    reach = reaches[depth // len(calibres)]
+    calibre = calibres[depth % len(calibres)]
+    note = f"Within {reach:g} mm of the root" + (f", in vessels of {calibre:g} mm or more." if calibre else ".")
     for name, unit in DEPTH_UNITS.items():
-        value = float(tables[name].ravel()[cell]) if shared[cell] else np.nan
-        measure = Measurement(f"{tree.name} {name}", value, unit, tree.name)
-        yield (measure, cohort["spreads"][name][cell], depth) if shared[cell] else (measure, [0], "")
+        if is_shared[depth]:
+            measurement = Measurement(f"{tree.name} {name}", float(tables[name].ravel()[depth]), unit, tree.name)
+            yield _ComparedMeasure(measurement, cohort["spreads"][name][depth], note)
+        else:
+            yield _ComparedMeasure(Measurement(f"{tree.name} {name}", np.nan, unit, tree.name), [0])
 
 
 def _percentile(value: float, quantiles: Floats, count: int) -> float:

@@ -8,21 +8,29 @@ from typing import Any
 import numpy as np
 from scipy.ndimage import map_coordinates
 
-from PartVesselGen.Logic.coronary.findings import Findings, title_of
+from PartVesselGen.Logic.comparison.records import ScanSummary
+from PartVesselGen.Logic.findings.graded_vessel import GradedVessel
+from PartVesselGen.Logic.findings.reading import Findings
+from PartVesselGen.Logic.findings.wording import percent_text, reason_label
 from PartVesselGen.Logic.formats.frames import LPS_RAS
-from PartVesselGen.Logic.measures.grading import SUSPECT, GradedVessel
-from PartVesselGen.Logic.measures.straightening import vessel_frames
-from PartVesselGen.Logic.measures.vessel_rows import percent_text
+from PartVesselGen.Logic.measures.straightening import VesselFrames, vessel_frames
 from PartVesselGen.Logic.runtime import InputError
-from PartVesselGen.Logic.vessels import XYZ, Case, Floats, LabelVolume, Origin, curves
+from PartVesselGen.Logic.vessels import RADIUS, XYZ, Case, Floats, LabelVolume, Origin, curves
 
-HALF_PIXELS, HALF_WIDTH_DIAMETERS = 24, 1.7
-"""A view reaches this many pixels, and this many of its vessel's greatest diameters, to each side of the axis."""
-MAX_SECTIONS_ALONG, MAX_VESSELS, MAX_LESIONS = 2000, 12, 40
+HALF_PIXELS = 24
+"""A view reaches this many pixels to each side of the vessel's axis."""
+HALF_WIDTH_DIAMETERS = 1.7
+"""That is this many of the vessel's greatest diameters."""
+MIN_HALF_WIDTH_VOXELS = 6
+MAX_SECTIONS_ALONG = 2000
+MAX_VESSELS = 12
+MAX_LESIONS = 40
 MIN_INSIDE = 0.5
 """The least share of the centerlines that must lie within the scan."""
 MIN_CONTRAST = 0.8
 """The least difference between the lumen and its surroundings, in interquartile ranges of those surroundings."""
+WINDOW_PIXEL_STEP = 7
+"""The grey window is chosen from one in this many pixels."""
 IN_LUMEN = 255
 
 
@@ -44,11 +52,21 @@ class Reformat:
         return -self.scan.origin_mm[2] - self.scan.axes_mm[0, 2] * np.arange(len(self.scan.labels))
 
 
+@dataclass(frozen=True, eq=False)
+class ScanViews:
+    reformats: list[Reformat]
+    """The straightened main vessels, and then the cross-sections."""
+    summary: ScanSummary
+    warnings: list[str]
+
+
 def placed_in_scan(case: Case, scan: LabelVolume) -> Case:
     """Return the case where it lies in its scan. VMTK saves surfaces in RAS without saying so, and they read as LPS."""
-    if (inside := _share_inside(case, scan)) >= MIN_INSIDE:
+    inside = _share_inside(case, scan)
+    if inside >= MIN_INSIDE:
         return case
-    if _share_inside(turned := case.transformed(np.diag(LPS_RAS)), scan) == 1:
+    turned = case.transformed(np.diag(LPS_RAS))
+    if _share_inside(turned, scan) == 1:
         return turned.warned("The vessels lie in the scan only with RAS and LPS swapped, and were moved there.")
     raise InputError(f"only {inside:.0%} of the vessels lie within it. Give the scan that they were segmented from.")
 
@@ -58,88 +76,129 @@ def _share_inside(case: Case, scan: LabelVolume) -> float:
     return float(((indices > -1) & (indices < scan.labels.shape)).all(axis=1).mean())
 
 
-def reformats_of(findings: Findings, scan: LabelVolume) -> tuple[list[Reformat], dict[str, Any]]:
-    """Return the reformats, and the report's record of them: their titles, their grey window, and any warning."""
-    sampler = _Sampler(findings.case, scan)
+def scan_views(findings: Findings, scan: LabelVolume) -> ScanViews:
+    """Straighten the main vessels, and cut across every lesion and each stretch of a main vessel that may hide one."""
+    sampler = _ScanSampler(findings.case, scan)
     straightened = [sampler.straightened(vessel) for vessel in findings.main_vessels[:MAX_VESSELS]]
-    spans = [(v, span) for v in findings.graded for span in v.lesions]
-    spans += [(v, span) for v in findings.main_vessels for span in v.unassessable if span.reason in SUSPECT]
+    places = []
+    for vessel in findings.graded.values():
+        places += [(vessel, lesion.throat, percent_text(vessel.percents[lesion.throat])) for lesion in vessel.lesions]
+    for vessel in findings.main_vessels:
+        places += [(vessel, stretch.middle, reason_label(stretch.reason)) for stretch in vessel.possible_lesions]
     sections = []
-    for vessel, span in spans[:MAX_LESIONS]:
-        at, what = (
-            vessel.distances_mm[span.throat],
-            SUSPECT.get(span.reason) or percent_text(vessel.percents[span.throat]),
-        )
-        sections.append(sampler.section(vessel, at, f"{title_of(vessel)} at {at:.0f} mm, {what}"))
-    values, lumens = (
-        np.concatenate([getattr(r, key).labels.ravel()[::7] for r in straightened]) for key in ("scan", "lumen")
-    )
-    lumen, around = (
-        np.median(values[lumens >= min(lumens.max(), 0.9 * IN_LUMEN)]),
-        np.percentile(values[lumens == 0], [2, 25, 50, 75, 98]),
-    )
-    contrast, spread = lumen - around[2], around[3] - around[1]
-    # Air and bone would otherwise stretch the window until the lumen is grey.
-    low, high = np.clip(around[[0, 4]], *(around[2] + max(abs(contrast), spread / 4) * np.array([-1, 2])))
-    low, high = min(low, lumen + contrast / 2), max(high, lumen + contrast / 2)
-    is_faint = abs(contrast) <= MIN_CONTRAST * spread and around[1] - spread / 10 <= lumen <= around[3] + spread / 10
-    return straightened + sections, {
-        "simulated": scan.simulated or findings.case.origin is Origin.SIMULATED,
-        "reformats": [each.title for each in straightened + sections],
-        "window": [float(low), float(max(high, low + 1e-6))],
-        "warning": "The lumen does not stand out in the scan. Check that it is the scan which was segmented."
-        * bool(is_faint),
-    }
+    for vessel, point, label in places[:MAX_LESIONS]:
+        at_mm = vessel.distances_mm[point]
+        sections.append(sampler.section(vessel, at_mm, f"{vessel.id.title} at {at_mm:.0f} mm, {label}"))
+
+    reformats = straightened + sections
+    brightness = _Brightness.of(straightened)
+    is_simulated = scan.simulated or findings.case.origin is Origin.SIMULATED
+    warnings = []
+    if brightness.is_lumen_faint:
+        warnings.append("The lumen does not stand out in the scan. Check that it is the scan which was segmented.")
+    summary = ScanSummary(is_simulated, tuple(reformat.title for reformat in reformats), brightness.window)
+    return ScanViews(reformats, summary, warnings)
 
 
-class _Sampler:
+@dataclass(frozen=True)
+class _Brightness:
+    """The scan's median value in the lumen, and percentiles of its values around the lumen."""
+
+    lumen: float
+    darkest: float
+    lower_quartile: float
+    median: float
+    upper_quartile: float
+    brightest: float
+
+    @classmethod
+    def of(cls, reformats: Sequence[Reformat]) -> "_Brightness":
+        values = np.concatenate([each.scan.labels.ravel()[::WINDOW_PIXEL_STEP] for each in reformats])
+        lumens = np.concatenate([each.lumen.labels.ravel()[::WINDOW_PIXEL_STEP] for each in reformats])
+        is_lumen = lumens >= min(lumens.max(), 0.9 * IN_LUMEN)
+        surroundings = np.percentile(values[lumens == 0], [2, 25, 50, 75, 98]).tolist()
+        return cls(float(np.median(values[is_lumen])), *surroundings)
+
+    @property
+    def contrast(self) -> float:
+        return self.lumen - self.median
+
+    @property
+    def spread(self) -> float:
+        return self.upper_quartile - self.lower_quartile
+
+    @property
+    def window(self) -> tuple[float, float]:
+        """The values to show as black and as white."""
+        # Air and bone would otherwise stretch the window until the lumen is grey.
+        reach = max(abs(self.contrast), self.spread / 4)
+        black, white = np.clip([self.darkest, self.brightest], self.median - reach, self.median + 2 * reach).tolist()
+        beyond_lumen = self.lumen + self.contrast / 2
+        black = min(black, beyond_lumen)
+        return black, max(white, beyond_lumen, black + 1e-6)
+
+    @property
+    def is_lumen_faint(self) -> bool:
+        margin = self.spread / 10
+        is_like_surroundings = self.lower_quartile - margin <= self.lumen <= self.upper_quartile + margin
+        return is_like_surroundings and abs(self.contrast) <= MIN_CONTRAST * self.spread
+
+
+class _ScanSampler:
+    """Samples a scan, and the case's lumen, in planes across its vessels."""
+
     def __init__(self, case: Case, scan: LabelVolume) -> None:
-        self._scan, self._outside = scan, float(scan.labels[::4, ::4, ::4].min())
-        points = np.concatenate([tree.rows[:, XYZ] for tree in case.pieces])
-        self._mask = case.mask and case.mask.around(points, 2 * max(t.rows[:, 3].max() for t in case.pieces))
-        self._offsets = np.mgrid[-HALF_PIXELS : HALF_PIXELS + 1, -HALF_PIXELS : HALF_PIXELS + 1].transpose(1, 2, 0)
+        self._scan = scan
+        self._outside_value = float(scan.labels[::4, ::4, ::4].min())
+        rows = np.concatenate([tree.rows for tree in case.pieces])
+        self._mask = case.mask.around(rows[:, XYZ], 2 * rows[:, RADIUS].max()) if case.mask else None
+        pixels = slice(-HALF_PIXELS, HALF_PIXELS + 1)
+        self._pixel_offsets = np.mgrid[pixels, pixels].transpose(1, 2, 0)
 
     def straightened(self, vessel: GradedVessel) -> Reformat:
-        pixel = self._pixel_mm(vessel)
-        distances, points, frames = vessel_frames(
-            vessel.path, step := max(pixel, vessel.path.stop_mm / MAX_SECTIONS_ALONG)
-        )
-        axes, corner = (
-            np.fliplr(np.diag([-step, -pixel, pixel])),
-            [-HALF_PIXELS * pixel, HALF_PIXELS * pixel, -distances[0]],
-        )
-        return self._reformat(title_of(vessel), vessel, distances, points, frames, axes, np.array(corner))
+        pixel_mm = self._pixel_mm(vessel)
+        step_mm = max(pixel_mm, vessel.path.stop_mm / MAX_SECTIONS_ALONG)
+        frames = vessel_frames(vessel.path, step_mm)
+        axes_mm = np.fliplr(np.diag([-step_mm, -pixel_mm, pixel_mm]))
+        origin_mm = np.array([-HALF_PIXELS * pixel_mm, HALF_PIXELS * pixel_mm, -frames.distances_mm[0]])
+        return self._reformat(vessel.id.title, vessel, frames, axes_mm, origin_mm)
 
     def section(self, vessel: GradedVessel, at_mm: float, title: str) -> Reformat:
-        distances, points, frames = vessel_frames(vessel.path, pixel := self._pixel_mm(vessel))
-        here = [int(np.abs(distances - at_mm).argmin())]
-        axes = frames[here[0]] * pixel
-        corner = points[here[0]] - HALF_PIXELS * (axes[1] + axes[2])
-        return self._reformat(
-            title, vessel, distances[here], points[here], frames[here], axes * [[-1], [1], [1]], corner
-        )
+        pixel_mm = self._pixel_mm(vessel)
+        frames = vessel_frames(vessel.path, pixel_mm)
+        here = [frames.index_at(at_mm)]
+        frame = VesselFrames(frames.distances_mm[here], frames.points_mm[here], frames.axes[here])
+        along, first_across, second_across = frame.axes[0] * pixel_mm
+        origin_mm = frame.points_mm[0] - HALF_PIXELS * (first_across + second_across)
+        return self._reformat(title, vessel, frame, np.array([-along, first_across, second_across]), origin_mm)
 
     def _pixel_mm(self, vessel: GradedVessel) -> float:
-        widest = np.percentile(vessel.path.profile.own_diameters_mm, 95)
-        return float(max(HALF_WIDTH_DIAMETERS * widest, 6 * self._scan.voxel_mm) / HALF_PIXELS)
+        widest_mm = np.percentile(vessel.profile.own_diameters_mm, 95)
+        return float(max(HALF_WIDTH_DIAMETERS * widest_mm, MIN_HALF_WIDTH_VOXELS * self._scan.voxel_mm) / HALF_PIXELS)
 
     def _reformat(
-        self, title: str, vessel: GradedVessel, distances: Floats, points: Floats, frames: Floats, *grid: Floats
+        self, title: str, vessel: GradedVessel, frames: VesselFrames, axes_mm: Floats, origin_mm: Floats
     ) -> Reformat:
-        offsets = self._offsets * self._pixel_mm(vessel)
-        positions = points[:, None, None] + offsets @ frames[:, None, 1:]
-        scan = _interpolated(self._scan, positions, self._outside)
-        if self._mask:
-            lumen = _interpolated(self._mask, positions, 0)
-        else:
-            profile = vessel.path.profile
-            radii = np.interp(distances, vessel.distances_mm, profile.diameters_mm * ~profile.bridged / 2, right=0)
-            depths = (radii[:, None, None] - curves.norm(offsets)) / self._pixel_mm(vessel)
-            lumen = np.clip(0.5 + depths, 0, 1) * (radii > 0)[:, None, None]
+        """Sample a plane at each frame, and give the stack of them this grid."""
+        pixel_mm = self._pixel_mm(vessel)
+        offsets_mm = self._pixel_offsets * pixel_mm
+        positions_mm = frames.points_mm[:, None, None] + offsets_mm @ frames.axes[:, None, 1:]
+        values = _interpolated(self._scan, positions_mm, self._outside_value)
         if self._scan.labels.dtype.kind in "iu":
-            scan = np.rint(scan).astype(self._scan.labels.dtype)
-        volume = LabelVolume(scan, grid[0], grid[1])
-        return Reformat(title, volume, replace(volume, labels=np.rint(IN_LUMEN * lumen).astype(np.uint8)))
+            values = np.rint(values).astype(self._scan.labels.dtype)
+        if self._mask:
+            lumen = _interpolated(self._mask, positions_mm, 0)
+        else:
+            lumen = _round_lumen(vessel, frames.distances_mm, curves.norm(offsets_mm), pixel_mm)
+        scan = LabelVolume(values, axes_mm, origin_mm)
+        return Reformat(title, scan, replace(scan, labels=np.rint(IN_LUMEN * lumen).astype(np.uint8)))
+
+
+def _round_lumen(vessel: GradedVessel, distances_mm: Floats, off_axis_mm: Floats, pixel_mm: float) -> Floats:
+    """Return, from 0 to 1, how much of each pixel lies in a round tube of the vessel's diameter. A gap has none."""
+    known_radii = np.where(vessel.profile.bridged, 0, vessel.profile.diameters_mm / 2)
+    radii = np.interp(distances_mm, vessel.distances_mm, known_radii, right=0)[:, None, None]
+    return np.where(radii > 0, np.clip(0.5 + (radii - off_axis_mm) / pixel_mm, 0, 1), 0)
 
 
 def _interpolated(volume: LabelVolume, positions_mm: Floats, outside: float) -> Floats:
@@ -149,21 +208,19 @@ def _interpolated(volume: LabelVolume, positions_mm: Floats, outside: float) -> 
 
 def write_reformats(reformats: Sequence[Reformat], path: Path) -> None:
     arrays: dict[str, Any] = {}
-    for number, each in enumerate(reformats):
-        parts = each.scan.labels, each.lumen.labels, each.scan.axes_mm, each.scan.origin_mm
-        arrays |= {
-            f"{number}-{key}": part for key, part in zip(("scan", "lumen", "axes", "origin"), parts, strict=True)
-        }
+    for number, reformat in enumerate(reformats):
+        arrays[f"{number}-scan"] = reformat.scan.labels
+        arrays[f"{number}-lumen"] = reformat.lumen.labels
+        arrays[f"{number}-axes"] = reformat.scan.axes_mm
+        arrays[f"{number}-origin"] = reformat.scan.origin_mm
     with path.open("wb") as file:
         np.savez(file, **arrays)
 
 
 def read_reformats(titles: Sequence[str], path: Path) -> list[Reformat]:
+    reformats = []
     with np.load(path) as file:
-        return [
-            Reformat(
-                title,
-                *(LabelVolume(file[f"{n}-{key}"], file[f"{n}-axes"], file[f"{n}-origin"]) for key in ("scan", "lumen")),
-            )
-            for n, title in enumerate(titles)
-        ]
+        for number, title in enumerate(titles):
+            scan = LabelVolume(file[f"{number}-scan"], file[f"{number}-axes"], file[f"{number}-origin"])
+            reformats.append(Reformat(title, scan, replace(scan, labels=file[f"{number}-lumen"])))
+    return reformats

@@ -1,102 +1,92 @@
 """Puts a report's findings into the words that the page, the panel and the command line share."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Sequence
 
-from PartVesselGen.Logic.coronary.arteries import INTERRUPTED, MAIN_ARTERIES
+from PartVesselGen.Logic.comparison.records import OtherCaseSummary, PartMeasures, ReportContents
 from PartVesselGen.Logic.coronary.segments import SEGMENT_NAMES
-from PartVesselGen.Logic.measures.grading import NARROWINGS
-from PartVesselGen.Logic.measures.vessel_rows import percent_text
-
-Report = Mapping[str, Any]
-ISCHAEMIC_FFR, MAX_FLOW_LINES = 0.8, 12
+from PartVesselGen.Logic.findings.reasons import UNGRADED_NARROWINGS
+from PartVesselGen.Logic.findings.records import LesionFinding, VesselFinding, VesselId, VesselState
+from PartVesselGen.Logic.findings.wording import Statement, percent_text, reasons_text
 
 
-def finding_lines(report: Report) -> list[str]:
-    """One line for each main vessel and for each other vessel that narrows, and then the dominance."""
-    rows = {row["vessel"]: row for row in report["vessels"]}
-    notable = (row for row in report["lesions"] if row["assessable"] or row["reason"] in NARROWINGS)
-    rows = rows | {row["vessel"]: {} for row in notable if row["vessel"] not in rows}
-    lines = [
-        f"{name}: {vessel_text(row, [r for r in report['lesions'] if r['vessel'] == name])}"
-        for name, row in rows.items()
+def finding_lines(contents: ReportContents) -> list[str]:
+    return [str(statement) for statement in finding_statements(contents)]
+
+
+def finding_statements(contents: ReportContents) -> list[Statement]:
+    """Return a statement for each main vessel and for each other vessel that narrows, and then the dominance."""
+    vessels: dict[VesselId, VesselFinding | None] = {finding.vessel: finding for finding in contents.vessels}
+    for lesion in contents.lesions:
+        if lesion.assessable or _is_ungraded_narrowing(lesion):
+            vessels.setdefault(lesion.vessel, None)
+    statements = []
+    for vessel, finding in vessels.items():
+        lesions = [lesion for lesion in contents.lesions if lesion.vessel == vessel]
+        statements.append(Statement(vessel.title, _vessel_text(finding, lesions)))
+    if contents.dominance:
+        statements.append(Statement("Dominance", f"{contents.dominance}."))
+    return statements
+
+
+def _vessel_text(finding: VesselFinding | None, lesions: Sequence[LesionFinding]) -> str:
+    """Describe a vessel's lesions and, for a main vessel, its state. Only a complete one is said to have no lesion."""
+    parts = []
+    if finding and finding.state:
+        parts.append(f"{finding.state} ({reasons_text(finding.reason)})" if finding.reason else str(finding.state))
+
+    graded = [
+        f"{percent_text(lesion.stenosis_percent)} at {lesion.at_mm:.0f} mm"
+        for lesion in lesions
+        if lesion.stenosis_percent is not None
     ]
-    return lines + [f"Dominance: {report['dominance']}."] * bool(report["dominance"])
+    if graded:
+        parts.append(f"{'lesion' if len(graded) == 1 else 'lesions'} of {', '.join(graded)}")
+    elif finding and finding.stenosis_percent is not None:
+        if finding.state is VesselState.COMPLETE:
+            parts.append(f"no lesion (at most {percent_text(finding.stenosis_percent)} narrower)")
+        elif finding.state is None:
+            parts.append(f"{finding.stenosis_percent:.0f}% narrower")
 
-
-def vessel_text(vessel: Report, lesions: list[Report]) -> str:
-    """A vessel's state and its lesions. Only a complete one is ever said to have none."""
-    state, reason = vessel.get("state", ""), vessel.get("reason")
-    parts = [f"{state} ({reason})" if reason else state] * bool(state)
-    if found := [
-        f"{percent_text(row['stenosis_percent'])} at {row['at_mm']:.0f} mm" for row in lesions if row["assessable"]
-    ]:
-        parts.append(f"{'lesion' if len(found) == 1 else 'lesions'} of {', '.join(found)}")
-    elif vessel.get("stenosis_percent") is not None and state != INTERRUPTED:
-        percent = vessel["stenosis_percent"]
-        parts.append(f"no lesion (at most {percent_text(percent)} narrower)" if state else f"{percent:.0f}% narrower")
-    if blind := sum(row["length_mm"] for row in lesions if not row["assessable"]):
-        parts.append(f"{max(blind, 1):.0f} mm not assessable")
-    if places := [f"{row['at_mm']:.0f}" for row in lesions if row["reason"] in NARROWINGS]:
+    unassessable_mm = sum(lesion.length_mm for lesion in lesions if not lesion.assessable)
+    if unassessable_mm:
+        parts.append(f"{max(unassessable_mm, 1):.0f} mm not assessable")
+    places = [f"{lesion.at_mm:.0f}" for lesion in lesions if _is_ungraded_narrowing(lesion)]
+    if places:
         parts.append(f"it narrows by half or more at {', '.join(places)} mm, where it cannot be graded")
     return "; ".join(parts or ["not assessable"]) + "."
 
 
-def place_text(lesion: Report) -> str:
-    return f"{SEGMENT_NAMES[lesion['segment']]} ({lesion['segment']})" if lesion["segment"] else str(lesion["vessel"])
+def _is_ungraded_narrowing(lesion: LesionFinding) -> bool:
+    return any(reason in UNGRADED_NARROWINGS for reason in lesion.reason)
 
 
-def flow_lines(report: Report) -> list[str]:
-    """A line for each main artery and each other that limits the flow, or else for each vessel, and for each stent."""
-    if not (flow := report["flow"]):
+def place_text(lesion: LesionFinding) -> str:
+    """Name the segment that a lesion lies in or, without one, its vessel."""
+    return f"{SEGMENT_NAMES[lesion.segment]} ({lesion.segment})" if lesion.segment else lesion.vessel.title
+
+
+def stenosis_text(percent: float | None) -> str:
+    return "not assessable" if percent is None else percent_text(percent)
+
+
+def twin_lines(contents: ReportContents) -> list[str]:
+    if contents.twin is None:
         return []
-    rows = flow["vessels"]
-    notable = [row for row in rows if row["vessel"] in MAIN_ARTERIES or (row["ffr_low"] or 1) <= ISCHAEMIC_FFR]
-    notable.sort(key=lambda row: (*MAIN_ARTERIES, row["vessel"]).index(row["vessel"]))
-    lines = []
-    for row in notable if any(row["vessel"] in MAIN_ARTERIES for row in rows) else rows[:MAX_FLOW_LINES]:
-        before, after = (_flow_text(row, prefix) for prefix in ("", "stented_" * ("stented_ffr" in row)))
-        lines.append(f"{row['vessel']}: {before}{f'; stented, {after}' * (after != before)}.")
-    stents = [
-        f"Stent: {each['vessel']}, from {each['from_mm']:.0f} to {each['to_mm']:.0f} mm." for each in flow["stents"]
-    ]
-    return [*lines, *stents, f"{flow['notice']} The ranges are for 25% less and more flow."]
+    return [f"Healthy twin: {contents.twin.chamfer_mm:.1f} mm from the patient's centerlines on average."]
 
 
-def _flow_text(row: Report, prefix: str) -> str:
-    if row[f"{prefix}ffr"] is not None:
-        return f"FFR {ranged_text(row, prefix + 'ffr')}"
-    if row[f"{prefix}flow_ml_s"] is None:
-        return f"no figure ({row[f'{prefix}reason'] or row['reason']})"
-    flow, drop = (ranged_text(row, prefix + key, ".3g") for key in ("flow_ml_s", "drop_mmhg"))
-    return f"{flow} mL/s, losing {drop} mmHg"
+def pair_heading(other: OtherCaseSummary) -> str:
+    return f"Against {other.name} ({other.origin}), {other.distances.chamfer_mm:.1f} mm away on average:"
 
 
-def ranged_text(row: Report, key: str, form: str = ".2f") -> str:
-    if row.get(key) is None:
-        return "not assessable"
-    return f"{row[key]:{form}} ({row[f'{key}_low']:{form}} to {row[f'{key}_high']:{form}})"
+def pair_lines(other: OtherCaseSummary) -> list[str]:
+    """Return the comparison with a chosen case as a heading, and a line for each segment."""
+    parts = [f"  {part.name}: {part_text(part.patient)}, against {part_text(part.other)}" for part in other.parts]
+    return [pair_heading(other), *parts]
 
 
-def twin_lines(report: Report) -> list[str]:
-    twin = report["twin"]
-    return [f"Healthy twin: {twin['chamfer_mm']:.1f} mm from the patient's centerlines on average."] if twin else []
-
-
-def pair_lines(report: Report) -> list[str]:
-    """The comparison with a chosen case as a heading, and a line for each segment."""
-    if not (other := report["other"]):
-        return []
-    lines = [f"Against {other['name']} ({other['origin']}), {other['chamfer_mm']:.1f} mm away on average:"]
-    for row in other["segments"]:
-        own, theirs = (side_text(row, side) for side in ("patient", "other"))
-        lines.append(f"  {row['name']}: {own}, against {theirs}")
-    return lines
-
-
-def side_text(pair: Report, side: str) -> str:
-    if pair[f"{side}_length_mm"] is None:
+def part_text(part: PartMeasures) -> str:
+    if part.length_mm is None:
         return "not found"
-    diameter, percent = pair[f"{side}_mean_diameter_mm"], pair[f"{side}_stenosis_percent"]
-    narrowing = "not assessable" if percent is None else percent_text(percent)
-    return f"{diameter:.1f} mm wide, {narrowing}" if diameter else narrowing
+    stenosis = stenosis_text(part.stenosis_percent)
+    return f"{part.mean_diameter_mm:.1f} mm wide, {stenosis}" if part.mean_diameter_mm else stenosis

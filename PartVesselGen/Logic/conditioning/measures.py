@@ -5,22 +5,29 @@ from collections.abc import Callable, Collection
 
 from PartVesselGen.Logic.comparison.measures import Measurement, column_name, measure_case, measure_whole_trees
 from PartVesselGen.Logic.coronary.arteries import MAIN_ARTERIES
-from PartVesselGen.Logic.coronary.findings import Findings, title_of
-from PartVesselGen.Logic.flow.boundary_conditions import FlowOptions
-from PartVesselGen.Logic.flow.flow_rows import FlowRows
+from PartVesselGen.Logic.findings.reading import read_findings
+from PartVesselGen.Logic.flow.figures import vessel_flows
+from PartVesselGen.Logic.flow.haemodynamics import Haemodynamics
 from PartVesselGen.Logic.vessels import Case
 
 
 def _stenoses(case: Case, vessels: Collection[str]) -> dict[str, float]:
-    rows = (row for row in Findings(case, only=vessels).vessels if row["tree"])
-    return {title_of(row): row.get("stenosis_percent", math.nan) for row in rows}
+    findings = read_findings(case, only=vessels)
+    percents = {}
+    for vessel in findings.graded.values():
+        worst_point = findings.worst_point(vessel)
+        if worst_point is not None:
+            percents[vessel.id.title] = float(vessel.percents[worst_point])
+    return percents
 
 
 def _ffrs(case: Case, vessels: Collection[str]) -> dict[str, float]:
-    """Every vessel of their trees is graded, as each one's healthy calibre sets its flow."""
+    # Every vessel of their trees is graded, as each one's healthy calibre sets its flow.
     trees = [tree.name for tree in case.trees if any(branch.name in vessels for branch in tree.branches)]
-    rows = FlowRows(Findings(case, only=trees), FlowOptions()).vessels if trees else []
-    return {title_of(row): row["ffr"] for row in rows if row["ffr"] is not None}
+    if not trees:
+        return {}
+    flows = vessel_flows(Haemodynamics(read_findings(case, only=trees)))
+    return {vessel.title: flow.ffr.value for vessel, flow in flows.items() if flow.ffr}
 
 
 LESION_MEASURES: dict[str, tuple[Callable[[Case, Collection[str]], dict[str, float]], tuple[float, float]]] = {
@@ -31,31 +38,38 @@ LESION_MEASURES: dict[str, tuple[Callable[[Case, Collection[str]], dict[str, flo
 
 
 def lesion_keys(case: Case) -> dict[str, tuple[str, str]]:
-    """For each key of a measure that a stenosis changes, its vessel and which of `LESION_MEASURES` it is."""
+    """For each key of a measure that a stenosis changes, return its vessel and which of `LESION_MEASURES` it is."""
     names = {branch.name for tree in case.trees for branch in tree.branches}
     vessels = [name for name in MAIN_ARTERIES if name in names] or [tree.name for tree in case.trees]
-    return {
-        column_name(f"{vessel} {measure}"): (vessel, measure)
-        for vessel in vessels
-        for measure in LESION_MEASURES
-        if measure != "ffr" or vessel in MAIN_ARTERIES
-    }
+    keys = {}
+    for vessel in vessels:
+        for measure in LESION_MEASURES:
+            if measure != "ffr" or vessel in MAIN_ARTERIES:
+                keys[column_name(f"{vessel} {measure}")] = vessel, measure
+    return keys
 
 
 def shape_measures(case: Case, keys: Collection[str] = ()) -> dict[str, Measurement]:
-    """The proximal measures by their keys, and those of whole trees if one of `keys` needs them."""
-    found = {each.key: each for each in reversed(measure_case(case))}
-    if set(keys) - found.keys() - lesion_keys(case).keys():
-        found = {each.key: each for each in reversed(measure_whole_trees(case))} | found
-    return dict(reversed(found.items()))
+    """Return the proximal measures by their keys, and those of whole trees if one of `keys` needs them.
+
+    If two trees have a measure with the same key, that of the first counts.
+    """
+    measurements = measure_case(case)
+    if set(keys) - {each.key for each in measurements} - lesion_keys(case).keys():
+        measurements += measure_whole_trees(case)
+    by_key: dict[str, Measurement] = {}
+    for measurement in measurements:
+        by_key.setdefault(measurement.key, measurement)
+    return by_key
 
 
 def measured_values(case: Case, keys: Collection[str] = ()) -> dict[str, float]:
-    """The case's proximal measures, and any others that `keys` names."""
+    """Return the case's proximal measures, and any others that `keys` names."""
     values = {key: each.value for key, each in shape_measures(case, keys).items()}
     wanted = {key: pair for key, pair in lesion_keys(case).items() if key in keys}
     for measure, (find, _) in LESION_MEASURES.items():
-        if vessels := {key: vessel for key, (vessel, own) in wanted.items() if own == measure}:
+        vessels = {key: vessel for key, (vessel, own_measure) in wanted.items() if own_measure == measure}
+        if vessels:
             found = find(case, vessels.values())
             values |= {key: found.get(vessel, math.nan) for key, vessel in vessels.items()}
     return values

@@ -4,7 +4,7 @@ import numpy as np
 
 from PartVesselGen.Logic.coronary.heart_shape import HeartShape
 from PartVesselGen.Logic.coronary.simulated_trees import CoronaryTraits, CoronaryTreeBuilder
-from PartVesselGen.Logic.vessels import Case, Floats, Origin, with_tree_names
+from PartVesselGen.Logic.vessels import Case, Floats, NameSource, Origin, with_tree_names
 from PartVesselGen.Logic.vessels.collisions import touching_branches
 
 DOMINANCES = {"right": 0.843, "left": 0.109, "balanced": 0.048}
@@ -61,9 +61,14 @@ def simulate_case(seed: int, number: int, dominance: str | None = None, sex: str
         "number": number,
         "dominance": traits.dominance,
         "sex": traits.sex,
-        "names": "simulator",
     }
-    case = Case(f"{number:04d}", with_tree_names(trees), origin=Origin.SIMULATED, provenance=provenance)
+    case = Case(
+        f"{number:04d}",
+        with_tree_names(trees),
+        origin=Origin.SIMULATED,
+        provenance=provenance,
+        name_source=NameSource.SIMULATOR,
+    )
     return case.transformed(np.eye(3), -case.centre_mm)
 
 

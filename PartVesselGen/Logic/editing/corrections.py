@@ -27,78 +27,96 @@ END_SNAP_RADII = 2
 def prune(case: Case, tree: str, branch: int | None = None) -> Case:
     """Remove a branch with all that it feeds or, with no branch, a whole piece or connection. Its voxels go too."""
     old = _find(case, tree, () if branch is None else [branch])
-    result = _swapped(case, old, None if branch is None else pruned(old, branch))
+    remainder = None if branch is None else pruned(old, branch)
+    result = case.without_piece(old) if remainder is None else case.with_piece_replaced(old, remainder)
     if not result.trees:
         raise InputError(f"pruning that would leave {case.name} with no tree. Prune less.")
     result = _with_connections_mended(result)
-    return _logged(replace(result, mask=case.mask and _voxels_of(result, case, case.mask)), "prune")
+    if case.mask:
+        result = replace(result, mask=_kept_voxels(result, case, case.mask))
+    return _logged(result, "prune")
 
 
 def join(case: Case, piece: str, tree: str) -> Case:
-    """Bridge from the piece's nearest free end to the tree, or feed it through the connections that link the two.
+    """Bridge from the piece's nearest free end to the tree, or feed it through the connections between the two.
 
     The points of a bridge are flagged.
     """
-    part, whole = _find(case, piece), _find(case, tree)
-    if part is whole or {part, whole} & set(case.connections) or (part in case.trees and whole in case.loose):
+    part = _find(case, piece)
+    target = _find(case, tree)
+    involves_connection = part in case.connections or target in case.connections
+    if part is target or involves_connection or (part in case.trees and target in case.loose):
         raise InputError(f"{piece!r} cannot be joined to {tree!r}. Join a loose piece or another tree to a tree.")
-    pieces, _ = group = next(group for group in linked_groups(case) if whole in group[0])
-    if part in pieces:
-        return _logged(
-            with_inlets(case, group, np.array([each.root_mm for each in pieces if each is not part])), "join"
-        )
-    ends = np.array([rows[0, XYZ] for rows in free_ends(part) or [part.rows]])
-    distances, nearest = KDTree(whole.rows[:, XYZ]).query(ends)
+    group = next(group for group in linked_groups(case) if target in group[0])
+    connected_pieces, _ = group
+    if part in connected_pieces:
+        other_inlets_mm = np.array([each.root_mm for each in connected_pieces if each is not part])
+        return _logged(with_inlets(case, group, other_inlets_mm), "join")
+    ends_mm = np.array([rows[0, XYZ] for rows in free_ends(part) or [part.rows]])
+    distances, nearest = KDTree(target.rows[:, XYZ]).query(ends_mm)
     end = distances.argmin()
-    joined = bridged([whole, part], [((0, whole.rows[nearest[end], XYZ]), (1, ends[end]))])
+    joined = bridged([target, part], [((0, target.rows[nearest[end], XYZ]), (1, ends_mm[end]))])
     quality = replace(case.quality, pieces_bridged=case.quality.pieces_bridged + 1)
-    return _logged(replace(_swapped(_swapped(case, part, None), whole, joined), quality=quality), "join")
+    return _logged(replace(case.without_piece(part).with_piece_replaced(target, joined), quality=quality), "join")
 
 
 def rename(case: Case, tree: str, name: str, branches: Sequence[int] | None = None) -> Case:
     """Name these branches as one vessel or, with no branches, the tree. A kind's name makes it that tree."""
     old = _find(case, tree, () if branches is None else branches)
     if branches is not None:
-        renamed = tuple(replace(b, name=name) if i in branches else b for i, b in enumerate(old.branches))
-        case = replace(case, name_source=NameSource.USER)
-        return _logged(_swapped(case, old, replace(old, branches=renamed)), "rename")
+        renamed = list(old.branches)
+        for index in branches:
+            renamed[index] = replace(renamed[index], name=name)
+        case = case.with_piece_replaced(old, replace(old, branches=tuple(renamed)))
+        return _logged(replace(case, name_source=NameSource.USER), "rename")
     if not name or any(other.name == name for other in case.pieces if other is not old):
         raise InputError(f"the name {name!r} is empty or taken. Choose another.")
     kind = next((kind for kind in Kind if kind.label == name), old.kind)
     new = replace(old, name=name, kind=kind)
     if old in case.loose and kind is not Kind.UNKNOWN:
-        return _logged(replace(_swapped(case, old, None), trees=(*case.trees, new)), "rename")
-    return _logged(_swapped(case, old, new), "rename")
+        return _logged(_with_loose_piece_as_tree(case, old, new), "rename")
+    return _logged(case.with_piece_replaced(old, new), "rename")
 
 
 def reroot(case: Case, point_mm: Sequence[float] | Floats) -> Case:
     """Root the nearest piece at this RAS point. A loose piece becomes a tree."""
-    old, root = _root_near(case, point_mm)
-    new = rerooted(old, root)
-    if old in case.loose:
-        taken = {tree.name for tree in case.pieces}
-        name = next(name for number in range(1, len(taken) + 2) if (name := f"tree-{number}") not in taken)
-        return _logged(replace(_swapped(case, old, None), trees=(*case.trees, replace(new, name=name))), "reroot")
-    return _logged(_swapped(case, old, new), "reroot")
+    old, root_mm = _root_near(case, point_mm)
+    new = rerooted(old, root_mm)
+    if old not in case.loose:
+        return _logged(case.with_piece_replaced(old, new), "reroot")
+    number = 1
+    while f"tree-{number}" in case:
+        number += 1
+    return _logged(_with_loose_piece_as_tree(case, old, replace(new, name=f"tree-{number}")), "reroot")
 
 
 def with_roots(case: Case, points_mm: Sequence[Sequence[float]]) -> Case:
     """Root the nearest piece at each point. Several points on one network are its inlets, and it has no others."""
-    found = [_root_near(case, point) for point in points_mm]
-    for group in linked_groups(case) if found else ():
-        roots = np.unique([root for tree, root in found if tree in group[0]], axis=0)
-        if len(roots) == 1:
-            case = reroot(case, roots[0])
-        elif len(roots):
-            case = _logged(with_inlets(case, group, roots), "reroot")
+    if not len(points_mm):
+        return case
+    places = [_root_near(case, point) for point in points_mm]
+    for group in linked_groups(case):
+        roots_mm = np.unique([root for tree, root in places if tree in group[0]], axis=0)
+        if len(roots_mm) == 1:
+            case = reroot(case, roots_mm[0])
+        elif len(roots_mm) > 1:
+            case = _logged(with_inlets(case, group, roots_mm), "reroot")
     return case
 
 
 def without_connections(case: Case) -> Case:
-    """Make each connection a branch, of the piece at its start."""
+    """Make each connection a branch of the piece at its start."""
     for connection in case.connections:
-        case = _grafted(case, connection, 0)
+        case = _with_connection_as_branch(case, connection, connection.rows)
     return attached(case)
+
+
+def _with_loose_piece_as_tree(case: Case, piece: Tree, tree: Tree) -> Case:
+    return replace(case.without_piece(piece), trees=(*case.trees, tree))
+
+
+def _nearest_piece(case: Case, point_mm: Floats) -> Tree:
+    return min(case.trees + case.loose, key=lambda tree: curves.norm(tree.rows[:, XYZ] - point_mm).min())
 
 
 def _root_near(case: Case, point_mm: Sequence[float] | Floats) -> tuple[Tree, Floats]:
@@ -106,67 +124,73 @@ def _root_near(case: Case, point_mm: Sequence[float] | Floats) -> tuple[Tree, Fl
     point = np.asarray(point_mm, dtype=float)
     if point.shape != (3,) or not np.isfinite(point).all():
         raise InputError("the root is not three numbers. Give it as R, A and S in mm.")
-    old = min(case.trees + case.loose, key=lambda tree: curves.norm(tree.rows[:, XYZ] - point).min())
-    distances = curves.norm(old.rows[:, XYZ] - point)
-    if distances.min() > ROOT_REACH_RADII * old.rows[:, RADIUS].max():
+    piece = _nearest_piece(case, point)
+    distances = curves.norm(piece.rows[:, XYZ] - point)
+    if distances.min() > ROOT_REACH_RADII * piece.rows[:, RADIUS].max():
         place = ", ".join(f"{x:g}" for x in point)
         raise InputError(f"the root at {place} is {distances.min():.3g} mm from any vessel. Give it in RAS and mm.")
-    row = old.rows[distances.argmin()]
-    end = min(
-        (rows[0, XYZ] for rows in free_ends(old)), key=lambda end: curves.norm(end - row[XYZ]).item(), default=row[XYZ]
-    )
-    return old, end if curves.norm(end - row[XYZ]) < END_SNAP_RADII * row[RADIUS] else row[XYZ]
+    nearest = piece.rows[distances.argmin()]
+    ends_mm = [rows[0, XYZ] for rows in free_ends(piece)]
+    nearest_end = min(ends_mm, key=lambda end: curves.norm(end - nearest[XYZ]).item(), default=nearest[XYZ])
+    is_at_end = curves.norm(nearest_end - nearest[XYZ]) < END_SNAP_RADII * nearest[RADIUS]
+    return piece, nearest_end if is_at_end else nearest[XYZ]
 
 
-def _grafted(case: Case, connection: Tree, end: int) -> Case:
-    """Turn a connection into a terminal branch of the piece on which its `end`, 0 or -1, lies."""
-    rows, rest = connection.rows[:: -1 if end else 1].copy(), _swapped(case, connection, None)
+def _with_connection_as_branch(case: Case, connection: Tree, rows: Floats) -> Case:
+    """Turn a connection into a terminal branch. Its `rows`, in either order, start on the piece that gets it."""
+    rows = rows.copy()
     rows[:, MARK] = 0
-    host = min(rest.trees + rest.loose, key=lambda tree: curves.norm(tree.rows[:, XYZ] - rows[0, XYZ]).min())
-    network, names = network_of(host), point_names(host) + [connection.branches[0].name] * (len(rows) - 1)
-    path = [network.nearest(rows[0, XYZ]), *range(len(network.rows), len(names))]
-    network = Network(np.vstack([network.rows, rows[1:]]), np.vstack([network.edges, list(pairwise(path))]))
-    return _swapped(rest, host, tree_from_network(host, network, names))
+    case = case.without_piece(connection)
+    host = _nearest_piece(case, rows[0, XYZ])
+    network = network_of(host)
+    names = point_names(host) + [connection.branches[0].name] * (len(rows) - 1)
+    new_path = [network.nearest(rows[0, XYZ]), *range(len(network.rows), len(names))]
+    extended = Network(np.vstack([network.rows, rows[1:]]), np.vstack([network.edges, list(pairwise(new_path))]))
+    return case.with_piece_replaced(host, tree_from_network(host, extended, names))
 
 
 def _with_connections_mended(case: Case) -> Case:
     """After pruning, make a branch of each connection that has lost one end, and a loose piece of one that has none."""
-    search = KDTree(np.concatenate([tree.rows[:, XYZ] for tree in case.trees + case.loose]))
+    centerlines = KDTree(np.concatenate([tree.rows[:, XYZ] for tree in case.trees + case.loose]))
     for connection in case.connections:
-        holds = search.query(connection.rows[[0, -1], XYZ])[0] < connection.rows[[0, -1], RADIUS]
-        if not holds.any():
-            case = replace(_swapped(case, connection, None), loose=(*case.loose, connection))
-        elif not holds.all():
-            case = _grafted(case, connection, -int(holds[1]))
+        ends = connection.rows[[0, -1]]
+        start_holds, end_holds = centerlines.query(ends[:, XYZ])[0] < ends[:, RADIUS]
+        if start_holds and not end_holds:
+            case = _with_connection_as_branch(case, connection, connection.rows)
+        elif end_holds and not start_holds:
+            case = _with_connection_as_branch(case, connection, connection.rows[::-1])
+        elif not start_holds:
+            case = replace(case.without_piece(connection), loose=(*case.loose, connection))
     return attached(case)
 
 
-def _voxels_of(kept: Case, whole: Case, mask: RunLengthMask) -> RunLengthMask | None:
-    """The part of a case's mask that is inside the kept vessels, or nearer to their wall than to a pruned one's."""
-    rows, before = (np.concatenate([tree.rows for tree in case.pieces]) for case in (kept, whole))
-    gone = before[KDTree(rows[:, XYZ]).query(before[:, XYZ])[0] > curves.TINY]
-    if not len(gone):
+def _kept_voxels(after: Case, before: Case, mask: RunLengthMask) -> RunLengthMask | None:
+    """Return the part of a mask that is inside the kept vessels, or nearer to their wall than to a pruned one's."""
+    kept = np.concatenate([tree.rows for tree in after.pieces])
+    original = np.concatenate([tree.rows for tree in before.pieces])
+    kept_search = KDTree(kept[:, XYZ])
+    removed = original[kept_search.query(original[:, XYZ])[0] > curves.TINY]
+    if not len(removed):
         return mask
-    points, voxel = mask.indices() @ mask.axes_mm + mask.origin_mm, curves.norm(mask.axes_mm).min()
-    (distances, nearest), (others, nearest_gone) = (KDTree(each[:, XYZ]).query(points) for each in (rows, gone))
-    radii = rows[nearest, RADIUS]
-    is_ours = distances - radii <= np.maximum(others - gone[nearest_gone, RADIUS], voxel / 2)
-    return mask.part(is_ours & (distances < LUMEN_REACH_RADII * radii + 2 * voxel))
+    voxels_mm = mask.indices() @ mask.axes_mm + mask.origin_mm
+    voxel_mm = curves.norm(mask.axes_mm).min()
+    to_kept, nearest_kept = kept_search.query(voxels_mm)
+    to_removed, nearest_removed = KDTree(removed[:, XYZ]).query(voxels_mm)
+    kept_radii = kept[nearest_kept, RADIUS]
+    to_removed_wall = to_removed - removed[nearest_removed, RADIUS]
+    is_nearer_to_kept = to_kept - kept_radii <= np.maximum(to_removed_wall, voxel_mm / 2)
+    return mask.part(is_nearer_to_kept & (to_kept < LUMEN_REACH_RADII * kept_radii + 2 * voxel_mm))
 
 
 def _find(case: Case, name: str, branches: Sequence[int] = ()) -> Tree:
-    tree = next((tree for tree in case.pieces if tree.name == name), None)
-    if tree is None:
+    """Return the piece of this name. Raises `InputError` if there is none, or if it lacks one of these branches."""
+    if name not in case:
         raise InputError(f"there is no tree {name!r}. Choose from {', '.join(t.name for t in case.pieces)}.")
-    if wrong := [index for index in branches if not 0 <= index < len(tree.branches)]:
-        raise InputError(f"{name} has no branch {wrong[0]}. Choose from 0 to {len(tree.branches) - 1}.")
+    tree = case[name]
+    for index in branches:
+        if not 0 <= index < len(tree.branches):
+            raise InputError(f"{name} has no branch {index}. Choose from 0 to {len(tree.branches) - 1}.")
     return tree
-
-
-def _swapped(case: Case, old: Tree, new: Tree | None) -> Case:
-    groups = case.trees, case.loose, case.connections
-    trees, loose, links = (tuple(filter(None, (new if tree is old else tree for tree in group))) for group in groups)
-    return replace(case, trees=trees, loose=loose, connections=links)
 
 
 def _logged(case: Case, edit: str) -> Case:

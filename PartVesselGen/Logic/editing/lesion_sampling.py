@@ -8,7 +8,7 @@ import numpy as np
 
 from PartVesselGen.Logic.editing.lesion_insertion import LesionParameters, insert_lesion
 from PartVesselGen.Logic.measures.paths import VesselPath, branch_path, point_path, vessel_choices, vessel_paths
-from PartVesselGen.Logic.measures.stenosis import fork_distances
+from PartVesselGen.Logic.measures.tree_paths import fork_distances
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import Case
 

@@ -4,46 +4,66 @@ from dataclasses import replace
 
 import numpy as np
 
-from PartVesselGen.Logic.coronary.findings import Findings
 from PartVesselGen.Logic.editing.lesion_shape import scale_lumen
-from PartVesselGen.Logic.measures.grading import START, SUSPECT, GradedVessel
-from PartVesselGen.Logic.vessels import Case, Floats, Origin
+from PartVesselGen.Logic.findings.graded_vessel import GradedVessel
+from PartVesselGen.Logic.findings.reading import Findings, grade_path, paths_to_grade
+from PartVesselGen.Logic.findings.reasons import MAY_HIDE_LESION, NotAssessable
+from PartVesselGen.Logic.vessels import Case, Floats, Origin, curves
 
-SHOULDER_DIAMETERS, STEPS_PER_DIAMETER = 1.0, 12
-"""A lesion's span ends where it is still 10% narrow, so a change fades out over this length beyond each end."""
+SHOULDER_DIAMETERS = 1.0
+"""A lesion ends where it is still 10% narrow, so a change fades out over this length beyond each end."""
+STEPS_PER_DIAMETER = 12
+RESTORED_REASONS = (*MAY_HIDE_LESION, NotAssessable.MASK_STARTS)
+"""A stretch that is not assessable for one of these reasons is too narrow for a healthy vessel."""
 
 
-def without_narrowings(case: Case) -> Case:
-    """The case with every lesion of its graded vessels restored, and every gap, waist or pinched start of its mask."""
-    for number in range(len((findings := Findings(case)).graded)):
-        vessel, distances = findings.graded[number], findings.graded[number].distances_mm
-        spans = vessel.lesions + [span for span in vessel.unassessable if span.reason in (*SUSPECT, START)]
-        if spans and vessel.path.tree in case.trees:
-            case = restored(case, vessel, [(distances[span.first], distances[span.last]) for span in spans])
-            findings = Findings(case)
+def without_narrowings(findings: Findings) -> Case:
+    """Return the case with every lesion of its trees widened, and every gap or narrowing that has no percent."""
+    case = findings.case
+    paths = None
+    for vessel in findings.graded.values():
+        if vessel.path.tree not in findings.case.trees:
+            continue
+        if vessel.path.tree not in case.trees:
+            # Widening another vessel of its tree has changed this one's lumen near their fork, and so its reference.
+            paths = paths or paths_to_grade(case)
+            vessel = grade_path(case, vessel.id, paths[vessel.id], findings.profiles)
+        stretches_mm = [vessel.extent_mm(lesion) for lesion in vessel.lesions]
+        stretches_mm += [vessel.extent_mm(each) for each in vessel.unassessable if each.reason in RESTORED_REASONS]
+        if stretches_mm:
+            case = restored(case, vessel, stretches_mm)
+            paths = None
     return case
 
 
 def restored(case: Case, vessel: GradedVessel, stretches_mm: list[tuple[float, float]]) -> Case:
     """Widen these stretches of one of the case's vessels to its reference. Distances are from the vessel's start."""
-    profile, path = vessel.path.profile, vessel.path
+    profile = vessel.profile
     distances, weights = stretch_weights(vessel, stretches_mm)
     ratios = np.interp(distances, profile.distances_mm, profile.diameters_mm / vessel.reference_mm)
     factors = 1 + weights * np.maximum(1 / ratios - 1, 0)
-    tree = scale_lumen(path.tree, path.branch_ids, distances, factors, restores=True)
-    changed = case.with_pieces([tree if each is path.tree else each for each in case.pieces])
-    # The mask goes, as surfaces would follow it. So do the references that were set for lesions that may be gone.
-    origin = Origin.DERIVED if case.origin in (Origin.EXTRACTED, Origin.IMPORTED) else case.origin
-    places = profile.points_mm[np.interp(profile.distances_mm, distances, weights, 0, 0) == 1]
-    lesions = (x for x in case.lesions if not (np.linalg.norm(places - x.centre_mm, axis=1) < x.diameter_mm).any())
-    return replace(changed.without_mask(), references=(), origin=origin, lesions=tuple(lesions))
+    widened = scale_lumen(vessel.path.tree, vessel.path.branch_ids, distances, factors, restores=True)
+
+    is_restored = np.interp(profile.distances_mm, distances, weights, left=0, right=0) == 1
+    restored_points = profile.points_mm[is_restored]
+    remaining_lesions = []
+    for lesion in case.lesions:
+        if not (curves.norm(restored_points - lesion.centre_mm) < lesion.diameter_mm).any():
+            remaining_lesions.append(lesion)
+    is_patient = case.origin in (Origin.EXTRACTED, Origin.IMPORTED)
+    return replace(
+        case.with_piece_replaced(vessel.path.tree, widened).without_mask(),
+        origin=Origin.DERIVED if is_patient else case.origin,
+        lesions=tuple(remaining_lesions),
+        references=(),  # The lesions for which they were moved may be gone.
+    )
 
 
 def stretch_weights(vessel: GradedVessel, stretches_mm: list[tuple[float, float]]) -> tuple[Floats, Floats]:
-    """Even distances from the root, and a weight for each: 1 in the stretches, falling to 0 over their shoulders."""
-    spans = np.array(stretches_mm) + vessel.path.start_mm
-    diameter = float(np.interp(spans.mean(), vessel.path.profile.distances_mm, vessel.reference_mm))
+    """Return even distances from the root, and their weights: 1 in the stretches, falling to 0 over their shoulders."""
+    from_root = np.array(stretches_mm) + vessel.path.start_mm
+    diameter = float(np.interp(from_root.mean(), vessel.profile.distances_mm, vessel.reference_mm))
     shoulder = SHOULDER_DIAMETERS * diameter
-    distances = np.arange(spans.min() - shoulder, spans.max() + 1.1 * shoulder, diameter / STEPS_PER_DIAMETER)
-    beyond = np.maximum(spans[:, :1] - distances, distances - spans[:, 1:]).min(axis=0)
-    return distances, (1 + np.cos(np.pi * np.clip(beyond / shoulder, 0, 1))) / 2
+    distances = np.arange(from_root.min() - shoulder, from_root.max() + 1.1 * shoulder, diameter / STEPS_PER_DIAMETER)
+    outside_mm = np.maximum(from_root[:, :1] - distances, distances - from_root[:, 1:]).min(axis=0)
+    return distances, (1 + np.cos(np.pi * np.clip(outside_mm / shoulder, 0, 1))) / 2

@@ -4,123 +4,124 @@ from functools import cached_property
 
 import numpy as np
 
-from PartVesselGen.Logic.coronary.arteries import INTERRUPTED, is_guess, missing_origin_mm
-from PartVesselGen.Logic.coronary.findings import Findings
+from PartVesselGen.Logic.coronary.arteries import has_known_origin
+from PartVesselGen.Logic.findings.graded_vessel import GradedVessel
+from PartVesselGen.Logic.findings.reading import Findings
+from PartVesselGen.Logic.findings.reasons import UNGRADED_NARROWINGS, Cause, Reason
+from PartVesselGen.Logic.findings.records import VesselId
 from PartVesselGen.Logic.flow.boundary_conditions import FlowOptions, boundary_conditions
 from PartVesselGen.Logic.flow.flow_split import radius_beyond
 from PartVesselGen.Logic.flow.losses import reynolds_number
-from PartVesselGen.Logic.flow.network import flow_network
+from PartVesselGen.Logic.flow.network import NetworkBranch, flow_network
 from PartVesselGen.Logic.flow.solver import Boundary, Solution, solve
-from PartVesselGen.Logic.measures.grading import CORONARY_FLOOR_MM, NARROWINGS, GradedVessel
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import Floats, Tree
 
-NOTICE = "A research estimate, not checked against patients."
 FLOW_FACTORS = 1.0, 0.75, 1.25
 """The flow is assumed, so each figure is also found with these multiples of it."""
 MAX_REYNOLDS = 10_000
 """At an inlet. The mean flow of an aorta in hard exercise reaches about 6,000."""
-MIN_READING_MM = 10.0
-"""A side branch that is wide only at its mouth is read at its end, as its mouth has its parent's pressure."""
 
 
 class Haemodynamics:
-    """Its arrays have a row for each of the `FLOW_FACTORS`. They are NaN beyond a gap or a doubtful waist.
+    """A case's hydraulic network, which is solved on first use.
 
+    Its arrays have a row for each of the `FLOW_FACTORS`. They are NaN beyond any stretch that may hide a lesion.
     With a `boundary` of the same vessels, such as that before a stent, the options are not used.
     """
 
     def __init__(
         self, findings: Findings, options: FlowOptions | None = None, boundary: Boundary | None = None
     ) -> None:
-        self.findings, self.network = findings, flow_network(findings)
-        self.boundary = boundary or boundary_conditions(findings.case, self.network, options or FlowOptions())
-        self._along: dict[GradedVessel, Floats] = {}
+        self.findings = findings
+        self.network = flow_network(findings)
+        self.boundary = boundary or boundary_conditions(findings, self.network, options or FlowOptions())
+        self._pressures_along: dict[VesselId, Floats] = {}
 
     @cached_property
     def solutions(self) -> list[Solution]:
         nominal = solve(self.network, self.boundary)
         for tree in self.network.inlets:
-            flow = abs(nominal.flows_ml_s[self.network.branches[tree][0].elements.start])
-            if reynolds_number(flow, 2 * radius_beyond(tree, 0)) > MAX_REYNOLDS:
-                cause = f"{flow:.3g} mL/s would enter {tree.name}, which is far beyond laminar flow"
+            inflow = abs(nominal.flows_ml_s[self.network.branches[tree][0].elements.start])
+            if reynolds_number(inflow, 2 * radius_beyond(tree, 0)) > MAX_REYNOLDS:
+                cause = f"{inflow:.3g} mL/s would enter {tree.name}, which is far beyond laminar flow"
                 advice = "Give `inflow_ml_s` in mL/s or, beside `inlet_mmhg`, a higher `outlet_mmhg`"
                 raise InputError(f"{cause}. {advice}.")
         return [nominal, *(solve(self.network, self.boundary.scaled(factor), nominal) for factor in FLOW_FACTORS[1:])]
 
-    @property
-    def aortic_mmhg(self) -> float:
-        """What FFR is a share of. Only a heart has an FFR, so for other anatomy this is NaN."""
-        return float(np.nanmax(self.boundary.pressures_mmhg)) if self.findings.case.anatomy == "coronary" else np.nan
-
     @cached_property
-    def vessels(self) -> list[GradedVessel]:
-        return [vessel for vessel in self.findings.graded if vessel.path.tree in self.network.branches]
+    def vessels(self) -> dict[VesselId, GradedVessel]:
+        """The graded vessels that blood reaches."""
+        graded = self.findings.graded.values()
+        return {vessel.id: vessel for vessel in graded if vessel.path.tree in self.network.branches}
 
     @cached_property
     def branch_pressures(self) -> dict[Tree, list[Floats]]:
         """The pressure at each point of each branch's lumen."""
-        nodes, flows = (
-            np.array([getattr(each, name) for each in self.solutions]) for name in ("pressures_mmhg", "flows_ml_s")
-        )
+        node_pressures = np.array([solution.pressures_mmhg for solution in self.solutions])
+        element_flows = np.array([solution.flows_ml_s for solution in self.solutions])
         found: dict[Tree, list[Floats]] = {}
         for tree, branches in self.network.branches.items():
-            is_lost, found[tree] = {-1: bool(is_guess(tree) or missing_origin_mm(self.findings.case, tree))}, []
+            found[tree] = []
+            ends_unknown = {-1: not has_known_origin(self.findings.case, tree)}
             for index, branch in enumerate(branches):
-                lumen, cuts = branch.lumen, branch.cuts_mm
-                own = np.searchsorted(cuts[1:-1], lumen.distances_mm)
-                linear, quadratic = (
-                    x - np.interp(cuts, lumen.distances_mm, x)[own] for x in (lumen.resistances, lumen.expansions)
-                )
-                own_flows = flows[:, (elements := branch.elements.start + own)]
-                pressures = (
-                    nodes[:, self.network.ends[elements, 0]] - (linear + quadratic * np.abs(own_flows)) * own_flows
-                )
-                lost = np.logical_or.accumulate(lumen.is_suspect) | is_lost[tree.branches[index].parent]
-                found[tree].append(np.where(lost, np.nan, pressures))
-                is_lost[index] = bool(lost[-1])
+                is_unknown = np.logical_or.accumulate(branch.lumen.may_hide_lesion)
+                is_unknown |= ends_unknown[tree.branches[index].parent]
+                ends_unknown[index] = bool(is_unknown[-1])
+                pressures = self._pressures_in(branch, node_pressures, element_flows)
+                found[tree].append(np.where(is_unknown, np.nan, pressures))
         return found
 
-    def branch_flows(self, tree: Tree, index: int, whole: bool = True) -> Floats:
-        """The flow that enters a branch. It is NaN unless the `whole` branch has a pressure, or else its start."""
-        flows = [each.flows_ml_s[self.network.branches[tree][index].elements.start] for each in self.solutions]
-        return np.where(np.isnan(self.branch_pressures[tree][index][:, -1 if whole else 0]), np.nan, flows)
+    def _pressures_in(self, branch: NetworkBranch, node_pressures: Floats, element_flows: Floats) -> Floats:
+        """Return the pressure at each point of a branch: that at its element's start, less the losses since."""
+        lumen = branch.lumen
+        ranks = np.searchsorted(branch.nodes_mm[1:-1], lumen.distances_mm)
+        elements = branch.elements.start + ranks
+        resistances = lumen.resistances - np.interp(branch.nodes_mm, lumen.distances_mm, lumen.resistances)[ranks]
+        expansions = lumen.expansions - np.interp(branch.nodes_mm, lumen.distances_mm, lumen.expansions)[ranks]
+        flows = element_flows[:, elements]
+        return node_pressures[:, self.network.ends[elements, 0]] - (resistances + expansions * np.abs(flows)) * flows
+
+    def inflows(self, tree: Tree, index: int) -> Floats:
+        """Return the flow that enters a branch, or NaN if the pressure at its start is unknown."""
+        first_element = self.network.branches[tree][index].elements.start
+        flows = [solution.flows_ml_s[first_element] for solution in self.solutions]
+        return np.where(np.isnan(self.branch_pressures[tree][index][:, 0]), np.nan, flows)
 
     def pressures_along(self, vessel: GradedVessel) -> Floats:
-        """The pressure at each point of the vessel's profile. A heart has none beyond its `last_point`."""
-        if vessel not in self._along:
-            tree, path = vessel.path.tree, vessel.path.branch_ids
-            starts = np.cumsum([0, *(tree.branches[index].length_mm for index in path)])
-            lumens = (self.network.branches[tree][index].lumen for index in path)
-            known = np.concatenate([start + lumen.distances_mm for start, lumen in zip(starts, lumens, strict=False)])
-            pressures = np.hstack([self.branch_pressures[tree][index] for index in path])
-            along = np.array([np.interp(vessel.path.profile.distances_mm, known, row) for row in pressures])
-            along[:, self.last_point(vessel) + 1 :] = np.nan
-            self._along[vessel] = along
-        return self._along[vessel]
+        """Return the pressure at each point of a vessel's profile, up to the point at which it is read."""
+        if vessel.id not in self._pressures_along:
+            tree = vessel.path.tree
+            distances = [
+                start_mm + self.network.branches[tree][index].lumen.distances_mm
+                for index, start_mm in vessel.path.branch_starts_mm.items()
+            ]
+            known_mm = np.concatenate(distances)
+            known = np.hstack([self.branch_pressures[tree][index] for index in vessel.path.branch_ids])
+            pressures = np.array([np.interp(vessel.profile.distances_mm, known_mm, row) for row in known])
+            pressures[:, self.findings.anatomy.reading_point(vessel) + 1 :] = np.nan
+            self._pressures_along[vessel.id] = pressures
+        return self._pressures_along[vessel.id]
 
-    def last_point(self, vessel: GradedVessel) -> int:
-        """Where a vessel is read: at its end or, in a heart, where it is last assessable and 1.5 mm wide."""
-        if self.findings.case.anatomy != "coronary":
-            return int(np.flatnonzero(vessel.is_own)[-1])
-        is_graded = vessel.is_own & np.isfinite(vessel.percents)
-        is_wide = is_graded & (vessel.reference_mm >= CORONARY_FLOOR_MM)
-        is_wide &= vessel.distances_mm[is_wide].max(initial=0) >= MIN_READING_MM
-        for lesion in vessel.lesions:  # A lesion in a thinner part must not be left out.
-            is_wide[lesion.last] = vessel.is_own[lesion.last]
-        return int(np.flatnonzero(is_wide if is_wide.any() else is_graded).max(initial=vessel.is_own.argmax() - 1))
+    def as_ffr(self, pressures_mmhg: Floats) -> Floats:
+        """Return pressures as shares of that at the inlets, or NaN for an anatomy that has no FFR."""
+        return pressures_mmhg / self._ffr_denominator_mmhg
 
-    def obstacle(self, vessel: GradedVessel) -> str:
-        """Why the vessel as a whole has no figure, or an empty string."""
-        row, is_heart = (
-            self.findings.vessels[self.findings.graded.index(vessel)],
-            self.findings.case.anatomy == "coronary",
-        )
-        if is_heart and row["state"] == INTERRUPTED:
-            return str(row["reason"])
-        if is_heart and (waist := next((span for span in vessel.unassessable if span.reason in NARROWINGS), None)):
-            return waist.reason
-        if is_heart and "stenosis_percent" not in row:
-            return "too little of it is assessable"
-        is_lost = np.isnan(self.pressures_along(vessel)[0, self.last_point(vessel)])
-        return "it, or a vessel that feeds it, has a gap or a waist that is not assessable" * bool(is_lost)
+    @cached_property
+    def _ffr_denominator_mmhg(self) -> float:
+        return float(np.nanmax(self.boundary.pressures_mmhg)) if self.findings.anatomy.perfusion else np.nan
+
+    def why_no_figure(self, vessel: GradedVessel) -> list[Reason]:
+        """Return why the vessel as a whole gets no pressure. The list is empty if it gets one."""
+        anatomy = self.findings.anatomy
+        if anatomy.interruption_hides_lesion:
+            if self.findings.interruptions[vessel.id]:
+                return self.findings.interruptions[vessel.id]
+            for stretch in vessel.unassessable:
+                if stretch.reason in UNGRADED_NARROWINGS:
+                    return [stretch.reason]
+            if self.findings.worst_point(vessel) is None:
+                return [Cause.TOO_LITTLE_ASSESSABLE]
+        if np.isnan(self.pressures_along(vessel)[0, anatomy.reading_point(vessel)]):
+            return [Cause.BEYOND_POSSIBLE_LESION]
+        return []

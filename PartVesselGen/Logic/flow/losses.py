@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from PartVesselGen.Logic.vessels import Floats
+from PartVesselGen.Logic.vessels import Bools, Floats
 
-VISCOSITY_PA_S, DENSITY_KG_M3, PA_PER_MMHG = 0.0035, 1060.0, 133.322
+VISCOSITY_PA_S = 0.0035
+DENSITY_KG_M3 = 1060.0
+PA_PER_MMHG = 133.322
 EXPANSION_COEFFICIENT = 1.52
 """Kt of Seeley and Young (1976)."""
 MIN_CONSTRICTION = 0.05
@@ -16,26 +18,33 @@ def reynolds_number(flow_ml_s: float, diameter_mm: float) -> float:
 
 
 def viscous_resistances(distances_mm: Floats, diameters_mm: Floats) -> Floats:
-    """Poiseuille's R from the start to each point. It is exact for a diameter that is linear between the points."""
-    one, other = diameters_mm[:-1], diameters_mm[1:]
-    integrals = np.diff(distances_mm) * (one**2 + one * other + other**2) / (3 * (one * other) ** 3)
+    """Return Poiseuille's R from the start to each point. It is exact for a diameter that is linear between points."""
+    near = diameters_mm[:-1]
+    far = diameters_mm[1:]
+    integrals = np.diff(distances_mm) * (near**2 + near * far + far**2) / (3 * (near * far) ** 3)  # Of 1 / diameter^4.
     return np.append(0, np.cumsum(integrals)) * 128e3 * VISCOSITY_PA_S / (np.pi * PA_PER_MMHG)
 
 
 def expansion_losses(diameters_mm: Floats, recovered_mm: Floats) -> Floats:
-    """At each throat, K = Kt rho / 2 (1 / throat area - 1 / recovered area)^2. Elsewhere it is 0.
+    """Return K = Kt rho / 2 (1 / throat area - 1 / recovered area)^2 at each throat, and 0 elsewhere.
 
     A throat counts by its prominence, so noise on the shoulders of a stenosis neither splits nor doubles its loss.
     """
-    constrictions = np.pad(np.maximum((recovered_mm / diameters_mm) ** 2 - 1, 0), 1)
-    inner, losses = constrictions[1:-1], np.zeros(len(diameters_mm))
-    for peak in np.flatnonzero(
-        (inner > constrictions[:-2]) & (inner >= constrictions[2:]) & (inner > MIN_CONSTRICTION)
-    ):
-        before, after, height = constrictions[peak::-1], constrictions[peak + 2 :], inner[peak]
-        bases = (
-            side[: np.append(higher, True).argmax()].min()
-            for side, higher in ((before, before >= height), (after, after > height))
-        )
-        losses[peak] = ((height - max(bases)) / (np.pi * recovered_mm[peak] ** 2 / 4)) ** 2
+    # A constriction is the excess of the velocity over that in the recovered lumen. Zeros pad both ends.
+    padded = np.pad(np.maximum((recovered_mm / diameters_mm) ** 2 - 1, 0), 1)
+    constrictions = padded[1:-1]
+    is_throat = (constrictions > padded[:-2]) & (constrictions >= padded[2:]) & (constrictions > MIN_CONSTRICTION)
+    losses = np.zeros(len(diameters_mm))
+    for throat in np.flatnonzero(is_throat):
+        height = constrictions[throat]
+        upstream = padded[throat::-1]
+        downstream = padded[throat + 2 :]
+        base = max(_lowest_before(upstream, upstream >= height), _lowest_before(downstream, downstream > height))
+        recovered_area = np.pi * recovered_mm[throat] ** 2 / 4
+        losses[throat] = ((height - base) / recovered_area) ** 2
     return losses * EXPANSION_COEFFICIENT * DENSITY_KG_M3 / (2 * PA_PER_MMHG)
+
+
+def _lowest_before(values: Floats, is_higher: Bools) -> float:
+    """Return the least of the values before the first that `is_higher`."""
+    return values[: np.append(is_higher, True).argmax()].min()

@@ -8,23 +8,22 @@ from itertools import pairwise
 import numpy as np
 from scipy.spatial import KDTree
 
-from PartVesselGen.Logic.coronary.findings import Findings
+from PartVesselGen.Logic.findings.reading import Findings
 from PartVesselGen.Logic.flow.lumens import BranchLumen, branch_lumens
 from PartVesselGen.Logic.vessels import Floats, Ints, Tree
 from PartVesselGen.Logic.vessels.connections import linked_groups
 from PartVesselGen.Logic.vessels.sacs import side_sacs
 
-CORONARY_ELEMENT_MM = 10.0
-"""A coronary branch is cut into elements of at most this length, as blood leaves all along it."""
 MIN_RESISTANCE = 1e-9
+"""The solver divides by each element's resistance."""
 
 
 @dataclass(frozen=True, eq=False)
 class NetworkBranch:
     lumen: BranchLumen
     elements: slice
-    cuts_mm: Floats
-    """The distances of its nodes from its start."""
+    nodes_mm: Floats
+    """The distances of its nodes from its start, with both ends."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +35,7 @@ class FlowNetwork:
     """The position of each node."""
     inlets: dict[Tree, int]
     sacs: list[int]
+    """The nodes at the domes of aneurysms, where no blood leaves."""
     ends: Ints
     """Each element's start node and end node."""
     resistances: Floats
@@ -46,53 +46,93 @@ class FlowNetwork:
     @cached_property
     def outlets(self) -> Ints:
         """The free ends, other than the inlets and the domes of aneurysms."""
-        free = np.flatnonzero(np.bincount(self.ends.ravel()) == 1)
-        return np.setdiff1d(free, [*self.inlets.values(), *self.sacs])
+        free_ends = np.flatnonzero(np.bincount(self.ends.ravel()) == 1)
+        return np.setdiff1d(free_ends, [*self.inlets.values(), *self.sacs])
 
     def elements_of(self, pieces: list[Tree]) -> Ints:
         return np.concatenate([np.r_[branch.elements] for tree in pieces for branch in self.branches[tree]])
 
 
 def flow_network(findings: Findings) -> FlowNetwork:
-    """Loose pieces are left out, unless a connection links them to a tree."""
+    """Build the network of a case. A loose piece is left out, unless a connection joins it to a tree."""
     case = findings.case
-    groups = [group for group in linked_groups(case) if group[0][0] in case.trees]
-    trees, connections = ([tree for group in groups for tree in group[part]] for part in (0, 1))
-    lumens, element_mm = (
-        branch_lumens(findings, trees + connections),
-        CORONARY_ELEMENT_MM if case.anatomy == "coronary" else math.inf,
-    )
-    points, ends, values = list[Floats](), list[tuple[int, int]](), list[Floats]()
-    branches, roots, sacs = dict[Tree, list[NetworkBranch]](), dict[Tree, int](), list[int]()
+    trees: list[Tree] = []
+    connections: list[Tree] = []
+    for group_trees, group_connections in linked_groups(case):
+        if group_trees[0] in case.trees:
+            trees += group_trees
+            connections += group_connections
+    lumens = branch_lumens(findings, trees + connections)
+    perfusion = findings.anatomy.perfusion
+    builder = _NetworkBuilder(perfusion.bed_spacing_mm if perfusion else math.inf)
 
-    def add(tree: Tree, lumen: BranchLumen, start: int, stop: int | None = None) -> int:
-        """Add a branch's elements, and return its last node. A connection is given that."""
-        distances, length = lumen.distances_mm, tree.branches[len(branches[tree])].length_mm
-        cuts = np.linspace(0, distances[-1], max(math.ceil(length / element_mm - 1e-6), 1 if stop is None else 2) + 1)
-        added = cuts[1:] if stop is None else cuts[1:-1]
-        nodes = [start, *range(len(points), len(points) + len(added)), *([] if stop is None else [stop])]
-        points.extend(lumen.points_mm[np.searchsorted(distances, added - 1e-9)])
-        branches[tree].append(NetworkBranch(lumen, slice(len(ends), len(ends) + len(cuts) - 1), cuts))
-        ends.extend(pairwise(nodes))
-        losses = (np.diff(np.interp(cuts, distances, each)) for each in (lumen.resistances, lumen.expansions))
-        values.append(
-            np.array([*losses, np.interp((cuts[1:] + cuts[:-1]) / 2, distances, lumen.healthy_mm) * (stop is None)])
-        )
-        return nodes[-1]
-
+    roots = {}
+    sacs = []
     for tree in trees:
-        branches[tree], roots[tree], last = [], len(points), {-1: len(points)}
-        points.append(tree.root_mm)
-        for index, (branch, lumen) in enumerate(zip(tree.branches, lumens[tree], strict=True)):
-            last[index] = add(tree, lumen, last[branch.parent])
-        sacs += [last[index] for index in side_sacs(tree)] if case.anatomy != "coronary" else []
+        end_nodes = builder.add_tree(tree, lumens[tree])
+        roots[tree] = end_nodes[-1]
+        if perfusion is None:  # In a perfused organ, what looks like a sac is usually the stub of a side branch.
+            sacs += [end_nodes[index] for index in side_sacs(tree)]
     if connections:
-        junctions = KDTree(points).query([each.branches[0].points_mm[[0, -1]] for each in connections])[1]
-        for connection, (start, stop) in zip(connections, junctions.tolist(), strict=True):
-            branches[connection] = []
-            add(connection, lumens[connection][0], start, stop)
-    resistances, expansions, healthy = np.hstack(values)
-    inlets = {tree: roots[tree] for tree in case.trees}
+        ends_mm = [connection.branches[0].points_mm[[0, -1]] for connection in connections]
+        end_pairs = KDTree(builder.points_mm).query(ends_mm)[1].tolist()
+        for connection, (start, stop) in zip(connections, end_pairs, strict=True):
+            builder.add_connection(connection, lumens[connection][0], start, stop)
     return FlowNetwork(
-        branches, np.array(points), inlets, sacs, np.array(ends), resistances.clip(MIN_RESISTANCE), expansions, healthy
+        branches=builder.branches,
+        points_mm=np.array(builder.points_mm),
+        inlets={tree: roots[tree] for tree in case.trees},
+        sacs=sacs,
+        ends=np.array(builder.ends),
+        resistances=np.concatenate(builder.resistances).clip(MIN_RESISTANCE),
+        expansions=np.concatenate(builder.expansions),
+        healthy_mm=np.concatenate(builder.healthy_mm),
     )
+
+
+class _NetworkBuilder:
+    """Collects nodes and elements, and cuts each branch into elements of at most `element_mm`."""
+
+    def __init__(self, element_mm: float) -> None:
+        self._element_mm = element_mm
+        self.branches: dict[Tree, list[NetworkBranch]] = {}
+        self.points_mm: list[Floats] = []
+        self.ends: list[tuple[int, int]] = []
+        self.resistances: list[Floats] = []
+        self.expansions: list[Floats] = []
+        self.healthy_mm: list[Floats] = []
+
+    def add_tree(self, tree: Tree, lumens: list[BranchLumen]) -> dict[int, int]:
+        """Add a tree, and return the node at the end of each branch, with the root's under -1."""
+        end_nodes = {-1: len(self.points_mm)}
+        self.points_mm.append(tree.root_mm)
+        for index, (branch, lumen) in enumerate(zip(tree.branches, lumens, strict=True)):
+            nodes_mm = self._node_distances(lumen, branch.length_mm, least_elements=1)
+            nodes = [end_nodes[branch.parent], *self._add_nodes(lumen, nodes_mm[1:])]
+            self._add_elements(tree, lumen, nodes, nodes_mm)
+            middles_mm = (nodes_mm[1:] + nodes_mm[:-1]) / 2
+            self.healthy_mm.append(np.interp(middles_mm, lumen.distances_mm, lumen.healthy_mm))
+            end_nodes[index] = nodes[-1]
+        return end_nodes
+
+    def add_connection(self, connection: Tree, lumen: BranchLumen, start: int, stop: int) -> None:
+        """Add a connection between two existing nodes. It has two elements at least, as those nodes may be one."""
+        nodes_mm = self._node_distances(lumen, connection.length_mm, least_elements=2)
+        self._add_elements(connection, lumen, [start, *self._add_nodes(lumen, nodes_mm[1:-1]), stop], nodes_mm)
+        self.healthy_mm.append(np.zeros(len(nodes_mm) - 1))
+
+    def _node_distances(self, lumen: BranchLumen, length_mm: float, least_elements: int) -> Floats:
+        elements = max(math.ceil(length_mm / self._element_mm - 1e-6), least_elements)
+        return np.linspace(0, lumen.distances_mm[-1], elements + 1)
+
+    def _add_nodes(self, lumen: BranchLumen, distances_mm: Floats) -> range:
+        first = len(self.points_mm)
+        self.points_mm.extend(lumen.points_mm[np.searchsorted(lumen.distances_mm, distances_mm - 1e-9)])
+        return range(first, len(self.points_mm))
+
+    def _add_elements(self, piece: Tree, lumen: BranchLumen, nodes: list[int], nodes_mm: Floats) -> None:
+        first = len(self.ends)
+        self.ends.extend(pairwise(nodes))
+        self.resistances.append(np.diff(np.interp(nodes_mm, lumen.distances_mm, lumen.resistances)))
+        self.expansions.append(np.diff(np.interp(nodes_mm, lumen.distances_mm, lumen.expansions)))
+        self.branches.setdefault(piece, []).append(NetworkBranch(lumen, slice(first, len(self.ends)), nodes_mm))

@@ -1,18 +1,20 @@
 """Writes a folder that OpenFOAM meshes and solves with its `Allrun`. docs/flow.md explains the recipe."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from PartVesselGen.Logic.flow.haemodynamics import NOTICE, Haemodynamics
+from PartVesselGen.Logic.flow.haemodynamics import Haemodynamics
 from PartVesselGen.Logic.flow.losses import DENSITY_KG_M3, VISCOSITY_PA_S
-from PartVesselGen.Logic.flow.openfoam_patches import KINEMATIC_PER_MMHG, surface_patches
+from PartVesselGen.Logic.flow.openfoam_patches import KINEMATIC_PER_MMHG, Patch, surface_patches
+from PartVesselGen.Logic.flow.records import NOTICE
 from PartVesselGen.Logic.formats.frames import LPS_RAS
 from PartVesselGen.Logic.formats.polydata import write_stl
 from PartVesselGen.Logic.formats.tables import write_table
-from PartVesselGen.Logic.vessels import Mesh, Tree
+from PartVesselGen.Logic.vessels import Floats, Ints, Mesh, Tree
 from PartVesselGen.Logic.vessels.mesh import FlowSurface
 
 _TEMPLATES = Path(__file__).resolve().parents[2] / "Resources" / "Templates" / "openfoam"
@@ -20,61 +22,94 @@ BACKGROUND_CELLS = 40
 """The grid that snappyHexMesh starts from has at least this many cells along the surface's longest side."""
 COARSEST_SHARE = 0.6
 """Cell sizes go in factors of 2. A lumen takes the largest that gives it this share of the throat's cells across."""
+INSIDE_DEPTH = 0.37
+"""The point that tells snappyHexMesh where the lumen is lies behind the inlet, by this times the root of its area."""
+_BOX_CORNERS = [(0, 0, 0), (1, 0, 0), (1, 1, 0), (0, 1, 0), (0, 0, 1), (1, 0, 1), (1, 1, 1), (0, 1, 1)]
+"""In the order that blockMesh expects."""
+_FIELD_CLASSES = {"U": "volVectorField", "p": "volScalarField"}
+
+
+@dataclass(frozen=True, eq=False)
+class _BackgroundGrid:
+    """The grid of cubes that snappyHexMesh refines, in LPS."""
+
+    corners_mm: Floats
+    counts: Ints
+    levels: Ints
+    """For each patch, how many times its cells are halved."""
 
 
 def write_openfoam(
     flow: Haemodynamics, pieces: list[Tree], surface: FlowSurface, cells_across: int, folder: Path
 ) -> None:
-    """These linked pieces get `cells_across` their narrowest throat or, without one, their thinnest vessel."""
-    patches, origin, network = surface_patches(flow, pieces, surface), flow.findings.case.origin, flow.network
-    (surfaces := folder / "constant" / "triSurface").mkdir(parents=True)
+    """Write the case of joined pieces, with `cells_across` their narrowest throat or else their thinnest vessel."""
+    origin = flow.findings.case.origin
+    patches = surface_patches(flow, pieces, surface)
+    surfaces_folder = folder / "constant" / "triSurface"
+    surfaces_folder.mkdir(parents=True)
     for patch in patches:
-        write_stl(
-            Mesh(surface.mesh.points_mm, surface.mesh.triangles[patch.triangles]),
-            origin,
-            surfaces / f"{patch.name}.stl",
-        )
-    diameters, points = np.array([patch.diameter_mm for patch in patches]), surface.mesh.points_mm * LPS_RAS
-    throats = [
-        v.path.profile.diameters_mm[span.throat] for v in flow.vessels if v.path.tree in pieces for span in v.lesions
-    ]
-    finest = min(throats, default=diameters.min()) / cells_across
-    cell = finest * 2 ** np.floor(np.log2(np.ptp(points, axis=0).max() / BACKGROUND_CELLS / finest))
-    levels = np.ceil(np.log2(cell * COARSEST_SHARE * cells_across / diameters)).clip(0).astype(int)
-    low, counts, inlet = (
-        points.min(axis=0) - cell,
-        np.ceil(np.ptp(points, axis=0) / cell).astype(int) + 2,
-        surface.caps[0],
-    )
-    corners = [(0, 0, 0), (1, 0, 0), (1, 1, 0), (0, 1, 0), (0, 0, 1), (1, 0, 1), (1, 1, 1), (0, 1, 1)]
+        mesh = Mesh(surface.mesh.points_mm, surface.mesh.triangles[patch.triangles])
+        write_stl(mesh, origin, surfaces_folder / f"{patch.name}.stl")
+
+    throats_mm = []
+    for vessel in flow.vessels.values():
+        if vessel.path.tree in pieces:
+            throats_mm += [vessel.profile.diameters_mm[lesion.throat] for lesion in vessel.lesions]
+    grid = _background_grid(surface.mesh.points_mm * LPS_RAS, patches, throats_mm, cells_across)
+    inlet = surface.caps[0]
     values = {
         "notice": NOTICE,
         "origin": origin,
-        "patches": list(zip(patches, levels, strict=True)),
-        "corners": low + cell * counts * corners,
-        "counts": counts,
-        "inside": (inlet.centre_mm - 0.37 * inlet.area_mm2**0.5 * inlet.normal) * LPS_RAS,
+        "patches": list(zip(patches, grid.levels, strict=True)),
+        "corners": grid.corners_mm,
+        "counts": grid.counts,
+        "inside": (inlet.centre_mm - INSIDE_DEPTH * inlet.area_mm2**0.5 * inlet.normal) * LPS_RAS,
         "viscosity": VISCOSITY_PA_S / DENSITY_KG_M3,
-        "pressure": flow.solutions[0].pressures_mmhg[network.inlets[pieces[0]]] * KINEMATIC_PER_MMHG,
+        "pressure": flow.solutions[0].pressures_mmhg[flow.network.inlets[pieces[0]]] * KINEMATIC_PER_MMHG,
     }
-    environment = Environment(
-        loader=FileSystemLoader(_TEMPLATES), undefined=StrictUndefined, keep_trailing_newline=True
-    )
-    environment.filters["vector"] = _vector
-    for name in environment.list_templates():
-        (path := folder / name.removesuffix(".jinja")).parent.mkdir(exist_ok=True)
-        kind = {"U": "volVectorField", "p": "volScalarField"}.get(path.name, "dictionary")
-        header = f"FoamFile {{version 2.0; format ascii; class {kind}; object {path.name};}}\n" * ("/" in name)
-        path.write_text(header + environment.get_template(name).render(values), encoding="utf-8", newline="\n")
+    _write_templates(values, folder)
     (folder / "Allrun").chmod(0o755)
     (folder / "case.foam").touch()
-    nodes = np.unique(network.ends[network.elements_of(pieces)])
-    table = np.column_stack([network.points_mm[nodes] * LPS_RAS, flow.solutions[0].pressures_mmhg[nodes]]).tolist()
-    rows = (
-        {"node": node} | dict(zip(("x_mm", "y_mm", "z_mm", "pressure_mmhg"), row, strict=True))
-        for node, row in zip(nodes, table, strict=True)
-    )
-    write_table([row | {"space": "LPS", "origin": origin, "notice": NOTICE} for row in rows], folder / "nodes.csv")
+    _write_node_pressures(flow, pieces, folder / "nodes.csv")
+
+
+def _background_grid(
+    points_mm: Floats, patches: list[Patch], throats_mm: list[float], cells_across: int
+) -> _BackgroundGrid:
+    diameters = np.array([patch.diameter_mm for patch in patches])
+    extent = np.ptp(points_mm, axis=0)
+    finest_cell = min(throats_mm, default=diameters.min()) / cells_across
+    cell = finest_cell * 2 ** np.floor(np.log2(extent.max() / BACKGROUND_CELLS / finest_cell))
+    levels = np.ceil(np.log2(cell * COARSEST_SHARE * cells_across / diameters)).clip(0).astype(int)
+    counts = np.ceil(extent / cell).astype(int) + 2  # With one cell of margin on each side.
+    lowest_corner = points_mm.min(axis=0) - cell
+    return _BackgroundGrid(lowest_corner + cell * counts * _BOX_CORNERS, counts, levels)
+
+
+def _write_templates(values: dict[str, Any], folder: Path) -> None:
+    loader = FileSystemLoader(_TEMPLATES)
+    environment = Environment(loader=loader, undefined=StrictUndefined, keep_trailing_newline=True)
+    environment.filters["vector"] = _vector
+    for name in environment.list_templates():
+        path = folder / name.removesuffix(".jinja")
+        path.parent.mkdir(exist_ok=True)
+        text = environment.get_template(name).render(values)
+        if path.parent != folder:  # Every file in a subfolder is one of OpenFOAM's, and needs its header.
+            kind = _FIELD_CLASSES.get(path.name, "dictionary")
+            text = f"FoamFile {{version 2.0; format ascii; class {kind}; object {path.name};}}\n{text}"
+        path.write_text(text, encoding="utf-8", newline="\n")
+
+
+def _write_node_pressures(flow: Haemodynamics, pieces: list[Tree], path: Path) -> None:
+    """Write this model's pressure at each node, for the user to compare OpenFOAM's with."""
+    network = flow.network
+    rows = []
+    for node in np.unique(network.ends[network.elements_of(pieces)]).tolist():
+        x_mm, y_mm, z_mm = (network.points_mm[node] * LPS_RAS).tolist()
+        row = {"node": node, "x_mm": x_mm, "y_mm": y_mm, "z_mm": z_mm}
+        row["pressure_mmhg"] = float(flow.solutions[0].pressures_mmhg[node])
+        rows.append(row | {"space": "LPS", "origin": flow.findings.case.origin, "notice": NOTICE})
+    write_table(rows, path)
 
 
 def _vector(values: Any) -> str:

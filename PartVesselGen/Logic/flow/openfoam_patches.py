@@ -16,6 +16,20 @@ JET_WIDENING = 0.125
 """A jet runs on past its throat. The cells are sized as if it widened by this much for each mm."""
 RELAXATION = 0.04
 """The share of the way that a bed's flow moves, in each iteration, towards that which its pressure drives."""
+MAX_DRIVING_FACTOR = 1.05
+"""The first iterations' pressures are far off, so a bed is driven by at most this times the inlet's pressure."""
+_AT_REST = "value uniform (0 0 0);"
+
+
+@dataclass(frozen=True)
+class PatchCondition:
+    """A patch's entries in OpenFOAM's files for the velocity and the pressure."""
+
+    velocity: str
+    pressure: str = "type zeroGradient;"
+
+
+NO_SLIP = PatchCondition("type noSlip;")
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,57 +39,83 @@ class Patch:
     triangles: Bools
     diameter_mm: float
     """That of the narrowest lumen which its cells must resolve."""
-    velocity: str = "type noSlip;"
-    pressure: str = "type zeroGradient;"
+    condition: PatchCondition
+
+
+@dataclass(frozen=True, eq=False)
+class _LumenSamples:
+    """Points along the centerlines, with the diameter that the cells there must resolve, and the nearest node."""
+
+    points_mm: Floats
+    diameters_mm: Floats
+    nodes: Ints
 
 
 def surface_patches(flow: Haemodynamics, pieces: list[Tree], surface: FlowSurface) -> list[Patch]:
-    """The caps, and then the wall around each node. A bed that no cap leads to draws its flow through that wall."""
-    network, (points, diameters, nodes) = flow.network, _lumen_samples(flow, pieces)
-    centres, patches = surface.mesh.points_mm[surface.mesh.triangles].mean(axis=1), []
-    nearest, unused = KDTree(points).query(centres)[1], set(nodes.tolist())
+    """Return the caps, and then the wall around each node. A bed that has no cap draws its flow through that wall."""
+    network = flow.network
+    samples = _lumen_samples(flow, pieces)
+    triangle_centres = surface.mesh.points_mm[surface.mesh.triangles].mean(axis=1)
+    nearest_samples = KDTree(samples.points_mm).query(triangle_centres)[1]
+    triangle_diameters = samples.diameters_mm[nearest_samples]
+    triangle_nodes = samples.nodes[nearest_samples]
+    uncapped_nodes = set(samples.nodes.tolist())
+    patches = []
     for face, cap in enumerate(surface.caps, INLET):
-        ends = [
-            node for node in (network.inlets.values() if cap.kind == "inlet" else network.outlets) if node in unused
-        ]
-        own, conditions = surface.faces == face, tuple[str, ...]()
-        if ends:
-            unused.remove(node := min(ends, key=lambda node: np.linalg.norm(network.points_mm[node] - cap.centre_mm)))
-            conditions = _conditions(flow, node)
-        patches.append(Patch(cap.name, not conditions, own, float(diameters[nearest[own]].min()), *conditions))
-    for node in np.unique(nodes[nearest[surface.faces == WALL]]).tolist():
-        own = (surface.faces == WALL) & (nodes[nearest] == node)
-        conditions = _conditions(flow, node) if node in unused and flow.boundary.conductances[node] else ()
-        patches.append(Patch(f"wall_{node}", True, own, float(diameters[nearest[own]].min()), *conditions))
+        end_nodes = network.inlets.values() if cap.kind == "inlet" else network.outlets
+        candidates = [node for node in end_nodes if node in uncapped_nodes]
+        condition = NO_SLIP
+        if candidates:
+            node = candidates[int(np.linalg.norm(network.points_mm[candidates] - cap.centre_mm, axis=1).argmin())]
+            uncapped_nodes.remove(node)
+            condition = _node_condition(flow, node)
+        triangles = surface.faces == face
+        diameter_mm = float(triangle_diameters[triangles].min())
+        patches.append(Patch(cap.name, condition is NO_SLIP, triangles, diameter_mm, condition))
+    is_wall = surface.faces == WALL
+    for node in np.unique(triangle_nodes[is_wall]).tolist():
+        is_drained = node in uncapped_nodes and flow.boundary.conductances[node] > 0
+        condition = _node_condition(flow, node) if is_drained else NO_SLIP
+        triangles = is_wall & (triangle_nodes == node)
+        patches.append(Patch(f"wall_{node}", True, triangles, float(triangle_diameters[triangles].min()), condition))
     return patches
 
 
-def _lumen_samples(flow: Haemodynamics, pieces: list[Tree]) -> tuple[Floats, Floats, Ints]:
-    """Points along the centerlines, with the diameter that the cells there must resolve, and the nearest node."""
-    parts = []
-    for branch in (branch for tree in pieces for branch in flow.network.branches[tree]):
-        lumen, ends = branch.lumen, flow.network.ends[branch.elements]
-        ranks = np.searchsorted((branch.cuts_mm[1:] + branch.cuts_mm[:-1]) / 2, lumen.distances_mm)
-        widening = JET_WIDENING * lumen.distances_mm
-        diameters = np.minimum.accumulate(lumen.diameters_mm - widening) + widening
-        parts.append((lumen.points_mm, diameters, np.append(ends[0, 0], ends[:, 1])[ranks]))
-    points, diameters, nodes = map(np.concatenate, zip(*parts, strict=True))
-    return points, diameters, nodes
+def _lumen_samples(flow: Haemodynamics, pieces: list[Tree]) -> _LumenSamples:
+    points = []
+    diameters = []
+    nodes = []
+    for tree in pieces:
+        for branch in flow.network.branches[tree]:
+            lumen = branch.lumen
+            points.append(lumen.points_mm)
+            widening = JET_WIDENING * lumen.distances_mm
+            diameters.append(np.minimum.accumulate(lumen.diameters_mm - widening) + widening)
+            ends = flow.network.ends[branch.elements]
+            branch_nodes = np.append(ends[0, 0], ends[:, 1])
+            middles_mm = (branch.nodes_mm[1:] + branch.nodes_mm[:-1]) / 2
+            nodes.append(branch_nodes[np.searchsorted(middles_mm, lumen.distances_mm)])
+    return _LumenSamples(np.concatenate(points), np.concatenate(diameters), np.concatenate(nodes))
 
 
-def _conditions(flow: Haemodynamics, node: int) -> tuple[str, ...]:
-    """A node's boundary condition, as the entries for the velocity and, if it needs one, for the pressure."""
-    boundary, zero = flow.boundary, "value uniform (0 0 0);"
-    if np.isfinite(pressure := boundary.pressures_mmhg[node] * KINEMATIC_PER_MMHG):
+def _node_condition(flow: Haemodynamics, node: int) -> PatchCondition:
+    """Translate a node's fixed pressure, inflow or bed. A node without any is a wall."""
+    boundary = flow.boundary
+    pressure = boundary.pressures_mmhg[node] * KINEMATIC_PER_MMHG
+    if np.isfinite(pressure):
         # An inflow at a fixed pressure is stable only if its profile is fixed too.
         kind = "pressureInletUniformVelocity" if node in flow.network.inlets.values() else "pressureInletOutletVelocity"
-        return f"type {kind}; {zero}", f"type fixedValue; value uniform {pressure:.9g};"
-    if inflow := boundary.inflows_ml_s[node]:
-        return (f"type flowRateInletVelocity; volumetricFlowRate {inflow * 1e-6:.9g}; {zero}",)
-    if not (conductance := 1e-6 * boundary.conductances[node] / KINEMATIC_PER_MMHG):
-        return ()
-    venous, inlet = boundary.venous_mmhg * KINEMATIC_PER_MMHG, np.nanmax(boundary.pressures_mmhg) * KINEMATIC_PER_MMHG
-    # The first iterations' pressures are far off, so they are kept between those of the veins and the inlet.
-    driving = f"min(max(sum(p*area())/sum(area()) - ({venous:.9g}), 0), {1.05 * (inlet - venous):.9g})"
+        return PatchCondition(f"type {kind}; {_AT_REST}", f"type fixedValue; value uniform {pressure:.9g};")
+    if boundary.inflows_ml_s[node]:
+        inflow_m3_s = boundary.inflows_ml_s[node] * 1e-6
+        return PatchCondition(f"type flowRateInletVelocity; volumetricFlowRate {inflow_m3_s:.9g}; {_AT_REST}")
+    if not boundary.conductances[node]:
+        return NO_SLIP
+    conductance = 1e-6 * boundary.conductances[node] / KINEMATIC_PER_MMHG
+    venous = boundary.venous_mmhg * KINEMATIC_PER_MMHG
+    greatest_driving = MAX_DRIVING_FACTOR * (np.nanmax(boundary.pressures_mmhg) * KINEMATIC_PER_MMHG - venous)
+    driving = f"min(max(sum(p*area())/sum(area()) - ({venous:.9g}), 0), {greatest_driving:.9g})"
     target = f"face()/area()*{driving}*{conductance:.9g}/sum(area())"
-    return (f'type exprFixedValue; valueExpr "{1 - RELAXATION:g}*U + {RELAXATION:g}*{target}"; {zero}',)
+    return PatchCondition(
+        f'type exprFixedValue; valueExpr "{1 - RELAXATION:g}*U + {RELAXATION:g}*{target}"; {_AT_REST}'
+    )

@@ -8,9 +8,11 @@ from scipy.sparse.linalg import splu
 
 from PartVesselGen.Logic.flow.network import FlowNetwork
 from PartVesselGen.Logic.runtime import InputError
-from PartVesselGen.Logic.vessels import Floats
+from PartVesselGen.Logic.vessels import Bools, Floats, Ints
 
-TOLERANCE, MAX_ITERATIONS = 1e-7, 100
+TOLERANCE = 1e-7
+"""The error in the pressures at which the iteration stops, as a share of their range."""
+MAX_ITERATIONS = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +27,7 @@ class Boundary:
     venous_mmhg: float
 
     def scaled(self, factor: float) -> "Boundary":
-        """The conditions that draw `factor` times the flow through healthy vessels."""
+        """Return the conditions that draw `factor` times the flow through healthy vessels."""
         if self.conductances.any() or self.inflows_ml_s.any():
             return replace(self, inflows_ml_s=factor * self.inflows_ml_s, conductances=factor * self.conductances)
         return replace(self, pressures_mmhg=self.venous_mmhg + factor * (self.pressures_mmhg - self.venous_mmhg))
@@ -38,30 +40,54 @@ class Solution:
     """In each element, from its start to its end."""
 
 
-def solve(network: FlowNetwork, boundary: Boundary, near: Solution | None = None) -> Solution:
-    """Each step linearises the elements at their last flows, and balances the nodes (the global gradient method)."""
-    (starts, stops), count = network.ends.T, len(boundary.conductances)
-    is_free, nodes = np.isnan(boundary.pressures_mmhg), np.arange(count)
-    rows, columns = np.r_[starts, stops, starts, stops, nodes], np.r_[starts, stops, stops, starts, nodes]
-    entries, places = np.unique(columns * count + rows, return_inverse=True)
-    pattern = (
-        (entries % count).astype(np.int32),
-        np.searchsorted(entries, count * np.arange(count + 1)).astype(np.int32),
-    )
-    matrix = csc_array((np.zeros(len(entries)), *pattern), shape=(count, count))
-    # The unknowns are pressures above the venous one. The row of a fixed node only repeats its value.
-    fixed, diagonal = boundary.pressures_mmhg - boundary.venous_mmhg, np.where(is_free, boundary.conductances, 1)
-    is_kept = is_free[rows] | (np.arange(len(rows)) >= 4 * len(starts))
-    flows = near.flows_ml_s if near else np.zeros(len(starts))
+def solve(network: FlowNetwork, boundary: Boundary, start: Solution | None = None) -> Solution:
+    """Solve by the global gradient method, from the flows of `start` or from none.
+
+    Each step linearises the elements at their last flows, and balances the flow at each node. The unknowns are the
+    pressures above the venous one.
+    """
+    starts, stops = network.ends.T
+    node_count = len(boundary.conductances)
+    is_free = np.isnan(boundary.pressures_mmhg)
+    fixed_pressures = boundary.pressures_mmhg - boundary.venous_mmhg
+    matrix = _NodeMatrix(starts, stops, is_free, boundary.conductances)
+    flows = start.flows_ml_s if start else np.zeros(len(starts))
     for _ in range(MAX_ITERATIONS):
-        quadratic = network.expansions * np.abs(flows)
-        slopes = 1 / (network.resistances + 2 * quadratic)
-        offsets = slopes * quadratic * flows
-        matrix.data[:] = np.bincount(places, np.concatenate([slopes, slopes, -slopes, -slopes, diagonal]) * is_kept)
-        sources = boundary.inflows_ml_s + np.bincount(stops, offsets, count) - np.bincount(starts, offsets, count)
-        pressures = splu(matrix).solve(np.where(is_free, sources, fixed))
-        before, flows = flows, slopes * (pressures[starts] - pressures[stops]) + offsets
+        # Near its last flow, an element's flow is slope * pressure drop + offset.
+        expansion_resistances = network.expansions * np.abs(flows)
+        slopes = 1 / (network.resistances + 2 * expansion_resistances)
+        offsets = slopes * expansion_resistances * flows
+        sources = boundary.inflows_ml_s + np.bincount(stops, offsets, node_count)
+        sources -= np.bincount(starts, offsets, node_count)
+        pressures = matrix.solve(slopes, np.where(is_free, sources, fixed_pressures))
+        previous_flows = flows
+        flows = slopes * (pressures[starts] - pressures[stops]) + offsets
         # What the linear model leaves out of each loss is K times the square of the step.
-        if (network.expansions * (flows - before) ** 2).sum() <= TOLERANCE * np.ptp(pressures):
+        if (network.expansions * (flows - previous_flows) ** 2).sum() <= TOLERANCE * np.ptp(pressures):
             return Solution(pressures + boundary.venous_mmhg, flows)
     raise InputError("the flow does not converge. Check the units of the case, and the inflow or the pressures.")
+
+
+class _NodeMatrix:
+    """The sparse matrix that balances the flow at each node. Its pattern is built once, and filled at each step.
+
+    Each element adds four terms and each node one. The row of a node with a fixed pressure only repeats that pressure.
+    """
+
+    def __init__(self, starts: Ints, stops: Ints, is_free: Bools, bed_conductances: Floats) -> None:
+        count = len(is_free)
+        nodes = np.arange(count)
+        rows = np.concatenate([starts, stops, starts, stops, nodes])
+        columns = np.concatenate([starts, stops, stops, starts, nodes])
+        entries, self._entry_of_term = np.unique(columns * count + rows, return_inverse=True)
+        row_indices = (entries % count).astype(np.int32)
+        column_starts = np.searchsorted(entries, count * np.arange(count + 1)).astype(np.int32)
+        self._matrix = csc_array((np.zeros(len(entries)), row_indices, column_starts), shape=(count, count))
+        self._node_terms = np.where(is_free, bed_conductances, 1)
+        self._is_term_used = is_free[rows]
+        self._is_term_used[-count:] = True
+
+    def solve(self, slopes: Floats, right_side: Floats) -> Floats:
+        terms = np.concatenate([slopes, slopes, -slopes, -slopes, self._node_terms])
+        self._matrix.data[:] = np.bincount(self._entry_of_term, np.where(self._is_term_used, terms, 0))
+        return splu(self._matrix).solve(right_side)

@@ -4,15 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from PartVesselGen.Logic.coronary.findings import Findings, title_of
 from PartVesselGen.Logic.editing.lesion_spec import spec_fields
 from PartVesselGen.Logic.editing.restoring import restored
-from PartVesselGen.Logic.measures.grading import GradedVessel, Span
+from PartVesselGen.Logic.findings.graded_vessel import PLACE_TOLERANCE_MM, GradedVessel, Narrowing
+from PartVesselGen.Logic.findings.reading import Findings, list_titles
+from PartVesselGen.Logic.flow.records import Stent
 from PartVesselGen.Logic.runtime import InputError, about
-from PartVesselGen.Logic.vessels import Case
 
 KEYS = "vessel", "at", "length", "from", "to"
-WORST, ALL = "worst", "all"
+WORST = "worst"
+ALL = "all"
 
 
 @dataclass(frozen=True)
@@ -23,67 +24,99 @@ class StentSpec:
     at_mm: float | None = None
     stretch_mm: tuple[float, float] | None = None
 
-
-@dataclass(frozen=True)
-class Stent:
-    vessel: str
-    from_mm: float
-    to_mm: float
+    @property
+    def names_vessel(self) -> bool:
+        return self.vessel not in ("", WORST, ALL)
 
 
 def stent_spec(given: Any) -> StentSpec:
     """Parse a vessel's name, or KEY=VALUE pairs as text or as a mapping."""
     with about("`stents`"):
-        fields = {"vessel": given.strip()} if isinstance(given, str) and "=" not in given else spec_fields(given)
-        if unknown := [key for key in fields if key not in KEYS]:
-            raise InputError(f"there is no key {unknown[0]!r}. Choose from {', '.join(KEYS)}.")
-        vessel = str(fields.pop("vessel", ""))
-        try:
-            sizes = {key: float(value) for key, value in fields.items()}
-        except (TypeError, ValueError):
-            sizes = {"unfit": 0}
-        if sizes.keys() == {"at", "length"}:
-            sizes = {"from": sizes["at"] - sizes["length"] / 2, "to": sizes["at"] + sizes["length"] / 2}
-        if vessel and sizes.keys() <= {"at"} and not (sizes and vessel in (WORST, ALL)):
-            return StentSpec(vessel, sizes.get("at"))
-        if vessel not in ("", WORST, ALL) and sizes.keys() == {"from", "to"} and sizes["from"] < sizes["to"]:
-            return StentSpec(vessel, stretch_mm=(sizes["from"], sizes["to"]))
-        raise InputError(
-            f"{given!r} names no place. Write LAD, vessel=LAD,at=14, vessel=LAD,from=10,to=28, {WORST} or {ALL}."
-        )
+        is_name = isinstance(given, str) and "=" not in given
+        fields = {"vessel": given.strip()} if is_name else spec_fields(given)
+        for key in fields:
+            if key not in KEYS:
+                raise InputError(f"there is no key {key!r}. Choose from {', '.join(KEYS)}.")
+        spec = _spec_from_fields(fields)
+        if spec is None:
+            examples = f"LAD, vessel=LAD,at=14, vessel=LAD,from=10,to=28, {WORST} or {ALL}"
+            raise InputError(f"{given!r} names no place. Write {examples}.")
+        return spec
 
 
-def with_stents(findings: Findings, specs: Sequence[StentSpec]) -> tuple[Case, list[Stent]]:
-    """The case with the stents in it, and where they are. A vessel that has no lesion gets none."""
-    stents = list(dict.fromkeys(stent for spec in specs for stent in _placed(findings, spec)))
-    titles = list(map(title_of, findings.graded))
-    for title in dict.fromkeys(stent.vessel for stent in stents):
-        stretches = [(stent.from_mm, stent.to_mm) for stent in stents if stent.vessel == title]
-        findings = Findings(restored(findings.case, findings.graded[titles.index(title)], stretches))
-    return findings.case, stents
+def _spec_from_fields(fields: dict[str, Any]) -> StentSpec | None:
+    """Return the place that these fields name, or None if they name none."""
+    vessel = str(fields.get("vessel", ""))
+    try:
+        sizes = {key: float(value) for key, value in fields.items() if key != "vessel"}
+    except (TypeError, ValueError):
+        return None
+    if not sizes:
+        return StentSpec(vessel) if vessel else None
+    if not StentSpec(vessel).names_vessel:
+        return None
+    if sizes.keys() == {"at"}:
+        return StentSpec(vessel, at_mm=sizes["at"])
+    if sizes.keys() == {"at", "length"}:
+        sizes = {"from": sizes["at"] - sizes["length"] / 2, "to": sizes["at"] + sizes["length"] / 2}
+    if sizes.keys() == {"from", "to"} and sizes["from"] < sizes["to"]:
+        return StentSpec(vessel, stretch_mm=(sizes["from"], sizes["to"]))
+    return None
+
+
+def place_stents(findings: Findings, specs: Sequence[StentSpec]) -> list[Stent]:
+    """Return where the stents lie, each once. A vessel that has no lesion gets none."""
+    return list(dict.fromkeys(stent for spec in specs for stent in _placed(findings, spec)))
+
+
+def unplaced_warnings(specs: Sequence[StentSpec], stents: Sequence[Stent]) -> list[str]:
+    """Say which of the stents that were asked for had no lesion to go to."""
+    stented = {stent.vessel.title.casefold() for stent in stents}
+    warnings = []
+    for spec in {spec.vessel: spec for spec in specs}.values():
+        if spec.names_vessel and spec.vessel.casefold() not in stented:
+            warnings.append(f"Its {spec.vessel} has no lesion to stent.")
+        elif not stents:
+            warnings.append("It has no lesion to stent.")
+    return warnings
+
+
+def with_stents(findings: Findings, stents: Sequence[Stent]) -> Findings:
+    """Return the reading of the case with the stents in it. Each vessel is widened to its reference in turn."""
+    for vessel in dict.fromkeys(stent.vessel for stent in stents):
+        stretches_mm = [(stent.from_mm, stent.to_mm) for stent in stents if stent.vessel == vessel]
+        findings = findings.after_change(restored(findings.case, findings.graded[vessel], stretches_mm))
+    return findings
 
 
 def _placed(findings: Findings, spec: StentSpec) -> list[Stent]:
-    vessels = [each for each in findings.graded if each.path.tree not in findings.case.loose]
+    vessels = [vessel for vessel in findings.graded.values() if not vessel.id.is_loose]
     if spec.vessel not in (WORST, ALL):
-        if not (named := [each for each in vessels if title_of(each).casefold() == spec.vessel.casefold()][:1]):
-            raise InputError(
-                f"there is no vessel {spec.vessel!r} to stent. Choose from {', '.join(map(title_of, vessels[:20]))}."
-            )
-        vessels = named
+        vessels = [_vessel_titled(spec.vessel, vessels)]
     if spec.stretch_mm:
-        (vessel,), (start, stop) = vessels, spec.stretch_mm
-        if not (vessel.distances_mm[0] - 1 <= start and 0 < stop <= vessel.distances_mm[-1] + 1):
-            raise InputError(
-                f"the stent runs past an end of {title_of(vessel)}. Put it from 0 to {vessel.distances_mm[-1]:.0f} mm."
-            )
-        return [Stent(title_of(vessel), start, stop)]
-    lesions = [(vessel, span) for vessel in vessels for span in vessel.lesions]
+        return [_over_stretch(vessels[0], *spec.stretch_mm)]
     if spec.at_mm is not None:
-        return [_over(vessels[0], vessels[0].lesion_at(spec.at_mm))]
+        return [_over_lesion(vessels[0], vessels[0].lesion_at(spec.at_mm))]
+    lesions = [(vessel, lesion) for vessel in vessels for lesion in vessel.lesions]
     lesions.sort(key=lambda pair: -pair[0].percents[pair[1].throat])
-    return [_over(*pair) for pair in (lesions if spec.vessel == ALL else lesions[:1])]
+    chosen = lesions if spec.vessel == ALL else lesions[:1]
+    return [_over_lesion(vessel, lesion) for vessel, lesion in chosen]
 
 
-def _over(vessel: GradedVessel, lesion: Span) -> Stent:
-    return Stent(title_of(vessel), *vessel.distances_mm[[lesion.first, lesion.last]].tolist())
+def _vessel_titled(title: str, vessels: Sequence[GradedVessel]) -> GradedVessel:
+    for vessel in vessels:
+        if vessel.id.title.casefold() == title.casefold():
+            return vessel
+    choices = list_titles(vessel.id for vessel in vessels)
+    raise InputError(f"there is no vessel {title!r} to stent. Choose from {choices}.")
+
+
+def _over_stretch(vessel: GradedVessel, start_mm: float, stop_mm: float) -> Stent:
+    root_mm, tip_mm = vessel.distances_mm[[0, -1]]
+    if not (root_mm - PLACE_TOLERANCE_MM <= start_mm and 0 < stop_mm <= tip_mm + PLACE_TOLERANCE_MM):
+        raise InputError(f"the stent runs past an end of {vessel.id.title}. Put it from 0 to {tip_mm:.0f} mm.")
+    return Stent(vessel.id, start_mm, stop_mm)
+
+
+def _over_lesion(vessel: GradedVessel, lesion: Narrowing) -> Stent:
+    return Stent(vessel.id, *vessel.extent_mm(lesion))

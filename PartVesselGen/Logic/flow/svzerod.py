@@ -7,60 +7,31 @@ from typing import Any
 
 import numpy as np
 
-from PartVesselGen.Logic.flow.haemodynamics import NOTICE, Haemodynamics
+from PartVesselGen.Logic.flow.haemodynamics import Haemodynamics
 from PartVesselGen.Logic.flow.losses import DENSITY_KG_M3, PA_PER_MMHG, VISCOSITY_PA_S
+from PartVesselGen.Logic.flow.records import NOTICE
 from PartVesselGen.Logic.vessels import Tree
 
 DYN_CM2_PER_MMHG = 10 * PA_PER_MMHG
+_STEADY_TIMES = [0.0, 1.0]
+"""The solver wants a waveform, so a steady value is given at two times."""
+Entry = dict[str, Any]
 
 
 def write_svzerod(flow: Haemodynamics, pieces: list[Tree], path: Path) -> None:
     path.write_text(json.dumps(svzerod_model(flow, pieces), indent=1), encoding="utf-8")
 
 
-def svzerod_model(flow: Haemodynamics, pieces: list[Tree]) -> dict[str, Any]:
-    """The model of linked pieces. A condition must sit on a vessel's free end, so each gets a vessel without loss."""
-    network, boundary, vessels, conditions = flow.network, flow.boundary, list[dict[str, Any]](), []
-    junctions: dict[int, dict[str, list[int]]] = defaultdict(lambda: {"inlet_vessels": [], "outlet_vessels": []})
-
-    def add(
-        name: str, ends: tuple[int | None, int | None], length_mm: float = 0.0, r: float = 0.0, k: float = 0.0
-    ) -> dict[str, Any]:
-        for node, role in zip(ends, ("outlet_vessels", "inlet_vessels"), strict=True):
-            if node is not None:
-                junctions[node][role].append(len(vessels))
-        values = {"R_poiseuille": r * DYN_CM2_PER_MMHG, "stenosis_coefficient": k * DYN_CM2_PER_MMHG}
-        vessel = {"vessel_id": len(vessels), "vessel_name": name, "vessel_length": length_mm / 10}
-        vessels.append(vessel := vessel | {"zero_d_element_type": "BloodVessel", "zero_d_element_values": values})
-        return vessel
-
+def svzerod_model(flow: Haemodynamics, pieces: list[Tree]) -> Entry:
+    """Return the solver's input for pieces that are joined to each other."""
+    model = _ModelEntries(flow)
     for number, tree in enumerate(pieces):
-        for index, branch in enumerate(network.branches[tree]):
-            for segment, element in enumerate(np.r_[branch.elements]):
-                name = f"tree{number}_" * bool(number) + f"branch{index}_seg{segment}"
-                start, stop = network.ends[element].tolist()
-                add(name, (start, stop), branch.cuts_mm[1], network.resistances[element], network.expansions[element])
-    for node in sorted(junctions):
-        pressure, is_inlet = boundary.pressures_mmhg[node] * DYN_CM2_PER_MMHG, node in network.inlets.values()
-        if boundary.conductances[node]:
-            kind = "RESISTANCE"
-            values = {
-                "R": DYN_CM2_PER_MMHG / boundary.conductances[node],
-                "Pd": boundary.venous_mmhg * DYN_CM2_PER_MMHG,
-            }
-        elif np.isfinite(pressure):
-            kind, values = "PRESSURE", {"P": [pressure] * 2, "t": [0.0, 1.0]}
-        elif is_inlet or not all(junctions[node].values()):
-            kind, values = "FLOW", {"Q": [boundary.inflows_ml_s[node]] * 2, "t": [0.0, 1.0]}
-        else:
-            continue
-        is_source = is_inlet or (kind == "FLOW" and not junctions[node]["inlet_vessels"])
-        name = f"{'inlet' if is_source else 'outlet' if node in network.outlets else 'side'}{node}"
-        vessel = add(name, (None, node) if is_source else (node, None))
-        vessel["boundary_conditions"] = {"inlet" if is_source else "outlet": name.upper()}
-        conditions.append({"bc_name": name.upper(), "bc_type": kind, "bc_values": values})
+        model.add_piece(tree, prefix=f"tree{number}_" if number else "")
+    for node in sorted(model.junctions):
+        model.add_boundary_condition(node)
+    case = flow.findings.case
     return {
-        "description": {"case": flow.findings.case.name, "origin": str(flow.findings.case.origin), "notice": NOTICE},
+        "description": {"case": case.name, "origin": str(case.origin), "notice": NOTICE},
         "simulation_parameters": {
             "number_of_cardiac_cycles": 1,
             "number_of_time_pts_per_cardiac_cycle": 2,
@@ -69,9 +40,89 @@ def svzerod_model(flow: Haemodynamics, pieces: list[Tree]) -> dict[str, Any]:
             "absolute_tolerance": 1e-6,
             "maximum_nonlinear_iterations": 100,
         },
-        "boundary_conditions": conditions,
+        "boundary_conditions": model.conditions,
         "junctions": [
-            {"junction_name": f"J{node}", "junction_type": "NORMAL_JUNCTION"} | each for node, each in junctions.items()
+            {"junction_name": f"J{node}", "junction_type": "NORMAL_JUNCTION"} | vessels
+            for node, vessels in model.junctions.items()
         ],
-        "vessels": vessels,
+        "vessels": model.vessels,
     }
+
+
+class _ModelEntries:
+    """Collects the solver's vessels, junctions and boundary conditions. Each element is a vessel."""
+
+    def __init__(self, flow: Haemodynamics) -> None:
+        self._network = flow.network
+        self._boundary = flow.boundary
+        self.vessels: list[Entry] = []
+        self.conditions: list[Entry] = []
+        self.junctions: dict[int, dict[str, list[int]]] = defaultdict(
+            lambda: {"inlet_vessels": [], "outlet_vessels": []}
+        )
+
+    def add_piece(self, tree: Tree, prefix: str) -> None:
+        network = self._network
+        for index, branch in enumerate(network.branches[tree]):
+            for rank, element in enumerate(np.r_[branch.elements]):
+                start, stop = network.ends[element].tolist()
+                name = f"{prefix}branch{index}_seg{rank}"
+                element_mm = branch.nodes_mm[1]
+                self._add_vessel(
+                    name, start, stop, element_mm, network.resistances[element], network.expansions[element]
+                )
+
+    def add_boundary_condition(self, node: int) -> None:
+        """Add a node's condition, if it has one. That must sit on a free end, so it gets a vessel without loss."""
+        boundary = self._boundary
+        pressure = boundary.pressures_mmhg[node] * DYN_CM2_PER_MMHG
+        is_inlet = node in self._network.inlets.values()
+        is_fed = bool(self.junctions[node]["inlet_vessels"])
+        is_drained = bool(self.junctions[node]["outlet_vessels"])
+        if boundary.conductances[node]:
+            kind = "RESISTANCE"
+            resistance = DYN_CM2_PER_MMHG / boundary.conductances[node]
+            values = {"R": resistance, "Pd": boundary.venous_mmhg * DYN_CM2_PER_MMHG}
+        elif np.isfinite(pressure):
+            kind = "PRESSURE"
+            values = {"P": [pressure, pressure], "t": _STEADY_TIMES}
+        elif is_inlet or not (is_fed and is_drained):
+            kind = "FLOW"
+            values = {"Q": [boundary.inflows_ml_s[node], boundary.inflows_ml_s[node]], "t": _STEADY_TIMES}
+        else:
+            return
+        if is_inlet or (kind == "FLOW" and not is_fed):
+            name = f"inlet{node}"
+            self._add_vessel(name, None, node)["boundary_conditions"] = {"inlet": name.upper()}
+        else:
+            name = f"outlet{node}" if node in self._network.outlets else f"side{node}"
+            self._add_vessel(name, node, None)["boundary_conditions"] = {"outlet": name.upper()}
+        self.conditions.append({"bc_name": name.upper(), "bc_type": kind, "bc_values": values})
+
+    def _add_vessel(
+        self,
+        name: str,
+        start: int | None,
+        stop: int | None,
+        length_mm: float = 0.0,
+        resistance: float = 0.0,
+        expansion: float = 0.0,
+    ) -> Entry:
+        """Add a vessel between two nodes, of which None is a free end, and return its entry."""
+        vessel_id = len(self.vessels)
+        if start is not None:
+            self.junctions[start]["outlet_vessels"].append(vessel_id)
+        if stop is not None:
+            self.junctions[stop]["inlet_vessels"].append(vessel_id)
+        vessel = {
+            "vessel_id": vessel_id,
+            "vessel_name": name,
+            "vessel_length": length_mm / 10,
+            "zero_d_element_type": "BloodVessel",
+            "zero_d_element_values": {
+                "R_poiseuille": resistance * DYN_CM2_PER_MMHG,
+                "stenosis_coefficient": expansion * DYN_CM2_PER_MMHG,
+            },
+        }
+        self.vessels.append(vessel)
+        return vessel

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from PartVesselGen.Logic.editing.lesion_transfer import Disease
 from PartVesselGen.Logic.editing.restoring import without_narrowings
+from PartVesselGen.Logic.findings.reading import Findings, read_findings
 from PartVesselGen.Logic.generator.model import Model
 from PartVesselGen.Logic.generator.sampling import Draw, Sampler, SamplingOptions
 from PartVesselGen.Logic.vessels import Case
@@ -14,27 +15,41 @@ log = logging.getLogger(__name__)
 
 
 class VariantSampler(Sampler):
-    """If `healthy`, the variants get the patient's aneurysms alone."""
+    """Samples variants of a patient. If `healthy`, they get the patient's aneurysms, but not the stenoses."""
 
     def __init__(
-        self, model: Model, seed: int, options: SamplingOptions, patient: Case, healthy: bool, device: str | None = None
+        self,
+        model: Model,
+        seed: int,
+        options: SamplingOptions,
+        patient: Findings,
+        healthy: bool,
+        device: str | None = None,
     ) -> None:
-        patient = patient.without_grown()
-        self._disease, self._is_healthy = Disease(patient), healthy
-        anatomy = without_narrowings(self._disease.without_aneurysms(patient))
-        super().__init__(model, seed, replace(options, like=anatomy), device)
+        self._disease = Disease(patient)
+        self._is_healthy = healthy
+        healthy_anatomy = without_narrowings(patient.after_change(self._disease.without_aneurysms(patient.case)))
+        super().__init__(model, seed, replace(options, like=healthy_anatomy), device)
         if self._disease.ungraded and not healthy:
-            message = "%s: a gap or a waist in its %s cannot be graded. It may be a lesion, but its variants lack it."
-            log.warning(message, patient.name, ", ".join(self._disease.ungraded))
+            log.warning(
+                "%s: a gap or a narrowing in its %s cannot be graded. It may be a lesion, but its variants lack it.",
+                patient.case.name,
+                ", ".join(self._disease.ungraded),
+            )
 
     def cases(self, draws: Sequence[Draw]) -> list[Case]:
-        notes = {"healthy": True} if self._is_healthy else {}
-        # A narrowing that the networks drew is not the patient's.
-        cases = [replace(without_narrowings(case), provenance=case.provenance | notes) for case in super().cases(draws)]
-        return [self._disease.given_to(case, with_stenoses=not self._is_healthy) for case in cases]
+        variants = []
+        for drawn in super().cases(draws):
+            # A narrowing that the networks drew is not the patient's.
+            variant = without_narrowings(read_findings(drawn))
+            if self._is_healthy:
+                variant = replace(variant, provenance=variant.provenance | {"healthy": True})
+            variants.append(self._disease.given_to(variant, with_stenoses=not self._is_healthy))
+        return variants
 
 
-def healthy_twin(model: Model, patient: Case, device: str | None = None) -> Case:
-    """The model's reconstruction of the patient, without the narrowings."""
-    (twin,) = VariantSampler(model, 0, SamplingOptions(variation=0.0), patient, True, device).cases([Draw(0)])
-    return replace(twin, name=f"{patient.name} healthy twin")
+def healthy_twin(model: Model, patient: Findings, device: str | None = None) -> Case:
+    """Return the model's reconstruction of the patient, without the narrowings."""
+    sampler = VariantSampler(model, 0, SamplingOptions(variation=0.0), patient, healthy=True, device=device)
+    (twin,) = sampler.cases([Draw(0)])
+    return replace(twin, name=f"{patient.case.name} healthy twin")

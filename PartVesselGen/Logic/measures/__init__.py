@@ -1,1 +1,1 @@
-"""Measurements of vessels: branch and tree morphometry, lumen profiles and stenosis grading."""
+"""Measurements of vessels: the morphometry of branches and trees, and the lumen's profile along a path."""

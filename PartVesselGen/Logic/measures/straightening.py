@@ -1,5 +1,7 @@
 """Frames that are square to a vessel and do not twist along it, for reformats and slice views."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from PartVesselGen.Logic.measures.paths import VesselPath
@@ -7,22 +9,32 @@ from PartVesselGen.Logic.vessels import RADIUS, XYZ, Floats, curves
 
 RUN_ON_RADII = 8.0
 """The frames go on this far past the vessel's end, so that a reader sees whether it really ends there."""
-POINT_SIGMA_RADII, TANGENT_SIGMA_RADII = 0.3, 1.2
-"""Smoothing that keeps the axis in the lumen, and more of it that keeps neighbouring sections from crossing."""
+POINT_SIGMA_RADII = 0.3
+"""The axis is smoothed only so much that it stays in the lumen."""
+TANGENT_SIGMA_RADII = 1.2
+"""Its direction is smoothed more, so that neighbouring sections do not cross."""
 
 
-def vessel_frames(path: VesselPath, step_mm: float) -> tuple[Floats, Floats, Floats]:
-    """Return even distances from the vessel's start, their points, and frames whose first row is the tangent.
+@dataclass(frozen=True, eq=False)
+class VesselFrames:
+    distances_mm: Floats
+    """Evenly spaced, from the vessel's start. They begin at the tree's root, so they are negative upstream."""
+    points_mm: Floats
+    axes: Floats
+    """For each point, three rows: the tangent, and two unit vectors in the cross-section."""
 
-    They begin at the tree's root, where the distance is negative for a vessel that another one feeds.
-    """
-    radius, rows = curves.median(path.rows[:, RADIUS]), path.rows[:, XYZ]
-    run_on = RUN_ON_RADII * radius
-    rows = np.vstack([rows, rows[-1] + (run_on + step_mm) * curves.end_direction(rows, 3 * radius)])
-    distances = np.arange(0, path.stop_mm + run_on, step_mm)
-    points = curves.at(rows, distances)
-    fine, coarse = (
-        curves.smooth(points, radii * radius / step_mm) for radii in (POINT_SIGMA_RADII, TANGENT_SIGMA_RADII)
-    )
-    tangents = curves.unit(np.gradient(coarse, axis=0))
-    return distances - path.start_mm, fine, curves.frames(tangents, curves.parallel_transport(tangents))
+    def index_at(self, distance_mm: float) -> int:
+        return int(np.abs(self.distances_mm - distance_mm).argmin())
+
+
+def vessel_frames(path: VesselPath, step_mm: float) -> VesselFrames:
+    """Return a frame at every step from the tree's root to a little beyond the vessel's end."""
+    radius = curves.median(path.rows[:, RADIUS])
+    run_on_mm = RUN_ON_RADII * radius
+    centerline = path.rows[:, XYZ]
+    beyond_tip = centerline[-1] + (run_on_mm + step_mm) * curves.end_direction(centerline, 3 * radius)
+    distances = np.arange(0, path.stop_mm + run_on_mm, step_mm)
+    points = curves.at(np.vstack([centerline, beyond_tip]), distances)
+    axis = curves.smooth(points, POINT_SIGMA_RADII * radius / step_mm)
+    tangents = curves.unit(np.gradient(curves.smooth(points, TANGENT_SIGMA_RADII * radius / step_mm), axis=0))
+    return VesselFrames(distances - path.start_mm, axis, curves.frames(tangents, curves.parallel_transport(tangents)))

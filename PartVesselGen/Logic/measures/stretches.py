@@ -1,5 +1,6 @@
 """Fits the reference diameter along a path through a tree, anew wherever other blood may join it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,99 +8,142 @@ from scipy.ndimage import median_filter
 
 from PartVesselGen.Logic.measures.bulges import find_bulges
 from PartVesselGen.Logic.measures.reference_diameter import fit_reference_diameter
+from PartVesselGen.Logic.measures.tree_paths import branch_ends_mm
 from PartVesselGen.Logic.vessels import JUNCTION, MARK, OPENING, RADIUS, Bools, Floats, Tree, is_invented
 from PartVesselGen.Logic.vessels.communicating import COMMUNICATING, calibre, is_communicating
 
 MAX_FORKS = 60
+"""The reference may step down at no more forks than this in one stretch, as each is a term of the fit."""
+MIN_FIT_POINTS = 4
 MAJOR_RATIO = 0.65
 """A vessel changes its calibre at a fork if the side branch has this fraction of the continuing branch's."""
 MAX_FEEDER_DIAMETERS = 6
 """A shorter branch from a major fork to a junction has a calibre that neither of its neighbours tells."""
-MIN_LINK_RATIO = 0.52
-"""An unnamed link is a communicating artery, and is not graded, if it is thinner than this fraction of either end."""
+MIN_ANASTOMOSIS_RATIO = 0.52
+"""An unnamed anastomosis that is thinner than this fraction of its wider end is a communicating artery: not graded."""
 END_RADII = 1.2
+"""This near to either end, an anastomosis lies within the vessel that it joins."""
 
 
 @dataclass(frozen=True, eq=False)
 class Stretch:
-    """Part of a path, with all distances in mm from the root."""
+    """A part of a path that has one reference fit. All distances are from the root."""
 
-    start: float
-    stop: float
-    forks: Floats
-    major_forks: Floats
+    start_mm: float
+    stop_mm: float
+    forks_mm: Floats
+    major_forks_mm: Floats
     name: str
-    is_link: bool
+    is_anastomosis: bool
     """Whether it joins two vessels whose calibres say nothing of its own. Blood may then flow either way."""
-    ends_closed: bool
+    ends_at_closed_tip: bool
 
 
-def path_stretches(tree: Tree, path: list[int]) -> list[Stretch]:
+@dataclass(frozen=True, eq=False)
+class ReferenceFit:
+    reference_mm: Floats
+    is_gradable: Bools
+    """Where the reference is good enough to grade a stenosis."""
+    bulges_mm: list[tuple[float, float]]
+
+
+def path_stretches(tree: Tree, path: Sequence[int]) -> list[Stretch]:
     """Split a root-to-tip path at its junctions, and at both ends of each communicating artery."""
-    branches, onwards = [tree.branches[index] for index in path], [*path[1:], path[-1]]
-    ends = np.cumsum([0, *(branch.length_mm for branch in branches)])
-    links = [is_communicating(tree, i, j) or _is_short_feeder(tree, i) for i, j in zip(path, onwards, strict=True)]
-    marks = [branches[0].rows[0, MARK], *(branch.rows[-1, MARK] for branch in branches)]
-    stretches, first = [], 0
+    branches = [tree.branches[index] for index in path]
+    # Node n is the start of the path's branch n, and the last node is the tip.
+    node_distances = np.append(0, branch_ends_mm(tree, path))
+    node_marks = [branches[0].rows[0, MARK], *(branch.rows[-1, MARK] for branch in branches)]
+    following = [*path[1:], path[-1]]
+    is_anastomosis = [
+        is_communicating(tree, index, next_index) or _is_short_feeder(tree, index)
+        for index, next_index in zip(path, following, strict=True)
+    ]
+    stretches = []
+    first = 0
     for last in range(1, len(path) + 1):
-        if last == len(path) or marks[last] == JUNCTION or links[last - 1] != links[last]:
-            forks = [number for number in range(first + 1, last) if len(tree.children[path[number - 1]]) > 1]
-            major = [number for number in forks if _is_major(tree, path[number])]
-            is_link = links[first] or (marks[first] == marks[last] == JUNCTION and not forks)
-            ends_closed = last == len(path) and marks[last] not in (OPENING, JUNCTION)
-            places = ends[first], ends[last], ends[forks], ends[major]
-            stretches.append(Stretch(*places, branches[first].name, is_link, ends_closed))
-            first = last
+        is_tip = last == len(path)
+        if not (is_tip or node_marks[last] == JUNCTION or is_anastomosis[last - 1] != is_anastomosis[last]):
+            continue
+        forks = [node for node in range(first + 1, last) if len(tree.children[path[node - 1]]) > 1]
+        major_forks = [node for node in forks if _leaves_major_fork(tree, path[node])]
+        joins_two_junctions = node_marks[first] == node_marks[last] == JUNCTION and not forks
+        stretch = Stretch(
+            start_mm=node_distances[first],
+            stop_mm=node_distances[last],
+            forks_mm=node_distances[forks],
+            major_forks_mm=node_distances[major_forks],
+            name=branches[first].name,
+            is_anastomosis=is_anastomosis[first] or joins_two_junctions,
+            ends_at_closed_tip=is_tip and node_marks[last] not in (OPENING, JUNCTION),
+        )
+        stretches.append(stretch)
+        first = last
     return stretches
 
 
 def _is_short_feeder(tree: Tree, index: int) -> bool:
+    """Whether a branch runs from a major fork to a junction close by, as the P1 segment does."""
     branch = tree.branches[index]
     if branch.rows[-1, MARK] != JUNCTION or branch.parent < 0 or len(tree.children[branch.parent]) < 2:
         return False
-    return _is_major(tree, index) and branch.length_mm < 2 * MAX_FEEDER_DIAMETERS * calibre(branch.rows)
+    return _leaves_major_fork(tree, index) and branch.length_mm < 2 * MAX_FEEDER_DIAMETERS * calibre(branch.rows)
 
 
-def _is_major(tree: Tree, onward: int) -> bool:
-    siblings = (child for child in tree.children[tree.branches[onward].parent] if child != onward)
-    # The lower quartile is the continuing branch's own radius, even if it has an aneurysm.
-    own = np.percentile(tree.branches[onward].radii_mm, 25)
-    return bool(max(calibre(tree.branches[child].rows) for child in siblings) > MAJOR_RATIO * own)
+def _leaves_major_fork(tree: Tree, index: int) -> bool:
+    """Whether a branch has a sibling of comparable calibre."""
+    siblings = [child for child in tree.children[tree.branches[index].parent] if child != index]
+    widest_sibling = max(calibre(tree.branches[child].rows) for child in siblings)
+    # The lower quartile is the branch's own radius, even if it has an aneurysm.
+    own_radius = np.percentile(tree.branches[index].radii_mm, 25)
+    return bool(widest_sibling > MAJOR_RATIO * own_radius)
 
 
 def path_reference(
-    grid: Floats, rows: Floats, own_diameters: Floats, stretches: list[Stretch], cap: float
-) -> tuple[Floats, Bools, list[tuple[float, float]]]:
-    """Return the reference diameter at evenly spaced distances, where it can grade a stenosis, and the bulges."""
-    reference, graded, all_bulges = 2 * rows[:, RADIUS], np.zeros(len(grid), bool), []
+    grid: Floats, rows: Floats, diameters: Floats, stretches: list[Stretch], inlet_cap_mm: float
+) -> ReferenceFit:
+    """Fit the reference to the `diameters` at the evenly spaced distances of `grid`, one stretch at a time.
+
+    A stretch that cannot be fitted keeps the diameters of its `rows`, and is not gradable.
+    """
+    reference = 2 * rows[:, RADIUS]
+    is_gradable = np.zeros(len(grid), bool)
+    all_bulges = []
     for stretch in stretches:
-        part = np.flatnonzero((grid >= stretch.start) & (grid <= stretch.stop + 1e-6))
-        if len(part) < 4 or COMMUNICATING.search(stretch.name):
+        part = np.flatnonzero((grid >= stretch.start_mm) & (grid <= stretch.stop_mm + 1e-6))
+        if len(part) < MIN_FIT_POINTS or COMMUNICATING.search(stretch.name):
             continue
-        first, distances = grid[part[0]], grid[part] - grid[part[0]]
-        steps, skipped = stretch.forks[:MAX_FORKS] - first, max(cap - first, 0)
-        bulges = find_bulges(
-            distances, own_diameters[part], steps, stretch.major_forks - first, skipped, stretch.ends_closed
-        )
-        usable = ~is_invented(rows[part]) & (distances >= skipped)
+        offset = grid[part[0]]
+        distances = grid[part] - offset
+        steps = stretch.forks_mm[:MAX_FORKS] - offset
+        skipped_mm = max(inlet_cap_mm - offset, 0)
+        major_forks = stretch.major_forks_mm - offset
+        bulges = find_bulges(distances, diameters[part], steps, major_forks, skipped_mm, stretch.ends_at_closed_tip)
+        usable = ~is_invented(rows[part]) & (distances >= skipped_mm)
         for start, stop in bulges:  # The reference keeps the neck's calibre across a bulge, and may step down after it.
             usable &= (distances <= start) | (distances >= stop)
             steps = np.append(steps[(steps <= start) | (steps > stop)], stop)
-            all_bulges.append((start + first, stop + first))
-        if stretch.is_link:
-            reference[part], graded[part] = _link_reference(distances, own_diameters[part], usable, bool(stretch.name))
+            all_bulges.append((start + offset, stop + offset))
+        if stretch.is_anastomosis:
+            is_named = bool(stretch.name)
+            reference[part], is_gradable[part] = _anastomosis_reference(distances, diameters[part], usable, is_named)
         else:
-            reference[part], graded[part] = fit_reference_diameter(distances, own_diameters[part], steps, usable), True
-    return reference, graded, all_bulges
+            reference[part] = fit_reference_diameter(distances, diameters[part], steps, usable)
+            is_gradable[part] = True
+    return ReferenceFit(reference, is_gradable, all_bulges)
 
 
-def _link_reference(distances: Floats, diameters: Floats, usable: Bools, is_named: bool) -> tuple[Floats, Bools]:
-    """A link's reference is the most that it reaches on both sides of a point, outside the vessels at its ends."""
-    reaches = END_RADII * diameters[[0, -1]] / 2
-    is_own = usable & (distances > reaches[0]) & (distances < distances[-1] - reaches[1])
+def _anastomosis_reference(distances: Floats, diameters: Floats, usable: Bools, is_named: bool) -> tuple[Floats, Bools]:
+    """Return the reference along an anastomosis, and where it is gradable.
+
+    The reference is the smaller of the widest diameters upstream and downstream, outside the vessels at its ends.
+    """
+    first_reach, last_reach = END_RADII * diameters[[0, -1]] / 2
+    is_own = usable & (distances > first_reach) & (distances < distances[-1] - last_reach)
     if not is_own.any():
         return diameters, is_own
-    own = median_filter(diameters[is_own], 3, mode="nearest")
-    levels = np.minimum(np.maximum.accumulate(own), np.maximum.accumulate(own[::-1])[::-1])
-    is_graded = is_named or levels.max() > MIN_LINK_RATIO * diameters[[0, -1]].max()
-    return np.interp(distances, distances[is_own], levels), is_own & is_graded
+    smoothed = median_filter(diameters[is_own], 3, mode="nearest")
+    widest_upstream = np.maximum.accumulate(smoothed)
+    widest_downstream = np.maximum.accumulate(smoothed[::-1])[::-1]
+    reference = np.minimum(widest_upstream, widest_downstream)
+    is_gradable = is_named or reference.max() > MIN_ANASTOMOSIS_RATIO * diameters[[0, -1]].max()
+    return np.interp(distances, distances[is_own], reference), is_own & is_gradable

@@ -1,23 +1,33 @@
 """The files of a comparison: writes them to its folder, and reads them back."""
 
 import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 from zipfile import BadZipFile
 
+from PartVesselGen.Logic.comparison.graded_case import GradedCase, read_curves, write_curves
 from PartVesselGen.Logic.comparison.reformats import read_reformats, write_reformats
-from PartVesselGen.Logic.comparison.result import REPORT_VERSION, Comparison, upgraded_report
-from PartVesselGen.Logic.formats.json_values import check_format_version
+from PartVesselGen.Logic.comparison.report_json import contents_from_json, upgraded_report
+from PartVesselGen.Logic.comparison.result import Comparison, stented_name
+from PartVesselGen.Logic.findings.reading import read_findings
 from PartVesselGen.Logic.formats.meshes import read_meshes, write_meshes
 from PartVesselGen.Logic.formats.vtp import write_vtp
 from PartVesselGen.Logic.pipeline.loading import read_case
 from PartVesselGen.Logic.pipeline.output_folder import OutputFolder
 from PartVesselGen.Logic.runtime import FilePath, InputError, about
+from PartVesselGen.Logic.vessels import Case, Mesh
 
-SCENE, REFORMATS, PAGES = "scene.mrb", "reformats.npz", ("report.html", "report.json")
-_CASES = "patient", "closest", "other", "twin", "stented"
-FILES = *PAGES, *(f"{case}.{suffix}" for case in _CASES for suffix in ("vtp", "meshes")), REFORMATS, SCENE
+PAGE = "report.html"
+REPORT = "report.json"
+SCENE = "scene.mrb"
+REFORMATS = "reformats.npz"
+_CASE_ROLES = "patient", "closest", "other", "twin", "stented"
+_CASE_FILES = [f"{role}.{suffix}" for role in _CASE_ROLES for suffix in ("vtp", "meshes")]
+FILES = PAGE, REPORT, *_CASE_FILES, "patient.curves", "stented.curves", REFORMATS, SCENE
+"""Every file that a comparison may write."""
 
 
 def read_comparison(folder: FilePath) -> Comparison:
@@ -34,52 +44,109 @@ def read_comparison(folder: FilePath) -> Comparison:
         >>> api.read_comparison("report").report == written.report
         True
     """
-    with about(path := Path(folder, "report.json")):
+    folder = Path(folder)
+    with about(folder / REPORT):
         try:
-            report = json.loads(path.read_bytes())
-            check_format_version(report["format_version"], REPORT_VERSION)
-            report = upgraded_report(report)
-            names = {"patient": report["patient"]["name"]}
-            names |= {"closest": report["closest"][0]["case"]} if report["closest"] else {}
-            names |= {key: report[key]["name"] for key in ("other", "twin") if report[key]}
-            names |= {"stented": f"{names['patient']} stented"} if report["flow"] and report["flow"]["stents"] else {}
+            report = upgraded_report(json.loads((folder / REPORT).read_bytes()))
+            contents = contents_from_json(report)
         except InputError:
             raise
-        except (KeyError, TypeError, ValueError):
+        except (AttributeError, KeyError, TypeError, ValueError):
             raise InputError("it is cut off, or not a report of `compare`. Compare again.") from None
-    parts: dict[str, Any] = {"closest": None, "closest_meshes": [], "files": [Path(folder, name) for name in PAGES]}
-    for case, name in names.items():
-        parts[case] = replace(read_case(Path(folder, f"{case}.vtp")), name=name)
-        parts[f"{case}_meshes"] = read_meshes(Path(folder, f"{case}.meshes"))
-    with about(path := Path(folder, REFORMATS)):
+
+    patient = _read_graded(folder, "patient", contents.patient.name)
+    stented = None
+    if contents.flow and contents.flow.stents:
+        stented = _read_graded(folder, "stented", stented_name(contents.patient.name))
+    closest = _read_named(folder, "closest", contents.closest[0].name) if contents.closest else None
+    twin = _read_named(folder, "twin", contents.twin.name) if contents.twin else None
+    other = _read_named(folder, "other", contents.other.name) if contents.other else None
+    reformats = []
+    if contents.scan:
+        with _reading_arrays(folder / REFORMATS):
+            reformats = read_reformats(contents.scan.reformats, folder / REFORMATS)
+    return Comparison(
+        contents=contents_from_json(report, patient.vessels),
+        graded_patient=patient,
+        patient_meshes=read_meshes(folder / "patient.meshes"),
+        graded_stented=stented,
+        stented_meshes=read_meshes(folder / "stented.meshes") if stented else [],
+        closest=closest,
+        closest_meshes=read_meshes(folder / "closest.meshes") if closest else [],
+        twin=twin,
+        twin_meshes=read_meshes(folder / "twin.meshes") if twin else [],
+        other=other,
+        other_meshes=read_meshes(folder / "other.meshes") if other else [],
+        reformats=reformats,
+        files=[folder / PAGE, folder / REPORT],
+        stored_report=report,
+    )
+
+
+def _read_named(folder: Path, role: str, name: str) -> Case:
+    return replace(read_case(folder / f"{role}.vtp"), name=name)
+
+
+def _read_graded(folder: Path, role: str, name: str) -> GradedCase:
+    case = _read_named(folder, role, name)
+    path = folder / f"{role}.curves"
+    if not path.exists():  # Releases up to 0.3.0 stored no curves.
+        return GradedCase.from_findings(read_findings(case))
+    with _reading_arrays(path):
+        return read_curves(case, path)
+
+
+@contextmanager
+def _reading_arrays(path: Path) -> Iterator[None]:
+    with about(path):
         try:
-            parts["reformats"] = read_reformats(report["scan"]["reformats"], path) if report["scan"] else []
+            yield
         except (BadZipFile, EOFError, KeyError, ValueError):
             raise InputError("it is cut off or damaged. Compare again.") from None
-    return Comparison(report, **parts)
 
 
-def write_comparison(comparison: Comparison, folder: OutputFolder, with_scene: bool) -> None:
+def write_comparison(comparison: Comparison, folder: OutputFolder, with_scene: bool) -> list[Path]:
+    """Write a comparison's files, and remove those of an earlier one. Return the files that a user opens."""
+    writers = _writers(comparison, with_scene)
+    for name, write in writers.items():
+        with folder.staging.file(name) as path:
+            write(path)
+    for name in FILES:
+        if name not in writers:
+            folder.remove(name)  # An earlier scene or scan must not stay beside another report.
+    folder.publish(list(writers))
+    return [folder.path / name for name in (PAGE, REPORT, SCENE) if name in writers]
+
+
+def _writers(comparison: Comparison, with_scene: bool) -> dict[str, Callable[[Path], None]]:
+    """For each of the comparison's files, return a function that writes it to a path."""
     from PartVesselGen.Logic.plotting.reports import report_page
 
-    texts = report_page(comparison), json.dumps(comparison.report, indent=1, allow_nan=False)
-    jobs: dict[str, tuple[Any, Any]] = {name: (_write_text, text) for name, text in zip(PAGES, texts, strict=True)}
-    for name in (name for name in _CASES if getattr(comparison, name)):
-        jobs[f"{name}.vtp"] = write_vtp, getattr(comparison, name)
-        jobs[f"{name}.meshes"] = write_meshes, getattr(comparison, f"{name}_meshes")
+    writers: dict[str, Callable[[Path], None]] = {
+        PAGE: partial(_write_text, report_page(comparison)),
+        REPORT: partial(_write_text, json.dumps(comparison.report, indent=1, allow_nan=False)),
+    }
+    cases: dict[str, tuple[Case | None, list[Mesh]]] = {
+        "patient": (comparison.patient, comparison.patient_meshes),
+        "closest": (comparison.closest, comparison.closest_meshes),
+        "other": (comparison.other, comparison.other_meshes),
+        "twin": (comparison.twin, comparison.twin_meshes),
+        "stented": (comparison.stented, comparison.stented_meshes),
+    }
+    for role, (case, meshes) in cases.items():
+        if case:
+            writers[f"{role}.vtp"] = partial(write_vtp, case)
+            writers[f"{role}.meshes"] = partial(write_meshes, meshes)
+    writers["patient.curves"] = partial(write_curves, comparison.graded_patient)
+    if comparison.graded_stented:
+        writers["stented.curves"] = partial(write_curves, comparison.graded_stented)
     if comparison.reformats:
-        jobs[REFORMATS] = write_reformats, comparison.reformats
+        writers[REFORMATS] = partial(write_reformats, comparison.reformats)
     if with_scene:
         from PartVesselGen.Logic.scene.comparison import write_comparison_scene
 
-        jobs[SCENE] = write_comparison_scene, comparison
-    for name, (write, content) in jobs.items():
-        with folder.staging.file(name) as path:
-            write(content, path)
-    for name in (name for name in FILES if name not in jobs):
-        folder.remove(name)  # An earlier scene or scan must not stay beside another report.
-    folder.publish(list(jobs))
-    comparison.files = [folder.path / name for name in (*PAGES, *[SCENE] * with_scene)]
+        writers[SCENE] = partial(write_comparison_scene, comparison)
+    return writers
 
 
 def _write_text(text: str, path: Path) -> None:

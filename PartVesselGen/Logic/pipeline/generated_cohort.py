@@ -148,4 +148,7 @@ def _is_numbered_case(path: Path) -> bool:
 
 def identity_row(case: Case) -> Row:
     """Return the manifest's first columns, which say which case it is and how it was made."""
-    return {"case": case.name, "origin": case.origin, **case.provenance}
+    row = {"case": case.name, "origin": case.origin, **case.provenance}
+    if case.name_source:
+        row["names"] = case.name_source
+    return row

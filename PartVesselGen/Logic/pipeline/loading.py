@@ -26,9 +26,11 @@ from PartVesselGen.Logic.pipeline.run import Run
 from PartVesselGen.Logic.pipeline.sources import Input, Node, Source
 from PartVesselGen.Logic.runtime import InputError, about
 from PartVesselGen.Logic.runtime.executor import Executor
-from PartVesselGen.Logic.vessels import Case, LabelVolume, Mesh
+from PartVesselGen.Logic.vessels import Case, Floats, LabelVolume, Mesh
 
 log = logging.getLogger(__name__)
+
+MAX_LISTED_WARNINGS = 5
 
 
 def read_case(path: Input, **input_options: Any) -> Case:
@@ -56,36 +58,58 @@ def as_case(item: Input) -> Case:
 
 def load(source: Source, options: ReadOptions, executor: Executor) -> Case:
     """Read a source, then root and name its trees. Trees that are already known as coronary stay as they are."""
-    inlets, coronary = np.reshape(options.roots_mm, (-1, 3)), options.anatomy == "coronary"
+    inlets_mm = np.reshape(options.roots_mm, (-1, 3))
+    is_heart = options.anatomy == "coronary"
     with about(source.title):
-        case = _content(source.content, options, executor)
-        if not isinstance(case, Case):
-            method, labels, gap = options.method, options.label_names, options.max_gap_mm
-            case = extract_case(case, method, coronary=coronary, labels=labels, max_gap_mm=gap, inlets_mm=inlets)
-        if coronary and case.anatomy == "cerebral":
-            raise InputError("its trees are cerebral arteries. Read it without `anatomy=coronary` or a coronary model.")
-        if coronary and not any(tree.kind.anatomy == "coronary" for tree in case.trees):
-            case, ostia = centerlines_without_aorta(case)
-            case = with_ostia(without_connections(case), np.concatenate([ostia, inlets]), options.max_gap_mm)
+        content = _content(source.content, options, executor)
+        if isinstance(content, Case):
+            case = content
+        else:
+            case = extract_case(
+                content,
+                options.method,
+                coronary=is_heart,
+                labels=options.label_names,
+                max_gap_mm=options.max_gap_mm,
+                inlets_mm=inlets_mm,
+            )
+        del content  # A mask can take far more memory than its case.
+        if is_heart:
+            case = _as_coronary_trees(case, inlets_mm, options.max_gap_mm)
         case = with_roots(case, options.roots_mm)
-        if coronary and case.name_source is None and "names" not in case.provenance:
+        if is_heart and case.name_source is None and "names" not in case.provenance:
             case = with_vessel_names(case)
     return replace(with_lesions_relocated(case), name=source.name)
 
 
+def _as_coronary_trees(case: Case, inlets_mm: Floats, max_gap_mm: float | None) -> Case:
+    """Remove any aorta from centerlines of unknown anatomy, and root them at their ostia."""
+    if case.anatomy == "cerebral":
+        raise InputError("its trees are cerebral arteries. Read it without `anatomy=coronary` or a coronary model.")
+    if any(tree.kind.anatomy == "coronary" for tree in case.trees):
+        return case
+    case, ostia_mm = centerlines_without_aorta(case)
+    return with_ostia(without_connections(case), np.concatenate([ostia_mm, inlets_mm]), max_gap_mm)
+
+
 def load_cohort(sources: Sequence[Source], options: ReadOptions, run: Run) -> list[Case]:
-    """The cases that can be read, sorted by name, for a job that uses their trees and not their loose pieces."""
+    """Return the cases that can be read, sorted by name, for a job that uses their trees and not their loose pieces."""
     job = partial(load, options=options, executor=run.executor)
-    cases = run.for_each("Reading cases", sources, job, here=all(isinstance(s.content, Case) for s in sources))
-    if loose := sum(len(case.loose) for case in cases):
-        log.warning("%d loose pieces belong to no tree, and are left out.", loose)
-    for warning, count in Counter(warning for case in cases for warning in case.quality.warnings).most_common(5):
+    are_in_memory = all(isinstance(source.content, Case) for source in sources)
+    cases = run.for_each("Reading cases", sources, job, here=are_in_memory)
+    loose_count = sum(len(case.loose) for case in cases)
+    if loose_count:
+        log.warning("%d loose pieces belong to no tree, and are left out.", loose_count)
+    warnings = Counter(warning for case in cases for warning in case.quality.warnings)
+    for warning, count in warnings.most_common(MAX_LISTED_WARNINGS):
         log.warning("%d of the cases: %s", count, warning)
     return cases
 
 
 def _content(held: Path | Case | Node, options: ReadOptions, executor: Executor) -> Case | LabelVolume | Mesh:
-    segments, all_segments = tuple(options.segments), options.labels is not None
+    """Return what a case, a file or a node holds."""
+    segments = tuple(options.segments)
+    all_segments = options.labels is not None
     if isinstance(held, Case):
         return held
     if isinstance(held, Path):
@@ -93,8 +117,10 @@ def _content(held: Path | Case | Node, options: ReadOptions, executor: Executor)
             return _chunked_content(held, options, executor)
         if options.voxel_mm:
             raise InputError("a file's header gives its voxel size. Leave out `voxel_mm`; `units` scales it.")
-        given = options.radius_mm, options.voxel_width, options.nifti_form
-        return read_file(held, Reading(options.units, segments, all_segments, *given))
+        reading = Reading(
+            options.units, segments, all_segments, options.radius_mm, options.voxel_width, options.nifti_form
+        )
+        return read_file(held, reading)
     from PartVesselGen.Logic.scene.inputs import content_of
 
     if options.units not in (None, "mm"):
@@ -103,12 +129,17 @@ def _content(held: Path | Case | Node, options: ReadOptions, executor: Executor)
 
 
 def _chunked_content(path: Path, options: ReadOptions, executor: Executor) -> Case | LabelVolume:
-    """Extracted block by block, unless an option needs the whole volume in memory."""
+    """Extract a store block by block or, if an option needs the whole volume in memory, return that."""
     if options.segments or options.units not in (None, "mm"):
         raise InputError("`segments` and `units` are for files. Leave them out; `voxel_mm` gives the scale.")
     volume = open_chunked(path, options.voxel_mm)
-    needs = {"`method=vmtk`": options.method == "vmtk", "`anatomy`": options.anatomy, "`labels`": options.label_names}
-    if need := next((name for name, given in needs.items() if given), None):
-        whole = volume.whole(need)
-        return replace(whole, labels=as_labels(whole.labels)).tidied()
+    needing_whole_volume = {
+        "`method=vmtk`": options.method == "vmtk",
+        "`anatomy`": options.anatomy,
+        "`labels`": options.label_names,
+    }
+    for option_name, is_given in needing_whole_volume.items():
+        if is_given:
+            whole = volume.whole(option_name)
+            return replace(whole, labels=as_labels(whole.labels)).tidied()
     return extract_blockwise(volume, options.max_gap_mm, executor.map)

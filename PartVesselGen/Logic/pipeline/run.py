@@ -11,6 +11,7 @@ from PartVesselGen.Logic.pipeline.output_folder import OutputFolder
 from PartVesselGen.Logic.pipeline.sources import Node, Source
 from PartVesselGen.Logic.runtime import FilePath, InputError, InternalError, Progress
 from PartVesselGen.Logic.runtime.executor import Executor, guarded
+from PartVesselGen.Logic.runtime.memo import Memo
 from PartVesselGen.Logic.vessels import Case
 
 Result = TypeVar("Result")
@@ -60,6 +61,8 @@ class Run:
     overwrite: bool
     at_exit: ExitStack
     """What is done when the command ends, even by an error or a stop."""
+    memo: Memo
+    """The caller's, which may outlive the command."""
     failed: dict[str, str] = field(default_factory=dict)
     """The cause for each case that has failed so far."""
 

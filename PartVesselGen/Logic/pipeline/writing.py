@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from PartVesselGen.Logic.coronary.findings import Findings, title_of
+from PartVesselGen.Logic.findings.reading import read_findings
 from PartVesselGen.Logic.flow.haemodynamics import Haemodynamics
 from PartVesselGen.Logic.flow.svzerod import write_svzerod
 from PartVesselGen.Logic.formats.cfd import write_flow_surface
@@ -68,22 +68,25 @@ def _write_phantom(case: Case, folder: Path, sizes: MeshOptions) -> list[str]:
 
 
 def _write_svzerod(case: Case, folder: Path, options: MeshOptions) -> list[str]:
-    flow = Haemodynamics(Findings(case), options)
+    flow = Haemodynamics(read_findings(case), options)
+    solved_case = flow.findings.case
     folder.mkdir()
-    for stem, tree in _by_stem(case).items():
-        write_svzerod(flow, _linked(case, tree), folder / f"{stem}.json")
-    return _left_out(case, "svzerod") + _unassessable(flow)
+    for stem, tree in _by_stem(solved_case).items():
+        write_svzerod(flow, _joined_pieces(solved_case, tree), folder / f"{stem}.json")
+    return _solver_warnings(case, flow, "svzerod")
 
 
 def _write_openfoam(case: Case, folder: Path, options: MeshOptions) -> list[str]:
     from PartVesselGen.Logic.flow.openfoam import write_openfoam
 
-    flow, warnings = Haemodynamics(Findings(case), options), list[str]()
-    for stem, tree in _by_stem(case).items():
-        surface = flow_surface(case, tree, options.extension_diameters, options.edge_radii)
-        write_openfoam(flow, _linked(case, tree), surface, options.cells_across, folder / stem)
+    flow = Haemodynamics(read_findings(case), options)
+    solved_case = flow.findings.case
+    warnings: list[str] = []
+    for stem, tree in _by_stem(solved_case).items():
+        surface = flow_surface(solved_case, tree, options.extension_diameters, options.edge_radii)
+        write_openfoam(flow, _joined_pieces(solved_case, tree), surface, options.cells_across, folder / stem)
         warnings += surface.warnings
-    return warnings + _left_out(case, "openfoam") + _unassessable(flow)
+    return warnings + _solver_warnings(case, flow, "openfoam")
 
 
 WRITERS: dict[str, Callable[[Case, Path, MeshOptions], list[str] | None]] = {
@@ -131,14 +134,19 @@ def write_case(
         2
     """
     check_keywords(sizes, ["format", "overwrite", *MeshOptions.options()])
-    path, source, options = Path(path), source_of(case), MeshOptions(spacing_mm=spacing_mm, **sizes)
-    (suffix,) = words([format or ("nii.gz" if path.name.lower().endswith(".nii.gz") else path.suffix)])
+    path = Path(path)
+    source = source_of(case)
+    options = MeshOptions(spacing_mm=spacing_mm, **sizes)
+    ending = "nii.gz" if path.name.lower().endswith(".nii.gz") else path.suffix
+    (suffix,) = words([format or ending])
     check_formats([suffix])
     with OutputFolder(path.parent, "write_case", overwrite, [source]) as folder:
         old = folder.records.get(path.name)
         # A correction that is saved over a command's result keeps that record, and so counts as an edit of it.
-        is_edit = old and overwrite and old.command != folder.command
-        folder.claim([old if old and is_edit else folder.plan(path.name, [source.identity])])
+        if old and overwrite and old.command != folder.command:
+            folder.claim([old])
+        else:
+            folder.claim([folder.plan(path.name, [source.identity])])
         loaded = as_case(case)
         with folder.writing(path.name) as staged:
             for warning in WRITERS[suffix](loaded, staged, options) or ():
@@ -187,23 +195,31 @@ def has_mrml() -> bool:
 
 def _left_out(case: Case, suffix: str) -> list[str]:
     count = sum(len(pieces) for pieces, _ in linked_groups(case) if pieces[0] not in case.trees)
-    return [f"Loose pieces left out of {suffix}, as they have no inlet: {count}."] * bool(count)
+    return [f"Loose pieces left out of {suffix}, as they have no inlet: {count}."] if count else []
 
 
-def _unassessable(flow: Haemodynamics) -> list[str]:
-    titles = [title_of(vessel) for vessel in flow.vessels if flow.obstacle(vessel)]
-    return [f"A solver's pressures mean nothing where the mask is not assessable, as in {', '.join(titles)}."] * bool(
-        titles
-    )
+def _solver_warnings(case: Case, flow: Haemodynamics, suffix: str) -> list[str]:
+    warnings = _left_out(flow.findings.case, suffix)
+    if case.has_grown_points:
+        warnings.append(f"The vessels that a model grew on are left out of {suffix}, as nobody has observed them.")
+    titles = [vessel.id.title for vessel in flow.vessels.values() if flow.why_no_figure(vessel)]
+    if titles:
+        warnings.append(
+            f"A solver's pressures mean nothing where the mask is not assessable, as in {', '.join(titles)}."
+        )
+    return warnings
 
 
-def _linked(case: Case, tree: Tree) -> list[Tree]:
+def _joined_pieces(case: Case, tree: Tree) -> list[Tree]:
+    """Return a tree with all that connections join it to, and those connections."""
     return next(pieces + connections for pieces, connections in linked_groups(case) if tree in pieces)
 
 
 def _by_stem(case: Case) -> dict[str, Tree]:
-    """The first tree of each linked group, by file name. Names that a file system would confuse get a number."""
-    stems: dict[str, Tree] = {}
-    for tree in (pieces[0] for pieces, _ in linked_groups(case) if pieces[0] in case.trees):
-        stems[free_name(file_stem(tree.name or "tree"), {stem.casefold() for stem in stems})] = tree
-    return stems
+    """Return the first tree of each joined group, by file name. Names that a file system would confuse get a number."""
+    trees: dict[str, Tree] = {}
+    for pieces, _ in linked_groups(case):
+        if pieces[0] in case.trees:
+            taken = {stem.casefold() for stem in trees}
+            trees[free_name(file_stem(pieces[0].name or "tree"), taken)] = pieces[0]
+    return trees

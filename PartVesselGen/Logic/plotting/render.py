@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from PartVesselGen.Logic.runtime import InputError
-from PartVesselGen.Logic.vessels import GROWN, RADIUS, XYZ, Case, Floats, Tree, curves
+from PartVesselGen.Logic.vessels import GROWN, RADIUS, XYZ, Case, Floats, Ints, Tree, curves
 
 VIEWS = {
     "front": np.array([[-1, 0, 0], [0, 0, 1], [0, 1, 0]]),
@@ -18,6 +18,14 @@ VIEWS = {
 }
 """For each side that a case is seen from: the picture's right, its up, and the way to the viewer, in RAS."""
 
+SPHERES_PER_RADIUS = 6
+MAX_BRANCH_SPHERES = 5000
+MIN_RADIUS_PIXELS = 0.8
+"""A thinner vessel is drawn this wide, so that it does not break up."""
+BATCH_PIXELS = 1_000_000
+PANEL_PIXELS = 800
+
+_PALE = 0.9
 _LIGHT = curves.unit(np.array([-0.4, 0.5, 0.8]))
 _LOOSE_COLOUR = (0.62, 0.62, 0.66)
 
@@ -26,24 +34,29 @@ class _Picture(Figure):
     """A figure that a notebook shows even if pyplot has not been imported."""
 
     def _repr_png_(self) -> bytes:
-        self.savefig(buffer := io.BytesIO(), format="png")
+        buffer = io.BytesIO()
+        self.savefig(buffer, format="png")
         return buffer.getvalue()
 
 
 def spheres_of(trees: Sequence[Tree]) -> Floats:
-    """Centerline rows along the trees, close enough together to look like tubes."""
-    branches = (branch for tree in trees for branch in tree.branches)
-    steps = ((b.rows, max(curves.median(b.radii_mm) / 6, b.length_mm / 5000)) for b in branches)
-    return np.concatenate([curves.resample_by_step(rows, step) for rows, step in steps])
+    """Return centerline rows along the trees, close enough together for their spheres to look like tubes."""
+    parts = []
+    for tree in trees:
+        for branch in tree.branches:
+            step = max(curves.median(branch.radii_mm) / SPHERES_PER_RADIUS, branch.length_mm / MAX_BRANCH_SPHERES)
+            parts.append(curves.resample_by_step(branch.rows, step))
+    return np.concatenate(parts)
 
 
 def render(case: Case, view: Floats, pixel_mm: float, pixels: int) -> Floats:
+    """Render a case in the colours of its trees. What a model grew on is pale, and a loose piece grey."""
     parts = [spheres_of([tree]) for tree in case.pieces]
     colours = [_LOOSE_COLOUR if tree in case.loose else tree.kind.colour for tree in case.pieces]
     tints = np.repeat(colours, [len(part) for part in parts], axis=0)
     spheres = np.concatenate(parts)
     is_grown = spheres[:, GROWN] > 0.5
-    tints[is_grown] = (tints[is_grown] + 2 * 0.9) / 3
+    tints[is_grown] = (tints[is_grown] + 2 * _PALE) / 3
     return render_spheres(spheres, tints, view, pixel_mm, pixels)
 
 
@@ -51,27 +64,51 @@ def render_spheres(spheres: Floats, tints: Floats, view: Floats, pixel_mm: float
     """Render spheres with a z-buffer to a square RGB image, centred on their bounding box."""
     centres = spheres[:, XYZ] @ view.T / pixel_mm
     centres += pixels / 2 - (centres.min(axis=0) + centres.max(axis=0)) / 2
-    radii = np.maximum(spheres[:, RADIUS] / pixel_mm, 0.8)
-    depth, normals, shown = np.full(pixels**2, -np.inf), np.zeros((pixels**2, 3)), np.zeros(pixels**2, int)
+    radii = np.maximum(spheres[:, RADIUS] / pixel_mm, MIN_RADIUS_PIXELS)
+    z_buffer = _ZBuffer(pixels)
     reaches = np.ceil(radii + 0.5).astype(int)
-    for reach in np.unique(reaches):
-        stamp = np.mgrid[-reach : reach + 1, -reach : reach + 1].reshape(2, -1).T
-        alike = np.flatnonzero(reaches == reach)
-        for group in np.array_split(alike, len(alike) * len(stamp) // 1_000_000 + 1):
-            spots = np.rint(centres[group, None, :2]).astype(int) + stamp
-            offsets = (spots - centres[group, None, :2]) / radii[group, None, None]
-            heights = 1 - (offsets**2).sum(axis=2)
-            hit = (heights > 0) & ((spots >= 0) & (spots < pixels)).all(axis=2)
-            owners, heights, places = (group[np.nonzero(hit)[0]], np.sqrt(heights[hit]), spots[hit] @ [1, pixels])
-            nearness = centres[owners, 2] + radii[owners] * heights
-            np.maximum.at(depth, places, nearness)
-            won = depth[places] == nearness
-            normals[places[won]], shown[places[won]] = (np.column_stack([offsets[hit], heights])[won], owners[won])
-    seen, picture = np.isfinite(depth), np.ones((pixels**2, 3))
-    light = np.maximum(normals[seen] @ _LIGHT, 0)[:, None]
-    haze = 0.45 * ((depth[seen].max() - depth[seen]) / max(np.ptp(depth[seen]), pixels / 3))[:, None]
-    picture[seen] = (tints[shown[seen]] * (0.35 + 0.7 * light) + 0.3 * light**24) * (1 - haze) + haze
-    return np.clip(picture, 0, 1).reshape(pixels, pixels, 3)[::-1]
+    for reach in np.unique(reaches):  # Spheres of one size are drawn together.
+        square = np.mgrid[-reach : reach + 1, -reach : reach + 1].reshape(2, -1).T
+        same_size = np.flatnonzero(reaches == reach)
+        for batch in np.array_split(same_size, len(same_size) * len(square) // BATCH_PIXELS + 1):
+            z_buffer.draw(batch, centres, radii, square)
+    return z_buffer.shaded(tints)
+
+
+class _ZBuffer:
+    """For each pixel of a square image: the nearest sphere so far, and its surface's height and normal there."""
+
+    def __init__(self, pixels: int) -> None:
+        self._pixels = pixels
+        self._nearness = np.full(pixels**2, -np.inf)
+        self._normals = np.zeros((pixels**2, 3))
+        self._spheres = np.zeros(pixels**2, int)
+
+    def draw(self, batch: Ints, centres: Floats, radii: Floats, square: Ints) -> None:
+        """Draw a batch of the spheres, given in pixels. `square` holds the offsets of the pixels that one may cover."""
+        candidates = np.rint(centres[batch, None, :2]).astype(int) + square
+        offsets = (candidates - centres[batch, None, :2]) / radii[batch, None, None]
+        squared_heights = 1 - (offsets**2).sum(axis=2)
+        is_hit = (squared_heights > 0) & ((candidates >= 0) & (candidates < self._pixels)).all(axis=2)
+        spheres = batch[np.nonzero(is_hit)[0]]
+        heights = np.sqrt(squared_heights[is_hit])
+        pixels = candidates[is_hit] @ [1, self._pixels]
+        nearness = centres[spheres, 2] + radii[spheres] * heights
+        np.maximum.at(self._nearness, pixels, nearness)
+        is_nearest = self._nearness[pixels] == nearness
+        self._normals[pixels[is_nearest]] = np.column_stack([offsets[is_hit], heights])[is_nearest]
+        self._spheres[pixels[is_nearest]] = spheres[is_nearest]
+
+    def shaded(self, tints: Floats) -> Floats:
+        """Return the image on white, with ambient, diffuse and specular light, and haze that grows with depth."""
+        is_covered = np.isfinite(self._nearness)
+        nearness = self._nearness[is_covered]
+        light = np.maximum(self._normals[is_covered] @ _LIGHT, 0)[:, None]
+        lit = tints[self._spheres[is_covered]] * (0.35 + 0.7 * light) + 0.3 * light**24
+        haze = 0.45 * ((nearness.max() - nearness) / max(np.ptp(nearness), self._pixels / 3))[:, None]
+        picture = np.ones((self._pixels**2, 3))
+        picture[is_covered] = lit * (1 - haze) + haze
+        return np.clip(picture, 0, 1).reshape(self._pixels, self._pixels, 3)[::-1]
 
 
 def draw_cases(cases: Sequence[Case], path: Path, views: Sequence[str] = tuple(VIEWS), columns: int = 0) -> None:
@@ -79,11 +116,11 @@ def draw_cases(cases: Sequence[Case], path: Path, views: Sequence[str] = tuple(V
 
 
 def figure_of(cases: Sequence[Case], views: Sequence[str], columns: int = 0) -> Figure:
-    """A grid of pictures of each case from each side, all to one scale."""
+    """Return a grid of pictures of each case from each side, all to one scale."""
     if not cases or not views or not set(views) <= VIEWS.keys():
         raise InputError(f"there is nothing to draw. Give cases, and views from {', '.join(VIEWS)}.")
-    rows = [np.concatenate([tree.rows for tree in case.pieces]) for case in cases]
-    side_mm = 1.04 * max(np.ptp(case[:, XYZ], axis=0).max() + 2 * case[:, RADIUS].max() for case in rows)
+    case_rows = [np.concatenate([tree.rows for tree in case.pieces]) for case in cases]
+    side_mm = 1.04 * max(np.ptp(rows[:, XYZ], axis=0).max() + 2 * rows[:, RADIUS].max() for rows in case_rows)
     panels = [(case, view) for view in views for case in cases]
     columns = columns or (len(cases) if len(cases) > 1 else len(views))
     lines = math.ceil(len(panels) / columns)
@@ -91,7 +128,7 @@ def figure_of(cases: Sequence[Case], views: Sequence[str], columns: int = 0) -> 
     grid = figure.add_gridspec(lines, columns)
     for number, (case, view) in enumerate(panels):
         axes = figure.add_subplot(grid[number])
-        axes.imshow(render(case, VIEWS[view], side_mm / 800, 800), extent=(0, side_mm, 0, side_mm))
+        axes.imshow(render(case, VIEWS[view], side_mm / PANEL_PIXELS, PANEL_PIXELS), extent=(0, side_mm, 0, side_mm))
         side = view if view == "above" else f"the {view}"
         axes.set_title(f"{case.name} ({case.origin}), from {side}", fontsize=9, parse_math=False)
         axes.set_axis_off()

@@ -8,80 +8,103 @@ from matplotlib.figure import Figure
 from PartVesselGen.Logic.comparison.colouring import CLOSEST_COLOUR, NEAR_TO_FAR, distances_to_wall
 from PartVesselGen.Logic.comparison.reformats import MAX_VESSELS
 from PartVesselGen.Logic.comparison.result import Comparison
-from PartVesselGen.Logic.comparison.wording import finding_lines, flow_lines, place_text, ranged_text
-from PartVesselGen.Logic.measures.vessel_rows import percent_text
-from PartVesselGen.Logic.plotting.findings import (
-    diameter_figure,
-    ffr_figure,
-    reformat_figure,
-    section_figure,
-    tree_figure,
-)
+from PartVesselGen.Logic.comparison.wording import finding_statements, place_text, stenosis_text
+from PartVesselGen.Logic.findings.wording import reasons_text
+from PartVesselGen.Logic.flow.wording import RANGE_NOTICE, estimate_text, flow_statements
 from PartVesselGen.Logic.plotting.pages import png_data_url, render_template
 from PartVesselGen.Logic.plotting.render import VIEWS, render_spheres, spheres_of
+from PartVesselGen.Logic.plotting.scan_figures import reformat_figure, section_figure
+from PartVesselGen.Logic.plotting.tree_figures import ffr_figure, narrowing_figure
+from PartVesselGen.Logic.plotting.vessel_curves import diameter_figure
 from PartVesselGen.Logic.vessels import RADIUS, XYZ, XYZR, Case
 
-PIXELS, SMALL_PIXELS, PATIENT_COLOUR = 620, 420, (0.8, 0.15, 0.15)
+OVERLAY_PIXELS = 620
+SIDE_BY_SIDE_PIXELS = 420
+PATIENT_COLOUR = 0.8, 0.15, 0.15
+SIDES = "front", "left"
 CLOSEST_RADIUS_SCALE = 0.4
 """Factor on the closest case's radii in the overlay, so that it does not hide the patient's vessels."""
 
 
 def report_page(comparison: Comparison) -> str:
-    report, vessels = comparison.report, comparison.findings.main_vessels[:MAX_VESSELS]
-    flow = comparison.flow if report["flow"] else None
-    figures = {"tree": tree_figure(comparison.findings), "diameters": diameter_figure(vessels, flow)}
-    if flow:
-        figures["ffr"] = ffr_figure(flow)
+    contents = comparison.contents
+    return render_template(
+        "report.html",
+        **vars(contents),
+        pictures={name: png_data_url(figure) for name, figure in _figures(comparison).items()},
+        finding_statements=finding_statements(contents),
+        flow_statements=flow_statements(contents.flow) if contents.flow else [],
+        flow_notice=RANGE_NOTICE,
+        estimate_text=estimate_text,
+        place_text=place_text,
+        reasons_text=reasons_text,
+        stenosis_text=stenosis_text,
+    )
+
+
+def _figures(comparison: Comparison) -> dict[str, Figure]:
+    """Draw each picture that the comparison has the parts for, by its name in the template."""
+    contents = comparison.contents
+    vessels = comparison.main_vessels[:MAX_VESSELS]
+    figures = {"tree": narrowing_figure(comparison), "diameters": diameter_figure(comparison, vessels)}
+    if contents.flow:
+        figures["ffr"] = ffr_figure(comparison, contents.flow)
     if comparison.other:
         figures["overlay"] = _overlay(comparison, comparison.other)
     if comparison.twin and comparison.closest:
-        cases = {
-            "The patient": comparison.patient,
-            "The healthy twin": comparison.twin,
-            "The closest free sample": comparison.closest,
-        }
-        figures["generated"] = _side_by_side(cases)
-    if report["scan"]:
-        figures["reformats"] = reformat_figure(comparison.reformats[: len(vessels)], vessels, report["scan"]["window"])
-        if sections := comparison.reformats[len(vessels) :]:
-            figures["sections"] = section_figure(sections, report["scan"]["window"])
-    pictures = {name: png_data_url(figure) for name, figure in figures.items()}
-    words = {"findings": finding_lines(report), "percent_text": percent_text, "place_text": place_text}
-    words |= {"flow_lines": flow_lines(report), "ranged_text": ranged_text}
-    return render_template("report.html", **report, **words, pictures=pictures)
+        others = {"The healthy twin": comparison.twin, "The closest free sample": comparison.closest}
+        figures["generated"] = _side_by_side(comparison.patient, others)
+    if contents.scan:
+        straightened = comparison.reformats[: len(vessels)]
+        sections = comparison.reformats[len(vessels) :]
+        figures["reformats"] = reformat_figure(straightened, vessels, contents.scan.window)
+        if sections:
+            figures["sections"] = section_figure(sections, contents.scan.window)
+    return figures
 
 
-def _side_by_side(cases: dict[str, Case]) -> Figure:
-    """The first case, and then each other over that one's centerlines, from two sides and to one scale."""
-    spheres = [spheres_of(case.trees)[:, XYZR] for case in cases.values()]
-    side_mm = 1.05 * np.ptp(np.vstack(spheres)[:, XYZ], axis=0).max() + 2 * spheres[0][:, RADIUS].max()
+def _side_by_side(patient: Case, others: dict[str, Case]) -> Figure:
+    """Draw the patient, and then each other case over the patient's centerlines, from two sides and to one scale."""
+    patient_spheres = spheres_of(patient.trees)[:, XYZR]
+    centerlines = patient_spheres.copy()
+    centerlines[:, RADIUS] = 0
+    columns = {"The patient": (patient_spheres, np.tile(PATIENT_COLOUR, (len(patient_spheres), 1)))}
+    for title, case in others.items():
+        spheres = spheres_of(case.trees)[:, XYZR]
+        tints = np.repeat([CLOSEST_COLOUR, PATIENT_COLOUR], [len(spheres), len(centerlines)], axis=0)
+        columns[title] = np.vstack([spheres, centerlines]), tints
+    all_points = np.vstack([spheres[:, XYZ] for spheres, _ in columns.values()])
+    side_mm = 1.05 * np.ptp(all_points, axis=0).max() + 2 * patient_spheres[:, RADIUS].max()
+    pixel_mm = side_mm / SIDE_BY_SIDE_PIXELS
+
     figure = Figure(figsize=(10, 6.9))
     figure.subplots_adjust(0, 0, 1, 0.96, wspace=0, hspace=0)
-    for column, title, own in zip(figure.subplots(2, len(cases)).T, cases, spheres, strict=True):
+    for column, (title, (spheres, tints)) in zip(figure.subplots(2, len(columns)).T, columns.items(), strict=True):
         column[0].set_title(title, fontsize=10)
-        shown = own if own is spheres[0] else np.vstack([own, spheres[0] * [1, 1, 1, 0]])
-        colour = PATIENT_COLOUR if own is spheres[0] else CLOSEST_COLOUR
-        tints = np.where(np.arange(len(shown))[:, None] < len(own), colour, PATIENT_COLOUR)
-        for axes, side in zip(column, ("front", "left"), strict=True):
-            axes.imshow(render_spheres(shown, tints, VIEWS[side], side_mm / SMALL_PIXELS, SMALL_PIXELS))
+        for axes, side in zip(column, SIDES, strict=True):
+            axes.imshow(render_spheres(spheres, tints, VIEWS[side], pixel_mm, SIDE_BY_SIDE_PIXELS))
             axes.set_axis_off()
     return figure
 
 
-def _overlay(comparison: Comparison, counterpart: Case) -> Figure:
-    own, other = (spheres_of(case.trees)[:, XYZR] for case in (comparison.patient, counterpart))
-    colours = LinearSegmentedColormap.from_list("distance", NEAR_TO_FAR)
-    fractions = np.minimum(distances_to_wall(own[:, XYZ], counterpart) / comparison.far_mm, 1)
-    tints = np.vstack([colours(fractions)[:, :3], np.tile(CLOSEST_COLOUR, (len(other), 1))])
-    spheres = np.vstack([own, other * [1, 1, 1, CLOSEST_RADIUS_SCALE]])
+def _overlay(comparison: Comparison, other: Case) -> Figure:
+    """Draw the patient, coloured by distance to another case, over that case in grey."""
+    patient_spheres = spheres_of(comparison.patient.trees)[:, XYZR]
+    other_spheres = spheres_of(other.trees)[:, XYZR]
+    other_spheres[:, RADIUS] *= CLOSEST_RADIUS_SCALE
+    colour_map = LinearSegmentedColormap.from_list("distance", NEAR_TO_FAR)
+    fractions = np.minimum(distances_to_wall(patient_spheres[:, XYZ], other) / comparison.far_mm, 1)
+    tints = np.vstack([colour_map(fractions)[:, :3], np.tile(CLOSEST_COLOUR, (len(other_spheres), 1))])
+    spheres = np.vstack([patient_spheres, other_spheres])
     side_mm = 1.05 * np.ptp(spheres[:, XYZ], axis=0).max() + 2 * spheres[:, RADIUS].max()
+
     figure = Figure(figsize=(10, 4.6))
     figure.subplots_adjust(0, 0, 1, 0.94, wspace=0)
-    for axes, side in zip(figure.subplots(1, 2), ("front", "left"), strict=True):
-        picture = render_spheres(spheres, tints, VIEWS[side], side_mm / PIXELS, PIXELS)
-        axes.imshow(picture, extent=(-side_mm / 2, side_mm / 2) * 2)
+    for axes, side in zip(figure.subplots(1, 2), SIDES, strict=True):
+        picture = render_spheres(spheres, tints, VIEWS[side], side_mm / OVERLAY_PIXELS, OVERLAY_PIXELS)
+        axes.imshow(picture, extent=(-side_mm / 2, side_mm / 2, -side_mm / 2, side_mm / 2))
         axes.set_title(f"From the {side}", fontsize=10)
         axes.set_axis_off()
-    scale = ScalarMappable(Normalize(0, comparison.far_mm), colours)
+    scale = ScalarMappable(Normalize(0, comparison.far_mm), colour_map)
     figure.colorbar(scale, ax=figure.axes, shrink=0.7, extend="max", label="Distance to the grey case, mm")
     return figure

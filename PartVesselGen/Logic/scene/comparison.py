@@ -1,7 +1,7 @@
-"""Shows a patient-to-cohort comparison as tables, a chart, models and points in a subject hierarchy folder."""
+"""Shows a comparison as models, points, tables and charts, in a subject hierarchy folder."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,73 +9,71 @@ import numpy as np
 import slicer
 
 from PartVesselGen.Logic.comparison.colouring import (
-    BAND_COLOURS,
     CLOSEST_COLOUR,
-    FFR_COLOURS,
+    FFR_BANDS,
+    NARROWING_BANDS,
     NEAR_TO_FAR,
     UNGRADED,
+    Colour,
+    ColourBand,
     distances_to_wall,
     ffr_at,
+    finding_labels,
     narrowing_at,
-    point_labels,
 )
 from PartVesselGen.Logic.comparison.result import Comparison
-from PartVesselGen.Logic.coronary.findings import title_of
 from PartVesselGen.Logic.formats.polydata import add_array
+from PartVesselGen.Logic.formats.tables import Row
 from PartVesselGen.Logic.scene.builders import all_or_nothing, markups_node, model_node, new_node, table_node
 from PartVesselGen.Logic.scene.case_nodes import add_case, case_node
+from PartVesselGen.Logic.scene.charts import add_diameter_chart, add_pullback_chart
 from PartVesselGen.Logic.scene.reformats import LUMEN, add_reformat
 from PartVesselGen.Logic.scene.standalone import StandaloneScene
 from PartVesselGen.Logic.vessels import Case, Floats, Mesh
 from PartVesselGen.Logic.vessels.mesh import merged
 
-DISTANCE, NARROWING, FFR = "Distance", "Narrowing", "FFR"
-_FINDINGS, _TITLES = ("vessels", "lesions", "segments"), {"vessels": "main vessels", "distances": "closest cases"}
-_LINE_COLOURS = (
-    (0.12, 0.47, 0.71),
-    (0.84, 0.15, 0.16),
-    (0.17, 0.63, 0.17),
-    (1.0, 0.5, 0.05),
-    (0.58, 0.4, 0.74),
-    (0.5, 0.3, 0.3),
-)
+HIDDEN_AT_FIRST = "surface", "closest", "twin", "ffr"
+"""These models would hide the findings."""
+
+
+@dataclass(frozen=True)
+class _ColourScale:
+    array: str
+    """The name of the point array that it colours."""
+    title: str
+    colours: Mapping[float, Colour]
+    """The colour at each of some values, between which it is interpolated."""
 
 
 def add_comparison(scene: Any, comparison: Comparison) -> dict[str, Any]:
     """Add a comparison's nodes and return them by role. One coloured surface replaces the patient's models."""
-    report, patient, hierarchy = comparison.report, comparison.patient, scene.GetSubjectHierarchyNode()
-    name, cohort = patient.name, report["cohort"]
+    patient = comparison.patient
+    contents = comparison.contents
+    hierarchy = scene.GetSubjectHierarchyNode()
     with all_or_nothing(scene):
         case = case_node(scene, add_case(scene, patient, False, comparison.patient_meshes))
-        folder = hierarchy.CreateFolderItem(hierarchy.GetSceneItemID(), f"{name} ({patient.origin}) comparison")
-        measures = [row | {"cohort": f"{cohort['name']} ({cohort['nature']})"} for row in report["measures"]]
-        distances = [row | {"origin": report["generated"]["origin"]} for row in report["closest"]]
-        nodes = {"narrowing": _narrowing_model(scene, comparison), "narrowest": _narrowest_markups(scene, comparison)}
-        if counterpart := comparison.other or comparison.closest:
-            nodes["surface"] = _distance_model(scene, comparison, counterpart)
-        if comparison.closest:
-            nodes["closest"] = _grey_model(scene, "Closest", comparison.closest, comparison.closest_meshes)
-        if comparison.twin:
-            nodes["twin"] = _grey_model(scene, "Twin", comparison.twin, comparison.twin_meshes)
-        flow_nodes, curves = _flow_nodes(scene, comparison) if report["flow"] else ({}, [])
-        for key in (nodes := nodes | flow_nodes).keys() & {
-            "surface",
-            "closest",
-            "twin",
-            "ffr",
-        }:  # They would hide the findings.
-            nodes[key].SetDisplayVisibility(False)
-        rows = {"measures": measures, "distances": distances} | {key: report[key] for key in _FINDINGS}
-        if comparison.other:
-            nodes["other"] = _grey_model(scene, "Against", comparison.other, comparison.other_meshes)
-            rows["pairs"] = report["other"]["segments"]
-        nodes |= {key: table_node(scene, f"{name} {_TITLES.get(key, key)}", each) for key, each in rows.items() if each}
-        nodes["chart"], tables = _diameter_chart(scene, comparison)
-        reformats = {each.title: add_reformat(scene, name, each, report["scan"]) for each in comparison.reformats}
-        lumens = [node.GetNodeReference(LUMEN) for node in reformats.values()]
-        for node in (*nodes.values(), *tables, *curves, *reformats.values(), *lumens):
+        folder = hierarchy.CreateFolderItem(hierarchy.GetSceneItemID(), f"{patient.name} ({patient.origin}) comparison")
+        nodes = _add_models(scene, comparison)
+        nodes["narrowest"] = _add_lesion_points(scene, comparison)
+        for role, (title, rows) in _tables(comparison).items():
+            if rows:
+                nodes[role] = table_node(scene, f"{patient.name} {title}", rows)
+
+        charts = {"chart": add_diameter_chart(scene, comparison)}
+        if contents.flow:
+            charts["pullback"] = add_pullback_chart(scene, comparison)
+        nodes |= {role: chart.node for role, chart in charts.items()}
+        members = [*nodes.values(), *(table for chart in charts.values() for table in chart.tables)]
+
+        if contents.scan:
+            volumes = {
+                each.title: add_reformat(scene, patient.name, each, contents.scan) for each in comparison.reformats
+            }
+            members += [*volumes.values(), *(volume.GetNodeReference(LUMEN) for volume in volumes.values())]
+            nodes["reformats"] = volumes
+        for node in members:
             hierarchy.CreateItem(folder, node)
-    return {"case": case, **nodes} | ({"reformats": reformats} if reformats else {})
+    return {"case": case, **nodes}
 
 
 def write_comparison_scene(comparison: Comparison, path: Path) -> None:
@@ -84,98 +82,119 @@ def write_comparison_scene(comparison: Comparison, path: Path) -> None:
     standalone.save(path)
 
 
-def _narrowing_model(scene: Any, comparison: Comparison) -> Any:
-    values, title = partial(narrowing_at, comparison.findings), f"Stenosis, %; {UNGRADED} is not assessable"
-    return _coloured_model(scene, comparison, "narrowing", NARROWING, values, _steps(BAND_COLOURS, 100), title)
+def _tables(comparison: Comparison) -> dict[str, tuple[str, list[Row]]]:
+    """Return the title and the rows of each table, by role. The rows are those of report.json."""
+    report = comparison.report
+    cohort = comparison.contents.cohort
+    tables = {
+        "vessels": ("main vessels", report["vessels"]),
+        "lesions": ("lesions", report["lesions"]),
+        "segments": ("segments", report["segments"]),
+        "measures": ("measures", [row | {"cohort": f"{cohort.name} ({cohort.nature})"} for row in report["measures"]]),
+        "distances": ("closest cases", [row | {"origin": report["generated"]["origin"]} for row in report["closest"]]),
+    }
+    if report["other"]:
+        tables["pairs"] = "pairs", report["other"]["segments"]
+    if report["flow"]:
+        notice = {"notice": report["flow"]["notice"]}
+        tables["flow"] = "FFR of vessels", [row | notice for row in report["flow"]["vessels"]]
+        tables["drops"] = "FFR of lesions", [row | notice for row in report["flow"]["lesions"]]
+    return tables
 
 
-def _flow_nodes(scene: Any, comparison: Comparison) -> tuple[dict[str, Any], list[Any]]:
-    """The nodes by role, and the tables of the pullback curves. With stents, the surface is that with them."""
-    flow, name, record = comparison.flow, comparison.patient.name, comparison.report["flow"]
-    title, colours = "FFR, a research estimate; grey has none", _steps(FFR_COLOURS, 1)
-    role = "FFR estimate" + ", stented" * bool(flow.stents)
-    model = _coloured_model(
-        scene, comparison, role, FFR, partial(ffr_at, flow.after), colours, title, comparison.stented_meshes
-    )
-    curves = {}
-    for vessel in comparison.findings.main_vessels:
-        rows = [row for row in flow.pullback if title_of(row) == title_of(vessel)]
-        for key in ("ffr", "stented_ffr")[: 1 + bool(flow.stents)]:
-            own = [
-                {"distance_mm": row["at_mm"], "ffr": row[key], "low": row[f"{key}_low"], "high": row[f"{key}_high"]}
-                for row in rows
-            ]
-            curves[title_of(vessel) + " stented" * (key != "ffr")] = [row for row in own if row["ffr"] is not None]
-    chart, tables = _chart(scene, name, "pullback", f"Pullback. {record['notice']}", ("ffr", "FFR"), curves)
-    nodes = {"ffr": model, "pullback": chart}
-    for key, table in (("flow", "vessels"), ("drops", "lesions")):
-        if rows := [row | {"notice": record["notice"]} for row in record[table]]:
-            nodes[key] = table_node(scene, f"{name} FFR of {table}", rows)
-    return nodes, tables
+def _add_models(scene: Any, comparison: Comparison) -> dict[str, Any]:
+    """Add the patient's coloured surfaces and the grey ones of the other cases, and return them by role."""
+    name = comparison.patient.name
+    surface = _tree_surfaces(comparison.patient, comparison.patient_meshes)
+    narrowing = narrowing_at(comparison.graded_patient, surface.points_mm)
+    scale = _ColourScale("Narrowing", f"Stenosis, %; {UNGRADED} is not assessable", _steps(NARROWING_BANDS, 100))
+    models = {"narrowing": _add_coloured_model(scene, f"{name} narrowing", surface, narrowing, scale)}
+
+    counterpart = comparison.other or comparison.closest
+    if counterpart:
+        distances = distances_to_wall(surface.points_mm, counterpart)
+        levels_mm = np.linspace(0, comparison.far_mm, len(NEAR_TO_FAR)).tolist()
+        scale = _ColourScale("Distance", "Distance, mm", dict(zip(levels_mm, NEAR_TO_FAR, strict=True)))
+        title = f"{name} distance to {'other' if comparison.other else 'closest'}"
+        models["surface"] = _add_coloured_model(scene, title, surface, distances, scale)
+    if comparison.closest:
+        models["closest"] = _add_grey_model(scene, "Closest", comparison.closest, comparison.closest_meshes)
+    if comparison.twin:
+        models["twin"] = _add_grey_model(scene, "Twin", comparison.twin, comparison.twin_meshes)
+    if comparison.contents.flow:
+        models["ffr"] = _add_ffr_model(scene, comparison)
+    if comparison.other:
+        models["other"] = _add_grey_model(scene, "Against", comparison.other, comparison.other_meshes)
+    for role in HIDDEN_AT_FIRST:
+        if role in models:
+            models[role].SetDisplayVisibility(False)
+    return models
 
 
-def _steps(bands: Mapping[Any, Any], top: float) -> dict[float, Any]:
-    """The points of a colour function that is constant in each band."""
-    colours: dict[float, Any] = {}
-    for (low, colour), high in zip(bands.items(), [*list(bands)[1:], top], strict=True):
-        colours |= {low: colour, high - top / 10_000: colour}
+def _add_ffr_model(scene: Any, comparison: Comparison) -> Any:
+    """Add the patient's surface coloured by FFR, with any stents in place."""
+    name = f"{comparison.patient.name} FFR estimate"
+    graded = comparison.graded_patient
+    meshes = comparison.patient_meshes
+    if comparison.graded_stented:
+        name += ", stented"
+        graded = comparison.graded_stented
+        meshes = comparison.stented_meshes
+    surface = _tree_surfaces(graded.case, meshes)
+    scale = _ColourScale("FFR", "FFR, a research estimate; grey has none", _steps(FFR_BANDS, 1))
+    return _add_coloured_model(scene, name, surface, ffr_at(graded, surface.points_mm), scale)
+
+
+def _tree_surfaces(case: Case, meshes: Sequence[Mesh]) -> Mesh:
+    """Merge the meshes of a case's rooted trees, which come before those of its other pieces."""
+    return merged(meshes[: len(case.trees)])
+
+
+def _steps(bands: Sequence[ColourBand], top: float) -> dict[float, Colour]:
+    """Return the points of a colour function that is constant in each band. The last band ends at `top`."""
+    ends = [*(band.start for band in bands[1:]), top]
+    colours = {}
+    for band, end in zip(bands, ends, strict=True):
+        colours[band.start] = band.colour
+        colours[end - top / 10_000] = band.colour
     return colours
 
 
-def _distance_model(scene: Any, comparison: Comparison, counterpart: Case) -> Any:
-    colours = dict(zip(np.linspace(0, comparison.far_mm, len(NEAR_TO_FAR)).tolist(), NEAR_TO_FAR, strict=True))
-    name, values = (
-        f"distance to {'other' if comparison.other else 'closest'}",
-        partial(distances_to_wall, case=counterpart),
-    )
-    return _coloured_model(scene, comparison, name, DISTANCE, values, colours, "Distance, mm")
-
-
-def _coloured_model(
-    scene: Any,
-    comparison: Comparison,
-    name: str,
-    array: str,
-    values: Callable[[Floats], Floats],
-    colours: dict[float, Any],
-    title: str,
-    meshes: Sequence[Mesh] = (),
-) -> Any:
-    """The patient's trees, or other `meshes`, as one model that is coloured by `values`, with a legend."""
-    mesh = merged((meshes or comparison.patient_meshes)[: len(comparison.patient.trees)])
-    node = model_node(scene, f"{comparison.patient.name} {name}", mesh)
-    add_array(node.GetPolyData().GetPointData(), array, values(mesh.points_mm).astype(np.float32))
-    table = new_node(scene, "vtkMRMLProceduralColorNode", f"{array} colours")
+def _add_coloured_model(scene: Any, name: str, mesh: Mesh, values: Floats, scale: _ColourScale) -> Any:
+    """Add a model that is coloured by a value at each point, with a legend."""
+    node = model_node(scene, name, mesh)
+    add_array(node.GetPolyData().GetPointData(), scale.array, values.astype(np.float32))
+    table = new_node(scene, "vtkMRMLProceduralColorNode", f"{scale.array} colours")
     table.SetType(table.User)
-    for value, colour in colours.items():
+    for value, colour in scale.colours.items():
         table.GetColorTransferFunction().AddRGBPoint(value, *colour)
     display = node.GetDisplayNode()
-    display.SetActiveScalar(array, 0)
+    display.SetActiveScalar(scale.array, 0)
     display.SetAndObserveColorNodeID(table.GetID())
     display.SetScalarRangeFlag(display.UseManualScalarRange)
-    display.SetScalarRange(min(colours), max(colours))
+    display.SetScalarRange(min(scale.colours), max(scale.colours))
     display.SetScalarVisibility(True)
     legend = slicer.vtkSlicerColorLogic.AddDefaultColorLegendDisplayNode(display)
-    legend.SetTitleText(title)
+    legend.SetTitleText(scale.title)
     legend.SetSize(0.08, 0.4)
     legend.SetNumberOfLabels(6)
     legend.SetLabelFormat("%.3g")
     return node
 
 
-def _grey_model(scene: Any, role: str, case: Case, meshes: list[Mesh]) -> Any:
+def _add_grey_model(scene: Any, role: str, case: Case, meshes: list[Mesh]) -> Any:
     node = model_node(scene, f"{role}: {case.name} ({case.origin})", merged(meshes))
     node.GetDisplayNode().SetColor(*CLOSEST_COLOUR)
     node.GetDisplayNode().SetOpacity(0.4)
     return node
 
 
-def _narrowest_markups(scene: Any, comparison: Comparison) -> Any:
-    points = point_labels(comparison.findings, comparison.patient.pieces, with_names=False)
-    positions = np.reshape([point for _, point in points], (-1, 3))
+def _add_lesion_points(scene: Any, comparison: Comparison) -> Any:
+    labels = finding_labels(comparison, comparison.patient.pieces, with_names=False)
+    positions = np.reshape([label.point_mm for label in labels], (-1, 3))
     node = markups_node(scene, "vtkMRMLMarkupsFiducialNode", f"{comparison.patient.name} narrowest points", positions)
-    for number, (label, _) in enumerate(points):
-        node.SetNthControlPointLabel(number, label)
+    for number, label in enumerate(labels):
+        node.SetNthControlPointLabel(number, label.text)
     display = node.GetDisplayNode()
     display.SetSelectedColor(1.0, 1.0, 1.0)
     display.SetPointLabelsVisibility(True)
@@ -183,38 +202,3 @@ def _narrowest_markups(scene: Any, comparison: Comparison) -> Any:
     display.SetOccludedVisibility(True)  # The points lie inside the surface.
     display.SetOccludedOpacity(1.0)
     return node
-
-
-def _diameter_chart(scene: Any, comparison: Comparison) -> tuple[Any, list[Any]]:
-    curves = {}
-    for vessel in comparison.findings.main_vessels:
-        rows = np.column_stack([vessel.distances_mm, vessel.path.profile.diameters_mm, vessel.reference_mm])
-        shown = rows[vessel.is_own & vessel.path.profile.measurable].tolist()
-        curves[title_of(vessel)] = [{"distance_mm": x, "diameter_mm": d, "reference_mm": r} for x, d, r in shown]
-    # Slicer does not escape titles in its scene files, so a name with & in it would leave one unreadable.
-    title = f"Main vessels ({comparison.patient.origin})"
-    return _chart(scene, comparison.patient.name, "diameters", title, ("diameter_mm", "Diameter, mm"), curves)
-
-
-def _chart(
-    scene: Any, name: str, role: str, title: str, axis: tuple[str, str], curves: dict[str, list[dict[str, Any]]]
-) -> tuple[Any, list[Any]]:
-    """A chart of values along vessels, and a table for each curve. `axis` is the values' column and title."""
-    chart, tables = new_node(scene, "vtkMRMLPlotChartNode", f"{name} {role}"), []
-    chart.SetTitle(title)
-    chart.SetXAxisTitle("Along the vessel, mm")
-    chart.SetYAxisTitle(axis[1])
-    vessels = list(dict.fromkeys(label.removesuffix(" stented") for label in curves))
-    for label, rows in curves.items():
-        if rows:
-            tables.append(table_node(scene, f"{name} {label} {role}", rows))
-            series = new_node(scene, "vtkMRMLPlotSeriesNode", label)
-            series.SetAndObserveTableNodeID(tables[-1].GetID())
-            series.SetPlotType(series.PlotTypeScatter)
-            series.SetXColumnName("distance_mm")
-            series.SetYColumnName(axis[0])
-            series.SetMarkerStyle(series.MarkerStyleNone)
-            series.SetLineStyle(series.LineStyleSolid if label in vessels else series.LineStyleDash)
-            series.SetColor(*_LINE_COLOURS[vessels.index(label.removesuffix(" stented")) % len(_LINE_COLOURS)])
-            chart.AddAndObservePlotSeriesNodeID(series.GetID())
-    return chart, tables

@@ -113,9 +113,9 @@ class Case:
             >>> api.simulate(1)[0].to_pandas("vessels")["vessel"][0]
             'LM'
         """
-        from PartVesselGen.Logic.pipeline.measure_tables import data_frame, table_rows
+        from PartVesselGen.Logic.pipeline.measure_tables import measures_frame
 
-        return data_frame(table, lambda: table_rows(self, [table])[table])
+        return measures_frame([self], table)
 
     def to_networkx(self) -> Any:
         """Convert the case to a graph of its roots, forks and tips, with an edge for each branch.
@@ -204,6 +204,11 @@ class Case:
         return self.quality.mask_covered is not None
 
     @property
+    def has_grown_points(self) -> bool:
+        """Whether a model has completed it."""
+        return any(tree.rows[:, GROWN].any() for tree in self.pieces)
+
+    @property
     def voxel_mm(self) -> float | None:
         """The voxel size of the mask that it was extracted from, which limits what can be graded."""
         return self.mask.voxel_mm if self.mask else self.dropped_mask_voxel_mm
@@ -245,7 +250,7 @@ class Case:
 
     def without_grown(self) -> "Case":
         """Return the patient's own part of a completed case. Any other case is returned as it is."""
-        if not any(tree.rows[:, GROWN].any() for tree in self.pieces):
+        if not self.has_grown_points:
             return self
         own = self.with_pieces([tree.without_grown() for tree in self.pieces])
         trees = tuple(tree for tree in own.trees if tree.branches)

@@ -1,7 +1,7 @@
 """A list of cases, with the same conveniences as one case."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from PartVesselGen.Logic.runtime import FilePath
@@ -69,13 +69,9 @@ class Cohort(list[Any]):
             >>> api.simulate(2).to_pandas("trees")["case"].tolist()
             ['0000', '0000', '0001', '0001']
         """
-        from PartVesselGen.Logic.pipeline.measure_tables import data_frame, table_rows
+        from PartVesselGen.Logic.pipeline.measure_tables import measures_frame
 
-        def rows() -> Iterator[dict[str, Any]]:
-            for case in self._cases():
-                yield from table_rows(case, [table])[table]
-
-        return data_frame(table, rows)
+        return measures_frame(self._cases(), table)
 
     def to_networkx(self) -> Any:
         """Join the graphs of `Case.to_networkx` into one.

@@ -38,7 +38,7 @@ def sample(tmp_path_factory):
 
 def values(report):
     rows = {row["measure"]: row["value"] for row in report["measures"] if row["value"] is not None}
-    rows |= {row["vessel"]: row.get("stenosis_percent", -1) for row in report["vessels"]}
+    rows |= {row["vessel"]: row["stenosis_percent"] or -1 for row in report["vessels"]}
     return rows | {key: value for key, value in report["closest"][0].items() if key != "case"}
 
 
@@ -134,9 +134,9 @@ def test_a_short_segmentation_is_not_abnormal(hearts, reach):
         row
         for case in cut
         for row in patient_percentiles(case, reference, False)
-        if row["measure"].startswith(("left", "right"))
+        if row.measure.startswith(("left", "right"))
     ]
-    percentiles = np.array([row["percentile"] for row in rows if row["percentile"] is not None])
+    percentiles = np.array([row.percentile for row in rows if row.percentile is not None])
     assert len(percentiles) > 200 and np.mean(np.abs(percentiles - 50) > 45) < 0.15
     assert percentiles.mean() == pytest.approx(50, abs=10)
 
@@ -144,7 +144,7 @@ def test_a_short_segmentation_is_not_abnormal(hearts, reach):
 def test_a_wide_artery_is_abnormal(hearts):
     wide = [replace(b, rows=b.rows * scale_factors(2.2)) for b in hearts[0].trees[1].branches]
     case = replace(hearts[0], trees=(hearts[0].trees[0], replace(hearts[0].trees[1], branches=tuple(wide))))
-    rows = {row["measure"]: row["percentile"] for row in patient_percentiles(case, summarise_cohort(hearts), True)}
+    rows = {row.measure: row.percentile for row in patient_percentiles(case, summarise_cohort(hearts), True)}
     assert rows["RCA proximal diameter"] > 95 > rows["LM diameter"]
 
 

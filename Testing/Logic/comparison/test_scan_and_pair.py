@@ -13,13 +13,13 @@ from scipy.spatial.transform import Rotation
 
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.cli import main
-from PartVesselGen.Logic.comparison.reformats import HALF_PIXELS, reformats_of
+from PartVesselGen.Logic.comparison.reformats import HALF_PIXELS, scan_views
 from PartVesselGen.Logic.comparison.wording import finding_lines
-from PartVesselGen.Logic.coronary.findings import Findings
 from PartVesselGen.Logic.coronary.simulator import simulate_case
+from PartVesselGen.Logic.findings.reading import read_findings
 from PartVesselGen.Logic.formats.images import write_label_volume
 from PartVesselGen.Logic.formats.scans import read_scan_volume
-from PartVesselGen.Logic.plotting.findings import LABEL_PITCH, spread_apart, tree_figure
+from PartVesselGen.Logic.plotting.tree_figures import LABEL_PITCH, narrowing_figure, spread_apart
 from PartVesselGen.Logic.scene.standalone import StandaloneScene
 from PartVesselGen.Logic.vessels import BRIDGED
 from Testing.shapes import case_of, line
@@ -108,7 +108,7 @@ def test_another_scan_is_refused_or_warned_of(diseased, scan, tmp_path):
         api.compare(diseased, scan=tmp_path / "far.nii", count=8)
     assert (
         "does not stand out"
-        in reformats_of(Findings(diseased), replace(volume, origin_mm=volume.origin_mm + 6))[1]["warning"]
+        in scan_views(read_findings(diseased), replace(volume, origin_mm=volume.origin_mm + 6)).warnings[0]
     )
 
 
@@ -162,7 +162,7 @@ def test_a_report_of_format_1_still_opens(diseased, tmp_path):
     old = {key: report[key] for key in ("patient", "cohort", "measures", "generated", "closest")}
     vessel = {"vessel": "RCA", "tree": "right-coronary", "branch": 0, "stenosis_percent": 65.2, "doubt": ""}
     (tmp_path / "report.json").write_text(json.dumps(old | {"format_version": 1, "vessels": [vessel]}))
-    assert finding_lines(api.read_comparison(tmp_path).report) == ["RCA: 65% narrower."]
+    assert finding_lines(api.read_comparison(tmp_path).contents) == ["RCA: 65% narrower."]
 
 
 @given(st.lists(st.floats(-0.5, 0.5), max_size=12))
@@ -173,7 +173,7 @@ def test_labels_are_spread_apart_within_the_picture(heights):
 
 def test_no_labels_overlap_in_the_picture_of_a_heart_with_many_lesions():
     specs = [f"vessel={name},severity=55,length=6,at={at}" for name in ("LAD", "LCx", "RCA") for at in (8, 16, 24)]
-    figure = tree_figure(Findings(api.simulate(1, seed=2, stenosis=specs)[0]))
+    figure = narrowing_figure(api.compare(api.simulate(1, seed=2, stenosis=specs)[0], "none"))
     figure.draw_without_rendering()
     boxes = [type(text).__base__.get_window_extent(text) for axes in figure.axes for text in axes.texts]
     assert len(boxes) > 25 and not any(one.overlaps(other) for n, one in enumerate(boxes) for other in boxes[:n])

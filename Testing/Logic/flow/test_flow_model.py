@@ -12,9 +12,10 @@ from hypothesis import strategies as st
 
 from benchmarks.flow_shapes import known_networks, poiseuille, worst_error
 from PartVesselGen.Logic import api
-from PartVesselGen.Logic.coronary.findings import Findings
-from PartVesselGen.Logic.flow.haemodynamics import NOTICE, Haemodynamics
+from PartVesselGen.Logic.findings.reading import read_findings
+from PartVesselGen.Logic.flow.haemodynamics import Haemodynamics
 from PartVesselGen.Logic.flow.losses import expansion_losses
+from PartVesselGen.Logic.flow.records import NOTICE
 from PartVesselGen.Logic.flow.solver import solve
 from PartVesselGen.Logic.vessels import BRIDGED, curves
 from Testing import shapes
@@ -61,7 +62,7 @@ def test_noise_on_a_stenosis_neither_splits_nor_doubles_its_loss(seed):
 
 
 def test_blood_is_conserved_and_each_element_loses_what_its_law_says(diseased):
-    flow = Haemodynamics(Findings(diseased))
+    flow = Haemodynamics(read_findings(diseased))
     network, boundary, found = flow.network, flow.boundary, solve(flow.network, flow.boundary)
     (starts, stops), flows, pressures = network.ends.T, found.flows_ml_s, found.pressures_mmhg
     assert pressures[starts] - pressures[stops] == pytest.approx(
@@ -198,17 +199,27 @@ def test_svzerod_gives_the_same_flows_and_pressures_from_the_exported_file(numbe
         )
 
 
-def test_an_openfoam_case_has_a_surface_and_a_condition_for_each_patch(tmp_path):
+@pytest.fixture(scope="module")
+def openfoam_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("openfoam") / "case.openfoam"
     case = api.add_lesion(case_of(fork()), "stenosis", vessel="tree-1", severity=50, length=8, at=10)
-    case.save(tmp_path / "case.openfoam", inflow_ml_s=1, inlet_mmhg=90, edge_radii=0.7, cells_across=5)
-    folder = tmp_path / "case.openfoam" / "tree-1"
+    case.save(folder, inflow_ml_s=1, inlet_mmhg=90, edge_radii=0.7, cells_across=5)
+    return folder / "tree-1"
+
+
+def test_an_openfoam_case_has_a_surface_and_a_condition_for_each_patch(openfoam_folder):
+    folder = openfoam_folder
     velocity, meshing = (folder / "0.orig" / "U").read_text(), (folder / "system" / "snappyHexMeshDict").read_text()
     for path in (folder / "constant" / "triSurface").iterdir():
         assert f"{path.stem} {{ type" in velocity and f"{path.stem} {{level" in meshing
     assert velocity.count("exprFixedValue") == 2 and NOTICE in (folder / "Allrun").read_text()
-    if shutil.which("simpleFoam"):
-        subprocess.run(folder / "Allrun", check=True)
-        assert (folder / "300" / "p").exists()
+
+
+@pytest.mark.skipif(not shutil.which("simpleFoam"), reason="OpenFOAM is not installed")
+def test_openfoam_meshes_and_solves_the_case(openfoam_folder, tmp_path):
+    folder = shutil.copytree(openfoam_folder, tmp_path / "case")
+    subprocess.run(folder / "Allrun", check=True)
+    assert (folder / "300" / "p").exists()
 
 
 def test_the_beds_of_other_anatomy_have_finite_conditions_in_openfoam(tmp_path):

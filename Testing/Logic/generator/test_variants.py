@@ -6,6 +6,7 @@ import pytest
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.comparison.matching import distances_in_place
 from PartVesselGen.Logic.editing.restoring import without_narrowings
+from PartVesselGen.Logic.findings.reading import read_findings
 from PartVesselGen.Logic.generator.model import load_model
 from PartVesselGen.Logic.generator.variants import healthy_twin
 
@@ -32,7 +33,7 @@ def test_variants_keep_the_patients_stenoses_and_aneurysm(patient, variation):
 def test_the_healthy_patient_has_the_same_course_and_no_narrowing(patient):
     (healthy,) = api.generate("coronary", like=patient, healthy=True)
     assert not lesions(healthy) and healthy.provenance["healthy"] and healthy.provenance["variation"] == 0
-    assert distances_in_place(patient, healthy)["chamfer_mm"] < 0.6
+    assert distances_in_place(patient, healthy).chamfer_mm < 0.6
     with pytest.raises(api.InputError, match="`healthy` is for a patient"):
         api.generate("coronary", healthy=True)
 
@@ -40,7 +41,9 @@ def test_the_healthy_patient_has_the_same_course_and_no_narrowing(patient):
 def test_restoring_a_stenosis_at_a_fork_gives_the_lumen_back():
     (heart,) = api.simulate(seed=4)
     at = next(branch.length_mm for branch in heart.trees[0].branches if branch.name == "LAD")
-    restored = without_narrowings(api.add_lesion(heart, "stenosis", vessel="LAD", severity=70, length=12, at=at))
+    restored = without_narrowings(
+        read_findings(api.add_lesion(heart, "stenosis", vessel="LAD", severity=70, length=12, at=at))
+    )
     assert not lesions(restored) and not restored.lesions
     for before, after in zip(heart.trees[0].branches, restored.trees[0].branches, strict=True):
         assert after.radii_mm.min() == pytest.approx(before.radii_mm.min(), rel=0.15)
@@ -56,6 +59,6 @@ def test_a_variant_has_no_lesion_where_the_mask_gives_no_percent(name, data, cap
 
 def test_a_real_masks_twin_follows_its_long_unbranched_arteries(data):
     case = api.read_case(data / "coronary-masks" / "Normal_1.nii.gz", anatomy="coronary", method="voxel")
-    twin = healthy_twin(load_model("coronary"), case)
-    assert distances_in_place(case, twin)["chamfer_mm"] < 1.5 and lesions(case) and not lesions(twin)
+    twin = healthy_twin(load_model("coronary"), read_findings(case))
+    assert distances_in_place(case, twin).chamfer_mm < 1.5 and lesions(case) and not lesions(twin)
     assert np.max(twin.trees[0].rows[:, 3]) < 1.2 * np.max(case.trees[0].rows[:, 3])

@@ -4,16 +4,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
+from PartVesselGen.Logic import api
 from PartVesselGen.Logic.measures.morphometry import measure_branches, measure_tree, strahler_orders
-from PartVesselGen.Logic.measures.stenosis import MAIN_PATH
-from PartVesselGen.Logic.measures.vessel_rows import measure_vessel
 from PartVesselGen.Logic.vessels import Tree
 from PartVesselGen.Logic.vessels.collisions import touching_branches
-from Testing.shapes import fork, line, random_tree
+from Testing.shapes import case_of, fork, line, random_tree
 
 
 def narrowed(radius, at, share=0.5):
     return lambda s: radius * (1 - share * np.cos(np.pi * np.clip((s - at) / 8, -0.5, 0.5)) ** 2)
+
+
+def vessel_row(tree, name="main path"):
+    return next(row for row in api.measure(case_of(tree)).vessels if row["vessel"] == name)
 
 
 def left_tree(main=2.25, lad=1.75):
@@ -55,7 +58,7 @@ def test_strahler_order_rises_only_where_equals_meet():
 def test_bridged_points_count_in_no_measure():
     branch = line((0, 0, 0), (40, 0, 0), radius=1.5)
     branch.rows[61:80, 3], branch.rows[61:80, 5] = 0.1, 1
-    (row,), vessel = measure_branches(Tree((branch,))), measure_vessel(Tree((branch,)), MAIN_PATH)
+    (row,), vessel = measure_branches(Tree((branch,))), vessel_row(Tree((branch,)))
     assert (row["length_mm"], row["bridged_mm"], row["least_diameter_mm"], row["tortuosity"]) == pytest.approx(
         (35, 5, 3, 1)
     )
@@ -72,11 +75,11 @@ def test_bridged_points_count_in_no_measure():
     ],
 )
 def test_a_lesion_counts_in_the_middle_at_a_fork_and_at_the_ostium(tree, name, at):
-    row = measure_vessel(tree, name)
+    row = vessel_row(tree, name)
     assert row["stenosis_percent"] == pytest.approx(50, abs=4)
     assert row["stenosis_at_mm"] == pytest.approx(at, abs=0.6)
     assert row["least_area_mm2"] == pytest.approx(np.pi * (0.875 if name == "LAD" else 1.125) ** 2)
-    assert measure_vessel(tree, "LCx")["stenosis_percent"] < 20
+    assert vessel_row(tree, "LCx")["stenosis_percent"] < 20
 
 
 @pytest.mark.parametrize(
@@ -84,13 +87,13 @@ def test_a_lesion_counts_in_the_middle_at_a_fork_and_at_the_ostium(tree, name, a
     [1.75, lambda s: 1.75 - s / 60, lambda s: 1.75 * np.minimum(1, 0.2 + (60 - s) / 8), narrowed(1.75, 30, share=-0.8)],
 )
 def test_a_step_at_a_fork_a_taper_a_fading_end_and_an_aneurysm_are_not_stenoses(lad):
-    assert max(measure_vessel(left_tree(lad=lad), name)["stenosis_percent"] for name in ("LM", "LAD", "LCx")) < 15
+    assert max(vessel_row(left_tree(lad=lad), name)["stenosis_percent"] for name in ("LM", "LAD", "LCx")) < 15
 
 
 def test_stenosis_uses_the_lumen_area_where_it_is_known():
     branch = line((0, 0, 0), (40, 0, 0), radius=narrowed(1.5, 20))
     branch.rows[:, 4] = np.pi * 1.5 * branch.radii_mm
-    assert measure_vessel(Tree((branch,)), MAIN_PATH)["stenosis_percent"] == pytest.approx(29.3, abs=1)
+    assert vessel_row(Tree((branch,)))["stenosis_percent"] == pytest.approx(29.3, abs=1)
 
 
 @given(st.integers(0, 10**6))
@@ -110,9 +113,9 @@ def test_branches_touch_where_they_cross_and_not_where_they_fork():
 
 def test_a_long_bulge_makes_no_stenosis_elsewhere():
     bulging = line((0, 0, 0), (60, 0, 0), radius=lambda s: narrowed(1.5, 20, -1)(s * 2 / 3))
-    assert measure_vessel(Tree((bulging,)), MAIN_PATH)["stenosis_percent"] < 5
+    assert vessel_row(Tree((bulging,)))["stenosis_percent"] < 5
 
 
 def test_a_lesion_counts_though_the_vessel_stays_thin_after_it():
     branch = line((0, 0, 0), (60, 0, 0), radius=lambda s: narrowed(1.5, 45, 0.7)(s) * np.where(s > 46, 0.75, 1))
-    assert measure_vessel(Tree((branch,)), MAIN_PATH)["stenosis_percent"] == pytest.approx(70, abs=5)
+    assert vessel_row(Tree((branch,)))["stenosis_percent"] == pytest.approx(70, abs=5)

@@ -10,16 +10,15 @@ from hypothesis import strategies as st
 
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.coronary import simulator
-from PartVesselGen.Logic.coronary.findings import Findings
+from PartVesselGen.Logic.findings.records import band_of
+from PartVesselGen.Logic.findings.wording import percent_text
 from PartVesselGen.Logic.formats.images import write_label_volume
-from PartVesselGen.Logic.measures import grading
 from PartVesselGen.Logic.measures.paths import named_path
-from PartVesselGen.Logic.measures.vessel_rows import band_of, percent_text
 from PartVesselGen.Logic.vessels import BRIDGED, Tree, curves
 from Testing.shapes import case_of, line, mask_of
 
 
-def waisted(*lesions, radius=1.5):
+def narrowed(*lesions, radius=1.5):
     return lambda s: radius * (1 - sum(loss * np.exp(-(((s - at) / 2) ** 2)) for at, loss in lesions))
 
 
@@ -57,7 +56,7 @@ def read(volume, folder, **options):
 @given(st.lists(st.floats(0.3, 0.9), min_size=1, max_size=3))
 def test_every_narrowing_is_listed_and_the_worst_is_the_vessels_stenosis(losses):
     lesions = list(zip((20, 45, 70), losses, strict=False))
-    result = api.measure(case_of(line((0, 0, 0), (100, 0, 0), radius=waisted(*lesions))))
+    result = api.measure(case_of(line((0, 0, 0), (100, 0, 0), radius=narrowed(*lesions))))
     assert [(row["at_mm"], row["stenosis_percent"] / 100) for row in result.lesions] == [
         (pytest.approx(at, abs=0.3), pytest.approx(loss, abs=0.02)) for at, loss in lesions
     ]
@@ -78,12 +77,12 @@ def test_a_percent_is_shown_within_its_band(percent, band, text):
 
 
 def test_a_short_break_at_a_throat_is_a_lesion_and_a_long_gap_gives_no_percent():
-    branch = line((0, 0, 0), (100, 0, 0), radius=waisted((30, 0.85), (65, 0.85)))
+    branch = line((0, 0, 0), (100, 0, 0), radius=narrowed((30, 0.85), (65, 0.85)))
     branch.rows[118:123, BRIDGED] = branch.rows[245:275, BRIDGED] = 1
     result = api.measure(case_of(branch))
     throat, gap = result.lesions
     assert throat["band"] == "70-99" and "occluded" in throat["reason"]
-    assert (gap["band"], gap["stenosis_percent"], gap["reason"]) == ("not assessable", None, grading.GAP)
+    assert (gap["band"], gap["stenosis_percent"], gap["reason"]) == ("not assessable", None, "the mask has a gap")
     assert result.vessels[0]["state"] == "interrupted"
 
 
@@ -93,14 +92,15 @@ def test_a_mask_that_narrows_and_does_not_recover_has_no_lesion(tmp_path):
     )
     write_label_volume(volume, tmp_path / "m.nrrd")
     result = api.measure(tmp_path / "m.nrrd", method="voxel", roots_mm=[(0, 0, 0)])
-    assert [row["reason"] for row in result.lesions] == [grading.FADED] and result.vessels[0]["stenosis_percent"] < 10
+    assert [row["reason"] for row in result.lesions] == ["the mask fades out"]
+    assert result.vessels[0]["stenosis_percent"] < 10
 
 
-def test_a_tight_waist_near_a_masks_end_is_mentioned_and_its_vessel_has_no_low_percent(tmp_path):
-    volume = mask_of(line((0, 0, 0), (50, 0, 0), radius=waisted((41, 0.7))), spacing=(0.3,) * 3)
+def test_a_tight_narrowing_near_a_masks_end_is_mentioned_and_its_vessel_has_no_low_percent(tmp_path):
+    volume = mask_of(line((0, 0, 0), (50, 0, 0), radius=narrowed((41, 0.7))), spacing=(0.3,) * 3)
     write_label_volume(volume, tmp_path / "m.nrrd")
     result = api.compare(tmp_path / "m.nrrd", "none", method="voxel", roots_mm=[(0, 0, 0)])
-    assert "narrows by half or more at 4" in repr(result) and "stenosis_percent" not in result.report["vessels"][0]
+    assert "narrows by half or more at 4" in repr(result) and result.report["vessels"][0]["stenosis_percent"] is None
 
 
 def test_both_branches_that_labels_give_one_name_are_graded(heart):
@@ -118,7 +118,7 @@ def test_a_binary_mask_gives_the_simulators_names_and_segments_in_their_table(he
     result = api.measure(tmp_path / "m.nrrd", tmp_path / "t.csv", anatomy="coronary", method="voxel")
     rows = list(csv.DictReader((tmp_path / "t.segments.csv").read_text().splitlines()))
     assert [int(row["segment"]) for row in rows] == [*range(1, 15), 16, 17]
-    for row, true in zip(rows, Findings(heart).segments, strict=True):
+    for row, true in zip(rows, api.measure(heart).segments, strict=True):
         middles = [[float(each[f"middle_{axis}_mm"]) for axis in "ras"] for each in (row, true)]
         assert curves.norm(np.subtract(*middles)) < 4 and (row["name"], row["dominance"]) == (true["name"], "right")
     assert {row["state"] for row in result.vessels} == {"complete"}
@@ -148,9 +148,9 @@ def test_scct_labels_give_the_segments_their_borders(heart, mask, tmp_path):
 @pytest.mark.parametrize(("vessel", "start"), [("RCA", 12), ("RCA", 60), ("LAD", 10), ("LCx", 10)])
 def test_an_artery_is_joined_across_a_long_gap_and_is_never_normal(heart, mask, tmp_path, vessel, start):
     case = read(erased(mask, heart, vessel, start, start + 16), tmp_path)
-    row = by_vessel(Findings(case).vessels)[vessel]
-    assert row["state"] == "interrupted" and "stenosis_percent" not in row and 12 < row["bridged_mm"] < 22
-    true = by_vessel(Findings(heart).vessels)[vessel]
+    row = by_vessel(api.measure(case).vessels)[vessel]
+    assert row["state"] == "interrupted" and row["stenosis_percent"] is None and 12 < row["bridged_mm"] < 22
+    true = by_vessel(api.measure(heart).vessels)[vessel]
     assert row["length_mm"] + row["bridged_mm"] == pytest.approx(true["length_mm"], abs=5)
     assert all(curves.norm(a.root_mm - b.root_mm) < 3 for a, b in zip(case.trees, heart.trees, strict=True))
     unjoined = read(erased(mask, heart, vessel, start, start + 16), tmp_path, max_gap_mm=0)
@@ -167,23 +167,23 @@ def test_an_artery_breaks_off_at_its_end_and_is_not_bridged_to_a_speck(heart, tm
     rca = named_path(heart.trees[1], "RCA").rows
     stump, speck = (api.Branch(curves.at(rca, np.arange(*span, 0.2))) for span in ((0, 40), (46, 49)))
     case = read(mask_of(heart.trees[0], stump, speck, spacing=(0.6,) * 3), tmp_path)
-    row = by_vessel(Findings(case).vessels)["RCA"]
-    assert "breaks off" in row["reason"] and row["bridged_mm"] == 0 and "stenosis_percent" not in row
+    row = by_vessel(api.measure(case).vessels)["RCA"]
+    assert "breaks off" in row["reason"] and row["bridged_mm"] == 0 and row["stenosis_percent"] is None
 
 
 def test_a_lone_tree_gets_its_side_only_where_that_is_clear(heart, tmp_path):
     left = read(api.rasterise(replace(heart, trees=heart.trees[:1]), 0.6), tmp_path)
-    states = {name: row["state"] for name, row in by_vessel(Findings(left).vessels).items()}
+    states = {name: row["state"] for name, row in by_vessel(api.measure(left).vessels).items()}
     assert (left.trees[0].name, states["LAD"], states["RCA"]) == ("left-coronary", "complete", "not found")
     middle = api.Branch(curves.at(named_path(heart.trees[1], "RCA").rows, np.arange(40, 75, 0.2)))
     piece = read(mask_of(middle), tmp_path)
-    assert piece.trees[0].name == "unidentified-coronary" and not Findings(piece).segments
+    assert piece.trees[0].name == "unidentified-coronary" and not api.measure(piece).segments
     assert "labels" in api.measure(piece).cases[0]["warnings"]
     for named in (
         api.rename(piece, "unidentified-coronary", "right-coronary"),
         read(mask_of(middle), tmp_path, labels={1: "RCA"}),
     ):
-        assert by_vessel(Findings(named).vessels)["RCA"]["state"] == "interrupted"
+        assert by_vessel(api.measure(named).vessels)["RCA"]["state"] == "interrupted"
 
 
 @pytest.mark.parametrize("dominance", ["right", "left"])
@@ -196,7 +196,7 @@ def test_a_long_left_main_keeps_its_ostium_and_the_dominance_is_found(monkeypatc
         assert (
             curves.norm(case.trees[0].root_mm - heart.trees[0].root_mm) < 1 and case.trees[0].branches[0].name == "LM"
         )
-        found.append(Findings(case).dominance)
+        found.append(api.measure(case).segments[0]["dominance"])
     assert set(found) <= {dominance, "unknown"} and found.count(dominance) >= 5
 
 
@@ -207,7 +207,7 @@ def test_a_generated_hearts_diagonal_and_marginal_take_lesions():
 
 
 def test_a_moved_reference_regrades_one_lesion():
-    case = case_of(line((0, 0, 0), (100, 0, 0), radius=lambda s: waisted((30, 0.5), (60, 0.4))(s) * (1.3 - s / 200)))
+    case = case_of(line((0, 0, 0), (100, 0, 0), radius=lambda s: narrowed((30, 0.5), (60, 0.4))(s) * (1.3 - s / 200)))
     first, second = api.measure(case, references="tree-1:30:5").lesions
     assert first["reference_diameter_mm"] == pytest.approx(3 * 1.275, abs=0.02) and "moved" in first["reason"]
     assert (first["stenosis_percent"], second["stenosis_percent"]) == pytest.approx((54.9, 40), abs=1)

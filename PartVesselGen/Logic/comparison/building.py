@@ -1,0 +1,89 @@
+"""Puts the parts of a comparison together, in one step."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from PartVesselGen.Logic.comparison.graded_case import GradedCase
+from PartVesselGen.Logic.comparison.pairing import PairedCase
+from PartVesselGen.Logic.comparison.records import PatientSummary, ReportContents
+from PartVesselGen.Logic.comparison.reference_cohort import ReferenceCohort
+from PartVesselGen.Logic.comparison.reformats import ScanViews
+from PartVesselGen.Logic.comparison.result import Comparison, stented_name
+from PartVesselGen.Logic.findings.reading import Findings
+from PartVesselGen.Logic.flow.study import FlowStudy
+from PartVesselGen.Logic.surfaces.display import display_meshes
+from PartVesselGen.Logic.vessels import Case, Mesh
+
+if TYPE_CHECKING:  # It needs torch, which a comparison without a model does not.
+    from PartVesselGen.Logic.comparison.generated_anatomy import GeneratedAnatomy
+
+
+def build_comparison(
+    findings: Findings,
+    cohort: ReferenceCohort,
+    generated: "GeneratedAnatomy | None",
+    flow: FlowStudy | None,
+    other: PairedCase | None,
+    scan: ScanViews | None,
+) -> Comparison:
+    """Place a patient in a cohort, and join that with the parts that were asked for."""
+    main_vessels = [*(vessel.id for vessel in findings.main_vessels), *findings.missing_vessels]
+    contents = ReportContents(
+        patient=_patient_summary(findings, flow, scan),
+        vessels=tuple(findings.vessels[vessel] for vessel in main_vessels),
+        lesions=tuple(findings.lesions),
+        segments=tuple(findings.segments),
+        dominance=findings.dominance,
+        scan=scan.summary if scan else None,
+        other=other.summary if other else None,
+        twin=generated.twin_summary if generated else None,
+        flow=flow.findings if flow else None,
+        cohort=cohort.summary,
+        measures=tuple(cohort.percentiles_of(findings)),
+        generated=generated.searched if generated else None,
+        closest=generated.ranking if generated else (),
+    )
+    stented = _graded_stented(flow)
+    closest = generated.closest if generated else None
+    twin = generated.twin if generated else None
+    other_case = other.aligned if other else None
+    return Comparison(
+        contents=contents,
+        graded_patient=GradedCase.from_flow(flow.unstented) if flow else GradedCase.from_findings(findings),
+        patient_meshes=_meshes_of(findings.case),
+        graded_stented=stented,
+        stented_meshes=_meshes_of(stented.case if stented else None),
+        closest=closest,
+        closest_meshes=_meshes_of(closest),
+        twin=twin,
+        twin_meshes=_meshes_of(twin),
+        other=other_case,
+        other_meshes=_meshes_of(other_case),
+        reformats=scan.reformats if scan else [],
+    )
+
+
+def _patient_summary(findings: Findings, flow: FlowStudy | None, scan: ScanViews | None) -> PatientSummary:
+    case = findings.case
+    warnings = list(case.quality.warnings)
+    if case.loose:
+        loose_mm = sum(tree.length_mm for tree in case.loose)
+        warnings.append(f"{loose_mm:.0f} mm of vessel is not joined to a tree, and is not compared.")
+    warnings += findings.warnings
+    if flow:
+        warnings += flow.warnings
+    if scan:
+        warnings += scan.warnings
+    trees = tuple(tree.name for tree in case.trees)
+    return PatientSummary(case.name, case.origin, trees, replace(case.quality, warnings=tuple(warnings)))
+
+
+def _graded_stented(flow: FlowStudy | None) -> GradedCase | None:
+    if flow is None or flow.stented is None or not flow.stents:
+        return None
+    graded = GradedCase.from_flow(flow.stented)
+    return replace(graded, case=replace(graded.case, name=stented_name(graded.case.name)))
+
+
+def _meshes_of(case: Case | None) -> list[Mesh]:
+    return display_meshes(case) if case else []

@@ -1,0 +1,97 @@
+"""What a model gives a comparison: the closest of its free samples, and the patient's healthy twin."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from PartVesselGen.Logic.comparison.matching import Match, check_plausible, closest_cases, distances_in_place
+from PartVesselGen.Logic.comparison.records import ClosestCase, SearchedCases, TwinSummary
+from PartVesselGen.Logic.findings.reading import Findings
+from PartVesselGen.Logic.generator.model import Model, check_compatible
+from PartVesselGen.Logic.generator.sampling import SamplingOptions, sample_cases
+from PartVesselGen.Logic.generator.variants import healthy_twin
+from PartVesselGen.Logic.runtime import InputError, Progress
+from PartVesselGen.Logic.runtime.memo import Memo
+from PartVesselGen.Logic.vessels import Case, NameSource
+
+LISTED_CASES = 5
+CASES_BEFORE_REFUSAL = 64
+"""Fewer generated cases may all be unlike a true coronary tree, so a patient is refused only after so many."""
+
+
+@dataclass(frozen=True, eq=False)
+class GeneratedAnatomy:
+    searched: SearchedCases
+    candidates: Sequence[Case]
+    """The cases that were searched."""
+    ranking: tuple[ClosestCase, ...]
+    """The closest few of them, the very closest first."""
+    closest: Case
+    """That one, aligned with the patient and cut to the patient's reach."""
+    twin: Case
+    twin_summary: TwinSummary
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class AnatomySearch:
+    """How to generate the cases that a patient is set beside. Its fields are the options of `compare`."""
+
+    model: Model
+    model_title: str
+    count: int
+    seed: int | None
+    sex: str | None
+    device: str | None
+    is_anatomy_stated: bool
+    progress: Progress
+    memo: Memo
+    """The free samples do not depend on the patient, so they are kept here for the next one."""
+
+    def run(self, patient: Findings) -> GeneratedAnatomy:
+        """Find the closest cases and fit the twin. Raises `InputError` if the model does not fit the patient."""
+        check_compatible(self.model, patient.case)
+        candidates = self._candidates(patient.case, self.count)
+        self.progress("Aligning", 0, 1)
+        matches = closest_cases(patient.case, candidates, LISTED_CASES)
+        self._check_plausible(patient.case, matches)
+        closest = matches[0].case
+        self.progress("Fitting the healthy twin", 0, 1)
+        twin = healthy_twin(self.model, patient, self.device)
+        twin_distances = distances_in_place(patient.case, twin)
+        return GeneratedAnatomy(
+            searched=SearchedCases(self.model_title, closest.origin, self.count, closest.provenance["seed"]),
+            candidates=candidates,
+            ranking=tuple(ClosestCase(match.case.name, match.distances) for match in matches),
+            closest=closest,
+            twin=twin,
+            twin_summary=TwinSummary(twin.name, twin.origin, twin_distances.chamfer_mm, twin_distances.hausdorff_mm),
+        )
+
+    def _check_plausible(self, patient: Case, matches: Sequence[Match]) -> None:
+        is_stated = self.is_anatomy_stated or patient.name_source in (NameSource.LABELS, NameSource.USER)
+        try:
+            check_plausible(patient, matches, is_stated)
+        except InputError:
+            if self.count >= CASES_BEFORE_REFUSAL or not matches:
+                raise
+            more_candidates = self._candidates(patient, CASES_BEFORE_REFUSAL)
+            check_plausible(patient, closest_cases(patient, more_candidates, 1), is_stated)
+
+    def _candidates(self, patient: Case, count: int) -> Sequence[Case]:
+        """Return generated cases to search. For a case of this very model, they are by default those around it."""
+        seed = self.seed or 0
+        first = 0
+        sex = self.sex if self.sex in self.model.layouts.values("sex") else None
+        if self.seed is None and patient.provenance.get("model") == self.model.fingerprint:
+            seed = patient.provenance.get("seed", 0)
+            first = patient.provenance.get("number", 0) // count * count
+            sex = None
+
+        def generate() -> Sequence[Case]:
+            cases: list[Case] = []
+            self.progress("Generating", 0, count)
+            for case in sample_cases(self.model, count, seed, SamplingOptions(sex=sex), self.device, first):
+                cases.append(case)
+                self.progress("Generating", len(cases), count)
+            return tuple(cases)
+
+        return self.memo.get((self.model.fingerprint, count, seed, first, sex, self.device), generate)

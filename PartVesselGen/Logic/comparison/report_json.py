@@ -1,0 +1,184 @@
+"""Turns a report's contents into the plain values of report.json, and reads those of every released format."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, fields
+from typing import Any
+
+from PartVesselGen.Logic.comparison.records import (
+    CaseDistances,
+    ClosestCase,
+    CohortSummary,
+    MeasurePercentile,
+    OtherCaseSummary,
+    PairedPart,
+    PartMeasures,
+    PatientSummary,
+    ReportContents,
+    ScanSummary,
+    SearchedCases,
+    TwinSummary,
+)
+from PartVesselGen.Logic.coronary.arteries import Dominance
+from PartVesselGen.Logic.findings.records import LesionFinding, SegmentFinding, VesselFinding, VesselId
+from PartVesselGen.Logic.findings.rows import record_from_row, row_of
+from PartVesselGen.Logic.flow import rows as flow_rows
+from PartVesselGen.Logic.flow.records import NOTICE, FlowFigures, FlowFindings, LesionFlow, Stent, VesselFlow
+from PartVesselGen.Logic.formats.json_values import check_format_version
+from PartVesselGen.Logic.vessels import Origin, Quality
+
+REPORT_VERSION = 2
+Json = dict[str, Any]
+_PART_MEASURES = [field.name for field in fields(PartMeasures)]
+
+
+def report_json(contents: ReportContents) -> Json:
+    """Return the contents of report.json. Its vessels go by their titles."""
+    return {
+        "format_version": REPORT_VERSION,
+        "patient": _patient_json(contents.patient),
+        "vessels": [row_of(vessel) | {"vessel": vessel.vessel.title} for vessel in contents.vessels],
+        "lesions": [row_of(lesion) | {"vessel": lesion.vessel.title} for lesion in contents.lesions],
+        "segments": [row_of(segment) for segment in contents.segments],
+        "dominance": str(contents.dominance) if contents.dominance else None,
+        "scan": _scan_json(contents.scan) if contents.scan else None,
+        "other": _other_json(contents.other) if contents.other else None,
+        "twin": _with_plain_origin(asdict(contents.twin)) if contents.twin else None,
+        "flow": _flow_json(contents.flow) if contents.flow else None,
+        "cohort": _cohort_json(contents.cohort),
+        "measures": [asdict(measure) for measure in contents.measures],
+        "generated": _with_plain_origin(asdict(contents.generated)) if contents.generated else None,
+        "closest": [{"case": case.name} | asdict(case.distances) for case in contents.closest],
+    }
+
+
+def _with_plain_origin(entry: Json) -> Json:
+    return entry | {"origin": str(entry["origin"])}
+
+
+def _patient_json(patient: PatientSummary) -> Json:
+    entry = {"name": patient.name, "origin": str(patient.origin), "trees": list(patient.trees)}
+    return entry | asdict(patient.quality) | {"warnings": list(patient.quality.warnings)}
+
+
+def _scan_json(scan: ScanSummary) -> Json:
+    return {"simulated": scan.simulated, "reformats": list(scan.reformats), "window": list(scan.window)}
+
+
+def _other_json(other: OtherCaseSummary) -> Json:
+    rows = []
+    for part in other.parts:
+        row = {"segment": part.segment, "name": part.name}
+        for measure in _PART_MEASURES:
+            row[f"patient_{measure}"] = getattr(part.patient, measure)
+            row[f"other_{measure}"] = getattr(part.other, measure)
+            row[f"difference_{measure}"] = getattr(part.difference, measure)
+        rows.append(row)
+    return {"name": other.name, "origin": str(other.origin), **asdict(other.distances), "segments": rows}
+
+
+def _flow_json(flow: FlowFindings) -> Json:
+    return {
+        "notice": NOTICE,
+        "vessels": flow_rows.vessel_rows(flow, by_title=True),
+        "lesions": flow_rows.lesion_rows(flow, by_title=True),
+        "stents": flow_rows.stent_rows(flow),
+    }
+
+
+def _cohort_json(cohort: CohortSummary) -> Json:
+    entry = asdict(cohort)
+    if cohort.failed is None:
+        del entry["failed"]
+    return entry
+
+
+def upgraded_report(report: Json) -> Json:
+    """Give a stored report the keys of the present format. In format 1, vessels have no state and no lesions."""
+    check_format_version(report["format_version"], REPORT_VERSION)
+    lacking_in_format_1: Json = {"lesions": [], "segments": []}
+    lacking_in_format_1 |= dict.fromkeys(["dominance", "scan", "other", "twin", "flow"])
+    return lacking_in_format_1 | report
+
+
+def contents_from_json(stored: Json, graded_vessels: Iterable[VesselId] = ()) -> ReportContents:
+    """Read a stored report. Raises `KeyError`, `TypeError` or `ValueError` if it is damaged.
+
+    A report knows a vessel only by its tree and its title. One of the `graded_vessels` gets its full identity back.
+    """
+    report = upgraded_report(stored)
+    vessels = _VesselIds(graded_vessels)
+    lesions = [record_from_row(LesionFinding, row, vessels.of(row)) for row in report["lesions"]]
+    return ReportContents(
+        patient=_patient_from(report["patient"]),
+        vessels=tuple(record_from_row(VesselFinding, row, vessels.of(row)) for row in report["vessels"]),
+        lesions=tuple(lesions),
+        segments=tuple(record_from_row(SegmentFinding, row, vessels.of(row)) for row in report["segments"]),
+        dominance=Dominance(report["dominance"]) if report["dominance"] else None,
+        scan=_scan_from(report["scan"]) if report["scan"] else None,
+        other=_other_from(report["other"]) if report["other"] else None,
+        twin=TwinSummary(**_with_typed_origin(report["twin"])) if report["twin"] else None,
+        flow=_flow_from(report["flow"], lesions, vessels) if report["flow"] else None,
+        cohort=CohortSummary(**{"sex": None} | report["cohort"]),
+        measures=tuple(MeasurePercentile(**row) for row in report["measures"]),
+        generated=SearchedCases(**_with_typed_origin(report["generated"])) if report["generated"] else None,
+        closest=tuple(ClosestCase(row["case"], _distances_from(row)) for row in report["closest"]),
+    )
+
+
+class _VesselIds:
+    """Finds the vessel that a stored row is about."""
+
+    def __init__(self, known: Iterable[VesselId]) -> None:
+        self._by_title = {(vessel.tree, vessel.title): vessel for vessel in known}
+
+    def of(self, row: Json) -> VesselId:
+        return self._by_title.get((row["tree"], row["vessel"])) or VesselId(row["tree"], row["vessel"])
+
+
+def _with_typed_origin(entry: Json) -> Json:
+    return entry | {"origin": Origin(entry["origin"])}
+
+
+def _patient_from(entry: Json) -> PatientSummary:
+    quality: Json = {field.name: entry[field.name] for field in fields(Quality)}
+    quality["warnings"] = tuple(quality["warnings"])
+    return PatientSummary(entry["name"], Origin(entry["origin"]), tuple(entry["trees"]), Quality(**quality))
+
+
+def _scan_from(entry: Json) -> ScanSummary:
+    black, white = entry["window"]
+    return ScanSummary(entry["simulated"], tuple(entry["reformats"]), (black, white))
+
+
+def _distances_from(entry: Json) -> CaseDistances:
+    return CaseDistances(entry["chamfer_mm"], entry["hausdorff_mm"], entry["gwd_mm"])
+
+
+def _other_from(entry: Json) -> OtherCaseSummary:
+    parts = []
+    for row in entry["segments"]:
+        patient = PartMeasures(*(row[f"patient_{measure}"] for measure in _PART_MEASURES))
+        other = PartMeasures(*(row[f"other_{measure}"] for measure in _PART_MEASURES))
+        parts.append(PairedPart(row["segment"], row["name"], patient, other))
+    return OtherCaseSummary(entry["name"], Origin(entry["origin"]), _distances_from(entry), tuple(parts))
+
+
+def _flow_from(entry: Json, lesions: Sequence[LesionFinding], vessels: _VesselIds) -> FlowFindings:
+    vessel_rows = {vessels.of(row): row for row in entry["vessels"]}
+    # The file has no other key for a lesion than its vessel and its place, which it writes exactly in both lists.
+    lesions_by_place = {(lesion.vessel, lesion.at_mm): lesion for lesion in lesions if lesion.assessable}
+    lesion_rows = {lesions_by_place[vessels.of(row), row["at_mm"]]: row for row in entry["lesions"]}
+    by_title = {vessel.title: vessel for vessel in reversed(vessel_rows)}
+    stents = tuple(Stent(by_title[row["vessel"]], row["from_mm"], row["to_mm"]) for row in entry["stents"])
+    has_stented_figures = any(f"{flow_rows.STENTED}ffr" in row for row in entry["vessels"])
+    stented = _flow_figures_from(vessel_rows, lesion_rows, flow_rows.STENTED) if has_stented_figures else None
+    return FlowFindings(_flow_figures_from(vessel_rows, lesion_rows, ""), stented, stents)
+
+
+def _flow_figures_from(
+    vessel_rows: Mapping[VesselId, Json], lesion_rows: Mapping[LesionFinding, Json], prefix: str
+) -> FlowFigures:
+    return FlowFigures(
+        {vessel: flow_rows.record_from_cells(VesselFlow, row, prefix) for vessel, row in vessel_rows.items()},
+        {lesion: flow_rows.record_from_cells(LesionFlow, row, prefix) for lesion, row in lesion_rows.items()},
+    )

@@ -1,0 +1,163 @@
+"""Finds and measures aneurysms: bulges along a vessel (fusiform), and sacs on it (saccular)."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.integrate import trapezoid
+
+from PartVesselGen.Logic.findings.records import AneurysmFinding, AneurysmShape, VesselId
+from PartVesselGen.Logic.measures.bulges import MIN_AORTIC_MM
+from PartVesselGen.Logic.measures.lumen_profile import LumenProfile, LumenProfiles
+from PartVesselGen.Logic.measures.paths import VesselPath
+from PartVesselGen.Logic.measures.tree_paths import MAIN_PATH, best_children, branch_ends_mm, path_via
+from PartVesselGen.Logic.vessels import AREA, RADIUS, XYZ, Tree, curves
+from PartVesselGen.Logic.vessels.sacs import side_sacs
+
+MIN_RATIO = 1.5
+"""An aneurysm is at least this many times as wide as the reference, which is the usual clinical definition."""
+MIN_FORK_RATIO = 1.8
+"""The same at a fork, where a healthy lumen is wider too."""
+EDGE_RATIO = 1.1
+"""An aneurysm's length and volume are those of the stretch that is this many times as wide as the reference."""
+MAX_SAC_OVALNESS = 1.3
+"""A sac's section counts as at most this many times as wide as its inscribed sphere."""
+SAC_SAMPLES = 50
+SAME_ANEURYSM_DIAMETERS = 0.8
+"""Two aneurysms whose centres are less than this many of their mean diameters apart are one."""
+MAX_SEARCHED_BRANCHES = 600
+"""In a larger tree, only the branches that feed the most lumen are searched. A tree of 300 tips has about so many."""
+
+
+def find_aneurysms(tree: Tree, is_loose: bool, least_ratio: float, profiles: LumenProfiles) -> list[AneurysmFinding]:
+    """Return a tree's aneurysms that are at least `least_ratio` times as wide as their reference, widest first."""
+    sacs = set(side_sacs(tree))
+    next_branches = best_children(tree, ())
+    volumes = tree.subtree_sums(np.array([branch.volume_mm3 for branch in tree.branches]))
+    largest_first = np.argsort(-volumes, kind="stable")[:MAX_SEARCHED_BRANCHES].tolist()
+    searched: set[int] = set()
+    found = []
+    for start in [-1, *largest_first]:
+        if start in searched or start in sacs:
+            continue
+        path = path_via(tree, start, next_branches)
+        new_branches = [index for index in path if index not in searched and index not in sacs]
+        searched.update(new_branches)
+        new_sacs = [child for index in new_branches for child in tree.children[index] if child in sacs]
+        if new_branches and (new_sacs or _may_bulge(tree, new_branches)):
+            search = _PathSearch(tree, is_loose, path, profiles.of(tree, path))
+            found += [aneurysm for aneurysm in search.fusiform() if aneurysm.branch in new_branches]
+            found += [search.saccular(sac) for sac in new_sacs]
+    distinct = _distinct([aneurysm for aneurysm in found if aneurysm.ratio >= least_ratio])
+    return sorted(distinct, key=lambda aneurysm: -aneurysm.diameter_mm)
+
+
+def aneurysms_on(path: VesselPath, aneurysms: Sequence[AneurysmFinding]) -> Iterator[AneurysmFinding]:
+    """Yield those of a tree's aneurysms that lie on one of its vessels."""
+    for aneurysm in aneurysms:
+        host = aneurysm.branch
+        if aneurysm.shape is AneurysmShape.SACCULAR:
+            host = path.tree.branches[aneurysm.branch].parent
+        if aneurysm.vessel.name == path.label or (path.label == MAIN_PATH and host in path.branch_ids):
+            yield aneurysm
+
+
+def _may_bulge(tree: Tree, branches: list[int]) -> bool:
+    """Whether these branches widen anywhere downstream. This spares most healthy paths their reference fit."""
+    radii = np.concatenate([tree.branches[index].radii_mm for index in branches])
+    return bool((radii > EDGE_RATIO * np.minimum.accumulate(radii)).any())
+
+
+def _distinct(aneurysms: list[AneurysmFinding]) -> list[AneurysmFinding]:
+    """Keep one record of an aneurysm through which several centerlines run, and prefer that of a sac."""
+    kept: list[AneurysmFinding] = []
+    for aneurysm in sorted(aneurysms, key=lambda each: each.shape is not AneurysmShape.SACCULAR):
+        if not any(_is_same(aneurysm, other) for other in kept):
+            kept.append(aneurysm)
+    return kept
+
+
+def _is_same(first: AneurysmFinding, second: AneurysmFinding) -> bool:
+    distance_mm = curves.norm(np.subtract(first.point_mm, second.point_mm))
+    return bool(distance_mm < SAME_ANEURYSM_DIAMETERS * (first.diameter_mm + second.diameter_mm) / 2)
+
+
+@dataclass(frozen=True, eq=False)
+class _PathSearch:
+    """Measures the aneurysms along one root-to-tip path."""
+
+    tree: Tree
+    is_loose: bool
+    path: list[int]
+    profile: LumenProfile
+
+    def fusiform(self) -> Iterator[AneurysmFinding]:
+        """Yield those of the profile's bulges that are wide enough to be aneurysms."""
+        distances = self.profile.distances_mm
+        diameters = self.profile.own_diameters_mm
+        branch_ends = branch_ends_mm(self.tree, self.path)
+        for start_mm, stop_mm in self.profile.bulges_mm:
+            bulge = np.flatnonzero((distances >= start_mm) & (distances <= stop_mm))
+            widest = bulge[diameters[bulge].argmax()]
+            diameter_mm = float(diameters[widest])
+            reference_mm = float(self.profile.reference_mm[bulge[0]])
+            ratio = diameter_mm / reference_mm
+
+            is_at_fork = (np.abs(branch_ends[:-1] - distances[widest]) < diameter_mm / 2).any()
+            stands_out_from_neck = diameter_mm > MIN_RATIO / EDGE_RATIO * diameters[bulge[0]]
+            is_wide = stands_out_from_neck and ratio >= (MIN_FORK_RATIO if is_at_fork else MIN_RATIO)
+            is_aortic = diameter_mm >= MIN_AORTIC_MM and ratio > EDGE_RATIO
+            if not (is_wide or is_aortic):
+                continue
+
+            first, last = bulge[diameters[bulge] >= EDGE_RATIO * reference_mm][[0, -1]]
+            areas = np.pi * diameters[first : last + 1] ** 2 / 4
+            branch = self.path[min(int(np.searchsorted(branch_ends, distances[widest])), len(self.path) - 1)]
+            r_mm, a_mm, s_mm = self.profile.points_mm[widest].tolist()
+            yield AneurysmFinding(
+                vessel=self._vessel_of(branch),
+                branch=branch,
+                shape=AneurysmShape.FUSIFORM,
+                diameter_mm=diameter_mm,
+                ratio=ratio,
+                length_mm=float(distances[last] - distances[first]),
+                volume_mm3=float(trapezoid(areas, distances[first : last + 1])),
+                reference_diameter_mm=reference_mm,
+                at_mm=float(distances[widest]),
+                r_mm=r_mm,
+                a_mm=a_mm,
+                s_mm=s_mm,
+            )
+
+    def saccular(self, sac: int) -> AneurysmFinding:
+        """Measure a sac from its parent's wall to its dome, which lies one radius beyond the end of its centerline."""
+        branch = self.tree.branches[sac]
+        at_mm = float(branch_ends_mm(self.tree, self.path)[self.path.index(branch.parent)])
+        upstream_mm = at_mm - branch.radii_mm[0]
+        reference_mm = float(np.interp(upstream_mm, self.profile.distances_mm, self.profile.reference_mm))
+
+        arcs = np.linspace(min(reference_mm / 2, branch.length_mm), branch.length_mm, SAC_SAMPLES)
+        rows = curves.at(branch.rows, arcs)
+        radii = np.fmax(np.sqrt(rows[:, AREA] / np.pi), rows[:, RADIUS])
+        radii = np.fmin(radii, MAX_SAC_OVALNESS * rows[:, RADIUS])
+        dome_height_mm = rows[-1, RADIUS]
+        dome_mm3 = 2 / 3 * np.pi * radii[-1] ** 2 * dome_height_mm
+        diameter_mm = float(2 * radii.max())
+        r_mm, a_mm, s_mm = rows[radii.argmax(), XYZ].tolist()
+        return AneurysmFinding(
+            vessel=self._vessel_of(branch.parent),
+            branch=sac,
+            shape=AneurysmShape.SACCULAR,
+            diameter_mm=diameter_mm,
+            ratio=diameter_mm / reference_mm,
+            length_mm=float(np.ptp(arcs) + dome_height_mm),
+            volume_mm3=float(trapezoid(np.pi * radii**2, arcs) + dome_mm3),
+            reference_diameter_mm=reference_mm,
+            at_mm=at_mm,
+            r_mm=r_mm,
+            a_mm=a_mm,
+            s_mm=s_mm,
+        )
+
+    def _vessel_of(self, branch: int) -> VesselId:
+        return VesselId(self.tree.name, self.tree.branches[branch].name, self.is_loose)

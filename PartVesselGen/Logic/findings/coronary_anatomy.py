@@ -1,0 +1,141 @@
+"""The rules for reading a heart's coronary arteries. docs/findings.md and docs/flow.md explain them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from PartVesselGen.Logic.coronary import arteries
+from PartVesselGen.Logic.coronary.arteries import MAIN_ARTERIES, Dominance
+from PartVesselGen.Logic.coronary.bridges import SPECK_MM
+from PartVesselGen.Logic.coronary.segments import SEGMENT_NAMES, VESSEL_SEGMENTS, segment_starts_mm
+from PartVesselGen.Logic.coronary.tracer import MIN_VESSEL_MM
+from PartVesselGen.Logic.findings import aneurysms
+from PartVesselGen.Logic.findings.anatomy import AnatomicalSegment, Perfusion
+from PartVesselGen.Logic.findings.generic_anatomy import gaps_in, named_vessel_paths
+from PartVesselGen.Logic.findings.graded_vessel import GradedVessel
+from PartVesselGen.Logic.findings.reasons import BreaksOff, Cause, Reason
+from PartVesselGen.Logic.measures.paths import VesselPath, same_name_side_branches
+from PartVesselGen.Logic.measures.tree_paths import MAIN_PATH
+from PartVesselGen.Logic.vessels import Case, Tree
+
+LEAST_GRADED_MM = 1.5
+"""CAD-RADS grades vessels from this diameter."""
+RESOLVED_VOXELS = 4.5
+"""A mask needs this many voxels across a vessel for half of its width to be resolved."""
+RESOLVED_MM = 2.2
+"""A wider vessel is graded with fewer, down to `MIN_VOXELS`."""
+MIN_VOXELS = 3.0
+
+WHOLE_LENGTHS_MM = {"LAD": 70.0, "LCx": 40.0, "RCA": 90.0}
+"""An artery of this length is well into its distal segment. One of half that length breaks off, however thin it is."""
+OPEN_END_MM = 1.8
+"""In between, an artery breaks off if it ends wider than this. A small one, such as a non-dominant RCA, tapers out."""
+END_LENGTH_MM = 10.0
+"""The diameter at an artery's end is the upper quartile over this length."""
+
+MIN_SEGMENT_MM = 2.0
+"""A shorter segment at either end of an artery is merged into the one beside it."""
+MIN_READING_MM = 10.0
+"""A side branch that is wide only at its mouth is read at its end, as its mouth has its parent's pressure."""
+
+HEART_PERFUSION = Perfusion(
+    arterial_mmhg=93.0,
+    venous_mmhg=5.0,
+    resting_flow_coefficient=1.43,  # With the exponent, from van der Giessen et al. 2011.
+    resting_flow_exponent=2.55,
+    hyperaemic_resistance=0.24,  # Under adenosine (Wilson et al. 1990).
+    bed_spacing_mm=10.0,
+)
+
+
+class CoronaryAnatomy:
+    """The `Anatomy` of a heart."""
+
+    expected_vessels: tuple[str, ...] = MAIN_ARTERIES
+    interruption_hides_lesion = True
+    least_aneurysm_ratio = aneurysms.MIN_RATIO  # A smaller sac is nearly always the stub of a side branch.
+    perfusion: Perfusion | None = HEART_PERFUSION
+
+    def vessel_paths(self, tree: Tree, is_loose: bool) -> list[VesselPath]:
+        if is_loose and tree.length_mm < SPECK_MM:
+            return []
+        named = named_vessel_paths(tree, is_loose)
+        side_branches = [side for path in named for side in same_name_side_branches(path, MIN_VESSEL_MM)]
+        return named + side_branches
+
+    def least_graded_mm(self, voxel_mm: float) -> float:
+        return max(LEAST_GRADED_MM, min(RESOLVED_VOXELS * voxel_mm, RESOLVED_MM), MIN_VOXELS * voxel_mm)
+
+    def main_vessels(self, vessels: Sequence[GradedVessel]) -> list[GradedVessel]:
+        main = [vessel for name in (*MAIN_ARTERIES, MAIN_PATH) for vessel in vessels if vessel.id.name == name]
+        return main or list(vessels)
+
+    def interruptions(self, case: Case, vessel: GradedVessel) -> list[Reason]:
+        reasons: list[Reason] = []
+        if vessel.id.is_loose:
+            reasons.append(Cause.NOT_JOINED)
+        if vessel.id.name == MAIN_PATH:
+            reasons.append(Cause.TOO_INCOMPLETE_TO_NAME)
+        if vessel.id.name == "RCA" and arteries.missing_origin_mm(case, vessel.path.tree):
+            reasons.append(Cause.ORIGIN_MISSING)
+        reasons += gaps_in(vessel, LEAST_GRADED_MM)
+        if arteries.may_be_incomplete(case) and _breaks_off(vessel):
+            reasons.append(BreaksOff(vessel.path.length_mm))
+        return reasons
+
+    def reading_point(self, vessel: GradedVessel) -> int:
+        """Return the last point that is assessable and wide enough to be graded, or the end of a lesion beyond it."""
+        is_readable = vessel.is_graded & (vessel.reference_mm >= LEAST_GRADED_MM)
+        if vessel.distances_mm[is_readable].max(initial=0) < MIN_READING_MM:
+            is_readable[:] = False
+        for lesion in vessel.lesions:
+            is_readable[lesion.last] = vessel.is_own[lesion.last]
+        if not is_readable.any():
+            is_readable = vessel.is_graded
+        just_upstream = vessel.is_own.argmax() - 1
+        return int(np.flatnonzero(is_readable).max(initial=just_upstream))
+
+    def segments(self, case: Case, vessels: Sequence[GradedVessel]) -> list[AnatomicalSegment]:
+        # Of several pieces with one name, the segments are on that in a tree, or else on the longest.
+        named = [vessel for vessel in vessels if vessel.id.name in VESSEL_SEGMENTS]
+        named.sort(key=lambda vessel: (vessel.path.tree in case.trees, vessel.path.length_mm))
+        chosen = {vessel.id.name: vessel for vessel in named}
+        paths = {name: vessel.path for name, vessel in chosen.items()}
+        segments = []
+        for name, vessel in chosen.items():
+            # Borders are distances from the ostium, which a loose piece lacks.
+            if vessel.path.tree in case.trees or len(VESSEL_SEGMENTS[name]) == 1:
+                segments += _segments_of(vessel, segment_starts_mm(case, vessel.path, paths))
+        return sorted(segments, key=lambda segment: segment.number)
+
+    def dominance(self, case: Case) -> Dominance:
+        return arteries.dominance(case)
+
+    def warnings(self, case: Case) -> list[str]:
+        return arteries.size_warnings(case)
+
+
+def _breaks_off(vessel: GradedVessel) -> bool:
+    """Whether a main artery, with the branch that continues it, ends too soon."""
+    whole_mm = WHOLE_LENGTHS_MM.get(vessel.id.name, 0.0)
+    reach_mm = vessel.distances_mm[-1]
+    if reach_mm >= whole_mm:
+        return False
+    end_diameter_mm = np.percentile(vessel.profile.diameters_mm[vessel.distances_mm > reach_mm - END_LENGTH_MM], 75)
+    return bool(reach_mm < whole_mm / 2 or end_diameter_mm > OPEN_END_MM)
+
+
+def _segments_of(vessel: GradedVessel, starts_mm: Sequence[float]) -> list[AnatomicalSegment]:
+    """Divide an artery at the distances at which its segments after the first begin."""
+    borders = np.array(starts_mm, float)
+    is_too_early = borders < MIN_SEGMENT_MM
+    borders[borders > vessel.path.length_mm - MIN_SEGMENT_MM] = np.inf
+    borders[is_too_early] = -np.inf
+    ranks = np.searchsorted(borders, vessel.distances_mm)
+    last_rank = ranks[vessel.is_own].max()
+    segments = []
+    for rank, number in enumerate(VESSEL_SEGMENTS[vessel.id.name]):
+        points = vessel.is_own & (ranks == rank)
+        if points.any():
+            segments.append(AnatomicalSegment(number, SEGMENT_NAMES[number], vessel, points, rank == last_rank))
+    return segments

@@ -1,0 +1,64 @@
+"""The rules for vessels of any anatomy, which assume no names and no sizes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from PartVesselGen.Logic.findings.anatomy import AnatomicalSegment, Perfusion
+from PartVesselGen.Logic.findings.graded_vessel import GradedVessel
+from PartVesselGen.Logic.findings.reasons import Cause, Gaps, Reason
+from PartVesselGen.Logic.measures.paths import VesselPath, named_path
+from PartVesselGen.Logic.measures.tree_paths import MAIN_PATH, vessel_names
+from PartVesselGen.Logic.vessels import Case, Tree
+
+
+class GenericAnatomy:
+    """An `Anatomy` that grades every named vessel, and the main path of each tree without names."""
+
+    expected_vessels: tuple[str, ...] = ()
+    interruption_hides_lesion = False
+    least_aneurysm_ratio = 0.0
+    perfusion: Perfusion | None = None
+
+    def vessel_paths(self, tree: Tree, is_loose: bool) -> list[VesselPath]:
+        return named_vessel_paths(tree, is_loose)
+
+    def least_graded_mm(self, voxel_mm: float) -> float:
+        return 0.0
+
+    def main_vessels(self, vessels: Sequence[GradedVessel]) -> list[GradedVessel]:
+        return list(vessels)
+
+    def interruptions(self, case: Case, vessel: GradedVessel) -> list[Reason]:
+        reasons: list[Reason] = []
+        if vessel.id.is_loose:
+            reasons.append(Cause.NOT_JOINED)
+        return reasons + gaps_in(vessel, least_reference_mm=0.0)
+
+    def reading_point(self, vessel: GradedVessel) -> int:
+        return int(np.flatnonzero(vessel.is_own)[-1])
+
+    def segments(self, case: Case, vessels: Sequence[GradedVessel]) -> list[AnatomicalSegment]:
+        return []
+
+    def dominance(self, case: Case) -> None:
+        return None
+
+    def warnings(self, case: Case) -> list[str]:
+        return []
+
+
+def named_vessel_paths(tree: Tree, is_loose: bool) -> list[VesselPath]:
+    """Return a path for each named vessel of a piece. Without names, only a rooted tree has one: its main path."""
+    names = vessel_names(tree)
+    if is_loose and names == [MAIN_PATH]:
+        return []
+    return [named_path(tree, name) for name in names]
+
+
+def gaps_in(vessel: GradedVessel, least_reference_mm: float) -> list[Reason]:
+    """Return one reason that lists a vessel's gaps, or none. A gap where the vessel is thinner does not count."""
+    is_gap = vessel.profile.bridged & vessel.is_own & (vessel.profile.reference_mm >= least_reference_mm)
+    follows_gap = np.append(False, is_gap[:-1])
+    starts_mm = vessel.distances_mm[is_gap & ~follows_gap]
+    return [Gaps(tuple(starts_mm.tolist()))] if len(starts_mm) else []

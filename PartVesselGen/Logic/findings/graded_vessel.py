@@ -1,0 +1,190 @@
+"""One vessel with its percent stenosis at every point. `grading.py` makes it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import groupby
+
+import numpy as np
+
+from PartVesselGen.Logic.findings.reasons import ASSESSABLE, MAY_HIDE_LESION, UNGRADED_NARROWINGS, NotAssessable
+from PartVesselGen.Logic.findings.records import VesselId
+from PartVesselGen.Logic.measures.lumen_profile import LumenProfile
+from PartVesselGen.Logic.measures.paths import VesselPath
+from PartVesselGen.Logic.runtime import InputError
+from PartVesselGen.Logic.vessels import Bools, Floats, Ints, curves
+
+MIN_ASSESSED_SHARE = 0.5
+"""A stretch counts as free of lesions only if this share of it is assessable."""
+ENOUGH_ASSESSED_MM = 20.0
+"""So much assessable vessel is enough, however long the stretch."""
+TIP_CAP_DIAMETERS = 1.5
+"""A mask that fades out over less than this length only has a rounded end."""
+PLACE_TOLERANCE_MM = 1.0
+"""How far a distance that a user gives may lie outside the lesion or the vessel that it is meant for."""
+
+
+@dataclass(frozen=True)
+class Narrowing:
+    """A narrowing, as indices into its vessel's profile."""
+
+    first: int
+    last: int
+    throat: int
+
+    @property
+    def points(self) -> slice:
+        return slice(self.first, self.last + 1)
+
+
+@dataclass(frozen=True)
+class UnassessableStretch:
+    """A stretch without a percent stenosis, as indices into its vessel's profile."""
+
+    first: int
+    last: int
+    middle: int
+    reason: NotAssessable
+
+
+@dataclass(frozen=True, eq=False)
+class GradedVessel:
+    """One vessel, graded along the whole path from its tree's root to a tip. Its arrays follow the `profile`."""
+
+    id: VesselId
+    path: VesselPath
+    profile: LumenProfile
+    reference_mm: Floats
+    """The profile's reference diameter, except at a lesion whose reference the user has moved."""
+    reasons: Ints
+    """For each point, its `NotAssessable` value or `ASSESSABLE`."""
+    path_lesions: tuple[Narrowing, ...]
+    """The lesions of the whole path, including those of the vessels upstream and downstream."""
+
+    @cached_property
+    def distances_mm(self) -> Floats:
+        """From the vessel's own start, so they are negative in the vessels that feed it."""
+        return (self.profile.distances_mm - self.path.start_mm).round(9) + 0.0  # Adding 0 turns -0 into 0.
+
+    @cached_property
+    def is_own(self) -> Bools:
+        """Which points of the path belong to this vessel."""
+        return (self.distances_mm > -1e-6) & (self.profile.distances_mm < self.path.stop_mm + 1e-6)
+
+    @cached_property
+    def percents(self) -> Floats:
+        """The diameter stenosis at each point, or NaN where that is not assessable."""
+        percents = 100 * np.maximum(1 - self.profile.diameters_mm / self.reference_mm, 0)
+        return np.where((self.reasons == ASSESSABLE) & self.profile.measurable, percents, np.nan)
+
+    @cached_property
+    def is_graded(self) -> Bools:
+        """Which points belong to this vessel and have a percent."""
+        return self.is_own & np.isfinite(self.percents)
+
+    @cached_property
+    def weights_mm(self) -> Floats:
+        """The length of this vessel that each point stands for."""
+        steps = np.where(self.is_own[1:] & self.is_own[:-1], np.diff(self.distances_mm), 0)
+        return (np.append(steps, 0) + np.append(0, steps)) / 2
+
+    @cached_property
+    def branch_points(self) -> dict[int, slice]:
+        """For each of the vessel's own branches, its points in the profile. The point at a fork is in both branches."""
+        distances = self.profile.distances_mm
+        points = {}
+        for index in self.path.own_branch_ids:
+            start_mm = self.path.branch_starts_mm[index]
+            stop_mm = start_mm + self.path.tree.branches[index].length_mm
+            first, last = np.searchsorted(distances, [start_mm - 1e-6, stop_mm - 1e-6]).tolist()
+            if last > first:
+                points[index] = slice(first, last + 1)
+        return points
+
+    @cached_property
+    def lesions(self) -> list[Narrowing]:
+        """The lesions whose throat lies in this vessel. One at a fork belongs to the vessel that ends there."""
+        starts_at_root = self.path.start_mm == 0
+        is_own = self.is_own if starts_at_root else self.is_own & (self.distances_mm > 1e-6)
+        return [lesion for lesion in self.path_lesions if is_own[lesion.throat]]
+
+    @cached_property
+    def unassessable(self) -> list[UnassessableStretch]:
+        """The vessel's stretches that have no percent, without the rounded caps at its ends."""
+        stretches = []
+        for value, run in groupby(np.flatnonzero(self.is_own).tolist(), self.reasons.tolist().__getitem__):
+            if value == ASSESSABLE:
+                continue
+            indices = list(run)
+            first = indices[0]
+            last = indices[-1]
+            reason = NotAssessable(value)
+            length_mm = self.distances_mm[last] - self.distances_mm[first]
+            is_long = length_mm > self.reference_mm[first] / 2
+            is_cap = reason is NotAssessable.MASK_FADES_OUT and length_mm < TIP_CAP_DIAMETERS * self.reference_mm[first]
+            if reason in MAY_HIDE_LESION or (is_long and not is_cap):
+                middle = int(np.searchsorted(self.distances_mm, self.distances_mm[[first, last]].mean()))
+                stretches.append(UnassessableStretch(first, last, middle, reason))
+        return stretches
+
+    @property
+    def possible_lesions(self) -> list[UnassessableStretch]:
+        """The gaps and the narrowings that have no percent, any of which may hide a lesion."""
+        return [stretch for stretch in self.unassessable if stretch.reason in MAY_HIDE_LESION]
+
+    def index_at(self, distance_mm: float) -> int:
+        """Return the point that is nearest to a distance from the vessel's start."""
+        return int(np.abs(self.distances_mm - distance_mm).argmin())
+
+    def extent_mm(self, span: Narrowing | UnassessableStretch) -> tuple[float, float]:
+        """Return the distances at which a narrowing or a stretch starts and stops."""
+        return float(self.distances_mm[span.first]), float(self.distances_mm[span.last])
+
+    def worst_point(self, within: Bools) -> int | None:
+        """Return the throat of the worst lesion `within` these points or, without one, the narrowest healthy point.
+
+        Return None if there is no lesion and too little is assessable to call these points healthy.
+        """
+        throats = [lesion.throat for lesion in self.lesions if within[lesion.throat]]
+        if throats:
+            return max(throats, key=lambda throat: self.percents[throat])
+        is_assessed = within & np.isfinite(self.percents)
+        needed_mm = min(MIN_ASSESSED_SHARE * float(self.weights_mm @ within), ENOUGH_ASSESSED_MM)
+        if self.weights_mm @ is_assessed < needed_mm or np.isin(self.reasons[within], UNGRADED_NARROWINGS).any():
+            return None
+        for lesion in self.path_lesions:
+            is_assessed[lesion.points] = False
+        return int(np.where(is_assessed, self.percents, -1).argmax()) if is_assessed.any() else None
+
+    def lesion_at(self, distance_mm: float) -> Narrowing:
+        """Return the lesion at this distance. Raises `InputError` if there is none."""
+        matches = []
+        for lesion in self.lesions:
+            start_mm, stop_mm = self.extent_mm(lesion)
+            if start_mm - PLACE_TOLERANCE_MM <= distance_mm <= stop_mm + PLACE_TOLERANCE_MM:
+                matches.append(lesion)
+        if not matches:
+            places = ", ".join(f"{self.distances_mm[lesion.throat]:.0f}" for lesion in self.lesions)
+            advice = f"Choose from {places} mm." if places else "It has none."
+            raise InputError(f"{self.id.name} has no lesion at {distance_mm:g} mm. {advice}")
+        return min(matches, key=lambda lesion: abs(self.distances_mm[lesion.throat] - distance_mm))
+
+    def with_reference(self, lesion_mm: float, reference_mm: float) -> "GradedVessel":
+        """Grade the lesion at one distance along the vessel against the lumen at another."""
+        lesion = self.lesion_at(lesion_mm)
+        distances = self.distances_mm
+        if not distances[0] - PLACE_TOLERANCE_MM <= reference_mm <= distances[-1] + PLACE_TOLERANCE_MM:
+            course = f"from {distances[0]:.0f} to {distances[-1]:.0f} mm"
+            raise InputError(f"the reference at {reference_mm:g} mm is not on {self.id.name}. Put it {course}.")
+        reach_mm = max(self.reference_mm[lesion.throat] / 4, distances[1] - distances[0])
+        is_near = (np.abs(distances - reference_mm) <= reach_mm) & ~self.profile.bridged
+        diameter = curves.median(self.profile.own_diameters_mm[is_near]) if is_near.any() else 0.0
+        if diameter <= self.profile.diameters_mm[lesion.throat]:
+            cause = f"at {reference_mm:g} mm, {self.id.name} has no lumen that is wider than its lesion's"
+            raise InputError(f"{cause}. Put the reference on a healthy part of it.")
+        reference = self.reference_mm.copy()
+        reference[lesion.points] = diameter
+        return replace(self, reference_mm=reference)
+
+    def with_fitted_reference(self) -> "GradedVessel":
+        """Undo any `with_reference`."""
+        return replace(self, reference_mm=self.profile.reference_mm)

@@ -1,0 +1,156 @@
+"""Finds every narrowing along a vessel, and the stretches that its mask is too poor to grade."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+
+from PartVesselGen.Logic.findings.graded_vessel import GradedVessel, Narrowing
+from PartVesselGen.Logic.findings.reasons import ASSESSABLE, UNGRADED_NARROWINGS, NotAssessable
+from PartVesselGen.Logic.findings.records import VesselId
+from PartVesselGen.Logic.measures.lumen_profile import LumenProfile
+from PartVesselGen.Logic.measures.paths import VesselPath
+from PartVesselGen.Logic.vessels import JUNCTION, MARK, OPENING, Floats, Ints
+
+# In this file a stenosis is the share of the reference diameter that is lost, from 0 to 1.
+MIN_LESION = 0.25
+"""The least stenosis of a lesion."""
+LESION_EDGE = 0.1
+"""A lesion reaches as far as the stenosis is at least this."""
+OBSTRUCTIVE = 0.5
+MIN_DIP_BETWEEN_LESIONS = 0.15
+"""Two narrowings are two lesions if the stenosis, capped at `OBSTRUCTIVE`, falls by this much between them."""
+RECOVERED_RATIO = 0.8
+"""Beyond a true lesion, a mask widens to this share of the reference again."""
+RECOVERY_MM = 10.0
+RECOVERY_DIAMETERS = 4.0
+"""It stays that wide for the shorter of these two lengths."""
+BRIEF_RECOVERY_DIAMETERS = 0.5
+"""An obstructive narrowing that recovers only for this long has no percent, but is mentioned."""
+MAX_BREAK_DIAMETERS = 1.5
+"""A tight throat is thinner than a voxel and breaks its mask. A longer gap may as well be a fault of the mask."""
+OPEN_ENDS = OPENING, JUNCTION
+"""The marks of ends at which a vessel is known to go on, so that its mask does not fade there."""
+
+
+def grade_vessel(
+    vessel: VesselId, path: VesselPath, profile: LumenProfile, is_segmented: bool, least_graded_mm: float
+) -> GradedVessel:
+    """Divide a path's narrowings into lesions and stretches that are not assessable.
+
+    Args:
+        vessel: The vessel that the path's interval is.
+        path: From the root, through the vessel, to a tip.
+        profile: The lumen along that path.
+        is_segmented: Whether the lumen comes from a mask, whose faults can look like narrowings.
+        least_graded_mm: Nothing is graded where the reference diameter is less than this.
+    """
+    reasons = _unmeasurable_reasons(path, profile)
+    stenoses = np.where(profile.measurable, 1 - profile.diameters_mm / profile.reference_mm, 0)
+    lesions = []
+    for narrowing in _narrowings(stenoses, profile):
+        reason = _why_not_a_lesion(narrowing, stenoses[narrowing.throat], path, profile, is_segmented, least_graded_mm)
+        if reason is None:
+            lesions.append(narrowing)
+            is_break = profile.bridged[narrowing.points]  # A break at a throat is part of its lesion.
+            reasons[narrowing.points][is_break] = ASSESSABLE
+        else:
+            reasons[narrowing.points] = reason
+
+    keeps_its_reason = np.isin(reasons, [NotAssessable.COMMUNICATING_OR_CUT, *UNGRADED_NARROWINGS]) | profile.bridged
+    is_too_thin = (profile.reference_mm < least_graded_mm) & ~keeps_its_reason
+    for lesion in lesions:
+        is_too_thin[lesion.points] = False
+    reasons[is_too_thin] = NotAssessable.TOO_THIN
+    return GradedVessel(vessel, path, profile, profile.reference_mm, reasons, tuple(lesions))
+
+
+def _unmeasurable_reasons(path: VesselPath, profile: LumenProfile) -> Ints:
+    """Return, for each point, why the profile is not measurable there, or `ASSESSABLE`."""
+    reasons = np.full(len(profile.distances_mm), ASSESSABLE, np.uint8)
+    reasons[~profile.measurable] = NotAssessable.COMMUNICATING_OR_CUT
+    measured = np.flatnonzero(profile.measurable)
+    if len(measured):
+        reasons[: measured[0]] = NotAssessable.MASK_STARTS
+        if path.rows[-1, MARK] not in OPEN_ENDS:
+            reasons[measured[-1] + 1 :] = NotAssessable.MASK_FADES_OUT
+    reasons[profile.bridged] = NotAssessable.GAP
+    return reasons
+
+
+def _narrowings(stenoses: Floats, profile: LumenProfile) -> Iterator[Narrowing]:
+    """Yield a narrowing around each peak of the stenosis. A gap counts as closed, but holds no throat."""
+    with_gaps_closed = np.where(profile.bridged, 1, stenoses)
+    peaks = _peaks(np.minimum(with_gaps_closed, OBSTRUCTIVE))
+    valleys = [left + int(with_gaps_closed[left:right].argmin()) for left, right in pairwise(peaks)]
+    borders = [-1, *valleys, len(stenoses) - 1]
+    healthy = np.flatnonzero(with_gaps_closed < LESION_EDGE)
+    for number, peak in enumerate(peaks):
+        first = int(healthy[healthy < peak].max(initial=borders[number])) + 1
+        last = int(healthy[healthy > peak].min(initial=borders[number + 1] + 1)) - 1
+        yield Narrowing(first, last, throat=first + int(stenoses[first : last + 1].argmax()))
+
+
+def _peaks(stenoses: Floats) -> list[int]:
+    """Return the peaks that reach `MIN_LESION`, and have a dip of `MIN_DIP_BETWEEN_LESIONS` on both sides."""
+    levels = [*stenoses.tolist(), 0.0]  # The 0 closes a peak at the very end.
+    peaks = []
+    trough = 0.0
+    peak = None
+    for index, level in enumerate(levels):
+        if peak is None:
+            trough = min(trough, level)
+            if level >= max(MIN_LESION, trough + MIN_DIP_BETWEEN_LESIONS):
+                peak = index
+        elif level > levels[peak]:
+            peak = index
+        elif level <= levels[peak] - MIN_DIP_BETWEEN_LESIONS:
+            peaks.append(peak)
+            trough = level
+            peak = None
+    return peaks
+
+
+def _why_not_a_lesion(
+    narrowing: Narrowing,
+    stenosis: float,
+    path: VesselPath,
+    profile: LumenProfile,
+    is_segmented: bool,
+    least_graded_mm: float,
+) -> NotAssessable | None:
+    """Return why a narrowing cannot be told from a fault of the mask, or None if it is a lesion."""
+    reference_mm = profile.reference_mm[narrowing.throat]
+    steps_mm = np.gradient(profile.distances_mm)
+    is_obstructive = stenosis >= OBSTRUCTIVE
+
+    has_gap = bool(profile.bridged[narrowing.points].any())
+    gap_mm = steps_mm[narrowing.points] @ profile.bridged[narrowing.points]
+    if has_gap and not (is_obstructive and gap_mm < MAX_BREAK_DIAMETERS * reference_mm):
+        return NotAssessable.GAP
+
+    # How much of the lumen is wide again, from the throat to the next gap or the end of the path?
+    next_gap = narrowing.last + 1 + int(np.append(profile.bridged[narrowing.last + 1 :], True).argmax())
+    runs_to_end = next_gap == len(steps_mm)
+    is_wide = profile.measurable & (profile.diameters_mm >= RECOVERED_RATIO * profile.reference_mm)
+    recovered_mm = steps_mm[narrowing.throat : next_gap] @ is_wide[narrowing.throat : next_gap]
+    is_worth_mentioning = is_obstructive and recovered_mm > BRIEF_RECOVERY_DIAMETERS * reference_mm
+
+    if reference_mm < least_graded_mm:
+        if has_gap:
+            return NotAssessable.GAP
+        return NotAssessable.TIGHT_BUT_TOO_THIN if is_worth_mentioning else NotAssessable.TOO_THIN
+
+    recovers = recovered_mm > min(RECOVERY_MM, RECOVERY_DIAMETERS * reference_mm)
+    leaves_the_image = runs_to_end and path.rows[-1, MARK] in OPEN_ENDS
+    if (is_segmented or has_gap) and not recovers and not leaves_the_image:
+        if has_gap:
+            return NotAssessable.GAP
+        if not runs_to_end:
+            return NotAssessable.NARROWS_BEFORE_GAP
+        return NotAssessable.TIGHT_NEAR_END if is_worth_mentioning else NotAssessable.MASK_FADES_OUT
+
+    past_inlet_cap_mm = profile.distances_mm[narrowing.throat] - profile.distances_mm[profile.measurable.argmax()]
+    if is_segmented and past_inlet_cap_mm < reference_mm / 4 and path.rows[0, MARK] not in OPEN_ENDS:
+        return NotAssessable.MASK_STARTS
+    return None

@@ -1,0 +1,207 @@
+"""Reads a case. The tables, the flow, the solver exports, the report and the panel all start from its `Findings`."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from PartVesselGen.Logic.coronary.arteries import Dominance, is_unidentified, naming_warnings
+from PartVesselGen.Logic.findings import summaries
+from PartVesselGen.Logic.findings.anatomies import anatomy_of
+from PartVesselGen.Logic.findings.anatomy import AnatomicalSegment, Anatomy
+from PartVesselGen.Logic.findings.aneurysms import aneurysms_on, find_aneurysms
+from PartVesselGen.Logic.findings.graded_vessel import GradedVessel
+from PartVesselGen.Logic.findings.grading import grade_vessel
+from PartVesselGen.Logic.findings.reasons import Cause, Reason
+from PartVesselGen.Logic.findings.records import (
+    AneurysmFinding,
+    LesionFinding,
+    SegmentFinding,
+    VesselFinding,
+    VesselId,
+    VesselState,
+)
+from PartVesselGen.Logic.formats.file_names import free_name
+from PartVesselGen.Logic.measures.lumen_profile import LumenProfiles
+from PartVesselGen.Logic.measures.paths import VesselPath
+from PartVesselGen.Logic.runtime import InputError
+from PartVesselGen.Logic.vessels import Case, MovedReference, Tree
+
+MAX_LISTED_VESSELS = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    """What `read_findings` found in a case. Each list of records is made from the graded vessels on first use."""
+
+    case: Case
+    """The case as it was read: without grown points, and with the user's references."""
+    graded: Mapping[VesselId, GradedVessel]
+    profiles: LumenProfiles
+    """The paths that have been fitted, which the search for aneurysms uses again."""
+
+    @cached_property
+    def anatomy(self) -> Anatomy:
+        return anatomy_of(self.case)
+
+    @cached_property
+    def vessels(self) -> dict[VesselId, VesselFinding]:
+        """A record of each graded vessel, and then of each that the anatomy expects but that is not found."""
+        findings = {}
+        for vessel in self.graded.values():
+            widest_aneurysm = next(aneurysms_on(vessel.path, self.aneurysms_by_tree[vessel.path.tree]), None)
+            findings[vessel.id] = summaries.vessel_finding(
+                vessel, self.interruptions[vessel.id], self.worst_point(vessel), widest_aneurysm
+            )
+        reason = (Cause.MAY_BE_IN_UNNAMED_TREE,) if any(map(is_unidentified, self.case.trees)) else ()
+        for missing in self.missing_vessels:
+            findings[missing] = VesselFinding(vessel=missing, state=VesselState.NOT_FOUND, reason=reason)
+        return findings
+
+    @cached_property
+    def lesions(self) -> list[LesionFinding]:
+        """A record of each lesion, and of each stretch that is not assessable."""
+        findings = []
+        for vessel in self.graded.values():
+            own_segments = [segment for segment in self._anatomical_segments if segment.vessel is vessel]
+            findings += summaries.lesion_findings(vessel, own_segments)
+        return findings
+
+    @cached_property
+    def segments(self) -> list[SegmentFinding]:
+        findings = []
+        for segment in self._anatomical_segments:
+            is_interrupted = bool(self.interruptions[segment.vessel.id])
+            findings.append(summaries.segment_finding(segment, is_interrupted, self.dominance))
+        return findings
+
+    @cached_property
+    def aneurysms(self) -> list[AneurysmFinding]:
+        return [aneurysm for aneurysms in self.aneurysms_by_tree.values() for aneurysm in aneurysms]
+
+    @cached_property
+    def aneurysms_by_tree(self) -> dict[Tree, list[AneurysmFinding]]:
+        """The aneurysms of each piece that has a graded vessel, widest first."""
+        found = {}
+        for vessel in self.graded.values():
+            tree = vessel.path.tree
+            if tree not in found:
+                least_ratio = anatomy_of(tree).least_aneurysm_ratio
+                found[tree] = find_aneurysms(tree, vessel.id.is_loose, least_ratio, self.profiles)
+        return found
+
+    @cached_property
+    def dominance(self) -> Dominance | None:
+        return self.anatomy.dominance(self.case)
+
+    @cached_property
+    def interruptions(self) -> dict[VesselId, list[Reason]]:
+        """For each graded vessel, the ways in which it is interrupted. A complete one has none."""
+        return {
+            vessel.id: anatomy_of(vessel.path.tree).interruptions(self.case, vessel) for vessel in self.graded.values()
+        }
+
+    @cached_property
+    def main_vessels(self) -> list[GradedVessel]:
+        """The vessels with which a report leads, such as a heart's main arteries."""
+        trees = set(self.case.trees)
+        return self.anatomy.main_vessels([vessel for vessel in self.graded.values() if vessel.path.tree in trees])
+
+    @cached_property
+    def missing_vessels(self) -> list[VesselId]:
+        """The vessels that the anatomy expects, but that the case lacks."""
+        names = {vessel.name for vessel in self.graded}
+        return [VesselId("", name) for name in self.anatomy.expected_vessels if name not in names]
+
+    @property
+    def warnings(self) -> list[str]:
+        """What the reading itself doubts. The warnings of the extraction are in the case's quality record."""
+        return [*self.anatomy.warnings(self.case), *naming_warnings(self.case)]
+
+    def worst_point(self, vessel: GradedVessel) -> int | None:
+        """Return the point that gives a vessel its percent stenosis, or None if a percent could mislead."""
+        if self.anatomy.interruption_hides_lesion and self.interruptions[vessel.id] and not vessel.lesions:
+            return None
+        return vessel.worst_point(vessel.is_own)
+
+    def after_change(self, changed: Case) -> "Findings":
+        """Read a changed copy of the case. Only the pieces that are not the same objects as before are graded again."""
+        unchanged = {}
+        for vessel in self.graded.values():
+            if vessel.path.tree in changed.pieces:
+                unchanged[vessel.id] = vessel.with_fitted_reference()
+        return _read(changed, paths_to_grade(changed), unchanged, self.profiles)
+
+    @cached_property
+    def _anatomical_segments(self) -> list[AnatomicalSegment]:
+        return self.anatomy.segments(self.case, list(self.graded.values()))
+
+
+def read_findings(
+    case: Case, references: Sequence[MovedReference] = (), only: Collection[str] | None = None
+) -> Findings:
+    """Grade each vessel of a case once. What a model grew on is left out, as it was never observed.
+
+    Args:
+        case: Any case.
+        references: Moved references, besides those that the case has. Raises `InputError` if one names no lesion.
+        only: To save time, the only vessels to grade, by their names or by those of their trees.
+    """
+    case = _with_unique_tree_names(case.without_grown())
+    if references:
+        case = replace(case, references=(*case.references, *references))
+    paths = paths_to_grade(case)
+    if only is not None:
+        wanted = {*only, *(reference.vessel for reference in case.references)}
+        paths = {vessel: path for vessel, path in paths.items() if wanted & {vessel.name, vessel.tree, vessel.title}}
+    return _read(case, paths, {}, LumenProfiles())
+
+
+def paths_to_grade(case: Case) -> dict[VesselId, VesselPath]:
+    """Return the path of each vessel that a reading grades. A very large case leaves out its connections."""
+    anatomy = anatomy_of(case)
+    loose = set(case.loose)
+    paths = {}
+    for tree in case.trees + case.loose if case.is_large else case.pieces:
+        for path in anatomy.vessel_paths(tree, tree in loose):
+            paths[VesselId(tree.name, path.label, tree in loose)] = path
+    return paths
+
+
+def grade_path(case: Case, vessel: VesselId, path: VesselPath, profiles: LumenProfiles) -> GradedVessel:
+    """Grade one of the `paths_to_grade`, by the rules of the case's anatomy and the size of its voxels."""
+    profile = profiles.of(path.tree, path.branch_ids)
+    if case.voxel_mm is None:
+        return grade_vessel(vessel, path, profile, is_segmented=False, least_graded_mm=0.0)
+    least_graded_mm = anatomy_of(case).least_graded_mm(case.voxel_mm)
+    return grade_vessel(vessel, path, profile, is_segmented=True, least_graded_mm=least_graded_mm)
+
+
+def list_titles(vessels: Iterable[VesselId]) -> str:
+    """List the first few vessels, for a message that asks the user to choose one."""
+    return ", ".join(vessel.title for vessel in list(vessels)[:MAX_LISTED_VESSELS])
+
+
+def _read(
+    case: Case, paths: Mapping[VesselId, VesselPath], known: Mapping[VesselId, GradedVessel], profiles: LumenProfiles
+) -> Findings:
+    """Grade those `paths` that are not `known` already, and then apply the case's moved references."""
+    graded = {vessel: known.get(vessel) or grade_path(case, vessel, path, profiles) for vessel, path in paths.items()}
+    for reference in case.references:
+        vessel = next((vessel for vessel in graded if vessel.title == reference.vessel), None)
+        if vessel is None:
+            raise InputError(f"there is no vessel {reference.vessel!r}. Choose from {list_titles(graded)}.")
+        graded[vessel] = graded[vessel].with_reference(reference.lesion_mm, reference.reference_mm)
+    return Findings(case, graded, profiles)
+
+
+def _with_unique_tree_names(case: Case) -> Case:
+    """Number the pieces that share a name, as those of a case that was put together in Python may."""
+    if len({tree.name for tree in case.pieces}) == len(case.pieces):
+        return case
+    taken: set[str] = set()
+    pieces = []
+    for tree in case.pieces:
+        name = free_name(tree.name or "tree", taken)
+        taken.add(name.casefold())
+        pieces.append(replace(tree, name=name))
+    return case.with_pieces(pieces)

@@ -1,0 +1,69 @@
+"""Why a stretch, a vessel or a flow has no figure. `wording.py` puts these into words."""
+
+from dataclasses import dataclass
+from enum import Enum, IntEnum, auto
+
+ASSESSABLE = 0
+"""In an array of `NotAssessable` values, a point to which none of them applies."""
+
+
+class NotAssessable(IntEnum):
+    """Why a stretch of vessel gets no percent stenosis. The numbers are stored in a comparison's files."""
+
+    GAP = 1
+    NARROWS_BEFORE_GAP = 2
+    MASK_FADES_OUT = 3
+    MASK_STARTS = 4
+    TOO_THIN = 5
+    TIGHT_BUT_TOO_THIN = 6
+    """It narrows by half or more and widens again, in a vessel that is too thin to be graded."""
+    TIGHT_NEAR_END = 7
+    """It narrows by half or more and widens again, but the mask ends too soon after."""
+    COMMUNICATING_OR_CUT = 8
+    """It is a communicating artery, or the image's border cuts it."""
+
+
+UNGRADED_NARROWINGS = (NotAssessable.TIGHT_BUT_TOO_THIN, NotAssessable.TIGHT_NEAR_END)
+"""A tight narrowing that has no percent. It is mentioned, and its vessel never reads as normal."""
+MAY_HIDE_LESION = (NotAssessable.GAP, NotAssessable.NARROWS_BEFORE_GAP, *UNGRADED_NARROWINGS)
+
+
+class Cause(Enum):
+    """A reason that needs no figures."""
+
+    # Notes on a lesion.
+    MASK_BREAKS_AT_THROAT = auto()
+    REFERENCE_MOVED = auto()
+    # Why a vessel is interrupted, or not found.
+    NOT_JOINED = auto()
+    TOO_INCOMPLETE_TO_NAME = auto()
+    ORIGIN_MISSING = auto()
+    MAY_BE_IN_UNNAMED_TREE = auto()
+    # Why a vessel has no pressure.
+    NOT_FOUND = auto()
+    TOO_LITTLE_ASSESSABLE = auto()
+    BEYOND_POSSIBLE_LESION = auto()
+
+
+@dataclass(frozen=True)
+class Gaps:
+    """The vessel's mask has gaps, which start at these distances."""
+
+    starts_mm: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class BreaksOff:
+    """The vessel ends too early, after this length."""
+
+    length_mm: float
+
+
+@dataclass(frozen=True)
+class StoredReason:
+    """A reason from a stored report, of which only the words are known."""
+
+    text: str
+
+
+Reason = NotAssessable | Cause | Gaps | BreaksOff | StoredReason

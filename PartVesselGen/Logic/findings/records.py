@@ -1,0 +1,162 @@
+"""What a reading finds. A record's fields are the columns of its table, which docs/findings.md defines.
+
+A distance is along the vessel from its own start, and a diameter is that of a circle with the lumen's area.
+"""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from PartVesselGen.Logic.coronary.arteries import Dominance
+from PartVesselGen.Logic.findings.reasons import Reason
+from PartVesselGen.Logic.measures.tree_paths import MAIN_PATH
+
+NOT_A_COLUMN = {"is_column": False}
+"""The metadata of a field that report.json holds, but its table does not."""
+
+
+@dataclass(frozen=True)
+class VesselId:
+    """Which vessel of a case a record is about."""
+
+    tree: str
+    """The name of its tree, loose piece or connection. It is empty for a vessel that is not found."""
+    name: str
+    is_loose: bool = False
+
+    @property
+    def title(self) -> str:
+        """What users call it. A main path goes by its tree's name."""
+        if self.name == MAIN_PATH:
+            return self.tree
+        return f"{self.name} in {self.tree}" if self.is_loose else self.name
+
+
+class VesselState(StrEnum):
+    COMPLETE = "complete"
+    INTERRUPTED = "interrupted"
+    NOT_FOUND = "not found"
+
+
+class Band(StrEnum):
+    """The bands of CAD-RADS, in percent diameter stenosis."""
+
+    MINIMAL = "1-24"
+    MILD = "25-49"
+    MODERATE = "50-69"
+    SEVERE = "70-99"
+    NOT_ASSESSABLE = "not assessable"
+
+
+BAND_LIMITS = {Band.MINIMAL: (0, 24), Band.MILD: (25, 49), Band.MODERATE: (50, 69), Band.SEVERE: (70, 99)}
+"""The least and the greatest whole percent of each band."""
+
+
+def band_of(percent: float) -> Band:
+    return next(band for band, (least, _) in reversed(BAND_LIMITS.items()) if round(percent, 1) >= least)
+
+
+class AneurysmShape(StrEnum):
+    FUSIFORM = "fusiform"
+    SACCULAR = "saccular"
+
+
+@dataclass(frozen=True, kw_only=True)
+class VesselFinding:
+    """A vessel's state, its burden of narrowing, its worst stenosis and its widest aneurysm."""
+
+    vessel: VesselId
+    state: VesselState | None
+    """None only in a stored report of format 1, which has no states."""
+    reason: tuple[Reason, ...] = ()
+    length_mm: float | None = None
+    bridged_mm: float | None = None
+    measured_mm: float | None = None
+    least_area_mm2: float | None = None
+    least_diameter_mm: float | None = None
+    lesions: int | None = None
+    narrowed_mm: float | None = None
+    proximal_narrowed_mm: float | None = None
+    stenosis_percent: float | None = None
+    stenosis_diameter_mm: float | None = None
+    reference_diameter_mm: float | None = None
+    stenosis_at_mm: float | None = None
+    stenosis_r_mm: float | None = None
+    stenosis_a_mm: float | None = None
+    stenosis_s_mm: float | None = None
+    aneurysm_diameter_mm: float | None = None
+    aneurysm_ratio: float | None = None
+    aneurysm_length_mm: float | None = None
+    aneurysm_volume_mm3: float | None = None
+    branch: int | None = field(default=None, metadata=NOT_A_COLUMN)
+    """The branch with its worst stenosis or, without one, its first."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LesionFinding:
+    """A narrowing that was found or, if it is not `assessable`, a stretch that has no percent."""
+
+    vessel: VesselId
+    segment: int | None
+    assessable: bool
+    band: Band
+    stenosis_percent: float | None = None
+    area_stenosis_percent: float | None = None
+    length_mm: float
+    least_area_mm2: float | None = None
+    least_diameter_mm: float | None = None
+    reference_diameter_mm: float | None = None
+    at_mm: float
+    from_mm: float
+    to_mm: float
+    r_mm: float
+    a_mm: float
+    s_mm: float
+    branch: int
+    reason: tuple[Reason, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class SegmentFinding:
+    """One SCCT segment of a heart."""
+
+    segment: int
+    name: str
+    vessel: VesselId
+    dominance: Dominance | None
+    from_mm: float
+    to_mm: float
+    length_mm: float
+    bridged_mm: float
+    measured_mm: float
+    mean_diameter_mm: float | None
+    least_diameter_mm: float | None
+    stenosis_percent: float | None
+    lesions: int
+    middle_r_mm: float
+    middle_a_mm: float
+    middle_s_mm: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class AneurysmFinding:
+    """One aneurysm. docs/measures.md defines its columns."""
+
+    vessel: VesselId
+    """Its name is empty on a branch that has none."""
+    branch: int
+    """The branch on which a fusiform aneurysm is widest, or the branch that is the sac."""
+    shape: AneurysmShape
+    diameter_mm: float
+    ratio: float
+    length_mm: float
+    volume_mm3: float
+    reference_diameter_mm: float
+    at_mm: float
+    """From the tree's root."""
+    r_mm: float
+    a_mm: float
+    s_mm: float
+
+    @property
+    def point_mm(self) -> tuple[float, float, float]:
+        return self.r_mm, self.a_mm, self.s_mm

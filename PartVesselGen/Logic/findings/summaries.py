@@ -1,0 +1,177 @@
+"""Sums up a graded vessel as the records of the vessel, its lesions and its segments."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from PartVesselGen.Logic.coronary.arteries import Dominance
+from PartVesselGen.Logic.findings.anatomy import AnatomicalSegment
+from PartVesselGen.Logic.findings.graded_vessel import GradedVessel, Narrowing, UnassessableStretch
+from PartVesselGen.Logic.findings.grading import MIN_LESION
+from PartVesselGen.Logic.findings.reasons import Cause, Reason
+from PartVesselGen.Logic.findings.records import (
+    AneurysmFinding,
+    Band,
+    LesionFinding,
+    SegmentFinding,
+    VesselFinding,
+    VesselState,
+    band_of,
+)
+from PartVesselGen.Logic.vessels import curves
+
+PROXIMAL_BURDEN_MM = 40.0
+"""The proximal burden of narrowing is that within this distance of a vessel's start."""
+
+
+def vessel_finding(
+    vessel: GradedVessel, interruptions: Sequence[Reason], worst_point: int | None, aneurysm: AneurysmFinding | None
+) -> VesselFinding:
+    """Return a vessel's record. Its stenosis is that at `worst_point`, and `aneurysm` is its widest."""
+    profile = vessel.profile
+    bridged_mm = float(vessel.weights_mm @ profile.bridged)
+    finding = VesselFinding(
+        vessel=vessel.id,
+        state=VesselState.INTERRUPTED if interruptions else VesselState.COMPLETE,
+        reason=tuple(interruptions),
+        length_mm=float(vessel.weights_mm.sum()) - bridged_mm,
+        bridged_mm=bridged_mm,
+        measured_mm=float(vessel.weights_mm @ vessel.is_graded),
+        branch=vessel.path.branch_at(vessel.path.start_mm + curves.TINY),
+    )
+    if vessel.is_graded.any():
+        least_mm = float(profile.diameters_mm[vessel.is_graded].min())
+        narrowed_mm = np.where(vessel.percents >= 100 * MIN_LESION, vessel.weights_mm, 0)
+        finding = replace(
+            finding,
+            least_area_mm2=_circle_area(least_mm),
+            least_diameter_mm=least_mm,
+            lesions=len(vessel.lesions),
+            narrowed_mm=float(narrowed_mm.sum()),
+            proximal_narrowed_mm=float(narrowed_mm @ (vessel.distances_mm < PROXIMAL_BURDEN_MM)),
+        )
+    if worst_point is not None:
+        at_mm = float(vessel.distances_mm[worst_point])
+        r_mm, a_mm, s_mm = profile.points_mm[worst_point].tolist()
+        finding = replace(
+            finding,
+            stenosis_percent=float(vessel.percents[worst_point]),
+            stenosis_diameter_mm=float(profile.diameters_mm[worst_point]),
+            reference_diameter_mm=float(vessel.reference_mm[worst_point]),
+            stenosis_at_mm=at_mm,
+            stenosis_r_mm=r_mm,
+            stenosis_a_mm=a_mm,
+            stenosis_s_mm=s_mm,
+            branch=vessel.path.branch_at(vessel.path.start_mm + at_mm),
+        )
+    if aneurysm is not None:
+        finding = replace(
+            finding,
+            aneurysm_diameter_mm=aneurysm.diameter_mm,
+            aneurysm_ratio=aneurysm.ratio,
+            aneurysm_length_mm=aneurysm.length_mm,
+            aneurysm_volume_mm3=aneurysm.volume_mm3,
+        )
+    return finding
+
+
+def lesion_findings(vessel: GradedVessel, segments: Sequence[AnatomicalSegment]) -> list[LesionFinding]:
+    """Return a record of each lesion and each stretch that is not assessable, in their order along the vessel.
+
+    `segments` are the vessel's own.
+    """
+    findings = [_graded_lesion(vessel, lesion, segments) for lesion in vessel.lesions]
+    for stretch in vessel.unassessable:
+        place = _ungraded_place(vessel, stretch, stretch.middle, segments)
+        findings.append(replace(place, reason=(stretch.reason,)))
+    return sorted(findings, key=lambda finding: finding.at_mm)
+
+
+def _ungraded_place(
+    vessel: GradedVessel, span: Narrowing | UnassessableStretch, point: int, segments: Sequence[AnatomicalSegment]
+) -> LesionFinding:
+    """Return a record that says only where a stretch lies. Its position and its segment are those of `point`."""
+    from_mm, to_mm = vessel.extent_mm(span)
+    at_mm = float(vessel.distances_mm[point])
+    r_mm, a_mm, s_mm = vessel.profile.points_mm[point].tolist()
+    begun = [segment.number for segment in segments if vessel.distances_mm[segment.points.argmax()] <= at_mm]
+    return LesionFinding(
+        vessel=vessel.id,
+        segment=max(begun, default=None),
+        assessable=False,
+        band=Band.NOT_ASSESSABLE,
+        length_mm=to_mm - from_mm,
+        at_mm=at_mm,
+        from_mm=from_mm,
+        to_mm=to_mm,
+        r_mm=r_mm,
+        a_mm=a_mm,
+        s_mm=s_mm,
+        branch=vessel.path.branch_at(vessel.path.start_mm + at_mm),
+    )
+
+
+def _graded_lesion(vessel: GradedVessel, lesion: Narrowing, segments: Sequence[AnatomicalSegment]) -> LesionFinding:
+    percent = float(vessel.percents[lesion.throat])
+    least_mm = float(vessel.profile.diameters_mm[lesion.throat])
+    reference_mm = float(vessel.reference_mm[lesion.throat])
+    notes = []
+    if vessel.profile.bridged[lesion.points].any():
+        notes.append(Cause.MASK_BREAKS_AT_THROAT)
+    if reference_mm != vessel.profile.reference_mm[lesion.throat]:
+        notes.append(Cause.REFERENCE_MOVED)
+    return replace(
+        _ungraded_place(vessel, lesion, lesion.throat, segments),
+        assessable=True,
+        band=band_of(percent),
+        stenosis_percent=percent,
+        area_stenosis_percent=100 * (1 - (least_mm / reference_mm) ** 2),
+        least_area_mm2=_circle_area(least_mm),
+        least_diameter_mm=least_mm,
+        reference_diameter_mm=reference_mm,
+        reason=tuple(notes),
+    )
+
+
+def segment_finding(segment: AnatomicalSegment, is_interrupted: bool, dominance: Dominance | None) -> SegmentFinding:
+    """Return a segment's record. `is_interrupted` is the state of its whole vessel."""
+    vessel = segment.vessel
+    profile = vessel.profile
+    weights_mm = np.where(segment.points, vessel.weights_mm, 0)
+    lumen_mm = np.where(profile.bridged, 0, weights_mm)
+    bridged_mm = float(weights_mm.sum() - lumen_mm.sum())
+    is_graded = segment.points & vessel.is_graded
+    lesions = sum(bool(segment.points[lesion.throat]) for lesion in vessel.lesions)
+
+    worst_point = vessel.worst_point(segment.points)
+    holds_interruption = is_interrupted and (bridged_mm != 0 or segment.is_most_distal)
+    if holds_interruption and not lesions:  # A low percent would read as normal.
+        worst_point = None
+
+    # The middle is halfway along the lumen, so that it never lies in a gap.
+    travelled_mm = np.cumsum(lumen_mm if lumen_mm.any() else weights_mm)
+    r_mm, a_mm, s_mm = profile.points_mm[np.searchsorted(travelled_mm, travelled_mm[-1] / 2)].tolist()
+    from_mm, to_mm = vessel.distances_mm[segment.points][[0, -1]].tolist()
+    return SegmentFinding(
+        segment=segment.number,
+        name=segment.name,
+        vessel=vessel.id,
+        dominance=dominance,
+        from_mm=from_mm,
+        to_mm=to_mm,
+        length_mm=float(lumen_mm.sum()),
+        bridged_mm=bridged_mm,
+        measured_mm=float(weights_mm @ is_graded),
+        mean_diameter_mm=float(np.average(profile.own_diameters_mm, weights=lumen_mm)) if lumen_mm.any() else None,
+        least_diameter_mm=float(profile.diameters_mm[is_graded].min()) if is_graded.any() else None,
+        stenosis_percent=None if worst_point is None else float(vessel.percents[worst_point]),
+        lesions=lesions,
+        middle_r_mm=r_mm,
+        middle_a_mm=a_mm,
+        middle_s_mm=s_mm,
+    )
+
+
+def _circle_area(diameter: float) -> float:
+    return np.pi * diameter**2 / 4

@@ -1,0 +1,74 @@
+"""The words for reasons and percents, which the tables, the report and the panel share."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from PartVesselGen.Logic.findings.reasons import BreaksOff, Cause, Gaps, NotAssessable, Reason, StoredReason
+from PartVesselGen.Logic.findings.records import BAND_LIMITS, band_of
+
+MAX_LISTED_GAPS = 4
+REASON_SEPARATOR = "; "
+REASON_TEXTS: dict[NotAssessable | Cause, str] = {
+    NotAssessable.GAP: "the mask has a gap",
+    NotAssessable.NARROWS_BEFORE_GAP: "the mask narrows just before a gap",
+    NotAssessable.MASK_FADES_OUT: "the mask fades out",
+    NotAssessable.MASK_STARTS: "the mask starts here",
+    NotAssessable.TOO_THIN: "the vessel is too thin for its voxels",
+    NotAssessable.TIGHT_BUT_TOO_THIN: "it narrows by half or more, but is too thin for its voxels",
+    NotAssessable.TIGHT_NEAR_END: "it narrows by half or more, but the mask ends too soon after",
+    NotAssessable.COMMUNICATING_OR_CUT: "it is a communicating artery, or the image's border cuts it",
+    Cause.MASK_BREAKS_AT_THROAT: "the mask breaks at the throat, so it may be tighter or occluded",
+    Cause.REFERENCE_MOVED: "its reference was moved",
+    Cause.NOT_JOINED: "it is not joined to a tree",
+    Cause.TOO_INCOMPLETE_TO_NAME: "it is too incomplete to be named",
+    Cause.ORIGIN_MISSING: "its origin is not in the mask",
+    Cause.MAY_BE_IN_UNNAMED_TREE: "it may be part of the tree that has no names",
+    Cause.NOT_FOUND: "it is not found",
+    Cause.TOO_LITTLE_ASSESSABLE: "too little of it is assessable",
+    Cause.BEYOND_POSSIBLE_LESION: "it, or a vessel that feeds it, has a gap or a waist that is not assessable",
+}
+
+
+@dataclass(frozen=True)
+class Statement:
+    """One line of a summary, such as "LAD: complete; lesion of 55% at 14 mm." A page sets its subject in bold."""
+
+    subject: str
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.subject}: {self.text}"
+
+
+def reasons_text(reasons: Iterable[Reason]) -> str:
+    return REASON_SEPARATOR.join(map(reason_text, reasons))
+
+
+def reason_text(reason: Reason) -> str:
+    if isinstance(reason, Gaps):
+        return _gaps_text(reason)
+    if isinstance(reason, BreaksOff):
+        return f"it breaks off after {reason.length_mm:.0f} mm"
+    if isinstance(reason, StoredReason):
+        return reason.text
+    return REASON_TEXTS[reason]
+
+
+def _gaps_text(gaps: Gaps) -> str:
+    places = [f"{start:.0f}" for start in gaps.starts_mm]
+    if len(places) == 1:
+        return f"a gap at {places[0]} mm"
+    if len(places) > MAX_LISTED_GAPS:
+        places = [*places[:MAX_LISTED_GAPS], "..."]
+    return f"gaps at {', '.join(places)} mm"
+
+
+def reason_label(reason: NotAssessable) -> str:
+    """Return the one word that marks, in a picture, a stretch that may hide a lesion."""
+    return "gap" if reason is NotAssessable.GAP else "narrow"
+
+
+def percent_text(percent: float) -> str:
+    """Round a percent stenosis to a whole number, but never into the next band."""
+    _, greatest = BAND_LIMITS[band_of(percent)]
+    return f"{min(round(percent), greatest)}%"

@@ -1,0 +1,84 @@
+"""The figures of a solved flow. A record's fields are the columns of its table, which docs/flow.md defines."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from PartVesselGen.Logic.findings.reasons import Reason
+from PartVesselGen.Logic.findings.records import LesionFinding, VesselId
+
+NOTICE = "A research estimate, not checked against patients."
+ISCHAEMIC_FFR = 0.8
+"""At this FFR or less, a lesion is usually taken to limit the flow."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A figure at the assumed flow, and its least and greatest value over the range of flows."""
+
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class VesselFlow:
+    """The pressure at the place where a vessel is read, and the flow that enters it, or why it has neither."""
+
+    ffr: Estimate | None = None
+    pressure_mmhg: Estimate | None = None
+    drop_mmhg: Estimate | None = None
+    flow_ml_s: Estimate | None = None
+    read_at_mm: float | None = None
+    reason: tuple[Reason, ...] = ()
+
+
+@dataclass(frozen=True)
+class LesionFlow:
+    """The FFR some way beyond a lesion, and what is lost across it."""
+
+    ffr: Estimate | None = None
+    ffr_drop: Estimate | None = None
+    drop_mmhg: Estimate | None = None
+
+
+@dataclass(frozen=True)
+class PullbackPoint:
+    ffr: Estimate | None
+    pressure_mmhg: float | None
+
+
+@dataclass(frozen=True)
+class BranchFlow:
+    flow_ml_s: Estimate | None
+    start_mmhg: Estimate | None
+    end_mmhg: Estimate | None
+
+
+@dataclass(frozen=True)
+class Stent:
+    vessel: VesselId
+    from_mm: float
+    to_mm: float
+
+    def covers_throat(self, lesion: LesionFinding) -> bool:
+        return self.vessel == lesion.vessel and self.from_mm <= lesion.at_mm <= self.to_mm
+
+
+@dataclass(frozen=True)
+class FlowFigures:
+    """The figures of a case's vessels and lesions, either as it is or with its stents."""
+
+    vessels: Mapping[VesselId, VesselFlow]
+    """Each vessel that blood reaches, and then each that is not found."""
+    lesions: Mapping[LesionFinding, LesionFlow]
+    """The patient's own lesions. With the stents, the figures are those at the same places."""
+
+
+@dataclass(frozen=True)
+class FlowFindings:
+    """What the flow model found in a case."""
+
+    unstented: FlowFigures
+    stented: FlowFigures | None = None
+    """None unless stents were asked for. If none could be placed, these are the `unstented` figures."""
+    stents: tuple[Stent, ...] = ()

@@ -1,0 +1,57 @@
+"""Solves the flow of a case that has been read, before and after any stents."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from PartVesselGen.Logic.findings.reading import Findings
+from PartVesselGen.Logic.flow.boundary_conditions import FlowOptions, hyperaemic_outflows
+from PartVesselGen.Logic.flow.figures import flow_figures
+from PartVesselGen.Logic.flow.haemodynamics import Haemodynamics
+from PartVesselGen.Logic.flow.records import FlowFindings, Stent
+from PartVesselGen.Logic.flow.stents import StentSpec, place_stents, unplaced_warnings, with_stents
+
+LOW_FLOW_SHARE = 0.6
+"""A given inflow under this share of the usual one at hyperaemia was probably measured at rest."""
+
+
+@dataclass(frozen=True, eq=False)
+class FlowStudy:
+    unstented: Haemodynamics
+    stented: Haemodynamics | None
+    """None unless stents were asked for. If none could be placed, this is the `unstented` flow."""
+    stents: tuple[Stent, ...]
+    warnings: tuple[str, ...]
+
+    @cached_property
+    def findings(self) -> FlowFindings:
+        lesions = self.unstented.findings.lesions
+        stented = flow_figures(self.stented, lesions) if self.stented else None
+        return FlowFindings(flow_figures(self.unstented, lesions), stented, self.stents)
+
+
+def study_flow(findings: Findings, options: FlowOptions, stent_specs: Sequence[StentSpec] = ()) -> FlowStudy:
+    """Solve the flow. The stented vessels keep the vascular beds that they had before."""
+    unstented = Haemodynamics(findings, options)
+    stents = place_stents(findings, stent_specs)
+    stented = None
+    if stents:
+        stented = Haemodynamics(with_stents(findings, stents), boundary=unstented.boundary)
+    elif stent_specs:
+        stented = unstented
+    warnings = unplaced_warnings(stent_specs, stents) + _resting_flow_warnings(unstented, options)
+    return FlowStudy(unstented, stented, tuple(stents), tuple(warnings))
+
+
+def _resting_flow_warnings(flow: Haemodynamics, options: FlowOptions) -> list[str]:
+    perfusion = flow.findings.anatomy.perfusion
+    given_ml_s = sum(options.inflow_ml_s)
+    if perfusion is None or not given_ml_s:
+        return []
+    usual_ml_s = hyperaemic_outflows(flow.network, perfusion).sum()
+    if given_ml_s >= LOW_FLOW_SHARE * usual_ml_s:
+        return []
+    return [
+        f"The inflow is {given_ml_s:g} mL/s, but such arteries carry about {usual_ml_s:.2g} mL/s at hyperaemia. "
+        "A resting flow makes the FFR too high."
+    ]

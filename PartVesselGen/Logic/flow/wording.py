@@ -1,0 +1,51 @@
+"""Puts the figures of a flow into the words that the command line, the report and the panel share."""
+
+from PartVesselGen.Logic.coronary.arteries import MAIN_ARTERIES
+from PartVesselGen.Logic.findings.records import VesselId
+from PartVesselGen.Logic.findings.wording import Statement, reasons_text
+from PartVesselGen.Logic.flow.records import ISCHAEMIC_FFR, NOTICE, Estimate, FlowFigures, FlowFindings, VesselFlow
+
+MAX_LISTED_VESSELS = 12
+RANGE_NOTICE = f"{NOTICE} The ranges are for 25% less and more flow."
+
+
+def flow_lines(flow: FlowFindings) -> list[str]:
+    return [*map(str, flow_statements(flow)), RANGE_NOTICE]
+
+
+def flow_statements(flow: FlowFindings) -> list[Statement]:
+    """Return a statement for each of the notable vessels, and for each stent."""
+    statements = []
+    for vessel in _notable_vessels(flow.unstented):
+        text = _vessel_text(flow.unstented.vessels[vessel])
+        stented_text = _vessel_text(flow.stented.vessels[vessel]) if flow.stented else text
+        if stented_text != text:
+            text += f"; stented, {stented_text}"
+        statements.append(Statement(vessel.title, f"{text}."))
+    for stent in flow.stents:
+        place = f"{stent.vessel.title}, from {stent.from_mm:.0f} to {stent.to_mm:.0f} mm."
+        statements.append(Statement("Stent", place))
+    return statements
+
+
+def estimate_text(estimate: Estimate | None, number_format: str = ".2f") -> str:
+    if estimate is None:
+        return "not assessable"
+    return f"{estimate.value:{number_format}} ({estimate.low:{number_format}} to {estimate.high:{number_format}})"
+
+
+def _notable_vessels(figures: FlowFigures) -> list[VesselId]:
+    """Return a heart's main arteries and any other whose flow may be limited, or else the first few vessels."""
+    main = [vessel for name in MAIN_ARTERIES for vessel in figures.vessels if vessel.title == name]
+    if not main:
+        return list(figures.vessels)[:MAX_LISTED_VESSELS]
+    limited = [vessel for vessel, flow in figures.vessels.items() if flow.ffr and flow.ffr.low <= ISCHAEMIC_FFR]
+    return main + [vessel for vessel in limited if vessel not in main]
+
+
+def _vessel_text(flow: VesselFlow) -> str:
+    if flow.ffr is not None:
+        return f"FFR {estimate_text(flow.ffr)}"
+    if flow.flow_ml_s is None:
+        return f"no figure ({reasons_text(flow.reason)})"
+    return f"{estimate_text(flow.flow_ml_s, '.3g')} mL/s, losing {estimate_text(flow.drop_mmhg, '.3g')} mmHg"

@@ -1,0 +1,115 @@
+"""The lumen's diameter along a path through a tree, beside its estimated healthy (reference) diameter."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from PartVesselGen.Logic.measures.stretches import path_reference, path_stretches
+from PartVesselGen.Logic.measures.tree_paths import fork_distances, path_rows
+from PartVesselGen.Logic.vessels import AREA, RADIUS, XYZ, Bools, Floats, Tree, curves, is_invented
+from PartVesselGen.Logic.vessels.roots import cap_length
+
+FADED_RATIO = 0.9
+"""Segmentations fade out distally, so a final stretch that stays below this share of the reference is not graded."""
+RECOVERY_FACTOR = 1.4
+"""That stretch is still graded upstream of a point at which it has widened again by this factor."""
+FORK_REACH_RADII = 8
+"""Within this many radii of a fork, a cross-section may take in part of the other branch."""
+MAX_OVALNESS = 1.2
+"""There a section counts as at most this many times as wide as is usual for its inscribed sphere."""
+FIT_POINTS_PER_RADIUS = 3
+FIT_POINTS_RANGE = 8, 3000
+
+
+@dataclass(frozen=True, eq=False)
+class LumenProfile:
+    """The measured and the reference diameter along a path, sampled at distances from its root."""
+
+    distances_mm: Floats
+    points_mm: Floats
+    diameters_mm: Floats
+    """Area-equivalent diameters: those of circles with the lumen's cross-sectional area."""
+    own_diameters_mm: Floats
+    """The same, without what the sections at forks take in of other branches."""
+    reference_mm: Floats
+    measurable: Bools
+    """False on gaps, the inlet's rounded cap, communicating arteries, sections that the image's border cuts, and where
+    the segmentation fades out distally."""
+    bridged: Bools
+    bulges_mm: Floats
+    """A row with the start and the stop of each stretch that is wider than the vessel before and after it."""
+
+
+class LumenProfiles:
+    """Fits each path once, for a job in which several vessels lie on one path."""
+
+    def __init__(self) -> None:
+        self._fitted: dict[tuple[Tree, tuple[int, ...]], LumenProfile] = {}
+
+    def of(self, tree: Tree, path: Sequence[int]) -> LumenProfile:
+        key = tree, tuple(path)
+        if key not in self._fitted:
+            self._fitted[key] = fit_profile(tree, path)
+        return self._fitted[key]
+
+
+def area_equivalent_radii(rows: Floats) -> Floats:
+    """Return the radius of a circle with each section's area, or the inscribed radius where none was measured."""
+    radii = rows[:, RADIUS].copy()
+    has_area = rows[:, AREA] > 0
+    radii[has_area] = np.sqrt(rows[has_area, AREA] / np.pi)
+    return radii
+
+
+def fit_profile(tree: Tree, path: Sequence[int]) -> LumenProfile:
+    """Measure the lumen along a root-to-tip path, and fit its reference diameter."""
+    rows = path_rows(tree, path)
+    arcs = curves.arc_lengths(rows)
+    has_areas = bool((rows[:, AREA] > 0).any())
+    inscribed_radii = rows[:, RADIUS].copy()
+    rows[:, RADIUS] = area_equivalent_radii(rows)
+    capped_diameters = 2 * _capped_near_forks(rows[:, RADIUS], inscribed_radii, arcs, fork_distances(tree, path))
+    inlet_cap_mm = min(cap_length(rows), tree.branches[path[0]].length_mm / 2)
+
+    fit_points = int(np.clip(FIT_POINTS_PER_RADIUS * arcs[-1] / np.median(rows[:, RADIUS]), *FIT_POINTS_RANGE))
+    grid = np.linspace(0, arcs[-1], fit_points)
+    fit = path_reference(
+        grid, curves.at(rows, grid), np.interp(grid, arcs, capped_diameters), path_stretches(tree, path), inlet_cap_mm
+    )
+
+    # The centerline's own points are kept among the samples, so that no throat falls between two.
+    distances = np.union1d(arcs, grid)
+    samples = curves.at(rows, distances)
+    diameters = 2 * samples[:, RADIUS]
+    reference = np.interp(distances, grid, fit.reference_mm)
+    bridged = is_invented(samples)
+    measurable = ~bridged & (np.interp(distances, grid, fit.is_gradable) == 1)
+    measurable &= distances >= inlet_cap_mm
+    measurable &= distances <= distances[_last_point_before_fading(diameters, reference, bridged)]
+    if has_areas:
+        measurable &= np.isfinite(samples[:, AREA])
+    return LumenProfile(
+        distances_mm=distances,
+        points_mm=samples[:, XYZ],
+        diameters_mm=diameters,
+        own_diameters_mm=np.interp(distances, arcs, capped_diameters),
+        reference_mm=reference,
+        measurable=measurable,
+        bridged=bridged,
+        bulges_mm=np.reshape(fit.bulges_mm, (-1, 2)),
+    )
+
+
+def _capped_near_forks(radii: Floats, inscribed_radii: Floats, arcs: Floats, forks_mm: Floats) -> Floats:
+    """Cap area-equivalent radii near forks, where a section takes in the other branch but its sphere does not."""
+    greatest_ratio = max(curves.median(radii / inscribed_radii), 1) * MAX_OVALNESS
+    is_near_fork = (np.abs(arcs[:, None] - forks_mm) < FORK_REACH_RADII * inscribed_radii[:, None]).any(axis=1)
+    return np.where(is_near_fork, np.minimum(radii, greatest_ratio * inscribed_radii), radii)
+
+
+def _last_point_before_fading(diameters: Floats, reference: Floats, bridged: Bools) -> int:
+    last_full = np.flatnonzero(~bridged & (diameters >= FADED_RATIO * reference)).max(initial=0)
+    tail = np.where(bridged, np.nan, diameters)[last_full:]
+    has_recovered = tail > RECOVERY_FACTOR * np.fmin.accumulate(tail)
+    return int(last_full + np.flatnonzero(has_recovered).max(initial=0))

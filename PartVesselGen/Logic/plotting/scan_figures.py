@@ -1,0 +1,86 @@
+"""Pictures of a scan's reformats, with the segmentation's outline."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from PartVesselGen.Logic.comparison.reformats import HALF_PIXELS, IN_LUMEN, Reformat
+from PartVesselGen.Logic.findings.graded_vessel import GradedVessel
+from PartVesselGen.Logic.findings.wording import percent_text, reason_label
+from PartVesselGen.Logic.vessels import Floats
+
+OUTLINE_COLOUR = "#00a0ff"
+SECTIONS_PER_ROW = 6
+# The layout of a straightened vessel, in inches.
+PLOT_WIDTH = 9.3
+SPACE_BELOW = 0.24
+SPACE_AROUND = 0.62
+"""For the title above it and the distances below."""
+
+Window = tuple[float, float]
+
+
+def reformat_figure(reformats: Sequence[Reformat], vessels: Sequence[GradedVessel], window: Window) -> Figure:
+    """Show two longitudinal cuts through each vessel, at right angles to each other and all to one scale."""
+    half_widths_mm = [_half_width_mm(reformat) for reformat in reformats]
+    shown_length_mm = max(8 * max(half_widths_mm), *(np.ptp(reformat.distances_mm) for reformat in reformats))
+    inches_per_mm = PLOT_WIDTH / shown_length_mm
+    heights = [4 * half_width_mm * inches_per_mm + SPACE_AROUND for half_width_mm in half_widths_mm]
+    total_height = sum(heights)
+    figure = Figure(figsize=(10, total_height))
+    bottom = total_height
+    for reformat, vessel, height in zip(reformats, vessels, heights, strict=True):
+        bottom -= height
+        box = (0.05, (bottom + SPACE_BELOW) / total_height, PLOT_WIDTH / 10, (height - SPACE_AROUND) / total_height)
+        _draw_straightened(figure.add_axes(box, yticks=[], frameon=False), reformat, vessel, shown_length_mm, window)
+    return figure
+
+
+def _draw_straightened(axes: Axes, reformat: Reformat, vessel: GradedVessel, length_mm: float, window: Window) -> None:
+    width_mm = 2 * _half_width_mm(reformat)
+    first_mm, last_mm = reformat.distances_mm[[0, -1]]
+    for bottom_mm, cut in ((0, np.s_[:, HALF_PIXELS]), (-width_mm, np.s_[:, :, HALF_PIXELS])):
+        extent = first_mm, last_mm, bottom_mm, bottom_mm + width_mm
+        _show(axes, reformat.scan.labels[cut].T, reformat.lumen.labels[cut].T, extent, window)
+    axes.set(xlim=(first_mm, first_mm + length_mm), ylim=(-width_mm, width_mm))
+    axes.plot([first_mm, last_mm], [0, 0], color="white", linewidth=1)
+    axes.set_title(f"{reformat.title}, mm", fontsize=9, loc="left", pad=15, parse_math=False)
+    axes.tick_params(labelsize=8)
+    marks = {lesion.throat: percent_text(vessel.percents[lesion.throat]) for lesion in vessel.lesions}
+    marks |= {stretch.middle: reason_label(stretch.reason) for stretch in vessel.possible_lesions}
+    for point, text in marks.items():
+        at_mm = vessel.distances_mm[point]
+        axes.plot(at_mm, 0.9 * width_mm, "v", color="yellow", markersize=5)
+        axes.text(at_mm, width_mm, text, ha="center", va="bottom", fontsize=7)
+
+
+def section_figure(sections: Sequence[Reformat], window: Window) -> Figure:
+    """Show each cross-section with a scale bar."""
+    rows = math.ceil(len(sections) / SECTIONS_PER_ROW)
+    figure = Figure(figsize=(10, 1.85 * rows))
+    figure.subplots_adjust(0, 0, 1, 1 - 0.13 / rows, wspace=0.04, hspace=0.16)
+    for number, section in enumerate(sections, 1):
+        axes = figure.add_subplot(rows, SECTIONS_PER_ROW, number)
+        half_mm = _half_width_mm(section)
+        _show(axes, section.scan.labels[0], section.lumen.labels[0], (-half_mm, half_mm, -half_mm, half_mm), window)
+        bar_mm = float(f"{half_mm / 3:.1g}")
+        corner = -0.9 * half_mm
+        axes.plot([corner, corner + bar_mm], [corner, corner], color="yellow")
+        axes.text(corner, -0.85 * half_mm, f"{bar_mm:g} mm", color="yellow", fontsize=7)
+        axes.set_title(section.title, fontsize=8, pad=3, parse_math=False)
+        axes.set_axis_off()
+    return figure
+
+
+def _half_width_mm(reformat: Reformat) -> float:
+    return HALF_PIXELS * reformat.scan.spacing_mm[1]
+
+
+def _show(axes: Axes, scan: Floats, lumen: Floats, extent: tuple[float, float, float, float], window: Window) -> None:
+    black, white = window
+    axes.imshow(scan, "gray", extent=extent, origin="lower", vmin=black, vmax=white, interpolation="bilinear")
+    if lumen.min() < IN_LUMEN / 2 < lumen.max():
+        axes.contour(lumen, [IN_LUMEN / 2], extent=extent, origin="lower", colors=OUTLINE_COLOUR, linewidths=0.6)

@@ -1,0 +1,79 @@
+"""Plots the diameter and the FFR along a patient's main vessels."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from PartVesselGen.Logic.comparison.graded_case import GradedCase
+from PartVesselGen.Logic.comparison.result import Comparison
+from PartVesselGen.Logic.findings.graded_vessel import GradedVessel
+from PartVesselGen.Logic.findings.records import VesselId
+from PartVesselGen.Logic.flow.records import ISCHAEMIC_FFR
+
+FFR_AXIS_REACHES = 0.7
+"""The FFR axis goes down to this at least, so that a normal pullback looks flat."""
+
+
+def diameter_figure(comparison: Comparison, vessels: Sequence[GradedVessel]) -> Figure:
+    """Plot each vessel's diameter and, if there is a flow, its pullback curve under that."""
+    has_flow = comparison.contents.flow is not None
+    plots_per_vessel = 2 if has_flow else 1
+    rows = math.ceil(len(vessels) / 2)
+    figure = Figure(figsize=(10, (3.0 if has_flow else 1.9) * rows + 0.4))
+    grid = figure.add_gridspec(
+        rows,
+        2,
+        left=0.06,
+        bottom=0.2 / rows,
+        right=0.99,
+        top=1 - 0.11 / rows,
+        wspace=0.16,
+        hspace=0.32 if has_flow else 0.5,
+    )
+    for number, vessel in enumerate(vessels):
+        cells = grid[number].subgridspec(plots_per_vessel, 1, hspace=0.08)
+        axes = figure.add_subplot(cells[0], ylabel="Diameter, mm")
+        axes.set_title(vessel.id.title, fontsize=10, loc="left", parse_math=False)
+        _plot_diameters(axes, vessel)
+        if has_flow:
+            axes.tick_params(labelbottom=False)
+            axes = figure.add_subplot(cells[1], sharex=axes, ylabel="FFR, estimate")
+            _plot_pullbacks(axes, vessel.id, comparison)
+        axes.set_xlabel("Along the vessel, mm")
+    for axes in figure.axes[:plots_per_vessel]:
+        axes.legend(fontsize=8, loc="lower left", ncols=3, frameon=False)
+    return figure
+
+
+def _plot_diameters(axes: Axes, vessel: GradedVessel) -> None:
+    profile = vessel.profile
+    distances = vessel.distances_mm
+    lumen = np.where(vessel.is_own & ~profile.bridged, profile.own_diameters_mm, np.nan)
+    reference = vessel.reference_mm[vessel.is_own]
+    axes.plot(distances[vessel.is_own], reference, "--", color="black", linewidth=0.8, label="reference")
+    axes.plot(distances, lumen, color="0.7", label="not assessable")
+    axes.plot(distances, np.where(vessel.is_graded, lumen, np.nan), color="firebrick", label="lumen")
+    for lesion in vessel.lesions:
+        axes.plot(distances[lesion.throat], profile.diameters_mm[lesion.throat], "ko", markerfacecolor="none")
+    axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
+
+
+def _plot_pullbacks(axes: Axes, vessel: VesselId, comparison: Comparison) -> None:
+    least_ffr = _plot_pullback(axes, vessel, comparison.graded_patient, "navy", "as it is")
+    if comparison.graded_stented:
+        least_ffr = min(least_ffr, _plot_pullback(axes, vessel, comparison.graded_stented, "seagreen", "stented"))
+    axes.axhline(ISCHAEMIC_FFR, color="black", linestyle=":", linewidth=0.8, label=f"{ISCHAEMIC_FFR:.2f}")
+    axes.set_ylim(least_ffr - 0.03, 1.02)
+
+
+def _plot_pullback(axes: Axes, vessel_id: VesselId, graded: GradedCase, colour: str, label: str) -> float:
+    """Plot one vessel's FFR within its range, and return the value down to which the axis must reach."""
+    vessel = graded.vessels[vessel_id]
+    distances = vessel.distances_mm[vessel.is_own]
+    ffr = graded.ffr[vessel_id][:, vessel.is_own]
+    axes.fill_between(distances, ffr.min(axis=0), ffr.max(axis=0), color=colour, alpha=0.2, linewidth=0)
+    axes.plot(distances, ffr[0], color=colour, label=label)
+    return float(np.nanmin(ffr, initial=FFR_AXIS_REACHES))

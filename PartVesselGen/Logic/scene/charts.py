@@ -1,0 +1,102 @@
+"""Adds charts of the diameter and of the FFR along a patient's main vessels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from PartVesselGen.Logic.comparison.graded_case import GradedCase
+from PartVesselGen.Logic.comparison.result import Comparison
+from PartVesselGen.Logic.findings.records import VesselId
+from PartVesselGen.Logic.flow.figures import PULLBACK_STEP_MM
+from PartVesselGen.Logic.flow.records import NOTICE
+from PartVesselGen.Logic.formats.tables import Row
+from PartVesselGen.Logic.scene.builders import new_node, table_node
+
+_LINE_COLOURS = (
+    (0.12, 0.47, 0.71),
+    (0.84, 0.15, 0.16),
+    (0.17, 0.63, 0.17),
+    (1.0, 0.5, 0.05),
+    (0.58, 0.4, 0.74),
+    (0.5, 0.3, 0.3),
+)
+
+
+@dataclass(frozen=True)
+class Chart:
+    node: Any
+    tables: list[Any]
+    """The table node behind each of its curves."""
+
+
+@dataclass(frozen=True)
+class _Curve:
+    vessel: VesselId
+    rows: list[Row]
+    is_stented: bool = False
+
+
+def add_diameter_chart(scene: Any, comparison: Comparison) -> Chart:
+    curves = []
+    for vessel in comparison.main_vessels:
+        columns = np.column_stack([vessel.distances_mm, vessel.profile.diameters_mm, vessel.reference_mm])
+        rows = [
+            {"distance_mm": distance, "diameter_mm": diameter, "reference_mm": reference}
+            for distance, diameter, reference in columns[vessel.is_own & vessel.profile.measurable].tolist()
+        ]
+        curves.append(_Curve(vessel.id, rows))
+    chart = _add_chart(scene, comparison.patient.name, "diameters", "diameter_mm", curves)
+    # Slicer does not escape titles in its scene files, so a patient's name with & in it would leave one unreadable.
+    chart.node.SetTitle(f"Main vessels ({comparison.patient.origin})")
+    chart.node.SetYAxisTitle("Diameter, mm")
+    return chart
+
+
+def add_pullback_chart(scene: Any, comparison: Comparison) -> Chart:
+    curves = []
+    for vessel in comparison.main_vessels:
+        curves.append(_Curve(vessel.id, _pullback_rows(comparison.graded_patient, vessel.id)))
+        if comparison.graded_stented:
+            curves.append(_Curve(vessel.id, _pullback_rows(comparison.graded_stented, vessel.id), is_stented=True))
+    chart = _add_chart(scene, comparison.patient.name, "pullback", "ffr", curves)
+    chart.node.SetTitle(f"Pullback. {NOTICE}")
+    chart.node.SetYAxisTitle("FFR")
+    return chart
+
+
+def _pullback_rows(graded: GradedCase, vessel_id: VesselId) -> list[Row]:
+    """Return a vessel's FFR and its range at even steps, as far as it has one."""
+    vessel = graded.vessels[vessel_id]
+    distances = np.arange(0, vessel.path.length_mm, PULLBACK_STEP_MM)
+    values = np.array([np.interp(distances, vessel.distances_mm, row) for row in graded.ffr[vessel_id]])
+    return [
+        {"distance_mm": distance, "ffr": ffrs[0], "low": min(ffrs), "high": max(ffrs)}
+        for distance, ffrs in zip(distances.tolist(), values.T.tolist(), strict=True)
+        if np.isfinite(ffrs[0])
+    ]
+
+
+def _add_chart(scene: Any, patient: str, subject: str, column: str, curves: Sequence[_Curve]) -> Chart:
+    """Plot one column of each curve along its vessel. A vessel keeps its colour, and its stented curve is dashed."""
+    chart = new_node(scene, "vtkMRMLPlotChartNode", f"{patient} {subject}")
+    chart.SetXAxisTitle("Along the vessel, mm")
+    vessels = list(dict.fromkeys(curve.vessel for curve in curves))
+    tables = []
+    for curve in curves:
+        if not curve.rows:
+            continue
+        label = f"{curve.vessel.title} stented" if curve.is_stented else curve.vessel.title
+        table = table_node(scene, f"{patient} {label} {subject}", curve.rows)
+        tables.append(table)
+        series = new_node(scene, "vtkMRMLPlotSeriesNode", label)
+        series.SetAndObserveTableNodeID(table.GetID())
+        series.SetPlotType(series.PlotTypeScatter)
+        series.SetXColumnName("distance_mm")
+        series.SetYColumnName(column)
+        series.SetMarkerStyle(series.MarkerStyleNone)
+        series.SetLineStyle(series.LineStyleDash if curve.is_stented else series.LineStyleSolid)
+        series.SetColor(*_LINE_COLOURS[vessels.index(curve.vessel) % len(_LINE_COLOURS)])
+        chart.AddAndObservePlotSeriesNodeID(series.GetID())
+    return Chart(chart, tables)
