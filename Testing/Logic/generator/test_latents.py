@@ -6,6 +6,7 @@ from scipy.spatial import KDTree
 
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.evaluation.realism import chamfer_mm
+from PartVesselGen.Logic.generator.default.case_prior import LOG_TIPS
 
 
 @pytest.fixture(scope="module")
@@ -19,7 +20,7 @@ def pair(model):
 
 
 def distance(one, other):
-    return chamfer_mm(*(KDTree(case.trees[0].rows[:, :3]) for case in (one, other)))
+    return chamfer_mm(KDTree(one.trees[0].rows[:, :3]), KDTree(other.trees[0].rows[:, :3]))
 
 
 def test_a_sample_is_what_generate_gives(model):
@@ -27,19 +28,25 @@ def test_a_sample_is_what_generate_gives(model):
 
 
 def test_a_latent_decodes_to_its_case_and_an_edit_of_it_takes_effect(model, pair):
-    latent = model.encode(moved := pair[0].transformed(np.eye(3), 50.0))
-    assert distance(model.decode(latent), moved) < 2 and model.decode(latent).origin is api.Origin.GENERATED
+    moved = pair[0].transformed(np.eye(3), 50.0)
+    latent = model.encode(moved)
+    decoded = model.decode(latent)
+    assert distance(decoded, moved) < 2
+    assert decoded.origin is api.Origin.GENERATED
     assert model.decode(model.encode(replace(moved, origin=api.Origin.EXTRACTED))).origin is api.Origin.DERIVED
-    fuller = replace(latent, trees=latent.trees + 2 * np.eye(14)[0])
-    assert len(model.decode(fuller).trees[0].tips) > 14
+    with_more_tips = latent.trees.copy()
+    with_more_tips[:, LOG_TIPS] += 2
+    assert len(model.decode(replace(latent, trees=with_more_tips)).trees[0].tips) > 14
 
 
 def test_an_interpolation_moves_from_one_case_to_the_other(model, pair):
     steps = model.interpolate(*pair, steps=5)
     tips = [len(case.trees[0].tips) for case in steps]
-    assert (tips[0], tips[-1]) == (12, 28) and tips == sorted(set(tips))
+    assert (tips[0], tips[-1]) == (12, 28)
+    assert tips == sorted(set(tips))
     nearness = [distance(case, pair[0]) - distance(case, pair[1]) for case in steps]
-    assert nearness[0] < nearness[2] - 1 < nearness[4] - 2 and distance(steps[-1], pair[1]) < 2
+    assert nearness[0] < nearness[2] - 1 < nearness[4] - 2
+    assert distance(steps[-1], pair[1]) < 2
 
 
 def test_a_latent_that_does_not_fit_is_refused(model, pair):

@@ -11,38 +11,61 @@ from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import Floats, Ints
 
 SUMMARY_SIZE = 11
-"""Length of a tree summary: log tip count (1), root (3), tip centroid (3), tip log std (3) and first log radius (1)."""
+"""The length of a tree summary, whose columns follow."""
+LOG_TIPS = 0
+ROOT = slice(1, 4)
+TIP_CENTROID = slice(4, 7)
+TIP_LOG_STD = slice(7, 10)
+FIRST_LOG_RADIUS = 10
+
 KNOT_SCORES = np.linspace(-2, 2, 9)
-SCORE_LIMIT, MAX_TIPS = 2.0, 200_000
-LEAST_SPREAD, LEAST_POSITION_SPREAD = 0.25, 2.0
-"""For a slot that few cases have, so that its mean is rounded coarsely even if it is one patient's."""
+"""The standard normal scores at which the quantiles of each column are stored."""
+MAX_SCORE = 2.0
+"""Sampled scores are clipped to this range, which is that of the stored quantiles."""
+MAX_TIPS = 200_000
+"""The most tips that a tree may have, however its latent was edited."""
+MIN_STD = 0.25
+"""The smallest std of a column in a slot that few cases have, so that its mean is rounded even if one patient's."""
+MIN_POSITION_STD_UNITS = 2.0
+"""The same for the columns that are positions."""
 SHRINKAGE_CASES = 12
-"""Sample size at which correlations are shrunk halfway to zero."""
+"""The sample size at which correlations are shrunk halfway to zero."""
 
 
 def tree_summaries(batch: KeyGraphBatch) -> Floats:
+    """Return a summary of each tree, with the columns above."""
     roots = batch.roots
-    parts = np.log(batch.tips[roots]), batch.ends[roots], batch.centroids[roots], batch.log_stds[roots]
-    return np.column_stack([*parts, batch.log_radii[roots]])
+    summaries = np.empty((len(roots), SUMMARY_SIZE))
+    summaries[:, LOG_TIPS] = np.log(batch.tips[roots])
+    summaries[:, ROOT] = batch.ends[roots]
+    summaries[:, TIP_CENTROID] = batch.centroids[roots]
+    summaries[:, TIP_LOG_STD] = batch.log_stds[roots]
+    summaries[:, FIRST_LOG_RADIUS] = batch.log_radii[roots]
+    return summaries
+
+
+def tip_counts(summaries: Floats) -> Ints:
+    return np.maximum(np.rint(np.exp(summaries[:, LOG_TIPS])), 1).astype(int)
 
 
 def batch_from_summaries(summaries: Floats, slots: Ints, normals: Floats) -> KeyGraphBatch:
     """Start a batch of key graphs from tree summaries, filling in only each root and its first segment."""
-    if summaries[:, 0].max() > np.log(MAX_TIPS):
+    if summaries[:, LOG_TIPS].max() > np.log(MAX_TIPS):
         raise InputError(f"a tree would have over {MAX_TIPS:,} tips. Bring its latent nearer to 0.")
-    batch = KeyGraphBatch.empty(np.maximum(np.rint(np.exp(summaries[:, 0])), 1).astype(int), slots, normals)
-    batch.ends[batch.roots] = summaries[:, 1:4]
+    batch = KeyGraphBatch.empty(tip_counts(summaries), slots, normals)
+    batch.ends[batch.roots] = summaries[:, ROOT]
     for nodes in (batch.roots, batch.roots + 1):
-        batch.centroids[nodes], batch.log_radii[nodes] = summaries[:, 4:7], summaries[:, 10]
-        batch.log_stds[nodes] = summaries[:, 7:10] * (batch.tips[nodes, None] > 2)
+        batch.centroids[nodes] = summaries[:, TIP_CENTROID]
+        batch.log_stds[nodes] = np.where(batch.tips[nodes, None] > 2, summaries[:, TIP_LOG_STD], 0)
+        batch.log_radii[nodes] = summaries[:, FIRST_LOG_RADIUS]
     return batch
 
 
 class CasePrior(nn.Module):
     """A Gaussian copula with empirical marginals, over the summaries and latents of all the trees in a case."""
 
-    quantiles: Tensor
-    correlations: Tensor
+    quantiles: Tensor  # By slot, column and knot.
+    correlations: Tensor  # Between the normal scores of every column of every slot.
 
     def __init__(self, slots: int, size: int) -> None:
         super().__init__()
@@ -50,30 +73,42 @@ class CasePrior(nn.Module):
         self.register_buffer("correlations", torch.eye(slots * size))
 
     def fit(self, summaries: Floats, slots: Ints, cases: Ints) -> None:
-        quantiles, floors = np.zeros(self.quantiles.shape), np.full(summaries.shape[1], LEAST_SPREAD)
-        floors[1:7] = LEAST_POSITION_SPREAD
+        """Fit the copula, given for each tree its row of values, its slot and the number of its case."""
+        self._fit_marginals(summaries, slots)
+        self._fit_correlations(summaries, slots, cases)
+
+    def _fit_marginals(self, summaries: Floats, slots: Ints) -> None:
+        min_stds = np.full(summaries.shape[1], MIN_STD)
+        min_stds[ROOT] = MIN_POSITION_STD_UNITS
+        min_stds[TIP_CENTROID] = MIN_POSITION_STD_UNITS
+        quantiles = np.zeros(self.quantiles.shape)
         for slot in range(len(quantiles)):
             rows = summaries[slots == slot] if slot in slots else summaries
-            quantiles[slot] = [
-                private_quantiles(x, KNOT_SCORES, least) for x, least in zip(rows.T, floors, strict=True)
-            ]
-        quantiles += 1e-3 * KNOT_SCORES
-        self.quantiles.copy_(torch.tensor(quantiles))
-        table = np.zeros((cases.max() + 1, *quantiles.shape[:2]))
-        table[cases, slots] = self.to_scores(summaries, slots).clip(-SCORE_LIMIT, SCORE_LIMIT)
-        means = table.sum(axis=0) / np.bincount(slots, minlength=len(quantiles)).clip(1)[:, None]
-        table[cases, slots] -= means[slots]
-        columns = table.reshape(len(table), -1)
+            for column, min_std in enumerate(min_stds):
+                quantiles[slot, column] = private_quantiles(rows[:, column], KNOT_SCORES, min_std)
+        # The quantiles must rise strictly, or `to_scores` could not invert them.
+        self.quantiles.copy_(torch.tensor(quantiles + 1e-3 * KNOT_SCORES))
+
+    def _fit_correlations(self, summaries: Floats, slots: Ints, cases: Ints) -> None:
+        slot_count, size, _ = self.quantiles.shape
+        case_count = cases.max() + 1
+        # A slot that a case lacks keeps a centred score of 0.
+        scores = np.zeros((case_count, slot_count, size))
+        scores[cases, slots] = self.to_scores(summaries, slots).clip(-MAX_SCORE, MAX_SCORE)
+        means = scores.sum(axis=0) / np.bincount(slots, minlength=slot_count).clip(1)[:, None]
+        scores[cases, slots] -= means[slots]
+        columns = scores.reshape(case_count, -1)
         columns /= np.maximum(np.linalg.norm(columns, axis=0), 1e-6)
-        correlations = columns.T @ columns * len(table) / (len(table) + SHRINKAGE_CASES)
+        correlations = columns.T @ columns * case_count / (case_count + SHRINKAGE_CASES)
         np.fill_diagonal(correlations, 1)
         self.correlations.copy_(torch.tensor(correlations))
 
     def to_scores(self, summaries: Floats, slots: Ints) -> Floats:
-        """Map values to normal scores through each slot's empirical quantiles. `from_scores` is the inverse."""
+        """Map values to normal scores through each slot's empirical quantiles."""
         return _interpolate(summaries, to_array(self.quantiles)[slots], KNOT_SCORES)
 
     def from_scores(self, scores: Floats, slots: Ints) -> Floats:
+        """Invert `to_scores`."""
         return _interpolate(scores, KNOT_SCORES, to_array(self.quantiles)[slots])
 
     def sample(self, slots: Ints, tips: int | None, random: np.random.Generator) -> Floats:
@@ -84,14 +119,21 @@ class CasePrior(nn.Module):
         scores = np.linalg.cholesky(correlations) @ random.normal(size=len(indices))
         if tips is not None:
             log_tips = np.full((len(slots), size), np.log(tips))
-            target = self.to_scores(log_tips, slots)[:, 0].clip(-SCORE_LIMIT, SCORE_LIMIT)
-            scores += correlations[:, ::size] @ np.linalg.solve(correlations[::size, ::size], target - scores[::size])
-        return scores.reshape(-1, size).clip(-SCORE_LIMIT, SCORE_LIMIT)
+            wanted = self.to_scores(log_tips, slots)[:, LOG_TIPS].clip(-MAX_SCORE, MAX_SCORE)
+            # Matheron's rule turns a joint Gaussian sample into a conditional one.
+            given = slice(LOG_TIPS, None, size)
+            scores += correlations[:, given] @ np.linalg.solve(correlations[given, given], wanted - scores[given])
+        return scores.reshape(-1, size).clip(-MAX_SCORE, MAX_SCORE)
 
 
 def _interpolate(values: Floats, knots: Floats, heights: Floats) -> Floats:
     """Piecewise linear interpolation with separate knots for each value, extrapolating linearly past the ends."""
     knots, heights = np.broadcast_arrays(knots, heights)
     lower = (values[..., None] > knots[..., 1:-1]).sum(axis=-1, keepdims=True)
-    x0, x1, y0, y1 = (np.take_along_axis(line, lower + i, -1)[..., 0] for line in (knots, heights) for i in (0, 1))
+
+    def interval_ends(table: Floats) -> tuple[Floats, Floats]:
+        return np.take_along_axis(table, lower, -1)[..., 0], np.take_along_axis(table, lower + 1, -1)[..., 0]
+
+    x0, x1 = interval_ends(knots)
+    y0, y1 = interval_ends(heights)
     return y0 + (values - x0) * (y1 - y0) / (x1 - x0)

@@ -1,114 +1,160 @@
-"""Continues the ends of a patient's trees with the matching parts of generated ones."""
+"""Continues the cut ends of a patient's trees with the matching subtrees of generated ones, the donors."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 
-from PartVesselGen.Logic.generator.dataset import VESSEL_NAMES
-from PartVesselGen.Logic.generator.default.key_graph_batch import STEPS
-from PartVesselGen.Logic.generator.default.point_forest import SPACING, Segments
-from PartVesselGen.Logic.vessels import RADIUS, XYZ, XYZR, Floats, Ints, Tree, curves
+from PartVesselGen.Logic.generator.default.case_segments import DIFFUSION_SPACING_UNITS, CaseSegments
+from PartVesselGen.Logic.generator.default.key_graph_batch import STEPS, name_index
+from PartVesselGen.Logic.vessels import RADIUS, XYZ, XYZR, Bools, Floats, Ints, Tree, curves
 
-CUT_REACH = 0.7
-"""An end may be a cut if it is at least this share as far from its root as the tree's farthest."""
-PLACE_SCALE, REACH_SCALE, RADIUS_SCALE, OTHER_NAME_COST = 12.0, 5.0, 0.7, 4.0
-"""The differences in position and in distance from the root (normalised units), and in log radius, that cost 1."""
+MIN_CUT_DISTANCE_SHARE = 0.7
+"""An end may be a cut if it is at least this share as far from its root as the tree's farthest end."""
+POSITION_SCALE_UNITS = 12.0
+"""The difference in position, between an end and a donor's point, that costs 1."""
+ROOT_DISTANCE_SCALE_UNITS = 5.0
+"""The difference in distance from the root that costs 1."""
+LOG_RADIUS_SCALE = 0.7
+"""The difference in log radius that costs 1. A larger one costs no more."""
+OTHER_NAME_COST = 4.0
+"""The cost of a graft from a vessel of another name, if both trees have names."""
 UNUSED_COST = 6.0
-"""What it costs that an end stays as it is, and, by their share of the tips, that a donor's subtrees go unused."""
-RADIUS_FADE = 20.0
-"""A graft starts with its end's radius, and has its own after about this many normalised units."""
+"""The cost of an end that gets no graft. The donor's unused subtrees cost the same, times their share of its tips."""
+RADIUS_FADE_UNITS = 20.0
+"""A graft that is thinner than its end starts with the end's radius, and has its own after about this distance."""
 
 
-def tree_segments(slot: int, tree: Tree) -> Segments:
-    """A normalised tree as given segments: its root, and then its branches in their order."""
+def tree_segments(slot: int, tree: Tree) -> CaseSegments:
+    """Convert a normalised tree to fixed segments: its root, and then its branches in their order."""
     lines = [curves.resample(branch.rows[:, XYZR], STEPS + 1) for branch in tree.branches]
-    names = [VESSEL_NAMES.index(b.name) if b.name in VESSEL_NAMES else 0 for b in tree.branches]
-    parents, count = [0, *(branch.parent + 1 for branch in tree.branches)], len(lines) + 1
-    root = np.tile(lines[0][0], (STEPS + 1, 1))
-    arrays = map(np.array, (parents, [root, *lines], [slot] * count, [0, *names], [True] * count))
-    return Segments(*arrays)
+    root_line = np.tile(lines[0][0], (STEPS + 1, 1))
+    count = len(lines) + 1
+    return CaseSegments(
+        parents=np.array([0, *(branch.parent + 1 for branch in tree.branches)]),
+        lines=np.array([root_line, *lines]),
+        slots=np.full(count, slot),
+        names=np.array([0, *(name_index(branch.name) for branch in tree.branches)]),
+        is_fixed=np.ones(count, bool),
+    )
 
 
-def grafted(given: Sequence[Segments], donors: Sequence[Segments]) -> Segments:
-    """Join the patient's trees into one case, each followed by what it takes from the donor that fits it best."""
+def grafted(patient_trees: Sequence[CaseSegments], donors: Sequence[CaseSegments]) -> CaseSegments:
+    """Join the patient's trees into one case, each followed by its grafts from the donor that fits it best.
+
+    A donor is a whole case, with its trees in the order of the patient's.
+    """
     trees = []
-    for number, own in enumerate(given):
-        match = min((_Match.of(own, _tree_of(donor, number)) for donor in donors), key=lambda each: each.cost)
-        trees.append(match.joined())
-    starts = np.cumsum([0, *(len(tree.parents) for tree in trees)])
-    parents = np.concatenate([tree.parents + start for tree, start in zip(trees, starts, strict=False)])
-    return Segments(parents, *(np.concatenate([getattr(t, f.name) for t in trees]) for f in fields(Segments)[1:]))
-
-
-def _tree_of(case: Segments, number: int) -> Segments:
-    start, stop = np.append(np.flatnonzero(case.given), len(case.parents))[number : number + 2]
-    return Segments(case.parents[start:stop] - start, *(getattr(case, f.name)[start:stop] for f in fields(case)[1:]))
+    for number, tree in enumerate(patient_trees):
+        plans = [_plan_grafts(tree, donor.tree(number)) for donor in donors]
+        trees.append(_with_grafts(tree, min(plans, key=lambda plan: plan.cost)))
+    return CaseSegments.concatenate(trees)
 
 
 @dataclass(frozen=True)
-class _Match:
-    given: Segments
-    donor: Segments
+class _GraftPlan:
+    donor: CaseSegments
     grafts: list[tuple[int, int]]
-    """Pairs of a given end's node and the donor's point at which it goes on. No point is upstream of another."""
+    """Pairs of a patient's end node and the donor's point that continues it. No point is upstream of another."""
     cost: float
 
-    @classmethod
-    def of(cls, given: Segments, donor: Segments) -> "_Match":
-        ends = np.setdiff1d(np.arange(len(given.parents)), given.parents)
-        reaches = curves.norm(given.lines[ends, -1, XYZ] - given.lines[0, 0, XYZ])
-        ends = ends[reaches >= CUT_REACH * reaches.max()]
-        costs, feeds = _costs(given, ends, donor), _feeds(donor.parents)
-        is_tip = feeds.sum(axis=1) == 1
-        shares, is_free = feeds[:, is_tip].mean(axis=1)[donor.nodes], donor.fractions < 1
-        grafts, total = [], UNUSED_COST * (len(ends) + 1.0)
-        # Good fits go first, and a second end can then take only what is neither above nor below the first's.
-        while (open_costs := np.where(is_free, costs, np.inf)).min() < UNUSED_COST:
-            end, point = np.unravel_index(open_costs.argmin(), costs.shape)
-            total += costs[end, point] - UNUSED_COST * (1 + shares[point])
-            grafts.append((int(ends[end]), int(point)))
-            costs[end], node = np.inf, donor.nodes[point]
-            is_free &= ~(feeds[node] | feeds[:, node])[donor.nodes]
-        return cls(given, donor, grafts, total / (len(ends) + 1))
 
-    def joined(self) -> Segments:
-        given, donor, feeds = self.given, self.donor, _feeds(self.donor.parents)
-        parents, lines, names = given.parents.tolist(), list(given.lines), given.names.tolist()
-        for end, point in self.grafts:
-            first, start = donor.nodes[point], given.lines[end, -1]
-            rest = curves.resample(
-                donor.lines[first, min(round(donor.fractions[point] * STEPS), STEPS - 1) :], STEPS + 1
-            )
-            numbers = {donor.parents[first]: end}
-            for node in np.flatnonzero(feeds[first]):
-                line = (rest if node == first else donor.lines[node]) + np.append(start[XYZ] - rest[0, XYZ], 0)
-                ratio, fade = start[RADIUS] / rest[0, RADIUS], curves.norm(line[:, XYZ] - start[XYZ]) / RADIUS_FADE
-                line[:, RADIUS] *= ratio ** (np.exp(-fade) if ratio > 1 else 1)
-                numbers[node] = len(parents)
-                parents.append(numbers[donor.parents[node]])
-                lines.append(line)
-                names.append(donor.names[node])
-        count = len(parents)
-        slots, is_given = np.full(count, given.slots[0]), np.arange(count) < len(given.parents)
-        return Segments(np.array(parents), np.array(lines), slots, np.array(names), is_given)
+def _plan_grafts(tree: CaseSegments, donor: CaseSegments) -> _GraftPlan:
+    """Greedily pair the tree's cut ends with points of the donor tree, the cheapest pair first."""
+    ends = _possible_cuts(tree)
+    costs = _graft_costs(tree, ends, donor)
+    subtrees = _subtree_masks(donor.parents)
+    is_tip = subtrees.sum(axis=1) == 1
+    tip_shares = subtrees[:, is_tip].mean(axis=1)
+    is_available = donor.point_fractions < 1
+    grafts: list[tuple[int, int]] = []
+    total_cost = UNUSED_COST * (len(ends) + 1.0)  # Nothing is used yet.
+    while True:
+        available_costs = np.where(is_available, costs, np.inf)
+        if not available_costs.min() < UNUSED_COST:
+            return _GraftPlan(donor, grafts, total_cost / (len(ends) + 1))
+        end, point = np.unravel_index(available_costs.argmin(), costs.shape)
+        node = donor.point_nodes[point]
+        grafts.append((int(ends[end]), int(point)))
+        total_cost += costs[end, point] - UNUSED_COST * (1 + tip_shares[node])
+        costs[end] = np.inf
+        # Another end can take only what is neither downstream nor upstream of this graft.
+        is_related = subtrees[node] | subtrees[:, node]
+        is_available &= ~is_related[donor.point_nodes]
 
 
-def _costs(given: Segments, ends: Ints, donor: Segments) -> Floats:
-    """How unlike each end is each of the donor's points, in place, reach, heading, radius and name."""
-    rows, headings = given.lines[ends, -1], np.array([curves.end_direction(given.lines[e], 2 * SPACING) for e in ends])
-    own, others = rows[:, XYZ] - given.lines[0, 0, XYZ], donor.rows[:, XYZ] - donor.rows[0, XYZ]
-    directions = curves.unit(others - others[donor.point_parents[donor.point_parents]])
-    costs = (curves.norm(own[:, None] - others) / PLACE_SCALE) ** 2 + 1 - headings @ directions.T
-    costs += ((curves.norm(own)[:, None] - curves.norm(others)) / REACH_SCALE) ** 2
-    costs += np.minimum((np.log(rows[:, RADIUS, None] / donor.rows[:, RADIUS]) / RADIUS_SCALE) ** 2, 1)
-    names = given.names[ends, None]
-    return costs + OTHER_NAME_COST * ((names != donor.names[donor.nodes]) & (given.names.any() & donor.names.any()))
+def _possible_cuts(tree: CaseSegments) -> Ints:
+    """Return the end nodes that are far enough from the root to be cuts."""
+    ends = np.setdiff1d(np.arange(len(tree.parents)), tree.parents)
+    distances = curves.norm(tree.lines[ends, -1, XYZ] - tree.lines[0, 0, XYZ])
+    return ends[distances >= MIN_CUT_DISTANCE_SHARE * distances.max()]
 
 
-def _feeds(parents: Ints) -> Floats:
-    """A matrix of which node is, or lies upstream of, which."""
-    feeds = np.eye(len(parents), dtype=bool)
+def _graft_costs(tree: CaseSegments, ends: Ints, donor: CaseSegments) -> Floats:
+    """Return the cost of continuing each end (row) at each of the donor's points (column).
+
+    It compares their positions relative to their roots, directions, distances from the root, radii and names.
+    """
+    end_rows = tree.lines[ends, -1]
+    end_positions = end_rows[:, XYZ] - tree.lines[0, 0, XYZ]
+    end_directions = np.array([curves.end_direction(tree.lines[end], 2 * DIFFUSION_SPACING_UNITS) for end in ends])
+    donor_positions = donor.point_rows[:, XYZ] - donor.point_rows[0, XYZ]
+    two_points_back = donor.point_parents[donor.point_parents]
+    donor_directions = curves.unit(donor_positions - donor_positions[two_points_back])
+
+    distances = curves.norm(end_positions[:, None] - donor_positions)
+    root_distance_gaps = curves.norm(end_positions)[:, None] - curves.norm(donor_positions)
+    log_radius_ratios = np.log(end_rows[:, RADIUS, None] / donor.point_rows[:, RADIUS])
+    costs = (distances / POSITION_SCALE_UNITS) ** 2 + 1 - end_directions @ donor_directions.T
+    costs += (root_distance_gaps / ROOT_DISTANCE_SCALE_UNITS) ** 2
+    costs += np.minimum((log_radius_ratios / LOG_RADIUS_SCALE) ** 2, 1)
+    if tree.names.any() and donor.names.any():
+        costs[tree.names[ends, None] != donor.names[donor.point_nodes]] += OTHER_NAME_COST
+    return costs
+
+
+def _with_grafts(tree: CaseSegments, plan: _GraftPlan) -> CaseSegments:
+    """Append to the tree what lies downstream of each graft's point in the donor."""
+    donor = plan.donor
+    subtrees = _subtree_masks(donor.parents)
+    parents = tree.parents.tolist()
+    lines = list(tree.lines)
+    names = tree.names.tolist()
+    for end, point in plan.grafts:
+        cut_node = donor.point_nodes[point]
+        cut_step = min(round(donor.point_fractions[point] * STEPS), STEPS - 1)
+        after_cut = curves.resample(donor.lines[cut_node, cut_step:], STEPS + 1)
+        new_nodes = {donor.parents[cut_node]: end}
+        for node in np.flatnonzero(subtrees[cut_node]):
+            line = after_cut if node == cut_node else donor.lines[node]
+            new_nodes[node] = len(parents)
+            parents.append(new_nodes[donor.parents[node]])
+            lines.append(_moved_to_end(line, after_cut[0], tree.lines[end, -1]))
+            names.append(donor.names[node])
+    return CaseSegments(
+        parents=np.array(parents),
+        lines=np.array(lines),
+        slots=np.full(len(parents), tree.slots[0]),
+        names=np.array(names),
+        is_fixed=np.arange(len(parents)) < len(tree.parents),
+    )
+
+
+def _moved_to_end(line: Floats, graft_start: Floats, end: Floats) -> Floats:
+    """Shift one line of a graft and scale its radii, so that the graft's first row becomes the end's."""
+    moved = line.copy()
+    moved[:, XYZ] += end[XYZ] - graft_start[XYZ]
+    ratio = end[RADIUS] / graft_start[RADIUS]
+    if ratio > 1:
+        moved[:, RADIUS] *= ratio ** np.exp(-curves.norm(moved[:, XYZ] - end[XYZ]) / RADIUS_FADE_UNITS)
+    else:
+        moved[:, RADIUS] *= ratio
+    return moved
+
+
+def _subtree_masks(parents: Ints) -> Bools:
+    """Return a matrix whose row for each node of a tree marks that node and all nodes downstream of it."""
+    masks = np.eye(len(parents), dtype=bool)
     for node in range(len(parents) - 1, 0, -1):
-        feeds[parents[node]] |= feeds[node]
-    return feeds
+        masks[parents[node]] |= masks[node]
+    return masks

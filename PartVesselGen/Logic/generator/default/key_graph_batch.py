@@ -5,22 +5,21 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from PartVesselGen.Logic.generator.dataset import VESSEL_NAMES
 from PartVesselGen.Logic.generator.key_graph import KeyGraph, decompose, place_points
 from PartVesselGen.Logic.vessels import RADIUS, XYZ, Bools, Floats, Ints, Tree, curves
 
 STEPS = 64
-"""Number of equal steps that every segment is resampled to."""
-TANGENT_LENGTH = 2.5
-"""Arc length, in normalised units, over which the tangent at each end of a segment is averaged."""
-MIN_TIP_STD = 1.0
+"""The number of equal steps that every segment is resampled to."""
+TANGENT_LENGTH_UNITS = 2.5
+"""The arc length over which the tangent at each end of a segment is averaged."""
+MIN_TIP_STD_UNITS = 1.0
+"""Added in quadrature to the std of a subtree's tips, so that its log is finite."""
 FILLET_RADII = 2.5
 """Length, in fork radii, of the fillet over which a child blends from its parent's direction and radius to its own."""
-CONNECTOR_LENGTH = 0.7
-"""Length, in normalised units, given to the zero-length segment between the two forks of a trifurcation."""
-_FAR = 1e5
+CONNECTOR_LENGTH_UNITS = 0.7
+"""The length given to the zero-length segment between the two forks of a trifurcation."""
 
 
 @dataclass(eq=False)
@@ -32,6 +31,7 @@ class KeyGraphBatch:
     """
 
     trees: Ints
+    """The index of the node's tree."""
     roots: Ints
     """For each tree, the index of its root node."""
     slots: Ints
@@ -41,6 +41,7 @@ class KeyGraphBatch:
     parents: Ints
     """The index of the node's parent. A root is its own parent."""
     depths: Ints
+    """0 for a root, 1 for a tree's first segment, and so on."""
     tips: Ints
     """The number of tips in the node's subtree."""
     names: Ints
@@ -50,25 +51,42 @@ class KeyGraphBatch:
     log_stds: Floats
     """The log standard deviation of the subtree's tips along each axis; 0 if it has fewer than three."""
     ends: Floats
+    """The node's position, at which its segment ends."""
     log_radii: Floats
     """The log of the segment's mean radius."""
     start_tangents: Floats
     end_tangents: Floats
     lengths: Floats
+    """The segment's arc length."""
 
     @classmethod
     def empty(cls, tips: Ints, slots: Ints, normals: Floats) -> "KeyGraphBatch":
         """Allocate trees with these tip counts. Only the roots and their first segments are linked so far."""
-        count, roots = 2 * tips.sum(), 2 * (np.cumsum(tips) - tips)
+        count = 2 * tips.sum()
+        roots = 2 * (np.cumsum(tips) - tips)
         trees = np.repeat(np.arange(len(tips)), 2 * tips)
-        batch = cls(
-            trees, roots, slots, normals[slots], roots[trees], np.zeros(count, int), tips[trees], np.zeros(count, int),
-            *(np.zeros(shape) for shape in ((count, 3), (count, 3), (count, 3), count, (count, 3), (count, 3), count)),
-        )  # fmt: skip
-        batch.depths[roots + 1] = 1
-        return batch
+        depths = np.zeros(count, int)
+        depths[roots + 1] = 1
+        return cls(
+            trees=trees,
+            roots=roots,
+            slots=slots,
+            normals=normals[slots],
+            parents=roots[trees],
+            depths=depths,
+            tips=tips[trees],
+            names=np.zeros(count, int),
+            centroids=np.zeros((count, 3)),
+            log_stds=np.zeros((count, 3)),
+            ends=np.zeros((count, 3)),
+            log_radii=np.zeros(count),
+            start_tangents=np.zeros((count, 3)),
+            end_tangents=np.zeros((count, 3)),
+            lengths=np.zeros(count),
+        )
 
     def children(self, forks: Ints) -> tuple[Ints, Ints]:
+        """Return the left and the right child of each fork."""
         return forks + 1, forks + 2 * self.tips[forks + 1]
 
     def split(self, forks: Ints, right_tips: Ints) -> None:
@@ -77,7 +95,8 @@ class KeyGraphBatch:
         left, right = self.children(forks)
         self.tips[right] = right_tips
         for child in (left, right):
-            self.parents[child], self.depths[child] = forks, self.depths[forks] + 1
+            self.parents[child] = forks
+            self.depths[child] = self.depths[forks] + 1
 
     def siblings(self, nodes: Ints) -> Ints:
         """Return each node's sibling. A tree's first segment has none, so its root is returned instead."""
@@ -85,18 +104,8 @@ class KeyGraphBatch:
         left, right = self.children(parents)
         return np.where(self.depths[nodes] > 1, left + right - nodes, parents)
 
-    def neighbours(self, nodes: Ints, count: int) -> Floats:
-        """Return the tip centroids of the `count` nearest subtrees in the same tree, cut off at each node's depth."""
-        result = np.empty((len(nodes), count, 3))
-        for depth in np.unique(self.depths[nodes]):
-            own = self.depths[nodes] == depth
-            earlier_tips = (self.depths > 0) & (self.depths < depth) & (self.tips == 1)
-            level = np.flatnonzero((self.depths == depth) | earlier_tips)
-            # A fourth coordinate keeps the trees apart, and one far point stands in for missing neighbours.
-            keys, asked = (np.column_stack([self.centroids[n], _FAR * self.trees[n]]) for n in (level, nodes[own]))
-            found = KDTree(keys).query(asked, range(2, count + 2), distance_upper_bound=_FAR / 2)[1]
-            result[own] = np.vstack([self.centroids[level], np.full(3, _FAR)])[found]
-        return result
+    def is_right_child(self, nodes: Ints) -> Bools:
+        return nodes > self.parents[nodes] + 1
 
     def starts(self, nodes: Ints) -> Floats:
         return self.ends[self.parents[nodes]]
@@ -105,6 +114,7 @@ class KeyGraphBatch:
         return self.ends[nodes] - self.starts(nodes)
 
     def frames(self, nodes: Ints, axes: Floats) -> Floats:
+        """Return orthonormal frames whose first axis is given, and whose second is nearest to the tree's normal."""
         return curves.frames(axes, self.normals[self.trees[nodes]])
 
     def chord_lengths(self, nodes: Ints) -> Floats:
@@ -119,6 +129,13 @@ class KeyGraphBatch:
     def vessel_names(self) -> list[str]:
         return [VESSEL_NAMES[index] for index in self.names]
 
+    def with_root_lines(self, segment_lines: Floats) -> Floats:
+        """Return a centerline for every node, given those of `segments`. A root's repeats its tree's first point."""
+        lines = np.zeros((len(self.trees), STEPS + 1, 4))
+        lines[self.segments] = segment_lines
+        lines[self.roots] = lines[self.roots + 1, :1]
+        return lines
+
     @property
     def is_fork(self) -> Bools:
         return (self.depths > 0) & (self.tips > 1)
@@ -129,72 +146,122 @@ class KeyGraphBatch:
         return np.setdiff1d(np.arange(len(self.trees)), self.roots)
 
 
+def name_index(name: str) -> int:
+    """Return the index of a vessel's name in `VESSEL_NAMES`. A name that the model does not learn counts as none."""
+    return VESSEL_NAMES.index(name) if name in VESSEL_NAMES else 0
+
+
+def tangent_weights(lengths: Floats) -> Floats:
+    """Return the weights that average a segment's steps into its start tangent. Reverse them for the end tangent."""
+    averaged_steps = STEPS * np.minimum(TANGENT_LENGTH_UNITS / np.maximum(lengths, curves.TINY), 0.45)
+    weights = np.clip(averaged_steps[:, None] - np.arange(STEPS), 0, 1)
+    return weights / weights.sum(axis=1, keepdims=True)
+
+
 def batch_from_trees(trees: Sequence[tuple[int, Tree]], normals: Floats) -> tuple[KeyGraphBatch, Floats]:
     """Convert normalised (slot, tree) pairs to a batch. Also returns each segment as rows of x, y, z and radius."""
-    parts = [_preorder_arrays(*decompose(tree)) for _, tree in trees]
-    slots, counts = np.array([slot for slot, _ in trees]), np.array([len(tips) // 2 for tips, _, _ in parts])
-    batch, lines = KeyGraphBatch.empty(counts, slots, normals), np.concatenate([lines for _, _, lines in parts])
-    tips, nodes = np.concatenate([tips for tips, _, _ in parts]), batch.roots + 1
-    while len(nodes := nodes[batch.tips[nodes] > 1]):
-        batch.split(nodes, tips[nodes] - tips[nodes + 1])
-        nodes = np.concatenate(batch.children(nodes))
-    batch.names[:] = np.concatenate([names for _, names, _ in parts])
+    tip_counts, names, tree_lines = zip(*(_preorder_arrays(tree) for _, tree in trees), strict=True)
+    slots = np.array([slot for slot, _ in trees])
+    batch = KeyGraphBatch.empty(np.array([counts[0] for counts in tip_counts]), slots, normals)
+    lines = np.concatenate(tree_lines)
+    _link_nodes(batch, np.concatenate(tip_counts))
+    batch.names[:] = np.concatenate(names)
     batch.names[batch.roots] = 0
     batch.ends[:] = lines[:, -1, XYZ]
-
-    # In preorder a subtree is a contiguous range of nodes, so its sums are differences of cumulative sums.
-    is_tip = (batch.tips == 1) & (batch.depths > 0)
-    sums = np.cumsum(np.pad(np.hstack([batch.ends, batch.ends**2]) * is_tip[:, None], [(1, 0), (0, 0)]), axis=0)
-    nodes = np.arange(len(tips))
-    means = (sums[nodes + 2 * tips - (batch.depths > 0)] - sums[nodes]) / tips[:, None]
-    batch.centroids[:] = means[:, :3]
-    batch.log_stds[:] = np.log(np.abs(means[:, 3:] - means[:, :3] ** 2) + MIN_TIP_STD**2) / 2 * (tips > 2)[:, None]
-
-    steps = np.diff(lines[..., XYZ], axis=1)
-    batch.lengths[:] = curves.norm(steps).sum(axis=1)
-    weights = tangent_weights(batch.lengths)
-    batch.start_tangents[:] = curves.unit(np.einsum("ns,nsi->ni", weights, steps))
-    batch.end_tangents[:] = curves.unit(np.einsum("ns,nsi->ni", weights[:, ::-1], steps))
-    # Just after a fork the radius is still the parent's. That part is not learned, as stage 3 adds it back.
-    fillets = np.minimum(FILLET_RADII * lines[:, 0, RADIUS] / np.maximum(batch.lengths, curves.TINY), 0.5)
-    fillets *= batch.depths > 1
-    indices = np.maximum(np.arange(STEPS + 1), np.rint(STEPS * fillets).astype(int)[:, None])
-    lines[..., RADIUS] = np.take_along_axis(lines[..., RADIUS], indices, axis=1)
+    _measure_subtrees(batch)
+    _measure_lengths_and_tangents(batch, lines)
+    _remove_fillet_radii(batch, lines)
     batch.log_radii[:] = np.log(lines[..., RADIUS].mean(axis=1))
     batch.log_radii[batch.roots] = batch.log_radii[batch.roots + 1]
     return batch, lines
 
 
-def tangent_weights(lengths: Floats) -> Floats:
-    """Return the weights that average a segment's steps into its start tangent. Reverse them for the end tangent."""
-    reach = STEPS * np.minimum(TANGENT_LENGTH / np.maximum(lengths, curves.TINY), 0.45)
-    weights = np.clip(reach[:, None] - np.arange(STEPS), 0, 1)
-    return weights / weights.sum(axis=1, keepdims=True)
+def _link_nodes(batch: KeyGraphBatch, tips: Ints) -> None:
+    """Build the topology of an empty batch, level by level, from every node's tip count."""
+    level = batch.roots + 1
+    while len(level):
+        forks = level[batch.tips[level] > 1]
+        batch.split(forks, tips[forks] - tips[forks + 1])
+        level = np.concatenate(batch.children(forks))
 
 
-def _preorder_arrays(graph: KeyGraph, segments: list[Floats]) -> tuple[Ints, Ints, Floats]:
+def _measure_subtrees(batch: KeyGraphBatch) -> None:
+    """Set the centroid and the log std of each subtree's tips."""
+    is_tip = (batch.tips == 1) & (batch.depths > 0)
+    tip_moments = np.where(is_tip[:, None], np.hstack([batch.ends, batch.ends**2]), 0)
+    # In preorder a subtree is a contiguous range of nodes, so its sums are differences of cumulative sums.
+    sums = np.cumsum(np.pad(tip_moments, [(1, 0), (0, 0)]), axis=0)
+    nodes = np.arange(len(batch.tips))
+    subtree_sizes = np.where(batch.depths > 0, 2 * batch.tips - 1, 2 * batch.tips)
+    means = (sums[nodes + subtree_sizes] - sums[nodes]) / batch.tips[:, None]
+    batch.centroids[:] = means[:, :3]
+    variances = np.abs(means[:, 3:] - means[:, :3] ** 2) + MIN_TIP_STD_UNITS**2
+    batch.log_stds[:] = np.where(batch.tips[:, None] > 2, np.log(variances) / 2, 0)
+
+
+def _measure_lengths_and_tangents(batch: KeyGraphBatch, lines: Floats) -> None:
+    steps = np.diff(lines[..., XYZ], axis=1)
+    batch.lengths[:] = curves.norm(steps).sum(axis=1)
+    weights = tangent_weights(batch.lengths)
+    batch.start_tangents[:] = curves.unit(np.einsum("ns,nsi->ni", weights, steps))
+    batch.end_tangents[:] = curves.unit(np.einsum("ns,nsi->ni", weights[:, ::-1], steps))
+
+
+def _remove_fillet_radii(batch: KeyGraphBatch, lines: Floats) -> None:
+    """Give each fillet in `lines` the radius at its end.
+
+    Just after a fork the radius is still the parent's. That part is not learned, as stage 3 adds it back.
+    """
+    fillet_shares = np.minimum(FILLET_RADII * lines[:, 0, RADIUS] / np.maximum(batch.lengths, curves.TINY), 0.5)
+    fillet_steps = np.where(batch.depths > 1, np.rint(STEPS * fillet_shares).astype(int), 0)
+    sources = np.maximum(np.arange(STEPS + 1), fillet_steps[:, None])
+    lines[..., RADIUS] = np.take_along_axis(lines[..., RADIUS], sources, axis=1)
+
+
+def _preorder_arrays(tree: Tree) -> tuple[Ints, Ints, Floats]:
     """Return each node's tip count, name index and centerline, in the node order of `KeyGraphBatch`."""
+    graph, segments = decompose(tree)
+    tips, centroids = _tip_counts_and_centroids(graph)
+
+    # A connector gets a small length, towards the tips that it feeds.
+    positions = graph.positions_mm.copy()
+    for node in np.flatnonzero(graph.lengths_mm == 0)[1:]:
+        start = positions[graph.parents[node]]
+        direction = curves.frames(centroids[node] - start, np.ones(3))[0]
+        positions[node] = start + CONNECTOR_LENGTH_UNITS * direction
+        segments[node] = segments[node] + [[0, 0, 0, 0], [1, 0, 0, 0]]
+    graph = replace(graph, positions_mm=positions)
+
+    lines = np.array([_resampled(segment) for segment in segments])
+    starts = positions[np.maximum(graph.parents, 0)]
+    lines[..., XYZ] = place_points(lines[..., XYZ], starts, graph.frames, graph.scales_mm)
+    names = np.array([name_index(name) for name in graph.names])
+    order = _preorder(graph, tips, centroids)
+    return tips[order], names[order], lines[order]
+
+
+def _tip_counts_and_centroids(graph: KeyGraph) -> tuple[Ints, Floats]:
     tips = (graph.children[:, 0] < 0).astype(int)
     sums = graph.positions_mm * tips[:, None]
     for node in range(len(tips) - 1, 0, -1):
         tips[graph.parents[node]] += tips[node]
         sums[graph.parents[node]] += sums[node]
-    centroids, positions = sums / tips[:, None], graph.positions_mm.copy()
-    for node in np.flatnonzero(graph.lengths_mm == 0)[1:]:
-        start = positions[graph.parents[node]]
-        positions[node] = start + CONNECTOR_LENGTH * curves.frames(centroids[node] - start, np.ones(3))[0]
-        segments[node] = segments[node] + [[0, 0, 0, 0], [1, 0, 0, 0]]
-    graph = replace(graph, positions_mm=positions)
-    order, stack = [0], [graph.children[0, 0]]
+    return tips, sums / tips[:, None]
+
+
+def _preorder(graph: KeyGraph, tips: Ints, centroids: Floats) -> list[int]:
+    """List the nodes depth first. The child with more tips comes first or, in a tie, that whose tips lie farther."""
+
+    def size(child: int) -> tuple[int, Floats]:
+        return tips[child], curves.norm(centroids[child] - graph.positions_mm[graph.parents[child]])
+
+    order = [0]
+    stack = [graph.children[0, 0]]
     while stack:
-        order.append(node := stack.pop())
-        children = graph.children[node][graph.children[node] >= 0]
-        stack += sorted(children, key=lambda child: (tips[child], curves.norm(centroids[child] - positions[node])))
-    lines = np.array([_resampled(segment) for segment in segments])
-    starts = positions[np.maximum(graph.parents, 0)]
-    lines[..., XYZ] = place_points(lines[..., XYZ], starts, graph.frames, graph.scales_mm)
-    names = np.array([VESSEL_NAMES.index(name) if name in VESSEL_NAMES else 0 for name in graph.names])
-    return tips[order], names[order], lines[order]
+        node = stack.pop()
+        order.append(node)
+        stack += sorted((child for child in graph.children[node] if child >= 0), key=size)
+    return order
 
 
 def _resampled(segment: Floats) -> Floats:

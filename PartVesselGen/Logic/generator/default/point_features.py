@@ -1,87 +1,153 @@
-"""What a point of an estimated case sees: its own vessel's shape, the vessels around it, and the case's outline."""
+"""The geometric features of a point in an estimated case: its vessel's shape, the vessels nearby and the convex hull.
 
-from collections.abc import Iterator
+Lengths are in point spacings. The plain numbers in the formulas scale the features, and trained models depend on them.
+"""
+
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from PartVesselGen.Logic.generator.default.point_forest import PointForest
 
-REACHES = 2.2, 5.0
-"""The radii, in point spacings, within which a point sees the other vessels."""
-CPU_CHUNK_POINTS, GPU_CHUNK_POINTS = 128, 1024
-"""The distances of this many points to all others are taken at once, so that they fit in the cache or the memory."""
+NEAR_RADIUS_SPACINGS = 2.2
+"""The radius of the smaller of the two neighbourhoods in which a point sees the other vessels."""
+FAR_RADIUS_SPACINGS = 5.0
+"""The radius of the larger one."""
+CPU_CHUNK_POINTS = 128
+"""The distances from this many points to all others are computed at once, so that they fit in the cache."""
+GPU_CHUNK_POINTS = 1024
+"""The same for a GPU, where they must fit in its memory."""
 
-_Features = tuple[list[Tensor], list[Tensor]]
-"""Vectors along which the network may move a point, and other numbers."""
+GEOMETRIC_VECTORS = 14
+"""The number of vectors that `geometric_features` returns."""
+GEOMETRIC_SCALARS = 29
+"""The total number of columns of the scalars that it returns."""
 
 
-def describe(points: Tensor, directions: Tensor, forest: PointForest) -> Iterator[_Features]:
+@dataclass(frozen=True)
+class PointFeatures:
+    vectors: list[Tensor]
+    """Vectors along which the network may move each point."""
+    scalars: list[Tensor]
+    """Other inputs of the network, each with one or more columns."""
+
+    def __add__(self, other: "PointFeatures") -> "PointFeatures":
+        return PointFeatures(self.vectors + other.vectors, self.scalars + other.scalars)
+
+
+def geometric_features(points: Tensor, hull_directions: Tensor, forest: PointForest) -> PointFeatures:
+    """Return the features of the forest's points at these positions. `hull_directions` cover the unit sphere."""
     tangents = points - forest.upstream(points, 0)
-    yield _shape(tangents, forest)
-    yield _neighbourhoods(points, tangents, forest)
-    for flips in (forest.flips, 1):  # With both sides mirrored onto one, the outline is symmetric and has a midline.
-        normals, depths = _outline(points * flips, directions, forest)
-        yield [normals * flips], [depths]
+    features = _shape_features(tangents, forest) + _neighbourhood_features(points, tangents, forest)
+    case_normals, case_depths = _hull_features(points * forest.mirror_signs, hull_directions, forest)
+    # In the trees' own frames both sides of the body lie on one side, so this hull is symmetric and has a midline.
+    side_normals, side_depths = _hull_features(points, hull_directions, forest)
+    return features + PointFeatures([case_normals * forest.mirror_signs, side_normals], [case_depths, side_depths])
 
 
-def _shape(tangents: Tensor, forest: PointForest) -> _Features:
-    """How each step is stretched, turns, and parts from its sibling. Without it, lengths and angles vary too much."""
-    lengths, onward = tangents.norm(dim=1, keepdim=True), forest.downstream(tangents, 0)
-    units, stretches = tangents / (lengths + 0.02), 3 * (lengths - forest.weights)
-    pulls, apart = stretches * units, units - forest.upstream(forest.downstream(units, 0), 0)
-    opening, turns = 3 * apart.norm(dim=1, keepdim=True), 2 * (units - forest.upstream(units, 0))
-    parting = 3 * apart / (opening + 0.15)
-    vectors = [tangents, onward, pulls, forest.downstream(pulls, 0), turns, forest.downstream(turns, 0)]
-    bends = turns.norm(dim=1, keepdim=True), (onward * tangents).sum(1, keepdim=True)
-    return [*vectors, parting, forest.upstream(parting, 0)], [stretches, opening, forest.upstream(opening, 0), *bends]
+def _shape_features(tangents: Tensor, forest: PointForest) -> PointFeatures:
+    """Describe how each step is stretched, turns, and diverges from its sibling at a fork.
+
+    Without these features, lengths and angles vary too much.
+    """
+    lengths = tangents.norm(dim=1, keepdim=True)
+    directions = tangents / (lengths + 0.02)
+    next_tangents = forest.downstream(tangents, 0)
+    alignments = (next_tangents * tangents).sum(1, keepdim=True)
+    stretches = 3 * (lengths - forest.weights)
+    tensions = stretches * directions
+    turns = 2 * (directions - forest.upstream(directions, 0))
+    from_bisector = directions - forest.upstream(forest.downstream(directions, 0), 0)
+    fork_openings = 3 * from_bisector.norm(dim=1, keepdim=True)
+    divergences = 3 * from_bisector / (fork_openings + 0.15)
+    vectors = [
+        tangents,
+        next_tangents,
+        tensions,
+        forest.downstream(tensions, 0),
+        turns,
+        forest.downstream(turns, 0),
+        divergences,
+        forest.upstream(divergences, 0),
+    ]
+    scalars = [stretches, fork_openings, forest.upstream(fork_openings, 0), turns.norm(dim=1, keepdim=True), alignments]
+    return PointFeatures(vectors, scalars)
 
 
-def _kernel_sums(positions: Tensor, values: Tensor, forest: PointForest) -> list[Tensor]:
-    """For each reach, sum the values of the points around each one, weighted by 1 - (distance / reach)^2."""
+def _neighbourhood_features(positions: Tensor, tangents: Tensor, forest: PointForest) -> PointFeatures:
+    """Describe the other vessels within each radius by their offset, direction, density, side and second moments."""
+    signs = forest.mirror_signs
+    sides = signs[:, :1]
+    points = positions * signs
+    values = torch.cat([torch.ones_like(sides), sides, points, tangents * signs, _outer_products(points, points)], 1)
+    near_sums, far_sums = _kernel_sums(points, values, forest)
+    vectors = []
+    scalars = []
+    for radius, sums in ((NEAR_RADIUS_SPACINGS, near_sums), (FAR_RADIUS_SPACINGS, far_sums)):
+        density, side_sum, position_sum, tangent_sum, product_sum = sums.split([1, 1, 3, 3, 6], 1)
+        normaliser = 1 / (density + radius / 2)
+        # Take the moments about the point itself, and then mirror them back to its tree's frame.
+        offset_sum = position_sum - density * points
+        moments = product_sum - _outer_products(position_sum, points) - _outer_products(points, offset_sum)
+        moments = moments * _outer_products(signs, signs)
+        vectors.append(offset_sum * signs * normaliser * 3 / radius)
+        vectors.append(2 * tangent_sum * signs * normaliser)
+        crowding = (density / radius).log1p() * 2 - 1
+        from_other_side = (density - side_sum * sides) * normaliser
+        scalars.append(torch.cat([crowding, from_other_side, moments * normaliser * 6 / radius**2], 1))
+    return PointFeatures(vectors, scalars)
+
+
+def _kernel_sums(positions: Tensor, values: Tensor, forest: PointForest) -> tuple[Tensor, Tensor]:
+    """Sum the values around each point within the near and the far radius, weighted by 1 - (distance / radius)^2.
+
+    Points that are adjacent along the tree are left out.
+    """
+    near_squared = NEAR_RADIUS_SPACINGS**2
+    far_squared = FAR_RADIUS_SPACINGS**2
     points = forest.by_case(positions)
-    squares, ones = points.square().sum(2, keepdim=True), torch.ones_like(points[..., :1])
-    rows, columns = torch.cat([points, REACHES[-1] ** 2 - squares, ones], 2), torch.cat([2 * points, ones, -squares], 2)
-    weighted, parts = forest.by_case(values * forest.weights), []
-    size = CPU_CHUNK_POINTS if points.is_cpu else GPU_CHUNK_POINTS
-    for some, adjacent in zip(rows.split(size, 1), forest.adjacent.split(size, 1), strict=True):
-        kernel = (some.squeeze(0) @ columns.squeeze(0).mT).view(*some.shape[:2], -1).scatter_(2, adjacent, 0.0)
-        far = kernel.clamp_(min=0).squeeze(0) @ weighted.squeeze(0) / REACHES[1] ** 2
-        kernel.sub_(REACHES[1] ** 2 - REACHES[0] ** 2)
-        parts.append(torch.stack([kernel.clamp_(min=0).squeeze(0) @ weighted.squeeze(0) / REACHES[0] ** 2, far]))
-    return list(torch.cat(parts, -2).view(2, *values.shape))
+    squares = points.square().sum(2, keepdim=True)
+    ones = torch.ones_like(squares)
+    # The dot product of a query and a key is the far radius squared, minus the squared distance of the two points.
+    queries = torch.cat([points, far_squared - squares, ones], 2)
+    # A single case is squeezed to a plain matrix.
+    keys = torch.cat([2 * points, ones, -squares], 2).squeeze(0)
+    weighted = forest.by_case(values * forest.weights).squeeze(0)
+
+    chunk_size = CPU_CHUNK_POINTS if points.is_cpu else GPU_CHUNK_POINTS
+    chunk_sums = []
+    for chunk, adjacent in zip(queries.split(chunk_size, 1), forest.adjacent.split(chunk_size, 1), strict=True):
+        kernel = (chunk.squeeze(0) @ keys.mT).view(*chunk.shape[:2], -1)
+        kernel.scatter_(2, adjacent, 0.0).clamp_(min=0)
+        far = kernel.squeeze(0) @ weighted / far_squared
+        kernel.sub_(far_squared - near_squared).clamp_(min=0)
+        near = kernel.squeeze(0) @ weighted / near_squared
+        chunk_sums.append(torch.stack([near, far]))
+    sums = torch.cat(chunk_sums, -2).view(2, *values.shape)
+    return sums[0], sums[1]
 
 
-def _neighbourhoods(positions: Tensor, tangents: Tensor, forest: PointForest) -> _Features:
-    """For each reach, the offset to the other vessels, and their density, direction, shape and side of the body."""
-    points, sides = positions * forest.flips, forest.flips[:, :1]
-    values = torch.cat([torch.ones_like(sides), sides, points, tangents * forest.flips, _products(points, points)], 1)
-    offsets, moments = [], []
-    for reach, sums in zip(REACHES, _kernel_sums(points, values, forest), strict=True):
-        density, side, centre, direction, second = sums.split([1, 1, 3, 3, 6], 1)
-        share, offset = 1 / (density + reach / 2), centre - density * points
-        second = (second - _products(centre, points) - _products(points, offset)) * _products(
-            forest.flips, forest.flips
-        )
-        offsets += [offset * forest.flips * share * 3 / reach, 2 * direction * forest.flips * share]
-        crowding = (density / reach).log1p() * 2 - 1, (density - side * sides) * share
-        moments.append(torch.cat([*crowding, second * share * 6 / reach**2], 1))
-    return offsets, moments
+def _hull_features(points: Tensor, directions: Tensor, forest: PointForest) -> tuple[Tensor, Tensor]:
+    """Return each point's outward normal, and its depths below the case's convex hull and below a rounded one.
 
-
-def _outline(points: Tensor, directions: Tensor, forest: PointForest) -> tuple[Tensor, Tensor]:
-    """Each point's outward normal, and its depth under the case's convex hull and under a rounded, smaller one."""
+    A hull is given by its support function: the greatest height of any point along each direction. The rounded hull
+    takes a soft maximum instead, and is smaller.
+    """
     is_real = forest.by_case(forest.weights) > 0
-    heights = forest.by_case(points) @ directions - 1e3 * ~is_real
-    top = heights.amax(1, keepdim=True)
-    rounded = (
-        top + ((heights - top).clamp(min=-20).exp().sum(1, keepdim=True) * 30 / is_real.sum(1, keepdim=True)).log()
-    )
-    tight, loose = ((heights - support).flatten(0, 1).clamp(min=-20) for support in (top, rounded))
-    depths = torch.cat([-each.amax(1, keepdim=True) for each in (tight, loose)], 1)
-    return (2 * loose).softmax(1) @ directions.T, torch.cat([depths.tanh(), 2 * (depths / 4).tanh() - 1], 1)
+    heights = forest.by_case(points) @ directions
+    heights = torch.where(is_real, heights, heights - 1e3)
+    support = heights.amax(1, keepdim=True)
+    soft_counts = (heights - support).clamp(min=-20).exp().sum(1, keepdim=True)
+    rounded_support = support + (soft_counts * 30 / is_real.sum(1, keepdim=True)).log()
+
+    above_hull = (heights - support).flatten(0, 1).clamp(min=-20)
+    above_rounded = (heights - rounded_support).flatten(0, 1).clamp(min=-20)
+    normals = (2 * above_rounded).softmax(1) @ directions.T
+    depths = torch.cat([-above_hull.amax(1, keepdim=True), -above_rounded.amax(1, keepdim=True)], 1)
+    return normals, torch.cat([depths.tanh(), 2 * (depths / 4).tanh() - 1], 1)
 
 
-def _products(one: Tensor, other: Tensor) -> Tensor:
-    """The six distinct entries of each row's outer product."""
+def _outer_products(one: Tensor, other: Tensor) -> Tensor:
+    """Return the six entries xx, yy, zz, xz, yx and zy of each row's outer product."""
     return torch.cat([one * other, one * other.roll(1, 1)], 1)

@@ -1,38 +1,46 @@
-"""The default pipeline: sample key graphs (stage 1), sample their segments (stage 2) and assemble them (stage 3)."""
+"""The default pipeline: sample key graphs (stage 1), sample their segments (stage 2) and assemble them (stage 3).
+
+A coarse sample is a case after stage 2. Its segments were sampled without regard to each other, and may collide.
+"""
 
 from collections.abc import Sequence
-from itertools import pairwise, zip_longest
+from itertools import pairwise
 
 import numpy as np
 import torch
 
 from PartVesselGen.Logic.generator.dataset import VESSEL_NAMES, Layouts, SlottedCase
-from PartVesselGen.Logic.generator.default.case_prior import SUMMARY_SIZE, batch_from_summaries
+from PartVesselGen.Logic.generator.default.case_prior import LOG_TIPS, SUMMARY_SIZE, batch_from_summaries, tip_counts
+from PartVesselGen.Logic.generator.default.case_segments import CaseSegments
 from PartVesselGen.Logic.generator.default.interpolation import blended_nodes, roots_of
-from PartVesselGen.Logic.generator.default.key_graph_batch import STEPS, KeyGraphBatch
-from PartVesselGen.Logic.generator.default.moment_matching import match_moments
+from PartVesselGen.Logic.generator.default.key_graph_batch import KeyGraphBatch
+from PartVesselGen.Logic.generator.default.legacy_sampler import assemble_with_redraws
 from PartVesselGen.Logic.generator.default.node_attributes import NODE_ATTRIBUTES
 from PartVesselGen.Logic.generator.default.normalisation import Normalisation
-from PartVesselGen.Logic.generator.default.point_forest import SPACING, Segments
-from PartVesselGen.Logic.generator.default.sampler_calibration import MAX_CASES, POINTS, calibrate_sampler
+from PartVesselGen.Logic.generator.default.sampler_calibration import (
+    MAX_CALIBRATION_CASES,
+    calibrate_sampler,
+    calibration_case_count,
+)
+from PartVesselGen.Logic.generator.default.sampling_state import SamplingState
 from PartVesselGen.Logic.generator.default.segment_dct import from_dct
 from PartVesselGen.Logic.generator.default.stage1_key_graph import KeyGraphVae
-from PartVesselGen.Logic.generator.default.stage1_sampling import SamplingState, decode, encode
+from PartVesselGen.Logic.generator.default.stage1_sampling import KeyGraphSampler, encode_nodes
 from PartVesselGen.Logic.generator.default.stage2_segments import SegmentVae
-from PartVesselGen.Logic.generator.default.stage3_assembly import CollisionResolver, assemble, assemble_refined
+from PartVesselGen.Logic.generator.default.stage3_assembly import CaseAssembler, assemble_refined
 from PartVesselGen.Logic.generator.default.stage3_refinement import Refinement
 from PartVesselGen.Logic.generator.latent import Latent
 from PartVesselGen.Logic.generator.layers import mix_noise, to_array
 from PartVesselGen.Logic.generator.recipe import GeneratedTrees, Recipe, SampleRequest, Stage
 from PartVesselGen.Logic.generator.settings import Settings
-from PartVesselGen.Logic.vessels import Floats, Ints, Tree
+from PartVesselGen.Logic.vessels import Floats, Ints, Kind, Tree
 
 REDRAW_VARIATION = 0.15
-"""When making variants of a patient, the variation added each time that a colliding segment is resampled."""
+"""When making variants of a patient, the variation added each time that a colliding segment is redrawn."""
 MAX_ATTEMPTS = 6
-"""Number of times that a whole case is sampled before one with unresolved collisions is accepted."""
-MAX_REDRAFTS = 20
-MATCHING_ROUNDS, MATCHING_TIPS, MAX_MATCHING_CASES = 8, 8000, 400
+"""The number of times that a whole case is sampled before one with unresolved collisions is accepted."""
+MAX_NAMING_RETRIES = 20
+"""The number of times that a coarse sample is drawn again before one with unusual named vessels is accepted."""
 
 
 class DefaultRecipe(Recipe):
@@ -41,198 +49,231 @@ class DefaultRecipe(Recipe):
 
     def __init__(self, settings: Settings, layouts: Layouts) -> None:
         super().__init__()
-        # Model files store submodules, parameters and buffers by attribute name, so in this package they must keep
-        # their names: `space` is the Normalisation, `territory` the SpatialPrior and `outlines` the CasePrior.
-        self.layouts, self.space = layouts, Normalisation(layouts)
-        self.key_graphs, self.segments = KeyGraphVae(settings, self.space), SegmentVae(settings, self.space)
+        self.layouts = layouts
+        self.space = Normalisation(layouts)
+        self.key_graphs = KeyGraphVae(settings, self.space)
+        self.segments = SegmentVae(settings, self.space)
         self.refinement = Refinement(settings, self.space) if settings.is_refined else None
 
     @property
     def stages(self) -> dict[str, Stage]:
-        return super().stages | ({"refinement": self.refinement} if self.refinement else {})
+        if self.refinement is None:
+            return super().stages
+        return super().stages | {"refinement": self.refinement}
+
+    @property
+    def unit_mm(self) -> float:
+        """The length of one normalised unit."""
+        return float(self.space.unit_mm)
+
+    @property
+    def has_straight_branches(self) -> bool:
+        return self.refinement is not None and bool(self.refinement.straight)
 
     def for_sampling(self, device: torch.device) -> Recipe:
+        """Return a copy with stages 1 and 2 in float64, and the refinement in float32."""
         networks = super().for_sampling(device)
-        if self.refinement:
+        if self.refinement is not None:
             networks.stages["refinement"].float()
         return networks
 
     def prepare(self, cases: Sequence[SlottedCase], adapting: bool) -> None:
         if not adapting:
             self.space.fit(cases)
-        self.key_graphs.learn_names(self.space.to_batch(cases)[0])
+        batch, _ = self.space.to_batch(cases)
+        self.key_graphs.learn_names(batch)
 
     @torch.no_grad()
     def finish(self, cases: Sequence[SlottedCase]) -> None:
-        (real, lines), random = self.space.to_batch(cases), np.random.default_rng(0)
-        self.key_graphs.fit_case_prior(real, np.repeat(np.arange(len(cases)), [len(each) for each in cases]))
+        batch, _ = self.space.to_batch(cases)
+        self.key_graphs.fit_case_prior(batch, _tree_cases([len(case) for case in cases]))
+        # An adapted model must not keep the legacy sampler's weights, which were fitted to another cohort.
         self.key_graphs.tilts.zero_()
         self.space.territory.maps.zero_()
-        if self.refinement:
-            self.refinement.learn_limits(cases)
-            count = min(int(POINTS * SPACING * len(cases) / real.lengths.sum()) + 1, MAX_CASES, 3 * len(cases))
-            drafts = self.drafts([SampleRequest(self.layouts.sample(random), random) for _ in range(2 * count)])
-            scale = np.eye(3) / float(self.space.unit_mm)
-            trees = [tree.transformed(scale) for case in cases[: 2 * MAX_CASES] for _, tree in case]
-            calibrate_sampler(self.refinement, trees, drafts[:count])
-            return self.refinement.fit_outline(cases[: 2 * MAX_CASES], drafts)
-        self.space.territory.fit(real, lines)
-        count = min(MATCHING_TIPS * len(cases) // real.tips[real.roots].sum() + 1, MAX_MATCHING_CASES)
-        for _ in range(MATCHING_ROUNDS):
-            requests = [SampleRequest(self.layouts.sample(random), random) for _ in range(count)]
-            match_moments(self.key_graphs, real, self._sample_key_graphs(requests, None, 1.0)[0])
+        if self.refinement is not None:
+            self._fit_refinement(self.refinement, cases, calibration_case_count(len(cases), batch.lengths.sum()))
+
+    def _fit_refinement(self, refinement: Refinement, cases: Sequence[SlottedCase], count: int) -> None:
+        """Fit how the refinement samples: its limits, its weights on `count` samples, and its extents on twice that."""
+        refinement.fit_limits(cases)
+        random = np.random.default_rng(0)
+        samples = self.coarse_samples([SampleRequest(self.layouts.sample(random), random) for _ in range(2 * count)])
+        real = cases[: 2 * MAX_CALIBRATION_CASES]
+        to_units = np.eye(3) / self.unit_mm
+        real_trees = [tree.transformed(to_units) for case in real for _, tree in case]
+        calibrate_sampler(refinement, real_trees, samples[:count])
+        refinement.fit_extent_prior(real, samples)
 
     def encode(self, case: SlottedCase) -> tuple[Floats, dict[str, Floats]]:
         batch, lines = self.space.to_batch([case])
         summaries = self.key_graphs.summaries_and_latents(batch, sampled=False)
-        nodes = encode(self.key_graphs, batch) | {"segment": self.segments.encode(batch, lines)}
-        return self.key_graphs.outlines.to_scores(summaries, batch.slots), nodes
+        nodes = encode_nodes(self.key_graphs, batch) | {"segment": self.segments.encode(batch, lines)}
+        return self.key_graphs.case_prior.to_scores(summaries, batch.slots), nodes
 
     def blend(self, first: Latent, second: Latent, share: float) -> dict[str, Floats]:
         scores = (1 - share) * first.trees + share * second.trees
-        slots = np.array((second if share > 0.5 else first).slots)
-        tips = np.rint(np.exp(self.key_graphs.outlines.from_scores(scores, slots)[:, 0])).clip(1).astype(int)
-        return blended_nodes(first.nodes, second.nodes, tips, share)
+        nearer = second if share > 0.5 else first
+        summaries = self.key_graphs.case_prior.from_scores(scores, np.array(nearer.slots))
+        return blended_nodes(first.nodes, second.nodes, tip_counts(summaries), share)
 
     def generate(
         self, requests: Sequence[SampleRequest], like: Latent | None = None, variation: float = 1.0
     ) -> list[GeneratedTrees]:
+        """Generate one case for each request. A case whose vessels still touch is sampled again."""
+        latent_notes = {"latent_size": _latent_size(like)} if like else {}
         results: dict[int, GeneratedTrees] = {}
-        pending, sizes = list(range(len(requests))), {"latent_size": _latent_size(like)} if like else {}
+        pending = list(range(len(requests)))
         for attempt in range(1, MAX_ATTEMPTS + 1):
-            cases = self._attempt([requests[number] for number in pending], like, variation)
+            cases = self._generate_once([requests[number] for number in pending], like, variation)
+            touching = []
             for number, (trees, notes) in zip(pending, cases, strict=True):
-                results[number] = trees, notes | {"attempts": attempt} | sizes
-            if not (pending := [number for number in pending if results[number][1]["touching"]]):
+                results[number] = trees, notes | {"attempts": attempt} | latent_notes
+                if notes["touching"]:
+                    touching.append(number)
+            if not touching:
                 break
+            pending = touching
         return list(results.values())
 
     def sketch(
         self, requests: Sequence[SampleRequest], like: Latent | None = None, variation: float = 1.0
     ) -> list[list[Tree]]:
-        found = []
-        for request, draft in zip(requests, self.drafts(list(requests), like, variation), strict=True):
-            resolver = CollisionResolver(
-                draft.parents, self.space.to_mm(draft.lines, draft.slots), float(self.space.unit_mm)
-            )
-            found.append(
-                resolver.trees(list(map(self.layouts.kind, request.slots)), [VESSEL_NAMES[n] for n in draft.names])
-            )
-        return found
+        """Return the trees of each request's coarse sample."""
+        results = []
+        for request, sample in zip(requests, self.coarse_samples(requests, like, variation), strict=True):
+            assembler = CaseAssembler(sample.parents, self.space.to_mm(sample.lines, sample.slots), self.unit_mm)
+            results.append(assembler.trees(self._kinds(request), sample.vessel_names()))
+        return results
 
-    def _attempt(self, requests: list[SampleRequest], like: Latent | None, variation: float) -> list[GeneratedTrees]:
-        kinds, unit_mm = [list(map(self.layouts.kind, each.slots)) for each in requests], float(self.space.unit_mm)
-        if not self.refinement:
-            batch, state = self._sample_key_graphs(requests, like, variation)
+    def _kinds(self, request: SampleRequest) -> list[Kind]:
+        return [self.layouts.kind(slot) for slot in request.slots]
 
-            def sample_segments(nodes: Ints, redraws: int) -> Floats:
-                return self.space.to_mm(self._sample_segments(batch, state, nodes, redraws), batch.slots_of(nodes))
+    def _generate_once(
+        self, requests: Sequence[SampleRequest], like: Latent | None, variation: float
+    ) -> list[GeneratedTrees]:
+        if self.refinement is None:
+            return self._generate_without_refinement(requests, like, variation)
+        samples = self.coarse_samples(requests, like, variation)
+        strength = max(variation**0.5, like.refinement if like else 0)
+        randoms = [request.random for request in requests]
+        refined = list(self.refinement.refine(samples, randoms, strength, bounded=like is None))
+        results = []
+        for request, sample, points in zip(requests, samples, refined, strict=True):
+            is_whole_free_sample = like is None and request.tips is None and request.slots in self.layouts.seen
+            if is_whole_free_sample:
+                points = self.refinement.with_cohort_extents(sample, points)
+            lines_mm = self.space.to_mm(self.refinement.centerlines(sample, points), sample.slots)
+            kinds = self._kinds(request)
+            results.append(assemble_refined(sample, lines_mm, kinds, self.unit_mm, self.has_straight_branches))
+        return results
 
-            return assemble(batch, _node_cases(requests, batch), kinds, unit_mm, sample_segments)
-        drafts, strength = self.drafts(requests, like, variation), max(variation**0.5, like.refinement if like else 0)
-        are_whole = [not like and each.tips is None and each.slots in self.layouts.seen for each in requests]
-        refined = self.refined(drafts, [each.random for each in requests], strength, like is None, are_whole)
-        return [
-            assemble_refined(draft, lines, own, unit_mm, bool(self.refinement.straight))
-            for draft, lines, own in zip(drafts, refined, kinds, strict=True)
-        ]
-
-    def drafts(
-        self, requests: list[SampleRequest], like: Latent | None = None, variation: float = 1.0
-    ) -> list[Segments]:
-        """Stages 1 and 2: each request's segments, which have not seen each other yet.
-
-        A free sample is drawn again if it lacks a named vessel that its kind of tree always has.
-        """
-        drafts = self._drafts(requests, like, variation)
-        pending = [n for n, request in enumerate(requests) if self.refinement and not like and request.tips is None]
-        for _ in range(MAX_REDRAFTS):
-            if not (pending := [number for number in pending if not self._has_usual_vessels(drafts[number])]):
-                break
-            for number, draft in zip(pending, self._drafts([requests[n] for n in pending], None, 1.0), strict=True):
-                drafts[number] = draft
-        return drafts
-
-    def _has_usual_vessels(self, draft: Segments) -> bool:
-        starts = (draft.names > 0) & (draft.names != draft.names[draft.parents])
-        names = {
-            slot: [VESSEL_NAMES[n] for n in draft.names[starts & (draft.slots == slot)]]
-            for slot in draft.slots[draft.given]
-        }
-        return all(len({*own}) == len(own) and self.layouts.has_usual_vessels(slot, own) for slot, own in names.items())
-
-    def _drafts(self, requests: list[SampleRequest], like: Latent | None, variation: float) -> list[Segments]:
+    def _generate_without_refinement(
+        self, requests: Sequence[SampleRequest], like: Latent | None, variation: float
+    ) -> list[GeneratedTrees]:
         batch, state = self._sample_key_graphs(requests, like, variation)
-        lines = np.zeros((len(batch.trees), STEPS + 1, 4))
-        lines[batch.segments] = self._sample_segments(batch, state, batch.segments, 0)
-        lines[batch.roots] = lines[batch.roots + 1, :1]
-        starts = np.searchsorted(_node_cases(requests, batch), np.arange(len(requests) + 1))
-        return [Segments.of(batch, lines, slice(*span)) for span in pairwise(starts)]
 
-    def refined(
-        self,
-        drafts: list[Segments],
-        randoms: list[np.random.Generator],
-        strength: float,
-        free: bool,
-        are_whole: Sequence[bool] = (),
-    ) -> list[Floats]:
-        """Each draft's centerlines in mm, after any refinement. Those that `are_whole` get the cohort's outline."""
-        lines = [draft.lines for draft in drafts]
-        if stage := self.refinement:
-            cases = zip_longest(drafts, stage.refine(drafts, randoms, strength, free), are_whole)
-            lines = [stage.lines(case, stage.outlined(case, own) if whole else own) for case, own, whole in cases]
-        return [self.space.to_mm(own, draft.slots) for own, draft in zip(lines, drafts, strict=True)]
+        def sample_segments_mm(nodes: Ints, redraws: int) -> Floats:
+            return self.space.to_mm(self._sample_segments(batch, state, nodes, redraws), batch.slots_of(nodes))
+
+        kinds = [self._kinds(request) for request in requests]
+        return assemble_with_redraws(batch, state.node_cases, kinds, self.unit_mm, sample_segments_mm)
+
+    def refined_lines_mm(self, case: CaseSegments, random: np.random.Generator, bounded: bool) -> Floats:
+        """Return the case's centerlines after a full refinement, or as they are if the model has none."""
+        lines = case.lines
+        if self.refinement is not None:
+            (points,) = self.refinement.refine([case], [random], strength=1.0, bounded=bounded)
+            lines = self.refinement.centerlines(case, points)
+        return self.space.to_mm(lines, case.slots)
+
+    def coarse_samples(
+        self, requests: Sequence[SampleRequest], like: Latent | None = None, variation: float = 1.0
+    ) -> list[CaseSegments]:
+        """Run stages 1 and 2 for each request.
+
+        In a model with a refinement, a free sample is drawn again if its named vessels are not its kind's usual ones.
+        """
+        samples = self._coarse_samples_once(requests, like, variation)
+        if self.refinement is None or like:
+            return samples
+        pending = [number for number, request in enumerate(requests) if request.tips is None]
+        for _ in range(MAX_NAMING_RETRIES):
+            pending = [number for number in pending if not self._has_usual_vessels(samples[number])]
+            if not pending:
+                break
+            retries = self._coarse_samples_once([requests[number] for number in pending], like=None, variation=1.0)
+            for number, sample in zip(pending, retries, strict=True):
+                samples[number] = sample
+        return samples
+
+    def _has_usual_vessels(self, sample: CaseSegments) -> bool:
+        """Whether each tree has the named vessels that its slot's training trees have, and none of them twice."""
+        starts_vessel = (sample.names > 0) & (sample.names != sample.names[sample.parents])
+        for slot in sample.slots[sample.roots]:
+            names = [VESSEL_NAMES[index] for index in sample.names[starts_vessel & (sample.slots == slot)]]
+            if len(set(names)) < len(names) or not self.layouts.has_usual_vessels(slot, names):
+                return False
+        return True
+
+    def _coarse_samples_once(
+        self, requests: Sequence[SampleRequest], like: Latent | None, variation: float
+    ) -> list[CaseSegments]:
+        batch, state = self._sample_key_graphs(requests, like, variation)
+        lines = batch.with_root_lines(self._sample_segments(batch, state, batch.segments, redraws=0))
+        case_starts = np.searchsorted(state.node_cases, np.arange(len(requests) + 1))
+        return [CaseSegments.of(batch, lines, slice(start, stop)) for start, stop in pairwise(case_starts)]
 
     def _sample_key_graphs(
-        self, requests: list[SampleRequest], like: Latent | None, variation: float
+        self, requests: Sequence[SampleRequest], like: Latent | None, variation: float
     ) -> tuple[KeyGraphBatch, SamplingState]:
         """Stage 1: sample a key graph for each slot of each request."""
         summaries = np.concatenate([self._sample_summaries(request, like, variation) for request in requests])
         slots = np.concatenate([request.slots for request in requests])
         batch = batch_from_summaries(summaries, slots, to_array(self.space.normals))
-        node_cases = _node_cases(requests, batch)
-
-        def draw_noise(nodes: Ints, uniform: int, gaussian: int) -> Floats:
-            numbers, counts = np.unique(node_cases[nodes], return_counts=True)
-            randoms = [(requests[number].random, count) for number, count in zip(numbers, counts, strict=True)]
-            return np.block([[r.random((n, uniform)), r.standard_normal((n, gaussian))] for r, n in randoms])
-
-        matches = np.full(len(node_cases), -1)
+        matches = np.full(len(batch.trees), -1)
         if like:
             matches[batch.roots + 1] = np.tile(roots_of(like.nodes["tips"]) + 1, len(requests))
-        state = SamplingState(draw_noise, variation, matches, like.nodes if like else None, not self.refinement)
-        decode(self.key_graphs, batch, summaries[:, SUMMARY_SIZE:], state)
+        state = SamplingState(
+            randoms=[request.random for request in requests],
+            node_cases=_tree_cases([len(request.slots) for request in requests])[batch.trees],
+            patient=like.nodes if like else None,
+            variation=variation,
+            matches=matches,
+            uses_legacy_sampler=self.refinement is None,
+        )
+        KeyGraphSampler(self.key_graphs, batch, summaries[:, SUMMARY_SIZE:], state).run()
         return batch, state
 
     def _sample_summaries(self, request: SampleRequest, like: Latent | None, variation: float) -> Floats:
-        prior, slots = self.key_graphs.outlines, np.array(request.slots)
+        """Sample the summary and the latent of each of a request's trees from the case prior."""
+        prior = self.key_graphs.case_prior
+        slots = np.array(request.slots)
         scores = prior.sample(slots, request.tips, request.random)
         if like:
             scores = mix_noise(like.trees, scores, variation)
-        summary = prior.from_scores(scores, slots)
+        summaries = prior.from_scores(scores, slots)
         if request.tips is not None:
-            summary[:, 0] = np.log(request.tips)
-        return summary
+            summaries[:, LOG_TIPS] = np.log(request.tips)
+        return summaries
 
     def _sample_segments(self, batch: KeyGraphBatch, state: SamplingState, nodes: Ints, redraws: int) -> Floats:
         """Stage 2: sample these nodes' segments, and return their centerlines in position."""
-        matches = state.matches[nodes]
-        known = np.full((len(nodes), self.segments.code_size), np.nan)
-        known = np.where(matches[:, None] >= 0, state.encoded["segment"][matches], known) if state.encoded else known
-        variations = np.where(np.isfinite(known[:, 0]), min(state.variation + redraws * REDRAW_VARIATION, 1), 1)
+        known = state.patient_latents("segment", nodes, self.segments.code_size)
+        variation = min(state.variation + redraws * REDRAW_VARIATION, 1)
+        variations = np.where(np.isfinite(known[:, 0]), variation, 1)
         return from_dct(batch, nodes, self.segments.decode(batch, nodes, state, known, variations))
 
 
 def _latent_size(latent: Latent) -> int:
-    branches = len(latent.nodes["tips"]) - len(latent.trees)
-    attributes, splits = (
-        sum(np.isfinite(latent.nodes[name]).sum() for name in NODE_ATTRIBUTES),
-        (branches - len(latent.trees)) // 2,
-    )
-    codes = np.delete(latent.nodes["segment"], roots_of(latent.nodes["tips"]), axis=0)
-    return int(latent.trees.size + attributes + splits + np.isfinite(codes).sum())
+    """Count the numbers that describe a case: its trees' rows, each fork's split, and the node and segment latents."""
+    tree_count = len(latent.trees)
+    segment_count = len(latent.nodes["tips"]) - tree_count
+    fork_count = (segment_count - tree_count) // 2
+    attribute_values = sum(np.isfinite(latent.nodes[name]).sum() for name in NODE_ATTRIBUTES)
+    segment_codes = np.delete(latent.nodes["segment"], roots_of(latent.nodes["tips"]), axis=0)
+    return int(latent.trees.size + fork_count + attribute_values + np.isfinite(segment_codes).sum())
 
 
-def _node_cases(requests: list[SampleRequest], batch: KeyGraphBatch) -> Ints:
-    return np.repeat(np.arange(len(requests)), [len(request.slots) for request in requests])[batch.trees]
+def _tree_cases(tree_counts: Sequence[int]) -> Ints:
+    """Return the number of each tree's case, given how many trees each case has."""
+    return np.repeat(np.arange(len(tree_counts)), tree_counts)

@@ -1,4 +1,4 @@
-"""Sets the three weights of the refinement's sampler, so that its vessels bend and part as much as the cohort's.
+"""Sets the three weights of the refinement's sampler, so that its curvatures and fork angles match the cohort's.
 
 Few steps make vessels too smooth, and guidance makes forks too narrow, by amounts that depend on the anatomy.
 """
@@ -8,50 +8,90 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from PartVesselGen.Logic.generator.default.point_forest import SPACING, Segments
-from PartVesselGen.Logic.generator.default.stage3_assembly import CollisionResolver
-from PartVesselGen.Logic.generator.default.stage3_refinement import Refinement
+from PartVesselGen.Logic.generator.default.case_segments import DIFFUSION_SPACING_UNITS, CaseSegments
+from PartVesselGen.Logic.generator.default.stage3_assembly import CaseAssembler
+from PartVesselGen.Logic.generator.default.stage3_refinement import DEFAULT_SAMPLER_WEIGHTS, Refinement
 from PartVesselGen.Logic.vessels import Floats, Kind, Tree, curves
 
-USUAL, SCALE = np.array([1.6, 0.07, 1.2]), np.array([0.5, 0.04, 0.3])
-LIMITS = np.array([0.0, -0.05, 0.3]), np.array([2.0, 0.14, 2.0])
-BEND_SCALES = 1.2 * SPACING, 0.4 * SPACING
+WEIGHT_STEPS = np.array([0.5, 0.04, 0.3])
+"""The unit in which each weight's change is measured. The weights are in the order of `Refinement.sampler`."""
+MIN_WEIGHTS = np.array([0.0, -0.05, 0.3])
+MAX_WEIGHTS = np.array([2.0, 0.14, 2.0])
 TOLERANCES = np.array([0.015, 0.01, 0.01])
-"""The relative errors in the fork angle and in the two curvatures that are worth moving a weight by its `SCALE`."""
-POINTS, MAX_CASES = 28_000, 100
+"""The relative errors in the fork angle and in the two curvatures that are worth moving a weight by one step."""
+CURVATURE_SCALES_UNITS = 1.2 * DIFFUSION_SPACING_UNITS, 0.4 * DIFFUSION_SPACING_UNITS
+"""The stds of the Gaussians with which centerlines are smoothed before their curvature is measured."""
+FORK_ANGLE_LENGTH_UNITS = 0.7 * DIFFUSION_SPACING_UNITS
+"""The length over which the direction of a fork's children is measured."""
+CALIBRATION_POINTS = 28_000
+"""The calibration samples as many cases as have about this many points in all."""
+MAX_CALIBRATION_CASES = 100
 
 
-def calibrate_sampler(stage: Refinement, real: Sequence[Tree], drafts: Sequence[Segments]) -> None:
-    """Take two Gauss-Newton steps from the usual weights, given normalised real trees and samples of stage 2."""
+def calibration_case_count(cohort_size: int, cohort_length_units: float) -> int:
+    """Return how many cases to sample for the calibration, given the total vessel length of the cohort."""
+    enough = int(CALIBRATION_POINTS * DIFFUSION_SPACING_UNITS * cohort_size / cohort_length_units) + 1
+    return min(enough, MAX_CALIBRATION_CASES, 3 * cohort_size)
+
+
+def calibrate_sampler(stage: Refinement, real: Sequence[Tree], coarse_samples: Sequence[CaseSegments]) -> None:
+    """Take two regularised Gauss-Newton steps from the default weights. The `real` trees are in normalised units."""
     target = _statistics(real)
 
-    def take(steps: Floats) -> None:
-        stage.sampler.copy_(torch.tensor(np.clip(USUAL + SCALE * steps, *LIMITS)))
+    def set_weights(steps: Floats) -> None:
+        weights = np.array(DEFAULT_SAMPLER_WEIGHTS) + WEIGHT_STEPS * steps
+        stage.sampler.copy_(torch.tensor(np.clip(weights, MIN_WEIGHTS, MAX_WEIGHTS)))
 
-    def errors(steps: Floats) -> Floats:
-        take(steps)
-        trees, points = [], stage.refine(drafts, [np.random.default_rng(number) for number in range(len(drafts))])
-        for case, own in zip(drafts, points, strict=True):
-            resolver = CollisionResolver(case.parents, stage.lines(case, own), 1.0, bool(stage.straight))
-            trees += resolver.trees([Kind.UNKNOWN] * int(case.given.sum()), [""] * len(case.parents))
-        return (_statistics(trees) - target) / TOLERANCES
+    def errors_at(steps: Floats) -> Floats:
+        set_weights(steps)
+        return (_statistics(_refined_trees(stage, coarse_samples)) - target) / TOLERANCES
 
-    error = errors(np.zeros(3))
-    slopes = np.column_stack([error - errors(-step) for step in np.eye(3)])
-    inverse = np.linalg.inv(slopes.T @ slopes + np.eye(3))
-    steps = -inverse @ slopes.T @ error
-    take(steps - inverse @ (slopes.T @ errors(steps) + steps))
+    errors = errors_at(np.zeros(3))
+    jacobian = np.column_stack([errors - errors_at(-step) for step in np.eye(3)])
+    inverse_hessian = np.linalg.inv(jacobian.T @ jacobian + np.eye(3))
+    steps = -inverse_hessian @ jacobian.T @ errors
+    gradient = jacobian.T @ errors_at(steps) + steps
+    set_weights(steps - inverse_hessian @ gradient)
+
+
+def _refined_trees(stage: Refinement, cases: Sequence[CaseSegments]) -> list[Tree]:
+    """Refine and assemble the cases, in normalised units and without resolving collisions."""
+    trees = []
+    for case, points in zip(cases, stage.refine_with_fixed_seeds(cases), strict=True):
+        lines = stage.centerlines(case, points)
+        assembler = CaseAssembler(case.parents, lines, unit_mm=1.0, straight=bool(stage.straight))
+        trees += assembler.trees([Kind.UNKNOWN] * len(case.roots), [""] * len(case.parents))
+    return trees
 
 
 def _statistics(trees: Sequence[Tree]) -> Floats:
-    """The logs of the mean fork angle and of the mean curvature at each scale."""
-    pairs = ([tree.branches[i].rows for i in own[:2]] for tree in trees for own in tree.children.values() if own[1:])
-    angles = [curves.angle_deg(*(curves.start_direction(rows, 0.7 * SPACING) for rows in pair)) for pair in pairs]
-    step, found = SPACING / 8, [np.sum(angles) / (len(angles) + 1)]
-    lines = [
-        curves.resample_by_step(b.points_mm, step) for tree in trees for b in tree.branches if b.length_mm > SPACING
-    ]
-    for scale in BEND_SCALES:
-        steps = [np.diff(curves.smooth(line, scale / step), axis=0) for line in lines]
-        found.append(sum(curves.angle_deg(each[1:], each[:-1]).sum() for each in steps) / (sum(map(len, steps)) + 1))
-    return np.log(np.add(found, 0.02))
+    """Return the logs of the mean fork angle and of the mean curvature at each scale."""
+    return np.log(np.add([_mean_fork_angle_deg(trees), *_mean_turns_deg(trees)], 0.02))
+
+
+def _mean_fork_angle_deg(trees: Sequence[Tree]) -> float:
+    angles = []
+    for tree in trees:
+        for children in tree.children.values():
+            if len(children) > 1:
+                first = curves.start_direction(tree.branches[children[0]].rows, FORK_ANGLE_LENGTH_UNITS)
+                second = curves.start_direction(tree.branches[children[1]].rows, FORK_ANGLE_LENGTH_UNITS)
+                angles.append(curves.angle_deg(first, second))
+    return np.sum(angles) / (len(angles) + 1)
+
+
+def _mean_turns_deg(trees: Sequence[Tree]) -> list[float]:
+    """Return the mean angle between consecutive steps of the centerlines, at each scale of smoothing."""
+    step = DIFFUSION_SPACING_UNITS / 8
+    branches = [branch for tree in trees for branch in tree.branches if branch.length_mm > DIFFUSION_SPACING_UNITS]
+    lines = [curves.resample_by_step(branch.points_mm, step) for branch in branches]
+    means = []
+    for scale in CURVATURE_SCALES_UNITS:
+        total_deg = 0.0
+        step_count = 0
+        for line in lines:
+            tangents = np.diff(curves.smooth(line, scale / step), axis=0)
+            total_deg += curves.angle_deg(tangents[1:], tangents[:-1]).sum()
+            step_count += len(tangents)
+        means.append(total_deg / (step_count + 1))
+    return means

@@ -15,6 +15,7 @@ from PartVesselGen.Logic.generator import layers
 from PartVesselGen.Logic.generator.dataset import VESSEL_NAMES, SlottedCase
 from PartVesselGen.Logic.generator.default.case_prior import SUMMARY_SIZE, CasePrior, tree_summaries
 from PartVesselGen.Logic.generator.default.key_graph_batch import KeyGraphBatch
+from PartVesselGen.Logic.generator.default.legacy_sampler import MAX_STATISTICS
 from PartVesselGen.Logic.generator.default.node_attributes import NODE_ATTRIBUTES
 from PartVesselGen.Logic.generator.default.node_features import split_context, subtree_context
 from PartVesselGen.Logic.generator.default.node_networks import NameClassifier, NodeVae, TipSplitClassifier
@@ -24,65 +25,88 @@ from PartVesselGen.Logic.generator.recipe import Examples, Stage
 from PartVesselGen.Logic.generator.settings import Settings
 from PartVesselGen.Logic.vessels import Floats, Ints
 
-SLOT_EMBEDDING, ENCODER_WIDTH, ENCODER_INPUTS = 6, 32, 7
+SLOT_EMBEDDING_SIZE = 6
+ENCODER_WIDTH = 32
+ENCODER_INPUTS = 7
+"""The number of columns of `_encoder_inputs`."""
+MIN_LOG_PROBABILITY = -15
+"""The floor of a classifier's log probability in the loss."""
 
 
 class KeyGraphVae(Stage):
-    tilts: Tensor  # The exponential tilt of the candidate weights, which `match_moments` fits.
+    """The tree encoder, the networks that sample each node, and the prior over the trees of a case."""
+
+    tilts: Tensor  # By attribute, slot and statistic, the exponential tilt of the weights in `legacy_sampler.py`.
 
     def __init__(self, settings: Settings, space: Normalisation) -> None:
         super().__init__()
-        self.space, self.latent_size = space, settings.key_graph_latent
-        width, codes, slots = settings.key_graph_width, self.latent_size + SLOT_EMBEDDING, len(space.families)
+        self.space = space
+        self.latent_size = settings.key_graph_latent
+        width = settings.key_graph_width
+        code_size = self.latent_size + SLOT_EMBEDDING_SIZE
+        slots = len(space.families)
         self.scaler = layers.StandardScaler(ENCODER_INPUTS)
         self.encoder = layers.RecursiveEncoder(ENCODER_INPUTS, ENCODER_WIDTH)
         self.posterior = nn.Linear(ENCODER_WIDTH + ENCODER_INPUTS, 2 * self.latent_size)
-        self.slot = nn.Embedding(slots, SLOT_EMBEDDING)
+        self.slot = nn.Embedding(slots, SLOT_EMBEDDING_SIZE)
+
         # The size of each context is found by computing it for a tree with two tips.
-        probe, fork = KeyGraphBatch.empty(np.array([2]), np.array([0]), np.ones((1, 3))), np.array([1])
-        probe.split(fork, fork)
-        self.split = TipSplitClassifier(subtree_context(probe, fork).shape[1], codes, width // 4)
-        naming_size = naming_context(probe, fork)[1].shape[1]
-        self.naming = NameClassifier(len(VESSEL_NAMES), slots, naming_size, codes, width // 4)
+        probe = KeyGraphBatch.empty(tips=np.array([2]), slots=np.array([0]), normals=np.ones((1, 3)))
+        fork = np.array([1])
+        probe.split(fork, right_tips=np.array([1]))
+        self.split = TipSplitClassifier(subtree_context(probe, fork).shape[1], code_size, width // 4)
+        naming_size = split_context(probe, fork).shape[1]
+        self.naming = NameClassifier(len(VESSEL_NAMES), slots, naming_size, code_size, width // 4)
         self.vaes = nn.ModuleDict()
         for name, attribute in NODE_ATTRIBUTES.items():
-            contexts = attribute.context(probe, fork).shape[1]
-            self.vaes[name] = NodeVae(attribute.size, contexts, codes, width if attribute.size == 3 else width // 2)
-        statistics = max(attribute.statistic_count for attribute in NODE_ATTRIBUTES.values())
-        self.register_buffer("tilts", torch.zeros(len(NODE_ATTRIBUTES), slots, statistics))
-        self.outlines = CasePrior(slots, SUMMARY_SIZE + self.latent_size)
+            context_size = attribute.context(probe, fork).shape[1]
+            prior_width = width if attribute.size == 3 else width // 2
+            self.vaes[name] = NodeVae(attribute.size, context_size, code_size, prior_width)
+        self.register_buffer("tilts", torch.zeros(len(NODE_ATTRIBUTES), slots, MAX_STATISTICS))
+        self.add_module("outlines", CasePrior(slots, SUMMARY_SIZE + self.latent_size))
+
+    @property
+    def case_prior(self) -> CasePrior:
+        """Model files store it as `outlines`."""
+        return cast(CasePrior, self.outlines)
+
+    def node_vae(self, name: str) -> NodeVae:
+        return cast(NodeVae, self.vaes[name])
 
     def examples(self, cases: Sequence[SlottedCase], training: bool) -> Examples:
-        return self._examples(self.space.to_batch(cases, augmented=training)[0])
+        batch, _ = self.space.to_batch(cases, augmented=training)
+        return self._examples(batch)
 
     def _examples(self, batch: KeyGraphBatch) -> Examples:
-        count, forks = len(batch.trees), np.flatnonzero(batch.is_fork)
-        children = np.full((count, 2), -1)
-        children[forks], children[batch.roots, 0] = np.column_stack(batch.children(forks)), batch.roots + 1
-        chords = batch.chord_lengths(np.arange(count))
-        sizes = np.log(np.column_stack([batch.tips, chords + 1, (batch.lengths + 1) / (chords + 1)]))
-        turns = (batch.start_tangents * batch.end_tangents[batch.parents]).sum(axis=1)
+        """Return the encoder's inputs, and a table of contexts and target values for each node network."""
+        forks = np.flatnonzero(batch.is_fork)
+        children = np.full((len(batch.trees), 2), -1)
+        children[forks] = np.column_stack(batch.children(forks))
+        children[batch.roots, 0] = batch.roots + 1
+        types = np.zeros(len(batch.trees), int)
+        types[forks] = fork_types(batch, forks)
         arrays = {
             "slots": batch.slots,
             "roots": batch.roots,
             "children": children,
             "tips": batch.tips,
+            "fork types": types,
             "summaries": tree_summaries(batch),
-            "attributes": np.column_stack([sizes, batch.log_radii, turns, np.log(batch.depths + 1), batch.tips == 1]),
+            "attributes": _encoder_inputs(batch),
         }
-        splits = forks[batch.tips[forks] > 3]
-        tables = {"split": (splits, subtree_context(batch, splits), batch.tips[children[splits, 1]] - 1)}
+
+        def add_table(name: str, nodes: Ints, context: Floats, values: Floats) -> None:
+            rows = np.full(len(batch.trees), -1)  # Each node's row in the table, if it has one.
+            rows[nodes] = np.arange(len(nodes))
+            arrays.update({f"{name} rows": rows, f"{name} context": context, f"{name} values": values})
+
+        splits = forks[batch.tips[forks] > 3]  # A smaller fork can be split in only one way.
+        add_table("split", splits, subtree_context(batch, splits), batch.tips[children[splits, 1]] - 1)
         named = forks[batch.names[forks] > 0]
-        arrays["situations"] = np.zeros(count, int)
-        arrays["situations"][named], context = naming_context(batch, named)
-        tables["naming"] = named, context, batch.names[children[named]] @ [len(VESSEL_NAMES), 1]
+        add_table("naming", named, split_context(batch, named), _name_pairs(batch, named))
         for name, attribute in NODE_ATTRIBUTES.items():
             nodes = np.flatnonzero(attribute.applies(batch))
-            tables[name] = nodes, attribute.context(batch, nodes), attribute.read(batch, nodes)
-        for name, (nodes, context, values) in tables.items():
-            rows = np.full(count, -1)
-            rows[nodes] = np.arange(len(nodes))
-            arrays |= {f"{name} rows": rows, f"{name} context": context, f"{name} values": values}
+            add_table(name, nodes, attribute.context(batch, nodes), attribute.read(batch, nodes))
         return {name: to_tensor(array, self) for name, array in arrays.items()}
 
     def calibrate(self, examples: Examples) -> None:
@@ -95,20 +119,19 @@ class KeyGraphVae(Stage):
 
     def adapt(self, examples: Examples) -> None:
         for name in NODE_ATTRIBUTES:
-            self.node_vae(name).set_limits(examples[f"{name} values"])
+            self.node_vae(name).fit_limits(examples[f"{name} values"])
 
     def learn_names(self, batch: KeyGraphBatch) -> None:
         """Record which pairs of child names occur in training, and each slot's most common first vessel name."""
         forks = np.flatnonzero((batch.names > 0) & (batch.tips > 1))
-        pairs = batch.names[np.column_stack(batch.children(forks))] @ [len(VESSEL_NAMES), 1]
-        self.naming.seen.zero_()[naming_context(batch, forks)[0], pairs] = True
+        self.naming.seen.zero_()
+        self.naming.seen[fork_types(batch, forks), _name_pairs(batch, forks)] = True
         for slot in np.unique(batch.slots):
-            self.naming.firsts[slot] = int(np.bincount(batch.names[batch.roots[batch.slots == slot] + 1]).argmax())
-
-    def node_vae(self, name: str) -> NodeVae:
-        return cast(NodeVae, self.vaes[name])
+            first_segments = batch.roots[batch.slots == slot] + 1
+            self.naming.firsts[slot] = int(np.bincount(batch.names[first_segments]).argmax())
 
     def _posterior(self, examples: Examples, levels: layers.TreeLevels) -> Tensor:
+        """Return the mean and log std of each tree's latent, from its root's hidden state and its mean attributes."""
         attributes = self.scaler(examples["attributes"][levels.nodes])
         sums = attributes.new_zeros(levels.sizes[0], ENCODER_INPUTS).index_add(0, levels.trees, attributes)
         means = sums / levels.trees.bincount()[:, None]
@@ -122,38 +145,65 @@ class KeyGraphVae(Stage):
         """Return the loss of equation 4 per node, with negative log likelihoods in place of its squared error."""
         levels = layers.TreeLevels.of(examples, indices, self)
         posterior = self._posterior(examples, levels)
-        codes = self.codes(layers.reparameterize(posterior), to_array(examples["slots"])[indices])[levels.trees]
+        tree_codes = self.codes(layers.reparameterize(posterior), to_array(examples["slots"])[indices])
+        node_codes = tree_codes[levels.trees]
         terms = {"KL": layers.kl_divergence(posterior).sum()}
         for name in ("split", "naming", *NODE_ATTRIBUTES):
-            rows = examples[f"{name} rows"][levels.nodes]
-            if (present := rows >= 0).any():
-                values, context = (examples[f"{name} {part}"][rows[present]] for part in ("values", "context"))
-                if name in ("split", "naming"):
-                    network, key = (self.split, "tips") if name == "split" else (self.naming, "situations")
-                    log_probs = network(examples[key][levels.nodes[present]], context, codes[present])
-                    terms[name] = nn.functional.nll_loss(log_probs.clamp(min=-15), values, reduction="sum")
-                else:
-                    terms[name] = self.node_vae(name).loss(values, context, codes[present])
+            in_table = examples[f"{name} rows"][levels.nodes] >= 0
+            if in_table.any():
+                terms[name] = self._node_loss(name, examples, levels.nodes[in_table], node_codes[in_table])
         return {name: term / len(levels.nodes) for name, term in terms.items()}
+
+    def _node_loss(self, name: str, examples: Examples, nodes: Tensor, codes: Tensor) -> Tensor:
+        """Return one node network's loss, summed over these nodes."""
+        rows = examples[f"{name} rows"][nodes]
+        values = examples[f"{name} values"][rows]
+        context = examples[f"{name} context"][rows]
+        if name == "split":
+            log_probabilities = self.split(examples["tips"][nodes], context, codes)
+        elif name == "naming":
+            log_probabilities = self.naming(examples["fork types"][nodes], context, codes)
+        else:
+            return self.node_vae(name).loss(values, context, codes)
+        return nn.functional.nll_loss(log_probabilities.clamp(min=MIN_LOG_PROBABILITY), values, reduction="sum")
 
     def summaries_and_latents(self, batch: KeyGraphBatch, sampled: bool) -> Floats:
         """Return each tree's summary followed by its latent: a posterior sample if `sampled`, or else the mean."""
         examples = self._examples(batch)
-        posterior = self._posterior(examples, layers.TreeLevels.of(examples, np.arange(len(examples["slots"])), self))
+        levels = layers.TreeLevels.of(examples, np.arange(len(batch.slots)), self)
+        posterior = self._posterior(examples, levels)
         latents = layers.reparameterize(posterior) if sampled else posterior[:, : self.latent_size]
         return to_array(torch.cat([examples["summaries"], latents], 1))
 
     def fit_case_prior(self, batch: KeyGraphBatch, cases: Ints) -> None:
-        """Fit the Gaussian copula to the cases, and to their mirror images if every slot has a mirror slot."""
-        summaries, slots = self.eval().summaries_and_latents(batch, sampled=True), batch.slots
-        if (self.space.mirror_slots != np.arange(len(self.space.mirror_slots))).all():
-            summaries, slots = np.tile(summaries, (2, 1)), np.append(slots, self.space.mirror_slots[slots])
+        """Fit the case prior, given each tree's case. If every slot has a mirror slot, mirrored cases are added."""
+        self.eval()
+        summaries = self.summaries_and_latents(batch, sampled=True)
+        slots = batch.slots
+        mirror_slots = self.space.mirror_slots
+        if (mirror_slots != np.arange(len(mirror_slots))).all():
+            summaries = np.tile(summaries, (2, 1))
+            slots = np.append(slots, mirror_slots[slots])
             cases = np.append(cases, cases + cases.max() + 1)
-        self.outlines.fit(summaries, slots, cases)
+        self.case_prior.fit(summaries, slots, cases)
 
 
-def naming_context(batch: KeyGraphBatch, forks: Ints) -> tuple[Ints, Floats]:
-    """Return each fork's situation (an index of its name and which children are tips) and its context features."""
-    left, right = (batch.tips[child] == 1 for child in batch.children(forks))
-    situations = 4 * batch.names[forks] + 2 * left + right
-    return situations, np.column_stack([subtree_context(batch, forks), split_context(batch, forks)])
+def fork_types(batch: KeyGraphBatch, forks: Ints) -> Ints:
+    """Return one index for each fork's name, whether its left child is a tip, and whether its right child is."""
+    left, right = batch.children(forks)
+    parts = batch.names[forks], batch.tips[left] == 1, batch.tips[right] == 1
+    return np.ravel_multi_index(parts, (len(VESSEL_NAMES), 2, 2))
+
+
+def _name_pairs(batch: KeyGraphBatch, forks: Ints) -> Ints:
+    """Return one index for the names of each fork's two children, which is the class of `NameClassifier`."""
+    left, right = batch.children(forks)
+    return batch.names[left] * len(VESSEL_NAMES) + batch.names[right]
+
+
+def _encoder_inputs(batch: KeyGraphBatch) -> Floats:
+    """Return each node's tip count, chord, tortuosity, radius, turn from its parent and depth, and if it is a tip."""
+    chords = batch.chord_lengths(np.arange(len(batch.trees)))
+    log_sizes = np.log(np.column_stack([batch.tips, chords + 1, (batch.lengths + 1) / (chords + 1)]))
+    cos_turns = (batch.start_tangents * batch.end_tangents[batch.parents]).sum(axis=1)
+    return np.column_stack([log_sizes, batch.log_radii, cos_turns, np.log(batch.depths + 1), batch.tips == 1])

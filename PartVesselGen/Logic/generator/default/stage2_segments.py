@@ -5,7 +5,6 @@ modes. Those are sampled too, as a decoder that predicts only means gives vessel
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
@@ -15,33 +14,32 @@ from torch.optim.adam import adam
 from PartVesselGen.Logic.generator import layers
 from PartVesselGen.Logic.generator.dataset import SlottedCase
 from PartVesselGen.Logic.generator.default.key_graph_batch import STEPS, KeyGraphBatch
+from PartVesselGen.Logic.generator.default.legacy_sampler import SEGMENT_CANDIDATES, choose_segments
 from PartVesselGen.Logic.generator.default.node_attributes import ExcessLength
-from PartVesselGen.Logic.generator.default.node_networks import NOISE_LIMIT
+from PartVesselGen.Logic.generator.default.node_networks import MAX_CONTEXT_STDS, MAX_NOISE_STDS
 from PartVesselGen.Logic.generator.default.normalisation import Normalisation
-from PartVesselGen.Logic.generator.default.segment_dct import coarse_points, present_modes, to_dct
-from PartVesselGen.Logic.generator.default.spatial_prior import CENTERLINE_MIXTURE, gumbel_argmax, outside_penalty
-from PartVesselGen.Logic.generator.default.stage1_sampling import SamplingState
+from PartVesselGen.Logic.generator.default.sampling_state import SamplingState
+from PartVesselGen.Logic.generator.default.segment_dct import present_modes, to_dct
 from PartVesselGen.Logic.generator.layers import to_array, to_tensor
 from PartVesselGen.Logic.generator.recipe import Examples, Stage
 from PartVesselGen.Logic.generator.settings import Settings
-from PartVesselGen.Logic.vessels import Floats, Ints
+from PartVesselGen.Logic.vessels import XYZ, Floats, Ints
 
-TOKENS, SLOT_EMBEDDING, REFINEMENT_STEPS, FITTED_MODES = 6, 4, 40, 16
-ADAM: dict[str, Any] = {
-    "lr": 0.1,
-    "beta1": 0.9,
-    "beta2": 0.999,
-    "eps": 1e-8,
-    "weight_decay": 0,
-    "amsgrad": False,
-    "maximize": False,
-}
-CANDIDATES, OUTSIDE_PENALTY, DENSITY_WEIGHT = 8, 4.0, 0.2
-"""Latents sampled per segment, and the weights of the two spatial prior terms that choose among them."""
+TOKENS = 6
+"""The number of low-frequency modes, and of the bands that the high-frequency modes are grouped into."""
+CHANNELS = 4
+"""A mode has a coefficient for x, y and z of the tangent, and one for the radius."""
+SLOT_EMBEDDING_SIZE = 4
 NOISE_SCALE = 0.9
 """Scales down the decoder's noise. Real fine detail is a few kinks; Gaussian noise of equal power looks too wavy."""
-FIXED_STD_MODES, FIXED_STD = 5, 0.18
-"""The decoder's std is fixed and small for the lowest direction modes, which forces the latent to encode them."""
+FIXED_STD_MODES = 5
+"""The decoder's std is fixed and small for this many of the tangent's modes, so that the latent must encode them."""
+FIXED_STD = 0.18
+LATENT_FIT_STEPS = 40
+"""The number of Adam steps that improve the latent of an encoded segment."""
+LATENT_FIT_PRIOR_WEIGHT = 0.1
+FITTED_NOISE_MODES = 16
+"""The code of an encoded segment also holds the decoder's noise in this many modes."""
 
 
 class SegmentVae(Stage):
@@ -50,35 +48,39 @@ class SegmentVae(Stage):
 
     def __init__(self, settings: Settings, space: Normalisation) -> None:
         super().__init__()
-        self.space, self.latent_size = space, settings.segment_latent
-        probe = KeyGraphBatch.empty(np.array([1]), np.array([0]), np.ones((1, 3)))
-        contexts = _context(probe, probe.segments).shape[1]
-        self.scaler, self.slot = layers.StandardScaler(contexts), nn.Embedding(len(space.families), SLOT_EMBEDDING)
-        self.register_buffer("sizes", torch.ones(STEPS - 1, 4))
-        high = np.log(np.arange(TOKENS + 1, STEPS))
-        bands = [np.interp(high, np.linspace(high[0], high[-1], TOKENS), one) for one in np.eye(TOKENS)]
-        self.register_buffer("bands", torch.tensor(np.array(bands), dtype=torch.float32), persistent=False)
-        self.encoder = layers.SequenceEncoder(settings, TOKENS, 8, contexts + SLOT_EMBEDDING)
-        self.decoder = layers.SequenceDecoder(settings, TOKENS, 12, contexts + SLOT_EMBEDDING)
-        self.prior = layers.mlp(contexts + SLOT_EMBEDDING, 2 * settings.segment_width, 2 * self.latent_size)
+        self.space = space
+        self.latent_size = settings.segment_latent
+        # The size of the context is found by computing it for a tree with one segment.
+        probe = KeyGraphBatch.empty(tips=np.array([1]), slots=np.array([0]), normals=np.ones((1, 3)))
+        context_size = _context(probe, probe.segments).shape[1]
+        condition_size = context_size + SLOT_EMBEDDING_SIZE
+        self.scaler = layers.StandardScaler(context_size)
+        self.slot = nn.Embedding(len(space.families), SLOT_EMBEDDING_SIZE)
+        self.register_buffer("sizes", torch.ones(STEPS - 1, CHANNELS))
+        self.register_buffer("bands", _filter_bank(), persistent=False)
+        self.encoder = layers.SequenceEncoder(settings, TOKENS, 2 * CHANNELS, condition_size)
+        self.decoder = layers.SequenceDecoder(settings, TOKENS, 3 * CHANNELS, condition_size)
+        self.prior = layers.mlp(condition_size, 2 * settings.segment_width, 2 * self.latent_size)
 
     @property
     def code_size(self) -> int:
-        return self.latent_size + 4 * FITTED_MODES
+        """The length of the code that `encode` gives a segment."""
+        return self.latent_size + CHANNELS * FITTED_NOISE_MODES
 
     def examples(self, cases: Sequence[SlottedCase], training: bool) -> Examples:
-        return self._examples(*self.space.to_batch(cases, augmented=training))
-
-    def _conditions(self, batch: KeyGraphBatch, nodes: Ints) -> Examples:
-        families = self.space.families[batch.slots_of(nodes)]
-        return {"slots": to_tensor(families, self), "context": to_tensor(_context(batch, nodes), self)}
+        batch, lines = self.space.to_batch(cases, augmented=training)
+        return self._examples(batch, lines)
 
     def _examples(self, batch: KeyGraphBatch, lines: Floats) -> Examples:
         nodes = batch.segments
-        return self._conditions(batch, nodes) | {
+        return self._condition_inputs(batch, nodes) | {
             "spectra": to_tensor(to_dct(batch, nodes, lines[nodes]), self),
             "present": to_tensor(present_modes(batch.lengths[nodes]), self),
         }
+
+    def _condition_inputs(self, batch: KeyGraphBatch, nodes: Ints) -> Examples:
+        families = self.space.families[batch.slots_of(nodes)]
+        return {"slots": to_tensor(families, self), "context": to_tensor(_context(batch, nodes), self)}
 
     def calibrate(self, examples: Examples) -> None:
         self.scaler.fit(examples["context"])
@@ -86,29 +88,34 @@ class SegmentVae(Stage):
         self.sizes.copy_(power.sqrt().clamp(min=1e-3))
 
     def _condition(self, examples: Examples) -> Tensor:
-        return torch.cat([self.scaler(examples["context"]).clamp(-5, 5), self.slot(examples["slots"])], 1)
+        """Return the vector that conditions the encoder, the decoder and the prior."""
+        context = self.scaler(examples["context"]).clamp(-MAX_CONTEXT_STDS, MAX_CONTEXT_STDS)
+        return torch.cat([context, self.slot(examples["slots"])], 1)
 
     def _posterior(self, examples: Examples, condition: Tensor) -> Tensor:
-        scaled, present = examples["spectra"] / self.sizes, examples["present"][:, TOKENS:].to(self.bands)
-        power = self.bands @ scaled[:, TOKENS:].square() / (self.bands @ present + 1e-3)
-        return self.encoder(torch.cat([scaled[:, :TOKENS], (power + 0.1).log()], 2), condition)
+        """Return the latent's mean and log std. A token holds one low mode and the log power of one high band."""
+        scaled = examples["spectra"] / self.sizes
+        is_present = examples["present"][:, TOKENS:].to(self.bands)
+        band_powers = self.bands @ scaled[:, TOKENS:].square() / (self.bands @ is_present + 1e-3)
+        return self.encoder(torch.cat([scaled[:, :TOKENS], (band_powers + 0.1).log()], 2), condition)
 
-    def _outputs(self, latents: Tensor, condition: Tensor) -> Tensor:
+    def _decoder_outputs(self, latents: Tensor, condition: Tensor) -> Tensor:
+        """Return, for each token, the means of its low mode, their log stds, and the log stds of its high band."""
         return self.decoder(latents, condition, torch.eye(TOKENS).to(latents))
 
     def _likelihood(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the mean and log std of every DCT coefficient, given the decoder's outputs."""
-        means, low, high = outputs.chunk(3, 2)
-        log_stds = torch.cat([low, self.bands.T @ high], 1).clamp(-3, 3)
-        log_stds[:, :FIXED_STD_MODES, :3] = np.log(FIXED_STD)
-        return nn.functional.pad(means, (0, 0, 0, STEPS - 1 - TOKENS)), log_stds
+        """Return the mean and log std of every scaled DCT coefficient, given the decoder's outputs."""
+        low_means, low_log_stds, band_log_stds = outputs.chunk(3, 2)
+        log_stds = torch.cat([low_log_stds, self.bands.T @ band_log_stds], 1).clamp(-3, 3)
+        log_stds[:, :FIXED_STD_MODES, XYZ] = np.log(FIXED_STD)
+        return nn.functional.pad(low_means, (0, 0, 0, STEPS - 1 - TOKENS)), log_stds
 
     def losses(self, examples: Examples, indices: Ints) -> dict[str, Tensor]:
         """Return the loss of equation 5, with a Gaussian likelihood for its MSE and without its length term."""
         batch = {name: values[indices] for name, values in examples.items()}
         condition = self._condition(batch)
         posterior = self._posterior(batch, condition)
-        means, log_stds = self._likelihood(self._outputs(layers.reparameterize(posterior), condition))
+        means, log_stds = self._likelihood(self._decoder_outputs(layers.reparameterize(posterior), condition))
         errors = ((batch["spectra"] / self.sizes - means) / log_stds.exp()).square() / 2 + log_stds
         return {
             "spectrum": (errors * batch["present"]).sum((1, 2)).mean(),
@@ -116,60 +123,113 @@ class SegmentVae(Stage):
         }
 
     def encode(self, batch: KeyGraphBatch, lines: Floats) -> Floats:
-        """Return each segment's code: its latent, and then the decoder's noise in the first `FITTED_MODES` modes.
+        """Return each node's code: its segment's latent, and the decoder's noise in the first `FITTED_NOISE_MODES`.
 
-        The latent is the posterior mean, refined by gradient descent. The noise makes up what that still misses, which
-        is much of a long branch. It is NaN in the modes that a segment is too short for.
+        The noise makes up what the latent misses, which is much of a long branch. It is NaN in the modes that a segment
+        is too short for. A root's code is zero.
         """
-        examples, known = self._examples(batch, lines), np.zeros((len(lines), self.code_size))
+        examples = self._examples(batch, lines)
         condition = self._condition(examples)
-        latents = self._posterior(examples, condition)[:, : self.latent_size].detach().requires_grad_()
-        target, present = (part[:, :TOKENS] for part in (examples["spectra"] / self.sizes, examples["present"]))
-        prior = self.prior(condition).detach()
-        state = [torch.zeros_like(latents)], [torch.zeros_like(latents)], list[Tensor](), [torch.tensor(0.0)]
-        for _ in range(REFINEMENT_STEPS):
-            with torch.enable_grad():
-                errors = (self._outputs(latents, condition)[..., :4] - target) * present / FIXED_STD
-                penalty = 0.1 * layers.latent_to_noise(latents, prior).square().sum()
-                loss = errors[:, :FIXED_STD_MODES, :3].square().sum() + penalty
-            # The class torch.optim.Adam imports torch's compiler, which would cost every `compare` seconds.
-            adam([latents.detach()], list(torch.autograd.grad(loss, latents)), *state, **ADAM)
-        means, log_stds = self._likelihood(self._outputs(latents.detach(), condition))
+        latents = self._fit_latents(examples, condition)
+        means, log_stds = self._likelihood(self._decoder_outputs(latents, condition))
         noise = (examples["spectra"] / self.sizes - means) / (NOISE_SCALE * log_stds.exp())
-        noise = noise.masked_fill(~examples["present"].bool(), np.nan)[:, :FITTED_MODES]
-        known[batch.segments] = to_array(torch.cat([latents, noise.flatten(1)], 1))
-        return known
+        noise = noise.masked_fill(~examples["present"], np.nan)[:, :FITTED_NOISE_MODES]
+        codes = np.zeros((len(lines), self.code_size))
+        codes[batch.segments] = to_array(torch.cat([latents, noise.flatten(1)], 1))
+        return codes
+
+    def _fit_latents(self, examples: Examples, condition: Tensor) -> Tensor:
+        """Start from the posterior mean, and improve the reconstruction of the lowest modes by gradient descent."""
+        latents = self._posterior(examples, condition)[:, : self.latent_size].detach().requires_grad_()
+        targets = (examples["spectra"] / self.sizes)[:, :TOKENS]
+        is_present = examples["present"][:, :TOKENS]
+        prior = self.prior(condition).detach()
+        optimiser = _FunctionalAdam(latents)
+        for _ in range(LATENT_FIT_STEPS):
+            with torch.enable_grad():
+                means = self._decoder_outputs(latents, condition)[..., :CHANNELS]
+                errors = (means - targets) * is_present / FIXED_STD
+                penalty = LATENT_FIT_PRIOR_WEIGHT * layers.latent_to_noise(latents, prior).square().sum()
+                loss = errors[:, :FIXED_STD_MODES, XYZ].square().sum() + penalty
+            optimiser.step(loss)
+        return latents.detach()
 
     def decode(
         self, batch: KeyGraphBatch, nodes: Ints, state: SamplingState, known: Floats, variations: Floats
     ) -> Floats:
-        """Sample each segment's DCT coefficients. The spatial prior may choose among several candidate latents."""
-        condition, draw = self._condition(self._conditions(batch, nodes)), state.draw_noise
-        count = CANDIDATES if state.weighs_candidates else 1
-        draws = draw(np.repeat(nodes, count), 1, self.latent_size).reshape(len(nodes), count, -1)
-        fresh = to_tensor(draws[..., 1:], self).clamp(-NOISE_LIMIT, NOISE_LIMIT)
-        prior = self.prior(condition)
-        known_noise = layers.latent_to_noise(to_tensor(np.nan_to_num(known[:, : self.latent_size]), self), prior)[
-            :, None
-        ]
-        noise = layers.mix_noise(known_noise, fresh, to_tensor(variations[:, None, None], self))
-        latents = layers.reparameterize(prior[:, None], noise).flatten(0, 1)
-        outputs = self._outputs(latents, condition.repeat_interleave(count, 0)).unflatten(0, draws.shape[:2])
-        best = self._choose(batch, nodes, outputs, draws[..., 0]) if count > 1 else 0
-        means, log_stds = self._likelihood(outputs[np.arange(len(nodes)), best])
-        noise = to_tensor(draw(nodes, 0, self.sizes.numel()), self).clamp(-NOISE_LIMIT, NOISE_LIMIT)
-        fitted, own = to_tensor(known[:, self.latent_size :], self), noise[:, : 4 * FITTED_MODES]
-        own.copy_(torch.where(fitted.isnan(), own, layers.mix_noise(fitted, own, to_tensor(variations[:, None], self))))
+        """Sample the DCT coefficients of these nodes' segments.
+
+        `known` has each one's code from `encode`, or NaN. It is reproduced at a variation of 0, and ignored at 1.
+        """
+        known_latents = to_tensor(np.nan_to_num(known[:, : self.latent_size]), self)
+        known_noise = to_tensor(known[:, self.latent_size :], self)
+        variation = to_tensor(variations[:, None], self)
+        means, log_stds = self._likelihood(self._sample_outputs(batch, nodes, state, known_latents, variation))
+
+        noise = to_tensor(state.draw_noise(nodes, 0, self.sizes.numel()), self).clamp(-MAX_NOISE_STDS, MAX_NOISE_STDS)
+        fitted = slice(known_noise.shape[1])
+        mixed = layers.mix_noise(known_noise, noise[:, fitted], variation)
+        noise[:, fitted] = torch.where(known_noise.isnan(), noise[:, fitted], mixed)
         return to_array((means + NOISE_SCALE * log_stds.exp() * noise.view_as(means)) * self.sizes)
 
-    def _choose(self, batch: KeyGraphBatch, nodes: Ints, outputs: Tensor, uniform: Floats) -> Ints:
-        points = coarse_points(batch, nodes, to_array(outputs[..., :3] * self.sizes[:TOKENS, :3]))
-        flat_points = points.reshape(len(nodes), -1, 3)
-        log_densities = self.space.territory.log_density(flat_points, batch.slots_of(nodes), CENTERLINE_MIXTURE)
-        log_weights = OUTSIDE_PENALTY * outside_penalty(log_densities) + DENSITY_WEIGHT * log_densities
-        return gumbel_argmax(log_weights.reshape(points.shape[:3]).mean(axis=2), uniform)
+    def _sample_outputs(
+        self, batch: KeyGraphBatch, nodes: Ints, state: SamplingState, known_latents: Tensor, variation: Tensor
+    ) -> Tensor:
+        """Sample each segment's latent, and return the decoder's outputs for it."""
+        condition = self._condition(self._condition_inputs(batch, nodes))
+        prior = self.prior(condition)
+        count = SEGMENT_CANDIDATES if state.uses_legacy_sampler else 1
+        # A candidate's one uniform number is for the choice among candidates.
+        draws = state.draw_noise(np.repeat(nodes, count), 1, self.latent_size).reshape(len(nodes), count, -1)
+        fresh_noise = to_tensor(draws[..., 1:], self).clamp(-MAX_NOISE_STDS, MAX_NOISE_STDS)
+        known_noise = layers.latent_to_noise(known_latents, prior)
+        noise = layers.mix_noise(known_noise[:, None], fresh_noise, variation[:, None])
+        latents = layers.reparameterize(prior[:, None], noise).flatten(0, 1)
+        outputs = self._decoder_outputs(latents, condition.repeat_interleave(count, 0))
+        if not state.uses_legacy_sampler:
+            return outputs
+        candidates = outputs.unflatten(0, (len(nodes), count))
+        low_modes = to_array(candidates[..., XYZ] * self.sizes[:TOKENS, XYZ])
+        chosen = choose_segments(batch, nodes, low_modes, self.space.territory, draws[..., 0])
+        return candidates[np.arange(len(nodes)), chosen]
+
+
+class _FunctionalAdam:
+    """Adam for one tensor. `torch.optim.Adam` imports torch's compiler, which would cost every `compare` seconds."""
+
+    def __init__(self, values: Tensor) -> None:
+        self._values = values
+        self._mean_gradient = torch.zeros_like(values)
+        self._mean_squared_gradient = torch.zeros_like(values)
+        self._steps = torch.tensor(0.0)
+
+    def step(self, loss: Tensor) -> None:
+        adam(
+            params=[self._values.detach()],
+            grads=list(torch.autograd.grad(loss, self._values)),
+            exp_avgs=[self._mean_gradient],
+            exp_avg_sqs=[self._mean_squared_gradient],
+            max_exp_avg_sqs=[],
+            state_steps=[self._steps],
+            lr=0.1,
+            beta1=0.9,
+            beta2=0.999,
+            eps=1e-8,
+            weight_decay=0,
+            amsgrad=False,
+            maximize=False,
+        )
+
+
+def _filter_bank() -> Tensor:
+    """Return `TOKENS` triangular filters over the high-frequency modes, evenly spaced in log frequency."""
+    log_modes = np.log(np.arange(TOKENS + 1, STEPS))
+    peaks = np.linspace(log_modes[0], log_modes[-1], TOKENS)
+    filters = [np.interp(log_modes, peaks, heights) for heights in np.eye(TOKENS)]
+    return torch.tensor(np.array(filters), dtype=torch.float32)
 
 
 def _context(batch: KeyGraphBatch, nodes: Ints) -> Floats:
+    """Return all that stage 1 has decided about each segment, up to its length, which it samples last."""
     excess = ExcessLength()
     return np.column_stack([excess.context(batch, nodes), excess.read(batch, nodes), np.log(batch.lengths[nodes] + 1)])

@@ -1,28 +1,26 @@
 """Stage 3's learned part: a diffusion model that lays out all trees of a case together.
 
 It keeps stage 1's topology and lengths and stage 2's radii and fine bends, and moves the points between them.
+This file joins the parts: the network (`denoiser.py`), its training (`diffusion_loss.py` and
+`diffusion_augmentation.py`) and its sampler (`diffusion_sampler.py`).
 """
 
-import math
 from collections.abc import Iterator, Sequence
+from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from PartVesselGen.Logic.generator.dataset import SlottedCase
+from PartVesselGen.Logic.generator.default.case_segments import DIFFUSION_SPACING_UNITS, CaseSegments
 from PartVesselGen.Logic.generator.default.denoiser import Denoiser
+from PartVesselGen.Logic.generator.default.diffusion_loss import denoising_losses
+from PartVesselGen.Logic.generator.default.diffusion_sampler import DiffusionSampler, noise_schedule
+from PartVesselGen.Logic.generator.default.extent_prior import ExtentPrior
 from PartVesselGen.Logic.generator.default.normalisation import Normalisation
-from PartVesselGen.Logic.generator.default.outline_prior import OutlinePrior
-from PartVesselGen.Logic.generator.default.point_forest import (
-    SPACING,
-    TRAIT_NOISE,
-    TRAITS,
-    PointForest,
-    Segments,
-    padded,
-    point_arrays,
-)
+from PartVesselGen.Logic.generator.default.point_arrays import point_arrays, stack_padded
+from PartVesselGen.Logic.generator.default.point_forest import PointForest
 from PartVesselGen.Logic.generator.layers import to_array, to_tensor
 from PartVesselGen.Logic.generator.muon import Muon
 from PartVesselGen.Logic.generator.recipe import Examples, Stage
@@ -30,183 +28,166 @@ from PartVesselGen.Logic.generator.settings import Settings
 from PartVesselGen.Logic.measures.cohort_quantiles import MIN_CASES, private_quantiles
 from PartVesselGen.Logic.vessels import XYZ, Floats, Ints, curves
 
-TRAINING_LEVELS, LEVELS = (0.04, 50.0), np.geomspace(14, 0.09, 7).tolist()
-"""The range of the noise's std in training, and its value at each step of sampling, in point spacings."""
-GUIDED_BELOW = 8.0
-"""Above this level the guidance fades, as it would exaggerate the size of the whole case."""
-POINTS_PER_EXAMPLE, EXAMPLES_PER_CASE, MAX_EXAMPLES, VALIDATION_EXAMPLES = 1400, 10, 600, 24
-MAX_COPIES, CPU_BATCH_POINTS, GPU_BATCH_POINTS = 8, 2200, 100_000
-CUT_SHARE, CUT_REACHES, SUBSET_SHARE = 0.2, (3.0, 25.0), 0.1
-"""The share of examples that are given up to a reach from their roots, and the share that lack some of their trees."""
-LEAST_AFFINE_STD, AFFINE_STD, WARP_STD, WARP_WAVES, WARP_WAVENUMBER = 0.015, 0.04, 1.5, 12, 0.22
-"""Examples are turned, stretched and warped. The network is told how much, so that its samples are not."""
-NO_BOUND = 1e6
+EXAMPLES_PER_CASE = 10
+"""An epoch has this many examples for each case, up to the two limits below."""
+MAX_TRAINING_EXAMPLES = 600
+MAX_VALIDATION_EXAMPLES = 24
+CPU_BATCH_POINTS = 2200
+"""On a CPU, as many cases are sampled at once as have this many points, padding included."""
+GPU_BATCH_POINTS = 100_000
+DEFAULT_SAMPLER_WEIGHTS = 1.6, 0.07, 1.2
+"""The values of `Refinement.sampler` before `calibrate_sampler` adjusts them to the cohort."""
+BOUND_SCORE = 2.5
+"""The standard normal score of the quantile of the cohort's extents at which the bounding box ends."""
+MIN_STRAIGHT_SHARE = 0.95
+"""If a larger share of the cohort's branches are straight lines, all of the model's are."""
+
+_UNBOUNDED = [[-1e6] * 3, [1e6] * 3]
 
 
 class Refinement(Stage):
-    sampler: (
-        Tensor  # The weight of the guidance, the share of noise that a step leaves, and the gain of the fine bends.
-    )
-    bounds: Tensor  # A box that holds nearly every training case.
+    """The denoiser, with what its sampling learns from the cohort."""
+
+    sampler: Tensor  # The sampler's `guidance` and `retained_noise`, and the gain of stage 2's fine bends.
+    bounds: Tensor  # The corners of a box that holds nearly every training case, in point spacings.
     straight: Tensor  # Whether the cohort's branches are straight lines.
 
     def __init__(self, settings: Settings, space: Normalisation) -> None:
         super().__init__()
-        self._spaces = (space,)  # Not as a submodule, because stages 1 and 2 sample in another precision.
+        # The tuple keeps it from becoming a submodule, because stages 1 and 2 sample in another precision.
+        self._unregistered = (space,)
         self.denoiser = Denoiser(settings.refinement_width, len(space.families))
-        self.outline = OutlinePrior()
-        self.register_buffer("sampler", torch.tensor([1.6, 0.07, 1.2]))
-        self.register_buffer("bounds", torch.tensor([[-NO_BOUND] * 3, [NO_BOUND] * 3]))
+        self.add_module("outline", ExtentPrior())
+        self.register_buffer("sampler", torch.tensor(DEFAULT_SAMPLER_WEIGHTS))
+        self.register_buffer("bounds", torch.tensor(_UNBOUNDED))
         self.register_buffer("straight", torch.tensor(False))
 
-    def segments_of(self, cases: Sequence[SlottedCase]) -> list[Segments]:
-        return [Segments.of(*self._spaces[0].to_batch([case])) for case in cases]
+    @property
+    def extent_prior(self) -> ExtentPrior:
+        """Model files store it as `outline`."""
+        return cast(ExtentPrior, self.outline)
 
-    def tensors(self, cases: Sequence[Segments]) -> Examples:
-        arrays = padded([point_arrays(case, self._spaces[0].families) for case in cases])
-        return {name: torch.tensor(each) if name == "sizes" else to_tensor(each, self) for name, each in arrays.items()}
+    @property
+    def _space(self) -> Normalisation:
+        return self._unregistered[0]
 
-    def optimiser(self) -> torch.optim.Optimizer:
-        hidden = (
-            each for name, each in self.named_parameters() if each.dim() == 2 and (".mix" in name or "embed" in name)
-        )
-        return Muon(self.parameters(), hidden)
+    def tensors(self, cases: Sequence[CaseSegments]) -> Examples:
+        """Return the cases' padded point arrays on the model's device. Their `sizes` stay on the CPU."""
+        arrays = stack_padded([point_arrays(case, self._space.families) for case in cases])
+        sizes = torch.tensor(arrays.pop("sizes"))
+        return {name: to_tensor(array, self) for name, array in arrays.items()} | {"sizes": sizes}
+
+    def _segments_of(self, cases: Sequence[SlottedCase]) -> list[CaseSegments]:
+        return [CaseSegments.of(*self._space.to_batch([case])) for case in cases]
 
     def examples(self, cases: Sequence[SlottedCase], training: bool) -> Examples:
-        """An example is a noise level, and as many cases of like size as have about `POINTS_PER_EXAMPLE` points."""
-        count = min(EXAMPLES_PER_CASE * len(cases), MAX_EXAMPLES if training else VALIDATION_EXAMPLES)
-        return self.tensors(sorted(self.segments_of(cases), key=lambda case: len(case.nodes))) | {
-            "slots": torch.arange(count)
-        }
+        """Return the cases, sorted by size. `slots` only counts the examples, whose cases are drawn at each step."""
+        limit = MAX_TRAINING_EXAMPLES if training else MAX_VALIDATION_EXAMPLES
+        count = min(EXAMPLES_PER_CASE * len(cases), limit)
+        by_size = sorted(self._segments_of(cases), key=lambda case: case.point_count)
+        return self.tensors(by_size) | {"slots": torch.arange(count)}
 
     def calibrate(self, examples: Examples) -> None:
         self.denoiser.calibrate(PointForest(examples))
 
     def adapt(self, examples: Examples) -> None:
-        if (self.denoiser.signal == 1).all():  # The model to start from has no refinement.
+        if not self.denoiser.is_calibrated:  # The model to start from has no refinement.
             self.calibrate(examples)
 
-    def learn_limits(self, cases: Sequence[SlottedCase]) -> None:
-        branches = [branch for case in cases for _, tree in case for branch in tree.branches]
-        chords = curves.norm(np.array([each.points_mm[-1] - each.points_mm[0] for each in branches]))
-        self.straight.fill_(bool(np.mean(chords > (1 - 1e-6) * np.array([b.length_mm for b in branches])) > 0.95))
-        self.bounds.copy_(torch.tensor([[-NO_BOUND], [NO_BOUND]]))
-        if len(cases) >= MIN_CASES:
-            scales = self._spaces[0].scales
-            points = [np.vstack([t.rows[:, XYZ] * scales(slot) for slot, t in case]) / SPACING for case in cases]
-            for row, sign in zip(self.bounds, (-1, 1), strict=True):
-                reaches = np.array([(sign * each).max(axis=0) for each in points]).T
-                row.copy_(sign * torch.tensor([private_quantiles(each, np.array([2.5]))[0] for each in reaches]))
+    def optimiser(self) -> torch.optim.Optimizer:
+        hidden_matrices = [
+            weights
+            for name, weights in self.named_parameters()
+            if weights.dim() == 2 and (".mix" in name or "embed" in name)
+        ]
+        return Muon(self.parameters(), hidden_matrices)
 
     def losses(self, examples: Examples, indices: Ints) -> dict[str, Tensor]:
-        """Return the log of each estimate's squared error, which weighs all noise levels alike."""
-        sizes = examples["sizes"]
-        middle = int(torch.randint(len(sizes), ()))
-        copies = min(max(round(POINTS_PER_EXAMPLE / int(sizes[middle])), 1), len(sizes), MAX_COPIES)
-        count = len(indices) * copies
-        chosen = torch.randint(max(middle + 1 - count, 0), min(middle + count, len(sizes)), (count,))
-        size, device = int(sizes[chosen].max()), self.bounds.device
-        batch = {name: each[chosen.to(device), :size] for name, each in examples.items() if each.dim() > 1}
-        # The golden ratio spreads consecutive examples evenly over the levels.
-        places = (np.repeat(indices, copies) * 0.618034 + np.tile(np.arange(copies), len(indices)) / copies) % 1
-        level = to_tensor(np.exp(np.interp(places, [0, 1], np.log(TRAINING_LEVELS)))[:, None], self)
-        warp = (1.4 * torch.rand_like(level) - 0.4).clamp(min=0) * self.training
-        forest = PointForest(self._augmented(batch, warp) if self.training else batch)
-        noisy = forest.positions + forest.by_point(level) * torch.randn_like(forest.positions) * ~forest.given
-        errors = (
-            forest.mean((each - forest.positions).square()).mean(1) / self.denoiser.error_scale(level)[:, 0] ** 2
-            for each in self.denoiser(noisy, level, warp, forest)
-        )
-        first, final = ((each + 0.05).log().mean() for each in errors)
-        return {"first": 0.3 * first, "final": final}
+        return denoising_losses(self.denoiser, examples, indices)
 
-    def _augmented(self, batch: Examples, warp: Tensor) -> Examples:
-        cases, size = batch["parents"].shape
-        flips, amount = torch.nn.functional.pad(batch["sides"][..., None], (0, 2), value=1.0), warp[..., None]
+    def fit_limits(self, cases: Sequence[SlottedCase]) -> None:
+        """Record whether the cohort's branches are straight and, if it has enough cases, its bounding box."""
+        self.straight.fill_(_has_straight_branches(cases))
+        bounds = _bounding_box(cases, self._space) if len(cases) >= MIN_CASES else _UNBOUNDED
+        self.bounds.copy_(torch.tensor(bounds))
 
-        def normal(*shape: int) -> Tensor:
-            return torch.randn(cases, *shape, device=warp.device)
+    def fit_extent_prior(self, real: Sequence[SlottedCase], coarse_samples: Sequence[CaseSegments]) -> None:
+        real_points = [case.point_rows[:, XYZ] * self._mirror_signs(case) for case in self._segments_of(real)]
+        refined = zip(coarse_samples, self.refine_with_fixed_seeds(coarse_samples), strict=True)
+        self.extent_prior.fit(real_points, [points * self._mirror_signs(case) for case, points in refined])
 
-        def uniform(*shape: int) -> Tensor:
-            return torch.rand(cases, *shape, device=warp.device)
-
-        points, twist = batch["positions"] * flips, normal(3, 3)
-        linear = (LEAST_AFFINE_STD + AFFINE_STD * amount) * (0.7 * (twist - twist.mT) + torch.diag_embed(normal(3)))
-        waves = (WARP_WAVENUMBER * points @ normal(3, WARP_WAVES) + 2 * math.pi * uniform(1, WARP_WAVES)).sin()
-        points = points + points @ linear + WARP_STD * amount * waves @ normal(WARP_WAVES, 3) * (2 / WARP_WAVES) ** 0.5
-        noise = sum(normal(size, TRAITS).gather(1, batch[key][..., None].expand(-1, -1, TRAITS)) for key in _GROUPS)
-        reach = CUT_REACHES[0] * (CUT_REACHES[1] / CUT_REACHES[0]) ** uniform(1) * (uniform(1) < CUT_SHARE)
-        draws = uniform(size).gather(1, batch["roots"])
-        is_kept = (draws >= draws.gather(1, (uniform(1) * (batch["weights"] > 0).sum(1, True)).long())) | (
-            uniform(1) > SUBSET_SHARE
-        )
-        return batch | {
-            "positions": points * flips,
-            "traits": batch["traits"] + noise * self.denoiser.traits.spread * warp.new_tensor(TRAIT_NOISE),
-            "given": batch["given"] | (batch["reaches"] < reach),
-            "weights": batch["weights"] * is_kept,
-        }
+    def diffusion_sampler(self, bounded: bool) -> DiffusionSampler:
+        guidance, retained_noise, _ = self.sampler
+        return DiffusionSampler(guidance, retained_noise, self.bounds if bounded else None)
 
     def refine(
-        self,
-        cases: Sequence[Segments],
-        randoms: Sequence[np.random.Generator],
-        strength: float = 1.0,
-        free: bool = True,
+        self, cases: Sequence[CaseSegments], randoms: Sequence[np.random.Generator], strength: float, bounded: bool
     ) -> Iterator[Floats]:
-        """Yield each case's new points. `strength` sets the first noise level, and `free` cases keep to the bounds."""
-        levels = LEVELS[round((1 - strength) * len(LEVELS)) :]
-        budget = CPU_BATCH_POINTS if self.bounds.is_cpu else GPU_BATCH_POINTS
-        count = max(budget // max(len(case.nodes) for case in cases), 1)
-        for start in range(0, len(cases), count):
-            forest = PointForest(self.tensors(group := cases[start : start + count]))
-            noise = np.zeros((forest.cases, forest.size, 3))
-            for case, own, random in zip(group, noise, randoms[start:], strict=False):
-                own[: len(case.nodes)] = random.standard_normal((len(case.nodes), 3))
-            points = forest.by_case(self.denoise(forest, to_tensor(noise.reshape(-1, 3), self), levels, free))
-            yield from (SPACING * own[: len(case.nodes)] for case, own in zip(group, to_array(points), strict=True))
+        """Yield the new positions of each case's points, in normalised units.
 
-    @torch.inference_mode()
-    def denoise(self, forest: PointForest, noise: Tensor, levels: Sequence[float], free: bool) -> Tensor:
-        """Add noise to the points and take it out again, with the second-order solver DPM-Solver++(2M).
-
-        Each estimate is guided away from the network's first one, which saw no neighbours. That spreads the vessels.
+        `strength`, from 0 to 1, sets the first noise level. If `bounded`, the points stay in the cohort's box.
         """
-        (guidance, leftover, _), ones = self.sampler, noise.new_ones(forest.cases, 1)
-        estimate, previous = forest.positions, None
-        noisy = estimate + max(levels, default=0) * noise * ~forest.given
-        for level, following in zip(levels, [*levels[1:], 0.0], strict=False):
-            first, estimate = self.denoiser(noisy, level * ones, 0 * ones, forest)
-            weight = 1 / (1 + (level / GUIDED_BELOW) ** 2)
-            estimate = estimate + weight * guidance * (estimate - first)
-            estimate = torch.where(forest.given, noisy, estimate.clamp(*self.bounds)) if free else estimate
-            estimate = estimate + weight * leftover * (noisy - estimate) * bool(following)
-            target, previous = estimate if previous is None else 1.5 * estimate - 0.5 * previous, estimate
-            noisy = target + following / level * (noisy - target)
-        return estimate
+        sampler = self.diffusion_sampler(bounded)
+        levels = noise_schedule(strength)
+        batch_points = CPU_BATCH_POINTS if self.bounds.is_cpu else GPU_BATCH_POINTS
+        batch_size = max(batch_points // max(case.point_count for case in cases), 1)
+        for start in range(0, len(cases), batch_size):
+            batch = cases[start : start + batch_size]
+            forest = PointForest(self.tensors(batch))
+            noise = np.zeros((forest.case_count, forest.points_per_case, 3))
+            for row, case in enumerate(batch):
+                noise[row, : case.point_count] = randoms[start + row].standard_normal((case.point_count, 3))
+            points = sampler.sample(self.denoiser, forest, to_tensor(noise.reshape(-1, 3), self), levels)
+            for case, padded in zip(batch, to_array(forest.by_case(points)), strict=True):
+                yield DIFFUSION_SPACING_UNITS * padded[: case.point_count]
 
-    def fit_outline(self, real: Sequence[SlottedCase], drafts: Sequence[Segments]) -> None:
-        samples = self.refine(drafts, [np.random.default_rng(number) for number in range(len(drafts))])
-        self.outline.fit(
-            [case.rows[:, XYZ] * self._flips(case) for case in self.segments_of(real)],
-            [points * self._flips(case) for case, points in zip(drafts, samples, strict=True)],
-        )
+    def refine_with_fixed_seeds(self, cases: Sequence[CaseSegments]) -> Iterator[Floats]:
+        """Refine the cases as free samples, with the same noise at every call."""
+        randoms = [np.random.default_rng(number) for number in range(len(cases))]
+        return self.refine(cases, randoms, strength=1.0, bounded=True)
 
-    def outlined(self, case: Segments, points: Floats) -> Floats:
-        """Stretch a whole free sample's points towards the cohort's outline."""
-        stretched = (self.outline.stretched(points * (flips := self._flips(case))) * flips).astype(float)
-        return np.where(case.given[case.nodes, None], points, stretched.clip(*SPACING * to_array(self.bounds)))
+    def with_cohort_extents(self, case: CaseSegments, points: Floats) -> Floats:
+        """Stretch a whole free sample's points towards the cohort's extents, within its bounding box."""
+        signs = self._mirror_signs(case)
+        stretched = (self.extent_prior.stretched(points * signs) * signs).astype(float)
+        lower, upper = DIFFUSION_SPACING_UNITS * to_array(self.bounds)
+        return np.where(case.is_fixed[case.point_nodes, None], points, stretched.clip(lower, upper))
 
-    def _flips(self, case: Segments) -> Floats:
-        return np.sign([self._spaces[0].scales(slot) for slot in range(case.slots.max() + 1)])[case.slots[case.nodes]]
-
-    def lines(self, case: Segments, points: Floats) -> Floats:
+    def centerlines(self, case: CaseSegments, points: Floats) -> Floats:
         """Return the case's centerlines through its refined points."""
-        lines = case.through(points.astype(float), float(self.sampler[2]))
+        lines = case.lines_through(points.astype(float), bend_gain=float(self.sampler[2]))
         if self.straight:
-            ends = lines[:, [0, -1], XYZ]
-            lines[..., XYZ] = ends[:, :1] + np.linspace(0, 1, lines.shape[1])[:, None] * (ends[:, 1:] - ends[:, :1])
+            starts = lines[:, :1, XYZ]
+            ends = lines[:, -1:, XYZ]
+            lines[..., XYZ] = starts + np.linspace(0, 1, lines.shape[1])[:, None] * (ends - starts)
         return lines
 
+    def _mirror_signs(self, case: CaseSegments) -> Floats:
+        """Return the factors that convert each point between its tree's frame and the case's."""
+        by_slot = np.sign([self._space.scales(slot) for slot in range(case.slots.max() + 1)])
+        return by_slot[case.slots[case.point_nodes]]
 
-_GROUPS = "nodes", "roots"
+
+def _has_straight_branches(cases: Sequence[SlottedCase]) -> bool:
+    branches = [branch for case in cases for _, tree in case for branch in tree.branches]
+    chords_mm = curves.norm(np.array([branch.points_mm[-1] - branch.points_mm[0] for branch in branches]))
+    lengths_mm = np.array([branch.length_mm for branch in branches])
+    is_straight = chords_mm > (1 - 1e-6) * lengths_mm
+    return bool(is_straight.mean() > MIN_STRAIGHT_SHARE)
+
+
+def _bounding_box(cases: Sequence[SlottedCase], space: Normalisation) -> list[list[float]]:
+    """Return the lower and the upper corner of a box that holds nearly every case, in point spacings."""
+    minima = []
+    maxima = []
+    for case in cases:
+        points = np.vstack([tree.rows[:, XYZ] * space.scales(slot) for slot, tree in case]) / DIFFUSION_SPACING_UNITS
+        minima.append(points.min(axis=0))
+        maxima.append(points.max(axis=0))
+
+    def high_quantile(values: Floats) -> float:
+        return private_quantiles(values, np.array([BOUND_SCORE]))[0]
+
+    lower = [-high_quantile(-values) for values in np.transpose(minima)]
+    upper = [high_quantile(values) for values in np.transpose(maxima)]
+    return [lower, upper]

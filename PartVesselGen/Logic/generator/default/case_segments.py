@@ -1,0 +1,159 @@
+"""One case's segments, as stages 1 and 2 hand them to stage 3, and the evenly spaced points that stage 3 moves."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from PartVesselGen.Logic.generator.dataset import VESSEL_NAMES
+from PartVesselGen.Logic.generator.default.key_graph_batch import STEPS, KeyGraphBatch
+from PartVesselGen.Logic.vessels import RADIUS, XYZ, Bools, Floats, Ints, curves
+
+DIFFUSION_SPACING_UNITS = 3.2
+"""The distance between the points that the diffusion model moves. It is also that model's unit of length."""
+
+
+@dataclass(frozen=True, eq=False)
+class CaseSegments:
+    """One case's segments, in normalised units and in each tree's own frame, which may be mirrored.
+
+    The fields have one row for each key graph node, which stands for the segment that ends at it.
+    """
+
+    parents: Ints
+    """Parents come before their children, and a root is its own parent."""
+    lines: Floats
+    """The x, y, z and radius at `STEPS` + 1 evenly spaced positions along the segment."""
+    slots: Ints
+    names: Ints
+    """Indices into `VESSEL_NAMES`."""
+    is_fixed: Bools
+    """Which segments stay where they are: the roots, and in a completion all of the patient's own."""
+
+    @classmethod
+    def of(cls, batch: KeyGraphBatch, lines: Floats, span: slice = slice(0, None)) -> "CaseSegments":
+        """Take the case whose nodes are this span of the batch. Only its roots are fixed."""
+        parents = batch.parents[span] - span.start
+        is_root = parents == np.arange(len(parents))
+        return cls(parents, lines[span], batch.slots[batch.trees[span]], batch.names[span], is_root)
+
+    @classmethod
+    def concatenate(cls, trees: Sequence["CaseSegments"]) -> "CaseSegments":
+        starts = np.cumsum([0, *(len(tree.parents) for tree in trees[:-1])])
+        return cls(
+            parents=np.concatenate([tree.parents + start for tree, start in zip(trees, starts, strict=True)]),
+            lines=np.concatenate([tree.lines for tree in trees]),
+            slots=np.concatenate([tree.slots for tree in trees]),
+            names=np.concatenate([tree.names for tree in trees]),
+            is_fixed=np.concatenate([tree.is_fixed for tree in trees]),
+        )
+
+    @cached_property
+    def roots(self) -> Ints:
+        return np.flatnonzero(self.parents == np.arange(len(self.parents)))
+
+    def tree(self, number: int) -> "CaseSegments":
+        """Return one of the case's trees on its own."""
+        bounds = np.append(self.roots, len(self.parents))
+        span = slice(bounds[number], bounds[number + 1])
+        parents = self.parents[span] - span.start
+        return CaseSegments(parents, self.lines[span], self.slots[span], self.names[span], self.is_fixed[span])
+
+    def vessel_names(self) -> list[str]:
+        return [VESSEL_NAMES[index] for index in self.names]
+
+    @cached_property
+    def lengths(self) -> Floats:
+        return curves.norm(np.diff(self.lines[..., XYZ], axis=1)).sum(axis=1)
+
+    @cached_property
+    def point_counts(self) -> Ints:
+        """How many points each segment has. Its start is its parent's last point, and a root has one point."""
+        return np.maximum(np.rint(self.lengths / DIFFUSION_SPACING_UNITS), 1).astype(int)
+
+    @cached_property
+    def last_points(self) -> Ints:
+        """For each segment, the index of the point at its end."""
+        return np.cumsum(self.point_counts) - 1
+
+    @cached_property
+    def point_nodes(self) -> Ints:
+        """For each point, the node whose segment it is on."""
+        return np.repeat(np.arange(len(self.parents)), self.point_counts)
+
+    @property
+    def point_count(self) -> int:
+        return len(self.point_nodes)
+
+    @cached_property
+    def point_fractions(self) -> Floats:
+        """How far along its segment each point is, from above 0 to 1."""
+        first_points = np.searchsorted(self.point_nodes, self.point_nodes)
+        return (np.arange(self.point_count) + 1 - first_points) / self.point_counts[self.point_nodes]
+
+    @cached_property
+    def point_parents(self) -> Ints:
+        """For each point, the next one upstream. A root is its own parent."""
+        parents = np.arange(self.point_count) - 1
+        first_points = self.last_points - self.point_counts + 1
+        parents[first_points] = self.last_points[self.parents]
+        return parents
+
+    @cached_property
+    def point_rows(self) -> Floats:
+        """The x, y, z and radius of each point."""
+        steps = self.point_fractions * STEPS
+        lower = np.minimum(steps.astype(int), STEPS - 1)
+        before = self.lines[self.point_nodes, lower]
+        after = self.lines[self.point_nodes, lower + 1]
+        return before + (steps - lower)[:, None] * (after - before)
+
+    def lines_through(self, points: Floats, bend_gain: float) -> Floats:
+        """Return the lines, deformed to pass through new positions of the points.
+
+        The fine bends between the points are carried over, and multiplied by `bend_gain`.
+        """
+        old_spline, old_chords = self._spline(self.point_rows[:, XYZ])
+        new_spline, new_chords = self._spline(self._with_short_lengths_restored(points))
+        bends = self.lines[..., XYZ] - old_spline
+        old_directions = curves.unit(old_chords)
+        bisectors = curves.unit(old_directions + curves.unit(new_chords))
+        # These two reflections make the smallest rotation from a chord's old direction to its new one.
+        for normal in (old_directions, bisectors):
+            bends -= 2 * (bends * normal).sum(axis=2, keepdims=True) * normal
+        moved = np.dstack([new_spline + bend_gain * bends, self.lines[..., RADIUS:]])
+        return np.where(self.is_fixed[:, None, None], self.lines, moved)
+
+    def _with_short_lengths_restored(self, points: Floats) -> Floats:
+        """Give very short segments their lengths back, as the noise of the last step is large beside them."""
+        points = points.copy()
+        is_short = (self.lengths < DIFFUSION_SPACING_UNITS / 2) & ~self.is_fixed
+        for node in np.flatnonzero(is_short):
+            end = self.last_points[node]
+            start = self.point_parents[end]
+            points[end] = points[start] + self.lengths[node] * curves.unit(points[end] - points[start])
+        return points
+
+    def _spline(self, points: Floats) -> tuple[Floats, Floats]:
+        """Sample a Catmull-Rom spline through each segment's points, at `STEPS` + 1 positions.
+
+        Also returns, for each sample, the chord between the two points that it lies between.
+        """
+        counts = self.point_counts[:, None]
+        progress = np.linspace(0, 1, STEPS + 1) * counts
+        intervals = np.minimum(progress.astype(int), counts - 1)
+        t = (progress - intervals)[..., None]
+        ends = self.last_points[:, None] - counts + 1 + intervals
+
+        point_chords = points - points[self.point_parents]
+        chords = point_chords[ends]
+        is_first = (intervals == 0)[..., None]
+        is_last = (intervals == counts - 1)[..., None]
+        turn_before = np.where(is_first, 0, chords - point_chords[ends - 1])
+        turn_after = np.where(is_last, 0, point_chords[(ends + 1) % len(points)] - chords)
+        # The spline does not look past a fork, so a segment's first and last intervals use their one turn twice.
+        start_turn = np.where(is_first, turn_after, turn_before)
+        end_turn = np.where(is_last, turn_before, turn_after)
+        bend = (1 - t) * start_turn + t * end_turn
+        return points[ends] - (1 - t) * (chords + t * bend / 2), chords

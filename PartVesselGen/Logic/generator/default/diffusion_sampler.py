@@ -1,0 +1,64 @@
+"""The sampler of stage 3's diffusion model: its noise schedule, its guidance and its solver."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from PartVesselGen.Logic.generator.default.denoiser import Denoiser
+from PartVesselGen.Logic.generator.default.point_forest import PointForest
+
+NOISE_STDS_SPACINGS = np.geomspace(14, 0.09, 7).tolist()
+"""The noise level at each step of sampling."""
+GUIDANCE_FADE_SPACINGS = 8.0
+"""Above this noise level the guidance fades, as it would exaggerate the size of the whole case."""
+
+
+def noise_schedule(strength: float) -> list[float]:
+    """Return the noise level of each step. A `strength` of 1 takes all steps, a lower one the last few, and 0 none."""
+    skipped = round((1 - strength) * len(NOISE_STDS_SPACINGS))
+    return NOISE_STDS_SPACINGS[skipped:]
+
+
+@dataclass(frozen=True)
+class DiffusionSampler:
+    """Adds noise to points and removes it again, with the second-order solver DPM-Solver++(2M)."""
+
+    guidance: Tensor
+    """How far each estimate is pushed away from the denoiser's first one, which saw no neighbours in space.
+
+    This spreads the vessels apart.
+    """
+    retained_noise: Tensor
+    """The share of the noise that is left in each estimate but the last."""
+    bounds: Tensor | None
+    """The lower and the upper corner of a box that the points must stay in, if there is one."""
+
+    @torch.inference_mode()
+    def sample(self, denoiser: Denoiser, forest: PointForest, noise: Tensor, levels: Sequence[float]) -> Tensor:
+        """Return new positions for the forest's points, given standard normal `noise` and falling noise `levels`."""
+        estimate = forest.positions
+        previous = None
+        noisy = torch.where(forest.is_fixed, estimate, estimate + max(levels, default=0) * noise)
+        for level, next_level in pairwise([*levels, 0.0]):
+            estimate = self._guided_estimate(denoiser, forest, noisy, level, is_last=next_level == 0)
+            extrapolated = estimate if previous is None else 1.5 * estimate - 0.5 * previous
+            noisy = extrapolated + next_level / level * (noisy - extrapolated)
+            previous = estimate
+        return estimate
+
+    def _guided_estimate(
+        self, denoiser: Denoiser, forest: PointForest, noisy: Tensor, level: float, is_last: bool
+    ) -> Tensor:
+        levels = noisy.new_full((forest.case_count, 1), level)
+        first, final = denoiser(noisy, levels, torch.zeros_like(levels), forest)
+        fade = 1 / (1 + (level / GUIDANCE_FADE_SPACINGS) ** 2)
+        estimate = final + fade * self.guidance * (final - first)
+        if self.bounds is not None:
+            estimate = torch.where(forest.is_fixed, noisy, estimate.clamp(*self.bounds))
+        if is_last:
+            return estimate
+        return estimate + fade * self.retained_noise * (noisy - estimate)
