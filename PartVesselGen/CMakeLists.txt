@@ -177,22 +177,27 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/generator/dataset.py
   Logic/generator/default/__init__.py
   Logic/generator/default/case_prior.py
+  Logic/generator/default/case_segments.py
   Logic/generator/default/denoiser.py
+  Logic/generator/default/diffusion_augmentation.py
+  Logic/generator/default/diffusion_loss.py
+  Logic/generator/default/diffusion_sampler.py
+  Logic/generator/default/extent_prior.py
   Logic/generator/default/grafting.py
   Logic/generator/default/interpolation.py
   Logic/generator/default/key_graph_batch.py
-  Logic/generator/default/moment_matching.py
+  Logic/generator/default/legacy_sampler.py
   Logic/generator/default/node_attributes.py
   Logic/generator/default/node_features.py
   Logic/generator/default/node_networks.py
   Logic/generator/default/normalisation.py
-  Logic/generator/default/outline_prior.py
+  Logic/generator/default/point_arrays.py
   Logic/generator/default/point_features.py
   Logic/generator/default/point_forest.py
   Logic/generator/default/recipe.py
   Logic/generator/default/sampler_calibration.py
+  Logic/generator/default/sampling_state.py
   Logic/generator/default/segment_dct.py
-  Logic/generator/default/spatial_prior.py
   Logic/generator/default/stage1_key_graph.py
   Logic/generator/default/stage1_sampling.py
   Logic/generator/default/stage2_segments.py

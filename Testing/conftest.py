@@ -29,11 +29,9 @@ def data(repository):
 
 @pytest.fixture(scope="session", autouse=True)
 def brief_training():
-    """The same steps on fewer copies and calibration cases."""
+    """The same steps on fewer copies."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("PartVesselGen.Logic.generator.default.normalisation.TARGET_BRANCHES", 1000)
-        patch.setattr("PartVesselGen.Logic.generator.default.recipe.MATCHING_TIPS", 300)
-        patch.setattr("PartVesselGen.Logic.generator.default.recipe.MATCHING_ROUNDS", 2)
         yield
 
 
