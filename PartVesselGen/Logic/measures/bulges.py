@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.ndimage import maximum_filter1d, median_filter, minimum_filter1d
 
-from PartVesselGen.Logic.vessels import Floats, curves
+from PartVesselGen.Logic.vessels import Floats, Ints, curves
 
 MIN_RATIO = 1.2
 """A bulge is this many times as wide as the vessel both before and after it."""
@@ -12,12 +12,17 @@ MIN_VESSEL_RATIO = 1.1
 FLANK_DIAMETERS = 2.5
 """Its necks lie within this many of its greatest diameters of its widest point."""
 MIN_NECK_DIAMETERS = 1.5
-SHORT_NECK_RATIOS = 1.9, 1.35
-"""A shorter neck at the root may be an ostial stenosis, so a bulge needs these ratios: in general, and in the aorta."""
+"""A fork, or the root, must lie this many diameters upstream of it to leave enough of a neck to measure."""
+SHORT_NECK_MIN_RATIO = 1.9
+"""A shorter neck at the root may be an ostial stenosis, so a bulge there needs this in place of `MIN_RATIO`."""
+SHORT_NECK_MIN_AORTIC_RATIO = 1.35
+"""The same in the aorta."""
 MIN_AORTIC_MM = 26.0
 """A lumen this wide has, with its wall, the 30 mm that define an aneurysm of the abdominal aorta."""
 MIN_NECK_RATIO = 0.8
 """If the vessel before it is narrower than this fraction of that after it, that is a stenosis and this is no bulge."""
+FILTER_POINTS = 5
+"""The window in which the diameters are median filtered, and in which a peak is the widest."""
 
 
 def find_bulges(
@@ -28,36 +33,64 @@ def find_bulges(
     `forks` are the distances of the forks, and the first `cap` mm are ignored. If it `may_end` the vessel, a bulge
     needs no neck after it.
     """
-    step, smooth = distances[1], median_filter(diameters, 5, mode="nearest")
-    is_peak = (smooth == maximum_filter1d(smooth, 5)) & (np.diff(smooth, prepend=np.inf) > 0)
-    peaks = np.flatnonzero(is_peak & (smooth > MIN_RATIO * np.minimum.accumulate(smooth)))
+    step = distances[1]
+    smooth = median_filter(diameters, FILTER_POINTS, mode="nearest")
+
+    def calibre_before(index: int, earlier_forks: Floats, max_points: int) -> float:
+        """Return the median diameter up to `index` since the last of these forks, over at most `max_points` steps."""
+        last_fork = int(earlier_forks.max(initial=cap) / step)
+        return curves.median(smooth[max(last_fork, index - max_points) : index + 1])
+
     bulges: list[tuple[float, float]] = []
-    for peak in peaks[np.argsort(-smooth[peaks])]:
-        widest, flank = smooth[peak], int(FLANK_DIAMETERS * smooth[peak] / step) + 1
+    for peak in _peaks_widest_first(smooth):
         if any(start <= distances[peak] <= stop for start, stop in bulges):
             continue
-        before, after = smooth[peak::-1], smooth[peak:]
-        foot = 0.9 * before[:flank].min() + 0.1 * widest
-        first, last = peak - _reach(before, foot), peak + _reach(after[:flank], max(foot, 1.1 * after[:flank].min()))
-        latest = distances[first] - MIN_NECK_DIAMETERS * foot
-        if distances[first] < cap or (not may_end and MIN_RATIO * after.min() > widest):
+        widest = smooth[peak]
+        flank_points = int(FLANK_DIAMETERS * widest / step) + 1
+        upstream = smooth[peak::-1]
+        downstream = smooth[peak:]
+
+        # The bulge starts where the vessel has made a tenth of its rise to the peak.
+        start_diameter = 0.9 * upstream[:flank_points].min() + 0.1 * widest
+        stop_diameter = max(start_diameter, 1.1 * downstream[:flank_points].min())
+        first = peak - _first_at_most(upstream, start_diameter)
+        last = peak + _first_at_most(downstream[:flank_points], stop_diameter)
+        never_narrows_again = MIN_RATIO * downstream.min() > widest
+        if distances[first] < cap or (never_narrows_again and not may_end):
             continue
-        # The neck's calibre shows since the last fork that leaves enough of it, and the vessel's since a major one.
-        neck, vessel = (
-            curves.median(smooth[max(int(each.max(initial=cap) / step), first - reach) : first + 1])
-            for each, reach in (
-                (forks[forks <= latest], 2 * flank),
-                (major_forks[major_forks <= latest + foot], 4 * flank),
-            )
-        )
-        onward = minimum_filter1d(smooth[last:], int(2 * widest / step) + 1, mode="constant").max()
-        ratio = MIN_RATIO if latest >= cap else SHORT_NECK_RATIOS[int(widest > MIN_AORTIC_MM)]
-        if widest > max(ratio * max(neck, onward), MIN_VESSEL_RATIO * vessel) and neck > MIN_NECK_RATIO * onward:
-            first, last = max(first, peak - _reach(before, neck)), min(last, peak + _reach(after, neck))
+
+        # The neck is measured since the last fork that leaves enough of it, and the vessel since the last major fork.
+        neck_start = distances[first] - MIN_NECK_DIAMETERS * start_diameter
+        neck = calibre_before(first, forks[forks <= neck_start], 2 * flank_points)
+        vessel = calibre_before(first, major_forks[major_forks <= neck_start + start_diameter], 4 * flank_points)
+        # The calibre after the bulge is the widest that the vessel keeps up over twice the bulge's diameter.
+        distal = minimum_filter1d(smooth[last:], int(2 * widest / step) + 1, mode="constant").max()
+
+        min_ratio = _min_ratio(widest, has_short_neck=neck_start < cap)
+        is_wide_enough = widest > max(min_ratio * max(neck, distal), MIN_VESSEL_RATIO * vessel)
+        if is_wide_enough and neck > MIN_NECK_RATIO * distal:
+            first = max(first, peak - _first_at_most(upstream, neck))
+            last = min(last, peak + _first_at_most(downstream, neck))
             bulges.append((float(distances[first]), float(distances[last])))
     return sorted(bulges)
 
 
-def _reach(diameters: Floats, level: float) -> int:
-    """The index of the first diameter that is no more than `level`, or else of the last."""
+def _peaks_widest_first(diameters: Floats) -> Ints:
+    """Return the local maxima that are over `MIN_RATIO` times as wide as the narrowest point upstream of them."""
+    is_local_maximum = diameters == maximum_filter1d(diameters, FILTER_POINTS)
+    is_rising = np.diff(diameters, prepend=np.inf) > 0
+    is_wide = diameters > MIN_RATIO * np.minimum.accumulate(diameters)
+    peaks = np.flatnonzero(is_local_maximum & is_rising & is_wide)
+    return peaks[np.argsort(-diameters[peaks])]
+
+
+def _min_ratio(widest_mm: float, has_short_neck: bool) -> float:
+    """Return how many times as wide as the vessel on either side a bulge must be."""
+    if not has_short_neck:
+        return MIN_RATIO
+    return SHORT_NECK_MIN_AORTIC_RATIO if widest_mm > MIN_AORTIC_MM else SHORT_NECK_MIN_RATIO
+
+
+def _first_at_most(diameters: Floats, level: float) -> int:
+    """Return the index of the first diameter that is no more than `level`, or else of the last."""
     return int(np.append(diameters[:-1] <= level, True).argmax())

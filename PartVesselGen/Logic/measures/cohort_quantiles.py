@@ -11,27 +11,36 @@ DEPTH_UNITS = {"length": "mm", "lumen volume": "mm3", "side branches": "count", 
 """The measures that it keeps for each depth of segmentation."""
 MIN_CASES = 10
 """Fewer values than this have no quantiles, since those would be the values themselves."""
-POOLED = 3
+POOLED_VALUES = 3
+"""Each quantile is a mean of this many neighbouring values."""
 
 
 def private_quantiles(values: Floats, scores: Floats, least_spread: float = 0.0) -> Floats:
     """Estimate the quantiles at these standard normal scores.
 
     The least and the greatest value are left out, each quantile is a mean of neighbouring values, and the tails are
-    extrapolated. For a small cohort they are those of a normal distribution with a coarsely rounded mean and spread.
+    extrapolated. For a small cohort they are those of a normal distribution with a coarsely rounded mean and spread,
+    and that spread is at least `least_spread`.
     """
-    if (count := len(values)) < MIN_CASES:
+    count = len(values)
+    if count < MIN_CASES:
         spread = 2 ** np.ceil(np.log2(max(np.std(values), least_spread, 1e-9)))
-        return spread * (np.round(2 * np.mean(values) / spread) / 2 + scores)
-    means = np.convolve(np.sort(values)[1:-1], np.ones(POOLED), "valid") / POOLED
+        mean_in_spreads = np.round(2 * np.mean(values) / spread) / 2
+        return spread * (mean_in_spreads + scores)
+    trimmed = np.sort(values)[1:-1]
+    means = np.convolve(trimmed, np.ones(POOLED_VALUES), "valid") / POOLED_VALUES
+    # Each mean has the rank, from 1, of its middle value among all values.
+    ranks = np.arange(len(means)) + 2 + POOLED_VALUES // 2
     # Weibull plotting positions give a new case the nominal coverage, even in a small cohort.
-    known = ndtri((np.arange(len(means)) + 2 + POOLED // 2) / (count + 1))
-    inner, median = scores.clip(known[0], known[-1]), np.interp(0, known, means)
-    stretch = np.maximum(np.abs(scores) / known[-1], 1)
-    return median + (np.interp(inner, known, means) - median) * stretch
+    mean_scores = ndtri(ranks / (count + 1))
+    median = np.interp(0, mean_scores, means)
+    interpolated = np.interp(scores.clip(mean_scores[0], mean_scores[-1]), mean_scores, means)
+    tail_factors = np.maximum(np.abs(scores) / mean_scores[-1], 1)
+    return median + (interpolated - median) * tail_factors
 
 
 def rounded_outwards(low: Floats | float, high: Floats | float) -> Floats:
     """Widen a range to multiples of about a sixteenth of its width, so that neither end is a patient's own value."""
-    step = 2.0 ** np.floor(np.log2(np.maximum(np.subtract(high, low), 1e-6) / 16))
+    width = np.maximum(np.subtract(high, low), 1e-6)
+    step = 2.0 ** np.floor(np.log2(width / 16))
     return np.array([np.floor(low / step) * step, np.ceil(high / step) * step])

@@ -23,54 +23,72 @@ from PartVesselGen.Logic.vessels import (
 from PartVesselGen.Logic.vessels.roots import cap_length
 
 DIAMETER_SAMPLES = 256
+"""A branch's diameter is sampled at this many evenly spaced points."""
+WIDTH_STRIDE = 8
+"""Its caliper widths are sampled at every so many of those."""
 FORK_REACH_RADII = 4
 """Directions and diameters at a fork are measured over this many fork radii of each branch."""
-EXPONENT_RANGE = 1.0, 6.0
+EXPONENT_RANGE = (1.0, 6.0)
+"""The range in which the exponent of Murray's law is fitted."""
+EXPONENT_MARGIN = 0.01
+"""A fit that ends this near a bound of the range has found no exponent."""
 
 
 def measure_branches(tree: Tree) -> list[dict[str, Any]]:
-    orders, results = strahler_orders(tree), []
-    for index, branch in enumerate(tree.branches):
-        steps, gaps = np.diff(curves.arc_lengths(branch.rows)), branch.bridged[1:] | branch.bridged[:-1]
-        length = float(steps[~gaps].sum())
-        distances, diameters = (profile := branch_diameters(tree, index)).T
-        chord = float(curves.norm(np.diff(branch.points_mm, axis=0)[~gaps].sum(axis=0)))
-        measured = len(distances) > 1 and np.ptp(distances) > 0
-        results.append(
-            {
-                "branch": index,
-                "parent": branch.parent,
-                "vessel": branch.name,
-                "length_mm": length,
-                "bridged_mm": float(steps[gaps].sum()),
-                "mean_diameter_mm": float(diameters.mean()) if measured else math.nan,
-                "least_diameter_mm": _min_diameter(branch, profile) if measured else math.nan,
-                **_widths(branch, distances),
-                "taper_mm_per_mm": float(-np.polyfit(distances, diameters, 1)[0]) if measured else math.nan,
-                "tortuosity": length / chord if chord > 0 else math.nan,
-                "curvature_per_mm": _curvature(branch),
-                "fork_angle_deg": _fork_angle(tree, index),
-                "strahler_order": orders[index],
-            }
-        )
-    return results
+    """Return a row of the table of branches for each branch of a tree."""
+    orders = strahler_orders(tree)
+    return [_measure_branch(tree, index) | {"strahler_order": order} for index, order in enumerate(orders)]
+
+
+def _measure_branch(tree: Tree, index: int) -> dict[str, Any]:
+    branch = tree.branches[index]
+    step_lengths = np.diff(curves.arc_lengths(branch.rows))
+    is_bridged = branch.bridged[1:] | branch.bridged[:-1]
+    length = float(step_lengths[~is_bridged].sum())
+    chord = float(curves.norm(np.diff(branch.points_mm, axis=0)[~is_bridged].sum(axis=0)))
+    profile = branch_diameters(tree, index)
+    distances, diameters = profile.T
+    has_profile = len(distances) > 1 and np.ptp(distances) > 0
+    least_width, greatest_width = _median_widths(branch, distances)
+    return {
+        "branch": index,
+        "parent": branch.parent,
+        "vessel": branch.name,
+        "length_mm": length,
+        "bridged_mm": float(step_lengths[is_bridged].sum()),
+        "mean_diameter_mm": float(diameters.mean()) if has_profile else math.nan,
+        "least_diameter_mm": _min_diameter(branch, profile) if has_profile else math.nan,
+        "least_width_mm": least_width,
+        "greatest_width_mm": greatest_width,
+        "taper_mm_per_mm": float(-np.polyfit(distances, diameters, 1)[0]) if has_profile else math.nan,
+        "tortuosity": length / chord if chord > 0 else math.nan,
+        "curvature_per_mm": _curvature(branch),
+        "fork_angle_deg": _fork_angle(tree, index),
+    }
 
 
 def measure_tree(tree: Tree) -> dict[str, Any]:
-    segments = np.concatenate([np.stack([b.rows[:-1], b.rows[1:]], axis=1) for b in tree.branches])
-    lengths, unbridged = curves.norm(segments[:, 1, XYZ] - segments[:, 0, XYZ]), ~segments[..., BRIDGED].any(axis=1)
-    (near, far), weights = segments[unbridged, :, RADIUS].T, lengths[unbridged]
+    """Return a tree's row of the table of trees."""
+    # An edge is a pair of neighbouring centerline rows.
+    all_edges = np.concatenate([np.stack([branch.rows[:-1], branch.rows[1:]], axis=1) for branch in tree.branches])
+    all_lengths = curves.norm(all_edges[:, 1, XYZ] - all_edges[:, 0, XYZ])
+    is_bridged = all_edges[..., BRIDGED].any(axis=1)
+    edges = all_edges[~is_bridged]
+    lengths = all_lengths[~is_bridged]
+    mean_diameters = edges[:, 0, RADIUS] + edges[:, 1, RADIUS]
     # A lumen that is not round holds more than its inscribed spheres.
-    first, last = np.fmax(np.sqrt(segments[unbridged, :, AREA] / np.pi), segments[unbridged, :, RADIUS]).T
+    start_radii, end_radii = np.fmax(np.sqrt(edges[..., AREA] / np.pi), edges[..., RADIUS]).T
+    volume = np.pi * lengths @ (start_radii**2 + start_radii * end_radii + end_radii**2) / 3
+    orders = strahler_orders(tree)
     return {
         "branches": len(tree.branches),
         "forks": len(tree.forks_mm),
         "tips": len(tree.tips),
-        "length_mm": float(weights.sum()),
-        "bridged_mm": float(lengths[~unbridged].sum()),
-        "volume_mm3": float(np.pi * weights @ (first**2 + first * last + last**2) / 3),
-        "mean_diameter_mm": float(np.average(near + far, weights=weights)) if weights.any() else math.nan,
-        "strahler_order": _parent_order([strahler_orders(tree)[first] for first in tree.children[-1]]),
+        "length_mm": float(lengths.sum()),
+        "bridged_mm": float(all_lengths[is_bridged].sum()),
+        "volume_mm3": float(volume),
+        "mean_diameter_mm": float(np.average(mean_diameters, weights=lengths)) if lengths.any() else math.nan,
+        "strahler_order": _parent_order([orders[index] for index in tree.children[-1]]),
         "fork_exponent": fork_exponent(tree),
     }
 
@@ -78,17 +96,37 @@ def measure_tree(tree: Tree) -> dict[str, Any]:
 def branch_diameters(tree: Tree, index: int) -> Floats:
     """Sample (arc length, diameter) along a branch, skipping bridged gaps, end caps and the parent's lumen."""
     branch = tree.branches[index]
-    after_fork = len(tree.children[branch.parent]) > 1 or branch.rows[0, MARK] == JUNCTION
-    start = branch.radii_mm[0] if after_fork else (branch.parent < 0) * cap_length(branch.rows)
-    stop = 0 if tree.children[index] else cap_length(branch.rows[::-1])
     length = branch.length_mm
-    stop = branch.radii_mm[-1] if branch.rows[-1, MARK] == JUNCTION else stop
-    distances = np.linspace(min(start, length / 2), length - min(stop, length / 4), DIAMETER_SAMPLES)
+    start = min(_skipped_at_start_mm(tree, index), length / 2)
+    stop = length - min(_skipped_at_end_mm(tree, index), length / 4)
+    distances = np.linspace(start, stop, DIAMETER_SAMPLES)
     rows = curves.at(branch.rows, distances)
     return np.column_stack([distances, 2 * rows[:, RADIUS]])[rows[:, BRIDGED] == 0]
 
 
+def _skipped_at_start_mm(tree: Tree, index: int) -> float:
+    """Return the length at a branch's start that lies in another vessel's lumen, or in the root's end cap."""
+    branch = tree.branches[index]
+    starts_at_fork = len(tree.children[branch.parent]) > 1
+    if starts_at_fork or branch.rows[0, MARK] == JUNCTION:
+        return branch.radii_mm[0]
+    if branch.parent < 0:
+        return cap_length(branch.rows)
+    return 0.0
+
+
+def _skipped_at_end_mm(tree: Tree, index: int) -> float:
+    """Return the length at a branch's end that lies in the lumen of a vessel that it joins, or in a tip's end cap."""
+    branch = tree.branches[index]
+    if branch.rows[-1, MARK] == JUNCTION:
+        return branch.radii_mm[-1]
+    if not tree.children[index]:
+        return cap_length(branch.rows[::-1])
+    return 0.0
+
+
 def strahler_orders(tree: Tree) -> list[int]:
+    """Return each branch's Strahler order."""
     orders = [1] * len(tree.branches)
     for index in reversed(range(len(orders))):
         orders[index] = _parent_order([orders[child] for child in tree.children[index]])
@@ -99,10 +137,17 @@ def fork_diameters(tree: Tree) -> list[list[float]]:
     """Return [parent diameter, *child diameters] for each fork at which all of them can be measured."""
     forks = []
     for index, branch in enumerate(tree.branches):
-        if len(children := tree.children[index]) > 1:
-            sides = branch_diameters(tree, index)[::-1], *(branch_diameters(tree, child) for child in children)
-            forks.append([_diameter_near_fork(side, FORK_REACH_RADII * branch.radii_mm[-1]) for side in sides])
-    return [fork for fork in forks if np.isfinite(fork).all()]
+        children = tree.children[index]
+        if len(children) < 2:
+            continue
+        # Every profile starts at the fork, so the parent's is reversed.
+        profiles = [branch_diameters(tree, index)[::-1]]
+        profiles += [branch_diameters(tree, child) for child in children]
+        reach_mm = FORK_REACH_RADII * branch.radii_mm[-1]
+        diameters = [_diameter_near_start(profile, reach_mm) for profile in profiles]
+        if np.isfinite(diameters).all():
+            forks.append(diameters)
+    return forks
 
 
 def fork_exponent(tree: Tree) -> float:
@@ -110,37 +155,52 @@ def fork_exponent(tree: Tree) -> float:
     ratios = [np.divide(children, parent) for parent, *children in fork_diameters(tree)]
     if not ratios:
         return math.nan
-    forks, flat = np.repeat(np.arange(len(ratios)), [len(fork) for fork in ratios]), np.concatenate(ratios)
-    best = minimize_scalar(lambda k: np.abs(np.log(np.bincount(forks, flat**k)) / k).sum(), bounds=EXPONENT_RANGE).x
-    return float(best) if EXPONENT_RANGE[0] + 0.01 < best < EXPONENT_RANGE[1] - 0.01 else math.nan
+    child_ratios = np.concatenate(ratios)
+    child_forks = np.repeat(np.arange(len(ratios)), [len(fork) for fork in ratios])
+
+    def total_log_error(exponent: float) -> float:
+        sums = np.bincount(child_forks, child_ratios**exponent)
+        return np.abs(np.log(sums) / exponent).sum()
+
+    best = minimize_scalar(total_log_error, bounds=EXPONENT_RANGE).x
+    low, high = EXPONENT_RANGE
+    return float(best) if low + EXPONENT_MARGIN < best < high - EXPONENT_MARGIN else math.nan
 
 
-def _diameter_near_fork(diameters: Floats, reach_mm: float) -> float:
-    if not len(diameters):
+def _diameter_near_start(profile: Floats, reach_mm: float) -> float:
+    """Return the median diameter over the first `reach_mm` of a profile from `branch_diameters`."""
+    if not len(profile):
         return math.nan
-    return float(np.median(diameters[np.abs(diameters[:, 0] - diameters[0, 0]) <= reach_mm, 1]))
+    distances, diameters = profile.T
+    return float(np.median(diameters[np.abs(distances - distances[0]) <= reach_mm]))
 
 
-def _parent_order(orders: list[int]) -> int:
-    return max(orders, default=1) + (orders.count(max(orders, default=1)) > 1)
+def _parent_order(child_orders: list[int]) -> int:
+    """Return the Strahler order of a branch whose children have these orders."""
+    highest = max(child_orders, default=1)
+    return highest + 1 if child_orders.count(highest) > 1 else highest
 
 
-def _min_diameter(branch: Branch, diameters: Floats) -> float:
+def _min_diameter(branch: Branch, profile: Floats) -> float:
+    """Return the least diameter of the profile and of the branch's own points within it, which its samples may miss."""
+    distances, diameters = profile.T
     arcs = curves.arc_lengths(branch.rows)
-    sampled = (arcs >= diameters[0, 0]) & (arcs <= diameters[-1, 0]) & ~branch.bridged
-    return float(2 * branch.radii_mm[sampled].min(initial=diameters[:, 1].min() / 2))
+    is_within = (arcs >= distances[0]) & (arcs <= distances[-1]) & ~branch.bridged
+    return float(2 * branch.radii_mm[is_within].min(initial=diameters.min() / 2))
 
 
-def _widths(branch: Branch, distances: Floats) -> dict[str, float]:
-    """The medians along a branch of its sections' least and greatest widths."""
-    widths = curves.at(branch.rows, distances[::8])[:, [LEAST_WIDTH, GREATEST_WIDTH]]
+def _median_widths(branch: Branch, distances: Floats) -> tuple[float, float]:
+    """Return the medians along a branch of its sections' least and greatest widths; NaN if it has no sections."""
+    widths = curves.at(branch.rows, distances[::WIDTH_STRIDE])[:, [LEAST_WIDTH, GREATEST_WIDTH]]
     widths = widths[np.isfinite(widths).all(axis=1)]
-    least, greatest = map(curves.median, widths.T) if len(widths) else (math.nan, math.nan)
-    return {"least_width_mm": least, "greatest_width_mm": greatest}
+    if not len(widths):
+        return math.nan, math.nan
+    return curves.median(widths[:, 0]), curves.median(widths[:, 1])
 
 
 def _curvature(branch: Branch) -> float:
     """Return the mean curvature in radians per mm, after smoothing over one radius to suppress noise."""
+    # With two points to a radius, a Gaussian of two points is one radius wide.
     count = int(np.clip(2 * branch.length_mm / np.median(branch.radii_mm), 5, 10_000))
     rows = curves.smooth(curves.resample(branch.rows, count), 2.0)
     steps = np.diff(rows[:, XYZ], axis=0)
@@ -152,9 +212,19 @@ def _curvature(branch: Branch) -> float:
 
 def _fork_angle(tree: Tree, index: int) -> float:
     """Return the angle in degrees between the branch's two thickest children, or NaN if it is not measurable."""
-    reach = FORK_REACH_RADII * tree.branches[index].radii_mm[-1]
     children = [tree.branches[child] for child in tree.children[index]]
-    pair = sorted(children, key=lambda child: (round(curves.median(child.radii_mm), 6), round(child.length_mm, 6)))[-2:]
-    if len(pair) < 2 or any(child.bridged[curves.arc_lengths(child.rows) <= reach].any() for child in pair):
+    if len(children) < 2:
         return math.nan
-    return float(curves.angle_deg(*(curves.start_direction(child.rows, reach) for child in pair)))
+    reach_mm = FORK_REACH_RADII * tree.branches[index].radii_mm[-1]
+    directions = []
+    for child in sorted(children, key=_radius_then_length)[-2:]:
+        is_near_fork = curves.arc_lengths(child.rows) <= reach_mm
+        if child.bridged[is_near_fork].any():
+            return math.nan
+        directions.append(curves.start_direction(child.rows, reach_mm))
+    return float(curves.angle_deg(*directions))
+
+
+def _radius_then_length(branch: Branch) -> tuple[float, float]:
+    """Return a key that sorts branches by size. It is rounded, so that numerical error does not break ties."""
+    return round(curves.median(branch.radii_mm), 6), round(branch.length_mm, 6)

@@ -13,8 +13,24 @@ from PartVesselGen.Logic.vessels import Bools, Floats, curves
 
 TAPER_SPAN_DIAMETERS = 12
 """The spacing of the taper's knots in vessel diameters. It is too coarse for the fit to follow a lesion."""
-NARROW_SCALE, WIDE_SCALE = 0.07, 0.15
-"""The residuals in log diameter, below and above the fit, at which a point's weight falls to one half."""
+MAX_TAPER_SPANS = 30
+NARROW_RESIDUAL = 0.07
+"""The residual in log diameter, below the fit, at which a point's weight falls to one half."""
+WIDE_RESIDUAL = 0.15
+"""The same for a point above the fit."""
+FORK_MARGIN_DIAMETERS = 0.75
+"""Points this near a fork are ignored, because their cross-section includes the other branch."""
+MIN_POINTS_OFF_FORKS = 5
+"""If fewer usable points than this lie away from forks, those near forks are fitted too."""
+RAMP_PENALTY = 0.5
+"""The ridge penalty on a change of taper. The overall taper is free."""
+STEP_PENALTY = 0.15
+"""The ridge penalty on a step at a fork."""
+REWEIGHTING_ITERATIONS = 8
+ENVELOPE_REACH_DIAMETERS = 1.5
+"""Half the window of the median filter that is applied before the upper envelope is taken."""
+MEDIAN_REACH_DIAMETERS = 8
+"""Half the window of the running median."""
 
 
 def fit_reference_diameter(distances: Floats, diameters: Floats, forks: Floats, usable: Bools) -> Floats:
@@ -22,32 +38,63 @@ def fit_reference_diameter(distances: Floats, diameters: Floats, forks: Floats, 
 
     `forks` are the distances of the forks, and only the `usable` diameters are fitted.
     """
-    log_d, step = np.log(diameters), distances[1]
     calibre = curves.median(diameters)
-    # Ignore points near forks, where the cross-section includes the other branch.
-    off_fork = usable & (np.abs(distances[:, None] - forks) > 0.75 * diameters[:, None]).all(axis=1)
-    usable = off_fork if off_fork.sum() > 4 else usable | ~usable.any()
-    log_d = np.where(usable, log_d, np.minimum(log_d, np.interp(distances, distances[usable], log_d[usable])))
-    knots = np.linspace(0, distances[-1], int(np.clip(distances[-1] / calibre / TAPER_SPAN_DIAMETERS, 1, 30)) + 1)
-    ramps = np.clip((knots[1:] - distances[:, None]) / knots[1], 0, 1)
-    steps = np.clip(0.5 + (forks - distances[:, None]) / calibre, 0, 1)
-    basis = np.column_stack([np.ones(len(log_d)), 1 - distances / distances[-1], ramps, steps])
-    # Ridge penalty: the overall taper is free, but changes of taper and steps at forks are penalised.
-    penalty = np.diag([0, 0, *[0.5] * ramps.shape[1], *[0.15] * len(forks)]) * np.sqrt(calibre / step)
-    floor = log_d.min() - 1
+    usable = _points_to_fit(distances, diameters, forks, usable)
+    log_diameters = np.log(diameters)
+    interpolated = np.interp(distances, distances[usable], log_diameters[usable])
+    log_diameters = np.where(usable, log_diameters, np.minimum(log_diameters, interpolated))
+    basis, penalty = _basis_and_penalty(distances, forks, calibre)
+    # The weights are non-negative, so the model describes the height above a level that lies below all the data.
+    floor = log_diameters.min() - 1
 
-    def robust_fit(estimate: Floats) -> tuple[float, Floats]:
-        for _ in range(8):
-            weights = usable / (1 + ((log_d - estimate) / np.where(log_d < estimate, NARROW_SCALE, WIDE_SCALE)) ** 4)
+    def robust_fit(estimate: Floats) -> Floats:
+        for _ in range(REWEIGHTING_ITERATIONS):
+            scales = np.where(log_diameters < estimate, NARROW_RESIDUAL, WIDE_RESIDUAL)
+            weights = np.where(usable, 1 / (1 + ((log_diameters - estimate) / scales) ** 4), 0)
             system = np.vstack([basis * np.sqrt(weights)[:, None], penalty])
-            targets = np.append((log_d - floor) * np.sqrt(weights), np.zeros(len(penalty)))
-            estimate = basis @ nnls(system, targets)[0] + floor
-        return float((usable / (1 + ((log_d - estimate) / NARROW_SCALE) ** 2)).sum()), estimate
+            targets = np.append((log_diameters - floor) * np.sqrt(weights), np.zeros(len(penalty)))
+            coefficients, _ = nnls(system, targets)
+            estimate = basis @ coefficients + floor
+        return estimate
+
+    def soft_inlier_count(estimate: Floats) -> float:
+        closeness = 1 / (1 + ((log_diameters - estimate) / NARROW_RESIDUAL) ** 2)
+        return float(np.where(usable, closeness, 0).sum())
+
+    def window(reach_diameters: float) -> int:
+        return 2 * int(min(reach_diameters * calibre / distances[1], len(distances))) + 1
 
     # The fit has local optima. Start from the upper envelope and from a running median, and keep the better fit.
-    narrow, wide = (2 * int(min(calibres * calibre / step, len(log_d))) + 1 for calibres in (1.5, 8))
-    smoothed = np.where(usable, median_filter(log_d, narrow, mode="mirror"), floor)
-    envelope = np.maximum(np.maximum.accumulate(smoothed[::-1])[::-1], log_d)
-    median = median_filter(log_d, min(wide, len(log_d)), mode="mirror")
-    _, best = max(map(robust_fit, (envelope, median)), key=lambda fit: fit[0])
-    return np.exp(np.minimum(best, log_d[usable].max()))
+    smoothed = np.where(usable, median_filter(log_diameters, window(ENVELOPE_REACH_DIAMETERS), mode="mirror"), floor)
+    widest_downstream = np.maximum.accumulate(smoothed[::-1])[::-1]
+    envelope = np.maximum(widest_downstream, log_diameters)
+    running_median = median_filter(log_diameters, min(window(MEDIAN_REACH_DIAMETERS), len(distances)), mode="mirror")
+    best = max(robust_fit(envelope), robust_fit(running_median), key=soft_inlier_count)
+    return np.exp(np.minimum(best, log_diameters[usable].max()))
+
+
+def _points_to_fit(distances: Floats, diameters: Floats, forks: Floats, usable: Bools) -> Bools:
+    """Return the usable points away from forks. Failing that, return all usable points, or else every point."""
+    is_off_forks = (np.abs(distances[:, None] - forks) > FORK_MARGIN_DIAMETERS * diameters[:, None]).all(axis=1)
+    preferred = usable & is_off_forks
+    if preferred.sum() >= MIN_POINTS_OFF_FORKS:
+        return preferred
+    if usable.any():
+        return usable
+    return np.ones_like(usable)
+
+
+def _basis_and_penalty(distances: Floats, forks: Floats, calibre: float) -> tuple[Floats, Floats]:
+    """Return the basis functions as columns, and the diagonal matrix of their ridge penalties.
+
+    The columns are a constant, the overall taper, a ramp between each two knots, and a step at each fork.
+    """
+    spacing = distances[1]
+    length = distances[-1]
+    spans = int(np.clip(length / calibre / TAPER_SPAN_DIAMETERS, 1, MAX_TAPER_SPANS))
+    knots = np.linspace(0, length, spans + 1)
+    ramps = np.clip((knots[1:] - distances[:, None]) / knots[1], 0, 1)
+    steps = np.clip(0.5 + (forks - distances[:, None]) / calibre, 0, 1)
+    basis = np.column_stack([np.ones(len(distances)), 1 - distances / length, ramps, steps])
+    penalties = np.repeat([0, RAMP_PENALTY, STEP_PENALTY], [2, spans, len(forks)])
+    return basis, np.diag(penalties) * np.sqrt(calibre / spacing)
