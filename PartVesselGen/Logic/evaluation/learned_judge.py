@@ -1,4 +1,4 @@
-"""A small network that learns to tell generated from real vessels by their raw geometry, with no chosen statistics."""
+"""A small neural classifier of real against generated vessels, which sees raw geometry and no chosen features."""
 
 from collections.abc import Sequence
 
@@ -7,80 +7,117 @@ import torch
 from scipy.spatial import KDTree
 from torch import Tensor, nn
 
-from PartVesselGen.Logic.evaluation.realism import CaseFeatures, subject_auc
+from PartVesselGen.Logic.evaluation.realism import GENERATED, REAL, CaseFeatures, subject_auc
 from PartVesselGen.Logic.generator.layers import mlp
 from PartVesselGen.Logic.vessels import Bools, Floats, Ints, Kind, curves
 
-ANCHORS, NEIGHBOURS, NEIGHBOUR_STRIDE = 64, 16, 4
-"""A tree is seen from this many of its points. Each sees the nearest of every fourth point of the case."""
-UPSTREAM = 2, 4, 8, 16, 32
-"""A point also sees its own vessel, this many points upstream."""
-WIDTH, MAX_STEPS, BATCH, PASSES, LEARNING_RATE = 32, 300, 256, 5, 0.005
+ANCHORS = 64
+"""A tree is described from this many random points of it, its anchors."""
+NEIGHBOURS = 16
+"""Each anchor's description includes this many of the nearest points, from all trees of the case."""
+NEIGHBOUR_STRIDE = 4
+"""Neighbours are chosen among every so many points."""
+UPSTREAM_POINTS = 5
+"""It also includes this many points of its own vessel, at doubling distances: 2, 4, 8, 16 and 32 points upstream."""
+
+WIDTH = 32
+BATCH_SIZE = 256
+EPOCHS = 5
+MAX_STEPS = 300
+LEARNING_RATE = 0.005
 
 
 def learned_auc(
     generated: Sequence[CaseFeatures], real: Sequence[CaseFeatures], random: np.random.Generator
 ) -> tuple[float, float, float]:
-    """Return the AUC of the network's mean verdict on each tree, cross-validated by subject, and its 95% CI."""
-    views = [_views(case, random) for case in (*real, *generated)]
-    own, around = (torch.tensor(np.concatenate(parts), dtype=torch.float32) for parts in zip(*views, strict=True))
-    own, around = ((each - each.flatten(0, -2).mean(0)) / (each.flatten(0, -2).std(0) + 1e-6) for each in (own, around))
+    """Return the AUC of each tree's mean logit over its anchors, cross-validated by subject, and its 95% CI."""
+    inputs = [_classifier_inputs(case, random) for case in (*real, *generated)]
+    anchor_parts, neighbour_parts = zip(*inputs, strict=True)
+    anchors = _standardised(np.concatenate(anchor_parts))
+    neighbours = _standardised(np.concatenate(neighbour_parts))
 
-    def verdicts(is_training: Bools, labels: Ints) -> Floats:
+    def fit_and_score(is_training: Bools, labels: Ints) -> Floats:
+        real_trees = np.flatnonzero(is_training & (labels == REAL))
+        generated_trees = np.flatnonzero(is_training & (labels == GENERATED))
         with torch.random.fork_rng(devices=[]), torch.enable_grad():
             torch.manual_seed(int(random.integers(2**31)))
-            judge = _Judge(own.shape[-1], around.shape[-1])
-            judge.fit(own, around, [np.flatnonzero(is_training & (labels == label)) for label in (0, 1)], random)
+            classifier = _PointClassifier(anchors.shape[-1], neighbours.shape[-1])
+            classifier.fit(anchors, neighbours, real_trees, generated_trees, random)
         with torch.no_grad():
-            return judge(own[~is_training], around[~is_training]).mean(1).numpy()
+            return classifier(anchors[~is_training], neighbours[~is_training]).mean(1).numpy()
 
-    return subject_auc(generated, real, verdicts, 1, random)
+    return subject_auc(generated, real, fit_and_score, 1, random)
 
 
-def _views(case: CaseFeatures, random: np.random.Generator) -> tuple[Floats, Floats]:
-    """For each tree and anchor: its place, kind and course, and the offsets and directions of the points around it."""
+def _standardised(features: Floats) -> Tensor:
+    """Scale each channel of the last axis to zero mean and unit standard deviation."""
+    tensor = torch.tensor(features, dtype=torch.float32)
+    rows = tensor.flatten(0, -2)
+    return (tensor - rows.mean(0)) / (rows.std(0) + 1e-6)
+
+
+def _classifier_inputs(case: CaseFeatures, random: np.random.Generator) -> tuple[Floats, Floats]:
+    """Choose each tree's anchors, and return their features and those of their neighbours."""
     sizes = np.array([len(tree.points_mm) for tree in case.trees])
-    starts, points = np.cumsum(sizes) - sizes, np.concatenate([tree.points_mm for tree in case.trees])
+    starts = np.cumsum(sizes) - sizes
+    points = np.concatenate([tree.points_mm for tree in case.trees])
     parents = np.concatenate([tree.parents + start for tree, start in zip(case.trees, starts, strict=True)])
     anchors = starts[:, None] + (random.random((len(sizes), ANCHORS)) * sizes[:, None]).astype(int)
-    course, ancestors = [], parents
-    for _ in UPSTREAM:
+    kinds = [tree.kind for tree in case.trees]
+    return _anchor_features(points, parents, anchors, kinds), _neighbour_features(points, parents, anchors)
+
+
+def _anchor_features(points: Floats, parents: Ints, anchors: Ints, kinds: list[Kind]) -> Floats:
+    """Return each anchor's position, its tree's kind and its offsets to points upstream, as (tree, anchor, channel)."""
+    one_hot_kinds = np.array([[own is kind for kind in Kind] for own in kinds])
+    channels = [points[anchors], one_hot_kinds[:, None].repeat(ANCHORS, axis=1)]
+    ancestors = parents
+    for _ in range(UPSTREAM_POINTS):
         ancestors = ancestors[ancestors]
-        course.append(points[ancestors[anchors]] - points[anchors])
-    kinds = np.array([[tree.kind is kind for kind in Kind] for tree in case.trees])[:, None].repeat(ANCHORS, axis=1)
-    sparse = np.arange(0, len(points), NEIGHBOUR_STRIDE)
-    nearest = sparse[KDTree(points[sparse]).query(points[anchors], NEIGHBOURS)[1].clip(max=len(sparse) - 1)]
-    offsets, directions = points[nearest] - points[anchors, None], curves.unit(points - points[parents[parents]])
-    own_direction = np.broadcast_to(directions[anchors, None], offsets.shape)
-    around = offsets, curves.norm(offsets)[..., None], directions[nearest], directions[nearest] * own_direction
-    return np.concatenate([points[anchors], kinds, *course], axis=2), np.concatenate(around, axis=3)
+        channels.append(points[ancestors[anchors]] - points[anchors])
+    return np.concatenate(channels, axis=2)
 
 
-class _Judge(nn.Module):
-    """A PointNet over each anchor's neighbours, followed by an MLP."""
+def _neighbour_features(points: Floats, parents: Ints, anchors: Ints) -> Floats:
+    """Return each neighbour's offset, distance, direction and alignment, as (tree, anchor, neighbour, channel)."""
+    candidates = np.arange(0, len(points), NEIGHBOUR_STRIDE)
+    _, nearest = KDTree(points[candidates]).query(points[anchors], NEIGHBOURS)
+    # Where there are too few points, the KD-tree pads its answer with an index past the end.
+    neighbours = candidates[nearest.clip(max=len(candidates) - 1)]
+    offsets = points[neighbours] - points[anchors, None]
+    directions = curves.unit(points - points[parents[parents]])
+    alignments = directions[neighbours] * directions[anchors, None]
+    return np.concatenate([offsets, curves.norm(offsets)[..., None], directions[neighbours], alignments], axis=3)
 
-    def __init__(self, own: int, around: int) -> None:
+
+class _PointClassifier(nn.Module):
+    """A PointNet over each anchor's neighbours, followed by an MLP. It gives the logit that the anchor is generated."""
+
+    def __init__(self, anchor_channels: int, neighbour_channels: int) -> None:
         super().__init__()
-        self.neighbour = nn.Sequential(nn.Linear(around, WIDTH), nn.ReLU())
-        self.verdict = nn.Sequential(mlp(own + 2 * WIDTH, 2 * WIDTH, 2 * WIDTH), nn.SiLU(), nn.Linear(2 * WIDTH, 1))
-
-    def forward(self, own: Tensor, around: Tensor) -> Tensor:
-        seen = self.neighbour(around)
-        return self.verdict(torch.cat([own, seen.mean(-2), seen.amax(-2)], -1))[..., 0]
-
-    def fit(self, own: Tensor, around: Tensor, trees: list[Ints], random: np.random.Generator) -> None:
-        """Each batch has as many anchors of the real `trees` as of the generated ones."""
-        steps = min(PASSES * ANCHORS * sum(map(len, trees)) // BATCH + 1, MAX_STEPS)
-        optimiser, labels = (
-            torch.optim.AdamW(self.parameters(), foreach=True),
-            (torch.arange(BATCH) >= BATCH / 2).float(),
+        self.neighbour_encoder = nn.Sequential(nn.Linear(neighbour_channels, WIDTH), nn.ReLU())
+        self.head = nn.Sequential(
+            mlp(anchor_channels + 2 * WIDTH, 2 * WIDTH, 2 * WIDTH), nn.SiLU(), nn.Linear(2 * WIDTH, 1)
         )
+
+    def forward(self, anchors: Tensor, neighbours: Tensor) -> Tensor:
+        encoded = self.neighbour_encoder(neighbours)
+        return self.head(torch.cat([anchors, encoded.mean(-2), encoded.amax(-2)], -1))[..., 0]
+
+    def fit(
+        self, anchors: Tensor, neighbours: Tensor, real_trees: Ints, generated_trees: Ints, random: np.random.Generator
+    ) -> None:
+        """Train on the trees at these indices, in batches that have as many real anchors as generated ones."""
+        anchor_count = ANCHORS * (len(real_trees) + len(generated_trees))
+        steps = min(EPOCHS * anchor_count // BATCH_SIZE + 1, MAX_STEPS)
+        optimiser = torch.optim.AdamW(self.parameters(), foreach=True)
+        half = BATCH_SIZE // 2
+        labels = torch.cat([torch.zeros(half), torch.ones(half)])
         for step in range(steps):
             optimiser.param_groups[0]["lr"] = LEARNING_RATE * (1 - step / steps)
-            chosen = (
-                np.concatenate([random.choice(each, BATCH // 2) for each in trees]),
-                random.integers(ANCHORS, size=BATCH),
-            )
+            tree_indices = np.concatenate([random.choice(real_trees, half), random.choice(generated_trees, half)])
+            anchor_indices = random.integers(ANCHORS, size=BATCH_SIZE)
             optimiser.zero_grad()
-            nn.functional.binary_cross_entropy_with_logits(self(own[chosen], around[chosen]), labels).backward()
+            logits = self(anchors[tree_indices, anchor_indices], neighbours[tree_indices, anchor_indices])
+            nn.functional.binary_cross_entropy_with_logits(logits, labels).backward()
             optimiser.step()

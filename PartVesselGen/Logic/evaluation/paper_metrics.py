@@ -10,27 +10,44 @@ from scipy.sparse import csgraph
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist, jensenshannon
 
-from PartVesselGen.Logic.vessels import RADIUS, XYZ, Branch, Case, Floats, Tree, curves
+from PartVesselGen.Logic.vessels import RADIUS, XYZ, XYZR, Branch, Case, Floats, Tree, curves
 from PartVesselGen.Logic.vessels.graph import Network, network_of
 
-SURFACE_POINTS, EDGE_POINTS, GRID, SPECTRUM_BINS, MAX_DEGREE = 2048, 500, 28, 200, 8
+SURFACE_POINTS = 2048
+"""The size of the point cloud on a case's walls, for JSD and CD."""
+EDGE_POINTS = 500
+"""The size of the point cloud on a case's centerlines, for GWD."""
+JSD_GRID_SIZE = 28
+"""The number of voxels along each axis of the grid in which JSD bins the points."""
+SPECTRUM_BINS = 200
+MAX_DEGREE = 8
+"""Nodes of a higher degree are counted in the last bin of the degree histogram."""
 GRAPH_STEPS = 600
 """The graph metrics resample centerlines at a fixed step: the real cases' median total length divided by this."""
 MAX_GRAPH_NODES = 3000
-SHORTLIST, SHORTLIST_STRIDE = 4, 16
-"""The nearest case is sought among this many, which are chosen by every so many surface points."""
+"""A tree that would have more nodes than this is resampled more coarsely."""
+SHORTLIST = 4
+"""The nearest case is sought among this many, which are nearest by an approximate CD."""
+SHORTLIST_STRIDE = 16
+"""The approximate CD uses every so many surface points."""
 KERNEL_WIDTHS = np.geomspace(0.0067, 2.5, 30)
+"""The widths of the Gaussian kernels over which an MMD is maximised."""
 
 
 def sample_rows(trees: Sequence[Tree], count: int, by_area: bool = False) -> tuple[Floats, Floats]:
     """Return `count` rows of x, y, z and radius, evenly spaced by length or by wall area, and their tangents."""
-    steps = np.concatenate([np.stack([b.rows[:-1, :4], b.rows[1:, :4]], 1) for t in trees for b in t.branches])
-    spans = steps[:, 1] - steps[:, 0]
-    totals = np.cumsum(curves.norm(spans[:, XYZ]) * (steps[..., RADIUS].mean(axis=1) if by_area else 1))
-    targets = (np.arange(count) + 0.5) / count * totals[-1]
-    positions = np.interp(targets, np.append(0, totals), np.arange(len(totals) + 1))
-    which = positions.astype(int)
-    return steps[which, 0] + (positions - which)[:, None] * spans[which], spans[which, XYZ]
+    lines = [branch.rows[:, XYZR] for tree in trees for branch in tree.branches]
+    edges = np.concatenate([np.stack([line[:-1], line[1:]], axis=1) for line in lines])
+    differences = edges[:, 1] - edges[:, 0]
+    weights = curves.norm(differences[:, XYZ])
+    if by_area:
+        weights = weights * edges[..., RADIUS].mean(axis=1)
+    cumulative = np.cumsum(weights)
+    targets = (np.arange(count) + 0.5) / count * cumulative[-1]
+    positions = np.interp(targets, np.append(0, cumulative), np.arange(len(cumulative) + 1))
+    indices = positions.astype(int)
+    fractions = positions - indices
+    return edges[indices, 0] + fractions[:, None] * differences[indices], differences[indices, XYZ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +56,7 @@ class NormalisedCase:
 
     case: Case
     step_mm: float
+    """The spacing of the nodes of its centerline graphs."""
 
     @cached_property
     def _surface_mm(self) -> Floats:
@@ -55,56 +73,85 @@ class NormalisedCase:
         return KDTree(self._normalised(self._surface_mm))
 
     @cached_property
-    def edges(self) -> Floats:
-        return self._normalised(sample_rows(self.case.trees, EDGE_POINTS)[0][:, XYZ])
+    def centerline_points(self) -> Floats:
+        rows, _ = sample_rows(self.case.trees, EDGE_POINTS)
+        return self._normalised(rows[:, XYZ])
 
     @cached_property
-    def histograms(self) -> tuple[Floats, Floats]:
-        """Histograms of the centerline graph's node degrees and of its normalised Laplacian's eigenvalues."""
-        graphs = [self._graph(tree) for tree in self.case.trees]
-        degrees = np.minimum(np.concatenate([graph.degrees for graph in graphs]), MAX_DEGREE)
-        laplacians = (csgraph.laplacian((g.matrix() + g.matrix().T).toarray(), normed=True) for g in graphs)
-        # Many eigenvalues are exactly 0, 1 or 2, on a bin's edge. Rounding stops numerical error choosing their bin.
-        values = np.concatenate([np.linalg.eigvalsh(laplacian) for laplacian in laplacians]).round(8).clip(0, 2)
-        spectrum = np.histogram(values, SPECTRUM_BINS, (0, 2))[0]
-        return np.bincount(degrees, minlength=MAX_DEGREE + 1) / len(degrees), spectrum / len(values)
+    def degree_histogram(self) -> Floats:
+        """The normalised histogram of the node degrees of the centerline graphs."""
+        degrees = np.minimum(np.concatenate([graph.degrees for graph in self._graphs]), MAX_DEGREE)
+        return np.bincount(degrees, minlength=MAX_DEGREE + 1) / len(degrees)
 
-    def _graph(self, tree: Tree) -> Network:
-        step = max(self.step_mm, tree.length_mm / MAX_GRAPH_NODES)
-        return network_of(Tree(tuple(Branch(curves.resample_by_step(b.rows, step), b.parent) for b in tree.branches)))
+    @cached_property
+    def spectrum_histogram(self) -> Floats:
+        """The normalised histogram of the eigenvalues of the centerline graphs' normalised Laplacians."""
+        eigenvalues = np.concatenate([_laplacian_eigenvalues(graph) for graph in self._graphs])
+        # Many eigenvalues are exactly 0, 1 or 2, on a bin's edge. Rounding stops numerical error choosing their bin.
+        eigenvalues = eigenvalues.round(8).clip(0, 2)
+        counts, _ = np.histogram(eigenvalues, SPECTRUM_BINS, (0, 2))
+        return counts / len(eigenvalues)
+
+    @cached_property
+    def _graphs(self) -> list[Network]:
+        graphs = []
+        for tree in self.case.trees:
+            step_mm = max(self.step_mm, tree.length_mm / MAX_GRAPH_NODES)
+            branches = [Branch(curves.resample_by_step(each.rows, step_mm), each.parent) for each in tree.branches]
+            graphs.append(network_of(Tree(tuple(branches))))
+        return graphs
+
+
+def _laplacian_eigenvalues(graph: Network) -> Floats:
+    directed = graph.matrix()
+    return np.linalg.eigvalsh(csgraph.laplacian((directed + directed.T).toarray(), normed=True))
 
 
 def graph_step_mm(real: Sequence[Case]) -> float:
-    return float(np.median([sum(tree.length_mm for tree in case.trees) for case in real])) / GRAPH_STEPS
+    """Return the spacing of graph nodes for all cases that are compared with these real ones."""
+    total_lengths = [sum(tree.length_mm for tree in case.trees) for case in real]
+    return float(np.median(total_lengths)) / GRAPH_STEPS
 
 
 def jsd(one: Sequence[NormalisedCase], other: Sequence[NormalisedCase]) -> float:
     """Return the Jensen-Shannon divergence, in bits, between two cohorts' surface points binned on a voxel grid."""
-    clouds = (np.concatenate([case.surface.data for case in cohort]) for cohort in (one, other))
-    grids = (np.histogramdd(points, GRID, [(-1.001, 1.001)] * 3)[0].ravel() for points in clouds)
-    return float(jensenshannon(*grids, base=2) ** 2)
+    return float(jensenshannon(_voxel_counts(one), _voxel_counts(other), base=2) ** 2)
+
+
+def _voxel_counts(cohort: Sequence[NormalisedCase]) -> Floats:
+    points = np.concatenate([case.surface.data for case in cohort])
+    counts, _ = np.histogramdd(points, JSD_GRID_SIZE, [(-1.001, 1.001)] * 3)
+    return counts.ravel()
 
 
 def degree_and_spectrum_mmd(one: Sequence[NormalisedCase], other: Sequence[NormalisedCase]) -> tuple[float, float]:
     """Return the biased squared MMD of the degree and of the spectrum histograms, maximised over Gaussian kernels."""
-    signs = np.repeat([1 / len(one), -1 / len(other)], [len(one), len(other)])
-    results = []
-    for which in (0, 1):
-        histograms = np.array([case.histograms[which] for case in (*one, *other)])
-        distances = cdist(histograms, histograms, "sqeuclidean")
-        results.append(max(float(signs @ np.exp(-distances / (2 * width**2)) @ signs) for width in KERNEL_WIDTHS))
-    return results[0], results[1]
+    degree = _max_mmd([case.degree_histogram for case in one], [case.degree_histogram for case in other])
+    spectrum = _max_mmd([case.spectrum_histogram for case in one], [case.spectrum_histogram for case in other])
+    return degree, spectrum
+
+
+def _max_mmd(one: list[Floats], other: list[Floats]) -> float:
+    histograms = np.array(one + other)
+    weights = np.repeat([1 / len(one), -1 / len(other)], [len(one), len(other)])
+    squared_distances = cdist(histograms, histograms, "sqeuclidean")
+    return max(float(weights @ np.exp(-squared_distances / (2 * width**2)) @ weights) for width in KERNEL_WIDTHS)
 
 
 def cd(one: NormalisedCase, other: NormalisedCase, stride: int = 1) -> float:
     """Return the Chamfer distance between two surfaces: the mean of the two directed mean squared distances."""
-    directions = (one.surface, other.surface), (other.surface, one.surface)
-    return float(sum(np.mean(target.query(source.data[::stride])[0] ** 2) for target, source in directions)) / 2
+    return (_mean_squared_distance(other, one, stride) + _mean_squared_distance(one, other, stride)) / 2
+
+
+def _mean_squared_distance(source: NormalisedCase, target: NormalisedCase, stride: int) -> float:
+    """Return the mean squared distance from every `stride`th surface point of `source` to the surface of `target`."""
+    distances, _ = target.surface.query(source.surface.data[::stride])
+    return float(np.mean(distances**2))
 
 
 def gwd(one: NormalisedCase, other: NormalisedCase) -> float:
     """Return the graph Wasserstein distance: the optimal transport cost between two cases' centerline points."""
-    return transport_cost(one.edges, other.edges)
+    return transport_cost(one.centerline_points, other.centerline_points)
 
 
 def transport_cost(points: Floats, others: Floats) -> float:
@@ -115,8 +162,11 @@ def transport_cost(points: Floats, others: Floats) -> float:
 
 def to_nearest(real: Sequence[NormalisedCase], others: Sequence[NormalisedCase]) -> tuple[float, float]:
     """Return the mean CD and GWD from each real case to its nearest neighbour, by CD, in the other cohort."""
-    pairs = []
+    cds = []
+    gwds = []
     for case in real:
         shortlist = sorted(others, key=partial(cd, case, stride=SHORTLIST_STRIDE))[:SHORTLIST]
-        pairs.append((case, min(shortlist, key=partial(cd, case))))
-    return float(np.mean([cd(*pair) for pair in pairs])), float(np.mean([gwd(*pair) for pair in pairs]))
+        nearest = min(shortlist, key=partial(cd, case))
+        cds.append(cd(case, nearest))
+        gwds.append(gwd(case, nearest))
+    return float(np.mean(cds)), float(np.mean(gwds))

@@ -1,5 +1,6 @@
 """Tests whether generated trees can be told from real ones, and whether they are copies of training trees."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +15,19 @@ from PartVesselGen.Logic.vessels import Bools, Case, Floats, Ints
 from PartVesselGen.Logic.vessels.collisions import touching_branches
 from PartVesselGen.Logic.vessels.subjects import subject_of
 
-FOLDS, REPEATS, N_ESTIMATORS, BOOTSTRAP_SAMPLES = 6, 3, 200, 1000
+REAL = 0
+"""The class label of a real tree."""
+GENERATED = 1
+"""The class label of a generated tree."""
+FOLDS = 6
+REPEATS = 3
+"""How often the cross-validation of the extra-trees classifier is repeated, each time with new folds."""
+N_ESTIMATORS = 200
+BOOTSTRAP_SAMPLES = 1000
+SHORTLIST = 12
+"""The nearest training tree is sought among this many, which are nearest by an approximate distance."""
+SHORTLIST_POINTS = 40
+"""The approximate distance uses at most this many points of a tree."""
 COPY_THRESHOLD = 0.3
 """A tree is a copy if its distance to the training set is under this fraction of the median for unseen real trees."""
 
@@ -38,19 +51,27 @@ class CaseFeatures:
 
 
 def pooled_values(cohort: Sequence[CaseFeatures], measure: str) -> Floats:
+    """Return the values of one of `BRANCH_MEASURES` over all trees of a cohort."""
     return np.concatenate([tree.branches[measure] for case in cohort for tree in case.trees])
 
 
 def ks_distances(one: Sequence[CaseFeatures], other: Sequence[CaseFeatures]) -> dict[str, float]:
     """Return the Kolmogorov-Smirnov statistic of each branch measure; 1 if only one cohort has any values of it."""
-    pairs = {measure: (pooled_values(one, measure), pooled_values(other, measure)) for measure in BRANCH_MEASURES}
-    return {
-        measure: float(ks_2samp(a, b, method="asymp").statistic if len(a) and len(b) else len(a) + len(b) > 0)
-        for measure, (a, b) in pairs.items()
-    }
+    distances = {}
+    for measure in BRANCH_MEASURES:
+        first = pooled_values(one, measure)
+        second = pooled_values(other, measure)
+        if len(first) and len(second):
+            distances[measure] = float(ks_2samp(first, second, method="asymp").statistic)
+        elif len(first) or len(second):
+            distances[measure] = 1.0
+        else:
+            distances[measure] = 0.0
+    return distances
 
 
 def touching_fraction(cohort: Sequence[CaseFeatures]) -> float:
+    """Return the fraction of a cohort's trees that intersect themselves or another tree."""
     return sum(case.touching for case in cohort) / sum(len(case.trees) for case in cohort)
 
 
@@ -59,54 +80,76 @@ def auc(
 ) -> tuple[float, float, float]:
     """Return the AUC of an extra-trees real-or-generated classifier, cross-validated by subject, and its 95% CI."""
     trees = [tree for case in (*real, *generated) for tree in case.trees]
-    kinds, features = np.array([tree.kind for tree in trees]), np.array([tree.features for tree in trees])
+    kinds = np.array([tree.kind for tree in trees])
+    features = np.array([tree.features for tree in trees])
     for kind in np.unique(kinds):
         rows = features[kinds == kind]
         features[kinds == kind] = (rows - rows.mean(axis=0)) / (rows.std(axis=0) + 1e-6)
 
-    def verdicts(is_training: Bools, labels: Ints) -> Floats:
-        model = ExtraTreesClassifier(N_ESTIMATORS, class_weight="balanced", random_state=random.integers(2**31))
-        return model.fit(features[is_training], labels[is_training]).predict_proba(features[~is_training])[:, 1]
+    def fit_and_score(is_training: Bools, labels: Ints) -> Floats:
+        classifier = ExtraTreesClassifier(N_ESTIMATORS, class_weight="balanced", random_state=random.integers(2**31))
+        classifier.fit(features[is_training], labels[is_training])
+        return classifier.predict_proba(features[~is_training])[:, GENERATED]
 
-    return subject_auc(generated, real, verdicts, REPEATS, random)
+    return subject_auc(generated, real, fit_and_score, REPEATS, random)
 
 
 def subject_auc(
     generated: Sequence[CaseFeatures],
     real: Sequence[CaseFeatures],
-    verdicts: Callable[[Bools, Ints], Floats],
-    repeat_count: int,
+    fit_and_score: Callable[[Bools, Ints], Floats],
+    repeats: int,
     random: np.random.Generator,
 ) -> tuple[float, float, float]:
-    """Cross-validate a judge over folds that never split a subject, and return its AUC with a 95% interval.
+    """Cross-validate a classifier over folds that never split a subject, and return its AUC with a 95% interval.
 
-    `verdicts` gets which trees to learn from and every tree's label, the real ones first. It scores the other trees.
+    `fit_and_score` is given a mask of the training trees and every tree's label, with the real trees first. It returns
+    the scores of the trees outside the mask. The result is NaN if a cohort has fewer than two subjects.
     """
-    cases = [(label, case) for label, cohort in enumerate((real, generated)) for case in cohort]
-    names = [f"{label} {subject_of(case.case)}" for label, case in cases for _ in case.trees]
-    subjects = np.unique(names, return_inverse=True)[1]
-    labels = np.array([label for label, case in cases for _ in case.trees])
-    members = [np.unique(subjects[labels == label]) for label in (0, 1)]
-    if (folds := min(FOLDS, *map(len, members))) < 2:
+    labels, subjects = _labels_and_subjects(generated, real)
+    subjects_by_class = [np.unique(subjects[labels == label]) for label in (REAL, GENERATED)]
+    folds = min(FOLDS, *map(len, subjects_by_class))
+    if folds < 2:
         return np.nan, np.nan, np.nan
-    repeats = np.zeros((repeat_count, len(labels)))
-    for scores in repeats:
-        fold_of = np.concatenate([random.permutation(len(label)) % folds for label in members])[subjects]
+    scores = np.zeros((repeats, len(labels)))
+    for repeat in range(repeats):
+        subject_folds = np.concatenate([random.permutation(len(members)) % folds for members in subjects_by_class])
+        tree_folds = subject_folds[subjects]
         for fold in range(folds):
-            scores[fold_of == fold] = verdicts(fold_of != fold, labels)
-    subject_rows = [np.flatnonzero(subjects == subject) for subject in range(subjects.max() + 1)]
-    resamples = (
-        np.concatenate([subject_rows[subject] for label in members for subject in random.choice(label, len(label))])
-        for _ in range(BOOTSTRAP_SAMPLES)
-    )
-    low, high = np.percentile([_mean_auc(repeats[:, rows], labels[rows]) for rows in resamples], [2.5, 97.5])
-    return _mean_auc(repeats, labels), float(low), float(high)
+            scores[repeat, tree_folds == fold] = fit_and_score(tree_folds != fold, labels)
+
+    # The interval is from a bootstrap over the subjects of each class.
+    trees_by_subject = [np.flatnonzero(subjects == subject) for subject in range(subjects.max() + 1)]
+    bootstrap_aucs = []
+    for _ in range(BOOTSTRAP_SAMPLES):
+        resampled = np.concatenate([random.choice(members, len(members)) for members in subjects_by_class])
+        trees = np.concatenate([trees_by_subject[subject] for subject in resampled])
+        bootstrap_aucs.append(_mean_auc(scores[:, trees], labels[trees]))
+    low, high = np.percentile(bootstrap_aucs, [2.5, 97.5])
+    return _mean_auc(scores, labels), float(low), float(high)
 
 
-def _mean_auc(repeats: Floats, labels: Ints) -> float:
-    positives = labels.sum()
-    above = rankdata(repeats, axis=1)[:, labels == 1].sum(axis=1).mean() - positives * (positives + 1) / 2
-    return float(above / (positives * (len(labels) - positives)))
+def _labels_and_subjects(generated: Sequence[CaseFeatures], real: Sequence[CaseFeatures]) -> tuple[Ints, Ints]:
+    """Return each tree's class label and subject number. The real trees come first, and have the lower numbers."""
+    labels = []
+    subject_names = []
+    for label, cohort in ((REAL, real), (GENERATED, generated)):
+        for case in cohort:
+            for _ in case.trees:
+                labels.append(label)
+                subject_names.append(f"{label} {subject_of(case.case)}")
+    _, subjects = np.unique(subject_names, return_inverse=True)
+    return np.array(labels), subjects
+
+
+def _mean_auc(scores: Floats, labels: Ints) -> float:
+    """Return the mean AUC of the rows of `scores`, from the Mann-Whitney U statistic."""
+    is_generated = labels == GENERATED
+    positives = is_generated.sum()
+    negatives = len(labels) - positives
+    rank_sum = rankdata(scores, axis=1)[:, is_generated].sum(axis=1).mean()
+    u_statistic = rank_sum - positives * (positives + 1) / 2
+    return float(u_statistic / (positives * negatives))
 
 
 def chamfer_mm(one: KDTree, other: KDTree) -> float:
@@ -116,10 +159,21 @@ def chamfer_mm(one: KDTree, other: KDTree) -> float:
 
 def nearest_distances(cohort: Sequence[CaseFeatures], training: Sequence[CaseFeatures]) -> Floats:
     """Return each tree's Chamfer distance to the nearest training tree of its kind, skipping trees that have none."""
-    known, distances = [(tree.kind, KDTree(tree.points_mm)) for case in training for tree in case.trees], []
-    for kind, points in ((tree.kind, tree.points_mm) for case in cohort for tree in case.trees):
-        own, sparse = KDTree(points), points[:: len(points) // 40 + 1]
-        # Shortlist the training trees with a few points, and compute the full distance only for the shortlist.
-        candidates = sorted((tree for k, tree in known if k == kind), key=lambda tree: tree.query(sparse)[0].mean())
-        distances += [min(chamfer_mm(own, tree) for tree in candidates[:12])] if candidates else []
+    training_clouds = defaultdict(list)
+    for case in training:
+        for tree in case.trees:
+            training_clouds[tree.kind].append(KDTree(tree.points_mm))
+    distances = []
+    for case in cohort:
+        for tree in case.trees:
+            if tree.kind in training_clouds:
+                distances.append(_nearest_chamfer_mm(tree.points_mm, training_clouds[tree.kind]))
     return np.array(distances)
+
+
+def _nearest_chamfer_mm(points_mm: Floats, candidates: list[KDTree]) -> float:
+    """Shortlist the candidates with a few of the points, and compute the full distance only for the shortlist."""
+    few_points = points_mm[:: len(points_mm) // SHORTLIST_POINTS + 1]
+    shortlist = sorted(candidates, key=lambda candidate: candidate.query(few_points)[0].mean())[:SHORTLIST]
+    cloud = KDTree(points_mm)
+    return min(chamfer_mm(cloud, candidate) for candidate in shortlist)

@@ -19,16 +19,21 @@ Scores = dict[str, float]
 MAX_CASES = 200
 """Larger cohorts are randomly subsampled to this many cases, which is enough for stable results."""
 MAX_NEAREST = 30
-_LEARNED = "learned_auc", "learned_auc_low", "learned_auc_high"
+"""The distances to the nearest case of the other cohort are computed for this many real cases."""
+_SCORING_STEPS = 4
+"""The steps that progress counts: three comparisons of cohorts, and then the novelty and the reconstructions."""
 
 
 @dataclass(frozen=True)
 class Evaluation:
+    """The metrics of a generated cohort, and the features of the cases that they were computed from."""
+
     scores: Scores
     """Metrics of all the generated cases against all the real ones."""
     same_size: Scores
+    """Like `real_vs_real`, but with equally many generated cases in place of the other real ones."""
     real_vs_real: Scores
-    """The baseline: other real cases against the real ones. `same_size` uses equally many generated cases instead."""
+    """The baseline: other real cases against the real ones."""
     counts: dict[str, int]
     generated: list[CaseFeatures]
     real: list[CaseFeatures]
@@ -41,65 +46,113 @@ def evaluate_cohorts(
     reconstructions: Sequence[tuple[Case, Case]] = (),
     progress: Progress = silent,
 ) -> Evaluation:
-    """Score generated cases against real ones. The baseline uses `training`, or else half of the real subjects."""
-    random, scale, step = np.random.default_rng(0), length_scale(real), paper.graph_step_mm(real)
+    """Score generated cases against real ones. The baseline uses `training`, or else half of the real subjects.
 
-    def subsample(cases: Sequence[Case], count: int) -> list[Case]:
-        return [cases[index] for index in np.sort(random.permutation(len(cases))[:count])]
-
-    generated, real = subsample(generated, MAX_CASES), subsample(real, MAX_CASES)
+    `reconstructions` are pairs of a real case and the model's reconstruction of it.
+    """
+    random = np.random.default_rng(0)
+    scale = length_scale(real)
+    step_mm = paper.graph_step_mm(real)
+    generated = _subsample(generated, MAX_CASES, random)
+    real = _subsample(real, MAX_CASES, random)
     # Generated cases from several runs may share a name, but never a subject.
     generated = [replace(case, name=f"{case.name} #{number}") for number, case in enumerate(generated)]
-    reference, others = (real, training) if training else split_by_subject(real, 0.5, 0)
-    size = min(len(generated), len(others))
-    features, all_cases = {}, [*generated, *real, *training]
+    reference, other_real = (real, training) if training else split_by_subject(real, 0.5, 0)
+    size = min(len(generated), len(other_real))
+
+    all_cases = [*generated, *real, *training]
+    features = {}
     for done, case in enumerate(all_cases, 1):
         features[case] = CaseFeatures.of(case, scale, random)
         progress("Describing cases", done, len(all_cases))
-    normalised = {case: paper.NormalisedCase(case, step) for case in all_cases}
+    normalised = {case: paper.NormalisedCase(case, step_mm) for case in all_cases}
 
-    def compare(candidates: Sequence[Case], targets: Sequence[Case], done: int) -> Scores:
-        progress("Scoring", done, 4)
-        one, other = [features[case] for case in candidates], [features[case] for case in targets]
-        first, second = [normalised[case] for case in candidates], [normalised[case] for case in targets]
-        distances = realism.ks_distances(one, other)
-        return {
-            **dict(zip(("auc", "auc_low", "auc_high"), realism.auc(one, other, random), strict=True)),
-            **dict(zip(_LEARNED, learned_auc(one, other, np.random.default_rng(done)), strict=True)),
-            "ks": max(distances.values()),
-            **{f"ks_{measure}": distance for measure, distance in distances.items()},
-            "touching": realism.touching_fraction(one),
-            "jsd": paper.jsd(first, second),
-            **dict(zip(("deg", "spec"), paper.degree_and_spectrum_mmd(first, second), strict=True)),
-            **dict(zip(("cd_nearest", "gwd_nearest"), paper.to_nearest(second[:MAX_NEAREST], first), strict=True)),
-        }
+    def features_of(cases: Sequence[Case]) -> list[CaseFeatures]:
+        return [features[case] for case in cases]
 
-    scores, baseline = compare(generated, real, 0), compare(subsample(others, size), reference, 1)
-    all_used = training and size == len(generated)
-    same_size = dict(scores) if all_used else compare(subsample(generated, size), reference, 2)
-    progress("Scoring", 3, 4)
+    def compare(cases: Sequence[Case], targets: Sequence[Case], step: int) -> Scores:
+        progress("Scoring", step, _SCORING_STEPS)
+        realism_scores = _realism_scores(features_of(cases), features_of(targets), random, classifier_seed=step)
+        paper_scores = _paper_scores([normalised[case] for case in cases], [normalised[case] for case in targets])
+        return realism_scores | paper_scores
+
+    scores = compare(generated, real, 0)
+    baseline = compare(_subsample(other_real, size, random), reference, 1)
+    if training and size == len(generated):
+        same_size = dict(scores)
+    else:
+        same_size = compare(_subsample(generated, size, random), reference, 2)
+
+    progress("Scoring", 3, _SCORING_STEPS)
     if training:
-        known = [features[case] for case in training]
-        unseen = realism.nearest_distances([features[case] for case in real], known)
-        distances = realism.nearest_distances([features[case] for case in generated], known)
-        if len(unseen) and len(distances) and np.median(unseen) > 0:
-            scores, same_size = (column | _novelty(distances, unseen) for column in (scores, same_size))
-            baseline |= _novelty(unseen, unseen)
+        real_distances = realism.nearest_distances(features_of(real), features_of(training))
+        generated_distances = realism.nearest_distances(features_of(generated), features_of(training))
+        if len(real_distances) and len(generated_distances) and np.median(real_distances) > 0:
+            novelty = _novelty_scores(generated_distances, real_distances)
+            scores |= novelty
+            same_size |= novelty
+            baseline |= _novelty_scores(real_distances, real_distances)
     if reconstructions:
-        pairs = [[paper.NormalisedCase(case, step) for case in pair] for pair in reconstructions]
-        for name, metric in (("cd", paper.cd), ("gwd", paper.gwd)):
-            scores[name] = same_size[name] = float(np.mean([metric(*pair) for pair in pairs]))
-            baseline[name] = baseline[f"{name}_nearest"]
-    progress("Scoring", 4, 4)
-    counts = {"generated": len(generated), "real": len(real), "training": len(training)}
-    counts |= {"same_size": size, "same_size_reference": len(reference)}
-    generated_features, real_features = [features[case] for case in generated], [features[case] for case in real]
-    return Evaluation(scores, same_size, baseline, counts, generated_features, real_features)
+        errors = _reconstruction_scores(reconstructions, step_mm)
+        scores |= errors
+        same_size |= errors
+        baseline |= {name: baseline[f"{name}_nearest"] for name in errors}
+    progress("Scoring", _SCORING_STEPS, _SCORING_STEPS)
+
+    counts = {
+        "generated": len(generated),
+        "real": len(real),
+        "training": len(training),
+        "same_size": size,
+        "same_size_reference": len(reference),
+    }
+    return Evaluation(scores, same_size, baseline, counts, features_of(generated), features_of(real))
 
 
-def _novelty(distances: Floats, unseen: Floats) -> Scores:
+def _subsample(cases: Sequence[Case], count: int, random: np.random.Generator) -> list[Case]:
+    """Return up to `count` random cases, in their original order."""
+    return [cases[index] for index in np.sort(random.permutation(len(cases))[:count])]
+
+
+def _realism_scores(
+    cases: list[CaseFeatures], real: list[CaseFeatures], random: np.random.Generator, classifier_seed: int
+) -> Scores:
+    """Return both classifiers' AUCs, the Kolmogorov-Smirnov distances and the fraction of trees that intersect."""
+    scores = {}
+    scores["auc"], scores["auc_low"], scores["auc_high"] = realism.auc(cases, real, random)
+    learned = learned_auc(cases, real, np.random.default_rng(classifier_seed))
+    scores["learned_auc"], scores["learned_auc_low"], scores["learned_auc_high"] = learned
+    ks_distances = realism.ks_distances(cases, real)
+    scores["ks"] = max(ks_distances.values())
+    for measure, distance in ks_distances.items():
+        scores[f"ks_{measure}"] = distance
+    scores["touching"] = realism.touching_fraction(cases)
+    return scores
+
+
+def _paper_scores(cases: list[paper.NormalisedCase], real: list[paper.NormalisedCase]) -> Scores:
+    scores = {"jsd": paper.jsd(cases, real)}
+    scores["deg"], scores["spec"] = paper.degree_and_spectrum_mmd(cases, real)
+    scores["cd_nearest"], scores["gwd_nearest"] = paper.to_nearest(real[:MAX_NEAREST], cases)
+    return scores
+
+
+def _reconstruction_scores(reconstructions: Sequence[tuple[Case, Case]], step_mm: float) -> Scores:
+    """Return the mean CD and GWD between cases and their reconstructions."""
+    cds = []
+    gwds = []
+    for pair in reconstructions:
+        original, reconstruction = (paper.NormalisedCase(case, step_mm) for case in pair)
+        cds.append(paper.cd(original, reconstruction))
+        gwds.append(paper.gwd(original, reconstruction))
+    return {"cd": float(np.mean(cds)), "gwd": float(np.mean(gwds))}
+
+
+def _novelty_scores(distances_mm: Floats, real_distances_mm: Floats) -> Scores:
+    """Compare trees' distances to the nearest training tree with those of real trees that the model has not seen."""
+    real_median_mm = np.median(real_distances_mm)
     return {
-        "novelty": float(np.median(distances) / np.median(unseen)),
-        "nearest_training_mm": float(np.median(distances)),
-        "copies": float((distances < realism.COPY_THRESHOLD * np.median(unseen)).mean()),
+        "novelty": float(np.median(distances_mm) / real_median_mm),
+        "nearest_training_mm": float(np.median(distances_mm)),
+        "copies": float((distances_mm < realism.COPY_THRESHOLD * real_median_mm).mean()),
     }
