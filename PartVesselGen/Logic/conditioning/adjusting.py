@@ -1,4 +1,4 @@
-"""Closes the gap between a generated case's measures and their targets, by the least deformation or by a stenosis."""
+"""Moves a generated case's measures to their targets, by the smallest deformation or by inserting a stenosis."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -7,49 +7,78 @@ from dataclasses import replace
 import numpy as np
 
 from PartVesselGen.Logic.comparison.measures import Measurement
-from PartVesselGen.Logic.conditioning.conditions import Conditions
+from PartVesselGen.Logic.conditioning.conditions import Conditions, Range
 from PartVesselGen.Logic.conditioning.measures import LESION_MEASURES, lesion_keys, measured_values, shape_measures
 from PartVesselGen.Logic.editing.lesion_sampling import LesionSpec, with_lesions
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import Case, Floats
 from PartVesselGen.Logic.vessels.lesion import STENOSIS
 
-ITERATIONS, PROBE, MAX_STEP, MAX_AMOUNT = 12, 0.04, 0.5, 1.5
-"""Steps of Gauss-Newton. The amounts are logs of a factor, or radians."""
-SEVERITIES, LESION_AT_MM, LESION_LENGTH_MM, BISECTIONS = (10.0, 92.0), (10.0, 40.0), (8.0, 16.0), 9
-"""A stenosis that the user did not describe is drawn from these ranges."""
-LESION_DRAWS = 24
+GAUSS_NEWTON_ITERATIONS = 12
+FINITE_DIFFERENCE_STEP = 0.04
+"""The amount of deformation with which the Jacobian is estimated. An amount is the log of a factor, or radians."""
+MAX_STEP = 0.5
+"""The largest amount of any one deformation in one iteration."""
+MAX_TOTAL_AMOUNT = 1.5
+"""The largest amount of any one deformation over all iterations."""
+
+MAX_LESION_DRAWS = 24
+"""How often the user's lesions are sampled in search of a set that meets the conditions."""
+BISECTIONS = 9
+SEVERITY_RANGE_PERCENT = (10.0, 92.0)
+"""The range in which the severity of a fitted stenosis is searched."""
+LESION_POSITION_MM = (10.0, 40.0)
+"""How far into its artery a fitted stenosis lies."""
+LESION_LENGTH_MM = (8.0, 16.0)
+LEFT_MAIN_LESION_POSITION_MM = (0.0, 20.0)
+LEFT_MAIN_LESION_LENGTH_MM = (4.0, 6.0)
 
 
 def deformed_to(case: Case, conditions: Conditions, targets: Mapping[str, float]) -> Case:
-    """Deform a case until its measures lie in their ranges. It aims at `targets`, and may fall short."""
+    """Deform a case by Gauss-Newton steps towards `targets`, until its measures lie in their ranges.
+
+    The result may fall short, as the number and the size of the steps are limited.
+    """
     measures = shape_measures(case, targets)
     keys = [key for key in targets if key in measures and measures[key].adjust]
-    knobs = keys + ["lm_diameter_mm"] * any(
-        key.endswith("_lm_diameter_ratio") for key in keys if "lm_diameter_mm" not in keys
-    )
+    deformation_keys = _deformation_keys(keys)
 
-    def errors(found: Mapping[str, Measurement]) -> Floats:
-        return np.log([found[key].value / targets[key] for key in keys])
+    def log_errors(measured: Mapping[str, Measurement]) -> Floats:
+        return np.log([measured[key].value / targets[key] for key in keys])
 
-    spent = np.zeros(len(knobs))
-    for _ in range(ITERATIONS):
-        if not set(conditions.unmet({key: each.value for key, each in measures.items()})) & set(keys):
+    total_amounts = np.zeros(len(deformation_keys))
+    for _ in range(GAUSS_NEWTON_ITERATIONS):
+        unmet = conditions.unmet({key: measure.value for key, measure in measures.items()})
+        if not any(key in unmet for key in keys):
             break
-        error, probes = errors(measures), (_deformed(case, [measures[key]], [PROBE]) for key in knobs)
-        slopes = np.column_stack([errors(shape_measures(probe, keys)) - error for probe in probes]) / PROBE
-        if not np.isfinite(slopes).all():
+        errors = log_errors(measures)
+        differences = []
+        for key in deformation_keys:
+            perturbed = _deformed(case, [measures[key]], [FINITE_DIFFERENCE_STEP])
+            differences.append(log_errors(shape_measures(perturbed, keys)) - errors)
+        jacobian = np.column_stack(differences) / FINITE_DIFFERENCE_STEP
+        if not np.isfinite(jacobian).all():
             break
-        step = np.linalg.lstsq(slopes, -error, rcond=1e-3)[0]
+        step = np.linalg.lstsq(jacobian, -errors, rcond=1e-3)[0]
         step /= max(np.abs(step).max() / MAX_STEP, 1)
-        if np.abs(spent := spent + step).max() > MAX_AMOUNT:
+        total_amounts += step
+        if np.abs(total_amounts).max() > MAX_TOTAL_AMOUNT:
             break
-        case = _deformed(case, [measures[key] for key in knobs], step.tolist())
+        case = _deformed(case, [measures[key] for key in deformation_keys], step.tolist())
         measures = shape_measures(case, keys)
     return case
 
 
+def _deformation_keys(keys: list[str]) -> list[str]:
+    """Return the measures whose deformations may be used. A ratio to the left main also lets its diameter change."""
+    has_left_main_ratio = any(key.endswith("_lm_diameter_ratio") for key in keys)
+    if has_left_main_ratio and "lm_diameter_mm" not in keys:
+        return [*keys, "lm_diameter_mm"]
+    return keys
+
+
 def _deformed(case: Case, measures: Sequence[Measurement], amounts: Sequence[float]) -> Case:
+    """Apply each measure's deformation by its amount."""
     trees = {tree.name: tree for tree in case.trees}
     for measure, amount in zip(measures, amounts, strict=True):
         assert measure.adjust
@@ -64,57 +93,85 @@ def with_fitting_lesions(
     specs: Sequence[LesionSpec],
     random: np.random.Generator,
 ) -> Case:
-    """Draw the user's lesions until the conditions hold. A vessel that those cannot narrow gets a fitted stenosis."""
-    fitted = {
-        key: (vessel, measure)
-        for key, (vessel, measure) in lesion_keys(case).items()
-        if key in targets and not any(_may_narrow(spec, vessel) for spec in specs)
-    }
+    """Sample the user's lesions until the conditions hold. Fit a stenosis to each vessel that they cannot narrow."""
+    to_fit = {}
+    for key, (vessel, measure) in lesion_keys(case).items():
+        if key in targets and not any(_may_narrow(spec, vessel) for spec in specs):
+            to_fit[key] = vessel, measure
     if specs:
-        others = Conditions({key: limits for key, limits in conditions.ranges.items() if key not in fitted})
-        case = _with_drawn_lesions(case, others, specs, random)
-    for key, (vessel, measure) in fitted.items():
-        case = _narrowed(case, vessel, measure, conditions.ranges[key], targets[key], int(random.integers(2**31)))
+        other_ranges = {key: limits for key, limits in conditions.ranges.items() if key not in to_fit}
+        case = _with_sampled_lesions(case, Conditions(other_ranges), specs, random)
+    for key, (vessel, measure) in to_fit.items():
+        seed = int(random.integers(2**31))
+        case = _with_fitted_stenosis(case, vessel, measure, conditions.ranges[key], targets[key], seed)
     return case
 
 
 def _may_narrow(spec: LesionSpec, vessel: str) -> bool:
-    return spec.kind == STENOSIS and (not spec.vessels or vessel.casefold() in map(str.casefold, spec.vessels))
+    """Return whether the spec describes a stenosis that may be placed in this vessel."""
+    if spec.kind != STENOSIS:
+        return False
+    return not spec.vessels or vessel.casefold() in [name.casefold() for name in spec.vessels]
 
 
-def _with_drawn_lesions(
+def _with_sampled_lesions(
     case: Case, conditions: Conditions, specs: Sequence[LesionSpec], random: np.random.Generator
 ) -> Case:
-    for seed in random.integers(2**31, size=LESION_DRAWS).tolist():
+    """Return the first sample of the lesions that meets the conditions, or else the last sample."""
+    seeds = random.integers(2**31, size=MAX_LESION_DRAWS).tolist()
+    for seed in seeds:
         with suppress(InputError):
-            if not conditions.unmet(measured_values(found := with_lesions(case, specs, seed), conditions.ranges)):
-                return found
-    return with_lesions(case, specs, seed)
+            diseased = with_lesions(case, specs, seed)
+            if not conditions.unmet(measured_values(diseased, conditions.ranges)):
+                return diseased
+    return with_lesions(case, specs, seeds[-1])
 
 
-def _narrowed(case: Case, vessel: str, measure: str, limits: tuple[float, float], target: float, seed: int) -> Case:
-    """Find the severity of one stenosis by bisection. The same seed gives it the same place each time."""
-    (find, (healthy, tightest)), (least, most) = LESION_MEASURES[measure], SEVERITIES
-    towards, found = np.sign(tightest - healthy), case
-    if not towards * (limits[int(towards < 0)] - find(case, [vessel]).get(vessel, np.nan)) > 0:
+def _with_fitted_stenosis(case: Case, vessel: str, measure: str, limits: Range, target: float, seed: int) -> Case:
+    """Insert one stenosis, with a severity found by bisection so that the vessel's measure lies within `limits`.
+
+    The same seed gives the stenosis the same place at each severity. A vessel that is already diseased enough, or that
+    cannot be measured, gets none.
+    """
+    measure_vessels, (healthy_value, tightest_value) = LESION_MEASURES[measure]
+    low, high = limits
+    rises_with_severity = tightest_value > healthy_value
+
+    def value_in(candidate: Case) -> float:
+        return measure_vessels(candidate, [vessel]).get(vessel, np.nan)
+
+    def is_milder(value: float, other: float) -> bool:
+        return value < other if rises_with_severity else value > other
+
+    mildest_allowed = low if rises_with_severity else high
+    if not is_milder(value_in(case), mildest_allowed):
         return case
-    severity = float(np.interp(abs(target - healthy), [0, abs(tightest - healthy)], [0, 90]).clip(*SEVERITIES))
-    sizes = (
-        {"length": (4.0, 6.0), "at": (0.0, 20.0)}
-        if vessel == "LM"
-        else {"length": LESION_LENGTH_MM, "at": LESION_AT_MM}
-    )
+
+    # The first estimate takes the measure to be linear in the severity, with its tightest value at 90%.
+    estimate = np.interp(abs(target - healthy_value), [0, abs(tightest_value - healthy_value)], [0, 90])
+    min_severity, max_severity = SEVERITY_RANGE_PERCENT
+    severity = float(estimate.clip(min_severity, max_severity))
+    narrowed = case
     for _ in range(BISECTIONS):
         try:
-            found = with_lesions(
-                case,
-                [LesionSpec(STENOSIS, (severity, severity), vessels=(vessel,), length=sizes["length"], at=sizes["at"])],
-                seed,
-            )
+            narrowed = with_lesions(case, [_stenosis_spec(vessel, severity)], seed)
         except InputError:
             break
-        if limits[0] <= (value := find(found, [vessel]).get(vessel, np.nan)) <= limits[1]:
+        value = value_in(narrowed)
+        if low <= value <= high:
             break
-        least, most = (severity, most) if towards * (target - value) > 0 else (least, severity)
-        severity = (least + most) / 2
-    return found
+        if is_milder(value, target):
+            min_severity = severity
+        else:
+            max_severity = severity
+        severity = (min_severity + max_severity) / 2
+    return narrowed
+
+
+def _stenosis_spec(vessel: str, severity_percent: float) -> LesionSpec:
+    severity = (severity_percent, severity_percent)
+    if vessel == "LM":
+        return LesionSpec(
+            STENOSIS, severity, vessels=(vessel,), length=LEFT_MAIN_LESION_LENGTH_MM, at=LEFT_MAIN_LESION_POSITION_MM
+        )
+    return LesionSpec(STENOSIS, severity, vessels=(vessel,), length=LESION_LENGTH_MM, at=LESION_POSITION_MM)

@@ -6,64 +6,96 @@ from functools import cached_property
 
 import numpy as np
 
-from PartVesselGen.Logic.comparison.measures import measure_case, measure_whole_trees
-from PartVesselGen.Logic.conditioning.conditions import Conditions
+from PartVesselGen.Logic.comparison.measures import Measurement, measure_case, measure_whole_trees
+from PartVesselGen.Logic.conditioning.conditions import Conditions, Range
 from PartVesselGen.Logic.conditioning.measures import LESION_MEASURES, lesion_keys, measured_values
 from PartVesselGen.Logic.generator.sampling import Draw, Sampler
 from PartVesselGen.Logic.measures.cohort_quantiles import LEVELS
 from PartVesselGen.Logic.runtime import InputError
-from PartVesselGen.Logic.vessels import Floats
+from PartVesselGen.Logic.vessels import Case, Floats
 
-EXAMPLES, PILOT_CASES = 16, 200
-"""A range that the model file does not hold is that of this many samples: the first for what a stenosis changes."""
+EXAMPLE_CASES = 16
+"""This many coarse samples show which measures the model's cases have, and their values without a stenosis."""
+PILOT_CASES = 200
+"""A distribution that the model card does not hold is estimated from this many coarse samples."""
 
 
 class ModelRanges:
     """The distribution of each measure in a sampler's model."""
 
     def __init__(self, sampler: Sampler) -> None:
-        self._sampler, self._healthiest = sampler, dict[str, float]()
-        self._examples = examples = sampler.sketches([Draw(0, candidate) for candidate in range(EXAMPLES)])
-        self.lesion_keys = {key: pair for case in examples for key, pair in lesion_keys(case).items()}
-        found = (each for case in examples for each in (*measure_case(case), *measure_whole_trees(case)))
-        self.shapes = {each.key: each for each in found if math.isfinite(each.value)}
+        self._sampler = sampler
+        self._examples = self._coarse_samples(EXAMPLE_CASES)
+        self._healthiest_values: dict[str, float] = {}
+        self.lesion_keys: dict[str, tuple[str, str]] = {}
+        """The vessel and the kind of each measure that a stenosis changes, by its key."""
+        self.shape_measures: dict[str, Measurement] = {}
+        """An example of each other measure, by its key."""
+        for case in self._examples:
+            self.lesion_keys |= lesion_keys(case)
+            for measure in (*measure_case(case), *measure_whole_trees(case)):
+                if math.isfinite(measure.value):
+                    self.shape_measures[measure.key] = measure
 
     def check(self, conditions: Conditions) -> None:
         """Raise `InputError` for a measure that the model's cases lack, or a range that they never reach."""
+        known_keys = [*self.shape_measures, *self.lesion_keys]
         for key, (low, high) in conditions.ranges.items():
-            if key not in (known := [*self.shapes, *self.lesion_keys]):
-                alike = [name for name in known if name.partition("_")[0] == key.partition("_")[0]]
-                guess = difflib.get_close_matches(key, alike, 1, 0.7)
-                advice = f"Did you mean {guess[0]}?" if guess else f"Choose from {', '.join(known)}."
-                raise InputError(f"these cases have no measure {key!r}. {advice}")
+            if key not in known_keys:
+                raise InputError(f"these cases have no measure {key!r}. {_advice_for_unknown(key, known_keys)}")
             least, most = self.quantiles(key, conditions)[[0, -1]]
             if high < least or low > most:
-                wanted = (
-                    f"{low:g}"
-                    if low == high
-                    else f"{low:g} to {high:g}".replace("-inf to", "up to").replace("to inf", "or more")
-                )
+                wanted = _range_in_words((low, high))
                 raise InputError(f"the model cannot make a {key} of {wanted}. It can meet {least:.3g} to {most:.3g}.")
 
     def quantiles(self, key: str, conditions: Conditions) -> Floats:
-        """At `LEVELS`."""
+        """Return a measure's percentiles at `LEVELS`, for the sex that was asked for if the model card has those."""
         if key in self.lesion_keys:
-            if key not in self._healthiest:
-                healthy, _ = LESION_MEASURES[self.lesion_keys[key][1]][1]
-                values = (measured_values(case, [key]).get(key, math.nan) for case in self._examples)
-                self._healthiest[key] = min(
-                    filter(math.isfinite, values), key=lambda x: abs(x - healthy), default=healthy
-                )
-            return np.interp(
-                LEVELS, [0, 100], sorted([self._healthiest[key], LESION_MEASURES[self.lesion_keys[key][1]][1][1]])
-            )
-        card, sex = self._sampler.model.card, conditions.traits.get("sex", self._sampler.options.sex)
-        reference = card.get("reference_by_sex", {}).get(sex, card.get("reference", {"traits": {}}))
-        if stored := reference["traits"].get(self.shapes[key].name, [0])[1:]:
-            return np.array(stored)
-        return np.nanpercentile([each.get(key, math.nan) for each in self._pilot], LEVELS)
+            return self._lesion_quantiles(key)
+        card = self._sampler.model.card
+        sex = conditions.traits.get("sex", self._sampler.options.sex)
+        both_sexes = card.get("reference", {"traits": {}})
+        reference = card.get("reference_by_sex", {}).get(sex, both_sexes)
+        _count, *stored_quantiles = reference["traits"].get(self.shape_measures[key].name, [0])
+        if stored_quantiles:
+            return np.array(stored_quantiles)
+        return np.nanpercentile([values.get(key, math.nan) for values in self._pilot_values], LEVELS)
+
+    def _lesion_quantiles(self, key: str) -> Floats:
+        """Return a uniform distribution from the healthiest example's value to that of the tightest stenosis."""
+        _, measure = self.lesion_keys[key]
+        _, (healthy_value, tightest_value) = LESION_MEASURES[measure]
+        if key not in self._healthiest_values:
+            values = [measured_values(case, [key]).get(key, math.nan) for case in self._examples]
+            finite = [value for value in values if math.isfinite(value)]
+            healthiest = min(finite, key=lambda value: abs(value - healthy_value), default=healthy_value)
+            self._healthiest_values[key] = healthiest
+        return np.interp(LEVELS, [0, 100], sorted([self._healthiest_values[key], tightest_value]))
 
     @cached_property
-    def _pilot(self) -> list[dict[str, float]]:
-        cases = self._sampler.sketches([Draw(0, candidate) for candidate in range(PILOT_CASES)])
-        return [measured_values(case, self.shapes) for case in cases]
+    def _pilot_values(self) -> list[dict[str, float]]:
+        return [measured_values(case, self.shape_measures) for case in self._coarse_samples(PILOT_CASES)]
+
+    def _coarse_samples(self, count: int) -> list[Case]:
+        return self._sampler.coarse_samples([Draw(0, candidate) for candidate in range(count)])
+
+
+def _advice_for_unknown(key: str, known_keys: list[str]) -> str:
+    """Suggest a similar measure of the same vessel, or else list them all."""
+    vessel = key.partition("_")[0]
+    same_vessel = [known for known in known_keys if known.partition("_")[0] == vessel]
+    similar = difflib.get_close_matches(key, same_vessel, n=1, cutoff=0.7)
+    if similar:
+        return f"Did you mean {similar[0]}?"
+    return f"Choose from {', '.join(known_keys)}."
+
+
+def _range_in_words(limits: Range) -> str:
+    low, high = limits
+    if low == high:
+        return f"{low:g}"
+    if low == -math.inf:
+        return f"up to {high:g}"
+    if high == math.inf:
+        return f"{low:g} or more"
+    return f"{low:g} to {high:g}"

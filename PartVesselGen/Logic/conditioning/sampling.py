@@ -1,9 +1,9 @@
-"""Conditional sampling: rejection on quick sketches, and a small deformation for what that leaves unmet."""
+"""Conditional sampling: rejection sampling on coarse samples, and a small deformation for what that leaves unmet."""
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,111 +18,187 @@ from PartVesselGen.Logic.runtime import InputError, about
 from PartVesselGen.Logic.vessels import Case
 from PartVesselGen.Logic.vessels.collisions import touching_branches
 
-SKETCHES, MAX_SKETCHES, ATTEMPTS = 8, 800, 8
-"""A case is the best of `SKETCHES`. More are drawn only for a count, which no deformation changes."""
-MARGIN = 0.15
-"""A target keeps this share of its range from either end, so that a near miss still lies within."""
+COARSE_SAMPLES = 8
+"""A case is the best of this many coarse samples."""
+MAX_COARSE_SAMPLES = 800
+"""Up to this many are drawn to meet the range of a count, which no deformation changes."""
+ATTEMPTS = 8
+"""How many finished cases are tried before the conditions are reported as unmet."""
+TARGET_MARGIN = 0.15
+"""A target stays this fraction of its range away from either end, so that a near miss still lies within."""
+
+
+class _Error(NamedTuple):
+    """A coarse sample's summed squared distances from the ranges. Errors are ordered by `counts` first."""
+
+    counts: float
+    """Over the measures that no deformation changes."""
+    total: float
+
+
+_NO_ERROR = _Error(0.0, 0.0)
 
 
 @dataclass(eq=False)
-class _Search:
+class _CaseSearch:
+    """The state of the search for one case that meets its conditions."""
+
     number: int
     conditions: Conditions
     random: np.random.Generator
-    drawn: int = 0
-    """How many candidates have been used."""
-    scores: dict[int, tuple[float, float]] = field(default_factory=dict)
-    """For each sketch, how far it is from the ranges of the counts, and from all."""
+    next_candidate: int = 0
+    errors: dict[int, _Error] = field(default_factory=dict)
+    """The error of each candidate of the current attempt."""
 
     def draw(self, candidate: int) -> Draw:
         return Draw(self.number, candidate, self.conditions.traits)
 
+    @property
+    def least_error(self) -> _Error:
+        return min(self.errors.values(), default=_Error(math.inf, math.inf))
+
+    @property
+    def best_candidate(self) -> int:
+        return min(self.errors, key=lambda candidate: self.errors[candidate])
+
+    @property
+    def needs_more_candidates(self) -> bool:
+        error = self.least_error
+        limit = COARSE_SAMPLES if error.counts == 0 else MAX_COARSE_SAMPLES
+        return error.total > 0 and len(self.errors) < limit
+
 
 class ConditionalSampler:
-    """Raises `InputError` for conditions that the model cannot meet."""
+    """Generates cases that meet conditions. Raises `InputError` for conditions that the model cannot meet.
+
+    `rows` holds one set of conditions for all cases, or one for each.
+    """
 
     def __init__(self, sampler: Sampler, rows: Sequence[Conditions], lesions: Sequence[LesionSpec]) -> None:
-        self._sampler, self._rows, self._lesions, self._ranges = sampler, rows, lesions, ModelRanges(sampler)
+        self._sampler = sampler
+        self._rows = rows
+        self._lesions = lesions
+        self._ranges = ModelRanges(sampler)
         for number, row in enumerate(rows, 1):
             with about(f"`where`, row {number}" if len(rows) > 1 else "`where`"):
-                sampler.slots_for(row.traits)
+                sampler.slots_for(row.traits)  # Refuses a dominance or sex that the model cannot give.
                 self._ranges.check(row)
 
     def in_order(self, count: int) -> Iterator[Case]:
-        """Yield every case. One that fails its conditions says so under `UNMET`."""
-        for start in range(0, count, size := self._sampler.batch_size):
-            cases = self._cases(range(start, min(start + size, count)))
-            if not start and len(self._rows) == 1 and all(UNMET in case.provenance for case in cases):
+        """Yield `count` cases. One that fails its conditions says so under `UNMET` in its provenance.
+
+        Raises `InputError` if all cases share their conditions and none of the first batch meets them.
+        """
+        batch_size = self._sampler.batch_size
+        for start in range(0, count, batch_size):
+            cases = self._batch(range(start, min(start + batch_size, count)))
+            if start == 0 and len(self._rows) == 1 and all(UNMET in case.provenance for case in cases):
                 raise InputError(f"`where`: {cases[0].provenance[UNMET]}")
             yield from cases
 
-    def _cases(self, numbers: range) -> list[Case]:
-        rows, seed, results = self._rows, self._sampler.seed, dict[int, Case]()
-        pending = [_Search(n, rows[n % len(rows)], np.random.default_rng([seed, n, 0, 1])) for n in numbers]
+    def _batch(self, numbers: range) -> list[Case]:
+        pending = []
+        for number in numbers:
+            conditions = self._rows[number % len(self._rows)]
+            random = np.random.default_rng([self._sampler.seed, number, 0, 1])
+            pending.append(_CaseSearch(number, conditions, random))
+        results: dict[int, Case] = {}
         for _ in range(ATTEMPTS):
-            for search, case in zip(pending, self._sampler.cases(self._best_draws(pending)), strict=True):
+            cases = self._sampler.cases(self._best_draws(pending))
+            for search, case in zip(pending, cases, strict=True):
                 results[search.number] = self._adjusted(search, case)
-            if not (pending := [search for search in pending if UNMET in results[search.number].provenance]):
+            pending = [search for search in pending if UNMET in results[search.number].provenance]
+            if not pending:
                 break
         return list(results.values())
 
-    def _best_draws(self, searches: list[_Search]) -> list[Draw]:
-        """For each search the first sketch that meets its ranges or, failing that, the nearest."""
+    def _best_draws(self, searches: list[_CaseSearch]) -> list[Draw]:
+        """Return for each search the first candidate whose coarse sample meets its ranges, or else the nearest."""
         for search in searches:
-            search.scores = {} if search.conditions.ranges.keys() & self._ranges.shapes else {search.drawn: (0, 0)}
-            search.drawn += len(search.scores)
-        while pending := [search for search in searches if _needs_sketches(search)]:
-            draws = [(each, each.drawn + n) for each in pending for n in range(max(len(each.scores) // 2, 2))]
-            for (search, candidate), sketch in zip(
-                draws, self._sampler.sketches([s.draw(n) for s, n in draws]), strict=True
-            ):
-                if min(search.scores.values(), default=None) != (0, 0):
-                    search.scores[candidate] = self._distances(search.conditions, sketch)
-                search.drawn = candidate + 1
-        return [search.draw(min(search.scores, key=search.scores.__getitem__)) for search in searches]
+            search.errors = {}
+            if not self._shape_keys(search.conditions):  # Any candidate will do.
+                search.errors[search.next_candidate] = _NO_ERROR
+                search.next_candidate += 1
+        while True:
+            pending = [search for search in searches if search.needs_more_candidates]
+            if not pending:
+                return [search.draw(search.best_candidate) for search in searches]
+            self._try_more_candidates(pending)
 
-    def _distances(self, conditions: Conditions, sketch: Case) -> tuple[float, float]:
-        keys = [key for key in conditions.ranges if key in self._ranges.shapes]
-        values, counts, total = measured_values(sketch, keys), 0.0, 0.0
+    def _try_more_candidates(self, searches: list[_CaseSearch]) -> None:
+        """Score half as many candidates again as each search has, and at least two, all in one batch."""
+        trials = []
+        for search in searches:
+            for _ in range(max(len(search.errors) // 2, 2)):
+                trials.append((search, search.next_candidate))
+                search.next_candidate += 1
+        samples = self._sampler.coarse_samples([search.draw(candidate) for search, candidate in trials])
+        for (search, candidate), sample in zip(trials, samples, strict=True):
+            if search.least_error != _NO_ERROR:
+                search.errors[candidate] = self._error(search.conditions, sample)
+
+    def _shape_keys(self, conditions: Conditions) -> list[str]:
+        """Return the keys of the conditions on a case's shape, as opposed to those on its lesions."""
+        return [key for key in conditions.ranges if key in self._ranges.shape_measures]
+
+    def _error(self, conditions: Conditions, sample: Case) -> _Error:
+        """Return how far a coarse sample is from the ranges, each relative to its measure's spread in the model."""
+        keys = self._shape_keys(conditions)
+        values = measured_values(sample, keys)
+        counts = 0.0
+        total = 0.0
         for key in keys:
-            (low, high), value = conditions.ranges[key], values.get(key, math.nan)
+            low, high = conditions.ranges[key]
+            value = values.get(key, math.nan)
             spread = np.ptp(self._ranges.quantiles(key, conditions)) + 1e-9
-            miss = (max(low - value, value - high, 0) / spread) ** 2 if math.isfinite(value) else math.inf
-            counts, total = counts + miss * (not self._ranges.shapes[key].adjust), total + miss
-        return counts, total
+            squared_error = (max(low - value, value - high, 0) / spread) ** 2 if math.isfinite(value) else math.inf
+            count_weight = 0.0 if self._ranges.shape_measures[key].adjust else 1.0
+            counts += count_weight * squared_error
+            total += squared_error
+        return _Error(counts, total)
 
-    def _adjusted(self, search: _Search, case: Case) -> Case:
-        conditions, values = (
-            search.conditions,
-            measured_values(case, search.conditions.ranges.keys() & self._ranges.shapes),
-        )
-        missed = conditions.unmet(values)
-        targets = {key: self._target(key, search) if key in missed else values[key] for key in conditions.ranges}
-        deformed = deformed_to(case, conditions, targets)
-        notes = {"deformed": deformed is not case} | ({"label": conditions.label} if conditions.label else {})
-        touches = deformed is not case and len(touching_branches(deformed.trees)) > 0
-        cause = "its vessels would touch" * touches
-        if not touches and (self._lesions or conditions.ranges.keys() & self._ranges.lesion_keys):
-            cause = "its lesions do not fit"
-            with suppress(InputError):
-                deformed, cause = with_fitting_lesions(deformed, conditions, targets, self._lesions, search.random), ""
-        if missed := conditions.unmet(values := measured_values(deformed, conditions.ranges)):
-            cause = f"its {missed[0]} is {values.get(missed[0], math.nan):.3g}"
-        if cause:
+    def _adjusted(self, search: _CaseSearch, case: Case) -> Case:
+        """Deform a finished case and insert its lesions. If it still fails, record why in its provenance."""
+        conditions = search.conditions
+        targets = self._targets(search, case)
+        adjusted = deformed_to(case, conditions, targets)
+        is_deformed = adjusted is not case
+        needs_lesions = bool(self._lesions) or any(key in self._ranges.lesion_keys for key in conditions.ranges)
+
+        failure = ""
+        if is_deformed and len(touching_branches(adjusted.trees)) > 0:
+            failure = "its vessels would touch"
+        elif needs_lesions:
+            try:
+                adjusted = with_fitting_lesions(adjusted, conditions, targets, self._lesions, search.random)
+            except InputError:
+                failure = "its lesions do not fit"
+        values = measured_values(adjusted, conditions.ranges)
+        unmet = conditions.unmet(values)
+        if unmet:
+            failure = f"its {unmet[0]} is {values.get(unmet[0], math.nan):.3g}"
+
+        notes: dict[str, Any] = {"deformed": is_deformed}
+        if conditions.label:
+            notes["label"] = conditions.label
+        if failure:
             notes[UNMET] = (
-                f"none of {ATTEMPTS} cases meets all ranges together. In the last, {cause}. Widen the ranges."
+                f"none of {ATTEMPTS} cases meets all ranges together. In the last, {failure}. Widen the ranges."
             )
-        return replace(deformed, provenance=deformed.provenance | notes)
+        return replace(adjusted, provenance=adjusted.provenance | notes)
 
-    def _target(self, key: str, search: _Search) -> float:
-        """Draw from the model's own distribution of a measure, within its range."""
+    def _targets(self, search: _CaseSearch, case: Case) -> dict[str, float]:
+        """Return the value to aim at for each measure. One that already lies in its range keeps its value."""
+        conditions = search.conditions
+        values = measured_values(case, self._shape_keys(conditions))
+        unmet = conditions.unmet(values)
+        return {key: self._sample_target(key, search) if key in unmet else values[key] for key in conditions.ranges}
+
+    def _sample_target(self, key: str, search: _CaseSearch) -> float:
+        """Sample from the model's own distribution of a measure, truncated to the range that was asked for."""
         quantiles = self._ranges.quantiles(key, search.conditions)
         low, high = np.clip(search.conditions.ranges[key], quantiles[0], quantiles[-1])
-        level = search.random.uniform(*np.interp([low, high], quantiles, LEVELS))
-        margin = MARGIN * min(high - low, np.ptp(quantiles) / 10)
-        return float(np.interp(level, LEVELS, quantiles).clip(low + margin, high - margin))
-
-
-def _needs_sketches(search: _Search) -> bool:
-    counts, total = min(search.scores.values(), default=(math.inf, math.inf))
-    return total > 0 and len(search.scores) < (MAX_SKETCHES if counts else SKETCHES)
+        low_percentile, high_percentile = np.interp([low, high], quantiles, LEVELS)
+        percentile = search.random.uniform(low_percentile, high_percentile)
+        margin = TARGET_MARGIN * min(high - low, np.ptp(quantiles) / 10)
+        return float(np.interp(percentile, LEVELS, quantiles).clip(low + margin, high - margin))

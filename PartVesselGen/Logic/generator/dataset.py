@@ -14,10 +14,12 @@ from PartVesselGen.Logic.vessels.rewiring import free_ends, rerooted
 
 log = logging.getLogger(__name__)
 
-VESSEL_NAMES = "", "LM", "LAD", "LCx", "RCA", "RI", "R-PDA", "L-PDA"
+VESSEL_NAMES = ("", "LM", "LAD", "LCx", "RCA", "RI", "R-PDA", "L-PDA")
 """The coronary vessel names that the model learns to assign. Index 0 means unnamed."""
-TRAITS = "dominance", "sex"
+TRAITS = ("dominance", "sex")
+"""The properties of a whole case that a model can be conditioned on."""
 MAX_SLOTS_PER_KIND = 8
+"""Any further trees of one kind in a case share the last slot."""
 MIN_ROOT_AGREEMENT = 0.4
 """Roots count as being on one side if their unit vectors from the tree centroids have a mean at least this long."""
 
@@ -48,94 +50,130 @@ class Layouts:
 
     @classmethod
     def of(cls, cases: Sequence[Case]) -> "Layouts":
-        stated = [trait for trait in TRAITS if all(trait in case.provenance for case in cases)]
-        filled = [[(_slot(key, case, stated), tree) for key, tree in _ranked(case)] for case in cases]
-        names = defaultdict(list)
-        for slot, tree in (pair for case in filled for pair in case):
-            names[slot].append({branch.name for branch in tree.branches} & set(VESSEL_NAMES[1:]))
-        slots = sorted(names)
-        counts = Counter(tuple(slots.index(slot) for slot, _ in case) for case in filled)
-        vessels = [(sorted(set.intersection(*names[slot])), sorted(set.union(*names[slot]))) for slot in slots]
+        """Collect the slots and the layouts of a cohort."""
+        stated_traits = [trait for trait in TRAITS if all(trait in case.provenance for case in cases)]
+        case_slots = []
+        name_sets = defaultdict(list)
+        for case in cases:
+            labelled = _labelled_trees(case, stated_traits)
+            case_slots.append([slot for slot, _ in labelled])
+            for slot, tree in labelled:
+                name_sets[slot].append({branch.name for branch in tree.branches} & set(VESSEL_NAMES[1:]))
+        slots = sorted(name_sets)
+        counts: Counter[tuple[int, ...]] = Counter()
+        for own_slots in case_slots:
+            layout = tuple(slots.index(slot) for slot in own_slots)
+            counts[layout] += 1
+        vessels = []
+        for slot in slots:
+            in_all_trees = sorted(set.intersection(*name_sets[slot]))
+            in_any_tree = sorted(set.union(*name_sets[slot]))
+            vessels.append((in_all_trees, in_any_tree))
         return cls(slots, [list(layout) for layout in counts], list(counts.values()), vessels)
 
     def kind(self, slot: int) -> Kind:
         return Kind(self.slots[slot].kind)
 
     def values(self, trait: str) -> list[str]:
-        """The dominances or the sexes in the cohort, most frequent first."""
+        """Return the dominances or the sexes in the cohort, most frequent first."""
         counts: Counter[str] = Counter()
         for layout, count in zip(self.seen, self.counts, strict=True):
             counts[getattr(self.slots[layout[0]], trait)] += count
         return [value for value, _ in counts.most_common()]
 
     def nearest(self, wanted: Slot) -> int:
-        """Return the index of this slot, or else of the closest slot of its kind."""
-        orders = {trait: [getattr(wanted, trait), *self.values(trait)] for trait in TRAITS}
+        """Return the index of this slot, or else of the closest slot of its kind.
 
-        def distances(number: int) -> list[int]:
-            slot = self.slots[number]
-            return [*(order.index(getattr(slot, name)) for name, order in orders.items()), abs(slot.rank - wanted.rank)]
+        Dominance counts first, then sex, then rank. Failing the wanted dominance or sex, a more frequent one is closer.
+        """
+        dominances = [wanted.dominance, *self.values("dominance")]
+        sexes = [wanted.sex, *self.values("sex")]
 
-        return min((number for number, slot in enumerate(self.slots) if slot.kind == wanted.kind), key=distances)
+        def distance(index: int) -> tuple[int, int, int]:
+            slot = self.slots[index]
+            return dominances.index(slot.dominance), sexes.index(slot.sex), abs(slot.rank - wanted.rank)
+
+        same_kind = [index for index, slot in enumerate(self.slots) if slot.kind == wanted.kind]
+        return min(same_kind, key=distance)
 
     def assign_slots(self, case: Case) -> SlottedCase:
+        """Give each tree its nearest slot, and move the mean of the case's roots to the origin."""
         shift = -case.centre_mm
         return [
-            (self.nearest(_slot(key, case, TRAITS)), tree.transformed(np.eye(3), shift)) for key, tree in _ranked(case)
+            (self.nearest(slot), tree.transformed(np.eye(3), shift)) for slot, tree in _labelled_trees(case, TRAITS)
         ]
 
     def has_usual_vessels(self, slot: int, names: Collection[str]) -> bool:
-        """Whether a tree with these names has every vessel that the slot's trees all have, and none that they lack."""
-        return not self.vessels or set(self.vessels[slot][0]) <= set(names) <= {"", *self.vessels[slot][1]}
+        """Return whether these names include every vessel that the slot's trees all have, and none that all lack."""
+        if not self.vessels:
+            return True
+        in_all_trees, in_any_tree = self.vessels[slot]
+        return set(in_all_trees) <= set(names) <= {"", *in_any_tree}
 
     def sample(self, random: np.random.Generator, allowed: Collection[int] | None = None) -> list[int]:
         """Sample a layout in proportion to its frequency in the cohort, keeping only the `allowed` slots."""
-        layouts = [[slot for slot in layout if allowed is None or slot in allowed] for layout in self.seen]
-        counts = np.array(self.counts) * [bool(layout) for layout in layouts]
+        layouts = []
+        for layout in self.seen:
+            layouts.append([slot for slot in layout if allowed is None or slot in allowed])
+        is_empty = [not layout for layout in layouts]
+        counts = np.where(is_empty, 0, self.counts)
         return layouts[random.choice(len(layouts), p=counts / counts.sum())]
 
 
-def _slot(key: tuple[int, int], case: Case, traits: Sequence[str]) -> Slot:
-    return Slot(*key, *(str(case.provenance.get(name, "")) * (name in traits) for name in TRAITS))
-
-
-def _ranked(case: Case) -> list[tuple[tuple[int, int], Tree]]:
-    ranks: Counter[Kind] = Counter()
-    result = []
+def _labelled_trees(case: Case, traits: Sequence[str] = ()) -> list[tuple[Slot, Tree]]:
+    """Return a case's trees by kind and from right to left, each with its slot. Only these `traits` are filled in."""
+    trait_values = {trait: str(case.provenance.get(trait, "")) for trait in traits}
+    kind_counts: Counter[Kind] = Counter()
+    labelled = []
     for tree in sorted(case.trees, key=lambda tree: (tree.kind, -tree.rows[:, 0].mean())):
-        result.append(((tree.kind.value, min(ranks[tree.kind], MAX_SLOTS_PER_KIND - 1)), tree))
-        ranks[tree.kind] += 1
-    return result
+        rank = min(kind_counts[tree.kind], MAX_SLOTS_PER_KIND - 1)
+        labelled.append((Slot(tree.kind.value, rank, **trait_values), tree))
+        kind_counts[tree.kind] += 1
+    return labelled
 
 
-def _are_plain_masks(cases: Sequence[Case]) -> bool:
+def _are_masks_of_unknown_anatomy(cases: Sequence[Case]) -> bool:
     return all(case.is_extracted and case.anatomy == "unknown" for case in cases)
 
 
 def without_fragments(cases: Sequence[Case]) -> list[Case]:
     """Drop fragments from masks of unknown anatomy, keeping as many trees as the cohort's lower quartile has."""
-    if not _are_plain_masks(cases):
+    if not _are_masks_of_unknown_anatomy(cases):
         return list(cases)
-    usual = sorted(len(case.trees) for case in cases)[len(cases) // 4]
-    if extra := sum(len(case.trees[usual:]) for case in cases):
-        log.warning("%d smaller pieces are left out, as these masks usually have %d trees.", extra, usual)
-    by_volume = (sorted(case.trees, key=lambda tree: -measure_tree(tree)["volume_mm3"]) for case in cases)
-    return [replace(case, trees=tuple(trees[:usual])) for case, trees in zip(cases, by_volume, strict=True)]
+    usual_count = sorted(len(case.trees) for case in cases)[len(cases) // 4]
+    dropped = sum(len(case.trees[usual_count:]) for case in cases)
+    if dropped:
+        log.warning("%d smaller pieces are left out, as these masks usually have %d trees.", dropped, usual_count)
+    cleaned = []
+    for case in cases:
+        largest_first = sorted(case.trees, key=lambda tree: -measure_tree(tree)["volume_mm3"])
+        cleaned.append(replace(case, trees=tuple(largest_first[:usual_count])))
+    return cleaned
 
 
 def with_consistent_roots(cases: Sequence[Case]) -> list[Case]:
     """Reroot trees from masks of unknown anatomy on the cohort's usual side: the thickest end may be an outlet."""
-    if not _are_plain_masks(cases) or any("reroot" in case.edits for case in cases):
+    if not _are_masks_of_unknown_anatomy(cases) or any("reroot" in case.edits for case in cases):
         return list(cases)
-    entries = [[(slot, tree, tree.rows[:, XYZ].mean(axis=0)) for slot, tree in _ranked(case)] for case in cases]
-    sides = defaultdict(list)
-    for slot, tree, centroid in (entry for case in entries for entry in case):
-        sides[slot].append(curves.unit(tree.root_mm - centroid))
+    root_directions = defaultdict(list)
+    for case in cases:
+        for slot, tree in _labelled_trees(case):
+            root_directions[slot].append(curves.unit(_centroid_to_root_mm(tree)))
+    usual_sides = {slot: np.mean(directions, axis=0) for slot, directions in root_directions.items()}
+    consistent = []
+    for case in cases:
+        trees = [_rooted_on_side(tree, usual_sides[slot]) for slot, tree in _labelled_trees(case)]
+        consistent.append(replace(case, trees=tuple(trees)))
+    return consistent
 
-    def rooted(slot: tuple[int, int], tree: Tree, centroid: Floats) -> Tree:
-        usual = np.mean(sides[slot], axis=0)
-        if curves.norm(usual) < MIN_ROOT_AGREEMENT or (tree.root_mm - centroid) @ usual > 0:
-            return tree
-        return rerooted(tree, max((rows[0, XYZ] for rows in free_ends(tree)), key=lambda end: float(end @ usual)))
 
-    return [replace(case, trees=tuple(rooted(*e) for e in own)) for case, own in zip(cases, entries, strict=True)]
+def _centroid_to_root_mm(tree: Tree) -> Floats:
+    return tree.root_mm - tree.rows[:, XYZ].mean(axis=0)
+
+
+def _rooted_on_side(tree: Tree, usual_side: Floats) -> Tree:
+    """If the cohort has a usual side and the root is not on it, move the root to the end farthest on that side."""
+    if curves.norm(usual_side) < MIN_ROOT_AGREEMENT or _centroid_to_root_mm(tree) @ usual_side > 0:
+        return tree
+    ends = [rows[0, XYZ] for rows in free_ends(tree)]
+    return rerooted(tree, max(ends, key=lambda end: float(end @ usual_side)))

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from PartVesselGen.Logic.vessels import RADIUS, XYZ, Floats, Ints, Kind, Tree, curves
+from PartVesselGen.Logic.vessels import RADIUS, XYZ, XYZR, Floats, Ints, Kind, Tree, curves
 
 MIN_CHORD_MM = 1e-6
 """Lower bound on the chord that a segment is normalised by, so that a closed loop does not divide by zero."""
@@ -32,7 +32,8 @@ class KeyGraph:
         """Each node's left and right child; -1 where there is none."""
         children = np.full((len(self.parents), 2), -1)
         for node, parent in enumerate(self.parents[1:], 1):
-            children[parent, int(children[parent, 0] >= 0)] = node
+            side = 0 if children[parent, 0] < 0 else 1
+            children[parent, side] = node
         return children
 
     @cached_property
@@ -44,6 +45,7 @@ class KeyGraph:
 
     @property
     def chords_mm(self) -> Floats:
+        """The vector from each segment's start to its end. The root's is zero."""
         return self.positions_mm - self.positions_mm[np.maximum(self.parents, 0)]
 
     @property
@@ -60,6 +62,7 @@ class KeyGraph:
 
     @property
     def scales_mm(self) -> Floats:
+        """The length that each segment is divided by, to give it a chord of 1."""
         return np.maximum(curves.norm(self.chords_mm), MIN_CHORD_MM)
 
 
@@ -69,40 +72,59 @@ def decompose(tree: Tree) -> tuple[KeyGraph, list[Floats]]:
     A segment runs from (0, 0, 0) to (1, 0, 0) and bulges towards +y. The left child has the longer subtree.
     """
     subtree_lengths = tree.subtree_sums(np.array([branch.length_mm for branch in tree.branches]))
-    parents, lines = [-1], [tree.branches[0].rows[[0, 0], :4]]
-    stack, names = [(0, tree.children[-1])], [""]
+    parents = [-1]
+    lines = [tree.branches[0].rows[[0, 0], XYZR]]
+    names = [""]
+    # Each entry is a node, and the branches that leave it and are to become one child of it.
+    stack = [(0, tree.children[-1])]
     while stack:
-        parent, siblings = stack.pop()
-        line, name = lines[parent][[-1, -1]], names[parent]
-        if len(siblings) == 1:
-            line = line[:0]
-        while len(siblings) == 1:
-            line = np.concatenate([line, tree.branches[siblings[0]].rows[int(len(line) > 0) :, :4]])
-            name, siblings = tree.branches[siblings[0]].name, tree.children[siblings[0]]
-        if siblings:
-            *larger, smallest = sorted(siblings, key=lambda index: -subtree_lengths[index])
-            stack += [(len(lines), [smallest]), (len(lines), larger)]
+        parent, branches = stack.pop()
+        if len(branches) == 1:
+            line, last = _unbranched_segment(tree, branches[0])
+            name = tree.branches[last].name
+            branches = tree.children[last]
+        else:  # A connector, which forks again where it starts.
+            line = lines[parent][[-1, -1]]
+            name = names[parent]
+        node = len(lines)
         parents.append(parent)
         lines.append(line)
         names.append(name)
+        if branches:
+            *longer, shortest = sorted(branches, key=lambda index: -subtree_lengths[index])
+            stack.append((node, [shortest]))
+            stack.append((node, longer))
     graph = KeyGraph(
-        np.array(parents),
-        np.array([line[-1, XYZ] for line in lines]),
-        np.array([_bulge_direction(line[:, XYZ]) for line in lines]),
-        np.array([curves.arc_lengths(line)[-1] for line in lines]),
-        tree.kind,
-        tuple(names),
+        parents=np.array(parents),
+        positions_mm=np.array([line[-1, XYZ] for line in lines]),
+        directions=np.array([_bulge_direction(line[:, XYZ]) for line in lines]),
+        lengths_mm=np.array([curves.arc_lengths(line)[-1] for line in lines]),
+        kind=tree.kind,
+        names=tuple(names),
     )
-    return graph, [
-        np.column_stack([(line[:, XYZ] - line[0, XYZ]) @ frame.T / scale, line[:, RADIUS]])
-        for line, frame, scale in zip(lines, graph.frames, graph.scales_mm, strict=True)
-    ]
+    segments = []
+    for line, frame, scale in zip(lines, graph.frames, graph.scales_mm, strict=True):
+        local_points = (line[:, XYZ] - line[0, XYZ]) @ frame.T / scale
+        segments.append(np.column_stack([local_points, line[:, RADIUS]]))
+    return graph, segments
+
+
+def _unbranched_segment(tree: Tree, first: int) -> tuple[Floats, int]:
+    """Join a branch and its continuations up to the next fork or tip. Return the rows and the last branch's index."""
+    parts = [tree.branches[first].rows[:, XYZR]]
+    last = first
+    while len(tree.children[last]) == 1:
+        (last,) = tree.children[last]
+        parts.append(tree.branches[last].rows[1:, XYZR])
+    return np.concatenate(parts), last
 
 
 def _bulge_direction(points: Floats) -> Floats:
+    """Return the unit vector from the first point to the point that is farthest from the chord."""
     offsets = points[1:] - points[0]
     along = curves.unit(offsets[-1])
-    return curves.unit(offsets[curves.norm(offsets - np.outer(offsets @ along, along)).argmax()])
+    distances_from_chord = curves.norm(offsets - np.outer(offsets @ along, along))
+    return curves.unit(offsets[distances_from_chord.argmax()])
 
 
 def place_points(points: Floats, starts: Floats, frames: Floats, scales: Floats) -> Floats:

@@ -35,4 +35,5 @@ class Latent:
     refinement: float = 0.0
 
     def __repr__(self) -> str:
-        return f"Latent of {self.name}: {len(self.trees)} trees, {len(next(iter(self.nodes.values())))} nodes"
+        any_node_array = next(iter(self.nodes.values()))
+        return f"Latent of {self.name}: {len(self.trees)} trees, {len(any_node_array)} nodes"

@@ -14,6 +14,8 @@ from PartVesselGen.Logic.vessels import Floats, Ints
 
 HAS_BFLOAT16 = hasattr(torch.cpu, "get_capabilities") and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 """Where the processor multiplies in bfloat16, stage 3 is trained in that, which is faster."""
+CPU_CHUNK_SEQUENCES = 256
+"""Sequences decoded at once on a CPU. This many fit in its cache, which makes decoding three times as fast."""
 
 
 def mlp(inputs: int, width: int, outputs: int) -> nn.Sequential:
@@ -45,13 +47,17 @@ class StandardScaler(nn.Module):
 def reparameterize(gaussian: Tensor, noise: Tensor | None = None) -> Tensor:
     """Sample a diagonal Gaussian as mean + std * noise. `gaussian` holds the means and then the log stds."""
     mean, log_std = gaussian.chunk(2, -1)
-    return mean + log_std.exp() * (torch.randn_like(mean) if noise is None else noise)
+    if noise is None:
+        noise = torch.randn_like(mean)
+    return mean + log_std.exp() * noise
 
 
 def kl_divergence(posterior: Tensor, prior: Tensor | None = None) -> Tensor:
     """KL(posterior || prior) of diagonal Gaussians, for each row. The default prior is N(0, I)."""
     mean, log_std = posterior.chunk(2, -1)
-    prior_mean, prior_log_std = (torch.zeros_like(posterior) if prior is None else prior).chunk(2, -1)
+    if prior is None:
+        prior = torch.zeros_like(posterior)
+    prior_mean, prior_log_std = prior.chunk(2, -1)
     log_ratio = log_std - prior_log_std
     offset = (mean - prior_mean) * (-prior_log_std).exp()
     return (0.5 * ((2 * log_ratio).exp() + offset**2 - 1) - log_ratio).sum(-1)
@@ -71,7 +77,9 @@ def mix_noise(known: Any, fresh: Any, variation: Any) -> Any:
 def pack_graphs(graphs: Sequence[KeyGraph], module: nn.Module) -> dict[str, Tensor]:
     """Concatenate key graphs into one node list. Returns the index of each root and of each node's two children."""
     roots = np.cumsum([0, *(len(graph.parents) for graph in graphs[:-1])])
-    children = [np.where(g.children >= 0, g.children + root, -1) for g, root in zip(graphs, roots, strict=True)]
+    children = []
+    for graph, root in zip(graphs, roots, strict=True):
+        children.append(np.where(graph.children >= 0, graph.children + root, -1))
     return {"roots": to_tensor(roots, module), "children": to_tensor(np.concatenate(children), module)}
 
 
@@ -80,22 +88,35 @@ class TreeLevels:
     """The nodes of a minibatch of packed graphs, grouped by depth so that each level is processed in one step."""
 
     nodes: Tensor
+    """The nodes' indices in the packed list, level by level."""
     trees: Tensor
     """For each node, the index of its graph in the minibatch."""
     sizes: list[int]
-    links: list[Tensor]
+    """The number of nodes in each level."""
+    child_positions: list[Tensor]
     """For each level below the roots, twice each node's parent index in its level, plus 1 for a right child."""
 
     @classmethod
     def of(cls, packed: dict[str, Tensor], indices: Ints, module: nn.Module) -> "TreeLevels":
+        """Group the graphs at these indices of the result of `pack_graphs`, with tensors on the module's device."""
         children = to_array(packed["children"])
-        nodes, trees, links = [to_array(packed["roots"])[indices]], [np.arange(len(indices))], []
-        while len(link := np.flatnonzero(children[nodes[-1]] >= 0)):
-            nodes.append(children[nodes[-1]].ravel()[link])
-            trees.append(trees[-1][link // 2])
-            links.append(to_tensor(link, module))
-        sizes = [len(level) for level in nodes]
-        return cls(to_tensor(np.concatenate(nodes), module), to_tensor(np.concatenate(trees), module), sizes, links)
+        nodes = [to_array(packed["roots"])[indices]]
+        trees = [np.arange(len(indices))]
+        child_positions = []
+        while True:
+            level_children = children[nodes[-1]].ravel()
+            positions = np.flatnonzero(level_children >= 0)
+            if not len(positions):
+                break
+            nodes.append(level_children[positions])
+            trees.append(trees[-1][positions // 2])
+            child_positions.append(to_tensor(positions, module))
+        return cls(
+            nodes=to_tensor(np.concatenate(nodes), module),
+            trees=to_tensor(np.concatenate(trees), module),
+            sizes=[len(level) for level in nodes],
+            child_positions=child_positions,
+        )
 
 
 class RecursiveEncoder(nn.Module):
@@ -111,20 +132,18 @@ class RecursiveEncoder(nn.Module):
         rows = attributes.split(levels.sizes)
         state = attributes.new_zeros(0, self.width)
         for depth in reversed(range(len(rows))):
-            below = attributes.new_zeros(2 * len(rows[depth]), self.width)
-            if depth < len(levels.links):
-                below = below.index_copy(0, levels.links[depth], state)
-            state = self.merge(torch.cat([rows[depth], below.view(-1, 2 * self.width)], 1))
+            child_states = attributes.new_zeros(2 * len(rows[depth]), self.width)
+            if depth < len(levels.child_positions):
+                child_states = child_states.index_copy(0, levels.child_positions[depth], state)
+            state = self.merge(torch.cat([rows[depth], child_states.view(-1, 2 * self.width)], 1))
         return state
-
-
-CPU_CHUNK_SEQUENCES = 256
-"""Sequences decoded at once on a CPU. This many fit in its cache, which makes decoding three times as fast."""
 
 
 def _transformer(settings: Settings) -> nn.TransformerEncoder:
     width = settings.segment_width
-    block = nn.TransformerEncoderLayer(width, HEADS, 2 * width, 0.0, batch_first=True, norm_first=True)
+    block = nn.TransformerEncoderLayer(
+        width, HEADS, dim_feedforward=2 * width, dropout=0.0, batch_first=True, norm_first=True
+    )
     return nn.TransformerEncoder(block, settings.segment_layers, enable_nested_tensor=False)
 
 
@@ -134,6 +153,7 @@ class SequenceEncoder(nn.Module):
     def __init__(self, settings: Settings, length: int, channels: int, conditions: int) -> None:
         super().__init__()
         width = settings.segment_width
+        # The learned positional embeddings, under the name that model files store.
         self.places = nn.Parameter(0.3 * torch.randn(length, width))
         self.embed = nn.Linear(channels, width)
         self.condition = mlp(conditions, width, width)
@@ -153,6 +173,7 @@ class SequenceDecoder(nn.Module):
     def __init__(self, settings: Settings, positions: int, channels: int, conditions: int) -> None:
         super().__init__()
         width = settings.segment_width
+        # Model files store these names: `place` embeds a token's position, and `code` the latent and the condition.
         self.place = nn.Linear(positions, width)
         self.code = mlp(settings.segment_latent + conditions, 2 * width, width)
         self.blocks = _transformer(settings)
@@ -171,7 +192,8 @@ def to_tensor(array: Floats, module: nn.Module) -> Tensor:
     """Convert an array to a tensor on the module's device. Floats also take the module's dtype."""
     weight = next(module.parameters())
     tensor = torch.from_numpy(np.ascontiguousarray(array))
-    return tensor.to(weight.device, weight.dtype if tensor.is_floating_point() else None)
+    dtype = weight.dtype if tensor.is_floating_point() else tensor.dtype
+    return tensor.to(weight.device, dtype)
 
 
 def to_array(tensor: Tensor) -> Floats:

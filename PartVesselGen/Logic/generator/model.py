@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -29,14 +28,18 @@ from PartVesselGen.Logic.vessels import Case
 
 FORMAT_VERSION = 2
 MAX_SPAN_RATIO = 3.0
+"""A case this many times larger or smaller than the model's cohort is assumed to be in the wrong units."""
 MAX_FILE_BYTES = 4_000_000_000
 MAX_ZEROS = 8
-"""More exact zeros than this, where a new network has none, are a hole that a failed copy left."""
-_KEY = "PartVesselGen"
+"""A file without a fingerprint counts as damaged by a failed copy if it has more exact zeros than this, in places
+where a newly initialised network has none."""
+_METADATA_KEY = "PartVesselGen"
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
+    """Trained networks, with the settings and the slots that they were built from."""
+
     networks: Recipe
     settings: Settings
     layouts: Layouts
@@ -53,11 +56,16 @@ class Model:
         """A note for users if the model was trained or pretrained on simulated cases; otherwise empty."""
         if self.is_simulated:
             return "simulated"
-        return "real, after a simulated one" if "simulated" in str(self.card["trained_on"].get("started_from")) else ""
+        if "simulated" in str(self.card["trained_on"].get("started_from")):
+            return "real, after a simulated one"
+        return ""
 
     @property
     def tree_latent_size(self) -> int:
-        return self.settings.key_graph_latent + SUMMARY_SIZE * (self.settings.recipe == "default")
+        """The number of columns of `Latent.trees`."""
+        if self.settings.recipe == "default":
+            return SUMMARY_SIZE + self.settings.key_graph_latent
+        return self.settings.key_graph_latent
 
     @cached_property
     def fingerprint(self) -> str:
@@ -71,34 +79,41 @@ class Model:
 def check_compatible(model: Model, case: Case) -> None:
     """Raise `InputError` if the case's anatomy or size does not match the model's training cohort."""
     cohort = model.card["cohort"]
-    if unknown := sorted({tree.kind.label for tree in case.trees} - cohort.keys()):
+    unknown = sorted({tree.kind.label for tree in case.trees} - cohort.keys())
+    if unknown:
         raise InputError(
             f"it has trees of kind {', '.join(unknown)}, and the model knows {', '.join(cohort)}. "
             "Use a model of this anatomy, or rename the trees."
         )
     largest = max(case.trees, key=lambda tree: tree.span_mm)
-    spans = cohort[largest.kind.label]["span_mm"]
-    if not spans[0] / MAX_SPAN_RATIO < largest.span_mm < spans[-1] * MAX_SPAN_RATIO:
-        raise InputError(f"it spans {largest.span_mm:.3g} mm, and the model's trees {spans[2]:.3g}. Check `units`.")
+    low, _, median, _, high = cohort[largest.kind.label]["span_mm"]
+    if not low / MAX_SPAN_RATIO < largest.span_mm < high * MAX_SPAN_RATIO:
+        raise InputError(f"it spans {largest.span_mm:.3g} mm, and the model's trees {median:.3g}. Check `units`.")
 
 
 def build_networks(settings: Settings, layouts: Layouts) -> Recipe:
-    return (PaperRecipe if settings.recipe == "paper" else DefaultRecipe)(settings, layouts)
+    """Return the untrained networks of the recipe that the settings name."""
+    if settings.recipe == "paper":
+        return PaperRecipe(settings, layouts)
+    return DefaultRecipe(settings, layouts)
 
 
 def write_tensors(path: Path, tensors: dict[str, torch.Tensor], header: dict[str, Any]) -> None:
-    metadata = {_KEY: json.dumps({"format_version": FORMAT_VERSION} | header)}
+    """Write a model or checkpoint file atomically."""
+    metadata = {_METADATA_KEY: json.dumps({"format_version": FORMAT_VERSION} | header)}
     with atomic(path) as scratch:
-        scratch.write_bytes(save({name: each.cpu().contiguous().clone() for name, each in tensors.items()}, metadata))
+        copies = {name: tensor.cpu().contiguous().clone() for name, tensor in tensors.items()}
+        scratch.write_bytes(save(copies, metadata))
 
 
 def read_tensors(path: Path) -> tuple[dict[str, torch.Tensor], dict[str, Any]]:
     """Return the tensors and JSON header of a model or checkpoint file."""
-    if (size := path.stat().st_size) > MAX_FILE_BYTES:
+    size = path.stat().st_size
+    if size > MAX_FILE_BYTES:
         raise InputError(f"it has {size:,} bytes, and the limit for a model is {MAX_FILE_BYTES:,}. Check the file.")
     try:
         with safe_open(path, "pt") as file:
-            header = json.loads((file.metadata() or {})[_KEY])
+            header = json.loads((file.metadata() or {})[_METADATA_KEY])
             # Cloned, because Windows cannot replace a file that is still mapped.
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         version = int(header["format_version"])
@@ -109,14 +124,22 @@ def read_tensors(path: Path) -> tuple[dict[str, torch.Tensor], dict[str, Any]]:
 
 
 def save_model(model: Model, path: Path) -> None:
-    header = {"settings": asdict(model.settings), "layouts": asdict(model.layouts), "card": model.card}
-    write_tensors(path, model.networks.state_dict(), header | {"fingerprint": model.fingerprint})
+    header = {
+        "settings": asdict(model.settings),
+        "layouts": asdict(model.layouts),
+        "card": model.card,
+        "fingerprint": model.fingerprint,
+    }
+    write_tensors(path, model.networks.state_dict(), header)
 
 
 def is_checkpoint(path: Path) -> bool:
-    with suppress(InputError, OSError):
-        return "histories" in read_tensors(path)[1]
-    return False
+    """Return whether the path is a readable checkpoint of an unfinished training."""
+    try:
+        _, header = read_tensors(path)
+    except (InputError, OSError):
+        return False
+    return "histories" in header
 
 
 def load_model(source: str | os.PathLike[str]) -> Model:
@@ -124,14 +147,30 @@ def load_model(source: str | os.PathLike[str]) -> Model:
     path = locate_model(source)
     with about(source):
         tensors, header = read_tensors(path)
-        settings, layouts, card = checked_header(header, sum(tensor.numel() for tensor in tensors.values()))
-        fresh = (networks := build_networks(settings, layouts)).state_dict()
-        if {n: (t.shape, t.dtype) for n, t in fresh.items()} != {n: (t.shape, t.dtype) for n, t in tensors.items()}:
+        weight_count = sum(tensor.numel() for tensor in tensors.values())
+        settings, layouts, card = checked_header(header, weight_count)
+        networks = build_networks(settings, layouts)
+        initial = networks.state_dict()
+        if _shapes_and_types(tensors) != _shapes_and_types(initial):
             raise InputError(MISMATCH)
-        zeros = sum(int(((tensors[name] == 0) & (start != 0)).sum()) for name, start in fresh.items())
+        zeros = _count_unexpected_zeros(tensors, initial)  # Before loading overwrites the initial values.
         networks.load_state_dict(tensors)
         model = Model(networks.eval(), settings, layouts, card)
         is_intact = header["fingerprint"] == model.fingerprint if "fingerprint" in header else zeros <= MAX_ZEROS
-        if not (is_intact and all(tensor.isfinite().all() for tensor in tensors.values())):
+        is_finite = all(tensor.isfinite().all() for tensor in tensors.values())
+        if not (is_intact and is_finite):
             raise InputError("its weights are damaged. Copy or train it again.")
     return model
+
+
+def _shapes_and_types(tensors: dict[str, torch.Tensor]) -> dict[str, tuple[torch.Size, torch.dtype]]:
+    return {name: (tensor.shape, tensor.dtype) for name, tensor in tensors.items()}
+
+
+def _count_unexpected_zeros(stored: dict[str, torch.Tensor], initial: dict[str, torch.Tensor]) -> int:
+    """Count the stored values that are exactly zero, where the newly initialised value is not."""
+    count = 0
+    for name, initial_values in initial.items():
+        is_unexpected = (stored[name] == 0) & (initial_values != 0)
+        count += int(is_unexpected.sum())
+    return count

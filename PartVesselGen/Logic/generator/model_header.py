@@ -11,63 +11,109 @@ from PartVesselGen.Logic.vessels import Kind
 
 MISMATCH = "its settings do not fit its weights, so it is damaged. Copy or train it again."
 MAX_SLOTS = 256
-_FORMAT_1 = {"refinement_width": 0}
+_FORMAT_1_SETTINGS = {"refinement_width": 0}
 """The settings that files of format 1 lack."""
+_COHORT_PERCENTILES = 5
+"""The card's `cohort` holds this many percentiles of each measure."""
 
 
 def checked_header(header: dict[str, Any], weights: int) -> tuple[Settings, Layouts, dict[str, Any]]:
-    """Return the settings, layouts and card. `weights` is how many the file holds."""
+    """Return the settings, layouts and card, or raise `InputError`. `weights` is how many the file holds."""
     if "histories" in header:
         raise InputError("it is a checkpoint, not a model. Run the same training again to finish it.")
     try:
-        settings, card = Settings(**_FORMAT_1 | header["settings"]), header["card"]
-        layouts = Layouts(**header["layouts"] | {"slots": [Slot(*slot) for slot in header["layouts"]["slots"]]})
-        is_valid = _are_valid_layouts(layouts) and _is_valid_card(card, layouts)
+        settings = Settings(**_FORMAT_1_SETTINGS | header["settings"])
+        slots = [Slot(*slot) for slot in header["layouts"]["slots"]]
+        layouts = Layouts(**header["layouts"] | {"slots": slots})
+        card = header["card"]
+        is_valid = _has_valid_slots(layouts) and _has_valid_combinations(layouts) and _is_valid_card(card, layouts)
     except (AttributeError, LookupError, OverflowError, TypeError, ValueError):
         is_valid = False
     if not is_valid:
         raise InputError("its header is damaged. Copy or train it again.")
-    correlations = (len(layouts.slots) * settings.key_graph_latent) ** 2 * (settings.recipe == "default")
-    if max(settings.least_weights, correlations) > weights:
+    if _least_weights(settings, layouts) > weights:
         raise InputError(MISMATCH)
     return settings, layouts, card
 
 
-def _are_valid_layouts(layouts: Layouts) -> bool:
-    numbers = range(len(layouts.slots))
-    return (
-        0 < len(layouts.slots) <= MAX_SLOTS
-        and all(are_all([kind, rank], int) and 0 <= rank < MAX_SLOTS_PER_KIND for kind, rank, *_ in layouts.slots)
-        and all(are_all([slot.dominance, slot.sex], str) for slot in layouts.slots)
-        and len(layouts.vessels) in (0, len(numbers))
-        and all(are_all([*always, *ever], str) for always, ever in layouts.vessels)
-        and all(are_all(layout, int) and 0 < len(layout) <= MAX_SLOTS for layout in layouts.seen)
-        and {slot for layout in layouts.seen for slot in layout} == set(numbers)
-        and are_all(layouts.counts, int)
-        and len(layouts.counts) == len(layouts.seen)
-        and min(layouts.counts) > 0
-    )
+def _least_weights(settings: Settings, layouts: Layouts) -> int:
+    """Return a lower bound on the number of weights in the networks that the header describes."""
+    if settings.recipe != "default":
+        return settings.least_weights
+    latent_correlations = (len(layouts.slots) * settings.key_graph_latent) ** 2
+    return max(settings.least_weights, latent_correlations)
+
+
+def _has_valid_slots(layouts: Layouts) -> bool:
+    if not 0 < len(layouts.slots) <= MAX_SLOTS:
+        return False
+    for slot in layouts.slots:
+        has_valid_types = are_all([slot.kind, slot.rank], int) and are_all([slot.dominance, slot.sex], str)
+        if not (has_valid_types and 0 <= slot.rank < MAX_SLOTS_PER_KIND):
+            return False
+    if len(layouts.vessels) not in (0, len(layouts.slots)):
+        return False
+    return all(are_all([*in_all_trees, *in_any_tree], str) for in_all_trees, in_any_tree in layouts.vessels)
+
+
+def _has_valid_combinations(layouts: Layouts) -> bool:
+    """Return whether the cohort's layouts use exactly its slots, and each has a positive count."""
+    used_slots = set()
+    for layout in layouts.seen:
+        if not (are_all(layout, int) and 0 < len(layout) <= MAX_SLOTS):
+            return False
+        used_slots.update(layout)
+    if used_slots != set(range(len(layouts.slots))):
+        return False
+    return are_all(layouts.counts, int) and len(layouts.counts) == len(layouts.seen) and min(layouts.counts) > 0
 
 
 def _is_valid_card(card: dict[str, Any], layouts: Layouts) -> bool:
-    trained, kinds = card["trained_on"], {Kind(slot.kind).label for slot in layouts.slots}
-    measures = [card["cohort"][kind][name] for kind in kinds | card["cohort"].keys() for name in ("tips", "span_mm")]
-    return (
-        are_all(trained["origins"], str)
-        and are_all([card["anatomy"], trained["credit"]], str)
-        and all(len(each) == 5 and are_all(each, int, float) and min(each) > 0 for each in measures)
-        and ("reference" not in card or _is_valid_reference(card["reference"]))
-        and all(map(_is_valid_reference, card.get("reference_by_sex", {}).values()))
-    )
+    trained_on = card["trained_on"]
+    if not (are_all(trained_on["origins"], str) and are_all([card["anatomy"], trained_on["credit"]], str)):
+        return False
+    slot_kinds = {Kind(slot.kind).label for slot in layouts.slots}
+    for kind in slot_kinds | card["cohort"].keys():
+        measures = card["cohort"][kind]
+        if not (_are_valid_percentiles(measures["tips"]) and _are_valid_percentiles(measures["span_mm"])):
+            return False
+    references = list(card.get("reference_by_sex", {}).values())
+    if "reference" in card:
+        references.append(card["reference"])
+    return all(_is_valid_reference(reference) for reference in references)
+
+
+def _are_valid_percentiles(values: list[float]) -> bool:
+    return len(values) == _COHORT_PERCENTILES and are_all(values, int, float) and min(values) > 0
 
 
 def _is_valid_reference(reference: dict[str, Any]) -> bool:
-    """Each distribution is a count and then its quantiles, and each kind has one for every reach and calibre."""
-    distributions, is_whole = list(reference["traits"].values()), are_all([reference["cases"]], int)
-    for kind in reference["kinds"].values():
-        cells = len(kind["reaches_mm"]) * len(kind["calibres_mm"])
-        is_whole &= are_all([kind["trees"], *kind["reaches_mm"], *kind["calibres_mm"]], int, float) and cells > 0
-        is_whole &= kind["spreads"].keys() == set(DEPTH_UNITS) and {*map(len, kind["spreads"].values())} == {cells}
-        distributions += [cell for spread in kind["spreads"].values() for cell in spread]
-    sizes = (len(each) == 1 + len(LEVELS) or (len(each) == 1 and each[0] < MIN_CASES) for each in distributions)
-    return is_whole and all(sizes) and all(are_all(each, int, float) and each[0] >= 0 for each in distributions)
+    """Check the summary of the cohort that a patient is compared with."""
+    return (
+        are_all([reference["cases"]], int)
+        and all(_is_valid_distribution(distribution) for distribution in reference["traits"].values())
+        and all(_is_valid_kind_summary(summary) for summary in reference["kinds"].values())
+    )
+
+
+def _is_valid_kind_summary(summary: dict[str, Any]) -> bool:
+    """Return whether a kind of tree has a distribution of each measure for every reach and calibre."""
+    cells = len(summary["reaches_mm"]) * len(summary["calibres_mm"])
+    if cells == 0 or not are_all([summary["trees"], *summary["reaches_mm"], *summary["calibres_mm"]], int, float):
+        return False
+    if summary["spreads"].keys() != set(DEPTH_UNITS):
+        return False
+    for distributions in summary["spreads"].values():
+        if len(distributions) != cells or not all(_is_valid_distribution(each) for each in distributions):
+            return False
+    return True
+
+
+def _is_valid_distribution(values: list[float]) -> bool:
+    """Return whether it is a count followed by its quantiles. A count under `MIN_CASES` may stand alone."""
+    if not are_all(values, int, float) or not values:
+        return False
+    count, *quantiles = values
+    if count < 0:
+        return False
+    return len(quantiles) == len(LEVELS) if quantiles else count < MIN_CASES

@@ -9,9 +9,11 @@ from torch import Tensor
 
 from PartVesselGen.Logic.generator.layers import HAS_BFLOAT16
 
-MOMENTUM, WEIGHT_DECAY = 0.93, 0.3
-_QUINTIC = 3.4445, -4.775, 2.0315
-"""The polynomial that, applied five times, brings every singular value near to 1."""
+MOMENTUM = 0.93
+WEIGHT_DECAY = 0.3
+NEWTON_SCHULZ_STEPS = 5
+NEWTON_SCHULZ_COEFFICIENTS = (3.4445, -4.775, 2.0315)
+"""The odd quintic polynomial that, applied `NEWTON_SCHULZ_STEPS` times, brings every singular value near to 1."""
 
 
 class Muon(torch.optim.AdamW):
@@ -27,23 +29,30 @@ class Muon(torch.optim.AdamW):
     def step(self, closure: Any = None) -> Any:
         rate = self.param_groups[0]["lr"]
         for shape, matrices in self._by_shape.items():
-            momenta = []
-            for matrix in matrices:
-                state = self.state[matrix]
-                state.update(state or {"step": torch.zeros(()), "momentum": torch.zeros_like(matrix)})
-                momenta.append(state["momentum"].lerp_(matrix.grad, 1 - MOMENTUM))
-                matrix.grad = None  # So AdamW passes over it.
-            for matrix, update in zip(matrices, _orthogonalised(torch.stack(momenta)), strict=True):
-                matrix.mul_(1 - rate * WEIGHT_DECAY).add_(update, alpha=-0.2 * rate * max(shape) ** 0.5)
+            momenta = torch.stack([self._updated_momentum(matrix) for matrix in matrices])
+            step_size = 0.2 * rate * max(shape) ** 0.5
+            for matrix, update in zip(matrices, _orthogonalised(momenta), strict=True):
+                matrix.mul_(1 - rate * WEIGHT_DECAY).add_(update, alpha=-step_size)
+                matrix.grad = None  # So that AdamW skips it.
         return super().step(closure)
+
+    def _updated_momentum(self, matrix: Tensor) -> Tensor:
+        state = self.state[matrix]
+        if not state:
+            state["step"] = torch.zeros(())
+            state["momentum"] = torch.zeros_like(matrix)
+        return state["momentum"].lerp_(matrix.grad, 1 - MOMENTUM)
 
 
 def _orthogonalised(matrices: Tensor) -> Tensor:
+    """Return a batch of matrices with their singular values brought near to 1, by Newton-Schulz iteration."""
     if matrices.shape[1] > matrices.shape[2]:
         return _orthogonalised(matrices.mT).mT
     result = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-7)
-    result, (a, b, c) = result.bfloat16() if HAS_BFLOAT16 and result.is_cpu else result, _QUINTIC
-    for _ in range(5):
+    if HAS_BFLOAT16 and result.is_cpu:
+        result = result.bfloat16()
+    a, b, c = NEWTON_SCHULZ_COEFFICIENTS
+    for _ in range(NEWTON_SCHULZ_STEPS):
         gram = result @ result.mT
         result = a * result + (b * gram + c * gram @ gram) @ result
     return result.float()

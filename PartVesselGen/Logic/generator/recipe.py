@@ -55,6 +55,8 @@ class SampleRequest:
 
 
 class Recipe(nn.Module, ABC):
+    """All networks of a model, and the way in which they encode and generate cases."""
+
     key_graphs: Stage
     segments: Stage
 
@@ -64,7 +66,10 @@ class Recipe(nn.Module, ABC):
         return {"key_graph": self.key_graphs, "segment": self.segments}
 
     def for_sampling(self, device: torch.device) -> "Recipe":
-        """A copy in float64. Rounding depends on the batch's size, and in float32 would now and then flip a choice."""
+        """Return a copy in float64.
+
+        Rounding depends on the batch size, and in float32 it would now and then change a discrete choice.
+        """
         return copy.deepcopy(self).to(device, torch.float64)
 
     def inherit(self, other: "Recipe", slots: Ints) -> None:
@@ -95,7 +100,7 @@ class Recipe(nn.Module, ABC):
     def sketch(
         self, requests: Sequence[SampleRequest], like: Latent | None = None, variation: float = 1.0
     ) -> list[list[Tree]]:
-        """A quick look at what `generate` makes of the same requests: the same branches, lengths and radii."""
+        """Return quick, coarse samples, with the branches, lengths and radii that `generate` gives these requests."""
         return [trees for trees, _ in self.generate(requests, like, variation)]
 
     @abstractmethod

@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 CASES_PER_BATCH = {"cpu": 16, "cuda": 128}
 MAX_TIPS_OVER_TRAINING = 3
+"""`tips` may be up to this many times the 95th percentile of the training cohort."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class SamplingOptions:
 
 @dataclass(frozen=True)
 class Draw:
-    """One try at a case. It depends only on these fields and on its sampler's model, options and seed."""
+    """One candidate for a numbered case. It depends only on these fields and its sampler's model, options and seed."""
 
     number: int
     candidate: int = 0
@@ -49,57 +50,84 @@ class Sampler:
     """Makes cases of one model, seed and set of options. Raises `InputError` if the model cannot meet the options."""
 
     def __init__(self, model: Model, seed: int, options: SamplingOptions, device: str | None = None) -> None:
-        self.model, self.seed, self.options, self._networks = model, seed, options, sampling_networks(model, device)
+        self.model = model
+        self.seed = seed
+        self.options = options
+        self._networks = sampling_networks(model, device)
         self.batch_size = CASES_PER_BATCH[next(self._networks.parameters()).device.type]
-        allowed, like = allowed_slots(model, options), options.like
+        allowed = allowed_slots(model, options)
+        like = options.like
         self._like = encode_case(model, like, allowed, self._networks) if isinstance(like, Case) else like
         self._variation = options.variation if like else 1.0
 
     def in_order(self, count: int, first: int = 0) -> Iterator[Case]:
-        for start in range(first, first + count, self.batch_size):
-            yield from self.cases(
-                [Draw(number) for number in range(start, min(start + self.batch_size, first + count))]
-            )
+        """Yield `count` cases, numbered from `first`."""
+        stop = first + count
+        for start in range(first, stop, self.batch_size):
+            numbers = range(start, min(start + self.batch_size, stop))
+            yield from self.cases([Draw(number) for number in numbers])
 
     @torch.no_grad()
     def cases(self, draws: Sequence[Draw]) -> list[Case]:
-        requests = list(map(self._request, draws))
-        made = zip(draws, requests, self._networks.generate(requests, self._like, self._variation), strict=True)
-        return [self._finished(draw.number, request, *generated) for draw, request, generated in made]
+        """Generate a case for each draw, in one batch."""
+        requests = [self._request(draw) for draw in draws]
+        generated = self._networks.generate(requests, self._like, self._variation)
+        cases = []
+        for draw, request, (trees, notes) in zip(draws, requests, generated, strict=True):
+            cases.append(self._finished_case(draw.number, request, trees, notes))
+        return cases
 
     @torch.no_grad()
-    def sketches(self, draws: Sequence[Draw]) -> list[Case]:
-        """The same draws before stage 3, which takes most of the time."""
-        sketched = self._networks.sketch(list(map(self._request, draws)), self._like, self._variation)
-        return [Case("", with_tree_names(trees), origin=Origin.GENERATED) for trees in sketched]
+    def coarse_samples(self, draws: Sequence[Draw]) -> list[Case]:
+        """Return the cases of these draws as they are before stage 3, which takes most of the time."""
+        requests = [self._request(draw) for draw in draws]
+        samples = self._networks.sketch(requests, self._like, self._variation)
+        return [Case("", with_tree_names(trees), origin=Origin.GENERATED) for trees in samples]
 
     def slots_for(self, traits: Mapping[str, Any]) -> set[int]:
-        for trait in (trait for trait, value in traits.items() if getattr(self.options, trait) not in (None, value)):
-            raise InputError(f"it asks for another {trait} than `{trait}` does. Leave one out.")
+        """Return the slots that suit both the options and one case's own dominance or sex."""
+        for trait, value in traits.items():
+            if getattr(self.options, trait) not in (None, value):
+                raise InputError(f"it asks for another {trait} than `{trait}` does. Leave one out.")
         return allowed_slots(self.model, replace(self.options, **traits))
 
     def _request(self, draw: Draw) -> SampleRequest:
-        random = np.random.default_rng([self.seed, draw.number, *[draw.candidate] * bool(draw.candidate)])
+        entropy = [self.seed, draw.number]
+        if draw.candidate:
+            entropy.append(draw.candidate)
+        random = np.random.default_rng(entropy)
         slots = self._like.slots if self._like else self.model.layouts.sample(random, self.slots_for(draw.traits))
         return SampleRequest(slots, random, self.options.tips)
 
-    def _finished(self, number: int, request: SampleRequest, trees: list[Tree], notes: dict[str, Any]) -> Case:
-        model, like, slot = self.model, self._like, self.model.layouts.slots[request.slots[0]]
-        names = {branch.name for tree in trees for branch in tree.branches} - {""}
+    def _finished_case(self, number: int, request: SampleRequest, trees: list[Tree], notes: dict[str, Any]) -> Case:
+        """Make a case of generated trees, with its provenance and vessel names. A variant moves to its patient."""
+        like = self._like
+        vessel_names = {branch.name for tree in trees for branch in tree.branches if branch.name}
         if like:
             notes = {"like": like.name, "variation": self._variation} | notes
         else:
-            has_pda = any(name.endswith("PDA") for name in names)
-            traits = {"dominance": slot.dominance * (has_pda or not request.tips), "sex": slot.sex}
-            notes = notes | {name: value for name, value in traits.items() if value}
-        origin = Origin.GENERATED_FROM_SIMULATED if model.is_simulated else Origin.GENERATED
-        case = Case("", with_tree_names(trees), origin=origin)
-        case = numbered_case(model, self.seed, number, case, notes | ({"names": "model"} if names else {}))
+            notes = notes | self._trait_notes(request, vessel_names)
+        if vessel_names:
+            notes["names"] = "model"
+        origin = Origin.GENERATED_FROM_SIMULATED if self.model.is_simulated else Origin.GENERATED
+        case = numbered_case(self.model, self.seed, number, Case("", with_tree_names(trees), origin=origin), notes)
         if like:
             case = replace(case.transformed(np.eye(3), like.centre_mm), origin=like.origin)
         if case.anatomy == "coronary":
-            case = with_side_names(case, np.eye(3)) if names else with_vessel_names(case)
+            case = with_side_names(case, np.eye(3)) if vessel_names else with_vessel_names(case)
         return case
+
+    def _trait_notes(self, request: SampleRequest, vessel_names: set[str]) -> dict[str, str]:
+        """Return the dominance and the sex that a case was generated with, where the model has them."""
+        slot = self.model.layouts.slots[request.slots[0]]
+        # With a given number of tips, a heart may lack the posterior descending artery that defines its dominance.
+        shows_dominance = not request.tips or any(name.endswith("PDA") for name in vessel_names)
+        notes = {}
+        if slot.dominance and shows_dominance:
+            notes["dominance"] = slot.dominance
+        if slot.sex:
+            notes["sex"] = slot.sex
+        return notes
 
 
 def sample_cases(
@@ -115,20 +143,26 @@ def sample_cases(
 
 
 def sampling_networks(model: Model, device: str | None) -> Recipe:
+    """Return a copy of the model's networks in the precision for sampling, on this device or else the best one."""
     chosen = choose_device(device)
-    return model.networks.for_sampling(torch.device("cpu") if chosen.type == "mps" else chosen)  # MPS has no float64.
+    if chosen.type == "mps":  # MPS has no float64.
+        chosen = torch.device("cpu")
+    return model.networks.for_sampling(chosen)
 
 
 def numbered_case(model: Model, seed: int, number: int, case: Case, notes: dict[str, Any]) -> Case:
     """Name a generated case, and record how it was made."""
-    record = {"model": model.fingerprint, "seed": seed}
-    record |= {"model_cohort": model.cohort_note} if model.cohort_note else {}
+    provenance: dict[str, Any] = {"model": model.fingerprint, "seed": seed}
+    if model.cohort_note:
+        provenance["model_cohort"] = model.cohort_note
+    provenance["number"] = number
     if notes.get("touching"):
         log.warning("Case %04d could not be drawn without vessels that touch.", number)
-    return replace(case, name=f"{number:04d}", provenance=record | {"number": number} | notes)
+    return replace(case, name=f"{number:04d}", provenance=provenance | notes)
 
 
 def encode_case(model: Model, case: Case, allowed: set[int], networks: Recipe) -> Latent:
+    """Encode the trees of a case that fall into the `allowed` slots, without any part that a model has grown."""
     slotted = template_trees(model, case.without_grown(), allowed)
     with torch.no_grad():
         trees, nodes = networks.encode(slotted)
@@ -137,39 +171,55 @@ def encode_case(model: Model, case: Case, allowed: set[int], networks: Recipe) -
 
 
 def derived_origin(case: Case) -> Origin:
+    """Return the origin of whatever a model makes from this case."""
     if "simulated" in case.origin:
         return Origin.GENERATED_FROM_SIMULATED
     return Origin.GENERATED if case.origin is Origin.GENERATED else Origin.DERIVED
 
 
 def allowed_slots(model: Model, options: SamplingOptions) -> set[int]:
-    labels = [model.layouts.kind(slot).label for slot in range(len(model.layouts.slots))]
+    """Return the slots of the kinds, dominance and sex in the options. Raises `InputError` if they cannot be met."""
+    layouts = model.layouts
+    kinds = [layouts.kind(slot).label for slot in range(len(layouts.slots))]
     for kind in options.kinds:
-        if kind not in labels:
-            raise InputError(f"the model has no tree {kind!r}. Choose from {', '.join(dict.fromkeys(labels))}.")
-    allowed = {slot for slot, label in enumerate(labels) if label in options.kinds or not options.kinds}
-    for trait in (trait for trait in TRAITS if getattr(options, trait) is not None):
-        value, known = getattr(options, trait), list(filter(None, model.layouts.values(trait)))
-        if options.like:
-            raise InputError(f"a variant has its patient's {trait}. Leave out `{trait}`.")
-        if value not in known:
-            advice = f"Choose from {', '.join(known)}." if known else f"Leave out `{trait}`."
-            raise InputError(f"no case that the model learned from states the {trait} {value!r}. {advice}")
-        allowed = {slot for slot in allowed if getattr(model.layouts.slots[slot], trait) == value}
+        if kind not in kinds:
+            raise InputError(f"the model has no tree {kind!r}. Choose from {', '.join(dict.fromkeys(kinds))}.")
+    allowed = {slot for slot, kind in enumerate(kinds) if not options.kinds or kind in options.kinds}
+    for trait in TRAITS:
+        value = getattr(options, trait)
+        if value is not None:
+            _check_trait(model, options, trait)
+            allowed = {slot for slot in allowed if getattr(layouts.slots[slot], trait) == value}
     if options.tips is not None:
-        most_seen = max(model.card["cohort"][labels[slot]]["tips"][-1] for slot in allowed)
         if model.settings.recipe == "paper" or options.like:
             raise InputError("`tips` works neither with `like` nor with the paper's recipe. Leave it out.")
-        low = 1 + any(labels[slot] == "left-coronary" for slot in allowed)
-        high = round(MAX_TIPS_OVER_TRAINING * most_seen)
-        if not low <= options.tips <= high:
-            raise InputError(f"`tips` is {options.tips}, far from what the model has seen. Give {low} to {high}.")
+        _check_tips(model, options.tips, {kinds[slot] for slot in allowed})
     return allowed
 
 
+def _check_trait(model: Model, options: SamplingOptions, trait: str) -> None:
+    if options.like:
+        raise InputError(f"a variant has its patient's {trait}. Leave out `{trait}`.")
+    value = getattr(options, trait)
+    known = [stated for stated in model.layouts.values(trait) if stated]
+    if value not in known:
+        advice = f"Choose from {', '.join(known)}." if known else f"Leave out `{trait}`."
+        raise InputError(f"no case that the model learned from states the {trait} {value!r}. {advice}")
+
+
+def _check_tips(model: Model, tips: int, kinds: set[str]) -> None:
+    most_seen = max(model.card["cohort"][kind]["tips"][-1] for kind in kinds)
+    low = 2 if "left-coronary" in kinds else 1  # A left coronary tree has an LAD and an LCx.
+    high = round(MAX_TIPS_OVER_TRAINING * most_seen)
+    if not low <= tips <= high:
+        raise InputError(f"`tips` is {tips}, far from what the model has seen. Give {low} to {high}.")
+
+
 def template_trees(model: Model, case: Case, allowed: set[int]) -> SlottedCase:
+    """Return the trees of a case that fall into the `allowed` slots, as the networks take them."""
     with about(case.name):
         check_compatible(model, case)
-        if not (trees := [(slot, tree) for slot, tree in model.layouts.assign_slots(case) if slot in allowed]):
+        trees = [(slot, tree) for slot, tree in model.layouts.assign_slots(case) if slot in allowed]
+        if not trees:
             raise InputError("it has none of the trees that were asked for. Check `trees`.")
     return trees

@@ -31,9 +31,9 @@ def shipped_models() -> dict[str, Path]:
 
 
 def locate_model(source: str | os.PathLike[str]) -> Path:
-    """The file of a model. A shipped model's name comes first; `./name` means a file of that name."""
+    """Return the file of a model. A shipped model's name takes precedence; `./name` means a file of that name."""
     shipped = shipped_models()
-    path = shipped.get(source, Path(source)) if isinstance(source, str) else Path(source)
+    path = shipped[source] if isinstance(source, str) and source in shipped else Path(source)
     if not path.is_file():
         raise InputError(f"{source}: there is no such model. Give a model file or one of: {', '.join(shipped)}.")
     return path

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,20 +12,23 @@ import numpy as np
 import torch
 from scipy.special import ndtri
 
-from PartVesselGen.Logic.generator.dataset import Layouts
+from PartVesselGen.Logic.generator.dataset import Layouts, SlottedCase
 from PartVesselGen.Logic.generator.model import Model, build_networks, check_compatible
+from PartVesselGen.Logic.generator.recipe import Recipe
 from PartVesselGen.Logic.generator.settings import Settings
 from PartVesselGen.Logic.generator.training_loop import Checkpoint, History, StageSchedule, train_stage
 from PartVesselGen.Logic.measures.cohort_quantiles import private_quantiles
 from PartVesselGen.Logic.runtime import InputError, Progress, about, silent
 from PartVesselGen.Logic.runtime.devices import choose_device
-from PartVesselGen.Logic.vessels import RADIUS, Case, Floats
+from PartVesselGen.Logic.vessels import RADIUS, XYZR, Case
 from PartVesselGen.Logic.vessels.subjects import split_by_subject, subject_of
 
 log = logging.getLogger(__name__)
 
-STAGES = {"key_graph": ("key graphs", 1), "segment": ("segments", 1), "refinement": ("refinement", 3)}
-"""For each stage, its name in the progress and the model card, and its share of a time limit."""
+STAGE_NAMES = {"key_graph": "key graphs", "segment": "segments", "refinement": "refinement"}
+"""Each stage's name in the progress and in the model card, by the prefix of its settings."""
+STAGE_TIME_SHARES = {"key_graph": 1, "segment": 1, "refinement": 3}
+"""The proportions in which the stages share a time limit."""
 MAX_SPAN_RATIO = 7.0
 """A case this many times larger or smaller than the median is assumed to be in the wrong units."""
 
@@ -42,74 +46,106 @@ def train_model(
 ) -> tuple[Model, dict[str, History]]:
     """Train the stages in turn, from scratch or from `start`. Each may use its share of the `minutes` that are left."""
     torch_device = choose_device(device)
-    split = split_by_subject(cases, settings.validation_share, settings.seed)
+    training_cases, validation_cases = split_by_subject(cases, settings.validation_share, settings.seed)
     _check_consistent(cases)
     if start:
         for case in cases:
             with about(case.name):
                 check_compatible(start, case)
-    log.info("Device: %s. Training on %d cases and validating on %d.", torch_device, *map(len, split))
+    log.info(
+        "Device: %s. Training on %d cases and validating on %d.",
+        torch_device,
+        len(training_cases),
+        len(validation_cases),
+    )
     layouts = Layouts.of(cases)
-    training, validation = ([layouts.assign_slots(case) for case in part] for part in split)
-    checkpoint = Checkpoint(checkpoint_path, _fingerprint(cases, settings) + (start.fingerprint if start else ""))
+    training = [layouts.assign_slots(case) for case in training_cases]
+    validation = [layouts.assign_slots(case) for case in validation_cases]
+    fingerprint = _fingerprint(cases, settings)
+    if start:
+        fingerprint += start.fingerprint
+    checkpoint = Checkpoint(checkpoint_path, fingerprint)
     budget_s = math.inf if minutes is None else 60 * minutes
+    adapting = start is not None
+
     with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
         torch.manual_seed(settings.seed)
         networks = build_networks(settings, layouts).to(torch_device)
         if start:
             networks.inherit(start.networks, np.array([start.layouts.nearest(slot) for slot in layouts.slots]))
         progress("Preparing", 0, 1)
-        networks.prepare(training + validation, adapting=start is not None)
+        networks.prepare(training + validation, adapting)
         checkpoint.resume(networks)
-        stages, left_s = networks.stages, budget_s
-        for number, (prefix, stage) in enumerate(stages.items()):
-            name, share = STAGES[prefix]
-            examples = stage.examples(training, training=True)
-            if name not in checkpoint.histories:
-                (stage.adapt if start else stage.calibrate)(examples)
-            seconds = max(left_s * share / sum(STAGES[each][1] for each in list(stages)[number:]), 1e-3)
-            epochs, batch, rate = (getattr(settings, f"{prefix}_{x}") for x in ("epochs", "batch", "learning_rate"))
-            schedule = StageSchedule(name, epochs, batch, rate, seconds, settings.seed)
-            data = examples, stage.examples(validation, training=False)
-            train_stage(stage, data, schedule, checkpoint, networks, progress)
-            left_s -= checkpoint.histories[name].seconds
+        _train_stages(networks, training, validation, settings, budget_s, adapting, checkpoint, progress)
         progress("Finishing", 0, 1)
         networks.finish(training + validation)
-    card = _model_card(cases, len(split[1]), credit, checkpoint.histories)
+
+    card = _model_card(cases, len(validation), credit, checkpoint.histories)
     if start:
         card["trained_on"]["started_from"] = start.card["trained_on"]
     return Model(networks.cpu().eval(), settings, layouts, card), checkpoint.histories
 
 
+def _train_stages(
+    networks: Recipe,
+    training: Sequence[SlottedCase],
+    validation: Sequence[SlottedCase],
+    settings: Settings,
+    budget_s: float,
+    adapting: bool,
+    checkpoint: Checkpoint,
+    progress: Progress,
+) -> None:
+    """Train each stage from where the checkpoint left it. Time that a stage does not use goes to the later ones."""
+    remaining_s = budget_s
+    remaining_shares = sum(STAGE_TIME_SHARES[prefix] for prefix in networks.stages)
+    for prefix, stage in networks.stages.items():
+        schedule = StageSchedule(
+            name=STAGE_NAMES[prefix],
+            epochs=getattr(settings, f"{prefix}_epochs"),
+            batch=getattr(settings, f"{prefix}_batch"),
+            learning_rate=getattr(settings, f"{prefix}_learning_rate"),
+            seconds=max(remaining_s * STAGE_TIME_SHARES[prefix] / remaining_shares, 1e-3),
+            seed=settings.seed,
+        )
+        training_examples = stage.examples(training, training=True)
+        if schedule.name not in checkpoint.histories:  # A resumed stage has its scalers from the checkpoint.
+            if adapting:
+                stage.adapt(training_examples)
+            else:
+                stage.calibrate(training_examples)
+        validation_examples = stage.examples(validation, training=False)
+        train_stage(stage, training_examples, validation_examples, schedule, checkpoint, networks, progress)
+        remaining_s -= checkpoint.histories[schedule.name].seconds
+        remaining_shares -= STAGE_TIME_SHARES[prefix]
+
+
 def _check_consistent(cases: Sequence[Case]) -> None:
-    if outlier := next((case for case in cases if case.anatomy != cases[0].anatomy), None):
-        cause = f"its anatomy is {outlier.anatomy}, and that of {cases[0].name} {cases[0].anatomy}"
-        raise InputError(f"{outlier.name}: {cause}. Train on one anatomy; coronary masks need `anatomy=coronary`.")
+    """Raise `InputError` if the cases mix anatomies, or if one is of a very different size."""
+    first = cases[0]
+    for case in cases:
+        if case.anatomy != first.anatomy:
+            cause = f"its anatomy is {case.anatomy}, and that of {first.name} {first.anatomy}"
+            raise InputError(f"{case.name}: {cause}. Train on one anatomy; coronary masks need `anatomy=coronary`.")
     spans = np.array([max(tree.span_mm for tree in case.trees) for case in cases])
-    odd = int(np.abs(np.log(spans / np.median(spans))).argmax())
-    if not 1 / MAX_SPAN_RATIO < spans[odd] / np.median(spans) < MAX_SPAN_RATIO:
-        sizes = f"it spans {spans[odd]:.3g} mm, and the other cases about {np.median(spans):.3g}"
-        raise InputError(f"{cases[odd].name}: {sizes}. Check its units, or leave it out.")
+    median_span = np.median(spans)
+    outlier = int(np.abs(np.log(spans / median_span)).argmax())
+    if not 1 / MAX_SPAN_RATIO < spans[outlier] / median_span < MAX_SPAN_RATIO:
+        sizes = f"it spans {spans[outlier]:.3g} mm, and the other cases about {median_span:.3g}"
+        raise InputError(f"{cases[outlier].name}: {sizes}. Check its units, or leave it out.")
 
 
 def _fingerprint(cases: Sequence[Case], settings: Settings) -> str:
+    """Return a hash of the cases and the settings, by which a checkpoint is matched to its training."""
     digest = hashlib.sha256(repr(settings).encode())
     for case in cases:
         digest.update(ascii(subject_of(case)).encode())
         for tree in case.trees:
-            digest.update(bytes([tree.kind]) + tree.rows[:, :4].tobytes())
+            digest.update(bytes([tree.kind]) + tree.rows[:, XYZR].tobytes())
     return digest.hexdigest()
 
 
 def _model_card(cases: Sequence[Case], held_out: int, credit: str, histories: dict[str, History]) -> dict[str, Any]:
-    trees = [tree for case in cases for tree in case.trees]
-    measures = {
-        "tips": [len(tree.tips_mm) for tree in trees],
-        "length_mm": [tree.length_mm for tree in trees],
-        "span_mm": [tree.span_mm for tree in trees],
-        "mean_radius_mm": [tree.rows[:, RADIUS].mean() for tree in trees],
-    }
-    kinds = np.array([tree.kind.label for tree in trees])
     return {
         "anatomy": cases[0].anatomy,
         "trained_on": {
@@ -122,14 +158,28 @@ def _model_card(cases: Sequence[Case], held_out: int, credit: str, histories: di
             name: {"loss": min(history.validation), "epochs": len(history.validation), "seconds": history.seconds}
             for name, history in histories.items()
         },
-        "cohort": {
-            kind: {name: _coarse_quantiles(np.array(values)[kinds == kind]) for name, values in measures.items()}
-            for kind in sorted(set(kinds))
-        },
+        "cohort": _cohort_summary(cases),
     }
 
 
-def _coarse_quantiles(values: Floats) -> list[float]:
-    """The 5th, 25th, 50th, 75th and 95th percentiles of a positive measure, to two digits."""
+def _cohort_summary(cases: Sequence[Case]) -> dict[str, dict[str, list[float]]]:
+    """Return coarse quantiles of a few measures, for each kind of tree."""
+    trees_by_kind = defaultdict(list)
+    for case in cases:
+        for tree in case.trees:
+            trees_by_kind[tree.kind.label].append(tree)
+    summary = {}
+    for kind, trees in sorted(trees_by_kind.items()):
+        summary[kind] = {
+            "tips": _coarse_quantiles([len(tree.tips_mm) for tree in trees]),
+            "length_mm": _coarse_quantiles([tree.length_mm for tree in trees]),
+            "span_mm": _coarse_quantiles([tree.span_mm for tree in trees]),
+            "mean_radius_mm": _coarse_quantiles([tree.rows[:, RADIUS].mean() for tree in trees]),
+        }
+    return summary
+
+
+def _coarse_quantiles(values: Sequence[float]) -> list[float]:
+    """Return the 5th, 25th, 50th, 75th and 95th percentiles of a positive measure, to two digits."""
     logs = private_quantiles(np.log(values), ndtri([0.05, 0.25, 0.5, 0.75, 0.95]), least_spread=0.25)
     return [float(f"{value:.2g}") for value in np.exp(logs)]

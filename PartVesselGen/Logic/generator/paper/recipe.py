@@ -1,5 +1,6 @@
 """The paper's pipeline: sample key graphs (stage 1), sample their segments (stage 2) and assemble them (stage 3)."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -14,10 +15,12 @@ from PartVesselGen.Logic.generator.paper.stage2_segments import PaperSegmentVae
 from PartVesselGen.Logic.generator.paper.stage3_assembly import assemble
 from PartVesselGen.Logic.generator.recipe import GeneratedTrees, Recipe, SampleRequest
 from PartVesselGen.Logic.generator.settings import Settings
-from PartVesselGen.Logic.vessels import Bools, Floats, Ints
+from PartVesselGen.Logic.vessels import Floats, Ints, Tree
 
 
 class PaperRecipe(Recipe):
+    """The two VAEs of the paper. Its stage 3 has nothing to learn."""
+
     key_graphs: PaperKeyGraphVae
     segments: PaperSegmentVae
 
@@ -28,44 +31,60 @@ class PaperRecipe(Recipe):
         self.segments = PaperSegmentVae(settings)
 
     def encode(self, case: SlottedCase) -> tuple[Floats, dict[str, Floats]]:
-        graphs, segments = zip(*(decompose(tree) for _, tree in case), strict=True)
-        nodes = {
-            "segment": [self.segments.encode(own, g.descriptors) for g, own in zip(graphs, segments, strict=True)],
-            "children": [graph.children for graph in graphs],
-            "is_connector": [graph.lengths_mm == 0 for graph in graphs],
-            "tree": [np.full(len(graph.parents), number) for number, graph in enumerate(graphs)],
-        }
+        nodes = defaultdict(list)
+        for number, (_, tree) in enumerate(case):
+            graph, segments = decompose(tree)
+            nodes["segment"].append(self.segments.encode(segments, graph.descriptors))
+            nodes["children"].append(graph.children)
+            nodes["is_connector"].append(graph.lengths_mm == 0)
+            nodes["tree"].append(np.full(len(graph.parents), number))
         return self.key_graphs.encode(case), {name: np.concatenate(parts) for name, parts in nodes.items()}
 
     def blend(self, first: Latent, second: Latent, share: float) -> dict[str, Floats]:
-        """The topology is decoded from the trees' latents, so the segments are simply those of the nearer case."""
-        return (second if share > 0.5 else first).nodes
+        """Return the nodes of the nearer case. They need no blending, as the trees' latents give the topology."""
+        return second.nodes if share > 0.5 else first.nodes
 
     def generate(
         self, requests: Sequence[SampleRequest], like: Latent | None = None, variation: float = 1.0
     ) -> list[GeneratedTrees]:
-        jobs = [(request.random, position, slot) for request in requests for position, slot in enumerate(request.slots)]
-        latents, notes = np.array([random.normal(size=self.key_graphs.latent_size) for random, _, _ in jobs]), {}
+        slots = np.concatenate([request.slots for request in requests])
+        latent_size = self.key_graphs.latent_size
+        latents = np.concatenate([each.random.normal(size=(len(each.slots), latent_size)) for each in requests])
+        notes = {}
         if like:
             latents = mix_noise(np.tile(like.trees, (len(requests), 1)), latents, variation)
-            notes = {"latent_size": like.trees.size + like.nodes["segment"][len(like.trees) :].size}
-        decoded = self.key_graphs.decode(latents, np.array([slot for _, _, slot in jobs]))
-        trees = []
-        for (random, position, slot), (graph, descriptors) in zip(jobs, decoded, strict=True):
-            noise = random.normal(size=(len(descriptors), self.segments.latent_size))
-            if like:
-                own = {name: values[like.nodes["tree"] == position] for name, values in like.nodes.items()}
-                matches = _matching_nodes(graph, own["children"], own["is_connector"])
-                noise[matches >= 0] = mix_noise(own["segment"][matches], noise, variation)[matches >= 0]
-            tree = assemble(graph, self.segments.sample(descriptors, noise))
-            trees.append(replace(tree, kind=self.layouts.kind(slot)))
-        remaining = iter(trees)
-        return [([next(remaining) for _ in request.slots], notes) for request in requests]
+            # Each tree's root has a row, but no segment.
+            notes["latent_size"] = like.trees.size + like.nodes["segment"][len(like.trees) :].size
+        decoded = iter(self.key_graphs.decode(latents, slots))
+
+        results = []
+        for request in requests:
+            trees: list[Tree] = []
+            for number, slot in enumerate(request.slots):
+                graph, descriptors = next(decoded)
+                noise = request.random.normal(size=(len(descriptors), self.segments.latent_size))
+                if like:
+                    noise = _mixed_segment_noise(graph, noise, like, number, variation)
+                tree = assemble(graph, self.segments.sample(descriptors, noise))
+                trees.append(replace(tree, kind=self.layouts.kind(slot)))
+            results.append((trees, notes))
+        return results
 
 
-def _matching_nodes(graph: KeyGraph, known_children: Ints, is_connector: Bools) -> Ints:
-    """For each node, the known node on the same left/right path; -1 if there is none or it is a connector."""
-    matches = np.zeros(len(graph.parents), dtype=int)
+def _mixed_segment_noise(graph: KeyGraph, noise: Floats, like: Latent, tree_number: int, variation: float) -> Floats:
+    """Mix each node's noise with that of the matching segment of one of the encoded trees, where there is one."""
+    encoded = {name: values[like.nodes["tree"] == tree_number] for name, values in like.nodes.items()}
+    matches = _matching_nodes(graph, encoded["children"])
+    has_match = (matches >= 0) & ~encoded["is_connector"][matches]
+    return np.where(has_match[:, None], mix_noise(encoded["segment"][matches], noise, variation), noise)
+
+
+def _matching_nodes(graph: KeyGraph, encoded_children: Ints) -> Ints:
+    """Return for each node the encoded node on the same left/right path from the root, or -1 if there is none."""
+    matches = np.full(len(graph.parents), -1)
+    matches[0] = 0
     for node, children in enumerate(graph.children):
-        matches[children[children >= 0]] = known_children[matches[node], children >= 0] if matches[node] >= 0 else -1
-    return np.where(is_connector[matches], -1, matches)
+        if matches[node] >= 0:
+            has_child = children >= 0
+            matches[children[has_child]] = encoded_children[matches[node], has_child]
+    return matches

@@ -19,6 +19,12 @@ KL_WEIGHT = 0.001
 """Weight of the KL term. The paper gives none; this is the value in its authors' code."""
 
 ATTRIBUTES = 10
+"""The size of a node's attribute vector, whose columns follow."""
+POSITION = slice(0, 3)
+DIRECTION = slice(3, 6)
+DESCRIPTOR = slice(6, 10)
+LENGTH = 6
+"""The first column of the descriptor."""
 
 
 def attributes_of(graph: KeyGraph) -> Floats:
@@ -33,7 +39,8 @@ class PaperKeyGraphVae(Stage):
 
     def __init__(self, settings: Settings, slots: int) -> None:
         super().__init__()
-        width, self.latent_size = settings.key_graph_width, settings.key_graph_latent
+        width = settings.key_graph_width
+        self.latent_size = settings.key_graph_latent
         self.scaler = layers.StandardScaler(ATTRIBUTES)
         self.register_buffer("most_nodes", torch.tensor(0))  # Just over the largest graph; model files store this name.
         self.encoder = layers.RecursiveEncoder(ATTRIBUTES, width)
@@ -54,8 +61,9 @@ class PaperKeyGraphVae(Stage):
 
     def calibrate(self, examples: Examples) -> None:
         self.scaler.fit(examples["attributes"])
-        largest = np.diff([*to_array(examples["roots"]), len(examples["children"])]).max()
-        self.most_nodes.fill_(int(np.ceil(rounded_outwards(0, largest + 1)[1])))
+        graph_sizes = np.diff([*to_array(examples["roots"]), len(examples["children"])])
+        _, limit = rounded_outwards(0, graph_sizes.max() + 1)
+        self.most_nodes.fill_(int(np.ceil(limit)))
 
     def losses(self, examples: Examples, indices: Ints) -> dict[str, Tensor]:
         """Return the loss of equation 4. The decoder is given the true topology, but its own predicted attributes."""
@@ -64,8 +72,8 @@ class PaperKeyGraphVae(Stage):
         posterior = self.posterior(self.encoder(target, levels))
         states = [self._decode_root(layers.reparameterize(posterior), examples["slots"][indices])]
         decoded = [self.root_attributes(states[0])]
-        for link in levels.links:
-            attributes, state = self._decode_children(states[-1], link)
+        for positions in levels.child_positions:
+            attributes, state = self._decode_children(states[-1], positions)
             decoded.append(attributes)
             states.append(state)
         counts = (examples["children"][levels.nodes] >= 0).sum(1)
@@ -78,12 +86,16 @@ class PaperKeyGraphVae(Stage):
     def _decode_root(self, latents: Tensor, slots: Tensor) -> Tensor:
         return self.root_state(torch.cat([latents, self.slot(slots)], 1))
 
-    def _decode_children(self, states: Tensor, link: Tensor) -> tuple[Tensor, Tensor]:
-        """Equations 2 and 3: return the attributes and hidden states of the children that `link` selects."""
-        attributes = torch.stack([side(states) for side in self.sides], 1).flatten(0, 1)[link]
-        return attributes, self.child_state(torch.cat([states[link // 2], attributes], 1))
+    def _decode_children(self, states: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
+        """Equations 2 and 3: return the attributes and hidden states of some children of the nodes with these states.
+
+        A child's position is twice the index of its parent, plus 1 for a right child.
+        """
+        attributes = torch.stack([side(states) for side in self.sides], 1).flatten(0, 1)[positions]
+        return attributes, self.child_state(torch.cat([states[positions // 2], attributes], 1))
 
     def encode(self, case: SlottedCase) -> Floats:
+        """Return each tree's posterior mean."""
         examples = self.examples([case], training=False)
         levels = layers.TreeLevels.of(examples, np.arange(len(case)), self)
         state = self.encoder(self.scaler(examples["attributes"][levels.nodes]), levels)
@@ -91,25 +103,47 @@ class PaperKeyGraphVae(Stage):
 
     def decode(self, latents: Floats, slots: Ints) -> list[tuple[KeyGraph, Floats]]:
         """Decode latents to key graphs and their descriptors. Branching stops at the largest training graph's size."""
+        tree_count = len(slots)
         states = self._decode_root(to_tensor(latents, self), to_tensor(slots, self))
-        decoded, trees, parents = ([self.root_attributes(states)], [np.arange(len(slots))], [np.full(len(slots), -1)])
-        counts, sizes, first = np.ones(len(slots), dtype=int), np.ones(len(slots)), 0
-        while counts.any():
-            link = np.flatnonzero(counts[:, None] > [0, 1])
-            attributes, states = self._decode_children(states, to_tensor(link, self))
-            decoded.append(attributes)
-            parents.append(first + link // 2)
-            first += len(counts)
-            trees.append(trees[-1][link // 2])
-            sizes += np.bincount(trees[-1], minlength=len(slots))
-            counts = to_array(self.child_count(states).argmax(1)) * (sizes < int(self.most_nodes))[trees[-1]]
-        rows, owners = to_array(self.scaler.inverse(torch.cat(decoded))), np.concatenate(trees)
-        all_parents = np.concatenate(parents)
-        members = [np.flatnonzero(owners == tree) for tree in range(len(slots))]
-        return [_graph(rows[nodes], np.searchsorted(nodes, all_parents[nodes])) for nodes in members]
+        # All trees are decoded together. These lists get an entry for each level, and nodes are numbered across them.
+        attributes = [self.root_attributes(states)]
+        trees = [np.arange(tree_count)]
+        parents = [np.full(tree_count, -1)]
+        level_start = 0
+        tree_sizes = np.ones(tree_count, dtype=int)
+        child_counts = np.ones(tree_count, dtype=int)
+        while child_counts.any():
+            has_left_and_right = child_counts[:, None] > [0, 1]
+            positions = np.flatnonzero(has_left_and_right)
+            child_attributes, states = self._decode_children(states, to_tensor(positions, self))
+            child_trees = trees[-1][positions // 2]
+            attributes.append(child_attributes)
+            trees.append(child_trees)
+            parents.append(level_start + positions // 2)
+            level_start += len(child_counts)
+            tree_sizes += np.bincount(child_trees, minlength=tree_count)
+            may_branch = tree_sizes[child_trees] < int(self.most_nodes)
+            child_counts = np.where(may_branch, to_array(self.child_count(states).argmax(1)), 0)
+
+        node_attributes = to_array(self.scaler.inverse(torch.cat(attributes)))
+        node_trees = np.concatenate(trees)
+        node_parents = np.concatenate(parents)
+        results = []
+        for tree in range(tree_count):
+            nodes = np.flatnonzero(node_trees == tree)
+            rows = node_attributes[nodes]
+            graph = _key_graph(rows, np.searchsorted(nodes, node_parents[nodes]))
+            results.append((graph, rows[:, DESCRIPTOR]))
+        return results
 
 
-def _graph(rows: Floats, parents: Ints) -> tuple[KeyGraph, Floats]:
-    chords = curves.norm(rows[:, :3] - rows[parents, :3])
-    parents[0] = -1
-    return KeyGraph(parents, rows[:, :3], curves.unit(rows[:, 3:6]), np.maximum(rows[:, 6], chords)), rows[:, 6:]
+def _key_graph(attributes: Floats, parents: Ints) -> KeyGraph:
+    """Build a key graph in which no segment is shorter than its chord. In `parents`, the root is its own parent."""
+    positions = attributes[:, POSITION]
+    chords = curves.norm(positions - positions[parents])
+    return KeyGraph(
+        parents=np.append(-1, parents[1:]),
+        positions_mm=positions,
+        directions=curves.unit(attributes[:, DIRECTION]),
+        lengths_mm=np.maximum(attributes[:, LENGTH], chords),
+    )

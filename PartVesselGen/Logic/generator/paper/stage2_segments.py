@@ -19,8 +19,12 @@ KL_WEIGHT = 0.001
 LENGTH_WEIGHT = 0.01
 """Weight of the point count's cross-entropy. The paper gives none; at 1, this term dominates the points' MSE."""
 
+CHANNELS = 4
+"""A point's x, y, z and radius."""
+DESCRIPTOR_SIZE = 4
 MIN_POINTS = 4
 HARMONICS = 8
+"""The decoder is told a point's position along its segment by the sines and cosines of this many frequencies."""
 MAX_TORTUOSITY = 10
 """Segments with a higher length-to-chord ratio are not trained on, as scaling to a unit chord makes them huge."""
 
@@ -32,32 +36,41 @@ class PaperSegmentVae(Stage):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__()
-        self.max_points, self.latent_size = settings.segment_points, settings.segment_latent
+        self.max_points = settings.segment_points
+        self.latent_size = settings.segment_latent
         width = settings.segment_width
-        self.point_scaler, self.descriptor_scaler = layers.StandardScaler(4), layers.StandardScaler(4)
+        self.point_scaler = layers.StandardScaler(CHANNELS)
+        self.descriptor_scaler = layers.StandardScaler(DESCRIPTOR_SIZE)
         self.register_buffer("radius_range", torch.zeros(2))
-        self.encoder = layers.SequenceEncoder(settings, self.max_points, 4, 4)
-        self.decoder = layers.SequenceDecoder(settings, 2 * HARMONICS, 4, 4)
-        self.prior = layers.mlp(4, width, 2 * self.latent_size)
-        self.point_count = layers.mlp(self.latent_size + 4, width, self.max_points - MIN_POINTS + 1)
+        self.encoder = layers.SequenceEncoder(settings, self.max_points, CHANNELS, DESCRIPTOR_SIZE)
+        self.decoder = layers.SequenceDecoder(settings, 2 * HARMONICS, CHANNELS, DESCRIPTOR_SIZE)
+        self.prior = layers.mlp(DESCRIPTOR_SIZE, width, 2 * self.latent_size)
+        self.point_count = layers.mlp(self.latent_size + DESCRIPTOR_SIZE, width, self.max_points - MIN_POINTS + 1)
 
     def examples(self, cases: Sequence[SlottedCase], training: bool) -> Examples:
-        slots, descriptors, segments = [], [], []
-        for slot, tree in (item for case in cases for item in case):
-            graph, parts = decompose(tree)
-            usable = np.flatnonzero((graph.lengths_mm > 0) & (graph.lengths_mm < MAX_TORTUOSITY * graph.scales_mm))
-            slots += [slot] * len(usable)
-            descriptors.append(graph.descriptors[usable])
-            segments += [parts[node] for node in usable]
+        slots = []
+        descriptors = []
+        segments = []
+        for case in cases:
+            for slot, tree in case:
+                graph, tree_segments = decompose(tree)
+                is_usable = (graph.lengths_mm > 0) & (graph.lengths_mm < MAX_TORTUOSITY * graph.scales_mm)
+                descriptors.append(graph.descriptors[is_usable])
+                for node in np.flatnonzero(is_usable):
+                    slots.append(slot)
+                    segments.append(tree_segments[node])
         tokens = self._tokens(segments, np.concatenate(descriptors), training)
         return tokens | {"slots": to_tensor(np.array(slots), self)}
 
     def _tokens(self, segments: Sequence[Floats], descriptors: Floats, training: bool = False) -> Examples:
         """Resample and pad segments. The point count grows with length, up to the mean length plus two stds."""
-        lengths, scaler = descriptors[:, 0], self.descriptor_scaler
-        longest = lengths.mean() + 2 * lengths.std() if training else float(scaler.mean[0] + 2 * scaler.spread[0])
+        lengths = descriptors[:, 0]
+        if training:  # The scaler may not be fitted yet.
+            longest = lengths.mean() + 2 * lengths.std()
+        else:
+            longest = float(self.descriptor_scaler.mean[0] + 2 * self.descriptor_scaler.spread[0])
         counts = np.clip(np.ceil(lengths / longest * self.max_points), MIN_POINTS, self.max_points).astype(int)
-        points = np.zeros((len(segments), self.max_points, 4))
+        points = np.zeros((len(segments), self.max_points, CHANNELS))
         for index, (segment, count) in enumerate(zip(segments, counts, strict=True)):
             points[index, :count] = curves.resample(segment, count)
         return {
@@ -70,13 +83,15 @@ class PaperSegmentVae(Stage):
         points = examples["points"][~self._padding(examples["counts"])]
         self.point_scaler.fit(points)
         self.descriptor_scaler.fit(examples["descriptors"])
-        logs = np.log(np.percentile(to_array(points[:, RADIUS]), [1, 100]))
-        self.radius_range.copy_(to_tensor(np.exp(rounded_outwards(*logs)), self))
+        log_range = np.log(np.percentile(to_array(points[:, RADIUS]), [1, 100]))
+        self.radius_range.copy_(to_tensor(np.exp(rounded_outwards(*log_range)), self))
 
     def losses(self, examples: Examples, indices: Ints) -> dict[str, Tensor]:
         """Return the loss of equation 5: MSE of the points, cross-entropy of their count, and KL divergence."""
-        target, counts = self.point_scaler(examples["points"][indices]), examples["counts"][indices]
-        condition, padding = self.descriptor_scaler(examples["descriptors"][indices]), self._padding(counts)
+        target = self.point_scaler(examples["points"][indices])
+        counts = examples["counts"][indices]
+        condition = self.descriptor_scaler(examples["descriptors"][indices])
+        padding = self._padding(counts)
         posterior = self.encoder(target, condition, padding)
         latents = layers.reparameterize(posterior)
         logits = self.point_count(torch.cat([latents, condition], 1))
@@ -87,11 +102,12 @@ class PaperSegmentVae(Stage):
         }
 
     def _padding(self, counts: Tensor) -> Tensor:
+        """Return the mask of the tokens that lie past each sequence's end."""
         return torch.arange(self.max_points, device=counts.device) >= counts[:, None]
 
     def _decode_points(self, latents: Tensor, condition: Tensor, counts: Tensor) -> Tensor:
-        steps = torch.arange(self.max_points).to(latents) / (counts[:, None] - 1)
-        phases = steps[..., None] * torch.pi * torch.arange(1, HARMONICS + 1).to(latents)
+        fractions = torch.arange(self.max_points).to(latents) / (counts[:, None] - 1)
+        phases = fractions[..., None] * torch.pi * torch.arange(1, HARMONICS + 1).to(latents)
         positions = torch.cat([phases.sin(), phases.cos()], -1)
         return self.decoder(latents, condition, positions, self._padding(counts))
 
@@ -103,6 +119,7 @@ class PaperSegmentVae(Stage):
         return to_array(layers.latent_to_noise(posterior[:, : self.latent_size], self.prior(condition)))
 
     def sample(self, descriptors: Floats, noise: Floats) -> list[Floats]:
+        """Decode a normalised segment for each descriptor, from standard normal noise."""
         # Clamped, as a descriptor that was constant in training would be standardised to a huge value.
         condition = self.descriptor_scaler(to_tensor(descriptors, self)).clamp(-10, 10)
         latents = layers.reparameterize(self.prior(condition), to_tensor(noise, self))

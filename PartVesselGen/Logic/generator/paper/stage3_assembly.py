@@ -12,16 +12,21 @@ def assemble(graph: KeyGraph, segments: Sequence[Floats]) -> Tree:
     A node's frame combines the paper's two rotations: one aligns the segment's chord with the key graph's edge, and the
     other rolls the segment about that edge until its bulge faces the node's direction.
     """
-    frames, scales = graph.frames, graph.scales_mm
+    frames = graph.frames
+    scales = graph.scales_mm
     branches: list[Branch] = []
+    # Each entry is a node, and the index of the branch that its segment continues.
     stack = [(graph.children[0, 0], -1)]
     while stack:
         node, parent = stack.pop()
         children = [child for child in graph.children[node] if child >= 0]
-        if graph.lengths_mm[node] > 0 or not children:
-            start, segment = graph.positions_mm[graph.parents[node]], segments[node]
+        is_connector = graph.lengths_mm[node] == 0 and len(children) > 0
+        if not is_connector:
+            start = graph.positions_mm[graph.parents[node]]
+            segment = segments[node]
             points = place_points(segment[:, XYZ], start, frames[node], scales[node])
-            points[0], points[-1] = start, graph.positions_mm[node]
+            points[0] = start
+            points[-1] = graph.positions_mm[node]
             branches.append(Branch(make_rows(points, segment[:, RADIUS]), parent))
             parent = len(branches) - 1
         stack += [(child, parent) for child in reversed(children)]
