@@ -18,6 +18,15 @@ def vessel(tree, name):
     return np.concatenate([branch.points_mm for branch in tree.branches if branch.name == name])
 
 
+def branch_names(case):
+    return [branch.name for tree in case.trees for branch in tree.branches]
+
+
+def assert_has_descending_artery_of(case, dominance):
+    expected = "L-PDA" if dominance == "left" else "R-PDA"
+    assert set(branch_names(case)) & {"L-PDA", "R-PDA"} == {expected}
+
+
 def assert_is_a_heart(case):
     left, right = case.trees
     assert (left.name, right.name) == ("left-coronary", "right-coronary")
@@ -33,23 +42,23 @@ def assert_is_a_heart(case):
 def test_a_simulated_case_is_a_heart_whose_descending_artery_follows_its_dominance(seed, dominance):
     (case,) = api.simulate(seed=seed, dominance=dominance)
     assert_is_a_heart(case)
-    names = {branch.name for tree in case.trees for branch in tree.branches}
-    assert {"D1", "OM1"} <= names and names & {"L-PDA", "R-PDA"} == {"L-PDA" if dominance == "left" else "R-PDA"}
+    assert {"D1", "OM1"} <= set(branch_names(case))
+    assert_has_descending_artery_of(case, dominance)
 
 
 def test_generated_cases_are_hearts_of_the_dominance_that_was_asked_for():
     assert api.shipped_models()["coronary"].stat().st_size < 10e6
-    reach = {}
+    lcx_over_rca = {}
     for dominance in DOMINANCES:
-        cases = api.generate("coronary", 8, dominance=dominance)
-        for case in cases:
+        ratios = []
+        for case in api.generate("coronary", 8, dominance=dominance):
             assert_is_a_heart(case)
-            names = [branch.name for tree in case.trees for branch in tree.branches]
-            assert names.count("LM") == 1 and {"L-PDA", "R-PDA"} & {*names} == {
-                "L-PDA" if dominance == "left" else "R-PDA"
-            }
-        reach[dominance] = np.mean([len(vessel(c.trees[0], "LCx")) / len(vessel(c.trees[1], "RCA")) for c in cases])
-    assert reach["right"] < reach["balanced"] < reach["left"]
+            assert branch_names(case).count("LM") == 1
+            assert_has_descending_artery_of(case, dominance)
+            left, right = case.trees
+            ratios.append(len(vessel(left, "LCx")) / len(vessel(right, "RCA")))
+        lcx_over_rca[dominance] = np.mean(ratios)
+    assert lcx_over_rca["right"] < lcx_over_rca["balanced"] < lcx_over_rca["left"]
 
 
 @pytest.mark.parametrize("make", [api.simulate, partial(api.generate, "coronary")])
@@ -63,11 +72,10 @@ def test_each_sex_has_its_published_left_main_and_an_lad_that_reaches_the_apex(m
 
 def test_a_patient_is_placed_among_those_of_the_same_sex():
     (patient,) = api.simulate(seed=1)
-    female, male = (api.compare(patient, sex=sex, count=4).report for sex in ("female", "male"))
-    assert (
-        female["measures"][0]["percentile"] > male["measures"][0]["percentile"]
-        and " female cases" in female["cohort"]["text"]
-    )
+    female = api.compare(patient, sex="female", count=4).report
+    male = api.compare(patient, sex="male", count=4).report
+    assert female["measures"][0]["percentile"] > male["measures"][0]["percentile"]
+    assert " female cases" in female["cohort"]["text"]
     with pytest.raises(api.InputError, match="Leave out `sex`"):
         api.compare(patient, "none", sex="male")
 
@@ -84,8 +92,9 @@ def test_everything_that_a_user_sees_says_simulated(cli, tmp_path):
         "generate", "--model", "coronary", "--format", "vtp,swc,stl,nii.gz,nrrd", "--out", tmp_path
     )
     (row,) = csv.DictReader((tmp_path / "manifest.csv").read_text().splitlines())
-    headers = (tmp_path / "0000.stl").read_bytes()[:80].decode(), (tmp_path / "0000.swc").read_text()
-    headers += tuple(sitk.ReadImage(tmp_path / f"0000.{x}").GetMetaData("descrip") for x in ("nii.gz", "nrrd"))
+    headers = [(tmp_path / "0000.stl").read_bytes()[:80].decode(), (tmp_path / "0000.swc").read_text()]
+    for name in ("0000.nii.gz", "0000.nrrd"):
+        headers.append(sitk.ReadImage(tmp_path / name).GetMetaData("descrip"))
     measured = api.measure(tmp_path).vessels[0]["origin"]
     assert status == 0 and "SPACE=LPS" in headers[0]
     for text in (out, errors, row["origin"], measured, *headers, cli("generate", "--help")[1]):
@@ -106,13 +115,16 @@ def test_adapting_starts_from_the_shipped_weights_and_takes_on_the_new_cohort(cl
     )
     brief = "--key-graph-epochs", 1, "--segment-epochs", 1, "--refinement-epochs", 1
     assert cli("train", tmp_path / "site", "--from", "coronary", "--out", tmp_path / "m", *brief)[0] == 0
-    adapted, base = load_model(tmp_path / "m"), load_model("coronary")
-    weights = (model.networks.segments.prior[0].weight.detach().ravel() for model in (adapted, base))
-    assert np.corrcoef(*weights)[0, 1] > 0.95 and adapted.card["trained_on"]["started_from"]["origins"] == ["simulated"]
-    sizes = [
-        np.mean([np.ptp(c.trees[1].rows[:, 2]) for c in api.generate(m, 12)]) for m in (tmp_path / "m", "coronary")
-    ]
-    assert sizes[0] / sizes[1] == pytest.approx(0.7, abs=0.15)
+    adapted = load_model(tmp_path / "m")
+    adapted_weights = adapted.networks.segments.prior[0].weight.detach().ravel()
+    shipped_weights = load_model("coronary").networks.segments.prior[0].weight.detach().ravel()
+    assert np.corrcoef(adapted_weights, shipped_weights)[0, 1] > 0.95
+    assert adapted.card["trained_on"]["started_from"]["origins"] == ["simulated"]
+
+    def right_tree_height_mm(model):
+        return np.mean([np.ptp(case.trees[1].rows[:, 2]) for case in api.generate(model, 12)])
+
+    assert right_tree_height_mm(tmp_path / "m") / right_tree_height_mm("coronary") == pytest.approx(0.7, abs=0.15)
 
 
 @pytest.mark.parametrize(

@@ -13,22 +13,25 @@ from PartVesselGen.Logic.generator import training_loop
 from PartVesselGen.Logic.generator.dataset import with_consistent_roots, without_fragments
 from PartVesselGen.Logic.generator.model import load_model
 from PartVesselGen.Logic.generator.settings import RECIPES
+from PartVesselGen.Logic.vessels import Quality
 from PartVesselGen.Logic.vessels.subjects import split_by_subject
 from Testing.shapes import case_of, cohort, line
 
 SMALL = {"key_graph_width": 48, "segment_width": 16, "segment_layers": 1, "device": "cpu"}
+BATCH_ROUNDING_MM = 1e-3
+"""Stage 3 samples in float32, whose rounding depends on the batch size. It moves points by some 2e-5 mm."""
 
 
 @pytest.fixture(scope="module", params=RECIPES)
 def model(request, tmp_path_factory):
     path = tmp_path_factory.mktemp("model") / "m.safetensors"
-    epochs = (150, 12) if request.param == "paper" else (8, 2)
+    key_graph_epochs, segment_epochs = (150, 12) if request.param == "paper" else (8, 2)
     api.train(
         cohort(16),
         path,
         recipe=request.param,
-        key_graph_epochs=epochs[0],
-        segment_epochs=epochs[1],
+        key_graph_epochs=key_graph_epochs,
+        segment_epochs=segment_epochs,
         refinement_epochs=2,
         **SMALL,
     )
@@ -48,13 +51,16 @@ def test_generated_trees_grow_where_their_kind_grew(model):
 def test_a_case_is_encoded_and_interpolated(model):
     generator = api.Model(model)
     steps = generator.interpolate(*cohort(2), steps=3)
-    assert [len(case.trees) for case in steps] == [2] * 3 and generator.encode(cohort(1)[0]).trees.shape[0] == 2
+    assert [len(case.trees) for case in steps] == [2, 2, 2]
+    assert generator.encode(cohort(1)[0]).trees.shape[0] == 2
 
 
 def test_a_case_depends_on_the_seed_and_its_number_but_not_on_the_count(model):
-    few, many, other = (api.generate(model, count, seed)[1] for count, seed in ((2, 5), (20, 5), (2, 6)))
-    np.testing.assert_allclose(few.trees[1].rows, many.trees[1].rows, atol=1e-6)
-    assert not np.allclose(few.trees[1].tips_mm[0], other.trees[1].tips_mm[0])
+    few = api.generate(model, count=2, seed=5)[1]
+    many = api.generate(model, count=20, seed=5)[1]
+    other = api.generate(model, count=2, seed=6)[1]
+    np.testing.assert_allclose(few.trees[1].rows, many.trees[1].rows, atol=BATCH_ROUNDING_MM)
+    assert not np.allclose(few.trees[1].tips_mm[0], other.trees[1].tips_mm[0], atol=10 * BATCH_ROUNDING_MM)
 
 
 def test_a_model_holds_no_name_or_path_and_has_its_plot_beside_it(model):
@@ -70,7 +76,8 @@ def test_a_model_holds_no_name_or_path_and_has_its_plot_beside_it(model):
 def test_a_stopped_training_resumes_to_the_same_weights(recipe, stage, tmp_path, monkeypatch):
     monkeypatch.setattr(training_loop, "CHECKPOINT_INTERVAL_S", 0)
     options = {"recipe": recipe, "key_graph_epochs": 6, "segment_epochs": 6, **SMALL}
-    options |= {"refinement_epochs": 3, "refinement_width": 8 * (stage == "Training refinement")}
+    options["refinement_epochs"] = 3
+    options["refinement_width"] = 8 if stage == "Training refinement" else 0
 
     def stop(label, done, total):
         if label == stage and done > 0.7:
@@ -83,7 +90,9 @@ def test_a_stopped_training_resumes_to_the_same_weights(recipe, stage, tmp_path,
     api.train(cohort(4), tmp_path / "a", progress=lambda *report: seen.append(report), **options)
     api.train(cohort(4), tmp_path / "b", **options)
     assert min(done for label, done, _ in seen if label == stage) > 0.5
-    torch.testing.assert_close(*(load_model(tmp_path / name).networks.state_dict() for name in "ab"))
+    resumed = load_model(tmp_path / "a").networks.state_dict()
+    uninterrupted = load_model(tmp_path / "b").networks.state_dict()
+    torch.testing.assert_close(resumed, uninterrupted)
 
 
 def test_the_time_budget_ends_a_training_that_would_take_days(tmp_path):
@@ -97,17 +106,24 @@ def test_the_time_budget_ends_a_training_that_would_take_days(tmp_path):
     assert load_model(tmp_path / "m").card["validation"]["segments"]["epochs"] >= 1
 
 
+def as_extracted(case):
+    return replace(case, quality=Quality(mask_covered=1.0))
+
+
 def test_broken_off_pieces_of_masks_are_not_learned_as_trees():
     whole = case_of(*(line((0, y, 0), (50, y, 0)) for y in (0, 20)))
     broken = case_of(line((0, 40, 0), (20, 40, 0)), *whole.trees)
-    cases = [replace(case, provenance={"method": "voxel"}) for case in (whole, whole, broken, broken)]
-    assert [[round(tree.length_mm) for tree in case.trees] for case in without_fragments(cases)] == [[50, 50]] * 4
+    cases = [as_extracted(case) for case in (whole, whole, broken, broken)]
+    cleaned = without_fragments(cases)
+    assert len(cleaned) == 4
+    for case in cleaned:
+        assert [tree.length_mm for tree in case.trees] == pytest.approx([50, 50])
 
 
 def test_a_mask_rooted_at_its_far_end_is_learned_from_the_usual_one():
     lines = [line((0, 0, 0), (50, 0, 0))] * 4 + [line((50, 0, 0), (0, 0, 0))]
-    cases = with_consistent_roots([replace(case_of(each), provenance={"method": "voxel"}) for each in lines])
-    assert [case.trees[0].root_mm[0] for case in cases] == [0] * 5
+    cases = with_consistent_roots([as_extracted(case_of(each)) for each in lines])
+    assert [case.trees[0].root_mm[0] for case in cases] == pytest.approx([0] * 5)
 
 
 def test_no_subject_is_on_both_sides_of_the_split():
