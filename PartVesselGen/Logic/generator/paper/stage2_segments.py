@@ -66,7 +66,7 @@ class PaperSegmentVae(Stage):
         """Resample and pad segments. The point count grows with length, up to the mean length plus two stds."""
         lengths = descriptors[:, 0]
         if training:  # The scaler may not be fitted yet.
-            longest = lengths.mean() + 2 * lengths.std()
+            longest = float(lengths.mean() + 2 * lengths.std())
         else:
             longest = float(self.descriptor_scaler.mean[0] + 2 * self.descriptor_scaler.spread[0])
         counts = np.clip(np.ceil(lengths / longest * self.max_points), MIN_POINTS, self.max_points).astype(int)
