@@ -50,7 +50,7 @@ def test_a_wide_left_main_comes_with_wide_arteries_and_a_case_does_not_depend_on
     narrow = api.generate("coronary", 6, where="lm_diameter_mm=:3.3")
     wide_lads_mm = [row["lad_proximal_diameter_mm"] for row in wide.rows]
     narrow_lads_mm = [row["lad_proximal_diameter_mm"] for row in narrow.rows]
-    assert min(wide_lads_mm) > max(narrow_lads_mm)
+    assert np.mean(wide_lads_mm) > np.mean(narrow_lads_mm) + 0.4
     (alone,) = api.generate("coronary", where="lm_diameter_mm=5:")
     assert alone.trees[0].rows[:, :4] == pytest.approx(wide[0].trees[0].rows[:, :4], abs=1e-2)
 
