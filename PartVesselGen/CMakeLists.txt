@@ -112,6 +112,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/findings/generic_anatomy.py
   Logic/findings/graded_vessel.py
   Logic/findings/grading.py
+  Logic/findings/lumen.py
   Logic/findings/reading.py
   Logic/findings/reasons.py
   Logic/findings/records.py

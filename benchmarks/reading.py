@@ -126,7 +126,7 @@ def _sites(vessel: GradedVessel, volume: LabelVolume) -> Iterator[tuple[float, f
     segments = _labels_at(volume, profile.points_mm[np.searchsorted(distances, places)])
     for at in places[np.isin(segments, CARVED_SEGMENTS)]:
         is_broken = profile.bridged[(distances > at - CLEAR_BEFORE_MM) & (distances < at + CLEAR_AFTER_MM)].any()
-        if not is_broken and (healthy := np.median(profile.own_diameters_mm[np.abs(distances - at) < 7])) >= 2.2:
+        if not is_broken and (healthy := np.median(profile.diameters_mm[np.abs(distances - at) < 7])) >= 2.2:
             yield float(at), float(healthy)
 
 

@@ -21,7 +21,7 @@ from PartVesselGen.Logic.flow.records import FlowFindings
 from PartVesselGen.Logic.flow.wording import estimate_text, flow_lines
 from PartVesselGen.Logic.vessels import Case, Lesion, Tree
 
-BRANCH_HEADINGS = "Tree", "Branch", "Vessel", "Length", "Diameter"
+BRANCH_HEADINGS = "Tree", "Branch", "Vessel", "Length", "Inscribed Ø"
 MEASURE_HEADINGS = "Measure", "Patient", "Percentile", "5th to 95th", "Note"
 LESION_HEADINGS = "In", "Stenosis", "At", "FFR lost", "Lumen"
 PAIR_HEADINGS = "Segment", "Patient", "Other"

@@ -15,7 +15,7 @@ from PartVesselGen.Logic.editing.lesion_spec import lesion_columns
 from PartVesselGen.Logic.extraction.pipeline import choose_method
 from PartVesselGen.Logic.formats.chunked_volume import ZARR
 from PartVesselGen.Logic.formats.tables import Row
-from PartVesselGen.Logic.measures.morphometry import measure_tree
+from PartVesselGen.Logic.measures.morphometry import unbridged_length_mm
 from PartVesselGen.Logic.pipeline.discovery import best_of_each_case, find_sources
 from PartVesselGen.Logic.pipeline.extracted_cohort import ExtractedCohort
 from PartVesselGen.Logic.pipeline.loading import load
@@ -25,7 +25,7 @@ from PartVesselGen.Logic.pipeline.run import Report, Run
 from PartVesselGen.Logic.pipeline.scene_output import case_nodes
 from PartVesselGen.Logic.pipeline.sources import Inputs, Source, digest, scene_for
 from PartVesselGen.Logic.pipeline.stores import copy_to_zarr
-from PartVesselGen.Logic.pipeline.writing import CaseWriter, check_formats
+from PartVesselGen.Logic.pipeline.writing import SOLVER_FORMATS, CaseWriter, check_formats
 from PartVesselGen.Logic.runtime import FilePath, InputError, about
 from PartVesselGen.Logic.runtime.executor import Executor
 from PartVesselGen.Logic.vessels import Case, Cohort
@@ -34,6 +34,8 @@ log = logging.getLogger(__name__)
 
 RESULTS_VERSION = 4
 """Raise this when the same input and options give other results, so that reruns do not keep the old ones."""
+FLOW_VERSION = 2
+"""The same for the flow model, which changes only the files of `SOLVER_FORMATS`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,6 +134,8 @@ class Extract(MeshOptions, LesionOptions, ReadOptions, ParallelCommand[Any]):
         }
         case_options = ReadOptions.taken_from(self).changed() | resolved
         file_options = case_options | MeshOptions.taken_from(self).changed()
+        if any(name in SOLVER_FORMATS for name in self.formats):
+            file_options["flow_version"] = FLOW_VERSION
         return _options_digest(file_options), _options_digest(case_options)
 
     def _copy_volumes(self, run: Run) -> Report:
@@ -212,7 +216,7 @@ def _summary_row(case: Case, warnings: list[str]) -> Row:
         "loose_pieces": len(case.loose),
         "connections": len(case.connections),
         "tips": sum(len(tree.tips_mm) for tree in case.trees),
-        "length_mm": sum(measure_tree(tree)["length_mm"] for tree in case.pieces),
+        "length_mm": sum(unbridged_length_mm(tree) for tree in case.pieces),
         **asdict(case.quality),
         "warnings": " ".join(warnings),
         **lesion_columns(case),

@@ -11,6 +11,7 @@ import numpy as np
 from PartVesselGen.Logic.comparison.depth import DepthProfile
 from PartVesselGen.Logic.coronary.arteries import has_known_origin
 from PartVesselGen.Logic.editing import deformations
+from PartVesselGen.Logic.findings.lumen import as_lumen_tubes
 from PartVesselGen.Logic.measures.cohort_quantiles import DEPTH_UNITS
 from PartVesselGen.Logic.measures.tree_paths import MAIN_PATH, own_branches, path_through
 from PartVesselGen.Logic.vessels import COLUMNS, RADIUS, XYZ, Case, Floats, Tree, curves, is_invented
@@ -121,7 +122,7 @@ def trees_with_known_origin(case: Case) -> tuple[Tree, ...]:
 def measure_case(case: Case) -> list[Measurement]:
     """Return the measures of a coronary case's named vessels, or each tree's proximal diameter for other anatomy."""
     measure = _MEASURES_BY_ANATOMY.get(case.anatomy, _trunk_measures)
-    return list(measure(case))
+    return list(measure(as_lumen_tubes(case)))
 
 
 def measure_whole_trees(case: Case) -> list[Measurement]:
@@ -133,7 +134,7 @@ def measure_whole_trees(case: Case) -> list[Measurement]:
     }
     return [
         Measurement(f"{tree.name} {name}", value, DEPTH_UNITS[name], tree.name, adjust=adjust.get(name))
-        for tree in case.trees
+        for tree in as_lumen_tubes(case).trees
         for name, value in DepthProfile.of(tree).totals().items()
     ]
 

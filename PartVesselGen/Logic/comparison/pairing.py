@@ -47,7 +47,7 @@ def _main_vessels(findings: Findings) -> Parts:
     parts: Parts = {}
     for vessel in findings.main_vessels:
         finding = findings.vessels[vessel.id]
-        mean_diameter_mm = float(np.average(vessel.profile.own_diameters_mm, weights=vessel.weights_mm))
+        mean_diameter_mm = float(np.average(vessel.profile.diameters_mm, weights=vessel.weights_mm))
         parts[None, vessel.id.title] = PartMeasures(
             finding.length_mm, mean_diameter_mm, finding.least_diameter_mm, finding.stenosis_percent
         )

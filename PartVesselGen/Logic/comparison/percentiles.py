@@ -11,6 +11,7 @@ from scipy.special import ndtri
 from PartVesselGen.Logic.comparison.depth import DepthProfile, reach_mm
 from PartVesselGen.Logic.comparison.measures import CITED_NORMS, Measurement, measure_case, trees_with_known_origin
 from PartVesselGen.Logic.comparison.records import MeasurePercentile
+from PartVesselGen.Logic.findings.lumen import as_lumen_tubes, has_measured_areas
 from PartVesselGen.Logic.measures.cohort_quantiles import DEPTH_UNITS, LEVELS, MIN_CASES, private_quantiles
 from PartVesselGen.Logic.vessels import Case, Floats, Tree
 
@@ -43,6 +44,8 @@ class CohortQuantiles(TypedDict):
     """The proximal measures, by name."""
     kinds: dict[str, TreeQuantiles]
     private: NotRequired[bool]
+    measured_areas: NotRequired[bool]
+    """Whether its diameters come from measured cross-sections. Without this key, they are of inscribed spheres."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +62,7 @@ def summarise_cohort(cases: Sequence[Case], private: bool = False) -> CohortQuan
     """
     values = defaultdict(list)
     trees_by_kind = defaultdict(list)
-    for case in cases:
+    for case in map(as_lumen_tubes, cases):
         for measurement in measure_case(case):
             values[measurement.name].append(measurement.value)
         for tree in case.trees:
@@ -71,6 +74,7 @@ def summarise_cohort(cases: Sequence[Case], private: bool = False) -> CohortQuan
         "traits": {name: _distribution(np.array(each), private) for name, each in values.items()},
         "kinds": kinds,
         "private": private,
+        "measured_areas": any(map(has_measured_areas, cases)),
     }
 
 
@@ -108,6 +112,7 @@ def _rounded(values: Floats, digits: int) -> list[float]:
 
 def patient_percentiles(case: Case, cohort: CohortQuantiles, simulated: bool) -> list[MeasurePercentile]:
     """Place each of a patient's measures in a cohort. If that is simulated, only cited norms get a percentile."""
+    case = as_lumen_tubes(case)
     compared = [_ComparedMeasure(each, cohort["traits"].get(each.name, [0])) for each in measure_case(case)]
     for tree in trees_with_known_origin(case):
         if tree.kind.label in cohort["kinds"]:

@@ -9,10 +9,11 @@ from scipy.spatial import KDTree
 
 from PartVesselGen.Logic.comparison.percentiles import CohortQuantiles, patient_percentiles, summarise_cohort
 from PartVesselGen.Logic.comparison.records import CohortSummary, MeasurePercentile
+from PartVesselGen.Logic.findings.lumen import inscribed_tubes, lumen_tubes
 from PartVesselGen.Logic.findings.reading import Findings
 from PartVesselGen.Logic.measures.tree_paths import MAIN_PATH, path_through
 from PartVesselGen.Logic.runtime import InputError, about
-from PartVesselGen.Logic.vessels import RADIUS, XYZ, Case, curves
+from PartVesselGen.Logic.vessels import RADIUS, XYZ, Case, Origin, curves
 
 if TYPE_CHECKING:
     from PartVesselGen.Logic.generator.model import Model
@@ -26,21 +27,37 @@ COURSE_POINTS = 4
 class ReferenceCohort:
     quantiles: CohortQuantiles
     summary: CohortSummary
+    has_inscribed_diameters: bool = False
+    """Whether its cases' lumens were not round, and it knows only their inscribed diameters."""
 
     def percentiles_of(self, patient: Findings) -> list[MeasurePercentile]:
-        return patient_percentiles(patient.case, self.quantiles, self.summary.simulated)
+        if not self.has_inscribed_diameters:
+            return patient_percentiles(lumen_tubes(patient), self.quantiles, self.summary.simulated)
+        measures = patient_percentiles(inscribed_tubes(patient.case), self.quantiles, self.summary.simulated)
+        return [replace(each, measure=_inscribed_name(each.measure)) for each in measures]
+
+
+def _inscribed_name(measure: str) -> str:
+    return measure.replace("diameter", "inscribed diameter").replace("lumen volume", "inscribed volume")
 
 
 def model_cohort(model: "Model", title: str, generated: Sequence[Case], sex: str | None) -> ReferenceCohort:
     """Return a model's training cohort. If the model keeps no quantiles of it, generated cases stand in."""
-    if "reference" not in model.card:
-        return _cohort(summarise_cohort(generated), f"Cases from the model {title}", [str(generated[0].origin)])
     trained_on = model.card["trained_on"]
-    name = f"The training cohort of the model {title}"
-    if trained_on["credit"]:
-        name += f" ({trained_on['credit']})"
-    quantiles = model.card["reference_by_sex"][sex] if sex else model.card["reference"]
-    return _cohort(quantiles, name, trained_on["origins"], sex)
+    if "reference" in model.card:
+        name = f"The training cohort of the model {title}"
+        if trained_on["credit"]:
+            name += f" ({trained_on['credit']})"
+        quantiles = model.card["reference_by_sex"][sex] if sex else model.card["reference"]
+        cohort = _cohort(quantiles, name, trained_on["origins"], sex)
+        knows_lumens = "measured_areas" in quantiles
+    else:
+        cohort = _cohort(summarise_cohort(generated), f"Cases from the model {title}", [str(generated[0].origin)])
+        knows_lumens = False  # The networks learn inscribed radii.
+    if knows_lumens or Origin.EXTRACTED not in trained_on["origins"]:
+        return cohort
+    text = f"{cohort.summary.text} The model knows only their inscribed diameters, so those are compared."
+    return ReferenceCohort(cohort.quantiles, replace(cohort.summary, text=text), has_inscribed_diameters=True)
 
 
 def no_cohort() -> ReferenceCohort:

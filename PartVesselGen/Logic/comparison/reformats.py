@@ -173,7 +173,7 @@ class _ScanSampler:
         return self._reformat(title, vessel, frame, np.array([-along, first_across, second_across]), origin_mm)
 
     def _pixel_mm(self, vessel: GradedVessel) -> float:
-        widest_mm = np.percentile(vessel.profile.own_diameters_mm, 95)
+        widest_mm = np.percentile(vessel.profile.diameters_mm, 95)
         return float(max(HALF_WIDTH_DIAMETERS * widest_mm, MIN_HALF_WIDTH_VOXELS * self._scan.voxel_mm) / HALF_PIXELS)
 
     def _reformat(

@@ -133,12 +133,13 @@ def _with_fitted_stenosis(case: Case, vessel: str, measure: str, limits: Range, 
     The same seed gives the stenosis the same place at each severity. A vessel that is already diseased enough, or that
     cannot be measured, gets none.
     """
-    measure_vessels, (healthy_value, tightest_value) = LESION_MEASURES[measure]
+    healthy_value = LESION_MEASURES[measure].healthy_value
+    tightest_value = LESION_MEASURES[measure].tightest_value
     low, high = limits
     rises_with_severity = tightest_value > healthy_value
 
     def value_in(candidate: Case) -> float:
-        return measure_vessels(candidate, [vessel]).get(vessel, np.nan)
+        return LESION_MEASURES[measure].measure_vessels(candidate, [vessel]).get(vessel, np.nan)
 
     def is_milder(value: float, other: float) -> bool:
         return value < other if rises_with_severity else value > other

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection
+from dataclasses import dataclass
 
 from PartVesselGen.Logic.comparison.measures import Measurement, column_name, measure_case, measure_whole_trees
 from PartVesselGen.Logic.coronary.arteries import MAIN_ARTERIES
@@ -30,11 +31,20 @@ def _ffrs(case: Case, vessels: Collection[str]) -> dict[str, float]:
     return {vessel.title: flow.ffr.value for vessel, flow in flows.items() if flow.ffr}
 
 
-LESION_MEASURES: dict[str, tuple[Callable[[Case, Collection[str]], dict[str, float]], tuple[float, float]]] = {
-    "stenosis_percent": (_stenoses, (0.0, 90.0)),
-    "ffr": (_ffrs, (1.0, 0.2)),
+@dataclass(frozen=True)
+class LesionMeasure:
+    """A measure of a vessel that a stenosis changes."""
+
+    measure_vessels: Callable[[Case, Collection[str]], dict[str, float]]
+    """Returns its value for each of these vessels that has one."""
+    healthy_value: float
+    tightest_value: float
+
+
+LESION_MEASURES = {
+    "stenosis_percent": LesionMeasure(_stenoses, healthy_value=0.0, tightest_value=90.0),
+    "ffr": LesionMeasure(_ffrs, healthy_value=1.0, tightest_value=0.2),
 }
-"""What a stenosis changes: how each is found for some vessels, and its values with none and with the tightest."""
 
 
 def lesion_keys(case: Case) -> dict[str, tuple[str, str]]:
@@ -67,9 +77,9 @@ def measured_values(case: Case, keys: Collection[str] = ()) -> dict[str, float]:
     """Return the case's proximal measures, and any others that `keys` names."""
     values = {key: each.value for key, each in shape_measures(case, keys).items()}
     wanted = {key: pair for key, pair in lesion_keys(case).items() if key in keys}
-    for measure, (find, _) in LESION_MEASURES.items():
+    for measure in LESION_MEASURES:
         vessels = {key: vessel for key, (vessel, own_measure) in wanted.items() if own_measure == measure}
         if vessels:
-            found = find(case, vessels.values())
+            found = LESION_MEASURES[measure].measure_vessels(case, vessels.values())
             values |= {key: found.get(vessel, math.nan) for key, vessel in vessels.items()}
     return values

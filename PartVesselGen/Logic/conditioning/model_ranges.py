@@ -57,14 +57,16 @@ class ModelRanges:
         both_sexes = card.get("reference", {"traits": {}})
         reference = card.get("reference_by_sex", {}).get(sex, both_sexes)
         _count, *stored_quantiles = reference["traits"].get(self.shape_measures[key].name, [0])
-        if stored_quantiles:
+        # Measured cross-sections are wider than the inscribed spheres that the networks learn.
+        if stored_quantiles and not reference.get("measured_areas"):
             return np.array(stored_quantiles)
         return np.nanpercentile([values.get(key, math.nan) for values in self._pilot_values], LEVELS)
 
     def _lesion_quantiles(self, key: str) -> Floats:
         """Return a uniform distribution from the healthiest example's value to that of the tightest stenosis."""
         _, measure = self.lesion_keys[key]
-        _, (healthy_value, tightest_value) = LESION_MEASURES[measure]
+        healthy_value = LESION_MEASURES[measure].healthy_value
+        tightest_value = LESION_MEASURES[measure].tightest_value
         if key not in self._healthiest_values:
             values = [measured_values(case, [key]).get(key, math.nan) for case in self._examples]
             finite = [value for value in values if math.isfinite(value)]

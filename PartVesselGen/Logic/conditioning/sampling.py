@@ -152,8 +152,8 @@ class ConditionalSampler:
             value = values.get(key, math.nan)
             spread = np.ptp(self._ranges.quantiles(key, conditions)) + 1e-9
             squared_error = (max(low - value, value - high, 0) / spread) ** 2 if math.isfinite(value) else math.inf
-            count_weight = 0.0 if self._ranges.shape_measures[key].adjust else 1.0
-            counts += count_weight * squared_error
+            if not self._ranges.shape_measures[key].adjust:
+                counts += squared_error
             total += squared_error
         return _Error(counts, total)
 

@@ -73,7 +73,7 @@ class Disease:
         """Record the lesion between these two points of a vessel's profile, if its peak lies in that vessel."""
         profile = vessel.profile
         along = vessel.distances_mm
-        ratios = (profile.diameters_mm if is_stenosis else profile.own_diameters_mm) / vessel.reference_mm
+        ratios = profile.diameters_mm / vessel.reference_mm
         severities = np.where(profile.measurable, -ratios if is_stenosis else ratios, -np.inf)
         peak = first + int(severities[first : last + 1].argmax())
         if not vessel.is_own[peak]:
@@ -90,7 +90,7 @@ class Disease:
             offsets_mm=offsets,
             ratios=np.interp(along[peak] + offsets, along, ratios).clip(least_ratio, greatest_ratio),
             weights=weights,
-            diameter_mm=profile.own_diameters_mm[peak],
+            diameter_mm=profile.diameters_mm[peak],
         )
         self._lesions.append(lesion)
 

@@ -94,7 +94,7 @@ class _PathSearch:
     def fusiform(self) -> Iterator[AneurysmFinding]:
         """Yield those of the profile's bulges that are wide enough to be aneurysms."""
         distances = self.profile.distances_mm
-        diameters = self.profile.own_diameters_mm
+        diameters = self.profile.diameters_mm
         branch_ends = branch_ends_mm(self.tree, self.path)
         for start_mm, stop_mm in self.profile.bulges_mm:
             bulge = np.flatnonzero((distances >= start_mm) & (distances <= stop_mm))

@@ -177,7 +177,7 @@ class GradedVessel:
             raise InputError(f"the reference at {reference_mm:g} mm is not on {self.id.name}. Put it {course}.")
         reach_mm = max(self.reference_mm[lesion.throat] / 4, distances[1] - distances[0])
         is_near = (np.abs(distances - reference_mm) <= reach_mm) & ~self.profile.bridged
-        diameter = curves.median(self.profile.own_diameters_mm[is_near]) if is_near.any() else 0.0
+        diameter = curves.median(self.profile.diameters_mm[is_near]) if is_near.any() else 0.0
         if diameter <= self.profile.diameters_mm[lesion.throat]:
             cause = f"at {reference_mm:g} mm, {self.id.name} has no lumen that is wider than its lesion's"
             raise InputError(f"{cause}. Put the reference on a healthy part of it.")

@@ -14,6 +14,7 @@ from PartVesselGen.Logic.flow.flow_split import radius_beyond
 from PartVesselGen.Logic.flow.losses import reynolds_number
 from PartVesselGen.Logic.flow.network import NetworkBranch, flow_network
 from PartVesselGen.Logic.flow.solver import Boundary, Solution, solve
+from PartVesselGen.Logic.measures.paths import VesselPath
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import Floats, Tree
 
@@ -91,17 +92,25 @@ class Haemodynamics:
     def pressures_along(self, vessel: GradedVessel) -> Floats:
         """Return the pressure at each point of a vessel's profile, up to the point at which it is read."""
         if vessel.id not in self._pressures_along:
-            tree = vessel.path.tree
-            distances = [
-                start_mm + self.network.branches[tree][index].lumen.distances_mm
-                for index, start_mm in vessel.path.branch_starts_mm.items()
-            ]
-            known_mm = np.concatenate(distances)
-            known = np.hstack([self.branch_pressures[tree][index] for index in vessel.path.branch_ids])
-            pressures = np.array([np.interp(vessel.profile.distances_mm, known_mm, row) for row in known])
+            pressures = self._path_pressures(vessel.path, vessel.profile.distances_mm)
             pressures[:, self.findings.anatomy.reading_point(vessel) + 1 :] = np.nan
             self._pressures_along[vessel.id] = pressures
         return self._pressures_along[vessel.id]
+
+    def _path_pressures(self, path: VesselPath, distances_mm: Floats) -> Floats:
+        """Interpolate the pressures of a path's branches, at distances from the root."""
+        branches = self.network.branches[path.tree]
+        starts_mm = path.branch_starts_mm
+        points_mm = np.concatenate([starts_mm[i] + branches[i].lumen.distances_mm for i in path.branch_ids])
+        values = np.hstack([self.branch_pressures[path.tree][index] for index in path.branch_ids])
+        is_known = np.isfinite(values[0])
+        pressures = np.full((len(FLOW_FACTORS), len(distances_mm)), np.nan)
+        if is_known.any():
+            # The margin keeps rounding from deciding whether the last point before a gap has a pressure.
+            is_reached = distances_mm <= points_mm[is_known][-1] + 1e-6
+            for row, known in zip(pressures, values[:, is_known], strict=True):
+                row[is_reached] = np.interp(distances_mm[is_reached], points_mm[is_known], known)
+        return pressures
 
     def as_ffr(self, pressures_mmhg: Floats) -> Floats:
         """Return pressures as shares of that at the inlets, or NaN for an anatomy that has no FFR."""

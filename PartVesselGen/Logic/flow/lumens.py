@@ -74,9 +74,7 @@ def _graded_lumens(vessel: GradedVessel, is_segmented: bool) -> Iterator[tuple[i
     """Yield the index and the lumen of each of a graded vessel's own branches."""
     profile = vessel.profile
     is_mask_fault = np.isin(vessel.reasons, MASK_FAULTS) & (is_segmented | profile.bridged)
-    diameters = np.where(
-        is_mask_fault, np.maximum(vessel.reference_mm, profile.own_diameters_mm), profile.own_diameters_mm
-    )
+    diameters = np.where(is_mask_fault, np.maximum(vessel.reference_mm, profile.diameters_mm), profile.diameters_mm)
     # The jet widens into the lumen a little downstream. That also keeps a fork's step from counting as a throat.
     downstream = np.interp(profile.distances_mm + vessel.reference_mm, profile.distances_mm, vessel.reference_mm)
     recovered = np.minimum.reduce([vessel.reference_mm, downstream, _widest_beyond(diameters)])

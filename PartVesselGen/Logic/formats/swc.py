@@ -59,12 +59,6 @@ def read_swc(path: Path) -> Case:
     return replace(case, trees=with_tree_names(trees))
 
 
-def has_foreign_types(path: Path) -> bool:
-    """Return whether `read_swc` ignores some of the file's types, which in BraVa would be cerebral arteries."""
-    case, types_are_kinds = _read_with_kinds(path)
-    return not types_are_kinds and any(tree.kind.anatomy == "cerebral" for tree in case.trees)
-
-
 def _read_with_kinds(path: Path) -> tuple[Case, bool]:
     """Return the case with every type read as a tree kind, and whether the file means its types that way."""
     lines = [line.strip() for line in path.read_text(encoding="utf-8-sig", errors="replace").splitlines()]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from PartVesselGen.Logic.measures.morphometry import measure_tree
+from PartVesselGen.Logic.measures.morphometry import lumen_volume_mm3
 from PartVesselGen.Logic.vessels import XYZ, Case, Floats, Kind, Tree, curves
 from PartVesselGen.Logic.vessels.rewiring import free_ends, rerooted
 
@@ -146,7 +146,7 @@ def without_fragments(cases: Sequence[Case]) -> list[Case]:
         log.warning("%d smaller pieces are left out, as these masks usually have %d trees.", dropped, usual_count)
     cleaned = []
     for case in cases:
-        largest_first = sorted(case.trees, key=lambda tree: -measure_tree(tree)["volume_mm3"])
+        largest_first = sorted(case.trees, key=lambda tree: -lumen_volume_mm3(tree))
         cleaned.append(replace(case, trees=tuple(largest_first[:usual_count])))
     return cleaned
 

@@ -15,7 +15,7 @@ from PartVesselGen.Logic.generator.model import Model, check_compatible
 from PartVesselGen.Logic.generator.recipe import Recipe, SampleRequest
 from PartVesselGen.Logic.runtime import InputError, about
 from PartVesselGen.Logic.runtime.devices import choose_device
-from PartVesselGen.Logic.vessels import Case, Origin, Tree, with_tree_names
+from PartVesselGen.Logic.vessels import Case, NameSource, Origin, Tree, with_tree_names
 
 log = logging.getLogger(__name__)
 
@@ -107,10 +107,10 @@ class Sampler:
             notes = {"like": like.name, "variation": self._variation} | notes
         else:
             notes = notes | self._trait_notes(request, vessel_names)
-        if vessel_names:
-            notes["names"] = "model"
         origin = Origin.GENERATED_FROM_SIMULATED if self.model.is_simulated else Origin.GENERATED
-        case = numbered_case(self.model, self.seed, number, Case("", with_tree_names(trees), origin=origin), notes)
+        name_source = NameSource.MODEL if vessel_names else None
+        case = Case("", with_tree_names(trees), origin=origin, name_source=name_source)
+        case = numbered_case(self.model, self.seed, number, case, notes)
         if like:
             case = replace(case.transformed(np.eye(3), like.centre_mm), origin=like.origin)
         if case.anatomy == "coronary":

@@ -29,9 +29,10 @@ class LumenProfile:
     distances_mm: Floats
     points_mm: Floats
     diameters_mm: Floats
-    """Area-equivalent diameters: those of circles with the lumen's cross-sectional area."""
-    own_diameters_mm: Floats
-    """The same, without what the sections at forks take in of other branches."""
+    """The lumen diameter, which grading, flow and percentiles all use: that of a circle with the section's area.
+
+    Where a section near a fork is wider than the reference, what it takes in of the other branch is left out.
+    """
     reference_mm: Floats
     measurable: Bools
     """False on gaps, the inlet's rounded cap, communicating arteries, sections that the image's border cuts, and where
@@ -81,8 +82,10 @@ def fit_profile(tree: Tree, path: Sequence[int]) -> LumenProfile:
     # The centerline's own points are kept among the samples, so that no throat falls between two.
     distances = np.union1d(arcs, grid)
     samples = curves.at(rows, distances)
-    diameters = 2 * samples[:, RADIUS]
     reference = np.interp(distances, grid, fit.reference_mm)
+    # An inscribed sphere is also small in a flat lumen, so the cap may remove an excess, but never make a narrowing.
+    fork_cap = np.maximum(np.interp(distances, arcs, capped_diameters), reference)
+    diameters = np.minimum(2 * samples[:, RADIUS], fork_cap)
     bridged = is_invented(samples)
     measurable = ~bridged & (np.interp(distances, grid, fit.is_gradable) == 1)
     measurable &= distances >= inlet_cap_mm
@@ -93,7 +96,6 @@ def fit_profile(tree: Tree, path: Sequence[int]) -> LumenProfile:
         distances_mm=distances,
         points_mm=samples[:, XYZ],
         diameters_mm=diameters,
-        own_diameters_mm=np.interp(distances, arcs, capped_diameters),
         reference_mm=reference,
         measurable=measurable,
         bridged=bridged,

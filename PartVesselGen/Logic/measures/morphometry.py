@@ -1,7 +1,7 @@
 """Morphometry of branches and trees: length, diameter, tortuosity and so on, as defined in docs/measures.md."""
 
 import math
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import minimize_scalar
@@ -34,67 +34,126 @@ EXPONENT_MARGIN = 0.01
 """A fit that ends this near a bound of the range has found no exponent."""
 
 
-def measure_branches(tree: Tree) -> list[dict[str, Any]]:
-    """Return a row of the table of branches for each branch of a tree."""
-    orders = strahler_orders(tree)
-    return [_measure_branch(tree, index) | {"strahler_order": order} for index, order in enumerate(orders)]
+@dataclass(frozen=True, kw_only=True)
+class BranchMeasures:
+    """The columns of the table of branches. A measure that is not defined is NaN."""
+
+    branch: int
+    parent: int
+    vessel: str
+    length_mm: float
+    bridged_mm: float
+    mean_diameter_mm: float
+    least_diameter_mm: float
+    mean_inscribed_diameter_mm: float
+    least_inscribed_diameter_mm: float
+    least_width_mm: float
+    greatest_width_mm: float
+    taper_mm_per_mm: float
+    tortuosity: float
+    curvature_per_mm: float
+    fork_angle_deg: float
+    strahler_order: int
 
 
-def _measure_branch(tree: Tree, index: int) -> dict[str, Any]:
+@dataclass(frozen=True, kw_only=True)
+class TreeMeasures:
+    """The columns of the table of trees."""
+
+    branches: int
+    forks: int
+    tips: int
+    length_mm: float
+    bridged_mm: float
+    volume_mm3: float
+    mean_diameter_mm: float
+    mean_inscribed_diameter_mm: float
+    strahler_order: int
+    fork_exponent: float
+
+
+def measure_branches(tree: Tree, lumen: Tree) -> list[BranchMeasures]:
+    """Measure each branch of a tree. `lumen` is the same tree with the lumen's radii in place of the inscribed ones."""
+    return [
+        _measure_branch(tree, index, lumen.branches[index], order) for index, order in enumerate(strahler_orders(tree))
+    ]
+
+
+def _measure_branch(tree: Tree, index: int, lumen: Branch, strahler_order: int) -> BranchMeasures:
     branch = tree.branches[index]
-    step_lengths = np.diff(curves.arc_lengths(branch.rows))
+    arcs = curves.arc_lengths(branch.rows)
+    step_lengths = np.diff(arcs)
     is_bridged = branch.bridged[1:] | branch.bridged[:-1]
     length = float(step_lengths[~is_bridged].sum())
     chord = float(curves.norm(np.diff(branch.points_mm, axis=0)[~is_bridged].sum(axis=0)))
-    profile = branch_diameters(tree, index)
-    distances, diameters = profile.T
+    distances, inscribed = branch_diameters(tree, index).T
+    diameters = 2 * np.interp(distances, arcs, lumen.radii_mm)
     has_profile = len(distances) > 1 and np.ptp(distances) > 0
     least_width, greatest_width = _median_widths(branch, distances)
-    return {
-        "branch": index,
-        "parent": branch.parent,
-        "vessel": branch.name,
-        "length_mm": length,
-        "bridged_mm": float(step_lengths[is_bridged].sum()),
-        "mean_diameter_mm": float(diameters.mean()) if has_profile else math.nan,
-        "least_diameter_mm": _min_diameter(branch, profile) if has_profile else math.nan,
-        "least_width_mm": least_width,
-        "greatest_width_mm": greatest_width,
-        "taper_mm_per_mm": float(-np.polyfit(distances, diameters, 1)[0]) if has_profile else math.nan,
-        "tortuosity": length / chord if chord > 0 else math.nan,
-        "curvature_per_mm": _curvature(branch),
-        "fork_angle_deg": _fork_angle(tree, index),
-    }
+    return BranchMeasures(
+        branch=index,
+        parent=branch.parent,
+        vessel=branch.name,
+        length_mm=length,
+        bridged_mm=float(step_lengths[is_bridged].sum()),
+        mean_diameter_mm=float(diameters.mean()) if has_profile else math.nan,
+        least_diameter_mm=_min_diameter(lumen, distances, diameters) if has_profile else math.nan,
+        mean_inscribed_diameter_mm=float(inscribed.mean()) if has_profile else math.nan,
+        least_inscribed_diameter_mm=_min_diameter(branch, distances, inscribed) if has_profile else math.nan,
+        least_width_mm=least_width,
+        greatest_width_mm=greatest_width,
+        taper_mm_per_mm=float(-np.polyfit(distances, inscribed, 1)[0]) if has_profile else math.nan,
+        tortuosity=length / chord if chord > 0 else math.nan,
+        curvature_per_mm=_curvature(branch),
+        fork_angle_deg=_fork_angle(tree, index),
+        strahler_order=strahler_order,
+    )
 
 
-def measure_tree(tree: Tree) -> dict[str, Any]:
-    """Return a tree's row of the table of trees."""
-    # An edge is a pair of neighbouring centerline rows.
-    all_edges = np.concatenate([np.stack([branch.rows[:-1], branch.rows[1:]], axis=1) for branch in tree.branches])
-    all_lengths = curves.norm(all_edges[:, 1, XYZ] - all_edges[:, 0, XYZ])
-    is_bridged = all_edges[..., BRIDGED].any(axis=1)
-    edges = all_edges[~is_bridged]
-    lengths = all_lengths[~is_bridged]
-    mean_diameters = edges[:, 0, RADIUS] + edges[:, 1, RADIUS]
+def measure_tree(tree: Tree, lumen: Tree) -> TreeMeasures:
+    """Measure a whole tree. `lumen` is as for `measure_branches`."""
+    orders = strahler_orders(tree)
+    return TreeMeasures(
+        branches=len(tree.branches),
+        forks=len(tree.forks_mm),
+        tips=len(tree.tips),
+        length_mm=unbridged_length_mm(tree),
+        bridged_mm=float(_edges(tree, bridged=True)[1].sum()),
+        volume_mm3=lumen_volume_mm3(tree),
+        mean_diameter_mm=_mean_diameter(lumen),
+        mean_inscribed_diameter_mm=_mean_diameter(tree),
+        strahler_order=_parent_order([orders[index] for index in tree.children[-1]]),
+        fork_exponent=fork_exponent(tree),
+    )
+
+
+def unbridged_length_mm(tree: Tree) -> float:
+    _, lengths = _edges(tree)
+    return float(lengths.sum())
+
+
+def lumen_volume_mm3(tree: Tree) -> float:
+    """Return the sum of the truncated cones between neighbouring cross-sections."""
+    edges, lengths = _edges(tree)
     # A lumen that is not round holds more than its inscribed spheres.
     start_radii, end_radii = np.fmax(np.sqrt(edges[..., AREA] / np.pi), edges[..., RADIUS]).T
-    volume = np.pi * lengths @ (start_radii**2 + start_radii * end_radii + end_radii**2) / 3
-    orders = strahler_orders(tree)
-    return {
-        "branches": len(tree.branches),
-        "forks": len(tree.forks_mm),
-        "tips": len(tree.tips),
-        "length_mm": float(lengths.sum()),
-        "bridged_mm": float(all_lengths[is_bridged].sum()),
-        "volume_mm3": float(volume),
-        "mean_diameter_mm": float(np.average(mean_diameters, weights=lengths)) if lengths.any() else math.nan,
-        "strahler_order": _parent_order([orders[index] for index in tree.children[-1]]),
-        "fork_exponent": fork_exponent(tree),
-    }
+    return float(np.pi * lengths @ (start_radii**2 + start_radii * end_radii + end_radii**2) / 3)
+
+
+def _mean_diameter(tree: Tree) -> float:
+    edges, lengths = _edges(tree)
+    return float(np.average(edges[:, 0, RADIUS] + edges[:, 1, RADIUS], weights=lengths)) if lengths.any() else math.nan
+
+
+def _edges(tree: Tree, bridged: bool = False) -> tuple[Floats, Floats]:
+    """Return the pairs of neighbouring centerline rows in the lumen, or else those in gaps, and their lengths."""
+    edges = np.concatenate([np.stack([branch.rows[:-1], branch.rows[1:]], axis=1) for branch in tree.branches])
+    edges = edges[edges[..., BRIDGED].any(axis=1) == bridged]
+    return edges, curves.norm(edges[:, 1, XYZ] - edges[:, 0, XYZ])
 
 
 def branch_diameters(tree: Tree, index: int) -> Floats:
-    """Sample (arc length, diameter) along a branch, skipping bridged gaps, end caps and the parent's lumen."""
+    """Sample (arc length, inscribed diameter) along a branch, skipping bridged gaps, end caps and the parent's lumen."""
     branch = tree.branches[index]
     length = branch.length_mm
     start = min(_skipped_at_start_mm(tree, index), length / 2)
@@ -181,9 +240,8 @@ def _parent_order(child_orders: list[int]) -> int:
     return highest + 1 if child_orders.count(highest) > 1 else highest
 
 
-def _min_diameter(branch: Branch, profile: Floats) -> float:
-    """Return the least diameter of the profile and of the branch's own points within it, which its samples may miss."""
-    distances, diameters = profile.T
+def _min_diameter(branch: Branch, distances: Floats, diameters: Floats) -> float:
+    """Return the least of these samples and of the branch's own points between them, which the samples may miss."""
     arcs = curves.arc_lengths(branch.rows)
     is_within = (arcs >= distances[0]) & (arcs <= distances[-1]) & ~branch.bridged
     return float(2 * branch.radii_mm[is_within].min(initial=diameters.min() / 2))

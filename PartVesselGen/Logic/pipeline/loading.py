@@ -77,7 +77,7 @@ def load(source: Source, options: ReadOptions, executor: Executor) -> Case:
         if is_heart:
             case = _as_coronary_trees(case, inlets_mm, options.max_gap_mm)
         case = with_roots(case, options.roots_mm)
-        if is_heart and case.name_source is None and "names" not in case.provenance:
+        if is_heart and case.name_source is None:
             case = with_vessel_names(case)
     return replace(with_lesions_relocated(case), name=source.name)
 

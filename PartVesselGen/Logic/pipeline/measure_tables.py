@@ -1,48 +1,22 @@
 """A case's measures as the rows of the tables that `measure` writes."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import fields
 from typing import Any
 
+from PartVesselGen.Logic.findings.lumen import lumen_tubes
 from PartVesselGen.Logic.findings.reading import Findings, read_findings
 from PartVesselGen.Logic.findings.records import AneurysmFinding, LesionFinding, SegmentFinding, VesselFinding
-from PartVesselGen.Logic.findings.rows import Finding, columns_of, row_of
+from PartVesselGen.Logic.findings.rows import columns_of, row_of
 from PartVesselGen.Logic.formats.tables import Row
-from PartVesselGen.Logic.measures.morphometry import measure_branches, measure_tree
+from PartVesselGen.Logic.measures.morphometry import BranchMeasures, TreeMeasures, measure_branches, measure_tree
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import Case
 
-_BRANCH_COLUMNS = [
-    "branch",
-    "parent",
-    "vessel",
-    "length_mm",
-    "bridged_mm",
-    "mean_diameter_mm",
-    "least_diameter_mm",
-    "least_width_mm",
-    "greatest_width_mm",
-    "taper_mm_per_mm",
-    "tortuosity",
-    "curvature_per_mm",
-    "fork_angle_deg",
-    "strahler_order",
-    "connection",
-]
-_TREE_COLUMNS = [
-    "branches",
-    "forks",
-    "tips",
-    "length_mm",
-    "bridged_mm",
-    "volume_mm3",
-    "mean_diameter_mm",
-    "strahler_order",
-    "fork_exponent",
-]
 _PIECE_COLUMNS = ["case", "origin", "tree", "loose"]
 MEASURE_COLUMNS = {
-    "branches": _PIECE_COLUMNS + _BRANCH_COLUMNS,
-    "trees": _PIECE_COLUMNS + _TREE_COLUMNS,
+    "branches": [*_PIECE_COLUMNS, *(field.name for field in fields(BranchMeasures)), "connection"],
+    "trees": [*_PIECE_COLUMNS, *(field.name for field in fields(TreeMeasures))],
     "vessels": _PIECE_COLUMNS + columns_of(VesselFinding),
     "lesions": _PIECE_COLUMNS + columns_of(LesionFinding),
     "segments": _PIECE_COLUMNS + columns_of(SegmentFinding),
@@ -65,26 +39,32 @@ def measure_tables(findings: Findings, tables: Collection[str] = TABLES) -> dict
     return result
 
 
-def _rows_of(findings: Findings, table: str) -> Iterator[Row]:
-    case = findings.case
+def _rows_of(findings: Findings, table: str) -> Iterable[Row]:
     if table == "branches":
-        connections = set(case.connections)
-        for tree in case.pieces:
-            for row in measure_branches(tree):
-                yield {"tree": tree.name, "connection": tree in connections} | row
-    elif table == "trees":
-        for tree in case.trees + case.loose:
-            yield {"tree": tree.name} | measure_tree(tree)
-    else:
-        yield from map(row_of, _records_of(findings, table))
-
-
-def _records_of(findings: Findings, table: str) -> Iterable[Finding]:
+        return _branch_rows(findings)
+    if table == "trees":
+        return _tree_rows(findings)
     if table == "vessels":
-        return findings.vessels.values()
+        return map(row_of, findings.vessels.values())
     if table == "lesions":
-        return findings.lesions
-    return findings.segments if table == "segments" else findings.aneurysms
+        return map(row_of, findings.lesions)
+    if table == "segments":
+        return map(row_of, findings.segments)
+    return map(row_of, findings.aneurysms)
+
+
+def _branch_rows(findings: Findings) -> Iterator[Row]:
+    connections = set(findings.case.connections)
+    for tree, lumen in zip(findings.case.pieces, lumen_tubes(findings).pieces, strict=True):
+        for measures in measure_branches(tree, lumen):
+            yield {"tree": tree.name, "connection": tree in connections} | vars(measures)
+
+
+def _tree_rows(findings: Findings) -> Iterator[Row]:
+    case = findings.case
+    tubes = lumen_tubes(findings)
+    for tree, lumen in zip(case.trees + case.loose, tubes.trees + tubes.loose, strict=True):
+        yield {"tree": tree.name} | vars(measure_tree(tree, lumen))
 
 
 def measures_frame(cases: Iterable[Case], table: str) -> Any:

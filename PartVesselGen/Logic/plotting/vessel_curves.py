@@ -51,7 +51,7 @@ def diameter_figure(comparison: Comparison, vessels: Sequence[GradedVessel]) -> 
 def _plot_diameters(axes: Axes, vessel: GradedVessel) -> None:
     profile = vessel.profile
     distances = vessel.distances_mm
-    lumen = np.where(vessel.is_own & ~profile.bridged, profile.own_diameters_mm, np.nan)
+    lumen = np.where(vessel.is_own & ~profile.bridged, profile.diameters_mm, np.nan)
     reference = vessel.reference_mm[vessel.is_own]
     axes.plot(distances[vessel.is_own], reference, "--", color="black", linewidth=0.8, label="reference")
     axes.plot(distances, lumen, color="0.7", label="not assessable")

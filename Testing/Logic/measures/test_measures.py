@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from PartVesselGen.Logic import api
-from PartVesselGen.Logic.measures.morphometry import measure_branches, measure_tree, strahler_orders
+from PartVesselGen.Logic.measures.morphometry import strahler_orders
 from PartVesselGen.Logic.vessels import Tree
 from PartVesselGen.Logic.vessels.collisions import touching_branches
 from Testing.shapes import case_of, fork, line, random_tree
@@ -13,6 +13,14 @@ from Testing.shapes import case_of, fork, line, random_tree
 
 def narrowed(radius, at, share=0.5):
     return lambda s: radius * (1 - share * np.cos(np.pi * np.clip((s - at) / 8, -0.5, 0.5)) ** 2)
+
+
+def branch_rows(tree):
+    return api.measure(case_of(tree)).branches
+
+
+def tree_row(tree):
+    return api.measure(case_of(tree)).trees[0]
 
 
 def vessel_row(tree, name="main path"):
@@ -32,21 +40,21 @@ def left_tree(main=2.25, lad=1.75):
 def test_a_cone_has_its_diameters_taper_and_volume():
     tree = Tree((line((0, 0, 0), (0, 0, 40), radius=lambda s: 2 - s / 40),))
     wanted = {"length_mm": 40, "mean_diameter_mm": 3, "least_diameter_mm": 2, "taper_mm_per_mm": 0.05, "tortuosity": 1}
-    (row,) = measure_branches(tree)
+    (row,) = branch_rows(tree)
     assert {name: row[name] for name in wanted} == pytest.approx(wanted)
     assert row["curvature_per_mm"] == pytest.approx(0, abs=1e-6)
-    assert measure_tree(tree)["volume_mm3"] == pytest.approx(np.pi * 40 * 7 / 3)
+    assert tree_row(tree)["volume_mm3"] == pytest.approx(np.pi * 40 * 7 / 3)
 
 
 def test_a_semicircle_has_its_tortuosity_and_curvature():
     arc = line(*[(20 * np.cos(t), 20 * np.sin(t), 0) for t in np.linspace(0, np.pi, 400)])
-    (row,) = measure_branches(Tree((arc,)))
+    (row,) = branch_rows(Tree((arc,)))
     assert (row["tortuosity"], row["curvature_per_mm"]) == pytest.approx((np.pi / 2, 1 / 20), rel=0.03)
 
 
 def test_a_fork_has_its_angle_and_exponent():
-    assert measure_branches(fork())[0]["fork_angle_deg"] == pytest.approx(np.degrees(2 * np.arctan(0.75)))
-    assert measure_tree(fork())["fork_exponent"] == pytest.approx(np.log(2) / np.log(2 / 1.4), abs=0.01)
+    assert branch_rows(fork())[0]["fork_angle_deg"] == pytest.approx(np.degrees(2 * np.arctan(0.75)))
+    assert tree_row(fork())["fork_exponent"] == pytest.approx(np.log(2) / np.log(2 / 1.4), abs=0.01)
 
 
 def test_strahler_order_rises_only_where_equals_meet():
@@ -58,7 +66,7 @@ def test_strahler_order_rises_only_where_equals_meet():
 def test_bridged_points_count_in_no_measure():
     branch = line((0, 0, 0), (40, 0, 0), radius=1.5)
     branch.rows[61:80, 3], branch.rows[61:80, 5] = 0.1, 1
-    (row,), vessel = measure_branches(Tree((branch,))), vessel_row(Tree((branch,)))
+    (row,), vessel = branch_rows(Tree((branch,))), vessel_row(Tree((branch,)))
     assert (row["length_mm"], row["bridged_mm"], row["least_diameter_mm"], row["tortuosity"]) == pytest.approx(
         (35, 5, 3, 1)
     )
@@ -100,8 +108,7 @@ def test_stenosis_uses_the_lumen_area_where_it_is_known():
 def test_no_measure_changes_when_a_tree_is_moved(seed):
     tree = random_tree(np.random.default_rng(seed), widest_fork=3)
     moved = tree.transformed(Rotation.random(rng=seed).as_matrix(), 50.0)
-    for before, after in zip(*([measure_tree(t), *measure_branches(t)] for t in (tree, moved)), strict=True):
-        assert after.pop("vessel", "") == before.pop("vessel", "")
+    for before, after in zip(*([tree_row(t), *branch_rows(t)] for t in (tree, moved)), strict=True):
         assert after == pytest.approx(before, rel=1e-3, abs=1e-6, nan_ok=True)
 
 
