@@ -67,7 +67,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/editing/restoring.py
   Logic/evaluation/__init__.py
   Logic/evaluation/features.py
-  Logic/evaluation/learned_judge.py
+  Logic/evaluation/learned_classifier.py
   Logic/evaluation/paper_metrics.py
   Logic/evaluation/realism.py
   Logic/evaluation/scores.py

@@ -7,7 +7,7 @@ from typing import Any
 
 from tabulate import tabulate
 
-from PartVesselGen.Logic.formats.reading import Reading, read_file
+from PartVesselGen.Logic.formats.reading import FileOptions, read_file
 from PartVesselGen.Logic.vessels import LabelVolume
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
@@ -39,6 +39,6 @@ def held_out_masks() -> list[Path]:
 
 
 def read_mask(path: Path) -> LabelVolume:
-    volume = read_file(path, Reading())
+    volume = read_file(path, FileOptions())
     assert isinstance(volume, LabelVolume)
     return volume

@@ -11,7 +11,7 @@ from benchmarks.hearts_cut import cut
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.comparison.percentiles import patient_percentiles
 from PartVesselGen.Logic.coronary.simulator import SEXES
-from PartVesselGen.Logic.evaluation.learned_judge import learned_auc
+from PartVesselGen.Logic.evaluation.learned_classifier import learned_auc
 from PartVesselGen.Logic.evaluation.realism import CaseFeatures, auc
 from PartVesselGen.Logic.measures.morphometry import fork_exponent
 from PartVesselGen.Logic.measures.paths import named_path

@@ -7,7 +7,7 @@ import numpy as np
 
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.vessels import curves, make_rows
-from PartVesselGen.Logic.vessels.connections import attached, connection_of
+from PartVesselGen.Logic.vessels.connections import connection_of, with_connections_attached
 
 Known = tuple[str, api.Case, dict[str, Any], list[tuple[float, float]]]
 
@@ -26,7 +26,9 @@ def _tube(*corners: tuple[float, float, float], radius: Any, parent: int = -1) -
 
 def _case(*trees: list[api.Branch], links: tuple[api.Branch, ...] = ()) -> api.Case:
     named = tuple(api.Tree(tuple(tree), name=f"tree-{number}") for number, tree in enumerate(trees, 1))
-    return attached(api.Case("known", named, connections=tuple(connection_of(link.rows) for link in links)))
+    return with_connections_attached(
+        api.Case("known", named, connections=tuple(connection_of(link.rows) for link in links))
+    )
 
 
 def known_networks() -> Iterator[Known]:

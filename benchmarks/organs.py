@@ -151,7 +151,9 @@ def _command(address: str | None, *arguments: Any, kill: bool = False) -> tuple[
     ]
     began, peaks = time.perf_counter(), {"GB in all": 0.0, "GB in a worker": 0.0}
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
-        process = subprocess.Popen(command + [f"--scheduler={address}"] * bool(address), stdout=output, stderr=errors)
+        if address:
+            command = [*command, f"--scheduler={address}"]
+        process = subprocess.Popen(command, stdout=output, stderr=errors)
         while process.poll() is None:
             with suppress(psutil.NoSuchProcess):
                 sizes = {

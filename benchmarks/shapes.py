@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks.common import DATA, show, timed
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.formats.images import write_label_volume
-from PartVesselGen.Logic.formats.reading import Reading, read_file
+from PartVesselGen.Logic.formats.reading import FileOptions, read_file
 from PartVesselGen.Logic.surfaces.cfd import flow_surface
 from PartVesselGen.Logic.surfaces.checks import check_topology
 from PartVesselGen.Logic.vessels import LabelVolume, Mesh, curves
@@ -80,7 +80,7 @@ def _read(path: Path) -> dict[str, Any]:
     api.write_case(case, out := path.parent / f"{case.name}-cfd", format="cfd")
     result = api.measure(case)
     faces = [row for table in out.glob("*/faces.csv") for row in csv.DictReader(table.read_text().splitlines())]
-    meshes = [mesh for file in out.glob("*/model.vtp") if isinstance(mesh := read_file(file, Reading()), Mesh)]
+    meshes = [mesh for file in out.glob("*/model.vtp") if isinstance(mesh := read_file(file, FileOptions()), Mesh)]
     named = sorted((row["vessel"], row["reference_diameter_mm"]) for row in result.vessels if "least_area_mm2" in row)
     return {
         "tips": sum(row["tips"] for row in result.trees),

@@ -37,7 +37,7 @@ def phantom(lumen: Lumen, pose: int) -> LabelVolume:
     x, y, z = volume.to_mm(np.indices(shape).reshape(3, -1).T).T
     along = BEND_MM * np.arctan2(y, x) + LENGTH_MM / 2
     volume.labels[:] = (lumen(along, np.hypot(x, y) - BEND_MM, z) & (along > 0) & (along < LENGTH_MM)).reshape(shape)
-    return volume.tidied()
+    return volume.cropped_and_reoriented()
 
 
 def run() -> None:

@@ -42,7 +42,7 @@ def run(subjects: slice = slice(3, None, 12)) -> None:
     truths = [known_tree(tree) for path in paths for tree in api.read_case(path).trees]
     results = defaultdict(list)
     for truth in tqdm(truths, "Trees"):
-        volume = api.rasterise(Case("", (truth,)), CT_SPACING_MM).tidied()
+        volume = api.rasterise(Case("", (truth,)), CT_SPACING_MM).cropped_and_reoriented()
         for name, decimates in STOCK_ROUTES.items():
             if lines := stock_route(volume, decimates)[0]:
                 found = case_from_polylines([make_rows(line[:, :3], line[:, 3]) for line in lines])

@@ -38,7 +38,7 @@ def write_sample(path: Path) -> None:
 def write_scan(path: Path) -> None:
     """Away from the arteries the scan fades to plain fat, and its values are rounded, so that it compresses well."""
     scan, label, _ = synthesize_pair(
-        sample_case(), replace(STYLES["ct"], coarsens=False, keeps_lesions=True), SEED, NUMBER
+        sample_case(), replace(STYLES["ct"], may_coarsen=False, keeps_lesions=True), SEED, NUMBER
     )
     distances = distance_transform_edt(sitk.GetArrayFromImage(label) == 0, label.GetSpacing()[::-1])
     detail = np.clip((DETAIL_MM - distances) / 2, 0, 1)

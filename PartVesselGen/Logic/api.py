@@ -37,7 +37,9 @@ from PartVesselGen.Logic.pipeline.run import Report
 from PartVesselGen.Logic.pipeline.writing import write_case
 from PartVesselGen.Logic.runtime import InputError, InternalError
 from PartVesselGen.Logic.surfaces.surface import tree_surface
-from PartVesselGen.Logic.vessels import Branch, Case, Cohort, Kind, Lesion, Origin, Tree
+from PartVesselGen.Logic.vessels import Branch, Case, Cohort, InsertedLesion, Kind, Origin, Tree
+
+Lesion = InsertedLesion
 
 compare = as_function(Compare)
 demo = as_function(Demo)

@@ -68,14 +68,14 @@ class ArteryWalk:
             self._start_anew(contents, case_node)
         flow = contents.flow if contents else None
         rows = [formatting.lesion_row(lesion, flow) for lesion in self._lesions]
-        self._section.fill("lesions", formatting.LESION_HEADINGS, rows)
+        self._section.fill_table("lesions", formatting.LESION_HEADINGS, rows)
         self._section.child("lesions").setVisible(bool(rows))
         no_case = "" if case_node else CASE_GONE
         no_scan = "" if contents and contents.scan else "Compare with a scan first."
-        self._section.allow("artery", no_case)
-        self._section.allow("position", no_case)
-        self._section.allow("straightened", no_case or no_scan)
-        self._section.allow("moveReference", self._section.busy or no_case)
+        self._section.enable_unless("artery", no_case)
+        self._section.enable_unless("position", no_case)
+        self._section.enable_unless("straightened", no_case or no_scan)
+        self._section.enable_unless("moveReference", self._section.busy or no_case)
 
     def moved_reference(self) -> str:
         """Return the selected lesion and the slider's place, as a value of `references`."""
@@ -106,7 +106,7 @@ class ArteryWalk:
         self._choice.addItems(self._titles)
         self._slider.setRange(0, 1000)
         self._slider.setValue(0)
-        self._section.say("place", "")
+        self._section.set_label("place", "")
 
     @property
     def _selected_lesion(self) -> LesionFinding | None:
@@ -123,7 +123,7 @@ class ArteryWalk:
 
         def on_signal(*_: Any) -> None:
             if not self._section.state.paused and self._case_node:
-                with self._section.reporting():
+                with self._section.showing_errors():
                     action()
 
         signal.connect(on_signal)
@@ -164,7 +164,7 @@ class ArteryWalk:
             look_along(scene, np.array([0, 0, -at_mm]), UPRIGHT, 2 * course.radius_mm)
         else:
             look_along(scene, course.frames.points_mm[position], course.frames.axes[position], 2 * course.radius_mm)
-        self._section.say("place", formatting.place_on_vessel(course.vessel, at_mm))
+        self._section.set_label("place", formatting.place_on_vessel(course.vessel, at_mm))
 
     def _straightened_volume(self) -> Any:
         """Return the chosen artery's reformat, if the user has asked for that and there is one."""

@@ -24,8 +24,8 @@ from PartVesselGen.Panel.models import ModelChoice
 from PartVesselGen.Panel.patient import PatientSection
 from PartVesselGen.Panel.section import NODE
 from PartVesselGen.Panel.segments import likely_vessels, segment_names
-from PartVesselGen.Panel.views import COMPARED, make_room, put_away
-from PartVesselGen.Panel.working import Done, Task, WorkingSection
+from PartVesselGen.Panel.views import COMPARED, hide_earlier_results, hide_node
+from PartVesselGen.Panel.working import Task, TaskResult, WorkingSection
 
 # The keys and roles in the parameter node.
 _PAGE = "Compare.page"
@@ -79,27 +79,27 @@ class CompareSection(WorkingSection):
         self.model.refresh()
         is_cohort_missing = self.value("cohort") and not Path(self.value("cohort")).is_dir()
         no_cohort = "The cohort under Advanced is not a folder." if is_cohort_missing else ""
-        self.offer("compare", self.patient.obstacle or self.model.obstacle or no_cohort)
+        self.enable_main_button_unless("compare", self.patient.obstacle or self.model.obstacle or no_cohort)
 
         contents = self.contents
         case_node = self._compared_case if contents else None
         self.child("result").setVisible(contents is not None)
-        self.say("findings", formatting.findings_text(contents) if contents else "")
+        self.set_label("findings", formatting.findings_text(contents) if contents else "")
         self.walk.refresh(contents, case_node)
 
         no_flow = "" if contents and contents.flow else "FFR is estimated only for a heart."
         no_case = "" if case_node else CASE_GONE
-        self.allow("stent", self.busy or no_flow or no_case)
-        self.allow("showFfr", no_flow)
+        self.enable_unless("stent", self.busy or no_flow or no_case)
+        self.enable_unless("showFfr", no_flow)
         ffr_model = self.state.node(COMPARED["ffr"])
         self.child("showFfr").setChecked(bool(ffr_model and ffr_model.GetDisplayVisibility()))
 
         parts = contents.other.parts if contents and contents.other else ()
-        self.fill("pairs", formatting.PAIR_HEADINGS, [formatting.pair_row(part) for part in parts])
+        self.fill_table("pairs", formatting.PAIR_HEADINGS, [formatting.pair_row(part) for part in parts])
         self.child("pairs").setVisible(bool(parts))
-        self.say("summary", formatting.comparison_text(contents) if contents else "")
+        self.set_label("summary", formatting.comparison_text(contents) if contents else "")
         measures = contents.rated_measures if contents else []  # The report and the scene's table have the others too.
-        self.fill("measures", formatting.MEASURE_HEADINGS, [formatting.measure_row(each) for each in measures])
+        self.fill_table("measures", formatting.MEASURE_HEADINGS, [formatting.measure_row(each) for each in measures])
 
     def close(self) -> None:
         super().close()
@@ -154,7 +154,7 @@ class CompareSection(WorkingSection):
             write_label_volume(scan_volume_in(scan), options["scan"])
         return Task(Compare(path, out=out, write_scene=False, **options), lambda _: self._add(out, source, scan))
 
-    def _add(self, out: Path, source: Any, scan: Any) -> Done:
+    def _add(self, out: Path, source: Any, scan: Any) -> TaskResult:
         """Add a finished comparison to the scene, and remember its nodes and its report."""
         from PartVesselGen.Logic.scene.comparison import add_comparison  # Needs packages that come on first use.
 
@@ -163,8 +163,8 @@ class CompareSection(WorkingSection):
         self.walk.use_vessels(nodes["case"], comparison.graded_patient.vessels.values())
         page = new_node(self.host.scene, "vtkMRMLTextNode", f"{comparison.patient.name} report")
         page.SetText((out / "report.html").read_text(encoding="utf-8"), VTK_ENCODING_UTF_8)
-        make_room(self.state, self.host.scene, source)
-        put_away(self.value("against"))
+        hide_earlier_results(self.state, self.host.scene, source)
+        hide_node(self.value("against"))
         for key, role in (COMPARED | _CHARTS).items():
             self.state.set_node(role, nodes.get(key))
         self.state.set_node(SCAN, scan)
@@ -175,9 +175,9 @@ class CompareSection(WorkingSection):
         self.state.set_node(_PAGE, page)
         if comparison.stented:
             self._show_ffr(True)
-            self.state.announce()
-            return Done("", [nodes["pullback"], nodes["ffr"]])
-        return Done("", [nodes["chart"], nodes["narrowing"]])
+            self.state.update_panel()
+            return TaskResult("", [nodes["pullback"], nodes["ffr"]])
+        return TaskResult("", [nodes["chart"], nodes["narrowing"]])
 
     def _select(self, *_: Any) -> None:
         """Point out, in the views, where the selected measure was taken."""
@@ -188,9 +188,9 @@ class CompareSection(WorkingSection):
         case_node = self._compared_case
         if contents and case_node:
             measure = contents.rated_measures[rows[0]]
-            self.point_out(case_node, measure.tree, measure.branch)
+            self.highlight_branch(case_node, measure.tree, measure.branch)
         else:
-            self.say("status", CASE_GONE)
+            self.set_label("status", CASE_GONE)
 
     def _open(self) -> None:
         self._opened = self._opened or tempfile.TemporaryDirectory(prefix="PartVesselGen-", ignore_cleanup_errors=True)
@@ -202,7 +202,7 @@ class CompareSection(WorkingSection):
         path = self.host.ask_where_to_save(self._file_name)
         if path:
             self._write(Path(path))
-            self.say("status", f"Saved {path}.")
+            self.set_label("status", f"Saved {path}.")
 
     @property
     def _file_name(self) -> str:

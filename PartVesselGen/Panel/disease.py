@@ -18,12 +18,12 @@ from PartVesselGen.Logic.scene.case_nodes import add_case, case_node, case_of
 from PartVesselGen.Logic.scene.inputs import points_in
 from PartVesselGen.Logic.vessels.lesion import ANEURYSM
 from PartVesselGen.Panel import formatting
-from PartVesselGen.Panel.job import Printed
+from PartVesselGen.Panel.job import CommandOutput
 from PartVesselGen.Panel.models import ModelChoice
 from PartVesselGen.Panel.patient import PatientSection, case_version
 from PartVesselGen.Panel.section import CHOICE, NODE, NUMBER, TEXT
-from PartVesselGen.Panel.views import make_room
-from PartVesselGen.Panel.working import Done, Task, WorkingSection
+from PartVesselGen.Panel.views import hide_earlier_results
+from PartVesselGen.Panel.working import Task, TaskResult, WorkingSection
 
 AT_POINT = "at the placed point"
 """The entry in the list of vessels that puts the lesion at a markups point instead."""
@@ -84,16 +84,16 @@ class DiseaseSection(WorkingSection):
         self.model.refresh()
         self.child("vessel").setCurrentText(self._vessel)
         self.child("place").setCurrentNode(self.value("point"))
-        self.allow("at", "The point gives the place." if self._vessel == AT_POINT else "")
+        self.enable_unless("at", "The point gives the place." if self._vessel == AT_POINT else "")
         all_options = {option for options in _FORMAT_OPTIONS.values() for option in options}
         applicable = _FORMAT_OPTIONS[self.value("format")]
         for option in all_options:
-            self.allow(option, "" if option in applicable else "This is for another format.")
+            self.enable_unless(option, "" if option in applicable else "This is for another format.")
         no_case = "" if self.patient.is_case else "Choose a case under Patient. Extract or generate one first."
         no_folder = "" if Path(self.value("out")).is_absolute() else "Choose the folder to write to."
-        self.offer("add", no_case or self._point_obstacle() or self._severity_obstacle("severity"))
-        self.allow("export", self.busy or no_case or no_folder)
-        self.allow("cohort", self.busy or self.model.obstacle or no_folder or self._range_obstacle())
+        self.enable_main_button_unless("add", no_case or self._point_obstacle() or self._severity_obstacle("severity"))
+        self.enable_unless("export", self.busy or no_case or no_folder)
+        self.enable_unless("cohort", self.busy or self.model.obstacle or no_folder or self._range_obstacle())
 
     def scene_closing(self) -> None:
         """Cancel the insertion of a lesion. An export or a cohort uses only files, so it goes on."""
@@ -159,22 +159,22 @@ class DiseaseSection(WorkingSection):
         out = folder / "out"
         self._is_inserting = True
 
-        def finish(_: Printed) -> Done:
+        def finish(_: CommandOutput) -> TaskResult:
             scene = self.host.scene
             case_folder = add_case(scene, case, meshes=read_meshes(out / "case.meshes"))
             node = case_node(scene, case_folder)
-            make_room(self.state, scene, source)
+            hide_earlier_results(self.state, scene, source)
             if self.patient.node is source:
                 self.patient.choose("vessels", node.GetID())
             new_lesions = case.lesions[len(old_case.lesions) :]
             lines = [f"Added {node.GetName()}.", *map(formatting.lesion_text, new_lesions)]
-            return Done("\n".join(lines), [node])
+            return TaskResult("\n".join(lines), [node])
 
         return Task(Export(folder / "case.vtp", out, "meshes"), finish)
 
     def _export_task(self, folder: Path) -> Task:
-        def finish(printed: Printed) -> Done:
-            return Done(f"Wrote {printed['files'][-1]}. {printed['cases'][0]['warnings']}".strip())
+        def finish(printed: CommandOutput) -> TaskResult:
+            return TaskResult(f"Wrote {printed['files'][-1]}. {printed['cases'][0]['warnings']}".strip())
 
         self._is_inserting = False
         path, _ = self.patient.save(folder)
@@ -187,12 +187,12 @@ class DiseaseSection(WorkingSection):
         options[self.value("kind")] = self._lesion_spec()
         self._is_inserting = False
 
-        def finish(printed: Printed) -> Done:
+        def finish(printed: CommandOutput) -> TaskResult:
             lines = [f"Cases written: {len(printed['cases'])}. See {Path(options['out'], MANIFEST)}."]
             failures = list(printed["failed"].values())
             if failures:
                 lines.append(f"Failed: {len(failures)}. The first: {failures[0]}")
-            return Done("\n".join(lines))
+            return TaskResult("\n".join(lines))
 
         return Task(Generate(**options), finish)
 

@@ -19,11 +19,11 @@ from PartVesselGen.Logic.scene.segmentation import add_segmentation
 from PartVesselGen.Logic.vessels import Case
 from PartVesselGen.Logic.vessels.case import MAX_SHOWN_BRANCHES
 from PartVesselGen.Panel import formatting
-from PartVesselGen.Panel.job import Printed
+from PartVesselGen.Panel.job import CommandOutput
 from PartVesselGen.Panel.patient import PatientSection, case_version
 from PartVesselGen.Panel.section import CHOICE
-from PartVesselGen.Panel.views import make_room, show_surfaces
-from PartVesselGen.Panel.working import Done, Task, WorkingSection
+from PartVesselGen.Panel.views import hide_earlier_results, show_surfaces
+from PartVesselGen.Panel.working import Task, TaskResult, WorkingSection
 
 
 class ExtractSection(WorkingSection):
@@ -44,15 +44,15 @@ class ExtractSection(WorkingSection):
         self._on_edit("renameTree", lambda case: corrections.rename(case, self._selected_tree, self._new_name))
         self._on_edit("rename", self._rename_branches)
         self.child("branches").itemSelectionChanged.connect(self._on_selection_changed)
-        self.child("newName").textChanged.connect(self.state.announce)
-        self.child("target").currentTextChanged.connect(self.state.announce)
+        self.child("newName").textChanged.connect(self.state.update_panel)
+        self.child("target").currentTextChanged.connect(self.state.update_panel)
 
     def refresh(self) -> None:
         super().refresh()
         self._list_branches(self.patient.node if self.patient.is_case else None)
-        self.offer("extract", self.patient.obstacle)
+        self.enable_main_button_unless("extract", self.patient.obstacle)
         if self.patient.is_case:
-            self.allow("extract", "The patient is already a case.")
+            self.enable_unless("extract", "The patient is already a case.")
         selected = self._selected_branches()
         trees = {tree for tree, _ in selected}
         not_one_tree = "" if len(trees) == 1 else "Select branches of one tree in the table."
@@ -68,7 +68,7 @@ class ExtractSection(WorkingSection):
             "segment": "",
         }
         for button, obstacle in obstacles.items():
-            self.allow(button, self.busy or obstacle)
+            self.enable_unless(button, self.busy or obstacle)
 
     def _list_branches(self, node: Any) -> None:
         """List the case's branches, but only if it has changed, as reading it at each keystroke would be slow."""
@@ -78,18 +78,18 @@ class ExtractSection(WorkingSection):
             return
         self._listed_version = version
         self._branches = []
-        self.fill("branches", formatting.BRANCH_HEADINGS, [])
+        self.fill_table("branches", formatting.BRANCH_HEADINGS, [])
         self.child("target").clear()
         if not node:
             return
-        with self.reporting():
+        with self.showing_errors():
             case = case_of(node)
             branches = [(tree, index) for tree in case.pieces for index in range(len(tree.branches))]
             shown = branches[:MAX_SHOWN_BRANCHES]
             self._branches = [(tree.name, index) for tree, index in shown]
             rows = [formatting.branch_row(tree, index) for tree, index in shown]
-            self.fill("branches", formatting.BRANCH_HEADINGS, rows)
-            self.say("quality", formatting.quality_text(case))
+            self.fill_table("branches", formatting.BRANCH_HEADINGS, rows)
+            self.set_label("quality", formatting.quality_text(case))
             self.child("target").addItems([tree.name for tree in case.trees])
 
     def _selected_branches(self) -> list[tuple[str, int]]:
@@ -126,24 +126,24 @@ class ExtractSection(WorkingSection):
         if rows:
             current = self.child("branches").currentRow()
             tree, index = self._branches[current if current in rows else rows[0]]
-            self.point_out(self.patient.node, tree, index)
-        self.state.announce()
+            self.highlight_branch(self.patient.node, tree, index)
+        self.state.update_panel()
 
     def _extraction_task(self, folder: Path) -> Task:
         source = self.patient.node
         path, read_options = self.patient.save(folder)
         out = folder / "out"
 
-        def finish(_: Printed) -> Done:
+        def finish(_: CommandOutput) -> TaskResult:
             scene = self.host.scene
             file = next(out.glob("*.vtp"))
             case_folder = add_case(scene, read_case(file), meshes=read_meshes(file.with_suffix(".meshes")))
             node = case_node(scene, case_folder)
-            make_room(self.state, scene, source)
+            hide_earlier_results(self.state, scene, source)
             if self.patient.node is not source:
-                return Done(f"Added {node.GetName()}. Choose it under Patient to correct it.")
+                return TaskResult(f"Added {node.GetName()}. Choose it under Patient to correct it.")
             self.patient.choose("vessels", node.GetID())
-            return Done("The extracted case is now the patient.", [node])
+            return TaskResult("The extracted case is now the patient.", [node])
 
         options = read_options | self.options(Extract)
         return Task(Extract(path, out, "vtp,meshes", **options), finish)
@@ -161,13 +161,13 @@ class ExtractSection(WorkingSection):
         write_vtp(case, path)
         out = folder / "out"
 
-        def finish(_: Printed) -> Done:
+        def finish(_: CommandOutput) -> TaskResult:
             if node.GetScene() is None or node.GetPolyData().GetMTime() != modified_time:
                 raise InputError("The case was changed or removed meanwhile, so it was not corrected.")
             replace_case(node, case, read_meshes(out / "case.meshes"))
-            make_room(self.state, self.host.scene, None)
+            hide_earlier_results(self.state, self.host.scene, None)
             show_surfaces(node)
-            return Done("Corrected. Branches may have new numbers.")
+            return TaskResult("Corrected. Branches may have new numbers.")
 
         return Task(Export(path, out, "meshes"), finish)
 
@@ -175,13 +175,13 @@ class ExtractSection(WorkingSection):
         name = self.patient.node.GetName()
         path, _ = self.patient.save(folder)
 
-        def finish(printed: Printed) -> Done:
+        def finish(printed: CommandOutput) -> TaskResult:
             tables = add_tables(self.host.scene, printed, Measures.names, name)
             status = "Added tables of the branches, trees, vessels and any lesions, segments and aneurysms."
-            return Done(status, [tables["branches"]])
+            return TaskResult(status, [tables["branches"]])
 
         return Task(Measure(path, folder / "branches.csv"), finish)
 
     def _add_segmentation(self) -> None:
         node = add_segmentation(self.host.scene, self.patient.node)
-        self.say("status", f"Added {node.GetName()}.")
+        self.set_label("status", f"Added {node.GetName()}.")

@@ -19,7 +19,7 @@ from PartVesselGen.Logic.findings.records import LesionFinding
 from PartVesselGen.Logic.findings.wording import percent_text, reason_text, reasons_text
 from PartVesselGen.Logic.flow.records import FlowFindings
 from PartVesselGen.Logic.flow.wording import estimate_text, flow_lines
-from PartVesselGen.Logic.vessels import Case, Lesion, Tree
+from PartVesselGen.Logic.vessels import Case, InsertedLesion, Tree
 
 BRANCH_HEADINGS = "Tree", "Branch", "Vessel", "Length", "Inscribed Ø"
 MEASURE_HEADINGS = "Measure", "Patient", "Percentile", "5th to 95th", "Note"
@@ -59,7 +59,7 @@ def quality_text(case: Case) -> str:
     return "\n".join([*lines, *map(lesion_text, case.lesions), *quality.warnings])
 
 
-def lesion_text(lesion: Lesion) -> str:
+def lesion_text(lesion: InsertedLesion) -> str:
     return (
         f"Inserted {lesion.kind}: {lesion.severity_percent:.0f}% at {lesion.at_mm:.0f} mm along "
         f"{lesion.vessel or lesion.tree}, {lesion.diameter_mm:.2f} mm against {lesion.reference_diameter_mm:.2f} mm."

@@ -12,8 +12,8 @@ from PartVesselGen.Logic.scene.case_nodes import add_case, case_node, case_of
 from PartVesselGen.Panel.models import ModelChoice
 from PartVesselGen.Panel.patient import PatientSection
 from PartVesselGen.Panel.section import CHECK, NUMBER
-from PartVesselGen.Panel.views import GENERATED, put_away
-from PartVesselGen.Panel.working import Done, Task, WorkingSection
+from PartVesselGen.Panel.views import GENERATED, hide_node
+from PartVesselGen.Panel.working import Task, TaskResult, WorkingSection
 
 MAX_IN_SCENE = 20
 """Each case is hundreds of nodes. Larger cohorts are written to a folder, under Disease and Export."""
@@ -45,11 +45,13 @@ class GenerateSection(WorkingSection):
         super().refresh()
         self.model.refresh()
         for name in ("variation", "healthy"):
-            self.allow(name, "" if self.value("like") else "This is for variants of the patient.")
+            self.enable_unless(name, "" if self.value("like") else "This is for variants of the patient.")
         for name in ("sex", "dominance", *_RANGE_WIDGETS):
-            self.allow(name, "" if self._samples_new_hearts else "This is for free samples of the coronary model.")
-        self.allow("where", "This is not for a completion." if self.value("complete") else "")
-        self.offer("generate", self._obstacle())
+            self.enable_unless(
+                name, "" if self._samples_new_hearts else "This is for free samples of the coronary model."
+            )
+        self.enable_unless("where", "This is not for a completion." if self.value("complete") else "")
+        self.enable_main_button_unless("generate", self._obstacle())
 
     def _obstacle(self) -> str:
         if self.model.obstacle:
@@ -98,16 +100,16 @@ class GenerateSection(WorkingSection):
                 conditions.append(f"{measure}={low}:{high}")
         return conditions
 
-    def _add_cases(self, out: Path) -> Done:
+    def _add_cases(self, out: Path) -> TaskResult:
         """Add and show the first generated case at once. The others are added afterwards, and hidden."""
         path, *others = sorted(out.glob("*.vtp"))
         first = self._add_case(path, visible=True)
-        put_away(self.state.node(GENERATED))
+        hide_node(self.state.node(GENERATED))
         self.state.set_node(GENERATED, first)
         status = f"Added {1 + len(others)} {case_of(first).origin}."
         if others:
             status += " The first is shown; the Data module lists all."
-        return Done(status, [first], [partial(self._add_case, other, visible=False) for other in others])
+        return TaskResult(status, [first], [partial(self._add_case, other, visible=False) for other in others])
 
     def _add_case(self, path: Path, visible: bool) -> Any:
         meshes = read_meshes(path.with_suffix(".meshes"))

@@ -12,7 +12,7 @@ from PartVesselGen.Panel.child_process import ProcessPool
 
 log = logging.getLogger(__name__)
 
-Printed = dict[str, Any]
+CommandOutput = dict[str, Any]
 """What a command prints under --json."""
 
 LARGE_COMMANDS = ("segment", "train", "train-segmenter")
@@ -23,7 +23,9 @@ KEPT_LOG_LINES = 100
 class Job:
     """Runs one command. The child writes its result to standard output, and its progress and log to standard error."""
 
-    def __init__(self, processes: ProcessPool, progress: Progress, ended: Callable[[Printed | str], None]) -> None:
+    def __init__(
+        self, processes: ProcessPool, progress: Progress, ended: Callable[[CommandOutput | str], None]
+    ) -> None:
         """`ended` is called once: with what the command printed, or else with the cause of its failure."""
         self._processes = processes
         self._progress = progress
@@ -76,7 +78,7 @@ class Job:
                 case _ if line:
                     self._log_lines.append(line)
 
-    def _outcome(self, printed: Printed, cause: str) -> Printed | str:
+    def _outcome(self, printed: CommandOutput, cause: str) -> CommandOutput | str:
         """Return the result of a process that has exited by itself, or a message that says why it failed."""
         status = self.process.exitCode()
         if "error" in printed and "fault" not in printed:
@@ -89,7 +91,7 @@ class Job:
             return f"The job met a fault: {cause}\nThe application log has the details. Please report it."
         return cause or "The job failed and gave no cause."
 
-    def _end(self, outcome: Printed | str, reuse_process: bool = False) -> None:
+    def _end(self, outcome: CommandOutput | str, reuse_process: bool = False) -> None:
         if self._is_over:
             return
         self._is_over = True
@@ -100,7 +102,7 @@ class Job:
         self._ended(outcome)
 
 
-def _parsed(line: str) -> Printed:
+def _parsed(line: str) -> CommandOutput:
     """Return the JSON object on a line, or an empty one if the line is anything else."""
     try:
         return json.loads(line) if line.startswith("{") else {}

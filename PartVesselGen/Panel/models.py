@@ -35,4 +35,4 @@ class ModelChoice:
     def refresh(self) -> None:
         name = self._section.value("model")
         self._section.child("modelFile").setVisible(name == FROM_FILE)
-        self._section.say("description", f"Makes {DESCRIPTIONS[name]}." if name in DESCRIPTIONS else "")
+        self._section.set_label("description", f"Makes {DESCRIPTIONS[name]}." if name in DESCRIPTIONS else "")

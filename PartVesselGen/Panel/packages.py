@@ -24,7 +24,7 @@ REQUIREMENTS = (
     "scikit-learn>=1.5",
     "tqdm>=4.66",
 )
-HELD = ("numpy", "scipy", "SimpleITK", "vmtk", "vtk")
+PINNED = ("numpy", "scipy", "SimpleITK", "vmtk", "vtk")
 """Packages that pip must not replace, as Slicer is built against its own copies."""
 WITHOUT_TORCH = ("export", "extract", "flow", "measure", "score", "simulate", "-h", "--help", "")
 """Commands that need no torch, which is a download of several GB."""
@@ -89,13 +89,13 @@ def check_torch(command: str, version: str) -> None:
 
 
 @contextmanager
-def held_versions(command: str, *others: str) -> Iterator[Path]:
+def pinned_versions(command: str, *others: str) -> Iterator[Path]:
     """Yield a pip constraints file that pins HELD and `others` to their installed versions.
 
     Within the block it binds every pip that is started, even by another extension's code.
     """
     pins = {}
-    for name in (*HELD, *others):
+    for name in (*PINNED, *others):
         with suppress(metadata.PackageNotFoundError):
             pins[name] = f"{name}=={metadata.version(name)}\n"
     if needs_old_numpy(command):

@@ -31,7 +31,7 @@ class Panel:
         for section in sections:
             layout.addWidget(section.widget)
         layout.addStretch(1)
-        self.state.announce()
+        self.state.update_panel()
 
     def close(self) -> None:
         """Cancel all jobs, and stop observing the scene."""

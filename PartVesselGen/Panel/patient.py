@@ -105,7 +105,7 @@ class PatientSection(Section):
         has_choice = count > 1 or (count == 1 and not self.segments())
         self.child("segments").setVisible(has_choice)
         self.child("place").setCurrentNode(self.value("roots"))
-        self.say("reading", self._reading_note())
+        self.set_label("reading", self._reading_note())
 
     @property
     def _segmentation(self) -> Any:

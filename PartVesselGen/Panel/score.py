@@ -13,12 +13,12 @@ from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.scene.scoring import add_score, mask_in
 from PartVesselGen.Logic.vessels import LabelVolume
 from PartVesselGen.Panel import formatting
-from PartVesselGen.Panel.job import Printed
+from PartVesselGen.Panel.job import CommandOutput
 from PartVesselGen.Panel.patient import PatientSection
 from PartVesselGen.Panel.section import NODE
 from PartVesselGen.Panel.segments import any_vessels, segment_names
-from PartVesselGen.Panel.views import put_away
-from PartVesselGen.Panel.working import Done, Task, WorkingSection
+from PartVesselGen.Panel.views import hide_node
+from PartVesselGen.Panel.working import Task, TaskResult, WorkingSection
 
 _SIDES = "predicted", "reference"
 
@@ -37,11 +37,11 @@ class ScoreSection(WorkingSection):
 
     def refresh(self) -> None:
         super().refresh()
-        self.offer("score", self._obstacle())
+        self.enable_main_button_unless("score", self._obstacle())
         notes = [self._reading_note(side) for side in _SIDES]
-        self.say("reading", "\n".join(note for note in notes if note))
+        self.set_label("reading", "\n".join(note for note in notes if note))
         rows = self.state.get(_ROWS, []) if self.state.node(_TABLE) else []
-        self.fill("scores", formatting.SCORE_HEADINGS, rows)
+        self.fill_table("scores", formatting.SCORE_HEADINGS, rows)
         self.child("scores").setVisible(bool(rows))
 
     def _obstacle(self) -> str:
@@ -85,10 +85,10 @@ class ScoreSection(WorkingSection):
         reference_path = _write_mask(reference_mask, grid, folder / "reference", reference_name)
         overlay_path = folder / "errors.nrrd"
 
-        def finish(printed: Printed) -> Done:
+        def finish(printed: CommandOutput) -> TaskResult:
             table, overlay = add_score(self.host.scene, predicted_name, printed, overlay_path)
-            put_away(predicted)
-            put_away(reference)
+            hide_node(predicted)
+            hide_node(reference)
             earlier_overlay = self.state.node(_OVERLAY)
             if earlier_overlay:
                 earlier_overlay.SetDisplayVisibility(False)
@@ -99,7 +99,7 @@ class ScoreSection(WorkingSection):
                 f"{predicted_name} against {reference_name}. "
                 f"Added a table, and an overlay: missed is blue, and extra orange. {printed['cases'][0]['note']}"
             )
-            return Done(status.strip(), [overlay])
+            return TaskResult(status.strip(), [overlay])
 
         return Task(Score(predicted_path, reference_path, overlay=overlay_path), finish)
 

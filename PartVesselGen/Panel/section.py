@@ -161,7 +161,7 @@ class Section:
     def close(self) -> None:
         self.scene_closing()
 
-    def allow(self, button: str, obstacle: str) -> None:
+    def enable_unless(self, button: str, obstacle: str) -> None:
         """Enable a button or, if there is an obstacle, name that in its tooltip."""
         tip = self._tooltips.setdefault(button, self.child(button).property("toolTip"))
         if obstacle:
@@ -171,7 +171,7 @@ class Section:
         self.child(button).setEnabled(not obstacle)
         self.child(button).setToolTip(f"<p>{html.escape(obstacle or tip)}</p>")
 
-    def say(self, label: str, text: str) -> None:
+    def set_label(self, label: str, text: str) -> None:
         """Set a label's text, and hide the label if that is empty."""
         widget = self.child(label)
         widget.setText(text)
@@ -180,7 +180,7 @@ class Section:
         widget.setMinimumHeight(0)
         widget.setMinimumHeight(max(widget.heightForWidth(LABEL_WIDTH_PX), 0))
 
-    def fill(self, name: str, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    def fill_table(self, name: str, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
         """Fill a table. If the rows have not changed, it keeps its selection."""
         if self._table_rows.get(name) == rows:
             return

@@ -7,11 +7,11 @@ from PartVesselGen.Logic.formats.file_names import file_stem
 from PartVesselGen.Logic.formats.images import is_simulated, write_image
 from PartVesselGen.Logic.formats.scans import read_mask
 from PartVesselGen.Logic.scene.scans import add_result, scan_in
-from PartVesselGen.Panel.job import Printed
+from PartVesselGen.Panel.job import CommandOutput
 from PartVesselGen.Panel.patient import PatientSection
 from PartVesselGen.Panel.section import NODE
 from PartVesselGen.Panel.segments import any_vessels, segment_names
-from PartVesselGen.Panel.working import Done, Task, WorkingSection
+from PartVesselGen.Panel.working import Task, TaskResult, WorkingSection
 
 
 class SegmentSection(WorkingSection):
@@ -23,7 +23,7 @@ class SegmentSection(WorkingSection):
 
     def refresh(self) -> None:
         super().refresh()
-        self.offer("segment", self._obstacle())
+        self.enable_main_button_unless("segment", self._obstacle())
 
     def _obstacle(self) -> str:
         if not self.value("scan"):
@@ -45,13 +45,15 @@ class SegmentSection(WorkingSection):
         spacing = scan.GetSpacing()
         direction = scan.GetDirection()
 
-        def finish(printed: Printed) -> Done:
+        def finish(printed: CommandOutput) -> TaskResult:
             (row,) = printed["cases"]
             caveat = ""
             if row["model_simulated"]:
                 caveat = " The model learned from simulated scans alone, so check its result."
             if not row["vessel_voxels"]:
-                return Done(f"No vessel was found, so nothing was added. Check that the model suits this scan.{caveat}")
+                return TaskResult(
+                    f"No vessel was found, so nothing was added. Check that the model suits this scan.{caveat}"
+                )
             labels = read_mask(Path(printed["files"][0]))
             # Restore the scan's exact geometry, which NIfTI rounds.
             labels.SetOrigin(origin)
@@ -59,8 +61,8 @@ class SegmentSection(WorkingSection):
             labels.SetDirection(direction)
             node = add_result(self.host.scene, name, labels, simulated, row["labels"], row["model_simulated"])
             if self.patient.node is not patient_at_start:
-                return Done(f"Added {node.GetName()}. Choose it under Patient to work on it.{caveat}")
+                return TaskResult(f"Added {node.GetName()}. Choose it under Patient to work on it.{caveat}")
             self.patient.take(node, any_vessels(segment_names(node)), scan_node)
-            return Done(f"The segmentation is now the patient.{caveat}", [node])
+            return TaskResult(f"The segmentation is now the patient.{caveat}", [node])
 
         return Task(Segment(path, out=folder / "out", **self.options(Segment)), finish)

@@ -37,7 +37,7 @@ class State:
     def set(self, key: str, value: Any) -> None:
         """Store a value as JSON, and update the panel."""
         self._ensure_parameter_node().SetParameter(key, json.dumps(value))
-        self.announce()
+        self.update_panel()
 
     def node(self, role: str) -> Any:
         """Return the node that is referenced in this role, or None."""
@@ -47,9 +47,9 @@ class State:
     def set_node(self, role: str, node: Any) -> None:
         """Reference a node, or None, in this role, and update the panel."""
         self._ensure_parameter_node().SetNodeReferenceID(role, node.GetID() if node else None)
-        self.announce()
+        self.update_panel()
 
-    def announce(self, *_: Any) -> None:
+    def update_panel(self, *_: Any) -> None:
         """Update the panel, unless updates are paused."""
         if self.paused:
             return
@@ -74,7 +74,7 @@ class State:
 
     def _resume(self, *_: Any) -> None:
         self.paused = False
-        self.announce()
+        self.update_panel()
 
     def _parameter_node(self) -> Any:
         """Return the parameter node, or None if the scene has none yet."""
@@ -112,7 +112,7 @@ class State:
         self._observed_nodes = nodes
         for node in nodes:
             for event in _events(node):
-                self._node_observers.append((node, node.AddObserver(event, self.announce)))
+                self._node_observers.append((node, node.AddObserver(event, self.update_panel)))
 
     def _remove_node_observers(self) -> None:
         for node, tag in self._node_observers:

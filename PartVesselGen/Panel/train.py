@@ -4,11 +4,11 @@ from pathlib import Path
 
 from PartVesselGen.Logic.commands.train import Train
 from PartVesselGen.Logic.pipeline.options import ANATOMIES
-from PartVesselGen.Panel.job import Printed
+from PartVesselGen.Panel.job import CommandOutput
 from PartVesselGen.Panel.models import NO_MODEL, ModelChoice
 from PartVesselGen.Panel.patient import PatientSection
 from PartVesselGen.Panel.section import CHOICE, PATH
-from PartVesselGen.Panel.working import Done, Task, WorkingSection
+from PartVesselGen.Panel.working import Task, TaskResult, WorkingSection
 
 
 class TrainSection(WorkingSection):
@@ -23,8 +23,8 @@ class TrainSection(WorkingSection):
     def refresh(self) -> None:
         super().refresh()
         self.model.refresh()
-        self.allow("anatomy", "The model to start from implies it." if self.model.value else "")
-        self.offer("train", self._obstacle())
+        self.enable_unless("anatomy", "The model to start from implies it." if self.model.value else "")
+        self.enable_main_button_unless("train", self._obstacle())
 
     def scene_closing(self) -> None:
         """Training uses only files, so it goes on."""
@@ -40,9 +40,9 @@ class TrainSection(WorkingSection):
         return Task(Train(self.value("cohort"), start=self.model.value, **self.options(Train)), _finish)
 
 
-def _finish(printed: Printed) -> Done:
+def _finish(printed: CommandOutput) -> TaskResult:
     lines = [f"Wrote {printed['files'][0]}. Choose it as the model file in Generate or Compare."]
     failures = list(printed["failed"].values())
     if failures:
         lines.append(f"Files left out: {len(failures)}. The first: {failures[0]}")
-    return Done("\n".join(lines))
+    return TaskResult("\n".join(lines))

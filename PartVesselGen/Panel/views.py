@@ -13,15 +13,15 @@ COMPARED = {
 """The parameter node's roles for the nodes of the last comparison."""
 
 
-def make_room(state: State, scene: Any, source: Any) -> None:
+def hide_earlier_results(state: State, scene: Any, source: Any) -> None:
     """Hide a new result's input, `source`, and the earlier results, and remove the highlight of a branch."""
     clear_highlight(scene)
     earlier_results = [state.node(role) for role in (GENERATED, *COMPARED.values())]
     for node in (source, *earlier_results):
-        put_away(node)
+        hide_node(node)
 
 
-def put_away(node: Any) -> None:
+def hide_node(node: Any) -> None:
     """Hide a node, or all parts of a case. A segmentation stays in the slice views, and a volume is left alone."""
     if node is None or node.GetScene() is None or node.IsA("vtkMRMLVolumeNode"):
         return

@@ -15,7 +15,7 @@ from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.runtime.options import respell
 from PartVesselGen.Logic.scene.builders import all_or_nothing
 from PartVesselGen.Logic.scene.case_nodes import show_branch
-from PartVesselGen.Panel.job import Job, Printed
+from PartVesselGen.Panel.job import CommandOutput, Job
 from PartVesselGen.Panel.patient import PatientSection
 from PartVesselGen.Panel.section import UI, Section
 from PartVesselGen.Panel.steps import Steps
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Done:
+class TaskResult:
     """What a finished task tells the user."""
 
     status: str
@@ -39,7 +39,7 @@ class Task:
     """A command to run in a child process, and the function that then adds its results to the scene."""
 
     command: Command[Any]
-    finish: Callable[[Printed], Done]
+    finish: Callable[[CommandOutput], TaskResult]
 
 
 class WorkingSection(Section):
@@ -53,21 +53,21 @@ class WorkingSection(Section):
         self._controls = self.host.load_ui(str(UI / "Job.ui"))
         self.child("job").layout().addWidget(self._controls)
         self.child("cancel").clicked.connect(self.cancel)
-        self.say("status", "")
+        self.set_label("status", "")
 
     def on_click(self, button: str, action: Callable[[], None]) -> None:
         """Make a button call `action`, with any error shown in the status line."""
 
         def clicked(*_: Any) -> None:
-            with self.reporting():
+            with self.showing_errors():
                 action()
 
         self.child(button).clicked.connect(clicked)
 
-    def offer(self, button: str, obstacle: str) -> None:
+    def enable_main_button_unless(self, button: str, obstacle: str) -> None:
         """Enable the section's main button, or disable it and write the obstacle below it."""
-        self.allow(button, self.busy or obstacle)
-        self.say("reason", "" if self.job else obstacle)
+        self.enable_unless(button, self.busy or obstacle)
+        self.set_label("reason", "" if self.job else obstacle)
 
     @property
     def busy(self) -> str:
@@ -92,19 +92,19 @@ class WorkingSection(Section):
         if "overwrite" in self.options(command):
             self.choose("overwrite", False)  # A tick holds for one job, and is not saved with the scene.
 
-        def ended(outcome: Printed | str) -> None:
+        def ended(outcome: CommandOutput | str) -> None:
             self._release_job()
-            with ExitStack() as cleanup, self.reporting():
+            with ExitStack() as cleanup, self.showing_errors():
                 cleanup.enter_context(temporary)
                 if isinstance(outcome, str):
                     self._show_status(outcome.replace(f"{folder}{os.sep}", ""))
                 else:
                     self._add_results(task, outcome, cleanup)
-            self.state.announce()
+            self.state.update_panel()
 
         self.job = Job(self.patient.processes, self._show_progress, ended)
         self._show_progress("Starting", 0, 0)
-        self.state.announce()
+        self.state.update_panel()
         self.job.start(task.command.as_arguments(), folder)
 
     def _ensure_packages(self, command: type[Command[Any]]) -> None:
@@ -121,7 +121,7 @@ class WorkingSection(Section):
         self._last_job = self.job
         self.job = None
 
-    def _add_results(self, task: Task, printed: Printed, cleanup: ExitStack) -> None:
+    def _add_results(self, task: Task, printed: CommandOutput, cleanup: ExitStack) -> None:
         """Add a finished task's results to the scene and show them. Any later steps take over `cleanup`."""
         with all_or_nothing(self.host.scene):
             done = task.finish(printed)
@@ -131,11 +131,11 @@ class WorkingSection(Section):
         if done.later:
             self._add_later(done, cleanup.pop_all())
 
-    def _add_later(self, done: Done, cleanup: ExitStack) -> None:
+    def _add_later(self, done: TaskResult, cleanup: ExitStack) -> None:
         """Run the remaining additions as a job of their own, which stops at the first error, and then clean up."""
 
         def add(step: Callable[[], Any]) -> None:
-            with self.reporting():
+            with self.showing_errors():
                 try:
                     step()
                 except Exception:
@@ -146,14 +146,14 @@ class WorkingSection(Section):
             self._release_job()
             cleanup.close()
             self._show_status(done.status if is_complete else "Cancelled. What was added stays in the scene.")
-            self.state.announce()
+            self.state.update_panel()
 
         steps = [partial(add, step) for step in done.later]
         self.job = Steps(self.host.qt, steps, self._show_progress, ended)
 
-    def point_out(self, case: Any, tree: str, branch: int) -> None:
+    def highlight_branch(self, case: Any, tree: str, branch: int) -> None:
         """Highlight a branch of a case node, and move the slice views to its midpoint."""
-        with self.reporting():
+        with self.showing_errors():
             self.host.look_at(show_branch(case, tree, branch).tolist())
 
     def cancel(self, *_: Any) -> None:
@@ -162,13 +162,13 @@ class WorkingSection(Section):
 
     def scene_closing(self) -> None:
         self.cancel()
-        self.say("status", "")
+        self.set_label("status", "")
 
     def close(self) -> None:
         self.cancel()
 
     @contextmanager
-    def reporting(self) -> Iterator[None]:
+    def showing_errors(self) -> Iterator[None]:
         """Show errors in the status line. One that left a Qt slot would show only in the Python console."""
         try:
             yield
@@ -176,13 +176,15 @@ class WorkingSection(Section):
             self._show_status(str(error))
         except Exception as error:
             log.exception("%s failed.", self.name)
-            self.say("status", f"The panel met a fault: {error!r}\nThe application log has the details.")
+            self.set_label("status", f"The panel met a fault: {error!r}\nThe application log has the details.")
 
     def _show_status(self, message: str) -> None:
         """Show a message, with the panel's labels in place of the keywords of options."""
-        self.say("status", respell(message, lambda keyword: self.label_of(keyword) or self.patient.label_of(keyword)))
+        self.set_label(
+            "status", respell(message, lambda keyword: self.label_of(keyword) or self.patient.label_of(keyword))
+        )
 
     def _show_progress(self, label: str, done: float, total: float) -> None:
-        self.say("status", f"{label}...")
+        self.set_label("status", f"{label}...")
         self.child("progress").setRange(0, 100 if done and total else 0)  # An empty range shows a busy indicator.
         self.child("progress").setValue(round(100 * done / total) if total else 0)

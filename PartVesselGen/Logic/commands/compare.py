@@ -35,7 +35,7 @@ from PartVesselGen.Logic.vessels import Case, LabelVolume, MovedReference
 
 if TYPE_CHECKING:
     from PartVesselGen.Logic.comparison.generated_anatomy import GeneratedAnatomy
-    from PartVesselGen.Logic.generator.model import Model
+    from PartVesselGen.Logic.generator.model import TrainedModel
 
 log = logging.getLogger(__name__)
 
@@ -180,7 +180,7 @@ class Compare(ReadOptions, ParallelCommand[Comparison]):
         with about(sources.patient.title):
             return build_comparison(findings, cohort, generated, flow, other, views)
 
-    def _generate(self, run: Run, model: "Model", patient: Findings) -> "GeneratedAnatomy":
+    def _generate(self, run: Run, model: "TrainedModel", patient: Findings) -> "GeneratedAnatomy":
         from PartVesselGen.Logic.comparison.generated_anatomy import AnatomySearch
 
         search = AnatomySearch(
@@ -199,7 +199,7 @@ class Compare(ReadOptions, ParallelCommand[Comparison]):
     def _reference_cohort(
         self,
         run: Run,
-        model: "Model | None",
+        model: "TrainedModel | None",
         sources: list[Source],
         patient: Case,
         generated: "GeneratedAnatomy | None",
@@ -220,13 +220,13 @@ class Compare(ReadOptions, ParallelCommand[Comparison]):
             raise InputError("`stents` is for a heart here. For other anatomy, use the command flow.")
         return None
 
-    def _pair(self, run: Run, model: "Model | None", source: Source, patient: Findings) -> PairedCase:
+    def _pair(self, run: Run, model: "TrainedModel | None", source: Source, patient: Findings) -> PairedCase:
         run.progress("Reading the other case", 0, 1)
         other = load(source, self._options_for_others(model), run.executor)
         with about(source.title):
             return pair_cases(patient, read_findings(other))
 
-    def _options_for_others(self, model: "Model | None") -> ReadOptions:
+    def _options_for_others(self, model: "TrainedModel | None") -> ReadOptions:
         """Return the input options for any case but the patient, whose alone the roots are."""
         return replace(read_options(self, model), roots_mm=())
 

@@ -21,7 +21,7 @@ from PartVesselGen.Logic.vessels.subjects import subject_of
 
 if TYPE_CHECKING:
     from PartVesselGen.Logic.evaluation.scores import Evaluation
-    from PartVesselGen.Logic.generator.model import Model
+    from PartVesselGen.Logic.generator.model import TrainedModel
 
 log = logging.getLogger(__name__)
 
@@ -131,7 +131,7 @@ class Evaluate(ReadOptions, ParallelCommand[EvaluationResult]):
             result.nodes = table_nodes(scene, {"Evaluation": _table_rows(evaluation)})
         return result
 
-    def _reconstruct(self, run: Run, model: "Model", cases: list[Case]) -> list[tuple[Case, Case]]:
+    def _reconstruct(self, run: Run, model: "TrainedModel", cases: list[Case]) -> list[tuple[Case, Case]]:
         """Return each case with the model's reconstruction of it."""
         from PartVesselGen.Logic.generator.sampling import SamplingOptions, sample_cases
 

@@ -31,7 +31,7 @@ from PartVesselGen.Logic.runtime.options import words
 from PartVesselGen.Logic.vessels import Case, Cohort
 
 if TYPE_CHECKING:
-    from PartVesselGen.Logic.generator.model import Model
+    from PartVesselGen.Logic.generator.model import TrainedModel
 
 log = logging.getLogger(__name__)
 
@@ -208,7 +208,7 @@ class Generate(ReadOptions, _MakeCases, _ModelFirst):
         return None
 
     def _make_cases(
-        self, run: Run, model: "Model", source: Source | None, conditions: list[Conditions], count: int
+        self, run: Run, model: "TrainedModel", source: Source | None, conditions: list[Conditions], count: int
     ) -> Iterator[Case]:
         """Load the patient at `source`, if any, and yield the new cases. Nothing runs until one is asked for."""
         from PartVesselGen.Logic.runtime.devices import choose_device
@@ -221,7 +221,9 @@ class Generate(ReadOptions, _MakeCases, _ModelFirst):
         yield first
         yield from cases
 
-    def _sample(self, model: "Model", patient: Case | None, conditions: list[Conditions], count: int) -> Iterator[Case]:
+    def _sample(
+        self, model: "TrainedModel", patient: Case | None, conditions: list[Conditions], count: int
+    ) -> Iterator[Case]:
         """Return completions of the patient, variants of it, or free samples, as the options ask."""
         from PartVesselGen.Logic.conditioning.sampling import ConditionalSampler
         from PartVesselGen.Logic.generator.completion import complete_cases

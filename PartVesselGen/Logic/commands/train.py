@@ -21,7 +21,7 @@ from PartVesselGen.Logic.runtime import FilePath, option
 from PartVesselGen.Logic.vessels import Case
 
 if TYPE_CHECKING:
-    from PartVesselGen.Logic.generator.model import Model
+    from PartVesselGen.Logic.generator.model import TrainedModel
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +94,7 @@ class Train(Settings, ReadOptions, ParallelCommand[Report]):
             return Report(folder.publish([path.name, plot]), rows, run.failed)
 
 
-def _add_reference_cohorts(model: "Model", cases: list[Case]) -> None:
+def _add_reference_cohorts(model: "TrainedModel", cases: list[Case]) -> None:
     """Add to the model's card the summaries that `compare` uses: of all cases and of each sex, if there are enough."""
     if len(cases) >= MIN_CASES:
         model.card["reference"] = summarise_cohort(cases, private=True)

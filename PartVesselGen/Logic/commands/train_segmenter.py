@@ -173,7 +173,7 @@ def _prepare_data(
     from PartVesselGen.Logic.segmentation.planning import prepare
 
     try:
-        plans, dataset = prepare(data, len(data), work, data.said_to_be_ct, is_small, base, run.progress)
+        plans, dataset = prepare(data, len(data), work, data.is_declared_ct, is_small, base, run.progress)
     except BaseException:
         shutil.rmtree(work)
         raise

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from PartVesselGen.Logic.comparison.matching import Match, check_plausible, closest_cases, distances_in_place
 from PartVesselGen.Logic.comparison.records import ClosestCase, SearchedCases, TwinSummary
 from PartVesselGen.Logic.findings.reading import Findings
-from PartVesselGen.Logic.generator.model import Model, check_compatible
+from PartVesselGen.Logic.generator.model import TrainedModel, check_compatible
 from PartVesselGen.Logic.generator.sampling import SamplingOptions, sample_cases
 from PartVesselGen.Logic.generator.variants import healthy_twin
 from PartVesselGen.Logic.runtime import InputError, Progress
@@ -35,7 +35,7 @@ class GeneratedAnatomy:
 class AnatomySearch:
     """How to generate the cases that a patient is set beside. Its fields are the options of `compare`."""
 
-    model: Model
+    model: TrainedModel
     model_title: str
     count: int
     seed: int | None

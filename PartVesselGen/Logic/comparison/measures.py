@@ -20,7 +20,7 @@ from PartVesselGen.Logic.vessels.roots import cap_length
 ARTERIES = ("LAD", "LCx", "RCA")
 DIAMETER_STRETCH_MM = 10.0
 """A coronary artery's diameter is the median over a stretch of this length."""
-DIAMETER_SAMPLES = 21
+STRETCH_SAMPLES = 21
 TRUNK_STRETCH_DIAMETERS = 4
 """In other anatomy, that stretch is this long."""
 COURSE_MM = 40.0
@@ -94,9 +94,9 @@ class _NamedVessel:
         """Return the median diameter of a stretch, which is NaN unless the mask shows most of it."""
         value = math.nan
         if stop_mm <= self.length_mm:
-            rows = curves.at(self.rows, np.linspace(start_mm, stop_mm, DIAMETER_SAMPLES))
+            rows = curves.at(self.rows, np.linspace(start_mm, stop_mm, STRETCH_SAMPLES))
             radii = rows[~is_invented(rows), RADIUS]
-            if len(radii) > DIAMETER_SAMPLES // 2:
+            if len(radii) > STRETCH_SAMPLES // 2:
                 value = 2 * float(np.median(radii))
         return self.measurement(name, value, "mm", partial(deformations.widened, stretch_mm=(start_mm, stop_mm)))
 
@@ -163,8 +163,8 @@ def _fork_angle(lad: _NamedVessel, lcx: _NamedVessel, reach_mm: float) -> Measur
     directions = np.full((2, 3), math.nan)
     if reach_mm < lad.length_mm and reach_mm < lcx.length_mm:
         directions = np.array([curves.start_direction(vessel.rows, reach_mm) for vessel in (lad, lcx)])
-    parted = partial(deformations.parted, second=lcx.branch, directions=directions, reach_mm=reach_mm)
-    return lad.measurement("LAD-LCx angle", float(curves.angle_deg(*directions)), "degrees", parted)
+    opened = partial(deformations.fork_angle_opened, second=lcx.branch, directions=directions, reach_mm=reach_mm)
+    return lad.measurement("LAD-LCx angle", float(curves.angle_deg(*directions)), "degrees", opened)
 
 
 def _trunk_measures(case: Case) -> Iterator[Measurement]:

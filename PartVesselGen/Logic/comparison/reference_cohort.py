@@ -16,7 +16,7 @@ from PartVesselGen.Logic.runtime import InputError, about
 from PartVesselGen.Logic.vessels import RADIUS, XYZ, Case, Origin, curves
 
 if TYPE_CHECKING:
-    from PartVesselGen.Logic.generator.model import Model
+    from PartVesselGen.Logic.generator.model import TrainedModel
 
 COURSE_SHARE = 0.8
 """Duplicates are found by points along this fraction of the main path, as formats end a vessel differently."""
@@ -41,7 +41,7 @@ def _inscribed_name(measure: str) -> str:
     return measure.replace("diameter", "inscribed diameter").replace("lumen volume", "inscribed volume")
 
 
-def model_cohort(model: "Model", title: str, generated: Sequence[Case], sex: str | None) -> ReferenceCohort:
+def model_cohort(model: "TrainedModel", title: str, generated: Sequence[Case], sex: str | None) -> ReferenceCohort:
     """Return a model's training cohort. If the model keeps no quantiles of it, generated cases stand in."""
     trained_on = model.card["trained_on"]
     if "reference" in model.card:
@@ -66,7 +66,12 @@ def no_cohort() -> ReferenceCohort:
 
 
 def own_cohort(
-    given: list[Case], failed: Mapping[str, str], patient: Case, name: str, model: "Model | None", sex: str | None
+    given: list[Case],
+    failed: Mapping[str, str],
+    patient: Case,
+    name: str,
+    model: "TrainedModel | None",
+    sex: str | None,
 ) -> ReferenceCohort:
     """Return the user's cases as a cohort, without the patient and without duplicates."""
     cases = _distinct([patient, *(case.without_grown() for case in given)])[1:]
@@ -87,7 +92,7 @@ def of_sex(cases: list[Case], sex: str) -> list[Case]:
     return [case for case in cases if case.provenance.get("sex") == sex]
 
 
-def _check_comparable(cases: list[Case], patient: Case, model: "Model | None", sex: str | None) -> None:
+def _check_comparable(cases: list[Case], patient: Case, model: "TrainedModel | None", sex: str | None) -> None:
     for case in cases:
         if case.anatomy != patient.anatomy:
             cause = f"its anatomy is {case.anatomy}, and the patient's {patient.anatomy}"

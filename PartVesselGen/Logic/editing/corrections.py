@@ -11,7 +11,7 @@ from PartVesselGen.Logic.coronary.naming import with_vessel_names
 from PartVesselGen.Logic.measures.paths import with_lesions_relocated
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import MARK, RADIUS, XYZ, Case, Floats, Kind, NameSource, Tree, curves
-from PartVesselGen.Logic.vessels.connections import attached, linked_groups, with_inlets
+from PartVesselGen.Logic.vessels.connections import connected_groups, with_connections_attached, with_inlets
 from PartVesselGen.Logic.vessels.graph import Network, network_of
 from PartVesselGen.Logic.vessels.rewiring import bridged, free_ends, point_names, pruned, rerooted, tree_from_network
 from PartVesselGen.Logic.vessels.volume import RunLengthMask
@@ -47,10 +47,9 @@ def join(case: Case, piece: str, tree: str) -> Case:
     involves_connection = part in case.connections or target in case.connections
     if part is target or involves_connection or (part in case.trees and target in case.loose):
         raise InputError(f"{piece!r} cannot be joined to {tree!r}. Join a loose piece or another tree to a tree.")
-    group = next(group for group in linked_groups(case) if target in group[0])
-    connected_pieces, _ = group
-    if part in connected_pieces:
-        other_inlets_mm = np.array([each.root_mm for each in connected_pieces if each is not part])
+    group = next(group for group in connected_groups(case) if target in group.pieces)
+    if part in group.pieces:
+        other_inlets_mm = np.array([each.root_mm for each in group.pieces if each is not part])
         return _logged(with_inlets(case, group, other_inlets_mm), "join")
     ends_mm = np.array([rows[0, XYZ] for rows in free_ends(part) or [part.rows]])
     distances, nearest = KDTree(target.rows[:, XYZ]).query(ends_mm)
@@ -95,8 +94,8 @@ def with_roots(case: Case, points_mm: Sequence[Sequence[float]]) -> Case:
     if not len(points_mm):
         return case
     places = [_root_near(case, point) for point in points_mm]
-    for group in linked_groups(case):
-        roots_mm = np.unique([root for tree, root in places if tree in group[0]], axis=0)
+    for group in connected_groups(case):
+        roots_mm = np.unique([root for tree, root in places if tree in group.pieces], axis=0)
         if len(roots_mm) == 1:
             case = reroot(case, roots_mm[0])
         elif len(roots_mm) > 1:
@@ -108,7 +107,7 @@ def without_connections(case: Case) -> Case:
     """Make each connection a branch of the piece at its start."""
     for connection in case.connections:
         case = _with_connection_as_branch(case, connection, connection.rows)
-    return attached(case)
+    return with_connections_attached(case)
 
 
 def _with_loose_piece_as_tree(case: Case, piece: Tree, tree: Tree) -> Case:
@@ -161,7 +160,7 @@ def _with_connections_mended(case: Case) -> Case:
             case = _with_connection_as_branch(case, connection, connection.rows[::-1])
         elif not start_holds:
             case = replace(case.without_piece(connection), loose=(*case.loose, connection))
-    return attached(case)
+    return with_connections_attached(case)
 
 
 def _kept_voxels(after: Case, before: Case, mask: RunLengthMask) -> RunLengthMask | None:

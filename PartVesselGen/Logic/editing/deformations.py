@@ -71,7 +71,7 @@ def curved(tree: Tree, first: int, rows: Floats, length_mm: float, amount: float
     return _shift_subtree(tree, first, shifts)
 
 
-def parted(tree: Tree, first: int, second: int, directions: Floats, reach_mm: float, amount: float) -> Tree:
+def fork_angle_opened(tree: Tree, first: int, second: int, directions: Floats, reach_mm: float, amount: float) -> Tree:
     """Open the angle between two vessels' start `directions` by `amount` radians."""
     tree = _turned_away(tree, first, directions[0], directions[1], reach_mm, amount / 2)
     return _turned_away(tree, second, directions[1], directions[0], reach_mm, amount / 2)

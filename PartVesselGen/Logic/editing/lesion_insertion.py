@@ -9,7 +9,18 @@ from scipy.sparse.csgraph import dijkstra
 from PartVesselGen.Logic.editing.lesion_shape import STEPS, LesionShape, apply_lesion_shape
 from PartVesselGen.Logic.measures.paths import VesselPath, with_lesions_relocated
 from PartVesselGen.Logic.runtime import InputError
-from PartVesselGen.Logic.vessels import RADIUS, XYZ, Bools, Case, Floats, Lesion, Origin, Tree, curves, is_invented
+from PartVesselGen.Logic.vessels import (
+    RADIUS,
+    XYZ,
+    Bools,
+    Case,
+    Floats,
+    InsertedLesion,
+    Origin,
+    Tree,
+    curves,
+    is_invented,
+)
 from PartVesselGen.Logic.vessels.graph import Network, component_labels, disjoint_union, network_of
 from PartVesselGen.Logic.vessels.lesion import STENOSIS
 
@@ -66,7 +77,7 @@ def insert_lesion(case: Case, path: VesselPath, params: LesionParameters) -> Cas
                 "open end. Make it smaller, or move it."
             )
 
-    lesion = Lesion(
+    lesion = InsertedLesion(
         kind=params.kind,
         tree=path.tree.name,
         vessel="",  # `with_lesions_relocated` fills in the vessel and the distance along it.
@@ -186,7 +197,9 @@ def _centre_after_insertion(path: VesselPath, new_path: VesselPath, params: Lesi
     return float(curves.arc_lengths(new_path.rows)[row])
 
 
-def _overlapping_lesion(tree: Tree, lesions: Sequence[Lesion], centre_mm: Floats, length_mm: float) -> Lesion | None:
+def _overlapping_lesion(
+    tree: Tree, lesions: Sequence[InsertedLesion], centre_mm: Floats, length_mm: float
+) -> InsertedLesion | None:
     """Return an existing lesion that a new one would overlap, by distance along the centerlines, or None."""
     in_this_tree = [lesion for lesion in lesions if lesion.tree == tree.name]
     if not in_this_tree:

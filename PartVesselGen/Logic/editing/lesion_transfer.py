@@ -11,7 +11,7 @@ from PartVesselGen.Logic.findings.reading import Findings
 from PartVesselGen.Logic.findings.records import AneurysmFinding, AneurysmShape
 from PartVesselGen.Logic.measures.paths import VesselPath, named_path, nearest_path, with_lesions_relocated
 from PartVesselGen.Logic.measures.tree_paths import MAIN_PATH, vessel_names
-from PartVesselGen.Logic.vessels import XYZ, Case, Floats, Kind, Lesion, curves
+from PartVesselGen.Logic.vessels import XYZ, Case, Floats, InsertedLesion, Kind, curves
 from PartVesselGen.Logic.vessels.lesion import ANEURYSM, STENOSIS
 
 MAX_ANEURYSM_GROWTH = 1.4
@@ -156,7 +156,7 @@ def _with_lesion(variant: Case, lesion: _LesionProfile) -> Case:
         changes = np.minimum(changes, 0) if is_stenosis else np.maximum(changes, 0)
         shaped = replace(path, tree=scale_lumen(path.tree, path.branch_ids, distances, 1 + changes))
     reference_mm = float(np.interp(centre_mm, distances, references))
-    record = Lesion(
+    record = InsertedLesion(
         kind=STENOSIS if is_stenosis else ANEURYSM,
         tree=path.tree.name,
         vessel="",  # `with_lesions_relocated` finds it.

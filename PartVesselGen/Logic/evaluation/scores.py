@@ -8,7 +8,7 @@ import numpy as np
 from PartVesselGen.Logic.evaluation import paper_metrics as paper
 from PartVesselGen.Logic.evaluation import realism
 from PartVesselGen.Logic.evaluation.features import length_scale
-from PartVesselGen.Logic.evaluation.learned_judge import learned_auc
+from PartVesselGen.Logic.evaluation.learned_classifier import learned_auc
 from PartVesselGen.Logic.evaluation.realism import CaseFeatures
 from PartVesselGen.Logic.runtime import Progress, silent
 from PartVesselGen.Logic.vessels import Case, Floats

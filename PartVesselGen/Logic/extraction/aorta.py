@@ -68,7 +68,7 @@ def without_aorta(volume: LabelVolume) -> tuple[LabelVolume, list[Rim]]:
         raise InputError(NO_CORONARY)
 
     ostia = np.where(to_aorta_mm < volume.diagonal_mm, arteries, 0)
-    return replace(volume, labels=labels).tidied(), _ostial_rims(volume, ostia, eroded, low)
+    return replace(volume, labels=labels).cropped_and_reoriented(), _ostial_rims(volume, ostia, eroded, low)
 
 
 def _box_around_aorta(volume: LabelVolume) -> tuple[Ints, Ints] | None:

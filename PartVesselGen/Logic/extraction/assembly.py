@@ -60,7 +60,7 @@ def attach_connections(
     tree_rows = np.concatenate([tree.rows for tree in trees])
     search = KDTree(tree_rows[:, XYZ])
 
-    def attached(half: Floats) -> Floats:
+    def with_connections_attached(half: Floats) -> Floats:
         _, nearest = search.query(half[0, XYZ], min(NEAR_POINTS, len(tree_rows)))
         candidates = tree_rows[np.atleast_1d(nearest)]
         fork, rest = _attach_branch(candidates, half, step_mm)
@@ -70,8 +70,8 @@ def attach_connections(
     for line in lines:
         # Each half runs from its end to the middle point, which they share.
         middle = len(line) // 2
-        first_half = attached(line[: middle + 1])
-        second_half = attached(line[middle:][::-1])
+        first_half = with_connections_attached(line[: middle + 1])
+        second_half = with_connections_attached(line[middle:][::-1])
         joined = np.vstack([first_half, second_half[:-1][::-1]])
         joined[:, XYZ] = _clamped_to_mask(joined[:, XYZ], voxels)
         connections.append(connection_of(joined))

@@ -132,7 +132,7 @@ def _read_with_halo(volume: ChunkedVolume, box: blocks.Box) -> LabelVolume:
     usual = _read_grown(volume, box, usual_halo_mm)
     centres_mm, halos_mm = _halos_of_thick_vessels(volume, box, usual)
     if not len(centres_mm):
-        return usual.tidied()
+        return usual.cropped_and_reoriented()
 
     # Beyond the usual halo, keep only what lies around the thick vessels.
     wide = _read_grown(volume, box, halos_mm.max())
@@ -140,7 +140,7 @@ def _read_with_halo(volume: ChunkedVolume, box: blocks.Box) -> LabelVolume:
     far = indices[_distances_outside(volume, wide.to_mm(indices), box) > usual_halo_mm]
     is_needed = within_spheres(wide.to_mm(far), np.column_stack([centres_mm, halos_mm]), 0)
     wide.labels[tuple(far[~is_needed].T)] = 0
-    return wide.tidied()
+    return wide.cropped_and_reoriented()
 
 
 def _read_grown(volume: ChunkedVolume, box: blocks.Box, halo_mm: float) -> LabelVolume:

@@ -20,7 +20,7 @@ from PartVesselGen.Logic.vessels import (
     LabelVolume,
     curves,
 )
-from PartVesselGen.Logic.vessels.collisions import lifted
+from PartVesselGen.Logic.vessels.collisions import sphere_search_tree
 
 MIN_STRETCH_RADII = 6
 """A lumen is flat only if it is so for this long. The mouth of a side branch is shorter."""
@@ -59,7 +59,7 @@ def measure_flat_stretches(
         if length_mm < MIN_STRETCH_RADII * max(radius_mm, 2 * mask.voxel_mm):
             continue
         if sphere_search is None:  # Most masks have no such stretch, and never need it.
-            sphere_search = lifted(original)
+            sphere_search = sphere_search_tree(original)
         sample_count = int(length_mm / max(radius_mm, MIN_STEP_VOXELS * mask.voxel_mm)) + 2
         samples = stretch[np.unique(np.linspace(0, len(stretch) - 1, sample_count).astype(int))]
         sections = _measure_samples(mask, original, tangents, samples, line_of_point, sphere_search)

@@ -4,13 +4,13 @@ import numpy as np
 
 from PartVesselGen.Logic.vessels import JUNCTION, MARK, OPENING, RADIUS, Bools, Case, Floats, Tree
 from PartVesselGen.Logic.vessels.communicating import (
-    LINK_PERCENTILE,
+    COMMUNICATING_PERCENTILE,
     MIN_WIDENING,
     calibre,
     is_between_forks,
     turns_off,
 )
-from PartVesselGen.Logic.vessels.connections import linked_groups, with_inlets
+from PartVesselGen.Logic.vessels.connections import connected_groups, with_inlets
 from PartVesselGen.Logic.vessels.graph import network_of
 from PartVesselGen.Logic.vessels.roots import inlet_scores
 
@@ -43,8 +43,8 @@ def _with_one_more_inlet(case: Case) -> Case | None:
     for tree in case.trees:
         inlet_mm = _further_inlet(tree)
         if inlet_mm is not None:
-            group = next(group for group in linked_groups(case) if tree in group[0])
-            roots_mm = [piece.root_mm for piece in group[0]]
+            group = next(group for group in connected_groups(case) if tree in group.pieces)
+            roots_mm = [piece.root_mm for piece in group.pieces]
             return with_inlets(case, group, np.array([*roots_mm, inlet_mm]))
     return None
 
@@ -73,7 +73,7 @@ def _further_inlet(tree: Tree) -> Floats | None:
         if not thin or vessel_tips_fed[thin[0]] <= 1:
             continue
         # A communicating artery is thin all along, and a stenosis only in its middle.
-        if len(thin) == 1 and MIN_WIDENING * calibre(tree.branches[thin[0]].rows, LINK_PERCENTILE) > radius_mm:
+        if len(thin) == 1 and MIN_WIDENING * calibre(tree.branches[thin[0]].rows, COMMUNICATING_PERCENTILE) > radius_mm:
             continue
         # Where a ring joins again, its outlet looks like an inlet that would have nothing to feed.
         inflow = root_radius_mm**3 + radius_mm**3

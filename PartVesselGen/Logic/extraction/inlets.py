@@ -7,10 +7,10 @@ from scipy.sparse import csgraph
 
 from PartVesselGen.Logic.formats.labels import INLETS, SCHEMES
 from PartVesselGen.Logic.vessels import DOME, JUNCTION, MARK, OPENING, XYZ, Case, Floats, Tree, curves, with_tree_names
-from PartVesselGen.Logic.vessels.connections import linked_groups, whole_network, with_inlets
+from PartVesselGen.Logic.vessels.connections import connected_groups, whole_network, with_inlets
 from PartVesselGen.Logic.vessels.graph import Network, network_of, rooted_trees
 from PartVesselGen.Logic.vessels.roots import inlet_scores
-from PartVesselGen.Logic.vessels.sacs import MAX_BLIND_RADII
+from PartVesselGen.Logic.vessels.sacs import MAX_CLOSED_SAC_RADII
 
 CLOSED_INLET_RATIO = 1.15
 """A closed vessel is the inlet of an open surface only if it is this many times as thick as any opening."""
@@ -47,7 +47,7 @@ def _mark_domes(tree: Tree) -> None:
         length_mm = sum(branch.length_mm for branch in blind_path)
         radius_mm = max(branch.radii_mm.max() for branch in blind_path)
         is_side_branch = index >= 0
-        if is_side_branch and length_mm < MAX_BLIND_RADII * radius_mm:
+        if is_side_branch and length_mm < MAX_CLOSED_SAC_RADII * radius_mm:
             branches[tip].rows[-1, MARK] = DOME
 
 
@@ -56,7 +56,7 @@ def with_named_inlets(case: Case) -> Case:
 
     The case must be in RAS, since an artery that joins no other is taken to be fed from below.
     """
-    longest_first = sorted(linked_groups(case), key=lambda group: -sum(tree.length_mm for tree in group[0]))
+    longest_first = sorted(connected_groups(case), key=lambda group: -sum(tree.length_mm for tree in group.pieces))
     inlets_mm: dict[str, Floats] = {}
     for group in longest_first:
         network, names = whole_network(*group)

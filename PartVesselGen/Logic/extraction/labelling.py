@@ -33,7 +33,7 @@ def vessels_only(volume: LabelVolume, labels: Labels) -> LabelVolume:
         return volume
     vessel_labels = volume.labels.copy()
     vessel_labels[np.isin(volume.labels, non_vessels)] = 0
-    return replace(volume, labels=vessel_labels).tidied()
+    return replace(volume, labels=vessel_labels).cropped_and_reoriented()
 
 
 class NearestLabels:

@@ -38,7 +38,7 @@ from PartVesselGen.Logic.vessels import (
     with_tree_names,
 )
 from PartVesselGen.Logic.vessels.communicating import COMMUNICATING, is_own_vessel
-from PartVesselGen.Logic.vessels.connections import attached
+from PartVesselGen.Logic.vessels.connections import with_connections_attached
 from PartVesselGen.Logic.vessels.volume import RunLengthMask
 
 METHODS = ("vmtk", "voxel")
@@ -67,7 +67,7 @@ def extract_case(
     max_gap_mm: float | None = None,
     inlets_mm: Floats = NO_POINTS,
 ) -> Case:
-    """Extract the centerlines of a surface, or of a volume cropped by `LabelVolume.tidied`.
+    """Extract the centerlines of a surface, or of a volume cropped by `LabelVolume.cropped_and_reoriented`.
 
     `inlets_mm` are the user's roots. They hint at coronary ostia, and turn off the search for further inlets.
 
@@ -151,7 +151,7 @@ def case_of_pieces(
         quality=replace(quality, pieces_bridged=len(traced) - len(pieces)),
         connections=tuple(connections),
     )
-    return attached(case)
+    return with_connections_attached(case)
 
 
 def _coronaries_and_arch_branches(case: Case) -> tuple[Case, list[Tree]]:
@@ -178,7 +178,7 @@ def _with_method_applied(case: Case, method: str, mask: LabelVolume) -> Case:
     """Centre the traced case with VMTK if that is the method and it answers, and record the method that was used."""
     if method == "vmtk":
         try:
-            case = attached(case.with_pieces(centred_with_vmtk(case.pieces, mask)))
+            case = with_connections_attached(case.with_pieces(centred_with_vmtk(case.pieces, mask)))
         except WorkerLost as loss:
             case = case.warned(f"VMTK {loss}, so the voxel method was used.")
             method = "voxel"

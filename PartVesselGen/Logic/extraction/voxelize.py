@@ -72,7 +72,7 @@ def voxelize(surface: Mesh) -> FilledSurface:
     if not mask.labels.any():
         raise InputError(_NO_VOLUME)
     rims = _open_rims(mesh, cap_loops, boundary_half_edges(surface), mask)
-    return FilledSurface(mask.tidied(), rims, warnings)
+    return FilledSurface(mask.cropped_and_reoriented(), rims, warnings)
 
 
 def _capped(mesh: Mesh) -> tuple[Mesh, Ints]:

@@ -14,7 +14,7 @@ from PartVesselGen.Logic.measures.tree_paths import MAIN_PATH, best_children, br
 from PartVesselGen.Logic.vessels import AREA, RADIUS, XYZ, Tree, curves
 from PartVesselGen.Logic.vessels.sacs import side_sacs
 
-MIN_RATIO = 1.5
+MIN_ANEURYSM_RATIO = 1.5
 """An aneurysm is at least this many times as wide as the reference, which is the usual clinical definition."""
 MIN_FORK_RATIO = 1.8
 """The same at a fork, where a healthy lumen is wider too."""
@@ -104,8 +104,8 @@ class _PathSearch:
             ratio = diameter_mm / reference_mm
 
             is_at_fork = (np.abs(branch_ends[:-1] - distances[widest]) < diameter_mm / 2).any()
-            stands_out_from_neck = diameter_mm > MIN_RATIO / EDGE_RATIO * diameters[bulge[0]]
-            is_wide = stands_out_from_neck and ratio >= (MIN_FORK_RATIO if is_at_fork else MIN_RATIO)
+            stands_out_from_neck = diameter_mm > MIN_ANEURYSM_RATIO / EDGE_RATIO * diameters[bulge[0]]
+            is_wide = stands_out_from_neck and ratio >= (MIN_FORK_RATIO if is_at_fork else MIN_ANEURYSM_RATIO)
             is_aortic = diameter_mm >= MIN_AORTIC_MM and ratio > EDGE_RATIO
             if not (is_wide or is_aortic):
                 continue

@@ -53,7 +53,7 @@ class CoronaryAnatomy:
 
     expected_vessels: tuple[str, ...] = MAIN_ARTERIES
     interruption_hides_lesion = True
-    least_aneurysm_ratio = aneurysms.MIN_RATIO  # A smaller sac is nearly always the stub of a side branch.
+    least_aneurysm_ratio = aneurysms.MIN_ANEURYSM_RATIO  # A smaller sac is nearly always the stub of a side branch.
     perfusion: Perfusion | None = HEART_PERFUSION
 
     def vessel_paths(self, tree: Tree, is_loose: bool) -> list[VesselPath]:

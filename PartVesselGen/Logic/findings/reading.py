@@ -160,8 +160,9 @@ def paths_to_grade(case: Case) -> dict[VesselId, VesselPath]:
     """Return the path of each vessel that a reading grades. A very large case leaves out its connections."""
     anatomy = anatomy_of(case)
     loose = set(case.loose)
+    pieces = case.trees + case.loose if case.is_large else case.pieces
     paths = {}
-    for tree in case.trees + case.loose if case.is_large else case.pieces:
+    for tree in pieces:
         for path in anatomy.vessel_paths(tree, tree in loose):
             paths[VesselId(tree.name, path.label, tree in loose)] = path
     return paths

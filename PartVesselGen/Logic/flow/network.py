@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 from PartVesselGen.Logic.findings.reading import Findings
 from PartVesselGen.Logic.flow.lumens import BranchLumen, branch_lumens
 from PartVesselGen.Logic.vessels import Floats, Ints, Tree
-from PartVesselGen.Logic.vessels.connections import linked_groups
+from PartVesselGen.Logic.vessels.connections import connected_groups
 from PartVesselGen.Logic.vessels.sacs import side_sacs
 
 MIN_RESISTANCE = 1e-9
@@ -58,7 +58,7 @@ def flow_network(findings: Findings) -> FlowNetwork:
     case = findings.case
     trees: list[Tree] = []
     connections: list[Tree] = []
-    for group_trees, group_connections in linked_groups(case):
+    for group_trees, group_connections in connected_groups(case):
         if group_trees[0] in case.trees:
             trees += group_trees
             connections += group_connections

@@ -5,7 +5,7 @@ from PartVesselGen.Logic.findings.records import VesselId
 from PartVesselGen.Logic.findings.wording import Statement, reasons_text
 from PartVesselGen.Logic.flow.records import ISCHAEMIC_FFR, NOTICE, Estimate, FlowFigures, FlowFindings, VesselFlow
 
-MAX_LISTED_VESSELS = 12
+MAX_SUMMARY_VESSELS = 12
 RANGE_NOTICE = f"{NOTICE} The ranges are for 25% less and more flow."
 
 
@@ -38,7 +38,7 @@ def _notable_vessels(figures: FlowFigures) -> list[VesselId]:
     """Return a heart's main arteries and any other whose flow may be limited, or else the first few vessels."""
     main = [vessel for name in MAIN_ARTERIES for vessel in figures.vessels if vessel.title == name]
     if not main:
-        return list(figures.vessels)[:MAX_LISTED_VESSELS]
+        return list(figures.vessels)[:MAX_SUMMARY_VESSELS]
     limited = [vessel for vessel, flow in figures.vessels.items() if flow.ffr and flow.ffr.low <= ISCHAEMIC_FFR]
     return main + [vessel for vessel in limited if vessel not in main]
 

@@ -14,8 +14,8 @@ from PartVesselGen.Logic.vessels import (
     XYZ,
     Case,
     Floats,
+    InsertedLesion,
     Ints,
-    Lesion,
     MovedReference,
     NameSource,
     Origin,
@@ -156,13 +156,13 @@ def _check_types(case: Case) -> None:
         raise ValueError
 
 
-def _lesion(entry: Record, rows: Floats, was_moved: bool) -> Lesion:
+def _lesion(entry: Record, rows: Floats, was_moved: bool) -> InsertedLesion:
     """Rebuild a lesion from its entry. If the centerlines were moved, its centre follows its centerline point."""
     point = entry.pop("point")
     centre = entry.pop("centre_mm")
     if was_moved:
         centre = rows[point, XYZ]
-    return Lesion(**entry, centre_mm=tuple(map(float, centre)))
+    return InsertedLesion(**entry, centre_mm=tuple(map(float, centre)))
 
 
 def _mask(edges: Ints, grid: Record) -> RunLengthMask:

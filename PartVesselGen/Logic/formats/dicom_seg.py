@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from PartVesselGen.Logic.formats.frames import LPS_RAS
-from PartVesselGen.Logic.formats.volume_file import Segment, VolumeFile, array_slabs, check_array_bytes, grid_of
+from PartVesselGen.Logic.formats.volume_file import StoredSegment, VolumeFile, array_slabs, check_array_bytes, grid_of
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import Bools, Ints
 
@@ -45,11 +45,11 @@ def open_dicom_seg(path: Path) -> VolumeFile:
                 "its frames are tilted, or not at its stated spacing. Load it in Slicer, and save as NRRD."
             )
         names = {int(each.SegmentNumber): str(each.SegmentLabel) for each in dataset.SegmentSequence}
-        segments = [Segment(str(number), names[number], 0, int(number)) for number in dataset.segment_numbers]
+        segments = [StoredSegment(str(number), names[number], 0, int(number)) for number in dataset.segment_numbers]
     shape = tuple(geometry.spatial_shape)
     dtype = np.min_scalar_type(max(names))
 
-    def read_segments(chosen: Sequence[Segment]) -> Ints:
+    def read_segments(chosen: Sequence[StoredSegment]) -> Ints:
         labels = np.zeros(shape, dtype)
         for start in range(0, shape[0], SLICES_AT_ONCE):
             stop = min(start + SLICES_AT_ONCE, shape[0])
@@ -65,7 +65,7 @@ def open_dicom_seg(path: Path) -> VolumeFile:
     return VolumeFile(shape, dtype, grid, slabs, "mm", segments, read_segments)
 
 
-def _segment_mask(dataset: Any, segment: Segment, start: int, stop: int) -> Bools:
+def _segment_mask(dataset: Any, segment: StoredSegment, start: int, stop: int) -> Bools:
     """Decode one segment in the slices from `start` up to `stop`. A fractional segment is thresholded at 0.5."""
     with _as_input_error():
         volume = dataset.get_volume(

@@ -23,7 +23,7 @@ from PartVesselGen.Logic.vessels import (
     with_tree_names,
 )
 from PartVesselGen.Logic.vessels.communicating import is_own_vessel
-from PartVesselGen.Logic.vessels.connections import attached, connection_of, split_loops
+from PartVesselGen.Logic.vessels.connections import connection_of, split_loops, with_connections_attached
 from PartVesselGen.Logic.vessels.graph import Network, network_of, rooted_trees
 from PartVesselGen.Logic.vessels.rewiring import point_names, tree_from_network
 from PartVesselGen.Logic.vessels.roots import inlet_scores
@@ -91,7 +91,9 @@ def case_from_polylines(lines: Sequence[Floats], inlets_mm: Floats | None = None
     root_scores[inlet_nodes] = np.inf
     trees = sorted(rooted_trees(forest, root_scores), key=lambda tree: -tree.length_mm)
     connections = tuple(connection_of(forest.rows[path]) for path in loop_paths)
-    return attached(Case("", with_tree_names(trees), quality=Quality(loops_cut=loops_cut), connections=connections))
+    return with_connections_attached(
+        Case("", with_tree_names(trees), quality=Quality(loops_cut=loops_cut), connections=connections)
+    )
 
 
 def _merged_network(lines: list[Floats], inlets_mm: Floats, tolerance: float) -> tuple[Network, Ints]:

@@ -18,7 +18,7 @@ from PartVesselGen.Logic.formats.gzip_stream import gunzipped
 from PartVesselGen.Logic.formats.volume_file import (
     DAMAGED,
     MAX_ARRAY_BYTES,
-    Segment,
+    StoredSegment,
     VolumeFile,
     array_slabs,
     grid_of,
@@ -113,7 +113,7 @@ def _unit(fields: dict[str, str]) -> str:
     return ", ".join(sorted(set(units) - _NOT_SPATIAL_UNITS))
 
 
-def _segments(metadata: dict[str, str], layers: int) -> list[Segment]:
+def _segments(metadata: dict[str, str], layers: int) -> list[StoredSegment]:
     """Return the segments of a Slicer `.seg.nrrd`. Older files give each a layer of its own, and no label value."""
     segments = []
     for index in itertools.count():
@@ -124,7 +124,9 @@ def _segments(metadata: dict[str, str], layers: int) -> list[Segment]:
         value = metadata.get(f"{prefix}_LabelValue", "1")
         if not (layer.isdecimal() and value.isdecimal() and int(layer) < layers and int(value) < 2**32):
             raise InputError(DAMAGED)
-        segments.append(Segment(metadata.get(f"{prefix}_ID", ""), metadata[f"{prefix}_Name"], int(layer), int(value)))
+        segments.append(
+            StoredSegment(metadata.get(f"{prefix}_ID", ""), metadata[f"{prefix}_Name"], int(layer), int(value))
+        )
     return segments
 
 

@@ -45,7 +45,7 @@ MAX_TEXT_BYTES = 150_000_000
 
 
 @dataclass(frozen=True)
-class Reading:
+class FileOptions:
     """Options that supply what a file may not record, such as its length unit or which segments are vessels."""
 
     units: str | None = None
@@ -69,7 +69,7 @@ def fidelity(path: Path) -> int:
     return -SUFFIXES.index(suffix)
 
 
-def read_file(path: Path, reading: Reading) -> Case | LabelVolume | Mesh:
+def read_file(path: Path, reading: FileOptions) -> Case | LabelVolume | Mesh:
     """Read centerlines as a Case, a mask as a LabelVolume or a surface as a Mesh, all in RAS millimetres."""
     suffix = suffix_of(path)
     size = path.stat().st_size
@@ -93,7 +93,7 @@ def read_file(path: Path, reading: Reading) -> Case | LabelVolume | Mesh:
     return _cleaned_centerlines(read_gxl(path, reading.voxel_width), scale, reading)
 
 
-def _read_lines_or_surface(path: Path, suffix: str, scale: float, reading: Reading) -> Case | Mesh:
+def _read_lines_or_surface(path: Path, suffix: str, scale: float, reading: FileOptions) -> Case | Mesh:
     """Read a VTK-readable file as a case that this package saved, a surface, or another program's centerlines."""
     data, to_ras = read_polydata(path, suffix)
     if has_case_record(data):
@@ -108,7 +108,7 @@ def _read_lines_or_surface(path: Path, suffix: str, scale: float, reading: Readi
     return _cleaned_centerlines(case_from_polylines(lines, inlets), scale, reading)
 
 
-def _cleaned_centerlines(case: Case, scale: float, reading: Reading) -> Case:
+def _cleaned_centerlines(case: Case, scale: float, reading: FileOptions) -> Case:
     """Scale centerlines to mm, drop parts without length, fill in missing radii, and refuse stray points."""
     case = case.transformed(scale * np.eye(3))
     case = with_radii(without_empty_ends(case), reading.radius_mm)
@@ -116,13 +116,13 @@ def _cleaned_centerlines(case: Case, scale: float, reading: Reading) -> Case:
     return case
 
 
-def _read_volume(path: Path, reading: Reading) -> LabelVolume:
+def _read_volume(path: Path, reading: FileOptions) -> LabelVolume:
     file = open_volume(path, reading.nifti_form, reading.units, needs_unit=True)
     if file.segments:
         volume = segment_labels(file, reading.segments, reading.all_segments)
         if not volume.labels.any():
             raise InputError(EMPTY)
-        return volume.tidied()
+        return volume.cropped_and_reoriented()
     if reading.segments:
         raise InputError("it has no named segments. Leave out `segments`, or choose values with `labels`.")
-    return replace(file.grid, labels=read_labels_of(file)).tidied()
+    return replace(file.grid, labels=read_labels_of(file)).cropped_and_reoriented()

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from PartVesselGen.Logic.formats.volume_file import Segment, VolumeFile
+from PartVesselGen.Logic.formats.volume_file import StoredSegment, VolumeFile
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import Ints, LabelVolume, Origin
 from PartVesselGen.Logic.vessels.origin import origin_in
@@ -42,7 +42,7 @@ def segment_labels(file: VolumeFile, wanted: Sequence[str], default_to_all: bool
     return replace(file.grid, labels=labels, case_origin=named_origin(segment.name for segment in chosen))
 
 
-def _merged_layers(file: VolumeFile, segments: Sequence[Segment]) -> Ints:
+def _merged_layers(file: VolumeFile, segments: Sequence[StoredSegment]) -> Ints:
     """Copy segments from their layers into one label array. Where they overlap, the later one wins."""
     labels = np.zeros(file.shape[:3], np.min_scalar_type(max(segment.value for segment in segments)))
     for slices, slab in file.parts():

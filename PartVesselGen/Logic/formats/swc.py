@@ -10,7 +10,7 @@ from scipy.sparse import csgraph
 from PartVesselGen.Logic.formats.foreign_centerlines import check_numbers
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import Bools, Case, Floats, Kind, Origin, Tree, make_rows, with_tree_names
-from PartVesselGen.Logic.vessels.connections import attached, connection_of
+from PartVesselGen.Logic.vessels.connections import connection_of, with_connections_attached
 from PartVesselGen.Logic.vessels.graph import Network, network_of, rooted_trees
 
 _ORIGIN_COMMENT = "# PartVesselGen origin: "
@@ -91,7 +91,7 @@ def _read_with_kinds(path: Path) -> tuple[Case, bool]:
     origin = Origin(stated_origin) if stated_origin in list(Origin) else Origin.IMPORTED
     case = Case("", with_tree_names(trees), with_tree_names(loose, "loose"), origin)
     if trees:
-        case = attached(replace(case, connections=tuple(connections)))
+        case = with_connections_attached(replace(case, connections=tuple(connections)))
     return case, _types_are_kinds(trees, comments)
 
 

@@ -25,7 +25,7 @@ NO_VOXELS = np.zeros((0, 0, 0))
 
 
 @dataclass(frozen=True)
-class Segment:
+class StoredSegment:
     """A named segment of a segmentation file. Its voxels are those that have `value` in its `layer`."""
 
     id: str
@@ -47,8 +47,8 @@ class VolumeFile:
     """`slabs(depth)` reads the file from its start, and yields `depth` slices at a time."""
     unit: str = ""
     """The length unit that the header states."""
-    segments: Sequence[Segment] = ()
-    read_segments: Callable[[Sequence[Segment]], Ints] | None = None
+    segments: Sequence[StoredSegment] = ()
+    read_segments: Callable[[Sequence[StoredSegment]], Ints] | None = None
     """Returns the chosen segments as one label array, for a format whose segments are not layers of `slabs`."""
 
     @property

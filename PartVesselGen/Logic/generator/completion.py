@@ -12,9 +12,9 @@ from PartVesselGen.Logic.generator.default.case_segments import CaseSegments
 from PartVesselGen.Logic.generator.default.grafting import grafted, tree_segments
 from PartVesselGen.Logic.generator.default.recipe import MAX_ATTEMPTS, DefaultRecipe
 from PartVesselGen.Logic.generator.default.stage3_assembly import CaseAssembler
-from PartVesselGen.Logic.generator.model import Model
+from PartVesselGen.Logic.generator.model import TrainedModel
 from PartVesselGen.Logic.generator.recipe import SampleRequest
-from PartVesselGen.Logic.generator.sampling import derived_origin, numbered_case, sampling_networks, template_trees
+from PartVesselGen.Logic.generator.sampling import derived_origin, numbered_case, sampling_networks, slotted_trees
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import GROWN, RADIUS, XYZ, Branch, Case, Floats, Tree, make_rows
 
@@ -22,13 +22,13 @@ DONORS = 6
 """Each tree takes its new subtrees from the best fitting of this many generated ones."""
 
 
-def complete_cases(model: Model, case: Case, count: int, seed: int, device: str | None = None) -> Iterator[Case]:
+def complete_cases(model: TrainedModel, case: Case, count: int, seed: int, device: str | None = None) -> Iterator[Case]:
     """Yield `count` completions of a case. What it has stays exactly as it is, and the grown points are flagged."""
     networks = sampling_networks(model, device)
     if not isinstance(networks, DefaultRecipe):
         raise InputError("`complete` does not work with the paper's recipe. Use a model of the default one.")
     case = case.without_grown()
-    slotted = template_trees(model, case, set(range(len(model.layouts.slots))))
+    slotted = slotted_trees(model, case, set(range(len(model.layouts.slots))))
     for number in range(count):
         random = np.random.default_rng([seed, number])
         for attempt in range(1, MAX_ATTEMPTS + 1):

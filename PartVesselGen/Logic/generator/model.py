@@ -37,7 +37,7 @@ _METADATA_KEY = "PartVesselGen"
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
+class TrainedModel:
     """Trained networks, with the settings and the slots that they were built from."""
 
     networks: Recipe
@@ -76,7 +76,7 @@ class Model:
         return digest.hexdigest()[:12]
 
 
-def check_compatible(model: Model, case: Case) -> None:
+def check_compatible(model: TrainedModel, case: Case) -> None:
     """Raise `InputError` if the case's anatomy or size does not match the model's training cohort."""
     cohort = model.card["cohort"]
     unknown = sorted({tree.kind.label for tree in case.trees} - cohort.keys())
@@ -123,7 +123,7 @@ def read_tensors(path: Path) -> tuple[dict[str, torch.Tensor], dict[str, Any]]:
     return tensors, header
 
 
-def save_model(model: Model, path: Path) -> None:
+def save_model(model: TrainedModel, path: Path) -> None:
     header = {
         "settings": asdict(model.settings),
         "layouts": asdict(model.layouts),
@@ -142,7 +142,7 @@ def is_checkpoint(path: Path) -> bool:
     return "histories" in header
 
 
-def load_model(source: str | os.PathLike[str]) -> Model:
+def load_model(source: str | os.PathLike[str]) -> TrainedModel:
     """Load a model file, or a shipped model by name. Loading never executes code from the file."""
     path = locate_model(source)
     with about(source):
@@ -155,7 +155,7 @@ def load_model(source: str | os.PathLike[str]) -> Model:
             raise InputError(MISMATCH)
         zeros = _count_unexpected_zeros(tensors, initial)  # Before loading overwrites the initial values.
         networks.load_state_dict(tensors)
-        model = Model(networks.eval(), settings, layouts, card)
+        model = TrainedModel(networks.eval(), settings, layouts, card)
         is_intact = header["fingerprint"] == model.fingerprint if "fingerprint" in header else zeros <= MAX_ZEROS
         is_finite = all(tensor.isfinite().all() for tensor in tensors.values())
         if not (is_intact and is_finite):

@@ -97,7 +97,7 @@ class Recipe(nn.Module, ABC):
     def blend(self, first: Latent, second: Latent, share: float) -> dict[str, Floats]:
         """Return the `nodes` of the latent that is this `share` of the way from one to the other."""
 
-    def sketch(
+    def generate_coarse(
         self, requests: Sequence[SampleRequest], like: Latent | None = None, variation: float = 1.0
     ) -> list[list[Tree]]:
         """Return quick, coarse samples, with the branches, lengths and radii that `generate` gives these requests."""

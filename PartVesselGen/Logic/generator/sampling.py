@@ -11,7 +11,7 @@ import torch
 from PartVesselGen.Logic.coronary.naming import with_side_names, with_vessel_names
 from PartVesselGen.Logic.generator.dataset import TRAITS, SlottedCase
 from PartVesselGen.Logic.generator.latent import Latent
-from PartVesselGen.Logic.generator.model import Model, check_compatible
+from PartVesselGen.Logic.generator.model import TrainedModel, check_compatible
 from PartVesselGen.Logic.generator.recipe import Recipe, SampleRequest
 from PartVesselGen.Logic.runtime import InputError, about
 from PartVesselGen.Logic.runtime.devices import choose_device
@@ -49,7 +49,7 @@ class Draw:
 class Sampler:
     """Makes cases of one model, seed and set of options. Raises `InputError` if the model cannot meet the options."""
 
-    def __init__(self, model: Model, seed: int, options: SamplingOptions, device: str | None = None) -> None:
+    def __init__(self, model: TrainedModel, seed: int, options: SamplingOptions, device: str | None = None) -> None:
         self.model = model
         self.seed = seed
         self.options = options
@@ -81,7 +81,7 @@ class Sampler:
     def coarse_samples(self, draws: Sequence[Draw]) -> list[Case]:
         """Return the cases of these draws as they are before stage 3, which takes most of the time."""
         requests = [self._request(draw) for draw in draws]
-        samples = self._networks.sketch(requests, self._like, self._variation)
+        samples = self._networks.generate_coarse(requests, self._like, self._variation)
         return [Case("", with_tree_names(trees), origin=Origin.GENERATED) for trees in samples]
 
     def slots_for(self, traits: Mapping[str, Any]) -> set[int]:
@@ -131,7 +131,7 @@ class Sampler:
 
 
 def sample_cases(
-    model: Model,
+    model: TrainedModel,
     count: int,
     seed: int,
     options: SamplingOptions | None = None,
@@ -142,7 +142,7 @@ def sample_cases(
     return Sampler(model, seed, options or SamplingOptions(), device).in_order(count, first)
 
 
-def sampling_networks(model: Model, device: str | None) -> Recipe:
+def sampling_networks(model: TrainedModel, device: str | None) -> Recipe:
     """Return a copy of the model's networks in the precision for sampling, on this device or else the best one."""
     chosen = choose_device(device)
     if chosen.type == "mps":  # MPS has no float64.
@@ -150,7 +150,7 @@ def sampling_networks(model: Model, device: str | None) -> Recipe:
     return model.networks.for_sampling(chosen)
 
 
-def numbered_case(model: Model, seed: int, number: int, case: Case, notes: dict[str, Any]) -> Case:
+def numbered_case(model: TrainedModel, seed: int, number: int, case: Case, notes: dict[str, Any]) -> Case:
     """Name a generated case, and record how it was made."""
     provenance: dict[str, Any] = {"model": model.fingerprint, "seed": seed}
     if model.cohort_note:
@@ -161,9 +161,9 @@ def numbered_case(model: Model, seed: int, number: int, case: Case, notes: dict[
     return replace(case, name=f"{number:04d}", provenance=provenance | notes)
 
 
-def encode_case(model: Model, case: Case, allowed: set[int], networks: Recipe) -> Latent:
+def encode_case(model: TrainedModel, case: Case, allowed: set[int], networks: Recipe) -> Latent:
     """Encode the trees of a case that fall into the `allowed` slots, without any part that a model has grown."""
-    slotted = template_trees(model, case.without_grown(), allowed)
+    slotted = slotted_trees(model, case.without_grown(), allowed)
     with torch.no_grad():
         trees, nodes = networks.encode(slotted)
     slots = [slot for slot, _ in slotted]
@@ -177,7 +177,7 @@ def derived_origin(case: Case) -> Origin:
     return Origin.GENERATED if case.origin is Origin.GENERATED else Origin.DERIVED
 
 
-def allowed_slots(model: Model, options: SamplingOptions) -> set[int]:
+def allowed_slots(model: TrainedModel, options: SamplingOptions) -> set[int]:
     """Return the slots of the kinds, dominance and sex in the options. Raises `InputError` if they cannot be met."""
     layouts = model.layouts
     kinds = [layouts.kind(slot).label for slot in range(len(layouts.slots))]
@@ -197,7 +197,7 @@ def allowed_slots(model: Model, options: SamplingOptions) -> set[int]:
     return allowed
 
 
-def _check_trait(model: Model, options: SamplingOptions, trait: str) -> None:
+def _check_trait(model: TrainedModel, options: SamplingOptions, trait: str) -> None:
     if options.like:
         raise InputError(f"a variant has its patient's {trait}. Leave out `{trait}`.")
     value = getattr(options, trait)
@@ -207,7 +207,7 @@ def _check_trait(model: Model, options: SamplingOptions, trait: str) -> None:
         raise InputError(f"no case that the model learned from states the {trait} {value!r}. {advice}")
 
 
-def _check_tips(model: Model, tips: int, kinds: set[str]) -> None:
+def _check_tips(model: TrainedModel, tips: int, kinds: set[str]) -> None:
     most_seen = max(model.card["cohort"][kind]["tips"][-1] for kind in kinds)
     low = 2 if "left-coronary" in kinds else 1  # A left coronary tree has an LAD and an LCx.
     high = round(MAX_TIPS_OVER_TRAINING * most_seen)
@@ -215,7 +215,7 @@ def _check_tips(model: Model, tips: int, kinds: set[str]) -> None:
         raise InputError(f"`tips` is {tips}, far from what the model has seen. Give {low} to {high}.")
 
 
-def template_trees(model: Model, case: Case, allowed: set[int]) -> SlottedCase:
+def slotted_trees(model: TrainedModel, case: Case, allowed: set[int]) -> SlottedCase:
     """Return the trees of a case that fall into the `allowed` slots, as the networks take them."""
     with about(case.name):
         check_compatible(model, case)

@@ -13,7 +13,7 @@ import torch
 from scipy.special import ndtri
 
 from PartVesselGen.Logic.generator.dataset import Layouts, SlottedCase
-from PartVesselGen.Logic.generator.model import Model, build_networks, check_compatible
+from PartVesselGen.Logic.generator.model import TrainedModel, build_networks, check_compatible
 from PartVesselGen.Logic.generator.recipe import Recipe
 from PartVesselGen.Logic.generator.settings import Settings
 from PartVesselGen.Logic.generator.training_loop import Checkpoint, History, StageSchedule, train_stage
@@ -37,13 +37,13 @@ def train_model(
     cases: Sequence[Case],
     settings: Settings,
     *,
-    start: Model | None = None,
+    start: TrainedModel | None = None,
     minutes: float | None = None,
     device: str | None = None,
     credit: str = "",
     checkpoint_path: Path | None = None,
     progress: Progress = silent,
-) -> tuple[Model, dict[str, History]]:
+) -> tuple[TrainedModel, dict[str, History]]:
     """Train the stages in turn, from scratch or from `start`. Each may use its share of the `minutes` that are left."""
     torch_device = choose_device(device)
     training_cases, validation_cases = split_by_subject(cases, settings.validation_share, settings.seed)
@@ -83,7 +83,7 @@ def train_model(
     card = _model_card(cases, len(validation), credit, checkpoint.histories)
     if start:
         card["trained_on"]["started_from"] = start.card["trained_on"]
-    return Model(networks.cpu().eval(), settings, layouts, card), checkpoint.histories
+    return TrainedModel(networks.cpu().eval(), settings, layouts, card), checkpoint.histories
 
 
 def _train_stages(

@@ -7,7 +7,7 @@ from dataclasses import replace
 from PartVesselGen.Logic.editing.lesion_transfer import Disease
 from PartVesselGen.Logic.editing.restoring import without_narrowings
 from PartVesselGen.Logic.findings.reading import Findings, read_findings
-from PartVesselGen.Logic.generator.model import Model
+from PartVesselGen.Logic.generator.model import TrainedModel
 from PartVesselGen.Logic.generator.sampling import Draw, Sampler, SamplingOptions
 from PartVesselGen.Logic.vessels import Case
 
@@ -19,7 +19,7 @@ class VariantSampler(Sampler):
 
     def __init__(
         self,
-        model: Model,
+        model: TrainedModel,
         seed: int,
         options: SamplingOptions,
         patient: Findings,
@@ -48,7 +48,7 @@ class VariantSampler(Sampler):
         return variants
 
 
-def healthy_twin(model: Model, patient: Findings, device: str | None = None) -> Case:
+def healthy_twin(model: TrainedModel, patient: Findings, device: str | None = None) -> Case:
     """Return the model's reconstruction of the patient, without the narrowings."""
     sampler = VariantSampler(model, 0, SamplingOptions(variation=0.0), patient, healthy=True, device=device)
     (twin,) = sampler.cases([Draw(0)])

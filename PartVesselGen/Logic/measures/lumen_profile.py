@@ -14,7 +14,7 @@ FADED_RATIO = 0.9
 """Segmentations fade out distally, so a final stretch that stays below this share of the reference is not graded."""
 RECOVERY_FACTOR = 1.4
 """That stretch is still graded upstream of a point at which it has widened again by this factor."""
-FORK_REACH_RADII = 8
+NEAR_FORK_RADII = 8
 """Within this many radii of a fork, a cross-section may take in part of the other branch."""
 MAX_OVALNESS = 1.2
 """There a section counts as at most this many times as wide as is usual for its inscribed sphere."""
@@ -106,7 +106,7 @@ def fit_profile(tree: Tree, path: Sequence[int]) -> LumenProfile:
 def _capped_near_forks(radii: Floats, inscribed_radii: Floats, arcs: Floats, forks_mm: Floats) -> Floats:
     """Cap area-equivalent radii near forks, where a section takes in the other branch but its sphere does not."""
     greatest_ratio = max(curves.median(radii / inscribed_radii), 1) * MAX_OVALNESS
-    is_near_fork = (np.abs(arcs[:, None] - forks_mm) < FORK_REACH_RADII * inscribed_radii[:, None]).any(axis=1)
+    is_near_fork = (np.abs(arcs[:, None] - forks_mm) < NEAR_FORK_RADII * inscribed_radii[:, None]).any(axis=1)
     return np.where(is_near_fork, np.minimum(radii, greatest_ratio * inscribed_radii), radii)
 
 

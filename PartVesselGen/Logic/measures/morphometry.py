@@ -153,7 +153,7 @@ def _edges(tree: Tree, bridged: bool = False) -> tuple[Floats, Floats]:
 
 
 def branch_diameters(tree: Tree, index: int) -> Floats:
-    """Sample (arc length, inscribed diameter) along a branch, skipping bridged gaps, end caps and the parent's lumen."""
+    """Sample (arc length, inscribed diameter) along a branch, skipping gaps, end caps and the parent's lumen."""
     branch = tree.branches[index]
     length = branch.length_mm
     start = min(_skipped_at_start_mm(tree, index), length / 2)

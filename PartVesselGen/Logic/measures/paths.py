@@ -17,7 +17,7 @@ from PartVesselGen.Logic.measures.tree_paths import (
     vessel_names,
 )
 from PartVesselGen.Logic.runtime import InputError
-from PartVesselGen.Logic.vessels import RADIUS, Case, Floats, Lesion, Tree, curves
+from PartVesselGen.Logic.vessels import RADIUS, Case, Floats, InsertedLesion, Tree, curves
 
 PICK_REACH_RADII = 4
 """A point more than this many radii from the nearest centerline is rejected as a mistake."""
@@ -168,7 +168,7 @@ def with_lesions_relocated(case: Case) -> Case:
     return replace(case, lesions=tuple(lesion for lesion in relocated if lesion is not None))
 
 
-def _relocated(lesion: Lesion, trees: Sequence[Tree]) -> Lesion | None:
+def _relocated(lesion: InsertedLesion, trees: Sequence[Tree]) -> InsertedLesion | None:
     nearest = _project(trees, lesion.centre_mm)
     if nearest.distance_mm > lesion.diameter_mm / 20 + 1e-3:
         return None

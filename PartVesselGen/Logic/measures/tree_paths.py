@@ -5,7 +5,7 @@ from collections.abc import Container, Sequence
 import numpy as np
 
 from PartVesselGen.Logic.vessels import MARK, OPENING, RADIUS, Floats, Tree, curves
-from PartVesselGen.Logic.vessels.communicating import side_feeders
+from PartVesselGen.Logic.vessels.communicating import side_branches_to_junctions
 from PartVesselGen.Logic.vessels.sacs import side_sacs
 
 MAIN_PATH = "main path"
@@ -51,7 +51,7 @@ def best_children(tree: Tree, preferred: Container[int]) -> dict[int, int]:
 
     No volume is added by a sac, or by way of a side branch that ends at a junction, as a communicating artery does.
     """
-    detours = {*side_sacs(tree), *side_feeders(tree)}
+    detours = {*side_sacs(tree), *side_branches_to_junctions(tree)}
     scores = [(0.0, 0.0)] * len(tree.branches)  # The preferred length and the volume, of the best path from each on.
     for index in reversed(range(len(scores))):
         branch = tree.branches[index]

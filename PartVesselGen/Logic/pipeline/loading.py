@@ -18,7 +18,7 @@ from PartVesselGen.Logic.extraction.blockwise import extract_blockwise
 from PartVesselGen.Logic.extraction.pipeline import extract_case
 from PartVesselGen.Logic.formats.chunked_volume import is_chunked, open_chunked
 from PartVesselGen.Logic.formats.label_values import as_labels
-from PartVesselGen.Logic.formats.reading import Reading, read_file
+from PartVesselGen.Logic.formats.reading import FileOptions, read_file
 from PartVesselGen.Logic.measures.paths import with_lesions_relocated
 from PartVesselGen.Logic.pipeline.discovery import source_of
 from PartVesselGen.Logic.pipeline.options import ReadOptions
@@ -117,7 +117,7 @@ def _content(held: Path | Case | Node, options: ReadOptions, executor: Executor)
             return _chunked_content(held, options, executor)
         if options.voxel_mm:
             raise InputError("a file's header gives its voxel size. Leave out `voxel_mm`; `units` scales it.")
-        reading = Reading(
+        reading = FileOptions(
             options.units, segments, all_segments, options.radius_mm, options.voxel_width, options.nifti_form
         )
         return read_file(held, reading)
@@ -141,5 +141,5 @@ def _chunked_content(path: Path, options: ReadOptions, executor: Executor) -> Ca
     for option_name, is_given in needing_whole_volume.items():
         if is_given:
             whole = volume.whole(option_name)
-            return replace(whole, labels=as_labels(whole.labels)).tidied()
+            return replace(whole, labels=as_labels(whole.labels)).cropped_and_reoriented()
     return extract_blockwise(volume, options.max_gap_mm, executor.map)

@@ -12,7 +12,7 @@ from PartVesselGen.Logic.runtime import FilePath
 from PartVesselGen.Logic.runtime.options import Options
 
 if TYPE_CHECKING:
-    from PartVesselGen.Logic.generator.model import Model
+    from PartVesselGen.Logic.generator.model import TrainedModel
 
 log = logging.getLogger(__name__)
 
@@ -22,24 +22,24 @@ def model_source(name: FilePath) -> Source:
     return Source("model", locate_model(name))
 
 
-def open_model(name: FilePath) -> "Model":
+def open_model(name: FilePath) -> "TrainedModel":
     from PartVesselGen.Logic.generator.model import load_model
 
     return load_model(name)
 
 
-def model_subject(model: "Model", name: FilePath) -> Subject:
+def model_subject(model: "TrainedModel", name: FilePath) -> Subject:
     """Return the subject of a model's results. It stays the same if the model is moved, or retrained in place."""
     return [[MODEL_MARK + model.fingerprint, model_source(name).path_digest]]
 
 
-def mention_cohort(model: "Model") -> None:
+def mention_cohort(model: "TrainedModel") -> None:
     """Log the model's note on its training cohort, such as that it is simulated."""
     if model.cohort_note:
         log.info("The model's cohort is %s.", model.cohort_note)
 
 
-def read_options(command: Options, model: "Model | None") -> ReadOptions:
+def read_options(command: Options, model: "TrainedModel | None") -> ReadOptions:
     """Return a command's input options, with the anatomy that its model implies."""
     options = ReadOptions.taken_from(command)
     if model and model.card["anatomy"] in ANATOMIES:

@@ -30,7 +30,7 @@ from PartVesselGen.Logic.surfaces.phantom import phantom
 from PartVesselGen.Logic.surfaces.raster import rasterise
 from PartVesselGen.Logic.surfaces.surface import case_surface
 from PartVesselGen.Logic.vessels import Case, Tree
-from PartVesselGen.Logic.vessels.connections import linked_groups
+from PartVesselGen.Logic.vessels.connections import connected_groups
 
 log = logging.getLogger(__name__)
 
@@ -195,7 +195,7 @@ def has_mrml() -> bool:
 
 
 def _left_out(case: Case, suffix: str) -> list[str]:
-    count = sum(len(pieces) for pieces, _ in linked_groups(case) if pieces[0] not in case.trees)
+    count = sum(len(pieces) for pieces, _ in connected_groups(case) if pieces[0] not in case.trees)
     return [f"Loose pieces left out of {suffix}, as they have no inlet: {count}."] if count else []
 
 
@@ -213,13 +213,13 @@ def _solver_warnings(case: Case, flow: Haemodynamics, suffix: str) -> list[str]:
 
 def _joined_pieces(case: Case, tree: Tree) -> list[Tree]:
     """Return a tree with all that connections join it to, and those connections."""
-    return next(pieces + connections for pieces, connections in linked_groups(case) if tree in pieces)
+    return next(pieces + connections for pieces, connections in connected_groups(case) if tree in pieces)
 
 
 def _by_stem(case: Case) -> dict[str, Tree]:
     """Return the first tree of each joined group, by file name. Names that a file system would confuse get a number."""
     trees: dict[str, Tree] = {}
-    for pieces, _ in linked_groups(case):
+    for pieces, _ in connected_groups(case):
         if pieces[0] in case.trees:
             taken = {stem.casefold() for stem in trees}
             trees[free_name(file_stem(pieces[0].name or "tree"), taken)] = pieces[0]

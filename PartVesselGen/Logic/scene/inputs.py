@@ -44,7 +44,7 @@ def content_of(
         if not isinstance(content, Case) and content.case_origin is Origin.EXTRACTED:
             content = replace(content, case_origin=origin_of(node))
         if isinstance(content, LabelVolume):
-            return volume_in_world(content, node).tidied()
+            return volume_in_world(content, node).cropped_and_reoriented()
         if isinstance(content, Mesh):
             return mesh_in_world(content, node)
         return replace(case_in_world(with_radii(content, radius_mm), node), name=name_of(node))

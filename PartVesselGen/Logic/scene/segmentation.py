@@ -196,7 +196,7 @@ def _segment_mask(segment: Any, layers: dict[Any, LabelVolume | None]) -> LabelV
     inside = layer.labels == segment.GetLabelValue()
     if not inside.any():
         return None
-    return replace(layer, labels=inside.view(np.uint8)).tidied()
+    return replace(layer, labels=inside.view(np.uint8)).cropped_and_reoriented()
 
 
 def _cropped_layer(image: Any) -> LabelVolume | None:
@@ -206,4 +206,4 @@ def _cropped_layer(image: Any) -> LabelVolume | None:
     voxels = voxels_of(image)
     if not voxels.any():
         return None
-    return on_vtk_grid(voxels, image, matrix).tidied()
+    return on_vtk_grid(voxels, image, matrix).cropped_and_reoriented()

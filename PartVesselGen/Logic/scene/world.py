@@ -13,7 +13,7 @@ from vtkmodules.vtkCommonTransforms import vtkGeneralTransform
 from PartVesselGen.Logic.formats.polydata import points_of
 from PartVesselGen.Logic.measures.paths import with_lesions_relocated
 from PartVesselGen.Logic.runtime import InputError
-from PartVesselGen.Logic.vessels import RADIUS, XYZ, Case, Floats, LabelVolume, Lesion, Mesh, Tree
+from PartVesselGen.Logic.vessels import RADIUS, XYZ, Case, Floats, InsertedLesion, LabelVolume, Mesh, Tree
 from PartVesselGen.Logic.vessels.tree import scale_factors
 
 
@@ -84,7 +84,7 @@ def _warped(points_mm: Floats, node: Any) -> Floats:
     return np.array(vtk_to_numpy(moved.GetData()))
 
 
-def _warped_lesion(lesion: Lesion, case: Case, warped: Case) -> Lesion:
+def _warped_lesion(lesion: InsertedLesion, case: Case, warped: Case) -> InsertedLesion:
     """Move and scale a lesion as the warp moved and scaled the centerline point nearest to its centre."""
     before = np.concatenate([tree.rows for tree in case.pieces])
     after = np.concatenate([tree.rows for tree in warped.pieces])

@@ -42,7 +42,7 @@ class LabelledScans:
         """Whether all the scans read so far are simulated."""
 
     @property
-    def said_to_be_ct(self) -> bool:
+    def is_declared_ct(self) -> bool:
         """Whether the `dataset.json` of a folder in nnU-Net's layout says that the scans are CT."""
         try:
             first_scan, _ = next(iter(self.files.values()))

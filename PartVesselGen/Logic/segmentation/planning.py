@@ -118,9 +118,9 @@ def _write_raw_case(raw: Path, identifier: str, image: sitk.Image, label: sitk.I
     )
 
 
-def _describe_dataset(cases: list[_RawCase], count: int, said_to_be_ct: bool) -> dict[str, Any]:
+def _describe_dataset(cases: list[_RawCase], count: int, is_declared_ct: bool) -> dict[str, Any]:
     """Return the contents of nnU-Net's dataset.json."""
-    is_ct = said_to_be_ct or np.median([case.min_intensity for case in cases]) < AIR_HU
+    is_ct = is_declared_ct or np.median([case.min_intensity for case in cases]) < AIR_HU
     max_label = max(case.max_label for case in cases)
     labels = {"background": 0}
     if max_label > 1:

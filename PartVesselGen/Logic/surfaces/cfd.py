@@ -15,7 +15,7 @@ from PartVesselGen.Logic.surfaces.lumen_field import LumenField
 from PartVesselGen.Logic.surfaces.remesh import Remesher
 from PartVesselGen.Logic.surfaces.surface import contour, largest_component
 from PartVesselGen.Logic.vessels import RADIUS, Case, Floats, Ints, Mesh, Tree, curves
-from PartVesselGen.Logic.vessels.connections import linked_to
+from PartVesselGen.Logic.vessels.connections import merged_with_connected
 from PartVesselGen.Logic.vessels.mesh import INLET, Cap, FlowSurface, sum_by_label
 
 
@@ -70,7 +70,7 @@ def flow_surface(case: Case, tree: Tree, extension_diameters: float = 0.0, edge_
 
     Raise `InputError` if no valid mesh results.
     """
-    trees, tree = linked_to(case, tree)
+    trees, tree = merged_with_connected(case, tree)
     _check_triangle_count(tree, edge_radii)
     inlets = [each for each in trees if each in case.trees]
     try:

@@ -23,7 +23,7 @@ from PartVesselGen.Logic.vessels import (
     curves,
 )
 from PartVesselGen.Logic.vessels.chains import Chain, chains_of
-from PartVesselGen.Logic.vessels.collisions import lifted
+from PartVesselGen.Logic.vessels.collisions import sphere_search_tree
 from PartVesselGen.Logic.vessels.graph import RootedForest
 
 CONE_LENGTH_RADII = 0.6
@@ -69,7 +69,7 @@ class LumenCones:
         self.middles = (self.starts + stops) / 2
         self.min_radius_mm = self.middles[:, RADIUS].min()
 
-        self._power_search = lifted(self.middles)
+        self._power_search = sphere_search_tree(self.middles)
         # Searching by power distance magnifies the error of an approximate search near the thinnest vessels.
         self._search_tolerance = 0.02 * min(1, THICK_RATIO * self.min_radius_mm / self.middles[:, RADIUS].max()) ** 2
 

@@ -35,7 +35,7 @@ class ScanRecipe:
     """The lowest contrast that a copy of the vessels may have, as a share of the highest."""
     noise: float = 1.0
     blur: float = 1.0
-    coarsens: bool = True
+    may_coarsen: bool = True
     """Whether a large whole case may have larger voxels, to stay quick."""
     keeps_lesions: bool = False
     """Whether the vessels are followed voxel by voxel, which is slower but does not smooth a short throat away."""
@@ -119,7 +119,7 @@ class ScanOptions(Options):
                 given[name] = tuple(sorted(given[name]))
         if self.size:
             given["size"] = tuple(int(side) for side in self.size)
-        recipe = replace(STYLES[self.style], **given, coarsens=not self.spacing_mm)
+        recipe = replace(STYLES[self.style], **given, may_coarsen=not self.spacing_mm)
         if max(recipe.spacing_mm) > MAX_ANISOTROPY * min(recipe.spacing_mm):
             raise InputError(
                 f"`spacing_mm` is too uneven. Give sides within a factor of {MAX_ANISOTROPY} of each other."

@@ -99,7 +99,7 @@ def lay_out(case: Case, recipe: ScanRecipe, rng: np.random.Generator) -> tuple[V
 def _spacing_mm(case: Case, recipe: ScanRecipe) -> Floats:
     """Return the recipe's spacing, coarsened in steps of a tenth if it allows that and the whole case is large."""
     spacing = np.array(recipe.spacing_mm)
-    if not recipe.coarsens or recipe.size:
+    if not recipe.may_coarsen or recipe.size:
         return spacing
     points = np.concatenate([tree.rows[:, XYZ] for tree in case.pieces])
     sides_mm = np.ptp(points, axis=0) * recipe.scale[1]

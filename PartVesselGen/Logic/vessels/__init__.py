@@ -24,7 +24,7 @@ from PartVesselGen.Logic.vessels.arrays import (
 from PartVesselGen.Logic.vessels.case import Case, Quality
 from PartVesselGen.Logic.vessels.cohort import Cohort
 from PartVesselGen.Logic.vessels.kinds import Kind
-from PartVesselGen.Logic.vessels.lesion import Lesion
+from PartVesselGen.Logic.vessels.lesion import InsertedLesion
 from PartVesselGen.Logic.vessels.mesh import Mesh
 from PartVesselGen.Logic.vessels.origin import Origin
 from PartVesselGen.Logic.vessels.tree import Branch, Tree, make_rows, with_tree_names

@@ -9,7 +9,7 @@ import numpy as np
 from PartVesselGen.Logic.runtime import FilePath, InputError
 from PartVesselGen.Logic.vessels.annotations import MovedReference, NameSource
 from PartVesselGen.Logic.vessels.arrays import GROWN, Floats
-from PartVesselGen.Logic.vessels.lesion import Lesion
+from PartVesselGen.Logic.vessels.lesion import InsertedLesion
 from PartVesselGen.Logic.vessels.origin import Origin
 from PartVesselGen.Logic.vessels.tree import MAX_PRINTED, Tree
 from PartVesselGen.Logic.vessels.volume import RunLengthMask
@@ -65,7 +65,7 @@ class Case:
     quality: Quality = Quality()
     provenance: dict[str, Any] = field(default_factory=dict)
     mask: RunLengthMask | None = None
-    lesions: tuple[Lesion, ...] = ()
+    lesions: tuple[InsertedLesion, ...] = ()
     connections: tuple[Tree, ...] = ()
     name_source: NameSource | None = None
     edits: tuple[str, ...] = ()

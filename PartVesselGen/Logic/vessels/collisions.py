@@ -132,11 +132,11 @@ def within_spheres(points_mm: Floats, spheres: Floats, growth_mm: float) -> Bool
     """Return which points lie inside any of the spheres (x, y, z, radius), once those have grown by `growth_mm`."""
     grown = np.column_stack([spheres[:, XYZ], spheres[:, RADIUS] + growth_mm])
     queries = np.pad(points_mm, [(0, 0), (0, 1)])
-    distances, _ = lifted(grown).query(queries, distance_upper_bound=grown[:, RADIUS].max())
+    distances, _ = sphere_search_tree(grown).query(queries, distance_upper_bound=grown[:, RADIUS].max())
     return np.isfinite(distances)
 
 
-def lifted(spheres: Floats) -> KDTree:
+def sphere_search_tree(spheres: Floats) -> KDTree:
     """Return a KD-tree of spheres (x, y, z, radius) in which the nearest to (x, y, z, 0) has the least power distance.
 
     The power distance is negative inside a sphere, so that is the sphere in which the point lies deepest. A fourth

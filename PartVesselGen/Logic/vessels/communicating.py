@@ -14,7 +14,7 @@ MIN_FREE_RADII = 0.6
 """A path between two vessels is a vessel itself if it gets this many of its radii clear of both their lumens."""
 CALIBRE_PERCENTILE = 70
 """A vessel's calibre is this percentile of its radii, so that a focal stenosis does not lower it."""
-LINK_PERCENTILE = 95
+COMMUNICATING_PERCENTILE = 95
 """The percentile for a possible communicating artery, which is thin all along. A stenosis is thin only in part."""
 MIN_WIDENING = 1.25
 """The vessels at both ends of a communicating artery are at least this many times as wide."""
@@ -82,11 +82,11 @@ def is_communicating(tree: Tree, index: int, onward: int) -> bool:
     if tree.kind.anatomy == "coronary" or not is_between_forks(tree, index):
         return False
     neighbour_calibre = min(calibre(tree.branches[branch.parent].rows), calibre(tree.branches[onward].rows))
-    is_thin = neighbour_calibre > MIN_WIDENING * calibre(branch.rows, LINK_PERCENTILE)
+    is_thin = neighbour_calibre > MIN_WIDENING * calibre(branch.rows, COMMUNICATING_PERCENTILE)
     return is_thin and turns_off(tree, index) and turns_off(tree, onward)
 
 
-def side_feeders(tree: Tree) -> list[int]:
+def side_branches_to_junctions(tree: Tree) -> list[int]:
     """Return the branches that end at a junction with a connection, and have a thicker sibling."""
     feeders = []
     for index, branch in enumerate(tree.branches):

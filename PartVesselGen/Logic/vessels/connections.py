@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import count, pairwise
+from typing import NamedTuple
 
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
@@ -78,7 +79,7 @@ def whole_network(pieces: Sequence[Tree], connections: Sequence[Tree]) -> tuple[
     return Network(np.concatenate(rows), np.concatenate(edges)), names
 
 
-def attached(case: Case) -> Case:
+def with_connections_attached(case: Case) -> Case:
     """Name the connections, move their ends onto the other pieces' nearest points, and mark just those as junctions."""
     pieces = list(case.trees + case.loose)
     if not case.connections and not any(JUNCTION in tree.rows[:, MARK] for tree in pieces):
@@ -102,11 +103,18 @@ def attached(case: Case) -> Case:
     return case.with_pieces(pieces)
 
 
-def linked_groups(case: Case) -> list[tuple[list[Tree], list[Tree]]]:
-    """Group the trees and loose pieces that connections join. Return the pieces and the connections of each group."""
+class ConnectedGroup(NamedTuple):
+    """Trees and loose pieces that are joined to each other, and the connections that join them."""
+
+    pieces: list[Tree]
+    connections: list[Tree]
+
+
+def connected_groups(case: Case) -> list[ConnectedGroup]:
+    """Group the trees and loose pieces that connections join. A piece without any is a group of its own."""
     pieces = case.trees + case.loose
     if not case.connections:
-        return [([piece], []) for piece in pieces]
+        return [ConnectedGroup([piece], []) for piece in pieces]
     _, offsets, ends = _attachment_points(pieces, case.connections)
     start_pieces, stop_pieces = _piece_numbers(offsets, ends).T
     labels = component_labels(start_pieces, stop_pieces, len(pieces))
@@ -117,11 +125,11 @@ def linked_groups(case: Case) -> list[tuple[list[Tree], list[Tree]]]:
         grouped_pieces[label].append(piece)
     for connection, label in zip(case.connections, labels[start_pieces], strict=True):
         grouped_connections[label].append(connection)
-    return list(zip(grouped_pieces, grouped_connections, strict=True))
+    return list(map(ConnectedGroup, grouped_pieces, grouped_connections))
 
 
-def with_inlets(case: Case, group: tuple[list[Tree], list[Tree]], inlets_mm: Floats) -> Case:
-    """Divide one of the `linked_groups` anew, with a tree from each inlet. A tree whose root stays keeps its name."""
+def with_inlets(case: Case, group: ConnectedGroup, inlets_mm: Floats) -> Case:
+    """Divide a connected group anew, with a tree from each inlet. A tree whose root stays keeps its name."""
     old_pieces, old_connections = group
     network, names = whole_network(old_pieces, old_connections)
     inlets = list(dict.fromkeys(network.nearest(point_mm) for point_mm in inlets_mm))
@@ -138,15 +146,15 @@ def with_inlets(case: Case, group: tuple[list[Tree], list[Tree]], inlets_mm: Flo
     position = case.trees.index(old_trees[0]) if old_trees else len(case.trees)
     trees = (*other_trees[:position], *new_trees, *other_trees[position:])
     connections = (*other_connections, *new_connections)
-    return attached(replace(case, trees=trees, loose=tuple(other_loose), connections=connections))
+    return with_connections_attached(replace(case, trees=trees, loose=tuple(other_loose), connections=connections))
 
 
-def linked_to(case: Case, tree: Tree) -> tuple[list[Tree], Tree]:
+def merged_with_connected(case: Case, tree: Tree) -> tuple[list[Tree], Tree]:
     """Return a tree and the pieces that connections join it to, and all of that as one tree, to be given a surface.
 
     The other roots become tips. In each loop a tip, which is marked as a junction, lies on another branch's end.
     """
-    pieces, connections = next(group for group in linked_groups(case) if tree in group[0])
+    pieces, connections = next(group for group in connected_groups(case) if tree in group.pieces)
     pieces = [tree] + [piece for piece in pieces if piece is not tree]
     if not connections:
         return pieces, tree

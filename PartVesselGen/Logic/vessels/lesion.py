@@ -6,11 +6,12 @@ import numpy as np
 
 from PartVesselGen.Logic.vessels.arrays import Floats
 
-STENOSIS, ANEURYSM = "stenosis", "aneurysm"
+STENOSIS = "stenosis"
+ANEURYSM = "aneurysm"
 
 
 @dataclass(frozen=True)
-class Lesion:
+class InsertedLesion:
     """The record of a stenosis or aneurysm that was inserted into a case.
 
     Args:
@@ -44,7 +45,7 @@ class Lesion:
     reference_diameter_mm: float = 0.0
     diameter_mm: float = 0.0
 
-    def moved(self, centre_mm: Floats, scale: float) -> "Lesion":
+    def moved(self, centre_mm: Floats, scale: float) -> "InsertedLesion":
         return replace(
             self,
             centre_mm=tuple(map(float, centre_mm)),
@@ -54,5 +55,5 @@ class Lesion:
             diameter_mm=self.diameter_mm * scale,
         )
 
-    def transformed(self, matrix: Floats, shift_mm: Floats | float) -> "Lesion":
+    def transformed(self, matrix: Floats, shift_mm: Floats | float) -> "InsertedLesion":
         return self.moved(matrix @ self.centre_mm + shift_mm, float(abs(np.linalg.det(matrix)) ** (1 / 3)))

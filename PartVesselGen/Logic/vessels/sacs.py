@@ -8,7 +8,7 @@ from PartVesselGen.Logic.vessels.tree import Branch, Tree
 
 MAX_SAC_RADII = 4.5
 """A sac's centerline is shorter than this many of its greatest radii."""
-MAX_BLIND_RADII = 7.0
+MAX_CLOSED_SAC_RADII = 7.0
 """The same limit for an end that is known to be closed."""
 MIN_DOME_TO_NECK = 1.15
 """The least ratio of a sac's greatest radius to that of its neck, or of its parent vessel."""
@@ -41,7 +41,7 @@ def side_sacs(tree: Tree) -> list[int]:
     sacs = []
     for index in tree.tips:
         branch = tree.branches[index]
-        is_short = branch.length_mm < MAX_BLIND_RADII * branch.radii_mm.max()
+        is_short = branch.length_mm < MAX_CLOSED_SAC_RADII * branch.radii_mm.max()
         if branch.parent >= 0 and is_short and _ends_in_sac(tree, branch):
             sacs.append(index)
     return sacs

@@ -112,7 +112,7 @@ class LabelVolume:
         translation_mm = self.to_mm(np.where(is_flipped, last_indices, 0))
         return volume, matrix, translation_mm
 
-    def tidied(self, margin: int = 2) -> "LabelVolume":
+    def cropped_and_reoriented(self, margin: int = 2) -> "LabelVolume":
         """Crop to the foreground plus a margin of background, and reorient the array axes to be closest to S, A, R."""
         first, last = self._foreground_box()
         nearest_ras_axes = np.abs(self.axes_mm).argmax(axis=1)

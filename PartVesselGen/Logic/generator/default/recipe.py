@@ -135,7 +135,7 @@ class DefaultRecipe(Recipe):
             pending = touching
         return list(results.values())
 
-    def sketch(
+    def generate_coarse(
         self, requests: Sequence[SampleRequest], like: Latent | None = None, variation: float = 1.0
     ) -> list[list[Tree]]:
         """Return the trees of each request's coarse sample."""
