@@ -97,3 +97,8 @@ def points_of(*trees):
 def farthest(first, second):
     """The Hausdorff distance between two sets of points."""
     return max(KDTree(first).query(second)[0].max(), KDTree(second).query(first)[0].max())
+
+
+def numbers_in(row):
+    """The cells of a table's row that `pytest.approx` can compare."""
+    return {name: value for name, value in row.items() if type(value) in (int, float)}

@@ -39,7 +39,7 @@ def sampled(solid, low, high, voxel=0.4, seed=None):
 def mask(solid, *box, **options):
     """A solid that leaves the box leaves the image."""
     field = sampled(solid, *box, **options)
-    return LabelVolume((field.labels < 0).astype(np.uint8), field.axes_mm, field.origin_mm).tidied()
+    return LabelVolume((field.labels < 0).astype(np.uint8), field.axes_mm, field.origin_mm).cropped_and_reoriented()
 
 
 def surface(solid, *box, **options):

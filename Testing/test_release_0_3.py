@@ -1,11 +1,24 @@
-"""What users stored with release 0.3.0. The archive holds its output for the inputs of Testing/test_release_0_2.py."""
+"""What users stored with release 0.3.0. The archive holds its output for synthetic shapes and a simulated heart.
 
+To keep it small, its surfaces are cut short and its report has no page. Its model learned from synthetic trees that
+were marked as extracted, so that it stands for a model of masks.
+"""
+
+import json
 import tarfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from PartVesselGen.Logic import api
+from PartVesselGen.Logic.comparison.report_json import report_json
+from PartVesselGen.Logic.scene.case_nodes import is_case_node
+from PartVesselGen.Logic.scene.standalone import StandaloneScene
+from PartVesselGen.Logic.vessels import AREA, MovedReference, NameSource
+from PartVesselGen.Panel.panel import Panel
+from Testing.Panel.hosting import make_host
+from Testing.shapes import cohort, numbers_in
 
 EXTRACTED = "extract inputs --out extracted --method voxel --format vtp,swc"
 NARROWED = (
@@ -42,3 +55,93 @@ def test_a_saved_case_is_replaced_for_its_own_patient_alone():
     with pytest.raises(api.InputError, match="same patient"):
         api.simulate(1)[0].save("saved.vtp")
     api.read_case("narrowed/lines.vtp").save("saved.vtp")
+
+
+def rows_of(case):
+    return np.concatenate([tree.rows for tree in case.pieces])
+
+
+def without_empty_cells(rows):
+    return [{name: value for name, value in row.items() if value is not None} for row in rows]
+
+
+@pytest.mark.parametrize("name", ["labelled", "edited", "completed", "loop"])
+def test_a_case_gives_the_findings_that_it_gave_and_is_saved_again_whole(name):
+    case = api.read_case(f"cases/{name}.vtp")
+    measured = api.measure(case)
+    for table, rows in json.loads(Path(f"cases/{name}.json").read_text()).items():
+        for before, after in zip(without_empty_cells(rows), without_empty_cells(getattr(measured, table)), strict=True):
+            assert numbers_in(after) == pytest.approx(numbers_in(before), rel=0.01, abs=1e-3)
+            assert after | numbers_in(before) == before
+    case.save("again.vtp")
+    again = api.read_case("again.vtp")
+    np.testing.assert_array_equal(rows_of(again), rows_of(case))
+    for field in ("provenance", "quality", "lesions", "name_source", "edits", "references", "segment_starts_mm"):
+        assert getattr(again, field) == getattr(case, field)
+
+
+def test_what_changes_a_cases_results_becomes_its_typed_fields():
+    labelled, edited, completed, loop = (
+        api.read_case(f"cases/{name}.vtp") for name in ("labelled", "edited", "completed", "loop")
+    )
+    for case in (labelled, completed):
+        assert (case.name_source, case.references) == (NameSource.LABELS, (MovedReference("LAD", 12, 3),))
+        assert case.voxel_mm == pytest.approx(0.45) and case.segment_starts_mm.keys() == {"LAD", "LCx"}
+    assert labelled.provenance == {"method": "voxel"} and labelled.mask and not completed.mask
+    assert (edited.name_source, edited.edits, len(edited.lesions)) == (NameSource.USER, ("rename",), 1)
+    np.testing.assert_array_equal(rows_of(completed.without_grown()), rows_of(labelled))
+    assert completed.has_grown_points and not any(branch.bridged.any() for branch in completed.trees[0].branches)
+    assert len(loop.connections) == 1
+
+
+def test_a_report_opens_whole():
+    stored = json.loads(Path("report/report.json").read_text())
+    comparison = api.read_comparison("report")
+    assert comparison.report == stored and comparison.stented and comparison.other and comparison.patient_meshes
+    derived = report_json(comparison.contents)
+    assert without_empty_cells(derived.pop("vessels")) == without_empty_cells(stored.pop("vessels"))
+    assert derived.pop("flow")["lesions"] == stored.pop("flow")["lesions"] and derived == stored
+    assert "Stent: LAD, from" in repr(comparison)
+
+
+def test_a_scenes_case_opens_whole_and_the_panel_walks_along_its_report():
+    standalone = StandaloneScene()
+    standalone.load("case.mrb")
+    (node,) = filter(is_case_node, standalone.scene.GetNodes())
+    from_scene = api.read_case(node)
+    np.testing.assert_allclose(rows_of(from_scene), rows_of(api.read_case("cases/labelled.vtp")), atol=1e-9)
+    assert from_scene.references and from_scene.mask
+
+    panel = Panel(make_host(standalone.scene))
+    panel.state.set("Compare.report", json.loads(Path("report/report.json").read_text()))
+    panel.state.set("Compare.edits", None)
+    panel.state.set_node("Compare.case", node)
+    panel.state.set_node("Compare.page", standalone.scene.AddNewNodeByClass("vtkMRMLTextNode"))
+    section = panel.sections["Compare"]
+    section.child("lesions").selectRow(0)
+    percent = section.child("lesions").item(0, 1).text()
+    assert percent == "72%" and percent in section.child("findings").text()
+    assert section.child("place").text().startswith("At 1") and "mm wide" in section.child("place").text()
+    panel.close()
+
+
+def test_a_model_gives_the_same_cases():
+    for number, case in enumerate(api.generate("model.safetensors", 2, 1)):
+        stored = api.read_case(f"generated/000{number}.vtp")
+        np.testing.assert_allclose(rows_of(case), rows_of(stored), atol=1e-3)
+        assert case.provenance == stored.provenance
+
+
+def test_a_model_of_masks_is_compared_on_the_inscribed_diameters_that_it_holds():
+    patient = cohort(1)[0]
+    round_row = api.compare(patient, "model.safetensors", count=2).report["measures"][0]
+    for branch in patient.trees[0].branches:
+        branch.rows[:, AREA] = 2 * np.pi * branch.radii_mm**2
+    report = api.compare(patient, "model.safetensors", count=2).report
+    assert report["measures"][0] == round_row and round_row["measure"] == "left-mca proximal inscribed diameter"
+    assert "inscribed" in report["cohort"]["text"]
+
+
+def test_a_solvers_case_is_made_again_as_its_lumen_has_changed(cli):
+    for word in ("done", "skipped"):
+        assert word in cli("export", "fork.swc", "--out=solver", "--format=svzerod", "--inflow=1")[1]

@@ -20,13 +20,14 @@ TARGETS = {"directly": 3, "mask, same vessel": 5, "mask, named anew": 5}
 def error(case: api.Case, lesion: api.Lesion) -> float:
     """In points, of the vessel that has the lesion's name. A vessel that is not found reads as healthy."""
     rows = [row for row in api.measure(case).vessels if row["vessel"] == lesion.vessel]
-    return float(max((row.get("stenosis_percent", 0) for row in rows), default=0) - lesion.severity_percent)
+    return float(max((row["stenosis_percent"] or 0 for row in rows), default=0) - lesion.severity_percent)
 
 
 def on_its_path(case: api.Case, lesion: api.Lesion) -> api.Case:
     """The tree that has the lesion, with the vessel's name on the path through it, as labels or a user would give."""
     route, _ = point_path(case.pieces, lesion.centre_mm)
-    branches = (replace(b, name=lesion.vessel * (i in route.branch_ids)) for i, b in enumerate(route.tree.branches))
+    names = dict.fromkeys(route.branch_ids, lesion.vessel)
+    branches = [replace(branch, name=names.get(index, "")) for index, branch in enumerate(route.tree.branches)]
     return replace(case, trees=(replace(route.tree, branches=tuple(branches)),), loose=())
 
 

@@ -29,7 +29,7 @@ COHORTS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 RECIPES: dict[str, dict[str, Any]] = {
     "default": {},
-    "as in 0.2.0": {"refinement_width": 0},
+    "no refinement": {"refinement_width": 0},
     "paper": {"recipe": "paper", "key_graph_epochs": 1500, "segment_epochs": 450},
     "paper, shorter": {"recipe": "paper", "key_graph_epochs": 1500, "segment_epochs": 150},
     "paper, shortest": {"recipe": "paper", "key_graph_epochs": 500, "segment_epochs": 50},
@@ -61,11 +61,11 @@ def trained(name: str, recipe: str, split: int = SPLITS - 1) -> Path:
     return path
 
 
-def judged(name: str, recipe: str, split: int = SPLITS - 1) -> tuple[dict[str, float], dict[str, float]]:
+def scored(name: str, recipe: str, split: int = SPLITS - 1) -> tuple[dict[str, float], dict[str, float]]:
     """The scores of `GENERATED` cases against the test subjects, and those of the training cases."""
     (training, test), model = held_out(name, split), trained(name, recipe, split)
-    verdict = api.evaluate(made := api.generate(model, GENERATED), test, train=training)
-    scores, real = ({key: each[key] for key in COLUMNS} for each in (verdict.scores, verdict.real_vs_real))
+    result = api.evaluate(made := api.generate(model, GENERATED), test, train=training)
+    scores, real = ({key: each[key] for key in COLUMNS} for each in (result.scores, result.real_vs_real))
     stages = api.Model(model).card["validation"].values()
     scores["training s"] = sum(stage["seconds"] for stage in stages)
     if recipe.startswith("paper"):
@@ -79,8 +79,8 @@ def judged(name: str, recipe: str, split: int = SPLITS - 1) -> tuple[dict[str, f
 def run() -> None:
     logging.getLogger("PartVesselGen").setLevel(logging.ERROR)
     table, splits = [], range(SPLITS)
-    for recipe in ("default", "as in 0.2.0"):
-        ours, real = zip(*(judged("BraVa", recipe, split) for split in splits), strict=True)
+    for recipe in ("default", "no refinement"):
+        ours, real = zip(*(scored("BraVa", recipe, split) for split in splits), strict=True)
         table.append({"cases": recipe} | _mean(ours))
     show(f"BraVa, the mean of {SPLITS} splits", [*table, {"cases": "real"} | _mean(real)])
     found = [completion.distances(trained("BraVa", "default", split), held_out("BraVa", split)[1]) for split in splits]
@@ -88,9 +88,9 @@ def run() -> None:
         f"From the hidden vessels of subjects that are cut {completion.REACH_MM:g} mm from their roots", [_mean(found)]
     )
     variants(trained("BraVa", "default"), *held_out("BraVa"))
-    table = [{"cohort": "BraVa", "cases": name} | judged("BraVa", name)[0] for name in RECIPES if "paper" in name]
+    table = [{"cohort": "BraVa", "cases": name} | scored("BraVa", name)[0] for name in RECIPES if "paper" in name]
     for name in list(COHORTS)[1:]:
-        rows = {recipe: judged(name, recipe) for recipe in ("default", "as in 0.2.0")}
+        rows = {recipe: scored(name, recipe) for recipe in ("default", "no refinement")}
         table += [{"cohort": name, "cases": recipe} | scores for recipe, (scores, _) in rows.items()]
         table.append({"cohort": name, "cases": "real"} | rows["default"][1])
     show("The last split", table)

@@ -87,7 +87,7 @@ def _read(path: Path) -> dict[str, Any]:
         "length mm": sum(row["length_mm"] for row in result.branches),
         "least mm": result.branches[0]["least_width_mm"],
         "greatest mm": result.branches[0]["greatest_width_mm"],
-        "stenosis %": max(row.get("stenosis_percent", 0) for row in result.vessels),
+        "stenosis %": max(row["stenosis_percent"] or 0 for row in result.vessels),
         "vessels": ", ".join(f"{name} {diameter:.0f}" for name, diameter in named),
         "aneurysm mm": [row["diameter_mm"] for row in result.aneurysms] or None,
         "reference mm": [row["reference_diameter_mm"] for row in result.aneurysms] or None,

@@ -42,7 +42,9 @@ def test_a_float_mask_takes_a_byte_a_voxel(tmp_path):
 
 
 def test_a_thick_mask_is_traced_on_fewer_nodes_with_the_same_result(monkeypatch):
-    volume = mask_of(line((0, 0, 0), (60, 9, 0), radius=8), line((30, 4, 0), (30, 4, 30), radius=0.9)).tidied()
+    volume = mask_of(
+        line((0, 0, 0), (60, 9, 0), radius=8), line((30, 4, 0), (30, 4, 30), radius=0.9)
+    ).cropped_and_reoriented()
     (dense,) = extract_case(volume, "voxel").trees
     monkeypatch.setattr(voxel_graph, "DENSE_NODES", 1000)
     monkeypatch.setattr(voxel_graph, "MAX_NODES", np.count_nonzero(volume.labels) // 2)
@@ -55,7 +57,7 @@ def test_a_thick_mask_is_traced_on_fewer_nodes_with_the_same_result(monkeypatch)
 
 
 def test_vmtk_gives_the_same_spheres_when_a_large_wall_is_split(monkeypatch):
-    volume, calls, call = mask_of(fork()).tidied(), [], vmtk.worker.call
+    volume, calls, call = mask_of(fork()).cropped_and_reoriented(), [], vmtk.worker.call
     (whole,) = extract_case(volume, "vmtk").trees
     monkeypatch.setattr(vmtk, "MAX_WALL_POINTS", 500)
     monkeypatch.setattr(vmtk.worker, "call", lambda *given, **named: calls.append(1) or call(*given, **named))
@@ -165,7 +167,7 @@ def test_private_quantiles_cover_new_cases_about_as_they_say(count):
 
 def test_the_voxels_of_what_is_pruned_are_not_saved(tmp_path):
     other = line((0, 40, 0), (30, 40, 0), radius=2)
-    case = extract_case(mask_of(fork(), other).tidied(), "voxel")
+    case = extract_case(mask_of(fork(), other).cropped_and_reoriented(), "voxel")
     tree = min(case.trees, key=lambda tree: tree.rows[:, 1].mean())
     rest = api.prune(case, next(each.name for each in case.trees if each is not tree))
     branch = next(number for number, each in enumerate(tree.branches) if each.points_mm[-1, 1] < -10)

@@ -57,13 +57,13 @@ def desktop(monkeypatch):
 
 def test_the_requirements_are_the_projects_without_what_slicer_has(repository):
     listed = tomllib.loads((repository / "pyproject.toml").read_text())["project"]["dependencies"]
-    wanted = {entry for entry in listed if re.split("[>=]", entry)[0] not in packages.HELD}
+    wanted = {entry for entry in listed if re.split("[>=]", entry)[0] not in packages.PINNED}
     assert wanted - {packages.SKELETONS} == {*packages.REQUIREMENTS, f"torch{packages.TORCH_VERSION}"}
 
 
 def test_no_install_may_replace_what_slicer_is_built_against():
     before = dict(os.environ)
-    with packages.held_versions("generate") as pins:
+    with packages.pinned_versions("generate") as pins:
         assert f"numpy=={np.__version__}\n" in pins.read_text() and pins.as_uri() in os.environ["PIP_CONSTRAINT"]
     assert os.environ == before
 

@@ -6,7 +6,7 @@ import pytest
 from PartVesselGen.Logic.scene.case_nodes import add_case, case_node, case_of
 from PartVesselGen.Logic.vessels import Tree
 from PartVesselGen.Panel.self_test import load_sample, press
-from PartVesselGen.Panel.views import put_away
+from PartVesselGen.Panel.views import hide_node
 from Testing import shapes
 from Testing.Panel.hosting import node_ids, pick
 from tools.make_sample import write_segmentation
@@ -44,7 +44,7 @@ def test_a_selected_row_is_shown_and_corrected(section, node, host):
     assert not section.child("prune").isEnabled() and "Select one branch" in section.child("prune").toolTip()
     table.selectRow(3)
     assert host.look_at.call_args.args[0] == pytest.approx([30, 0, 7.5])
-    put_away(node)
+    hide_node(node)
     press(section, "prune")
     assert host.scene.GetFirstNodeByName("case tree-1").GetDisplayVisibility()
     assert table.rowCount() == 4 and len(case_of(node).trees[0].tips_mm) == 2

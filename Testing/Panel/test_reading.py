@@ -80,6 +80,17 @@ def test_a_lesion_is_seen_in_the_scan_and_its_reference_is_moved(panel, host):
     assert patient.value("scan") is None and patient.sex is None
 
 
+def test_the_panel_shows_a_comparison_without_grading_or_solving_it_again(panel, host, monkeypatch):
+    monkeypatch.setattr("PartVesselGen.Logic.findings.reading.grade_vessel", None)
+    monkeypatch.setattr("PartVesselGen.Logic.flow.haemodynamics.solve", None)
+    compare = panel.sections["Compare"]
+    pick(panel, load_sample(host.scene))
+    compare.choose("count", 8)
+    assert press(compare, "compare") == "" and panel.state.node("Compare.ffr")
+    compare.child("lesions").selectRow(0)
+    assert "mm wide, against" in compare.child("place").text()
+
+
 def test_a_patient_is_completed_and_the_places_where_it_grew_are_shown(panel, host):
     generate = panel.sections["Generate"]
     pick(panel, case_node(host.scene, add_case(host.scene, patient := cut(api.simulate(1, seed=2)[0]))))

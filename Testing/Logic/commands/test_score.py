@@ -71,7 +71,9 @@ def test_a_pair_gives_scores_a_table_and_an_overlay_and_can_be_run_again(pair, s
 def test_turned_axes_and_a_cropped_segmentation_change_no_score(pair, scores, side):
     expected, files = numbers(scores(*pair)), list(pair)
     sitk.WriteImage(sitk.DICOMOrient(sitk.ReadImage(pair[side]) * 255, "IRP"), "turned.nrrd")
-    write_segmentation(volume((PREDICTED, TRUTH)[side]).tidied(1), "Vessels", (1, 0, 0), Path("cropped.seg.nrrd"))
+    write_segmentation(
+        volume((PREDICTED, TRUTH)[side]).cropped_and_reoriented(1), "Vessels", (1, 0, 0), Path("cropped.seg.nrrd")
+    )
     for files[side] in ("turned.nrrd", "cropped.seg.nrrd"):
         result = scores(*files)
         assert numbers(result) == expected

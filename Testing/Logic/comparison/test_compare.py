@@ -13,7 +13,7 @@ from PartVesselGen.Logic import api
 from PartVesselGen.Logic.comparison.depth import DepthProfile, reach_mm, within_reach
 from PartVesselGen.Logic.comparison.percentiles import patient_percentiles, summarise_cohort
 from PartVesselGen.Logic.formats.images import write_label_volume
-from PartVesselGen.Logic.formats.reading import Reading, read_file
+from PartVesselGen.Logic.formats.reading import FileOptions, read_file
 from PartVesselGen.Logic.generator.model import load_model, save_model
 from PartVesselGen.Logic.scene import case_nodes
 from PartVesselGen.Logic.scene.builders import node_name
@@ -95,7 +95,7 @@ def test_a_renamed_case_node_no_longer_gives_the_patients_name(hearts):
 
 def test_a_turned_and_shifted_mask_gives_the_same_figures(data, tmp_path):
     path, turn = data / "coronary-masks" / "Diseased_6.nii.gz", Rotation.random(rng=2).as_matrix()
-    volume = read_file(path, Reading())
+    volume = read_file(path, FileOptions())
     write_label_volume(
         replace(volume, axes_mm=volume.axes_mm @ turn, origin_mm=np.full(3, 70.0)), tmp_path / "t.nii.gz"
     )

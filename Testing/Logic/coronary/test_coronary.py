@@ -7,7 +7,7 @@ import pytest
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.extraction.pipeline import extract_case
 from PartVesselGen.Logic.formats.images import write_label_volume
-from PartVesselGen.Logic.formats.reading import Reading, read_file
+from PartVesselGen.Logic.formats.reading import FileOptions, read_file
 from PartVesselGen.Logic.vessels import curves
 from Testing.shapes import line, mask_of
 
@@ -108,9 +108,11 @@ def test_real_masks_are_covered_and_rooted_in_their_labelled_ostia(data, name):
 @pytest.mark.parametrize("name", ["Normal_6", "Normal_12", "Diseased_1", "Diseased_2", "Diseased_6"])
 @pytest.mark.parametrize("kind", ["left-coronary", "right-coronary"])
 def test_a_broken_off_piece_does_not_pass_for_a_missing_artery(data, name, kind):
-    volume = read_file(data / "coronary-masks" / f"{name}.nii.gz", Reading())
+    volume = read_file(data / "coronary-masks" / f"{name}.nii.gz", FileOptions())
     wanted = np.isin(volume.labels, [1, 2, 3, 4, 16, 19], invert=kind == "left-coronary") & (volume.labels != 19)
-    case = extract_case(replace(volume, labels=np.where(wanted, volume.labels, 0)).tidied(), "voxel", coronary=True)
+    case = extract_case(
+        replace(volume, labels=np.where(wanted, volume.labels, 0)).cropped_and_reoriented(), "voxel", coronary=True
+    )
     assert [tree.name for tree in case.trees] == [kind] and "Only one" in case.quality.warnings[0]
 
 

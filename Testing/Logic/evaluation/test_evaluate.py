@@ -8,7 +8,7 @@ from PartVesselGen.Logic import api
 from PartVesselGen.Logic.evaluation import paper_metrics as paper
 from PartVesselGen.Logic.evaluation import realism
 from PartVesselGen.Logic.evaluation.features import FEATURES, tree_features
-from PartVesselGen.Logic.evaluation.learned_judge import learned_auc
+from PartVesselGen.Logic.evaluation.learned_classifier import learned_auc
 from PartVesselGen.Logic.evaluation.scores import evaluate_cohorts
 from Testing.shapes import case_of, cohort, fork, line
 

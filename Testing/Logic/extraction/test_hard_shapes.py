@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.extraction import vmtk
 from PartVesselGen.Logic.extraction.pipeline import METHODS, extract_case
-from PartVesselGen.Logic.measures.morphometry import measure_tree
+from PartVesselGen.Logic.measures.morphometry import unbridged_length_mm
 from PartVesselGen.Logic.vessels import LabelVolume, Tree, curves
 from Testing.shapes import case_of, farthest, fork, line, mask_of, points_of
 
@@ -18,7 +18,7 @@ from Testing.shapes import case_of, farthest, fork, line, mask_of, points_of
 @pytest.fixture(params=METHODS)
 def extract(request):
     def run(volume, **options):
-        case = extract_case(volume.tidied(), request.param, **options)
+        case = extract_case(volume.cropped_and_reoriented(), request.param, **options)
         assert case.provenance["method"] == request.param
         return case
 
@@ -50,7 +50,7 @@ def test_the_result_is_the_same_on_any_oblique_grid_and_at_any_scale(seed, scale
     volume = mask_of(fork(), spacing=(0.4, 0.5, 0.6), axes=Rotation.random(rng=seed).as_matrix())
     volume = replace(volume, axes_mm=volume.axes_mm * scale, origin_mm=volume.origin_mm * scale)
     for method in METHODS:
-        (tree,) = extract_case(volume.tidied(), method).transformed(np.eye(3) / scale).pieces
+        (tree,) = extract_case(volume.cropped_and_reoriented(), method).transformed(np.eye(3) / scale).pieces
         assert len(tree.branches) == 3 and curves.norm(tree.root_mm) < 1
         assert tree.length_mm == pytest.approx(70, rel=0.03)
 
@@ -116,7 +116,7 @@ def test_gaps_are_bridged_and_flagged_far_pieces_kept_and_specks_dropped(extract
     assert (case.quality.pieces_bridged, case.quality.pieces_dropped) == (1, 1)
     gap = tree.branches[0].points_mm[tree.branches[0].bridged, 0]
     assert 29.5 < gap.min() < 31.5 and 33.5 < gap.max() < 35.5 and piece.length_mm == pytest.approx(7, abs=1)
-    assert measure_tree(tree)["length_mm"] == pytest.approx(65, abs=1.5)
+    assert unbridged_length_mm(tree) == pytest.approx(65, abs=1.5)
     assert len(extract(volume, max_gap_mm=0).pieces) == 3
 
 
@@ -134,13 +134,13 @@ def test_a_stubby_inlet_is_the_root_and_the_user_can_choose_another(extract):
 
 def test_the_methods_share_their_topology():
     truth = fork(3)
-    trees = [extract_case(mask_of(truth).tidied(), method).trees[0] for method in METHODS]
+    trees = [extract_case(mask_of(truth).cropped_and_reoriented(), method).trees[0] for method in METHODS]
     assert len(trees[0].branches) == len(trees[1].branches)
     assert 0 < KDTree(points_of(trees[0])).query(trees[1].rows[:, :3])[0].mean() < 0.1
 
 
 def test_when_vmtk_hangs_the_case_says_so_and_the_next_one_works(monkeypatch):
-    volume = mask_of(fork()).tidied()
+    volume = mask_of(fork()).cropped_and_reoriented()
     with monkeypatch.context() as patch:
         patch.setattr(vmtk, "TIME_LIMIT_S", 0.001)
         patch.setattr(vmtk, "TIME_LIMIT_S_PER_POINT", 0)
@@ -151,9 +151,9 @@ def test_when_vmtk_hangs_the_case_says_so_and_the_next_one_works(monkeypatch):
 
 def test_without_vmtk_the_default_is_voxel(monkeypatch):
     monkeypatch.setattr(vmtk, "_MODULES", ("not_installed",))
-    assert extract_case(mask_of(fork()).tidied()).provenance["method"] == "voxel"
+    assert extract_case(mask_of(fork()).cropped_and_reoriented()).provenance["method"] == "voxel"
     with pytest.raises(api.InputError, match="not installed"):
-        extract_case(mask_of(fork()).tidied(), "vmtk")
+        extract_case(mask_of(fork()).cropped_and_reoriented(), "vmtk")
 
 
 def test_a_surface_gives_its_centerlines(tmp_path):

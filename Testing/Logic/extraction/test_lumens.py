@@ -56,7 +56,7 @@ def test_a_wide_vessel_has_its_width(method):
 def test_noise_is_refused(density):
     voxels = np.random.default_rng(0).random((40,) * 3) < density
     with pytest.raises(api.InputError, match="like noise"):
-        extract_case(LabelVolume(voxels.view(np.uint8), np.eye(3), np.zeros(3)).tidied())
+        extract_case(LabelVolume(voxels.view(np.uint8), np.eye(3), np.zeros(3)).cropped_and_reoriented())
 
 
 def test_a_hollow_wall_is_refused_as_a_mask_and_as_one_surface_or_two():
@@ -73,7 +73,7 @@ def without_slices(axis, slices):
     field = sampled(FORK, *FORK_BOX)
     labels = (field.labels < 0).astype(np.uint8)
     np.moveaxis(labels, axis, 0)[slices] = 0
-    return replace(field, labels=labels).tidied()
+    return replace(field, labels=labels).cropped_and_reoriented()
 
 
 def test_a_single_slice_is_refused():

@@ -46,7 +46,7 @@ def labelled(parts, *box, **options):
     distances = np.array([field.labels for field in fields], np.float32)
     nearest_labels = np.array(list(parts), np.uint8)[distances.argmin(axis=0)]
     labels = np.where(distances.min(axis=0) < 0, nearest_labels, 0)
-    return replace(fields[0], labels=labels).tidied()
+    return replace(fields[0], labels=labels).cropped_and_reoriented()
 
 
 def ring(limbs=(1.6, 1.3), outlet=1.9):
@@ -57,7 +57,7 @@ def ring(limbs=(1.6, 1.3), outlet=1.9):
 
 
 def worst_stenosis(case):
-    return max(row.get("stenosis_percent", 0) for row in api.measure(case).vessels)
+    return max(row["stenosis_percent"] or 0 for row in api.measure(case).vessels)
 
 
 @pytest.fixture(scope="module")

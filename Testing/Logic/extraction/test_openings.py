@@ -53,7 +53,9 @@ def test_a_bend_that_the_border_shaves_is_no_outlet_and_no_stenosis(top):
 
 def test_a_tight_crop_of_round_ends_opens_nothing():
     volume = mask(tubes(((0, 0, 0), (20, 10, 15), 2.5)), (-5, -5, -5), (25, 15, 20))
-    cropped = type(volume)(volume.labels[2:-2, 2:-2, 2:-2], volume.axes_mm, volume.to_mm(np.full(3, 2))).tidied()
+    cropped = type(volume)(
+        volume.labels[2:-2, 2:-2, 2:-2], volume.axes_mm, volume.to_mm(np.full(3, 2))
+    ).cropped_and_reoriented()
     whole, tight = (extract_case(each, "voxel") for each in (volume, cropped))
     assert not len(openings(tight)) and tight.trees[0].length_mm == pytest.approx(whole.trees[0].length_mm)
 

@@ -29,7 +29,7 @@ from PartVesselGen.Logic.formats.chunked_volume import open_chunked
 from PartVesselGen.Logic.formats.frames import LPS_RAS, MM_PER_UNIT
 from PartVesselGen.Logic.formats.images import write_label_volume
 from PartVesselGen.Logic.formats.polydata import to_lps_polydata, write_polydata
-from PartVesselGen.Logic.formats.reading import Reading, read_file
+from PartVesselGen.Logic.formats.reading import FileOptions, read_file
 from PartVesselGen.Logic.scene.standalone import StandaloneScene
 from PartVesselGen.Logic.vessels import LabelVolume, Mesh
 from Testing.shapes import case_of, farthest, fork, line, mask_of, points_of, random_tree
@@ -55,7 +55,7 @@ def voxels_mm(volume):
 
 
 def assert_in_place(path, volume, **reading):
-    assert farthest(voxels_mm(read_file(path, Reading(**reading))), voxels_mm(volume)) < 2e-3
+    assert farthest(voxels_mm(read_file(path, FileOptions(**reading))), voxels_mm(volume)) < 2e-3
 
 
 def scaled(volume, unit):
@@ -90,7 +90,7 @@ def test_forms_that_differ_by_a_rigid_motion_are_read_as_itk_and_slicer_do(tmp_p
     path = tmp_path_factory.mktemp("forms") / "a.nii"
     image = sitk.ReadImage(write_nifti(path, volume.labels, motion @ volume.affine, volume.affine, (first, second)))
     points = [image.TransformIndexToPhysicalPoint(index[::-1]) for index in np.argwhere(volume.labels).tolist()]
-    assert farthest(voxels_mm(read_file(path, Reading())), points * LPS_RAS) < 2e-3
+    assert farthest(voxels_mm(read_file(path, FileOptions())), points * LPS_RAS) < 2e-3
 
 
 @pytest.mark.parametrize(("change", "cause"), [([2, 2, 2, 1], "voxels of"), ([-1, 1, 1, 1], "mirror")])
@@ -233,13 +233,13 @@ def test_surfaces_whole_and_cut_off(tmp_path_factory, surface, suffix, seed, uni
     points = surface.points_mm @ Rotation.random(rng=seed).as_matrix() + 50
     path = tmp_path_factory.mktemp("surface") / f"a.{suffix}"
     write_polydata(to_lps_polydata(Mesh(points / MM_PER_UNIT[unit], surface.triangles)), path, WRITERS[suffix]())
-    mesh = read_file(path, Reading(units=unit))
+    mesh = read_file(path, FileOptions(units=unit))
     assert farthest(mesh.points_mm, points) < 0.01 and mesh.volume_mm3 == pytest.approx(surface.volume_mm3, rel=1e-3)
     path.write_bytes(path.read_bytes()[: int(path.stat().st_size * np.random.default_rng(seed).uniform(0.3, 0.99))])
     if suffix == "obj":  # It counts nothing, so a cut at a line's end cannot be told.
         path.write_bytes(path.read_bytes().rstrip())
     with pytest.raises(api.InputError, match="cut off"):
-        read_file(path, Reading())
+        read_file(path, FileOptions())
 
 
 def test_a_surface_whose_corners_were_rounded_apart_is_welded(surface, tmp_path):
@@ -308,7 +308,7 @@ def test_radii_from_before_a_curve_was_resampled_are_named_and_not_used(tmp_path
 def test_a_text_stl_in_capitals_with_a_byte_order_mark_is_read(surface, tmp_path):
     write_polydata(to_lps_polydata(surface), path := tmp_path / "a.stl", vtkSTLWriter())
     path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().upper().replace(b"\n", b"\r\n"))
-    assert read_file(path, Reading()).volume_mm3 == pytest.approx(surface.volume_mm3, rel=1e-3)
+    assert read_file(path, FileOptions()).volume_mm3 == pytest.approx(surface.volume_mm3, rel=1e-3)
 
 
 def test_a_vti_that_is_cut_within_its_raw_voxels_is_refused(tmp_path):
@@ -320,7 +320,7 @@ def test_a_vti_that_is_cut_within_its_raw_voxels_is_refused(tmp_path):
     write_polydata(image, path := tmp_path / "a.vti", writer)
     path.write_bytes(path.read_bytes()[:-5000])
     with pytest.raises(api.InputError, match="cut off"):
-        read_file(path, Reading())
+        read_file(path, FileOptions())
 
 
 @pytest.mark.parametrize(

@@ -153,7 +153,7 @@ def test_another_programs_store_has_its_units_and_no_channels(volume, tmp_path):
 @given(st.integers(0, 10**6), st.integers(20, 48))
 def test_blocks_of_any_size_give_the_centerlines_of_the_whole(tmp_path_factory, seed, edge):
     volume = mask_of(random_tree(np.random.default_rng(seed)), line((30, 0, 0), (30, 0, 25)), spacing=(0.4,) * 3)
-    whole = extract_case(volume.tidied(), "voxel")
+    whole = extract_case(volume.cropped_and_reoriented(), "voxel")
     joined = extract_blockwise(store(tmp_path_factory.mktemp("blocks") / "a.zarr", volume), None, serial_map(), edge)
     assert len(joined.pieces) == len(whole.pieces) and joined.quality.mask_covered > 0.98
     assert sum(t.length_mm for t in joined.pieces) == pytest.approx(sum(t.length_mm for t in whole.pieces), rel=0.03)

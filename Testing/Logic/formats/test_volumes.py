@@ -8,7 +8,7 @@ import SimpleITK as sitk
 
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.formats.images import write_label_volume
-from PartVesselGen.Logic.formats.reading import Reading, read_file
+from PartVesselGen.Logic.formats.reading import FileOptions, read_file
 from Testing.shapes import fork, mask_of
 
 
@@ -133,7 +133,7 @@ def test_a_segment_of_a_layered_segmentation_is_chosen_by_name(volume, clean, tm
 
 def test_slicers_own_segmentation_has_the_right_lung_on_the_right(data):
     def middle(name):
-        volume = read_file(data / "formats" / "SegmentationOverlapping.seg.nrrd", Reading(segments=(name,)))
+        volume = read_file(data / "formats" / "SegmentationOverlapping.seg.nrrd", FileOptions(segments=(name,)))
         return volume.to_mm(np.argwhere(volume.labels).mean(axis=0))
 
     assert middle("right lung")[0] > 30 and middle("left lung")[0] < -30
@@ -173,7 +173,7 @@ def test_a_header_whose_voxel_file_is_missing_says_so(clean, tmp_path):
 def test_a_vessel_that_fills_most_of_its_crop_is_not_taken_for_background(background, vessel, tmp_path):
     inside = np.broadcast_to(np.hypot(*np.mgrid[-6:7, -6:7]) < 6.5, (50, 13, 13))
     sitk.WriteImage(sitk.GetImageFromArray(np.where(inside, vessel, background).astype(np.int8)), tmp_path / "a.nrrd")
-    assert np.count_nonzero(read_file(tmp_path / "a.nrrd", Reading()).labels) == inside.sum() > inside.size / 2
+    assert np.count_nonzero(read_file(tmp_path / "a.nrrd", FileOptions()).labels) == inside.sum() > inside.size / 2
 
 
 def test_a_unit_that_is_no_length_stops_only_the_commands_that_can_be_given_one(clean, tmp_path):

@@ -12,7 +12,7 @@ import pytest
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.evaluation import realism
 from PartVesselGen.Logic.evaluation.features import FEATURES
-from PartVesselGen.Logic.evaluation.learned_judge import learned_auc
+from PartVesselGen.Logic.evaluation.learned_classifier import learned_auc
 from PartVesselGen.Logic.evaluation.realism import CaseFeatures
 
 SEED = 0

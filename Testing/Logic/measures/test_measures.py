@@ -8,7 +8,7 @@ from PartVesselGen.Logic import api
 from PartVesselGen.Logic.measures.morphometry import strahler_orders
 from PartVesselGen.Logic.vessels import Tree
 from PartVesselGen.Logic.vessels.collisions import touching_branches
-from Testing.shapes import case_of, fork, line, random_tree
+from Testing.shapes import case_of, fork, line, numbers_in, random_tree
 
 
 def narrowed(radius, at, share=0.5):
@@ -109,7 +109,7 @@ def test_no_measure_changes_when_a_tree_is_moved(seed):
     tree = random_tree(np.random.default_rng(seed), widest_fork=3)
     moved = tree.transformed(Rotation.random(rng=seed).as_matrix(), 50.0)
     for before, after in zip(*([tree_row(t), *branch_rows(t)] for t in (tree, moved)), strict=True):
-        assert after == pytest.approx(before, rel=1e-3, abs=1e-6, nan_ok=True)
+        assert numbers_in(after) == pytest.approx(numbers_in(before), rel=1e-3, abs=1e-6, nan_ok=True)
 
 
 def test_branches_touch_where_they_cross_and_not_where_they_fork():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from PartVesselGen.Logic import api
-from PartVesselGen.Logic.formats.reading import Reading, read_file
+from PartVesselGen.Logic.formats.reading import FileOptions, read_file
 from PartVesselGen.Logic.scene.builders import markups_node
 from PartVesselGen.Logic.scene.case_nodes import is_case_node
 from PartVesselGen.Logic.scene.inputs import content_of
@@ -74,10 +74,13 @@ def test_slips_at_the_console_are_refused(scene):
 
 def test_the_sample_is_what_its_function_makes_and_loads_as_one_segment(scene, tmp_path):
     sample.write_sample(tmp_path / "new.seg.nrrd")
-    made, node = read_file(tmp_path / "new.seg.nrrd", Reading()), loaded(scene, "vtkMRMLSegmentationNode", api.SAMPLE)
+    made, node = (
+        read_file(tmp_path / "new.seg.nrrd", FileOptions()),
+        loaded(scene, "vtkMRMLSegmentationNode", api.SAMPLE),
+    )
     shipped = content_of(node, sample.SEGMENT)
     assert np.array_equal(shipped.labels, made.labels) and shipped.origin_mm == pytest.approx(made.origin_mm)
     assert node.GetSegmentation().GetNumberOfSegments() == 1 and api.SAMPLE.stat().st_size < 150_000
     vessels = api.measure(node, anatomy="coronary", method="voxel").vessels
-    worst = max(vessels, key=lambda row: row.get("stenosis_percent", 0))
+    worst = max(vessels, key=lambda row: row["stenosis_percent"] or 0)
     assert worst["vessel"] == "LAD" and worst["stenosis_percent"] == pytest.approx(55, abs=5)

@@ -6,7 +6,7 @@ import pytest
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.formats.images import write_label_volume
 from PartVesselGen.Logic.formats.polydata import points_of
-from PartVesselGen.Logic.formats.reading import Reading, read_file
+from PartVesselGen.Logic.formats.reading import FileOptions, read_file
 from PartVesselGen.Logic.scene.builders import markups_node, model_node
 from PartVesselGen.Logic.scene.inputs import content_of, save_input
 from PartVesselGen.Logic.scene.volumes import volume_node
@@ -40,8 +40,8 @@ def test_a_mask_under_nested_transforms_equals_the_transformed_file(scene, mask,
     write_label_volume(moved, tmp_path / "moved.nrrd")
     node = loaded(scene, f"vtkMRML{kind}Node", tmp_path / "still.nrrd")
     put_under(node)
-    wanted = read_file(tmp_path / "moved.nrrd", Reading())
-    for got in (content_of(node), read_file(save_input(node, tmp_path / "job"), Reading())):
+    wanted = read_file(tmp_path / "moved.nrrd", FileOptions())
+    for got in (content_of(node), read_file(save_input(node, tmp_path / "job"), FileOptions())):
         assert np.array_equal(got.labels, wanted.labels) and farthest(centres(got), centres(wanted)) < 1e-4
     if kind == "Segmentation":
         assert_same_vessels(*(api.read_case(each, method="voxel") for each in (node, tmp_path / "moved.nrrd")), 1e-3)
@@ -59,7 +59,7 @@ def test_centerlines_and_surfaces_follow_linear_transforms_and_mirrors(scene, tm
         put_under(node, linear)
     for node in lines:
         assert_same_vessels(api.read_case(save_input(node, tmp_path / "job")), case.transformed(linear, SHIFT))
-    got = read_file(save_input(surface, tmp_path), Reading())
+    got = read_file(save_input(surface, tmp_path), FileOptions())
     assert farthest(got.points_mm, mesh.points_mm @ linear.T + SHIFT) < 1e-4
     assert got.volume_mm3 == pytest.approx(1.5**3 * mesh.volume_mm3, rel=1e-4)
     assert surface.GetPolyData().GetPointData().GetNormals() is not None
@@ -84,7 +84,7 @@ def test_segments_are_chosen_by_name_or_id_across_layers_and_grids(scene, mask, 
     assert farthest(centres(content_of(node, [ids[0]])), centres(mask)) < 1e-6
     assert farthest(centres(content_of(node, " other")), centres(bar)) < 1e-6
     path = save_input(node, tmp_path, ["../vessel"])
-    assert farthest(centres(read_file(path, Reading())), np.vstack([centres(mask), centres(bar)])) < 0.6
+    assert farthest(centres(read_file(path, FileOptions())), np.vstack([centres(mask), centres(bar)])) < 0.6
     assert path.parent == tmp_path and node.GetSegmentation().GetMTime() == stamp
     for wanted, cause in (((), "several segments"), ("Aorta", "no segment 'Aorta'")):
         with pytest.raises(api.InputError, match=cause):

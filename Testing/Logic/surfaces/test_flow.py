@@ -80,7 +80,9 @@ def test_a_sac_stays_closed():
 
 
 def test_the_shortest_stenosis_that_is_accepted_is_as_deep_in_a_masks_wall_as_in_its_record():
-    case = extract_case(mask_of(line((0, 0, 0), (40, 0, 0), radius=1.5), spacing=(0.35,) * 3).tidied(), "voxel")
+    case = extract_case(
+        mask_of(line((0, 0, 0), (40, 0, 0), radius=1.5), spacing=(0.35,) * 3).cropped_and_reoriented(), "voxel"
+    )
     with pytest.raises(api.InputError, match=r"too steep.*4\.\d mm or longer"):
         api.add_lesion(case, "stenosis", severity=70, length=3)
     case = api.add_lesion(case, "stenosis", severity=70, length=4.5)
@@ -113,7 +115,8 @@ def test_an_oval_lumen_stays_oval_and_a_pruned_branch_stays_away():
     side = line((20, 0, 0), (20, 0, 15), radius=0.9)
     volume = mask_of(line((0, 0, 0), (40, 0, 0), radius=1.5), side, spacing=(0.3, 0.2, 0.3))
     case = extract_case(
-        replace(volume, axes_mm=np.eye(3) * 0.3, origin_mm=volume.origin_mm * [1, 1.5, 1]).tidied(), "voxel"
+        replace(volume, axes_mm=np.eye(3) * 0.3, origin_mm=volume.origin_mm * [1, 1.5, 1]).cropped_and_reoriented(),
+        "voxel",
     )
     tree = case.trees[0]
     case = api.prune(case, tree.name, max(range(len(tree.branches)), key=lambda i: tree.branches[i].rows[-1, 2]))
