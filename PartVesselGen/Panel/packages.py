@@ -90,7 +90,7 @@ def check_torch(command: str, version: str) -> None:
 
 @contextmanager
 def pinned_versions(command: str, *others: str) -> Iterator[Path]:
-    """Yield a pip constraints file that pins HELD and `others` to their installed versions.
+    """Yield a pip constraints file that pins `PINNED` and `others` to their installed versions.
 
     Within the block it binds every pip that is started, even by another extension's code.
     """

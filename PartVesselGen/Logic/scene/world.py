@@ -30,7 +30,7 @@ def case_in_world(case: Case, node: Any) -> Case:
         return case.transformed(matrix[:3, :3], matrix[:3, 3])
     warped = case.with_pieces([_warped_tree(tree, node) for tree in case.pieces])
     lesions = tuple(_warped_lesion(lesion, case, warped) for lesion in case.lesions)
-    warped = replace(warped, lesions=lesions, mask=None)
+    warped = replace(warped, lesions=lesions).without_mask()
     if case.mask:
         warped = warped.warned("Its mask cannot follow a non-linear transform, so its surfaces are round tubes.")
     return with_lesions_relocated(warped)
