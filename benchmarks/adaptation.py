@@ -20,9 +20,9 @@ def run() -> None:
             if not name.startswith("shipped"):
                 model = str(Path(folder, name))
                 minutes = timed(api.train, training, model, start=start, anatomy="coronary", jobs=2)[1] / 60
-            verdict = api.evaluate(api.generate(model, 48), unseen, train=known, model=model)
-            table.append({"model": name, "minutes from masks": minutes} | {key: verdict.scores[key] for key in COLUMNS})
+            result = api.evaluate(api.generate(model, 48), unseen, train=known, model=model)
+            table.append({"model": name, "minutes from masks": minutes} | {key: result.scores[key] for key in COLUMNS})
     table.append(
-        {"model": "the 24 real", "minutes from masks": None} | {key: verdict.real_vs_real[key] for key in COLUMNS}
+        {"model": "the 24 real", "minutes from masks": None} | {key: result.real_vs_real[key] for key in COLUMNS}
     )
     show("48 generated cases against 6 unseen masks", table)

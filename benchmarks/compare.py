@@ -69,7 +69,7 @@ def _figures(report: dict[str, Any]) -> Iterator[tuple[str, float]]:
     yield from ((row["measure"], row["value"]) for row in report["measures"] if row["value"] is not None)
     for row in report["vessels"]:
         keys = ("length_mm", "least_diameter_mm", "stenosis_percent", "stenosis_at_mm")
-        yield from ((f"{row['vessel']} {key}", row[key]) for key in keys if key in row)
+        yield from ((f"{row['vessel']} {key}", row[key]) for key in keys if row[key] is not None)
     yield from ((key, report["closest"][0][key]) for key in ("chamfer_mm", "hausdorff_mm", "gwd_mm"))
 
 

@@ -21,11 +21,11 @@ def run() -> None:
 
     rows, gaps = list[dict[str, Any]](), dict[str, float]()
     for path in sorted((DATA / "coronary-masks-second").glob("*.nii.gz")):
-        guess, truth = (
+        predicted, truth = (
             read_scoring_input(file, (), False).volume for file in (path, DATA / "coronary-masks" / path.name)
         )
-        assert guess is not None and truth is not None
-        pair = guess.labels, truth.labels, truth.spacing_mm
+        assert predicted is not None and truth is not None
+        pair = predicted.labels, truth.labels, truth.spacing_mm
         theirs, their_seconds = _monai(*pair)
         shared, seconds = timed(_shared, *pair)
         ours, all_seconds = timed(score_arrays, *pair, [1.0])

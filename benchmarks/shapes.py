@@ -81,7 +81,8 @@ def _read(path: Path) -> dict[str, Any]:
     result = api.measure(case)
     faces = [row for table in out.glob("*/faces.csv") for row in csv.DictReader(table.read_text().splitlines())]
     meshes = [mesh for file in out.glob("*/model.vtp") if isinstance(mesh := read_file(file, FileOptions()), Mesh)]
-    named = sorted((row["vessel"], row["reference_diameter_mm"]) for row in result.vessels if "least_area_mm2" in row)
+    graded = [row for row in result.vessels if row["reference_diameter_mm"] is not None]
+    named = sorted((row["vessel"], row["reference_diameter_mm"]) for row in graded)
     return {
         "tips": sum(row["tips"] for row in result.trees),
         "length mm": sum(row["length_mm"] for row in result.branches),

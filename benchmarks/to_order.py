@@ -56,4 +56,4 @@ def run() -> None:
 def _stenoses(case: api.Case) -> dict[str, Any]:
     trees = {tree.name for tree in case.trees}
     rows = (row for row in api.measure(case).vessels if row["vessel"] in MAIN_ARTERIES and row["tree"] in trees)
-    return {row["vessel"]: row["stenosis_percent"] for row in rows if row.get("lesions")}
+    return {row["vessel"]: row["stenosis_percent"] for row in rows if row["lesions"]}

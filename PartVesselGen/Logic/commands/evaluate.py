@@ -66,7 +66,7 @@ class Evaluate(ReadOptions, ParallelCommand[EvaluationResult]):
 
     name = "evaluate"
 
-    generated: Inputs = option("The cases to judge.", flag=POSITIONAL, metavar="GENERATED")
+    generated: Inputs = option("The cases to evaluate.", flag=POSITIONAL, metavar="GENERATED")
     real: Inputs = option("Real cases that the model has not seen.", flag=POSITIONAL, metavar="REAL")
     _: KW_ONLY
     train: Inputs | None = option("The training cases, for novelty and the real baseline.", None, metavar="TRAIN")
