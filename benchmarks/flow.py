@@ -20,6 +20,8 @@ from PartVesselGen.Logic.flow.svzerod import DYN_CM2_PER_MMHG, svzerod_model
 
 ARTERIES = "LAD", "LCx", "RCA"
 STENOSIS = "vessel=LAD/LCx/RCA,severity=30:80,length=8:15,at=10:40"
+Ffrs = dict[str, float | None]
+"""The FFR of each main artery, or None where it has none."""
 
 
 def run() -> None:
@@ -41,19 +43,30 @@ def run() -> None:
         table.append(_summary(f"the main arteries of the {group} masks", np.array(values, float)))
     show("FFR", table)
     seconds = {path.name: _ffrs(path) for path in (DATA / "coronary-masks-second").glob("*.nii.gz")}
-    pairs = np.array([(own[name], masks[mask][name]) for mask, own in seconds.items() for name in ARTERIES], float)
-    differences = np.abs(np.subtract(*pairs[np.isfinite(pairs).all(axis=1)].T))
-    row = {"in both": len(differences), "in one alone": int((np.isfinite(pairs).sum(axis=1) == 1).sum())}
-    row |= {"mean difference": differences.mean(), "largest": differences.max()}
-    show("A main artery's FFR in two segmentations of 8 scans", [row])
+    show("A main artery's FFR in two segmentations of 8 scans", [_agreement(seconds, masks)])
+    by_voxels = {path.name: _ffrs(path, "voxel") for path in coronary_masks()}
+    show("A main artery's FFR by both methods", [_agreement(by_voxels, masks)])
     show(
         "1,000 hearts, from nothing to a table, on the command line",
         [_thousand([]), _thousand(["--stenosis", STENOSIS])],
     )
 
 
-def _ffrs(case: api.Case | Path) -> dict[str, float | None]:
-    rows = api.flow(case, anatomy="coronary").vessels
+def _agreement(one: dict[str, Ffrs], other: dict[str, Ffrs]) -> dict[str, Any]:
+    """Compare the FFR of each artery of the masks in `one` with that in `other`."""
+    pairs = np.array([(ffrs[name], other[mask][name]) for mask, ffrs in one.items() for name in ARTERIES], float)
+    known_counts = np.isfinite(pairs).sum(axis=1)
+    differences = np.ptp(pairs[known_counts == 2], axis=1)
+    return {
+        "in both": len(differences),
+        "in one alone": int((known_counts == 1).sum()),
+        "mean difference": differences.mean(),
+        "largest": differences.max(),
+    }
+
+
+def _ffrs(case: api.Case | Path, method: str = "vmtk") -> Ffrs:
+    rows = api.flow(case, anatomy="coronary", method=method).vessels
     return {name: next(row["ffr"] for row in rows if row["vessel"] == name) for name in ARTERIES}
 
 
