@@ -32,6 +32,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/comparison/records.py
   Logic/comparison/reference_cohort.py
   Logic/comparison/reformats.py
+  Logic/comparison/regrading.py
   Logic/comparison/report_json.py
   Logic/comparison/result.py
   Logic/comparison/wording.py

@@ -14,6 +14,7 @@ import pytest
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.comparison.report_json import report_json
 from PartVesselGen.Logic.scene.case_nodes import is_case_node
+from PartVesselGen.Logic.scene.comparison import add_comparison
 from PartVesselGen.Logic.scene.standalone import StandaloneScene
 from PartVesselGen.Logic.vessels import AREA, MovedReference, NameSource
 from PartVesselGen.Panel.panel import Panel
@@ -101,7 +102,27 @@ def test_a_report_opens_whole():
     derived = report_json(comparison.contents)
     assert without_empty_cells(derived.pop("vessels")) == without_empty_cells(stored.pop("vessels"))
     assert derived.pop("flow")["lesions"] == stored.pop("flow")["lesions"] and derived == stored
-    assert "Stent: LAD, from" in repr(comparison)
+    assert "Stent: LAD, from" in repr(comparison) and "RCA: no figure (it is not found).\n" in repr(comparison)
+
+
+def pullback_curves(comparison):
+    standalone = StandaloneScene()
+    chart = add_comparison(standalone.scene, comparison)["pullback"]
+    series = [chart.GetNthPlotSeriesNode(number) for number in range(chart.GetNumberOfPlotSeriesNodes())]
+    return [each.GetTableNode().GetName().removeprefix("patient ").removesuffix(" pullback") for each in series]
+
+
+def test_a_report_gets_its_ffr_curves_back_unless_one_would_contradict_its_table():
+    comparison = api.read_comparison("report")
+    assert pullback_curves(comparison) == ["LM", "LM stented", "LAD", "LAD stented", "LCx", "LCx stented"]
+    lad = comparison.contents.flow.stents[0].vessel
+    before, after = (np.nanmin(graded.ffr[lad]) for graded in (comparison.graded_patient, comparison.graded_stented))
+    assert before < after - 0.05
+
+    stored = json.loads(Path("report/report.json").read_text())
+    next(row for row in stored["flow"]["vessels"] if row["vessel"] == "LM")["ffr"] -= 0.1
+    Path("report/report.json").write_text(json.dumps(stored))
+    assert "LM" not in pullback_curves(api.read_comparison("report"))
 
 
 def test_a_scenes_case_opens_whole_and_the_panel_walks_along_its_report():
@@ -133,12 +154,12 @@ def test_a_model_gives_the_same_cases():
 
 
 def test_a_model_of_masks_is_compared_on_the_inscribed_diameters_that_it_holds():
+    round_row = api.compare(cohort(1)[0], "model.safetensors", count=2).report["measures"][0]
     patient = cohort(1)[0]
-    round_row = api.compare(patient, "model.safetensors", count=2).report["measures"][0]
     for branch in patient.trees[0].branches:
         branch.rows[:, AREA] = 2 * np.pi * branch.radii_mm**2
     report = api.compare(patient, "model.safetensors", count=2).report
-    assert report["measures"][0] == round_row and round_row["measure"] == "left-mca proximal inscribed diameter"
+    assert report["measures"][0] == round_row | {"measure": "left-mca proximal inscribed diameter"}
     assert "inscribed" in report["cohort"]["text"]
 
 

@@ -87,7 +87,7 @@ def _percentiles(cases: dict[Path, api.Case], folder: Path) -> list[dict[str, An
             case = api.read_case(folder / "cut.nrrd", anatomy="coronary")
             for cohort, rows in (
                 ("the model's", patient_percentiles(case, simulated, True)),
-                ("the other 29", patient_percentiles(case, others, False)),
+                ("the other 29", patient_percentiles(case, others["lumen"], False)),
             ):
                 found.setdefault((cohort, cut), []).extend(r.percentile for r in rows if r.percentile is not None)
     return [

@@ -209,7 +209,7 @@ class Compare(ReadOptions, ParallelCommand[Comparison]):
             cases = load_cohort(sources, self._options_for_others(model), run)
             return own_cohort(cases, run.failed, patient, name, model, self.sex)
         if model and generated:
-            return model_cohort(model, generated.searched.model, generated.candidates, self.sex)
+            return model_cohort(model, generated.searched.model, generated.candidates, patient, self.sex)
         return no_cohort()
 
     def _study_flow(self, findings: Findings) -> FlowStudy | None:

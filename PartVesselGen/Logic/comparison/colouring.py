@@ -77,7 +77,7 @@ def narrowing_at(graded: GradedCase, points_mm: Floats) -> Floats:
         percents = vessel.percents.copy()
         for lesion in vessel.path_lesions:
             percents[lesion.points] = vessel.percents[lesion.throat]
-        return percents
+        return percents.round(1)  # As `band_of` does, so that a colour agrees with the table.
 
     return _values_at(graded, points_mm, percents_along, UNGRADED)
 

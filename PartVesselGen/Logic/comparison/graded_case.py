@@ -42,6 +42,7 @@ def write_curves(graded: GradedCase, path: Path) -> None:
         arrays = {
             "tree": vessel.id.tree,
             "name": vessel.id.name,
+            "is_namesake": vessel.id.is_namesake,
             "branch_ids": vessel.path.branch_ids,
             "interval_mm": [vessel.path.start_mm, vessel.path.stop_mm],
             "chosen_reference_mm": vessel.reference_mm,
@@ -63,7 +64,8 @@ def read_curves(case: Case, path: Path) -> GradedCase:
     with np.load(path) as stored:
         for number in range(int(stored["count"])):
             tree = case[str(stored[f"{number}-tree"])]
-            vessel = VesselId(tree.name, str(stored[f"{number}-name"]), tree in case.loose)
+            is_namesake = bool(stored[f"{number}-is_namesake"])
+            vessel = VesselId(tree.name, str(stored[f"{number}-name"]), tree in case.loose, is_namesake)
             start_mm, stop_mm = stored[f"{number}-interval_mm"].tolist()
             branch_ids = stored[f"{number}-branch_ids"].tolist()
             vessels[vessel] = GradedVessel(

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from PartVesselGen.Logic.comparison.matching import aligned_case
 from PartVesselGen.Logic.comparison.records import OtherCaseSummary, PairedPart, PartMeasures
 from PartVesselGen.Logic.findings.reading import Findings
@@ -47,8 +45,10 @@ def _main_vessels(findings: Findings) -> Parts:
     parts: Parts = {}
     for vessel in findings.main_vessels:
         finding = findings.vessels[vessel.id]
-        mean_diameter_mm = float(np.average(vessel.profile.diameters_mm, weights=vessel.weights_mm))
         parts[None, vessel.id.title] = PartMeasures(
-            finding.length_mm, mean_diameter_mm, finding.least_diameter_mm, finding.stenosis_percent
+            finding.length_mm,
+            vessel.mean_diameter_mm(vessel.is_own),
+            finding.least_diameter_mm,
+            finding.stenosis_percent,
         )
     return parts

@@ -11,7 +11,7 @@ from scipy.special import ndtri
 from PartVesselGen.Logic.comparison.depth import DepthProfile, reach_mm
 from PartVesselGen.Logic.comparison.measures import CITED_NORMS, Measurement, measure_case, trees_with_known_origin
 from PartVesselGen.Logic.comparison.records import MeasurePercentile
-from PartVesselGen.Logic.findings.lumen import as_lumen_tubes, has_measured_areas
+from PartVesselGen.Logic.findings.lumen import as_lumen_tubes, has_measured_areas, inscribed_tubes
 from PartVesselGen.Logic.measures.cohort_quantiles import DEPTH_UNITS, LEVELS, MIN_CASES, private_quantiles
 from PartVesselGen.Logic.vessels import Case, Floats, Tree
 
@@ -37,15 +37,15 @@ class TreeQuantiles(TypedDict):
 
 
 class CohortQuantiles(TypedDict):
-    """A cohort's summary, as a model file stores it."""
+    """A cohort's summary, as a model file stores it. Its diameters are those of inscribed spheres."""
 
     cases: int
     traits: dict[str, Distribution]
     """The proximal measures, by name."""
     kinds: dict[str, TreeQuantiles]
     private: NotRequired[bool]
-    measured_areas: NotRequired[bool]
-    """Whether its diameters come from measured cross-sections. Without this key, they are of inscribed spheres."""
+    lumen: NotRequired["CohortQuantiles"]
+    """A second summary with lumen diameters, if every case has measured cross-sections."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,9 +60,16 @@ def summarise_cohort(cases: Sequence[Case], private: bool = False) -> CohortQuan
 
     `private` ones are for a model file. They have estimated tails, and are left out where few cases show a measure.
     """
+    quantiles = _summarise_tubes([inscribed_tubes(case) for case in cases], private)
+    if cases and all(map(has_measured_areas, cases)):
+        quantiles["lumen"] = _summarise_tubes([as_lumen_tubes(case) for case in cases], private)
+    return quantiles
+
+
+def _summarise_tubes(cases: Sequence[Case], private: bool) -> CohortQuantiles:
     values = defaultdict(list)
     trees_by_kind = defaultdict(list)
-    for case in map(as_lumen_tubes, cases):
+    for case in cases:
         for measurement in measure_case(case):
             values[measurement.name].append(measurement.value)
         for tree in case.trees:
@@ -74,7 +81,6 @@ def summarise_cohort(cases: Sequence[Case], private: bool = False) -> CohortQuan
         "traits": {name: _distribution(np.array(each), private) for name, each in values.items()},
         "kinds": kinds,
         "private": private,
-        "measured_areas": any(map(has_measured_areas, cases)),
     }
 
 

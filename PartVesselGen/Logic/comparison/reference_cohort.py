@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 
 from PartVesselGen.Logic.comparison.percentiles import CohortQuantiles, patient_percentiles, summarise_cohort
 from PartVesselGen.Logic.comparison.records import CohortSummary, MeasurePercentile
-from PartVesselGen.Logic.findings.lumen import inscribed_tubes, lumen_tubes
+from PartVesselGen.Logic.findings.lumen import has_measured_areas, inscribed_tubes, lumen_tubes
 from PartVesselGen.Logic.findings.reading import Findings
 from PartVesselGen.Logic.measures.tree_paths import MAIN_PATH, path_through
 from PartVesselGen.Logic.runtime import InputError, about
@@ -27,11 +27,11 @@ COURSE_POINTS = 4
 class ReferenceCohort:
     quantiles: CohortQuantiles
     summary: CohortSummary
-    has_inscribed_diameters: bool = False
-    """Whether its cases' lumens were not round, and it knows only their inscribed diameters."""
+    compares_inscribed: bool = False
+    """Whether the patient or the cohort knows only its inscribed diameters, so that both are compared on those."""
 
     def percentiles_of(self, patient: Findings) -> list[MeasurePercentile]:
-        if not self.has_inscribed_diameters:
+        if not self.compares_inscribed:
             return patient_percentiles(lumen_tubes(patient), self.quantiles, self.summary.simulated)
         measures = patient_percentiles(inscribed_tubes(patient.case), self.quantiles, self.summary.simulated)
         return [replace(each, measure=_inscribed_name(each.measure)) for each in measures]
@@ -41,23 +41,18 @@ def _inscribed_name(measure: str) -> str:
     return measure.replace("diameter", "inscribed diameter").replace("lumen volume", "inscribed volume")
 
 
-def model_cohort(model: "TrainedModel", title: str, generated: Sequence[Case], sex: str | None) -> ReferenceCohort:
+def model_cohort(
+    model: "TrainedModel", title: str, generated: Sequence[Case], patient: Case, sex: str | None
+) -> ReferenceCohort:
     """Return a model's training cohort. If the model keeps no quantiles of it, generated cases stand in."""
+    if "reference" not in model.card:
+        return _cohort(summarise_cohort(generated), f"Cases from the model {title}", [generated[0].origin], patient)
     trained_on = model.card["trained_on"]
-    if "reference" in model.card:
-        name = f"The training cohort of the model {title}"
-        if trained_on["credit"]:
-            name += f" ({trained_on['credit']})"
-        quantiles = model.card["reference_by_sex"][sex] if sex else model.card["reference"]
-        cohort = _cohort(quantiles, name, trained_on["origins"], sex)
-        knows_lumens = "measured_areas" in quantiles
-    else:
-        cohort = _cohort(summarise_cohort(generated), f"Cases from the model {title}", [str(generated[0].origin)])
-        knows_lumens = False  # The networks learn inscribed radii.
-    if knows_lumens or Origin.EXTRACTED not in trained_on["origins"]:
-        return cohort
-    text = f"{cohort.summary.text} The model knows only their inscribed diameters, so those are compared."
-    return ReferenceCohort(cohort.quantiles, replace(cohort.summary, text=text), has_inscribed_diameters=True)
+    name = f"The training cohort of the model {title}"
+    if trained_on["credit"]:
+        name += f" ({trained_on['credit']})"
+    quantiles = model.card["reference_by_sex"][sex] if sex else model.card["reference"]
+    return _cohort(quantiles, name, trained_on["origins"], patient, sex)
 
 
 def no_cohort() -> ReferenceCohort:
@@ -79,7 +74,7 @@ def own_cohort(
         raise InputError(f"{name}: it holds no case but the patient. Give a folder of other cases for `cohort`.")
     _check_comparable(cases, patient, model, sex)
     origins = sorted({str(case.origin) for case in cases})
-    cohort = _cohort(summarise_cohort(of_sex(cases, sex) if sex else cases), name, origins, sex)
+    cohort = _cohort(summarise_cohort(of_sex(cases, sex) if sex else cases), name, origins, patient, sex)
     text = cohort.summary.text
     if len(cases) < len(given):
         text += f" {len(given) - len(cases)} more are the patient, or another case again, and are left out."
@@ -122,11 +117,30 @@ def _distinct(cases: list[Case]) -> list[Case]:
     return [case for number, case in enumerate(cases) if number not in duplicates]
 
 
-def _cohort(quantiles: CohortQuantiles, name: str, origins: list[str], sex: str | None = None) -> ReferenceCohort:
+def _cohort(
+    quantiles: CohortQuantiles, name: str, origins: Sequence[str], patient: Case, sex: str | None = None
+) -> ReferenceCohort:
+    """Describe a cohort, and choose the diameter that both it and the patient know."""
     nature = ", ".join(origins)
-    is_simulated = any("simulated" in origin for origin in origins)
+    is_simulated = any(map(_is_simulated, origins))
     cases = f"{sex} cases" if sex else "cases"
     text = f"{name}: {quantiles['cases']:,} {cases}, {nature}."
     if is_simulated:
         text += " Simulated cases are not patients, so only measures with a cited norm get a percentile."
-    return ReferenceCohort(quantiles, CohortSummary(name, nature, quantiles["cases"], is_simulated, sex, text))
+
+    # A simulated lumen is round, so its inscribed sphere gives its diameter.
+    cohort_knows_lumen = "lumen" in quantiles or all(map(_is_simulated, origins))
+    patient_knows_lumen = has_measured_areas(patient) or _is_simulated(patient.origin)
+    compares_inscribed = False
+    if cohort_knows_lumen and patient_knows_lumen:
+        quantiles = quantiles.get("lumen", quantiles)
+    elif "lumen" in quantiles or has_measured_areas(patient):
+        compares_inscribed = True
+        side = "patient" if cohort_knows_lumen else "cohort"
+        text += f" The {side} has no measured cross-sections, so inscribed diameters are compared."
+    summary = CohortSummary(name, nature, quantiles["cases"], is_simulated, sex, text)
+    return ReferenceCohort(quantiles, summary, compares_inscribed)
+
+
+def _is_simulated(origin: str) -> bool:
+    return origin in (Origin.SIMULATED, Origin.GENERATED_FROM_SIMULATED)

@@ -165,6 +165,9 @@ def _other_from(entry: Json) -> OtherCaseSummary:
 
 def _flow_from(entry: Json, lesions: Sequence[LesionFinding], vessels: _VesselIds) -> FlowFindings:
     vessel_rows = {vessels.of(row): row for row in entry["vessels"]}
+    for vessel, row in vessel_rows.items():
+        if not vessel.tree:  # Release 0.3.0 gave a vessel that is not found no reason among its stented figures.
+            vessel_rows[vessel] = row | {f"{flow_rows.STENTED}reason": row["reason"]}
     # The file has no other key for a lesion than its vessel and its place, which it writes exactly in both lists.
     lesions_by_place = {(lesion.vessel, lesion.at_mm): lesion for lesion in lesions if lesion.assessable}
     lesion_rows = {lesions_by_place[vessels.of(row), row["at_mm"]]: row for row in entry["lesions"]}

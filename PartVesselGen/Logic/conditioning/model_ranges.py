@@ -49,18 +49,22 @@ class ModelRanges:
                 raise InputError(f"the model cannot make a {key} of {wanted}. It can meet {least:.3g} to {most:.3g}.")
 
     def quantiles(self, key: str, conditions: Conditions) -> Floats:
-        """Return a measure's percentiles at `LEVELS`, for the sex that was asked for if the model card has those."""
+        """Return a measure's percentiles at `LEVELS`: the training cohort's, or else those of a pilot sample."""
         if key in self.lesion_keys:
             return self._lesion_quantiles(key)
-        card = self._sampler.model.card
-        sex = conditions.traits.get("sex", self._sampler.options.sex)
-        both_sexes = card.get("reference", {"traits": {}})
-        reference = card.get("reference_by_sex", {}).get(sex, both_sexes)
-        _count, *stored_quantiles = reference["traits"].get(self.shape_measures[key].name, [0])
-        # Measured cross-sections are wider than the inscribed spheres that the networks learn.
-        if stored_quantiles and not reference.get("measured_areas"):
-            return np.array(stored_quantiles)
+        stored = self._stored_quantiles(key, conditions.traits.get("sex", self._sampler.options.sex))
+        if stored:
+            return np.array(stored)
         return np.nanpercentile([values.get(key, math.nan) for values in self._pilot_values], LEVELS)
+
+    def _stored_quantiles(self, key: str, sex: str | None) -> list[float]:
+        """Return the training cohort's percentiles of a measure, or an empty list if the model card has none."""
+        card = self._sampler.model.card
+        cohort = card.get("reference_by_sex", {}).get(sex) or card.get("reference")
+        if cohort is None:
+            return []
+        _count, *quantiles = cohort["traits"].get(self.shape_measures[key].name, [0])
+        return quantiles
 
     def _lesion_quantiles(self, key: str) -> Floats:
         """Return a uniform distribution from the healthiest example's value to that of the tightest stenosis."""

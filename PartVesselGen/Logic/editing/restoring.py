@@ -33,7 +33,7 @@ def without_narrowings(findings: Findings) -> Case:
         if stretches_mm:
             case = restored(case, vessel, stretches_mm)
             paths = None
-    return case
+    return replace(case, references=())  # The lesions for which they were moved are gone.
 
 
 def restored(case: Case, vessel: GradedVessel, stretches_mm: list[tuple[float, float]]) -> Case:
@@ -55,7 +55,6 @@ def restored(case: Case, vessel: GradedVessel, stretches_mm: list[tuple[float, f
         case.with_piece_replaced(vessel.path.tree, widened).without_mask(),
         origin=Origin.DERIVED if is_patient else case.origin,
         lesions=tuple(remaining_lesions),
-        references=(),  # The lesions for which they were moved may be gone.
     )
 
 

@@ -57,7 +57,7 @@ class Anatomy(Protocol):
         """Return the least reference diameter that is graded in a mask with voxels of this size."""
 
     def main_vessels(self, vessels: Sequence[GradedVessel]) -> list[GradedVessel]:
-        """Choose, from the vessels of a case's rooted trees, those with which a report leads."""
+        """Choose the vessels with which a report leads."""
 
     def interruptions(self, case: Case, vessel: GradedVessel) -> list[Reason]:
         """Return the ways in which a vessel is interrupted."""

@@ -1,16 +1,16 @@
 """Finds and measures aneurysms: bulges along a vessel (fusiform), and sacs on it (saccular)."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.integrate import trapezoid
 
+from PartVesselGen.Logic.findings.graded_vessel import GradedVessel
 from PartVesselGen.Logic.findings.records import AneurysmFinding, AneurysmShape, VesselId
 from PartVesselGen.Logic.measures.bulges import MIN_AORTIC_MM
 from PartVesselGen.Logic.measures.lumen_profile import LumenProfile, LumenProfiles
-from PartVesselGen.Logic.measures.paths import VesselPath
-from PartVesselGen.Logic.measures.tree_paths import MAIN_PATH, best_children, branch_ends_mm, path_via
+from PartVesselGen.Logic.measures.tree_paths import best_children, branch_ends_mm, path_via
 from PartVesselGen.Logic.vessels import AREA, RADIUS, XYZ, Tree, curves
 from PartVesselGen.Logic.vessels.sacs import side_sacs
 
@@ -52,14 +52,15 @@ def find_aneurysms(tree: Tree, is_loose: bool, least_ratio: float, profiles: Lum
     return sorted(distinct, key=lambda aneurysm: -aneurysm.diameter_mm)
 
 
-def aneurysms_on(path: VesselPath, aneurysms: Sequence[AneurysmFinding]) -> Iterator[AneurysmFinding]:
-    """Yield those of a tree's aneurysms that lie on one of its vessels."""
-    for aneurysm in aneurysms:
-        host = aneurysm.branch
-        if aneurysm.shape is AneurysmShape.SACCULAR:
-            host = path.tree.branches[aneurysm.branch].parent
-        if aneurysm.vessel.name == path.label or (path.label == MAIN_PATH and host in path.branch_ids):
-            yield aneurysm
+def host_vessel(aneurysm: AneurysmFinding, tree: Tree, vessels: Iterable[GradedVessel]) -> VesselId:
+    """Return the vessel on whose course one of a tree's aneurysms lies or, off every course, that of its name."""
+    host_branch = aneurysm.branch
+    if aneurysm.shape is AneurysmShape.SACCULAR:
+        host_branch = tree.branches[aneurysm.branch].parent
+    for vessel in vessels:
+        if vessel.path.tree is tree and host_branch in vessel.path.own_branch_ids:
+            return vessel.id
+    return aneurysm.vessel
 
 
 def _may_bulge(tree: Tree, branches: list[int]) -> bool:

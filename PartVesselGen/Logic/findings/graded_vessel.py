@@ -139,6 +139,11 @@ class GradedVessel:
         """Return the distances at which a narrowing or a stretch starts and stops."""
         return float(self.distances_mm[span.first]), float(self.distances_mm[span.last])
 
+    def mean_diameter_mm(self, within: Bools) -> float | None:
+        """Return the mean diameter over the length of these points, without gaps, or None if they are all in one."""
+        weights_mm = np.where(within & ~self.profile.bridged, self.weights_mm, 0)
+        return float(np.average(self.profile.diameters_mm, weights=weights_mm)) if weights_mm.any() else None
+
     def worst_point(self, within: Bools) -> int | None:
         """Return the throat of the worst lesion `within` these points or, without one, the narrowest healthy point.
 

@@ -46,6 +46,8 @@ def as_lumen_tubes(case: Case) -> Case:
 
 def inscribed_tubes(case: Case) -> Case:
     """Return the case as round tubes, with the diameter of its inscribed spheres."""
+    if not has_measured_areas(case):
+        return case
     pieces = [
         replace(tree, branches=tuple(_round_tube(branch, branch.radii_mm) for branch in tree.branches))
         for tree in case.pieces

@@ -1,6 +1,7 @@
 """Reads a case. The tables, the flow, the solver exports, the report and the panel all start from its `Findings`."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,7 +9,7 @@ from PartVesselGen.Logic.coronary.arteries import Dominance, is_unidentified, na
 from PartVesselGen.Logic.findings import summaries
 from PartVesselGen.Logic.findings.anatomies import anatomy_of
 from PartVesselGen.Logic.findings.anatomy import AnatomicalSegment, Anatomy
-from PartVesselGen.Logic.findings.aneurysms import aneurysms_on, find_aneurysms
+from PartVesselGen.Logic.findings.aneurysms import find_aneurysms, host_vessel
 from PartVesselGen.Logic.findings.graded_vessel import GradedVessel
 from PartVesselGen.Logic.findings.grading import grade_vessel
 from PartVesselGen.Logic.findings.reasons import Cause, Reason
@@ -46,11 +47,14 @@ class Findings:
     @cached_property
     def vessels(self) -> dict[VesselId, VesselFinding]:
         """A record of each graded vessel, and then of each that the anatomy expects but that is not found."""
+        widest_aneurysms: dict[VesselId, AneurysmFinding] = {}
+        for tree, aneurysms in self.aneurysms_by_tree.items():
+            for aneurysm in aneurysms:
+                widest_aneurysms.setdefault(host_vessel(aneurysm, tree, self.graded.values()), aneurysm)
         findings = {}
         for vessel in self.graded.values():
-            widest_aneurysm = next(aneurysms_on(vessel.path, self.aneurysms_by_tree[vessel.path.tree]), None)
             findings[vessel.id] = summaries.vessel_finding(
-                vessel, self.interruptions[vessel.id], self.worst_point(vessel), widest_aneurysm
+                vessel, self.interruptions[vessel.id], self.worst_point(vessel), widest_aneurysms.get(vessel.id)
             )
         reason = (Cause.MAY_BE_IN_UNNAMED_TREE,) if any(map(is_unidentified, self.case.trees)) else ()
         for missing in self.missing_vessels:
@@ -102,9 +106,17 @@ class Findings:
 
     @cached_property
     def main_vessels(self) -> list[GradedVessel]:
-        """The vessels with which a report leads, such as a heart's main arteries."""
+        """The vessels with which a report leads, such as a heart's main arteries.
+
+        An expected vessel that lies in no tree is represented by its longest loose piece.
+        """
         trees = set(self.case.trees)
-        return self.anatomy.main_vessels([vessel for vessel in self.graded.values() if vessel.path.tree in trees])
+        candidates = [vessel for vessel in self.graded.values() if vessel.path.tree in trees]
+        for name in self.anatomy.expected_vessels:
+            pieces = [vessel for vessel in self.graded.values() if vessel.id.name == name]
+            if pieces and not any(piece.path.tree in trees for piece in pieces):
+                candidates.append(max(pieces, key=lambda piece: piece.path.length_mm))
+        return self.anatomy.main_vessels(candidates)
 
     @cached_property
     def missing_vessels(self) -> list[VesselId]:
@@ -124,12 +136,23 @@ class Findings:
         return vessel.worst_point(vessel.is_own)
 
     def after_change(self, changed: Case) -> "Findings":
-        """Read a changed copy of the case. Only the pieces that are not the same objects as before are graded again."""
-        unchanged = {}
-        for vessel in self.graded.values():
-            if vessel.path.tree in changed.pieces:
-                unchanged[vessel.id] = vessel.with_fitted_reference()
-        return _read(changed, paths_to_grade(changed), unchanged, self.profiles)
+        """Read a changed copy of the case. Only the pieces that are not the same objects as before are graded again.
+
+        A moved reference is dropped if the change has removed its lesion.
+        """
+        graded = {}
+        for vessel, path in paths_to_grade(changed).items():
+            earlier = self.graded.get(vessel)
+            if earlier and earlier.path.tree is path.tree:
+                graded[vessel] = earlier.with_fitted_reference()
+            else:
+                graded[vessel] = grade_path(changed, vessel, path, self.profiles)
+        kept_references = []
+        for reference in changed.references:
+            with suppress(InputError):
+                graded = _with_moved_reference(graded, reference)
+                kept_references.append(reference)
+        return Findings(replace(changed, references=tuple(kept_references)), graded, self.profiles)
 
     @cached_property
     def _anatomical_segments(self) -> list[AnatomicalSegment]:
@@ -153,7 +176,11 @@ def read_findings(
     if only is not None:
         wanted = {*only, *(reference.vessel for reference in case.references)}
         paths = {vessel: path for vessel, path in paths.items() if wanted & {vessel.name, vessel.tree, vessel.title}}
-    return _read(case, paths, {}, LumenProfiles())
+    profiles = LumenProfiles()
+    graded = {vessel: grade_path(case, vessel, path, profiles) for vessel, path in paths.items()}
+    for reference in case.references:
+        graded = _with_moved_reference(graded, reference)
+    return Findings(case, graded, profiles)
 
 
 def paths_to_grade(case: Case) -> dict[VesselId, VesselPath]:
@@ -162,9 +189,12 @@ def paths_to_grade(case: Case) -> dict[VesselId, VesselPath]:
     loose = set(case.loose)
     pieces = case.trees + case.loose if case.is_large else case.pieces
     paths = {}
+    titles = set()
     for tree in pieces:
         for path in anatomy.vessel_paths(tree, tree in loose):
-            paths[VesselId(tree.name, path.label, tree in loose)] = path
+            vessel = VesselId(tree.name, path.label, tree in loose, is_namesake=path.label in titles)
+            paths[vessel] = path
+            titles.add(vessel.title)
     return paths
 
 
@@ -182,17 +212,14 @@ def list_titles(vessels: Iterable[VesselId]) -> str:
     return ", ".join(vessel.title for vessel in list(vessels)[:MAX_LISTED_VESSELS])
 
 
-def _read(
-    case: Case, paths: Mapping[VesselId, VesselPath], known: Mapping[VesselId, GradedVessel], profiles: LumenProfiles
-) -> Findings:
-    """Grade those `paths` that are not `known` already, and then apply the case's moved references."""
-    graded = {vessel: known.get(vessel) or grade_path(case, vessel, path, profiles) for vessel, path in paths.items()}
-    for reference in case.references:
-        vessel = next((vessel for vessel in graded if vessel.title == reference.vessel), None)
-        if vessel is None:
-            raise InputError(f"there is no vessel {reference.vessel!r}. Choose from {list_titles(graded)}.")
-        graded[vessel] = graded[vessel].with_reference(reference.lesion_mm, reference.reference_mm)
-    return Findings(case, graded, profiles)
+def _with_moved_reference(
+    graded: dict[VesselId, GradedVessel], reference: MovedReference
+) -> dict[VesselId, GradedVessel]:
+    """Grade one lesion against the reference that the user chose. Raises `InputError` if there is no such lesion."""
+    vessel = next((vessel for vessel in graded if vessel.title == reference.vessel), None)
+    if vessel is None:
+        raise InputError(f"there is no vessel {reference.vessel!r}. Choose from {list_titles(graded)}.")
+    return graded | {vessel: graded[vessel].with_reference(reference.lesion_mm, reference.reference_mm)}
 
 
 def _with_unique_tree_names(case: Case) -> Case:

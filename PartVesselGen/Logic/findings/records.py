@@ -22,13 +22,15 @@ class VesselId:
     """The name of its tree, loose piece or connection. It is empty for a vessel that is not found."""
     name: str
     is_loose: bool = False
+    is_namesake: bool = field(default=False, compare=False)
+    """Whether a vessel of an earlier tree has the same name."""
 
     @property
     def title(self) -> str:
-        """What users call it. A main path goes by its tree's name."""
+        """What users call it, which no other vessel of its case is called. A main path goes by its tree's name."""
         if self.name == MAIN_PATH:
             return self.tree
-        return f"{self.name} in {self.tree}" if self.is_loose else self.name
+        return f"{self.name} in {self.tree}" if self.is_loose or self.is_namesake else self.name
 
 
 class VesselState(StrEnum):

@@ -163,7 +163,7 @@ def segment_finding(segment: AnatomicalSegment, is_interrupted: bool, dominance:
         length_mm=float(lumen_mm.sum()),
         bridged_mm=bridged_mm,
         measured_mm=float(weights_mm @ is_graded),
-        mean_diameter_mm=float(np.average(profile.diameters_mm, weights=lumen_mm)) if lumen_mm.any() else None,
+        mean_diameter_mm=vessel.mean_diameter_mm(segment.points),
         least_diameter_mm=float(profile.diameters_mm[is_graded].min()) if is_graded.any() else None,
         stenosis_percent=None if worst_point is None else float(vessel.percents[worst_point]),
         lesions=lesions,

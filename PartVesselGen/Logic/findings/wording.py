@@ -25,7 +25,7 @@ REASON_TEXTS: dict[NotAssessable | Cause, str] = {
     Cause.MAY_BE_IN_UNNAMED_TREE: "it may be part of the tree that has no names",
     Cause.NOT_FOUND: "it is not found",
     Cause.TOO_LITTLE_ASSESSABLE: "too little of it is assessable",
-    Cause.BEYOND_POSSIBLE_LESION: "it, or a vessel that feeds it, has a gap or a waist that is not assessable",
+    Cause.BEYOND_POSSIBLE_LESION: "it, or a vessel that feeds it, has a gap or a narrowing that is not assessable",
 }
 
 

@@ -24,8 +24,10 @@ def flow_figures(flow: Haemodynamics, lesions: Iterable[LesionFinding]) -> FlowF
 
 
 def vessel_flows(flow: Haemodynamics) -> dict[VesselId, VesselFlow]:
-    """Return the figures of each vessel that blood reaches, and then a reason for each that is not found."""
+    """Return the figures of each vessel that blood reaches, and then a reason for each main one that it does not."""
     figures = {vessel.id: _vessel_flow(flow, vessel) for vessel in flow.vessels.values()}
+    for vessel in flow.findings.main_vessels:
+        figures.setdefault(vessel.id, VesselFlow(reason=(Cause.NOT_JOINED,)))
     for missing in flow.findings.missing_vessels:
         figures[missing] = VesselFlow(reason=(Cause.NOT_FOUND,))
     return figures

@@ -36,7 +36,7 @@ def estimate_text(estimate: Estimate | None, number_format: str = ".2f") -> str:
 
 def _notable_vessels(figures: FlowFigures) -> list[VesselId]:
     """Return a heart's main arteries and any other whose flow may be limited, or else the first few vessels."""
-    main = [vessel for name in MAIN_ARTERIES for vessel in figures.vessels if vessel.title == name]
+    main = [vessel for name in MAIN_ARTERIES for vessel in figures.vessels if vessel.name == name]
     if not main:
         return list(figures.vessels)[:MAX_SUMMARY_VESSELS]
     limited = [vessel for vessel, flow in figures.vessels.items() if flow.ffr and flow.ffr.low <= ISCHAEMIC_FFR]

@@ -80,6 +80,7 @@ def _is_valid_card(card: dict[str, Any], layouts: Layouts) -> bool:
     references = list(card.get("reference_by_sex", {}).values())
     if "reference" in card:
         references.append(card["reference"])
+    references += [reference["lumen"] for reference in references if "lumen" in reference]
     return all(_is_valid_reference(reference) for reference in references)
 
 

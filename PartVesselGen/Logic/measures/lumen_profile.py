@@ -17,7 +17,7 @@ RECOVERY_FACTOR = 1.4
 NEAR_FORK_RADII = 8
 """Within this many radii of a fork, a cross-section may take in part of the other branch."""
 MAX_OVALNESS = 1.2
-"""There a section counts as at most this many times as wide as is usual for its inscribed sphere."""
+"""Near a fork, a section's ratio of lumen to inscribed diameter is capped at this many times the path's median."""
 FIT_POINTS_PER_RADIUS = 3
 FIT_POINTS_RANGE = 8, 3000
 
@@ -31,7 +31,7 @@ class LumenProfile:
     diameters_mm: Floats
     """The lumen diameter, which grading, flow and percentiles all use: that of a circle with the section's area.
 
-    Where a section near a fork is wider than the reference, what it takes in of the other branch is left out.
+    Near a fork, where a section takes in the other branch, it is capped by `MAX_OVALNESS`, but not below the reference.
     """
     reference_mm: Floats
     measurable: Bools

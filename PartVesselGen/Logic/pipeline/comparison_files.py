@@ -9,10 +9,11 @@ from pathlib import Path
 from zipfile import BadZipFile
 
 from PartVesselGen.Logic.comparison.graded_case import GradedCase, read_curves, write_curves
+from PartVesselGen.Logic.comparison.records import ReportContents
 from PartVesselGen.Logic.comparison.reformats import read_reformats, write_reformats
+from PartVesselGen.Logic.comparison.regrading import regrade
 from PartVesselGen.Logic.comparison.report_json import contents_from_json, upgraded_report
 from PartVesselGen.Logic.comparison.result import Comparison, stented_name
-from PartVesselGen.Logic.findings.reading import read_findings
 from PartVesselGen.Logic.formats.meshes import read_meshes, write_meshes
 from PartVesselGen.Logic.formats.vtp import write_vtp
 from PartVesselGen.Logic.pipeline.loading import read_case
@@ -54,10 +55,7 @@ def read_comparison(folder: FilePath) -> Comparison:
         except (AttributeError, KeyError, TypeError, ValueError):
             raise InputError("it is cut off, or not a report of `compare`. Compare again.") from None
 
-    patient = _read_graded(folder, "patient", contents.patient.name)
-    stented = None
-    if contents.flow and contents.flow.stents:
-        stented = _read_graded(folder, "stented", stented_name(contents.patient.name))
+    patient, stented = _read_graded(folder, contents)
     closest = _read_named(folder, "closest", contents.closest[0].name) if contents.closest else None
     twin = _read_named(folder, "twin", contents.twin.name) if contents.twin else None
     other = _read_named(folder, "other", contents.other.name) if contents.other else None
@@ -87,11 +85,19 @@ def _read_named(folder: Path, role: str, name: str) -> Case:
     return replace(read_case(folder / f"{role}.vtp"), name=name)
 
 
-def _read_graded(folder: Path, role: str, name: str) -> GradedCase:
-    case = _read_named(folder, role, name)
-    path = folder / f"{role}.curves"
-    if not path.exists():  # Releases up to 0.3.0 stored no curves.
-        return GradedCase.from_findings(read_findings(case))
+def _read_graded(folder: Path, contents: ReportContents) -> tuple[GradedCase, GradedCase | None]:
+    """Read the patient, and the patient with any stents in place, each with its curves."""
+    patient = _read_named(folder, "patient", contents.patient.name)
+    stented = None
+    if contents.flow and contents.flow.stents:
+        stented = _read_named(folder, "stented", stented_name(contents.patient.name))
+    if not (folder / "patient.curves").exists():
+        return regrade(patient, stented, contents.flow)
+    graded_patient = _with_curves(patient, folder / "patient.curves")
+    return graded_patient, _with_curves(stented, folder / "stented.curves") if stented else None
+
+
+def _with_curves(case: Case, path: Path) -> GradedCase:
     with _reading_arrays(path):
         return read_curves(case, path)
 

@@ -55,8 +55,8 @@ def _figures(comparison: Comparison) -> dict[str, Figure]:
         others = {"The healthy twin": comparison.twin, "The closest free sample": comparison.closest}
         figures["generated"] = _side_by_side(comparison.patient, others)
     if contents.scan:
-        straightened = comparison.reformats[: len(vessels)]
-        sections = comparison.reformats[len(vessels) :]
+        straightened = [reformat for reformat in comparison.reformats if not reformat.is_section]
+        sections = [reformat for reformat in comparison.reformats if reformat.is_section]
         figures["reformats"] = reformat_figure(straightened, vessels, contents.scan.window)
         if sections:
             figures["sections"] = section_figure(sections, contents.scan.window)

@@ -104,7 +104,7 @@ def ffr_figure(comparison: Comparison, flow: FlowFindings) -> Figure:
 def _ffr_views(graded: GradedCase, figures: FlowFigures, note: str) -> list[_TreeView]:
     views = []
     for tree in graded.case.trees:
-        projection = FFR_PROJECTIONS[tree.kind]
+        projection = FFR_PROJECTIONS.get(tree.kind, Projection(0, 0))
         title = f"{tree.name}, {projection.name}{note}"
         labels = ffr_labels(graded, figures, tree)
         views.append(_TreeView(title, [tree], projection.axes, partial(ffr_at, graded), labels))

@@ -71,6 +71,8 @@ def _plot_pullbacks(axes: Axes, vessel: VesselId, comparison: Comparison) -> Non
 
 def _plot_pullback(axes: Axes, vessel_id: VesselId, graded: GradedCase, colour: str, label: str) -> float:
     """Plot one vessel's FFR within its range, and return the value down to which the axis must reach."""
+    if vessel_id not in graded.ffr:
+        return FFR_AXIS_REACHES
     vessel = graded.vessels[vessel_id]
     distances = vessel.distances_mm[vessel.is_own]
     ffr = graded.ffr[vessel_id][:, vessel.is_own]

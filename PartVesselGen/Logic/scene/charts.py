@@ -68,6 +68,8 @@ def add_pullback_chart(scene: Any, comparison: Comparison) -> Chart:
 
 def _pullback_rows(graded: GradedCase, vessel_id: VesselId) -> list[Row]:
     """Return a vessel's FFR and its range at even steps, as far as it has one."""
+    if vessel_id not in graded.ffr:
+        return []
     vessel = graded.vessels[vessel_id]
     distances = np.arange(0, vessel.path.length_mm, PULLBACK_STEP_MM)
     values = np.array([np.interp(distances, vessel.distances_mm, row) for row in graded.ffr[vessel_id]])

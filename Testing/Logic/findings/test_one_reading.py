@@ -15,7 +15,6 @@ from PartVesselGen.Logic import api
 from PartVesselGen.Logic.comparison import generated_anatomy
 from PartVesselGen.Logic.comparison.report_json import contents_from_json, report_json
 from PartVesselGen.Logic.findings import reading
-from PartVesselGen.Logic.generator.model import load_model
 from PartVesselGen.Logic.vessels import AREA, BRIDGED, RADIUS, MovedReference, Tree, curves
 from Testing.shapes import case_of, cohort, fork, line
 
@@ -45,6 +44,10 @@ def flattened(case, ratio):
         branch.rows[:, RADIUS] *= ratio
 
     return with_rows_changed(case, flatten)
+
+
+def forget_areas(branch):
+    branch.rows[:, AREA] = np.nan
 
 
 def headings(folder):
@@ -142,10 +145,65 @@ def test_a_model_of_flat_lumens_keeps_their_lumen_diameters_and_still_meets_its_
     api.train(cases, tmp_path / "m.safetensors", key_graph_epochs=8, segment_epochs=2, device="cpu", **sizes)
     row = api.compare(cases[0], tmp_path / "m.safetensors", count=2).report["measures"][0]
     assert row["measure"] == "left-mca proximal diameter" and row["value"] == pytest.approx(row["median"], rel=0.1)
-    assert load_model(tmp_path / "m.safetensors").card["reference"]["measured_areas"]
+    centerlines = with_rows_changed(cases[0], forget_areas)
+    inscribed = api.compare(centerlines, tmp_path / "m.safetensors", count=2).report["measures"][0]
+    assert "inscribed" in inscribed["measure"] and inscribed["percentile"] == pytest.approx(row["percentile"], abs=2)
     usual_mm = api.generate(tmp_path / "m.safetensors").rows[0]["left_mca_proximal_diameter_mm"]
     assert usual_mm < 0.8 * row["low"]
     assert api.generate(tmp_path / "m.safetensors", where={"left_mca_proximal_diameter_mm": (None, 1.1 * usual_mm)})
+
+
+@pytest.mark.parametrize("side_without_areas", ["patient", "cohort"])
+def test_a_lumen_is_never_ranked_among_inscribed_diameters(side_without_areas):
+    patient, *others = [replace(flattened(case, 0.7), origin=api.Origin.IMPORTED) for case in cohort(13)]
+    expected = api.compare(patient, "none", cohort=others).report["measures"][0]
+    if side_without_areas == "patient":
+        patient = with_rows_changed(patient, forget_areas)
+    else:
+        others = [with_rows_changed(case, forget_areas) for case in others]
+    report = api.compare(patient, "none", cohort=others).report
+    row = report["measures"][0]
+    assert "inscribed" in row["measure"] and "inscribed" not in expected["measure"]
+    assert 5 < row["percentile"] < 95 and row["percentile"] == pytest.approx(expected["percentile"], abs=2)
+    assert f"The {side_without_areas} has no measured cross-sections" in report["cohort"]["text"]
+
+
+def test_a_main_artery_that_is_only_a_loose_piece_is_reported_as_interrupted(heart, tmp_path):
+    right = heart["right-coronary"]
+    patient = replace(heart, trees=(heart["left-coronary"],), loose=(replace(right, name="loose-1"),))
+    text = repr(api.compare(patient, "none", out=tmp_path))
+    assert "RCA in loose-1: interrupted (it is not joined to a tree" in text
+    assert "RCA in loose-1: no figure (it is not joined to a tree)" in text
+    assert repr(api.read_comparison(tmp_path)) == text
+
+
+def test_a_stent_keeps_the_moved_references_of_other_lesions(heart):
+    comparison = api.compare(heart, "none", stents="LAD", references=["LAD:14:3", "RCA:30:60"])
+    assert comparison.stented.references == (MovedReference("RCA", 30, 60),)
+    row = next(row for row in comparison.report["flow"]["vessels"] if row["vessel"] == "RCA")
+    assert row["stented_ffr"] == pytest.approx(row["ffr"], abs=1e-6)
+
+
+def test_an_aneurysm_on_a_side_branch_with_its_parents_name_belongs_to_that_branch():
+    widened = api.simulate(1, seed=4, dominance="right", aneurysm="vessel=D1,severity=100,length=8,at=14")[0]
+    left = widened["left-coronary"]
+    renamed = [replace(branch, name="LAD") if branch.name == "D1" else branch for branch in left.branches]
+    patient = widened.with_piece_replaced(left, replace(left, branches=tuple(renamed)))
+    rows = api.measure(patient).vessels
+    assert [row["vessel"] for row in rows if row["aneurysm_ratio"]] == ["LAD branch 1"]
+
+
+def test_vessels_that_share_a_name_have_their_own_titles(tmp_path):
+    trees = [
+        Tree((replace(line((0, 20 * radius, 0), (50, 20 * radius, 0), radius=radius), name="ICA"),), name=side)
+        for side, radius in (("left", 1), ("right", 2))
+    ]
+    patient = api.Case("carotids", tuple(trees))
+    comparison = api.compare(patient, "none", out=tmp_path, against=patient)
+    assert [part.name for part in comparison.contents.other.parts] == ["ICA", "ICA in right"]
+    assert "ICA in right: complete" in repr(comparison) == repr(api.read_comparison(tmp_path))
+    stents = api.flow(patient, inflow_ml_s=1, stents="vessel=ICA in right,from=10,to=20").stents
+    assert [row["vessel"] for row in stents] == ["ICA in right"]
 
 
 def test_a_solver_gets_the_same_branches_as_flow_without_those_that_were_grown(heart, tmp_path, caplog):
