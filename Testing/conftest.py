@@ -47,7 +47,7 @@ def segmenter(tmp_path_factory):
     made = SimpleNamespace(model=folder / "model", images=folder / "images", labels=folder / "labels")
     write_scans(made.images, made.labels, [f"Jane Doe {number}" for number in range(3)])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("PartVesselGen.Logic.segmentation.training.STEPS", 60)
+        patch.setattr("PartVesselGen.Logic.segmentation.training.FULL_SCHEDULE_STEPS", 60)
         api.train_segmenter(made.images, made.labels, made.model)
     return made
 

@@ -50,7 +50,7 @@ class ArteryWalk:
         self._lesions: list[LesionFinding] = []
         self._vessels: list[GradedVessel] = []
         self._vessels_node: Any = None
-        """The case node whose graded vessels those are."""
+        """The case node that `_vessels` were read from."""
         self._course: _Course | None = None
         self._listen(section.child("lesions").itemSelectionChanged, self._go_to_lesion)
         self._listen(self._choice.currentTextChanged, lambda: self._go_to(0.0))
@@ -115,7 +115,7 @@ class ArteryWalk:
 
     @property
     def _title(self) -> str:
-        """That of the chosen artery."""
+        """The title of the chosen artery."""
         return str(self._choice.property("currentText"))
 
     def _listen(self, signal: Any, action: Callable[[], None]) -> None:

@@ -36,7 +36,7 @@ _SCORES = {
     "precision": "Precision",
     "specificity": "Specificity",
 }
-_UNITS = {"count": "", "ratio": "", "degrees": "°", "mm3": " mm³"}
+_UNIT_SUFFIXES = {"count": "", "ratio": "", "degrees": "°", "mm3": " mm³"}
 
 
 def number(value: float | None, unit: str = "") -> str:
@@ -147,7 +147,7 @@ def _score_text(value: float | None, is_length: bool = False) -> str:
 def measure_row(measure: MeasurePercentile) -> list[str]:
     value = number(measure.value, measure.unit)
     if value:
-        value += _UNITS.get(measure.unit, f" {measure.unit}")
+        value += _UNIT_SUFFIXES.get(measure.unit, f" {measure.unit}")
     percentile = "" if measure.percentile is None else f"{measure.percentile:.0f}"
     low = number(measure.low, measure.unit)
     high = number(measure.high, measure.unit)

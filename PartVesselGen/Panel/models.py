@@ -7,7 +7,7 @@ from PartVesselGen.Panel.section import CHOICE, PATH, Section
 
 # Entries of the list of models, besides the names of the shipped ones.
 FROM_FILE = "a model file"
-NO_MODEL = "nothing"
+NOTHING_CHOSEN = "nothing"
 
 
 class ModelChoice:
@@ -23,7 +23,7 @@ class ModelChoice:
         name = self._section.value("model")
         if name == FROM_FILE:
             return self._section.value("modelFile")
-        return None if name == NO_MODEL else name
+        return None if name == NOTHING_CHOSEN else name
 
     @property
     def obstacle(self) -> str:

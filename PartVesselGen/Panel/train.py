@@ -5,7 +5,7 @@ from pathlib import Path
 from PartVesselGen.Logic.commands.train import Train
 from PartVesselGen.Logic.pipeline.options import ANATOMIES
 from PartVesselGen.Panel.job import CommandOutput
-from PartVesselGen.Panel.models import NO_MODEL, ModelChoice
+from PartVesselGen.Panel.models import NOTHING_CHOSEN, ModelChoice
 from PartVesselGen.Panel.patient import PatientSection
 from PartVesselGen.Panel.section import CHOICE, PATH
 from PartVesselGen.Panel.working import Task, TaskResult, WorkingSection
@@ -14,7 +14,7 @@ from PartVesselGen.Panel.working import Task, TaskResult, WorkingSection
 class TrainSection(WorkingSection):
     def __init__(self, patient: PatientSection) -> None:
         super().__init__("Train", patient)
-        self.model = ModelChoice(self, NO_MODEL)
+        self.model = ModelChoice(self, NOTHING_CHOSEN)
         self.bind("cohort", PATH)
         self.bind("anatomy", CHOICE, (*ANATOMIES, "other"))
         self.bind_options(Train)

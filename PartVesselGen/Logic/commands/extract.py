@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 RESULTS_VERSION = 4
 """Raise this when the same input and options give other results, so that reruns do not keep the old ones."""
 FLOW_VERSION = 2
-"""The same for the flow model, which changes only the files of `SOLVER_FORMATS`."""
+"""Raise this when the flow model changes, so that reruns write the files of `SOLVER_FORMATS` again."""
 
 
 @dataclass(frozen=True, eq=False)

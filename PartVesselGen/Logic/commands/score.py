@@ -281,7 +281,7 @@ def _scores_in(row: Row) -> Scores:
 
 
 def _undefined(scores_by_case: dict[str, Scores]) -> dict[str, list[str]]:
-    """Return the cases that each mean leaves out. An empty prediction has no distances, which flatters their means."""
+    """For each score, name the cases for which it is NaN, as the distances of an empty prediction are."""
     first_scores = next(iter(scores_by_case.values()))
     undefined = {}
     for key in first_scores:

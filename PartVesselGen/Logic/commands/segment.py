@@ -166,12 +166,12 @@ class Segment(NiftiFormOption, VoxelSizeOption, ClusterCommand[Report]):
     def _segment_blocks(self, run: Run, channels: list[Source], names: list[str], staging: Staging) -> int:
         """Segment stores block by block and stage the results. Return the number of vessel voxels."""
         from PartVesselGen.Logic.segmentation import blockwise
-        from PartVesselGen.Logic.segmentation.predict import check_grid
+        from PartVesselGen.Logic.segmentation.predict import checked_spacing_ratios
 
         model = Path(self.model).resolve()
         job = blockwise.SegmentationJob(model, tuple(self.folds), stat_digest(model), self.device, self.mirror)
         scans = [open_chunked(channel.files[0], self.voxel_mm) for channel in channels]
-        check_grid(blockwise.open_job(job), scans[0].spacing_mm)
+        checked_spacing_ratios(blockwise.open_job(job), scans[0].spacing_mm)
         if self.least_voxels > blockwise.MAX_PIECE_VOXELS:
             raise InputError(f"block by block, `least_voxels` is at most {blockwise.MAX_PIECE_VOXELS}. Lower it.")
         if not all(scans[0].shares_grid(scan) for scan in scans):

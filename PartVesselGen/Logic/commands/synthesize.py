@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 IMAGES = "imagesTr"
 LABELS = "labelsTr"
-DATASET = "dataset.json"
+DATASET_FILE = "dataset.json"
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +85,7 @@ class Synthesize(ScanOptions, ParallelCommand[Report]):
         else:
             raise InputError("give either `model` or `case`.")
         folder = run.open_folder(self.out, [given])
-        cohort = GeneratedCohort(folder, self, self.count, _files, subject, (DATASET, MANIFEST))
+        cohort = GeneratedCohort(folder, self, self.count, _files, subject, (DATASET_FILE, MANIFEST))
         sources = cohort.sources(cases)
 
         def publish(source: Source, row: Row) -> Row:
@@ -103,11 +103,11 @@ class Synthesize(ScanOptions, ParallelCommand[Report]):
         finally:
             cohort.write_manifest(run.failed)
             if cohort.is_started:
-                with folder.writing(DATASET) as path:
+                with folder.writing(DATASET_FILE) as path:
                     path.write_text(_dataset_json(recipe, len(cohort.rows())), encoding="utf-8")
         rows.sort(key=lambda row: row["number"])
         _warn_of_unmet_options(recipe, rows)
-        names = [DATASET, MANIFEST]
+        names = [DATASET_FILE, MANIFEST]
         for row in rows:
             names += _files(row["case"])
         return Report([folder.path / name for name in names], rows, run.failed)

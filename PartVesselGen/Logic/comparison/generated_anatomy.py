@@ -24,9 +24,9 @@ class GeneratedAnatomy:
     candidates: Sequence[Case]
     """The cases that were searched."""
     ranking: tuple[ClosestCase, ...]
-    """The closest few of them, the very closest first."""
+    """The few candidates that are closest to the patient, the closest first."""
     closest: Case
-    """That one, aligned with the patient and cut to the patient's reach."""
+    """The closest candidate, aligned with the patient and cut to the patient's reach."""
     twin: Case
     twin_summary: TwinSummary
 

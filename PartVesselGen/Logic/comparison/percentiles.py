@@ -15,11 +15,10 @@ from PartVesselGen.Logic.findings.lumen import as_lumen_tubes, has_measured_area
 from PartVesselGen.Logic.measures.cohort_quantiles import DEPTH_UNITS, LEVELS, MIN_CASES, private_quantiles
 from PartVesselGen.Logic.vessels import Case, Floats, Tree
 
-# The depths at which trees are measured.
 REACHES = np.array([0.1, 0.2, 0.3, 0.45, 0.6, 0.8, 1.0, 1.3])
-"""As multiples of the cohort's median reach."""
+"""The distances from the root to which trees are measured, as multiples of the cohort's median reach."""
 CALIBRES = np.array([0.0, 0.9, 1.2, 1.5, 1.9])
-"""As multiples of the cohort's median calibre at a tip."""
+"""The diameters down to which trees are measured, as multiples of the cohort's median diameter at a tip."""
 QUANTILE_DIGITS = 4
 
 Distribution = list[float]

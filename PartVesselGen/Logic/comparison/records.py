@@ -15,7 +15,7 @@ class PatientSummary:
     origin: Origin
     trees: tuple[str, ...]
     quality: Quality
-    """That of the extraction, with every warning of the comparison added."""
+    """The extraction's quality record, with every warning of the comparison added."""
 
 
 @dataclass(frozen=True)

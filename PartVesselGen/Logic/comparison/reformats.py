@@ -20,7 +20,7 @@ from PartVesselGen.Logic.vessels import RADIUS, XYZ, Case, Floats, LabelVolume, 
 HALF_PIXELS = 24
 """A view reaches this many pixels to each side of the vessel's axis."""
 HALF_WIDTH_DIAMETERS = 1.7
-"""That is this many of the vessel's greatest diameters."""
+"""Half a view's width, in multiples of the vessel's greatest diameter."""
 MIN_HALF_WIDTH_VOXELS = 6
 MAX_SECTIONS_ALONG = 2000
 MAX_VESSELS = 12
@@ -161,7 +161,7 @@ class _ScanSampler:
         frames = vessel_frames(vessel.path, step_mm)
         axes_mm = np.fliplr(np.diag([-step_mm, -pixel_mm, pixel_mm]))
         origin_mm = np.array([-HALF_PIXELS * pixel_mm, HALF_PIXELS * pixel_mm, -frames.distances_mm[0]])
-        return self._reformat(vessel.id.title, vessel, frames, axes_mm, origin_mm)
+        return self._sample_planes(vessel.id.title, vessel, frames, axes_mm, origin_mm)
 
     def section(self, vessel: GradedVessel, at_mm: float, title: str) -> Reformat:
         pixel_mm = self._pixel_mm(vessel)
@@ -170,16 +170,16 @@ class _ScanSampler:
         frame = VesselFrames(frames.distances_mm[here], frames.points_mm[here], frames.axes[here])
         along, first_across, second_across = frame.axes[0] * pixel_mm
         origin_mm = frame.points_mm[0] - HALF_PIXELS * (first_across + second_across)
-        return self._reformat(title, vessel, frame, np.array([-along, first_across, second_across]), origin_mm)
+        return self._sample_planes(title, vessel, frame, np.array([-along, first_across, second_across]), origin_mm)
 
     def _pixel_mm(self, vessel: GradedVessel) -> float:
         widest_mm = np.percentile(vessel.profile.diameters_mm, 95)
         return float(max(HALF_WIDTH_DIAMETERS * widest_mm, MIN_HALF_WIDTH_VOXELS * self._scan.voxel_mm) / HALF_PIXELS)
 
-    def _reformat(
+    def _sample_planes(
         self, title: str, vessel: GradedVessel, frames: VesselFrames, axes_mm: Floats, origin_mm: Floats
     ) -> Reformat:
-        """Sample a plane at each frame, and give the stack of them this grid."""
+        """Sample the scan and the lumen in a plane at each frame. `axes_mm` and `origin_mm` place the stack in RAS."""
         pixel_mm = self._pixel_mm(vessel)
         offsets_mm = self._pixel_offsets * pixel_mm
         positions_mm = frames.points_mm[:, None, None] + offsets_mm @ frames.axes[:, None, 1:]

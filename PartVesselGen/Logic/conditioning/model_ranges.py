@@ -15,7 +15,7 @@ from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import Case, Floats
 
 EXAMPLE_CASES = 16
-"""This many coarse samples show which measures the model's cases have, and their values without a stenosis."""
+"""The number of coarse samples that show which measures a model's cases have, and their values without a stenosis."""
 PILOT_CASES = 200
 """A distribution that the model card does not hold is estimated from this many coarse samples."""
 

@@ -18,12 +18,12 @@ GAP_PER_LENGTH = 2.0
 """The longest allowed gap is this many times the shorter piece's length, within the next two limits."""
 MIN_REACH_MM = 12.0
 MAX_REACH_MM = 35.0
-MAX_GAP_RADII = 18
+MAX_BRIDGE_RADII = 18
 """Thin vessels lie close together, so a gap is also at most this many radii of the artery before it."""
 SHORT_GAP_ANGLE_DEG = 75.0
 """The largest mean angle between a bridge and its two ends, for the shortest gaps."""
 LONG_GAP_ANGLE_DEG = 35.0
-"""The same limit for the longest gaps."""
+"""The largest mean angle between a bridge and its two ends, for the longest gaps."""
 SAME_LABEL_EXTRA_DEG = 30.0
 """Extra angle allowed when both ends carry the same label."""
 MAX_WIDENING = 1.8
@@ -41,7 +41,7 @@ SIDE_REACH_MM = 12.0
 MIN_SIDE_RADIUS_MM = 0.8
 """Only a large piece is joined to the side of an artery, as an LCx that lacks its origin is."""
 MIN_SIDE_LENGTH_MM = 15.0
-"""Such a piece is also at least this long."""
+"""The least length of a piece that is joined to the side of an artery."""
 MIN_CUT_OFF_RADIUS_MM = 1.1
 """An artery that ends wider than this is cut off, and may continue in the side of a piece that lies straight ahead."""
 
@@ -117,7 +117,7 @@ def _end_to_end(
     gap_mm = float(curves.norm(gap))
     longest_gap_mm = min(
         np.clip(GAP_PER_LENGTH * min(host.length_mm, piece.length_mm), MIN_REACH_MM, MAX_REACH_MM),
-        MAX_GAP_RADII * host_end.radius_mm,
+        MAX_BRIDGE_RADII * host_end.radius_mm,
         max_gap_mm + host_end.radius_mm + piece_end.radius_mm,
     )
     if _is_coronary_tree(host) and host_end.is_root:

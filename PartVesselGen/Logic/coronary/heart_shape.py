@@ -42,7 +42,7 @@ ROTATION_STD_DEG = 6.0
 LOG_SIZE_STD = 0.05
 """The standard deviation of the logarithm of a heart's overall scale."""
 LOG_STRETCH_STD = 0.04
-"""The same for its further scale along each axis."""
+"""The standard deviation of the logarithm of a heart's further scale along each axis."""
 WARP_STD_MM = 3.2
 """The standard deviation of the smooth warp's displacement along each axis."""
 WARP_WAVES = 10

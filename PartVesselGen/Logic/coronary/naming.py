@@ -17,12 +17,12 @@ MIN_DIVERGENCE = 0.3
 MAX_LCX_ANTERIOR = -0.2
 """The LCx heads backwards: the anterior component of its heading is below this."""
 RELAXED_MAX_LCX_ANTERIOR = 0.1
-"""The same limit for a vessel that gets far behind its fork, or is wide. A ramus or a diagonal is neither."""
+"""An LCx that gets far behind its fork, or is wide, may head this far forwards. A ramus or a diagonal is neither."""
 LCX_BEHIND_MM = 20.0
 """The distance that counts as far behind the fork."""
 LCX_RADIUS_RATIO = 0.8
 """The fraction of the LAD's radius that counts as wide."""
-_ANTERIOR = 1
+_ANTERIOR_AXIS = 1
 """The index of the anterior axis in RAS."""
 
 
@@ -85,7 +85,7 @@ def _possible_left_main_forks(tracer: ArteryTracer) -> Iterator[_LeftMainFork]:
     children = tree.children[-1]
     while children and trunk_mm < MAX_LEFT_MAIN_MM:
         for lad, lcx in permutations(children, 2):
-            divergence = tracer.heading(lad)[_ANTERIOR] - tracer.heading(lcx)[_ANTERIOR]
+            divergence = tracer.heading(lad)[_ANTERIOR_AXIS] - tracer.heading(lcx)[_ANTERIOR_AXIS]
             are_long = tracer.is_long(lad) and tracer.is_long(lcx)
             if divergence > MIN_DIVERGENCE and are_long and _may_be_lcx(tracer, lcx, lad):
                 smaller_volume_mm3 = min(tracer.subtree_volumes_mm3[lad], tracer.subtree_volumes_mm3[lcx])
@@ -99,8 +99,8 @@ def _possible_left_main_forks(tracer: ArteryTracer) -> Iterator[_LeftMainFork]:
 def _may_be_lcx(tracer: ArteryTracer, first: int, lad: int) -> bool:
     """Return whether the vessel that starts with branch `first` heads backwards as an LCx does."""
     branches = [tracer.tree.branches[index] for index in (first, *tracer.follow(first, "LCx"))]
-    rearmost_mm = min(branch.points_mm[:, _ANTERIOR].min() for branch in branches)
-    gets_behind = branches[0].points_mm[0, _ANTERIOR] - rearmost_mm > LCX_BEHIND_MM
+    rearmost_mm = min(branch.points_mm[:, _ANTERIOR_AXIS].min() for branch in branches)
+    gets_behind = branches[0].points_mm[0, _ANTERIOR_AXIS] - rearmost_mm > LCX_BEHIND_MM
     is_wide = tracer.radius_mm(first) > LCX_RADIUS_RATIO * tracer.radius_mm(lad)
     max_anterior = RELAXED_MAX_LCX_ANTERIOR if is_wide or gets_behind else MAX_LCX_ANTERIOR
-    return bool(tracer.heading(first)[_ANTERIOR] < max_anterior)
+    return bool(tracer.heading(first)[_ANTERIOR_AXIS] < max_anterior)

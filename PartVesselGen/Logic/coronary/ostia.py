@@ -32,7 +32,7 @@ MAX_DIAMETER_MM = 6.5
 MAX_SEARCHED_PIECES = 6
 """Ostia are searched for in this many of the largest pieces, and in any piece that has a known inlet."""
 MIN_VOLUME_FRACTION = 0.08
-"""Of those largest pieces, only the ones with this fraction of the largest one's volume are searched."""
+"""A piece is searched for an ostium only if it has this fraction of the largest piece's volume."""
 
 LEFT_TO_RIGHT_MM = np.array([14.0, 22.0, -12.0])
 """The mean RAS offset from the left ostium to the right one, across the aortic root."""
@@ -174,8 +174,12 @@ def _lie_as_ostia_do(left: OstiumCandidate, right: OstiumCandidate) -> bool:
 
 
 def _are_left_and_right_by_course(left: OstiumCandidate, right: OstiumCandidate) -> bool:
-    """Return whether two long trees run as the left and the right one do, even if an ostium is out of place."""
-    if left.tree is right.tree or not np.isfinite(right.right_score):
+    """Return whether two trees' courses mark them as the left and the right one, even if an ostium is out of place.
+
+    Both must be long, they must run apart, and the left ostium must lie above the middle of the right tree.
+    """
+    can_be_right_ostium = np.isfinite(right.right_score)
+    if left.tree is right.tree or not can_be_right_ostium:
         return False
     are_long = min(left.tree.length_mm, right.tree.length_mm) > MIN_IDENTIFIABLE_MM
     left_starts_high = left.point_mm[2] > right.centroid_mm[2] + SEPARATION_MM / 2

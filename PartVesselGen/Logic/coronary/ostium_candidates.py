@@ -14,16 +14,16 @@ RIGHT_CENTROID_MM = np.array([18.0, 0.0, -35.0])
 """The mean RAS offset from the right ostium to the centroid of its tree."""
 CENTROID_STD_MM = 16.0
 """The standard deviation of both offsets."""
-END_LENGTH_MM = 6
+END_RADIUS_LENGTH_MM = 6
 """An end's radius is the median over this length."""
-FORK_PENALTY = 2.5
+FORK_SCORE_PENALTY = 2.5
 """A fork scores this much less than a free end. It is the ostium only where the left main is very short."""
 DEPTH_SCALE_MM = 20
 """Ostia lie high, so the score falls by 1 for each such distance below the top of the tree."""
 INLET_BONUS = 30
 """The score that a candidate gains by lying exactly at a known inlet."""
 INLET_DECAY_MM = 8
-"""That bonus falls by a factor of e over this distance."""
+"""The bonus for lying near a known inlet falls by a factor of e over this distance."""
 INLET_REACH_MM = 3.0
 """A point this near to a known inlet counts as that inlet."""
 MAX_CANDIDATES = 12
@@ -111,14 +111,14 @@ def _sites(tree: Tree, wide_radius_mm: float) -> list[tuple[Floats, float]]:
     A fork that has a left main before it is left out, so that the left main is kept.
     """
     ends = free_ends(tree)
-    sites = [(line[curves.arc_lengths(line) < END_LENGTH_MM], 0.0) for line in ends]
+    sites = [(line[curves.arc_lengths(line) < END_RADIUS_LENGTH_MM], 0.0) for line in ends]
     left_main_forks_mm = [line[-1, XYZ] for line in ends if _looks_like_left_main(line, wide_radius_mm)]
     for parent, children in tree.children.items():
         if len(children) < 2:
             continue
         fork = tree.branches[parent].rows[-1:] if parent >= 0 else tree.rows[:1]
         if not any(np.allclose(fork[0, XYZ], point_mm) for point_mm in left_main_forks_mm):
-            sites.append((fork, FORK_PENALTY))
+            sites.append((fork, FORK_SCORE_PENALTY))
     return sites
 
 

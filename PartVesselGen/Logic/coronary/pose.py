@@ -37,7 +37,7 @@ ROTATION_TOLERANCE = 1e-7
 MAX_USUAL_ROTATION_DEG = 40.0
 """A larger rotation must fit clearly better than none, because one fragmented artery can mimic two."""
 LOG_LIKELIHOOD_MARGIN = 0.6
-"""How much better such a rotation must fit, in mean log-likelihood."""
+"""How much better than no rotation a large rotation must fit, in mean log-likelihood."""
 MIN_COVERAGE = 0.5
 """A fit is accepted if, on both sides, this fraction of the atlas's main arteries has a vessel nearby."""
 COVERAGE_DISTANCE_MM = 15.0

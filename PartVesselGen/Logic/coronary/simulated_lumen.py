@@ -16,11 +16,11 @@ UNTAPERED_MM = 12.0
 TAPER_LENGTHS_MM = {"LM": np.inf, "LAD": 170.0, "LCx": 140.0, "RCA": 600.0}
 """Branches too small for a scan take flow too, so a diameter falls by a factor of e in these lengths."""
 SIDE_TAPER_LENGTH_MM = 190.0
-"""The same length for all other vessels."""
+"""A side branch's diameter falls by a factor of e in this length."""
 MAIN_FLARE_MM = 4.0
 """A vessel starts as wide as its fork. The LAD and LCx lose 63% of that excess width in this length."""
 FLARE_DIAMETERS = 0.45
-"""The same length at all other forks, in diameters of the fork."""
+"""At any other fork, a vessel loses 63% of its excess width in this many diameters of the fork."""
 VARIATION_STD = 0.04
 """The natural relative variation of a diameter along its vessel."""
 VARIATION_LENGTH_MM = 3.5

@@ -26,7 +26,7 @@ DIAGONAL_COUNT_PROBABILITIES = {1: 0.35, 2: 0.56, 3: 0.09}
 BENDS_MM = {"LAD": 0.85, "LCx": 1.25, "RCA": 0.75}
 """A main artery wanders off its course by about this much."""
 SIDE_BENDS_MM = 0.5
-"""The same for all other vessels."""
+"""A side branch wanders off its course by about this much."""
 LOG_BENDS_STD = 0.35
 """The standard deviation, between vessels, of the logarithm of that distance."""
 BEND_SCALES = ((1.6, 9.0), (1.0, 3.5), (0.22, 1.7))
@@ -36,7 +36,7 @@ MEANDER_WAVELENGTH_RANGE_MM = (17.0, 25.0)
 MEANDER_STARTS_MM = {"LAD": 35, "LCx": 30, "RCA": 110}
 """How far along a main artery its meanders start."""
 SIDE_MEANDER_START_MM = 10
-"""The same for all other vessels."""
+"""How far along a side branch its meanders start."""
 MEANDER_GROWTH_MM = 35
 """The length over which meanders grow to their full amplitude."""
 SIDE_MEANDER_FACTOR = 0.65

@@ -31,14 +31,14 @@ PASSES_APEX_PROBABILITY = 0.64
 FORK_ANGLE_DEG = (75.0, 23.0)
 """The mean and standard deviation of the LAD-LCx angle."""
 FORK_ANGLE_WITH_RAMUS_DEG = (89.0, 21.0)
-"""The same in a heart with a ramus intermedius."""
+"""The mean and standard deviation of the LAD-LCx angle in a heart with a ramus intermedius."""
 
 TORTUOUS_PROBABILITIES = {"female": 0.45, "male": 0.2}
 """The share of people whose arteries are severely tortuous."""
 MEANDER_RANGE_MM = (0.7, 1.7)
 """The range of the amplitude of distal meanders."""
 TORTUOUS_MEANDER_RANGE_MM = (1.7, 2.9)
-"""The same in a severely tortuous heart."""
+"""The range of the amplitude of distal meanders in a severely tortuous heart."""
 
 CLEARANCE_MM = 0.3
 """A heart is drawn again if two of its vessels come closer than this."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.sparse.csgraph import dijkstra
 
-from PartVesselGen.Logic.editing.lesion_shape import STEPS, LesionShape, apply_lesion_shape
+from PartVesselGen.Logic.editing.lesion_shape import LESION_STEPS, LesionShape, apply_lesion_shape
 from PartVesselGen.Logic.measures.paths import VesselPath, with_lesions_relocated
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import (
@@ -99,7 +99,7 @@ def _point_at(path: VesselPath, distance_mm: float) -> Floats:
 
 def _sample_offsets_mm(params: LesionParameters) -> Floats:
     """Return evenly spaced distances from the lesion's centre, over its whole length."""
-    return np.linspace(-0.5, 0.5, STEPS + 1) * params.length_mm
+    return np.linspace(-0.5, 0.5, LESION_STEPS + 1) * params.length_mm
 
 
 def _check_position(case: Case, path: VesselPath, params: LesionParameters) -> None:
@@ -145,7 +145,7 @@ def _check_steepness(path: VesselPath, params: LesionParameters, lesion_rows: Fl
     """
     radii_mm = lesion_rows[:, RADIUS]
     surface_radius_mm = (radii_mm**2 - _sample_offsets_mm(params) ** 2).max() ** 0.5
-    throat_radius_mm = radii_mm[STEPS // 2]
+    throat_radius_mm = radii_mm[LESION_STEPS // 2]
     if 2 * (surface_radius_mm - throat_radius_mm) > MAX_SEVERITY_LOSS * reference_mm:
         raise InputError(
             f"a stenosis of {params.severity_percent:.0f}% and {params.length_mm:.3g} mm is too steep for a wall "

@@ -20,9 +20,9 @@ from PartVesselGen.Logic.vessels import (
 )
 from PartVesselGen.Logic.vessels.tree import scale_factors
 
-STEPS = 40
+LESION_STEPS = 40
 """The number of centerline segments along a lesion, enough to follow the cosine to 0.2% of its amplitude."""
-SIDE_REACH_RADII = 4
+SIDE_BRANCH_RECOVERY_RADII = 4
 """A side branch returns to its own width over this many radii. At full width it would fill a stenosis at its fork."""
 
 
@@ -103,7 +103,7 @@ def _blend_side_branches(original: Tree, deformed: Tree, path: Sequence[int], ma
             continue
         fork = forks[branch.parent]
         radius_mm = max(fork.before[RADIUS], fork.after[RADIUS]) if may_widen else fork.before[RADIUS]
-        reach_mm = SIDE_REACH_RADII * radius_mm
+        reach_mm = SIDE_BRANCH_RECOVERY_RADII * radius_mm
         if fork.distance_mm < reach_mm and not np.array_equal(fork.before[XYZR], fork.after[XYZR]):
             rows = _blended_with_fork(branch.rows, fork, reach_mm, may_widen)
             rows[0, XYZ] = branches[branch.parent].points_mm[-1]
@@ -114,7 +114,7 @@ def _blend_side_branches(original: Tree, deformed: Tree, path: Sequence[int], ma
 
 def _with_lesion_profile(rows: Floats, start_mm: float, shape: LesionShape) -> Floats:
     """Apply a lesion to the rows of a branch that starts `start_mm` along the lesion's path."""
-    sample_arcs_mm = shape.centre_mm - start_mm + shape.length_mm * np.linspace(-0.5, 0.5, STEPS + 1)
+    sample_arcs_mm = shape.centre_mm - start_mm + shape.length_mm * np.linspace(-0.5, 0.5, LESION_STEPS + 1)
     rows, arcs_mm = _with_points_at(rows, sample_arcs_mm)
     from_root_mm = start_mm + arcs_mm
     weights = _raised_cosine(2 * (from_root_mm - shape.centre_mm) / shape.length_mm)
@@ -137,7 +137,7 @@ def _blended_with_fork(rows: Floats, fork: _ChangedFork, reach_mm: float, may_wi
 
     It grows only if it `may_widen`, and then no wider than it already is nearby.
     """
-    rows, arcs_mm = _with_points_at(rows, np.linspace(0, reach_mm, STEPS // 2 + 1) - fork.distance_mm)
+    rows, arcs_mm = _with_points_at(rows, np.linspace(0, reach_mm, LESION_STEPS // 2 + 1) - fork.distance_mm)
     weights = _raised_cosine((fork.distance_mm + arcs_mm) / reach_mm)
     scales = 1 + weights * (fork.after[RADIUS] / fork.before[RADIUS] - 1)
     if may_widen:

@@ -21,7 +21,7 @@ STENOSIS_FITS = 3
 TIP_CLEARANCE_DIAMETERS = 2.0
 """A lesion stays this far from a tip, so that it is not taken for a taper."""
 END_CLEARANCE_MM = 0.5
-"""Its centre stays this far within its vessel."""
+"""A lesion's centre stays this far from either end of its vessel."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ SMOOTHING_MM = 2.0
 """The std of the Gaussian that smooths each branch."""
 STEP_MM = 0.5
 """The spacing at which each branch is resampled."""
-MAX_STEPS = 2000
+MAX_BRANCH_STEPS = 2000
 """A branch that would have more steps than this is resampled more coarsely."""
 RADIUS_NOISE_MM = 0.1
 """The std of the noise that is added to each branch's radius, in real and generated trees alike."""
@@ -124,7 +124,7 @@ def tree_features(tree: Tree, centre_mm: Floats, scale: float, random: np.random
 def _smoothed(rows: Floats, step_mm: float) -> Floats:
     """Resample a branch at about `step_mm`, and smooth it."""
     length = curves.arc_lengths(rows)[-1]
-    steps = int(np.clip(np.ceil(length / step_mm), 2, MAX_STEPS))
+    steps = int(np.clip(np.ceil(length / step_mm), 2, MAX_BRANCH_STEPS))
     sigma_steps = SMOOTHING_MM / STEP_MM * step_mm * steps / max(length, step_mm)
     return curves.smooth(curves.resample(rows, steps + 1), sigma_steps)
 

@@ -7,7 +7,7 @@ import torch
 from scipy.spatial import KDTree
 from torch import Tensor, nn
 
-from PartVesselGen.Logic.evaluation.realism import GENERATED, REAL, CaseFeatures, subject_auc
+from PartVesselGen.Logic.evaluation.realism import GENERATED_LABEL, REAL_LABEL, CaseFeatures, subject_auc
 from PartVesselGen.Logic.generator.layers import mlp
 from PartVesselGen.Logic.vessels import Bools, Floats, Ints, Kind, curves
 
@@ -16,14 +16,14 @@ ANCHORS = 64
 NEIGHBOURS = 16
 """Each anchor's description includes this many of the nearest points, from all trees of the case."""
 NEIGHBOUR_STRIDE = 4
-"""Neighbours are chosen among every so many points."""
+"""Neighbours are chosen from one in this many points."""
 UPSTREAM_POINTS = 5
-"""It also includes this many points of its own vessel, at doubling distances: 2, 4, 8, 16 and 32 points upstream."""
+"""Each anchor's description includes this many points of its own vessel: 2, 4, 8, 16 and 32 points upstream."""
 
-WIDTH = 32
+HIDDEN_SIZE = 32
 BATCH_SIZE = 256
 EPOCHS = 5
-MAX_STEPS = 300
+MAX_TRAINING_STEPS = 300
 LEARNING_RATE = 0.005
 
 
@@ -37,8 +37,8 @@ def learned_auc(
     neighbours = _standardised(np.concatenate(neighbour_parts))
 
     def fit_and_score(is_training: Bools, labels: Ints) -> Floats:
-        real_trees = np.flatnonzero(is_training & (labels == REAL))
-        generated_trees = np.flatnonzero(is_training & (labels == GENERATED))
+        real_trees = np.flatnonzero(is_training & (labels == REAL_LABEL))
+        generated_trees = np.flatnonzero(is_training & (labels == GENERATED_LABEL))
         with torch.random.fork_rng(devices=[]), torch.enable_grad():
             torch.manual_seed(int(random.integers(2**31)))
             classifier = _PointClassifier(anchors.shape[-1], neighbours.shape[-1])
@@ -95,9 +95,11 @@ class _PointClassifier(nn.Module):
 
     def __init__(self, anchor_channels: int, neighbour_channels: int) -> None:
         super().__init__()
-        self.neighbour_encoder = nn.Sequential(nn.Linear(neighbour_channels, WIDTH), nn.ReLU())
+        self.neighbour_encoder = nn.Sequential(nn.Linear(neighbour_channels, HIDDEN_SIZE), nn.ReLU())
         self.head = nn.Sequential(
-            mlp(anchor_channels + 2 * WIDTH, 2 * WIDTH, 2 * WIDTH), nn.SiLU(), nn.Linear(2 * WIDTH, 1)
+            mlp(anchor_channels + 2 * HIDDEN_SIZE, 2 * HIDDEN_SIZE, 2 * HIDDEN_SIZE),
+            nn.SiLU(),
+            nn.Linear(2 * HIDDEN_SIZE, 1),
         )
 
     def forward(self, anchors: Tensor, neighbours: Tensor) -> Tensor:
@@ -109,7 +111,7 @@ class _PointClassifier(nn.Module):
     ) -> None:
         """Train on the trees at these indices, in batches that have as many real anchors as generated ones."""
         anchor_count = ANCHORS * (len(real_trees) + len(generated_trees))
-        steps = min(EPOCHS * anchor_count // BATCH_SIZE + 1, MAX_STEPS)
+        steps = min(EPOCHS * anchor_count // BATCH_SIZE + 1, MAX_TRAINING_STEPS)
         optimiser = torch.optim.AdamW(self.parameters(), foreach=True)
         half = BATCH_SIZE // 2
         labels = torch.cat([torch.zeros(half), torch.ones(half)])

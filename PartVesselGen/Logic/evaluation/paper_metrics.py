@@ -26,7 +26,7 @@ GRAPH_STEPS = 600
 """The graph metrics resample centerlines at a fixed step: the real cases' median total length divided by this."""
 MAX_GRAPH_NODES = 3000
 """A tree that would have more nodes than this is resampled more coarsely."""
-SHORTLIST = 4
+SHORTLISTED_CASES = 4
 """The nearest case is sought among this many, which are nearest by an approximate CD."""
 SHORTLIST_STRIDE = 16
 """The approximate CD uses every so many surface points."""
@@ -165,7 +165,7 @@ def to_nearest(real: Sequence[NormalisedCase], others: Sequence[NormalisedCase])
     cds = []
     gwds = []
     for case in real:
-        shortlist = sorted(others, key=partial(cd, case, stride=SHORTLIST_STRIDE))[:SHORTLIST]
+        shortlist = sorted(others, key=partial(cd, case, stride=SHORTLIST_STRIDE))[:SHORTLISTED_CASES]
         nearest = min(shortlist, key=partial(cd, case))
         cds.append(cd(case, nearest))
         gwds.append(gwd(case, nearest))

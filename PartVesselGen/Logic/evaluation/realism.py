@@ -15,16 +15,16 @@ from PartVesselGen.Logic.vessels import Bools, Case, Floats, Ints
 from PartVesselGen.Logic.vessels.collisions import touching_branches
 from PartVesselGen.Logic.vessels.subjects import subject_of
 
-REAL = 0
+REAL_LABEL = 0
 """The class label of a real tree."""
-GENERATED = 1
+GENERATED_LABEL = 1
 """The class label of a generated tree."""
 FOLDS = 6
 REPEATS = 3
 """How often the cross-validation of the extra-trees classifier is repeated, each time with new folds."""
 N_ESTIMATORS = 200
 BOOTSTRAP_SAMPLES = 1000
-SHORTLIST = 12
+SHORTLISTED_TREES = 12
 """The nearest training tree is sought among this many, which are nearest by an approximate distance."""
 SHORTLIST_POINTS = 40
 """The approximate distance uses at most this many points of a tree."""
@@ -89,7 +89,7 @@ def auc(
     def fit_and_score(is_training: Bools, labels: Ints) -> Floats:
         classifier = ExtraTreesClassifier(N_ESTIMATORS, class_weight="balanced", random_state=random.integers(2**31))
         classifier.fit(features[is_training], labels[is_training])
-        return classifier.predict_proba(features[~is_training])[:, GENERATED]
+        return classifier.predict_proba(features[~is_training])[:, GENERATED_LABEL]
 
     return subject_auc(generated, real, fit_and_score, REPEATS, random)
 
@@ -107,7 +107,7 @@ def subject_auc(
     the scores of the trees outside the mask. The result is NaN if a cohort has fewer than two subjects.
     """
     labels, subjects = _labels_and_subjects(generated, real)
-    subjects_by_class = [np.unique(subjects[labels == label]) for label in (REAL, GENERATED)]
+    subjects_by_class = [np.unique(subjects[labels == label]) for label in (REAL_LABEL, GENERATED_LABEL)]
     folds = min(FOLDS, *map(len, subjects_by_class))
     if folds < 2:
         return np.nan, np.nan, np.nan
@@ -133,7 +133,7 @@ def _labels_and_subjects(generated: Sequence[CaseFeatures], real: Sequence[CaseF
     """Return each tree's class label and subject number. The real trees come first, and have the lower numbers."""
     labels = []
     subject_names = []
-    for label, cohort in ((REAL, real), (GENERATED, generated)):
+    for label, cohort in ((REAL_LABEL, real), (GENERATED_LABEL, generated)):
         for case in cohort:
             for _ in case.trees:
                 labels.append(label)
@@ -144,7 +144,7 @@ def _labels_and_subjects(generated: Sequence[CaseFeatures], real: Sequence[CaseF
 
 def _mean_auc(scores: Floats, labels: Ints) -> float:
     """Return the mean AUC of the rows of `scores`, from the Mann-Whitney U statistic."""
-    is_generated = labels == GENERATED
+    is_generated = labels == GENERATED_LABEL
     positives = is_generated.sum()
     negatives = len(labels) - positives
     rank_sum = rankdata(scores, axis=1)[:, is_generated].sum(axis=1).mean()
@@ -174,6 +174,6 @@ def nearest_distances(cohort: Sequence[CaseFeatures], training: Sequence[CaseFea
 def _nearest_chamfer_mm(points_mm: Floats, candidates: list[KDTree]) -> float:
     """Shortlist the candidates with a few of the points, and compute the full distance only for the shortlist."""
     few_points = points_mm[:: len(points_mm) // SHORTLIST_POINTS + 1]
-    shortlist = sorted(candidates, key=lambda candidate: candidate.query(few_points)[0].mean())[:SHORTLIST]
+    shortlist = sorted(candidates, key=lambda candidate: candidate.query(few_points)[0].mean())[:SHORTLISTED_TREES]
     cloud = KDTree(points_mm)
     return min(chamfer_mm(cloud, candidate) for candidate in shortlist)

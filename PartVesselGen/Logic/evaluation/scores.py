@@ -16,7 +16,7 @@ from PartVesselGen.Logic.vessels.subjects import split_by_subject
 
 Scores = dict[str, float]
 
-MAX_CASES = 200
+MAX_SCORED_CASES = 200
 """Larger cohorts are randomly subsampled to this many cases, which is enough for stable results."""
 MAX_NEAREST = 30
 """The distances to the nearest case of the other cohort are computed for this many real cases."""
@@ -53,8 +53,8 @@ def evaluate_cohorts(
     random = np.random.default_rng(0)
     scale = length_scale(real)
     step_mm = paper.graph_step_mm(real)
-    generated = _subsample(generated, MAX_CASES, random)
-    real = _subsample(real, MAX_CASES, random)
+    generated = _subsample(generated, MAX_SCORED_CASES, random)
+    real = _subsample(real, MAX_SCORED_CASES, random)
     # Generated cases from several runs may share a name, but never a subject.
     generated = [replace(case, name=f"{case.name} #{number}") for number, case in enumerate(generated)]
     reference, other_real = (real, training) if training else split_by_subject(real, 0.5, 0)

@@ -33,7 +33,7 @@ MAX_HALO_VOXELS = 160
 COARSE_STRIDE_VOXELS = 4
 """The stride at which a block is subsampled to find thick vessels."""
 SHARED_TOLERANCES = 2.5
-"""A neighbouring block may also have a point that lies less than this many merge tolerances inside a block."""
+"""A point within this many merge tolerances of a block's boundary may also have been traced by its neighbour."""
 
 
 @dataclass(frozen=True, eq=False)

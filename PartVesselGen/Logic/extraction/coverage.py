@@ -11,7 +11,7 @@ from PartVesselGen.Logic.vessels.collisions import within_spheres
 POOR_COVERAGE = 0.95
 """A case gets a warning if the wide spheres cover less than this fraction of the mask."""
 NO_VESSEL_COVERAGE = 0.35
-"""It is refused if they cover less than this."""
+"""A case is refused if the wide spheres cover less than this fraction of the mask."""
 WIDE_RADIUS_WIDTHS = 0.6
 """The radius of a wide sphere, as a fraction of its section's greatest width."""
 

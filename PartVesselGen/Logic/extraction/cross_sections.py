@@ -14,8 +14,8 @@ WALL_LEVEL = 0.5
 """The value of the interpolated mask at the wall."""
 FIRST_STEP_RADII = 0.8
 """A ray's first step is long, for speed, but stays within the radius at its start."""
-STEP_VOXELS = 0.9
-"""A ray's later steps are too short to jump a gap between two vessels."""
+RAY_STEP_VOXELS = 0.9
+"""The length of a ray's steps after its first, which is too short to jump a gap between two vessels."""
 REACH_RADII = 2.5
 """A ray that hits no wall within this many radii plus one voxel is assumed to have entered a side branch."""
 FIT_ITERATIONS = 3
@@ -54,7 +54,7 @@ def wall_distances(mask: LabelVolume, starts: Floats, directions: Floats, radii:
     origins = np.repeat(mask.to_indices(starts), rays_per_start, axis=0).T
     indices_per_mm = (directions.reshape(-1, 3) @ np.linalg.inv(mask.axes_mm)).T
     reaches = np.repeat(reaches, rays_per_start)
-    step_mm = STEP_VOXELS * mask.voxel_mm
+    step_mm = RAY_STEP_VOXELS * mask.voxel_mm
 
     def levels_at(rays: Ints, distances: Floats) -> Floats:
         indices = origins[:, rays] + indices_per_mm[:, rays] * distances

@@ -15,13 +15,13 @@ MAX_FILLED_SLICES = 3
 MIN_OVERLAP_FRACTION = 0.3
 """Slices are missing only if those on both sides overlap in this fraction of the smaller one's area."""
 MIN_AREA_VOXELS = 6
-"""Those on both sides must also have this area."""
-MIN_AREA_RATIO = 0.6
-"""Each must also have this fraction of the area two slices further from the gap, which a tapering end has not."""
+"""The least area of the slices on both sides of missing ones."""
+MIN_UNTAPERED_AREA_RATIO = 0.6
+"""A slice beside missing ones has this fraction of the area two slices further out, unlike a tapering end."""
 MIN_SLAB_WIDTHS_TWO_GAPS = 0.5
 """A mask with two gaps is refused if the slab between them is thinner than this many vessel widths."""
 MIN_SLAB_WIDTHS_MORE_GAPS = 2.0
-"""The same for the median slab of a mask with three gaps or more."""
+"""A mask with three gaps or more is refused if its median slab is thinner than this many vessel widths."""
 MIN_CROSSING_COSINE = 0.4
 """A centerline crosses the slices if the cosine of its angle to their normal is more than this."""
 
@@ -69,7 +69,7 @@ def _find_gaps(slices: Ints) -> list[_SliceGap]:
             continue
         areas = slices[[before, after]].sum(axis=(1, 2))
         outer_areas = slices[[before - 2, after + 2]].sum(axis=(1, 2))
-        is_abrupt = (areas >= MIN_AREA_RATIO * outer_areas).all() and areas.min() >= MIN_AREA_VOXELS
+        is_abrupt = (areas >= MIN_UNTAPERED_AREA_RATIO * outer_areas).all() and areas.min() >= MIN_AREA_VOXELS
         if is_abrupt and (slices[before] & slices[after]).sum() > MIN_OVERLAP_FRACTION * areas.min():
             gaps.append(_SliceGap(before, after))
     return gaps

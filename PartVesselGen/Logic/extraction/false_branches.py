@@ -45,7 +45,7 @@ def false_branch_voxels(territories: Territories) -> set[int]:
 
 
 def _shares_lumen(territories: Territories) -> Bools:
-    """Return for each node whether it lies in one lumen with an earlier path."""
+    """Mark the nodes whose territory meets that of an earlier path far from the wall, so that no wall parts them."""
     earlier, later = territories.borders.node_pairs.T
     is_deep = territories.borders.depths_mm > SHARED_DEPTH_RATIO * territories.radii_mm[later]
     is_other_path = territories.path_of_node[earlier] < territories.path_of_node[later]

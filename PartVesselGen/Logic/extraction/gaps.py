@@ -15,17 +15,17 @@ from PartVesselGen.Logic.vessels.roots import rooted_at_inlet
 MAX_GAP_RADII = 4.0
 """By default, a wall-to-wall gap of up to this many radii is bridged."""
 MAX_GAP_VOXELS = 8.0
-"""So is one of up to this many voxels, if that is longer."""
+"""By default, a wall-to-wall gap of up to this many voxels is bridged, however thin the vessel is."""
 MAX_ANGLE_DEG = 55.0
 """The largest angle between a bridge and the direction of the vessel end that it continues."""
 SHORT_GAP_VOXELS = 3
 """Across a gap that is shorter than this, the direction from one end to the other is unreliable."""
 SHORT_GAP_ANGLE_FACTOR = 1.5
-"""How many times as large the angle may be across such a gap."""
+"""Across a short gap, the allowed angle is multiplied by this."""
 SIDE_GAP_FRACTION = 0.6
 """An end-to-side bridge is less certain than an end-to-end one, so it may span only this fraction of the limit."""
 SIDE_COST_FACTOR = 1.5
-"""It also costs this many times as much."""
+"""An end-to-side bridge costs this many times as much as an end-to-end one."""
 CANDIDATES_PER_END = 3
 END_POINTS = 12
 """The radius of a vessel's end is the upper quartile over this many points."""

@@ -8,7 +8,7 @@ from scipy import ndimage
 from PartVesselGen.Logic.extraction.planar_sections import sample_plane
 from PartVesselGen.Logic.vessels import Bools, Floats, LabelVolume, curves
 
-MIN_AREA_RATIO = 0.65
+MIN_INNER_AREA_RATIO = 0.65
 """Going inwards, a vessel's section keeps this fraction of its area. That of one that only grazes the image shrinks."""
 MAX_AREA_RATIO = 1.6
 """Going inwards, a vessel's section grows by less than this factor. That of a round tip grows more."""
@@ -202,5 +202,5 @@ def _fit_axis(rim: Rim, stack: _PlaneStack, lumens: list[Bools], area_ratios: Fl
 def _continues_inwards(area_ratios: Floats, direction: Floats) -> bool:
     """Return whether the sections keep their area, as those of a vessel that leaves the image do."""
     # A vessel that only dips into the image dwindles inwards. So does one that bends away, but at a slant.
-    min_ratio = MIN_AREA_RATIO / curves.norm(direction) ** 0.5
+    min_ratio = MIN_INNER_AREA_RATIO / curves.norm(direction) ** 0.5
     return bool(area_ratios.min() > min_ratio and area_ratios.max() < MAX_AREA_RATIO)

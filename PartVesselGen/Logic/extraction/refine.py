@@ -27,11 +27,11 @@ from PartVesselGen.Logic.vessels import (
 )
 from PartVesselGen.Logic.vessels.chains import Chain, chains_of
 
-STEP_VOXELS = 1.2
+POINT_SPACING_VOXELS = 1.2
 """The spacing of the refined centerline points, in voxels."""
 TANGENT_POINTS = 2
 """A tangent runs from this many points behind to this many ahead."""
-END_POINTS = 4
+TIP_POINTS = 4
 """The radius of a vessel's end is the largest among this many of its last points."""
 
 
@@ -55,7 +55,7 @@ def refine(
     `cut_voxels` is where the image's border cuts vessels lengthwise.
     """
     mask = voxels.volume
-    step_mm = STEP_VOXELS * mask.voxel_mm
+    step_mm = POINT_SPACING_VOXELS * mask.voxel_mm
     chains_by_tree = [chains_of(tree) for tree in trees]
     chains = [chain for tree_chains in chains_by_tree for chain in tree_chains]
     ends = [_FreeEnd(index, is_root=False) for index, chain in enumerate(chains) if chain.rows[-1, MARK] != JUNCTION]
@@ -143,8 +143,8 @@ def _with_adjusted_ends(
     """Extend or trim each vessel end to one radius from the end wall, the centre of the last inscribed sphere."""
     outward_lines = [end.oriented(lines[end.line]) for end in ends]
     tips_mm = np.array([line[-1, XYZ] for line in outward_lines])
-    radii_mm = np.array([line[-END_POINTS:, RADIUS].max() for line in outward_lines])
-    scales_mm = np.array([_bending_scales(line[-END_POINTS:]).max() for line in outward_lines])
+    radii_mm = np.array([line[-TIP_POINTS:, RADIUS].max() for line in outward_lines])
+    scales_mm = np.array([_bending_scales(line[-TIP_POINTS:]).max() for line in outward_lines])
     headings = np.array(
         [curves.end_direction(line, 2 * scale + step_mm) for line, scale in zip(outward_lines, scales_mm, strict=True)]
     )

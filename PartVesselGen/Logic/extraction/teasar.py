@@ -24,9 +24,9 @@ SPHERE_SPACING_RADII = 0.5
 """Spheres that are about this far apart cover as well as one at every voxel."""
 WIDTH_FILTER_SPHERES = 7
 """The window of a median filter on lumen width, which lets a path cover an oval lumen but not a side branch's mouth."""
-CORE_RADII = 0.5
+JOIN_RADII = 0.5
 """A new path joins an existing one when it comes within this many radii, so that paths never run side by side."""
-CAP_SLOPE = 0.55
+CAP_DEPTH_SLOPE = 0.55
 """While the distance to the wall grows faster than this along a path, the path is still in the vessel's end cap."""
 MAX_CAP_RADII = 4
 """The end of a cap is looked for within this many of the path's largest radii."""
@@ -127,7 +127,7 @@ def _count_cap_voxels(points_mm: Floats, depths_mm: Floats) -> int:
     depths_mm = depths_mm[:count]
     # Element (i, j) compares voxel i with voxel j, so the upper triangle looks ahead.
     gains_mm = depths_mm[None] - depths_mm[:, None]
-    is_steep = gains_mm > CAP_SLOPE * curves.norm(points_mm[None] - points_mm[:, None])
+    is_steep = gains_mm > CAP_DEPTH_SLOPE * curves.norm(points_mm[None] - points_mm[:, None])
     is_in_cap = np.triu(is_steep).any(axis=1)
     return int(is_in_cap.argmin())
 
@@ -148,11 +148,11 @@ def _cover(voxels: VoxelGraph, path: Ints, cap_count: int, is_covered: Bools, jo
     is_covered[path] = True
 
     # Voxels near the axis are far from the wall, which rules out most of them before distances are computed.
-    is_deep = voxels.depths_mm[members] > (1 - CORE_RADII) * depths_mm[centres]
+    is_deep = voxels.depths_mm[members] > (1 - JOIN_RADII) * depths_mm[centres]
     is_candidate = is_deep & (centres >= cap_count) & (joins_at[members] < 0)
     centres = centres[is_candidate]
     members = members[is_candidate]
-    is_core = curves.norm(voxels.points_mm[members] - points_mm[centres]) < CORE_RADII * depths_mm[centres]
+    is_core = curves.norm(voxels.points_mm[members] - points_mm[centres]) < JOIN_RADII * depths_mm[centres]
     joins_at[members[is_core]] = path[centres[is_core]]
 
 

@@ -13,15 +13,15 @@ from PartVesselGen.Logic.vessels import Bools, Floats, Ints, LabelVolume, Mesh, 
 CHORD_COUNT = 6000
 """The number of rays that are cast inwards from the wall."""
 IGNORED_CHORDS = 3
-"""This many of the shortest chords are too few to count as a vessel."""
+"""This many of the shortest chords are ignored as outliers."""
 MIN_LENGTH_DIAMETERS = 2
 """The thinnest vessel must be this many of its diameters long."""
-OPPOSITE_COSINE = -0.8
+FACING_WALLS_COSINE = -0.8
 """A chord crosses a vessel if the cosine between the wall's normals at its two ends is less than this."""
 SIDE_RAY_COUNT = 8
 """The number of rays that are cast around the middle of a chord, perpendicular to it."""
 SIDE_REACH_RADII = 3
-"""In a tube, two opposite ones of those hit the wall within this many radii."""
+"""In a tube, two opposite side rays hit the wall within this many radii."""
 DRAWN_REACH_VOXELS = 12
 """The wall is drawn this far around each point that was found in a thin vessel."""
 MIN_THICK_NEIGHBOURS = 25
@@ -36,7 +36,7 @@ class ThinVessels:
     centres_mm: Floats
     """Random points on the vessels' axes."""
     radii_mm: Floats
-    """The radius at each of those."""
+    """The vessel's radius at each point."""
     least_radius_mm: float
     """The radius of the thinnest vessel that is long enough to count, or infinity if none is."""
 
@@ -84,7 +84,7 @@ def find_thin_vessels(wall: Mesh, max_radius_mm: float) -> ThinVessels:
     caster = _RayCaster(wall)
     fractions, hit_triangles = caster.cast(starts_mm, -2 * max_radius_mm * normals[triangles])
     cosines = (normals[hit_triangles] * normals[triangles]).sum(axis=1)
-    chords = np.flatnonzero(np.isfinite(fractions) & (cosines < OPPOSITE_COSINE))
+    chords = np.flatnonzero(np.isfinite(fractions) & (cosines < FACING_WALLS_COSINE))
     chords = chords[np.argsort(fractions[chords])]
     triangles = triangles[chords]
     radii_mm = max_radius_mm * fractions[chords]

@@ -17,7 +17,7 @@ from PartVesselGen.Logic.vessels.roots import inlet_scores
 SPUR_RADII = 1.2
 """A terminal branch is a spur if it protrudes from its parent by less than this many of its own radii."""
 SPUR_DIAGONALS = 1.2
-"""It is also a spur if it protrudes by less than this many voxel diagonals."""
+"""A terminal branch is also a spur if it protrudes from its parent by less than this many voxel diagonals."""
 
 
 def skeleton_trees(

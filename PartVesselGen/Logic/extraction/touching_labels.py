@@ -19,13 +19,13 @@ NARROW_RATIO = 0.85
 MAX_FORK_RADII = 14
 """A contact that is longer than this many of the thinner vessel's radii is no fork."""
 MAX_NARROW_FORK_RADII = 6
-"""The same for a narrow contact."""
+"""A narrow contact that is longer than this many of the thinner vessel's radii is no fork."""
 PASSING_RADII = 2.5
 """A vessel passes a contact, rather than ending there, if it goes on this far in two directions."""
 MIN_PASSING_ANGLE_DEG = 135
-"""The least angle between those two directions."""
+"""The least angle between the two directions in which a passing vessel leaves a contact."""
 MIN_NARROW_PASSING_ANGLE_DEG = 100
-"""The same at a narrow contact."""
+"""The least angle between the two directions in which a passing vessel leaves a narrow contact."""
 VEIN = re.compile(r"vein|ven(a|ous|ule)|portal|\b[is]vc\b", re.IGNORECASE)
 """A vessel whose name matches this never opens into one whose name does not."""
 

@@ -27,7 +27,7 @@ BUMP_VOXELS = 0.15
 """Inscribed spheres stop at the innermost bumps of a voxelised wall, so this much is added to their radii."""
 MAX_WALL_POINTS = 250_000
 """A wall with more points is halved, to bound Qhull's memory."""
-HALO_RADII = 3
+OVERLAP_RADII = 3
 """Each half also gets the points that lie within this many of their vessel's radii beyond the cut."""
 MAX_HALF_FRACTION = 0.9
 """A wall is not halved if a half, with its halo, would keep more than this fraction of the points."""
@@ -111,7 +111,7 @@ def _spheres_of_mask(mask: LabelVolume, points: Floats, radii: Floats) -> tuple[
     _, nearest = KDTree(points).query(wall)
     local_radii = radii[nearest]
     kept = _subsample(wall, local_radii)
-    halos = HALO_RADII * local_radii[kept] + 2 * mask.diagonal_mm
+    halos = OVERLAP_RADII * local_radii[kept] + 2 * mask.diagonal_mm
     return _spheres_by_parts(wall[kept], normals[kept], halos)
 
 

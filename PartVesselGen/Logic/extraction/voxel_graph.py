@@ -19,7 +19,7 @@ MAX_NODES = 2_000_000
 DENSE_NODES = 500_000
 """In a mask with more voxels than this, only every second voxel along each axis is a node, except near the wall."""
 SHELL_VOXELS = 2
-"""The thickness of the layer at the wall in which every voxel is a node even then."""
+"""In a subsampled mask, every voxel within this distance of the wall is still a node."""
 
 NEIGHBOUR_STEPS = np.array([step for step in itertools.product((-1, 0, 1), repeat=3) if any(step)])
 """The index offsets of a voxel's 26 neighbours. Steps i and -1 - i are opposite, and the last 13 lead forwards."""

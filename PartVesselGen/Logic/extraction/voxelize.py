@@ -14,7 +14,7 @@ from PartVesselGen.Logic.vessels import MAX_VOXELS, Floats, Ints, LabelVolume, M
 from PartVesselGen.Logic.vessels.graph import component_labels
 from PartVesselGen.Logic.vessels.mesh import boundary_half_edges, next_half_edge, sum_by_label, vertex_components
 
-TARGET_VOXELS = 400_000
+TARGET_LUMEN_VOXELS = 400_000
 """The number of lumen voxels that a mask gets, within the two limits on the resolution below."""
 MIN_VOXELS_PER_RADIUS = 3
 """The coarsest resolution, in voxels per mean radius."""
@@ -104,7 +104,7 @@ def _oriented_outwards(mesh: Mesh, solid_of_triangle: Ints) -> tuple[Mesh, Float
 def _usual_voxel_size(volume_mm3: float, area_mm2: float) -> float:
     """Return the voxel size for a lumen of this volume and wall area, before its thin branches are considered."""
     mean_radius_mm = 2 * volume_mm3 / area_mm2
-    target_mm = (volume_mm3 / TARGET_VOXELS) ** (1 / 3)
+    target_mm = (volume_mm3 / TARGET_LUMEN_VOXELS) ** (1 / 3)
     return float(np.clip(target_mm, mean_radius_mm / MAX_VOXELS_PER_RADIUS, mean_radius_mm / MIN_VOXELS_PER_RADIUS))
 
 

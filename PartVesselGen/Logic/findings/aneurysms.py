@@ -9,15 +9,15 @@ from scipy.integrate import trapezoid
 from PartVesselGen.Logic.findings.graded_vessel import GradedVessel
 from PartVesselGen.Logic.findings.records import AneurysmFinding, AneurysmShape, VesselId
 from PartVesselGen.Logic.measures.bulges import MIN_AORTIC_MM
-from PartVesselGen.Logic.measures.lumen_profile import LumenProfile, LumenProfiles
+from PartVesselGen.Logic.measures.lumen_profile import LumenProfile, LumenProfiles, section_radii
 from PartVesselGen.Logic.measures.tree_paths import best_children, branch_ends_mm, path_via
-from PartVesselGen.Logic.vessels import AREA, RADIUS, XYZ, Tree, curves
+from PartVesselGen.Logic.vessels import RADIUS, XYZ, Tree, curves
 from PartVesselGen.Logic.vessels.sacs import side_sacs
 
 MIN_ANEURYSM_RATIO = 1.5
 """An aneurysm is at least this many times as wide as the reference, which is the usual clinical definition."""
 MIN_FORK_RATIO = 1.8
-"""The same at a fork, where a healthy lumen is wider too."""
+"""At a fork, where a healthy lumen is wider too, an aneurysm is at least this many times as wide as the reference."""
 EDGE_RATIO = 1.1
 """An aneurysm's length and volume are those of the stretch that is this many times as wide as the reference."""
 MAX_SAC_OVALNESS = 1.3
@@ -139,8 +139,7 @@ class _PathSearch:
 
         arcs = np.linspace(min(reference_mm / 2, branch.length_mm), branch.length_mm, SAC_SAMPLES)
         rows = curves.at(branch.rows, arcs)
-        radii = np.fmax(np.sqrt(rows[:, AREA] / np.pi), rows[:, RADIUS])
-        radii = np.fmin(radii, MAX_SAC_OVALNESS * rows[:, RADIUS])
+        radii = np.fmin(section_radii(rows), MAX_SAC_OVALNESS * rows[:, RADIUS])
         dome_height_mm = rows[-1, RADIUS]
         dome_mm3 = 2 / 3 * np.pi * radii[-1] ** 2 * dome_height_mm
         diameter_mm = float(2 * radii.max())

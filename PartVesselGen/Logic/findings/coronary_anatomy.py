@@ -29,7 +29,7 @@ MIN_VOXELS = 3.0
 WHOLE_LENGTHS_MM = {"LAD": 70.0, "LCx": 40.0, "RCA": 90.0}
 """An artery of this length is well into its distal segment. One of half that length breaks off, however thin it is."""
 OPEN_END_MM = 1.8
-"""In between, an artery breaks off if it ends wider than this. A small one, such as a non-dominant RCA, tapers out."""
+"""An artery short of its whole length breaks off if it ends wider than this. A non-dominant RCA tapers out."""
 END_LENGTH_MM = 10.0
 """The diameter at an artery's end is the upper quartile over this length."""
 

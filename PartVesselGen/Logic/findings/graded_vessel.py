@@ -16,7 +16,7 @@ from PartVesselGen.Logic.vessels import Bools, Floats, Ints, curves
 MIN_ASSESSED_SHARE = 0.5
 """A stretch counts as free of lesions only if this share of it is assessable."""
 ENOUGH_ASSESSED_MM = 20.0
-"""So much assessable vessel is enough, however long the stretch."""
+"""A stretch with this much assessable vessel can count as free of lesions, however long it is."""
 TIP_CAP_DIAMETERS = 1.5
 """A mask that fades out over less than this length only has a rounded end."""
 PLACE_TOLERANCE_MM = 1.0

@@ -24,7 +24,7 @@ RECOVERED_RATIO = 0.8
 """Beyond a true lesion, a mask widens to this share of the reference again."""
 RECOVERY_MM = 10.0
 RECOVERY_DIAMETERS = 4.0
-"""It stays that wide for the shorter of these two lengths."""
+"""Beyond a true lesion, a mask stays wide for this many diameters or for `RECOVERY_MM`, whichever is shorter."""
 BRIEF_RECOVERY_DIAMETERS = 0.5
 """An obstructive narrowing that recovers only for this long has no percent, but is mentioned."""
 MAX_BREAK_DIAMETERS = 1.5

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.spatial import KDTree
 
-from PartVesselGen.Logic.vessels import AREA, RADIUS, XYZ, Floats, Tree, curves
+from PartVesselGen.Logic.measures.lumen_profile import section_radii
+from PartVesselGen.Logic.vessels import RADIUS, XYZ, Floats, Tree, curves
 
 MURRAY_EXPONENT = 3
 CALIBRE_PERCENTILE = 70
 """A branch's calibre is this percentile of its first radii, so that a stenosis does not starve it."""
 CALIBRE_REACH_RADII = 8
-"""Those radii are taken over this length."""
+"""The length at a branch's start over which its calibre is taken."""
 SIBLING_REACH_RADII = 6
 """A branch may lie within a sibling's lumen as far as this along the sibling."""
 
@@ -67,6 +68,6 @@ def radius_beyond(tree: Tree, index: int) -> float:
         distances = curves.norm(rows[:, None, XYZ] - spheres[:, XYZ])
         is_clear = (distances > spheres[:, RADIUS] + rows[:, RADIUS, None] / 2).all(axis=1)
         rows = rows[is_clear] if is_clear.any() else rows[-1:]
-    radii = np.fmax(rows[:, RADIUS], np.sqrt(rows[:, AREA] / np.pi))
+    radii = section_radii(rows)
     is_near_start = curves.arc_lengths(rows) <= CALIBRE_REACH_RADII * curves.median(radii)
     return float(np.percentile(radii[is_near_start], CALIBRE_PERCENTILE))

@@ -17,7 +17,7 @@ from PartVesselGen.Logic.formats.tables import write_table
 from PartVesselGen.Logic.vessels import Floats, Ints, Mesh, Tree
 from PartVesselGen.Logic.vessels.mesh import FlowSurface
 
-_TEMPLATES = Path(__file__).resolve().parents[2] / "Resources" / "Templates" / "openfoam"
+_TEMPLATE_FOLDER = Path(__file__).resolve().parents[2] / "Resources" / "Templates" / "openfoam"
 BACKGROUND_CELLS = 40
 """The grid that snappyHexMesh starts from has at least this many cells along the surface's longest side."""
 COARSEST_SHARE = 0.6
@@ -87,7 +87,7 @@ def _background_grid(
 
 
 def _write_templates(values: dict[str, Any], folder: Path) -> None:
-    loader = FileSystemLoader(_TEMPLATES)
+    loader = FileSystemLoader(_TEMPLATE_FOLDER)
     environment = Environment(loader=loader, undefined=StrictUndefined, keep_trailing_newline=True)
     environment.filters["vector"] = _vector
     for name in environment.list_templates():

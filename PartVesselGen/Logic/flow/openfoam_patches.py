@@ -38,7 +38,7 @@ class Patch:
     is_wall: bool
     triangles: Bools
     diameter_mm: float
-    """That of the narrowest lumen which its cells must resolve."""
+    """The diameter of the narrowest lumen that the cells must resolve."""
     condition: PatchCondition
 
 

@@ -10,7 +10,7 @@ from PartVesselGen.Logic.flow.network import FlowNetwork
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import Bools, Floats, Ints
 
-TOLERANCE = 1e-7
+PRESSURE_TOLERANCE = 1e-7
 """The error in the pressures at which the iteration stops, as a share of their range."""
 MAX_ITERATIONS = 100
 
@@ -63,7 +63,7 @@ def solve(network: FlowNetwork, boundary: Boundary, start: Solution | None = Non
         previous_flows = flows
         flows = slopes * (pressures[starts] - pressures[stops]) + offsets
         # What the linear model leaves out of each loss is K times the square of the step.
-        if (network.expansions * (flows - previous_flows) ** 2).sum() <= TOLERANCE * np.ptp(pressures):
+        if (network.expansions * (flows - previous_flows) ** 2).sum() <= PRESSURE_TOLERANCE * np.ptp(pressures):
             return Solution(pressures + boundary.venous_mmhg, flows)
     raise InputError("the flow does not converge. Check the units of the case, and the inflow or the pressures.")
 

@@ -26,7 +26,7 @@ from PartVesselGen.Logic.vessels import (
 from PartVesselGen.Logic.vessels.volume import RunLengthMask
 
 Record = dict[str, Any]
-ANCHORS = 8
+ANCHOR_POINTS = 8
 """The number of points that the record copies, to detect that another program has moved the centerlines."""
 
 
@@ -75,7 +75,7 @@ def _stored_provenance(case: Case) -> Record:
 
 
 def _anchors(rows: Floats) -> Floats:
-    return rows[np.linspace(0, len(rows) - 1, ANCHORS).astype(int), XYZ]
+    return rows[np.linspace(0, len(rows) - 1, ANCHOR_POINTS).astype(int), XYZ]
 
 
 def case_from_record(record: Record, pieces: list[Tree], rows: Floats, mask_edges: Ints | None) -> Case:

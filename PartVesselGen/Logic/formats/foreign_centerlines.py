@@ -39,7 +39,7 @@ OVERLAP_SAMPLES_PER_STEP = 4
 SIDE_BRANCH_SEARCH_RADII = 4
 """A free end looks for its parent vessel within this many of its own radii."""
 STRAY_RADII = 500
-"""A step of over this many radii leads to a stray point, if it also passes STRAY_FACTOR."""
+"""A step leads to a stray point if it is longer than this many radii, and than `STRAY_FACTOR` allows."""
 STRAY_FACTOR = 20
 """A step to a stray point is over this many times as long as the rest of the case."""
 MAX_STEP_RADII = 20_000

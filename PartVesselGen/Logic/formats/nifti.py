@@ -20,7 +20,7 @@ SCANNER_CODE = 1
 """The qform or sform code for scanner coordinates."""
 ALIGNED_CODE = 2
 """The code for coordinates that are aligned to another file. Every higher code is read as this one."""
-MAX_HEADER_BYTES = 1 << 28
+MAX_DATA_OFFSET = 1 << 28
 SIZE_TOLERANCE = 0.01
 """Two forms agree on the voxel size within this fraction. Headers round it, but by far less."""
 _UNITS = {1: "m", 2: "mm", 3: "um"}
@@ -48,7 +48,7 @@ def open_nifti(path: Path, form: str | None = None) -> VolumeFile:
         raise
     except (KeyError, OverflowError, ValueError, nibabel.spatialimages.HeaderDataError):
         raise InputError(DAMAGED) from None
-    if offset > MAX_HEADER_BYTES:
+    if offset > MAX_DATA_OFFSET:
         raise InputError(DAMAGED)
     if stored.kind not in "iuf":
         raise InputError("it has several values in each voxel, like a colour image. Give one with a single value.")

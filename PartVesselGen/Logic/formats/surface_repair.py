@@ -12,7 +12,7 @@ from PartVesselGen.Logic.vessels.graph import component_labels
 from PartVesselGen.Logic.vessels.mesh import boundary_half_edges
 from PartVesselGen.Logic.vessels.origin import origin_in
 
-MAX_TRIANGLES = 6_000_000
+MAX_INPUT_TRIANGLES = 6_000_000
 WELD_EDGES = 0.02
 """Corners on open edges are one point if closer than this fraction of a typical triangle's shortest edge."""
 NEAREST_CORNERS = 12
@@ -22,8 +22,8 @@ NEAREST_CORNERS = 12
 def surface_in(data: vtkPolyData, to_ras: Floats) -> Mesh:
     """Return the surface as a RAS triangle mesh, with duplicate points merged and consistent winding."""
     count = data.GetNumberOfPolys()
-    if count > MAX_TRIANGLES:
-        raise InputError(f"it has {count:,} triangles, and the limit is {MAX_TRIANGLES:,}. Decimate it.")
+    if count > MAX_INPUT_TRIANGLES:
+        raise InputError(f"it has {count:,} triangles, and the limit is {MAX_INPUT_TRIANGLES:,}. Decimate it.")
     origin = origin_in(get_text(data, ORIGIN_FIELD))
     data.GetPointData().Initialize()
     cleaned = vtkCleanPolyData()(data)

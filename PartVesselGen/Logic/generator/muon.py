@@ -10,7 +10,7 @@ from torch import Tensor
 from PartVesselGen.Logic.generator.layers import HAS_BFLOAT16
 
 MOMENTUM = 0.93
-WEIGHT_DECAY = 0.3
+MATRIX_WEIGHT_DECAY = 0.3
 NEWTON_SCHULZ_STEPS = 5
 NEWTON_SCHULZ_COEFFICIENTS = (3.4445, -4.775, 2.0315)
 """The odd quintic polynomial that, applied `NEWTON_SCHULZ_STEPS` times, brings every singular value near to 1."""
@@ -32,7 +32,7 @@ class Muon(torch.optim.AdamW):
             momenta = torch.stack([self._updated_momentum(matrix) for matrix in matrices])
             step_size = 0.2 * rate * max(shape) ** 0.5
             for matrix, update in zip(matrices, _orthogonalised(momenta), strict=True):
-                matrix.mul_(1 - rate * WEIGHT_DECAY).add_(update, alpha=-step_size)
+                matrix.mul_(1 - rate * MATRIX_WEIGHT_DECAY).add_(update, alpha=-step_size)
                 matrix.grad = None  # So that AdamW skips it.
         return super().step(closure)
 

@@ -12,7 +12,7 @@ HEADS = 4
 """The number of attention heads in stage 2."""
 MAX_LAYERS = 48
 MAX_POINTS = 1000
-MAX_WEIGHTS = 25_000_000
+MAX_NETWORK_WEIGHTS = 25_000_000
 """The limit on `Settings.least_weights`. The sizes of the paper come to a few million."""
 _PAPER_DEFAULTS: dict[str, Any] = {
     "key_graph_width": 128,
@@ -120,8 +120,12 @@ class Settings(Options):
 
     def check_size(self) -> None:
         """Raise `InputError` if the networks would be too large."""
-        if self.least_weights > MAX_WEIGHTS or self.segment_layers > MAX_LAYERS or self.segment_points > MAX_POINTS:
-            limits = f"{MAX_WEIGHTS:,} weights, {MAX_LAYERS} layers or {MAX_POINTS:,} points"
+        if (
+            self.least_weights > MAX_NETWORK_WEIGHTS
+            or self.segment_layers > MAX_LAYERS
+            or self.segment_points > MAX_POINTS
+        ):
+            limits = f"{MAX_NETWORK_WEIGHTS:,} weights, {MAX_LAYERS} layers or {MAX_POINTS:,} points"
             raise InputError(f"the networks would have over {limits}. Lower the widths, latents, layers or points.")
 
     def __post_init__(self) -> None:

@@ -29,7 +29,7 @@ STAGE_NAMES = {"key_graph": "key graphs", "segment": "segments", "refinement": "
 """Each stage's name in the progress and in the model card, by the prefix of its settings."""
 STAGE_TIME_SHARES = {"key_graph": 1, "segment": 1, "refinement": 3}
 """The proportions in which the stages share a time limit."""
-MAX_SPAN_RATIO = 7.0
+MAX_COHORT_SPAN_RATIO = 7.0
 """A case this many times larger or smaller than the median is assumed to be in the wrong units."""
 
 
@@ -130,7 +130,7 @@ def _check_consistent(cases: Sequence[Case]) -> None:
     spans = np.array([max(tree.span_mm for tree in case.trees) for case in cases])
     median_span = np.median(spans)
     outlier = int(np.abs(np.log(spans / median_span)).argmax())
-    if not 1 / MAX_SPAN_RATIO < spans[outlier] / median_span < MAX_SPAN_RATIO:
+    if not 1 / MAX_COHORT_SPAN_RATIO < spans[outlier] / median_span < MAX_COHORT_SPAN_RATIO:
         sizes = f"it spans {spans[outlier]:.3g} mm, and the other cases about {median_span:.3g}"
         raise InputError(f"{cases[outlier].name}: {sizes}. Check its units, or leave it out.")
 

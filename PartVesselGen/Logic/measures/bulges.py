@@ -8,15 +8,15 @@ from PartVesselGen.Logic.vessels import Floats, Ints, curves
 MIN_RATIO = 1.2
 """A bulge is this many times as wide as the vessel both before and after it."""
 MIN_VESSEL_RATIO = 1.1
-"""It is also this many times as wide as the vessel further upstream. Otherwise its neck is a stenosis."""
+"""A bulge is also this many times as wide as the vessel further upstream. Otherwise its neck is a stenosis."""
 FLANK_DIAMETERS = 2.5
-"""Its necks lie within this many of its greatest diameters of its widest point."""
+"""A bulge's necks lie within this many of its greatest diameters of its widest point."""
 MIN_NECK_DIAMETERS = 1.5
-"""A fork, or the root, must lie this many diameters upstream of it to leave enough of a neck to measure."""
+"""A fork, or the root, must lie this many diameters upstream of a bulge to leave enough of a neck to measure."""
 SHORT_NECK_MIN_RATIO = 1.9
 """A shorter neck at the root may be an ostial stenosis, so a bulge there needs this in place of `MIN_RATIO`."""
 SHORT_NECK_MIN_AORTIC_RATIO = 1.35
-"""The same in the aorta."""
+"""In the aorta, a bulge with a short neck at the root needs this in place of `MIN_RATIO`."""
 MIN_AORTIC_MM = 26.0
 """A lumen this wide has, with its wall, the 30 mm that define an aneurysm of the abdominal aorta."""
 MIN_NECK_RATIO = 0.8

@@ -8,7 +8,7 @@ from PartVesselGen.Logic.vessels import Floats
 LEVELS = np.array([0, 1, 2.5, 5, 10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 97.5, 99, 100])
 """The percentiles that a cohort's summary keeps of each measure."""
 DEPTH_UNITS = {"length": "mm", "lumen volume": "mm3", "side branches": "count", "mean branching angle": "degrees"}
-"""The measures that it keeps for each depth of segmentation."""
+"""The measures of a tree that are kept for each depth of segmentation, with their units."""
 MIN_CASES = 10
 """Fewer values than this have no quantiles, since those would be the values themselves."""
 POOLED_VALUES = 3

@@ -13,7 +13,7 @@ from PartVesselGen.Logic.vessels.roots import cap_length
 FADED_RATIO = 0.9
 """Segmentations fade out distally, so a final stretch that stays below this share of the reference is not graded."""
 RECOVERY_FACTOR = 1.4
-"""That stretch is still graded upstream of a point at which it has widened again by this factor."""
+"""A fading stretch is still graded upstream of a point at which it has widened again by this factor."""
 NEAR_FORK_RADII = 8
 """Within this many radii of a fork, a cross-section may take in part of the other branch."""
 MAX_OVALNESS = 1.2
@@ -61,6 +61,11 @@ def area_equivalent_radii(rows: Floats) -> Floats:
     has_area = rows[:, AREA] > 0
     radii[has_area] = np.sqrt(rows[has_area, AREA] / np.pi)
     return radii
+
+
+def section_radii(rows: Floats) -> Floats:
+    """Return area-equivalent radii of at least the inscribed ones, for sizes that need no fitted profile."""
+    return np.fmax(np.sqrt(rows[..., AREA] / np.pi), rows[..., RADIUS])
 
 
 def fit_profile(tree: Tree, path: Sequence[int]) -> LumenProfile:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import minimize_scalar
 
+from PartVesselGen.Logic.measures.lumen_profile import section_radii
 from PartVesselGen.Logic.vessels import (
-    AREA,
     BRIDGED,
     GREATEST_WIDTH,
     JUNCTION,
@@ -25,7 +25,7 @@ from PartVesselGen.Logic.vessels.roots import cap_length
 DIAMETER_SAMPLES = 256
 """A branch's diameter is sampled at this many evenly spaced points."""
 WIDTH_STRIDE = 8
-"""Its caliper widths are sampled at every so many of those."""
+"""A branch's caliper widths are sampled at one in this many of the `DIAMETER_SAMPLES`."""
 FORK_REACH_RADII = 4
 """Directions and diameters at a fork are measured over this many fork radii of each branch."""
 EXPONENT_RANGE = (1.0, 6.0)
@@ -136,7 +136,7 @@ def lumen_volume_mm3(tree: Tree) -> float:
     """Return the sum of the truncated cones between neighbouring cross-sections."""
     edges, lengths = _edges(tree)
     # A lumen that is not round holds more than its inscribed spheres.
-    start_radii, end_radii = np.fmax(np.sqrt(edges[..., AREA] / np.pi), edges[..., RADIUS]).T
+    start_radii, end_radii = section_radii(edges).T
     return float(np.pi * lengths @ (start_radii**2 + start_radii * end_radii + end_radii**2) / 3)
 
 

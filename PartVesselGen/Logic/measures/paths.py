@@ -157,7 +157,7 @@ def point_path(trees: Sequence[Tree], point_mm: Sequence[float]) -> tuple[Vessel
 
 
 def nearest_path(trees: Sequence[Tree], point_mm: Floats) -> tuple[VesselPath, float]:
-    """Return the same as `point_path`, however far away the point is."""
+    """Return the path through the branch nearest to a point, however far away, and the distance along that branch."""
     nearest = _project(trees, point_mm.tolist())
     return branch_path(nearest.tree, nearest.branch), nearest.along_mm
 

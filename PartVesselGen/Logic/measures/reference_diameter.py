@@ -17,7 +17,7 @@ MAX_TAPER_SPANS = 30
 NARROW_RESIDUAL = 0.07
 """The residual in log diameter, below the fit, at which a point's weight falls to one half."""
 WIDE_RESIDUAL = 0.15
-"""The same for a point above the fit."""
+"""The residual in log diameter, above the fit, at which a point's weight falls to one half."""
 FORK_MARGIN_DIAMETERS = 0.75
 """Points this near a fork are ignored, because their cross-section includes the other branch."""
 MIN_POINTS_OFF_FORKS = 5

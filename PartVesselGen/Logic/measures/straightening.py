@@ -12,7 +12,7 @@ RUN_ON_RADII = 8.0
 POINT_SIGMA_RADII = 0.3
 """The axis is smoothed only so much that it stays in the lumen."""
 TANGENT_SIGMA_RADII = 1.2
-"""Its direction is smoothed more, so that neighbouring sections do not cross."""
+"""The axis's direction is smoothed more than its position, so that neighbouring sections do not cross."""
 
 
 @dataclass(frozen=True, eq=False)

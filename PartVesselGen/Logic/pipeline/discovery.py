@@ -20,7 +20,7 @@ from PartVesselGen.Logic.vessels import Case
 log = logging.getLogger(__name__)
 
 Role = Literal["vessels", "scan", "mask", "volume"]
-"""What to take from a folder: any vessel file, or else volumes that are scans, masks or either."""
+"""What a command looks for in a folder: any file of vessels, only scans, only masks, or any volume."""
 
 # ImageCAS has `<id>.img.nii.gz` beside `<id>.label.nii.gz`, and ImageCAS-X has `segmentations/<id>.coronary.nii.gz`.
 _SCAN = re.compile(r"(^|\.)img(\.nii(\.gz)?)$", re.IGNORECASE)

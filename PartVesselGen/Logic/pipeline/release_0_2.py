@@ -8,7 +8,7 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
-_DAMAGED = OSError, ValueError, LookupError, TypeError, AttributeError
+_READ_ERRORS = OSError, ValueError, LookupError, TypeError, AttributeError
 """What reading a missing or damaged list raises. Its files then count as a user's."""
 
 
@@ -21,12 +21,12 @@ def listed_results(folder: Path) -> dict[str, str]:
     commands = {}
     for case_list in folder.glob(".finished/*.json"):
         case = case_list.stem
-        with suppress(*_DAMAGED):
+        with suppress(*_READ_ERRORS):
             for suffix, details in json.loads(case_list.read_bytes())["files"].items():
                 name = case if suffix == "cfd" else f"{case}.{suffix}"
                 had_input = "place" in details
                 commands[name] = "extract" if had_input else "generate"
-    with suppress(*_DAMAGED):
+    with suppress(*_READ_ERRORS):
         for name in json.loads((folder / ".written").read_bytes()):
             if name in ("patient.vtp", "closest.vtp"):
                 commands[name] = "compare"

@@ -14,7 +14,7 @@ from PartVesselGen.Logic.formats.blocks import BlockMap, Box, VoxelArray
 from PartVesselGen.Logic.scoring.overlap import OverlapSummary, ratio
 from PartVesselGen.Logic.vessels import Bools, Floats, Ints
 
-HALO_VOXELS = 24
+SKELETON_HALO_VOXELS = 24
 """The halo around a block. A cut distorts a skeleton for about one radius, so thinner vessels are not affected."""
 
 
@@ -29,7 +29,7 @@ class CenterlineCounts:
     reference_by_radius: Counter[int] = field(default_factory=Counter)
     """Maps k to the number of reference voxels whose vessel radius is from 2**k to 2**(k + 1) mm."""
     found_by_radius: Counter[int] = field(default_factory=Counter)
-    """The same for the reference voxels that are also in the prediction."""
+    """By the same radius classes, the number of reference voxels that are also in the prediction."""
 
     def add(self, other: "CenterlineCounts") -> None:
         self.predicted_skeleton += other.predicted_skeleton
@@ -85,7 +85,7 @@ def _tiles_over(boxes: Sequence[Box], edge: int) -> list[Box]:
 
 def _count_in_block(predicted: VoxelArray, reference: VoxelArray, box: Box, spacing_mm: Floats) -> CenterlineCounts:
     """Skeletonise both masks in a block and its halo, and count the voxels of the block itself."""
-    window = blocks.grown(box, HALO_VOXELS)
+    window = blocks.grown(box, SKELETON_HALO_VOXELS)
     core = box - window[0]
     predicted_mask = blocks.read_mask(predicted, window)
     reference_mask = blocks.read_mask(reference, window)
@@ -162,7 +162,7 @@ def _radii_mm(voxels: Ints, mask: Bools, skeleton: Ints, spacing: Floats) -> Flo
     """
     background_surface = blocks.indices(blocks.surface_voxels(np.pad(~mask, 1, constant_values=True)))
     if not len(background_surface):
-        return np.full(len(voxels), HALO_VOXELS * spacing.min())
+        return np.full(len(voxels), SKELETON_HALO_VOXELS * spacing.min())
     ball_radii, _ = KDTree(background_surface * spacing, balanced_tree=False).query(skeleton * spacing)
     # A fourth coordinate turns power distance into Euclidean distance. The 1e-6 breaks ties towards the larger ball.
     fourth_coordinates = np.sqrt(ball_radii.max() ** 2 - ball_radii**2) * (1 + 1e-6)

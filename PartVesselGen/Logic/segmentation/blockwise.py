@@ -50,7 +50,7 @@ class _Normalisation:
 
 @dataclass(frozen=True)
 class _IntensityStatistics:
-    """The intensities of one block."""
+    """The statistics of one block's intensities, from which those of the whole scan are pooled."""
 
     count: int
     mean: float

@@ -23,7 +23,7 @@ from PartVesselGen.Logic.segmentation.nnunet import CONFIGURATION, nnunet_enviro
 
 log = logging.getLogger(__name__)
 
-DATASET = "Dataset001_Vessels"
+DATASET_NAME = "Dataset001_Vessels"
 INTENSITY_SAMPLES = 10_000_000
 """The most foreground intensities that are sampled for the fingerprint, over all scans."""
 AIR_HU = -800
@@ -71,8 +71,8 @@ def prepare(
 
     When fine-tuning from the model `start`, its architecture, patch size and batch size are kept.
     """
-    raw = work / "raw" / DATASET
-    preprocessed = work / "preprocessed" / DATASET
+    raw = work / "raw" / DATASET_NAME
+    preprocessed = work / "preprocessed" / DATASET_NAME
     for folder in (raw / "imagesTr", raw / "labelsTr", preprocessed):
         folder.mkdir(parents=True, exist_ok=True)
     cases = []
@@ -158,7 +158,7 @@ def _fingerprint(analyses: list[Any]) -> dict[str, Any]:
 
 def _plan(preprocessed: Path, small: bool, start: ModelFolder | None) -> dict[str, Any]:
     """Run nnU-Net's planner, and return its plans with only the 3D full-resolution configuration."""
-    planner = ExperimentPlanner(DATASET)
+    planner = ExperimentPlanner(DATASET_NAME)
     planner.lowres_creation_threshold = 0
     try:
         planner.plan_experiment()

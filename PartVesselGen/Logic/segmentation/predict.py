@@ -27,7 +27,7 @@ TILE_STEP = 0.5
 """The step of the sliding window, as a fraction of the patch."""
 
 
-def check_grid(model: ModelFolder, spacing_mm: Sequence[float] | Floats) -> Floats:
+def checked_spacing_ratios(model: ModelFolder, spacing_mm: Sequence[float] | Floats) -> Floats:
     """Return the ratio of the scan's spacing to the model's on each axis, refusing a scan of a very different scale."""
     spacing = np.array(spacing_mm)[model.plans.transpose_forward]
     # A 2D model keeps the scan's spacing between slices.
@@ -58,7 +58,7 @@ def _predict(
     plans = model.plans
     configuration = model.configuration
     classes = plans.get_label_manager(model.dataset).num_segmentation_heads
-    largest_shape = np.maximum(check_grid(model, spacing_mm), 1) * channels.shape[1:]
+    largest_shape = np.maximum(checked_spacing_ratios(model, spacing_mm), 1) * channels.shape[1:]
     if np.prod(largest_shape) * classes > MAX_LOGITS:
         raise InputError("it is too large to segment in memory on this model's grid. " + USE_ZARR_ADVICE)
     with nnunet_environment():

@@ -20,7 +20,7 @@ from PartVesselGen.Logic.segmentation.cldice import WithClDice
 from PartVesselGen.Logic.segmentation.nnunet import CONFIGURATION, nnunet_environment
 from PartVesselGen.Logic.segmentation.planning import case_id, nnunet_paths
 
-STEPS = 1000 * 250
+FULL_SCHEDULE_STEPS = 1000 * 250
 """Length of nnU-Net's default schedule: 1000 epochs of 250 iterations."""
 ADAM_LEARNING_RATE = 3e-3
 """The learning rate of the small network, which is trained with AdamW."""
@@ -160,7 +160,7 @@ def _optimise(trainer: _Trainer, batches: Any, path: Path, seconds: float, label
     trainer.network.train()
     try:
         while True:
-            fraction_done = max(steps / STEPS, elapsed_s / seconds)
+            fraction_done = max(steps / FULL_SCHEDULE_STEPS, elapsed_s / seconds)
             if fraction_done >= 1:
                 break
             progress(label, 100 * fraction_done, 100)

@@ -32,11 +32,11 @@ from PartVesselGen.Logic.vessels.sacs import sac_branches
 
 SHIFTS_RADII = (0, -0.5, 0.5, -1, 1, -2, 2, 3, -3, 4, -5, 6, -8, -12)
 """The offsets from a vessel's end at which a cap is tried, in order. Positive extends the vessel; negative trims it."""
-CLEARANCE_RADII = 0.6
+RIM_CLEARANCE_RADII = 0.6
 """The free space that a cap needs between its rim and any other vessel."""
 OPENING_CLEARANCE_RADII = 0.5
 """At an opening of the source, another vessel is ignored if it stays this far behind the cap's plane."""
-MIN_KEPT_FRACTION = 0.3
+MIN_UNTRIMMED_FRACTION = 0.3
 """Trimming leaves at least this fraction of a branch's length."""
 DOME_RADII = 4.0
 """The surface cut off by a cap's plane must lie within this many radii, or else it includes another vessel."""
@@ -115,7 +115,7 @@ class _Surroundings:
     def is_clear(self, centre: Floats, normal: Floats, radius: float, trimmed_mm: float) -> bool:
         """Return whether a cap here is clear of other vessels, when its own is trimmed by `trimmed_mm`."""
         spheres = self._spheres
-        reach = (1 + CLEARANCE_RADII) * radius + self._margin_mm
+        reach = (1 + RIM_CLEARANCE_RADII) * radius + self._margin_mm
         near = np.array(self._search.query_ball_point(centre, reach + spheres[:, RADIUS].max()), int)
         # The stretch of vessel that leads up to the cap is no obstacle.
         near = near[self._arcs_from_end_mm[near] > trimmed_mm + 1.5 * (reach + spheres[near, RADIUS])]
@@ -203,13 +203,13 @@ def _adjust_end(
     rounded_end_mm = cap_length(rows[::-1]) if np.isfinite(rows[-1, AREA]) else 0
     end_arc = length - min(rounded_end_mm, length / 3)
     end_radius = float(curves.at(rows, np.array([end_arc]))[0, RADIUS])
-    reach_radii = max(SHIFTS_RADII) + 2 * extension_diameters + 1 + CLEARANCE_RADII
+    reach_radii = max(SHIFTS_RADII) + 2 * extension_diameters + 1 + RIM_CLEARANCE_RADII
     reach_mm = length + reach_radii * rows[:, RADIUS].max() + margin_mm
     surroundings = _Surroundings(obstacles, chain, rows[-1], reach_mm, margin_mm)
 
     for shift in SHIFTS_RADII:
         cut_arc = end_arc + min(shift, 0) * end_radius
-        if cut_arc < MIN_KEPT_FRACTION * length:
+        if cut_arc < MIN_UNTRIMMED_FRACTION * length:
             continue
         kept = np.vstack([rows[arcs < cut_arc - 1e-3 * end_radius], curves.at(rows, np.array([cut_arc]))])
         cut_point = kept[-1, XYZ]

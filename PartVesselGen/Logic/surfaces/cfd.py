@@ -37,10 +37,10 @@ GRID_SETTINGS = (
     _GridSetting(cells_per_radius=3.0, min_crevice_cells=0.0),
 )
 """The settings to try for the initial isosurface, in order."""
-MAX_WALL_CELLS = 100_000
+FIRST_ATTEMPT_WALL_CELLS = 100_000
 """The most grid cells on the wall in the first attempt, so that one thin branch does not set the work everywhere."""
-MAX_LUMEN_CELLS = 3_000_000
-"""The same limit for the grid cells in the lumen."""
+FIRST_ATTEMPT_LUMEN_CELLS = 3_000_000
+"""The most grid cells in the lumen in the first attempt."""
 REMESHING_ITERATIONS = 5
 MAX_REPAIRS = 12
 """The most rounds of local smoothing with which to remove self-intersections."""
@@ -110,7 +110,7 @@ def _best_mesh(case: Case, tree: Tree, ends: list[CapPlane], edge_radii: float) 
     """Return the valid mesh whose genus is nearest the tree's number of loops, its face ids, and its extra loops."""
     lumen = LumenField(case, tree)
     # Thinner vessels than the grid shows are widened to it. Remeshing shrinks them again, at their own scale.
-    finest_cell_mm = lumen.finest_cell_mm(MAX_WALL_CELLS, MAX_LUMEN_CELLS)
+    finest_cell_mm = lumen.finest_cell_mm(FIRST_ATTEMPT_WALL_CELLS, FIRST_ATTEMPT_LUMEN_CELLS)
     thin_radius_mm = max(lumen.thin_radius_mm, GRID_SETTINGS[0].cells_per_radius * finest_cell_mm)
     with_wrong_genus = []
     failure = SurfaceError("could not be made")

@@ -9,7 +9,7 @@ from PartVesselGen.Logic.surfaces.surface import grid_spacing_mm, tree_surface, 
 from PartVesselGen.Logic.vessels import RADIUS, XYZ, XYZR, Case, Floats, Mesh, Tree, curves
 from PartVesselGen.Logic.vessels.chains import chains_of
 
-MAX_WALL_CELLS = 250_000
+MAX_DISPLAY_WALL_CELLS = 250_000
 """A wall cell makes about three triangles, which take 75 bytes of a saved scene."""
 TUBE_SIDES = 10
 TUBE_STEP_RADII = 0.7
@@ -19,7 +19,7 @@ TUBE_STEP_RADII = 0.7
 def is_shown_as_tubes(case: Case) -> bool:
     """Return whether the case's watertight surfaces would be too heavy for a scene."""
     wall_cells = sum(wall_area_mm2(tree) / grid_spacing_mm(tree) ** 2 for tree in case.pieces)
-    return wall_cells > MAX_WALL_CELLS
+    return wall_cells > MAX_DISPLAY_WALL_CELLS
 
 
 def display_meshes(case: Case) -> list[Mesh]:

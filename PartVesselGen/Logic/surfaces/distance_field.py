@@ -22,7 +22,7 @@ MAX_CONE_CELLS = 12
 """A cone that is longer than this, and than its own diameter, is split."""
 FAR_MM = 1e3
 """The distance that stands for no vessel nearby."""
-BATCH_POINTS = 30_000
+BATCH_GRID_POINTS = 30_000
 """About how many grid points are evaluated at once."""
 
 FieldBlocks = Iterator[tuple[Ints, Floats]]
@@ -128,7 +128,7 @@ def _cone_distances(cones: Floats, corners: Floats, shapes: Ints, spacing: Float
         (offsets[:, [axis]] + np.arange(shape[axis]) * spacing[axis]).astype(np.float32) for axis in range(3)
     ]
 
-    batch_size = BATCH_POINTS // max(shape.prod(), 1) + 1
+    batch_size = BATCH_GRID_POINTS // max(shape.prod(), 1) + 1
     for first in range(0, len(cones), batch_size):
         batch = slice(first, first + batch_size)
         dx, dy, dz, radius_slope, length, tangent, start_radius = parameters[:, batch]

@@ -31,7 +31,7 @@ CANDIDATE_CONES = 8
 """How many nearby cones are measured exactly for each point."""
 BULGE_RADII = 0.45
 """A mask may push the wall this many radii beyond the lumen's ellipse. The limit keeps pruned branches out."""
-FLAT_RATIO = 2.2
+FLAT_WIDTH_RATIO = 2.2
 """A cross-section is flat if its width is this many times its inscribed diameter. A mask may then reach further."""
 THICK_RATIO = 6
 """Radii that differ by more than this factor need care in the search for the nearest wall."""
@@ -140,7 +140,7 @@ class LumenCones:
 
 def flat_reaches_mm(rows: Floats) -> Floats:
     """Return how far from the centerline the lumen may reach where it is flat, and 0 elsewhere."""
-    is_flat = rows[:, GREATEST_WIDTH] > 2 * FLAT_RATIO * rows[:, RADIUS]
+    is_flat = rows[:, GREATEST_WIDTH] > 2 * FLAT_WIDTH_RATIO * rows[:, RADIUS]
     return np.where(is_flat, 0.75 * rows[:, GREATEST_WIDTH], 0)
 
 

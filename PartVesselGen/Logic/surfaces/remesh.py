@@ -26,7 +26,7 @@ MAX_STEP_EDGES = 0.3
 FAR_STEPS = 0.5
 """A vertex this many projection steps outside the wall is tested for being folded over."""
 MIN_SLOPE = 0.3
-"""Such a vertex is projected only if the distance to the wall rises this fast along its normal."""
+"""A vertex that may be folded over is projected only if the distance to the wall rises this fast along its normal."""
 STOP_FRACTION = 0.01
 """An operation is repeated until the number of edges that it changes is below this fraction of the vertex count."""
 

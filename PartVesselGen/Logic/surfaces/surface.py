@@ -24,7 +24,7 @@ CELLS_PER_RADIUS = 1.6
 MAX_WALL_CELLS = 4_000_000
 """The grid is coarsened to keep within this, so that one very thin or thick branch cannot exhaust memory or time."""
 MAX_LUMEN_CELLS = 200_000_000
-"""The same limit for the cells in the boxes around the branches."""
+"""The grid is coarsened until the boxes around the branches hold no more cells than this."""
 MAX_LENGTH_CELLS = 600_000
 """A tree whose total length is more cells than this is refused."""
 

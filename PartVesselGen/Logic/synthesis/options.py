@@ -7,10 +7,10 @@ from typing import Any
 from PartVesselGen.Logic.runtime import InputError, option
 from PartVesselGen.Logic.runtime.options import Options, as_text, numbers
 
-MAX_VOXELS = 140_000_000
+MAX_SCAN_VOXELS = 140_000_000
 """A box of 512 a side fits. Making a scan takes about 50 bytes a voxel."""
 MAX_SIDE_VOXELS = 2048
-MAX_ANISOTROPY = 20
+MAX_SCAN_ANISOTROPY = 20
 """The largest ratio between the sides of a voxel."""
 
 
@@ -120,12 +120,14 @@ class ScanOptions(Options):
         if self.size:
             given["size"] = tuple(int(side) for side in self.size)
         recipe = replace(STYLES[self.style], **given, may_coarsen=not self.spacing_mm)
-        if max(recipe.spacing_mm) > MAX_ANISOTROPY * min(recipe.spacing_mm):
+        if max(recipe.spacing_mm) > MAX_SCAN_ANISOTROPY * min(recipe.spacing_mm):
             raise InputError(
-                f"`spacing_mm` is too uneven. Give sides within a factor of {MAX_ANISOTROPY} of each other."
+                f"`spacing_mm` is too uneven. Give sides within a factor of {MAX_SCAN_ANISOTROPY} of each other."
             )
-        if math.prod(recipe.size) > MAX_VOXELS:
-            raise InputError(f"`size` is {math.prod(recipe.size):,} voxels, over {MAX_VOXELS:,}. Give a smaller box.")
+        if math.prod(recipe.size) > MAX_SCAN_VOXELS:
+            raise InputError(
+                f"`size` is {math.prod(recipe.size):,} voxels, over {MAX_SCAN_VOXELS:,}. Give a smaller box."
+            )
         if recipe.fill[1] and not recipe.size:
             raise InputError("`fill` is for a box. Give one with `size`.")
         return recipe

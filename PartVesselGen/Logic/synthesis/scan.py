@@ -12,12 +12,12 @@ from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.synthesis import tubes
 from PartVesselGen.Logic.synthesis.appearance import render
 from PartVesselGen.Logic.synthesis.lumen import VoxelizedLumen
-from PartVesselGen.Logic.synthesis.options import MAX_SIDE_VOXELS, MAX_VOXELS, ScanRecipe
+from PartVesselGen.Logic.synthesis.options import MAX_SCAN_VOXELS, MAX_SIDE_VOXELS, ScanRecipe
 from PartVesselGen.Logic.vessels import RADIUS, XYZ, Case, Floats, LabelVolume, curves
 
 MAX_COPIES = 100
 """The most copies of the vessels that are placed to fill a box."""
-MARGIN_VOXELS = 6
+SCAN_MARGIN_VOXELS = 6
 """The background on each side of a whole case."""
 TARGET_VOXELS = 10_000_000
 """The default spacing is coarsened to keep a whole case to about this many voxels, which take a few seconds."""
@@ -26,7 +26,7 @@ MIN_MEDIAN_RADIUS_VOXELS = 0.2
 _LAYOUT_STREAM = 801
 """The key that gives the layout a random stream independent of the appearance's and the generator's."""
 _APPEARANCE_STREAM = 802
-"""The same key for the appearance."""
+"""The key that gives the appearance a random stream of its own."""
 
 
 def synthesize_pair(case: Case, recipe: ScanRecipe, seed: int, number: int) -> tuple[sitk.Image, sitk.Image, Row]:
@@ -144,14 +144,14 @@ def _random_corner(
 
 def _enclosing_box(segments: Floats, spacing: Floats) -> tuple[tuple[int, ...], Floats]:
     """Return the shape and corner of a box that holds all the segments, with a margin."""
-    margin = 1.6 * segments[..., RADIUS].max() + MARGIN_VOXELS * spacing  # A slit reaches 1.6 radii to each side.
+    margin = 1.6 * segments[..., RADIUS].max() + SCAN_MARGIN_VOXELS * spacing  # A slit reaches 1.6 radii to each side.
     low = segments[..., XYZ].min(axis=(0, 1)) - margin
     high = segments[..., XYZ].max(axis=(0, 1)) + margin
     counts = np.ceil((high - low) / spacing)
-    if counts.prod() > MAX_VOXELS or counts.max() > MAX_SIDE_VOXELS:
+    if counts.prod() > MAX_SCAN_VOXELS or counts.max() > MAX_SIDE_VOXELS:
         size_text = " x ".join(f"{count:.0f}" for count in counts)
         raise InputError(
             f"the whole case needs {size_text} voxels, over the limit of "
-            f"{MAX_VOXELS:,} and {MAX_SIDE_VOXELS} a side. Cut a box with `size`, or raise `spacing_mm`."
+            f"{MAX_SCAN_VOXELS:,} and {MAX_SIDE_VOXELS} a side. Cut a box with `size`, or raise `spacing_mm`."
         )
     return tuple(int(count) for count in counts), low

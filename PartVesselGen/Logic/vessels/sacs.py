@@ -9,7 +9,7 @@ from PartVesselGen.Logic.vessels.tree import Branch, Tree
 MAX_SAC_RADII = 4.5
 """A sac's centerline is shorter than this many of its greatest radii."""
 MAX_CLOSED_SAC_RADII = 7.0
-"""The same limit for an end that is known to be closed."""
+"""If its end is known to be closed, a sac's centerline may be as long as this many of its greatest radii."""
 MIN_DOME_TO_NECK = 1.15
 """The least ratio of a sac's greatest radius to that of its neck, or of its parent vessel."""
 MIN_DOME_TO_FORK = 0.9

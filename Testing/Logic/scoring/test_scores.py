@@ -11,7 +11,7 @@ from scipy import ndimage
 from skimage.measure import euler_number
 from sklearn import metrics
 
-from PartVesselGen.Logic.scoring.centerlines import HALO_VOXELS
+from PartVesselGen.Logic.scoring.centerlines import SKELETON_HALO_VOXELS
 from PartVesselGen.Logic.scoring.scores import score_arrays
 
 CUBIC = (1, 1, 1)
@@ -140,7 +140,7 @@ class Rod:
         self.column = column
 
     def __getitem__(self, index):
-        assert max(part.stop - part.start for part in index) <= 20 + 2 * HALO_VOXELS
+        assert max(part.stop - part.start for part in index) <= 20 + 2 * SKELETON_HALO_VOXELS
         _, rows, columns = axes = np.ogrid[index]
         return (axes[0] >= 0) & (rows == 5) & (columns == self.column)
 

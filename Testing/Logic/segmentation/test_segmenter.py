@@ -32,7 +32,7 @@ def copy(segmenter, tmp_path):
 
 @pytest.fixture
 def brief(monkeypatch):
-    monkeypatch.setattr(training, "STEPS", 3)
+    monkeypatch.setattr(training, "FULL_SCHEDULE_STEPS", 3)
 
 
 def test_a_trained_model_finds_the_tubes_and_holds_no_name(segmenter, cli, tmp_path):

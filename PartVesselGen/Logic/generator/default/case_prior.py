@@ -27,7 +27,7 @@ MAX_TIPS = 200_000
 MIN_STD = 0.25
 """The smallest std of a column in a slot that few cases have, so that its mean is rounded even if one patient's."""
 MIN_POSITION_STD_UNITS = 2.0
-"""The same for the columns that are positions."""
+"""The smallest std of a position column in a slot that few cases have."""
 SHRINKAGE_CASES = 12
 """The sample size at which correlations are shrunk halfway to zero."""
 

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from PartVesselGen.Logic.generator.dataset import VESSEL_NAMES
-from PartVesselGen.Logic.generator.default.key_graph_batch import STEPS, KeyGraphBatch
+from PartVesselGen.Logic.generator.default.key_graph_batch import SEGMENT_STEPS, KeyGraphBatch
 from PartVesselGen.Logic.vessels import RADIUS, XYZ, Bools, Floats, Ints, curves
 
 DIFFUSION_SPACING_UNITS = 3.2
@@ -24,7 +24,7 @@ class CaseSegments:
     parents: Ints
     """Parents come before their children, and a root is its own parent."""
     lines: Floats
-    """The x, y, z and radius at `STEPS` + 1 evenly spaced positions along the segment."""
+    """The x, y, z and radius at `SEGMENT_STEPS` + 1 evenly spaced positions along the segment."""
     slots: Ints
     names: Ints
     """Indices into `VESSEL_NAMES`."""
@@ -103,8 +103,8 @@ class CaseSegments:
     @cached_property
     def point_rows(self) -> Floats:
         """The x, y, z and radius of each point."""
-        steps = self.point_fractions * STEPS
-        lower = np.minimum(steps.astype(int), STEPS - 1)
+        steps = self.point_fractions * SEGMENT_STEPS
+        lower = np.minimum(steps.astype(int), SEGMENT_STEPS - 1)
         before = self.lines[self.point_nodes, lower]
         after = self.lines[self.point_nodes, lower + 1]
         return before + (steps - lower)[:, None] * (after - before)
@@ -136,12 +136,12 @@ class CaseSegments:
         return points
 
     def _spline(self, points: Floats) -> tuple[Floats, Floats]:
-        """Sample a Catmull-Rom spline through each segment's points, at `STEPS` + 1 positions.
+        """Sample a Catmull-Rom spline through each segment's points, at `SEGMENT_STEPS` + 1 positions.
 
         Also returns, for each sample, the chord between the two points that it lies between.
         """
         counts = self.point_counts[:, None]
-        progress = np.linspace(0, 1, STEPS + 1) * counts
+        progress = np.linspace(0, 1, SEGMENT_STEPS + 1) * counts
         intervals = np.minimum(progress.astype(int), counts - 1)
         t = (progress - intervals)[..., None]
         ends = self.last_points[:, None] - counts + 1 + intervals

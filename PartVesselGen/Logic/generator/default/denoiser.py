@@ -26,7 +26,7 @@ CONDITION_WIDTH = 32
 FIRST_PASS_SCALES = 0, 2, 4, 1
 """The scale at which each block mixes along the trees, before the points see their neighbours in space."""
 FINAL_PASS_SCALES = 0, 1, 3, 0
-"""The same, after they have seen them."""
+"""The scale at which each block mixes along the trees, after the points have seen their neighbours in space."""
 RESIDUAL_SCALES = 0, 2, 3
 """The scales at which the final pass sees the noise that the first estimate removed."""
 

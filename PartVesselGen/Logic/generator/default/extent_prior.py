@@ -17,7 +17,7 @@ EXTENT_PERCENTILES = 1, 99
 """A case's extents are these percentiles of its points along each axis."""
 MIN_EXTENT_UNITS = 10.0
 """A side of a case is stretched only if it extends this far from the roots."""
-MIN_SLOPE = 0.4
+MIN_SPREAD_SHARE = 0.4
 """The std of the samples' extents is reduced to no less than this share of what it was, and is never increased."""
 MAX_STRETCH = 1.15
 """The largest factor by which a side is stretched or shrunk."""
@@ -42,7 +42,7 @@ class ExtentPrior(nn.Module):
         if min(len(real), len(samples)) >= MIN_CASES:
             real_extents = np.array([_extents(points) for points in real])
             sample_extents = np.array([_extents(points) for points in samples])
-            slopes = np.clip(real_extents.std(axis=0) / (sample_extents.std(axis=0) + 1e-9), MIN_SLOPE, 1)
+            slopes = np.clip(real_extents.std(axis=0) / (sample_extents.std(axis=0) + 1e-9), MIN_SPREAD_SHARE, 1)
             offsets = real_extents.mean(axis=0) - slopes * sample_extents.mean(axis=0)
         self.lines.copy_(torch.tensor(np.array([slopes, offsets])))
 

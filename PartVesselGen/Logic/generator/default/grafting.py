@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from PartVesselGen.Logic.generator.default.case_segments import DIFFUSION_SPACING_UNITS, CaseSegments
-from PartVesselGen.Logic.generator.default.key_graph_batch import STEPS, name_index
+from PartVesselGen.Logic.generator.default.key_graph_batch import SEGMENT_STEPS, name_index
 from PartVesselGen.Logic.vessels import RADIUS, XYZ, XYZR, Bools, Floats, Ints, Tree, curves
 
 MIN_CUT_DISTANCE_SHARE = 0.7
@@ -27,8 +27,8 @@ RADIUS_FADE_UNITS = 20.0
 
 def tree_segments(slot: int, tree: Tree) -> CaseSegments:
     """Convert a normalised tree to fixed segments: its root, and then its branches in their order."""
-    lines = [curves.resample(branch.rows[:, XYZR], STEPS + 1) for branch in tree.branches]
-    root_line = np.tile(lines[0][0], (STEPS + 1, 1))
+    lines = [curves.resample(branch.rows[:, XYZR], SEGMENT_STEPS + 1) for branch in tree.branches]
+    root_line = np.tile(lines[0][0], (SEGMENT_STEPS + 1, 1))
     count = len(lines) + 1
     return CaseSegments(
         parents=np.array([0, *(branch.parent + 1 for branch in tree.branches)]),
@@ -122,8 +122,8 @@ def _with_grafts(tree: CaseSegments, plan: _GraftPlan) -> CaseSegments:
     names = tree.names.tolist()
     for end, point in plan.grafts:
         cut_node = donor.point_nodes[point]
-        cut_step = min(round(donor.point_fractions[point] * STEPS), STEPS - 1)
-        after_cut = curves.resample(donor.lines[cut_node, cut_step:], STEPS + 1)
+        cut_step = min(round(donor.point_fractions[point] * SEGMENT_STEPS), SEGMENT_STEPS - 1)
+        after_cut = curves.resample(donor.lines[cut_node, cut_step:], SEGMENT_STEPS + 1)
         new_nodes = {donor.parents[cut_node]: end}
         for node in np.flatnonzero(subtrees[cut_node]):
             line = after_cut if node == cut_node else donor.lines[node]

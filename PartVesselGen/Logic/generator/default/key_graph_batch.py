@@ -10,7 +10,7 @@ from PartVesselGen.Logic.generator.dataset import VESSEL_NAMES
 from PartVesselGen.Logic.generator.key_graph import KeyGraph, decompose, place_points
 from PartVesselGen.Logic.vessels import RADIUS, XYZ, Bools, Floats, Ints, Tree, curves
 
-STEPS = 64
+SEGMENT_STEPS = 64
 """The number of equal steps that every segment is resampled to."""
 TANGENT_LENGTH_UNITS = 2.5
 """The arc length over which the tangent at each end of a segment is averaged."""
@@ -131,7 +131,7 @@ class KeyGraphBatch:
 
     def with_root_lines(self, segment_lines: Floats) -> Floats:
         """Return a centerline for every node, given those of `segments`. A root's repeats its tree's first point."""
-        lines = np.zeros((len(self.trees), STEPS + 1, 4))
+        lines = np.zeros((len(self.trees), SEGMENT_STEPS + 1, 4))
         lines[self.segments] = segment_lines
         lines[self.roots] = lines[self.roots + 1, :1]
         return lines
@@ -153,8 +153,8 @@ def name_index(name: str) -> int:
 
 def tangent_weights(lengths: Floats) -> Floats:
     """Return the weights that average a segment's steps into its start tangent. Reverse them for the end tangent."""
-    averaged_steps = STEPS * np.minimum(TANGENT_LENGTH_UNITS / np.maximum(lengths, curves.TINY), 0.45)
-    weights = np.clip(averaged_steps[:, None] - np.arange(STEPS), 0, 1)
+    averaged_steps = SEGMENT_STEPS * np.minimum(TANGENT_LENGTH_UNITS / np.maximum(lengths, curves.TINY), 0.45)
+    weights = np.clip(averaged_steps[:, None] - np.arange(SEGMENT_STEPS), 0, 1)
     return weights / weights.sum(axis=1, keepdims=True)
 
 
@@ -213,8 +213,8 @@ def _remove_fillet_radii(batch: KeyGraphBatch, lines: Floats) -> None:
     Just after a fork the radius is still the parent's. That part is not learned, as stage 3 adds it back.
     """
     fillet_shares = np.minimum(FILLET_RADII * lines[:, 0, RADIUS] / np.maximum(batch.lengths, curves.TINY), 0.5)
-    fillet_steps = np.where(batch.depths > 1, np.rint(STEPS * fillet_shares).astype(int), 0)
-    sources = np.maximum(np.arange(STEPS + 1), fillet_steps[:, None])
+    fillet_steps = np.where(batch.depths > 1, np.rint(SEGMENT_STEPS * fillet_shares).astype(int), 0)
+    sources = np.maximum(np.arange(SEGMENT_STEPS + 1), fillet_steps[:, None])
     lines[..., RADIUS] = np.take_along_axis(lines[..., RADIUS], sources, axis=1)
 
 
@@ -265,7 +265,7 @@ def _preorder(graph: KeyGraph, tips: Ints, centroids: Floats) -> list[int]:
 
 
 def _resampled(segment: Floats) -> Floats:
-    """Resample a segment to `STEPS` steps, smoothing the radii, which are noisier than the positions."""
-    fine = curves.resample(segment, 4 * STEPS + 1)
+    """Resample a segment to `SEGMENT_STEPS` steps, smoothing the radii, which are noisier than the positions."""
+    fine = curves.resample(segment, 4 * SEGMENT_STEPS + 1)
     fine[:, RADIUS] = np.convolve(np.pad(fine[:, RADIUS], 2, mode="edge"), np.full(5, 0.2), "valid")
     return fine[::4]

@@ -31,14 +31,14 @@ MIXTURE_COMPONENTS = 24
 MAX_STATISTICS = 6
 """The largest number of statistics that any attribute's candidates are tilted along."""
 MIN_LOG_DENSITY = -2
-"""The floor of a log density that is used as such a statistic."""
+"""The floor of a log density along which candidates are tilted."""
 
 CENTROID_PENALTY = 2.5
 """The weight of the penalty for a subtree's tip centroid that lies outside the spatial prior's territory."""
 FORK_PENALTY = 1.2
-"""The same for a fork."""
+"""The weight of the penalty for a fork that lies outside the spatial prior's territory."""
 SEGMENT_PENALTY = 4.0
-"""The same for the points of a segment."""
+"""The weight of the penalty for a segment's points that lie outside the spatial prior's territory."""
 SEGMENT_DENSITY_WEIGHT = 0.2
 """The weight of the log density itself at a segment's points."""
 SEGMENT_CANDIDATES = 8
@@ -90,7 +90,7 @@ class CandidateScores:
     log_weights: Floats
     """From the spatial prior, which alone favours small, crowded trees."""
     statistics: Floats
-    """The statistics, along a last axis, by which the weights are tilted to make up for that."""
+    """The statistics, along a last axis, by which the weights are tilted to undo the spatial prior's bias."""
 
     def choose(self, tilts: Floats, uniform: Floats) -> Ints:
         """Return the candidate that each node keeps, given its row of tilts and a uniform number for each candidate."""

@@ -14,10 +14,10 @@ from PartVesselGen.Logic.generator.layers import to_array
 from PartVesselGen.Logic.vessels import XYZ, Floats, Ints, Tree
 
 RMS_BRANCH_LENGTH_UNITS = 30
-"""This defines the normalised unit. Fixing it lets one set of constants suit vessels of any size."""
+"""A cohort's RMS branch length in normalised units. Fixing it lets one set of constants suit vessels of any size."""
 TARGET_BRANCHES = 40_000
 """A small cohort, which would otherwise be memorised, is augmented with copies that have up to this many branches."""
-MAX_COPIES = 40
+MAX_AUGMENTED_COPIES = 40
 """The most augmented copies of one case."""
 ROTATION_STD_RAD = 0.06
 """The std of a copy's random rotation about each axis."""
@@ -91,7 +91,7 @@ def _axis_of_least_variance(point_sets: Sequence[Floats]) -> Floats:
 def _augmented_copies(cases: Sequence[SlottedCase]) -> Iterator[SlottedCase]:
     random = np.random.default_rng(0)
     branch_count = sum(len(tree.branches) for case in cases for _, tree in case)
-    for _ in range(min(TARGET_BRANCHES // branch_count, MAX_COPIES)):
+    for _ in range(min(TARGET_BRANCHES // branch_count, MAX_AUGMENTED_COPIES)):
         for case in cases:
             rotation = Rotation.from_rotvec(random.normal(0, ROTATION_STD_RAD, 3)).as_matrix()
             matrix = rotation * np.exp(random.normal(0, LOG_SCALE_STD, 3))

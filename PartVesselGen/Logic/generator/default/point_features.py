@@ -17,7 +17,7 @@ FAR_RADIUS_SPACINGS = 5.0
 CPU_CHUNK_POINTS = 128
 """The distances from this many points to all others are computed at once, so that they fit in the cache."""
 GPU_CHUNK_POINTS = 1024
-"""The same for a GPU, where they must fit in its memory."""
+"""On a GPU, the distances from this many points to all others are computed at once, so that they fit in its memory."""
 
 GEOMETRIC_VECTORS = 14
 """The number of vectors that `geometric_features` returns."""

@@ -257,11 +257,16 @@ class DefaultRecipe(Recipe):
         return summaries
 
     def _sample_segments(self, batch: KeyGraphBatch, state: SamplingState, nodes: Ints, redraws: int) -> Floats:
-        """Stage 2: sample these nodes' segments, and return their centerlines in position."""
-        known = state.patient_latents("segment", nodes, self.segments.code_size)
+        """Stage 2: sample these nodes' segments, and return their centerlines in position.
+
+        A variant's segment stays near the patient's, but strays further with each redraw after a collision.
+        """
+        patient_codes = state.patient_latents("segment", nodes, self.segments.code_size)
+        patient_has_segment = np.isfinite(patient_codes[:, 0])
         variation = min(state.variation + redraws * REDRAW_VARIATION, 1)
-        variations = np.where(np.isfinite(known[:, 0]), variation, 1)
-        return from_dct(batch, nodes, self.segments.decode(batch, nodes, state, known, variations))
+        variations = np.where(patient_has_segment, variation, 1)  # At 1, a segment is drawn freely.
+        coefficients = self.segments.decode(batch, nodes, state, patient_codes, variations)
+        return from_dct(batch, nodes, coefficients)
 
 
 def _latent_size(latent: Latent) -> int:

@@ -7,7 +7,7 @@ are in the frame of the segment's chord.
 import numpy as np
 from scipy.fft import dct, idct
 
-from PartVesselGen.Logic.generator.default.key_graph_batch import STEPS, KeyGraphBatch, tangent_weights
+from PartVesselGen.Logic.generator.default.key_graph_batch import SEGMENT_STEPS, KeyGraphBatch, tangent_weights
 from PartVesselGen.Logic.generator.default.node_attributes import EXCESS_EPSILON
 from PartVesselGen.Logic.generator.key_graph import place_points
 from PartVesselGen.Logic.vessels import RADIUS, XYZ, Bools, Floats, Ints, curves
@@ -15,14 +15,14 @@ from PartVesselGen.Logic.vessels import RADIUS, XYZ, Bools, Floats, Ints, curves
 MIN_BEND_WAVELENGTH_UNITS = 2.5
 """The shortest wavelength of bending that is kept. Anything finer is tracing or voxel noise."""
 MIN_RADIUS_WAVELENGTH_UNITS = 14.0
-"""The same for changes in the radius."""
+"""The shortest wavelength of a change in radius that is kept."""
 MAX_RADIUS_MODES = 8
 MIN_RELATIVE_RADIUS = 0.5
 """A decoded radius is at least this share of its segment's mean."""
 CORRECTION_ITERATIONS = 5
 """How often a decoded segment is corrected towards its end tangents and chord, and then towards its length."""
 
-_MODES = np.arange(1, STEPS)
+_MODES = np.arange(1, SEGMENT_STEPS)
 
 
 def present_modes(lengths: Floats) -> Bools:
@@ -43,7 +43,7 @@ def to_dct(batch: KeyGraphBatch, nodes: Ints, lines: Floats) -> Floats:
     lengths = batch.lengths[nodes]
     _, amplitude = _straightness_and_amplitude(batch, nodes)
     steps = np.diff(lines[..., XYZ], axis=1) @ batch.chord_frames(nodes).transpose(0, 2, 1)
-    tangents = steps * STEPS / np.maximum(lengths, curves.TINY)[:, None, None]
+    tangents = steps * SEGMENT_STEPS / np.maximum(lengths, curves.TINY)[:, None, None]
     step_radii = (lines[:, 1:, RADIUS:] + lines[:, :-1, RADIUS:]) / 2
     relative_radii = step_radii / np.exp(batch.log_radii[nodes])[:, None, None]
     spectra = dct(np.concatenate([tangents / amplitude, relative_radii], axis=2), axis=1, norm="forward")
@@ -63,7 +63,7 @@ def from_dct(batch: KeyGraphBatch, nodes: Ints, spectra: Floats) -> Floats:
     tangents = mean_tangent + amplitude * deviations[..., XYZ]
     tangents = _match_ends_and_chord(tangents, end_tangents @ frames.transpose(0, 2, 1), mean_tangent, lengths)
     tangents = _match_arc_length(tangents, mean_tangent, straightness)
-    local_points = np.pad(np.cumsum(tangents, axis=1) / STEPS, [(0, 0), (1, 0), (0, 0)])
+    local_points = np.pad(np.cumsum(tangents, axis=1) / SEGMENT_STEPS, [(0, 0), (1, 0), (0, 0)])
     points = place_points(local_points, batch.starts(nodes), frames, lengths)
 
     relative_radii = np.maximum(1 + deviations[..., RADIUS], MIN_RELATIVE_RADIUS)
@@ -78,7 +78,7 @@ def _match_ends_and_chord(tangents: Floats, end_tangents: Floats, mean_tangent: 
     """
     start_weights = tangent_weights(lengths)
     averaging = np.stack([start_weights, start_weights[:, ::-1]], axis=1)
-    near_start = np.exp(-(((np.arange(STEPS) + 0.5) * averaging[:, :1, :1] / 1.5) ** 2))
+    near_start = np.exp(-(((np.arange(SEGMENT_STEPS) + 0.5) * averaging[:, :1, :1] / 1.5) ** 2))
     near_ends = np.concatenate([near_start, near_start[..., ::-1]], axis=1).transpose(0, 2, 1)
     in_middle = np.maximum(1 - near_ends.sum(axis=2, keepdims=True), 0) + 0.02
     in_middle /= in_middle.mean(axis=1, keepdims=True)
@@ -103,7 +103,10 @@ def coarse_points(batch: KeyGraphBatch, nodes: Ints, low_modes: Floats) -> Float
     straightness, amplitude = _straightness_and_amplitude(batch, nodes)
     fractions = np.linspace(0, 1, 8)[1:-1, None]
     frequencies = np.pi * _MODES[: low_modes.shape[2]]
+    # The modes are cosines of the tangent, so their integrals give positions. The chord lies along x.
     integrated_cosines = 2 * np.sin(fractions * frequencies) / frequencies
-    points = straightness[:, None] * fractions * [1, 0, 0] + amplitude[:, None] * (integrated_cosines @ low_modes)
+    along_chord = straightness[:, None] * fractions * [1, 0, 0]
+    off_chord = amplitude[:, None] * (integrated_cosines @ low_modes)
+    points = along_chord + off_chord
     frames = batch.chord_frames(nodes)
     return place_points(points, batch.starts(nodes)[:, None], frames[:, None], batch.lengths[nodes, None])

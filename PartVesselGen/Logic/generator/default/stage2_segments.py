@@ -13,7 +13,7 @@ from torch.optim.adam import adam
 
 from PartVesselGen.Logic.generator import layers
 from PartVesselGen.Logic.generator.dataset import SlottedCase
-from PartVesselGen.Logic.generator.default.key_graph_batch import STEPS, KeyGraphBatch
+from PartVesselGen.Logic.generator.default.key_graph_batch import SEGMENT_STEPS, KeyGraphBatch
 from PartVesselGen.Logic.generator.default.legacy_sampler import SEGMENT_CANDIDATES, choose_segments
 from PartVesselGen.Logic.generator.default.node_attributes import ExcessLength
 from PartVesselGen.Logic.generator.default.node_networks import MAX_CONTEXT_STDS, MAX_NOISE_STDS
@@ -29,7 +29,7 @@ TOKENS = 6
 """The number of low-frequency modes, and of the bands that the high-frequency modes are grouped into."""
 CHANNELS = 4
 """A mode has a coefficient for x, y and z of the tangent, and one for the radius."""
-SLOT_EMBEDDING_SIZE = 4
+SEGMENT_SLOT_EMBEDDING_SIZE = 4
 NOISE_SCALE = 0.9
 """Scales down the decoder's noise. Real fine detail is a few kinks; Gaussian noise of equal power looks too wavy."""
 FIXED_STD_MODES = 5
@@ -53,10 +53,10 @@ class SegmentVae(Stage):
         # The size of the context is found by computing it for a tree with one segment.
         probe = KeyGraphBatch.empty(tips=np.array([1]), slots=np.array([0]), normals=np.ones((1, 3)))
         context_size = _context(probe, probe.segments).shape[1]
-        condition_size = context_size + SLOT_EMBEDDING_SIZE
+        condition_size = context_size + SEGMENT_SLOT_EMBEDDING_SIZE
         self.scaler = layers.StandardScaler(context_size)
-        self.slot = nn.Embedding(len(space.families), SLOT_EMBEDDING_SIZE)
-        self.register_buffer("sizes", torch.ones(STEPS - 1, CHANNELS))
+        self.slot = nn.Embedding(len(space.families), SEGMENT_SLOT_EMBEDDING_SIZE)
+        self.register_buffer("sizes", torch.ones(SEGMENT_STEPS - 1, CHANNELS))
         self.register_buffer("bands", _filter_bank(), persistent=False)
         self.encoder = layers.SequenceEncoder(settings, TOKENS, 2 * CHANNELS, condition_size)
         self.decoder = layers.SequenceDecoder(settings, TOKENS, 3 * CHANNELS, condition_size)
@@ -108,7 +108,7 @@ class SegmentVae(Stage):
         low_means, low_log_stds, band_log_stds = outputs.chunk(3, 2)
         log_stds = torch.cat([low_log_stds, self.bands.T @ band_log_stds], 1).clamp(-3, 3)
         log_stds[:, :FIXED_STD_MODES, XYZ] = np.log(FIXED_STD)
-        return nn.functional.pad(low_means, (0, 0, 0, STEPS - 1 - TOKENS)), log_stds
+        return nn.functional.pad(low_means, (0, 0, 0, SEGMENT_STEPS - 1 - TOKENS)), log_stds
 
     def losses(self, examples: Examples, indices: Ints) -> dict[str, Tensor]:
         """Return the loss of equation 5, with a Gaussian likelihood for its MSE and without its length term."""
@@ -223,7 +223,7 @@ class _FunctionalAdam:
 
 def _filter_bank() -> Tensor:
     """Return `TOKENS` triangular filters over the high-frequency modes, evenly spaced in log frequency."""
-    log_modes = np.log(np.arange(TOKENS + 1, STEPS))
+    log_modes = np.log(np.arange(TOKENS + 1, SEGMENT_STEPS))
     peaks = np.linspace(log_modes[0], log_modes[-1], TOKENS)
     filters = [np.interp(log_modes, peaks, heights) for heights in np.eye(TOKENS)]
     return torch.tensor(np.array(filters), dtype=torch.float32)

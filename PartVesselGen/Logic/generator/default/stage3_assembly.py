@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from PartVesselGen.Logic.generator.default.case_segments import CaseSegments
-from PartVesselGen.Logic.generator.default.key_graph_batch import CONNECTOR_LENGTH_UNITS, FILLET_RADII, STEPS
+from PartVesselGen.Logic.generator.default.key_graph_batch import CONNECTOR_LENGTH_UNITS, FILLET_RADII, SEGMENT_STEPS
 from PartVesselGen.Logic.generator.recipe import GeneratedTrees
 from PartVesselGen.Logic.vessels import RADIUS, XYZ, Bools, Branch, Floats, Ints, Kind, Tree, curves, make_rows
 from PartVesselGen.Logic.vessels.collisions import FORK_DETOUR, ContactFinder, SegmentGaps, touching_branches
@@ -41,7 +41,7 @@ def assemble_refined(
 class CaseAssembler:
     """Joins one case's segments into a forest of centerline points in mm, removes overlaps, and builds the trees.
 
-    A root has one point. Any other node has the points of its segment: those of a fillet, and then evenly spaced ones.
+    A root has one point. Any other node has its segment's points, which start with a fillet that rounds off the fork.
     """
 
     def __init__(self, parents: Ints, lines_mm: Floats, unit_mm: float, straight: bool = False) -> None:
@@ -62,7 +62,7 @@ class CaseAssembler:
         """Decide how many points each segment has, how far along it each one lies, and which is its parent."""
         nodes = np.arange(len(self._node_parents))
         fillet_count = len(FILLET_POINTS)
-        steps = np.clip((self._lengths_mm - self._fillets_mm) / spacing_mm, 2, STEPS).astype(int)
+        steps = np.clip((self._lengths_mm - self._fillets_mm) / spacing_mm, 2, SEGMENT_STEPS).astype(int)
         counts = np.where(self._node_parents == nodes, 1, fillet_count + steps + 1)
         self.last_points = np.cumsum(counts) - 1
         """For each node, the index of the point at its segment's end."""
@@ -82,10 +82,10 @@ class CaseAssembler:
         """How far along its segment each point is."""
 
     def _interpolated_rows(self) -> Floats:
-        steps = self._fractions * STEPS
-        lower = np.minimum(steps.astype(int), STEPS - 1)
+        steps = self._fractions * SEGMENT_STEPS
+        lower = np.minimum(steps.astype(int), SEGMENT_STEPS - 1)
         samples = self._lines.reshape(-1, 4)
-        before = self._point_nodes * (STEPS + 1) + lower
+        before = self._point_nodes * (SEGMENT_STEPS + 1) + lower
         rows = samples[before] + (steps - lower)[:, None] * (samples[before + 1] - samples[before])
         self._blend_fillets(rows)
         return rows
