@@ -31,7 +31,7 @@ ANCHOR_POINTS = 8
 
 
 def record_of(case: Case, rows: Floats) -> Record:
-    """Return the record of a case. `rows` are those of all its branches, in the file's order."""
+    """Return the JSON record of a case. `rows` is the centerline array of all its branches, in the file's order."""
     trees = [_tree_entry(tree) for tree in case.trees]
     trees += [_tree_entry(tree, is_loose=True) for tree in case.loose]
     trees += [_tree_entry(tree, is_connection=True) for tree in case.connections]
@@ -64,6 +64,7 @@ def _tree_entry(tree: Tree, is_loose: bool = False, is_connection: bool = False)
 
 
 def _stored_provenance(case: Case) -> Record:
+    """Return the record's `provenance` entry: the case's provenance, plus those typed `Case` fields that are set."""
     typed_fields = {
         "names": case.name_source,
         "edits": case.edits,
@@ -75,13 +76,16 @@ def _stored_provenance(case: Case) -> Record:
 
 
 def _anchors(rows: Floats) -> Floats:
+    """Return the positions of `ANCHOR_POINTS` centerline points, spread evenly over the array."""
     return rows[np.linspace(0, len(rows) - 1, ANCHOR_POINTS).astype(int), XYZ]
 
 
 def case_from_record(record: Record, pieces: list[Tree], rows: Floats, mask_edges: Ints | None) -> Case:
-    """Rebuild a case from its record, with a piece for each entry of `trees`, and the file's `rows` and mask.
+    """Rebuild a case from its record and the geometry that was read from the same file.
 
-    Raises `ValueError`, `TypeError` or `LookupError` if the record is damaged.
+    `pieces` has a tree for each entry of `record["trees"]`, `rows` is the centerline array of all points, and
+    `mask_edges` is the run-length encoded mask, if any. Raises `ValueError`, `TypeError` or `LookupError` if the record
+    is damaged.
     """
     trees = []
     loose = []
@@ -114,7 +118,7 @@ def case_from_record(record: Record, pieces: list[Tree], rows: Floats, mask_edge
 
 
 def _with_stored_provenance(case: Case, stored: Record) -> Case:
-    """Give the case the typed fields of a record's `provenance` entry, and the rest of it as its provenance."""
+    """Return the case with a record's `provenance` entry split into typed `Case` fields and `Case.provenance`."""
     provenance = stored.copy()
     name_source = None
     if provenance.get("names") in list(NameSource):
@@ -170,11 +174,13 @@ def _mask(edges: Ints, grid: Record) -> RunLengthMask:
     shape = tuple(map(int, np.reshape(grid["shape"], 3)))
     axes = np.array(grid["axes_mm"], float).reshape(3, 3)
     origin = np.array(grid["origin_mm"], float).reshape(3)
+    # Starts and stops must come in pairs, in order, and inside the grid.
     if len(edges) % 2 or (np.diff(edges, prepend=0, append=np.prod(shape)) < 0).any():
         raise ValueError
     vessel_voxels = np.diff(edges)[::2].sum()
     if min(shape) < 1 or np.prod(shape, dtype=float) > 2 * MAX_VOXELS or vessel_voxels > MAX_VOXELS / 20:
         raise ValueError
+    # The determinant is a voxel's volume. Its limits are cubes with sides of 1e-7 mm and 1e5 mm.
     if not are_all([*axes.ravel().tolist(), *origin.tolist()], float) or not 1e-21 < abs(np.linalg.det(axes)) < 1e15:
         raise ValueError
     return RunLengthMask(edges, shape, axes, origin)

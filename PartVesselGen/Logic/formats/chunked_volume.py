@@ -136,7 +136,7 @@ def open_chunked(path: Path, voxel_mm: Sequence[float] | None = None) -> Chunked
 
 
 def _with_voxel_size(volume: ChunkedVolume, voxel_mm: Sequence[float] | None) -> ChunkedVolume:
-    """Apply the user's (x, y, z) spacing to a volume that records none, which a NaN origin marks."""
+    """Return the volume with the user's (x, y, z) spacing, if its files record none. A NaN origin marks that case."""
     lacks_spacing = np.isnan(volume.origin_mm).any()
     if voxel_mm is None:
         if lacks_spacing:
@@ -210,6 +210,7 @@ def _open_zarr(path: Path, stamp: str) -> ChunkedVolume:
         mm_per_unit = np.array([mm_per(axis.get("unit") or "") or np.nan for axis in axes])
         own_attributes = attributes.get(ATTRIBUTES_KEY, {})
         directions = np.array(own_attributes.get("directions_ras") or _directions(axes))
+        # "origin" in our own attributes is the case's `Origin`, not a position.
         default_origin = "simulated" if own_attributes.get("simulated") else ""
         case_origin = origin_in(own_attributes.get("origin", default_origin))
         axes_mm = directions * (scale * np.nan_to_num(mm_per_unit, nan=1.0))[:, None]
@@ -256,8 +257,9 @@ def _directions(axes: Sequence[dict[str, Any]]) -> Floats:
     for axis in axes:
         orientation = (axis.get("orientation") or {}).get("value", "")
         towards = orientation.rpartition("-to-")[2]
-        own_default_first = np.roll(np.diag(LPS_RAS), -"xyz".index(axis["name"].lower()), axis=0)
-        candidates.append(_RAS_DIRECTIONS.get(towards) or list(own_default_first))
+        # An axis without an orientation may take any of L, P and S, starting with the default for its name.
+        default_directions = np.roll(np.diag(LPS_RAS), -"xyz".index(axis["name"].lower()), axis=0)
+        candidates.append(_RAS_DIRECTIONS.get(towards) or list(default_directions))
     for directions in product(*candidates):
         if np.linalg.det(directions) != 0:
             return np.array(directions)

@@ -39,11 +39,11 @@ OVERLAP_SAMPLES_PER_STEP = 4
 SIDE_BRANCH_SEARCH_RADII = 4
 """A free end looks for its parent vessel within this many of its own radii."""
 STRAY_RADII = 500
-"""A step leads to a stray point if it is longer than this many radii, and than `STRAY_FACTOR` allows."""
+"""A step between points leads to an outlier if it is over this many radii long and also exceeds `STRAY_FACTOR`."""
 STRAY_FACTOR = 20
-"""A step to a stray point is over this many times as long as the rest of the case."""
+"""`STRAY_RADII` applies to a step that is over this many times as long as the rest of the case."""
 MAX_STEP_RADII = 20_000
-"""A step of over this many radii leads to a stray point, however long the rest of the case is."""
+"""A step of over this many radii leads to an outlier, however long the rest of the case is."""
 
 
 def check_numbers(*arrays: Floats) -> None:
@@ -53,7 +53,10 @@ def check_numbers(*arrays: Floats) -> None:
 
 
 def check_steps(case: Case) -> None:
-    """Refuse a stray point, as all later work grows with a vessel's length in radii."""
+    """Refuse a case with an outlier point, which lies implausibly far from the point before it.
+
+    The time and memory of later steps grow with a vessel's length in radii, so one such point could stall them.
+    """
     median_radius = np.median(np.concatenate([tree.rows[:, RADIUS] for tree in case.pieces]))
     lines = [branch.rows for tree in case.pieces for branch in tree.branches]
     steps_mm = np.concatenate([np.diff(curves.arc_lengths(rows)) for rows in lines])
@@ -71,7 +74,7 @@ def check_steps(case: Case) -> None:
 
 
 def case_from_polylines(lines: Sequence[Floats], inlets_mm: Floats | None = None) -> Case:
-    """Join polylines of centerline rows into trees, rooted at `inlets_mm` or else at the most likely inlet."""
+    """Join centerline arrays into a case, with trees rooted at `inlets_mm` or else at the most likely inlet."""
     for line in lines:
         line[:, RADIUS] = np.nan_to_num(line[:, RADIUS], posinf=0).clip(0)
         check_numbers(line[:, XYZR])
@@ -116,9 +119,10 @@ def _is_communicating_vessel(rows: Floats) -> bool:
 
 
 def _without_overlaps(lines: list[Floats], tolerance: float) -> tuple[list[Floats], list[Floats]]:
-    """Trim the stretch that each line shares with earlier ones from the same start; return lines and shared starts.
+    """Trim from each line the stretch that it shares with earlier lines from the same start.
 
-    VMTK, for example, writes one whole polyline from the inlet to each outlet.
+    VMTK, for example, writes one whole polyline from the inlet to each outlet. A trimmed line starts at the point where
+    it leaves the earlier ones. Return the lines, and the original start of each trimmed line: an inlet.
     """
     starts = np.array([line[0] for line in lines])
     start_tolerances = OVERLAP_RADII * starts[:, RADIUS] + tolerance
@@ -173,6 +177,7 @@ def _side_branch_edges(forest: Network) -> Ints:
         if len(others) and depths_in_lumen.max() > 0:
             parent = others[depths_in_lumen.argmax()]
             edges.append((end, parent))
+            # Merge the two components, so that no later edge closes a loop between them.
             components[components == components[end]] = components[parent]
     return np.array(edges, dtype=int).reshape(-1, 2)
 
@@ -203,11 +208,11 @@ def _without_empty_tips(tree: Tree) -> Tree:
 
 def with_radii(case: Case, radius_mm: float | None) -> Case:
     """Fill in missing radii from the nearest point along the tree, or with `radius_mm` if a tree has none."""
-    known_by_tree = [_is_known(tree.rows[:, RADIUS]) for tree in case.pieces]
-    if all(known.all() for known in known_by_tree):
+    has_radius_by_tree = [_is_known(tree.rows[:, RADIUS]) for tree in case.pieces]
+    if all(has_radius.all() for has_radius in has_radius_by_tree):
         return case
-    if all(known.any() for known in known_by_tree):
-        missing = sum((~known).sum() for known in known_by_tree)
+    if all(has_radius.any() for has_radius in has_radius_by_tree):
+        missing = sum((~has_radius).sum() for has_radius in has_radius_by_tree)
         warning = f"{missing} points had no radius, and took their neighbours'."
     elif radius_mm is None:
         raise InputError("its centerlines have no radii. Give the surface or mask instead, or set `radius_mm`.")
@@ -221,12 +226,13 @@ def _is_known(radii: Floats) -> Bools:
 
 
 def _with_filled_radii(tree: Tree, radius_mm: float | None) -> Tree:
+    """Return the tree with each missing radius copied from the nearest point that has one, or else `radius_mm`."""
     network = network_of(tree)
-    radii = network.rows[:, RADIUS]
-    known = np.flatnonzero(_is_known(radii))
-    if len(known):
+    radii = network.rows[:, RADIUS]  # A view, so writing to it fills in the network.
+    points_with_radius = np.flatnonzero(_is_known(radii))
+    if len(points_with_radius):
         _, _, nearest_known = csgraph.dijkstra(
-            network.matrix(), directed=False, indices=known, return_predecessors=True, min_only=True
+            network.matrix(), directed=False, indices=points_with_radius, return_predecessors=True, min_only=True
         )
         radii[:] = radii[nearest_known]
     else:

@@ -27,7 +27,7 @@ def read_gxl(path: Path, voxel_width: float | None) -> Case:
     network = _tapered_network(points, edges, radii)
     forest, _ = cut_loops(network)
     in_degree = np.bincount(network.edges[:, 1], minlength=len(forest.rows))
-    root_scores = -1.0 * in_degree
+    root_scores = -1.0 * in_degree  # The root is the node that no edge leads to.
     case = Case("", with_tree_names(rooted_trees(forest, root_scores)))
     if voxel_width is None:
         return case.warned(f"GXL omits the voxel width; {width} was used. Check `voxel_width`.")
@@ -51,6 +51,7 @@ def _tapered_network(points: Floats, edges: Ints, radii: Floats) -> Network:
     """Return the graph with a point inserted near the start of each edge, where it reaches its own radius."""
     starts, ends = edges.T
     nodes = make_rows(points, 0.0)
+    # A node takes the radius of its incoming edge. Only the root keeps that of an outgoing one.
     nodes[starts, RADIUS] = radii
     nodes[ends, RADIUS] = radii
     inserted_rows = make_rows(points[starts] + GXL_TAPER * (points[ends] - points[starts]), radii)

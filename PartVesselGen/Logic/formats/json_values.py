@@ -9,7 +9,10 @@ MAX_MAGNITUDE = 1e12
 
 
 def are_all(values: Any, *types: type) -> bool:
-    """Return whether `values` is a list or tuple of exactly these types, with every number below MAX_MAGNITUDE."""
+    """Return whether `values` is a list or tuple whose items each have one of `types`, not counting subclasses.
+
+    The magnitude of every number must also be below `MAX_MAGNITUDE`, which rules out NaN and infinity.
+    """
     if not isinstance(values, list | tuple):
         return False
     if any(type(value) not in types for value in values):

@@ -1,4 +1,4 @@
-"""Turns stored voxel values into labels. They must be whole numbers from 0, or else just two values of any kind."""
+"""Turns stored voxel values into labels. A volume must hold whole numbers from 0, or only two distinct values."""
 
 from collections.abc import Iterable, Sequence
 
@@ -30,12 +30,13 @@ def as_labels(values: Floats, may_be_empty: bool = False) -> Ints:
 
 
 def read_labels_of(file: VolumeFile, may_be_empty: bool = False) -> Ints:
-    """Convert a volume slab by slab, so that it takes a byte a voxel however it is stored."""
+    """Read a volume as labels of the smallest unsigned type. It is converted slab by slab, to save memory."""
     file.check_voxel_count()
     return _to_labels(file, may_be_empty)
 
 
 def _to_labels(file: VolumeFile, may_be_empty: bool) -> Ints:
+    """Return a volume's voxels as labels. Refuse grey values, and an empty mask unless it `may_be_empty`."""
     if len(file.shape) != 3:
         raise InputError("it has several values in each voxel, like a colour image. Give a label volume.")
     labels, low, high = _whole_numbers(file)
@@ -55,14 +56,20 @@ def _to_labels(file: VolumeFile, may_be_empty: bool) -> Ints:
 
 
 def check_blockwise(values: Floats) -> None:
-    """Refuse a block that is not labels, or whose background could be told only from the whole volume."""
+    """Refuse a block of a large volume unless it holds labels whose foreground `is_vessel` finds by thresholding.
+
+    In a mask of 1 and 2, for example, only the whole volume shows which value is the background.
+    """
     foreground = as_labels(values, may_be_empty=True) > 0
     if (foreground != is_vessel(values)).any():
         raise InputError("block by block, background must be at most 0 and vessel at least 0.5. Save it with 0 and 1.")
 
 
 def roughness(values: Floats) -> float:
-    """Return the fraction of neighbouring non-zero voxels that differ, on some slices, or NaN if there are too few."""
+    """Return the fraction of adjacent non-zero voxel pairs whose values differ: low for labels, high for a scan.
+
+    Pairs are taken along the last axis, on a sample of the slices. The result is NaN if there are too few.
+    """
     planes = values[:: max(1, len(values) // ROUGHNESS_SLICES)]
     left = planes[..., :-1]
     right = planes[..., 1:]
@@ -84,10 +91,10 @@ def check_is_scan(values: Floats) -> None:
 
 
 def _whole_numbers(file: VolumeFile) -> tuple[Ints | None, float, float]:
-    """Return the labels, and the lowest and highest value that was read.
+    """Return the voxels as integer labels, and the lowest and highest value that was read.
 
-    The labels are None unless all values are whole numbers from 0. In that case, reading may stop early once two
-    different values have been seen.
+    The labels are None if any value is not a whole number from 0. Reading then stops as soon as two different values
+    have been seen, so the range may not be that of the whole volume.
     """
     labels: Ints | None = np.zeros(file.shape, np.uint8)
     low = np.inf
@@ -129,6 +136,7 @@ def _two_valued_mask(file: VolumeFile) -> Ints | None:
         if (others != values[1]).any():
             return None
         is_second[slices] = differs
+    # Inverting in place, and viewing the booleans as uint8, avoids a second array of the volume's size.
     if _second_is_background(values, is_second):
         return np.logical_not(is_second, out=is_second).view(np.uint8)
     return is_second.view(np.uint8)

@@ -41,7 +41,7 @@ def read_labels(source: str | os.PathLike[str] | Mapping[int, str | None]) -> La
 
 
 def _standard_name(name: str | None) -> str | None:
-    """Return a vessel name without surrounding spaces, and a main coronary artery's in its usual spelling."""
+    """Return a vessel name stripped of spaces, with LM, LAD, LCx and RCA in their standard spelling."""
     if name is None:
         return None
     name = name.strip()

@@ -16,7 +16,10 @@ POINTS_PER_SEGMENT = 10
 
 
 def read_curves(path: Path, units: str | None, has_default_radius: bool) -> list[Floats]:
-    """Read each curve as centerline rows in mm, with radii from its `Radius` measurement or 0."""
+    """Read each curve as a centerline array in RAS mm, with radii from its `Radius` measurement or 0.
+
+    A curve whose radii do not match its points in number is refused, unless the caller `has_default_radius`.
+    """
     try:
         markups = json.loads(path.read_bytes())["markups"]
         lines = [_curve_rows(each, units, has_default_radius) for each in markups if each["type"] in ("Curve", "Line")]
@@ -61,6 +64,7 @@ def _spline_rows(points: Floats, radii: Floats) -> Floats:
     known_radii = np.where(radii > 0, radii, np.nan)  # Beside a missing radius, none is interpolated.
     spline = CubicSpline(knots, points, bc_type="clamped")
     rows = make_rows(spline(samples), np.interp(samples, knots, known_radii))
+    # The control points keep their exact values, also next to a missing radius.
     rows[::POINTS_PER_SEGMENT] = make_rows(points, radii)
     return rows
 

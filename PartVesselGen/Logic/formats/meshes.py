@@ -35,7 +35,7 @@ def read_meshes(path: Path) -> list[Mesh]:
 
 
 def _is_valid(mesh: Mesh) -> bool:
-    """Check the arrays' shapes, types and index range. VTK would crash on a vertex index that is out of range."""
+    """Return whether a mesh's arrays have valid shapes, types and vertex indices. VTK crashes on a bad index."""
     points, triangles = mesh.points_mm, mesh.triangles
     if points.shape[1:] != (3,) or triangles.shape[1:] != (3,):
         return False

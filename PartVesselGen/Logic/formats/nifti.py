@@ -94,6 +94,7 @@ def _repair_header(header: Any) -> None:
     header["scl_inter"] = np.nan_to_num(header["scl_inter"], posinf=0, neginf=0)
     for name in FORMS:
         header[f"{name}_code"] = np.clip(header[f"{name}_code"], 0, ALIGNED_CODE)
+    # The stored part of the qform's unit quaternion must not be longer than 1.
     quaternion = np.array([header[f"quatern_{part}"] for part in "bcd"], float)
     for part, value in zip("bcd", quaternion / max(np.linalg.norm(quaternion), 1), strict=True):
         header[f"quatern_{part}"] = value
@@ -102,7 +103,11 @@ def _repair_header(header: Any) -> None:
 
 
 def _affine(header: Any, form: str | None) -> Floats:
-    """Return the qform or the sform. Where Slicer reads the file correctly, the choice is the same as its own."""
+    """Return the voxel-to-RAS matrix: the requested `form` if it is valid, or else the qform or the sform.
+
+    Where Slicer reads the file correctly, the choice between the two is the same as Slicer's. Two forms that contradict
+    each other are refused.
+    """
     affines = _valid_affines(header)
     if not affines:
         if header["qform_code"] or header["sform_code"]:
@@ -142,6 +147,7 @@ def _disagreement(qform: Floats, sform: Floats) -> str:
         return "are mirror images of each other"
     qform_spacing = np.linalg.norm(qform, axis=0)
     sform_spacing = np.linalg.norm(sform, axis=0)
+    # The perpendicular distances between voxel planes. With a gantry tilt they are less than the spacing.
     sform_plane_distances = 1 / np.linalg.norm(np.linalg.inv(sform), axis=1)
     same_spacing = np.isclose(qform_spacing, sform_spacing, rtol=SIZE_TOLERANCE, atol=0)
     same_but_tilted = np.isclose(qform_spacing, sform_plane_distances, rtol=SIZE_TOLERANCE, atol=0)

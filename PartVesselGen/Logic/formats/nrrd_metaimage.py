@@ -43,6 +43,7 @@ def open_with_itk(path: Path, image_io: str) -> VolumeFile:
     shape = spatial_shape(reader.GetSize())
     if components > 1:
         shape += (components,)
+    # A one-pixel image translates ITK's pixel type to NumPy's.
     dtype = sitk.GetArrayFromImage(sitk.Image(1, 1, reader.GetPixelID())).dtype
     with path.open("rb") as file:
         header = text_header(file)
@@ -151,7 +152,7 @@ def _voxel_stream(path: Path, header_bytes: int, fields: dict[str, str]) -> Iter
 
 
 def _byte_order(fields: dict[str, str]) -> Literal["<", ">"]:
-    """Return NumPy's sign for the byte order that the header states."""
+    """Return NumPy's character for the byte order that the header states: > for big-endian, and otherwise <."""
     keys = "endian", "binarydatabyteordermsb", "elementbyteordermsb"
     is_big_endian = any(fields.get(key, "").lower() in ("big", "true") for key in keys)
     return ">" if is_big_endian else "<"

@@ -41,7 +41,7 @@ class ZarrWriter:
 
 
 def slab_depth(shape: Sequence[int], dtype: str) -> int:
-    """Return how many whole slices to convert at once: a power of two within SLAB_BYTES, and the chunk depth."""
+    """Return how many slices to convert at once: the largest power of two, up to CHUNK, that fits in SLAB_BYTES."""
     slice_bytes = shape[1] * shape[2] * np.dtype(dtype).itemsize
     exponent = np.floor(np.log2(SLAB_BYTES / slice_bytes))
     return int(2 ** np.clip(exponent, 0, np.log2(CHUNK)))

@@ -41,7 +41,7 @@ def raising_vtk_errors(cause: str) -> Iterator[None]:
 
 
 def has_last_line(path: Path, keyword: bytes = b"</vtkfile>") -> bool:
-    """Return whether a file ends with its closing keyword. VTK can miss a truncation, and return stray memory."""
+    """Return whether a file ends with its closing keyword. VTK can read a truncated file as uninitialised memory."""
     with path.open("rb") as file:
         file.seek(max(path.stat().st_size - _TAIL_BYTES, 0))
         return keyword in file.read().lower().replace(b" ", b"")

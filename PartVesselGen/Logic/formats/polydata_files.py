@@ -51,6 +51,7 @@ def read_polydata(path: Path, suffix: str) -> tuple[vtkPolyData, Floats]:
     cause = f"it is cut off, damaged or not {suffix[1:].upper()} lines or triangles. Copy or export it again."
     if is_truncated(suffix, header, path):
         raise InputError(cause)
+    # The pattern below matches a UTF-8 byte order mark, or a text STL file in capitals.
     if suffix == ".ply":
         data = _read_ply(path, cause)
     elif suffix in (".stl", ".obj") and re.match(rb"\xef\xbb\xbf|\s*SOLID[^\0]*$", header):
@@ -126,7 +127,7 @@ def header_origin(path: Path) -> Origin:
 
 
 def _has_valid_cells(data: Any) -> bool:
-    """Return whether all cells refer to points that exist. VTK reads one that does not, and then crashes on it."""
+    """Return whether all cells refer to points that exist. VTK loads a cell with a bad index, and crashes later."""
     if isinstance(data, vtkPolyData):
         cell_arrays = [data.GetVerts(), data.GetLines(), data.GetPolys(), data.GetStrips()]
     else:

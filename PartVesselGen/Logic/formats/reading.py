@@ -117,6 +117,7 @@ def _cleaned_centerlines(case: Case, scale: float, reading: FileOptions) -> Case
 
 
 def _read_volume(path: Path, reading: FileOptions) -> LabelVolume:
+    """Read a label map, or the chosen segments of a segmentation, cropped to its foreground and reoriented."""
     file = open_volume(path, reading.nifti_form, reading.units, needs_unit=True)
     if file.segments:
         volume = segment_labels(file, reading.segments, reading.all_segments)

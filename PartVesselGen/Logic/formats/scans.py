@@ -35,7 +35,7 @@ def read_scan_volume(path: Path, nifti_form: str | None = None) -> LabelVolume:
 
 
 def checked_scan(volume: LabelVolume) -> LabelVolume:
-    """Refuse a volume unless it holds grey values, all finite."""
+    """Return the volume unchanged if it is a scan with finite grey values, and otherwise raise `InputError`."""
     values = volume.labels
     if values.ndim != 3:
         raise InputError("it has several values in each voxel, like a colour image. Give a grey-value scan.")

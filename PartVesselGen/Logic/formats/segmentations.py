@@ -15,7 +15,10 @@ EMPTY = "the chosen segments are empty. Segment the vessels first."
 
 
 def segment_indices(ids: Sequence[str], names: Sequence[str], wanted: Sequence[str], default_to_all: bool) -> list[int]:
-    """Return the indices of the `wanted` segments, each given by its ID or by a case-insensitive name."""
+    """Return the indices of the `wanted` segments, each given by its ID or by a case-insensitive name.
+
+    If none is given, return all. With several segments that needs `default_to_all`, and is otherwise refused.
+    """
     listing = ", ".join(map(repr, names))
     if not wanted and len(names) > 1 and not default_to_all:
         raise InputError(f"it has several segments: {listing}. Choose the vessels with `segments`.")
@@ -55,7 +58,7 @@ def _merged_layers(file: VolumeFile, segments: Sequence[StoredSegment]) -> Ints:
 
 
 def named_origin(names: Iterable[str]) -> Origin:
-    """Return the case origin that names give in parentheses, which is how this package marks segments and nodes."""
+    """Return the case origin that segment or node names state in parentheses, as in `vessels (simulated)`."""
     notes = []
     for name in names:
         notes += re.findall(r"\(([^()]*)\)", name)

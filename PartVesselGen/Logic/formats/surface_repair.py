@@ -14,9 +14,9 @@ from PartVesselGen.Logic.vessels.origin import origin_in
 
 MAX_INPUT_TRIANGLES = 6_000_000
 WELD_EDGES = 0.02
-"""Corners on open edges are one point if closer than this fraction of a typical triangle's shortest edge."""
+"""Vertices on boundary edges are merged if closer than this fraction of a typical triangle's shortest edge."""
 NEAREST_CORNERS = 12
-"""Each corner is compared with this many of its nearest neighbours."""
+"""Each boundary vertex is compared with this many of its nearest neighbours."""
 
 
 def surface_in(data: vtkPolyData, to_ras: Floats) -> Mesh:
@@ -37,7 +37,10 @@ def surface_in(data: vtkPolyData, to_ras: Floats) -> Mesh:
 
 
 def _welded(mesh: Mesh) -> Mesh:
-    """Close the cracks that an exporter leaves by rounding each triangle's corners on their own."""
+    """Return the mesh with nearly coincident boundary vertices merged, and the triangles that collapse removed.
+
+    This closes the cracks that an exporter leaves when it rounds each triangle's corners separately.
+    """
     corners = np.unique(mesh.triangles.ravel()[boundary_half_edges(mesh)])
     if not len(corners):
         return mesh

@@ -51,7 +51,7 @@ def write_swc(case: Case, path: Path) -> None:
 
 
 def read_swc(path: Path) -> Case:
-    """Read an SWC file. Types 2 to 7 give cerebral arteries only if the file means them so."""
+    """Read an SWC file as a case. Types 2 to 7 are read as cerebral arteries only in BraVa's files and our own."""
     case, types_are_kinds = _read_with_kinds(path)
     if types_are_kinds:
         return case
@@ -60,7 +60,7 @@ def read_swc(path: Path) -> Case:
 
 
 def _read_with_kinds(path: Path) -> tuple[Case, bool]:
-    """Return the case with every type read as a tree kind, and whether the file means its types that way."""
+    """Return the case with the type column read as each tree's `Kind`, and whether types 2 to 7 mean arteries."""
     lines = [line.strip() for line in path.read_text(encoding="utf-8-sig", errors="replace").splitlines()]
     comments = [line for line in lines if line.startswith("#")]
     table = _table(lines)
@@ -102,7 +102,7 @@ def _network(table: Floats) -> tuple[Network, Bools]:
         raise InputError("two points have the same id. Give each point its own.")
     parents = table[:, _PARENT]
     is_root = parents < 0
-    if 0 not in row_of:
+    if 0 not in row_of:  # If no point has the id 0, a parent of 0 also marks a root.
         is_root |= parents == 0
     missing = set(parents[~is_root]) - row_of.keys()
     if missing:
@@ -143,7 +143,7 @@ def _table(lines: list[str]) -> Floats:
 
 
 def _types_are_kinds(trees: list[Tree], comments: list[str]) -> bool:
-    """Return whether types 2 to 7 are BraVa's arteries. In SWC's specification they are parts of neurons."""
+    """Return whether types 2 to 7 are cerebral arteries, as in the BraVa data set, and not SWC's parts of neurons."""
     kinds = [tree.kind for tree in trees]
     are_distinct = len(set(kinds)) == len(kinds)
     are_cerebral = all(kind.anatomy == "cerebral" for kind in kinds)

@@ -21,6 +21,7 @@ def write_table(rows: Sequence[Row], path: Path, columns: Sequence[str] = ()) ->
 
 
 def _cell(value: Any) -> Any:
+    """Format a value for CSV: a float to 6 significant digits or empty if not finite, and text never as a formula."""
     if isinstance(value, float):
         return f"{value:.6g}" if math.isfinite(value) else ""
     if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")):

@@ -35,7 +35,7 @@ def ordered_slices(folder: Path, stamp: str) -> list[Path]:
 
 
 def _slice_numbers(files: list[Path]) -> tuple[int, ...]:
-    """Return each file's slice number. The names must be alike but for one number, which is that one."""
+    """Return each file's slice number: the one number in which the file names differ. Refuse any other naming."""
     numbers = [_numbers_in(file.stem) for file in files]
     varying = [column for column in zip(*numbers, strict=False) if len(set(column)) > 1]
     pattern_counts = Counter(_name_pattern(file) for file in files)

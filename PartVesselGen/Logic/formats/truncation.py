@@ -50,7 +50,7 @@ def _is_truncated_stl(header: bytes, path: Path) -> bool:
 
 
 def _is_truncated_ply(header: str, path: Path) -> bool:
-    """Compare a PLY file's lines, or a binary one's bytes, with what the element counts in its header need."""
+    """Return whether a PLY file has fewer lines, or if binary fewer bytes, than the counts in its header need."""
     elements = re.findall(r"(?s)\nelement \w+ (\d{1,18})(.*?)(?=\nelement|\Z)", header)
     if "format ascii" in header:
         needed_lines = header.count("\n") + sum(int(count) for count, _ in elements)

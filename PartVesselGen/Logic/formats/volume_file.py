@@ -19,7 +19,7 @@ SLAB_VOXELS = 4_000_000
 SAME_GRID_VOXELS = 0.1
 """Two grids are the same if they are nowhere further apart than this fraction of a voxel."""
 SIGNATURE = "PartVesselGen vessels"
-"""Starts the note in a volume's or a surface's header that gives its case origin."""
+"""The prefix of the note that this package writes in a volume's or a surface's header to state the case origin."""
 DAMAGED = "it is cut off, damaged or not the format that its name says. Copy or export it again."
 NO_VOXELS = np.zeros((0, 0, 0))
 
@@ -85,7 +85,7 @@ def check_array_bytes(count: int) -> None:
 
 
 def spatial_shape(sizes: Sequence[int]) -> tuple[int, ...]:
-    """Return the array shape for a header's sizes, which start with the columns and may end in one time point."""
+    """Return (slices, rows, columns) for a header's sizes, which start with the columns. Further sizes must be 1."""
     if len(sizes) < 3 or math.prod(sizes[3:]) > 1:
         raise InputError(f"it has {len(sizes)} dimensions. Give one 3D volume.")
     if min(sizes) < 1:
@@ -94,7 +94,10 @@ def spatial_shape(sizes: Sequence[int]) -> tuple[int, ...]:
 
 
 def grid_of(affine_ras: Floats, note: str = "") -> LabelVolume:
-    """Return the geometry of a matrix that maps (column, row, slice, 1) to RAS, with the case origin in `note`."""
+    """Return a LabelVolume without voxels, which holds only a geometry and a case origin.
+
+    `affine_ras` maps (column, row, slice, 1) to RAS. `note` is the header text that may state the case origin.
+    """
     return LabelVolume(NO_VOXELS, affine_ras[:3, :3].T[::-1], affine_ras[:3, 3], noted_origin(note))
 
 
@@ -104,7 +107,7 @@ def noted_origin(note: str) -> Origin:
 
 
 def stream_slabs(stream: IO[bytes], shape: Sequence[int], stored: np.dtype[Any], depth: int) -> Iterator[Floats]:
-    """Read uncompressed voxels from a stream, in native byte order."""
+    """Yield `depth` slices at a time from a stream of raw voxels of type `stored`, in native byte order."""
     for start in range(0, shape[0], depth):
         slab = np.empty((min(depth, shape[0] - start), *shape[1:]), stored)
         for plane in slab:

@@ -76,6 +76,7 @@ def open_volume(
 
 
 def _has_plausible_voxels(grid: LabelVolume) -> bool:
+    """Return whether the geometry is finite, and the voxels' size and anisotropy are within the limits."""
     if not np.isfinite(grid.affine).all():
         return False
     longest_mm, _, shortest_mm = np.linalg.svd(grid.axes_mm, compute_uv=False)

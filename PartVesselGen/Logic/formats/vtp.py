@@ -117,11 +117,13 @@ def _read_case(data: vtkPolyData, to_ras: Floats) -> Case:
 
 
 def _read_rows(data: vtkPolyData, to_ras: Floats, version: int) -> Floats:
+    """Return the centerline array of all the file's points, in RAS, from the point arrays of its format version."""
     rows = make_rows(vtk_to_numpy(data.GetPoints().GetData()) * to_ras, 0.0)
     arrays = _POINT_ARRAYS | _POINT_ARRAYS_3 if version >= 3 else _POINT_ARRAYS
     for name, column in arrays.items():
         rows[:, column] = vtk_to_numpy(data.GetPointData().GetArray(name)).reshape(len(rows))
-    is_grown = rows[:, BRIDGED] > (1 + _GROWN_VALUE) / 2  # A point that was interpolated lies between the values.
+    # The threshold is halfway between bridged (1) and grown, as an interpolated point can have a value between them.
+    is_grown = rows[:, BRIDGED] > (1 + _GROWN_VALUE) / 2
     rows[is_grown, GROWN] = 1
     rows[is_grown, BRIDGED] = 0
     return rows

@@ -5,7 +5,7 @@ from enum import StrEnum
 
 
 class NameSource(StrEnum):
-    """Where a case's vessel names came from. Only names from the geometry are found again after an edit."""
+    """Where a case's vessel names came from. After an edit, only names inferred from the geometry are recomputed."""
 
     GEOMETRY = "geometry"
     LABELS = "labels"

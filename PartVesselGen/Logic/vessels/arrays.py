@@ -9,7 +9,7 @@ Floats = NDArray[Any]
 Ints = NDArray[Any]
 Bools = NDArray[Any]
 
-# The columns of `Branch.rows`.
+# The columns of a centerline array, such as `Branch.rows`. The code calls it `rows`: it has one row per point.
 XYZ = slice(0, 3)
 """The RAS position in mm."""
 RADIUS = 3
@@ -24,7 +24,7 @@ LEAST_WIDTH = 6
 GREATEST_WIDTH = 7
 """The cross-section's greatest caliper width, in mm."""
 MARK = 8
-"""At the end of a branch, one of the marks below, or 0. Between the ends, this column means nothing."""
+"""At the end of a branch, `OPENING`, `DOME`, `JUNCTION` or 0. Between the ends, this column means nothing."""
 GROWN = 9
 """1 where a model added the point to a patient's case, and otherwise 0."""
 COLUMNS = 10
@@ -37,7 +37,7 @@ OPENING = 1
 DOME = -1
 """The closed end of an aneurysm's sac."""
 JUNCTION = 2
-"""A connection joins here."""
+"""A connection (an anastomosis, which closes a loop or links two trees) attaches here. A plain fork is not marked."""
 
 
 def is_invented(rows: Floats) -> Bools:

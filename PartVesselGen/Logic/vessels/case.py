@@ -219,7 +219,7 @@ class Case:
         return np.mean([tree.root_mm for tree in self.trees], axis=0)
 
     def with_pieces(self, pieces: Sequence[Tree]) -> "Case":
-        """Return a copy in which each of its `pieces` is replaced by the given one at the same position."""
+        """Return a copy with new trees, loose pieces and connections, given in the order of `Case.pieces`."""
         first_loose = len(self.trees)
         first_connection = first_loose + len(self.loose)
         return replace(
@@ -241,11 +241,14 @@ class Case:
         )
 
     def without_mask(self) -> "Case":
-        """Return a copy whose surfaces follow its centerlines alone, for when the mask no longer fits those."""
+        """Return a copy without the mask, for when it no longer fits the centerlines. The voxel size is kept."""
         return replace(self, mask=None, dropped_mask_voxel_mm=self.voxel_mm)
 
     def with_edit_logged(self, edit: str) -> "Case":
-        """Record a correction. It may change distances along the vessels, so all that is given by those is dropped."""
+        """Return a copy with `edit` added to its `edits`.
+
+        `references` and `segment_starts_mm` are cleared, as an edit may change distances along the vessels.
+        """
         return replace(self, edits=(*self.edits, edit), references=(), segment_starts_mm={})
 
     def without_grown(self) -> "Case":

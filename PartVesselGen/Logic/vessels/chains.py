@@ -37,7 +37,7 @@ def chains_of(tree: Tree) -> list[Chain]:
 
 
 def _main_child(tree: Tree, index: int, chain_parts: list[Floats]) -> int:
-    """Return the child of a branch that continues the chain which ends with that branch."""
+    """Return the child of branch `index` that continues its chain. `chain_parts` are the chain's centerlines so far."""
     children = tree.children[index]
     if len(children) == 1:
         return children[0]

@@ -37,8 +37,8 @@ class Cohort(list[Any]):
                 if case.name == key:
                     return item
             raise KeyError(self.failed.get(key, f"there is no case {key!r}."))
-        found = super().__getitem__(key)
-        return Cohort(found, self.rows[key]) if isinstance(key, slice) else found
+        selection = super().__getitem__(key)
+        return Cohort(selection, self.rows[key]) if isinstance(key, slice) else selection
 
     def __contains__(self, key: object) -> bool:
         if isinstance(key, str):

@@ -38,7 +38,10 @@ class ContactFinder:
         self._forest = RootedForest(parents, curves.norm(rows[:, XYZ] - rows[parents, XYZ]))
 
     def near(self, rows: Floats, margin: float, detour: float = FORK_DETOUR) -> SegmentGaps:
-        """Return all pairs of segments whose walls are closer than `margin`, except neighbours along the tree."""
+        """Return all pairs of segments whose walls are closer than `margin`, except neighbours along the tree.
+
+        Segments are neighbours if the path between them is within about `detour` times their summed radii.
+        """
         starts = rows[self.parents]
         midpoints = (starts[:, XYZ] + rows[:, XYZ]) / 2
         radii = (starts[:, RADIUS] + rows[:, RADIUS]) / 2
@@ -69,6 +72,7 @@ class ContactFinder:
 
     def between(self, rows: Floats, pairs: Ints) -> SegmentGaps:
         """Return the gap at the closest approach of each given pair of segments."""
+        # The axes of these arrays are: pair, first or second segment, and (x, y, z, radius).
         starts = rows[self.parents[pairs], XYZR]
         spans = rows[pairs, XYZR] - starts
         fractions = _closest_fractions(spans[:, 0, XYZ], spans[:, 1, XYZ], starts[:, 0, XYZ] - starts[:, 1, XYZ])
@@ -88,7 +92,7 @@ def _closest_fractions(u: Floats, v: Floats, w: Floats) -> Floats:
     vv = _dot(v, v)
     uw = _dot(u, w)
     vw = _dot(v, w)
-    tiny = 1e-30
+    tiny = 1e-30  # Avoids division by zero for parallel or zero-length segments.
     # Solve for infinite lines and clamp. Then find the best t for that s, and the best s for that t.
     s = np.clip((uv * vw - vv * uw) / (uu * vv - uv * uv + tiny), 0, 1)
     t = np.clip((uv * s + vw) / (vv + tiny), 0, 1)
@@ -101,14 +105,18 @@ def _dot(first: Floats, second: Floats) -> Floats:
 
 
 def near_pairs(centres: Floats, radii: Floats) -> tuple[Ints, Ints]:
-    """Return candidate pairs of overlapping spheres. The largest 2% are searched separately, for speed."""
+    """Return two index arrays that include every pair of overlapping spheres.
+
+    They may also hold pairs that do not overlap, repeats, and a sphere paired with itself. The largest 2% of the
+    spheres are searched separately, so that the search radius for the rest stays small.
+    """
     cutoff = float(np.quantile(radii, 0.98))
     search = KDTree(centres, balanced_tree=False, compact_nodes=False)
     first, second = search.query_pairs(2 * cutoff, output_type="ndarray").T
     large = np.flatnonzero(radii > cutoff)
     if len(large):
         neighbours = search.query_ball_point(centres[large], 2 * radii[large], return_sorted=False)
-        first = np.append(first, np.repeat(large, [len(found) for found in neighbours]))
+        first = np.append(first, np.repeat(large, [len(indices) for indices in neighbours]))
         second = np.append(second, np.fromiter(chain.from_iterable(neighbours), int))
     return first, second
 
@@ -131,16 +139,17 @@ def touching_branches(trees: Sequence[Tree], clearance_mm: float = 0.0) -> Ints:
 def within_spheres(points_mm: Floats, spheres: Floats, growth_mm: float) -> Bools:
     """Return which points lie inside any of the spheres (x, y, z, radius), once those have grown by `growth_mm`."""
     grown = np.column_stack([spheres[:, XYZ], spheres[:, RADIUS] + growth_mm])
-    queries = np.pad(points_mm, [(0, 0), (0, 1)])
+    queries = np.pad(points_mm, [(0, 0), (0, 1)])  # The search tree needs a fourth coordinate of 0.
     distances, _ = sphere_search_tree(grown).query(queries, distance_upper_bound=grown[:, RADIUS].max())
     return np.isfinite(distances)
 
 
 def sphere_search_tree(spheres: Floats) -> KDTree:
-    """Return a KD-tree of spheres (x, y, z, radius) in which the nearest to (x, y, z, 0) has the least power distance.
+    """Return a KD-tree of spheres (x, y, z, radius). A query at (x, y, z, 0) finds the one the point is deepest in.
 
-    The power distance is negative inside a sphere, so that is the sphere in which the point lies deepest. A fourth
-    coordinate turns it into a Euclidean distance, which is below the largest radius for a point inside a sphere.
+    Depth is measured by the power distance, d² - r² for a point at distance d from the centre. Each sphere gets the
+    fourth coordinate sqrt(R² - r²), where R is the largest radius. The squared 4D distance is then the power distance
+    plus R², so the 4D distance is below R exactly when the point is inside the sphere.
     """
     radii = spheres[:, RADIUS]
     largest = radii.max()

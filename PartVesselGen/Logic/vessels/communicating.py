@@ -32,7 +32,10 @@ def _clearances_mm(rows: Floats) -> Floats:
 
 
 def calibre(rows: Floats, percentile: int = CALIBRE_PERCENTILE) -> float:
-    """Return the radius of the vessel between two forks, or its least radius if it never leaves their spheres."""
+    """Return the typical radius of a vessel between two forks: a percentile of its radii outside the forks' spheres.
+
+    If no point lies outside those spheres, return the least radius.
+    """
     radii = np.sort(rows[_clearances_mm(rows) > 0, RADIUS])
     if len(radii) == 0:
         return float(rows[:, RADIUS].min())
@@ -45,7 +48,7 @@ def is_own_vessel(rows: Floats, tolerance_mm: float = 0.0) -> bool:
 
 
 def turns_off(tree: Tree, child: int) -> bool:
-    """Return whether the route from a branch's parent into that branch is not the straightest through their fork."""
+    """Return whether branch `child` turns off its parent, i.e. another route through their fork is straighter."""
     parent = tree.branches[child].parent
     children = tree.children[parent]
     if len(children) == 1:  # The third vessel is a connection, whose direction a tree does not know.
@@ -73,8 +76,9 @@ def _ends_in_fork(tree: Tree, index: int) -> bool:
 def is_communicating(tree: Tree, index: int, onward: int) -> bool:
     """Return whether a branch is a communicating artery, by its name or, if it has none, by its shape.
 
-    It then joins the side of its parent to the side of its child `onward`, and is thinner than both. A stenosis runs
-    straight on into the rest of its vessel, and seldom fills the whole length between two forks.
+    By shape, a communicating artery leaves the side of its parent, enters the side of its child `onward`, and is
+    thinner than both. A stenosis differs: it runs straight on into the rest of its vessel, and seldom fills the whole
+    length between two forks.
     """
     branch = tree.branches[index]
     if branch.name:
@@ -87,7 +91,7 @@ def is_communicating(tree: Tree, index: int, onward: int) -> bool:
 
 
 def side_branches_to_junctions(tree: Tree) -> list[int]:
-    """Return the branches that end at a junction with a connection, and have a thicker sibling."""
+    """Return the indices of the branches that end where a connection attaches, and have a thicker sibling."""
     feeders = []
     for index, branch in enumerate(tree.branches):
         if branch.rows[-1, MARK] == JUNCTION:

@@ -1,4 +1,8 @@
-"""Divides a network of vessels into one tree for each inlet, and the connections that join them or close loops."""
+"""Divides a network of vessels into one tree for each inlet, and the connections that join them or close loops.
+
+A connection is an anastomosis, such as a communicating artery, stored as a `Tree` of one branch. A junction is a point
+at which a connection attaches to a tree, and has the mark `JUNCTION`.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -28,17 +32,18 @@ from PartVesselGen.Logic.vessels.tree import Branch, Tree
 
 
 def split_loops(network: Network, is_kept: Callable[[Floats], bool]) -> tuple[Network, list[Ints], int]:
-    """Open each loop at its thinnest place. Return the forest, the paths that close loops, and the number of cuts.
+    """Open each loop at its thinnest edge. Return the forest, the connections' paths, and the number of plain cuts.
 
-    `is_kept` gets the rows of the path between the two forks around that place. If it returns true, that path is
-    taken out whole, and its forks are marked as junctions in `network`. Otherwise the path is only cut.
+    `is_kept` gets the centerline of the fork-to-fork path that contains the cut edge. If it returns true, that whole
+    path is removed from the forest and returned as point indices, and its two forks are marked as junctions in
+    `network`, in place. Otherwise only the one edge is removed.
     """
     forest, loop_count = cut_loops(network)
     if loop_count == 0:
         return forest, [], 0
     edges = np.unique(np.sort(network.edges), axis=0)
     simple = Network(network.rows, edges[edges[:, 0] != edges[:, 1]])
-    is_cut = simple.degrees > forest.degrees
+    is_cut = simple.degrees > forest.degrees  # The points that lost an edge.
     closing_paths = []
     for path in simple.paths():
         if is_cut[path[1:-1]].any() and path[0] != path[-1] and is_kept(network.rows[path]):
@@ -48,7 +53,11 @@ def split_loops(network: Network, is_kept: Callable[[Floats], bool]) -> tuple[Ne
 
 
 def trees_and_connections(network: Network, is_kept: Callable[[Floats], bool]) -> tuple[list[Tree], list[Tree], int]:
-    """Apply `split_loops`. Return the trees, each rooted at its likeliest inlet, the connections and the cut count."""
+    """Split a graph with loops into trees, each rooted at its likeliest inlet, and connections.
+
+    Also return the number of loops that were only cut. `is_kept` says from its centerline whether a path that closes a
+    loop becomes a connection, as in `split_loops`.
+    """
     _clear_junctions(network.rows)
     forest, closing_paths, cut_count = split_loops(network, is_kept)
     trees = rooted_trees(forest, inlet_scores(forest))
@@ -80,7 +89,10 @@ def whole_network(pieces: Sequence[Tree], connections: Sequence[Tree]) -> tuple[
 
 
 def with_connections_attached(case: Case) -> Case:
-    """Name the connections, move their ends onto the other pieces' nearest points, and mark just those as junctions."""
+    """Return the case with each connection's ends snapped to the nearest points of its trees and loose pieces.
+
+    Those points become the only junctions. A connection that has no name gets one.
+    """
     pieces = list(case.trees + case.loose)
     if not case.connections and not any(JUNCTION in tree.rows[:, MARK] for tree in pieces):
         return case
@@ -129,7 +141,10 @@ def connected_groups(case: Case) -> list[ConnectedGroup]:
 
 
 def with_inlets(case: Case, group: ConnectedGroup, inlets_mm: Floats) -> Case:
-    """Divide a connected group anew, with a tree from each inlet. A tree whose root stays keeps its name."""
+    """Return the case with a connected group split anew into one tree per inlet, and the connections between them.
+
+    A tree whose root stays the same keeps its name and kind.
+    """
     old_pieces, old_connections = group
     network, names = whole_network(old_pieces, old_connections)
     inlets = list(dict.fromkeys(network.nearest(point_mm) for point_mm in inlets_mm))
@@ -150,9 +165,13 @@ def with_inlets(case: Case, group: ConnectedGroup, inlets_mm: Floats) -> Case:
 
 
 def merged_with_connected(case: Case, tree: Tree) -> tuple[list[Tree], Tree]:
-    """Return a tree and the pieces that connections join it to, and all of that as one tree, to be given a surface.
+    """Merge `tree` with everything that connections join it to, so that all of it can be meshed as one surface.
 
-    The other roots become tips. In each loop a tip, which is marked as a junction, lies on another branch's end.
+    Return the original trees and loose pieces of the group, with `tree` first, and the merged tree. The merged tree has
+    the root of `tree`, and the other pieces' roots become ordinary points of it.
+
+    A `Tree` cannot hold a loop, so each loop is opened at its thinnest edge. The two sides of the opening end at the
+    same position, which leaves no gap in the lumen.
     """
     pieces, connections = next(group for group in connected_groups(case) if tree in group.pieces)
     pieces = [tree] + [piece for piece in pieces if piece is not tree]
@@ -162,17 +181,22 @@ def merged_with_connected(case: Case, tree: Tree) -> tuple[list[Tree], Tree]:
     _clear_junctions(network.rows)
     forest, _ = cut_loops(network)
 
-    # Each cut edge is put back, but ends on a copy of its second point. The lumen is then whole, yet has no loop.
+    # Put each cut edge back, but end it on a duplicate of its second point: the lumen has no gap, the graph no loop.
     cut_edges = network.without(list(forest.edges)).edges
     cut_starts, cut_stops = cut_edges.T
-    copies = network.rows[cut_stops]
-    copies[:, MARK] = JUNCTION
-    new_tips = cut_stops[forest.degrees[cut_stops] == 1]
-    network.rows[new_tips, MARK] = JUNCTION
-    copy_points = len(network.rows) + np.arange(len(copies))
-    edges = np.vstack([forest.edges, np.column_stack([cut_starts, copy_points])])
+    duplicate_rows = network.rows[cut_stops]
+    duplicate_points = len(network.rows) + np.arange(len(duplicate_rows))
+    edges = np.vstack([forest.edges, np.column_stack([cut_starts, duplicate_points])])
+    # An edge is named after its higher-numbered point, which is now the duplicate.
     names += [names[point] for point in cut_edges.max(axis=1)]
-    return pieces, tree_from_network(tree, Network(np.vstack([network.rows, copies]), edges), names)
+
+    # The ends that meet at a cut are not outlets. Marking them as junctions keeps them out of `Tree.tips`.
+    duplicate_rows[:, MARK] = JUNCTION
+    ends_left_by_cuts = cut_stops[forest.degrees[cut_stops] == 1]
+    network.rows[ends_left_by_cuts, MARK] = JUNCTION
+
+    opened_network = Network(np.vstack([network.rows, duplicate_rows]), edges)
+    return pieces, tree_from_network(tree, opened_network, names)
 
 
 def _divide_between_inlets(
@@ -213,7 +237,8 @@ def _divide_between_inlets(
 
 
 def _vessel_name(path: Ints, names: Sequence[str]) -> str:
-    """Return the name of a communicating artery on this path or, if there is none, the commonest name."""
+    """Return the vessel name of a path: that of a communicating artery on it, or else the commonest along it."""
+    # An edge is named after its higher-numbered point.
     edge_names = [names[point] for point in np.maximum(path[:-1], path[1:])]
     for name in edge_names:
         if COMMUNICATING.search(name):
@@ -223,9 +248,10 @@ def _vessel_name(path: Ints, names: Sequence[str]) -> str:
 
 
 def _clear_of_inlets(path: Ints, inlets: Sequence[int]) -> Ints:
-    """Return the part of a path that becomes a connection.
+    """Return the part of a loop-closing path that becomes a connection: all of it, unless an end is an inlet.
 
-    An inlet's own vessel stays a tree, so only its last edge into the other tree becomes the connection.
+    An inlet must keep its own vessel as a tree, so then only the edge furthest from the inlet becomes the connection.
+    Between two inlets, it is the middle edge.
     """
     starts_at_inlet = path[0] in inlets
     ends_at_inlet = path[-1] in inlets
@@ -262,7 +288,11 @@ def _unused_names(stem: str, taken: Collection[str]) -> Iterator[str]:
 
 
 def _attachment_points(pieces: Sequence[Tree], connections: Sequence[Tree]) -> tuple[Network, Ints, Ints]:
-    """Return the pieces' `disjoint_union`, its offsets, and its nearest point to both ends of each connection."""
+    """Find where the connections attach to the pieces.
+
+    Return the pieces as one graph, the offset of each piece's points in that graph, and a (connections, 2) array of the
+    graph points nearest to each connection's two ends.
+    """
     whole, offsets = disjoint_union([network_of(tree) for tree in pieces])
     ends_mm = np.array([connection.rows[[0, -1], XYZ] for connection in connections]).reshape(-1, 2, 3)
     _, nearest = KDTree(whole.rows[:, XYZ]).query(ends_mm)
@@ -270,7 +300,7 @@ def _attachment_points(pieces: Sequence[Tree], connections: Sequence[Tree]) -> t
 
 
 def _piece_numbers(offsets: Ints, points: Ints) -> Ints:
-    """Return the piece to which each of these points of a `disjoint_union` belongs."""
+    """Return the index of the piece that holds each point, given the `offsets` from `disjoint_union`."""
     return np.searchsorted(offsets, points, "right") - 1
 
 

@@ -65,6 +65,7 @@ def _resample_evenly(rows: Floats, arcs: Floats, count: int) -> Floats:
 
 
 def _interpolate(rows: Floats, arcs: Floats, distances: Floats) -> Floats:
+    """Interpolate every column linearly at the arc lengths `distances`. `arcs` holds the arc length of each row."""
     fractional_index = np.interp(distances, arcs, np.arange(len(rows)))
     lower = fractional_index.astype(int)
     upper = np.ceil(fractional_index).astype(int)
@@ -73,13 +74,14 @@ def _interpolate(rows: Floats, arcs: Floats, distances: Floats) -> Floats:
 
 def smooth(rows: Floats, sigma_rows: float) -> Floats:
     """Smooth an evenly sampled polyline with a Gaussian. Endpoints stay fixed, and straight lines are unchanged."""
-    pad = int(4 * sigma_rows + 0.5)
+    pad = int(4 * sigma_rows + 0.5)  # The kernel is truncated at 4 sigma, as in SciPy.
     last = len(rows) - 1
     kernel = np.exp(-0.5 * (np.arange(-pad, pad + 1) / sigma_rows) ** 2)
     # Pad by point reflection through each endpoint, repeated if the kernel is longer than the line.
     reflections, index = np.divmod(np.arange(-pad, last + pad + 1), last)
     odd = (reflections % 2)[:, None]
     padded = np.where(odd, 2 * rows[-1] - rows[last - index], rows[index])
+    # Every two reflections translate the line by twice the vector from its start to its end.
     padded = padded + (reflections[:, None] - odd) * (rows[-1] - rows[0])
     result = correlate1d(padded, kernel / kernel.sum(), axis=0)[pad : pad + len(rows)]
     result[0] = rows[0]
@@ -98,7 +100,11 @@ def end_direction(rows: Floats, reach: float) -> Floats:
 
 
 def start_bend(distances: Floats, change: Floats, reach: float) -> Floats:
-    """Return the shifts, at these arc lengths, that add `change` to a line's `start_direction` and fade beyond it."""
+    """Return the displacements that bend the start of a polyline, for its points at the arc lengths `distances`.
+
+    The point at `reach` moves by `change * reach`, so `change` is added to the direction over that length. The first
+    point stays, and further along the displacement fades like a Gaussian.
+    """
     fade = np.exp((reach**2 - distances**2) / (2.5 * reach) ** 2)  # It is 1 at `reach`.
     return change * (distances * fade)[:, None]
 
@@ -109,7 +115,7 @@ def frames(axes: Floats, hints: Floats) -> Floats:
     A zero axis is replaced by the x axis, and a hint that is parallel to its axis by some perpendicular direction.
     """
     first = unit(axes)
-    is_zero = norm(first)[..., None] < 0.5
+    is_zero = norm(first)[..., None] < 0.5  # After `unit`, a length is 1, or about 0.
     first = np.where(is_zero, [1.0, 0.0, 0.0], first)
     second = hints - (hints * first).sum(-1, keepdims=True) * first
     is_parallel = norm(second)[..., None] < 1e-6

@@ -41,9 +41,10 @@ class Network:
         return sorted(paths, key=lambda path: path[0])
 
     def paths(self, stops: Sequence[int] = (), starts: Bools | None = None) -> list[Ints]:
-        """Split the edges into paths between forks, endpoints and `stops`. A ring that has none of these is left out.
+        """Split the edges into paths between forks, endpoints and `stops`, and return each path's point indices.
 
-        If `starts` marks some points, only the paths that have an end among those are returned.
+        A ring that has no such point is left out. If the boolean mask `starts` is given, only the paths that have an
+        end among its points are returned.
         """
         is_inner = self.degrees == 2
         is_inner[list(stops)] = False
@@ -99,6 +100,7 @@ def cut_loops(network: Network, widths: Floats | None = None) -> tuple[Network, 
     edges, first_uses = np.unique(np.sort(network.edges, axis=1), axis=0, return_index=True)
     is_self_loop = edges[:, 0] == edges[:, 1]
     simple = Network(network.rows, edges[~is_self_loop])
+    # SciPy only finds minimum spanning trees, so the widest edges get the lowest costs.
     costs = 1 / (widths[first_uses][~is_self_loop] + curves.TINY)
     forest = csgraph.minimum_spanning_tree(simple.matrix(costs)).tocoo()
     cut_count = len(simple.edges) - forest.nnz
@@ -123,6 +125,7 @@ def rooted_trees(forest: Network, root_preference: Floats) -> list[Tree]:
 
 
 def _tree_from_root(rows: Floats, neighbours: list[list[int]], junctions: set[int], root: int) -> Tree:
+    """Build the tree that is reached from `root`, depth first. A branch ends at a fork, a tip or a junction."""
     branches: list[Branch] = []
     # Each entry is the first two points of a branch, and the index of its parent.
     stack = [([root, first], -1) for first in reversed(neighbours[root])]
@@ -142,14 +145,14 @@ def network_of(tree: Tree) -> Network:
     """Convert a tree to a graph whose point 0 is the root. Edge i joins point i + 1 to its parent point."""
     rows = [tree.branches[0].rows[:1]]
     parents: list[int] = []
-    last_points = {-1: 0}
+    last_points = {-1: 0}  # The graph index of each branch's last point, and under -1 that of the root.
     point_count = 1
     for index, branch in enumerate(tree.branches):
-        added = len(branch.rows) - 1  # Its first row is its parent's last.
+        new_point_count = len(branch.rows) - 1  # Its first row is its parent's last.
         rows.append(branch.rows[1:])
         parents.append(last_points[branch.parent])
-        parents += range(point_count, point_count + added - 1)
-        point_count += added
+        parents += range(point_count, point_count + new_point_count - 1)
+        point_count += new_point_count
         last_points[index] = point_count - 1
     return Network(np.concatenate(rows), np.column_stack([parents, np.arange(1, point_count)]))
 

@@ -1,4 +1,4 @@
-"""The record of a lesion that was put into a case. The centerline itself has its shape."""
+"""The record of a lesion that was put into a case. The lesion's shape is stored in the centerline."""
 
 from dataclasses import dataclass, replace
 
@@ -46,6 +46,7 @@ class InsertedLesion:
     diameter_mm: float = 0.0
 
     def moved(self, centre_mm: Floats, scale: float) -> "InsertedLesion":
+        """Return a copy with a new centre, and with its lengths and diameters multiplied by `scale`."""
         return replace(
             self,
             centre_mm=tuple(map(float, centre_mm)),

@@ -14,7 +14,7 @@ TRIANGLES_AT_ONCE = 8192
 WALL = 1
 """The face id of a `FlowSurface`'s wall."""
 INLET = 2
-"""The face id of its first inlet. Further inlets, and then the outlets, are numbered from 3."""
+"""The face id of a `FlowSurface`'s first inlet. Further inlets, and then the outlets, are numbered from 3."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +25,7 @@ class Mesh:
     triangles: Ints
     """Vertex indices, anticlockwise when seen from outside."""
     case_origin: Origin = Origin.EXTRACTED
-    """The origin of a case that is extracted from it."""
+    """The `Origin` (real, simulated and so on) to give a case that is extracted from this mesh."""
 
     @property
     def area_vectors(self) -> Floats:
@@ -63,7 +63,7 @@ def merged(meshes: Sequence[Mesh]) -> Mesh:
 def boundary_half_edges(mesh: Mesh) -> Ints:
     """Return the half-edges that have no twin. Half-edge 3t + c starts at corner c of triangle t."""
     edges = mesh.triangles[:, [0, 1, 1, 2, 2, 0]].reshape(-1, 2)
-    keys = np.sort(edges, axis=1) @ [len(mesh.points_mm), 1]
+    keys = np.sort(edges, axis=1) @ [len(mesh.points_mm), 1]  # One integer per edge, the same for both twins.
     _, first, uses = np.unique(keys, return_index=True, return_counts=True)
     return first[uses == 1]
 

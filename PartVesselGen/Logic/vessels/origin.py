@@ -1,4 +1,4 @@
-"""Where a case came from, which every file and node that is made from it repeats."""
+"""Whether a case is real or synthetic, and how it was made. Every file and node made from the case records this."""
 
 from enum import StrEnum
 
@@ -20,7 +20,7 @@ class Origin(StrEnum):
 
 
 def origin_in(text: str) -> Origin:
-    """Return the origin of vessels that are extracted from a mask or surface which is marked with this text."""
+    """Return the synthetic origin that a text, such as a file's header note, mentions, or else `EXTRACTED`."""
     synthetic = [origin for origin in Origin if origin not in (Origin.IMPORTED, Origin.EXTRACTED)]
     mentioned = [origin for origin in synthetic if origin in text]
     # One origin's text contains those of two others, so the longest match counts.

@@ -27,16 +27,20 @@ def point_names(tree: Tree) -> list[str]:
 
 
 def tree_from_network(like: Tree, network: Network, names: Sequence[str], root: int = 0) -> Tree:
-    """Build one tree as `named_trees` does, with the kind and name of `like`."""
+    """Convert a connected, loop-free graph to a tree that starts at point `root`, with the kind and name of `like`.
+
+    `names` holds the vessel name of each point of the graph.
+    """
     is_root = np.arange(len(network.rows)) == root
     (tree,) = named_trees(network, names, root_preference=is_root.astype(float))
     return replace(like, branches=tree.branches)
 
 
 def named_trees(forest: Network, names: Sequence[str], root_preference: Floats) -> list[Tree]:
-    """Build trees as `rooted_trees` does, from a graph with a vessel name for each point.
+    """Convert each component of a forest to a tree with named branches, rooted where `root_preference` is highest.
 
-    A new branch also starts wherever the name changes. An edge is named after its higher-numbered point.
+    `names` holds the vessel name of each point, and an edge is named after its higher-numbered point. A new branch
+    starts at each fork and junction, and wherever the name changes.
     """
     # An extra last column carries each point's number through `rooted_trees`.
     numbered = Network(np.column_stack([forest.rows, np.arange(len(forest.rows))]), forest.edges)
@@ -45,7 +49,7 @@ def named_trees(forest: Network, names: Sequence[str], root_preference: Floats) 
 
 
 def _split_at_name_changes(numbered_tree: Tree, names: NDArray[np.str_]) -> Tree:
-    """Name the branches of a tree whose last column holds point numbers, and drop that column."""
+    """Split and name a tree's branches by their points' `names`. Its last column, the point numbers, is dropped."""
     branches: list[Branch] = []
     last_parts = {-1: -1}  # For each old branch, the index of the last new branch that it was split into.
     for index, branch in enumerate(numbered_tree.branches):

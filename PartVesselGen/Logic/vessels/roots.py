@@ -20,7 +20,8 @@ CERTAIN_SAC_RATIO = 1.7
 THROUGH_ANGLE_DEG = 105
 """Two branches that leave a fork at least this far apart are one vessel that runs through it."""
 SAC_SCORE = 0.92
-"""A flared inlet can look like a sac. It remains the inlet unless another end has this share of its vessel's radius."""
+"""A possible sac scores at most this fraction of the radius of the vessel that it sits on. The fraction is near 1
+because a flared inlet can look like a sac, and should still win against thinner ends."""
 LAST_RESORT_FACTOR = 1e-6
 """Scales the score of an end that is the inlet only if there is no other."""
 END_REACH_RADII = 12
@@ -28,9 +29,10 @@ END_REACH_RADII = 12
 
 
 def inlet_scores(forest: Network) -> Floats:
-    """Score each endpoint as the inlet by its radius, breaking ties by branch length. Other points score 0.
+    """Return a score for each point, highest at the likeliest inlet. Points that are not endpoints score 0.
 
-    A sac scores less than the vessel that it sits on, and an end that lies in a connection less than any other.
+    An endpoint's score is its vessel's radius, with ties broken by branch length. An end that looks like an aneurysm's
+    sac scores less than the vessel that it sits on. An end that is marked as a dome or a junction is a last resort.
     """
     scores = np.zeros(len(forest.rows))
     stubs = []
@@ -69,9 +71,10 @@ def _paths_from(forest: Network, forks: list[int]) -> dict[int, list[Ints]]:
 
 
 def _max_stub_score(stub: Floats, neighbours: list[Floats]) -> float:
-    """Return the highest score that a short, thick end may have, given the other centerlines that leave its fork.
+    """Return an upper limit on the inlet score of a short, thick terminal branch, which may be an aneurysm's sac.
 
-    A short inlet feeds two daughters in a Y, and has no limit. A sac has a neck, or sits on a vessel that runs on.
+    `neighbours` are the other centerlines that leave the stub's fork. A stub that feeds them in a Y is a short inlet,
+    and has no limit. A stub that has a neck, or sits on a vessel that runs straight past, may be a sac.
     """
     directions = np.array([curves.start_direction(rows, 4 * stub[-1, RADIUS]) for rows in neighbours])
     widest_angle_deg = curves.angle_deg(directions[:, None], directions).max()
@@ -94,6 +97,7 @@ def cap_length(rows: Floats) -> float:
     slopes = np.diff(radii) / step_mm
     if slopes[0] < max(CAP_SLOPE, 0.9 * slopes[1]):
         return 0.0
+    # `argmin` finds the first step that is not steep. The appended False makes sure that there is one.
     leading_steep_steps = int(np.append(slopes > CAP_SLOPE, False).argmin())
     return step_mm * leading_steep_steps
 

@@ -26,7 +26,10 @@ def is_thick_stub(rows: Floats) -> bool:
 
 
 def dome_to_neck(rows: Floats) -> float:
-    """Return the greatest radius at a centerline's free end, which comes first, over the least radius behind it."""
+    """Return the dome-to-neck ratio of a centerline that is given from its free end to its fork.
+
+    The dome is the widest point near the free end, and the neck is the narrowest point from there to the fork.
+    """
     dome = _dome_index(rows)
     return float(rows[dome, RADIUS] / rows[dome:, RADIUS].min())
 
@@ -37,7 +40,7 @@ def sac_branches(tree: Tree) -> list[int]:
 
 
 def side_sacs(tree: Tree) -> list[int]:
-    """Return the sacs that are whole branches. The others are bulges at the end of a long stalk."""
+    """Return the indices of the branches that are a sac as a whole, and not a long vessel that ends in a bulge."""
     sacs = []
     for index in tree.tips:
         branch = tree.branches[index]
@@ -48,7 +51,7 @@ def side_sacs(tree: Tree) -> list[int]:
 
 
 def _dome_index(rows: Floats) -> int:
-    """Return the widest of the points that lie within their own diameter of the centerline's start."""
+    """Return the index of the widest point among those within their own diameter of the centerline's start."""
     radii = rows[:, RADIUS]
     is_near_end = curves.arc_lengths(rows) < 2 * radii
     return int(np.where(is_near_end, radii, 0).argmax())
@@ -65,6 +68,7 @@ def _ends_in_sac(tree: Tree, branch: Branch) -> bool:
     if leaves_fork and is_thick_stub(from_tip):
         parent_radius = curves.median(tree.branches[branch.parent].radii_mm)
         return bool(dome_radius > MIN_DOME_TO_NECK * parent_radius or dome_to_neck(from_tip) > MIN_DOME_TO_NECK)
+    # The stalk is the vessel that leads up to the dome: the points too far from the tip to be part of it.
     is_stalk = curves.arc_lengths(from_tip) > MAX_SAC_RADII * dome_radius / 2
     if not is_stalk.any():
         return False

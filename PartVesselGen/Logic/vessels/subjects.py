@@ -10,12 +10,15 @@ from PartVesselGen.Logic.vessels.case import Case
 
 
 def subject_of(case: Case) -> str:
-    """Return a case's subject id. A case generated to resemble a patient belongs to that patient."""
+    """Return the id of the person whom a case is of. A case generated to resemble a patient has that patient's id."""
     return subject_named(str(case.provenance.get("like", case.name)))
 
 
 def subject_named(name: str) -> str:
-    """Derive a subject id from a case name: its BIDS `sub-...` prefix, or else the name with `12a` read as `12`."""
+    """Return the person's id in a case name: its BIDS `sub-...` prefix, if it has one.
+
+    Otherwise the id is the name without any single letter that follows a number, so `12a` and `12b` are both `12`.
+    """
     bids_prefix = re.match(r"sub-[^_]+", name)
     if bids_prefix:
         return bids_prefix.group()

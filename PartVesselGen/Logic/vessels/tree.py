@@ -29,7 +29,7 @@ MAX_PRINTED = 6
 
 
 def make_rows(points_mm: Floats, radii_mm: Floats | float) -> Floats:
-    """Return branch rows for these points and radii, with no cross-section measured and nothing bridged or marked."""
+    """Return a centerline array for these points and radii, with no cross-sections, flags or end marks."""
     rows = np.zeros((len(points_mm), COLUMNS))
     rows[:, XYZ] = points_mm
     rows[:, RADIUS] = radii_mm
@@ -38,7 +38,10 @@ def make_rows(points_mm: Floats, radii_mm: Floats | float) -> Floats:
 
 
 def scale_factors(scale: Floats | float) -> Floats:
-    """Return the factors for each column that scale rows' radii and cross-sections, by one scale or one for each."""
+    """Return the per-column multipliers that widen a centerline array by `scale`, a number or an (n, 1) array.
+
+    Radii and widths get `scale`, areas its square, and positions and flags 1.
+    """
     powers = np.zeros(COLUMNS)
     powers[[RADIUS, LEAST_WIDTH, GREATEST_WIDTH]] = 1
     powers[AREA] = 2
@@ -175,11 +178,11 @@ class Tree:
         return np.array(ends).reshape(-1, 3)
 
     def without_grown(self) -> "Tree":
-        """Return the tree without the points that a model added, and without all that those feed."""
+        """Return the tree without the points that a model added, and without everything downstream of them."""
         branches: list[Branch] = []
-        new_indices = {-1: -1}  # Of the branches that are kept whole, and so can keep their children.
+        new_indices = {-1: -1}  # Old index to new, for the branches that are kept whole and so keep their children.
         for index, branch in enumerate(self.branches):
-            own_points = int(np.append(branch.grown, True).argmax())
+            own_points = int(np.append(branch.grown, True).argmax())  # How many come before the first grown point.
             if branch.parent not in new_indices or own_points < 2:
                 continue
             if own_points == len(branch.rows):

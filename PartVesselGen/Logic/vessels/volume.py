@@ -23,13 +23,13 @@ class LabelVolume:
     """Row i is the RAS displacement of one voxel step along array axis i."""
     origin_mm: Floats
     case_origin: Origin = Origin.EXTRACTED
-    """The origin of a case that is extracted from it."""
+    """The `Origin` (real, simulated and so on) to give a case that is extracted from this volume."""
     image_corners: Ints | None = None
-    """If it is cropped or padded, the array indices of two opposite corners of the image that it came from."""
+    """For a cropped or padded volume, the array indices of two opposite corners of the original image."""
 
     @property
     def image_box(self) -> Ints:
-        """The lowest and the highest indices of the image that it came from, outside which nothing is known."""
+        """The lowest and highest array indices of the original image, before any cropping or padding, as (2, 3)."""
         corners = self.image_corners
         if corners is None:
             corners = np.array([(0, 0, 0), np.subtract(self.labels.shape, 1)])
@@ -91,6 +91,7 @@ class LabelVolume:
         centred = np.array(foreground, float)
         centred -= centred.mean(axis=1, keepdims=True)
         variances_mm2 = (centred**2).mean(axis=1) * self.spacing_mm**2
+        # The rounding and the threshold keep floating-point noise from deciding for a symmetric mask.
         order = np.argsort(np.log(variances_mm2 + 1e-30).round(3), kind="stable")
         third_moments = (centred**2 * centred).mean(axis=1)
         is_flipped = third_moments < -1e-6
@@ -103,6 +104,7 @@ class LabelVolume:
         axes_mm = np.where(is_flipped[:, None], -self.axes_mm, self.axes_mm)[order]
         # Quantise the axes, because image headers round them differently in different orientations.
         quantum_mm = 2.0 ** (np.rint(np.log2(self.voxel_mm)) - 14)
+        # The Cholesky factor has the axes' lengths and angles, without their rotation.
         canonical_axes_mm = np.rint(np.linalg.cholesky(axes_mm @ axes_mm.T) / quantum_mm) * quantum_mm
         last_indices = np.subtract(self.labels.shape, 1)
         image_corners = np.where(is_flipped, last_indices - self.image_box, self.image_box)[:, order]
@@ -163,11 +165,12 @@ class RunLengthMask:
         starts = self.edges[::2]
         lengths = self.edges[1::2] - starts
         voxels_before = np.cumsum(lengths) - lengths
+        # Foreground voxel k has the flat index: its run's start + (k - the voxels in earlier runs).
         flat = np.repeat(starts - voxels_before, lengths) + np.arange(lengths.sum())
         return np.column_stack(np.unravel_index(flat, self.shape))
 
     def part(self, kept: Bools) -> "RunLengthMask | None":
-        """Return the voxels marked in `kept`, in the order of `indices`, on a grid that is cropped to them."""
+        """Return a cropped mask of the voxels that `kept` selects from `indices()`, or None if it selects none."""
         indices = self.indices()[kept]
         if len(indices) == 0:
             return None
@@ -195,6 +198,6 @@ class RunLengthMask:
 
 def _run_edges(flat: Ints) -> Ints:
     """Return the alternating starts and stops of the runs of consecutive numbers in a sorted array."""
-    starts_run = np.diff(flat, prepend=-2) > 1
+    starts_run = np.diff(flat, prepend=-2) > 1  # With -2 before it, even a first number of 0 starts a run.
     ends_run = np.roll(starts_run, -1)
     return np.column_stack([flat[starts_run], flat[ends_run] + 1]).ravel()
