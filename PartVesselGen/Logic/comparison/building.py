@@ -26,7 +26,7 @@ def build_comparison(
     other: PairedCase | None,
     scan: ScanViews | None,
 ) -> Comparison:
-    """Place a patient in a cohort, and join that with the parts that were asked for."""
+    """Return the comparison of a patient with a cohort, with each optional part that is not None."""
     main_vessels = [*(vessel.id for vessel in findings.main_vessels), *findings.missing_vessels]
     contents = ReportContents(
         patient=_patient_summary(findings, flow, scan),
@@ -79,6 +79,7 @@ def _patient_summary(findings: Findings, flow: FlowStudy | None, scan: ScanViews
 
 
 def _graded_stented(flow: FlowStudy | None) -> GradedCase | None:
+    """Return the patient with the stents in place, or None if no stent was placed."""
     if flow is None or flow.stented is None or not flow.stents:
         return None
     graded = GradedCase.from_flow(flow.stented)

@@ -24,9 +24,9 @@ CLOSEST_COLOUR: Colour = 0.72, 0.72, 0.75
 NEAR_TO_FAR = (0.16, 0.03, 0.58), (0.5, 0.02, 0.66), (0.78, 0.26, 0.49), (0.95, 0.52, 0.3), (0.99, 0.82, 0.15)
 """The colour scale of the distance to another case."""
 UNGRADED = -25
-"""The narrowing that stands for a place which is not assessable, or lies on no named vessel."""
+"""The sentinel percent stenosis of a point that is not assessable, or lies on no graded vessel."""
 NO_FFR = -0.1
-"""The FFR that stands for a place which has none."""
+"""The sentinel FFR of a point that has none."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ FFR_BANDS = (
     ColourBand(0.805, YELLOW, "0.81 to 0.90"),
     ColourBand(0.905, BLUE, "above 0.90"),
 )
-"""Each starts halfway between two hundredths, so that a colour agrees with the FFR as it is printed."""
+"""The upper bands start halfway between two hundredths, so that a colour agrees with the FFR as it is printed."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,6 +145,7 @@ def finding_labels(comparison: Comparison, trees: Sequence[Tree], with_names: bo
             main_labels.append(Label(f"{title} interrupted", gap_points[0] if len(gap_points) else own_points[-1]))
         elif with_names:
             labels = main_labels if vessel.id in main_states else side_labels
+            # A name goes a little past the middle of its vessel.
             labels.append(Label(title, own_points[len(own_points) * 3 // 5]))
     lesions.sort(key=lambda pair: -pair[0])
     return [*main_labels, *(label for _, label in lesions), *side_labels]

@@ -13,16 +13,16 @@ from PartVesselGen.Logic.vessels import RADIUS, Branch, Floats, Tree, curves
 TIP_FADE_DIAMETERS = 3
 """Length, in diameters, over which a segmentation fades out at a tip. Shorter terminal branches are ignored."""
 MAX_TIP_FRACTION = 0.25
-"""A tree is completely segmented to a depth if the tips within that depth end at most this fraction of its flow.
+"""A tree is completely segmented to a depth if at most this fraction of its flow ends in tips within that depth.
 
 By Murray's law a tip counts by its calibre cubed, so one main artery that is cut off outweighs several twigs."""
 CALIBRE_FILTER_POINTS = 5
 """A branch's diameters are median-filtered over this many points, which are half a diameter apart."""
 MAX_BRANCH_STEPS = 500
 
-# The columns of a `DepthProfile`'s tables. All three start with the first two.
+# The columns of a `DepthProfile`'s tables. Each table starts with `DISTANCE` and `CALIBRE`.
 DISTANCE = 0
-"""From the root."""
+"""The path distance from the root."""
 CALIBRE = 1
 """The widest diameter downstream."""
 STEP_LENGTH = 2
@@ -43,11 +43,13 @@ class DepthProfile:
 
     @classmethod
     def of(cls, tree: Tree) -> "DepthProfile":
+        """Tabulate a tree. A terminal branch at a fork is ignored if it is shorter than `TIP_FADE_DIAMETERS`."""
         starts_mm = _start_distances(tree)
         start_calibres = np.zeros(len(tree.branches))  # It stays 0 for a branch that is ignored.
         steps = [np.zeros((0, 4))]
         forks = []
         tips = []
+        # Children come first, as a branch's calibre depends on theirs.
         for index, branch in reversed(list(enumerate(tree.branches))):
             median_diameter = 2 * curves.median(branch.radii_mm)
             fade_mm = TIP_FADE_DIAMETERS * median_diameter
@@ -65,8 +67,10 @@ class DepthProfile:
             volumes = np.pi * diameters[1:] * diameters[:-1] / 4 * arcs[1]
             steps.append(np.column_stack([starts_mm[index] + arcs[1:], calibres[1:], np.diff(arcs), volumes]))
             if not children:
+                # A tip's calibre is taken before the segmentation starts to fade.
                 tips.append([starts_mm[index] + arcs[-1], np.interp(arcs[-1] - fade_mm, arcs, calibres)])
 
+            # The widest child is the main branch, and each other child is a side branch.
             directions = [curves.start_direction(tree.branches[child].rows, 2 * diameters[-1]) for child in children]
             for child, direction in zip(children[1:], directions[1:], strict=True):
                 # A side branch shows only in a segmentation that reaches some way into it.
@@ -92,6 +96,7 @@ class DepthProfile:
         return {name: table.item() for name, table in tables.items()}
 
     def _tables(self, reaches_mm: Floats, calibres_mm: Floats) -> dict[str, Floats]:
+        """Return each measure as a (reach, calibre) table, whether or not the tree is complete at that depth."""
         side_branches = _sums_by_depth(self.forks, 1.0, reaches_mm, calibres_mm)
         angles = _sums_by_depth(self.forks, self.forks[:, FORK_ANGLE], reaches_mm, calibres_mm)
         with np.errstate(invalid="ignore"):
@@ -141,6 +146,7 @@ def within_reach(tree: Tree, limit_mm: float) -> Tree:
 
 
 def _start_distances(tree: Tree) -> Floats:
+    """Return the path distance from the root to the start of each branch."""
     starts = np.zeros(len(tree.branches))
     for index, branch in enumerate(tree.branches):
         if branch.parent >= 0:

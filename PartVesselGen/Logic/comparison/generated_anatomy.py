@@ -1,4 +1,4 @@
-"""What a model gives a comparison: the closest of its free samples, and the patient's healthy twin."""
+"""What a model gives a comparison: the closest of its unconditional samples, and the patient's healthy twin."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -44,7 +44,7 @@ class AnatomySearch:
     is_anatomy_stated: bool
     progress: Progress
     memo: Memo
-    """The free samples do not depend on the patient, so they are kept here for the next one."""
+    """A cache of the unconditional samples, which can serve the next patient too."""
 
     def run(self, patient: Findings) -> GeneratedAnatomy:
         """Find the closest cases and fit the twin. Raises `InputError` if the model does not fit the patient."""
@@ -67,6 +67,7 @@ class AnatomySearch:
         )
 
     def _check_plausible(self, patient: Case, matches: Sequence[Match]) -> None:
+        """Raise `InputError` if no generated case is like the patient. After a small search, try more cases first."""
         is_stated = self.is_anatomy_stated or patient.name_source in (NameSource.LABELS, NameSource.USER)
         try:
             check_plausible(patient, matches, is_stated)
@@ -77,7 +78,11 @@ class AnatomySearch:
             check_plausible(patient, closest_cases(patient, more_candidates, 1), is_stated)
 
     def _candidates(self, patient: Case, count: int) -> Sequence[Case]:
-        """Return generated cases to search. For a case of this very model, they are by default those around it."""
+        """Return `count` generated cases to search.
+
+        If this model generated the patient and no seed is given, they are the block of cases, from the patient's own
+        seed, that includes the patient's number.
+        """
         seed = self.seed or 0
         first = 0
         sex = self.sex if self.sex in self.model.layouts.values("sex") else None

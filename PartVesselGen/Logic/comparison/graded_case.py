@@ -1,4 +1,4 @@
-"""A case with the curves along its vessels, which pictures, the scene and the panel show. It is stored as NPZ."""
+"""A case with the diameter, stenosis and FFR curves along its vessels, for display. The curves are stored as NPZ."""
 
 from collections.abc import Mapping
 from dataclasses import astuple, dataclass, fields

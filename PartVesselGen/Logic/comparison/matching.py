@@ -89,7 +89,7 @@ def _cropped_to(patient: Case, candidates: Sequence[Case]) -> Iterator[Case]:
 
 
 def aligned_case(patient: Case, other: Case) -> Match:
-    """Register a chosen case to the patient by the trees that both have. The match holds the whole of it."""
+    """Register a chosen case to the patient by the kinds of tree that both have. The match's case is not cropped."""
     kinds = {tree.kind for tree in patient.trees} & {tree.kind for tree in other.trees}
     if not kinds:
         raise InputError("it has none of the patient's trees. Choose a case of the same arteries.")
@@ -130,6 +130,7 @@ def _points(case: Case, count: int) -> Floats:
     parts = []
     for tree in case.trees:
         rows = sample_rows([tree], int(count * tree.length_mm / total_mm) + 2)[0]
+        # This overwrites the radius column.
         rows[:, KIND] = KIND_SEPARATION * tree.kind
         parts.append(rows)
     return np.concatenate(parts)
@@ -157,8 +158,12 @@ def _rigid_transform(points: Floats, targets: Floats) -> tuple[Floats, Floats]:
 def _icp(
     patient: KDTree, case: Case, count: int, iterations: int, rotation: Floats, translation: Floats
 ) -> Registration:
-    """Register `count` points of a case to the patient's by symmetric iterated closest points, from this transform."""
+    """Return the registration of a case to the patient's points, by symmetric iterative closest point (ICP).
+
+    It uses about `count` points of the case, and starts from `rotation` and `translation`.
+    """
     other = KDTree(_points(case, count))
+    # The extra last pass only measures the distances that the final transform leaves.
     for iteration in range(iterations + 1):
         other_moved = other.data[:, XYZ] @ rotation.T + translation
         patient_moved_back = (patient.data[:, XYZ] - translation) @ rotation

@@ -22,13 +22,13 @@ DIAMETER_STRETCH_MM = 10.0
 """A coronary artery's diameter is the median over a stretch of this length."""
 STRETCH_SAMPLES = 21
 TRUNK_STRETCH_DIAMETERS = 4
-"""In other anatomy, that stretch is this long."""
+"""In other anatomy, a trunk's diameter is the median over a stretch of this many diameters."""
 COURSE_MM = 40.0
 """An artery's tortuosity is taken over this length, and its second diameter at the end of it."""
 COURSE_SAMPLES = 41
 COURSE_SIGMA_SAMPLES = 2.0
 ANGLE_REACH_DIAMETERS = 2
-"""The LAD and the LCx have their directions over this many diameters of the left main."""
+"""The directions of the LAD and the LCx are measured over this many diameters of the left main."""
 CITED_NORMS = {
     "LM diameter": "Hiteshi et al. 2014",
     "LM length": "Medrano-Gracia et al. 2016",
@@ -50,6 +50,7 @@ class Measurement:
     tree: str = ""
     branch: int = 0
     adjust: Deformation | None = None
+    """The deformation that changes this measure in conditional sampling, or None if there is none."""
 
     @property
     def key(self) -> str:
@@ -69,7 +70,7 @@ def column_name(text: str) -> str:
 
 @dataclass(frozen=True, eq=False)
 class _NamedVessel:
-    """The centerline of one named vessel, and its first branch. If it is not found, its rows are NaN."""
+    """The centerline array of one named vessel, and its first branch. The array is NaN if the vessel is not found."""
 
     rows: Floats
     tree: str = ""
@@ -101,7 +102,7 @@ class _NamedVessel:
         return self.measurement(name, value, "mm", partial(deformations.widened, stretch_mm=(start_mm, stop_mm)))
 
     def tortuosity(self, name: str) -> Measurement:
-        """Return the length over the chord of its first `COURSE_MM`."""
+        """Return the arc length of the vessel's first `COURSE_MM` over their chord, or NaN if it is shorter."""
         value = math.nan
         if self.length_mm >= COURSE_MM:
             course = curves.at(self.rows, np.linspace(0, COURSE_MM, COURSE_SAMPLES))
@@ -115,7 +116,7 @@ class _NamedVessel:
 
 
 def trees_with_known_origin(case: Case) -> tuple[Tree, ...]:
-    """Return the trees along which a distance means the same as in a cohort."""
+    """Return the trees whose root is the artery's true origin, so that distances along them match a cohort's."""
     return tuple(tree for tree in case.trees if has_known_origin(case, tree))
 
 
@@ -126,7 +127,7 @@ def measure_case(case: Case) -> list[Measurement]:
 
 
 def measure_whole_trees(case: Case) -> list[Measurement]:
-    """Return the measures that a comparison takes down to a shared depth, here of each tree as a whole."""
+    """Return each whole tree's length, lumen volume, side branch count and mean branching angle."""
     adjust: dict[str, Deformation] = {
         "length": deformations.enlarged,
         "lumen volume": partial(deformations.widened, first=0, stretch_mm=(0, math.inf)),
@@ -160,6 +161,7 @@ def _coronary_measures(case: Case) -> Iterator[Measurement]:
 
 
 def _fork_angle(lad: _NamedVessel, lcx: _NamedVessel, reach_mm: float) -> Measurement:
+    """Return the angle between the first `reach_mm` of the LAD and the LCx, or NaN if either is too short."""
     directions = np.full((2, 3), math.nan)
     if reach_mm < lad.length_mm and reach_mm < lcx.length_mm:
         directions = np.array([curves.start_direction(vessel.rows, reach_mm) for vessel in (lad, lcx)])

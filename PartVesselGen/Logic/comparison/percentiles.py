@@ -84,6 +84,7 @@ def _summarise_tubes(cases: Sequence[Case], private: bool) -> CohortQuantiles:
 
 
 def _by_depth(trees: Sequence[Tree], private: bool) -> TreeQuantiles:
+    """Return the distribution of each measure of these trees, on a grid of reaches and calibres scaled to them."""
     profiles = [DepthProfile.of(tree) for tree in trees]
     reaches = _rounded(REACHES * np.median([reach_mm(tree) for tree in trees]), 2)
     calibres = _rounded(CALIBRES * np.median(np.concatenate([profile.tip_calibres_mm for profile in profiles])), 2)
@@ -96,22 +97,24 @@ def _by_depth(trees: Sequence[Tree], private: bool) -> TreeQuantiles:
 
 
 def _distribution(values: Floats, private: bool) -> Distribution:
-    known = values[np.isfinite(values)]
-    count = len(known)
+    """Return the number of finite values, followed by their percentiles at `LEVELS` if there are enough values."""
+    finite = values[np.isfinite(values)]
+    count = len(finite)
     if count < (MIN_CASES if private else 1):
         return [count]
     if private:
         margin = min(0.5 / (count + 1), LEVELS[1] / 200)  # The levels 0 and 100 have no normal score.
-        quantiles = private_quantiles(known, ndtri(np.clip(LEVELS / 100, margin, 1 - margin)))
-        if known.min() >= 0:
+        quantiles = private_quantiles(finite, ndtri(np.clip(LEVELS / 100, margin, 1 - margin)))
+        if finite.min() >= 0:
             quantiles = quantiles.clip(0)
     else:
         # Weibull plotting positions give a new case the nominal coverage, even in a small cohort.
-        quantiles = np.percentile(known, LEVELS, method="weibull")
+        quantiles = np.percentile(finite, LEVELS, method="weibull")
     return [count, *_rounded(quantiles, QUANTILE_DIGITS)]
 
 
 def _rounded(values: Floats, digits: int) -> list[float]:
+    """Round to this many significant digits."""
     return [float(f"{value:.{digits}g}") for value in values]
 
 
@@ -126,6 +129,7 @@ def patient_percentiles(case: Case, cohort: CohortQuantiles, simulated: bool) ->
 
 
 def _placed(compared: _ComparedMeasure, simulated: bool, private: bool) -> MeasurePercentile:
+    """Return a measure with its percentile in the cohort, or with a note on why it has none."""
     measurement = compared.measurement
     count = int(compared.distribution[0])
     quantiles = compared.distribution[1:]
@@ -167,10 +171,12 @@ def _at_shared_depth(tree: Tree, cohort: TreeQuantiles) -> Iterator[_ComparedMea
     tables = DepthProfile.of(tree).measures(reaches, calibres)
     lengths = tables["length"].ravel()
     cohort_counts = np.array([each[0] for each in cohort["spreads"]["length"]])
+    # The middle entry of a distribution is its median.
     cohort_lengths = np.array([each[len(each) // 2] for each in cohort["spreads"]["length"]])
     is_shared = np.isfinite(lengths) & (2 * cohort_counts >= cohort["trees"])
     # By the cohort's length alone, a thin artery that is cut short would be measured at a calibre that it barely has.
     depth = int(np.where(is_shared, np.fmin(cohort_lengths, lengths), -1).argmax())
+    # `depth` is a flat index into the (reach, calibre) grid.
     reach = reaches[depth // len(calibres)]
     calibre = calibres[depth % len(calibres)]
     note = f"Within {reach:g} mm of the root" + (f", in vessels of {calibre:g} mm or more." if calibre else ".")
@@ -184,6 +190,7 @@ def _at_shared_depth(tree: Tree, cohort: TreeQuantiles) -> Iterator[_ComparedMea
 
 def _percentile(value: float, quantiles: Floats, count: int) -> float:
     """Return a value's percentile. Ties get their mid-rank, and values outside the cohort stay short of 0 and 100."""
+    # Averaging the levels just below and just above the value gives the mid-rank where rounded quantiles tie.
     margin = 1e-4 * abs(value) + 1e-12
     level = np.interp([value - margin, value + margin], quantiles, LEVELS).mean()
     return float(np.clip(level, 50 / (count + 1), 100 - 50 / (count + 1)).round(1))

@@ -1,4 +1,4 @@
-"""The figures of a comparison, as typed records. `report_json.py` turns them into report.json and back."""
+"""The results of a comparison, as typed records. `report_json.py` turns them into report.json and back."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ class CohortSummary:
     simulated: bool
     sex: str | None
     text: str
-    """All of this in a few sentences."""
+    """A description of the cohort in a few sentences."""
     failed: Mapping[str, str] | None = None
     """In a cohort of the user's own, the cause for each case that could not be read."""
 
@@ -143,7 +143,7 @@ class OtherCaseSummary:
 
 @dataclass(frozen=True, kw_only=True)
 class ReportContents:
-    """Every figure of a report. The page, the scene, the panel and the command line only show these."""
+    """Every value in a report. The page, the scene, the panel and the command line only show these."""
 
     patient: PatientSummary
     vessels: tuple[VesselFinding, ...]

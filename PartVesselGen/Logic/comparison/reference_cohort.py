@@ -31,6 +31,7 @@ class ReferenceCohort:
     """Whether the patient or the cohort knows only its inscribed diameters, so that both are compared on those."""
 
     def percentiles_of(self, patient: Findings) -> list[MeasurePercentile]:
+        """Return each of the patient's measures with its percentile in this cohort."""
         if not self.compares_inscribed:
             return patient_percentiles(lumen_tubes(patient), self.quantiles, self.summary.simulated)
         measures = patient_percentiles(inscribed_tubes(patient.case), self.quantiles, self.summary.simulated)
@@ -69,6 +70,7 @@ def own_cohort(
     sex: str | None,
 ) -> ReferenceCohort:
     """Return the user's cases as a cohort, without the patient and without duplicates."""
+    # The patient goes first, so that any copy of it is dropped, and is then removed itself.
     cases = _distinct([patient, *(case.without_grown() for case in given)])[1:]
     if not cases:
         raise InputError(f"{name}: it holds no case but the patient. Give a folder of other cases for `cohort`.")
@@ -120,7 +122,7 @@ def _distinct(cases: list[Case]) -> list[Case]:
 def _cohort(
     quantiles: CohortQuantiles, name: str, origins: Sequence[str], patient: Case, sex: str | None = None
 ) -> ReferenceCohort:
-    """Describe a cohort, and choose the diameter that both it and the patient know."""
+    """Return a cohort with its description. It compares lumen diameters only if it and the patient both have them."""
     nature = ", ".join(origins)
     is_simulated = any(map(_is_simulated, origins))
     cases = f"{sex} cases" if sex else "cases"

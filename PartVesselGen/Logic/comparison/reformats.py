@@ -36,7 +36,10 @@ IN_LUMEN = 255
 
 @dataclass(frozen=True, eq=False)
 class Reformat:
-    """A straightened vessel, whose S coordinate is minus the distance along it, or one section in its place in RAS."""
+    """A scan resampled across a vessel: either the whole vessel straightened, or a single cross-section.
+
+    In a straightened vessel, the S coordinate is minus the distance along it. A cross-section keeps its place in RAS.
+    """
 
     title: str
     scan: LabelVolume
@@ -61,7 +64,10 @@ class ScanViews:
 
 
 def placed_in_scan(case: Case, scan: LabelVolume) -> Case:
-    """Return the case where it lies in its scan. VMTK saves surfaces in RAS without saying so, and they read as LPS."""
+    """Return the case, with RAS and LPS swapped if it needs that to lie in the scan.
+
+    VMTK saves surfaces in RAS without saying so, and they are read as LPS. Raises `InputError` if neither way fits.
+    """
     inside = _share_inside(case, scan)
     if inside >= MIN_INSIDE:
         return case
@@ -149,7 +155,7 @@ class _ScanSampler:
 
     def __init__(self, case: Case, scan: LabelVolume) -> None:
         self._scan = scan
-        self._outside_value = float(scan.labels[::4, ::4, ::4].min())
+        self._outside_value = float(scan.labels[::4, ::4, ::4].min())  # Subsampled, for speed.
         rows = np.concatenate([tree.rows for tree in case.pieces])
         self._mask = case.mask.around(rows[:, XYZ], 2 * rows[:, RADIUS].max()) if case.mask else None
         pixels = slice(-HALF_PIXELS, HALF_PIXELS + 1)
@@ -182,6 +188,7 @@ class _ScanSampler:
         """Sample the scan and the lumen in a plane at each frame. `axes_mm` and `origin_mm` place the stack in RAS."""
         pixel_mm = self._pixel_mm(vessel)
         offsets_mm = self._pixel_offsets * pixel_mm
+        # Axes: frame, pixel row, pixel column, xyz. A frame's axes 1 and 2 span the plane across the vessel.
         positions_mm = frames.points_mm[:, None, None] + offsets_mm @ frames.axes[:, None, 1:]
         values = _interpolated(self._scan, positions_mm, self._outside_value)
         if self._scan.labels.dtype.kind in "iu":

@@ -1,4 +1,4 @@
-"""Makes the curves of a report that release 0.3.0 or earlier stored, as those releases stored only its cases."""
+"""Recomputes the diameter, stenosis and FFR curves for a report of release 0.3.0 or earlier, which stored none."""
 
 from dataclasses import replace
 
@@ -27,11 +27,11 @@ def regrade(patient: Case, stented: Case | None, stored: FlowFindings | None) ->
 
 
 def _with_agreeing_curves(flow: Haemodynamics, stored: FlowFigures) -> GradedCase:
-    """Return the graded case without any FFR curve that would contradict the figure in the report's table."""
+    """Return the graded case without any FFR curve that would contradict the value in the report's table."""
     graded = GradedCase.from_flow(flow)
     curves = dict(graded.ffr)
-    for vessel, figures in vessel_flows(flow).items():
+    for vessel, recomputed in vessel_flows(flow).items():
         stored_ffr = stored.vessels[vessel].ffr if vessel in stored.vessels else None
-        if stored_ffr and figures.ffr and abs(figures.ffr.value - stored_ffr.value) > MAX_FFR_DIFFERENCE:
+        if stored_ffr and recomputed.ffr and abs(recomputed.ffr.value - stored_ffr.value) > MAX_FFR_DIFFERENCE:
             del curves[vessel]
     return replace(graded, ffr=curves)

@@ -32,7 +32,7 @@ _PART_MEASURES = [field.name for field in fields(PartMeasures)]
 
 
 def report_json(contents: ReportContents) -> Json:
-    """Return the contents of report.json. Its vessels go by their titles."""
+    """Return the contents of report.json. It identifies vessels by their unique titles."""
     return {
         "format_version": REPORT_VERSION,
         "patient": _patient_json(contents.patient),
@@ -103,7 +103,7 @@ def upgraded_report(report: Json) -> Json:
 def contents_from_json(stored: Json, graded_vessels: Iterable[VesselId] = ()) -> ReportContents:
     """Read a stored report. Raises `KeyError`, `TypeError` or `ValueError` if it is damaged.
 
-    A report knows a vessel only by its tree and its title. One of the `graded_vessels` gets its full identity back.
+    A report stores only a vessel's tree and title. If those match one of `graded_vessels`, that `VesselId` is used.
     """
     report = upgraded_report(stored)
     vessels = _VesselIds(graded_vessels)
@@ -166,15 +166,16 @@ def _other_from(entry: Json) -> OtherCaseSummary:
 def _flow_from(entry: Json, lesions: Sequence[LesionFinding], vessels: _VesselIds) -> FlowFindings:
     vessel_rows = {vessels.of(row): row for row in entry["vessels"]}
     for vessel, row in vessel_rows.items():
-        if not vessel.tree:  # Release 0.3.0 gave a vessel that is not found no reason among its stented figures.
+        if not vessel.tree:  # Release 0.3.0 gave a vessel that is not found no reason among its stented results.
             vessel_rows[vessel] = row | {f"{flow_rows.STENTED}reason": row["reason"]}
-    # The file has no other key for a lesion than its vessel and its place, which it writes exactly in both lists.
+    # Flow rows are matched with lesions by vessel and `at_mm`, which the file writes identically in both lists.
     lesions_by_place = {(lesion.vessel, lesion.at_mm): lesion for lesion in lesions if lesion.assessable}
     lesion_rows = {lesions_by_place[vessels.of(row), row["at_mm"]]: row for row in entry["lesions"]}
+    # Reversed, so that the first vessel with a title wins.
     by_title = {vessel.title: vessel for vessel in reversed(vessel_rows)}
     stents = tuple(Stent(by_title[row["vessel"]], row["from_mm"], row["to_mm"]) for row in entry["stents"])
-    has_stented_figures = any(f"{flow_rows.STENTED}ffr" in row for row in entry["vessels"])
-    stented = _flow_figures_from(vessel_rows, lesion_rows, flow_rows.STENTED) if has_stented_figures else None
+    has_stented_results = any(f"{flow_rows.STENTED}ffr" in row for row in entry["vessels"])
+    stented = _flow_figures_from(vessel_rows, lesion_rows, flow_rows.STENTED) if has_stented_results else None
     return FlowFindings(_flow_figures_from(vessel_rows, lesion_rows, ""), stented, stents)
 
 

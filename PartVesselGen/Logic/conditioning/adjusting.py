@@ -60,6 +60,7 @@ def deformed_to(case: Case, conditions: Conditions, targets: Mapping[str, float]
         if not np.isfinite(jacobian).all():
             break
         step = np.linalg.lstsq(jacobian, -errors, rcond=1e-3)[0]
+        # Shrink the whole step, keeping its direction, so that no amount exceeds `MAX_STEP`.
         step /= max(np.abs(step).max() / MAX_STEP, 1)
         total_amounts += step
         if np.abs(total_amounts).max() > MAX_TOTAL_AMOUNT:
@@ -93,7 +94,11 @@ def with_fitting_lesions(
     specs: Sequence[LesionSpec],
     random: np.random.Generator,
 ) -> Case:
-    """Sample the user's lesions until the conditions hold. Fit a stenosis to each vessel that they cannot narrow."""
+    """Return the case with lesions that aim to meet the conditions on stenosis and FFR.
+
+    The user's lesion `specs` are resampled until the conditions hold or the draws run out. A vessel that has such a
+    condition, but that no spec can narrow, gets one stenosis whose severity is fitted to the condition.
+    """
     to_fit = {}
     for key, (vessel, measure) in lesion_keys(case).items():
         if key in targets and not any(_may_narrow(spec, vessel) for spec in specs):

@@ -17,7 +17,7 @@ from PartVesselGen.Logic.runtime import InputError, about
 TOLERANCE = 0.01
 """A single value stands for the range within this fraction of it."""
 LABEL_COLUMNS = ("case", "id", "name", "patient")
-"""A table's column of one of these names goes into the manifest as `label`."""
+"""A table column with one of these headings goes into the manifest as `label`."""
 MAX_TABLE_BYTES = 10_000_000
 _HEADING = re.compile(r"(?i)\b(sex|dominance)\b|\w[ _](mm3?|deg|percent|ffr|ratio|branches)\b")
 """A table's heading is its first line that names a trait or a measure. A title may stand above it."""
@@ -106,6 +106,7 @@ def _read_table(path: Path) -> list[list[_Cell]]:
     try:
         text = _from_heading(path.read_text(encoding="utf-8-sig"))
         first_line = text.partition("\n")[0]
+        # The delimiter is whichever of comma, semicolon and tab the heading has most of.
         delimiter = max(",;\t", key=first_line.count)
         lines = list(csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True))
     except (UnicodeDecodeError, csv.Error):
@@ -144,6 +145,7 @@ def _parse_rows(rows: Iterable[Iterable[_Cell]]) -> list[Conditions]:
 
 
 def _parse_cells(cells: Iterable[_Cell]) -> Conditions:
+    """Return one case's conditions from (name, value) pairs, each of which is a range, a trait or a label."""
     ranges: dict[str, Range] = {}
     texts: dict[str, str] = {}
     for name, value in cells:

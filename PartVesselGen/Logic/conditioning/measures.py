@@ -13,6 +13,7 @@ from PartVesselGen.Logic.vessels import Case
 
 
 def _stenoses(case: Case, vessels: Collection[str]) -> dict[str, float]:
+    """Return the worst percent stenosis of each of these vessels that has one, by its title."""
     findings = read_findings(case, only=vessels)
     percents = {}
     for vessel in findings.graded.values():
@@ -23,6 +24,7 @@ def _stenoses(case: Case, vessels: Collection[str]) -> dict[str, float]:
 
 
 def _ffrs(case: Case, vessels: Collection[str]) -> dict[str, float]:
+    """Return the FFR of each vessel that has one, by its title, in the trees that hold these vessels."""
     # Every vessel of their trees is graded, as each one's healthy calibre sets its flow.
     trees = [tree.name for tree in case.trees if any(branch.name in vessels for branch in tree.branches)]
     if not trees:
@@ -48,7 +50,7 @@ LESION_MEASURES = {
 
 
 def lesion_keys(case: Case) -> dict[str, tuple[str, str]]:
-    """For each key of a measure that a stenosis changes, return its vessel and which of `LESION_MEASURES` it is."""
+    """Map each key that a stenosis changes, such as `lad_ffr`, to its vessel and its key in `LESION_MEASURES`."""
     names = {branch.name for tree in case.trees for branch in tree.branches}
     vessels = [name for name in MAIN_ARTERIES if name in names] or [tree.name for tree in case.trees]
     keys = {}
@@ -80,6 +82,6 @@ def measured_values(case: Case, keys: Collection[str] = ()) -> dict[str, float]:
     for measure in LESION_MEASURES:
         vessels = {key: vessel for key, (vessel, own_measure) in wanted.items() if own_measure == measure}
         if vessels:
-            found = LESION_MEASURES[measure].measure_vessels(case, vessels.values())
-            values |= {key: found.get(vessel, math.nan) for key, vessel in vessels.items()}
+            by_vessel = LESION_MEASURES[measure].measure_vessels(case, vessels.values())
+            values |= {key: by_vessel.get(vessel, math.nan) for key, vessel in vessels.items()}
     return values

@@ -30,7 +30,7 @@ class ModelRanges:
         self.lesion_keys: dict[str, tuple[str, str]] = {}
         """The vessel and the kind of each measure that a stenosis changes, by its key."""
         self.shape_measures: dict[str, Measurement] = {}
-        """An example of each other measure, by its key."""
+        """An example of each measure of shape (any that is not in `lesion_keys`), by its key."""
         for case in self._examples:
             self.lesion_keys |= lesion_keys(case)
             for measure in (*measure_case(case), *measure_whole_trees(case)):

@@ -19,9 +19,9 @@ from PartVesselGen.Logic.vessels import Case
 from PartVesselGen.Logic.vessels.collisions import touching_branches
 
 COARSE_SAMPLES = 8
-"""A case is the best of this many coarse samples."""
+"""Each attempt at a case takes the best of about this many coarse samples, or the first that meets the ranges."""
 MAX_COARSE_SAMPLES = 800
-"""Up to this many are drawn to meet the range of a count, which no deformation changes."""
+"""About this many coarse samples may be drawn to meet the range of a count, which no deformation changes."""
 ATTEMPTS = 8
 """How many finished cases are tried before the conditions are reported as unmet."""
 TARGET_MARGIN = 0.15
@@ -29,11 +29,15 @@ TARGET_MARGIN = 0.15
 
 
 class _Error(NamedTuple):
-    """A coarse sample's summed squared distances from the ranges. Errors are ordered by `counts` first."""
+    """How far a coarse sample's measures lie outside their ranges, as sums of squared, normalised distances.
 
-    counts: float
-    """Over the measures that no deformation changes."""
+    Errors compare as tuples, so `undeformable` decides first: a later deformation can reduce only the rest.
+    """
+
+    undeformable: float
+    """The sum over the measures that no deformation changes, such as the number of side branches."""
     total: float
+    """The sum over all the measures of shape that have a range."""
 
 
 _NO_ERROR = _Error(0.0, 0.0)
@@ -64,7 +68,7 @@ class _CaseSearch:
     @property
     def needs_more_candidates(self) -> bool:
         error = self.least_error
-        limit = COARSE_SAMPLES if error.counts == 0 else MAX_COARSE_SAMPLES
+        limit = COARSE_SAMPLES if error.undeformable == 0 else MAX_COARSE_SAMPLES
         return error.total > 0 and len(self.errors) < limit
 
 
@@ -97,9 +101,11 @@ class ConditionalSampler:
             yield from cases
 
     def _batch(self, numbers: range) -> list[Case]:
+        """Return the cases with these numbers. One that fails its conditions is redrawn, up to `ATTEMPTS` in all."""
         pending = []
         for number in numbers:
             conditions = self._rows[number % len(self._rows)]
+            # The trailing 0, 1 keeps this stream apart from the sampler's, which use [seed, number, candidate].
             random = np.random.default_rng([self._sampler.seed, number, 0, 1])
             pending.append(_CaseSearch(number, conditions, random))
         results: dict[int, Case] = {}
@@ -126,7 +132,7 @@ class ConditionalSampler:
             self._try_more_candidates(pending)
 
     def _try_more_candidates(self, searches: list[_CaseSearch]) -> None:
-        """Score half as many candidates again as each search has, and at least two, all in one batch."""
+        """Score more candidates for each search, in one batch: 50% more than it has so far, and at least two."""
         trials = []
         for search in searches:
             for _ in range(max(len(search.errors) // 2, 2)):
@@ -134,6 +140,7 @@ class ConditionalSampler:
                 search.next_candidate += 1
         samples = self._sampler.coarse_samples([search.draw(candidate) for search, candidate in trials])
         for (search, candidate), sample in zip(trials, samples, strict=True):
+            # Once a candidate meets the ranges, the later ones need no measuring.
             if search.least_error != _NO_ERROR:
                 search.errors[candidate] = self._error(search.conditions, sample)
 
@@ -145,17 +152,17 @@ class ConditionalSampler:
         """Return how far a coarse sample is from the ranges, each relative to its measure's spread in the model."""
         keys = self._shape_keys(conditions)
         values = measured_values(sample, keys)
-        counts = 0.0
+        undeformable = 0.0
         total = 0.0
         for key in keys:
             low, high = conditions.ranges[key]
             value = values.get(key, math.nan)
-            spread = np.ptp(self._ranges.quantiles(key, conditions)) + 1e-9
+            spread = np.ptp(self._ranges.quantiles(key, conditions)) + 1e-9  # Never 0, as it is a divisor.
             squared_error = (max(low - value, value - high, 0) / spread) ** 2 if math.isfinite(value) else math.inf
             if not self._ranges.shape_measures[key].adjust:
-                counts += squared_error
+                undeformable += squared_error
             total += squared_error
-        return _Error(counts, total)
+        return _Error(undeformable, total)
 
     def _adjusted(self, search: _CaseSearch, case: Case) -> Case:
         """Deform a finished case and insert its lesions. If it still fails, record why in its provenance."""
@@ -200,5 +207,6 @@ class ConditionalSampler:
         low, high = np.clip(search.conditions.ranges[key], quantiles[0], quantiles[-1])
         low_percentile, high_percentile = np.interp([low, high], quantiles, LEVELS)
         percentile = search.random.uniform(low_percentile, high_percentile)
+        # A wide range counts as a tenth of the model's spread, so that the margin stays small.
         margin = TARGET_MARGIN * min(high - low, np.ptp(quantiles) / 10)
         return float(np.interp(percentile, LEVELS, quantiles).clip(low + margin, high - margin))

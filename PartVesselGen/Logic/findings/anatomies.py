@@ -10,6 +10,6 @@ ANATOMY_RULES: dict[str, Anatomy] = {"coronary": CoronaryAnatomy()}
 
 
 def anatomy_of(subject: Case | Tree) -> Anatomy:
-    """Return the rules for a whole case, or for one tree by its kind. A heart's loose piece is of no known kind."""
+    """Return the rules for a case or one tree. A loose piece has no known kind, so it gets the generic rules."""
     name = subject.anatomy if isinstance(subject, Case) else subject.kind.anatomy
     return ANATOMY_RULES.get(name, GENERIC)

@@ -21,6 +21,7 @@ class AnatomicalSegment:
     points: Bools
     """Which points of the vessel's profile lie in it."""
     is_most_distal: bool
+    """Whether it is the last segment that its vessel reaches."""
 
 
 @dataclass(frozen=True)
@@ -42,11 +43,11 @@ class Anatomy(Protocol):
     """The rules of one anatomy. `anatomies.py` lists those that exist."""
 
     expected_vessels: tuple[str, ...]
-    """The vessels that every such case has. One that is absent is reported as not found."""
+    """The vessels that every case of this anatomy has. One that is absent is reported as not found."""
     interruption_hides_lesion: bool
-    """Whether an interrupted vessel gets no figure that could read as normal."""
+    """Whether an interruption may hide a lesion, so that values which could read as normal are withheld."""
     least_aneurysm_ratio: float
-    """The least width, over the reference, at which a sac or a bulge is listed."""
+    """The least ratio of diameter to reference diameter at which a sac or a bulge is listed."""
     perfusion: Perfusion | None
     """None if the user must give the boundary conditions."""
 

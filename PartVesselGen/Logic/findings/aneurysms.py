@@ -21,22 +21,23 @@ MIN_FORK_RATIO = 1.8
 EDGE_RATIO = 1.1
 """An aneurysm's length and volume are those of the stretch that is this many times as wide as the reference."""
 MAX_SAC_OVALNESS = 1.3
-"""A sac's section counts as at most this many times as wide as its inscribed sphere."""
+"""A sac's area-equivalent radius is capped at this multiple of its inscribed radius."""
 SAC_SAMPLES = 50
 SAME_ANEURYSM_DIAMETERS = 0.8
 """Two aneurysms whose centres are less than this many of their mean diameters apart are one."""
 MAX_SEARCHED_BRANCHES = 600
-"""In a larger tree, only the branches that feed the most lumen are searched. A tree of 300 tips has about so many."""
+"""In a larger tree, only the branches that feed the most lumen are searched. This covers a tree of 300 tips."""
 
 
 def find_aneurysms(tree: Tree, is_loose: bool, least_ratio: float, profiles: LumenProfiles) -> list[AneurysmFinding]:
     """Return a tree's aneurysms that are at least `least_ratio` times as wide as their reference, widest first."""
     sacs = set(side_sacs(tree))
     next_branches = best_children(tree, ())
-    volumes = tree.subtree_sums(np.array([branch.volume_mm3 for branch in tree.branches]))
-    largest_first = np.argsort(-volumes, kind="stable")[:MAX_SEARCHED_BRANCHES].tolist()
+    subtree_volumes = tree.subtree_sums(np.array([branch.volume_mm3 for branch in tree.branches]))
+    largest_first = np.argsort(-subtree_volumes, kind="stable")[:MAX_SEARCHED_BRANCHES].tolist()
     searched: set[int] = set()
-    found = []
+    candidates = []
+    # Search the main path (-1) first, and then a path through each branch that no earlier path has covered.
     for start in [-1, *largest_first]:
         if start in searched or start in sacs:
             continue
@@ -46,14 +47,14 @@ def find_aneurysms(tree: Tree, is_loose: bool, least_ratio: float, profiles: Lum
         new_sacs = [child for index in new_branches for child in tree.children[index] if child in sacs]
         if new_branches and (new_sacs or _may_bulge(tree, new_branches)):
             search = _PathSearch(tree, is_loose, path, profiles.of(tree, path))
-            found += [aneurysm for aneurysm in search.fusiform() if aneurysm.branch in new_branches]
-            found += [search.saccular(sac) for sac in new_sacs]
-    distinct = _distinct([aneurysm for aneurysm in found if aneurysm.ratio >= least_ratio])
+            candidates += [aneurysm for aneurysm in search.fusiform() if aneurysm.branch in new_branches]
+            candidates += [search.saccular(sac) for sac in new_sacs]
+    distinct = _distinct([aneurysm for aneurysm in candidates if aneurysm.ratio >= least_ratio])
     return sorted(distinct, key=lambda aneurysm: -aneurysm.diameter_mm)
 
 
 def host_vessel(aneurysm: AneurysmFinding, tree: Tree, vessels: Iterable[GradedVessel]) -> VesselId:
-    """Return the vessel on whose course one of a tree's aneurysms lies or, off every course, that of its name."""
+    """Return the graded vessel that carries an aneurysm, or the aneurysm's own `vessel` if no graded one does."""
     host_branch = aneurysm.branch
     if aneurysm.shape is AneurysmShape.SACCULAR:
         host_branch = tree.branches[aneurysm.branch].parent
@@ -79,6 +80,7 @@ def _distinct(aneurysms: list[AneurysmFinding]) -> list[AneurysmFinding]:
 
 
 def _is_same(first: AneurysmFinding, second: AneurysmFinding) -> bool:
+    """Whether two records are so close together that they describe one aneurysm."""
     distance_mm = curves.norm(np.subtract(first.point_mm, second.point_mm))
     return bool(distance_mm < SAME_ANEURYSM_DIAMETERS * (first.diameter_mm + second.diameter_mm) / 2)
 
@@ -134,9 +136,11 @@ class _PathSearch:
         """Measure a sac from its parent's wall to its dome, which lies one radius beyond the end of its centerline."""
         branch = self.tree.branches[sac]
         at_mm = float(branch_ends_mm(self.tree, self.path)[self.path.index(branch.parent)])
+        # Take the reference one radius before the sac's origin.
         upstream_mm = at_mm - branch.radii_mm[0]
         reference_mm = float(np.interp(upstream_mm, self.profile.distances_mm, self.profile.reference_mm))
 
+        # The sac's centerline starts on the parent's axis, so skip the parent's radius.
         arcs = np.linspace(min(reference_mm / 2, branch.length_mm), branch.length_mm, SAC_SAMPLES)
         rows = curves.at(branch.rows, arcs)
         radii = np.fmin(section_radii(rows), MAX_SAC_OVALNESS * rows[:, RADIUS])

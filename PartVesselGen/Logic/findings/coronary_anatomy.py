@@ -21,13 +21,13 @@ from PartVesselGen.Logic.vessels import Case, Tree
 LEAST_GRADED_MM = 1.5
 """CAD-RADS grades vessels from this diameter."""
 RESOLVED_VOXELS = 4.5
-"""A mask needs this many voxels across a vessel for half of its width to be resolved."""
+"""A mask needs this many voxels across a vessel to resolve a 50% stenosis."""
 RESOLVED_MM = 2.2
-"""A wider vessel is graded with fewer, down to `MIN_VOXELS`."""
+"""A vessel of this diameter or more needs only `MIN_VOXELS` across to be graded, not `RESOLVED_VOXELS`."""
 MIN_VOXELS = 3.0
 
 WHOLE_LENGTHS_MM = {"LAD": 70.0, "LCx": 40.0, "RCA": 90.0}
-"""An artery of this length is well into its distal segment. One of half that length breaks off, however thin it is."""
+"""An artery of this length is well into its distal segment. One under half as long counts as cut off."""
 OPEN_END_MM = 1.8
 """An artery short of its whole length breaks off if it ends wider than this. A non-dominant RCA tapers out."""
 END_LENGTH_MM = 10.0
@@ -36,7 +36,8 @@ END_LENGTH_MM = 10.0
 MIN_SEGMENT_MM = 2.0
 """A shorter segment at either end of an artery is merged into the one beside it."""
 MIN_READING_MM = 10.0
-"""A side branch that is wide only at its mouth is read at its end, as its mouth has its parent's pressure."""
+"""A side branch that is wide enough to be graded only within this distance of its origin has its pressure read
+further on, because the pressure at its origin is just its parent's."""
 
 HEART_PERFUSION = Perfusion(
     arterial_mmhg=93.0,
@@ -84,7 +85,10 @@ class CoronaryAnatomy:
         return reasons
 
     def reading_point(self, vessel: GradedVessel) -> int:
-        """Return the last point that is assessable and wide enough to be graded, or the end of a lesion beyond it."""
+        """Return the index of the point at which a vessel's pressure is read.
+
+        It is the last point that is assessable and wide enough to be graded, or the end of a lesion beyond that.
+        """
         is_readable = vessel.is_graded & (vessel.reference_mm >= LEAST_GRADED_MM)
         if vessel.distances_mm[is_readable].max(initial=0) < MIN_READING_MM:
             is_readable[:] = False
@@ -92,11 +96,12 @@ class CoronaryAnatomy:
             is_readable[lesion.last] = vessel.is_own[lesion.last]
         if not is_readable.any():
             is_readable = vessel.is_graded
+        # If no point is readable, fall back to the last point before the vessel starts.
         just_upstream = vessel.is_own.argmax() - 1
         return int(np.flatnonzero(is_readable).max(initial=just_upstream))
 
     def segments(self, case: Case, vessels: Sequence[GradedVessel]) -> list[AnatomicalSegment]:
-        # Of several pieces with one name, the segments are on that in a tree, or else on the longest.
+        # If several vessels share a name, prefer one in a rooted tree, then the longest. The dict keeps the last.
         named = [vessel for vessel in vessels if vessel.id.name in VESSEL_SEGMENTS]
         named.sort(key=lambda vessel: (vessel.path.tree in case.trees, vessel.path.length_mm))
         chosen = {vessel.id.name: vessel for vessel in named}
@@ -128,6 +133,7 @@ def _breaks_off(vessel: GradedVessel) -> bool:
 def _segments_of(vessel: GradedVessel, starts_mm: Sequence[float]) -> list[AnatomicalSegment]:
     """Divide an artery at the distances at which its segments after the first begin."""
     borders = np.array(starts_mm, float)
+    # A border too near an end moves to infinity, which leaves the short segment there without points.
     is_too_early = borders < MIN_SEGMENT_MM
     borders[borders > vessel.path.length_mm - MIN_SEGMENT_MM] = np.inf
     borders[is_too_early] = -np.inf

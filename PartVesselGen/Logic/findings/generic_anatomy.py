@@ -57,7 +57,7 @@ def named_vessel_paths(tree: Tree, is_loose: bool) -> list[VesselPath]:
 
 
 def gaps_in(vessel: GradedVessel, least_reference_mm: float) -> list[Reason]:
-    """Return one reason that lists a vessel's gaps, or none. A gap where the vessel is thinner does not count."""
+    """Return one reason that lists a vessel's gaps, or none. Gaps thinner than `least_reference_mm` are ignored."""
     is_gap = vessel.profile.bridged & vessel.is_own & (vessel.profile.reference_mm >= least_reference_mm)
     follows_gap = np.append(False, is_gap[:-1])
     starts_mm = vessel.distances_mm[is_gap & ~follows_gap]

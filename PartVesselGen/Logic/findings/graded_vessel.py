@@ -18,7 +18,7 @@ MIN_ASSESSED_SHARE = 0.5
 ENOUGH_ASSESSED_MM = 20.0
 """A stretch with this much assessable vessel can count as free of lesions, however long it is."""
 TIP_CAP_DIAMETERS = 1.5
-"""A mask that fades out over less than this length only has a rounded end."""
+"""A mask that fades out over fewer than this many diameters merely has a rounded end, which is not reported."""
 PLACE_TOLERANCE_MM = 1.0
 """How far a distance that a user gives may lie outside the lesion or the vessel that it is meant for."""
 
@@ -30,6 +30,7 @@ class Narrowing:
     first: int
     last: int
     throat: int
+    """The point of greatest stenosis."""
 
     @property
     def points(self) -> slice:
@@ -48,7 +49,10 @@ class UnassessableStretch:
 
 @dataclass(frozen=True, eq=False)
 class GradedVessel:
-    """One vessel, graded along the whole path from its tree's root to a tip. Its arrays follow the `profile`."""
+    """One vessel, graded along the whole path from its tree's root to a tip.
+
+    Each array has one value for each point of the `profile`.
+    """
 
     id: VesselId
     path: VesselPath
@@ -62,12 +66,13 @@ class GradedVessel:
 
     @cached_property
     def distances_mm(self) -> Floats:
-        """From the vessel's own start, so they are negative in the vessels that feed it."""
+        """Each point's distance from the vessel's own start. It is negative in the vessels upstream."""
         return (self.profile.distances_mm - self.path.start_mm).round(9) + 0.0  # Adding 0 turns -0 into 0.
 
     @cached_property
     def is_own(self) -> Bools:
         """Which points of the path belong to this vessel."""
+        # The margins keep both end points in, despite rounding.
         return (self.distances_mm > -1e-6) & (self.profile.distances_mm < self.path.stop_mm + 1e-6)
 
     @cached_property
@@ -83,7 +88,7 @@ class GradedVessel:
 
     @cached_property
     def weights_mm(self) -> Floats:
-        """The length of this vessel that each point stands for."""
+        """The length of this vessel that each point stands for (trapezoid weights). It is 0 in other vessels."""
         steps = np.where(self.is_own[1:] & self.is_own[:-1], np.diff(self.distances_mm), 0)
         return (np.append(steps, 0) + np.append(0, steps)) / 2
 
@@ -111,7 +116,8 @@ class GradedVessel:
     def unassessable(self) -> list[UnassessableStretch]:
         """The vessel's stretches that have no percent, without the rounded caps at its ends."""
         stretches = []
-        for value, run in groupby(np.flatnonzero(self.is_own).tolist(), self.reasons.tolist().__getitem__):
+        reason_at = self.reasons.tolist().__getitem__
+        for value, run in groupby(np.flatnonzero(self.is_own).tolist(), key=reason_at):
             if value == ASSESSABLE:
                 continue
             indices = list(run)
@@ -140,7 +146,7 @@ class GradedVessel:
         return float(self.distances_mm[span.first]), float(self.distances_mm[span.last])
 
     def mean_diameter_mm(self, within: Bools) -> float | None:
-        """Return the mean diameter over the length of these points, without gaps, or None if they are all in one."""
+        """Return the length-weighted mean diameter of the points `within`, gaps excluded, or None if none is left."""
         weights_mm = np.where(within & ~self.profile.bridged, self.weights_mm, 0)
         return float(np.average(self.profile.diameters_mm, weights=weights_mm)) if weights_mm.any() else None
 
@@ -174,12 +180,16 @@ class GradedVessel:
         return min(matches, key=lambda lesion: abs(self.distances_mm[lesion.throat] - distance_mm))
 
     def with_reference(self, lesion_mm: float, reference_mm: float) -> "GradedVessel":
-        """Grade the lesion at one distance along the vessel against the lumen at another."""
+        """Return a copy in which the lesion at `lesion_mm` is graded against the diameter at `reference_mm`.
+
+        Both are distances along the vessel. Raises `InputError` if either is unsuitable.
+        """
         lesion = self.lesion_at(lesion_mm)
         distances = self.distances_mm
         if not distances[0] - PLACE_TOLERANCE_MM <= reference_mm <= distances[-1] + PLACE_TOLERANCE_MM:
             course = f"from {distances[0]:.0f} to {distances[-1]:.0f} mm"
             raise InputError(f"the reference at {reference_mm:g} mm is not on {self.id.name}. Put it {course}.")
+        # Take the median diameter within a quarter of a diameter, or one sample step, of the chosen place.
         reach_mm = max(self.reference_mm[lesion.throat] / 4, distances[1] - distances[0])
         is_near = (np.abs(distances - reference_mm) <= reach_mm) & ~self.profile.bridged
         diameter = curves.median(self.profile.diameters_mm[is_near]) if is_near.any() else 0.0

@@ -26,9 +26,9 @@ RECOVERY_MM = 10.0
 RECOVERY_DIAMETERS = 4.0
 """Beyond a true lesion, a mask stays wide for this many diameters or for `RECOVERY_MM`, whichever is shorter."""
 BRIEF_RECOVERY_DIAMETERS = 0.5
-"""An obstructive narrowing that recovers only for this long has no percent, but is mentioned."""
+"""An obstructive narrowing that gets no percent is still reported if the lumen recovers for this many diameters."""
 MAX_BREAK_DIAMETERS = 1.5
-"""A tight throat is thinner than a voxel and breaks its mask. A longer gap may as well be a fault of the mask."""
+"""The longest gap, in diameters, that is put down to a throat thinner than a voxel and not to a fault of the mask."""
 OPEN_ENDS = OPENING, JUNCTION
 """The marks of ends at which a vessel is known to go on, so that its mask does not fade there."""
 
@@ -39,7 +39,7 @@ def grade_vessel(
     """Divide a path's narrowings into lesions and stretches that are not assessable.
 
     Args:
-        vessel: The vessel that the path's interval is.
+        vessel: The vessel to grade, which is one stretch of the path.
         path: From the root, through the vessel, to a tip.
         profile: The lumen along that path.
         is_segmented: Whether the lumen comes from a mask, whose faults can look like narrowings.
@@ -79,13 +79,14 @@ def _unmeasurable_reasons(path: VesselPath, profile: LumenProfile) -> Ints:
 
 
 def _narrowings(stenoses: Floats, profile: LumenProfile) -> Iterator[Narrowing]:
-    """Yield a narrowing around each peak of the stenosis. A gap counts as closed, but holds no throat."""
+    """Yield a narrowing around each peak of the stenosis. A gap counts as a full occlusion in finding the peaks."""
     with_gaps_closed = np.where(profile.bridged, 1, stenoses)
     peaks = _peaks(np.minimum(with_gaps_closed, OBSTRUCTIVE))
     valleys = [left + int(with_gaps_closed[left:right].argmin()) for left, right in pairwise(peaks)]
     borders = [-1, *valleys, len(stenoses) - 1]
     healthy = np.flatnonzero(with_gaps_closed < LESION_EDGE)
     for number, peak in enumerate(peaks):
+        # A narrowing ends at the nearest healthy point on each side or, without one, at the valley between peaks.
         first = int(healthy[healthy < peak].max(initial=borders[number])) + 1
         last = int(healthy[healthy > peak].min(initial=borders[number + 1] + 1)) - 1
         yield Narrowing(first, last, throat=first + int(stenoses[first : last + 1].argmax()))
@@ -130,6 +131,7 @@ def _why_not_a_lesion(
         return NotAssessable.GAP
 
     # How much of the lumen is wide again, from the throat to the next gap or the end of the path?
+    # The appended True stands for the end of the path.
     next_gap = narrowing.last + 1 + int(np.append(profile.bridged[narrowing.last + 1 :], True).argmax())
     runs_to_end = next_gap == len(steps_mm)
     is_wide = profile.measurable & (profile.diameters_mm >= RECOVERED_RATIO * profile.reference_mm)

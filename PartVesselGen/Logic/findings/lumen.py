@@ -1,4 +1,4 @@
-"""Gives a case the lumen of its reading as its radii, for the measures that work on plain tubes.
+"""Replaces a case's radii with area-equivalent ones, for the measures that assume round tubes.
 
 A case's own radii are those of inscribed spheres, which are smaller wherever the lumen is not round.
 """
@@ -13,7 +13,7 @@ from PartVesselGen.Logic.vessels import AREA, RADIUS, Branch, Case, Floats, Tree
 
 
 def has_measured_areas(case: Case) -> bool:
-    """Whether any of its cross-sections was measured. Without those, the lumen is that of the inscribed spheres."""
+    """Whether any cross-section of the case has a measured area. If not, only its inscribed radii are known."""
     return any((tree.rows[:, AREA] > 0).any() for tree in case.pieces)
 
 
@@ -40,7 +40,7 @@ def lumen_tubes(findings: Findings) -> Case:
 
 
 def as_lumen_tubes(case: Case) -> Case:
-    """Return the `lumen_tubes` of a case that has not been read. One that is round tubes already is not read at all."""
+    """Grade a case and return its `lumen_tubes`. A case without measured areas is returned as it is."""
     return lumen_tubes(read_findings(case)) if has_measured_areas(case) else case
 
 

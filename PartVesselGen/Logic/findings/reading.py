@@ -1,4 +1,4 @@
-"""Reads a case. The tables, the flow, the solver exports, the report and the panel all start from its `Findings`."""
+"""Grades a case's vessels. The tables, the flow, the CFD exports, the report and the panel all use its `Findings`."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -38,7 +38,7 @@ class Findings:
     """The case as it was read: without grown points, and with the user's references."""
     graded: Mapping[VesselId, GradedVessel]
     profiles: LumenProfiles
-    """The paths that have been fitted, which the search for aneurysms uses again."""
+    """The cache of fitted lumen profiles, which the search for aneurysms reuses."""
 
     @cached_property
     def anatomy(self) -> Anatomy:
@@ -85,13 +85,13 @@ class Findings:
     @cached_property
     def aneurysms_by_tree(self) -> dict[Tree, list[AneurysmFinding]]:
         """The aneurysms of each piece that has a graded vessel, widest first."""
-        found = {}
+        by_tree = {}
         for vessel in self.graded.values():
             tree = vessel.path.tree
-            if tree not in found:
+            if tree not in by_tree:
                 least_ratio = anatomy_of(tree).least_aneurysm_ratio
-                found[tree] = find_aneurysms(tree, vessel.id.is_loose, least_ratio, self.profiles)
-        return found
+                by_tree[tree] = find_aneurysms(tree, vessel.id.is_loose, least_ratio, self.profiles)
+        return by_tree
 
     @cached_property
     def dominance(self) -> Dominance | None:
@@ -126,7 +126,7 @@ class Findings:
 
     @property
     def warnings(self) -> list[str]:
-        """What the reading itself doubts. The warnings of the extraction are in the case's quality record."""
+        """The warnings about the case's size and vessel names. The extraction's are in the case's quality record."""
         return [*self.anatomy.warnings(self.case), *naming_warnings(self.case)]
 
     def worst_point(self, vessel: GradedVessel) -> int | None:
@@ -162,7 +162,7 @@ class Findings:
 def read_findings(
     case: Case, references: Sequence[MovedReference] = (), only: Collection[str] | None = None
 ) -> Findings:
-    """Grade each vessel of a case once. What a model grew on is left out, as it was never observed.
+    """Grade each vessel of a case once. Points that a model added are left out, as they were never observed.
 
     Args:
         case: Any case.
@@ -223,7 +223,7 @@ def _with_moved_reference(
 
 
 def _with_unique_tree_names(case: Case) -> Case:
-    """Number the pieces that share a name, as those of a case that was put together in Python may."""
+    """Give each piece a unique name by numbering duplicates, which a case built in Python may have."""
     if len({tree.name for tree in case.pieces}) == len(case.pieces):
         return case
     taken: set[str] = set()

@@ -1,4 +1,4 @@
-"""Why a stretch, a vessel or a flow has no figure. `wording.py` puts these into words."""
+"""Why a stretch, a vessel or a flow has no value. `wording.py` puts these into words."""
 
 from dataclasses import dataclass
 from enum import Enum, IntEnum, auto
@@ -29,7 +29,7 @@ MAY_HIDE_LESION = (NotAssessable.GAP, NotAssessable.NARROWS_BEFORE_GAP, *UNGRADE
 
 
 class Cause(Enum):
-    """A reason that needs no figures."""
+    """A reason with a fixed text, which holds no numbers."""
 
     # Notes on a lesion.
     MASK_BREAKS_AT_THROAT = auto()

@@ -54,6 +54,7 @@ BAND_LIMITS = {Band.MINIMAL: (0, 24), Band.MILD: (25, 49), Band.MODERATE: (50, 6
 
 
 def band_of(percent: float) -> Band:
+    """Return the CAD-RADS band of a percent stenosis, after rounding it to one decimal."""
     return next(band for band, (least, _) in reversed(BAND_LIMITS.items()) if round(percent, 1) >= least)
 
 

@@ -27,7 +27,7 @@ def columns_of(record_type: type[Finding]) -> list[str]:
 
 
 def row_of(record: Finding) -> Row:
-    """Return the record's tree, and then each of its fields as a plain value."""
+    """Return a record as a table row: the name of its tree, and then each field as a plain value."""
     row: Row = {"tree": record.vessel.tree}
     for field in fields(record):
         value = getattr(record, field.name)
@@ -58,7 +58,7 @@ def record_from_row(record_type: type[AnyFinding], row: Row, vessel: VesselId) -
 
 
 def reasons_from_text(text: str | None) -> tuple[Reason, ...]:
-    """Undo `reasons_text`. A reason that holds figures, or that this release does not know, keeps its words."""
+    """Undo `reasons_text`. A text with numbers in it, or one unknown to this release, becomes a `StoredReason`."""
     if not text:
         return ()
     return tuple(_REASONS_BY_TEXT.get(part, StoredReason(part)) for part in text.split(REASON_SEPARATOR))

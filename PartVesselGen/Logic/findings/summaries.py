@@ -95,10 +95,11 @@ def _ungraded_place(
     from_mm, to_mm = vessel.extent_mm(span)
     at_mm = float(vessel.distances_mm[point])
     r_mm, a_mm, s_mm = vessel.profile.points_mm[point].tolist()
-    begun = [segment.number for segment in segments if vessel.distances_mm[segment.points.argmax()] <= at_mm]
+    # The point lies in the last segment that starts at or before it.
+    begun_segments = [segment.number for segment in segments if vessel.distances_mm[segment.points.argmax()] <= at_mm]
     return LesionFinding(
         vessel=vessel.id,
-        segment=max(begun, default=None),
+        segment=max(begun_segments, default=None),
         assessable=False,
         band=Band.NOT_ASSESSABLE,
         length_mm=to_mm - from_mm,
@@ -113,6 +114,7 @@ def _ungraded_place(
 
 
 def _graded_lesion(vessel: GradedVessel, lesion: Narrowing, segments: Sequence[AnatomicalSegment]) -> LesionFinding:
+    """Return a lesion's record, with its stenosis measured at the throat."""
     percent = float(vessel.percents[lesion.throat])
     least_mm = float(vessel.profile.diameters_mm[lesion.throat])
     reference_mm = float(vessel.reference_mm[lesion.throat])

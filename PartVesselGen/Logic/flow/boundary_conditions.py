@@ -67,28 +67,28 @@ def boundary_conditions(findings: Findings, network: FlowNetwork, options: FlowO
 
     pressures = np.full(len(network.points_mm), np.nan)
     sources = np.zeros(len(network.points_mm))
-    beds = np.zeros(len(network.points_mm))
+    bed_conductances = np.zeros(len(network.points_mm))
     if inlet_mmhg is not None:
         pressures[inlets] = inlet_mmhg
     if perfusion:
-        beds = hyperaemic_outflows(network, perfusion) / (perfusion.arterial_mmhg - perfusion.venous_mmhg)
+        bed_conductances = hyperaemic_outflows(network, perfusion) / (perfusion.arterial_mmhg - perfusion.venous_mmhg)
     elif inlet_mmhg is not None and len(inflows):
         trees = [tree for tree in network.branches if tree not in findings.case.connections]
         _, outlet_shares = flow_shares(trees, network.points_mm[inlets], network.points_mm[network.outlets])
-        beds[network.outlets] = outlet_shares * inflows.sum() / (inlet_mmhg - outlet_mmhg)
+        bed_conductances[network.outlets] = outlet_shares * inflows.sum() / (inlet_mmhg - outlet_mmhg)
     else:
         pressures[network.outlets] = outlet_mmhg
         weights = np.array([radius_beyond(tree, 0) for tree in network.inlets]) ** MURRAY_EXPONENT
         sources[inlets] = inflows if len(inflows) > 1 else inflows.sum() * weights / weights.sum()
 
-    boundary = Boundary(pressures, sources, beds, outlet_mmhg)
-    if beds.any() and len(inflows):
+    boundary = Boundary(pressures, sources, bed_conductances, outlet_mmhg)
+    if bed_conductances.any() and len(inflows):
         return _with_beds_fitted(boundary, inflows, network, findings.case)
     return boundary
 
 
 def _pressures(options: FlowOptions, perfusion: Perfusion | None) -> tuple[float | None, float]:
-    """Return the pressure at the inlets, or None if only an inflow drives the flow, and that at the outlets."""
+    """Return the inlet and the outlet pressure in mmHg. The first is None if only an inflow drives the flow."""
     inlet_mmhg = options.inlet_mmhg
     if inlet_mmhg is None and perfusion:
         inlet_mmhg = perfusion.arterial_mmhg
@@ -108,16 +108,19 @@ def _pressures(options: FlowOptions, perfusion: Perfusion | None) -> tuple[float
 
 
 def hyperaemic_outflows(network: FlowNetwork, perfusion: Perfusion) -> Floats:
-    """Return the flow that leaves each node, in mL/s: what its healthy calibre carries, less what the next elements do.
+    """Return the flow that leaves each node into its vascular bed at hyperaemia, in mL/s.
 
-    So branches that are not segmented take their share, and a tip that fades starves nothing. An element carries at
-    least what it feeds, so a narrow left main does not either.
+    Each element's flow follows from its healthy diameter, and what the next elements do not carry on leaves at its end.
+    So side branches that are not segmented still take their share, and a tip that fades does not lower the flow
+    upstream. An element carries at least the flow of those that it feeds, so a narrow left main does not limit them.
     """
     diameters_m = network.healthy_mm / 1000
+    # 1e6 turns m³/s into mL/s.
     resting_flows = 1e6 * perfusion.resting_flow_coefficient * diameters_m**perfusion.resting_flow_exponent
     carried_on = [0.0] * len(network.points_mm)
     outflows = np.zeros(len(network.points_mm))
     elements = list(zip(resting_flows.tolist(), network.ends.tolist(), strict=True))
+    # From the tips to the roots. A connection has no healthy diameter, so it has no flow here and is skipped.
     for flow, (start, stop) in reversed(elements):
         if flow:
             outflows[stop] = max(flow - carried_on[stop], 0)
@@ -126,25 +129,26 @@ def hyperaemic_outflows(network: FlowNetwork, perfusion: Perfusion) -> Floats:
 
 
 def _with_beds_fitted(boundary: Boundary, inflows: Floats, network: FlowNetwork, case: Case) -> Boundary:
-    """Scale the beds, as a whole or tree by tree, until they draw these inflows."""
-    inflow_of_node = np.zeros(len(network.points_mm), int)
+    """Return the boundary with its beds' conductances scaled, as a whole or tree by tree, to draw these inflows."""
+    # For each node, which of the `inflows` feeds it.
+    inflow_index = np.zeros(len(network.points_mm), int)
     if len(inflows) > 1:
         if case.connections:
             cause = "its trees are linked, so at one inlet pressure their shares are not free"
             raise InputError(f"{cause}. Give one `inflow_ml_s`.")
         for number, tree in enumerate(network.inlets):
-            inflow_of_node[network.ends[network.elements_of([tree])]] = number
+            inflow_index[network.ends[network.elements_of([tree])]] = number
     driving_mmhg = np.nanmax(boundary.pressures_mmhg) - boundary.venous_mmhg
     solution = None
     for _ in range(MAX_FIT_STEPS):
         solution = solve(network, boundary, solution)
-        drawn = np.bincount(inflow_of_node, boundary.conductances * (solution.pressures_mmhg - boundary.venous_mmhg))
-        if np.abs(drawn / inflows - 1).max() < FIT_TOLERANCE:
+        drawn_ml_s = np.bincount(inflow_index, boundary.conductances * (solution.pressures_mmhg - boundary.venous_mmhg))
+        if np.abs(drawn_ml_s / inflows - 1).max() < FIT_TOLERANCE:
             return boundary
         # The vessels and the beds are in series, so the beds' resistance takes up the whole change.
-        conductances = np.bincount(inflow_of_node, boundary.conductances)
-        resistance_factors = 1 + FIT_DAMPING * conductances * driving_mmhg * (1 / inflows - 1 / drawn)
+        conductances = np.bincount(inflow_index, boundary.conductances)
+        resistance_factors = 1 + FIT_DAMPING * conductances * driving_mmhg * (1 / inflows - 1 / drawn_ml_s)
         factors = 1 / np.maximum(resistance_factors, 1 / MAX_FIT_FACTOR)
-        boundary = replace(boundary, conductances=boundary.conductances * factors[inflow_of_node])
-    cause = f"{driving_mmhg:g} mmHg drives at most about {drawn.sum():.3g} mL/s through it"
+        boundary = replace(boundary, conductances=boundary.conductances * factors[inflow_index])
+    cause = f"{driving_mmhg:g} mmHg drives at most about {drawn_ml_s.sum():.3g} mL/s through it"
     raise InputError(f"{cause}. Lower `inflow_ml_s`.")

@@ -1,4 +1,4 @@
-"""Reads the figures of vessels, lesions, pullbacks and branches off a solved flow."""
+"""Reads the FFR, pressures and flows of vessels, lesions, pullbacks and branches off a solved flow."""
 
 import math
 from collections.abc import Iterable
@@ -18,40 +18,47 @@ PULLBACK_STEP_MM = 2.0
 
 
 def flow_figures(flow: Haemodynamics, lesions: Iterable[LesionFinding]) -> FlowFigures:
-    """Return the figures of every vessel, and those at the `lesions`, which stents may have removed since."""
+    """Return the flow results of every vessel, and those at the `lesions`, even if stents have since removed them."""
     reached = [lesion for lesion in lesions if lesion.assessable and lesion.vessel in flow.vessels]
     return FlowFigures(vessel_flows(flow), {lesion: _lesion_flow(flow, lesion) for lesion in reached})
 
 
 def vessel_flows(flow: Haemodynamics) -> dict[VesselId, VesselFlow]:
-    """Return the figures of each vessel that blood reaches, and then a reason for each main one that it does not."""
-    figures = {vessel.id: _vessel_flow(flow, vessel) for vessel in flow.vessels.values()}
+    """Return the results of each vessel that blood reaches, then a reason for each main vessel that has none."""
+    results = {vessel.id: _vessel_flow(flow, vessel) for vessel in flow.vessels.values()}
     for vessel in flow.findings.main_vessels:
-        figures.setdefault(vessel.id, VesselFlow(reason=(Cause.NOT_JOINED,)))
+        results.setdefault(vessel.id, VesselFlow(reason=(Cause.NOT_JOINED,)))
     for missing in flow.findings.missing_vessels:
-        figures[missing] = VesselFlow(reason=(Cause.NOT_FOUND,))
-    return figures
+        results[missing] = VesselFlow(reason=(Cause.NOT_FOUND,))
+    return results
 
 
 def _vessel_flow(flow: Haemodynamics, vessel: GradedVessel) -> VesselFlow:
+    """Return a vessel's FFR, distal pressure, pressure drop and inflow, or else why they cannot be estimated.
+
+    The FFR and the pressure are those at the anatomy's reading point, and the drop is from the vessel's start to there.
+    """
     reasons = flow.why_no_figure(vessel)
     if reasons:
         return VesselFlow(reason=tuple(reasons))
     reading_point = flow.findings.anatomy.reading_point(vessel)
-    pressures = flow.pressures_along(vessel)
-    start = pressures[:, vessel.is_own.argmax()]
-    end = pressures[:, reading_point]
+    first_point = vessel.is_own.argmax()  # The profile starts at the tree's root, upstream of the vessel.
+    pressures_mmhg = flow.pressures_along(vessel)  # Axes: flow factor, profile point.
+    start_mmhg = pressures_mmhg[:, first_point]
+    distal_mmhg = pressures_mmhg[:, reading_point]
+    # Exactly at the fork, `branch_at` would give the parent's branch, so look just past it.
     first_branch = vessel.path.branch_at(vessel.path.start_mm + 1e-6)
     return VesselFlow(
-        ffr=_estimate(flow.as_ffr(end)),
-        pressure_mmhg=_estimate(end),
-        drop_mmhg=_estimate(start - end),
+        ffr=_estimate(flow.as_ffr(distal_mmhg)),
+        pressure_mmhg=_estimate(distal_mmhg),
+        drop_mmhg=_estimate(start_mmhg - distal_mmhg),
         flow_ml_s=_estimate(flow.inflows(vessel.path.tree, first_branch)),
         read_at_mm=float(vessel.distances_mm[reading_point]),
     )
 
 
 def _lesion_flow(flow: Haemodynamics, lesion: LesionFinding) -> LesionFlow:
+    """Return the FFR beyond a lesion and the drop across it. All are None if no pressure is known past its throat."""
     vessel = flow.vessels[lesion.vessel]
     has_pressure = np.isfinite(flow.pressures_along(vessel)[0])
     last_mm = float(vessel.distances_mm[np.flatnonzero(has_pressure).max(initial=0)])
@@ -67,7 +74,7 @@ def _lesion_flow(flow: Haemodynamics, lesion: LesionFinding) -> LesionFlow:
 
 
 def pullback_distances(flow: Haemodynamics, vessel: GradedVessel) -> Floats:
-    """Return even steps from a vessel's start to the place where it is read."""
+    """Return evenly spaced distances in mm, from a vessel's start to the point at which its pressure is read."""
     return np.arange(0, vessel.distances_mm[flow.findings.anatomy.reading_point(vessel)], PULLBACK_STEP_MM)
 
 
@@ -81,23 +88,24 @@ def pullback(flow: Haemodynamics, vessel: VesselId, distances_mm: Floats) -> lis
 
 
 def branch_flows(flow: Haemodynamics) -> dict[str, list[BranchFlow]]:
-    """For each piece that blood reaches, by name, return the figures of each of its branches."""
-    figures: dict[str, list[BranchFlow]] = {}
+    """Return the inflow and the end pressures of each branch, by the name of each piece that blood reaches."""
+    results: dict[str, list[BranchFlow]] = {}
     for tree, branches in flow.branch_pressures.items():
-        figures[tree.name] = []
+        results[tree.name] = []
         for index, pressures in enumerate(branches):
             end = _estimate(pressures[:, -1])
             # The flow is known only if the whole branch is.
             inflow = None if end is None else _estimate(flow.inflows(tree, index))
-            figures[tree.name].append(BranchFlow(inflow, _estimate(pressures[:, 0]), end))
-    return figures
+            results[tree.name].append(BranchFlow(inflow, _estimate(pressures[:, 0]), end))
+    return results
 
 
 def _pressures_at(flow: Haemodynamics, vessel: GradedVessel, distances_mm: Floats) -> Floats:
+    """Return the pressures at these distances along a vessel, with a row for each of the `FLOW_FACTORS`."""
     return np.array([np.interp(distances_mm, vessel.distances_mm, row) for row in flow.pressures_along(vessel)])
 
 
 def _estimate(values: Floats) -> Estimate | None:
-    """Return the estimate from a figure's value at each of the `FLOW_FACTORS`, or None if those are NaN."""
+    """Return the nominal value and the range of a quantity given at each of the `FLOW_FACTORS`, or None if NaN."""
     numbers = values.tolist()
     return Estimate(numbers[0], min(numbers), max(numbers)) if math.isfinite(numbers[0]) else None

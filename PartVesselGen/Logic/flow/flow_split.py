@@ -12,17 +12,17 @@ MURRAY_EXPONENT = 3
 CALIBRE_PERCENTILE = 70
 """A branch's calibre is this percentile of its first radii, so that a stenosis does not starve it."""
 CALIBRE_REACH_RADII = 8
-"""The length at a branch's start over which its calibre is taken."""
+"""The length, in radii, at a branch's start over which its calibre is taken."""
 SIBLING_REACH_RADII = 6
-"""A branch may lie within a sibling's lumen as far as this along the sibling."""
+"""A branch may lie within a sibling's lumen for up to this many radii along the sibling."""
 
 
 def flow_shares(trees: Sequence[Tree], inlets_mm: Floats, outlets_mm: Floats) -> tuple[Floats, Floats]:
-    """Return the shares of the flow that enter at the roots and that leave at the tips at these points.
+    """Return the fraction of the total flow at each of `inlets_mm`, and the fraction at each of `outlets_mm`.
 
-    A tree takes in flow by its root's calibre. Each fork splits it by the calibres just beyond that fork, and not by
-    those of the tips, which fade in a segmentation. No flow passes through a connection, except that the inflow of a
-    tree without outlets is spread over all the others.
+    Each point is matched with the nearest root or tip. A tree takes in flow by its root's calibre. Each fork splits it
+    by the calibres just beyond that fork, and not by those of the tips, which fade in a segmentation. No flow passes
+    through a connection, except that the inflow of a tree without outlets is spread over all the others.
     """
     tips = [(number, tip) for number, tree in enumerate(trees) for tip in tree.tips]
     tips_mm = [trees[number].branches[tip].points_mm[-1] for number, tip in tips]
@@ -41,6 +41,7 @@ def _branch_shares(tree: Tree, outlets: list[int]) -> Floats:
     count = len(tree.branches)
     leads_to_outlet = np.flatnonzero(tree.subtree_sums(np.isin(np.arange(count), outlets)) > 0)
     weights = np.zeros(count)
+    # Children come before their parent in this order.
     for index in leads_to_outlet[::-1]:
         branch = tree.branches[index]
         children = tree.children[index]
@@ -60,12 +61,14 @@ def _branch_shares(tree: Tree, outlets: list[int]) -> Floats:
 def radius_beyond(tree: Tree, index: int) -> float:
     """Return a branch's area-equivalent radius where it has left the lumen of its parent and siblings."""
     branch = tree.branches[index]
+    # About four points to the smallest radius.
     rows = curves.resample(branch.rows, int(np.clip(4 * branch.length_mm / branch.radii_mm.min(), 8, 400)))
     siblings = [tree.branches[other].rows for other in tree.children[branch.parent] if other != index]
     if siblings:
         steps = np.arange(0, SIBLING_REACH_RADII, 0.5)
         spheres = np.concatenate([curves.at(sibling, sibling[0, RADIUS] * steps) for sibling in siblings])
         distances = curves.norm(rows[:, None, XYZ] - spheres[:, XYZ])
+        # A point is clear once it lies half its own radius outside every inscribed sphere of the siblings.
         is_clear = (distances > spheres[:, RADIUS] + rows[:, RADIUS, None] / 2).all(axis=1)
         rows = rows[is_clear] if is_clear.any() else rows[-1:]
     radii = section_radii(rows)

@@ -19,16 +19,16 @@ from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import Floats, Tree
 
 FLOW_FACTORS = 1.0, 0.75, 1.25
-"""The flow is assumed, so each figure is also found with these multiples of it."""
+"""Multiples of the assumed flow, the nominal one first. Each result is computed at all of them, to give its range."""
 MAX_REYNOLDS = 10_000
-"""At an inlet. The mean flow of an aorta in hard exercise reaches about 6,000."""
+"""The highest Reynolds number accepted at an inlet. An aorta's mean flow in hard exercise reaches about 6,000."""
 
 
 class Haemodynamics:
     """A case's hydraulic network, which is solved on first use.
 
     Its arrays have a row for each of the `FLOW_FACTORS`. They are NaN beyond any stretch that may hide a lesion.
-    With a `boundary` of the same vessels, such as that before a stent, the options are not used.
+    If `boundary` is given, such as that of the same case before stenting, it is used in place of `options`.
     """
 
     def __init__(
@@ -41,6 +41,7 @@ class Haemodynamics:
 
     @cached_property
     def solutions(self) -> list[Solution]:
+        """The solution at each of the `FLOW_FACTORS`. Raises `InputError` if an inflow is far from laminar."""
         nominal = solve(self.network, self.boundary)
         for tree in self.network.inlets:
             inflow = abs(nominal.flows_ml_s[self.network.branches[tree][0].elements.start])
@@ -61,25 +62,30 @@ class Haemodynamics:
         """The pressure at each point of each branch's lumen."""
         node_pressures = np.array([solution.pressures_mmhg for solution in self.solutions])
         element_flows = np.array([solution.flows_ml_s for solution in self.solutions])
-        found: dict[Tree, list[Floats]] = {}
+        by_tree: dict[Tree, list[Floats]] = {}
         for tree, branches in self.network.branches.items():
-            found[tree] = []
-            ends_unknown = {-1: not has_known_origin(self.findings.case, tree)}
+            by_tree[tree] = []
+            # For each branch, whether the pressure at its end is unknown. -1 stands for the root.
+            is_end_unknown = {-1: not has_known_origin(self.findings.case, tree)}
             for index, branch in enumerate(branches):
                 is_unknown = np.logical_or.accumulate(branch.lumen.may_hide_lesion)
-                is_unknown |= ends_unknown[tree.branches[index].parent]
-                ends_unknown[index] = bool(is_unknown[-1])
+                is_unknown |= is_end_unknown[tree.branches[index].parent]
+                is_end_unknown[index] = bool(is_unknown[-1])
                 pressures = self._pressures_in(branch, node_pressures, element_flows)
-                found[tree].append(np.where(is_unknown, np.nan, pressures))
-        return found
+                by_tree[tree].append(np.where(is_unknown, np.nan, pressures))
+        return by_tree
 
     def _pressures_in(self, branch: NetworkBranch, node_pressures: Floats, element_flows: Floats) -> Floats:
-        """Return the pressure at each point of a branch: that at its element's start, less the losses since."""
+        """Return the pressure at each point of a branch: that at its element's start node, less the loss from there."""
         lumen = branch.lumen
-        ranks = np.searchsorted(branch.nodes_mm[1:-1], lumen.distances_mm)
-        elements = branch.elements.start + ranks
-        resistances = lumen.resistances - np.interp(branch.nodes_mm, lumen.distances_mm, lumen.resistances)[ranks]
-        expansions = lumen.expansions - np.interp(branch.nodes_mm, lumen.distances_mm, lumen.expansions)[ranks]
+        element_offsets = np.searchsorted(branch.nodes_mm[1:-1], lumen.distances_mm)
+        elements = branch.elements.start + element_offsets
+        resistances = (
+            lumen.resistances - np.interp(branch.nodes_mm, lumen.distances_mm, lumen.resistances)[element_offsets]
+        )
+        expansions = (
+            lumen.expansions - np.interp(branch.nodes_mm, lumen.distances_mm, lumen.expansions)[element_offsets]
+        )
         flows = element_flows[:, elements]
         return node_pressures[:, self.network.ends[elements, 0]] - (resistances + expansions * np.abs(flows)) * flows
 
@@ -101,19 +107,19 @@ class Haemodynamics:
         """Interpolate the pressures of a path's branches, at distances from the root."""
         branches = self.network.branches[path.tree]
         starts_mm = path.branch_starts_mm
-        points_mm = np.concatenate([starts_mm[i] + branches[i].lumen.distances_mm for i in path.branch_ids])
+        lumen_distances_mm = np.concatenate([starts_mm[i] + branches[i].lumen.distances_mm for i in path.branch_ids])
         values = np.hstack([self.branch_pressures[path.tree][index] for index in path.branch_ids])
         is_known = np.isfinite(values[0])
         pressures = np.full((len(FLOW_FACTORS), len(distances_mm)), np.nan)
         if is_known.any():
             # The margin keeps rounding from deciding whether the last point before a gap has a pressure.
-            is_reached = distances_mm <= points_mm[is_known][-1] + 1e-6
-            for row, known in zip(pressures, values[:, is_known], strict=True):
-                row[is_reached] = np.interp(distances_mm[is_reached], points_mm[is_known], known)
+            is_reached = distances_mm <= lumen_distances_mm[is_known][-1] + 1e-6
+            for row, known_pressures in zip(pressures, values[:, is_known], strict=True):
+                row[is_reached] = np.interp(distances_mm[is_reached], lumen_distances_mm[is_known], known_pressures)
         return pressures
 
     def as_ffr(self, pressures_mmhg: Floats) -> Floats:
-        """Return pressures as shares of that at the inlets, or NaN for an anatomy that has no FFR."""
+        """Return pressures divided by the inlet pressure, or NaN for an anatomy that has no FFR."""
         return pressures_mmhg / self._ffr_denominator_mmhg
 
     @cached_property

@@ -10,10 +10,11 @@ PA_PER_MMHG = 133.322
 EXPANSION_COEFFICIENT = 1.52
 """Kt of Seeley and Young (1976)."""
 MIN_CONSTRICTION = 0.05
-"""A throat with less excess of velocity than this loses under 0.4% of the dynamic pressure, and is skipped."""
+"""A throat that speeds the blood up by less than this fraction loses under 0.4% of the dynamic pressure: skip it."""
 
 
 def reynolds_number(flow_ml_s: float, diameter_mm: float) -> float:
+    # Re = 4 rho Q / (pi mu d). The factor 1e-3 converts mL/s over mm to SI units.
     return 4e-3 * DENSITY_KG_M3 * flow_ml_s / (np.pi * VISCOSITY_PA_S * diameter_mm)
 
 
@@ -22,6 +23,7 @@ def viscous_resistances(distances_mm: Floats, diameters_mm: Floats) -> Floats:
     near = diameters_mm[:-1]
     far = diameters_mm[1:]
     integrals = np.diff(distances_mm) * (near**2 + near * far + far**2) / (3 * (near * far) ** 3)  # Of 1 / diameter^4.
+    # R = 128 mu / pi times the integral. The factor 1e3 converts from mm and mL/s.
     return np.append(0, np.cumsum(integrals)) * 128e3 * VISCOSITY_PA_S / (np.pi * PA_PER_MMHG)
 
 
@@ -37,6 +39,7 @@ def expansion_losses(diameters_mm: Floats, recovered_mm: Floats) -> Floats:
     losses = np.zeros(len(diameters_mm))
     for throat in np.flatnonzero(is_throat):
         height = constrictions[throat]
+        # Both run away from the throat, which is at `throat + 1` in `padded`.
         upstream = padded[throat::-1]
         downstream = padded[throat + 2 :]
         base = max(_lowest_before(upstream, upstream >= height), _lowest_before(downstream, downstream > height))
@@ -46,5 +49,5 @@ def expansion_losses(diameters_mm: Floats, recovered_mm: Floats) -> Floats:
 
 
 def _lowest_before(values: Floats, is_higher: Bools) -> float:
-    """Return the least of the values before the first that `is_higher`."""
+    """Return the minimum of the values before the first one that `is_higher` marks, or of all if none is marked."""
     return values[: np.append(is_higher, True).argmax()].min()

@@ -24,9 +24,9 @@ MASK_FAULTS = (
 )
 """Where a mask is narrow for one of these reasons, the blood is taken to pass through the reference diameter."""
 FORK_RADII = 1.5
-"""This far from an end, a branch has the width of the vessel that it meets."""
+"""Within this many radii of an end, a branch's diameter is that of the vessel that it meets, and not its own."""
 LOSS_SPREAD_DIAMETERS = 0.4
-"""A throat's loss is spread with this standard deviation, so that the pressure falls along it and not in a step."""
+"""A throat's loss is spread as a Gaussian with this sigma, in diameters, so that the pressure falls smoothly."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +37,7 @@ class BranchLumen:
     points_mm: Floats
     diameters_mm: Floats
     healthy_mm: Floats
+    """The diameter that the branch would have without narrowings."""
     may_hide_lesion: Bools
     throat_losses: Floats
     """At each throat its coefficient K of `losses.py`, and 0 elsewhere."""
@@ -52,13 +53,14 @@ class BranchLumen:
         expansions = np.zeros(len(self.distances_mm))
         for throat in np.flatnonzero(self.throat_losses):
             offsets_mm = self.distances_mm - self.distances_mm[throat]
+            # The Gaussian's cumulative share, rescaled below so that the whole loss falls within this branch.
             shares = ndtr(offsets_mm / (LOSS_SPREAD_DIAMETERS * self.healthy_mm[throat]))
             expansions += self.throat_losses[throat] * (shares - shares[0]) / max(shares[-1] - shares[0], curves.TINY)
         return expansions
 
 
 def branch_lumens(findings: Findings, pieces: Sequence[Tree]) -> dict[Tree, list[BranchLumen]]:
-    """Return the lumen of each branch. A graded vessel has that of its findings; any other is its own reference."""
+    """Return the lumen of each branch: from its vessel's profile if it is graded, or else from its own radii."""
     is_segmented = findings.case.voxel_mm is not None
     graded: dict[tuple[Tree, int], BranchLumen] = {}
     for vessel in findings.graded.values():
@@ -97,7 +99,7 @@ def _graded_lumens(vessel: GradedVessel, is_segmented: bool) -> Iterator[tuple[i
 
 
 def _ungraded_lumen(tree: Tree, index: int) -> BranchLumen:
-    """Return the lumen of any other branch. Blood may flow either way, so a throat must widen on both sides."""
+    """Return the lumen of a branch of no graded vessel. Flow may run either way, so a throat must widen both ways."""
     branch = tree.branches[index]
     distances = curves.arc_lengths(branch.rows)
     diameters = 2 * area_equivalent_radii(branch.rows)
@@ -112,4 +114,5 @@ def _ungraded_lumen(tree: Tree, index: int) -> BranchLumen:
 
 
 def _widest_beyond(diameters: Floats) -> Floats:
+    """Return, for each point, the greatest diameter at or downstream of it."""
     return np.maximum.accumulate(diameters[::-1])[::-1]

@@ -15,11 +15,13 @@ from PartVesselGen.Logic.vessels.connections import connected_groups
 from PartVesselGen.Logic.vessels.sacs import side_sacs
 
 MIN_RESISTANCE = 1e-9
-"""The solver divides by each element's resistance."""
+"""A floor on an element's resistance, because the solver divides by it."""
 
 
 @dataclass(frozen=True, eq=False)
 class NetworkBranch:
+    """One branch of a tree in the network: its lumen, and its range in the element arrays."""
+
     lumen: BranchLumen
     elements: slice
     nodes_mm: Floats
@@ -28,7 +30,10 @@ class NetworkBranch:
 
 @dataclass(frozen=True, eq=False)
 class FlowNetwork:
-    """Element arrays have a row for each element. In a tree, each element comes after the one that feeds it."""
+    """The nodes and elements of a case. `ends`, `resistances`, `expansions` and `healthy_mm` are per element.
+
+    In a tree, each element comes after the one that feeds it.
+    """
 
     branches: dict[Tree, list[NetworkBranch]]
     points_mm: Floats
@@ -50,6 +55,7 @@ class FlowNetwork:
         return np.setdiff1d(free_ends, [*self.inlets.values(), *self.sacs])
 
     def elements_of(self, pieces: list[Tree]) -> Ints:
+        """Return the indices of all elements of these pieces."""
         return np.concatenate([np.r_[branch.elements] for tree in pieces for branch in self.branches[tree]])
 
 
@@ -122,6 +128,8 @@ class _NetworkBuilder:
         self.healthy_mm.append(np.zeros(len(nodes_mm) - 1))
 
     def _node_distances(self, lumen: BranchLumen, length_mm: float, least_elements: int) -> Floats:
+        """Return the distances of the nodes that cut a branch into equal elements, with both ends."""
+        # The margin keeps rounding from adding an element when the length is an exact multiple.
         elements = max(math.ceil(length_mm / self._element_mm - 1e-6), least_elements)
         return np.linspace(0, lumen.distances_mm[-1], elements + 1)
 

@@ -21,9 +21,9 @@ _TEMPLATE_FOLDER = Path(__file__).resolve().parents[2] / "Resources" / "Template
 BACKGROUND_CELLS = 40
 """The grid that snappyHexMesh starts from has at least this many cells along the surface's longest side."""
 COARSEST_SHARE = 0.6
-"""Cell sizes go in factors of 2. A lumen takes the largest that gives it this share of the throat's cells across."""
+"""Cell sizes go in factors of 2. A patch gets the largest that puts this share of `cells_across` across its lumen."""
 INSIDE_DEPTH = 0.37
-"""The point that tells snappyHexMesh where the lumen is lies behind the inlet, by this times the root of its area."""
+"""How far behind the inlet snappyHexMesh's inside point lies, as a multiple of the square root of the inlet's area."""
 _BOX_CORNERS = [(0, 0, 0), (1, 0, 0), (1, 1, 0), (0, 1, 0), (0, 0, 1), (1, 0, 1), (1, 1, 1), (0, 1, 1)]
 """In the order that blockMesh expects."""
 _FIELD_CLASSES = {"U": "volVectorField", "p": "volScalarField"}
@@ -42,7 +42,10 @@ class _BackgroundGrid:
 def write_openfoam(
     flow: Haemodynamics, pieces: list[Tree], surface: FlowSurface, cells_across: int, folder: Path
 ) -> None:
-    """Write the case of joined pieces, with `cells_across` their narrowest throat or else their thinnest vessel."""
+    """Write an OpenFOAM case for pieces that are joined to each other.
+
+    The mesh has `cells_across` cells across the narrowest throat or, without a lesion, across the thinnest vessel.
+    """
     origin = flow.findings.case.origin
     patches = surface_patches(flow, pieces, surface)
     surfaces_folder = folder / "constant" / "triSurface"
@@ -76,9 +79,11 @@ def write_openfoam(
 def _background_grid(
     points_mm: Floats, patches: list[Patch], throats_mm: list[float], cells_across: int
 ) -> _BackgroundGrid:
+    """Return the coarse grid around the surface, and the refinement level that each patch needs."""
     diameters = np.array([patch.diameter_mm for patch in patches])
     extent = np.ptp(points_mm, axis=0)
     finest_cell = min(throats_mm, default=diameters.min()) / cells_across
+    # The largest power-of-two multiple of the finest cell that still gives `BACKGROUND_CELLS` along the longest side.
     cell = finest_cell * 2 ** np.floor(np.log2(extent.max() / BACKGROUND_CELLS / finest_cell))
     levels = np.ceil(np.log2(cell * COARSEST_SHARE * cells_across / diameters)).clip(0).astype(int)
     counts = np.ceil(extent / cell).astype(int) + 2  # With one cell of margin on each side.

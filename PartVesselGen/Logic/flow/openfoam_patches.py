@@ -52,7 +52,10 @@ class _LumenSamples:
 
 
 def surface_patches(flow: Haemodynamics, pieces: list[Tree], surface: FlowSurface) -> list[Patch]:
-    """Return the caps, and then the wall around each node. A bed that has no cap draws its flow through that wall."""
+    """Return a patch for each cap, and then one for the wall around each network node.
+
+    A node that has a vascular bed but no cap draws the bed's flow through its wall patch.
+    """
     network = flow.network
     samples = _lumen_samples(flow, pieces)
     triangle_centres = surface.mesh.points_mm[surface.mesh.triangles].mean(axis=1)
@@ -90,6 +93,7 @@ def _lumen_samples(flow: Haemodynamics, pieces: list[Tree]) -> _LumenSamples:
             lumen = branch.lumen
             points.append(lumen.points_mm)
             widening = JET_WIDENING * lumen.distances_mm
+            # The lumen's diameter, or that of the jet from a throat upstream if the jet is narrower.
             diameters.append(np.minimum.accumulate(lumen.diameters_mm - widening) + widening)
             ends = flow.network.ends[branch.elements]
             branch_nodes = np.append(ends[0, 0], ends[:, 1])
@@ -99,7 +103,7 @@ def _lumen_samples(flow: Haemodynamics, pieces: list[Tree]) -> _LumenSamples:
 
 
 def _node_condition(flow: Haemodynamics, node: int) -> PatchCondition:
-    """Translate a node's fixed pressure, inflow or bed. A node without any is a wall."""
+    """Return the OpenFOAM condition for a node's fixed pressure, inflow or vascular bed. With none, it is a wall."""
     boundary = flow.boundary
     pressure = boundary.pressures_mmhg[node] * KINEMATIC_PER_MMHG
     if np.isfinite(pressure):
@@ -111,6 +115,8 @@ def _node_condition(flow: Haemodynamics, node: int) -> PatchCondition:
         return PatchCondition(f"type flowRateInletVelocity; volumetricFlowRate {inflow_m3_s:.9g}; {_AT_REST}")
     if not boundary.conductances[node]:
         return NO_SLIP
+    # A bed is a resistance: its outflow is its conductance times the patch's mean pressure above the venous one.
+    # The expression moves the velocity towards that outflow, spread evenly over the patch.
     conductance = 1e-6 * boundary.conductances[node] / KINEMATIC_PER_MMHG
     venous = boundary.venous_mmhg * KINEMATIC_PER_MMHG
     greatest_driving = MAX_DRIVING_FACTOR * (np.nanmax(boundary.pressures_mmhg) * KINEMATIC_PER_MMHG - venous)

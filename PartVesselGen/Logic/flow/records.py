@@ -1,4 +1,4 @@
-"""The figures of a solved flow. A record's fields are the columns of its table, which docs/flow.md defines."""
+"""The results of a solved flow. A record's fields are the columns of its table, which docs/flow.md defines."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ ISCHAEMIC_FFR = 0.8
 
 @dataclass(frozen=True)
 class Estimate:
-    """A figure at the assumed flow, and its least and greatest value over the range of flows."""
+    """A value at the assumed flow, and its least and greatest value over the range of flows."""
 
     value: float
     low: float
@@ -34,7 +34,7 @@ class VesselFlow:
 
 @dataclass(frozen=True)
 class LesionFlow:
-    """The FFR some way beyond a lesion, and what is lost across it."""
+    """The FFR distal to a lesion, and the drop in FFR and in pressure across the lesion."""
 
     ffr: Estimate | None = None
     ffr_drop: Estimate | None = None
@@ -66,12 +66,12 @@ class Stent:
 
 @dataclass(frozen=True)
 class FlowFigures:
-    """The figures of a case's vessels and lesions, either as it is or with its stents."""
+    """The flow results of a case's vessels and lesions, either without or with its stents."""
 
     vessels: Mapping[VesselId, VesselFlow]
     """Each vessel that blood reaches, and then each that is not found."""
     lesions: Mapping[LesionFinding, LesionFlow]
-    """The patient's own lesions. With the stents, the figures are those at the same places."""
+    """The patient's own lesions. With the stents, the results are read at the same places."""
 
 
 @dataclass(frozen=True)
@@ -80,5 +80,5 @@ class FlowFindings:
 
     unstented: FlowFigures
     stented: FlowFigures | None = None
-    """None unless stents were asked for. If none could be placed, these are the `unstented` figures."""
+    """None unless stents were asked for. If none could be placed, these are the `unstented` results."""
     stents: tuple[Stent, ...] = ()

@@ -12,7 +12,7 @@ from PartVesselGen.Logic.flow.study import FlowStudy
 from PartVesselGen.Logic.formats.tables import Row
 
 STENTED = "stented_"
-"""The prefix of the columns that hold the figures with the stents in place."""
+"""The prefix of the columns that hold the results with the stents in place."""
 FlowRecord = VesselFlow | LesionFlow | PullbackPoint | BranchFlow
 AnyFlowRecord = TypeVar("AnyFlowRecord", bound=FlowRecord)
 _OPTIONAL_ESTIMATE = Estimate | None
@@ -47,7 +47,7 @@ def flow_tables(study: FlowStudy) -> dict[str, list[Row]]:
 
 
 def vessel_rows(flow: FlowFindings, by_title: bool = False) -> list[Row]:
-    """Return a row for each vessel, which goes by its name or, in a report, `by_title`."""
+    """Return a row for each vessel. Its `vessel` cell is its name or, with `by_title`, its unique title."""
     rows = []
     for vessel, record in flow.unstented.vessels.items():
         row = _vessel_cells(vessel, by_title) | _cells(record)
@@ -74,7 +74,7 @@ def stent_rows(flow: FlowFindings) -> list[Row]:
 
 
 def _pullback_rows(study: FlowStudy) -> list[Row]:
-    """Return each vessel's pressure at even steps from its start, as far as it has one with any stents in place."""
+    """Return rows of each vessel's pressure at even steps. A step with no pressure after any stenting is left out."""
     rows = []
     for vessel in study.unstented.vessels.values():
         distances_mm = figures.pullback_distances(study.unstented, vessel)
@@ -121,6 +121,7 @@ def _vessel_cells(vessel: VesselId, by_title: bool = False) -> Row:
 
 
 def _cells(record: FlowRecord, prefix: str = "") -> Row:
+    """Return a record's fields as table cells. An estimate gives three: its value, `_low` and `_high`."""
     row: Row = {}
     for field in fields(record):
         value = getattr(record, field.name)

@@ -41,7 +41,7 @@ class Solution:
 
 
 def solve(network: FlowNetwork, boundary: Boundary, start: Solution | None = None) -> Solution:
-    """Solve by the global gradient method, from the flows of `start` or from none.
+    """Return the node pressures and element flows, by the global gradient method from `start` or from zero flow.
 
     Each step linearises the elements at their last flows, and balances the flow at each node. The unknowns are the
     pressures above the venous one.
@@ -79,15 +79,18 @@ class _NodeMatrix:
         nodes = np.arange(count)
         rows = np.concatenate([starts, stops, starts, stops, nodes])
         columns = np.concatenate([starts, stops, stops, starts, nodes])
+        # Terms with the same row and column add up in one entry. Sorting by this flat index gives CSC order.
         entries, self._entry_of_term = np.unique(columns * count + rows, return_inverse=True)
         row_indices = (entries % count).astype(np.int32)
         column_starts = np.searchsorted(entries, count * np.arange(count + 1)).astype(np.int32)
         self._matrix = csc_array((np.zeros(len(entries)), row_indices, column_starts), shape=(count, count))
         self._node_terms = np.where(is_free, bed_conductances, 1)
         self._is_term_used = is_free[rows]
+        # The last terms are the nodes' own diagonal ones, which a fixed node keeps too.
         self._is_term_used[-count:] = True
 
     def solve(self, slopes: Floats, right_side: Floats) -> Floats:
+        """Fill the matrix from the elements' linearised conductances, and return the node pressures that solve it."""
         terms = np.concatenate([slopes, slopes, -slopes, -slopes, self._node_terms])
         self._matrix.data[:] = np.bincount(self._entry_of_term, np.where(self._is_term_used, terms, 0))
         return splu(self._matrix).solve(right_side)

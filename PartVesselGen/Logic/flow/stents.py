@@ -1,4 +1,4 @@
-"""Parses `stent`, and restores the stretches that it names."""
+"""Virtual stenting: parses the `stents` option, and widens the stretches that it names to their reference diameter."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,7 +18,10 @@ ALL = "all"
 
 @dataclass(frozen=True)
 class StentSpec:
-    """A vessel, `WORST` or `ALL`, with a lesion's place or a stretch in mm from the vessel's start."""
+    """Where the user wants a stent: in a named vessel, at the `WORST` lesion or at `ALL` lesions.
+
+    In a named vessel, `at_mm` may pick a lesion or `stretch_mm` give the extent, both in mm from the vessel's start.
+    """
 
     vessel: str
     at_mm: float | None = None
@@ -90,6 +93,7 @@ def with_stents(findings: Findings, stents: Sequence[Stent]) -> Findings:
 
 
 def _placed(findings: Findings, spec: StentSpec) -> list[Stent]:
+    """Return the stents that one spec asks for. If it gives only a vessel, that vessel's worst lesion is stented."""
     vessels = [vessel for vessel in findings.graded.values() if not vessel.id.is_loose]
     if spec.vessel not in (WORST, ALL):
         vessels = [_vessel_titled(spec.vessel, vessels)]

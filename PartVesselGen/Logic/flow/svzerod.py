@@ -67,13 +67,13 @@ class _ModelEntries:
             for rank, element in enumerate(np.r_[branch.elements]):
                 start, stop = network.ends[element].tolist()
                 name = f"{prefix}branch{index}_seg{rank}"
-                element_mm = branch.nodes_mm[1]
+                element_mm = branch.nodes_mm[1]  # A branch's elements are all equally long.
                 self._add_vessel(
                     name, start, stop, element_mm, network.resistances[element], network.expansions[element]
                 )
 
     def add_boundary_condition(self, node: int) -> None:
-        """Add a node's condition, if it has one. That must sit on a free end, so it gets a vessel without loss."""
+        """Add a node's condition, if it has one. The solver needs it on a free end, so a lossless vessel is added."""
         boundary = self._boundary
         pressure = boundary.pressures_mmhg[node] * DYN_CM2_PER_MMHG
         is_inlet = node in self._network.inlets.values()
@@ -108,7 +108,7 @@ class _ModelEntries:
         resistance: float = 0.0,
         expansion: float = 0.0,
     ) -> Entry:
-        """Add a vessel between two nodes, of which None is a free end, and return its entry."""
+        """Add a vessel from node `start` to node `stop`, and return its entry. None stands for a free end."""
         vessel_id = len(self.vessels)
         if start is not None:
             self.junctions[start]["outlet_vessels"].append(vessel_id)

@@ -1,4 +1,4 @@
-"""Puts the figures of a flow into the words that the command line, the report and the panel share."""
+"""Puts the results of a flow into the words that the command line, the report and the panel share."""
 
 from PartVesselGen.Logic.coronary.arteries import MAIN_ARTERIES
 from PartVesselGen.Logic.findings.records import VesselId
@@ -35,7 +35,7 @@ def estimate_text(estimate: Estimate | None, number_format: str = ".2f") -> str:
 
 
 def _notable_vessels(figures: FlowFigures) -> list[VesselId]:
-    """Return a heart's main arteries and any other whose flow may be limited, or else the first few vessels."""
+    """Return a heart's main arteries and any vessel whose FFR may be ischaemic. Otherwise, the first few vessels."""
     main = [vessel for name in MAIN_ARTERIES for vessel in figures.vessels if vessel.name == name]
     if not main:
         return list(figures.vessels)[:MAX_SUMMARY_VESSELS]
