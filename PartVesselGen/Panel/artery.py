@@ -21,16 +21,17 @@ from PartVesselGen.Panel.working import WorkingSection
 SCAN = "Compare.scanned"
 """The parameter node's role for the scan that was compared."""
 STRAIGHTENED = "Compare.straightened"
-"""Followed by a number, its role for each reformat."""
+"""The prefix of the parameter node's roles for the reformats. Each reformat's number is appended."""
 CASE_GONE = "The compared case has been corrected or removed since. Compare again."
 STEPS_PER_RADIUS = 4
+"""The slider takes this many steps to move one median radius along the vessel."""
 UPRIGHT = np.array([[0.0, 0.0, -1.0], [0.0, -1.0, 0.0], [1.0, 0.0, 0.0]])
-"""The frame of every section in a straightened volume."""
+"""The vessel's local frame in a straightened volume, as rows: the tangent and two cross-section axes."""
 
 
 @dataclass(frozen=True, eq=False)
 class _Course:
-    """The vessel that the slider follows, with a frame for each of its positions."""
+    """The vessel that the slider follows, with a local frame for each slider position, and its median radius."""
 
     vessel: GradedVessel
     frames: VesselFrames
@@ -54,18 +55,18 @@ class ArteryWalk:
         self._course: _Course | None = None
         self._listen(section.child("lesions").itemSelectionChanged, self._go_to_lesion)
         self._listen(self._choice.currentTextChanged, lambda: self._go_to(0.0))
-        self._listen(self._slider.valueChanged, self._look)
-        self._listen(section.child("straightened").toggled, self._look)
+        self._listen(self._slider.valueChanged, self._update_views)
+        self._listen(section.child("straightened").toggled, self._update_views)
 
     def use_vessels(self, case_node: Any, vessels: Iterable[GradedVessel]) -> None:
-        """Follow these graded vessels of a case node, which a comparison has just given."""
+        """Keep a comparison's graded vessels, so that they need not be computed again from `case_node`."""
         self._vessels_node = case_node
         self._vessels = list(vessels)
 
     def refresh(self, contents: ReportContents | None, case_node: Any) -> None:
-        """Show a report's lesions. `case_node` is that of the compared case, or None if that is gone or was changed."""
+        """Show a report's lesions. `case_node` holds the compared case, and is None if it was removed or changed."""
         if case_node is not self._case_node or contents != self._contents:
-            self._start_anew(contents, case_node)
+            self._reset(contents, case_node)
         flow = contents.flow if contents else None
         rows = [formatting.lesion_row(lesion, flow) for lesion in self._lesions]
         self._section.fill_table("lesions", formatting.LESION_HEADINGS, rows)
@@ -78,7 +79,7 @@ class ArteryWalk:
         self._section.enable_unless("moveReference", self._section.busy or no_case)
 
     def moved_reference(self) -> str:
-        """Return the selected lesion and the slider's place, as a value of `references`."""
+        """Return a `references` option value that moves the selected lesion's reference to the slider's position."""
         lesion = self._selected_lesion
         if not (lesion and lesion.assessable and self._course and lesion.vessel.title == self._title):
             raise InputError("Select a lesion, and then move the slider to a healthy part of its artery.")
@@ -86,13 +87,14 @@ class ArteryWalk:
         return f"{self._title}:{lesion.at_mm:.2f}:{reference_mm:.2f}"
 
     def stent(self) -> str:
-        """Return the selected lesion, as a value of `stents`."""
+        """Return a `stents` option value that stents the selected lesion."""
         lesion = self._selected_lesion
         if not (lesion and lesion.assessable):
             raise InputError("Select a lesion that has a percent.")
         return f"vessel={lesion.vessel.title},at={lesion.at_mm:.2f}"
 
-    def _start_anew(self, contents: ReportContents | None, case_node: Any) -> None:
+    def _reset(self, contents: ReportContents | None, case_node: Any) -> None:
+        """Switch to another report or case: list its lesions and arteries, and reset the slider."""
         self._contents = contents
         self._case_node = case_node
         self._course = None
@@ -136,12 +138,15 @@ class ArteryWalk:
 
     def _go_to(self, distance_mm: float) -> None:
         self._slider.setValue(self._chosen_course().frames.index_at(distance_mm))
-        self._look()
+        self._update_views()
 
     def _chosen_course(self) -> _Course:
+        """Return the chosen artery's course. If the choice has changed, build it and fit the slider's range to it."""
         if self._course is not None and self._course.vessel.id.title == self._title:
             return self._course
-        if self._vessels_node is not self._case_node:  # A saved scene holds the report and the case, but no curves.
+        if (
+            self._vessels_node is not self._case_node
+        ):  # A saved scene holds the report and the case, but no diameter profiles.
             self.use_vessels(self._case_node, read_findings(case_of(self._case_node)).graded.values())
         vessel = next(vessel for vessel in self._vessels if vessel.id.title == self._title)
         radius_mm = curves.median(vessel.path.rows[:, RADIUS])
@@ -150,7 +155,7 @@ class ArteryWalk:
         self._slider.setRange(0, len(course.frames.distances_mm) - 1)
         return course
 
-    def _look(self) -> None:
+    def _update_views(self) -> None:
         """Turn the slice views to the slider's place, in the straightened vessel or in the scan."""
         course = self._chosen_course()
         position = self._slider.property("value")
@@ -167,7 +172,7 @@ class ArteryWalk:
         self._section.set_label("place", formatting.place_on_vessel(course.vessel, at_mm))
 
     def _straightened_volume(self) -> Any:
-        """Return the chosen artery's reformat, if the user has asked for that and there is one."""
+        """Return the chosen artery's straightened volume node, or None if it has none or its box is not ticked."""
         titles = self._contents.scan.reformats if self._contents and self._contents.scan else ()
         if self._title not in titles or not self._section.child("straightened").property("checked"):
             return None

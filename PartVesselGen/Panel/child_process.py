@@ -22,7 +22,7 @@ class ChildProcess:
     def __init__(self, host: Host) -> None:
         self._python = host.python
         self.group = 0
-        """The ID of its process group, or 0 if it has not reported one."""
+        """The ID of the child's process group, or 0 if the child has not reported one."""
         self.has_ended = False
         self.has_failed = False
         """Whether Qt reported an error, such as a crash or a failure to start."""

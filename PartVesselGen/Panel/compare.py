@@ -35,11 +35,13 @@ _CHARTS = {"chart": "Compare.chart", "pullback": "Compare.pullback"}
 
 
 class CompareSection(WorkingSection):
+    """Runs `compare` on the patient and shows its findings."""
+
     def __init__(self, patient: PatientSection) -> None:
         super().__init__("Compare", patient)
-        self._opened: tempfile.TemporaryDirectory[str] | None = None
-        self._known_edits: dict[tuple[Any, int], list[str]] = {}
-        """The edits of the compared case, by its node and that node's time of change. Reading a case node is slow."""
+        self._report_dir: tempfile.TemporaryDirectory[str] | None = None
+        self._edits_cache: dict[tuple[Any, int], list[str]] = {}
+        """The compared case's edits, keyed by its node and that node's modified time, as reading a node is slow."""
         self.model = ModelChoice(self, "coronary", NO_MODEL)
         self.child("against").addAttribute("vtkMRMLModelNode", CASE, "1")
         self.bind("against", NODE)
@@ -65,14 +67,14 @@ class CompareSection(WorkingSection):
 
     @property
     def _compared_case(self) -> Any:
-        """The node of the case in the report, unless that has been corrected or removed since."""
+        """The node of the case in the report, or None if the case has been corrected or removed since."""
         node = self.state.node(COMPARED["case"])
         if not node:
             return None
         version = node, node.GetMTime()
-        if version not in self._known_edits:
-            self._known_edits = {version: list(case_of(node).edits)}
-        return node if self._known_edits[version] == (self.state.get(_EDITS) or []) else None
+        if version not in self._edits_cache:
+            self._edits_cache = {version: list(case_of(node).edits)}
+        return node if self._edits_cache[version] == (self.state.get(_EDITS) or []) else None
 
     def refresh(self) -> None:
         super().refresh()
@@ -103,13 +105,15 @@ class CompareSection(WorkingSection):
 
     def close(self) -> None:
         super().close()
-        if self._opened:
-            self._opened.cleanup()
+        if self._report_dir:
+            self._report_dir.cleanup()
 
     def _task(self, folder: Path) -> Task:
         path, options = self.patient.save(folder)
         sex = None if self.model.value == NO_MODEL else self.patient.sex
-        return self._comparing(folder, self.patient.node, self.patient.value("scan"), path, options | {"sex": sex})
+        return self._comparison_task(
+            folder, self.patient.node, self.patient.value("scan"), path, options | {"sex": sex}
+        )
 
     def _move_reference(self) -> None:
         self._compare_again(references=[self.walk.moved_reference()])
@@ -118,7 +122,7 @@ class CompareSection(WorkingSection):
         self._compare_again(new_stents=[self.walk.stent()])
 
     def _show_ffr(self, is_shown: bool) -> None:
-        """Show the surface and the chart of the FFR, or else those of the narrowing."""
+        """Show the FFR surface and pullback chart if `is_shown`, or else the narrowing surface and diameter chart."""
         for key, is_visible in (("ffr", is_shown), ("narrowing", not is_shown)):
             node = self.state.node(COMPARED[key])
             if node:
@@ -128,7 +132,7 @@ class CompareSection(WorkingSection):
             self.host.show(chart)
 
     def _compare_again(self, references: Sequence[str] = (), new_stents: Sequence[str] = ()) -> None:
-        """Compare the same case with the stents that it has and these additions, so that every result follows."""
+        """Rerun the last comparison with moved `references` or `new_stents`, keeping the stents already placed."""
         contents = self.contents
         if contents is None:
             return
@@ -137,9 +141,9 @@ class CompareSection(WorkingSection):
         options = {"references": references, "stents": [*stents, *new_stents], "sex": contents.cohort.sex}
         case = self._compared_case
         scan = self.state.node(SCAN)
-        self.run(Compare, lambda folder: self._comparing(folder, case, scan, save_input(case, folder), options))
+        self.run(Compare, lambda folder: self._comparison_task(folder, case, scan, save_input(case, folder), options))
 
-    def _comparing(self, folder: Path, source: Any, scan: Any, path: Path, options: dict[str, Any]) -> Task:
+    def _comparison_task(self, folder: Path, source: Any, scan: Any, path: Path, options: dict[str, Any]) -> Task:
         """Save the other inputs beside the patient's file at `path`, and return the task that compares them."""
         out = folder / "out"
         options = options | self.options(Compare) | {"model": self.model.value}
@@ -180,7 +184,7 @@ class CompareSection(WorkingSection):
         return TaskResult("", [nodes["chart"], nodes["narrowing"]])
 
     def _select(self, *_: Any) -> None:
-        """Point out, in the views, where the selected measure was taken."""
+        """Highlight the branch on which the selected measure was taken."""
         rows = self.selected("measures")
         if self.state.paused or not rows:
             return
@@ -193,8 +197,11 @@ class CompareSection(WorkingSection):
             self.set_label("status", CASE_GONE)
 
     def _open(self) -> None:
-        self._opened = self._opened or tempfile.TemporaryDirectory(prefix="PartVesselGen-", ignore_cleanup_errors=True)
-        path = Path(self._opened.name, self._file_name)
+        """Write the HTML report to a temporary file, and open it in the user's browser."""
+        self._report_dir = self._report_dir or tempfile.TemporaryDirectory(
+            prefix="PartVesselGen-", ignore_cleanup_errors=True
+        )
+        path = Path(self._report_dir.name, self._file_name)
         self._write(path)
         self.host.open_file(str(path))
 

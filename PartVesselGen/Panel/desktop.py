@@ -1,4 +1,4 @@
-"""Every call that only desktop Slicer has. Slicer imports this as it starts, so the rest is imported on use."""
+"""The calls that need desktop Slicer. Slicer imports this module as it starts, so heavy imports wait until use."""
 
 import hashlib
 import importlib.util

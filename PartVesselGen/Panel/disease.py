@@ -1,4 +1,4 @@
-"""The Disease and Export section: a lesion for the patient, its files for a solver or printer, and whole cohorts."""
+"""The Disease and Export section: inserts lesions, exports for CFD or 3D printing, and generates diseased cohorts."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -46,7 +46,7 @@ class DiseaseSection(WorkingSection):
     def __init__(self, patient: PatientSection) -> None:
         super().__init__("Disease", patient)
         self._listed_version: Any = ()
-        """The `case_version` whose vessels are listed. It starts as no version, so that the list is filled once."""
+        """The `case_version` whose vessels are listed. The initial () matches no version, which forces a first fill."""
         self._choices = [AT_POINT]
         self.model = ModelChoice(self)
         self.child("point").addAttribute("vtkMRMLMarkupsFiducialNode", "PartVesselGen.LesionSites", "1")
@@ -96,7 +96,7 @@ class DiseaseSection(WorkingSection):
         self.enable_unless("cohort", self.busy or self.model.obstacle or no_folder or self._range_obstacle())
 
     def scene_closing(self) -> None:
-        """Cancel the insertion of a lesion. An export or a cohort uses only files, so it goes on."""
+        """Cancel the insertion of a lesion. An export or a cohort job uses only files, so it keeps running."""
         if self._is_inserting or not self.job:
             super().scene_closing()
 
@@ -107,7 +107,7 @@ class DiseaseSection(WorkingSection):
         return str(chosen) if chosen in self._choices else self._choices[0]
 
     def _list_vessels(self, node: Any) -> None:
-        """Fill the list of vessels from a case node or None, if that has changed since the last call."""
+        """Fill the list of vessels from a case node, or None, unless it is the same as in the last call."""
         version = case_version(node)
         if version == self._listed_version:
             return
@@ -124,6 +124,7 @@ class DiseaseSection(WorkingSection):
         self.child("place").setPlaceModeEnabled(True)
 
     def _point_obstacle(self) -> str:
+        """Return a message if the lesion is to go at a point and none is placed, or else ""."""
         point_list = self.value("point")
         has_point = point_list and len(points_in(point_list))
         if self._vessel == AT_POINT and not has_point:
@@ -131,6 +132,7 @@ class DiseaseSection(WorkingSection):
         return ""
 
     def _severity_obstacle(self, name: str) -> str:
+        """Return a message if the spin box `name` exceeds the limit for the kind of lesion, or else ""."""
         kind = self.value("kind")
         _, max_percent = SEVERITIES[kind]
         if self.value(name) > max_percent:
@@ -138,13 +140,14 @@ class DiseaseSection(WorkingSection):
         return ""
 
     def _range_obstacle(self) -> str:
+        """Return a message if a cohort's parameter range is reversed or its severity is too high, or else ""."""
         for key, word in _PARAMETERS.items():
             if self.value(f"{key}Low") > self.value(f"{key}High"):
                 return f"The least {word} is above the greatest. Correct that range."
         return self._severity_obstacle("severityHigh")
 
     def _insertion_task(self, folder: Path) -> Task:
-        """Insert the lesion here, as that is quick, and have a child process make the new surfaces."""
+        """Insert the lesion in this process, as that is quick, and return a task that meshes the new case."""
         source = self.patient.node
         kind = self.value("kind")
         parameters = {key: self.value(key) for key in _SIZES}
@@ -181,6 +184,7 @@ class DiseaseSection(WorkingSection):
         return Task(Export(path, **self.options(Export)), finish)
 
     def _cohort_task(self, _: Path) -> Task:
+        """Return a task that generates a cohort with lesions, and writes it to the chosen folder."""
         options = self.options(Generate)
         options["model"] = self.model.value
         options["formats"] = ["vtp", self.value("format")]

@@ -1,4 +1,4 @@
-"""The Extract and Measure section. A case that is the patient can be corrected here."""
+"""The Extract and Measure section. Once the patient is an extracted case, its trees can be corrected here."""
 
 from collections.abc import Callable
 from functools import partial
@@ -71,7 +71,7 @@ class ExtractSection(WorkingSection):
             self.enable_unless(button, self.busy or obstacle)
 
     def _list_branches(self, node: Any) -> None:
-        """List the case's branches, but only if it has changed, as reading it at each keystroke would be slow."""
+        """Fill the table of branches if the case has changed. Reading the case at every refresh would be slow."""
         version = case_version(node)
         self.child("result").setVisible(node is not None)
         if version == self._listed_version:
@@ -93,6 +93,7 @@ class ExtractSection(WorkingSection):
             self.child("target").addItems([tree.name for tree in case.trees])
 
     def _selected_branches(self) -> list[tuple[str, int]]:
+        """Return the tree name and the branch index of each selected row."""
         return [self._branches[row] for row in self.selected("branches")]
 
     @property
@@ -130,6 +131,7 @@ class ExtractSection(WorkingSection):
         self.state.update_panel()
 
     def _extraction_task(self, folder: Path) -> Task:
+        """Return a task that extracts a case, which becomes the patient unless another has been chosen meanwhile."""
         source = self.patient.node
         path, read_options = self.patient.save(folder)
         out = folder / "out"
@@ -153,7 +155,7 @@ class ExtractSection(WorkingSection):
         self.on_click(button, lambda: self.run(Export, partial(self._correction_task, edit)))
 
     def _correction_task(self, edit: Callable[[Case], Case], folder: Path) -> Task:
-        """Correct the case here, as that is quick, and have a child process make the new surfaces."""
+        """Correct the case in this process, as that is quick, and return a task that meshes it and updates its node."""
         node = self.patient.node
         modified_time = node.GetPolyData().GetMTime()
         case = edit(case_of(node))

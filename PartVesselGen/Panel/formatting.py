@@ -40,13 +40,15 @@ _UNIT_SUFFIXES = {"count": "", "ratio": "", "degrees": "°", "mm3": " mm³"}
 
 
 def number(value: float | None, unit: str = "") -> str:
-    """Return a value to three digits, or as a whole number if it is a count or has more. A missing one is blank."""
+    """Format a value to three significant digits, or whole if it is a count or 100 or more. NaN and None are blank."""
     if value is None or not math.isfinite(value):
         return ""
+    # From 99.95 on, a value rounds to three whole digits.
     return f"{value:.0f}" if abs(value) >= 99.95 or unit == "count" else f"{value:#.3g}"
 
 
 def quality_text(case: Case) -> str:
+    """Summarise a case: its tree counts, what extraction changed, its inserted lesions and its warnings."""
     quality = case.quality
     lines = [f"{case.name}, {case.origin}. Trees: {len(case.trees)}. Loose pieces: {len(case.loose)}."]
     if case.connections:
@@ -80,6 +82,7 @@ def findings_text(contents: ReportContents) -> str:
 
 
 def comparison_text(contents: ReportContents) -> str:
+    """Summarise what the patient was compared with: any other case, the cohort, the twin and the closest case."""
     lines = [pair_heading(contents.other)] if contents.other else []
     lines += [f"Cohort: {contents.cohort.text}", *twin_lines(contents)]
     if contents.closest:
@@ -100,8 +103,8 @@ def listed_lesions(contents: ReportContents) -> list[LesionFinding]:
 
 
 def lesion_row(lesion: LesionFinding, flow: FlowFindings | None) -> list[str]:
-    figures = flow.unstented.lesions.get(lesion) if flow else None
-    ffr_drop = estimate_text(figures.ffr_drop) if figures else ""
+    estimates = flow.unstented.lesions.get(lesion) if flow else None
+    ffr_drop = estimate_text(estimates.ffr_drop) if estimates else ""
     if lesion.reason:
         lumen = reasons_text(lesion.reason)
     else:
@@ -128,13 +131,13 @@ def place_on_vessel(vessel: GradedVessel, at_mm: float) -> str:
 
 
 def score_rows(scores: Mapping[str, Any]) -> list[list[str]]:
-    """Return a row for each of the main scores. The table in the scene has all."""
+    """Return a (title, value) row for each of the main scores. The table in the scene holds the rest too."""
     rows = [[title, _score_text(scores[key], is_length=key.endswith("_mm"))] for key, title in _SCORES.items()]
     for kind in ("pieces", "loops"):
         rows.append([kind.capitalize(), f"{scores[f'{kind}_predicted']} against {scores[f'{kind}_reference']}"])
-    for radii in scores["recall_by_radius"]:
-        title = f"Recall, radius {radii['from_mm']:.2g} to {radii['to_mm']:.2g} mm"
-        rows.append([title, _score_text(radii["recall"])])
+    for radius_bin in scores["recall_by_radius"]:
+        title = f"Recall, radius {radius_bin['from_mm']:.2g} to {radius_bin['to_mm']:.2g} mm"
+        rows.append([title, _score_text(radius_bin["recall"])])
     return rows
 
 

@@ -16,7 +16,7 @@ from PartVesselGen.Panel.views import GENERATED, hide_node
 from PartVesselGen.Panel.working import Task, TaskResult, WorkingSection
 
 MAX_IN_SCENE = 20
-"""Each case is hundreds of nodes. Larger cohorts are written to a folder, under Disease and Export."""
+"""The most cases to add at once, as each is hundreds of nodes. Disease and Export writes larger cohorts to files."""
 COMMON_MEASURES = (
     "lm_diameter_mm",
     "lm_length_mm",

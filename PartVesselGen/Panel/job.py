@@ -92,6 +92,7 @@ class Job:
         return cause or "The job failed and gave no cause."
 
     def _end(self, outcome: CommandOutput | str, reuse_process: bool = False) -> None:
+        """End the job, only once: keep or stop its process, and report the command's output or its error message."""
         if self._is_over:
             return
         self._is_over = True

@@ -1,4 +1,4 @@
-"""The choice of a model, in a section with the widgets `model`, `modelFile` and `description`."""
+"""Lets the user choose a generative model, in any section with the widgets `model`, `modelFile` and `description`."""
 
 from pathlib import Path
 

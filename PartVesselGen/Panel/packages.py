@@ -1,4 +1,4 @@
-"""What the commands need beyond what Slicer comes with."""
+"""The Python packages that the commands need and Slicer lacks, and the versions that pip must keep."""
 
 import os
 import platform
@@ -32,18 +32,18 @@ WITH_NNUNET = ("segment", "train-segmenter")
 """Commands that need nnU-Net."""
 NNUNET = "nnunetv2>=2.8.1,<2.9"
 SKELETONS = "scikit-image>=0.22"
-"""Only `score` needs this, to skeletonise masks."""
+"""The package that only `score` needs, to skeletonise masks."""
 NNUNET_TORCH_VERSION = ">=2.7,!=2.9.*"
-"""Older releases of torch cannot read a checkpoint safely, and nnU-Net rules out 2.9."""
+"""The torch versions for nnU-Net. Older ones cannot read a checkpoint safely, and nnU-Net rules out 2.9."""
 TORCH = ("torch", "torchvision")
-"""PyTorchUtils chooses their builds for the GPU, and pip would put its own in their place."""
+"""Packages to pin once PyTorchUtils has chosen their builds for the GPU, as pip would replace them."""
 NUMPY_FOR_OLD_TORCH = "numpy>=1.26,<2"
 
 
 def has_old_torch() -> bool:
     """Return whether this is an Intel build for macOS, as Slicer's is.
 
-    PyTorch's last release for that is 2.2, which cannot share arrays with NumPy 2.
+    PyTorch's last release for that platform is 2.2, which cannot share arrays with NumPy 2.
     """
     return sys.platform == "darwin" and platform.machine() == "x86_64"
 
@@ -92,7 +92,7 @@ def check_torch(command: str, version: str) -> None:
 def pinned_versions(command: str, *others: str) -> Iterator[Path]:
     """Yield a pip constraints file that pins `PINNED` and `others` to their installed versions.
 
-    Within the block it binds every pip that is started, even by another extension's code.
+    Within the `with` block, the file constrains every pip run, even one that another extension starts.
     """
     pins = {}
     for name in (*PINNED, *others):

@@ -1,4 +1,4 @@
-"""The sections, one below the other."""
+"""Builds the module's panel, which stacks the sections one below the other."""
 
 from PartVesselGen.Panel.compare import CompareSection
 from PartVesselGen.Panel.disease import DiseaseSection

@@ -23,7 +23,7 @@ class PatientSection(Section):
     def __init__(self, host: Host, state: State) -> None:
         super().__init__("Patient", host, state)
         self.processes = ProcessPool(host)
-        """The idle process that all sections share. It has seen this scene's patients, so it ends with the scene."""
+        """The child process pool of all sections. It is closed with the scene, as it may hold patients' data."""
         self.child("vessels").addAttribute("vtkMRMLModelNode", CASE, "1")
         self.child("roots").addAttribute("vtkMRMLMarkupsFiducialNode", "PartVesselGen.UserRoots", "1")
         self.bind("vessels", NODE)
@@ -75,7 +75,10 @@ class PatientSection(Section):
         return points_in(self.value("roots")).tolist() if self.value("roots") else []
 
     def save(self, folder: Path) -> tuple[Path, dict[str, Any]]:
-        """Write the vessels to a file, and return it with the options that read it. A case keeps its own roots."""
+        """Write the vessels to a file in `folder`, and return its path with the options for reading it.
+
+        The placed root points are passed on only if the patient is not yet a case, as a case has its own roots.
+        """
         roots = [] if self.is_case else self.roots_mm()
         path = save_input(self.node, folder, self.segments())
         return path, self.options(ReadOptions) | {"roots_mm": roots}
@@ -92,7 +95,7 @@ class PatientSection(Section):
                 super().choose("sex", "any")
 
     def take(self, node: Any, segments: list[str], scan: Any) -> None:
-        """Make a segmentation of this scan the patient, with these segments ticked."""
+        """Make the segmentation `node` the patient, with `segments` ticked and `scan` as its scan."""
         self.choose("vessels", node.GetID())
         self.state.set(_SEGMENTS, segments)
         self.choose("scan", scan.GetID())

@@ -56,13 +56,13 @@ class ScoreSection(WorkingSection):
         return ""
 
     def _segments(self, node: Any) -> list[str]:
-        """Return the IDs of the segments to score: the ticked ones for the patient, and otherwise by their names."""
+        """Return the IDs of the segments to score: the ticked ones for the patient, or else those named as vessels."""
         if node is self.patient.node:
             return self.patient.segments()
         return any_vessels(segment_names(node))
 
     def _reading_note(self, side: str) -> str:
-        """Return a note on which of a side's segments are scored, or "" if it does not have several."""
+        """Return a note on which segments of the predicted or reference node are scored, or "" if it has under two."""
         node = self.value(side)
         names = segment_names(node)
         scored = self._segments(node)

@@ -13,9 +13,9 @@ from PartVesselGen.Panel.state import State
 
 UI = Path(__file__).resolve().parents[1] / "Resources" / "UI"
 WIDEST_NAME_PX = 200
-"""Slicer's panel is narrow, and a long name must not push a table's numbers out of it."""
+"""The greatest width of a table's first column, so that a long name does not push the numbers out of view."""
 LABEL_WIDTH_PX = 400
-"""What is left for a label in a panel of the usual width."""
+"""The width available to a label in a panel of the usual width."""
 
 MAX_INTEGER = 2**31 - 1
 """The most that an integer spin box can hold."""
@@ -88,7 +88,8 @@ class Section:
     def bind_options(self, command: type[Options], **widgets: str) -> None:
         """Bind each widget that is named after an option of the command, or that `widgets` names for one.
 
-        The option gives its default, range, choices and tooltip, unless the widget is bound already.
+        `widgets` maps an option's keyword to a widget name, or to "" to skip the option. A widget that is not yet bound
+        takes its default, range, choices and tooltip from the option.
         """
         for keyword, option in command.options().items():
             name = widgets.get(keyword, keyword)
@@ -162,7 +163,7 @@ class Section:
         self.scene_closing()
 
     def enable_unless(self, button: str, obstacle: str) -> None:
-        """Enable a button or, if there is an obstacle, name that in its tooltip."""
+        """Enable a widget or, if there is an obstacle, disable it and show the obstacle as its tooltip."""
         tip = self._tooltips.setdefault(button, self.child(button).property("toolTip"))
         if obstacle:
             self._disabled.add(button)
@@ -204,7 +205,7 @@ class Section:
 
 
 def _kind_of(widget: Any) -> WidgetKind:
-    """Return the first kind whose property the widget has. TEXT is last, as check boxes and spin boxes have one too."""
+    """Return a widget's kind, from its Qt properties. TEXT is tried last, as check and spin boxes have text too."""
     return next(kind for kind in (PATH, CHOICE, NUMBER, CHECK, TEXT) if widget.property(kind.property) is not None)
 
 

@@ -12,7 +12,7 @@ _LAST_PRIORITY = -100.0
 
 
 class State:
-    """Reads and writes the parameter node, and tells the panel when that or a node that it references changes."""
+    """Reads and writes the parameter node, and updates the panel when it or a node that it references changes."""
 
     def __init__(self, scene: Any, changed: Callable[[], None], closing: Callable[[], None]) -> None:
         """`changed` is called to update the panel, and `closing` when the scene starts to close."""

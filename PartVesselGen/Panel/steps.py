@@ -12,7 +12,7 @@ class Steps:
     def __init__(
         self, qt: Any, steps: Sequence[Callable[[], None]], progress: Progress, ended: Callable[[bool], None]
     ) -> None:
-        """`ended` is told whether all steps were done."""
+        """Start running `steps`. `ended` is called afterwards, with whether all of them were done."""
         self._steps = steps
         self._progress = progress
         self._ended = ended
@@ -23,7 +23,7 @@ class Steps:
         self._timer.start(0)
 
     def cancel(self) -> None:
-        """Stop running steps, and call `ended` if that has not been done."""
+        """Stop running steps, and call `ended` only once. This also ends a run whose steps are all done."""
         if not self._is_over:
             self._is_over = True
             self._timer.stop()

@@ -27,7 +27,7 @@ class TrainSection(WorkingSection):
         self.enable_main_button_unless("train", self._obstacle())
 
     def scene_closing(self) -> None:
-        """Training uses only files, so it goes on."""
+        """Let training continue when the scene closes, as it uses only files."""
 
     def _obstacle(self) -> str:
         if not self.value("cohort") or not Path(self.value("cohort")).is_dir():
@@ -41,6 +41,7 @@ class TrainSection(WorkingSection):
 
 
 def _finish(printed: CommandOutput) -> TaskResult:
+    """Return the status of a finished training: the model's path, and any files that were left out."""
     lines = [f"Wrote {printed['files'][0]}. Choose it as the model file in Generate or Compare."]
     failures = list(printed["failed"].values())
     if failures:

@@ -31,7 +31,7 @@ class TaskResult:
     shown: Sequence[Any] = ()
     """Nodes to bring into view."""
     later: Sequence[Callable[[], Any]] = ()
-    """Further additions to the scene, between which the window stays responsive."""
+    """Functions that add more to the scene afterwards, one in each turn of the event loop."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,10 @@ class WorkingSection(Section):
         self.child("running").setVisible(self.job is not None)
 
     def run(self, command: type[Command[Any]], prepare: Callable[[Path], Task]) -> None:
-        """Install what the command needs and start it. `prepare` gets a temporary folder for the job's files."""
+        """Install the packages that a command needs, and start it in a child process.
+
+        `prepare` is given a temporary folder for the job's files, and returns the task to run.
+        """
         self._ensure_packages(command)
         temporary = tempfile.TemporaryDirectory(prefix="PartVesselGen-", ignore_cleanup_errors=True)
         folder = Path(temporary.name)
@@ -90,7 +93,7 @@ class WorkingSection(Section):
             raise
 
         if "overwrite" in self.options(command):
-            self.choose("overwrite", False)  # A tick holds for one job, and is not saved with the scene.
+            self.choose("overwrite", False)  # The tick box applies to one job only, and is not saved with the scene.
 
         def ended(outcome: CommandOutput | str) -> None:
             self._release_job()
@@ -117,21 +120,24 @@ class WorkingSection(Section):
             self.widget.setEnabled(True)
 
     def _release_job(self) -> None:
-        """Mark the job as over, but keep a reference to it, as it is still inside its own Qt signal."""
+        """Mark the job as over. A reference keeps it alive, as one of its own Qt signals is still being handled."""
         self._last_job = self.job
         self.job = None
 
     def _add_results(self, task: Task, printed: CommandOutput, cleanup: ExitStack) -> None:
-        """Add a finished task's results to the scene and show them. Any later steps take over `cleanup`."""
-        with all_or_nothing(self.host.scene):
-            done = task.finish(printed)
-        self._show_status(done.status)
-        for node in done.shown:
-            self.host.show(node)
-        if done.later:
-            self._add_later(done, cleanup.pop_all())
+        """Add a finished task's results to the scene and show them.
 
-    def _add_later(self, done: TaskResult, cleanup: ExitStack) -> None:
+        `cleanup` removes the job's files. If the result has later steps, it is put off until they have ended.
+        """
+        with all_or_nothing(self.host.scene):
+            result = task.finish(printed)
+        self._show_status(result.status)
+        for node in result.shown:
+            self.host.show(node)
+        if result.later:
+            self._add_later(result, cleanup.pop_all())
+
+    def _add_later(self, result: TaskResult, cleanup: ExitStack) -> None:
         """Run the remaining additions as a job of their own, which stops at the first error, and then clean up."""
 
         def add(step: Callable[[], Any]) -> None:
@@ -145,10 +151,10 @@ class WorkingSection(Section):
         def ended(is_complete: bool) -> None:
             self._release_job()
             cleanup.close()
-            self._show_status(done.status if is_complete else "Cancelled. What was added stays in the scene.")
+            self._show_status(result.status if is_complete else "Cancelled. What was added stays in the scene.")
             self.state.update_panel()
 
-        steps = [partial(add, step) for step in done.later]
+        steps = [partial(add, step) for step in result.later]
         self.job = Steps(self.host.qt, steps, self._show_progress, ended)
 
     def highlight_branch(self, case: Any, tree: str, branch: int) -> None:
@@ -169,7 +175,7 @@ class WorkingSection(Section):
 
     @contextmanager
     def showing_errors(self) -> Iterator[None]:
-        """Show errors in the status line. One that left a Qt slot would show only in the Python console."""
+        """Show the block's errors in the status line. From a Qt slot, they would reach only the Python console."""
         try:
             yield
         except (InputError, OSError) as error:

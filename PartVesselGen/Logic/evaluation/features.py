@@ -20,9 +20,9 @@ CELL_MM = 8.0
 TANGENT_MM = 3.0
 """The length over which a branch's direction is taken at either end."""
 HUMAN_TREE_SPAN_MM = (30.0, 300.0)
-"""The lengths above suit trees whose span lies in this range."""
+"""The constants in mm above are used unscaled for trees whose span lies in this range."""
 NOMINAL_SPAN_MM = 100
-"""For other trees, the lengths are scaled as if the trees had this span."""
+"""For trees outside `HUMAN_TREE_SPAN_MM`, the constants in mm are multiplied by the trees' span over this."""
 DECIMALS = 6
 """Rounding keeps a classifier from telling straight branches apart by their last digits."""
 
@@ -61,7 +61,7 @@ class TreeFeatures:
     points_mm: Floats
     """Centerline points about 1 mm apart, relative to the mean of the case's roots."""
     parents: Ints
-    """For each point, the one before it along the tree. The root is its own."""
+    """For each point, the index of the next point upstream. The root has its own index."""
 
 
 def length_scale(real: Sequence[Case]) -> float:
@@ -81,6 +81,7 @@ def tree_features(tree: Tree, centre_mm: Floats, scale: float, random: np.random
     lengths = np.array([curves.arc_lengths(line)[-1] for line in lines]) + curves.TINY
     starts = np.array([line[0, XYZ] for line in lines])
     ends = np.array([line[-1, XYZ] for line in lines])
+    # The floor on the chord caps the tortuosity at 100, for a branch that ends where it starts.
     tortuosities = lengths / np.maximum(curves.norm(ends - starts), lengths / 100)
     radii = np.array([line[:, RADIUS].mean() for line in lines]) + random.normal(0, RADIUS_NOISE_MM * scale, len(lines))
 
@@ -89,7 +90,7 @@ def tree_features(tree: Tree, centre_mm: Floats, scale: float, random: np.random
     fork_angles = curves.angle_deg(start_tangents[siblings[:, 0]], start_tangents[siblings[:, 1]])
     turn_angles = curves.angle_deg(end_tangents[parents], start_tangents)[parents >= 0]
 
-    sibling_tips = tree.subtree_sums(is_tip)[siblings]
+    sibling_tips = tree.subtree_sums(is_tip)[siblings]  # For each fork, the tip counts of its two subtrees.
     path_lengths = _sums_from_root(lengths, parents)
     points, point_parents = _point_cloud(lines, parents)
     points = points - centre_mm
@@ -125,6 +126,7 @@ def _smoothed(rows: Floats, step_mm: float) -> Floats:
     """Resample a branch at about `step_mm`, and smooth it."""
     length = curves.arc_lengths(rows)[-1]
     steps = int(np.clip(np.ceil(length / step_mm), 2, MAX_BRANCH_STEPS))
+    # `step_mm / STEP_MM` is the length scale, and `steps / length` converts mm to samples.
     sigma_steps = SMOOTHING_MM / STEP_MM * step_mm * steps / max(length, step_mm)
     return curves.smooth(curves.resample(rows, steps + 1), sigma_steps)
 
@@ -144,6 +146,7 @@ def _sums_from_root(values: Floats, parents: Ints) -> Floats:
 
 
 def _total_turn_deg(line: Floats) -> float:
+    """Return the sum of the angles between a polyline's consecutive steps."""
     steps = np.diff(line[:, XYZ], axis=0)
     return curves.angle_deg(steps[1:], steps[:-1]).sum()
 
@@ -161,7 +164,7 @@ def _point_cloud(lines: list[Floats], branch_parents: Ints) -> tuple[Floats, Int
 
 def _occupied_cells(points_mm: Floats, cell_mm: float) -> int:
     """Count the cells of a regular grid that hold a point."""
-    cell_ids = np.floor(points_mm / cell_mm) @ [1, 1e4, 1e8]
+    cell_ids = np.floor(points_mm / cell_mm) @ [1, 1e4, 1e8]  # Packs a cell's three indices into one number.
     return len(np.unique(cell_ids))
 
 

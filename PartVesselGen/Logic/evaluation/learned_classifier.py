@@ -12,11 +12,11 @@ from PartVesselGen.Logic.generator.layers import mlp
 from PartVesselGen.Logic.vessels import Bools, Floats, Ints, Kind, curves
 
 ANCHORS = 64
-"""A tree is described from this many random points of it, its anchors."""
+"""The number of random centerline points, called anchors, at which each tree is classified."""
 NEIGHBOURS = 16
 """Each anchor's description includes this many of the nearest points, from all trees of the case."""
 NEIGHBOUR_STRIDE = 4
-"""Neighbours are chosen from one in this many points."""
+"""The centerline points are subsampled with this stride before neighbours are sought."""
 UPSTREAM_POINTS = 5
 """Each anchor's description includes this many points of its own vessel: 2, 4, 8, 16 and 32 points upstream."""
 
@@ -30,7 +30,10 @@ LEARNING_RATE = 0.005
 def learned_auc(
     generated: Sequence[CaseFeatures], real: Sequence[CaseFeatures], random: np.random.Generator
 ) -> tuple[float, float, float]:
-    """Return the AUC of each tree's mean logit over its anchors, cross-validated by subject, and its 95% CI."""
+    """Return the neural classifier's AUC, cross-validated by patient, and the two ends of its 95% CI.
+
+    A tree's score is the mean of the logits of its anchors.
+    """
     inputs = [_classifier_inputs(case, random) for case in (*real, *generated)]
     anchor_parts, neighbour_parts = zip(*inputs, strict=True)
     anchors = _standardised(np.concatenate(anchor_parts))
@@ -73,7 +76,7 @@ def _anchor_features(points: Floats, parents: Ints, anchors: Ints, kinds: list[K
     channels = [points[anchors], one_hot_kinds[:, None].repeat(ANCHORS, axis=1)]
     ancestors = parents
     for _ in range(UPSTREAM_POINTS):
-        ancestors = ancestors[ancestors]
+        ancestors = ancestors[ancestors]  # This doubles the number of steps upstream.
         channels.append(points[ancestors[anchors]] - points[anchors])
     return np.concatenate(channels, axis=2)
 
@@ -85,7 +88,7 @@ def _neighbour_features(points: Floats, parents: Ints, anchors: Ints) -> Floats:
     # Where there are too few points, the KD-tree pads its answer with an index past the end.
     neighbours = candidates[nearest.clip(max=len(candidates) - 1)]
     offsets = points[neighbours] - points[anchors, None]
-    directions = curves.unit(points - points[parents[parents]])
+    directions = curves.unit(points - points[parents[parents]])  # Tangents, taken over two steps.
     alignments = directions[neighbours] * directions[anchors, None]
     return np.concatenate([offsets, curves.norm(offsets)[..., None], directions[neighbours], alignments], axis=3)
 

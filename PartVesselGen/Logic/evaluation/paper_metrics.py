@@ -27,9 +27,9 @@ GRAPH_STEPS = 600
 MAX_GRAPH_NODES = 3000
 """A tree that would have more nodes than this is resampled more coarsely."""
 SHORTLISTED_CASES = 4
-"""The nearest case is sought among this many, which are nearest by an approximate CD."""
+"""The exact CD is computed for only this many candidates: the nearest cases by an approximate CD."""
 SHORTLIST_STRIDE = 16
-"""The approximate CD uses every so many surface points."""
+"""The approximate CD subsamples the surface points with this stride."""
 KERNEL_WIDTHS = np.geomspace(0.0067, 2.5, 30)
 """The widths of the Gaussian kernels over which an MMD is maximised."""
 
@@ -37,6 +37,7 @@ KERNEL_WIDTHS = np.geomspace(0.0067, 2.5, 30)
 def sample_rows(trees: Sequence[Tree], count: int, by_area: bool = False) -> tuple[Floats, Floats]:
     """Return `count` rows of x, y, z and radius, evenly spaced by length or by wall area, and their tangents."""
     lines = [branch.rows[:, XYZR] for tree in trees for branch in tree.branches]
+    # The axes are (edge, its two ends, xyz and radius).
     edges = np.concatenate([np.stack([line[:-1], line[1:]], axis=1) for line in lines])
     differences = edges[:, 1] - edges[:, 0]
     weights = curves.norm(differences[:, XYZ])
@@ -44,6 +45,7 @@ def sample_rows(trees: Sequence[Tree], count: int, by_area: bool = False) -> tup
         weights = weights * edges[..., RADIUS].mean(axis=1)
     cumulative = np.cumsum(weights)
     targets = (np.arange(count) + 0.5) / count * cumulative[-1]
+    # Each position is an edge's index plus the fraction of the way along that edge.
     positions = np.interp(targets, np.append(0, cumulative), np.arange(len(cumulative) + 1))
     indices = positions.astype(int)
     fractions = positions - indices
@@ -60,6 +62,7 @@ class NormalisedCase:
 
     @cached_property
     def _surface_mm(self) -> Floats:
+        """Points on the vessel walls, evenly spread by area, each at a random angle around its centerline."""
         rows, directions = sample_rows(self.case.trees, SURFACE_POINTS, by_area=True)
         normals = curves.frames(directions, np.random.default_rng(0).normal(size=(len(rows), 3)))[:, 1]
         return rows[:, XYZ] + rows[:, RADIUS, None] * normals
@@ -132,7 +135,9 @@ def degree_and_spectrum_mmd(one: Sequence[NormalisedCase], other: Sequence[Norma
 
 
 def _max_mmd(one: list[Floats], other: list[Floats]) -> float:
+    """Return the largest biased squared MMD between two sets of histograms, over `KERNEL_WIDTHS`."""
     histograms = np.array(one + other)
+    # With these signed weights w and the kernel matrix K, the squared MMD is w K w.
     weights = np.repeat([1 / len(one), -1 / len(other)], [len(one), len(other)])
     squared_distances = cdist(histograms, histograms, "sqeuclidean")
     return max(float(weights @ np.exp(-squared_distances / (2 * width**2)) @ weights) for width in KERNEL_WIDTHS)

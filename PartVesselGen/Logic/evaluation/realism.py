@@ -25,9 +25,9 @@ REPEATS = 3
 N_ESTIMATORS = 200
 BOOTSTRAP_SAMPLES = 1000
 SHORTLISTED_TREES = 12
-"""The nearest training tree is sought among this many, which are nearest by an approximate distance."""
+"""The exact Chamfer distance is computed for only this many training trees: the nearest by an approximation."""
 SHORTLIST_POINTS = 40
-"""The approximate distance uses at most this many points of a tree."""
+"""The approximate Chamfer distance uses at most this many points of a tree."""
 COPY_THRESHOLD = 0.3
 """A tree is a copy if its distance to the training set is under this fraction of the median for unseen real trees."""
 
@@ -46,8 +46,8 @@ class CaseFeatures:
     @cached_property
     def touching(self) -> int:
         """The number of the case's trees that intersect themselves or another tree."""
-        owners = np.repeat(np.arange(len(self.trees)), [len(tree.branches) for tree in self.case.trees])
-        return len(np.unique(owners[touching_branches(self.case.trees)]))
+        tree_of_branch = np.repeat(np.arange(len(self.trees)), [len(tree.branches) for tree in self.case.trees])
+        return len(np.unique(tree_of_branch[touching_branches(self.case.trees)]))
 
 
 def pooled_values(cohort: Sequence[CaseFeatures], measure: str) -> Floats:
@@ -82,7 +82,7 @@ def auc(
     trees = [tree for case in (*real, *generated) for tree in case.trees]
     kinds = np.array([tree.kind for tree in trees])
     features = np.array([tree.features for tree in trees])
-    for kind in np.unique(kinds):
+    for kind in np.unique(kinds):  # Standardise within each kind of tree. The 1e-6 allows a constant feature.
         rows = features[kinds == kind]
         features[kinds == kind] = (rows - rows.mean(axis=0)) / (rows.std(axis=0) + 1e-6)
 
@@ -103,8 +103,9 @@ def subject_auc(
 ) -> tuple[float, float, float]:
     """Cross-validate a classifier over folds that never split a subject, and return its AUC with a 95% interval.
 
-    `fit_and_score` is given a mask of the training trees and every tree's label, with the real trees first. It returns
-    the scores of the trees outside the mask. The result is NaN if a cohort has fewer than two subjects.
+    A subject is a patient, who may have several cases. `fit_and_score` is given a boolean array that selects the
+    training trees, and every tree's class label, with the real trees first. It returns the held-out trees' scores.
+    The result is NaN if a cohort has fewer than two subjects.
     """
     labels, subjects = _labels_and_subjects(generated, real)
     subjects_by_class = [np.unique(subjects[labels == label]) for label in (REAL_LABEL, GENERATED_LABEL)]
@@ -172,7 +173,7 @@ def nearest_distances(cohort: Sequence[CaseFeatures], training: Sequence[CaseFea
 
 
 def _nearest_chamfer_mm(points_mm: Floats, candidates: list[KDTree]) -> float:
-    """Shortlist the candidates with a few of the points, and compute the full distance only for the shortlist."""
+    """Return the Chamfer distance to the nearest candidate, among a shortlist made with a few of the points."""
     few_points = points_mm[:: len(points_mm) // SHORTLIST_POINTS + 1]
     shortlist = sorted(candidates, key=lambda candidate: candidate.query(few_points)[0].mean())[:SHORTLISTED_TREES]
     cloud = KDTree(points_mm)

@@ -31,9 +31,9 @@ class Evaluation:
     scores: Scores
     """Metrics of all the generated cases against all the real ones."""
     same_size: Scores
-    """Like `real_vs_real`, but with equally many generated cases in place of the other real ones."""
+    """Metrics of generated cases at the sample sizes of `real_vs_real`, so that the two can be compared."""
     real_vs_real: Scores
-    """The baseline: other real cases against the real ones."""
+    """The baseline: metrics of the training cases against the real ones, or else between two halves of the real."""
     counts: dict[str, int]
     generated: list[CaseFeatures]
     real: list[CaseFeatures]
@@ -55,7 +55,7 @@ def evaluate_cohorts(
     step_mm = paper.graph_step_mm(real)
     generated = _subsample(generated, MAX_SCORED_CASES, random)
     real = _subsample(real, MAX_SCORED_CASES, random)
-    # Generated cases from several runs may share a name, but never a subject.
+    # A case's subject follows from its name, so number the names: cases from different runs may have the same one.
     generated = [replace(case, name=f"{case.name} #{number}") for number, case in enumerate(generated)]
     reference, other_real = (real, training) if training else split_by_subject(real, 0.5, 0)
     size = min(len(generated), len(other_real))
@@ -131,6 +131,7 @@ def _realism_scores(
 
 
 def _paper_scores(cases: list[paper.NormalisedCase], real: list[paper.NormalisedCase]) -> Scores:
+    """Return JSD, the degree and spectrum MMDs, and the mean CD and GWD from real cases to the nearest case."""
     scores = {"jsd": paper.jsd(cases, real)}
     scores["deg"], scores["spec"] = paper.degree_and_spectrum_mmd(cases, real)
     scores["cd_nearest"], scores["gwd_nearest"] = paper.to_nearest(real[:MAX_NEAREST], cases)
@@ -149,7 +150,10 @@ def _reconstruction_scores(reconstructions: Sequence[tuple[Case, Case]], step_mm
 
 
 def _novelty_scores(distances_mm: Floats, real_distances_mm: Floats) -> Scores:
-    """Compare trees' distances to the nearest training tree with those of real trees that the model has not seen."""
+    """Return the novelty, the median distance to the training set and the fraction of copies.
+
+    Both arguments are distances to the nearest training tree: of the scored trees, and of unseen real trees.
+    """
     real_median_mm = np.median(real_distances_mm)
     return {
         "novelty": float(np.median(distances_mm) / real_median_mm),

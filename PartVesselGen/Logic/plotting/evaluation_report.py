@@ -39,6 +39,7 @@ def evaluation_page(evaluation: Evaluation) -> str:
     """Return the HTML of the scores, pictures of real and generated cases, and histograms of both cohorts."""
     gallery = []
     for real, generated in zip(evaluation.real[:GALLERY_ROWS], evaluation.generated, strict=False):
+        # `evaluate_cohorts` has appended " #<number>" to each generated case's name.
         unnumbered = replace(generated.case, name=generated.case.name.rpartition(" #")[0])
         gallery.append(png_data_url(figure_of((real.case, unnumbered), ("front", "left"), columns=4)))
     return render_template(
@@ -84,7 +85,7 @@ def _plot_histograms(axes: Axes, real: np.ndarray, generated: np.ndarray) -> Non
         return
     low, high = np.percentile(pooled, [0, 99])
     edge_count = int(np.clip(min(len(real), len(generated)) ** 0.5, MIN_BIN_EDGES, MAX_BIN_EDGES))
-    edges = np.linspace(low - 1e-3, high + 1e-3, edge_count).tolist()
+    edges = np.linspace(low - 1e-3, high + 1e-3, edge_count).tolist()  # Bins have width even if low == high.
     for label, values in (("real", real), ("generated", generated)):
         weights = np.ones(len(values)) / max(len(values), 1)
         axes.hist(values, edges, weights=weights, alpha=0.5, label=label)

@@ -16,16 +16,18 @@ VIEWS = {
     "left": np.array([[0, -1, 0], [0, 0, 1], [-1, 0, 0]]),
     "above": np.array([[1, 0, 0], [0, 1, 0], [0, 0, 1]]),
 }
-"""For each side that a case is seen from: the picture's right, its up, and the way to the viewer, in RAS."""
+"""The camera axes of each view, as rows in RAS: the picture's right, its up, and the direction to the viewer."""
 
 SPHERES_PER_RADIUS = 6
 MAX_BRANCH_SPHERES = 5000
 MIN_RADIUS_PIXELS = 0.8
 """A thinner vessel is drawn this wide, so that it does not break up."""
 BATCH_PIXELS = 1_000_000
+"""About this many candidate pixels are tested at once, which limits the memory used."""
 PANEL_PIXELS = 800
 
 _PALE = 0.9
+"""The grey level that is blended into the colour of the parts that a model has added."""
 _LIGHT = curves.unit(np.array([-0.4, 0.5, 0.8]))
 _LOOSE_COLOUR = (0.62, 0.62, 0.66)
 
@@ -40,7 +42,7 @@ class _Picture(Figure):
 
 
 def spheres_of(trees: Sequence[Tree]) -> Floats:
-    """Return centerline rows along the trees, close enough together for their spheres to look like tubes."""
+    """Return the trees' centerlines as one array, sampled so densely that a sphere at each point draws tubes."""
     parts = []
     for tree in trees:
         for branch in tree.branches:
@@ -50,7 +52,7 @@ def spheres_of(trees: Sequence[Tree]) -> Floats:
 
 
 def render(case: Case, view: Floats, pixel_mm: float, pixels: int) -> Floats:
-    """Render a case in the colours of its trees. What a model grew on is pale, and a loose piece grey."""
+    """Return an RGB image of a case in its trees' colours. Parts added by a model are pale, and loose pieces grey."""
     parts = [spheres_of([tree]) for tree in case.pieces]
     colours = [_LOOSE_COLOUR if tree in case.loose else tree.kind.colour for tree in case.pieces]
     tints = np.repeat(colours, [len(part) for part in parts], axis=0)
@@ -66,17 +68,17 @@ def render_spheres(spheres: Floats, tints: Floats, view: Floats, pixel_mm: float
     centres += pixels / 2 - (centres.min(axis=0) + centres.max(axis=0)) / 2
     radii = np.maximum(spheres[:, RADIUS] / pixel_mm, MIN_RADIUS_PIXELS)
     z_buffer = _ZBuffer(pixels)
-    reaches = np.ceil(radii + 0.5).astype(int)
-    for reach in np.unique(reaches):  # Spheres of one size are drawn together.
-        square = np.mgrid[-reach : reach + 1, -reach : reach + 1].reshape(2, -1).T
-        same_size = np.flatnonzero(reaches == reach)
+    half_widths = np.ceil(radii + 0.5).astype(int)
+    for half_width in np.unique(half_widths):  # Spheres of one size are drawn together.
+        square = np.mgrid[-half_width : half_width + 1, -half_width : half_width + 1].reshape(2, -1).T
+        same_size = np.flatnonzero(half_widths == half_width)
         for batch in np.array_split(same_size, len(same_size) * len(square) // BATCH_PIXELS + 1):
             z_buffer.draw(batch, centres, radii, square)
     return z_buffer.shaded(tints)
 
 
 class _ZBuffer:
-    """For each pixel of a square image: the nearest sphere so far, and its surface's height and normal there."""
+    """A square depth buffer. Each pixel keeps the nearest sphere so far, with that surface's depth and normal."""
 
     def __init__(self, pixels: int) -> None:
         self._pixels = pixels
@@ -85,14 +87,18 @@ class _ZBuffer:
         self._spheres = np.zeros(pixels**2, int)
 
     def draw(self, batch: Ints, centres: Floats, radii: Floats, square: Ints) -> None:
-        """Draw a batch of the spheres, given in pixels. `square` holds the offsets of the pixels that one may cover."""
-        candidates = np.rint(centres[batch, None, :2]).astype(int) + square
+        """Draw the spheres whose indices are in `batch`. `centres` and `radii` are in pixels.
+
+        `square` lists the (x, y) offsets, from a sphere's centre, of all pixels that the sphere may cover.
+        """
+        candidates = np.rint(centres[batch, None, :2]).astype(int) + square  # The axes are (sphere, pixel, xy).
         offsets = (candidates - centres[batch, None, :2]) / radii[batch, None, None]
+        # On a unit sphere, a pixel's offset from the centre and its height together are the surface normal.
         squared_heights = 1 - (offsets**2).sum(axis=2)
         is_hit = (squared_heights > 0) & ((candidates >= 0) & (candidates < self._pixels)).all(axis=2)
         spheres = batch[np.nonzero(is_hit)[0]]
         heights = np.sqrt(squared_heights[is_hit])
-        pixels = candidates[is_hit] @ [1, self._pixels]
+        pixels = candidates[is_hit] @ [1, self._pixels]  # Indices into the flattened image.
         nearness = centres[spheres, 2] + radii[spheres] * heights
         np.maximum.at(self._nearness, pixels, nearness)
         is_nearest = self._nearness[pixels] == nearness
@@ -108,7 +114,7 @@ class _ZBuffer:
         haze = 0.45 * ((nearness.max() - nearness) / max(np.ptp(nearness), self._pixels / 3))[:, None]
         picture = np.ones((self._pixels**2, 3))
         picture[is_covered] = lit * (1 - haze) + haze
-        return np.clip(picture, 0, 1).reshape(self._pixels, self._pixels, 3)[::-1]
+        return np.clip(picture, 0, 1).reshape(self._pixels, self._pixels, 3)[::-1]  # Images have the top row first.
 
 
 def draw_cases(cases: Sequence[Case], path: Path, views: Sequence[str] = tuple(VIEWS), columns: int = 0) -> None:
@@ -132,7 +138,8 @@ def figure_of(cases: Sequence[Case], views: Sequence[str], columns: int = 0) -> 
         side = view if view == "above" else f"the {view}"
         axes.set_title(f"{case.name} ({case.origin}), from {side}", fontsize=9, parse_math=False)
         axes.set_axis_off()
-    bar = 10.0 ** np.floor(np.log10(side_mm / 3))
-    figure.axes[0].plot([0.03 * side_mm, 0.03 * side_mm + bar], [0.02 * side_mm] * 2, color="black")
-    figure.axes[0].text(0.03 * side_mm, 0.035 * side_mm, f"{bar:g} mm", fontsize=8)
+    # The scale bar is the largest power of ten that fits in a third of the picture.
+    bar_mm = 10.0 ** np.floor(np.log10(side_mm / 3))
+    figure.axes[0].plot([0.03 * side_mm, 0.03 * side_mm + bar_mm], [0.02 * side_mm] * 2, color="black")
+    figure.axes[0].text(0.03 * side_mm, 0.035 * side_mm, f"{bar_mm:g} mm", fontsize=8)
     return figure

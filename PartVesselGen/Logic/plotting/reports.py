@@ -43,7 +43,7 @@ def report_page(comparison: Comparison) -> str:
 
 
 def _figures(comparison: Comparison) -> dict[str, Figure]:
-    """Draw each picture that the comparison has the parts for, by its name in the template."""
+    """Return the report's figures by their names in the template, omitting any that the comparison has no data for."""
     contents = comparison.contents
     vessels = comparison.main_vessels[:MAX_VESSELS]
     figures = {"tree": narrowing_figure(comparison), "diameters": diameter_figure(comparison, vessels)}
@@ -67,7 +67,7 @@ def _side_by_side(patient: Case, others: dict[str, Case]) -> Figure:
     """Draw the patient, and then each other case over the patient's centerlines, from two sides and to one scale."""
     patient_spheres = spheres_of(patient.trees)[:, XYZR]
     centerlines = patient_spheres.copy()
-    centerlines[:, RADIUS] = 0
+    centerlines[:, RADIUS] = 0  # The renderer then draws them as thin as it can.
     columns = {"The patient": (patient_spheres, np.tile(PATIENT_COLOUR, (len(patient_spheres), 1)))}
     for title, case in others.items():
         spheres = spheres_of(case.trees)[:, XYZR]

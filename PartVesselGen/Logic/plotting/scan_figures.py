@@ -18,9 +18,10 @@ SECTIONS_PER_ROW = 6
 PLOT_WIDTH = 9.3
 SPACE_BELOW = 0.24
 SPACE_AROUND = 0.62
-"""For the title above it and the distances below."""
+"""The height left for the title above the picture and the distance axis below it, together."""
 
 Window = tuple[float, float]
+"""The intensities that are shown as black and as white."""
 
 
 def reformat_figure(reformats: Sequence[Reformat], vessels: Sequence[GradedVessel], window: Window) -> Figure:
@@ -40,8 +41,10 @@ def reformat_figure(reformats: Sequence[Reformat], vessels: Sequence[GradedVesse
 
 
 def _draw_straightened(axes: Axes, reformat: Reformat, vessel: GradedVessel, length_mm: float, window: Window) -> None:
+    """Draw a straightened vessel's two longitudinal cuts one above the other, and mark its lesions."""
     width_mm = 2 * _half_width_mm(reformat)
     first_mm, last_mm = reformat.distances_mm[[0, -1]]
+    # The first array axis runs along the vessel, and index HALF_PIXELS on each of the others is the centerline.
     for bottom_mm, cut in ((0, np.s_[:, HALF_PIXELS]), (-width_mm, np.s_[:, :, HALF_PIXELS])):
         extent = first_mm, last_mm, bottom_mm, bottom_mm + width_mm
         _show(axes, reformat.scan.labels[cut].T, reformat.lumen.labels[cut].T, extent, window)
@@ -66,7 +69,7 @@ def section_figure(sections: Sequence[Reformat], window: Window) -> Figure:
         axes = figure.add_subplot(rows, SECTIONS_PER_ROW, number)
         half_mm = _half_width_mm(section)
         _show(axes, section.scan.labels[0], section.lumen.labels[0], (-half_mm, half_mm, -half_mm, half_mm), window)
-        bar_mm = float(f"{half_mm / 3:.1g}")
+        bar_mm = float(f"{half_mm / 3:.1g}")  # Rounded to one significant digit.
         corner = -0.9 * half_mm
         axes.plot([corner, corner + bar_mm], [corner, corner], color="yellow")
         axes.text(corner, -0.85 * half_mm, f"{bar_mm:g} mm", color="yellow", fontsize=7)
@@ -80,6 +83,7 @@ def _half_width_mm(reformat: Reformat) -> float:
 
 
 def _show(axes: Axes, scan: Floats, lumen: Floats, extent: tuple[float, float, float, float], window: Window) -> None:
+    """Draw a 2D slice of the scan in greyscale, with the lumen's outline where the slice has one."""
     black, white = window
     axes.imshow(scan, "gray", extent=extent, origin="lower", vmin=black, vmax=white, interpolation="bilinear")
     if lumen.min() < IN_LUMEN / 2 < lumen.max():

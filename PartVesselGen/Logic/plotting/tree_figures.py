@@ -28,10 +28,11 @@ from PartVesselGen.Logic.vessels import BRIDGED, RADIUS, XYZ, Floats, Kind, Tree
 
 PIXELS = 560
 MAX_LABELS = 16
-# The labels stand in two margins beside a picture, whose side is 1.
+# Labels are written in a margin on each side of a picture. These three lengths are fractions of the picture's side.
 LABEL_PITCH = 0.058
+"""The least vertical distance between two labels."""
 LABEL_REACH = 0.47
-"""No label's anchor is farther from the picture's middle."""
+"""The horizontal distance of the labels from the picture's centre, and their greatest vertical distance."""
 MARGIN = 0.3
 GAP_RADIUS_SCALE = 0.3
 """A bridged gap is drawn this much thinner, so that it is not taken for lumen."""
@@ -53,7 +54,7 @@ class Projection:
 
     @property
     def axes(self) -> Floats:
-        """The picture's right, its up and the way to the detector, in RAS."""
+        """The camera axes as rows in RAS: the picture's right, its up, and the direction to the detector."""
         left, cranial = np.radians([self.left_deg, self.cranial_deg])
         to_detector = np.array([-np.sin(left) * np.cos(cranial), np.cos(left) * np.cos(cranial), np.sin(cranial)])
         right = curves.unit(np.cross([0, 0, 1], to_detector))
@@ -70,10 +71,13 @@ FFR_PROJECTIONS = {Kind.LEFT_CORONARY: Projection(35, 30), Kind.RIGHT_CORONARY: 
 
 @dataclass(frozen=True, eq=False)
 class _TreeView:
+    """One panel of a figure: some trees, the camera axes that they are seen along, and their labels."""
+
     title: str
     trees: list[Tree]
     axes: Floats
     values_at: Callable[[Floats], Floats]
+    """Returns the value that sets the colour, narrowing or FFR, at each of the given points."""
     labels: list[Label]
 
 
@@ -94,19 +98,20 @@ def narrowing_figure(comparison: Comparison) -> Figure:
 
 
 def ffr_figure(comparison: Comparison, flow: FlowFindings) -> Figure:
-    """Draw each tree coloured by FFR and, if there are stents, again with those."""
+    """Draw each tree coloured by FFR and, if there are stents, once more with the stents in place."""
     views = _ffr_views(comparison.graded_patient, flow.unstented, "")
     if comparison.graded_stented and flow.stented:
         views += _ffr_views(comparison.graded_stented, flow.stented, ", stented")
     return _banded_figure(views, FFR_BANDS)
 
 
-def _ffr_views(graded: GradedCase, figures: FlowFigures, note: str) -> list[_TreeView]:
+def _ffr_views(graded: GradedCase, estimates: FlowFigures, note: str) -> list[_TreeView]:
+    """Return one view of each tree, coloured and labelled by FFR. `note` is appended to each title."""
     views = []
     for tree in graded.case.trees:
         projection = FFR_PROJECTIONS.get(tree.kind, Projection(0, 0))
         title = f"{tree.name}, {projection.name}{note}"
-        labels = ffr_labels(graded, figures, tree)
+        labels = ffr_labels(graded, estimates, tree)
         views.append(_TreeView(title, [tree], projection.axes, partial(ffr_at, graded), labels))
     return views
 
@@ -126,6 +131,7 @@ def _banded_figure(views: list[_TreeView], bands: Sequence[ColourBand]) -> Figur
 
 
 def _draw_view(axes: Axes, view: _TreeView, bands: Sequence[ColourBand]) -> None:
+    """Render a view's trees in the colour bands of their values, with half of the labels in each margin."""
     spheres = spheres_of(view.trees)
     band_of_sphere = np.searchsorted([band.start for band in bands], view.values_at(spheres[:, XYZ]), "right") - 1
     tints = np.array([band.colour for band in bands])[band_of_sphere]
@@ -168,7 +174,8 @@ def _draw_labels(axes: Axes, positions: dict[Label, Floats], on_left: bool) -> N
 
 
 def spread_apart(heights: Floats) -> Floats:
-    """Move ascending heights so that they are `LABEL_PITCH` apart and stay within the picture."""
+    """Return the ascending label heights, moved to be at least `LABEL_PITCH` apart and within the picture."""
+    # Heights are far enough apart if `heights - steps` never falls. Enforce that from each end, and take the mean.
     steps = LABEL_PITCH * np.arange(len(heights))
     pushed_up = np.maximum.accumulate(heights - steps)
     pushed_down = np.minimum.accumulate((heights - steps)[::-1])[::-1]

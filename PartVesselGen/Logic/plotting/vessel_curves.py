@@ -13,12 +13,12 @@ from PartVesselGen.Logic.findings.graded_vessel import GradedVessel
 from PartVesselGen.Logic.findings.records import VesselId
 from PartVesselGen.Logic.flow.records import ISCHAEMIC_FFR
 
-FFR_AXIS_REACHES = 0.7
+FFR_AXIS_BOTTOM = 0.7
 """The FFR axis goes down to this at least, so that a normal pullback looks flat."""
 
 
 def diameter_figure(comparison: Comparison, vessels: Sequence[GradedVessel]) -> Figure:
-    """Plot each vessel's diameter and, if there is a flow, its pullback curve under that."""
+    """Plot each vessel's diameter and, if flow was estimated, its FFR pullback curve underneath."""
     has_flow = comparison.contents.flow is not None
     plots_per_vessel = 2 if has_flow else 1
     rows = math.ceil(len(vessels) / 2)
@@ -49,6 +49,7 @@ def diameter_figure(comparison: Comparison, vessels: Sequence[GradedVessel]) -> 
 
 
 def _plot_diameters(axes: Axes, vessel: GradedVessel) -> None:
+    """Plot a vessel's reference and lumen diameters, grey where not assessable, and circle each lesion's throat."""
     profile = vessel.profile
     distances = vessel.distances_mm
     lumen = np.where(vessel.is_own & ~profile.bridged, profile.diameters_mm, np.nan)
@@ -62,6 +63,7 @@ def _plot_diameters(axes: Axes, vessel: GradedVessel) -> None:
 
 
 def _plot_pullbacks(axes: Axes, vessel: VesselId, comparison: Comparison) -> None:
+    """Plot a vessel's FFR without stents and with any, and the threshold for ischaemia."""
     least_ffr = _plot_pullback(axes, vessel, comparison.graded_patient, "navy", "as it is")
     if comparison.graded_stented:
         least_ffr = min(least_ffr, _plot_pullback(axes, vessel, comparison.graded_stented, "seagreen", "stented"))
@@ -70,12 +72,12 @@ def _plot_pullbacks(axes: Axes, vessel: VesselId, comparison: Comparison) -> Non
 
 
 def _plot_pullback(axes: Axes, vessel_id: VesselId, graded: GradedCase, colour: str, label: str) -> float:
-    """Plot one vessel's FFR within its range, and return the value down to which the axis must reach."""
+    """Plot a vessel's FFR estimate with its range shaded, and return the lowest FFR that the axis must show."""
     if vessel_id not in graded.ffr:
-        return FFR_AXIS_REACHES
+        return FFR_AXIS_BOTTOM
     vessel = graded.vessels[vessel_id]
     distances = vessel.distances_mm[vessel.is_own]
-    ffr = graded.ffr[vessel_id][:, vessel.is_own]
+    ffr = graded.ffr[vessel_id][:, vessel.is_own]  # A row for each flow factor. The first is the estimate.
     axes.fill_between(distances, ffr.min(axis=0), ffr.max(axis=0), color=colour, alpha=0.2, linewidth=0)
     axes.plot(distances, ffr[0], color=colour, label=label)
-    return float(np.nanmin(ffr, initial=FFR_AXIS_REACHES))
+    return float(np.nanmin(ffr, initial=FFR_AXIS_BOTTOM))

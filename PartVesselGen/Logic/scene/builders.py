@@ -40,9 +40,9 @@ def all_or_nothing(scene: Any) -> Iterator[None]:
 
 def items_under(hierarchy: Any, folder: int) -> list[int]:
     """Return all subject hierarchy items below `folder`, at any depth, with parents before their children."""
-    found = vtkIdList()
-    hierarchy.GetItemChildren(folder, found, True)
-    return [found.GetId(index) for index in range(found.GetNumberOfIds())]
+    item_ids = vtkIdList()
+    hierarchy.GetItemChildren(folder, item_ids, True)
+    return [item_ids.GetId(index) for index in range(item_ids.GetNumberOfIds())]
 
 
 def node_name(text: str) -> str:
@@ -71,6 +71,7 @@ def save_as(node: Any, extension: str) -> None:
 
 
 def polydata_with_normals(mesh: Mesh) -> vtkPolyData:
+    """Convert a mesh to float32 polydata with point normals, keeping its vertices and triangle winding."""
     normals = vtkPolyDataNormals(splitting=False, consistency=False)
     normals.SetInputData(to_polydata(Mesh(mesh.points_mm.astype(np.float32), mesh.triangles)))
     normals.Update()
@@ -101,7 +102,10 @@ def markups_node(scene: Any, kind: str, name: str, points_mm: Floats) -> Any:
 
 
 def remove_node(node: Any) -> None:
-    """Remove a node with its display nodes, storage nodes and hierarchy item, as only desktop Slicer does itself."""
+    """Remove a node with its display nodes, storage nodes and subject hierarchy item.
+
+    Desktop Slicer removes these along with the node, but a standalone scene does not.
+    """
     scene = node.GetScene()
     if scene is None:
         return
@@ -138,8 +142,8 @@ def table_node(scene: Any, name: str, rows: Sequence[Row]) -> Any:
 
 def _column(values: list[Any]) -> Any:
     """Return a VTK array of integers, floats or text, whichever is the first that can hold all of the values."""
-    given = [value for value in values if value is not None]
-    if given and all(isinstance(value, Real) and not isinstance(value, bool) for value in given):
+    non_missing = [value for value in values if value is not None]
+    if non_missing and all(isinstance(value, Real) and not isinstance(value, bool) for value in non_missing):
         if all(isinstance(value, Integral) and abs(int(value)) < 2**31 for value in values):
             return numpy_to_vtk(np.array(values, np.int32), deep=True)
         return numpy_to_vtk(np.array(values, float), deep=True)

@@ -49,9 +49,11 @@ _SHOWN_LANDMARKS = "roots", "grown from"
 
 @dataclass(frozen=True)
 class _AddedPart:
+    """A model, curve or point list that has just been added for a case."""
+
     node: Any
     preferred_name: str
-    """The node has a numbered variant of this if another node had the name when it was added."""
+    """The name that the node should have. It gets a numbered variant while another node has that name."""
 
 
 def add_case(scene: Any, case: Case, visible: bool = True, meshes: Sequence[Mesh] | None = None) -> int:
@@ -154,12 +156,15 @@ def _has_tree_surfaces(case: Case) -> bool:
 
 def _updated_surfaces(old_surfaces: dict[str, Mesh], old_case: Case, case: Case) -> list[Mesh]:
     """Return a surface for each piece of `case`, reusing those of the old case's pieces that have not changed."""
-    by_rows = {tree.rows.tobytes(): old_surfaces[tree.name] for tree in old_case.pieces if tree.name in old_surfaces}
-    return [by_rows.get(tree.rows.tobytes()) or tree_surface(tree) for tree in case.pieces]
+    # A piece is unchanged if its centerline array is the same, byte for byte.
+    by_centerline = {
+        tree.rows.tobytes(): old_surfaces[tree.name] for tree in old_case.pieces if tree.name in old_surfaces
+    }
+    return [by_centerline.get(tree.rows.tobytes()) or tree_surface(tree) for tree in case.pieces]
 
 
 def show_branch(node: Any, tree_name: str, branch_index: int) -> Floats:
-    """Highlight one branch in the 3D and slice views, in place of the last; return its midpoint in world RAS."""
+    """Highlight one branch in the views, replacing any earlier highlight; return its midpoint in world RAS."""
     case = case_of(node)
     scene = scene_holding(node)
     tree = next((tree for tree in case.pieces if tree.name == tree_name), None)
@@ -205,8 +210,8 @@ def _case_folder(node: Any) -> int:
     folder = hierarchy.GetItemParent(item)
     if not folder or not hierarchy.HasItemAttribute(folder, ORIGIN):
         return 0
-    cases = sum(is_case_node(hierarchy.GetItemDataNode(each)) for each in builders.items_under(hierarchy, folder))
-    return int(folder) if cases == 1 else 0
+    case_count = sum(is_case_node(hierarchy.GetItemDataNode(each)) for each in builders.items_under(hierarchy, folder))
+    return int(folder) if case_count == 1 else 0
 
 
 def parts_of(node: Any) -> list[Any]:
@@ -216,7 +221,10 @@ def parts_of(node: Any) -> list[Any]:
 
 
 def _store_case(node: Any, folder: int, case: Case, parts: Sequence[_AddedPart], visible: bool) -> None:
-    """Put the case in its node, with references to its parts. A large network has none, so the node itself is shown."""
+    """Store the case in its node, with references to its parts.
+
+    A large network has no parts, so the case node itself is shown, coloured by radius.
+    """
     node.SetAndObservePolyData(case_to_polydata(case, np.ones(3)))
     display = node.GetDisplayNode()
     display.SetVisibility(visible and case.is_large)
@@ -234,7 +242,7 @@ def _store_case(node: Any, folder: int, case: Case, parts: Sequence[_AddedPart],
 
 
 def _add_parts(scene: Any, folder: int, case: Case, visible: bool, meshes: Sequence[Mesh] | None) -> list[_AddedPart]:
-    """Add the nodes that display a case to its folder. A large network gets none."""
+    """Add a case's models, curves and point lists to its folder, and return them. A large network gets none."""
     if case.is_large:
         return []
     if meshes is not None and len(meshes) != len(case.pieces):
@@ -276,7 +284,7 @@ def _add_parts(scene: Any, folder: int, case: Case, visible: bool, meshes: Seque
 
 
 def _landmarks(case: Case) -> dict[str, Floats]:
-    """Return the roots, forks and tips, and the start of each branch that completion has extended."""
+    """Return the landmark positions by kind: roots, forks, tips and the start of each branch a model extended."""
     landmarks = {
         "roots": np.array([tree.root_mm for tree in case.trees]),
         "forks": np.concatenate([tree.forks_mm for tree in case.pieces]),

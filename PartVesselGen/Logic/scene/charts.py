@@ -26,19 +26,24 @@ _LINE_COLOURS = (
 
 @dataclass(frozen=True)
 class Chart:
+    """A plot chart node with the tables that it plots."""
+
     node: Any
     tables: list[Any]
-    """The table node behind each of its curves."""
+    """The table node that holds the data of each curve."""
 
 
 @dataclass(frozen=True)
 class _Curve:
+    """One vessel's line in a chart, with a table row for each point."""
+
     vessel: VesselId
     rows: list[Row]
     is_stented: bool = False
 
 
 def add_diameter_chart(scene: Any, comparison: Comparison) -> Chart:
+    """Add a chart of each main vessel's diameter along its length. The tables also hold the reference diameter."""
     curves = []
     for vessel in comparison.main_vessels:
         columns = np.column_stack([vessel.distances_mm, vessel.profile.diameters_mm, vessel.reference_mm])
@@ -55,6 +60,7 @@ def add_diameter_chart(scene: Any, comparison: Comparison) -> Chart:
 
 
 def add_pullback_chart(scene: Any, comparison: Comparison) -> Chart:
+    """Add a chart of the FFR along each main vessel, with a second curve for the stented case if there is one."""
     curves = []
     for vessel in comparison.main_vessels:
         curves.append(_Curve(vessel.id, _pullback_rows(comparison.graded_patient, vessel.id)))
@@ -67,11 +73,12 @@ def add_pullback_chart(scene: Any, comparison: Comparison) -> Chart:
 
 
 def _pullback_rows(graded: GradedCase, vessel_id: VesselId) -> list[Row]:
-    """Return a vessel's FFR and its range at even steps, as far as it has one."""
+    """Return table rows of a vessel's FFR estimate and its range at even steps, wherever the FFR is defined."""
     if vessel_id not in graded.ffr:
         return []
     vessel = graded.vessels[vessel_id]
     distances = np.arange(0, vessel.path.length_mm, PULLBACK_STEP_MM)
+    # The axes are (flow factor, distance). The first flow factor gives the estimate, and the others its range.
     values = np.array([np.interp(distances, vessel.distances_mm, row) for row in graded.ffr[vessel_id]])
     return [
         {"distance_mm": distance, "ffr": ffrs[0], "low": min(ffrs), "high": max(ffrs)}
@@ -80,9 +87,9 @@ def _pullback_rows(graded: GradedCase, vessel_id: VesselId) -> list[Row]:
     ]
 
 
-def _add_chart(scene: Any, patient: str, subject: str, column: str, curves: Sequence[_Curve]) -> Chart:
+def _add_chart(scene: Any, patient: str, topic: str, column: str, curves: Sequence[_Curve]) -> Chart:
     """Plot one column of each curve along its vessel. A vessel keeps its colour, and its stented curve is dashed."""
-    chart = new_node(scene, "vtkMRMLPlotChartNode", f"{patient} {subject}")
+    chart = new_node(scene, "vtkMRMLPlotChartNode", f"{patient} {topic}")
     chart.SetXAxisTitle("Along the vessel, mm")
     vessels = list(dict.fromkeys(curve.vessel for curve in curves))
     tables = []
@@ -90,7 +97,7 @@ def _add_chart(scene: Any, patient: str, subject: str, column: str, curves: Sequ
         if not curve.rows:
             continue
         label = f"{curve.vessel.title} stented" if curve.is_stented else curve.vessel.title
-        table = table_node(scene, f"{patient} {label} {subject}", curve.rows)
+        table = table_node(scene, f"{patient} {label} {topic}", curve.rows)
         tables.append(table)
         series = new_node(scene, "vtkMRMLPlotSeriesNode", label)
         series.SetAndObserveTableNodeID(table.GetID())

@@ -33,16 +33,16 @@ from PartVesselGen.Logic.vessels import Case, Floats, Mesh
 from PartVesselGen.Logic.vessels.mesh import merged
 
 HIDDEN_AT_FIRST = "surface", "closest", "twin", "ffr"
-"""These models would hide the findings."""
+"""The roles of the models that start hidden, as they would cover the surface that is coloured by narrowing."""
 
 
 @dataclass(frozen=True)
 class _ColourScale:
     array: str
-    """The name of the point array that it colours."""
+    """The name of the model's point array that holds the values."""
     title: str
     colours: Mapping[float, Colour]
-    """The colour at each of some values, between which it is interpolated."""
+    """The control points of the colour transfer function, as a colour for each value."""
 
 
 def add_comparison(scene: Any, comparison: Comparison) -> dict[str, Any]:
@@ -107,7 +107,9 @@ def _add_models(scene: Any, comparison: Comparison) -> dict[str, Any]:
     name = comparison.patient.name
     surface = _tree_surfaces(comparison.patient, comparison.patient_meshes)
     narrowing = narrowing_at(comparison.graded_patient, surface.points_mm)
-    scale = _ColourScale("Narrowing", f"Stenosis, %; {UNGRADED} is not assessable", _steps(NARROWING_BANDS, 100))
+    scale = _ColourScale(
+        "Narrowing", f"Stenosis, %; {UNGRADED} is not assessable", _step_function(NARROWING_BANDS, 100)
+    )
     models = {"narrowing": _add_coloured_model(scene, f"{name} narrowing", surface, narrowing, scale)}
 
     counterpart = comparison.other or comparison.closest
@@ -141,7 +143,7 @@ def _add_ffr_model(scene: Any, comparison: Comparison) -> Any:
         graded = comparison.graded_stented
         meshes = comparison.stented_meshes
     surface = _tree_surfaces(graded.case, meshes)
-    scale = _ColourScale("FFR", "FFR, a research estimate; grey has none", _steps(FFR_BANDS, 1))
+    scale = _ColourScale("FFR", "FFR, a research estimate; grey has none", _step_function(FFR_BANDS, 1))
     return _add_coloured_model(scene, name, surface, ffr_at(graded, surface.points_mm), scale)
 
 
@@ -150,13 +152,13 @@ def _tree_surfaces(case: Case, meshes: Sequence[Mesh]) -> Mesh:
     return merged(meshes[: len(case.trees)])
 
 
-def _steps(bands: Sequence[ColourBand], top: float) -> dict[float, Colour]:
+def _step_function(bands: Sequence[ColourBand], top: float) -> dict[float, Colour]:
     """Return the points of a colour function that is constant in each band. The last band ends at `top`."""
     ends = [*(band.start for band in bands[1:]), top]
     colours = {}
     for band, end in zip(bands, ends, strict=True):
         colours[band.start] = band.colour
-        colours[end - top / 10_000] = band.colour
+        colours[end - top / 10_000] = band.colour  # Just short of the next band, so that the colour jumps there.
     return colours
 
 
@@ -183,6 +185,7 @@ def _add_coloured_model(scene: Any, name: str, mesh: Mesh, values: Floats, scale
 
 
 def _add_grey_model(scene: Any, role: str, case: Case, meshes: list[Mesh]) -> Any:
+    """Add another case as one translucent grey model, whose name starts with `role`."""
     node = model_node(scene, f"{role}: {case.name} ({case.origin})", merged(meshes))
     node.GetDisplayNode().SetColor(*CLOSEST_COLOUR)
     node.GetDisplayNode().SetOpacity(0.4)
@@ -190,6 +193,7 @@ def _add_grey_model(scene: Any, role: str, case: Case, meshes: list[Mesh]) -> An
 
 
 def _add_lesion_points(scene: Any, comparison: Comparison) -> Any:
+    """Add a point list that marks and labels the patient's findings, visible through the surface."""
     labels = finding_labels(comparison, comparison.patient.pieces, with_names=False)
     positions = np.reshape([label.point_mm for label in labels], (-1, 3))
     node = markups_node(scene, "vtkMRMLMarkupsFiducialNode", f"{comparison.patient.name} narrowest points", positions)

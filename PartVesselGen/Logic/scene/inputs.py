@@ -81,13 +81,13 @@ def files_of(node: Any) -> list[Path]:
 
 
 def origin_of(node: Any) -> Origin:
-    """Return the case origin of a mask or surface node.
+    """Return the provenance of a mask or surface node, such as extracted or simulated.
 
-    Slicer drops the note in a file's header as it loads, so the file itself is read if the node is not marked.
+    Slicer drops the origin note in a file's header on loading, so the file is read if the node has no such attribute.
     """
-    marked = node.GetAttribute(ORIGIN)
-    if marked:
-        return origin_in(marked)
+    origin_attribute = node.GetAttribute(ORIGIN)
+    if origin_attribute:
+        return origin_in(origin_attribute)
     for path in files_of(node):
         with suppress(InputError, OSError):
             if is_volume(path):
@@ -137,7 +137,7 @@ def _model_content(node: Any) -> Case | Mesh:
 
 
 def _curve_rows(node: Any) -> Floats:
-    """Return a markups curve or line as centerline rows. A spline gives its interpolated points."""
+    """Return a markups curve or line as a centerline array. A spline gives its interpolated points."""
     defined = _defined_points(node)
     if len(defined) < 2:
         raise InputError("it holds no curve of any length. Place at least two points.")
@@ -150,6 +150,7 @@ def _curve_rows(node: Any) -> Floats:
         return rows
     curve = vtk_to_numpy(node.GetCurvePoints().GetData()).astype(float)
     arc_lengths = curves.arc_lengths(curve)
+    # Radii are known only at the control points, so they are interpolated along the spline by arc length.
     nearest = [np.linalg.norm(curve - control, axis=1).argmin() for control in controls]
     control_arc_lengths = np.maximum.accumulate(arc_lengths[nearest])
     return make_rows(curve, np.interp(arc_lengths, control_arc_lengths, rows[:, RADIUS]))

@@ -1,4 +1,4 @@
-"""Adds a scan's reformats to a scene, and turns the slice views square to a vessel."""
+"""Adds a scan's reformats to a scene, and aligns the slice views with a vessel."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,7 +14,8 @@ from PartVesselGen.Logic.vessels import Floats
 LUMEN = "PartVesselGen.Lumen"
 """The role by which a reformat's volume refers to the label map of its lumen."""
 FIELD_OF_VIEW_DIAMETERS = 10
-# The rows of a vessel's frame.
+"""The shorter side of a slice view, in vessel diameters."""
+# The rows of a vessel's local frame: its tangent, and two unit vectors in its cross-section.
 _ALONG = 0
 _FIRST_ACROSS = 1
 _SECOND_ACROSS = 2
@@ -33,7 +34,7 @@ def add_reformat(scene: Any, patient: str, reformat: Reformat, scan: ScanSummary
 
 
 def show_in_slices(scene: Any, volume: Any) -> None:
-    """Put a scan in the slice views or, if it is a reformat, that with its lumen's outline."""
+    """Show a volume in all slice views. A reformat is shown with the outline of its lumen."""
     lumen_id = volume.GetNodeReferenceID(LUMEN)
     for composite in scene.GetNodesByClass("vtkMRMLSliceCompositeNode"):
         composite.SetBackgroundVolumeID(volume.GetID())
@@ -44,7 +45,7 @@ def show_in_slices(scene: Any, volume: Any) -> None:
 
 
 def look_along(scene: Any, point_mm: Sequence[float] | Floats, frame: Floats, diameter_mm: float) -> None:
-    """Centre the slice views on a point of a vessel: Red square to it, and Green and Yellow along it."""
+    """Centre the slice views on a point of a vessel: Red as a cross-section, Green and Yellow as long-axis cuts."""
     right_and_up = {
         "Red": (frame[_SECOND_ACROSS], frame[_FIRST_ACROSS]),
         "Green": (frame[_SECOND_ACROSS], -frame[_ALONG]),

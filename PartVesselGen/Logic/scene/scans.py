@@ -49,7 +49,10 @@ def scan_volume_in(node: Any) -> LabelVolume:
 def add_result(
     scene: Any, name: str, image: sitk.Image, simulated: bool, labels: Mapping[str, int], model_simulated: bool
 ) -> Any:
-    """Add a predicted label image as a segmentation node, with a named segment for each label that occurs in it."""
+    """Add a predicted label image as a segmentation node, with a named segment for each label that occurs in it.
+
+    `simulated` says that the scan is simulated, and `model_simulated` that the model's training scans all were.
+    """
     node_name = f"{name} vessels"
     if model_simulated:
         node_name += " (model trained on simulated scans)"

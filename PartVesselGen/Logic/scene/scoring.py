@@ -44,7 +44,7 @@ def add_score(scene: Any, name: str, scores: Scores, overlay: Path | LabelVolume
 
 
 def _transposed(row: Row) -> list[Row]:
-    """Return a row for each of one case's scores, followed by its note if it has one."""
+    """Turn one case's wide table row into a (score, value) row for each number, and a last row for any note."""
     rows: list[Row] = [{"score": key, "value": value} for key, value in row.items() if not isinstance(value, str)]
     if row.get("note"):
         rows.append({"score": row["note"]})

@@ -76,7 +76,10 @@ def _set_reference_geometry(segmentation: Any, grid: Any) -> None:
 
 
 def segments_in(segmentation: Any, wanted: Sequence[str], default_to_all: bool) -> LabelVolume | Mesh:
-    """Read the `wanted` segments from the segmentation's source representation, as a label volume or a mesh."""
+    """Read the `wanted` segments from the segmentation's source representation, as a label volume or a mesh.
+
+    If none is wanted and there are several, `default_to_all` reads them all; without it, that is an error.
+    """
     ids = list(segmentation.GetSegmentIDs())
     if not ids:
         raise InputError("it has no segments. Segment the vessels first.")
@@ -136,7 +139,7 @@ def union_of(meshes: dict[int, Mesh]) -> LabelVolume:
 
 
 def _merged_labels(segments: dict[Any, int]) -> LabelVolume:
-    """Paint each segment with its given value into one volume, resampling layers to the finest of their grids."""
+    """Return one label volume in which each segment has its given value, on the finest of the segments' grids."""
     layers: dict[Any, LabelVolume | None] = {}
     masks = []
     values = []
@@ -149,12 +152,13 @@ def _merged_labels(segments: dict[Any, int]) -> LabelVolume:
         raise InputError(EMPTY)
 
     finest = min(masks, key=lambda mask: mask.voxel_mm)
-    corners = [_corner_indices(mask, finest) for mask in masks]
+    corners = [_corner_indices(mask, finest) for mask in masks]  # The axes are (mask, corner, voxel index).
     low = np.min(corners, axis=(0, 1))
     shape = np.max(corners, axis=(0, 1)) - low + 1
     if np.prod(shape) > MAX_VOXELS:
         raise InputError(f"the chosen segments span more than {MAX_VOXELS:,} voxels. Choose fewer, or crop them.")
     labels = np.zeros(shape.astype(int), np.min_scalar_type(max(segments.values())))
+    # Record where the images ended before the masks were cropped.
     uncropped = np.concatenate([finest.to_indices(mask.to_mm(mask.image_box)) for mask in masks])
     image_corners = np.rint([uncropped.min(axis=0), uncropped.max(axis=0)] - low).astype(int)
     whole = LabelVolume(labels, finest.axes_mm, finest.to_mm(low), image_corners=image_corners)
@@ -184,7 +188,10 @@ def _resampled(mask: LabelVolume, grid: LabelVolume, first: Ints, shape: Ints) -
 
 
 def _segment_mask(segment: Any, layers: dict[Any, LabelVolume | None]) -> LabelVolume | None:
-    """Return a segment's cropped binary mask, or None if it is empty. `layers` caches images that segments share."""
+    """Return a segment's cropped binary mask, or None if it is empty.
+
+    Segments may share a label image, which Slicer calls a layer. `layers` caches each cropped layer by its image.
+    """
     image = segment.GetRepresentation(LABEL_MAP)
     if not has_voxels(image):
         return None

@@ -15,7 +15,7 @@ from PartVesselGen.Logic.vessels import MAX_VOXELS, Floats, Ints, LabelVolume
 
 
 def volume_of_node(node: Any, convert: Callable[[Floats], Floats] = np.asarray) -> LabelVolume | None:
-    """Return a volume node's voxels, uncopied and passed through `convert`, or None if the node has none."""
+    """Return a volume node as a LabelVolume, or None if it is empty. `convert` gets a view of its voxel array."""
     image = node.GetImageData()
     if not has_voxels(image):
         return None

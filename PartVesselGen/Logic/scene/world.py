@@ -37,7 +37,7 @@ def case_in_world(case: Case, node: Any) -> Case:
 
 
 def mesh_in_world(mesh: Mesh, node: Any) -> Mesh:
-    """Apply the node's parent transforms to a mesh, keeping its normals on the same side."""
+    """Apply the node's parent transforms to a mesh. Normals that point outwards still do so after a reflection."""
     if node.GetParentTransformNode() is None:
         return mesh
     matrix = _to_world_matrix(node)

@@ -29,7 +29,7 @@ class CenterlineCounts:
     reference_by_radius: Counter[int] = field(default_factory=Counter)
     """Maps k to the number of reference voxels whose vessel radius is from 2**k to 2**(k + 1) mm."""
     found_by_radius: Counter[int] = field(default_factory=Counter)
-    """By the same radius classes, the number of reference voxels that are also in the prediction."""
+    """Maps k to the number of true-positive voxels whose vessel radius is from 2**k to 2**(k + 1) mm."""
 
     def add(self, other: "CenterlineCounts") -> None:
         self.predicted_skeleton += other.predicted_skeleton
@@ -62,8 +62,8 @@ def centerline_scores(
 
     rows = []
     for power, voxels in sorted(counts.reference_by_radius.items()):
-        found = counts.found_by_radius[power]
-        rows.append({"from_mm": 2.0**power, "to_mm": 2.0 ** (power + 1), "voxels": voxels, "recall": found / voxels})
+        recalled = counts.found_by_radius[power]
+        rows.append({"from_mm": 2.0**power, "to_mm": 2.0 ** (power + 1), "voxels": voxels, "recall": recalled / voxels})
     return cldice, rows
 
 
@@ -84,7 +84,7 @@ def _tiles_over(boxes: Sequence[Box], edge: int) -> list[Box]:
 
 
 def _count_in_block(predicted: VoxelArray, reference: VoxelArray, box: Box, spacing_mm: Floats) -> CenterlineCounts:
-    """Skeletonise both masks in a block and its halo, and count the voxels of the block itself."""
+    """Return one block's skeleton and radius-bin counts. The halo is skeletonised with it, but is not counted."""
     window = blocks.grown(box, SKELETON_HALO_VOXELS)
     core = box - window[0]
     predicted_mask = blocks.read_mask(predicted, window)
@@ -102,7 +102,7 @@ def _count_in_block(predicted: VoxelArray, reference: VoxelArray, box: Box, spac
     voxels = blocks.indices(reference_mask[blocks.slices(core)]) + core[0]
     if len(voxels):
         radii_mm = _radii_mm(voxels, reference_mask, reference_skeleton, spacing_mm)
-        powers = np.floor(np.log2(radii_mm) + 1e-6).astype(int)
+        powers = np.floor(np.log2(radii_mm) + 1e-6).astype(int)  # An exact power of 2 must not round down.
         is_found = predicted_mask[tuple(voxels.T)]
         for power in np.unique(powers).tolist():
             in_bin = powers == power
@@ -141,7 +141,10 @@ def _skeleton(mask: Bools, core: Box) -> Ints:
 
 
 def _thinned(component: Bools) -> Ints:
-    """Return a component's skeleton or, if its width is even and nothing is left, each section's deepest voxel."""
+    """Return the voxel indices of a component's skeleton.
+
+    Thinning can erase a component of even width. The deepest voxel of each slice along its longest axis is used then.
+    """
     from skimage.morphology import skeletonize
 
     skeleton = blocks.indices(skeletonize(np.ascontiguousarray(component)))
@@ -156,9 +159,10 @@ def _thinned(component: Bools) -> Ints:
 
 
 def _radii_mm(voxels: Ints, mask: Bools, skeleton: Ints, spacing: Floats) -> Floats:
-    """Return each voxel's vessel radius: that of the inscribed ball that is nearest to it by power distance.
+    """Return each voxel's vessel radius: the radius of the nearest inscribed ball centred on the skeleton.
 
-    Using the nearest skeleton point instead would assign a thick vessel's wall to its thin side branches.
+    Nearness is the power distance, which is the squared distance to the centre minus the squared radius. The plain
+    distance would assign a thick vessel's wall to its thin side branches.
     """
     background_surface = blocks.indices(blocks.surface_voxels(np.pad(~mask, 1, constant_values=True)))
     if not len(background_surface):

@@ -91,6 +91,7 @@ def _directed_distances(start: Surface, end: Surface, spacing: Floats, run: Bloc
     candidates = _candidate_boxes(source_boxes, target_boxes, spacing)
     calls = [(source, box, target, near, spacing) for box, near in zip(source_boxes, candidates, strict=True)]
     histogram: Counter[int] = Counter()
+    # Distances are counted as whole numbers of rounding steps, so that equal ones share a bin.
     for steps, counts in run(_distances_in_block, calls, label):
         histogram.update(dict(zip(steps.tolist(), counts.tolist(), strict=True)))
     steps, counts = np.array(sorted(histogram.items())).T
@@ -111,6 +112,7 @@ def _candidate_boxes(source_boxes: Sequence[Box], target_boxes: Sequence[Box], s
         max_distance = np.linalg.norm(np.maximum(closest[1] - box[0], box[1] - closest[0]) * spacing)
         near = targets[sorted(search.query_ball_point(centre, max_distance + radius + max_target_radius))]
 
+        # The gap between two boxes is a lower bound on the distance between their voxels. -1 means that they overlap.
         voxels_between = np.maximum(near[:, 0] - box[1], box[0] - near[:, 1]).clip(-1)
         min_distances = np.linalg.norm(voxels_between * spacing + spacing, axis=1)
         centre_distances = np.linalg.norm(near.mean(axis=1) * spacing - centre, axis=1)
@@ -128,11 +130,11 @@ def _distances_in_block(
     """
     points = _surface_in(source, box)
     best_mm = np.full(len(points), np.inf)
-    off_target = np.arange(len(points))  # The points whose distance is not yet known to be 0.
+    unresolved = np.arange(len(points))  # The points whose distance is not yet known to be 0.
     for target_box in target_boxes:
-        queries = points[off_target]
+        queries = points[unresolved]
         to_box_mm = np.linalg.norm((queries - queries.clip(target_box[0], target_box[1] - 1)) * spacing, axis=1)
-        improvable = off_target[to_box_mm < best_mm[off_target]]
+        improvable = unresolved[to_box_mm < best_mm[unresolved]]
         if not len(improvable):
             continue
 
@@ -150,7 +152,7 @@ def _distances_in_block(
         # Computed from integer offsets, so that rounding does not depend on where in the volume the pair lies.
         distances_mm = np.linalg.norm((target_points[nearest] - queries) * spacing, axis=1)
         best_mm[improvable] = np.minimum(best_mm[improvable], distances_mm)
-        off_target = np.flatnonzero(best_mm)
+        unresolved = np.flatnonzero(best_mm)
     return np.unique(np.rint(best_mm * _steps_per_mm(spacing)).astype(np.int64), return_counts=True)
 
 

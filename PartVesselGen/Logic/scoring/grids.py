@@ -76,6 +76,7 @@ class ReorientedVolume:
         self.axes_mm = np.where(self.flipped[:, None], -axes_mm, axes_mm)[self.order]
 
     def __getitem__(self, index: tuple[slice, ...]) -> Floats:
+        # Map the requested box to the stored array, read it there, and turn the values to the view's order.
         view_box = np.array([part.indices(size)[:2] for part, size in zip(index, self.shape, strict=True)]).T
         unflipped_box = view_box[:, np.argsort(self.order)]
         stored_box = np.where(self.flipped, self.voxels.shape - unflipped_box[::-1], unflipped_box)
@@ -132,6 +133,7 @@ def _check_size(box: Box) -> None:
 
 def _covering_box(box: Box, volume: LabelVolume, grid: LabelVolume) -> Box:
     """Return the box of `grid` voxels whose centres may lie inside the given box of `volume`."""
+    # Voxel edges lie half a voxel before their indices. The 1e-3 leaves out centres that are exactly on an edge.
     corners = grid.to_indices(volume.to_mm(_corners(box - 0.5)))
     start = np.ceil(corners.min(axis=0) + 1e-3)
     stop = np.floor(corners.max(axis=0) - 1e-3) + 1

@@ -25,7 +25,7 @@ class ScoringInput:
     volume: LabelVolume | None
     """The mask or probability map, or None for an empty segmentation, which has no usable grid."""
     segments: Sequence[str] = ()
-    """The requested segment names that this input has."""
+    """The requested segment names that were found in this input."""
 
 
 def read_scoring_input(
@@ -66,10 +66,10 @@ def check_samples(stored: ChunkedVolume, allow_probabilities: bool) -> None:
 def matching_segments(wanted: Sequence[str], ids: Sequence[str], names: Sequence[str]) -> Sequence[str]:
     """Return the `wanted` names that this input has, since prediction and reference may name vessels differently.
 
-    If it has several segments and none of those names, all of `wanted` is returned.
+    If it has several segments and none of those names, all of `wanted` is returned, so that reading it is refused.
     """
-    known = {name.strip().casefold() for name in names}
-    matching = [name for name in wanted if name in ids or name.strip().casefold() in known]
+    folded_names = {name.strip().casefold() for name in names}
+    matching = [name for name in wanted if name in ids or name.strip().casefold() in folded_names]
     if matching or len(names) == 1:
         return matching
     return wanted

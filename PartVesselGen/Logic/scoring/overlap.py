@@ -17,7 +17,7 @@ _CORE = np.s_[1:-1, 1:-1, 1:-1]
 _DROPPED_BITS = 14
 """Low float32 mantissa bits (of 23) dropped to bin a probability, leaving 512 bins per octave towards 0 and 1."""
 PROBABILITY_BINS = 2 * (int(np.float32(0.5).view(np.int32)) >> _DROPPED_BITS) + 1
-"""The bins from 0 to 0.5, and their mirror images from 0.5 to 1."""
+"""The number of probability bins: those from 0 to 0.5, and their mirror images from 0.5 to 1."""
 
 
 @dataclass(frozen=True)
@@ -122,7 +122,7 @@ class ForegroundBoxes:
 
 @dataclass(frozen=True)
 class OverlapSummary:
-    """What one pass over both volumes finds."""
+    """The confusion counts, foreground boxes and probability histograms from one pass over both volumes."""
 
     counts: ConfusionCounts
     predicted: ForegroundBoxes
@@ -157,11 +157,13 @@ def measure_overlap(predicted: VoxelArray, reference: VoxelArray, edge: int, run
             if histogram is None:
                 histogram = np.zeros((2, PROBABILITY_BINS), np.int64)
             bins, bin_counts = block.histogram
+            # The bins of vessel voxels are offset by PROBABILITY_BINS, which puts them in row 1.
             np.add.at(histogram.reshape(-1), bins, bin_counts)
     return OverlapSummary(ConfusionCounts(*counts.tolist()), predicted_boxes, reference_boxes, histogram)
 
 
 def _overlap_in_block(predicted: VoxelArray, reference: VoxelArray, box: Box) -> _BlockOverlap:
+    """Return one block's confusion counts, foreground boxes and, for a probability map, its histogram."""
     with_halo = blocks.grown(box, 1)
     values = blocks.read(predicted, with_halo)
     predicted_mask = blocks.is_vessel(values)
@@ -187,6 +189,7 @@ def _foreground_boxes(mask: Bools, box: Box) -> ForegroundBoxes:
     vessel = blocks.bounding_box(mask[_CORE])
     if vessel is None:
         return ForegroundBoxes(touched=[box])
+    # `vessel` is relative to the core, which starts at index 1 of `mask`.
     vessel_with_halo = mask[blocks.slices(blocks.grown(vessel, 1) + 1)]
     surface = blocks.bounding_box(blocks.surface_voxels(vessel_with_halo))
     surface_boxes = [] if surface is None else [surface + vessel[0] + box[0]]

@@ -32,7 +32,10 @@ def score_arrays(
     edge: int = EDGE,
     run: BlockMap | None = None,
 ) -> Scores:
-    """Return every metric by name, with NaN where it is undefined. `spacing_mm` follows the arrays' axis order."""
+    """Return every metric by name, with NaN where it is undefined. `spacing_mm` follows the arrays' axis order.
+
+    Each of `tolerances_mm` adds an NSD. The arrays are read in blocks of `edge` voxels a side, which `run` maps over.
+    """
     if tuple(predicted.shape) != tuple(reference.shape):
         raise InputError(f"the shapes {predicted.shape} and {reference.shape} differ. Resample them to one grid.")
     run = run or serial_map()
@@ -74,6 +77,7 @@ def mean_scores(cases: Sequence[Scores]) -> Scores:
 
 
 def _pooled_recall_by_radius(cases: Sequence[Scores]) -> list[dict[str, float]]:
+    """Return a row for each radius bin, with the recall over that bin's reference voxels in all cases."""
     rows_by_bin = defaultdict(list)
     for case in cases:
         for row in case[BY_RADIUS]:
@@ -81,8 +85,8 @@ def _pooled_recall_by_radius(cases: Sequence[Scores]) -> list[dict[str, float]]:
     pooled = []
     for _, rows in sorted(rows_by_bin.items()):
         voxels = sum(row["voxels"] for row in rows)
-        found = sum(row["recall"] * row["voxels"] for row in rows)
-        pooled.append(rows[0] | {"voxels": voxels, "recall": found / voxels})
+        recalled_voxels = sum(row["recall"] * row["voxels"] for row in rows)
+        pooled.append(rows[0] | {"voxels": voxels, "recall": recalled_voxels / voxels})
     return pooled
 
 

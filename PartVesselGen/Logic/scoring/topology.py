@@ -1,7 +1,7 @@
 """Computes the Betti numbers of a mask block by block, with 26-connected foreground and 6-connected background.
 
 Each block is read with the last plane of the blocks before it. So neighbours share a plane, and every 2 x 2 x 2 cell
-lies in exactly one of them.
+lies in exactly one block.
 """
 
 import math
@@ -22,6 +22,8 @@ Index = tuple[int, ...]
 
 @dataclass(frozen=True)
 class BettiNumbers:
+    """A mask's Betti numbers 0, 1 and 2: its connected components, its loops and its enclosed cavities."""
+
     pieces: int
     loops: int
     cavities: int
@@ -58,7 +60,7 @@ def betti_numbers(voxels: VoxelArray, boxes: Sequence[Box], edge: int, run: Bloc
         euler += block_euler
     grid_shape = tuple(math.ceil(size / edge) for size in voxels.shape)
     pieces = _count_components(foreground, grid_shape, _NO_COMPONENTS)
-    cavities = _count_components(background, grid_shape, _ONE_COMPONENT) - 1
+    cavities = _count_components(background, grid_shape, _ONE_COMPONENT) - 1  # The outside is not a cavity.
     return BettiNumbers(pieces=pieces, loops=pieces + cavities - euler, cavities=cavities)
 
 
@@ -93,13 +95,14 @@ def _euler_characteristic(mask: Bools) -> int:
 
 
 def _components(mask: Bools, connectivity: int) -> BlockComponents:
-    """Find a block's components. A `connectivity` of 1 joins 6 neighbours, and one of 3 joins 26."""
+    """Find a block's connected components. They are 6-connected for a `connectivity` of 1, and 26-connected for 3."""
     structure = ndimage.generate_binary_structure(3, connectivity)
     labels, count = ndimage.label(mask, structure)
     faces = []
     for axis in range(3):
         for end in (0, -1):
             face_labels = np.moveaxis(labels, axis, 0)[end]
+            # `structure[1]`, the middle plane, is the matching 2D connectivity.
             regions, region_count = ndimage.label(face_labels > 0, structure[1])
             region_labels = np.zeros(region_count + 1, int)
             region_labels[regions] = face_labels
@@ -110,13 +113,16 @@ def _components(mask: Bools, connectivity: int) -> BlockComponents:
 
 
 def _count_components(components: Mapping[Index, BlockComponents], grid_shape: Index, empty: BlockComponents) -> int:
-    """Count the whole volume's components by joining them across block faces. Unlisted blocks are `empty`."""
+    """Count the whole volume's components by joining the blocks' components across their faces.
+
+    `components` is keyed by position in the grid of blocks. `empty` stands for every block that it does not list.
+    """
     # The graph has a node for each group of adjacent empty blocks, and one for each outer component of the others.
-    is_filled_by_one = np.full(grid_shape, empty.outer > 0)
+    is_single_component = np.full(grid_shape, empty.outer > 0)
     for position in components:
-        is_filled_by_one[position] = False
-    groups, node_count = ndimage.label(is_filled_by_one)
-    first_nodes = groups.astype(np.int64) - 1
+        is_single_component[position] = False
+    groups, node_count = ndimage.label(is_single_component)
+    first_nodes = groups.astype(np.int64) - 1  # The graph node of each block's component 0.
     for position, block in components.items():
         first_nodes[position] = node_count
         node_count += block.outer
@@ -131,6 +137,7 @@ def _count_components(components: Mapping[Index, BlockComponents], grid_shape: I
                 continue
             if step < 0 and neighbour in components:  # That block joins this face itself.
                 continue
+            # `face - step` is the neighbour's opposite face, which is the same plane of voxels.
             their_components = components.get(neighbour, empty).faces[face - step]
             edges.append(np.array([first_nodes[position] + own_components, first_nodes[neighbour] + their_components]))
 

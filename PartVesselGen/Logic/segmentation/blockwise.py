@@ -22,7 +22,9 @@ from PartVesselGen.Logic.segmentation.predict import predict_on_grid, without_sm
 from PartVesselGen.Logic.vessels import Floats
 
 BLOCK_SIDE = 2 * CHUNK
-"""The side of a block in voxels. It is halved for a scan that the model upsamples much."""
+"""The side of a block in voxels."""
+MIN_SPACING_RATIO = 0.8
+"""Blocks are halved unless the model's spacing over the scan's is above this, as upsampling makes them grow."""
 HALO_PATCHES = 0.25
 """Width of the halo that is read around each block, as a fraction of the network's patch."""
 MAX_PIECE_VOXELS = 128
@@ -70,7 +72,7 @@ def segment_blocks(
     model = open_job(job)
     scan = channels[0]
     spacing_ratio = np.mean(model.configuration.spacing) / scan.spacing_mm.mean()
-    side = BLOCK_SIDE if spacing_ratio > 0.8 else BLOCK_SIDE // 2
+    side = BLOCK_SIDE if spacing_ratio > MIN_SPACING_RATIO else BLOCK_SIDE // 2
     boxes = blocks.tiles(blocks.whole(scan.shape), side)
     check_is_scan(blocks.read(scan, boxes[len(boxes) // 2]))
     normalisations = [_normalisation(model, number, channel, boxes, run) for number, channel in enumerate(channels)]
@@ -111,7 +113,7 @@ def _normalisation(
     counts = np.array([block.count for block in by_block], float)
     variances = np.array([block.variance for block in by_block], float)
     mean = np.average(means, weights=counts)
-    variance = np.average(variances + (means - mean) ** 2, weights=counts)
+    variance = np.average(variances + (means - mean) ** 2, weights=counts)  # The law of total variance.
     return _Normalisation(offset=float(mean), scale=float(variance**0.5))
 
 
@@ -153,7 +155,7 @@ def _segment_block(
             if plan["use_mask_for_norm"][number]:
                 normalised[values == 0] = 0
             values = normalised
-            plan["normalization_schemes"][number] = "NoNormalization"
+            plan["normalization_schemes"][number] = "NoNormalization"  # Stop nnU-Net normalising the block again.
         images.append(to_image(channel.grid(values, box[0])))
 
     block_model = replace(model, configuration=ConfigurationManager(plan))
@@ -165,7 +167,10 @@ def _segment_block(
 
 
 def _clean_block(labels: ChunkedVolume, core: blocks.Box, least_voxels: int, target: ZarrWriter) -> int:
-    """Remove one block's small components. This is exact: a component that crosses the halo cannot be small."""
+    """Write one block to `target` without its small components, and return its foreground voxel count.
+
+    The result is exact: the halo is `least_voxels` wide, so a component that crosses it cannot be small.
+    """
     if not blocks.read(labels, core).any():
         return 0
     box = blocks.grown(core, least_voxels)

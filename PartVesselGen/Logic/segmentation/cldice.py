@@ -6,7 +6,7 @@ from torch import Tensor, nn
 EROSIONS = 4
 """The number of iterations of soft skeletonisation."""
 WEIGHT = 0.5
-"""The factor on the clDice loss, which is added to nnU-Net's own."""
+"""The factor on the clDice loss, which is added to nnU-Net's own loss."""
 _SPATIAL_AXES = (2, 3, 4)
 
 
@@ -18,6 +18,7 @@ class WithClDice(nn.Module):
         self.loss = loss
 
     def forward(self, outputs: list[Tensor], targets: list[Tensor]) -> Tensor:
+        # The lists hold the deep-supervision scales, finest first. Channel 0 is the background.
         vessel = 1 - outputs[0].float().softmax(dim=1)[:, :1]
         return self.loss(outputs, targets) + WEIGHT * cldice_loss(vessel, (targets[0] > 0).float())
 

@@ -23,7 +23,10 @@ Folds = dict[str, tuple[list[int], list[int]]]
 
 
 class LabelledScans:
-    """Scans and their labels, read on demand. With `halves`, items 2n and 2n + 1 are the halves of scan n."""
+    """Scans and their labels, read on demand. With `halves`, items 2n and 2n + 1 are the halves of scan n.
+
+    `files` maps each name to a scan file and a label file. With `classes`, label values are kept and not merged into 1.
+    """
 
     def __init__(
         self,
@@ -106,7 +109,7 @@ def _foreground_mm3(mask: sitk.Image) -> float:
 
 
 def folds_of(split: str, subjects: Sequence[str], seed: int) -> Folds:
-    """Return the training and validation case indices of each fold, given the subject of each case.
+    """Return the training and validation case indices of each fold, given each case's patient ID in `subjects`.
 
     With `split="half"`, cases 2n and 2n + 1 are the two halves of scan n.
     """

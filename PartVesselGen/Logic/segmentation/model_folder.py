@@ -92,13 +92,13 @@ def _find_model(folder: Path) -> Path:
     """Return the folder that has plans.json. Downloaded models are often nested in dataset and trainer folders."""
     if not folder.is_dir():
         raise InputError("there is no such folder. Give an nnU-Net model folder.")
-    found: list[Path] = []
+    candidates: list[Path] = []
     for pattern in ("plans.json", "*/plans.json", "*/*/plans.json"):
-        found.extend(path.parent for path in sorted(folder.glob(pattern)))
-    if len(found) > 1 and folder not in found:
-        raise InputError(f"it holds several models: {', '.join(path.name for path in found)}. Give one of them.")
-    if found:
-        folder = found[0]
+        candidates.extend(path.parent for path in sorted(folder.glob(pattern)))
+    if len(candidates) > 1 and folder not in candidates:
+        raise InputError(f"it holds several models: {', '.join(path.name for path in candidates)}. Give one of them.")
+    if candidates:
+        folder = candidates[0]
     missing = [name for name in ("plans.json", "dataset.json", "fold_*") if not any(folder.glob(name))]
     if missing:
         raise InputError(
@@ -142,9 +142,9 @@ def _load_checkpoint(file: Path) -> dict[str, Any]:
 
 
 def _numpy_globals() -> list[Any]:
-    """Return what unpickling NumPy numbers and arrays calls. nnU-Net's checkpoints hold training curves as those."""
+    """Return the globals needed to unpickle NumPy scalars and arrays, which nnU-Net's training curves consist of."""
     allowed: list[Any] = [np.dtype, np.ndarray]
-    allowed.extend(type(np.dtype(code)) for code in "?bhilqefd")
+    allowed.extend(type(np.dtype(code)) for code in "?bhilqefd")  # Boolean, signed integer and float dtypes.
     constructors: list[Any] = [np.float32(0).__reduce__()[0], np.zeros(0).__reduce__()[0]]
     for constructor in constructors:
         for module in ("numpy.core.multiarray", "numpy._core.multiarray"):  # NumPy 2 renamed it.
@@ -215,7 +215,7 @@ def _check_named_functions(plans: PlansManager, configuration: ConfigurationMana
 
 
 def _restrict_architecture(architecture: dict[str, Any]) -> None:
-    """Refuse an unknown network or layer, and rewrite the others' names in place to import from trusted modules."""
+    """Refuse an unknown network or layer class, and rewrite each class path in place to a trusted module."""
     network_class = architecture["network_class_name"].rpartition(".")[2]
     if network_class not in _ALLOWED_NETWORKS:
         raise _not_standard(architecture["network_class_name"])
@@ -249,7 +249,7 @@ def _check_sizes(configuration: ConfigurationManager, tensor_count: int) -> None
 
 
 def _check_processing(model: ModelFolder) -> None:
-    """Run nnU-Net's steps before and after the network on a tiny scan, so that any entry they lack shows now."""
+    """Run nnU-Net's pre- and postprocessing on a tiny scan, so that incomplete plans fail on loading."""
     plans = model.plans
     configuration = model.configuration
     if len(configuration.spacing) != len(configuration.patch_size) or not min(configuration.spacing) > 0:
@@ -257,6 +257,7 @@ def _check_processing(model: ModelFolder) -> None:
     if [plans.transpose_forward[axis] for axis in plans.transpose_backward] != [0, 1, 2]:
         raise ValueError("the two transpositions do not undo each other")
     model_spacing = [1.0, *configuration.spacing][-3:]  # A 2D model has no spacing between slices.
+    # A spacing other than the model's makes the resampling run too.
     spacing = np.array(model_spacing)[plans.transpose_backward] * 1.5
     scan = np.random.default_rng(0).uniform(1, 200, (model.channels, 4, 4, 4)).astype(np.float32)
     with nnunet_environment():

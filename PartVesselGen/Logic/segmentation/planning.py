@@ -69,6 +69,7 @@ def prepare(
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Plan and preprocess (scan, label) pairs in `work`, and return the contents of plans.json and dataset.json.
 
+    `count` is the number of pairs, `ct` declares the scans to be CT, and `small` plans a network for a CPU.
     When fine-tuning from the model `start`, its architecture, patch size and batch size are kept.
     """
     raw = work / "raw" / DATASET_NAME
@@ -103,7 +104,7 @@ def prepare(
 
 
 def _write_raw_case(raw: Path, identifier: str, image: sitk.Image, label: sitk.Image, samples: int) -> _RawCase:
-    """Write a scan and its labels to nnU-Net's raw folder, and analyse them with this many intensity samples."""
+    """Write a scan and its labels to nnU-Net's raw folder, and analyse them from `samples` foreground intensities."""
     image_file = str(raw / "imagesTr" / f"{identifier}_0000.nrrd")
     label_file = str(raw / "labelsTr" / f"{identifier}.nrrd")
     sitk.WriteImage(image, image_file)
@@ -143,7 +144,8 @@ def _fingerprint(analyses: list[Any]) -> dict[str, Any]:
     values = np.concatenate([by_channel[0] for by_channel in samples])
     if not len(values):
         raise InputError("every label volume is empty. Check the labels.")
-    # These go into the model. nnU-Net does not use the extremes, each of which would be one patient's.
+    # These statistics are saved with the model. The true minimum and maximum would each be one patient's value, and
+    # nnU-Net does not use them, so percentiles take their place.
     percentiles = {"min": 0.5, "percentile_00_5": 0.5, "median": 50, "percentile_99_5": 99.5, "max": 99.5}
     intensities = {name: float(np.percentile(values, level)) for name, level in percentiles.items()}
     return {
@@ -159,7 +161,7 @@ def _fingerprint(analyses: list[Any]) -> dict[str, Any]:
 def _plan(preprocessed: Path, small: bool, start: ModelFolder | None) -> dict[str, Any]:
     """Run nnU-Net's planner, and return its plans with only the 3D full-resolution configuration."""
     planner = ExperimentPlanner(DATASET_NAME)
-    planner.lowres_creation_threshold = 0
+    planner.lowres_creation_threshold = 0  # Plan no low-resolution cascade.
     try:
         planner.plan_experiment()
         plans: dict[str, Any] = json.loads((preprocessed / "nnUNetPlans.json").read_bytes())

@@ -54,6 +54,7 @@ class _Trainer(nnUNetTrainer):
     case_ids: list[str]
 
     def do_split(self) -> tuple[list[str], list[str]]:
+        """Return the given cases as both the training and the validation set. Validation is never run here."""
         return self.case_ids, self.case_ids
 
     def train_step(self, batch: dict[str, Any]) -> dict[str, Any]:
@@ -64,6 +65,7 @@ class _Trainer(nnUNetTrainer):
         """
         plan = self.configuration_manager
         if "BatchNorm" in plan.network_arch_init_kwargs["norm_op"] and "ZScore" in plan.normalization_schemes[0]:
+            # One draw of each for every patch, shaped to broadcast over (patch, channel, z, y, x).
             gains, shifts, coin_flips = torch.randn(3, len(batch["data"]), 1, 1, 1, 1)
             augmented = batch["data"] * (LOG_GAIN_STD * gains).exp() + SHIFT_STD * shifts
             batch["data"] = torch.where(coin_flips > 0, augmented, batch["data"])
