@@ -144,9 +144,8 @@ class ArteryWalk:
         """Return the chosen artery's course. If the choice has changed, build it and fit the slider's range to it."""
         if self._course is not None and self._course.vessel.id.title == self._title:
             return self._course
-        if (
-            self._vessels_node is not self._case_node
-        ):  # A saved scene holds the report and the case, but no diameter profiles.
+        # A saved scene holds the report and the case, but no diameter profiles.
+        if self._vessels_node is not self._case_node:
             self.use_vessels(self._case_node, read_findings(case_of(self._case_node)).graded.values())
         vessel = next(vessel for vessel in self._vessels if vessel.id.title == self._title)
         radius_mm = curves.median(vessel.path.rows[:, RADIUS])
