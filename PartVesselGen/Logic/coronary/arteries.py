@@ -15,6 +15,7 @@ USUAL_OSTIA_DISTANCE_MM = 32.0
 MAX_OSTIA_DISTANCE_MM = 50.0
 """No aortic root explains a greater distance between the two ostia."""
 MIN_HEART_MM = 20.0
+"""A heart that is smaller than this across is taken to have the wrong units."""
 
 
 class Dominance(StrEnum):
@@ -27,7 +28,7 @@ class Dominance(StrEnum):
 
 
 def may_be_incomplete(case: Case) -> bool:
-    """Whether parts of its arteries may be missing. That cannot be so if it was generated and never a mask."""
+    """Return whether parts of the arteries may be missing. Only a generated case that was never a mask is whole."""
     is_generated = case.origin in (Origin.GENERATED, Origin.SIMULATED, Origin.GENERATED_FROM_SIMULATED)
     return case.voxel_mm is not None or not is_generated
 
@@ -42,7 +43,7 @@ def missing_origin_mm(case: Case, tree: Tree) -> float:
 
 
 def is_unidentified(tree: Tree) -> bool:
-    """Whether it is a coronary tree whose side, or whose arteries' names, could not be told."""
+    """Return whether a tree is a coronary of unknown side, or a left coronary whose arteries could not be named."""
     has_names = any(branch.name for branch in tree.branches)
     return tree.name == UNIDENTIFIED or (tree.kind is Kind.LEFT_CORONARY and not has_names)
 

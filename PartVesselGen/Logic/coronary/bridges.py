@@ -15,7 +15,7 @@ HEADING_MM = 8.0
 """The length over which the direction of a vessel's end is measured."""
 
 GAP_PER_LENGTH = 2.0
-"""The longest allowed gap is this many times the shorter piece's length, within the next two limits."""
+"""The longest gap is this many times the shorter piece's length, clipped to `MIN_REACH_MM`..`MAX_REACH_MM`."""
 MIN_REACH_MM = 12.0
 MAX_REACH_MM = 35.0
 MAX_BRIDGE_RADII = 18
@@ -30,7 +30,7 @@ MAX_WIDENING = 1.8
 """A piece that is this many times as wide as the artery before it is some other vessel."""
 
 OSTIAL_REACH_MM = 20.0
-"""The longest gap before a tree's root. Further away lies the other ostium, at which a root points too."""
+"""The longest gap upstream of a tree's root. A longer bridge could reach the other ostium, which a root also faces."""
 MAX_OSTIAL_PIECE_MM = 60.0
 """The longest piece that is joined before a tree's root."""
 MAX_OSTIUM_ERROR_MM = 20.0
@@ -59,6 +59,8 @@ class Bridge:
 
 @dataclass(frozen=True, eq=False)
 class _VesselEnd:
+    """A free end of a tree or loose piece, at which a bridge could start."""
+
     point_mm: Floats
     heading: Floats
     """The direction in which the vessel would continue."""
@@ -84,7 +86,7 @@ def candidate_bridges(host: Tree, piece: Tree, right_ostium_mm: Floats, max_gap_
 
 def _vessel_ends(tree: Tree) -> list[_VesselEnd]:
     """Return the free ends at which a vessel could continue, which excludes openings and short stubs."""
-    names = point_names(tree)
+    vessel_name_by_point = point_names(tree)
     network = network_of(tree)
     ends = []
     for line in free_ends(tree):
@@ -97,7 +99,7 @@ def _vessel_ends(tree: Tree) -> list[_VesselEnd]:
             point_mm=line[0, XYZ],
             heading=-curves.start_direction(line, HEADING_MM),
             radius_mm=float(np.percentile(line[arcs_mm < 2 * HEADING_MM, RADIUS], 75)),
-            name=names[max(index, 1)],  # The root has no name of its own.
+            name=vessel_name_by_point[max(index, 1)],  # The root has no name of its own.
             is_root=index == 0,
         )
         ends.append(end)
@@ -200,5 +202,6 @@ def _to_rca_origin(
     gaps_mm = curves.norm(wide_points_mm - distal_end.point_mm)
     is_near = gaps_mm.min() < min(OSTIAL_REACH_MM, max_gap_mm + 2 * distal_end.radius_mm)
     if starts_at_ostium and is_near and distal_end.radius_mm > min_radius_mm:
+        # The factor makes this bridge cost more than a straight end-to-end bridge over the same gap.
         cost = 3 * (gaps_mm.min() + SPECK_MM)
         yield Bridge(cost, host, piece, wide_points_mm[gaps_mm.argmin()], distal_end.point_mm)

@@ -25,7 +25,10 @@ _COURSES = {
     "R-PLB": [(9, -9, -67), (6.5, -10, -63), (3.5, -12, -59.5), (-1, -15, -58.5), (-6, -19, -61), (-13, -22, -65),
               (-24, -19, -68), (-38, -9, -71)],
 }  # fmt: skip
-"""The LAD runs round the apex, and the LCx and RCA to the crux. There the posterolateral branch makes an inverted U."""
+"""The spline knots of each artery's mean course.
+
+The LAD runs round the apex, and the LCx and RCA to the crux. There the posterolateral branch makes an inverted U.
+"""
 APEX_MM = 124.0
 """How far along its course the LAD reaches the apex."""
 
@@ -48,7 +51,7 @@ WARP_STD_MM = 3.2
 WARP_WAVES = 10
 """The warp is a sum of this many plane waves."""
 WAVENUMBER_STD_PER_MM = 0.03
-"""The standard deviation of each component of their wave vectors."""
+"""The standard deviation of each component of the warp's wave vectors."""
 
 
 def mean_course(name: str, length_mm: float = np.inf) -> Floats:
@@ -105,6 +108,7 @@ class HeartShape:
         scales = size * np.exp(random.normal(0, LOG_SIZE_STD) + random.normal(0, LOG_STRETCH_STD, 3))
         wave_vectors = random.normal(0, WAVENUMBER_STD_PER_MM, (3, WARP_WAVES))
         phases = random.uniform(0, 2 * np.pi, WARP_WAVES)
+        # A sine of random phase has a variance of 1/2, so these waves sum to a standard deviation of WARP_STD_MM.
         amplitudes_mm = random.normal(0, WARP_STD_MM * (2 / WARP_WAVES) ** 0.5, (WARP_WAVES, 3))
         return cls(scales[:, None] * rotation, wave_vectors, phases, amplitudes_mm)
 

@@ -26,6 +26,7 @@ def with_pieces_joined(case: Case, right_ostium_mm: Floats, max_gap_mm: float) -
         trees.append(trimmed)
         loose += specks
 
+    # The bridges of each (host, piece) pair are cached until either of the two is joined to something.
     bridges_by_pair: dict[tuple[Tree, Tree], list[Bridge]] = {}
     while True:
         for host, piece in permutations(trees + _longest_pieces(loose), 2):
@@ -54,7 +55,7 @@ def _longest_pieces(loose: list[Tree]) -> list[Tree]:
 
 
 def _detach_specks(tree: Tree) -> tuple[Tree, list[Tree]]:
-    """Remove the bridges that lead only to specks. Return the rest of the tree, and those specks."""
+    """Remove the bridges that lead only to specks (pieces under `SPECK_MM`). Return the trimmed tree and the specks."""
     network = network_of(tree)
     point_count = len(network.rows)
     parents, children = network.edges.T
@@ -73,6 +74,7 @@ def _detach_specks(tree: Tree) -> tuple[Tree, list[Tree]]:
         return tree, []
 
     forest = Network(network.rows, network.edges[is_kept[children] | is_lumen_edge])
+    # Each part is rooted at its lowest-numbered point, so the tree keeps its root.
     prefer_upstream = -np.arange(point_count, dtype=float)
     rest, *specks = named_trees(forest, point_names(tree), prefer_upstream)
     return replace(tree, branches=rest.branches), specks

@@ -19,9 +19,9 @@ MAX_LCX_ANTERIOR = -0.2
 RELAXED_MAX_LCX_ANTERIOR = 0.1
 """An LCx that gets far behind its fork, or is wide, may head this far forwards. A ramus or a diagonal is neither."""
 LCX_BEHIND_MM = 20.0
-"""The distance that counts as far behind the fork."""
+"""An LCx is far behind its fork once it lies this far posterior to it."""
 LCX_RADIUS_RATIO = 0.8
-"""The fraction of the LAD's radius that counts as wide."""
+"""An LCx is wide if its radius exceeds this fraction of the LAD's."""
 _ANTERIOR_AXIS = 1
 """The index of the anterior axis in RAS."""
 
@@ -55,6 +55,7 @@ def _renamed(tree: Tree, names: BranchNames) -> Tree:
 
 
 def _with_main_names(tree: Tree, rotation: Floats) -> Tree:
+    """Return the tree with its old vessel names removed, and the RCA, or the LM, LAD and LCx, named afresh."""
     unnamed = _renamed(tree, dict.fromkeys(range(len(tree.branches)), ""))
     # Rebuilding the tree merges the branches that were split only because their names differed.
     tree = rerooted(unnamed, tree.root_mm)

@@ -38,9 +38,12 @@ LEFT_TO_RIGHT_MM = np.array([14.0, 22.0, -12.0])
 """The mean RAS offset from the left ostium to the right one, across the aortic root."""
 LEFT_TO_RIGHT_STD_MM = 12.0
 MAX_PAIR_PENALTY = 8.0
-"""The negative log-likelihood of an offset that is four standard deviations from that mean."""
+"""The largest `_pair_penalty` of plausible ostia: four standard deviations from `LEFT_TO_RIGHT_MM`."""
 MAX_LEFT_SCORE_LOSS = 2.0
-"""The left ostium scores within this of its tree's best, so it is not moved to suit an RCA that lacks its origin."""
+"""The left ostium may score at most this much below the best candidate of its tree.
+
+Otherwise it could be moved down its tree to pair better with an RCA whose origin is missing.
+"""
 SEPARATION_MM = 28.0
 """The right tree's centroid lies at least this far to the right of the left tree's."""
 MIN_LEFT_RADIUS_RATIO = 0.6
@@ -84,6 +87,7 @@ def _check_size(case: Case) -> None:
 
 
 def _expected_right_ostium(case: Case) -> Floats:
+    """Return the right ostium's usual place beside the left tree's root or, without a left tree, the RCA's root."""
     first = case.trees[0]
     if first.kind is Kind.LEFT_CORONARY:
         return first.root_mm + LEFT_TO_RIGHT_MM
@@ -108,6 +112,7 @@ def _rooted_at_ostia(case: Case, inlets_mm: Floats) -> Case:
 
 
 def _pieces_to_search(largest_first: list[Tree], inlets_mm: Floats) -> list[Tree]:
+    """Return the pieces that may hold an ostium: the largest few, and any that has a known inlet."""
     min_volume_mm3 = MIN_VOLUME_FRACTION * lumen_volume_mm3(largest_first[0])
     large = [tree for tree in largest_first[:MAX_SEARCHED_PIECES] if lumen_volume_mm3(tree) > min_volume_mm3]
     return large + [tree for tree in largest_first if tree not in large and _has_inlet(tree, inlets_mm)]
@@ -122,9 +127,9 @@ def _best_pair(trees: list[Tree], largest: Tree, inlets_mm: Floats) -> dict[Kind
     candidates = []
     min_left_scores = {}
     for tree in trees:
-        own = ostium_candidates(tree, lumen_centroid_mm([tree]), inlets_mm)
-        candidates += own
-        min_left_scores[tree] = max(candidate.left_score for candidate in own) - MAX_LEFT_SCORE_LOSS
+        tree_candidates = ostium_candidates(tree, lumen_centroid_mm([tree]), inlets_mm)
+        candidates += tree_candidates
+        min_left_scores[tree] = max(candidate.left_score for candidate in tree_candidates) - MAX_LEFT_SCORE_LOSS
 
     pairs = [
         (left, right) for left, right in permutations(candidates, 2) if left.left_score > min_left_scores[left.tree]
@@ -140,7 +145,7 @@ def _best_pair(trees: list[Tree], largest: Tree, inlets_mm: Floats) -> dict[Kind
 
 
 def _best_single(trees: list[Tree], centroid_mm: Floats, inlets_mm: Floats) -> dict[Kind, OstiumCandidate]:
-    """Return the one best ostium under its likelier side, for pieces that all belong to one artery."""
+    """Return the single best ostium, keyed by its likelier side. The pieces are taken for parts of one tree."""
     candidates = [candidate for tree in trees for candidate in ostium_candidates(tree, centroid_mm, inlets_mm)]
     best = max(candidates, key=lambda candidate: candidate.best_score)
     kind = Kind.LEFT_CORONARY if best.left_score > best.right_score else Kind.RIGHT_CORONARY
@@ -153,6 +158,7 @@ def _is_side_certain(tree: Tree, inlets_mm: Floats) -> bool:
     left_score = max(candidate.left_score for candidate in candidates)
     right_score = max(candidate.right_score for candidate in candidates)
     margin = left_score - right_score if tree.kind is Kind.LEFT_CORONARY else right_score - left_score
+    # A tree that is labelled as one side scores minus infinity for the other.
     is_labelled = margin == np.inf
     return bool(is_labelled or (margin > MIN_SIDE_MARGIN and tree.length_mm > MIN_IDENTIFIABLE_MM))
 
@@ -162,6 +168,7 @@ def _pair_score(left: OstiumCandidate, right: OstiumCandidate) -> float:
 
 
 def _pair_penalty(left: OstiumCandidate, right: OstiumCandidate) -> float:
+    """Return the negative log-likelihood, up to a constant, of the offset from the left ostium to the right one."""
     return gaussian_penalty(right.point_mm - left.point_mm - LEFT_TO_RIGHT_MM, LEFT_TO_RIGHT_STD_MM)
 
 
@@ -188,6 +195,7 @@ def _are_left_and_right_by_course(left: OstiumCandidate, right: OstiumCandidate)
 
 def _trees_diverge(left: OstiumCandidate, right: OstiumCandidate) -> bool:
     """Return whether each tree runs off to its own side, and the left one is not too thin."""
+    # Coordinates are RAS: index 0 grows to the patient's right, and index 2 upwards.
     centroids_are_apart = right.centroid_mm[0] > left.centroid_mm[0] + SEPARATION_MM
     # A long posterolateral branch pulls the right tree's centroid to the left, so its rightmost point counts too.
     rightward_mm = max(right.centroid_mm[0], right.tree.rows[:, 0].max() - SEPARATION_MM / 2)

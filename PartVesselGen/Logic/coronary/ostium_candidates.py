@@ -13,7 +13,7 @@ LEFT_CENTROID_MM = np.array([-28.0, 3.0, -14.0])
 RIGHT_CENTROID_MM = np.array([18.0, 0.0, -35.0])
 """The mean RAS offset from the right ostium to the centroid of its tree."""
 CENTROID_STD_MM = 16.0
-"""The standard deviation of both offsets."""
+"""The standard deviation of the offset from either ostium to the centroid of its tree."""
 END_RADIUS_LENGTH_MM = 6
 """An end's radius is the median over this length."""
 FORK_SCORE_PENALTY = 2.5
@@ -96,19 +96,22 @@ def lumen_volume_mm3(tree: Tree) -> float:
 
 
 def lumen_centroid_mm(trees: list[Tree]) -> Floats:
+    """Return the centre of mass of the trees' lumens."""
     rows = np.concatenate([curves.resample_by_step(branch.rows, 1.0) for tree in trees for branch in tree.branches])
     return np.average(rows[:, XYZ], axis=0, weights=rows[:, RADIUS] ** 2)
 
 
 def _is_mostly_named(tree: Tree, names: re.Pattern[str]) -> bool:
+    """Return whether over half of the tree's length has a vessel name that matches the pattern."""
     named_mm = sum(branch.length_mm for branch in tree.branches if names.fullmatch(branch.name))
     return named_mm > tree.length_mm / 2
 
 
 def _sites(tree: Tree, wide_radius_mm: float) -> list[tuple[Floats, float]]:
-    """Return the free ends and the forks, each as the centerline rows that start there and a penalty.
+    """Return the possible ostium sites, which are the free ends and the forks, as (centerline rows, score penalty).
 
-    A fork that has a left main before it is left out, so that the left main is kept.
+    A site's position is its first row. A fork that has a left main before it is left out, so that the left main is
+    kept.
     """
     ends = free_ends(tree)
     sites = [(line[curves.arc_lengths(line) < END_RADIUS_LENGTH_MM], 0.0) for line in ends]

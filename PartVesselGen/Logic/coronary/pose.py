@@ -41,11 +41,13 @@ LOG_LIKELIHOOD_MARGIN = 0.6
 MIN_COVERAGE = 0.5
 """A fit is accepted if, on both sides, this fraction of the atlas's main arteries has a vessel nearby."""
 COVERAGE_DISTANCE_MM = 15.0
-"""The distance that counts as nearby."""
+"""A point of the atlas counts as covered if a vessel is within this distance."""
 
 
 @dataclass(frozen=True)
 class _SearchStage:
+    """One level of the coarse-to-fine search: its EM settings, and how many of the best poses go on to the next."""
+
     std_mm: float
     """The standard deviation of the mixture's Gaussians."""
     iterations: int
@@ -81,6 +83,7 @@ def heart_rotation(pieces: Sequence[Tree]) -> Floats:
 def best_rotations(covariances: Floats) -> Floats:
     """Return the least-squares rotations (Kabsch algorithm) for cross-covariances of target and source points."""
     left, _, right = np.linalg.svd(covariances)
+    # Where the best orthogonal fit is a reflection, flip its weakest axis to make it a rotation.
     left[..., 2] *= np.sign(np.linalg.det(left @ right))[..., None]
     return left @ right
 
@@ -123,12 +126,14 @@ def _atlas_coverage(points: Floats, tree_indices: Ints, left_side: Floats, right
     """Return the smaller of the left and right atlas fractions near a vessel. Each tree counts for one side only."""
     to_left_mm, _ = KDTree(left_side[:, XYZ]).query(points)
     to_right_mm, _ = KDTree(right_side[:, XYZ]).query(points)
+    # A tree is on the left if its points are, in sum, nearer to the left side of the atlas.
     is_left_tree = np.bincount(tree_indices, to_right_mm - to_left_mm) > 0
     is_left = is_left_tree[tree_indices]
     return min(_covered_fraction(left_side, points[is_left]), _covered_fraction(right_side, points[~is_left]))
 
 
 def _covered_fraction(side: Floats, points: Floats) -> float:
+    """Return the fraction, by lumen volume, of one side of the atlas that has one of the points nearby."""
     distances_mm, _ = KDTree(points).query(side[:, XYZ])
     return float(np.average(distances_mm < COVERAGE_DISTANCE_MM, weights=side[:, _WEIGHT]))
 
@@ -136,6 +141,7 @@ def _covered_fraction(side: Floats, points: Floats) -> float:
 def _sample_points(pieces: Sequence[Tree]) -> tuple[Floats, Ints]:
     """Sample points uniformly by lumen volume. Return them with zero mean, and the index of each one's tree."""
     lines = [branch.rows[:, XYZR] for tree in pieces for branch in tree.branches]
+    # The axes are (segment, end, XYZR).
     segments = np.concatenate([np.stack([line[:-1], line[1:]], axis=1) for line in lines])
     segment_counts = [len(tree.rows) - len(tree.branches) for tree in pieces]
     tree_indices = np.repeat(np.arange(len(pieces)), segment_counts)
@@ -168,7 +174,7 @@ def _em_step(
     kernel = np.exp(squared_distances / (-2 * std_mm**2)) * weights
     likelihoods = kernel.sum(axis=2) + OUTLIER_LIKELIHOOD
     posteriors = kernel / likelihoods[..., None]
-    posteriors /= posteriors.sum(axis=(1, 2), keepdims=True) + 1e-300
+    posteriors /= posteriors.sum(axis=(1, 2), keepdims=True) + 1e-300  # Avoids 0 / 0 if every point is an outlier.
 
     # Maximisation.
     source_means = posteriors.sum(axis=2) @ points

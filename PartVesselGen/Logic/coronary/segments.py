@@ -25,6 +25,7 @@ VESSEL_SEGMENTS = {
     "RI": (17,),
     "L-PLB": (18,),
 }
+"""The SCCT segment numbers of each named vessel, from proximal to distal."""
 _PREFIXES_BY_COUNT = {1: ("",), 2: ("proximal ", "mid and distal "), 3: ("proximal ", "mid ", "distal ")}
 SEGMENT_NAMES = {
     number: prefix + vessel
@@ -47,6 +48,7 @@ ACUTE_MARGIN = Landmark(60.0, 76.0, 90.0)
 TURN_BASE_MM = 12.0
 """A turn is the angle between the chords of this length before and after a point."""
 MIN_TURN_DEG = 30.0
+"""If the RCA has no sharper turn than this, the acute margin is put at its usual distance."""
 PROXIMAL_RCA_SHARE = 0.4
 """The proximal RCA ends at this share of the way to the acute margin."""
 BORDER_BRANCHES = {
@@ -55,6 +57,7 @@ BORDER_BRANCHES = {
 }
 """For each left artery, the side branches whose takeoffs end its segments."""
 LABEL_SAMPLES = 500
+"""The number of points along an artery at which its segment labels are read."""
 
 
 def segment_starts_mm(case: Case, artery: VesselPath, others: Mapping[str, VesselPath]) -> Sequence[float]:
@@ -73,6 +76,7 @@ def segment_starts_mm(case: Case, artery: VesselPath, others: Mapping[str, Vesse
 
 
 def _takeoff_mm(artery: VesselPath, side_branch: VesselPath | None, landmark: Landmark) -> float:
+    """Return how far along an artery a side branch leaves, or the usual distance if it is absent or out of range."""
     if side_branch is None or side_branch.tree is not artery.tree:
         return landmark.usual_mm
     distance = side_branch.start_mm - artery.start_mm
@@ -81,18 +85,22 @@ def _takeoff_mm(artery: VesselPath, side_branch: VesselPath | None, landmark: La
 
 def _acute_margin_mm(rca: VesselPath, missing_mm: float) -> float:
     """Return the acute margin's distance from the ostium, which lies `missing_mm` before the RCA's root."""
-    last_place = min(ACUTE_MARGIN.latest_mm, rca.stop_mm + missing_mm - TURN_BASE_MM)
-    places = np.arange(ACUTE_MARGIN.earliest_mm, last_place)
-    from_root = places - missing_mm
+    latest_mm = min(ACUTE_MARGIN.latest_mm, rca.stop_mm + missing_mm - TURN_BASE_MM)
+    from_ostium_mm = np.arange(ACUTE_MARGIN.earliest_mm, latest_mm)
+    from_root = from_ostium_mm - missing_mm
     before = curves.at(rca.rows, from_root - TURN_BASE_MM)[:, XYZ]
     here = curves.at(rca.rows, from_root)[:, XYZ]
     after = curves.at(rca.rows, from_root + TURN_BASE_MM)[:, XYZ]
     turns = curves.angle_deg(here - before, after - here)
-    return float(places[turns.argmax()]) if turns.max(initial=0) > MIN_TURN_DEG else ACUTE_MARGIN.usual_mm
+    return float(from_ostium_mm[turns.argmax()]) if turns.max(initial=0) > MIN_TURN_DEG else ACUTE_MARGIN.usual_mm
 
 
 def labelled_starts(case: Case, segment_at: Callable[[Floats], Ints]) -> dict[str, list[float]]:
-    """For each artery of several segments, find the borders that agree best with the labels at its points."""
+    """Return, by artery name, the distances in mm at which its segments after the first begin, according to labels.
+
+    `segment_at` maps RAS points to their labelled SCCT segment numbers. Each border is put where it agrees with the
+    most labels. Arteries of a single segment are left out.
+    """
     starts = {}
     for tree in case.trees:
         for name in vessel_names(tree):

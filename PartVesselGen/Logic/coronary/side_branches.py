@@ -25,7 +25,7 @@ MAX_DIAGONAL_MM = 90.0
 MARGINAL_DIRECTION = np.array([-0.8, 0.2, -0.55])
 """Marginals head to the left and down, in RAS. Atrial branches head up and to the right."""
 MIN_MARGINAL_ALIGNMENT = 0.3
-"""The least dot product of a marginal's heading with that direction."""
+"""The least dot product of a marginal's heading with `MARGINAL_DIRECTION`."""
 
 RIGHT_CRUX_DEPTH_MM = 35.0
 """At the crux the RCA is at least this far below its ostium."""
@@ -34,7 +34,7 @@ RIGHT_CRUX_RIGHTWARD_MM = 20.0
 RIGHT_CRUX_POSTERIOR_MM = 5.0
 """At the crux the RCA is at least this far behind its ostium."""
 MIN_RCA_TO_CRUX_MM = 55.0
-"""No RCA gets round the heart in less. An earlier fork is that of a marginal branch."""
+"""The shortest length of RCA from its ostium to the crux. An earlier fork is that of a marginal branch."""
 LEFT_CRUX_DEPTH_MM = 52.0
 """At the crux the LCx is at least this far below the left ostium."""
 LEFT_CRUX_LEFTWARD_MM = 8.0
@@ -71,7 +71,7 @@ def side_branch_names(trees: Sequence[Tree]) -> list[BranchNames]:
         if tree.kind is Kind.RIGHT_CORONARY:
             names[number] = _right_tree_names(ArteryTracer(tree))
     had_right_pda = any("R-PDA" in _vessel_names(tree) for tree in trees)
-    has_right_pda = had_right_pda or any("R-PDA" in found.values() for found in names)
+    has_right_pda = had_right_pda or any("R-PDA" in tree_names.values() for tree_names in names)
     for number, tree in enumerate(trees):
         if tree.kind is Kind.LEFT_CORONARY:
             names[number] = _left_tree_names(ArteryTracer(tree), has_right_pda)
@@ -118,6 +118,7 @@ def _right_tree_names(tracer: ArteryTracer) -> BranchNames:
 
 
 def _plb_beside_named_pda(tracer: ArteryTracer) -> BranchNames:
+    """Name as the PLB the first unnamed branch that leaves the same fork as the named PDA, if it is long enough."""
     tree = tracer.tree
     pda = next(branch for branch in tree.branches if branch.name == "R-PDA")
     unnamed_siblings = [child for child in tree.children[pda.parent] if not tree.branches[child].name]
@@ -157,6 +158,7 @@ def _left_tree_names(tracer: ArteryTracer, has_right_pda: bool) -> BranchNames:
         else:
             marginals += _marginals_at(tracer, fork)
 
+    # For each vessel name, the index of the branch with which that vessel starts.
     first_branches = {f"D{number}": branch for number, branch in enumerate(diagonals, 1)}
     first_branches.update(zip(("OM1", "OM2", "L-PLB"), marginals, strict=False))
     if ramus_candidates:
@@ -178,6 +180,7 @@ def _diagonals_at(tracer: ArteryTracer, fork: _ArteryFork) -> list[int]:
 
 
 def _marginals_at(tracer: ArteryTracer, fork: _ArteryFork) -> list[int]:
+    """Return the side branches at a fork of the LCx that head left and down, as obtuse marginals do."""
     return [
         child for child in fork.side_branches if tracer.heading(child) @ MARGINAL_DIRECTION > MIN_MARGINAL_ALIGNMENT
     ]

@@ -24,7 +24,7 @@ FLARE_DIAMETERS = 0.45
 VARIATION_STD = 0.04
 """The natural relative variation of a diameter along its vessel."""
 VARIATION_LENGTH_MM = 3.5
-"""The length over which that variation is smoothed."""
+"""The length over which the random variation of a diameter is smoothed."""
 MIN_DIAMETER_MM = 0.8
 
 
@@ -82,6 +82,7 @@ def _append_branches(
     for stop in sorted(fork_indices | {len(arcs_mm) - 1}):
         stretch = slice(start, stop + 1)
         diameters_mm = np.maximum(diameter_mm * np.exp(-log_taper[stretch]), MIN_DIAMETER_MM) * variation[stretch]
+        # Flare the start of the branch, so that it is as wide as the fork that it leaves.
         if parent >= 0:
             fork_diameter_mm = 2 * branches[parent].radii_mm[-1]
             starts_main_artery = artery.diameter_mm > 0 and start == 0
@@ -101,4 +102,5 @@ def _append_branches(
 
 
 def _diameter_ratio(flow_share: float) -> float:
+    """Return the diameter, relative to its parent's, of a vessel that takes this share of the flow (Huo-Kassab law)."""
     return flow_share ** (1 / HUO_KASSAB_EXPONENT)

@@ -28,9 +28,9 @@ BENDS_MM = {"LAD": 0.85, "LCx": 1.25, "RCA": 0.75}
 SIDE_BENDS_MM = 0.5
 """A side branch wanders off its course by about this much."""
 LOG_BENDS_STD = 0.35
-"""The standard deviation, between vessels, of the logarithm of that distance."""
+"""The standard deviation, between vessels, of the logarithm of how far a vessel wanders off its course."""
 BEND_SCALES = ((1.6, 9.0), (1.0, 3.5), (0.22, 1.7))
-"""The components of that wandering: the relative size of each, and the length in mm over which it is smoothed."""
+"""The noise components of a vessel's bends, each as (relative amplitude, smoothing length in mm)."""
 
 MEANDER_WAVELENGTH_RANGE_MM = (17.0, 25.0)
 MEANDER_STARTS_MM = {"LAD": 35, "LCx": 30, "RCA": 110}
@@ -103,6 +103,7 @@ class CoronaryTreeBuilder:
         heading = curves.unit((LEFT_MAIN_DIRECTION + self.random.normal(0, 0.2, 3)) @ self.heart.matrix)
         step_count = max(round(length_mm / STEP_MM), 4)
         along_mm = np.linspace(0, length_mm, step_count + 1)[:, None]
+        # A parabola across the heading, which is zero at both ends.
         bow_mm = along_mm * (along_mm - along_mm[-1]) * np.cross(heading, self.random.normal(0, 0.015, 3))
         points_mm = self.heart.transform(LEFT_OSTIUM_MM) + along_mm * heading + bow_mm
         return SimulatedArtery("LM", points_mm, points_mm, self.traits.diameters_mm["LM"])
@@ -113,6 +114,7 @@ class CoronaryTreeBuilder:
         return mean_course("LAD", APEX_MM - self.random.uniform(0, 10))
 
     def _lcx_course(self) -> Floats:
+        """Draw the LCx's course: along its groove to the crux if it is dominant, or else part-way and then apically."""
         if self.traits.dominance == "left":
             return mean_course("LCx")
         shortest_mm, longest_mm = (52, 68) if self.traits.dominance == "right" else (84, 94)
@@ -120,6 +122,7 @@ class CoronaryTreeBuilder:
         return self._extended_towards_apex(in_groove, around_deg=-16, down_deg=30)
 
     def _rca_course(self) -> Floats:
+        """Draw the RCA's course: along its groove to the crux or, in left dominance, part-way and then apically."""
         if self.traits.dominance != "left":
             return mean_course("RCA")
         in_groove = mean_course("RCA", self.random.uniform(62, 80))
@@ -233,6 +236,7 @@ class CoronaryTreeBuilder:
     def _bends_mm(self, name: str, count: int) -> Floats:
         """Draw irregular offsets from a course, as a sideways and an outward column."""
         noise = sum(size * smooth_noise(self.random, count, length_mm, columns=2) for size, length_mm in BEND_SCALES)
+        # A vessel lies on the heart's surface, so it strays less outwards than sideways.
         flattened = noise * np.array([1, 0.7])
         return flattened * BENDS_MM.get(name, SIDE_BENDS_MM) * np.exp(self.random.normal(0, LOG_BENDS_STD))
 

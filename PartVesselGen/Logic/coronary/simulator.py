@@ -20,7 +20,7 @@ DOMINANCE_FACTORS = {"right": (1, 1, 0.97, 1.035), "balanced": (1, 1, 1.08, 0.93
 SHARED_DIAMETER_STD = 0.1
 """The relative variation that all four diameters of a person share."""
 OWN_DIAMETER_STDS = (0.07, 0.06, 0.11, 0.09)
-"""The further relative variation of each of them."""
+"""The further, independent relative variation of the LM, LAD, LCx and RCA diameters."""
 
 LEFT_MAIN_LENGTH_MM = (10.5, 5.3)
 """The mean and standard deviation of the left main's length."""
@@ -108,6 +108,7 @@ def _sample_diameters_mm(random: np.random.Generator, dominance: str, sex: str) 
 
 
 def _sample_left_main_mm(random: np.random.Generator) -> float:
+    """Draw the left main's length from a gamma distribution with the population's mean and standard deviation."""
     mean, std = LEFT_MAIN_LENGTH_MM
     return max(random.gamma(shape=(mean / std) ** 2, scale=std**2 / mean), MIN_LEFT_MAIN_MM)
 

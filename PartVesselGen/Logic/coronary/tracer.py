@@ -38,7 +38,11 @@ class ArteryTracer:
         return bool(self.subtree_lengths_mm[index] > MIN_VESSEL_MM)
 
     def follow(self, index: int, name: str = "") -> list[int]:
-        """Trace an artery downstream of a branch, choosing children by subtree volume, radius and direction."""
+        """Return the indices of the branches that continue an artery from branch `index` (excluded) to its tip.
+
+        At each fork the child is chosen by subtree volume, radius and, for the LAD or LCx, direction. An `index` of -1
+        starts at the root.
+        """
         groove_direction = GROOVE_DIRECTIONS.get(name, np.zeros(3))
 
         def score(child: int) -> float:

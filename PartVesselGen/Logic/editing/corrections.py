@@ -38,9 +38,10 @@ def prune(case: Case, tree: str, branch: int | None = None) -> Case:
 
 
 def join(case: Case, piece: str, tree: str) -> Case:
-    """Bridge from the piece's nearest free end to the tree, or feed it through the connections between the two.
+    """Join a loose piece or another tree to `tree`, by a straight bridge from the piece's nearest free end.
 
-    The points of a bridge are flagged.
+    The bridge's points are flagged as bridged. If connections (anastomoses) already link the two, no bridge is made:
+    the piece loses its own inlet, and is fed through them.
     """
     part = _find(case, piece)
     target = _find(case, tree)
@@ -60,7 +61,10 @@ def join(case: Case, piece: str, tree: str) -> Case:
 
 
 def rename(case: Case, tree: str, name: str, branches: Sequence[int] | None = None) -> Case:
-    """Name these branches as one vessel or, with no branches, the tree. A kind's name makes it that tree."""
+    """Name these branches as one vessel or, with no branches, rename the tree.
+
+    If the tree's new name is the label of a `Kind`, the tree takes that kind, and a loose piece becomes a tree.
+    """
     old = _find(case, tree, () if branches is None else branches)
     if branches is not None:
         renamed = list(old.branches)
@@ -90,7 +94,7 @@ def reroot(case: Case, point_mm: Sequence[float] | Floats) -> Case:
 
 
 def with_roots(case: Case, points_mm: Sequence[Sequence[float]]) -> Case:
-    """Root the nearest piece at each point. Several points on one network are its inlets, and it has no others."""
+    """Root the nearest piece at each point. Several points on one connected network become its only inlets."""
     if not len(points_mm):
         return case
     places = [_root_near(case, point) for point in points_mm]
@@ -119,7 +123,10 @@ def _nearest_piece(case: Case, point_mm: Floats) -> Tree:
 
 
 def _root_near(case: Case, point_mm: Sequence[float] | Floats) -> tuple[Tree, Floats]:
-    """Return the nearest tree or loose piece, and its nearest point, or else a free end close to that."""
+    """Return the tree or loose piece nearest to a point, and the place on its centerline at which to root it.
+
+    The place is the nearest centerline point, snapped to a free end within `END_SNAP_RADII`.
+    """
     point = np.asarray(point_mm, dtype=float)
     if point.shape != (3,) or not np.isfinite(point).all():
         raise InputError("the root is not three numbers. Give it as R, A and S in mm.")
@@ -142,10 +149,10 @@ def _with_connection_as_branch(case: Case, connection: Tree, rows: Floats) -> Ca
     case = case.without_piece(connection)
     host = _nearest_piece(case, rows[0, XYZ])
     network = network_of(host)
-    names = point_names(host) + [connection.branches[0].name] * (len(rows) - 1)
-    new_path = [network.nearest(rows[0, XYZ]), *range(len(network.rows), len(names))]
+    vessel_name_by_point = point_names(host) + [connection.branches[0].name] * (len(rows) - 1)
+    new_path = [network.nearest(rows[0, XYZ]), *range(len(network.rows), len(vessel_name_by_point))]
     extended = Network(np.vstack([network.rows, rows[1:]]), np.vstack([network.edges, list(pairwise(new_path))]))
-    return case.with_piece_replaced(host, tree_from_network(host, extended, names))
+    return case.with_piece_replaced(host, tree_from_network(host, extended, vessel_name_by_point))
 
 
 def _with_connections_mended(case: Case) -> Case:
@@ -153,12 +160,12 @@ def _with_connections_mended(case: Case) -> Case:
     centerlines = KDTree(np.concatenate([tree.rows[:, XYZ] for tree in case.trees + case.loose]))
     for connection in case.connections:
         ends = connection.rows[[0, -1]]
-        start_holds, end_holds = centerlines.query(ends[:, XYZ])[0] < ends[:, RADIUS]
-        if start_holds and not end_holds:
+        start_is_attached, end_is_attached = centerlines.query(ends[:, XYZ])[0] < ends[:, RADIUS]
+        if start_is_attached and not end_is_attached:
             case = _with_connection_as_branch(case, connection, connection.rows)
-        elif end_holds and not start_holds:
+        elif end_is_attached and not start_is_attached:
             case = _with_connection_as_branch(case, connection, connection.rows[::-1])
-        elif not start_holds:
+        elif not start_is_attached:
             case = replace(case.without_piece(connection), loose=(*case.loose, connection))
     return with_connections_attached(case)
 
@@ -193,7 +200,7 @@ def _find(case: Case, name: str, branches: Sequence[int] = ()) -> Tree:
 
 
 def _logged(case: Case, edit: str) -> Case:
-    """Record the edit. Vessel names that came from the geometry are found again, and others stay."""
+    """Return the case with the edit logged, its lesions relocated, and any geometry-derived vessel names recomputed."""
     case = case.with_edit_logged(edit)
     if case.name_source is NameSource.GEOMETRY:
         case = with_vessel_names(case)

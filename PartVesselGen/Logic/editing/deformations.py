@@ -34,7 +34,7 @@ def widened(tree: Tree, first: int, stretch_mm: tuple[float, float], amount: flo
 
 
 def lengthened(tree: Tree, first: int, rows: Floats, amount: float) -> Tree:
-    """Multiply the length of the vessel with these rows by exp(amount)."""
+    """Multiply by exp(amount) the length of the vessel that starts at branch `first` and has the centerline `rows`."""
     length_mm = curves.arc_lengths(rows)[-1]
 
     def shifts(arcs_mm: Floats) -> Floats:
@@ -93,6 +93,7 @@ def forks_opened(tree: Tree, amount: float) -> Tree:
 
 def _turned_away(tree: Tree, first: int, direction: Floats, other: Floats, reach_mm: float, amount: float) -> Tree:
     """Turn a vessel's start `direction`, taken over `reach_mm`, away from another by `amount` radians."""
+    # The unit vector that is perpendicular to `direction` and points away from `other`.
     away = curves.unit((direction @ other) * direction - other)
     change = (np.cos(amount) - 1) * direction + np.sin(amount) * away
     return _shift_subtree(tree, first, lambda arcs_mm: curves.start_bend(arcs_mm, change, reach_mm))
@@ -110,7 +111,10 @@ def _shifted_rows(rows: Floats, shifts_mm: Floats) -> Floats:
 
 
 def _map_subtree(tree: Tree, first: int, change: Callable[[Floats, Floats], Floats]) -> Tree:
-    """Apply `change` to the rows of a branch and its descendants. It also gets their path lengths from its start."""
+    """Return the tree with `change` applied to branch `first` and its descendants.
+
+    `change` gets a branch's centerline rows and their path lengths from the start of `first`, and returns new rows.
+    """
     branches = list(tree.branches)
     end_arcs_mm: dict[int, float] = {}
     for index, branch in enumerate(tree.branches):

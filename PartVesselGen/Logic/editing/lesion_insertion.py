@@ -106,31 +106,32 @@ def _check_position(case: Case, path: VesselPath, params: LesionParameters) -> N
     """Raise `InputError` unless the lesion lies within its vessel, clear of bridged gaps and of other lesions."""
     length_mm = params.length_mm
     low, high = path.centre_range_mm(length_mm)
-    subject = f"the {params.kind} of {length_mm:.3g} mm"
+    description = f"the {params.kind} of {length_mm:.3g} mm"
     if low > high:
         available_mm = path.stop_mm - path.start_mm
-        raise InputError(f"{subject} is too long for {path.label}, of {available_mm:.3g} mm. Shorten it.")
-    subject += f" at {params.at_mm:.3g} mm"
+        raise InputError(f"{description} is too long for {path.label}, of {available_mm:.3g} mm. Shorten it.")
+    description += f" at {params.at_mm:.3g} mm"
     if not low <= params.at_mm <= high:
-        raise InputError(f"{subject} runs past an end of {path.label}. Place it at {low:.3g} to {high:.3g} mm.")
+        raise InputError(f"{description} runs past an end of {path.label}. Place it at {low:.3g} to {high:.3g} mm.")
 
     centre_mm = path.start_mm + params.at_mm
     arcs_mm = curves.arc_lengths(path.rows)
     is_gap_segment = is_invented(path.rows[1:]) | is_invented(path.rows[:-1])
     is_lesion_segment = (arcs_mm[1:] > centre_mm - length_mm / 2) & (arcs_mm[:-1] < centre_mm + length_mm / 2)
     if (is_gap_segment & is_lesion_segment).any():
-        raise InputError(f"{subject} lies on a bridged gap of {path.label}, where the lumen is unknown. Move it.")
+        raise InputError(f"{description} lies on a bridged gap of {path.label}, where the lumen is unknown. Move it.")
 
     other = _overlapping_lesion(path.tree, case.lesions, _point_at(path, centre_mm), length_mm)
     if other is not None:
         where = f"{other.at_mm:.3g} mm along {other.vessel or other.tree}"
-        raise InputError(f"{subject} overlaps the {other.kind} at {where}. Move it, or shorten it.")
+        raise InputError(f"{description} overlaps the {other.kind} at {where}. Move it, or shorten it.")
 
 
 def _check_changes_diameter(path: VesselPath, params: LesionParameters, reference_mm: float) -> None:
     """Raise `InputError` unless a stenosis would narrow the vessel as it is, or an aneurysm would widen it."""
     current_mm = float(np.interp(path.start_mm + params.at_mm, path.profile.distances_mm, path.profile.diameters_mm))
     change_mm = reference_mm * params.scale - current_mm
+    # The product is positive only if the diameter changes in the direction that the lesion's kind requires.
     if change_mm * (params.scale - 1) <= 0:
         raise InputError(
             f"{path.label} is already {current_mm:.2f} mm wide at {params.at_mm:.3g} mm, against a reference of "
@@ -144,6 +145,7 @@ def _check_steepness(path: VesselPath, params: LesionParameters, lesion_rows: Fl
     The surface is a union of spheres, so large spheres on a steep shoulder would widen the throat.
     """
     radii_mm = lesion_rows[:, RADIUS]
+    # The widest circle that any of the lesion's spheres cuts from the plane of the throat.
     surface_radius_mm = (radii_mm**2 - _sample_offsets_mm(params) ** 2).max() ** 0.5
     throat_radius_mm = radii_mm[LESION_STEPS // 2]
     if 2 * (surface_radius_mm - throat_radius_mm) > MAX_SEVERITY_LOSS * reference_mm:
@@ -155,25 +157,25 @@ def _check_steepness(path: VesselPath, params: LesionParameters, lesion_rows: Fl
 
 def _converged_reference(path: VesselPath, params: LesionParameters, healthy_mm: float) -> float:
     """Iterate to the reference diameter that `measure` will fit once the stenosis has been inserted."""
-    subject = f"a stenosis at {params.at_mm:.3g} mm along {path.label}"
+    description = f"a stenosis at {params.at_mm:.3g} mm along {path.label}"
     reference_mm = healthy_mm
     for _ in range(MAX_REFITS):
         new_path = _deformed(path, params, reference_mm / healthy_mm)
         profile = new_path.profile
         centre = np.abs(profile.distances_mm - _centre_after_insertion(path, new_path, params)).argmin()
         if not profile.measurable[centre]:
-            raise InputError(f"{subject} could not be told from the vessel's end. Move it away from the end.")
+            raise InputError(f"{description} could not be told from the vessel's end. Move it away from the end.")
         previous_mm = reference_mm
         reference_mm = float(profile.reference_mm[centre])
         if abs(reference_mm / healthy_mm - 1) > MAX_DRIFT:
-            raise InputError(f"{subject} could not be told from the vessel's taper. Shorten it, or move it.")
+            raise InputError(f"{description} could not be told from the vessel's taper. Shorten it, or move it.")
         if abs(reference_mm / previous_mm - 1) < REFIT_TOLERANCE:
             break
     return reference_mm
 
 
 def _deformed(path: VesselPath, params: LesionParameters, reference_factor: float) -> VesselPath:
-    """Return the path with the lesion applied, against the path's reference diameter times `reference_factor`."""
+    """Return the path with the lesion applied. Its severity is relative to the reference times `reference_factor`."""
 
     def target_radius_mm(distances_mm: Floats) -> Floats:
         reference_mm = np.interp(distances_mm, path.profile.distances_mm, path.profile.reference_mm)
@@ -207,6 +209,7 @@ def _overlapping_lesion(
     network = _resampled_network(tree, length_mm / 50)
     first, second = network.edges.T
     edge_lengths_mm = curves.norm(network.rows[first, XYZ] - network.rows[second, XYZ])
+    # TINY keeps an edge of zero length from counting as no edge.
     graph = network.matrix(edge_lengths_mm + curves.TINY)
     distances_mm = dijkstra(graph.tocsr(), directed=False, indices=network.nearest(centre_mm))
     for lesion in in_this_tree:
@@ -218,21 +221,21 @@ def _overlapping_lesion(
 def _aneurysm_collides(pieces: Sequence[Tree], before: Floats, after: Floats) -> bool:
     """Return whether widening the centerline rows `before` to `after` makes them touch another vessel or an end."""
     step_mm = float(before[:, RADIUS].min()) / 2
-    whole, _ = disjoint_union([_resampled_network(tree, step_mm) for tree in pieces])
-    is_touched = _touched_by(whole.rows, after)
-    is_newly_touched = is_touched & ~_touched_by(whole.rows, before)
+    network, _ = disjoint_union([_resampled_network(tree, step_mm) for tree in pieces])
+    is_touched = _touched_by(network.rows, after)
+    is_newly_touched = is_touched & ~_touched_by(network.rows, before)
 
     # The aneurysm's own vessel is what can be reached from its centre through touched points alone.
-    touched_edges = whole.edges[is_touched[whole.edges].all(axis=1)]
-    components = component_labels(touched_edges[:, 0], touched_edges[:, 1], len(whole.rows))
-    centre = whole.nearest(after[len(after) // 2, XYZ])
+    touched_edges = network.edges[is_touched[network.edges].all(axis=1)]
+    components = component_labels(touched_edges[:, 0], touched_edges[:, 1], len(network.rows))
+    centre = network.nearest(after[len(after) // 2, XYZ])
     is_other_vessel = components != components[centre]
-    is_end = whole.degrees == 1
+    is_end = network.degrees == 1
     return bool((is_newly_touched & (is_other_vessel | is_end)).any())
 
 
 def _touched_by(rows: Floats, spheres: Floats) -> Bools:
-    """Return which centerline points have a lumen that touches any of the spheres."""
+    """Return which centerline rows have a lumen that touches any of the spheres, which are centerline rows too."""
     is_touched = np.zeros(len(rows), bool)
     for sphere in spheres:
         is_touched |= curves.norm(rows[:, XYZ] - sphere[XYZ]) < CLEARANCE * (rows[:, RADIUS] + sphere[RADIUS])

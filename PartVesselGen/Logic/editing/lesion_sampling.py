@@ -17,6 +17,7 @@ Range = tuple[float, float]
 POSITION_TRIES = 12
 """Several positions are tried before the size is resampled, so that rejections bias the size distribution less."""
 SIZE_TRIES = 4
+"""How many times a lesion's severity, length and eccentricity are drawn before giving up."""
 FORK_CLEARANCE_DIAMETERS = 1.0
 """Preferred positions are this far from forks."""
 HEALTHY_TOLERANCE = 0.05
@@ -74,6 +75,7 @@ def _insert_by_rejection_sampling(
         severity_percent = random.uniform(*spec.severity)
         length_mm = random.uniform(*spec.length)
         eccentricity = random.uniform(*spec.eccentricity)
+        # The fallback if no position for this size is at a healthy site.
         first_fit = None
         for _ in range(POSITION_TRIES):
             path = paths[random.integers(len(paths))]

@@ -58,9 +58,10 @@ def apply_lesion_shape(tree: Tree, shape: LesionShape) -> Tree:
 
 
 def scale_lumen(tree: Tree, path: Sequence[int], distances_mm: Floats, factors: Floats, restores: bool = False) -> Tree:
-    """Scale the lumen by these factors, at evenly spaced distances from the root along a path.
+    """Return the tree with its lumen scaled by `factors`, given at evenly spaced distances from the root along a path.
 
-    With `restores`, the stretch's gaps are closed, and the side branches that start narrow in it are widened too.
+    With `restores`, points in that stretch are no longer flagged as bridged gaps, and the side branches that start
+    narrow in it are widened too.
     """
     first_mm, last_mm = distances_mm[0], distances_mm[-1]
 

@@ -20,7 +20,7 @@ SEVERITIES = {STENOSIS: (5.0, 95.0), ANEURYSM: (5.0, 400.0)}
 """The allowed range of the severity, in percent."""
 DEFAULTS = {"severity": 50.0, "length": 10.0}
 LIMITS = {"length": (0.5, 200.0), "eccentricity": (0.0, 1.0), "angle": (-360.0, 360.0), "at": (0.0, 10_000.0)}
-"""The allowed ranges of the other keys, in mm and degrees."""
+"""The allowed ranges of the numeric keys other than severity and share. Lengths are in mm, and angles in degrees."""
 _CONFLICTING_KEYS = (("vessel", "branch"), ("point", "vessel"), ("point", "tree"), ("point", "branch"), ("point", "at"))
 _COMMA_BEFORE_KEY = re.compile(r",(?=[^,=]*=)")
 """Separates KEY=VALUE pairs. Other commas are those between a point's coordinates."""
@@ -56,7 +56,7 @@ def spec_fields(spec: Any) -> dict[str, Any]:
 
 
 def lesion_spec(kind: str, given: dict[str, Any]) -> LesionSpec:
-    """Check a lesion's fields, and fill in the defaults."""
+    """Return the `LesionSpec` for the user's fields, with defaults filled in. Raise `InputError` if one is invalid."""
     for key in given:
         if key not in KEYS:
             raise InputError(f"there is no key {key!r}. Choose from {', '.join(KEYS)}.")

@@ -1,4 +1,4 @@
-"""Gives a variant its patient's stenoses and aneurysms, each with its own profile and at its own place."""
+"""Copies a patient's stenoses and aneurysms onto a generated variant, keeping each one's diameter profile and place."""
 
 from dataclasses import dataclass, replace
 
@@ -17,7 +17,7 @@ from PartVesselGen.Logic.vessels.lesion import ANEURYSM, STENOSIS
 MAX_ANEURYSM_GROWTH = 1.4
 """In a wider variant an aneurysm grows by at most this factor, so that a thin neck does not make it a giant."""
 STENOSIS_FITS = 3
-"""A stenosis moves the fitted reference, so it is cut this many times, each against the last reference."""
+"""A stenosis changes the fitted reference diameter, so it is applied this many times, each against the latest fit."""
 TIP_CLEARANCE_DIAMETERS = 2.0
 """A lesion stays this far from a tip, so that it is not taken for a taper."""
 END_CLEARANCE_MM = 0.5
@@ -38,7 +38,7 @@ class _LesionProfile:
     ratios: Floats
     """At each offset, the diameter over the reference."""
     weights: Floats
-    """At each offset, how much of that ratio applies: 1 in the lesion, falling to 0 beyond its ends."""
+    """At each offset, how fully the diameter ratio is applied: 1 in the lesion, falling to 0 beyond its ends."""
     diameter_mm: float
 
     @property
@@ -51,12 +51,15 @@ class _LesionProfile:
 
 
 class Disease:
-    """The stenoses and fusiform aneurysms of a patient's trees. A sac is a branch, which the networks keep."""
+    """The stenoses and fusiform aneurysms of a patient's trees, ready to be copied onto variants.
+
+    Saccular aneurysms are left out: a sac is a branch of the tree, so the generator reproduces it.
+    """
 
     def __init__(self, patient: Findings) -> None:
         self._lesions: list[_LesionProfile] = []
         self.ungraded: list[str] = []
-        """The vessels with a stretch that may hide a lesion. A copy would give it a percent that it lacks."""
+        """The titles of vessels with a possible lesion. It has no measured severity, so it is not copied."""
         for vessel in patient.graded.values():
             if vessel.path.tree not in patient.case.trees:
                 continue
@@ -105,7 +108,7 @@ class Disease:
         return patient
 
     def given_to(self, variant: Case, with_stenoses: bool = True) -> Case:
-        """Return a variant with the lesions of those trees that it has too."""
+        """Return the variant with the patient's lesions inserted, except those in a kind of tree that it lacks."""
         kinds = {tree.kind for tree in variant.trees}
         for lesion in self._lesions:
             if (with_stenoses or lesion.is_aneurysm) and lesion.tree_kind in kinds:
@@ -125,7 +128,8 @@ def _holds_aneurysm(points_mm: Floats, aneurysms: list[AneurysmFinding]) -> bool
 def _place_in(variant: Case, lesion: _LesionProfile) -> tuple[VesselPath, float]:
     """Return a lesion's path in a variant, and its centre's distance from the root.
 
-    That is the same distance along the vessel of the same name or, without one, the nearest point.
+    The lesion keeps its distance along the vessel of the same name. If the variant has no such vessel, it goes to the
+    nearest centerline point. It is then moved clear of the vessel's ends.
     """
     trees = [tree for tree in variant.trees if tree.kind is lesion.tree_kind]
     tree = min(trees, key=lambda tree: curves.norm(tree.rows[:, XYZ] - lesion.point_mm).min())
@@ -142,7 +146,7 @@ def _place_in(variant: Case, lesion: _LesionProfile) -> tuple[VesselPath, float]
 
 
 def _with_lesion(variant: Case, lesion: _LesionProfile) -> Case:
-    """Shape a variant's lumen so that its ratio to its own reference is the lesion's, and record the lesion."""
+    """Return the variant with the lesion inserted and recorded, with the patient's ratios of diameter to reference."""
     path, centre_mm = _place_in(variant, lesion)
     distances = centre_mm + lesion.offsets_mm
     diameters = np.interp(distances, path.profile.distances_mm, path.profile.diameters_mm)

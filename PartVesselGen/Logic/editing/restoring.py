@@ -18,7 +18,7 @@ RESTORED_REASONS = (*MAY_HIDE_LESION, NotAssessable.MASK_STARTS)
 
 
 def without_narrowings(findings: Findings) -> Case:
-    """Return the case with every lesion of its trees widened, and every gap or narrowing that has no percent."""
+    """Return the case with its trees' stenoses, and their ungradable gaps and narrowings, widened to the reference."""
     case = findings.case
     paths = None
     for vessel in findings.graded.values():
@@ -33,7 +33,8 @@ def without_narrowings(findings: Findings) -> Case:
         if stretches_mm:
             case = restored(case, vessel, stretches_mm)
             paths = None
-    return replace(case, references=())  # The lesions for which they were moved are gone.
+    # The reference diameters that the user placed belong to lesions that are now gone.
+    return replace(case, references=())
 
 
 def restored(case: Case, vessel: GradedVessel, stretches_mm: list[tuple[float, float]]) -> Case:
@@ -59,10 +60,14 @@ def restored(case: Case, vessel: GradedVessel, stretches_mm: list[tuple[float, f
 
 
 def stretch_weights(vessel: GradedVessel, stretches_mm: list[tuple[float, float]]) -> tuple[Floats, Floats]:
-    """Return even distances from the root, and their weights: 1 in the stretches, falling to 0 over their shoulders."""
+    """Return evenly spaced distances from the root, and a blending weight at each.
+
+    The weight is 1 in the stretches, and falls to 0 over `SHOULDER_DIAMETERS` beyond their ends.
+    """
     from_root = np.array(stretches_mm) + vessel.path.start_mm
     diameter = float(np.interp(from_root.mean(), vessel.profile.distances_mm, vessel.reference_mm))
     shoulder = SHOULDER_DIAMETERS * diameter
     distances = np.arange(from_root.min() - shoulder, from_root.max() + 1.1 * shoulder, diameter / STEPS_PER_DIAMETER)
+    # The distance to the nearest stretch, negative inside one. The rows of `from_root` are (start, stop).
     outside_mm = np.maximum(from_root[:, :1] - distances, distances - from_root[:, 1:]).min(axis=0)
     return distances, (1 + np.cos(np.pi * np.clip(outside_mm / shoulder, 0, 1))) / 2

@@ -35,7 +35,7 @@ SHIFTS_RADII = (0, -0.5, 0.5, -1, 1, -2, 2, 3, -3, 4, -5, 6, -8, -12)
 RIM_CLEARANCE_RADII = 0.6
 """The free space that a cap needs between its rim and any other vessel."""
 OPENING_CLEARANCE_RADII = 0.5
-"""At an opening of the source, another vessel is ignored if it stays this far behind the cap's plane."""
+"""Where the input image or surface cut a vessel open, other vessels this far behind the cap's plane are ignored."""
 MIN_UNTRIMMED_FRACTION = 0.3
 """Trimming leaves at least this fraction of a branch's length."""
 DOME_RADII = 4.0
@@ -50,7 +50,7 @@ class CapPlane:
     centre_mm: Floats
     normal: Floats
     radius_mm: float
-    """At least half of the section's greatest width, if that is flat."""
+    """The vessel's radius at the plane, raised for a flattened cross-section to allow for its greater width."""
     end_mm: Floats
     """The end of the centerline before it was trimmed or extended."""
     is_inlet: bool
@@ -72,11 +72,13 @@ class _Obstacles:
     def __init__(self, chains: list[Floats]) -> None:
         self.chains = chains
         self.spheres = list(chains)
+        # The axes are (chain, lowest or highest corner, XYZ).
         self._boxes = np.zeros((len(chains), 2, 3))
         for number, rows in enumerate(chains):
             self.set_chain(number, rows)
 
     def set_chain(self, number: int, rows: Floats) -> None:
+        """Replace a chain's centerline rows, and update its spheres and its bounding box."""
         self.chains[number] = rows
         self.spheres[number] = curves.resample_by_step(rows[:, XYZR], curves.median(rows[:, RADIUS]) / 2)
         max_radius = rows[:, RADIUS].max()
@@ -137,6 +139,7 @@ def place_caps(
         raise InputError("its root lies within a vessel or at a fork, so it has no inlet. Root it at a free end.")
     if tree.length_mm < 2 * tree.rows[:, RADIUS].min():
         raise InputError("it is shorter than it is wide, so it cannot be capped. Check its centerline.")
+    # Points and rows are matched exactly, by their bytes, since arrays cannot be hashed.
     roots = {each.root_mm.tobytes() for each in (tree, *inlets)}
     sacs = [sac for sac in sac_branches(tree) if tree.branches[sac].points_mm[-1].tobytes() not in roots]
     obstacles = _Obstacles([chain.rows for chain in chains_of(tree)])
@@ -164,6 +167,7 @@ def place_caps(
             continue
         if not adjusted.has_full_extension:
             shortened_count += 1
+        # Later caps must keep clear of this end as it now is.
         rest_of_chain = obstacles.chains[chain][outwards][: -len(branch.rows)]
         obstacles.set_chain(chain, np.vstack([rest_of_chain, adjusted.rows])[outwards])
         branches[index] = replace(branch, rows=adjusted.rows[outwards])
@@ -256,6 +260,7 @@ def clip_and_cap(mesh: Mesh, ends: list[CapPlane]) -> tuple[Mesh, Ints]:
     first_rim = len(mesh.points_mm)
     first_centre = first_rim + len(cut_edges)
     rim_vertices = np.repeat(np.arange(first_rim, first_centre), 2)
+    # Entry (a, b) or (b, a) is the rim vertex on the cut edge between vertices a and b.
     rim_vertex_on = csr_array((rim_vertices, (cut_edges.ravel(), cut_edges[:, ::-1].ravel())), (first_rim, first_rim))
 
     clipped_corners = is_clipped[mesh.triangles]
@@ -292,6 +297,7 @@ def _plane_crossings(edge_points: Floats, edge_planes: Ints, ends: list[CapPlane
     """Return the point at which each edge crosses its plane, kept slightly away from both of the edge's vertices."""
     normals = np.array([end.normal for end in ends])
     centres = np.array([end.centre_mm for end in ends])
+    # The signed distance from the plane, indexed by (edge, end of the edge).
     heights = np.einsum("nei,ni->ne", edge_points - centres[edge_planes, None], normals[edge_planes])
     fractions = (heights[:, :1] / (heights[:, :1] - heights[:, 1:])).clip(0.02, 0.98)
     return edge_points[:, 0] * (1 - fractions) + edge_points[:, 1] * fractions

@@ -45,7 +45,7 @@ REMESHING_ITERATIONS = 5
 MAX_REPAIRS = 12
 """The most rounds of local smoothing with which to remove self-intersections."""
 MIN_CREVICE_RADII = 1.5
-"""The narrowest crevice while a vessel is being narrowed, in its radii."""
+"""While widened vessels are narrowed again, the narrowest crevice kept, in units of the current least radius."""
 NARROWING_FACTOR = 0.8
 """A widened vessel is narrowed by this factor at a time. In larger steps its triangles would fold over."""
 MAX_NARROWING_STEPS = 20
@@ -62,7 +62,7 @@ class _Isosurface:
     cell_mm: float
     """The spacing of its grid. No vessel on it has a smaller radius."""
     extra_loops: int
-    """Its genus minus the tree's number of loops."""
+    """The mesh's genus minus the tree's loop count: positive where vessels fuse, negative where a loop fills in."""
 
 
 def flow_surface(case: Case, tree: Tree, extension_diameters: float = 0.0, edge_radii: float = 0.4) -> FlowSurface:
@@ -133,6 +133,7 @@ def _best_mesh(case: Case, tree: Tree, ends: list[CapPlane], edge_radii: float) 
 
 
 def _isosurface(lumen: LumenField, thin_radius_mm: float, setting: _GridSetting) -> _Isosurface:
+    """Extract the lumen's isosurface at one grid setting. Raise `SurfaceError` if its topology is invalid."""
     cell_mm = thin_radius_mm / setting.cells_per_radius
     min_crevice_mm = setting.min_crevice_cells * thin_radius_mm / setting.cells_per_radius
     blocks = lumen.blocks(cell_mm, min_crevice_mm)
@@ -155,6 +156,7 @@ def _capped_and_remeshed(
         # Offset the wall outwards by the mean distance that flat triangles cut inside a circle.
         return distances - radii * edge_radii**2 / 16, edge_radii * radii
 
+    # Row i is the (normal, offset) of face id i. The ids below INLET have no plane.
     cap_planes = [[*end.normal, end.normal @ end.centre_mm] for end in ends]
     planes_by_face = np.vstack([np.zeros((INLET, 4)), cap_planes])
     capped, faces = clip_and_cap(initial.mesh, ends)
@@ -213,6 +215,6 @@ def _describe_caps(mesh: Mesh, faces: Ints, ends: list[CapPlane], inlet_count: i
 
 
 def _cap_name(kind: str, number: int, vessel: str) -> str:
-    """Return a name such as `outlet_2_D1`. Solvers name a face after its file, and allow few characters in it."""
+    """Return a name such as `outlet_2_D1`. CFD solvers name a face after its file, and allow few characters."""
     words = re.findall(r"[A-Za-z0-9]+", vessel[:40])
     return "_".join([kind, str(number), *words])

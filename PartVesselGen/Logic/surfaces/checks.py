@@ -67,6 +67,7 @@ def check_topology(mesh: Mesh) -> tuple[int, Ints]:
         raise SurfaceError(f"is in {bodies} bodies")
     if not mesh.volume_mm3 > 0:
         raise SurfaceError("faces inwards")
+    # V - E + F, where a closed triangle mesh has E = 3F / 2.
     euler_characteristic = vertex_count - len(mesh.triangles) // 2
     return (2 - euler_characteristic) // 2, twins
 
@@ -83,7 +84,9 @@ def intersecting_vertices(mesh: Mesh, twins: Ints) -> Bools:
     """Mark the vertices that belong to self-intersections, folded edges or zero-area triangles."""
     points = mesh.points_mm
     triangles = mesh.triangles
+    # The factor 1e6 keeps the area vectors of tiny triangles above the length that `unit` takes for zero.
     normals = curves.unit(mesh.area_vectors * 1e6)
+    # One half-edge of each pair of twins. Half-edge h belongs to triangle h // 3.
     half_edges = np.flatnonzero(np.arange(len(twins)) < twins)
     edges = triangles.ravel()[np.column_stack([half_edges, twins[half_edges]])]
 
@@ -103,6 +106,7 @@ def intersecting_vertices(mesh: Mesh, twins: Ints) -> Bools:
         edge = edge[shares_no_vertex]
         triangle = triangle[shares_no_vertex]
 
+        # An edge crosses a triangle's plane if its two ends lie on opposite sides, by more than rounding error.
         heights = np.einsum("nei,ni->ne", points[edges[edge]] - centroids[triangle, None], normals[triangle])
         crosses_plane = heights[:, 0] * heights[:, 1] < -((1e-7 * triangle_radii[triangle]) ** 2)
         edge = edge[crosses_plane]
@@ -134,6 +138,7 @@ def _overlapping_spheres(
 
 def _size_bins(centres: Floats, radii: Floats) -> Iterator[tuple[Ints, KDTree]]:
     """Yield the indices of each batch of spheres of similar radius, and a search tree of their centres."""
+    # Each bin spans a factor of sqrt(2) in radius. The smallest 2% of the spheres share a bin.
     bins = np.floor(2 * np.log2(np.maximum(radii, np.percentile(radii, 2)) + curves.TINY))
     for size_bin in np.unique(bins):
         members = np.flatnonzero(bins == size_bin)

@@ -46,6 +46,7 @@ def _decimated(rows: Floats) -> Floats:
     """Keep a centerline's two ends and the narrowest point of each stretch, which preserves a stenosis's throat."""
     step_mm = TUBE_STEP_RADII * curves.median(rows[:, RADIUS])
     stretches = (curves.arc_lengths(rows) // step_mm).astype(int)
+    # With the points sorted by radius, the first of each stretch is its narrowest.
     by_radius = np.argsort(rows[:, RADIUS], kind="stable")
     _, first_of_stretch = np.unique(stretches[by_radius], return_index=True)
     return rows[np.union1d(by_radius[first_of_stretch], [0, len(rows) - 1])]

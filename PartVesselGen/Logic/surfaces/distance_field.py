@@ -37,6 +37,7 @@ def field_blocks(tree: Tree, axes_mm: Floats, origin_mm: Floats, for_meshing: bo
     spacing = curves.norm(axes_mm)
     mesh_cell_mm = spacing.max() if for_meshing else 0.0
     cones, blends, chain_numbers = _cones(tree, mesh_cell_mm, MAX_CONE_CELLS * spacing.min())
+    # Move the cones into the grid's frame, and find the box of grid indices that each can affect.
     cones[..., XYZ] = (cones[..., XYZ] - origin_mm) @ (axes_mm / spacing[:, None]).T
     reaches = cones[..., RADIUS:] + blends[:, None, None] + 1.5 * spacing.max()
     lows = np.ceil((cones[..., XYZ] - reaches).min(axis=1) / spacing).astype(int)
@@ -57,6 +58,7 @@ def field_blocks(tree: Tree, axes_mm: Floats, origin_mm: Floats, for_meshing: bo
                 grids, starts.tolist(), stops.tolist(), blends[members].tolist(), strict=True
             ):
                 box = tuple(map(slice, start, stop))
+                # A view, so that the minimum below is written into `field`.
                 part = field[box]
                 distances = grid[: part.shape[0], : part.shape[1], : part.shape[2]]
                 if blend > 0 and earlier_chains is not None:
@@ -67,6 +69,7 @@ def field_blocks(tree: Tree, axes_mm: Floats, origin_mm: Floats, for_meshing: bo
 
 def _cones_by_block(lows: Ints, highs: Ints) -> dict[tuple[int, ...], list[int]]:
     """Return the cones that reach into each block, given each cone's lowest and highest grid index."""
+    # A grid point on a block's first face also belongs to the block before, hence the -1.
     first_blocks = ((lows - 1) // BLOCK_CELLS).tolist()
     last_blocks = (highs // BLOCK_CELLS).tolist()
     cones_by_block = defaultdict(list)
@@ -78,12 +81,16 @@ def _cones_by_block(lows: Ints, highs: Ints) -> dict[tuple[int, ...], list[int]]
 
 
 def _cones(tree: Tree, mesh_cell_mm: float, max_length_mm: float) -> tuple[Floats, Floats, Ints]:
-    """Return the tree's round cones, their fillet widths and their chains' numbers. Long cones are split."""
+    """Return the tree's round cones, each one's fillet width, and the index of its chain in `chains_of`.
+
+    Long cones are split. `mesh_cell_mm` is the cell size of the meshing grid, or 0 if no mesh is to be made.
+    """
     cones = []
     blends = []
     chain_numbers = []
     for number, chain in enumerate(chains_of(tree)):
         rows = chain.rows[:, XYZR].copy()
+        # Widen to at least one cell, and by what flat triangles cut off. A cell of 0 changes nothing.
         rows[:, RADIUS] = np.sqrt(np.maximum(rows[:, RADIUS], mesh_cell_mm) ** 2 + mesh_cell_mm**2 / 6)
         arcs = curves.arc_lengths(rows)
         part_counts = np.ceil(np.diff(arcs) / np.maximum(max_length_mm, 2 * rows[1:, RADIUS])).astype(int).clip(1)
@@ -120,6 +127,7 @@ def _cone_distances(cones: Floats, corners: Floats, shapes: Ints, spacing: Float
     sines = np.clip(spans[:, RADIUS] / lengths, -0.999, 0.999)  # Of the angle between the wall and the axis.
     tangents = sines / np.sqrt(1 - sines**2)
     columns = [*(spans / lengths[:, None]).T, lengths, tangents, cones[:, 0, RADIUS]]
+    # The axes are (parameter, cone, x, y, z). The last three have length 1, to broadcast over the grid.
     parameters = np.array(columns, np.float32)[..., None, None, None]
 
     # The grid's coordinates on each axis, measured from the centre of each cone's first sphere.

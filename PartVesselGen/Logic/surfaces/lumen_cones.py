@@ -27,6 +27,7 @@ from PartVesselGen.Logic.vessels.collisions import sphere_search_tree
 from PartVesselGen.Logic.vessels.graph import RootedForest
 
 CONE_LENGTH_RADII = 0.6
+"""The approximate length of a cone, in local vessel radii."""
 CANDIDATE_CONES = 8
 """How many nearby cones are measured exactly for each point."""
 BULGE_RADII = 0.45
@@ -73,6 +74,7 @@ class LumenCones:
         # Searching by power distance magnifies the error of an approximate search near the thinnest vessels.
         self._search_tolerance = 0.02 * min(1, THICK_RATIO * self.min_radius_mm / self.middles[:, RADIUS].max()) ** 2
 
+        # Link each cone to the one before it, and a chain's first cone to its fork, to measure paths between cones.
         first_cones = np.cumsum([0, *(len(line) - 1 for line in lines)])
         parents = np.maximum(np.arange(len(self.middles)) - 1, 0)
         for number, chain in enumerate(chains[1:], start=1):
@@ -83,7 +85,11 @@ class LumenCones:
         """The pairs of cones that meet where a loop closes."""
 
     def _loop_closures(self, chains: list[Chain], first_cones: Ints) -> Ints:
-        """Pair the last cone of each chain that ends at a junction with the cone that it meets there."""
+        """Return the pairs of cone indices that meet where a loop closes.
+
+        Each pair is the last cone of a chain that ends in an anastomosis (marked `JUNCTION`), and the nearest cone of
+        the vessel that it joins.
+        """
         cone_count = len(self.middles)
         pairs = []
         for number, chain in enumerate(chains):
@@ -110,9 +116,11 @@ class LumenCones:
 
     def two_nearest(self, points: Floats, min_radius_mm: float) -> NearestCones:
         """Find each point's nearest cone and its nearest of another chain, with radii raised to `min_radius_mm`."""
+        # The search tree has a fourth coordinate, which is 0 for a query point. See `sphere_search_tree`.
         ranks = list(range(1, min(CANDIDATE_CONES, len(self.starts)) + 1))
         _, candidates = self._power_search.query(np.pad(points, [(0, 0), (0, 1)]), ranks, eps=self._search_tolerance)
 
+        # From here the first two axes are (point, candidate cone).
         starts = self.starts[candidates, XYZR]
         spans = self.spans[candidates, XYZR]
         offsets = points[:, None] - starts[..., XYZ]
@@ -165,7 +173,10 @@ def _resample_chain(case: Case, rows: Floats, chain_number: int) -> Floats:
 
 
 def _mask_weights(case: Case, rows: Floats) -> Floats:
-    """Return the mask's weight at each row. It is 0 on gaps, lesions and extensions, and rises to 1 away from them."""
+    """Return how far the wall follows the mask rather than the cones at each centerline row, from 0 to 1.
+
+    The weight is 0 on bridged gaps, inserted lesions and flow extensions, and rises to 1 away from them.
+    """
     follows_mask = np.isfinite(rows[:, AREA]) & (rows[:, BRIDGED] == 0)
     for lesion in case.lesions:
         follows_mask &= curves.norm(rows[:, XYZ] - lesion.centre_mm) > lesion.length_mm / 2

@@ -88,6 +88,7 @@ class LumenField:
         are removed.
         """
         batches = np.array_split(points_mm, len(points_mm) // BATCH_POINTS + 1)
+        # Each result has two rows: distances and radii.
         results = [self._evaluate(batch, min_radius_mm, min_crevice_mm) for batch in batches]
         distances, radii = np.concatenate(results, axis=1)
         return distances, radii
@@ -116,9 +117,9 @@ class LumenField:
         return indices * cell_mm + self.tree.root_mm
 
     def _coarse_block(self, first: Ints, is_near: Bools, cell_mm: float, min_crevice_mm: float) -> tuple[Floats, Bools]:
-        """Interpolate a block from every second grid point. Return it, and the points at which that is good enough.
+        """Return a block's distances interpolated from every second grid point, and where that estimate is reliable.
 
-        Those are the points whose samples all belong to a thick vessel and lie on the same side of its wall.
+        It is reliable where the surrounding samples all belong to a thick vessel and lie on the same side of its wall.
         """
         is_sampled = is_near[::2, ::2, ::2]
         distances = np.full(is_sampled.shape, cell_mm, np.float32)
@@ -172,9 +173,11 @@ class LumenField:
             distances = self._follow_mask(self._mask, points, distances, nearest, min_radius_mm)
             self._open_thin_branches(points, distances, nearest, min_radius_mm)
         if min_crevice_mm:
+            # The two distances sum to about the crevice's width, so this fills it where it is too narrow.
             in_fork_crevice = ~are_passing & (cosines < 0.3)
             filled = np.minimum(distances, (to_first + to_second - min_crevice_mm) / 2)
             distances = np.where(in_fork_crevice, filled, distances)
+        # Between vessels that only pass each other, carve a gap around the surface that is equidistant from both.
         min_gaps = np.maximum(MIN_GAP_RADII * smaller_radii, min_crevice_mm)
         separated = np.maximum(distances, (min_gaps - to_second + to_first) / 2)
         return np.array([np.where(are_passing, separated, distances), nearest.radii_mm[:, 0]])
@@ -182,7 +185,11 @@ class LumenField:
     def _follow_mask(
         self, mask: _BlurredMask, points: Floats, to_cones: Floats, nearest: NearestCones, min_radius_mm: float
     ) -> Floats:
-        """Blend the distances to the cones with those to the mask's wall, kept between the core and the bulge."""
+        """Return the signed distances to the wall, blended between the cones' wall and the mask's by `MASK_WEIGHT`.
+
+        The mask's wall is first limited: it lies at least `CORE_RADII` from the centerline, and at most `BULGE` outside
+        the cones.
+        """
         cones = nearest.indices[:, 0]
         radii = nearest.radii_mm[:, 0]
         rows = self._cones.starts[cones] + self._cones.spans[cones] * nearest.fractions[:, :1]
@@ -221,6 +228,7 @@ def _components_at(mask: LabelVolume, points_mm: Floats) -> LabelVolume:
 def _upsampled(values: Floats) -> Floats:
     """Interpolate a block of samples linearly, to twice the resolution."""
     for _ in range(3):
+        # Each pass doubles the first axis and moves it to the end, so three passes restore the order of the axes.
         repeated = np.repeat(values, 2, axis=0)
         values = np.moveaxis((repeated[:-1] + repeated[1:]) / 2, 0, -1)
     return values

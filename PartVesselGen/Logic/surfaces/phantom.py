@@ -36,6 +36,7 @@ def phantom(case: Case, tree: Tree, wall_mm: float) -> Mesh:
         trimmed, ends, warnings = place_caps(tree, margin_mm=wall_mm)
         mesh = _hollow_mesh(LumenField(case, trimmed), ends, wall_mm, cell_mm)
         genus, _ = check_topology(mesh)
+        # A hollow tree with n open ends has a genus of at least n - 1.
         if genus < len(ends) - 1:
             raise SurfaceError("has an end that is not open")
     except InputError as error:
@@ -79,6 +80,7 @@ def _hollow_mesh(lumen: LumenField, ends: list[CapPlane], wall_mm: float, cell_m
     is_at_opening = (curves.norm(offsets) < reaches[nearest_end]) & (heights > -2 * cell_mm)
 
     def distance_to_solid(points: Floats) -> Floats:
+        """Return a field that is negative in the printed wall: outside the lumen, near it, and not cut away."""
         to_lumen, _ = lumen.at(points, cell_mm)
         to_vertex, vertex = inner_search.query(points, distance_upper_bound=wall_mm + 3 * cell_mm)
         vertex = np.minimum(vertex, len(inner_points) - 1)  # A search that finds nothing gives an index past the end.

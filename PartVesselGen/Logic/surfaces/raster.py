@@ -19,10 +19,12 @@ def rasterise(case: Case, spacing_mm: float | tuple[float, float, float] | None 
     low = (rows[:, XYZ] - rows[:, [RADIUS]]).min(axis=0)
     high = (rows[:, XYZ] + rows[:, [RADIUS]]).max(axis=0)
     if spacing_mm is None:
+        # At this spacing the bounding box takes a quarter of MAX_VOXELS, which leaves room for margins and rounding.
         finest_that_fits_mm = (4 * np.prod(high - low) / MAX_VOXELS) ** (1 / 3)
         unrounded_mm = max(np.percentile(rows[:, RADIUS], 5), finest_that_fits_mm)
         spacing_mm = float(f"{unrounded_mm:.2g}")
     spacing: Floats = np.broadcast_to(spacing_mm, 3)
+    # The array's axes are S, A and R, hence the reversals.
     shape = np.ceil((high - low) / spacing)[::-1] + 2 * MARGIN_VOXELS + 1
     if shape.prod() > MAX_VOXELS:
         raise InputError(f"that spacing needs {shape.prod():.2g} voxels, over {MAX_VOXELS:,}. Raise `spacing_mm`.")

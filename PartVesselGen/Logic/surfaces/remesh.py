@@ -95,7 +95,7 @@ class Remesher:
         self._limit_grading()
 
     def dilated(self, region: Bools) -> Bools:
-        """Return a mask of vertices, grown by one ring of neighbours."""
+        """Return a boolean selection of vertices, grown by one ring of neighbours."""
         grown = region.copy()
         grown[self.triangles[region[self.triangles].any(axis=1)]] = True
         return grown
@@ -133,6 +133,7 @@ class Remesher:
 
     def _is_rim_edge(self, half_edges: Ints) -> Bools:
         """Mark the edges, given as pairs of half-edges, at which a cap meets the wall."""
+        # Half-edge h belongs to triangle h // 3.
         return self.faces[half_edges[:, 0] // 3] != self.faces[half_edges[:, 1] // 3]
 
     def _vertex_faces(self) -> Ints:
@@ -154,6 +155,7 @@ class Remesher:
         sums = sum_by_label(self.triangles.ravel(), np.repeat(wall_vectors, 3, axis=0))
         cap_normals = self.planes[self._vertex_faces(), :3]
         in_plane = sums - cap_normals * (sums * cap_normals).sum(axis=1, keepdims=True)
+        # Dividing by the target area keeps the vectors of tiny triangles above the length that `unit` takes for zero.
         return curves.unit(in_plane / self.target_lengths[:, None] ** 2)
 
     def _length_ratios(self, edges: Ints) -> Floats:
@@ -186,6 +188,7 @@ class Remesher:
         short = np.flatnonzero(ratios < COLLAPSE_RATIO)
         # Two vertices of a rim may merge only along that rim.
         short = short[~is_rim_vertex[edges[short]].all(axis=1) | is_rim_edge[short]]
+        # Shortest first. The jitter breaks up runs of similar edges, so that more are independent in one pass.
         short = short[np.argsort(ratios[short] + 0.2 * self._random.random(len(short)))]
         short = short[_independent_rows(edges[short], count, adjacency)]
         pairs = edges[short]
@@ -247,6 +250,7 @@ class Remesher:
         c, d = opposite[candidates].T
         new_triangles = np.stack([np.column_stack([c, a, d]), np.column_stack([d, b, c])], axis=1)
         new_vectors = Mesh(self.points, new_triangles.reshape(-1, 3)).area_vectors
+        # The factor 1e6 keeps the area vectors of tiny triangles above the length that `unit` takes for zero.
         new_normals = curves.unit(1e6 * new_vectors).reshape(-1, 2, 3)
         old_normals = curves.unit(1e6 * self.mesh.area_vectors[half_edges[candidates] // 3].sum(axis=1))
         chosen = np.flatnonzero((np.einsum("nti,ni->nt", new_normals, old_normals) > 0.8).all(axis=1))
@@ -277,7 +281,10 @@ def _edge_keys(edges: Ints) -> Ints:
 
 
 def _split_edges(triangles: Ints, faces: Ints, half_edges: Ints, first_new: int) -> tuple[Ints, Ints]:
-    """Split each edge at a new vertex, numbered from `first_new`. No two of the edges may share a triangle."""
+    """Split each edge at a new vertex, numbered from `first_new`. Return the new triangles and their face ids.
+
+    `half_edges` has the two half-edges of each edge. No two of the edges may share a triangle.
+    """
     midpoints = np.repeat(first_new + np.arange(len(half_edges)), 2)
     half_edges = half_edges.ravel()
     following = next_half_edge(half_edges)
@@ -288,7 +295,11 @@ def _split_edges(triangles: Ints, faces: Ints, half_edges: Ints, first_new: int)
 
 
 def _independent_rows(rows: Ints, item_count: int, adjacency: csr_array | None = None) -> Ints:
-    """Greedily choose rows of items, in order, so that no two share an item or have items that are adjacent."""
+    """Return the indices of a greedy independent set of `rows`, preferring earlier rows.
+
+    A row lists the vertices or triangles (items) that one operation touches. No two chosen rows share an item or, given
+    `adjacency`, have adjacent items. Only three rounds are run, so the set may not be maximal.
+    """
     remaining = np.arange(len(rows))
     chosen = []
     for _ in range(3):

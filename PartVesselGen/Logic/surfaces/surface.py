@@ -76,6 +76,7 @@ def grid_spacing_mm(tree: Tree) -> float:
     """Choose a grid spacing that resolves the tree's thin vessels and its tightest stenosis."""
     radii = tree.rows[:, RADIUS]
     thin_radius_mm = np.percentile(radii, 5)
+    # Give the tightest throat a radius of one cell, but refine the grid at most threefold for it.
     resolved_radius_mm = np.clip(radii.min() * CELLS_PER_RADIUS, thin_radius_mm / 3, thin_radius_mm)
     boxes_mm3 = sum(
         4 * branch.radii_mm.max() ** 2 * (branch.length_mm + 2 * branch.radii_mm.max()) for branch in tree.branches
@@ -142,6 +143,7 @@ def _union_blocks(trees: Sequence[Tree], cell_mm: float, origin_mm: Floats) -> F
 
 
 def _block_index(block: tuple[Ints, Floats]) -> list[int]:
+    """Return a block's first grid index as a list, by which blocks can be sorted and grouped."""
     first, _ = block
     return list(first.tolist())
 
@@ -161,11 +163,13 @@ def contour(
     clearance_mm = clearance_cells * cell_mm
     parts = []
     for first, field in blocks:
+        # This changes the caller's block in place.
         field[np.abs(field) < clearance_mm] = -clearance_mm
         if field.min() < 0 < field.max():
             image.GetPointData().SetScalars(numpy_to_vtk(field.ravel()))
             flying_edges.Update()
             part = to_mesh(flying_edges.GetOutput())
+            # VTK's x is the array's last axis, so its coordinates are reversed.
             parts.append(Mesh(part.points_mm[:, ::-1] + first, part.triangles))
     mesh = _stitched(merged(parts))
     return Mesh(mesh.points_mm * cell_mm + origin_mm, mesh.triangles)
@@ -178,6 +182,7 @@ def _stitched(mesh: Mesh) -> Mesh:
     is_first_copy = np.ones(len(seam), bool)
     is_first_copy[1:] = curves.norm(np.diff(mesh.points_mm[seam], axis=0)) > 0
     replacements = np.arange(len(mesh.points_mm))
+    # After sorting, the copies of a vertex are adjacent. Each is replaced by the first of its run.
     replacements[seam] = seam[is_first_copy][np.cumsum(is_first_copy) - 1]
     return Mesh(mesh.points_mm, replacements[mesh.triangles])
 

@@ -56,6 +56,7 @@ def _render_ct(lumen: VoxelizedLumen, params: ScanParameters, rng: np.random.Gen
     texture = random_field(lumen, rng, 3)
     values += texture * 10
 
+    # Contrast-filled pools, like heart chambers, and calcium specks appear mostly away from the vessels.
     pool_level = params["lumen"] * rng.uniform(0.6, 1)
     values += (pool_level - values) * soft_threshold(organs - 4 * proximity, 0.9, 12)
     calcium_level = rng.uniform(500, 1000)
@@ -86,6 +87,7 @@ def _render_hipct(lumen: VoxelizedLumen, params: ScanParameters, rng: np.random.
     values += (lumen_level - values) * lumen.partial_volume()
 
     values = blurred(values, params["blur"])
+    # Unsharp masking mimics the edge fringes of phase contrast.
     values += params["fringe"] * (values - blurred(values, 1.2))
     return _quantize(values + params["noise"] * correlated_noise(lumen, 0.6, rng), 0, 65535, np.uint16)
 
@@ -122,6 +124,7 @@ def random_field(lumen: VoxelizedLumen, rng: np.random.Generator, feature_voxels
         knots_per_voxel = min(spacing_mm / (feature_voxels * lumen.voxel_mm), 2)
         positions = np.arange(count) * knots_per_voxel + rng.random()
         weights = _gaussian_weights(positions, np.arange(-2, positions[-1] + 3))
+        # Weights of unit norm keep the variance of the interpolated white noise at 1.
         weights_by_axis.append(weights / np.linalg.norm(weights, axis=1, keepdims=True))
     coarse_shape = [weights.shape[1] for weights in weights_by_axis]
     return _upsample(rng.standard_normal(coarse_shape, np.float32), weights_by_axis)
@@ -169,5 +172,6 @@ def _gaussian_weights(positions: Floats, knots: Floats) -> Floats:
 def _upsample(values: Floats, weights_by_axis: list[Floats]) -> Floats:
     """Interpolate a coarse grid one axis at a time, with a (fine, coarse) matrix of weights for each."""
     for weights in weights_by_axis:
+        # Each product consumes the first axis and appends the new one, so the axes end in their original order.
         values = np.tensordot(values, weights, (0, 1))
     return values

@@ -52,6 +52,7 @@ class VoxelizedLumen:
             ]
             span = (segment[1, XYZ] - segment[0, XYZ]) * scales
             distances = _segment_distances(segment, span, coordinates) / float(scales.max())
+            # A widened vessel is dimmed to make up for its larger cross-section.
             new_contrast = contrast * scales.min() * scales.max()
 
             box = tuple(map(slice, low, high))
@@ -98,6 +99,7 @@ def _segment_distances(segment: Floats, span: Floats, coordinates: list[Floats])
     def interpolated(column: int) -> Floats:
         return float(segment[0, column]) + fraction * float(segment[1, column] - segment[0, column])
 
+    # The squared distance to the nearest point of the segment's axis.
     squared_distances = x * x + y * y + z * z - (2 * along - fraction * length) * fraction * length
     if segment[:, WIDTH].any():
         # In a slit, the distance is to the nearest point of a bowed line across the axis, and not to the axis itself.

@@ -23,7 +23,7 @@ class ScanRecipe:
     """nnU-Net normalises a channel named CT over the whole data set, and any other one scan by scan."""
     spacing_mm: tuple[float, ...]
     size: tuple[int, ...] = ()
-    """Empty for the whole case."""
+    """The size of the box in voxels, or empty for a scan of the whole case."""
     scale: tuple[float, ...] = ()
     radius_voxels: tuple[float, ...] = ()
     """Without `scale`, each copy is scaled to a median radius in this range, so that a style suits any model."""
@@ -38,7 +38,7 @@ class ScanRecipe:
     may_coarsen: bool = True
     """Whether a large whole case may have larger voxels, to stay quick."""
     keeps_lesions: bool = False
-    """Whether the vessels are followed voxel by voxel, which is slower but does not smooth a short throat away."""
+    """Whether tube segments are one voxel long, which is slower but does not smooth away a short stenosis."""
 
 
 STYLES = {
@@ -113,13 +113,13 @@ class ScanOptions(Options):
         """Return the style's recipe, with the options that were given in place of its own values."""
         if any(side % 1 for side in self.size):
             raise InputError(f"`size` is {as_text(self.size)}. Give whole numbers of voxels.")
-        given = ScanOptions.taken_from(self).changed()
+        overrides = ScanOptions.taken_from(self).changed()
         for name in ("scale", "fill"):
-            if name in given:
-                given[name] = tuple(sorted(given[name]))
+            if name in overrides:
+                overrides[name] = tuple(sorted(overrides[name]))
         if self.size:
-            given["size"] = tuple(int(side) for side in self.size)
-        recipe = replace(STYLES[self.style], **given, may_coarsen=not self.spacing_mm)
+            overrides["size"] = tuple(int(side) for side in self.size)
+        recipe = replace(STYLES[self.style], **overrides, may_coarsen=not self.spacing_mm)
         if max(recipe.spacing_mm) > MAX_SCAN_ANISOTROPY * min(recipe.spacing_mm):
             raise InputError(
                 f"`spacing_mm` is too uneven. Give sides within a factor of {MAX_SCAN_ANISOTROPY} of each other."

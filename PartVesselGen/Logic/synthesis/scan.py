@@ -35,6 +35,7 @@ def synthesize_pair(case: Case, recipe: ScanRecipe, seed: int, number: int) -> t
     if not 0 < layout_row["vessel_share"] < 1:
         raise InputError("the box is all vessel, or holds none. Change `scale`, or raise `size`.")
     values, parameters = render(lumen, recipe, np.random.default_rng([seed, number, _APPEARANCE_STREAM]))
+    # The lumen's axes are R, A and S, and a `LabelVolume`'s are the reverse.
     axes_mm = np.diag(lumen.spacing_mm)[::-1]
     scan = to_image(LabelVolume(values.T, axes_mm, origin_mm))
     label = to_image(LabelVolume(lumen.inside.view(np.uint8).T, axes_mm, origin_mm))
@@ -54,8 +55,8 @@ def lay_out(case: Case, recipe: ScanRecipe, rng: np.random.Generator) -> tuple[V
     radius_mm = tubes.median_radius_mm(case)
     scale_range = recipe.scale or tuple(voxels * spacing.min() / radius_mm for voxels in recipe.radius_voxels)
     _check_scaled_radii(radius_mm * np.array(scale_range), spacing, recipe.size)
-    voxel_radii = spacing.min() / (radius_mm * scale_range[1])
-    segments = tubes.segments_of(case, _segment_length_radii(recipe, voxel_radii))
+    voxel_in_radii = spacing.min() / (radius_mm * scale_range[1])
+    segments = tubes.segments_of(case, _segment_length_radii(recipe, voxel_in_radii))
     target_share = rng.uniform(recipe.fill[0], recipe.fill[1])
 
     lumen = None
@@ -66,6 +67,7 @@ def lay_out(case: Case, recipe: ScanRecipe, rng: np.random.Generator) -> tuple[V
     vessel_share = 0.0
     while lumen is None or (vessel_share < target_share and len(scales) < MAX_COPIES):
         scale = math.exp(rng.uniform(*np.log(scale_range)))
+        # Only copies that fill a box are rotated. A Gaussian quaternion gives a uniformly random rotation.
         rotation = Rotation.from_quat(rng.normal(size=4)).as_matrix() if target_share else np.eye(3)
         copy = tubes.transformed(segments, rotation, scale, np.zeros(3))
         if recipe.size:
@@ -108,7 +110,7 @@ def _spacing_mm(case: Case, recipe: ScanRecipe) -> Floats:
 
 
 def _segment_length_radii(recipe: ScanRecipe, voxel_radii: float) -> float:
-    """Return the length of a tube segment, given the size of a voxel. Both are in median radii."""
+    """Return the length of a tube segment in median radii. `voxel_radii` is the voxel size in the same unit."""
     if recipe.keeps_lesions:
         return voxel_radii
     # Slits need short segments to open smoothly. Those are slower, and gain nothing below a voxel or two.

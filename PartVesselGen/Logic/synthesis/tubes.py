@@ -40,9 +40,11 @@ def segments_of(case: Case, step_radii: float) -> Floats:
 
 
 def _chain_segments(rows: Floats, step_mm: float) -> Floats:
+    """Return one chain's round tube segments, indexed by (segment, end, column), without those at bridged gaps."""
     # Smoothing hides the polyline's corners, which would show when the case is scaled up.
     rows = curves.smooth(curves.resample_by_step(rows[:, : BRIDGED + 1], step_mm), 0.7)
     sides = curves.parallel_transport(curves.unit(np.gradient(rows[:, XYZ], axis=0)))
+    # The columns are XYZR, THICKNESS, WIDTH and SIDE.
     ends = np.column_stack([rows[:, XYZR], rows[:, RADIUS], np.zeros(len(rows)), sides])
     is_gap = rows[:, BRIDGED] > 0.5
     touches_gap = is_gap[:-1] | is_gap[1:]
@@ -77,6 +79,7 @@ def collapse(segments: Floats, fraction: float, voxel_mm: float, rng: np.random.
     slit_thickness = np.minimum(np.maximum(SLIT_THICKNESS * radii, MIN_RADIUS_VOXELS * voxel_mm), radii)
     result = segments.copy()
     result[..., THICKNESS] = radii + flatness * (slit_thickness - radii)
+    # A slit's perimeter is 2 pi thickness + 4 width, which this keeps at 2 pi radius.
     result[..., WIDTH] = np.pi / 2 * (radii - result[..., THICKNESS])
     return result
 
@@ -89,5 +92,6 @@ def _random_pressure(points_mm: Floats, wavelength_mm: float, rng: np.random.Gen
 
 
 def _smoothstep(values: Floats) -> Floats:
+    """Return the cubic ramp that rises smoothly from 0 to 1 as the values do, and is constant outside that range."""
     clipped = np.clip(values, 0, 1)
     return clipped * clipped * (3 - 2 * clipped)
