@@ -39,13 +39,16 @@ MAX_TIP_RADIUS_MM = 1.8
 SINUS_SLOPE = 0.25
 """A centerline is still in the aortic sinus while its radius falls faster than this, in mm per mm."""
 MAX_CHEST_MM = 1000.0
-"""Anything larger has the wrong unit, and all of it would be taken for an aorta."""
+"""An input larger than this has the wrong unit, and all of it would be taken for an aorta."""
 NO_CORONARY = f"it holds the aorta or a chamber, but no coronary artery. Check the labels. {OTHER_VESSELS}"
 AORTA_LEFT_OUT = "The aorta was found and left out."
 
 
 def without_aorta(volume: LabelVolume) -> tuple[LabelVolume, list[Rim]]:
-    """Return the mask without what a ball fits into, and the rim at which each artery was attached to that."""
+    """Return the mask without the aorta, and the rim (ostium) at which each artery was attached to the aorta.
+
+    The aorta is taken to be the morphological opening of the mask by a ball of `BALL_RADIUS_MM`.
+    """
     bounds = _box_around_aorta(volume)
     if bounds is None:
         return volume, []
@@ -72,7 +75,10 @@ def without_aorta(volume: LabelVolume) -> tuple[LabelVolume, list[Rim]]:
 
 
 def _box_around_aorta(volume: LabelVolume) -> tuple[Ints, Ints] | None:
-    """Return the start and the stop indices of a box around all that the ball may fit into, or None if nothing is."""
+    """Return the start and stop indices of a box around every place where the ball may fit inside the mask.
+
+    Return None if there is no such place, or if the mask's size or spacing is implausible for a chest scan.
+    """
     if (volume.spacing_mm * volume.labels.shape).max() > MAX_CHEST_MM or volume.voxel_mm > COARSE_SPACING_MM:
         return None
     strides = np.maximum(COARSE_SPACING_MM // volume.spacing_mm, 1).astype(int)
@@ -101,7 +107,10 @@ def _ostial_rims(volume: LabelVolume, ostia: Ints, eroded: Bools, low: Ints) -> 
 
 
 def centerlines_without_aorta(case: Case) -> tuple[Case, Floats]:
-    """Return a case of centerlines without the aorta and its other branches, and the roots that were attached to it."""
+    """Remove the aorta and its non-coronary branches from a case of centerlines.
+
+    Also return the positions of the tree roots that were attached to the aorta.
+    """
     network, names = whole_network(case.trees + case.loose, case.connections)
     rows = network.rows
     is_wide = rows[:, RADIUS] > BALL_RADIUS_MM
@@ -112,7 +121,7 @@ def centerlines_without_aorta(case: Case) -> tuple[Case, Floats]:
     is_aorta = _connected_to_widest(network, within_spheres(rows[:, XYZ], aortic_spheres, 0.0))
 
     forest, _ = cut_loops(Network(rows, network.edges[~is_aorta[network.edges].any(axis=1)]))
-    # A tree is rooted where it was cut off, and the usual score only breaks ties.
+    # A tree is rooted where it was cut off, and the inlet score, scaled down, only breaks ties.
     is_cut_off = forest.degrees < network.degrees
     root_preference = is_cut_off.astype(float) + inlet_scores(forest) / 1e3
     trees = [_without_sinus(tree) for tree in named_trees(forest, names, root_preference)]
@@ -143,6 +152,7 @@ def _without_sinus(tree: Tree) -> Tree:
     radii_ahead_mm = np.interp(arcs_mm + radii_mm / 2, arcs_mm, radii_mm)
     is_narrowing = radii_mm - radii_ahead_mm > SINUS_SLOPE * radii_mm / 2
     section_includes_aorta = first.areas_mm2 > 2 * np.pi * radii_mm**2
+    # Count the leading points that are in the sinus: argmin finds the first False.
     sinus_count = int(np.append(is_narrowing | section_includes_aorta, False).argmin())
     start = min(sinus_count, len(arcs_mm) // 2 - 1)
     return replace(tree, branches=(replace(first, rows=first.rows[start:]), *tree.branches[1:]))

@@ -54,13 +54,13 @@ def assemble_tree(chains: list[Chain], voxels: VoxelGraph, step_mm: float) -> Tr
 def attach_connections(
     lines: Sequence[Floats], trees: Sequence[Tree], voxels: VoxelGraph, step_mm: float
 ) -> list[Tree]:
-    """Return the lines as connections, with both ends attached to the trees as a side branch is."""
+    """Turn loop-closing centerlines into connections (anastomoses), attaching both ends like side branches."""
     if not lines:
         return []
     tree_rows = np.concatenate([tree.rows for tree in trees])
     search = KDTree(tree_rows[:, XYZ])
 
-    def with_connections_attached(half: Floats) -> Floats:
+    def attached_to_trees(half: Floats) -> Floats:
         _, nearest = search.query(half[0, XYZ], min(NEAR_POINTS, len(tree_rows)))
         candidates = tree_rows[np.atleast_1d(nearest)]
         fork, rest = _attach_branch(candidates, half, step_mm)
@@ -70,8 +70,8 @@ def attach_connections(
     for line in lines:
         # Each half runs from its end to the middle point, which they share.
         middle = len(line) // 2
-        first_half = with_connections_attached(line[: middle + 1])
-        second_half = with_connections_attached(line[middle:][::-1])
+        first_half = attached_to_trees(line[: middle + 1])
+        second_half = attached_to_trees(line[middle:][::-1])
         joined = np.vstack([first_half, second_half[:-1][::-1]])
         joined[:, XYZ] = _clamped_to_mask(joined[:, XYZ], voxels)
         connections.append(connection_of(joined))
@@ -93,7 +93,7 @@ def _attach_branch(parent: Floats, line: Floats, step_mm: float) -> tuple[int, F
     first_outside = int(is_outside.argmax()) if is_outside.any() else len(is_outside) - 1
     line = line[first_outside:]
 
-    # The best fork is near, and in line with the branch.
+    # The best fork is near, and in line with the branch. The 1.15 exceeds any cosine, so distance always counts.
     heading = np.zeros(3)
     if len(line) > 1:
         heading = curves.start_direction(line, 2 * line[0, RADIUS] + step_mm)
@@ -104,7 +104,7 @@ def _attach_branch(parent: Floats, line: Floats, step_mm: float) -> tuple[int, F
 
 
 def _rows_between(start: Floats, stop: Floats, step_mm: float) -> Floats:
-    """Interpolate a straight line between two rows, and return it without them."""
+    """Return centerline points on the straight line from `start` to `stop`, excluding both ends."""
     ends = np.array([start, stop])
     ends[:, AREA] **= 0.5  # It is the diameter that changes evenly, or the line would bulge through a thick parent.
     rows = curves.resample_by_step(ends, step_mm)

@@ -27,7 +27,7 @@ BLOCK_EDGE_VOXELS = 256
 HALO_VOXELS = 20
 """The usual width of the halo (overlap) around a block."""
 HALO_RADII = 2.5
-"""The width of the halo around a thick vessel."""
+"""The halo around a thick vessel grows by this many of the vessel's radii."""
 MAX_HALO_VOXELS = 160
 """The greatest width of the halo."""
 COARSE_STRIDE_VOXELS = 4
@@ -71,11 +71,12 @@ def extract_blockwise(volume: ChunkedVolume, max_gap_mm: float | None, run: bloc
 
 
 def _connection_test(grid: LabelVolume) -> Callable[[Floats], bool]:
-    """Return the function that tells whether the thinnest vessel of a loop is real, on this grid."""
+    """Return the test of whether a loop's thinnest vessel is a real anastomosis, at this grid's voxel size."""
     return partial(is_own_vessel, tolerance_mm=grid.voxel_mm / 2)
 
 
 def _total_coverage(traced: list[_TracedBlock]) -> Coverage:
+    """Return the mean of the blocks' coverages, weighted by their numbers of vessel voxels."""
     voxel_count = sum(block.voxel_count for block in traced)
     return Coverage(
         inscribed=sum(block.coverage.inscribed * block.voxel_count for block in traced) / voxel_count,
@@ -151,7 +152,7 @@ def _read_grown(volume: ChunkedVolume, box: blocks.Box, halo_mm: float) -> Label
 
 
 def _halos_of_thick_vessels(volume: ChunkedVolume, box: blocks.Box, mask: LabelVolume) -> tuple[Floats, Floats]:
-    """Return points in the block's vessels that need more than the usual halo, and the width that each needs."""
+    """Return the points in the block's vessels that need more than the usual halo, and the halo width for each."""
     finest_mm = volume.spacing_mm.min()
     strides = np.maximum(np.rint(COARSE_STRIDE_VOXELS * finest_mm / volume.spacing_mm), 1).astype(int)
     coarse = mask.labels[:: strides[0], :: strides[1], :: strides[2]]

@@ -21,12 +21,13 @@ class Coverage:
     """The fractions of a mask's voxel centres that lie inside spheres on its centerlines, grown by a voxel diagonal."""
 
     inscribed: float
-    """With the inscribed spheres, which leave out much of a flat lumen."""
+    """The fraction covered by the inscribed spheres, which leave out much of a flat lumen."""
     wide: float
-    """With spheres that are as wide as the sections."""
+    """The fraction covered by wide spheres, which are about as wide as the cross-sections' greatest widths."""
 
 
 def measure_coverage(voxels_mm: Floats, rows: Floats, diagonal_mm: float) -> Coverage:
+    """Return the fractions of the voxel centres that the spheres on the centerline points `rows` cover."""
     if not len(rows):
         return Coverage(0.0, 0.0)
     missed_mm = voxels_mm[~within_spheres(voxels_mm, rows, diagonal_mm)]
@@ -37,7 +38,7 @@ def measure_coverage(voxels_mm: Floats, rows: Floats, diagonal_mm: float) -> Cov
 
 
 def with_coverage(case: Case, coverage: Coverage) -> Case:
-    """Record the coverage by the inscribed spheres, with a warning or a refusal if even that by wide ones is low."""
+    """Record `coverage.inscribed` in the case's quality. Warn, or refuse the case, if `coverage.wide` is low."""
     if coverage.wide < NO_VESSEL_COVERAGE:
         raise InputError(
             f"centerlines cover only {coverage.wide:.0%} of it, so it is a hollow wall, a sheet or noise, "

@@ -13,15 +13,16 @@ RAY_COUNT = 16
 WALL_LEVEL = 0.5
 """The value of the interpolated mask at the wall."""
 FIRST_STEP_RADII = 0.8
-"""A ray's first step is long, for speed, but stays within the radius at its start."""
+"""The length of a ray's first step, in vessel radii. It is long for speed, but short enough to stay in the lumen."""
 RAY_STEP_VOXELS = 0.9
-"""The length of a ray's steps after its first, which is too short to jump a gap between two vessels."""
+"""The length of each later step of a ray. Being under one voxel, it does not skip the gap between two vessels."""
 REACH_RADII = 2.5
 """A ray that hits no wall within this many radii plus one voxel is assumed to have entered a side branch."""
 FIT_ITERATIONS = 3
 """The number of rounds of iteratively reweighted least squares that fit a circle to a section."""
 ROUGHNESS_VOXELS = 0.25
-"""Voxelisation alone makes a circular lumen's smallest diameters this much less than its mean, so it is added back."""
+"""Voxelisation makes a round lumen's smallest diameters this much less than its mean diameter. This bias is added back
+to them."""
 FLAT_RATIO = 1.9
 """A section is flat if its greatest width is this many times its least."""
 
@@ -35,6 +36,8 @@ _CIRCLE_RIDGE = np.diag([1e-6, 0.3, 0.3])
 
 @dataclass(frozen=True, eq=False)
 class CrossSections:
+    """The measurements of the lumen's cross-section at each of several centerline points."""
+
     centres_mm: Floats
     radii_mm: Floats
     """The radii of the inscribed circles."""
@@ -42,7 +45,7 @@ class CrossSections:
     widths_mm: Floats
     """The least and the greatest caliper width."""
     is_elongated: Bools
-    """Where the lumen reaches too far one way for the rays to measure it, as when it is flat or at a fork."""
+    """True where the lumen extends too far in one direction for rays to measure it, as when flat or at a fork."""
 
 
 def wall_distances(mask: LabelVolume, starts: Floats, directions: Floats, radii: Floats, reaches: Floats) -> Floats:
@@ -99,6 +102,7 @@ def wall_distances(mask: LabelVolume, starts: Floats, directions: Floats, radii:
 
 def planes_across(tangents: Floats) -> Floats:
     """Return two perpendicular unit vectors in the plane of each cross-section."""
+    # The hint is arbitrary: it only sets how the two vectors are rotated within the plane.
     return curves.frames(tangents, np.array([0.3, 0.5, 0.8]))[:, 1:]
 
 
@@ -122,12 +126,14 @@ def measure_sections(mask: LabelVolume, points: Floats, tangents: Floats, radii:
     is_measured = hit_counts >= RAY_COUNT // 2
     lengths = np.where(is_hit & is_measured[:, None], lengths, radii[:, None])
 
+    # Each circle is (radius, 2D offset of its centre). A ray that hit no wall gets its length from the circle.
     circles = _fit_circles(lengths, is_hit, mask.voxel_mm)
     shifts = np.where(is_measured[:, None], circles[:, 1:], 0.0)
     lengths = np.where(is_hit, lengths, np.maximum(circles @ _CIRCLE_BASIS.T, 0))
     outlines = lengths[..., None] * _RAY_DIRECTIONS - shifts[:, None]
 
     # Interpolation blurs the mask and so shrinks a circular lumen. Add the loss back to the squared radius.
+    # The variance of the linear interpolation kernel is a sixth of a voxel squared.
     blur_mm2 = mask.voxel_mm**2 / 6
     inscribed_radii = np.sqrt(_inscribed_radii(outlines, mask.voxel_mm) ** 2 + blur_mm2)
     mean_squared_radii = (lengths**2).mean(axis=1) + blur_mm2
@@ -147,7 +153,7 @@ def measure_sections(mask: LabelVolume, points: Floats, tangents: Floats, radii:
 
 
 def _fit_circles(lengths: Floats, is_hit: Bools, voxel_mm: float) -> Floats:
-    """Robustly fit an off-centre circle to the rays of each section, and return its radius and its centre's 2D offset.
+    """Robustly fit a circle to each section's ray lengths. Return rows of (radius, 2D offset of the centre).
 
     Rays that overshoot the circle have entered a side branch, so they lose weight.
     """
@@ -166,6 +172,7 @@ def _fit_circles(lengths: Floats, is_hit: Bools, voxel_mm: float) -> Floats:
 def _inscribed_radii(outlines: Floats, voxel_mm: float) -> Floats:
     """Estimate the inscribed radius of each centred outline from its three smallest diameters."""
     to_wall = curves.norm(outlines)
+    # Rays i and i + RAY_COUNT / 2 are opposite, so together they span a diameter.
     diameters = np.sort(to_wall[:, : RAY_COUNT // 2] + to_wall[:, RAY_COUNT // 2 :], axis=1)
     smallest = diameters[:, :3].mean(axis=1) + ROUGHNESS_VOXELS * voxel_mm
     return np.minimum(smallest, diameters.mean(axis=1)) / 2

@@ -13,11 +13,12 @@ from PartVesselGen.Logic.vessels import BRIDGED, SECTION, XYZ, Bools, Case, Floa
 MAX_FILLED_SLICES = 3
 """The longest run of empty slices that is interpolated."""
 MIN_OVERLAP_FRACTION = 0.3
-"""Slices are missing only if those on both sides overlap in this fraction of the smaller one's area."""
+"""Empty slices count as missing only if the full slices on both sides overlap by this fraction of the smaller area."""
 MIN_AREA_VOXELS = 6
 """The least area of the slices on both sides of missing ones."""
 MIN_UNTAPERED_AREA_RATIO = 0.6
-"""A slice beside missing ones has this fraction of the area two slices further out, unlike a tapering end."""
+"""A slice beside missing ones has at least this fraction of the area two slices further out. A tapering end has
+less."""
 MIN_SLAB_WIDTHS_TWO_GAPS = 0.5
 """A mask with two gaps is refused if the slab between them is thinner than this many vessel widths."""
 MIN_SLAB_WIDTHS_MORE_GAPS = 2.0
@@ -109,6 +110,7 @@ def _fill_gap(mask: LabelVolume, axis: int, gap: _SliceGap) -> list[FilledRegion
 
 
 def _signed_distances(inside: Bools) -> Floats:
+    """Return the signed distance field of a slice in pixels, positive inside the lumen."""
     return ndimage.distance_transform_edt(inside) - ndimage.distance_transform_edt(~inside)
 
 

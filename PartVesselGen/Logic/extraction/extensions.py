@@ -78,6 +78,7 @@ def _cylinder_coordinates(
     at_corner[1:] -= across @ (opening.end_mm - opening.origin_mm)
     per_voxel = (directions @ mask.axes_mm.T).astype(np.float32)
 
+    # Each coordinate is linear in the voxel indices, so broadcasting avoids an array of all voxel positions.
     i, j, k = np.ix_(*(np.arange(size, dtype=np.float32) for size in shape))
     heights, u, v = (
         np.float32(start) + step[0] * i + step[1] * j + step[2] * k
@@ -87,9 +88,10 @@ def _cylinder_coordinates(
 
 
 def without_extensions(network: Network, openings: Sequence[Opening], original: LabelVolume) -> Network:
-    """Cut the extensions off the centerlines, and mark the ends. A surface's rim gets one even if none reached it.
+    """Cut the extensions off the centerlines, and mark the new ends as `OPENING`.
 
-    `original` is the mask without its extensions.
+    An opening that is certain, such as a surface's rim, also gets an end if a centerline only comes near it. `original`
+    is the mask without its extensions.
     """
     rows = network.rows
     extension_of = _extension_numbers(rows[:, XYZ], openings, original)
@@ -97,6 +99,7 @@ def without_extensions(network: Network, openings: Sequence[Opening], original: 
     kept = np.flatnonzero(inside.degrees)
     if not len(kept):
         return inside
+    # Find the edges that lead from a kept point into an extension.
     directed = np.vstack([network.edges, network.edges[:, ::-1]])
     is_leaving = (inside.degrees[directed[:, 0]] > 0) & (extension_of[directed[:, 1]] >= 0)
     last_inside, first_outside = directed[is_leaving].T
@@ -145,9 +148,10 @@ def _extension_numbers(points_mm: Floats, openings: Sequence[Opening], original:
 
 
 def _lies_in_earlier_sphere(rows: Floats) -> Bools:
-    """Return which points lie within the radius of an earlier one.
+    """Return for each centerline point whether it lies in the inscribed sphere of a point listed before it.
 
-    Two vessels that touch may leave through one opening, but two centerlines in one lumen are one vessel.
+    This finds duplicates: two vessels that touch may leave through one opening, but two centerlines in one lumen are
+    one vessel.
     """
     is_within = curves.norm(rows[:, None, XYZ] - rows[:, XYZ]) < rows[:, RADIUS]
     return np.tril(is_within, -1).any(axis=1)

@@ -26,13 +26,13 @@ CERTAIN_VESSEL_RADII = 12
 RAGGED_DIAGONALS = 2.5
 """The thin edge of a flat lumen is ragged over this many voxel diagonals."""
 MAX_WIDTH_TO_LENGTH = 0.75
-"""A vessel is at most this many times as wide as it is long. A path across a flat lumen has far wider sections."""
+"""A vessel's largest ratio of width to length. A path across a flat lumen has far wider sections."""
 WIDTH_SAMPLES = 5
-"""The number of sections of a path at which that ratio is tested."""
+"""The number of sections of a path at which `MAX_WIDTH_TO_LENGTH` is tested."""
 
 
 def false_branch_voxels(territories: Territories) -> set[int]:
-    """Return the skeleton voxels of the false branches that have no real children, and of the stubs on those."""
+    """Return the skeleton voxels to delete: those of false branches without real children, and of their stubs."""
     is_shared = _shares_lumen(territories)
     is_false = np.zeros(len(territories.fork_nodes), bool)
     for path in _candidate_paths(territories, is_shared):
@@ -45,7 +45,11 @@ def false_branch_voxels(territories: Territories) -> set[int]:
 
 
 def _shares_lumen(territories: Territories) -> Bools:
-    """Mark the nodes whose territory meets that of an earlier path far from the wall, so that no wall parts them."""
+    """Return for each skeleton node whether it lies in the same lumen as a path that was traced earlier.
+
+    The test is whether their territories meet far from the wall. Those of two separate vessels meet only near a wall,
+    if at all.
+    """
     earlier, later = territories.borders.node_pairs.T
     is_deep = territories.borders.depths_mm > SHARED_DEPTH_RATIO * territories.radii_mm[later]
     is_other_path = territories.path_of_node[earlier] < territories.path_of_node[later]
@@ -70,6 +74,7 @@ def _candidate_paths(territories: Territories, is_shared: Bools) -> Ints:
     to_root_mm = territories.forest.to_root
     to_tip_mm = to_root_mm[territories.last_nodes][path_of_node] - to_root_mm
     longer_arm_mm = np.maximum(to_tip_mm[forks], to_tip_mm[territories.first_nodes])
+    # Where both arms of a fork are short, they may only lead into the two corners of a flat lumen's end.
     is_corner = longer_arm_mm < CORNER_RADII * territories.radii_mm[forks]
 
     sharing = path_of_node[is_shared & ((protrusions_mm > 0) | is_corner[path_of_node])]
@@ -77,7 +82,11 @@ def _candidate_paths(territories: Territories, is_shared: Bools) -> Ints:
 
 
 def _continuations_through_seeds(territories: Territories) -> Ints:
-    """Return for each seed the earliest path that leaves it opposite to its first path, and so continues that."""
+    """Return the paths that continue a main vessel through a seed, the deepest voxel of a connected component.
+
+    A seed lies in mid-vessel, so its first path covers only one direction. The continuation is the earliest path that
+    leaves the seed in the opposite direction.
+    """
     forks = territories.fork_nodes
     seeds = territories.forest.roots[territories.first_nodes]
     ahead = np.minimum(territories.first_nodes + HEADING_NODES, territories.last_nodes)
@@ -95,7 +104,11 @@ def _continuations_through_seeds(territories: Territories) -> Ints:
 
 
 def _is_vessel(mask: LabelVolume, spheres: Floats, is_shared: Bools) -> bool:
-    """Return whether a path, away from the shared lumen, has a section that is narrow for the length beyond it."""
+    """Return whether a path is a real vessel, and not a false branch across a flat lumen.
+
+    A real vessel either gets far from the lumen that it shares with an earlier path, or has a section outside that
+    lumen that is narrow compared with the path's remaining length.
+    """
     arcs_mm = curves.arc_lengths(spheres)
     shared_arcs_mm = arcs_mm[is_shared]
     margins_mm = spheres[:, RADIUS] + mask.diagonal_mm / 2
@@ -124,6 +137,7 @@ def _is_flat_around(territories: Territories, node: int) -> bool:
     fork = territories.fork_nodes[path]
     spheres = territories.spheres(np.append(fork, territories.nodes_of(path)))
     arcs_mm = curves.arc_lengths(spheres)
+    # The + 1 skips the fork, which comes first in `spheres`.
     node_arc_mm = arcs_mm[node - territories.first_nodes[path] + 1]
     samples_mm = node_arc_mm + (territories.radii_mm[node] + mask.voxel_mm) * FLAT_SAMPLE_RADII
     samples_mm = samples_mm[(samples_mm > 0) & (samples_mm < arcs_mm[-1])]

@@ -27,7 +27,8 @@ MIN_STRETCH_RADII = 6
 MIN_STEP_VOXELS = 4
 """Sections are taken a radius apart, but no closer than this."""
 MAX_MOUTH_FRACTION = 0.6
-"""If fewer of a stretch's sections than this are shared with another line, those are at the mouths of side branches."""
+"""If less than this fraction of a stretch's sections also hold another centerline's lumen, they are taken for the
+mouths of side branches. Otherwise two vessels run side by side."""
 WALL_MARGINS_PIXELS = np.array([0.15, 0.7])
 """What is added to the least and the greatest width, because the outermost pixel centres lie inside the wall: hardly
 along a flat side, and more at the sharp edges."""
@@ -45,10 +46,11 @@ _MEASURED_COLUMNS = [0, 1, 2, RADIUS, AREA, LEAST_WIDTH, GREATEST_WIDTH]
 def measure_flat_stretches(
     mask: LabelVolume, original: Floats, rows: Floats, tangents: Floats, is_elongated: Bools, counts: Sequence[int]
 ) -> Bools:
-    """Correct `rows` in place wherever the lumen is flat, and return where that is.
+    """Re-measure `rows` in place wherever the lumen is flat, and return for each point whether it is flat.
 
-    `rows` were measured by rays from the points of `original`. They are those of several lines of `counts` evenly
-    spaced points. Where two lines run side by side, the lumen is divided between them.
+    `original` holds several evenly sampled centerlines, concatenated, with `counts` points each. `rows` holds the same
+    points after centring and measuring by rays. Where two centerlines run side by side, the lumen is divided between
+    them.
     """
     line_of_point = np.repeat(np.arange(len(counts)), counts)
     is_flat = np.zeros(len(rows), bool)
@@ -80,7 +82,7 @@ def _stretches(is_marked: Bools, line_of_point: Ints) -> list[Ints]:
 def _measure_samples(
     mask: LabelVolume, rows: Floats, tangents: Floats, samples: Ints, line_of_point: Ints, sphere_search: KDTree
 ) -> dict[int, Floats]:
-    """Return the `_MEASURED_COLUMNS` of the sections at those of the `samples` that can be measured, by point."""
+    """Map each point index in `samples` to its section's `_MEASURED_COLUMNS`, omitting unmeasurable sections."""
     planes = planes_across(tangents[samples])
     own_parts = {}
     shared_wholes = {}
@@ -112,7 +114,12 @@ def _measure_section(point_mm: Floats, plane: Floats, offsets_mm: Floats, pixel_
 
 
 def _without_branch_mouths(own_parts: dict[int, Floats], shared_wholes: dict[int, Floats]) -> dict[int, Floats]:
-    """Drop the sections that are shared with a side branch, unless even whole they are smaller than those around."""
+    """Drop the sections that include a side branch's mouth, unless they are narrowings.
+
+    By point index, `own_parts` measures the part of each section that belongs to this centerline, and `shared_wholes`
+    the whole of each shared section. A shared section is kept, whole, if its area is still less than that interpolated
+    from the unshared ones.
+    """
     unshared = [index for index in own_parts if index not in shared_wholes]
     unshared_areas = [own_parts[index][AREA] for index in unshared]
     kept = {}

@@ -16,7 +16,7 @@ from PartVesselGen.Logic.vessels.roots import inlet_scores
 
 MAX_FURTHER_INLETS = 5
 MIN_VESSEL_RADII = 6
-"""A branch is a stub, and no vessel, unless it and all that it feeds are this many radii of its fork long."""
+"""A branch is only a stub unless its subtree's total length exceeds this many times the radius at its fork."""
 MIN_OUTFLOW_FRACTION = 0.12
 """By Murray's law, the other tips must be able to take this fraction of what the two inlets bring."""
 MIN_INLET_RATIO = 0.55
@@ -50,13 +50,17 @@ def _with_one_more_inlet(case: Case) -> Case | None:
 
 
 def _further_inlet(tree: Tree) -> Floats | None:
-    """Return the thickest end, if any, that a thin vessel between the sides of two others separates from the root."""
+    """Return the position of the thickest tip that looks like another inlet, or None.
+
+    Such a tip has a radius comparable to the root's, and its path from the root passes through a thin vessel that links
+    the sides of two others, as a communicating artery does.
+    """
     inner_calibres_mm = {
         index: calibre(branch.rows) for index, branch in enumerate(tree.branches) if is_between_forks(tree, index)
     }
     if not inner_calibres_mm:
         return None
-    # An end's score as an inlet is its radius.
+    # An end's inlet score is its radius. The network's points are the root, then each branch without its first point.
     scores = inlet_scores(network_of(tree))
     root_radius_mm = scores[0]
     end_radii_mm = scores[np.cumsum([len(branch.rows) - 1 for branch in tree.branches])]
@@ -85,7 +89,10 @@ def _further_inlet(tree: Tree) -> Floats | None:
 
 
 def _are_vessels(tree: Tree) -> Bools:
-    """Return for each branch whether it is a vessel. A stub is none, unless the image or surface cuts it short."""
+    """Return for each branch whether it is a vessel, not a stub.
+
+    A branch that leads to an opening or to an anastomosis is a vessel, however short it is.
+    """
     lengths_mm = [
         np.inf if branch.rows[-1, MARK] in (OPENING, JUNCTION) else branch.length_mm for branch in tree.branches
     ]
@@ -101,7 +108,11 @@ def _path_from_root(tree: Tree, tip: int) -> list[int]:
 
 
 def _turns_between_vessels(tree: Tree, path: list[int], is_vessel: Bools) -> bool:
-    """Return whether two or more of these branches start at a fork with another vessel, and one of those at a turn."""
+    """Return whether a path looks like a link between two vessels, and not like one vessel that narrows.
+
+    At least two of its branches must start at a fork with another vessel, and at one of those forks the path must turn
+    off the straightest route.
+    """
     at_forks = []
     for index in path:
         siblings = [child for child in tree.children[tree.branches[index].parent] if child != index]

@@ -27,6 +27,7 @@ SIDE_GAP_FRACTION = 0.6
 SIDE_COST_FACTOR = 1.5
 """An end-to-side bridge costs this many times as much as an end-to-end one."""
 CANDIDATES_PER_END = 3
+"""The number of cheapest bridges that are considered from each vessel end."""
 END_POINTS = 12
 """The radius of a vessel's end is the upper quartile over this many points."""
 MAJOR_FRACTION = 0.15
@@ -39,7 +40,7 @@ class _Bridge:
     pieces: tuple[int, int]
     """The indices of the two pieces that it joins."""
     rows: tuple[Floats, Floats]
-    """The centerline point at which it meets each."""
+    """The centerline point at which the bridge meets each of the two pieces."""
 
 
 def bridge_gaps(pieces: Sequence[Tree], voxel_mm: float, max_gap_mm: float | None, contacts_mm: Floats) -> list[Tree]:
@@ -58,7 +59,7 @@ def bridge_gaps(pieces: Sequence[Tree], voxel_mm: float, max_gap_mm: float | Non
 def _choose_bridges(
     pieces: Sequence[Tree], candidates: list[_Bridge], contacts_mm: Floats
 ) -> tuple[list[_Bridge], DisjointSet]:
-    """Accept candidates from the cheapest up. Return those, and the groups of pieces that they join."""
+    """Greedily accept bridges, cheapest first. Return the accepted bridges and the groups of pieces that they join."""
     contacts = KDTree(contacts_mm)
     groups = DisjointSet(range(len(pieces)))
     group_lengths_mm = [piece.length_mm for piece in pieces]
@@ -155,6 +156,7 @@ def _candidate_bridges(pieces: Sequence[Tree], voxel_mm: float, max_gap_mm: floa
 
 
 def _end_radius(line: Floats) -> float:
+    """Return the radius of the vessel end at which `line` starts: the upper quartile of its first radii."""
     radii_mm = np.sort(line[:END_POINTS, RADIUS])
     return radii_mm[len(radii_mm) * 3 // 4]
 

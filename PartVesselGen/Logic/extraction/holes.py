@@ -16,7 +16,7 @@ _LINE_STEPS = NEIGHBOUR_STEPS[len(NEIGHBOUR_STEPS) // 2 :]
 
 
 def fill_holes(mask: Ints) -> None:
-    """Fill the holes of a mask in place. It must be contiguous bytes of 0 and 1 with a background border."""
+    """Fill the holes of a binary mask in place. It must be a contiguous uint8 array with a background border."""
     flat_mask = mask.reshape(-1)
     _, rows, columns = mask.shape
     candidates = _voxels_in_short_gaps(flat_mask, columns)
@@ -47,6 +47,9 @@ def _voxels_in_short_gaps(flat_mask: Ints, columns: int) -> Ints:
 
 
 def _meets_foreground(flat_mask: Ints, voxels: Ints, offsets: Ints) -> Bools:
-    """Return for each voxel and flat offset whether up to `MAX_HOLE_VOXELS` such steps reach the foreground."""
+    """Return whether foreground lies within `MAX_HOLE_VOXELS` steps of each voxel in each direction.
+
+    `voxels` are flat indices, and `offsets` are the flat index changes of one step in each direction.
+    """
     reached = voxels[:, None, None] + offsets[:, None] * np.arange(1, MAX_HOLE_VOXELS + 1)
     return flat_mask.take(reached, mode="clip").any(axis=2)

@@ -11,7 +11,8 @@ from PartVesselGen.Logic.vessels import RADIUS, SECTION, XYZ, Floats, Ints, Labe
 from PartVesselGen.Logic.vessels.graph import component_labels
 
 MAX_REACH_RADII = 2.6
-"""The largest reach of an opening, in radii of a circle of its area. A round vessel that leaves at 9 degrees has it."""
+"""The largest distance from an opening's centre to its edge, in radii of a circle of the same area. A round vessel that
+leaves the image at 9 degrees to the border reaches this limit."""
 MIN_PROJECTED_FRACTION = 0.55
 """The least ratio of an opening's projected area to its area. It may span an edge or a corner of the image."""
 MIN_CUT_RADII = 0.75
@@ -23,7 +24,10 @@ NEAR_VOXELS = 12
 
 
 def border_openings(mask: LabelVolume) -> tuple[list[Opening], Floats]:
-    """Return the openings in the image's border, and its other vessel voxels as (x, y, z, distance from the wall)."""
+    """Return the openings where vessels leave the image, and the voxels where its border cuts a vessel lengthwise.
+
+    Each cut voxel is a row (x, y, z, distance from the wall).
+    """
     voxels, area_vectors, depths_mm = _border_voxels(mask)
     if not len(voxels):
         return [], np.zeros((0, 4))
@@ -49,6 +53,7 @@ def _border_voxels(mask: LabelVolume) -> tuple[Ints, Floats, Floats]:
     indices = [np.zeros((0, 3), int)]
     area_vectors = [np.zeros((0, 3))]
     depths_mm = [np.zeros(0)]
+    # Row i is normal to the voxel face across axis i, and its length is that face's area.
     face_vectors = np.linalg.inv(mask.axes_mm).T * abs(np.linalg.det(mask.axes_mm))
     for sign, corner in zip((-1, 1), mask.image_box, strict=True):
         for axis, index in enumerate(corner):

@@ -17,7 +17,10 @@ CLOSED_INLET_RATIO = 1.15
 
 
 def rooted_at_opening(tree: Tree) -> Tree:
-    """Root a tree from an open surface. Its vessels end in openings, so its stubby closed ends are marked as domes."""
+    """Root a tree that came from an open surface at its likeliest inlet, preferring openings to closed ends.
+
+    The vessels of such a surface end in openings, so its stubby closed ends are marked as aneurysm domes.
+    """
     network = network_of(tree)
     is_open = network.rows[:, MARK] == OPENING
     if not is_open.any():

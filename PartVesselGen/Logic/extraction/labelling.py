@@ -15,7 +15,7 @@ from PartVesselGen.Logic.vessels.graph import network_of
 from PartVesselGen.Logic.vessels.rewiring import tree_from_network
 
 MIN_RUN_RADII = 4
-"""Labels bleed across forks, so a name counts within a branch only if it continues for this many radii."""
+"""Labels bleed across forks, so a vessel name counts within a branch only if it continues for this many radii."""
 
 
 def vessels_only(volume: LabelVolume, labels: Labels) -> LabelVolume:
@@ -61,6 +61,7 @@ class NearestLabels:
         return self._name_numbers[np.searchsorted(self._known_values, self.values(points_mm))]
 
     def names(self, points_mm: Floats) -> list[str]:
+        """Return the vessel name at each point."""
         return list(self.known_names[self.name_numbers(points_mm)].tolist())
 
 
@@ -84,7 +85,7 @@ def _named_tree(tree: Tree, labels: NearestLabels) -> Tree:
 
 
 def _main_name(names: list[str]) -> str:
-    """Return the most frequent name, unless a communicating artery is named in the middle half.
+    """Return the most frequent of the vessel names along a line, or a communicating artery's in its middle half.
 
     Such an artery is so short that the vessels at its ends would outvote it.
     """

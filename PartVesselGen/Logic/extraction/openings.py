@@ -9,9 +9,9 @@ from PartVesselGen.Logic.extraction.planar_sections import sample_plane
 from PartVesselGen.Logic.vessels import Bools, Floats, LabelVolume, curves
 
 MIN_INNER_AREA_RATIO = 0.65
-"""Going inwards, a vessel's section keeps this fraction of its area. That of one that only grazes the image shrinks."""
+"""Going inwards, a vessel's section keeps at least this fraction of its area, unless it only grazes the image."""
 MAX_AREA_RATIO = 1.6
-"""Going inwards, a vessel's section grows by less than this factor. That of a round tip grows more."""
+"""Going inwards, an open vessel's section grows by less than this factor. A closed, rounded tip grows faster."""
 STEADY_AREA_RATIO = 1.25
 """The vessel's axis is fitted to the sections whose area is within this factor of the first's."""
 MAX_SLOPE = 4.0
@@ -79,7 +79,8 @@ class Opening:
 
     @property
     def length_mm(self) -> float:
-        """How far the extension reaches past `end_mm`. A flat or slanted one needs more, for its corners."""
+        """How far the extension reaches past `end_mm`. A flat or slanted section needs a longer one, for its
+        corners."""
         return 1.5 * self.reach_mm + 2 * max(self.reach_mm - self.radius_mm, 0) + 6 * self.pixel_mm
 
     def heights(self, points_mm: Floats) -> Floats:
@@ -176,7 +177,11 @@ def _sample_planes(mask: LabelVolume, rim: Rim) -> _PlaneStack:
 
 
 def _follow_lumen(images: list[Floats], start: Bools) -> list[Bools]:
-    """Return for each image the region that overlaps the previous one's most, or an empty one if none does."""
+    """Track the lumen through a stack of images, and return its binary mask in each.
+
+    The lumen is the connected region that most overlaps the previous image's lumen (at first, `start`). It is empty if
+    no region overlaps.
+    """
     lumens = []
     lumen = start
     for image in images:
@@ -190,6 +195,7 @@ def _follow_lumen(images: list[Floats], start: Bools) -> list[Bools]:
 def _fit_axis(rim: Rim, stack: _PlaneStack, lumens: list[Bools], area_ratios: Floats) -> tuple[Floats, Floats]:
     """Return the 2D centroid of the first section, and the vessel's direction with a normal component of 1."""
     is_steady = (area_ratios > 1 / STEADY_AREA_RATIO) & (area_ratios < STEADY_AREA_RATIO)
+    # Count the leading steady sections: argmin finds the first False.
     steady_count = int(np.append(is_steady, False).argmin())
     centroids_mm = np.array([stack.offsets_mm[lumen].mean(axis=0) for lumen in lumens[:steady_count]])
     slope = np.zeros(2)
@@ -200,7 +206,7 @@ def _fit_axis(rim: Rim, stack: _PlaneStack, lumens: list[Bools], area_ratios: Fl
 
 
 def _continues_inwards(area_ratios: Floats, direction: Floats) -> bool:
-    """Return whether the sections keep their area, as those of a vessel that leaves the image do."""
+    """Return whether the sections keep their area going inwards, as they do where a vessel leaves the image."""
     # A vessel that only dips into the image dwindles inwards. So does one that bends away, but at a slant.
     min_ratio = MIN_INNER_AREA_RATIO / curves.norm(direction) ** 0.5
     return bool(area_ratios.min() > min_ratio and area_ratios.max() < MAX_AREA_RATIO)

@@ -121,7 +121,10 @@ def _traced_case(working: WorkingMask, coronary: bool, max_gap_mm: float | None)
 
 
 def _is_connection(working: WorkingMask, coronary: bool, rows: Floats) -> bool:
-    """Return whether the thinnest vessel of a loop is real. Coronaries are end arteries, and have no true loops."""
+    """Return whether a loop's thinnest vessel, with the centerline `rows`, is a real anastomosis.
+
+    Coronaries are end arteries, so they have none.
+    """
     if coronary:
         return False
     if working.labels and any(COMMUNICATING.search(name) for name in working.labels.names(rows[:, XYZ])):
@@ -162,7 +165,10 @@ def _coronaries_and_arch_branches(case: Case) -> tuple[Case, list[Tree]]:
 
 
 def _rooted_at_ostia(case: Case, working: WorkingMask, inlets_mm: Floats, max_gap_mm: float | None) -> Case:
-    """Root the coronaries. This is done in RAS, where the user's `inlets_mm` are and left differs from right."""
+    """Root the coronaries at their ostia.
+
+    This is done in RAS, which `inlets_mm` use and which tells left from right.
+    """
     frame = working.frame
     ostia_mm = frame.points_to_ras(np.reshape([rim.centre_mm for rim in working.ostia], (-1, 3)))
     rooted = with_ostia(frame.to_ras(case), np.vstack([ostia_mm, inlets_mm]), max_gap_mm)
@@ -175,7 +181,10 @@ def _rooted_at_named_inlets(case: Case, working: WorkingMask) -> Case:
 
 
 def _with_method_applied(case: Case, method: str, mask: LabelVolume) -> Case:
-    """Centre the traced case with VMTK if that is the method and it answers, and record the method that was used."""
+    """Centre the case with VMTK if `method` asks for it, and record the method used.
+
+    If VMTK's process crashes or hangs, the voxel centerlines are kept, with a warning.
+    """
     if method == "vmtk":
         try:
             case = with_connections_attached(case.with_pieces(centred_with_vmtk(case.pieces, mask)))

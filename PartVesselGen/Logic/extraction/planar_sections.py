@@ -9,7 +9,7 @@ from scipy import ndimage
 from PartVesselGen.Logic.vessels import RADIUS, XYZ, Bools, Floats, LabelVolume
 
 WINDOWS = ((4, 16), (8, 24), (16, 32), (32, 48), (64, 64))
-"""The windows that are tried until one holds the whole section: half their side in radii, and the same in pixels."""
+"""The square windows that are tried until one holds the whole section, as (half side in radii, half side in pixels)."""
 CALIPER_COUNT = 24
 """The number of directions in which a section's width is measured."""
 
@@ -45,13 +45,14 @@ def sample_plane(mask: LabelVolume, centre_mm: Floats, steps_mm: Floats, half_pi
 def planar_sections(mask: LabelVolume, rows: Floats, planes: Floats) -> Iterator[PlanarSection | None]:
     """Yield the connected lumen around each row (x, y, z, radius) in its plane.
 
-    It is None if the point is outside the mask, or if even the largest window does not hold the lumen.
+    A section is None if its point is outside the mask, or if even the largest window does not hold the lumen.
     """
     for row, plane in zip(rows, planes, strict=True):
         yield _planar_section(mask, row, plane)
 
 
 def _planar_section(mask: LabelVolume, row: Floats, plane: Floats) -> PlanarSection | None:
+    """Return the connected lumen around one centerline point, in the smallest window that holds it, or None."""
     for half_radii, half_pixels in WINDOWS:
         pixel_mm = half_radii * max(row[RADIUS], mask.voxel_mm) / half_pixels
         regions, _ = ndimage.label(sample_plane(mask, row[XYZ], pixel_mm * plane, half_pixels) > 0.5)
@@ -80,6 +81,7 @@ def middle_chord(offsets_mm: Floats, pixel_mm: float) -> tuple[Floats, float]:
     _, principal_axes = np.linalg.eigh(centred_mm.T @ centred_mm)
     along_major_axis_mm = centred_mm @ principal_axes[:, 1]
     # A triangular window selects a band around the chord, with an effective width of two pixels.
+    # The tiny lower bound keeps the average defined if the band is empty.
     weights = np.clip(1 - np.abs(along_major_axis_mm) / (2 * pixel_mm), 1e-9, 1)
     midpoint_mm = np.average(offsets_mm, axis=0, weights=weights)
     return midpoint_mm, float(weights.sum() * pixel_mm / 2)

@@ -64,6 +64,7 @@ def refine(
     lines = _refine_lines(mask, [*(chain.rows for chain in chains), *connection_lines], ends, step_mm)
     interpolate_cut_sections(lines, cut_voxels, mask.voxel_mm)
 
+    # The lines are in the order given above: each tree's chains, and then the connections.
     remaining_lines = iter(lines)
     refined_trees = []
     for tree_chains in chains_by_tree:
@@ -126,12 +127,13 @@ def _bending_scales(rows: Floats) -> Floats:
 
 
 def _smoothed(rows: Floats, step_mm: float, sigma_radii: float, min_sigma_points: float) -> Floats:
+    """Smooth a line with a Gaussian of `sigma_radii` times its median bending scale, or `min_sigma_points` if more."""
     sigma_points = sigma_radii * curves.median(_bending_scales(rows)) / step_mm
     return curves.smooth(rows, max(min_sigma_points, sigma_points))
 
 
 def _finally_smoothed(rows: Floats, step_mm: float) -> Floats:
-    """Smooth the positions more than the radii and areas, so that a short stenosis keeps its severity."""
+    """Apply a line's last smoothing, which is light on radii and areas so that a stenosis keeps its severity."""
     points_mm = _smoothed(rows, step_mm, sigma_radii=0.5, min_sigma_points=0.7)[:, XYZ]
     other_columns = curves.smooth(rows[:, RADIUS:], 0.6)
     return np.column_stack([points_mm, other_columns])

@@ -14,9 +14,9 @@ from PartVesselGen.Logic.vessels.graph import Network, RootedForest, cut_loops, 
 MERGE_VOXELS = 1.5
 """Points of different blocks are duplicates if they are within this many voxels plus `MERGE_RADII` of each other."""
 MERGE_RADII = 0.5
-"""The part of that merge tolerance that grows with the vessel."""
+"""The part of the merge tolerance that grows with the vessel, in radii."""
 MIN_LOOP_TOLERANCES = 10
-"""A loop that is shorter than this many merge tolerances comes from the stitching."""
+"""A loop that is shorter than this many merge tolerances is an artefact of the stitching."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,9 +62,9 @@ def stitch(parts: Sequence[BlockNetwork], voxel_mm: float) -> Network:
 
 def _pairs_within(points_mm: Floats, reaches_mm: Floats, return_sorted: bool) -> tuple[Ints, Ints]:
     """Return the index pairs of each point and every point within its reach, including itself."""
-    found = KDTree(points_mm).query_ball_point(points_mm, reaches_mm, return_sorted=return_sorted)
-    points = np.repeat(np.arange(len(points_mm)), [len(near) for near in found])
-    return points, np.concatenate(found).astype(int)
+    neighbour_lists = KDTree(points_mm).query_ball_point(points_mm, reaches_mm, return_sorted=return_sorted)
+    points = np.repeat(np.arange(len(points_mm)), [len(near) for near in neighbour_lists])
+    return points, np.concatenate(neighbour_lists).astype(int)
 
 
 def _find_duplicates(rows: Floats, block_of_point: Ints, voxel_mm: float) -> Ints:
@@ -115,9 +115,12 @@ def _closest_pair(rows: Floats, first: Ints, second: Ints) -> tuple[int, int]:
 
 
 def _with_true_loops(forest: Network, edges: Ints, voxel_mm: float) -> Network:
-    """Put back those of the `edges` that close a loop of the mask, rather than one between two copies of a vessel."""
+    """Add back to the forest the `edges` that close a real loop of the mask, one edge for each loop.
+
+    Edges that only close a short cycle between two blocks' copies of one vessel stay out.
+    """
     rows = forest.rows
-    to_key = [len(rows), 1]
+    to_key = [len(rows), 1]  # Encodes a sorted pair of point indices as one integer.
     cut_edges = edges[~np.isin(np.sort(edges) @ to_key, np.sort(forest.edges) @ to_key)]
     along_forest_mm = _rooted(forest).path_lengths
     min_loops_mm = MIN_LOOP_TOLERANCES * merge_tolerances(rows[cut_edges[:, 0]], voxel_mm)

@@ -82,6 +82,7 @@ def _centred_paths_to(seeds: Ints, voxels: VoxelGraph) -> Ints:
     """Return for each voxel the next one on its cheapest path to a seed. A seed points to itself."""
     adjacency = voxels.adjacency
     penalties = (voxels.depths_mm / voxels.depths_mm.max()) ** -CENTRING_POWER
+    # Each edge costs its length times the sum of the penalties of its two voxels.
     costs = np.repeat(penalties, np.diff(adjacency.indptr))
     for first in range(0, len(costs), EDGES_PER_BATCH):
         batch = slice(first, first + EDGES_PER_BATCH)
@@ -137,10 +138,10 @@ def _cover(voxels: VoxelGraph, path: Ints, cap_count: int, is_covered: Bools, jo
     points_mm = voxels.points_mm[path]
     depths_mm = voxels.depths_mm[path]
     spheres, reaches_mm = _covering_spheres(voxels, points_mm, depths_mm, cap_count)
-    found = voxels.search.query_ball_point(points_mm[spheres], reaches_mm, return_sorted=False)
+    voxels_by_sphere = voxels.search.query_ball_point(points_mm[spheres], reaches_mm, return_sorted=False)
     # One entry for each voxel in each sphere: the sphere's position along the path, and the voxel.
-    centres = np.repeat(spheres, [len(inside) for inside in found])
-    members = np.fromiter(chain.from_iterable(found), int, len(centres))
+    centres = np.repeat(spheres, [len(inside) for inside in voxels_by_sphere])
+    members = np.fromiter(chain.from_iterable(voxels_by_sphere), int, len(centres))
     is_connected = voxels.components[members] == voxels.components[path[0]]
     centres = centres[is_connected]
     members = members[is_connected]
@@ -157,10 +158,11 @@ def _cover(voxels: VoxelGraph, path: Ints, cap_count: int, is_covered: Bools, jo
 
 
 def _covering_spheres(voxels: VoxelGraph, points_mm: Floats, depths_mm: Floats, cap_count: int) -> tuple[Ints, Floats]:
-    """Return the positions along a path of the spheres that cover its lumen, and their radii."""
+    """Return the indices along a path at which spheres cover its lumen, and the radii of those spheres."""
     diagonal_mm = voxels.volume.diagonal_mm
     steps_radii = curves.norm(points_mm[1:] - points_mm[:-1]) / (depths_mm[1:] + diagonal_mm)
     intervals = (np.cumsum(steps_radii) / SPHERE_SPACING_RADII).astype(int)
+    # Place a sphere wherever the path enters a new interval. The + 2 undoes the two differences taken along it.
     interval_starts = np.flatnonzero(intervals[1:] != intervals[:-1]) + 2
     spheres = np.array(sorted({0, cap_count, len(points_mm) - 1, *interval_starts.tolist()}))
 

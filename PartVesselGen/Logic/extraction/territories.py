@@ -12,7 +12,7 @@ from PartVesselGen.Logic.vessels.graph import RootedForest, component_labels
 LOOP_DETOUR_RATIO = 3.0
 """Adjacent voxels close a loop if the path between them along the skeleton is this many times the direct distance."""
 NEARBY_NODES = 6
-"""The territories of nodes that are this close on one path touch anyway, so their border is of no interest."""
+"""Nodes at most this many steps apart on one path have touching territories anyway, so their border is ignored."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +65,7 @@ class Territories:
         distances_mm, self.towards_skeleton, nearest_voxels = csgraph.dijkstra(
             voxels.adjacency, indices=self.node_voxels, min_only=True, return_predecessors=True
         )
+        # A voxel in a component without a skeleton has a negative nearest voxel, which is clipped to a valid index.
         self.borders = self._find_borders(node_of_voxel[nearest_voxels.clip(0)], distances_mm)
 
     def _find_borders(self, owners: Ints, distances_mm: Floats) -> TerritoryBorders:
@@ -105,7 +106,10 @@ class Territories:
         return [self._path_to_node(one)[::-1] + self._path_to_node(other) for one, other in crossings.tolist()]
 
     def _contact_regions(self, node_pairs: Ints) -> Ints:
-        """Label pairs of touching nodes. Pairs whose nodes follow each other on the skeleton get the same label."""
+        """Return a region label for each pair of nodes whose territories touch.
+
+        Pairs whose nodes follow each other on the skeleton belong to one region of contact.
+        """
         count = len(self.node_voxels)
         first, second = node_pairs.T
         is_involved = np.zeros(count, dtype=bool)

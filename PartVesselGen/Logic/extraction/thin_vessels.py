@@ -33,6 +33,8 @@ _SIDE_DIRECTIONS = np.column_stack([np.cos(_SIDE_ANGLES), np.sin(_SIDE_ANGLES)])
 
 @dataclass(frozen=True, eq=False)
 class ThinVessels:
+    """Samples of the thin vessels of a surface."""
+
     centres_mm: Floats
     """Random points on the vessels' axes."""
     radii_mm: Floats
@@ -48,7 +50,10 @@ class _RayCaster:
         self._locator.BuildLocator()
 
     def cast(self, starts: Floats, spans: Floats) -> tuple[Floats, Ints]:
-        """Return the fraction of each span before the mesh, or infinity, and the triangle that it meets there."""
+        """Cast a ray from each start along its vector in `spans`, and return where it first hits the mesh.
+
+        The results are the hit's position as a fraction of the span (infinity for a miss), and the triangle hit.
+        """
         fractions = np.full(len(starts), np.inf)
         triangles = np.zeros(len(starts), int)
         # VTK returns its results through these arguments.
@@ -101,12 +106,17 @@ def _have_side_walls(caster: _RayCaster, centres_mm: Floats, chord_directions: F
     directions = _SIDE_DIRECTIONS @ curves.frames(chord_directions, np.ones(3))[:, 1:]
     spans_mm = directions * SIDE_REACH_RADII * radii_mm[:, None, None]
     fractions, _ = caster.cast(np.repeat(centres_mm, SIDE_RAY_COUNT, axis=0), spans_mm.reshape(-1, 3))
+    # The axes are chord, side and direction: rays i and i + SIDE_RAY_COUNT / 2 are opposite.
     opposite_hits = np.isfinite(fractions).reshape(-1, 2, SIDE_RAY_COUNT // 2)
     return opposite_hits.all(axis=1).any(axis=1)
 
 
 def _least_radius(radii_mm: Floats, areas_mm2: Floats) -> float:
-    """Return the least of the ascending radii at which the wall area sampled so far makes a long enough tube."""
+    """Return the smallest radius at which the sampled wall amounts to a tube of `MIN_LENGTH_DIAMETERS`, or infinity.
+
+    `radii_mm` are the chords' radii in ascending order, and `areas_mm2` the wall area that each chord represents.
+    """
+    # A tube that is one diameter long has a wall area of 4 pi r^2.
     lengths_diameters = np.cumsum(areas_mm2) / (4 * np.pi * radii_mm**2 + curves.TINY)
     is_vessel = lengths_diameters > MIN_LENGTH_DIAMETERS
     is_vessel[:IGNORED_CHORDS] = False

@@ -25,10 +25,11 @@ def skeleton_trees(
 ) -> tuple[list[Tree], list[Floats], Quality]:
     """Skeletonise the mask into one tree per connected component.
 
-    `is_connection` is given the rows of each loop's thinnest vessel. If it rejects them, the loop is cut there.
+    `is_connection` gets the centerline array of each loop's thinnest vessel. If it returns True, that vessel is kept
+    as a connection (an anastomosis). Otherwise the loop is cut there.
 
     Returns:
-        The trees, the rows of each connection, and the counts of specks dropped and loops cut.
+        The trees, the centerline array of each connection, and the counts of specks dropped and loops cut.
     """
     parents, speck_count = trace_skeleton(voxels)
     has_only_seeds = all(parent == child for child, parent in parents.items())

@@ -27,7 +27,7 @@ MIN_PASSING_ANGLE_DEG = 135
 MIN_NARROW_PASSING_ANGLE_DEG = 100
 """The least angle between the two directions in which a passing vessel leaves a narrow contact."""
 VEIN = re.compile(r"vein|ven(a|ous|ule)|portal|\b[is]vc\b", re.IGNORECASE)
-"""A vessel whose name matches this never opens into one whose name does not."""
+"""Matches the names of veins. A vein and a vessel that is not one are always separated where they touch."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,7 @@ def _contacts(voxels: VoxelGraph, name_numbers: Ints) -> Iterator[Ints]:
     pairs = pairs[name_numbers[pairs[:, 0]] < name_numbers[pairs[:, 1]]]
     if not len(pairs):
         return
+    # Encode each pair of vessel names as one integer, to group the voxel pairs by it.
     name_pair_keys = name_numbers[pairs] @ [name_numbers.max() + 1, 1]
     for (with_same_names,) in ndimage.value_indices(name_pair_keys).values():
         members = np.unique(pairs[with_same_names])
@@ -76,7 +77,7 @@ def _contacts(voxels: VoxelGraph, name_numbers: Ints) -> Iterator[Ints]:
 
 
 def _vessel_at_contact(voxels: VoxelGraph, name_numbers: Ints, number: int, contact: Ints) -> _VesselAtContact:
-    """Measure the vessel whose name has this number, around a contact."""
+    """Return the radius and the passing angle, at a contact, of the vessel `number` (an index of `known_names`)."""
     diagonal_mm = voxels.volume.diagonal_mm
     contact_mm = voxels.points_mm[contact]
     members = np.flatnonzero(name_numbers == number)
@@ -98,8 +99,8 @@ def _passing_angle(
 ) -> float:
     """Return the widest angle between the directions in which a vessel leaves a contact.
 
-    `members` are the vessel's voxels up to a little beyond `reach_mm`, and `distances_mm` are theirs to the contact.
-    Each connected part of the shell beyond that reach gives one direction.
+    `members` are the vessel's voxels up to a little beyond `reach_mm`, and `distances_mm` their distances to the
+    contact. Each connected part of the shell beyond that reach gives one direction.
     """
     _, components = csgraph.connected_components(voxels.adjacency[members][:, members], directed=False)
     is_connected = components == components[distances_mm.argmin()]

@@ -16,6 +16,8 @@ from PartVesselGen.Logic.vessels.connections import trees_and_connections, whole
 
 @dataclass(frozen=True, eq=False)
 class Tracing:
+    """The centerlines traced from one mask: its trees, and the connections (anastomoses) that close loops."""
+
     trees: list[Tree]
     connections: list[Tree]
     quality: Quality
@@ -24,10 +26,14 @@ class Tracing:
 
 
 def trace(mask: LabelVolume, is_connection: Callable[[Floats], bool], rims: Sequence[Rim] = ()) -> Tracing:
-    """Trace a mask of bytes with a background border.
+    """Skeletonise a mask and refine the skeleton into centerlines with radii, which end at the mask's openings.
 
-    A loop is kept if `is_connection` accepts the rows of its thinnest vessel. `rims` are where the lumen is open,
-    other than at the image's border.
+    Args:
+        mask: A binary uint8 mask with a background border.
+        is_connection: Gets the centerline array of a loop's thinnest vessel, and returns whether that vessel is a real
+            anastomosis. If not, the loop is cut there.
+        rims: Known open ends of the lumen, such as a surface's outlets or the coronary ostia. Openings in the image's
+            border are found here, and need no rim.
     """
     openings, cut_voxels = border_openings(mask)
     for rim in rims:

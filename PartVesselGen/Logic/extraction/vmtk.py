@@ -26,9 +26,9 @@ WALL_SPACING_RADII = 0.55
 BUMP_VOXELS = 0.15
 """Inscribed spheres stop at the innermost bumps of a voxelised wall, so this much is added to their radii."""
 MAX_WALL_POINTS = 250_000
-"""A wall with more points is halved, to bound Qhull's memory."""
+"""A wall with more points than this is split into two overlapping halves, to bound Qhull's memory."""
 OVERLAP_RADII = 3
-"""Each half also gets the points that lie within this many of their vessel's radii beyond the cut."""
+"""Each half of a split wall also gets the points within this many of their vessel's radii beyond the cut."""
 MAX_HALF_FRACTION = 0.9
 """A wall is not halved if a half, with its halo, would keep more than this fraction of the points."""
 CANDIDATE_SPHERES = 24
@@ -58,6 +58,7 @@ def centred_with_vmtk(trees: Sequence[Tree], mask: LabelVolume) -> list[Tree]:
     whole, offsets = disjoint_union(networks)
     rows = whole.rows
     tangents = np.zeros((len(rows), 3))
+    # A point's tangent is the sum of the vectors of its edges.
     np.add.at(tangents, whole.edges, np.diff(rows[whole.edges, XYZ], axis=1))
     centres_mm, radii_mm = _largest_spheres(mask, rows[:, XYZ], curves.unit(tangents), rows[:, RADIUS])
 
@@ -106,7 +107,10 @@ def _largest_spheres(mask: LabelVolume, points: Floats, tangents: Floats, radii:
 
 
 def _spheres_of_mask(mask: LabelVolume, points: Floats, radii: Floats) -> tuple[Floats, Floats]:
-    """Return the centres and radii of a mask's inscribed spheres. The centerlines set how densely it is sampled."""
+    """Return the centres and radii of a mask's inscribed spheres.
+
+    The centerline `points` and `radii` set how densely the wall is sampled: more densely on thin vessels.
+    """
     wall, normals = _wall_points(mask)
     _, nearest = KDTree(points).query(wall)
     local_radii = radii[nearest]
@@ -116,7 +120,7 @@ def _spheres_of_mask(mask: LabelVolume, points: Floats, radii: Floats) -> tuple[
 
 
 def _spheres_by_parts(wall: Floats, normals: Floats, halos: Floats) -> tuple[Floats, Floats]:
-    """Compute `inscribed_spheres` in the child, halving a large wall with an overlap to bound Qhull's memory."""
+    """Compute `inscribed_spheres` in the child process, splitting a large wall to bound Qhull's memory."""
     axis = int(np.ptp(wall, axis=0).argmax())
     middle = np.median(wall[:, axis])
     halves = {side: side * (wall[:, axis] - middle) > -halos for side in (-1, 1)}

@@ -27,6 +27,8 @@ NEIGHBOUR_STEPS = np.array([step for step in itertools.product((-1, 0, 1), repea
 
 @dataclass(frozen=True, eq=False)
 class VoxelGraph:
+    """A mask's foreground voxels as graph nodes. In a large mask, the interior is subsampled (see `DENSE_NODES`)."""
+
     volume: LabelVolume
     points_mm: Floats
     adjacency: csr_array
@@ -47,22 +49,22 @@ class VoxelGraph:
 
 
 def build_voxel_graph(volume: LabelVolume) -> VoxelGraph:
-    """Build the graph of a mask, which must be bytes of 0 and 1 with a background border."""
+    """Build the graph of a mask, which must be a binary uint8 array with a background border."""
     check_vessel_voxels(volume)
-    nodes, on_lattice = _choose_nodes(volume)
+    nodes, on_coarse_grid = _choose_nodes(volume)
     count = len(nodes)
     _check_count(count, MAX_NODES, "would have to be traced")
-    neighbours, is_doubled, to_background_mm = _find_neighbours(volume, nodes, on_lattice)
+    neighbours, is_double_step, to_background_mm = _find_neighbours(volume, nodes, on_coarse_grid)
 
     # Convert the table of neighbours to the three arrays of the CSR format.
     has_edge = neighbours.T >= 0
     targets = neighbours.T[has_edge]
     lengths_mm = np.broadcast_to(_step_lengths(volume), has_edge.shape)[has_edge]
-    if on_lattice is not None:
-        lengths_mm[is_doubled.T[has_edge]] *= 2
+    if on_coarse_grid is not None:
+        lengths_mm[is_double_step.T[has_edge]] *= 2
     row_starts = np.concatenate([[0], np.cumsum(has_edge.sum(axis=1))]).astype(np.int32)
     edge_count = len(targets)
-    del neighbours, is_doubled, has_edge  # These tables are large, and the next step copies the edges.
+    del neighbours, is_double_step, has_edge  # These tables are large, and the next step copies the edges.
 
     # An extra node stands for the background, so that one run of Dijkstra gives the whole distance transform.
     wall_nodes = np.flatnonzero(np.isfinite(to_background_mm)).astype(np.int32)
@@ -99,7 +101,11 @@ def _step_lengths(volume: LabelVolume) -> Floats:
 
 
 def _choose_nodes(volume: LabelVolume) -> tuple[Ints, Bools | None]:
-    """Return the nodes' flat indices and, if the interior is thinned to a lattice, which nodes lie on that."""
+    """Return the sorted flat indices of the voxels that become nodes, and which of them lie on the coarse grid.
+
+    The coarse grid is the voxels whose three indices are all even. A large mask keeps only those, and the voxels near
+    the wall. A small mask keeps every voxel, and the second result is None.
+    """
     inside = volume.labels.ravel().view(bool)
     voxels = np.flatnonzero(inside)
     if len(voxels) <= DENSE_NODES:
@@ -115,25 +121,29 @@ def _choose_nodes(volume: LabelVolume) -> tuple[Ints, Bools | None]:
             is_interior[remaining[~stays]] = False
             remaining = remaining[stays]
 
-    on_lattice = np.ones(len(voxels), bool)
+    on_coarse_grid = np.ones(len(voxels), bool)
     for indices in np.unravel_index(voxels, volume.labels.shape):
-        on_lattice &= indices % 2 == 0
-    is_node = on_lattice | ~is_interior[voxels]
-    return voxels[is_node], on_lattice[is_node]
+        on_coarse_grid &= indices % 2 == 0
+    is_node = on_coarse_grid | ~is_interior[voxels]
+    return voxels[is_node], on_coarse_grid[is_node]
 
 
-def _find_neighbours(volume: LabelVolume, nodes: Ints, on_lattice: Bools | None) -> tuple[Ints, Bools, Floats]:
-    """Look from each node along each of the `NEIGHBOUR_STEPS`.
+def _find_neighbours(volume: LabelVolume, nodes: Ints, on_coarse_grid: Bools | None) -> tuple[Ints, Bools, Floats]:
+    """Return each node's 26-connected neighbours, and its distance to the adjacent background.
+
+    `nodes` and `on_coarse_grid` come from `_choose_nodes`. Where subsampling has removed a neighbour, a node on the
+    coarse grid is linked to the next node in that direction instead, two voxels away.
 
     Returns:
-        For each step and node, the neighbouring node or -1, and whether that lies two steps away. Then for each node,
-        the distance to the nearest adjacent background voxel, or infinity.
+        neighbours: Shape (26, nodes). The index of the node in each direction of `NEIGHBOUR_STEPS`, or -1.
+        is_double_step: Shape (26, nodes). Whether that node is two voxels away.
+        to_background_mm: Each node's distance to its nearest adjacent background voxel, or infinity if it has none.
     """
     inside = volume.labels.ravel().view(bool)
     _, rows, columns = volume.labels.shape
     step_lengths_mm = _step_lengths(volume)
     neighbours = np.full((len(NEIGHBOUR_STEPS), len(nodes)), -1, np.int32)
-    is_doubled = np.zeros(neighbours.shape, bool)
+    is_double_step = np.zeros(neighbours.shape, bool)
     to_background_mm = np.full(len(nodes), np.inf)
     for step, offset in enumerate(NEIGHBOUR_STEPS @ [rows * columns, columns, 1]):
         leads_inside = inside[nodes + offset]
@@ -142,16 +152,18 @@ def _find_neighbours(volume: LabelVolume, nodes: Ints, on_lattice: Bools | None)
             continue
         opposite_step = -1 - step
         sources = np.flatnonzero(leads_inside)
+        # `nodes` is sorted, so a binary search turns a flat voxel index into a node index.
         targets = np.searchsorted(nodes, nodes[sources] + offset)
-        if on_lattice is not None:  # Where a neighbour is no node, the lattice steps over it.
+        if on_coarse_grid is not None:
+            # A voxel that subsampling removed is deep inside, so the coarse grid voxel beyond it is always a node.
             has_target = nodes[targets] == nodes[sources] + offset
-            jumps = np.flatnonzero(~has_target & on_lattice[sources])
+            jumps = np.flatnonzero(~has_target & on_coarse_grid[sources])
             targets[jumps] = np.searchsorted(nodes, nodes[sources[jumps]] + 2 * offset)
             has_target[jumps] = True
-            is_doubled[step, sources[jumps]] = True
-            is_doubled[opposite_step, targets[jumps]] = True
+            is_double_step[step, sources[jumps]] = True
+            is_double_step[opposite_step, targets[jumps]] = True
             sources = sources[has_target]
             targets = targets[has_target]
         neighbours[step, sources] = targets
         neighbours[opposite_step, targets] = sources
-    return neighbours, is_doubled, to_background_mm
+    return neighbours, is_double_step, to_background_mm

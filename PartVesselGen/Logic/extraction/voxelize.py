@@ -29,12 +29,15 @@ GRID_OFFSET_VOXELS = 3.63
 GRID_MARGIN_VOXELS = 8
 """How much larger than the surface's bounding box the grid is along each axis."""
 HOLE_COSINE = 0.85
-"""A rim is a hole in the wall, and no opening, if the wall around it faces this nearly the way that it does."""
+"""A rim is a hole in the wall, not a vessel's open end, if the mean absolute cosine between its normal and the normals
+of the wall around it exceeds this."""
 _NO_VOLUME = "the surface encloses no volume. Give the lumen's wall."
 
 
 @dataclass(frozen=True, eq=False)
 class FilledSurface:
+    """A voxelised surface: its lumen mask, the rims of its open ends, and warnings for the user."""
+
     mask: LabelVolume
     rims: list[Rim]
     warnings: list[str]
@@ -47,6 +50,7 @@ def voxelize(surface: Mesh) -> FilledSurface:
     mesh, solid_volumes_mm3 = _oriented_outwards(capped, solid_of_triangle)
     volume_mm3 = float(solid_volumes_mm3.sum())
     area_mm2 = float(curves.norm(mesh.area_vectors).sum())
+    # Area to the power 1.5 has the unit of a volume, so this test for flatness does not depend on scale.
     if volume_mm3 <= 1e-5 * area_mm2**1.5:
         raise InputError(_NO_VOLUME)
 
@@ -151,6 +155,7 @@ def _open_rims(capped: Mesh, cap_loops: Ints, half_edges: Ints, mask: LabelVolum
         loop_vertices = np.unique(capped.triangles[cap_triangles])[:-1]  # The last is the centre of the fan.
         points_mm = capped.points_mm[loop_vertices]
 
+        # Half-edge h belongs to triangle h // 3.
         wall_normals = curves.unit(area_vectors[half_edges[members] // 3])
         is_hole = np.abs(wall_normals @ normal).mean() > HOLE_COSINE
         just_outside_mm = points_mm + (mask.diagonal_mm + np.ptp(points_mm @ normal)) * normal

@@ -9,11 +9,13 @@ CROSSINGS_PER_BATCH = 2_000_000
 
 
 def winding_numbers(corners: Floats, shape: tuple[int, ...]) -> Ints:
-    """Count the solids around each voxel centre, given the array indices of outward triangles' corners.
+    """Count the solids around each voxel centre, for a closed mesh whose triangles face outwards.
 
-    A scan line along the last axis enters a solid at each triangle that faces it, and leaves one at each other. On a
-    line where these do not cancel, the mesh is wound wrongly, and the even-odd rule decides instead. A line with an
-    odd number of crossings stays empty.
+    `corners` has the shape (triangles, 3 corners, 3 axes), in fractional voxel indices.
+
+    A scan line along the last axis enters a solid at each triangle that faces it, and leaves one at each triangle
+    that faces away. On a line where these do not cancel, the mesh is wound wrongly, and the even-odd rule decides
+    instead. A line with an odd number of crossings stays empty.
     """
     crossings = [_crossings(batch) for batch in _batches(corners)]
     planes, rows, columns, signs = np.concatenate(crossings, axis=1)
@@ -29,6 +31,7 @@ def winding_numbers(corners: Floats, shape: tuple[int, ...]) -> Ints:
     signs = np.where(is_unbalanced, alternating_signs, signs)
     signs[np.bincount(lines)[lines] % 2 == 1] = 0
 
+    # A running sum of the signs along each line gives the counts. It is taken in place, to save memory.
     changes = np.zeros((shape[0] * shape[1], shape[2]), np.int8)
     np.add.at(changes, (lines, columns), signs.astype(np.int8))
     return changes.cumsum(axis=1, out=changes).reshape(shape)
@@ -42,7 +45,11 @@ def _batches(corners: Floats) -> list[Floats]:
 
 
 def _crossings(corners: Floats) -> Ints:
-    """Return rows of the three indices of the first voxel past each crossing, and a row of 1 for in or -1 for out."""
+    """Return where the scan lines cross the triangles, as an array of shape (4, crossings).
+
+    Its rows are the plane, row and column of the first voxel past each crossing, and a sign: 1 where the line enters a
+    solid and -1 where it leaves.
+    """
     normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
     signs = np.where(normals[:, 2] < 0, 1, -1)
 
@@ -72,7 +79,7 @@ def _cut_edges(lows: Floats, highs: Floats, planes: Ints) -> Floats:
 
 
 def _integers_between(lows: Floats, highs: Floats) -> tuple[Ints, Ints]:
-    """Return, for each integer with low <= integer < high, the index of its interval and itself."""
+    """List the integers in each interval [low, high). Return each one's interval index, and the integers."""
     counts = (np.ceil(highs) - np.ceil(lows)).astype(int)
     intervals = np.repeat(np.arange(len(counts)), counts)
     positions_in_interval = np.arange(len(intervals)) - (np.cumsum(counts) - counts)[intervals]

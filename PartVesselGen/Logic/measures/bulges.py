@@ -20,7 +20,8 @@ SHORT_NECK_MIN_AORTIC_RATIO = 1.35
 MIN_AORTIC_MM = 26.0
 """A lumen this wide has, with its wall, the 30 mm that define an aneurysm of the abdominal aorta."""
 MIN_NECK_RATIO = 0.8
-"""If the vessel before it is narrower than this fraction of that after it, that is a stenosis and this is no bulge."""
+"""A widening is no bulge if its upstream neck is narrower than this fraction of the vessel downstream: the neck is then
+a stenosis."""
 FILTER_POINTS = 5
 """The window in which the diameters are median filtered, and in which a peak is the widest."""
 
@@ -30,8 +31,9 @@ def find_bulges(
 ) -> list[tuple[float, float]]:
     """Return the start and the stop of each bulge, given diameters at evenly spaced `distances` from the root.
 
-    `forks` are the distances of the forks, and the first `cap` mm are ignored. If it `may_end` the vessel, a bulge
-    needs no neck after it.
+    `forks` are the distances of all forks, and `major_forks` of those with a side branch of comparable calibre. The
+    first `cap` mm, the inlet's rounded cap, are ignored. If `may_end` is true, a bulge may reach the vessel's end
+    without narrowing again.
     """
     step = distances[1]
     smooth = median_filter(diameters, FILTER_POINTS, mode="nearest")
@@ -92,5 +94,5 @@ def _min_ratio(widest_mm: float, has_short_neck: bool) -> float:
 
 
 def _first_at_most(diameters: Floats, level: float) -> int:
-    """Return the index of the first diameter that is no more than `level`, or else of the last."""
+    """Return the index of the first diameter that is no more than `level`, or the last index if there is none."""
     return int(np.append(diameters[:-1] <= level, True).argmax())

@@ -16,11 +16,11 @@ POOLED_VALUES = 3
 
 
 def private_quantiles(values: Floats, scores: Floats, least_spread: float = 0.0) -> Floats:
-    """Estimate the quantiles at these standard normal scores.
+    """Estimate the quantiles of `values` at the z-scores `scores`, without revealing any single value.
 
     The least and the greatest value are left out, each quantile is a mean of neighbouring values, and the tails are
-    extrapolated. For a small cohort they are those of a normal distribution with a coarsely rounded mean and spread,
-    and that spread is at least `least_spread`.
+    extrapolated. A small cohort gets the quantiles of a normal distribution with a coarsely rounded mean and standard
+    deviation. That standard deviation is at least `least_spread`.
     """
     count = len(values)
     if count < MIN_CASES:
@@ -40,7 +40,7 @@ def private_quantiles(values: Floats, scores: Floats, least_spread: float = 0.0)
 
 
 def rounded_outwards(low: Floats | float, high: Floats | float) -> Floats:
-    """Widen a range to multiples of about a sixteenth of its width, so that neither end is a patient's own value."""
+    """Return (low, high) rounded outwards to steps of about a sixteenth of the range, to hide patients' own values."""
     width = np.maximum(np.subtract(high, low), 1e-6)
     step = 2.0 ** np.floor(np.log2(width / 16))
     return np.array([np.floor(low / step) * step, np.ceil(high / step) * step])

@@ -19,7 +19,9 @@ NEAR_FORK_RADII = 8
 MAX_OVALNESS = 1.2
 """Near a fork, a section's ratio of lumen to inscribed diameter is capped at this many times the path's median."""
 FIT_POINTS_PER_RADIUS = 3
+"""The reference is fitted on an even grid with this many points per median radius."""
 FIT_POINTS_RANGE = 8, 3000
+"""The least and the greatest number of points in the grid of the reference fit."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +45,7 @@ class LumenProfile:
 
 
 class LumenProfiles:
-    """Fits each path once, for a job in which several vessels lie on one path."""
+    """A cache of lumen profiles, so that a path on which several vessels lie is fitted only once."""
 
     def __init__(self) -> None:
         self._fitted: dict[tuple[Tree, tuple[int, ...]], LumenProfile] = {}
@@ -64,7 +66,7 @@ def area_equivalent_radii(rows: Floats) -> Floats:
 
 
 def section_radii(rows: Floats) -> Floats:
-    """Return area-equivalent radii of at least the inscribed ones, for sizes that need no fitted profile."""
+    """Return each section's area-equivalent radius, or its inscribed radius if that is larger or no area is known."""
     return np.fmax(np.sqrt(rows[..., AREA] / np.pi), rows[..., RADIUS])
 
 
@@ -116,6 +118,11 @@ def _capped_near_forks(radii: Floats, inscribed_radii: Floats, arcs: Floats, for
 
 
 def _last_point_before_fading(diameters: Floats, reference: Floats, bridged: Bools) -> int:
+    """Return the index of the last point to grade, before the segmentation fades out distally.
+
+    That is the last point that reaches `FADED_RATIO` of the reference or, if later, the last at which the lumen has
+    widened again by `RECOVERY_FACTOR`.
+    """
     last_full = np.flatnonzero(~bridged & (diameters >= FADED_RATIO * reference)).max(initial=0)
     tail = np.where(bridged, np.nan, diameters)[last_full:]
     has_recovered = tail > RECOVERY_FACTOR * np.fmin.accumulate(tail)

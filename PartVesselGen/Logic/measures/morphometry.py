@@ -83,7 +83,7 @@ def _measure_branch(tree: Tree, index: int, lumen: Branch, strahler_order: int) 
     branch = tree.branches[index]
     arcs = curves.arc_lengths(branch.rows)
     step_lengths = np.diff(arcs)
-    is_bridged = branch.bridged[1:] | branch.bridged[:-1]
+    is_bridged = branch.bridged[1:] | branch.bridged[:-1]  # One value for each step between two points.
     length = float(step_lengths[~is_bridged].sum())
     chord = float(curves.norm(np.diff(branch.points_mm, axis=0)[~is_bridged].sum(axis=0)))
     distances, inscribed = branch_diameters(tree, index).T
@@ -111,7 +111,7 @@ def _measure_branch(tree: Tree, index: int, lumen: Branch, strahler_order: int) 
 
 
 def measure_tree(tree: Tree, lumen: Tree) -> TreeMeasures:
-    """Measure a whole tree. `lumen` is as for `measure_branches`."""
+    """Measure a whole tree. `lumen` is the same tree with the lumen's radii in place of the inscribed ones."""
     orders = strahler_orders(tree)
     return TreeMeasures(
         branches=len(tree.branches),
@@ -146,7 +146,10 @@ def _mean_diameter(tree: Tree) -> float:
 
 
 def _edges(tree: Tree, bridged: bool = False) -> tuple[Floats, Floats]:
-    """Return the pairs of neighbouring centerline rows in the lumen, or else those in gaps, and their lengths."""
+    """Return the centerline's segments, with the shape (segments, 2 ends, columns), and their lengths.
+
+    These are the segments in the lumen or, if `bridged`, those that bridge gaps.
+    """
     edges = np.concatenate([np.stack([branch.rows[:-1], branch.rows[1:]], axis=1) for branch in tree.branches])
     edges = edges[edges[..., BRIDGED].any(axis=1) == bridged]
     return edges, curves.norm(edges[:, 1, XYZ] - edges[:, 0, XYZ])
@@ -241,7 +244,7 @@ def _parent_order(child_orders: list[int]) -> int:
 
 
 def _min_diameter(branch: Branch, distances: Floats, diameters: Floats) -> float:
-    """Return the least of these samples and of the branch's own points between them, which the samples may miss."""
+    """Return a branch's least diameter, over the samples and the centerline points that lie between them."""
     arcs = curves.arc_lengths(branch.rows)
     is_within = (arcs >= distances[0]) & (arcs <= distances[-1]) & ~branch.bridged
     return float(2 * branch.radii_mm[is_within].min(initial=diameters.min() / 2))
@@ -263,6 +266,7 @@ def _curvature(branch: Branch) -> float:
     rows = curves.smooth(curves.resample(branch.rows, count), 2.0)
     steps = np.diff(rows[:, XYZ], axis=0)
     weights = (curves.norm(steps[1:]) + curves.norm(steps[:-1])) / 2
+    # Smoothing has blurred the 0 or 1 of the bridged flag, hence the threshold.
     unbridged = (rows[1:-1, BRIDGED] < 0.01) & (weights > 0)
     angles = np.radians(curves.angle_deg(steps[1:], steps[:-1]))
     return float(angles[unbridged].sum() / weights[unbridged].sum()) if unbridged.any() else math.nan

@@ -87,7 +87,7 @@ class _Projection:
     tree: Tree
     branch: int
     along_mm: float
-    """From the branch's start."""
+    """The arc length from the branch's start to that place."""
 
 
 def vessel_choices(trees: Sequence[Tree]) -> list[str]:
@@ -121,7 +121,10 @@ def named_path(tree: Tree, name: str) -> VesselPath:
 
 
 def same_name_side_branches(main: VesselPath, min_length_mm: float) -> Iterator[VesselPath]:
-    """Yield a path through each side branch that has its parent vessel's name, as labels often give it."""
+    """Yield a path through each side branch that has the same name as the `main` vessel.
+
+    Label maps often give a side branch its parent's label. Branches of at most `min_length_mm` are skipped.
+    """
     tree = main.tree
     remaining = {index for index, branch in enumerate(tree.branches) if branch.name == main.label}
     remaining -= set(main.branch_ids)
@@ -169,6 +172,7 @@ def with_lesions_relocated(case: Case) -> Case:
 
 
 def _relocated(lesion: InsertedLesion, trees: Sequence[Tree]) -> InsertedLesion | None:
+    """Return a lesion with its tree, vessel and distance updated, or None if no centerline passes its centre."""
     nearest = _project(trees, lesion.centre_mm)
     if nearest.distance_mm > lesion.diameter_mm / 20 + 1e-3:
         return None
@@ -183,6 +187,7 @@ def _relocated(lesion: InsertedLesion, trees: Sequence[Tree]) -> InsertedLesion 
 
 
 def _project(trees: Sequence[Tree], point_mm: Sequence[float]) -> _Projection:
+    """Return the place on the trees' centerlines that is nearest to a point."""
     projections = []
     for tree in trees:
         for index, branch in enumerate(tree.branches):

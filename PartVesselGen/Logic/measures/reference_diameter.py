@@ -41,6 +41,8 @@ def fit_reference_diameter(distances: Floats, diameters: Floats, forks: Floats, 
     calibre = curves.median(diameters)
     usable = _points_to_fit(distances, diameters, forks, usable)
     log_diameters = np.log(diameters)
+    # Cap the unusable points at the values interpolated from usable ones, so that they do not raise the initial
+    # estimates.
     interpolated = np.interp(distances, distances[usable], log_diameters[usable])
     log_diameters = np.where(usable, log_diameters, np.minimum(log_diameters, interpolated))
     basis, penalty = _basis_and_penalty(distances, forks, calibre)
@@ -48,6 +50,7 @@ def fit_reference_diameter(distances: Floats, diameters: Floats, forks: Floats, 
     floor = log_diameters.min() - 1
 
     def robust_fit(estimate: Floats) -> Floats:
+        """Return the fitted log diameters, by iteratively reweighted least squares from an initial estimate."""
         for _ in range(REWEIGHTING_ITERATIONS):
             scales = np.where(log_diameters < estimate, NARROW_RESIDUAL, WIDE_RESIDUAL)
             weights = np.where(usable, 1 / (1 + ((log_diameters - estimate) / scales) ** 4), 0)
@@ -62,6 +65,7 @@ def fit_reference_diameter(distances: Floats, diameters: Floats, forks: Floats, 
         return float(np.where(usable, closeness, 0).sum())
 
     def window(reach_diameters: float) -> int:
+        """Return the odd number of points in a filter window that reaches this far to each side."""
         return 2 * int(min(reach_diameters * calibre / distances[1], len(distances))) + 1
 
     # The fit has local optima. Start from the upper envelope and from a running median, and keep the better fit.
@@ -97,4 +101,5 @@ def _basis_and_penalty(distances: Floats, forks: Floats, calibre: float) -> tupl
     steps = np.clip(0.5 + (forks - distances[:, None]) / calibre, 0, 1)
     basis = np.column_stack([np.ones(len(distances)), 1 - distances / length, ramps, steps])
     penalties = np.repeat([0, RAMP_PENALTY, STEP_PENALTY], [2, spans, len(forks)])
+    # The data term grows with the points per diameter, so the penalty is scaled to match.
     return basis, np.diag(penalties) * np.sqrt(calibre / spacing)

@@ -1,4 +1,4 @@
-"""Frames that are square to a vessel and do not twist along it, for reformats and slice views."""
+"""Rotation-minimising frames along a vessel's centerline, for reformats and slice views."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,8 @@
-"""Fits the reference diameter along a path through a tree, anew wherever other blood may join it."""
+"""Fits the reference diameter along a path through a tree, separately for each stretch between anastomoses.
+
+A junction, here, is a point where a connection (a vessel that closes a loop) attaches. Other blood may enter there, so
+the vessel need not keep narrowing past it.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,13 +20,15 @@ MAX_FORKS = 60
 """The reference may step down at no more forks than this in one stretch, as each is a term of the fit."""
 MIN_FIT_POINTS = 4
 MAJOR_RATIO = 0.65
-"""A vessel changes its calibre at a fork if the side branch has this fraction of the continuing branch's."""
+"""A fork is major, so the calibre may change there, if the side branch has this fraction of the main branch's
+radius."""
 MAX_FEEDER_DIAMETERS = 6
-"""A shorter branch from a major fork to a junction has a calibre that neither of its neighbours tells."""
+"""A branch from a major fork to a junction is treated as an anastomosis if it is shorter than this many diameters,
+because the vessels at its ends say nothing of its calibre."""
 MIN_ANASTOMOSIS_RATIO = 0.52
 """An unnamed anastomosis that is thinner than this fraction of its wider end is a communicating artery: not graded."""
 END_RADII = 1.2
-"""This near to either end, an anastomosis lies within the vessel that it joins."""
+"""Within this many radii of either end, an anastomosis lies inside the vessel that it joins."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +47,8 @@ class Stretch:
 
 @dataclass(frozen=True, eq=False)
 class ReferenceFit:
+    """The reference diameter at each grid point of a path, and the start and stop of each bulge."""
+
     reference_mm: Floats
     is_gradable: Bools
     """Where the reference is good enough to grade a stenosis."""
@@ -48,7 +56,11 @@ class ReferenceFit:
 
 
 def path_stretches(tree: Tree, path: Sequence[int]) -> list[Stretch]:
-    """Split a root-to-tip path at its junctions, and at both ends of each communicating artery."""
+    """Split a root-to-tip path into stretches that each get their own fit of the reference diameter.
+
+    A new stretch starts wherever a connection (a vessel that closes a loop) attaches, and wherever the path enters or
+    leaves an anastomosis: a communicating artery, or a short feeder such as the P1 segment.
+    """
     branches = [tree.branches[index] for index in path]
     # Node n is the start of the path's branch n, and the last node is the tip.
     node_distances = np.append(0, branch_ends_mm(tree, path))
@@ -59,7 +71,7 @@ def path_stretches(tree: Tree, path: Sequence[int]) -> list[Stretch]:
         for index, next_index in zip(path, following, strict=True)
     ]
     stretches = []
-    first = 0
+    first = 0  # A stretch runs from node `first` to node `last`.
     for last in range(1, len(path) + 1):
         is_tip = last == len(path)
         if not (is_tip or node_marks[last] == JUNCTION or is_anastomosis[last - 1] != is_anastomosis[last]):
@@ -114,7 +126,7 @@ def path_reference(
             continue
         offset = grid[part[0]]
         distances = grid[part] - offset
-        steps = stretch.forks_mm[:MAX_FORKS] - offset
+        steps = stretch.forks_mm[:MAX_FORKS] - offset  # Where the reference may step down.
         skipped_mm = max(inlet_cap_mm - offset, 0)
         major_forks = stretch.major_forks_mm - offset
         bulges = find_bulges(distances, diameters[part], steps, major_forks, skipped_mm, stretch.ends_at_closed_tip)

@@ -49,7 +49,8 @@ def best_path(tree: Tree, preferred: Container[int]) -> list[int]:
 def best_children(tree: Tree, preferred: Container[int]) -> dict[int, int]:
     """For the root and each fork, choose the child with the most `preferred` length beyond it, or else lumen volume.
 
-    No volume is added by a sac, or by way of a side branch that ends at a junction, as a communicating artery does.
+    The result maps a branch's index (-1 for the root) to its chosen child. No volume is counted for an aneurysm sac,
+    or through a side branch that ends where a connection attaches, as a communicating artery does.
     """
     detours = {*side_sacs(tree), *side_branches_to_junctions(tree)}
     scores = [(0.0, 0.0)] * len(tree.branches)  # The preferred length and the volume, of the best path from each on.
