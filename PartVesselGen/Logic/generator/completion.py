@@ -23,7 +23,7 @@ DONORS = 6
 
 
 def complete_cases(model: TrainedModel, case: Case, count: int, seed: int, device: str | None = None) -> Iterator[Case]:
-    """Yield `count` completions of a case. What it has stays exactly as it is, and the grown points are flagged."""
+    """Yield `count` completions of a case. Its own vessels are unchanged, and the new points are flagged `GROWN`."""
     networks = sampling_networks(model, device)
     if not isinstance(networks, DefaultRecipe):
         raise InputError("`complete` does not work with the paper's recipe. Use a model of the default one.")
@@ -37,7 +37,7 @@ def complete_cases(model: TrainedModel, case: Case, count: int, seed: int, devic
             if is_clear:
                 break
         notes["grown_mm"] = sum(tree.length_mm for tree in trees) - sum(tree.length_mm for tree in case.trees)
-        # The mask goes, as surfaces would follow it alone.
+        # Drop the mask, or surfaces would be built from it and lack the new branches.
         completed = replace(case.without_mask(), trees=trees, origin=derived_origin(case))
         yield numbered_case(model, seed, number, completed, notes)
 
@@ -46,13 +46,14 @@ def complete_cases(model: TrainedModel, case: Case, count: int, seed: int, devic
 def _grow(
     networks: DefaultRecipe, case: Case, slotted: SlottedCase, random: np.random.Generator
 ) -> tuple[tuple[Tree, ...], bool]:
-    """Return the case's trees with their new branches, and whether those touch nothing."""
+    """Return the case's trees with their new branches, and whether the new branches are free of collisions."""
     patient_trees = [tree_segments(slot, networks.space.normalised(slot, tree)) for slot, tree in slotted]
     request = SampleRequest([slot for slot, _ in slotted], random)
     segments = grafted(patient_trees, donors=networks.coarse_samples([request] * DONORS))
     lines_mm = networks.refined_lines_mm(segments, random, bounded=False)
     assembler = CaseAssembler(segments.parents, lines_mm, networks.unit_mm, networks.has_straight_branches)
     is_clear = assembler.push_apart(fixed=segments.is_fixed)
+    # Move the points back to the patient's position (the radius gets 0 added), and group them by node.
     node_rows = np.split(assembler.rows + np.append(case.centre_mm, 0), assembler.last_points + 1)
 
     grown: dict[Tree, Tree] = {}

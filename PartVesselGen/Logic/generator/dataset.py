@@ -28,11 +28,14 @@ SlottedCase = list[tuple[int, Tree]]
 
 
 class Slot(NamedTuple):
-    """A tree's class label. The dominance and the sex are empty unless every case of the cohort states its own."""
+    """A tree's class label, which the networks are conditioned on.
+
+    The dominance and the sex are empty unless every case of the cohort states its own.
+    """
 
     kind: int
     rank: int
-    """From right to left, among the case's trees of this kind."""
+    """The tree's position, from 0 and from right to left, among the case's trees of this kind."""
     dominance: str = ""
     sex: str = ""
 
@@ -104,7 +107,10 @@ class Layouts:
         ]
 
     def has_usual_vessels(self, slot: int, names: Collection[str]) -> bool:
-        """Return whether these names include every vessel that the slot's trees all have, and none that all lack."""
+        """Return whether a tree's vessel names are typical of the slot's training trees.
+
+        `names` must include each vessel that every training tree has, and no vessel that none of them has.
+        """
         if not self.vessels:
             return True
         in_all_trees, in_any_tree = self.vessels[slot]
@@ -137,7 +143,10 @@ def _are_masks_of_unknown_anatomy(cases: Sequence[Case]) -> bool:
 
 
 def without_fragments(cases: Sequence[Case]) -> list[Case]:
-    """Drop fragments from masks of unknown anatomy, keeping as many trees as the cohort's lower quartile has."""
+    """Drop the smallest trees of cases from masks of unknown anatomy, as they are probably fragments.
+
+    A case keeps at most the lower quartile of the cohort's tree counts. Other cohorts are returned unchanged.
+    """
     if not _are_masks_of_unknown_anatomy(cases):
         return list(cases)
     usual_count = sorted(len(case.trees) for case in cases)[len(cases) // 4]

@@ -73,6 +73,7 @@ def decompose(tree: Tree) -> tuple[KeyGraph, list[Floats]]:
     """
     subtree_lengths = tree.subtree_sums(np.array([branch.length_mm for branch in tree.branches]))
     parents = [-1]
+    # The root's segment has zero length: the tree's first point, twice.
     lines = [tree.branches[0].rows[[0, 0], XYZR]]
     names = [""]
     # Each entry is a node, and the branches that leave it and are to become one child of it.

@@ -13,7 +13,7 @@ from PartVesselGen.Logic.generator.settings import HEADS, Settings
 from PartVesselGen.Logic.vessels import Floats, Ints
 
 HAS_BFLOAT16 = hasattr(torch.cpu, "get_capabilities") and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-"""Where the processor multiplies in bfloat16, stage 3 is trained in that, which is faster."""
+"""Whether the CPU has native bfloat16 arithmetic. If so, stage 3 trains in bfloat16, which is faster."""
 CPU_CHUNK_SEQUENCES = 256
 """Sequences decoded at once on a CPU. This many fit in its cache, which makes decoding three times as fast."""
 
@@ -75,7 +75,10 @@ def mix_noise(known: Any, fresh: Any, variation: Any) -> Any:
 
 
 def pack_graphs(graphs: Sequence[KeyGraph], module: nn.Module) -> dict[str, Tensor]:
-    """Concatenate key graphs into one node list. Returns the index of each root and of each node's two children."""
+    """Number the nodes of all key graphs in one list, and return index tensors on the module's device.
+
+    `roots` holds each graph's root. `children` holds each node's left and right child, or -1 where there is none.
+    """
     roots = np.cumsum([0, *(len(graph.parents) for graph in graphs[:-1])])
     children = []
     for graph, root in zip(graphs, roots, strict=True):
@@ -98,7 +101,7 @@ class TreeLevels:
 
     @classmethod
     def of(cls, packed: dict[str, Tensor], indices: Ints, module: nn.Module) -> "TreeLevels":
-        """Group the graphs at these indices of the result of `pack_graphs`, with tensors on the module's device."""
+        """Group by depth the nodes of the graphs at `indices`. `packed` is the result of `pack_graphs`."""
         children = to_array(packed["children"])
         nodes = [to_array(packed["roots"])[indices]]
         trees = [np.arange(len(indices))]
@@ -132,6 +135,7 @@ class RecursiveEncoder(nn.Module):
         rows = attributes.split(levels.sizes)
         state = attributes.new_zeros(0, self.width)
         for depth in reversed(range(len(rows))):
+            # Two rows for each node, its left and its right child's state. A missing child's stays zero.
             child_states = attributes.new_zeros(2 * len(rows[depth]), self.width)
             if depth < len(levels.child_positions):
                 child_states = child_states.index_copy(0, levels.child_positions[depth], state)
@@ -161,6 +165,7 @@ class SequenceEncoder(nn.Module):
         self.latent = nn.Linear(width, 2 * settings.segment_latent)
 
     def forward(self, tokens: Tensor, condition: Tensor, padding: Tensor | None = None) -> Tensor:
+        """Return the mean and log std of each sequence's latent. `padding` marks the tokens past its end."""
         states = torch.cat([self.condition(condition)[:, None], self.embed(tokens) + self.places], 1)
         if padding is not None:
             padding = nn.functional.pad(padding, (1, 0))

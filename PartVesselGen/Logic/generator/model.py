@@ -53,7 +53,7 @@ class TrainedModel:
 
     @property
     def cohort_note(self) -> str:
-        """A note for users if the model was trained or pretrained on simulated cases; otherwise empty."""
+        """How simulated data entered the model's training, for a case's provenance. Empty if none did."""
         if self.is_simulated:
             return "simulated"
         if "simulated" in str(self.card["trained_on"].get("started_from")):
@@ -168,7 +168,7 @@ def _shapes_and_types(tensors: dict[str, torch.Tensor]) -> dict[str, tuple[torch
 
 
 def _count_unexpected_zeros(stored: dict[str, torch.Tensor], initial: dict[str, torch.Tensor]) -> int:
-    """Count the stored values that are exactly zero, where the newly initialised value is not."""
+    """Count the stored weights that are exactly zero where a new network's are not: a sign of a failed copy."""
     count = 0
     for name, initial_values in initial.items():
         is_unexpected = (stored[name] == 0) & (initial_values != 0)

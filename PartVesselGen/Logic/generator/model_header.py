@@ -18,7 +18,7 @@ _COHORT_PERCENTILES = 5
 
 
 def checked_header(header: dict[str, Any], weights: int) -> tuple[Settings, Layouts, dict[str, Any]]:
-    """Return the settings, layouts and card, or raise `InputError`. `weights` is how many the file holds."""
+    """Return the settings, layouts and card, or raise `InputError`. `weights` is the file's weight count."""
     if "histories" in header:
         raise InputError("it is a checkpoint, not a model. Run the same training again to finish it.")
     try:
@@ -69,6 +69,7 @@ def _has_valid_combinations(layouts: Layouts) -> bool:
 
 
 def _is_valid_card(card: dict[str, Any], layouts: Layouts) -> bool:
+    """Return whether the model card has well-formed origins, cohort percentiles and reference distributions."""
     trained_on = card["trained_on"]
     if not (are_all(trained_on["origins"], str) and are_all([card["anatomy"], trained_on["credit"]], str)):
         return False
@@ -89,7 +90,7 @@ def _are_valid_percentiles(values: list[float]) -> bool:
 
 
 def _is_valid_reference(reference: dict[str, Any]) -> bool:
-    """Check the summary of the cohort that a patient is compared with."""
+    """Return whether the cohort summary that a patient is compared with is well formed."""
     return (
         are_all([reference["cases"]], int)
         and all(_is_valid_distribution(distribution) for distribution in reference["traits"].values())
@@ -98,7 +99,10 @@ def _is_valid_reference(reference: dict[str, Any]) -> bool:
 
 
 def _is_valid_kind_summary(summary: dict[str, Any]) -> bool:
-    """Return whether a kind of tree has a distribution of each measure for every reach and calibre."""
+    """Return whether the summary of one kind of tree has a distribution of each measure at every depth.
+
+    A depth of segmentation is a pair of a greatest distance from the root (reach) and a smallest calibre.
+    """
     cells = len(summary["reaches_mm"]) * len(summary["calibres_mm"])
     if cells == 0 or not are_all([summary["trees"], *summary["reaches_mm"], *summary["calibres_mm"]], int, float):
         return False
@@ -111,7 +115,7 @@ def _is_valid_kind_summary(summary: dict[str, Any]) -> bool:
 
 
 def _is_valid_distribution(values: list[float]) -> bool:
-    """Return whether it is a count followed by its quantiles. A count under `MIN_CASES` may stand alone."""
+    """Return whether `values` are a sample size and then its quantiles, which a size under `MIN_CASES` may lack."""
     if not are_all(values, int, float) or not values:
         return False
     count, *quantiles = values

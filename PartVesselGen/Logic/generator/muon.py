@@ -30,6 +30,8 @@ class Muon(torch.optim.AdamW):
         rate = self.param_groups[0]["lr"]
         for shape, matrices in self._by_shape.items():
             momenta = torch.stack([self._updated_momentum(matrix) for matrix in matrices])
+            # An orthogonal update has an RMS of 1 / sqrt(max(shape)). Scaled to 0.2, about that of an AdamW update, it
+            # can share AdamW's learning rate.
             step_size = 0.2 * rate * max(shape) ** 0.5
             for matrix, update in zip(matrices, _orthogonalised(momenta), strict=True):
                 matrix.mul_(1 - rate * MATRIX_WEIGHT_DECAY).add_(update, alpha=-step_size)
@@ -46,8 +48,10 @@ class Muon(torch.optim.AdamW):
 
 def _orthogonalised(matrices: Tensor) -> Tensor:
     """Return a batch of matrices with their singular values brought near to 1, by Newton-Schulz iteration."""
+    # Transposing a tall matrix makes its Gram matrix smaller.
     if matrices.shape[1] > matrices.shape[2]:
         return _orthogonalised(matrices.mT).mT
+    # The iteration needs singular values of at most 1, and the Frobenius norm bounds them.
     result = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-7)
     if HAS_BFLOAT16 and result.is_cpu:
         result = result.bfloat16()

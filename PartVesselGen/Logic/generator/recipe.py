@@ -78,7 +78,7 @@ class Recipe(nn.Module, ABC):
         for name, values in other.state_dict().items():
             if name not in own:
                 continue
-            if name.endswith(("slot.weight", "normals")):
+            if name.endswith(("slot.weight", "normals")):  # These have one row for each slot.
                 own[name].copy_(values[slots])
             elif own[name].shape == values.shape:  # Other tensors whose shape depends on the slots are refitted.
                 own[name].copy_(values)
@@ -95,7 +95,7 @@ class Recipe(nn.Module, ABC):
 
     @abstractmethod
     def blend(self, first: Latent, second: Latent, share: float) -> dict[str, Floats]:
-        """Return the `nodes` of the latent that is this `share` of the way from one to the other."""
+        """Return the `nodes` of the latent interpolated between `first` (`share` 0) and `second` (`share` 1)."""
 
     def generate_coarse(
         self, requests: Sequence[SampleRequest], like: Latent | None = None, variation: float = 1.0

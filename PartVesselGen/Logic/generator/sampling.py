@@ -38,7 +38,10 @@ class SamplingOptions:
 
 @dataclass(frozen=True)
 class Draw:
-    """One candidate for a numbered case. It depends only on these fields and its sampler's model, options and seed."""
+    """Identifies one case to sample: its number, and which of the alternative candidates for that number it is.
+
+    The case depends only on these fields and on its sampler's model, options and seed.
+    """
 
     number: int
     candidate: int = 0
@@ -92,6 +95,7 @@ class Sampler:
         return allowed_slots(self.model, replace(self.options, **traits))
 
     def _request(self, draw: Draw) -> SampleRequest:
+        """Seed the draw's own random generator, and choose the slots of its trees."""
         entropy = [self.seed, draw.number]
         if draw.candidate:
             entropy.append(draw.candidate)
@@ -100,7 +104,7 @@ class Sampler:
         return SampleRequest(slots, random, self.options.tips)
 
     def _finished_case(self, number: int, request: SampleRequest, trees: list[Tree], notes: dict[str, Any]) -> Case:
-        """Make a case of generated trees, with its provenance and vessel names. A variant moves to its patient."""
+        """Wrap generated trees in a case, with provenance and vessel names. A variant gets its patient's position."""
         like = self._like
         vessel_names = {branch.name for tree in trees for branch in tree.branches if branch.name}
         if like:
@@ -171,7 +175,7 @@ def encode_case(model: TrainedModel, case: Case, allowed: set[int], networks: Re
 
 
 def derived_origin(case: Case) -> Origin:
-    """Return the origin of whatever a model makes from this case."""
+    """Return the `Origin` of a case that a model makes from this one, such as a variant or a completion."""
     if "simulated" in case.origin:
         return Origin.GENERATED_FROM_SIMULATED
     return Origin.GENERATED if case.origin is Origin.GENERATED else Origin.DERIVED
@@ -201,9 +205,9 @@ def _check_trait(model: TrainedModel, options: SamplingOptions, trait: str) -> N
     if options.like:
         raise InputError(f"a variant has its patient's {trait}. Leave out `{trait}`.")
     value = getattr(options, trait)
-    known = [stated for stated in model.layouts.values(trait) if stated]
-    if value not in known:
-        advice = f"Choose from {', '.join(known)}." if known else f"Leave out `{trait}`."
+    learned_values = [stated for stated in model.layouts.values(trait) if stated]
+    if value not in learned_values:
+        advice = f"Choose from {', '.join(learned_values)}." if learned_values else f"Leave out `{trait}`."
         raise InputError(f"no case that the model learned from states the {trait} {value!r}. {advice}")
 
 

@@ -106,7 +106,7 @@ class Settings(Options):
 
     @property
     def least_weights(self) -> int:
-        """A lower bound on the networks' weights, which is known without building them."""
+        """A lower bound on the number of weights in the networks, computed without building them."""
         width = self.segment_width
         weights = self.key_graph_width * (2 * self.key_graph_width + self.key_graph_latent)
         weights += width * (self.segment_layers * (16 * width + 16) + self.segment_latent)

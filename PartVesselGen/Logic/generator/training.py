@@ -44,7 +44,10 @@ def train_model(
     checkpoint_path: Path | None = None,
     progress: Progress = silent,
 ) -> tuple[TrainedModel, dict[str, History]]:
-    """Train the stages in turn, from scratch or from `start`. Each may use its share of the `minutes` that are left."""
+    """Return a model trained from scratch or fine-tuned from `start`, and each stage's loss history.
+
+    The stages train in turn, each for at most its share of the `minutes` that are left.
+    """
     torch_device = choose_device(device)
     training_cases, validation_cases = split_by_subject(cases, settings.validation_share, settings.seed)
     _check_consistent(cases)

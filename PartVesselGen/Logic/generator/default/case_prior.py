@@ -25,7 +25,7 @@ MAX_SCORE = 2.0
 MAX_TIPS = 200_000
 """The most tips that a tree may have, however its latent was edited."""
 MIN_STD = 0.25
-"""The smallest std of a column in a slot that few cases have, so that its mean is rounded even if one patient's."""
+"""The smallest std of a column in a slot that few cases have. It sets how coarsely the mean is rounded, for privacy."""
 MIN_POSITION_STD_UNITS = 2.0
 """The smallest std of a position column in a slot that few cases have."""
 SHRINKAGE_CASES = 12
@@ -33,7 +33,7 @@ SHRINKAGE_CASES = 12
 
 
 def tree_summaries(batch: KeyGraphBatch) -> Floats:
-    """Return a summary of each tree, with the columns above."""
+    """Return a row for each tree: log tip count, root, centroid and log std of the tips, and first log radius."""
     roots = batch.roots
     summaries = np.empty((len(roots), SUMMARY_SIZE))
     summaries[:, LOG_TIPS] = np.log(batch.tips[roots])
@@ -90,6 +90,7 @@ class CasePrior(nn.Module):
         self.quantiles.copy_(torch.tensor(quantiles + 1e-3 * KNOT_SCORES))
 
     def _fit_correlations(self, summaries: Floats, slots: Ints, cases: Ints) -> None:
+        """Store the correlations of the normal scores across cases, shrunk towards zero for a small cohort."""
         slot_count, size, _ = self.quantiles.shape
         case_count = cases.max() + 1
         # A slot that a case lacks keeps a centred score of 0.
@@ -115,20 +116,23 @@ class CasePrior(nn.Module):
         """Sample normal scores for one case's trees, conditioned on the number of tips if that is given."""
         size = self.quantiles.shape[1]
         indices = (slots[:, None] * size + np.arange(size)).ravel()
+        # The small ridge keeps the matrix positive definite, for the Cholesky factor.
         correlations = to_array(self.correlations)[np.ix_(indices, indices)] + 1e-3 * np.eye(len(indices))
         scores = np.linalg.cholesky(correlations) @ random.normal(size=len(indices))
         if tips is not None:
             log_tips = np.full((len(slots), size), np.log(tips))
-            wanted = self.to_scores(log_tips, slots)[:, LOG_TIPS].clip(-MAX_SCORE, MAX_SCORE)
+            tip_scores = self.to_scores(log_tips, slots)[:, LOG_TIPS].clip(-MAX_SCORE, MAX_SCORE)
             # Matheron's rule turns a joint Gaussian sample into a conditional one.
-            given = slice(LOG_TIPS, None, size)
-            scores += correlations[:, given] @ np.linalg.solve(correlations[given, given], wanted - scores[given])
+            tip_columns = slice(LOG_TIPS, None, size)
+            shortfalls = tip_scores - scores[tip_columns]
+            scores += correlations[:, tip_columns] @ np.linalg.solve(correlations[tip_columns, tip_columns], shortfalls)
         return scores.reshape(-1, size).clip(-MAX_SCORE, MAX_SCORE)
 
 
 def _interpolate(values: Floats, knots: Floats, heights: Floats) -> Floats:
     """Piecewise linear interpolation with separate knots for each value, extrapolating linearly past the ends."""
     knots, heights = np.broadcast_arrays(knots, heights)
+    # The index of each value's interval. Only inner knots count, so a value past an end uses the end interval.
     lower = (values[..., None] > knots[..., 1:-1]).sum(axis=-1, keepdims=True)
 
     def interval_ends(table: Floats) -> tuple[Floats, Floats]:

@@ -11,7 +11,7 @@ from PartVesselGen.Logic.generator.default.key_graph_batch import SEGMENT_STEPS,
 from PartVesselGen.Logic.vessels import RADIUS, XYZ, Bools, Floats, Ints, curves
 
 DIFFUSION_SPACING_UNITS = 3.2
-"""The distance between the points that the diffusion model moves. It is also that model's unit of length."""
+"""The distance between the points that the diffusion model moves. This "point spacing" is its unit of length."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,7 +126,10 @@ class CaseSegments:
         return np.where(self.is_fixed[:, None, None], self.lines, moved)
 
     def _with_short_lengths_restored(self, points: Floats) -> Floats:
-        """Give very short segments their lengths back, as the noise of the last step is large beside them."""
+        """Return the points, with each very short segment's end moved to restore that segment's length.
+
+        The noise left by the last diffusion step is large compared with such a segment.
+        """
         points = points.copy()
         is_short = (self.lengths < DIFFUSION_SPACING_UNITS / 2) & ~self.is_fixed
         for node in np.flatnonzero(is_short):
@@ -144,6 +147,7 @@ class CaseSegments:
         progress = np.linspace(0, 1, SEGMENT_STEPS + 1) * counts
         intervals = np.minimum(progress.astype(int), counts - 1)
         t = (progress - intervals)[..., None]
+        # By segment and sample, the index of the point at the end of the sample's interval.
         ends = self.last_points[:, None] - counts + 1 + intervals
 
         point_chords = points - points[self.point_parents]

@@ -80,7 +80,7 @@ class Denoiser(nn.Module):
     """A Wiener filter along the trees, and two learned corrections. Only the second sees the neighbours in space."""
 
     signal: Tensor  # The variance of each wavelet band of the training cases.
-    noise: Tensor  # The same for white noise of unit variance.
+    noise: Tensor  # The variance of each wavelet band of unit white noise.
     waves: Tensor  # The wave vectors of the Fourier features.
     hull_directions: Tensor  # Spread evenly over the sphere.
 
@@ -102,11 +102,13 @@ class Denoiser(nn.Module):
         self.along_trees = _CorrectionNetwork(
             width,
             vectors=_WAVELET_VECTORS,
+            # The 2 are whether the point is fixed and whether its tree is mirrored.
             scalars=_POSITION_FEATURES + DESCRIPTORS + 2 + _LEVEL_FEATURES,
             scales=FIRST_PASS_SCALES,
         )
         self.in_space = _CorrectionNetwork(
             width,
+            # The 1 is the first pass's displacement.
             vectors=_WAVELET_VECTORS + 1 + len(RESIDUAL_SCALES) + GEOMETRIC_VECTORS,
             scalars=_POSITION_FEATURES + GEOMETRIC_SCALARS,
             scales=FINAL_PASS_SCALES,
@@ -114,6 +116,7 @@ class Denoiser(nn.Module):
 
     @property
     def is_calibrated(self) -> bool:
+        """Whether `calibrate` has replaced the initial band variances, which are all 1."""
         return not (self.signal == 1).all()
 
     @property
@@ -177,7 +180,11 @@ class Denoiser(nn.Module):
         return first, torch.where(forest.is_fixed, noisy, first + error_scale * final_shift)
 
     def _wiener_filter(self, noisy: Tensor, level: Tensor, forest: PointForest) -> tuple[Tensor, list[Tensor]]:
-        """Return the filtered points, and as input vectors the standardised band and tangent at each scale."""
+        """Return the Wiener estimate of the clean points, and the networks' input vectors.
+
+        The input vectors are the standardised wavelet band and the standardised tangent at each scale.
+        """
+        # For each wavelet band, a column with its variance (signal plus noise) at each point.
         variances = forest.by_point(self.signal + level**2 * self.noise)[:, :, None].unbind(1)
         pyramid = forest.smoothed(noisy - self.positions.mean)
         bands = _wavelet_bands(pyramid)
@@ -196,6 +203,7 @@ class Denoiser(nn.Module):
 
 
 def _level_features(level: Tensor, warp: Tensor) -> Tensor:
+    """Encode each case's log noise std, with its Fourier features, and its `warp` as `_LEVEL_FEATURES` columns."""
     logs = level.log()
     return torch.cat([logs / 2, logs.sin(), logs.cos(), (2 * logs).sin(), (2 * logs).cos(), 2 * warp], 1)
 

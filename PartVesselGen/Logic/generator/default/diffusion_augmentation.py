@@ -15,19 +15,19 @@ from PartVesselGen.Logic.generator.recipe import Examples
 MIN_AFFINE_STD = 0.015
 """The strength of the random rotation and stretch that every example gets."""
 AFFINE_STD = 0.04
-"""What is added to that strength at a `warp` of 1."""
+"""The extra strength of the rotation and stretch at a `warp` of 1."""
 WARP_STD_SPACINGS = 1.5
 """The std of the smooth displacement field at a `warp` of 1."""
 WARP_WAVES = 12
-"""The number of plane waves that make up the field."""
+"""The number of plane waves that make up the displacement field."""
 WARP_WAVENUMBER_PER_SPACING = 0.22
-"""The std of each component of their wave vectors."""
+"""The std of each component of a plane wave's wave vector."""
 
 COMPLETION_SHARE = 0.2
 """The share of examples whose points near the roots are fixed, as the patient's own are in a completion."""
 MIN_FIXED_RADIUS_SPACINGS = 3.0
 MAX_FIXED_RADIUS_SPACINGS = 25.0
-"""The distance from the root up to which they are fixed is log-uniform between these two."""
+"""Points are fixed up to a distance from the root that is log-uniform between this minimum and maximum."""
 SUBSET_SHARE = 0.1
 """The share of examples that keep only a random subset of their trees."""
 
@@ -35,10 +35,10 @@ SUBSET_SHARE = 0.1
 def sample_warp(case_count: int, like: Tensor) -> Tensor:
     """Return a column with how strongly to deform each case, from 0 to 1, on the device of `like`.
 
-    The network is told this, and in sampling it is told 0, so that its samples are not deformed.
+    The denoiser is conditioned on this strength. Sampling passes 0, so that the samples are not deformed.
     """
     uniform = torch.rand(case_count, 1, dtype=like.dtype, device=like.device)
-    return (1.4 * uniform - 0.4).clamp(min=0)
+    return (1.4 * uniform - 0.4).clamp(min=0)  # 2 in 7 cases get exactly 0.
 
 
 def augmented(batch: Examples, warp: Tensor, descriptor_stds: Tensor) -> Examples:
@@ -52,8 +52,9 @@ def augmented(batch: Examples, warp: Tensor, descriptor_stds: Tensor) -> Example
 
 
 def _deformed_positions(batch: Examples, warp: Tensor) -> Tensor:
-    """Rotate, stretch and warp each case as a whole, in the case's frame."""
+    """Return the positions after a random rotation, stretch and smooth warp of each case as a whole."""
     strength = warp[..., None]
+    # Undo the mirroring of trees while deforming, so that all trees of a case move together.
     signs = mirror_signs(batch["sides"])
     points = batch["positions"] * signs
 
@@ -71,7 +72,7 @@ def _deformed_positions(batch: Examples, warp: Tensor) -> Tensor:
 
 
 def _noisy_descriptors(batch: Examples, descriptor_stds: Tensor) -> Tensor:
-    """Add noise that is shared by the points of a segment, and noise that is shared by those of a tree."""
+    """Return the descriptors plus two noise terms: one shared within each segment, and one within each tree."""
 
     def shared_noise(groups: Tensor) -> Tensor:
         noise = _normal(batch, groups.shape[1], DESCRIPTORS)
@@ -83,7 +84,10 @@ def _noisy_descriptors(batch: Examples, descriptor_stds: Tensor) -> Tensor:
 
 
 def _sample_fixed_points(batch: Examples) -> Tensor:
-    """Return a mask that, in a few cases, holds each vessel until it first gets a random distance from its root."""
+    """Return a mask of the points to hold fixed, so that `COMPLETION_SHARE` of the cases imitate a completion.
+
+    In such a case, each vessel is fixed from its root up to where it first leaves a sphere of random radius.
+    """
     ratio = MAX_FIXED_RADIUS_SPACINGS / MIN_FIXED_RADIUS_SPACINGS
     radius = MIN_FIXED_RADIUS_SPACINGS * ratio ** _uniform(batch, 1)
     is_completion = _uniform(batch, 1) < COMPLETION_SHARE
@@ -92,6 +96,7 @@ def _sample_fixed_points(batch: Examples) -> Tensor:
 
 def _sample_kept_trees(batch: Examples) -> Tensor:
     """Return a mask of the points whose trees are kept. Every case keeps at least one tree."""
+    # Each tree gets a random rank. The subset is the tree of one random point and all trees that rank higher.
     tree_ranks = _uniform(batch, batch["roots"].shape[1]).gather(1, batch["roots"])
     point_counts = (batch["weights"] > 0).sum(1, keepdim=True)
     random_points = (_uniform(batch, 1) * point_counts).long()

@@ -13,48 +13,52 @@ from PartVesselGen.Logic.vessels import Floats, Ints
 
 MIN_NOISE_STD_SPACINGS = 0.04
 MAX_NOISE_STD_SPACINGS = 50.0
-"""The noise level in training is log-uniform between these two."""
+"""The noise std in training is log-uniform between this minimum and maximum, in point spacings."""
 POINTS_PER_EXAMPLE = 1400
-"""An example is as many cases of similar size as have about this many points."""
+"""One training example is a group of cases of similar size, with about this many points in all."""
 MAX_CASES_PER_EXAMPLE = 8
 FIRST_ESTIMATE_WEIGHT = 0.3
 """The weight of the first estimate's loss, relative to the final one's."""
+RELATIVE_MSE_OFFSET = 0.05
+"""Added to a case's relative MSE before taking its log, so that the loss is bounded below."""
 
 _GOLDEN_RATIO_FRACTION = 0.618034
 
 
 def denoising_losses(denoiser: Denoiser, cases: Examples, indices: Ints) -> dict[str, Tensor]:
-    """Return the losses of the denoiser's two estimates on a random minibatch, which is augmented in training mode.
+    """Add noise to a random minibatch of cases, and return the log MSE of the denoiser's first and final estimates.
 
-    `cases` are the tensors of `stack_padded`, sorted by size. `indices` number the examples, and set the noise levels.
+    `cases` are the tensors of `stack_padded`, sorted by size. `indices` do not select cases: their count sets the size
+    of the minibatch, and their values set its noise levels. In training mode the minibatch is also augmented.
     """
     batch, cases_per_example = _sample_minibatch(cases, len(indices))
-    level = to_tensor(_noise_levels(indices, cases_per_example)[:, None], denoiser)
-    warp = sample_warp(len(level), like=level)
+    noise_stds = to_tensor(_noise_levels(indices, cases_per_example)[:, None], denoiser)
+    warp = sample_warp(len(noise_stds), like=noise_stds)
     if denoiser.training:
         batch = augmented(batch, warp, denoiser.descriptor_stds)
     else:
-        warp.zero_()
+        warp.zero_()  # Validation cases are not deformed, and the denoiser is told so.
     forest = PointForest(batch)
-    noise = forest.by_point(level) * torch.randn_like(forest.positions)
+    noise = forest.by_point(noise_stds) * torch.randn_like(forest.positions)
     noisy = torch.where(forest.is_fixed, forest.positions, forest.positions + noise)
-    first, final = denoiser(noisy, level, warp, forest)
-    expected_errors = denoiser.error_scale(level)[:, 0] ** 2
+    first, final = denoiser(noisy, noise_stds, warp, forest)
+    expected_mse = denoiser.error_scale(noise_stds)[:, 0] ** 2
 
-    def log_error(estimate: Tensor) -> Tensor:
-        """The log of the mean squared error, which weighs all noise levels alike."""
-        errors = forest.mean((estimate - forest.positions).square()).mean(1)
-        return (errors / expected_errors + 0.05).log().mean()
+    def log_mse(estimate: Tensor) -> Tensor:
+        """Average over the cases the log of MSE / expected MSE, which weighs all noise levels alike."""
+        case_mse = forest.mean((estimate - forest.positions).square()).mean(1)
+        return (case_mse / expected_mse + RELATIVE_MSE_OFFSET).log().mean()
 
-    return {"first": FIRST_ESTIMATE_WEIGHT * log_error(first), "final": log_error(final)}
+    return {"first": FIRST_ESTIMATE_WEIGHT * log_mse(first), "final": log_mse(final)}
 
 
 def _sample_minibatch(cases: Examples, example_count: int) -> tuple[Examples, int]:
     """Draw cases of similar size, which need little padding. Also returns how many of them make one example."""
     sizes = cases["sizes"]
+    # The cases are sorted by size, so those near one random index have similar sizes.
     middle = int(torch.randint(len(sizes), ()))
-    wanted = max(round(POINTS_PER_EXAMPLE / int(sizes[middle])), 1)
-    cases_per_example = min(wanted, len(sizes), MAX_CASES_PER_EXAMPLE)
+    cases_to_fill_example = max(round(POINTS_PER_EXAMPLE / int(sizes[middle])), 1)
+    cases_per_example = min(cases_to_fill_example, len(sizes), MAX_CASES_PER_EXAMPLE)
     count = example_count * cases_per_example
     chosen = torch.randint(max(middle + 1 - count, 0), min(middle + count, len(sizes)), (count,))
     largest = int(sizes[chosen].max())
@@ -64,7 +68,10 @@ def _sample_minibatch(cases: Examples, example_count: int) -> tuple[Examples, in
 
 
 def _noise_levels(indices: Ints, cases_per_example: int) -> Floats:
-    """Return the noise std of each case of each example. Both are spread evenly over the range of log levels."""
+    """Return a noise std for each case of each example, in one flat array.
+
+    The log stds cover their range evenly, both across the examples and across the cases of one example.
+    """
     # Multiples of the golden ratio are a low-discrepancy sequence.
     example_offsets = np.repeat(indices, cases_per_example) * _GOLDEN_RATIO_FRACTION
     case_offsets = np.tile(np.arange(cases_per_example), len(indices)) / cases_per_example

@@ -33,7 +33,7 @@ class DiffusionSampler:
     This spreads the vessels apart.
     """
     retained_noise: Tensor
-    """The share of the noise that is left in each estimate but the last."""
+    """The share of the removed noise that is added back to each estimate but the last, against oversmoothing."""
     bounds: Tensor | None
     """The lower and the upper corner of a box that the points must stay in, if there is one."""
 
@@ -45,6 +45,7 @@ class DiffusionSampler:
         noisy = torch.where(forest.is_fixed, estimate, estimate + max(levels, default=0) * noise)
         for level, next_level in pairwise([*levels, 0.0]):
             estimate = self._guided_estimate(denoiser, forest, noisy, level, is_last=next_level == 0)
+            # 1.5 and -0.5 are the solver's multistep weights for levels that are evenly spaced in log.
             extrapolated = estimate if previous is None else 1.5 * estimate - 0.5 * previous
             noisy = extrapolated + next_level / level * (noisy - extrapolated)
             previous = estimate
@@ -53,6 +54,7 @@ class DiffusionSampler:
     def _guided_estimate(
         self, denoiser: Denoiser, forest: PointForest, noisy: Tensor, level: float, is_last: bool
     ) -> Tensor:
+        """Return the estimate of the clean points at one noise level, after guidance, bounds and retained noise."""
         levels = noisy.new_full((forest.case_count, 1), level)
         first, final = denoiser(noisy, levels, torch.zeros_like(levels), forest)
         fade = 1 / (1 + (level / GUIDANCE_FADE_SPACINGS) ** 2)

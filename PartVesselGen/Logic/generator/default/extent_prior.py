@@ -1,6 +1,6 @@
 """Stretches a refined case a little, so that the cohort of samples is as wide, long and tall as the real one.
 
-The denoiser estimates the size of a whole case poorly, as each subject gives it only one example of that.
+The denoiser estimates the size of a whole case poorly, as each training case gives it only one example of that.
 """
 
 from collections.abc import Sequence
@@ -50,7 +50,7 @@ class ExtentPrior(nn.Module):
         """Scale the negative and the positive side of each axis towards the extent that it should have."""
         slopes, offsets = to_array(self.lines)
         extents = _extents(points)
-        is_far = extents * [[-1], [1]] > MIN_EXTENT_UNITS
+        is_far = extents * [[-1], [1]] > MIN_EXTENT_UNITS  # The rows are the negative and the positive side.
         safe_extents = np.where(is_far, extents, 1)
         factors = np.where(is_far, slopes + offsets / safe_extents, 1)
         negative_factors, positive_factors = factors.clip(1 / MAX_STRETCH, MAX_STRETCH)

@@ -10,7 +10,7 @@ from PartVesselGen.Logic.generator.default.key_graph_batch import SEGMENT_STEPS,
 from PartVesselGen.Logic.vessels import RADIUS, XYZ, XYZR, Bools, Floats, Ints, Tree, curves
 
 MIN_CUT_DISTANCE_SHARE = 0.7
-"""An end may be a cut if it is at least this share as far from its root as the tree's farthest end."""
+"""A tip may be a cut end if its distance from the root is at least this share of the farthest tip's."""
 POSITION_SCALE_UNITS = 12.0
 """The difference in position, between an end and a donor's point, that costs 1."""
 ROOT_DISTANCE_SCALE_UNITS = 5.0
@@ -20,7 +20,7 @@ LOG_RADIUS_SCALE = 0.7
 OTHER_NAME_COST = 4.0
 """The cost of a graft from a vessel of another name, if both trees have names."""
 UNUSED_COST = 6.0
-"""The cost of an end that gets no graft. The donor's unused subtrees cost the same, times their share of its tips."""
+"""The cost of a cut end that gets no graft. An unused donor subtree costs this times its share of the donor's tips."""
 RADIUS_FADE_UNITS = 20.0
 """A graft that is thinner than its end starts with the end's radius, and has its own after about this distance."""
 
@@ -66,9 +66,10 @@ def _plan_grafts(tree: CaseSegments, donor: CaseSegments) -> _GraftPlan:
     subtrees = _subtree_masks(donor.parents)
     is_tip = subtrees.sum(axis=1) == 1
     tip_shares = subtrees[:, is_tip].mean(axis=1)
+    # A segment's last point leaves nothing of that segment to graft.
     is_available = donor.point_fractions < 1
     grafts: list[tuple[int, int]] = []
-    total_cost = UNUSED_COST * (len(ends) + 1.0)  # Nothing is used yet.
+    total_cost = UNUSED_COST * (len(ends) + 1.0)  # No end has a graft yet, and the whole donor is unused.
     while True:
         available_costs = np.where(is_available, costs, np.inf)
         if not available_costs.min() < UNUSED_COST:
@@ -84,7 +85,7 @@ def _plan_grafts(tree: CaseSegments, donor: CaseSegments) -> _GraftPlan:
 
 
 def _possible_cuts(tree: CaseSegments) -> Ints:
-    """Return the end nodes that are far enough from the root to be cuts."""
+    """Return the tips that lie far enough from the root to be cut ends, where the vessel may really continue."""
     ends = np.setdiff1d(np.arange(len(tree.parents)), tree.parents)
     distances = curves.norm(tree.lines[ends, -1, XYZ] - tree.lines[0, 0, XYZ])
     return ends[distances >= MIN_CUT_DISTANCE_SHARE * distances.max()]
@@ -93,7 +94,7 @@ def _possible_cuts(tree: CaseSegments) -> Ints:
 def _graft_costs(tree: CaseSegments, ends: Ints, donor: CaseSegments) -> Floats:
     """Return the cost of continuing each end (row) at each of the donor's points (column).
 
-    It compares their positions relative to their roots, directions, distances from the root, radii and names.
+    The cost compares their positions relative to their roots, directions, distances from the root, radii and names.
     """
     end_rows = tree.lines[ends, -1]
     end_positions = end_rows[:, XYZ] - tree.lines[0, 0, XYZ]
@@ -141,7 +142,10 @@ def _with_grafts(tree: CaseSegments, plan: _GraftPlan) -> CaseSegments:
 
 
 def _moved_to_end(line: Floats, graft_start: Floats, end: Floats) -> Floats:
-    """Shift one line of a graft and scale its radii, so that the graft's first row becomes the end's."""
+    """Return one centerline of a graft, moved and with its radii scaled so that the graft starts at the cut end.
+
+    `graft_start` and `end` are each an x, y, z and radius.
+    """
     moved = line.copy()
     moved[:, XYZ] += end[XYZ] - graft_start[XYZ]
     ratio = end[RADIUS] / graft_start[RADIUS]

@@ -7,7 +7,7 @@ import numpy as np
 from PartVesselGen.Logic.vessels import Floats, Ints
 
 _MIN_WEIGHT = 1e-9
-"""Added to each case's weight, so that a mean over the cases is defined even where only one with no weight counts."""
+"""Added to each case's weight, so that the mean is defined at a node that only a case of weight 0 has."""
 
 
 class _BlendedNode(NamedTuple):
@@ -19,10 +19,10 @@ class _BlendedNode(NamedTuple):
 
 
 def blended_nodes(first: dict[str, Floats], second: dict[str, Floats], tips: Ints, share: float) -> dict[str, Floats]:
-    """Return the node latents of trees with these `tips`, that are this `share` of the way from one case to the other.
+    """Interpolate node latents from `first` (`share` 0) to `second` (`share` 1), for trees with these tip counts.
 
-    Nodes correspond if they lie on the same path of larger and smaller children. Names are those of the nearer case, or
-    -1 where it has no such node. A latent that neither case has is NaN.
+    Nodes correspond if they lie on the same path of larger and smaller children. Vessel names come from the nearer
+    case, and are -1 where it has no such node. A latent that neither case has is NaN.
     """
     weights = np.array([1 - share, share])
     counts, in_first, in_second = np.array(_blended_topology(first["tips"], second["tips"], tips, weights)).T
@@ -41,7 +41,7 @@ def roots_of(tips: Ints) -> Ints:
     root = 0
     while root < len(tips):
         roots.append(root)
-        root += 2 * int(tips[root])
+        root += 2 * int(tips[root])  # A tree of n tips has 2n nodes.
     return np.array(roots)
 
 
@@ -75,10 +75,10 @@ def _blended_children(
 
 
 def _split_at(node: int, tips: Ints) -> tuple[int, int, float]:
-    """Return a node's left and right child, and the right one's share of the tips. Without children it is a half."""
+    """Return a node's left and right child, and the right one's share of the tips. A tip or -1 gives -1, -1, 0.5."""
     if node < 0 or tips[node] <= 1:
         return -1, -1, 0.5
-    right = node + 2 * tips[node + 1]
+    right = node + 2 * tips[node + 1]  # In preorder it follows the left subtree, whose n tips make 2n - 1 nodes.
     return node + 1, right, tips[right] / tips[node]
 
 

@@ -87,6 +87,7 @@ class KeyGraphBatch:
 
     def children(self, forks: Ints) -> tuple[Ints, Ints]:
         """Return the left and the right child of each fork."""
+        # In preorder the right child follows the left subtree, whose n tips make 2n - 1 nodes.
         return forks + 1, forks + 2 * self.tips[forks + 1]
 
     def split(self, forks: Ints, right_tips: Ints) -> None:
@@ -130,7 +131,10 @@ class KeyGraphBatch:
         return [VESSEL_NAMES[index] for index in self.names]
 
     def with_root_lines(self, segment_lines: Floats) -> Floats:
-        """Return a centerline for every node, given those of `segments`. A root's repeats its tree's first point."""
+        """Return a centerline for every node, given one for each of `segments`.
+
+        A root has no segment, so its centerline repeats its tree's first point.
+        """
         lines = np.zeros((len(self.trees), SEGMENT_STEPS + 1, 4))
         lines[self.segments] = segment_lines
         lines[self.roots] = lines[self.roots + 1, :1]
@@ -153,6 +157,7 @@ def name_index(name: str) -> int:
 
 def tangent_weights(lengths: Floats) -> Floats:
     """Return the weights that average a segment's steps into its start tangent. Reverse them for the end tangent."""
+    # At most 45% of a short segment is averaged, so that its two end tangents share no steps.
     averaged_steps = SEGMENT_STEPS * np.minimum(TANGENT_LENGTH_UNITS / np.maximum(lengths, curves.TINY), 0.45)
     weights = np.clip(averaged_steps[:, None] - np.arange(SEGMENT_STEPS), 0, 1)
     return weights / weights.sum(axis=1, keepdims=True)
@@ -208,9 +213,10 @@ def _measure_lengths_and_tangents(batch: KeyGraphBatch, lines: Floats) -> None:
 
 
 def _remove_fillet_radii(batch: KeyGraphBatch, lines: Floats) -> None:
-    """Give each fillet in `lines` the radius at its end.
+    """Overwrite the radii in `lines` along each fillet with the radius at which the fillet ends.
 
-    Just after a fork the radius is still the parent's. That part is not learned, as stage 3 adds it back.
+    A fillet is the stretch just after a fork, where the radius is still the parent's. It is not learned, as stage 3
+    adds it back.
     """
     fillet_shares = np.minimum(FILLET_RADII * lines[:, 0, RADIUS] / np.maximum(batch.lengths, curves.TINY), 0.5)
     fillet_steps = np.where(batch.depths > 1, np.rint(SEGMENT_STEPS * fillet_shares).astype(int), 0)
@@ -229,6 +235,7 @@ def _preorder_arrays(tree: Tree) -> tuple[Ints, Ints, Floats]:
         start = positions[graph.parents[node]]
         direction = curves.frames(centroids[node] - start, np.ones(3))[0]
         positions[node] = start + CONNECTOR_LENGTH_UNITS * direction
+        # In its own frame the connector now runs from x = 0 to x = 1, as every other segment does.
         segments[node] = segments[node] + [[0, 0, 0, 0], [1, 0, 0, 0]]
     graph = replace(graph, positions_mm=positions)
 
@@ -250,7 +257,7 @@ def _tip_counts_and_centroids(graph: KeyGraph) -> tuple[Ints, Floats]:
 
 
 def _preorder(graph: KeyGraph, tips: Ints, centroids: Floats) -> list[int]:
-    """List the nodes depth first. The child with more tips comes first or, in a tie, that whose tips lie farther."""
+    """List the nodes depth first. The child with more tips comes first or, in a tie, the one with farther tips."""
 
     def size(child: int) -> tuple[int, Floats]:
         return tips[child], curves.norm(centroids[child] - graph.positions_mm[graph.parents[child]])

@@ -99,6 +99,7 @@ class CandidateScores:
 
 
 def _score_child_offsets(batch: KeyGraphBatch, forks: Ints, candidates: Floats, prior: SpatialPrior) -> CandidateScores:
+    """Score each candidate by whether its two tip centroids lie in the territory, their distance and crowding."""
     left_centroids, right_centroids = ChildOffset().child_centroids(batch, forks, candidates)
     neighbours = _nearest_subtrees(batch, forks)
     log_densities = []
@@ -122,7 +123,10 @@ def _score_child_offsets(batch: KeyGraphBatch, forks: Ints, candidates: Floats, 
 
 
 def _nearest_subtrees(batch: KeyGraphBatch, nodes: Ints) -> Floats:
-    """Return the tip centroids of the subtrees nearest to each node's, in the same tree cut off at the node's depth."""
+    """Return the tip centroids of the `CROWDING_NEIGHBOURS` subtrees nearest to each node's own.
+
+    The subtrees searched are those of the same tree that start at the node's depth, and the tips at lesser depths.
+    """
     nearest = np.empty((len(nodes), CROWDING_NEIGHBOURS, 3))
     # A fourth coordinate keeps the trees apart, and one far point stands in for missing neighbours.
     keys = np.column_stack([batch.centroids, _FAR_UNITS * batch.trees])
@@ -131,14 +135,15 @@ def _nearest_subtrees(batch: KeyGraphBatch, nodes: Ints) -> Floats:
         at_depth = batch.depths[nodes] == depth
         is_earlier_tip = (batch.depths > 0) & (batch.depths < depth) & (batch.tips == 1)
         subtrees = np.flatnonzero((batch.depths == depth) | is_earlier_tip)
-        _, found = KDTree(keys[subtrees]).query(keys[nodes[at_depth]], ranks, distance_upper_bound=_FAR_UNITS / 2)
-        nearest[at_depth] = np.vstack([batch.centroids[subtrees], np.full(3, _FAR_UNITS)])[found]
+        _, indices = KDTree(keys[subtrees]).query(keys[nodes[at_depth]], ranks, distance_upper_bound=_FAR_UNITS / 2)
+        nearest[at_depth] = np.vstack([batch.centroids[subtrees], np.full(3, _FAR_UNITS)])[indices]
     return nearest
 
 
 def _score_fork_positions(
     batch: KeyGraphBatch, forks: Ints, candidates: Floats, prior: SpatialPrior
 ) -> CandidateScores:
+    """Score each candidate fork by whether it lies in the territory, and by its distances to start and children."""
     chords = ForkPosition().chords(batch, forks, candidates)
     positions = batch.starts(forks)[:, None] + chords
     lengths = curves.norm(chords)
@@ -149,6 +154,7 @@ def _score_fork_positions(
 
 
 def _score_start_tangents(batch: KeyGraphBatch, nodes: Ints, candidates: Floats, _: SpatialPrior) -> CandidateScores:
+    """Score each candidate tangent by its cosines with the left sibling's start tangent and the parent's end one."""
     tangents = StartTangent().tangents(batch, nodes, candidates)
     with_sibling = (tangents * batch.start_tangents[batch.siblings(nodes), None]).sum(axis=2)
     with_parent = (tangents * batch.end_tangents[batch.parents[nodes], None]).sum(axis=2)
@@ -175,11 +181,14 @@ CANDIDATE_RULES = {
     "departure": CandidateRule(6, _score_start_tangents),
     "slack": CandidateRule(6, _score_excess_lengths),
 }
-"""By the keys of `NODE_ATTRIBUTES`. The other attributes are drawn once."""
+"""The rule for each attribute that has candidates, by its key in `NODE_ATTRIBUTES`. Other attributes are drawn once."""
 
 
 def choose_segments(batch: KeyGraphBatch, nodes: Ints, low_modes: Floats, prior: SpatialPrior, uniform: Floats) -> Ints:
-    """Return the candidate that each node keeps, given the low-frequency DCT modes of each one's direction."""
+    """Return the index of the candidate segment that each node keeps, favouring those inside the territory.
+
+    `low_modes` holds the low-frequency DCT coefficients of the tangent, by node and candidate.
+    """
     points = coarse_points(batch, nodes, low_modes)
     log_densities = prior.log_density(points.reshape(len(nodes), -1, 3), batch.slots_of(nodes), CENTERLINE_MIXTURE)
     log_weights = SEGMENT_PENALTY * _outside_penalty(log_densities) + SEGMENT_DENSITY_WEIGHT * log_densities

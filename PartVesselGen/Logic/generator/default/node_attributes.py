@@ -66,7 +66,11 @@ class ChildOffset(NodeAttribute):
         return centroids + right_shares * offsets, centroids + (right_shares - 1) * offsets
 
     def _frames_and_scales(self, batch: KeyGraphBatch, nodes: Ints) -> tuple[Floats, Floats]:
-        """The scale is the std of the subtree's tips. Two tips have none, so it grows with their distance instead."""
+        """Return the local frame and the length scale in which each fork's offset is expressed.
+
+        The scale is the std of the subtree's tips. No std is stored for two tips, so their scale grows with the
+        distance from the segment's start to their centroid instead.
+        """
         frames, distances = features.subtree_frames(batch, nodes)
         stds = curves.norm(np.exp(batch.log_stds[nodes]))[:, None]
         return frames, np.where(batch.tips[nodes, None] > 2, stds, np.sqrt(5 * distances))
@@ -95,7 +99,11 @@ class TipStd(NodeAttribute):
         batch.log_stds[nodes] = values + self._within_child_log_std(batch, nodes)
 
     def _within_child_log_std(self, batch: KeyGraphBatch, nodes: Ints) -> Floats:
-        """Subtract the variance between the two children from the parent's, by the law of total variance."""
+        """Return the log of the pooled std of the tips within each node and its sibling, along each axis.
+
+        By the law of total variance, the pooled variance is the parent's minus that between the two children. It is
+        floored at 5% of the parent's, as sampled centroids may lie too far apart.
+        """
         parents = batch.parents[nodes]
         shares = (batch.tips[nodes] / batch.tips[parents])[:, None]
         between = shares * (1 - shares) * (batch.centroids[nodes] - batch.centroids[batch.siblings(nodes)]) ** 2
@@ -214,7 +222,7 @@ class StartTangent(NodeAttribute):
         return features.from_angles(self._frames(batch, nodes), values)
 
     def _frames(self, batch: KeyGraphBatch, nodes: Ints) -> Floats:
-        """The first axis is the chord, and the second is towards the parent's end tangent or else the tree's normal."""
+        """Return frames with x along the chord, and y towards the parent's end tangent, or at a root the normal."""
         parent_tangents = batch.end_tangents[batch.parents[nodes]]
         normals = batch.normals[batch.trees[nodes]]
         return curves.frames(batch.chords(nodes), np.where(batch.depths[nodes, None] > 1, parent_tangents, normals))
@@ -229,6 +237,7 @@ class ExcessLength(NodeAttribute):
         frames = batch.chord_frames(nodes)
         start_tangents = features.to_local(frames, batch.start_tangents[nodes])
         end_tangents = features.to_local(frames, batch.end_tangents[nodes])
+        # One minus the cosine between the tangent and the chord, summed over the two ends.
         log_bend = np.log(2 - start_tangents[:, 0] - end_tangents[:, 0] + EXCESS_EPSILON)
         shape = [start_tangents, end_tangents, log_bend, batch.log_radii[nodes]]
         return np.column_stack([features.segment_context(batch, nodes, frames), *shape])

@@ -42,7 +42,10 @@ def from_angles(frames: Floats, angles: Floats) -> Floats:
 
 
 def subtree_frames(batch: KeyGraphBatch, nodes: Ints) -> tuple[Floats, Floats]:
-    """Return the frame that points from each segment's start to its tip centroid, and that distance plus 1."""
+    """Return frames that point from each segment's start to its tip centroid, and a column of those distances.
+
+    The distances have 1 added, so that they are safe to divide by and to take the log of.
+    """
     to_centroid = batch.centroids[nodes] - batch.starts(nodes)
     return batch.frames(nodes, to_centroid), curves.norm(to_centroid)[:, None] + 1
 
@@ -64,6 +67,7 @@ def subtree_context(batch: KeyGraphBatch, nodes: Ints) -> Floats:
     frames, distances = subtree_frames(batch, nodes)
     to_sibling = batch.centroids[batch.siblings(nodes)] - batch.centroids[nodes]
     parent_chords = batch.chords(batch.parents[nodes])
+    # The variance of the tips along each axis of the frame, taking x, y and z as uncorrelated.
     variances = np.einsum("nij,nj->ni", frames**2, np.exp(2 * batch.log_stds[nodes]))
     subtree = [_first_two_axes(frames), np.log(distances), np.log(variances)]
     relatives = [log_polar(frames, to_sibling), log_polar(frames, parent_chords)]

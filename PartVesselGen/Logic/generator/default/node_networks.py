@@ -19,9 +19,12 @@ CONTEXT_NOISE_STD = 0.17
 MAX_CONTEXT_STDS = 5.0
 """Standardised context features are clamped to this range."""
 MAX_NOISE_STDS = 2.8
-"""The normal numbers that stages 1 and 2 sample with are clamped to this range."""
+"""The standard normal noise that stages 1 and 2 sample with is clamped to plus or minus this value."""
 UNSEEN_LOGIT_PENALTY = 30
-"""Subtracted from the logit of a pair of names that training did not show, which all but rules it out."""
+"""Subtracted from the logit of a pair of child vessel labels that no such fork had in training.
+
+This makes the pair's probability negligible, yet keeps the softmax defined if every pair is penalised.
+"""
 
 
 class ContextMlp(nn.Module):
@@ -106,6 +109,7 @@ class NodeVae(nn.Module):
             self.limits.copy_(torch.tensor(rounded_outwards(to_array(values.amin(0)), to_array(values.amax(0)))))
 
     def _prior_mixture(self, context: Tensor, code: Tensor) -> _GaussianMixture:
+        """Predict each node's latent prior. Each component has a weight, a mean and a triangular whitening matrix."""
         size = self.size
         outputs = self.prior(context, code).unflatten(1, (PRIOR_COMPONENTS, -1))
         logits, means, log_scales, shears = outputs.split([1, size, size, size**2], 2)
@@ -141,11 +145,13 @@ class NodeVae(nn.Module):
         nodes = torch.arange(len(prior.means))[:, None]
         log_densities, whitened = prior.evaluate(known)
 
+        # Keep the patient's most likely mixture component, or with probability variation^2 draw a new one.
         known_components = log_densities.argmax(1, keepdim=True)
         fresh_components = sample_categorical(prior.log_weights[:, None], draws[..., 0])
         components = torch.where(draws[..., 1] < variation**2, fresh_components, known_components)
         fresh_noise = draws[..., 2:].clamp(-MAX_NOISE_STDS, MAX_NOISE_STDS)
         noise = mix_noise(whitened[nodes, known_components], fresh_noise, variation[..., None])
+        # Undo the chosen component's whitening, which turns the noise into an offset from its mean.
         offsets = (torch.linalg.inv(prior.whitening)[nodes, components] * noise[..., None, :]).sum(-1)
         values = self._decode_latents(prior.means[nodes, components] + offsets)
 
@@ -180,13 +186,13 @@ class TipSplitClassifier(nn.Module):
 
 
 class NameClassifier(nn.Module):
-    """Predicts the vessel names of a fork's two children, as one class for each pair of names.
+    """Predicts the vessel labels (such as LAD and LCx) of a fork's two children. Each pair of labels is one class.
 
-    A fork's type is its own name and which of its children are tips, as one index (see `fork_types`).
+    A fork's type is its own label and which of its children are tips, as one index (see `fork_types`).
     """
 
-    seen: Tensor  # For each fork type, the pairs of names that occurred in training.
-    firsts: Tensor  # For each slot, the name of a tree's first segment.
+    seen: Tensor  # For each fork type, a mask of the pairs of child labels that occurred in training.
+    firsts: Tensor  # For each slot, the most common label of a tree's first segment.
 
     def __init__(self, names: int, slots: int, context_size: int, code_size: int, width: int) -> None:
         super().__init__()
@@ -195,7 +201,7 @@ class NameClassifier(nn.Module):
         self.register_buffer("firsts", torch.zeros(slots, dtype=torch.long))
 
     def forward(self, fork_types: Tensor, context: Tensor, code: Tensor) -> Tensor:
-        """Return log probabilities of the name pairs, masked to those that training showed for the fork's type."""
+        """Return log probabilities of the pairs of child labels, penalising those unseen for the fork's type."""
         logits = self.reader(context, code)
         for is_allowed in (self.seen[fork_types], self._plausible_pairs()[fork_types]):
             logits = torch.where(is_allowed, logits, logits - UNSEEN_LOGIT_PENALTY)
@@ -204,7 +210,8 @@ class NameClassifier(nn.Module):
     def _plausible_pairs(self) -> Tensor:
         """Return the mask that an unseen fork type falls back on, shaped like `seen`.
 
-        It allows any pair that was seen under the parent's name, as long as tips get names that tips had in training.
+        It allows any pair of child labels that was seen under the parent's label, as long as a child that is a tip
+        gets a label that some tip had in training.
         """
         names = len(self.seen) // 4
         # The axes are the parent's name, whether the left and the right child are tips, and the children's names.

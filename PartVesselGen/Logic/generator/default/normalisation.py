@@ -22,7 +22,7 @@ MAX_AUGMENTED_COPIES = 40
 ROTATION_STD_RAD = 0.06
 """The std of a copy's random rotation about each axis."""
 LOG_SCALE_STD = 0.06
-"""The std of the log of its random scaling along each axis."""
+"""The std of the log of an augmented copy's random scaling along each axis."""
 
 _MIRROR_X = np.array([-1.0, 1.0, 1.0])
 
@@ -37,7 +37,7 @@ class Normalisation(nn.Module):
         super().__init__()
         slots = range(len(layouts.slots))
         self.mirror_slots = np.array([_mirror_slot(layouts, slot) for slot in slots])
-        """For each slot, that of its mirror image, or itself if there is none."""
+        """For each slot, the slot of the same artery on the other side, or the slot itself if there is none."""
         self.families = np.minimum(self.mirror_slots, slots)
         """For each slot, the slot whose weights it uses. A slot and its mirror image are one family."""
         self.territory = SpatialPrior(self.families)
@@ -89,6 +89,7 @@ def _axis_of_least_variance(point_sets: Sequence[Floats]) -> Floats:
 
 
 def _augmented_copies(cases: Sequence[SlottedCase]) -> Iterator[SlottedCase]:
+    """Yield randomly rotated and scaled copies of the cases. The smaller the cohort, the more copies of each."""
     random = np.random.default_rng(0)
     branch_count = sum(len(tree.branches) for case in cases for _, tree in case)
     for _ in range(min(TARGET_BRANCHES // branch_count, MAX_AUGMENTED_COPIES)):

@@ -28,7 +28,7 @@ DESCRIPTOR_NOISE_STDS = {
 }
 """The descriptors of a point, in the order that model files depend on, with the noise that each gets in training.
 
-The noise is in standard deviations of the descriptor. Exact sizes would let the network recognise the subject.
+The noise is in standard deviations of the descriptor. Exact sizes would let the network memorise a patient.
 """
 DESCRIPTORS = len(DESCRIPTOR_NOISE_STDS)
 
@@ -36,12 +36,14 @@ DESCRIPTORS = len(DESCRIPTOR_NOISE_STDS)
 def point_arrays(case: CaseSegments, families: Ints) -> dict[str, Floats]:
     """Return the arrays that describe a case's points. Lengths are in point spacings.
 
-    `families` is that of `Normalisation`. `PointForest` explains most of the arrays. Only the augmentation uses
-    `nodes`, `roots` and `max_root_distances`.
+    `families` is `Normalisation.families`. `PointForest` explains most of the arrays. Only the augmentation uses
+    `nodes` (each point's key graph node), `roots` (its tree's root point) and `max_root_distances` (the greatest
+    distance from that root on the path to the point).
     """
     nodes = case.point_nodes
     parents = case.point_parents
     is_root = parents == np.arange(case.point_count)
+    # A tree's points are contiguous and start with its root, so a point's root is the latest one so far.
     roots = np.flatnonzero(is_root)[np.cumsum(is_root) - 1]
     positions = case.point_rows[:, XYZ] / DIFFUSION_SPACING_UNITS
     step_lengths = case.lengths[nodes] / DIFFUSION_SPACING_UNITS / case.point_counts[nodes]
@@ -63,7 +65,7 @@ def point_arrays(case: CaseSegments, families: Ints) -> dict[str, Floats]:
 
 
 def _descriptors(case: CaseSegments, step_lengths: Floats, roots: Ints) -> Floats:
-    """Return what the network is told about each point. None of it depends on where the point lies."""
+    """Return the `DESCRIPTORS` columns that condition the denoiser at each point. None depends on its position."""
     parents = case.point_parents
     is_root = parents == np.arange(case.point_count)
     child_counts = np.bincount(parents[~is_root], minlength=case.point_count)
@@ -116,7 +118,7 @@ def _upstream_maxima(values: Floats, parents: Ints) -> Floats:
 
 
 def _adjacent_points(parents: Ints) -> Ints:
-    """Return, for each point, those within `ADJACENT_HOPS` of it. Rows are padded with the point itself."""
+    """Return a row for each point, of the points within `ADJACENT_HOPS` along the tree, padded with its own index."""
     count = len(parents)
     points = np.arange(count)
     to_parent = csr_array((np.ones(count), (points, parents)), shape=(count, count))
@@ -126,6 +128,7 @@ def _adjacent_points(parents: Ints) -> Ints:
         reachable = reachable @ one_hop
     row_sizes = np.diff(reachable.indptr)
     table = np.repeat(points[:, None], row_sizes.max(), axis=1)
+    # The mask selects the first `row_sizes` entries of each row, in the order of the sparse matrix's indices.
     table[np.arange(row_sizes.max()) < row_sizes[:, None]] = reachable.indices
     return table
 

@@ -13,7 +13,7 @@ from PartVesselGen.Logic.generator.default.point_forest import PointForest
 NEAR_RADIUS_SPACINGS = 2.2
 """The radius of the smaller of the two neighbourhoods in which a point sees the other vessels."""
 FAR_RADIUS_SPACINGS = 5.0
-"""The radius of the larger one."""
+"""The radius of the larger neighbourhood in which a point sees the other vessels."""
 CPU_CHUNK_POINTS = 128
 """The distances from this many points to all others are computed at once, so that they fit in the cache."""
 GPU_CHUNK_POINTS = 1024
@@ -22,11 +22,13 @@ GPU_CHUNK_POINTS = 1024
 GEOMETRIC_VECTORS = 14
 """The number of vectors that `geometric_features` returns."""
 GEOMETRIC_SCALARS = 29
-"""The total number of columns of the scalars that it returns."""
+"""The total number of columns of the scalars that `geometric_features` returns."""
 
 
 @dataclass(frozen=True)
 class PointFeatures:
+    """The inputs of one of the denoiser's networks. Every tensor has one row for each point."""
+
     vectors: list[Tensor]
     """Vectors along which the network may move each point."""
     scalars: list[Tensor]
@@ -41,13 +43,14 @@ def geometric_features(points: Tensor, hull_directions: Tensor, forest: PointFor
     tangents = points - forest.upstream(points, 0)
     features = _shape_features(tangents, forest) + _neighbourhood_features(points, tangents, forest)
     case_normals, case_depths = _hull_features(points * forest.mirror_signs, hull_directions, forest)
-    # In the trees' own frames both sides of the body lie on one side, so this hull is symmetric and has a midline.
+    # In the trees' own frames, mirrored trees overlay their counterparts. This second hull is thus of one side of
+    # the body, and one of its faces is the midline.
     side_normals, side_depths = _hull_features(points, hull_directions, forest)
     return features + PointFeatures([case_normals * forest.mirror_signs, side_normals], [case_depths, side_depths])
 
 
 def _shape_features(tangents: Tensor, forest: PointForest) -> PointFeatures:
-    """Describe how each step is stretched, turns, and diverges from its sibling at a fork.
+    """Return how each point's step from its parent is stretched, turns, and diverges from its sibling at a fork.
 
     Without these features, lengths and angles vary too much.
     """
@@ -76,7 +79,11 @@ def _shape_features(tangents: Tensor, forest: PointForest) -> PointFeatures:
 
 
 def _neighbourhood_features(positions: Tensor, tangents: Tensor, forest: PointForest) -> PointFeatures:
-    """Describe the other vessels within each radius by their offset, direction, density, side and second moments."""
+    """Return features of the other vessels within the near and the far radius of each point.
+
+    The vectors are their mean offset and mean tangent. The scalars are their density, how much of it is from the other
+    side of the body, and their second moments.
+    """
     signs = forest.mirror_signs
     sides = signs[:, :1]
     points = positions * signs
@@ -86,6 +93,7 @@ def _neighbourhood_features(positions: Tensor, tangents: Tensor, forest: PointFo
     scalars = []
     for radius, sums in ((NEAR_RADIUS_SPACINGS, near_sums), (FAR_RADIUS_SPACINGS, far_sums)):
         density, side_sum, position_sum, tangent_sum, product_sum = sums.split([1, 1, 3, 3, 6], 1)
+        # Adding radius / 2 shrinks the means to zero where there are few neighbours.
         normaliser = 1 / (density + radius / 2)
         # Take the moments about the point itself, and then mirror them back to its tree's frame.
         offset_sum = position_sum - density * points
@@ -100,31 +108,35 @@ def _neighbourhood_features(positions: Tensor, tangents: Tensor, forest: PointFo
 
 
 def _kernel_sums(positions: Tensor, values: Tensor, forest: PointForest) -> tuple[Tensor, Tensor]:
-    """Sum the values around each point within the near and the far radius, weighted by 1 - (distance / radius)^2.
+    """Return two weighted sums of `values` over each point's neighbours: within the near radius, and the far one.
 
-    Points that are adjacent along the tree are left out.
+    A neighbour's weight is its length of vessel times the kernel max(1 - (distance / radius)^2, 0). Neighbours are
+    points of the same case, other than those adjacent along the tree. Both sums have the shape of `values`.
     """
     near_squared = NEAR_RADIUS_SPACINGS**2
     far_squared = FAR_RADIUS_SPACINGS**2
-    points = forest.by_case(positions)
+    points = forest.by_case(positions)  # (case, point, xyz)
     squares = points.square().sum(2, keepdim=True)
     ones = torch.ones_like(squares)
-    # The dot product of a query and a key is the far radius squared, minus the squared distance of the two points.
+    # For points p and q, query(p) . key(q) = 2 p.q + far^2 - |p|^2 - |q|^2 = far^2 - |p - q|^2. So one matrix
+    # product gives the far kernel, times far^2, for all pairs.
     queries = torch.cat([points, far_squared - squares, ones], 2)
-    # A single case is squeezed to a plain matrix.
+    # `squeeze(0)` drops the case axis only if there is one case, whose products are then plain, not batched.
     keys = torch.cat([2 * points, ones, -squares], 2).squeeze(0)
     weighted = forest.by_case(values * forest.weights).squeeze(0)
 
     chunk_size = CPU_CHUNK_POINTS if points.is_cpu else GPU_CHUNK_POINTS
     chunk_sums = []
     for chunk, adjacent in zip(queries.split(chunk_size, 1), forest.adjacent.split(chunk_size, 1), strict=True):
-        kernel = (chunk.squeeze(0) @ keys.mT).view(*chunk.shape[:2], -1)
+        kernel = (chunk.squeeze(0) @ keys.mT).view(*chunk.shape[:2], -1)  # (case, point in chunk, neighbour)
+        # Zero the neighbours that are adjacent along the tree, and those beyond the far radius.
         kernel.scatter_(2, adjacent, 0.0).clamp_(min=0)
         far = kernel.squeeze(0) @ weighted / far_squared
+        # Reuse the buffer: lowering it in place to near^2 - distance^2 gives the near kernel, times near^2.
         kernel.sub_(far_squared - near_squared).clamp_(min=0)
         near = kernel.squeeze(0) @ weighted / near_squared
         chunk_sums.append(torch.stack([near, far]))
-    sums = torch.cat(chunk_sums, -2).view(2, *values.shape)
+    sums = torch.cat(chunk_sums, -2).view(2, *values.shape)  # (near or far, point, column)
     return sums[0], sums[1]
 
 
@@ -135,14 +147,15 @@ def _hull_features(points: Tensor, directions: Tensor, forest: PointForest) -> t
     takes a soft maximum instead, and is smaller.
     """
     is_real = forest.by_case(forest.weights) > 0
-    heights = forest.by_case(points) @ directions
-    heights = torch.where(is_real, heights, heights - 1e3)
+    heights = forest.by_case(points) @ directions  # (case, point, direction)
+    heights = torch.where(is_real, heights, heights - 1e3)  # Padding must never be the highest point.
     support = heights.amax(1, keepdim=True)
     soft_counts = (heights - support).clamp(min=-20).exp().sum(1, keepdim=True)
     rounded_support = support + (soft_counts * 30 / is_real.sum(1, keepdim=True)).log()
 
     above_hull = (heights - support).flatten(0, 1).clamp(min=-20)
     above_rounded = (heights - rounded_support).flatten(0, 1).clamp(min=-20)
+    # The normal is a soft choice of the direction along which the point is nearest to the rounded hull.
     normals = (2 * above_rounded).softmax(1) @ directions.T
     depths = torch.cat([-above_hull.amax(1, keepdim=True), -above_rounded.amax(1, keepdim=True)], 1)
     return normals, torch.cat([depths.tanh(), 2 * (depths / 4).tanh() - 1], 1)

@@ -26,13 +26,16 @@ class PointForest:
         self.positions = flat["positions"]
         self.descriptors = flat["descriptors"]
         self.families = flat["families"]
+        """The family (see `Normalisation.families`) of each point's tree."""
         self.names = flat["names"]
+        """The index of each point's vessel name in `VESSEL_NAMES`."""
         self.is_fixed = flat["is_fixed"][:, None]
         self.weights = flat["weights"][:, None]
         """The length of vessel between a point and its parent. It is 0 for padding."""
         self.mirror_signs = mirror_signs(flat["sides"])
         """The factors that convert a position from its tree's frame, which may be mirrored, to the case's, and back."""
 
+        # `_ancestors[s]` is each point's ancestor 2^s steps upstream, as a flat index, found by pointer doubling.
         case_starts = self.points_per_case * torch.arange(self.case_count, device=self.positions.device)
         self._ancestors = [(tensors["parents"] + case_starts[:, None]).flatten()]
         for _ in range(SCALES - 1):

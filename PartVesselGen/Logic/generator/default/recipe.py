@@ -1,6 +1,7 @@
 """The default pipeline: sample key graphs (stage 1), sample their segments (stage 2) and assemble them (stage 3).
 
 A coarse sample is a case after stage 2. Its segments were sampled without regard to each other, and may collide.
+A free sample is one that is not a variant of a patient.
 """
 
 from collections.abc import Sequence
@@ -44,6 +45,8 @@ MAX_NAMING_RETRIES = 20
 
 
 class DefaultRecipe(Recipe):
+    """The key graph VAE, the segment VAE and, optionally, the diffusion model that refines their samples."""
+
     key_graphs: KeyGraphVae
     segments: SegmentVae
 
@@ -94,7 +97,11 @@ class DefaultRecipe(Recipe):
             self._fit_refinement(self.refinement, cases, calibration_case_count(len(cases), batch.lengths.sum()))
 
     def _fit_refinement(self, refinement: Refinement, cases: Sequence[SlottedCase], count: int) -> None:
-        """Fit how the refinement samples: its limits, its weights on `count` samples, and its extents on twice that."""
+        """Fit the refinement's sampling to the cohort, after training.
+
+        Its bounding box is fitted to the cases, its sampler weights on `count` coarse samples, and its extent prior on
+        twice as many.
+        """
         refinement.fit_limits(cases)
         random = np.random.default_rng(0)
         samples = self.coarse_samples([SampleRequest(self.layouts.sample(random), random) for _ in range(2 * count)])
@@ -151,6 +158,7 @@ class DefaultRecipe(Recipe):
     def _generate_once(
         self, requests: Sequence[SampleRequest], like: Latent | None, variation: float
     ) -> list[GeneratedTrees]:
+        """Run all three stages once for each request. A case's `touching` note says whether collisions remain."""
         if self.refinement is None:
             return self._generate_without_refinement(requests, like, variation)
         samples = self.coarse_samples(requests, like, variation)
@@ -170,6 +178,7 @@ class DefaultRecipe(Recipe):
     def _generate_without_refinement(
         self, requests: Sequence[SampleRequest], like: Latent | None, variation: float
     ) -> list[GeneratedTrees]:
+        """Generate cases with the legacy sampler, which redraws colliding segments instead of refining them."""
         batch, state = self._sample_key_graphs(requests, like, variation)
 
         def sample_segments_mm(nodes: Ints, redraws: int) -> Floats:
@@ -232,6 +241,7 @@ class DefaultRecipe(Recipe):
         batch = batch_from_summaries(summaries, slots, to_array(self.space.normals))
         matches = np.full(len(batch.trees), -1)
         if like:
+            # Each tree's first segment matches the patient's. The sampler matches the other nodes from there.
             matches[batch.roots + 1] = np.tile(roots_of(like.nodes["tips"]) + 1, len(requests))
         state = SamplingState(
             randoms=[request.random for request in requests],

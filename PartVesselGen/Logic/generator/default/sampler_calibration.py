@@ -35,7 +35,10 @@ def calibration_case_count(cohort_size: int, cohort_length_units: float) -> int:
 
 
 def calibrate_sampler(stage: Refinement, real: Sequence[Tree], coarse_samples: Sequence[CaseSegments]) -> None:
-    """Take two regularised Gauss-Newton steps from the default weights. The `real` trees are in normalised units."""
+    """Set `stage.sampler` so that the refined `coarse_samples` match the `real` trees in fork angle and curvature.
+
+    This takes two regularised Gauss-Newton steps from the default weights. The `real` trees are in normalised units.
+    """
     target = _statistics(real)
 
     def set_weights(steps: Floats) -> None:
@@ -47,6 +50,7 @@ def calibrate_sampler(stage: Refinement, real: Sequence[Tree], coarse_samples: S
         return (_statistics(_refined_trees(stage, coarse_samples)) - target) / TOLERANCES
 
     errors = errors_at(np.zeros(3))
+    # Backward differences. Both steps use this Jacobian, and the identity penalises leaving the defaults.
     jacobian = np.column_stack([errors - errors_at(-step) for step in np.eye(3)])
     inverse_hessian = np.linalg.inv(jacobian.T @ jacobian + np.eye(3))
     steps = -inverse_hessian @ jacobian.T @ errors
@@ -66,7 +70,7 @@ def _refined_trees(stage: Refinement, cases: Sequence[CaseSegments]) -> list[Tre
 
 def _statistics(trees: Sequence[Tree]) -> Floats:
     """Return the logs of the mean fork angle and of the mean curvature at each scale."""
-    return np.log(np.add([_mean_fork_angle_deg(trees), *_mean_turns_deg(trees)], 0.02))
+    return np.log(np.add([_mean_fork_angle_deg(trees), *_mean_turns_deg(trees)], 0.02))  # Finite even for a mean of 0.
 
 
 def _mean_fork_angle_deg(trees: Sequence[Tree]) -> float:
@@ -77,7 +81,7 @@ def _mean_fork_angle_deg(trees: Sequence[Tree]) -> float:
                 first = curves.start_direction(tree.branches[children[0]].rows, FORK_ANGLE_LENGTH_UNITS)
                 second = curves.start_direction(tree.branches[children[1]].rows, FORK_ANGLE_LENGTH_UNITS)
                 angles.append(curves.angle_deg(first, second))
-    return np.sum(angles) / (len(angles) + 1)
+    return np.sum(angles) / (len(angles) + 1)  # The 1 avoids dividing by zero if there is no fork.
 
 
 def _mean_turns_deg(trees: Sequence[Tree]) -> list[float]:

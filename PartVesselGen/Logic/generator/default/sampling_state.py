@@ -24,7 +24,10 @@ class SamplingState:
     """Whether each value is chosen among several candidates, as in a model without a refinement."""
 
     def draw_noise(self, nodes: Ints, uniform: int, normal: int) -> Floats:
-        """Return a row of this many uniform and then normal numbers for each of the nodes, which must be sorted."""
+        """Return a row for each node: `uniform` uniform numbers, and then `normal` standard normal ones.
+
+        Each row comes from the generator of the node's case. `nodes` must be sorted.
+        """
         blocks = []
         cases, counts = np.unique(self.node_cases[nodes], return_counts=True)
         for case, count in zip(cases, counts, strict=True):

@@ -72,12 +72,14 @@ def from_dct(batch: KeyGraphBatch, nodes: Ints, spectra: Floats) -> Floats:
 
 
 def _match_ends_and_chord(tangents: Floats, end_tangents: Floats, mean_tangent: Floats, lengths: Floats) -> Floats:
-    """Alternately correct the tangents at the two ends, and their mean, which is the chord over the length.
+    """Return the tangents, adjusted so that each segment has stage 1's end tangents and chord.
 
-    The corrections of the ends fade with the distance from them, and those of the mean apply to the rest.
+    Two corrections alternate. One fixes the end tangents, and fades away from the ends. The other fixes the mean
+    tangent, which is the chord over the length, and acts mostly on the middle of the segment.
     """
     start_weights = tangent_weights(lengths)
-    averaging = np.stack([start_weights, start_weights[:, ::-1]], axis=1)
+    averaging = np.stack([start_weights, start_weights[:, ::-1]], axis=1)  # (segment, start or end, step)
+    # A Gaussian fade. The first weight is 1 / the number of averaged steps, so it sets the fade's width.
     near_start = np.exp(-(((np.arange(SEGMENT_STEPS) + 0.5) * averaging[:, :1, :1] / 1.5) ** 2))
     near_ends = np.concatenate([near_start, near_start[..., ::-1]], axis=1).transpose(0, 2, 1)
     in_middle = np.maximum(1 - near_ends.sum(axis=2, keepdims=True), 0) + 0.02
@@ -94,6 +96,7 @@ def _match_arc_length(tangents: Floats, mean_tangent: Floats, straightness: Floa
     deviations = tangents - mean_tangent
     for _ in range(CORRECTION_ITERATIONS):
         excess = curves.norm(mean_tangent + deviations).mean(axis=1)[:, None, None] - straightness
+        # The excess length grows about as the square of the deviations, so a power near 0.5 corrects it.
         deviations *= np.clip((1 - straightness) / np.maximum(excess, curves.TINY), 0, 2) ** 0.6
     return mean_tangent + deviations
 

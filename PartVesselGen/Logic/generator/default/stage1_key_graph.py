@@ -67,7 +67,7 @@ class KeyGraphVae(Stage):
 
     @property
     def case_prior(self) -> CasePrior:
-        """Model files store it as `outlines`."""
+        """The joint prior over the trees of a case, which model files store as `outlines`."""
         return cast(CasePrior, self.outlines)
 
     def node_vae(self, name: str) -> NodeVae:
@@ -101,6 +101,7 @@ class KeyGraphVae(Stage):
             arrays.update({f"{name} rows": rows, f"{name} context": context, f"{name} values": values})
 
         splits = forks[batch.tips[forks] > 3]  # A smaller fork can be split in only one way.
+        # Class 0 means that the right child has one tip.
         add_table("split", splits, subtree_context(batch, splits), batch.tips[children[splits, 1]] - 1)
         named = forks[batch.names[forks] > 0]
         add_table("naming", named, split_context(batch, named), _name_pairs(batch, named))
@@ -122,7 +123,7 @@ class KeyGraphVae(Stage):
             self.node_vae(name).fit_limits(examples[f"{name} values"])
 
     def learn_names(self, batch: KeyGraphBatch) -> None:
-        """Record which pairs of child names occur in training, and each slot's most common first vessel name."""
+        """Record the pairs of child vessel labels that occur in training, and each slot's commonest first label."""
         forks = np.flatnonzero((batch.names > 0) & (batch.tips > 1))
         self.naming.seen.zero_()
         self.naming.seen[fork_types(batch, forks), _name_pairs(batch, forks)] = True
@@ -196,7 +197,7 @@ def fork_types(batch: KeyGraphBatch, forks: Ints) -> Ints:
 
 
 def _name_pairs(batch: KeyGraphBatch, forks: Ints) -> Ints:
-    """Return one index for the names of each fork's two children, which is the class of `NameClassifier`."""
+    """Return the class of `NameClassifier` for each fork: one index for the vessel labels of its two children."""
     left, right = batch.children(forks)
     return batch.names[left] * len(VESSEL_NAMES) + batch.names[right]
 

@@ -66,8 +66,8 @@ class KeyGraphSampler:
         nodes = nodes[attribute.applies(batch)[nodes]]
         if not len(nodes):
             return
-        known = state.patient_latents(name, nodes, attribute.size)
-        variations = np.where(np.isnan(known[:, 0]), 1, state.variation)
+        patient_latents = state.patient_latents(name, nodes, attribute.size)
+        variations = np.where(np.isnan(patient_latents[:, 0]), 1, state.variation)
         rule = CANDIDATE_RULES.get(name) if state.uses_legacy_sampler else None
         count = rule.count if rule else 1
         # A candidate's first uniform number is for the choice among candidates, and the rest are for the VAE.
@@ -76,7 +76,7 @@ class KeyGraphSampler:
             context=to_tensor(attribute.context(batch, nodes), vae),
             code=self._codes[nodes],
             draws=to_tensor(draws[..., 1:], vae),
-            known=to_tensor(np.nan_to_num(known), vae),
+            known=to_tensor(np.nan_to_num(patient_latents), vae),
             variation=to_tensor(variations, vae),
         )
         candidates = to_array(decoded)
@@ -106,6 +106,7 @@ class KeyGraphSampler:
         patient_tips = state.patient["tips"]
         matches = state.matches[forks]
         matches_a_fork = (matches >= 0) & (patient_tips[matches] > 1)
+        # The children of the patient's fork, by the preorder rule of `KeyGraphBatch.children`.
         left_matches = np.where(matches_a_fork, matches + 1, -1)
         right_matches = np.where(matches_a_fork, matches + 2 * patient_tips[left_matches], -1)
         right_shares = 1 - patient_tips[left_matches] / patient_tips[matches]
@@ -117,7 +118,7 @@ class KeyGraphSampler:
         state.matches[right] = right_matches
 
     def _sample_names(self, forks: Ints) -> None:
-        """Name the children of these named forks."""
+        """Sample the vessel labels of the two children of each fork. The forks must have labels themselves."""
         if not len(forks):
             return
         vae, batch, state = self._vae, self._batch, self._state
@@ -149,5 +150,5 @@ def _collapse_connectors(batch: KeyGraphBatch) -> None:
     joins_two_forks = (batch.depths[nodes] > 1) & (batch.tips[nodes] > 1)
     is_short = batch.lengths[nodes] < np.minimum(parent_radii, 2 * CONNECTOR_LENGTH_UNITS)
     connectors = nodes[joins_two_forks & is_short]
-    batch.ends[connectors] -= 0.9 * batch.chords(connectors)
+    batch.ends[connectors] -= 0.9 * batch.chords(connectors)  # A tenth is left, so that it keeps a direction.
     batch.lengths[nodes] *= batch.chord_lengths(nodes) / np.maximum(old_chords, curves.TINY)

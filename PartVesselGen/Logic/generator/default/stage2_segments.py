@@ -43,6 +43,8 @@ FITTED_NOISE_MODES = 16
 
 
 class SegmentVae(Stage):
+    """A VAE of a segment's shape and radius profile, conditioned on what stage 1 has sampled for the segment."""
+
     sizes: Tensor  # The RMS of each DCT coefficient in training.
     bands: Tensor  # A triangular filter bank over the high-frequency modes.
 
@@ -125,8 +127,8 @@ class SegmentVae(Stage):
     def encode(self, batch: KeyGraphBatch, lines: Floats) -> Floats:
         """Return each node's code: its segment's latent, and the decoder's noise in the first `FITTED_NOISE_MODES`.
 
-        The noise makes up what the latent misses, which is much of a long branch. It is NaN in the modes that a segment
-        is too short for. A root's code is zero.
+        The noise is the standardised residual of the reconstruction from the latent, which is large for a long branch.
+        It is NaN in the modes that a segment is too short for. A root's code is zero.
         """
         examples = self._examples(batch, lines)
         condition = self._condition(examples)
@@ -139,7 +141,7 @@ class SegmentVae(Stage):
         return codes
 
     def _fit_latents(self, examples: Examples, condition: Tensor) -> Tensor:
-        """Start from the posterior mean, and improve the reconstruction of the lowest modes by gradient descent."""
+        """Return the posterior means, after gradient descent on the reconstruction error of the lowest modes."""
         latents = self._posterior(examples, condition)[:, : self.latent_size].detach().requires_grad_()
         targets = (examples["spectra"] / self.sizes)[:, :TOKENS]
         is_present = examples["present"][:, :TOKENS]
@@ -159,7 +161,8 @@ class SegmentVae(Stage):
     ) -> Floats:
         """Sample the DCT coefficients of these nodes' segments.
 
-        `known` has each one's code from `encode`, or NaN. It is reproduced at a variation of 0, and ignored at 1.
+        `known` has the patient's code (from `encode`) for each segment, or NaN. A segment reproduces that code at a
+        variation of 0, and ignores it at 1.
         """
         known_latents = to_tensor(np.nan_to_num(known[:, : self.latent_size]), self)
         known_noise = to_tensor(known[:, self.latent_size :], self)
@@ -195,7 +198,7 @@ class SegmentVae(Stage):
 
 
 class _FunctionalAdam:
-    """Adam for one tensor. `torch.optim.Adam` imports torch's compiler, which would cost every `compare` seconds."""
+    """Adam for one tensor. `torch.optim.Adam` imports torch's compiler, which adds seconds to every `compare` run."""
 
     def __init__(self, values: Tensor) -> None:
         self._values = values
@@ -230,6 +233,6 @@ def _filter_bank() -> Tensor:
 
 
 def _context(batch: KeyGraphBatch, nodes: Ints) -> Floats:
-    """Return all that stage 1 has decided about each segment, up to its length, which it samples last."""
+    """Return the features that a segment is conditioned on: its stage 1 context, end tangents, radius and length."""
     excess = ExcessLength()
     return np.column_stack([excess.context(batch, nodes), excess.read(batch, nodes), np.log(batch.lengths[nodes] + 1)])

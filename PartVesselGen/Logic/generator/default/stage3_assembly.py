@@ -70,7 +70,7 @@ class CaseAssembler:
         points = np.arange(len(self._point_nodes))
         ranks = points - (self.last_points - counts + 1)[self._point_nodes]
         self._start_points = self.last_points[self._node_parents[self._point_nodes]]
-        """For each point, the one at which its segment starts, which belongs to the parent segment."""
+        """For each point, the index of the point where its segment starts, which is the parent segment's last."""
         self._point_parents = np.where(ranks > 0, points - 1, self._start_points)
 
         self._fillet_fractions = np.where(ranks < fillet_count, FILLET_POINTS[np.minimum(ranks, fillet_count - 1)], 1)
@@ -82,6 +82,7 @@ class CaseAssembler:
         """How far along its segment each point is."""
 
     def _interpolated_rows(self) -> Floats:
+        """Return each point's x, y, z and radius, interpolated along its segment and blended in the fillets."""
         steps = self._fractions * SEGMENT_STEPS
         lower = np.minimum(steps.astype(int), SEGMENT_STEPS - 1)
         samples = self._lines.reshape(-1, 4)
@@ -92,6 +93,7 @@ class CaseAssembler:
 
     def _blend_fillets(self, rows: Floats) -> None:
         """Blend each fillet from the parent's direction and radius to the child's, with cubic Hermite weights."""
+        # A segment starts at a fork unless its parent is a root, which is its own parent.
         starts_at_fork = self._node_parents[self._node_parents] != self._node_parents
         points = np.flatnonzero((self._fillet_fractions < 1) & starts_at_fork[self._point_nodes])
         nodes = self._point_nodes[points]
@@ -152,6 +154,7 @@ class CaseAssembler:
         A contact's weight is its depth: how much narrower than the clearance the gap is.
         """
         depths = np.maximum(self._clearance_mm - gaps.widths, 0)[:, None]
+        # The columns are the weighted x, y and z shift, and the weight.
         pushes = np.zeros((len(self.rows), 4))
         for points, sign in ((gaps.pairs[:, 0], 1), (gaps.pairs[:, 1], -1)):
             weighted = depths * np.hstack([sign * depths * gaps.directions, np.ones_like(depths)])
@@ -160,7 +163,7 @@ class CaseAssembler:
         return pushes
 
     def _damped_shifts(self, pushes: Floats, is_free: Bools) -> Floats:
-        """Return a little less than the weighted mean shift, or zero where there is nothing free to move."""
+        """Return each point's weighted mean shift from `_pushes`, damped against overshoot. A fixed point's is 0."""
         shifts = 0.8 * pushes[:, :3] / (pushes[:, 3:] + 0.3 * self._clearance_mm)
         return np.where(is_free[:, None], shifts, 0)
 

@@ -33,20 +33,20 @@ EXAMPLES_PER_CASE = 10
 MAX_TRAINING_EXAMPLES = 600
 MAX_VALIDATION_EXAMPLES = 24
 CPU_BATCH_POINTS = 2200
-"""On a CPU, as many cases are sampled at once as have this many points, padding included."""
+"""The most points, padding included, in a batch of cases that a CPU samples at once. A larger case goes alone."""
 GPU_BATCH_POINTS = 100_000
 DEFAULT_SAMPLER_WEIGHTS = 1.6, 0.07, 1.2
 """The values of `Refinement.sampler` before `calibrate_sampler` adjusts them to the cohort."""
 BOUND_SCORE = 2.5
 """The standard normal score of the quantile of the cohort's extents at which the bounding box ends."""
 MIN_STRAIGHT_SHARE = 0.95
-"""If a larger share of the cohort's branches are straight lines, all of the model's are."""
+"""If more than this share of the cohort's branches are straight lines, the model generates only straight branches."""
 
 _UNBOUNDED = [[-1e6] * 3, [1e6] * 3]
 
 
 class Refinement(Stage):
-    """The denoiser, with what its sampling learns from the cohort."""
+    """Stage 3's denoiser, with the sampler weights, bounding box and extent prior that are fitted to the cohort."""
 
     sampler: Tensor  # The sampler's `guidance` and `retained_noise`, and the gain of stage 2's fine bends.
     bounds: Tensor  # The corners of a box that holds nearly every training case, in point spacings.
@@ -54,7 +54,7 @@ class Refinement(Stage):
 
     def __init__(self, settings: Settings, space: Normalisation) -> None:
         super().__init__()
-        # The tuple keeps it from becoming a submodule, because stages 1 and 2 sample in another precision.
+        # The tuple keeps `space` from becoming a submodule, because stages 1 and 2 sample in another precision.
         self._unregistered = (space,)
         self.denoiser = Denoiser(settings.refinement_width, len(space.families))
         self.add_module("outline", ExtentPrior())
@@ -64,7 +64,7 @@ class Refinement(Stage):
 
     @property
     def extent_prior(self) -> ExtentPrior:
-        """Model files store it as `outline`."""
+        """The prior of a case's extents along each axis, which model files store as `outline`."""
         return cast(ExtentPrior, self.outline)
 
     @property
@@ -81,7 +81,10 @@ class Refinement(Stage):
         return [CaseSegments.of(*self._space.to_batch([case])) for case in cases]
 
     def examples(self, cases: Sequence[SlottedCase], training: bool) -> Examples:
-        """Return the cases, sorted by size. `slots` only counts the examples, whose cases are drawn at each step."""
+        """Return the cases' point arrays, sorted by size.
+
+        `slots` is a placeholder whose length is the number of examples in an epoch. Each step draws its own cases.
+        """
         limit = MAX_TRAINING_EXAMPLES if training else MAX_VALIDATION_EXAMPLES
         count = min(EXAMPLES_PER_CASE * len(cases), limit)
         by_size = sorted(self._segments_of(cases), key=lambda case: case.point_count)
@@ -112,6 +115,7 @@ class Refinement(Stage):
         self.bounds.copy_(torch.tensor(bounds))
 
     def fit_extent_prior(self, real: Sequence[SlottedCase], coarse_samples: Sequence[CaseSegments]) -> None:
+        """Fit the map from the extents of the refined `coarse_samples` to those of the `real` cases."""
         real_points = [case.point_rows[:, XYZ] * self._mirror_signs(case) for case in self._segments_of(real)]
         refined = zip(coarse_samples, self.refine_with_fixed_seeds(coarse_samples), strict=True)
         self.extent_prior.fit(real_points, [points * self._mirror_signs(case) for case, points in refined])
@@ -142,12 +146,12 @@ class Refinement(Stage):
                 yield DIFFUSION_SPACING_UNITS * padded[: case.point_count]
 
     def refine_with_fixed_seeds(self, cases: Sequence[CaseSegments]) -> Iterator[Floats]:
-        """Refine the cases as free samples, with the same noise at every call."""
+        """Refine the cases at full strength within the cohort's box, with the same noise at every call."""
         randoms = [np.random.default_rng(number) for number in range(len(cases))]
         return self.refine(cases, randoms, strength=1.0, bounded=True)
 
     def with_cohort_extents(self, case: CaseSegments, points: Floats) -> Floats:
-        """Stretch a whole free sample's points towards the cohort's extents, within its bounding box."""
+        """Return a complete case's points, stretched towards the cohort's extents and clipped to its bounding box."""
         signs = self._mirror_signs(case)
         stretched = (self.extent_prior.stretched(points * signs) * signs).astype(float)
         lower, upper = DIFFUSION_SPACING_UNITS * to_array(self.bounds)

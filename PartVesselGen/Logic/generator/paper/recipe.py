@@ -72,7 +72,10 @@ class PaperRecipe(Recipe):
 
 
 def _mixed_segment_noise(graph: KeyGraph, noise: Floats, like: Latent, tree_number: int, variation: float) -> Floats:
-    """Mix each node's noise with that of the matching segment of one of the encoded trees, where there is one."""
+    """Return the segment noise for one tree of a variant of `like`.
+
+    A node's fresh `noise` is mixed with the encoded noise of the matching segment of `like`, if there is one.
+    """
     encoded = {name: values[like.nodes["tree"] == tree_number] for name, values in like.nodes.items()}
     matches = _matching_nodes(graph, encoded["children"])
     has_match = (matches >= 0) & ~encoded["is_connector"][matches]

@@ -24,7 +24,7 @@ POSITION = slice(0, 3)
 DIRECTION = slice(3, 6)
 DESCRIPTOR = slice(6, 10)
 LENGTH = 6
-"""The first column of the descriptor."""
+"""The column of the segment's length, which is the first of the descriptor."""
 
 
 def attributes_of(graph: KeyGraph) -> Floats:
@@ -113,6 +113,7 @@ class PaperKeyGraphVae(Stage):
         tree_sizes = np.ones(tree_count, dtype=int)
         child_counts = np.ones(tree_count, dtype=int)
         while child_counts.any():
+            # By node, whether it has a left child and whether it has a right one.
             has_left_and_right = child_counts[:, None] > [0, 1]
             positions = np.flatnonzero(has_left_and_right)
             child_attributes, states = self._decode_children(states, to_tensor(positions, self))
@@ -132,6 +133,7 @@ class PaperKeyGraphVae(Stage):
         for tree in range(tree_count):
             nodes = np.flatnonzero(node_trees == tree)
             rows = node_attributes[nodes]
+            # `searchsorted` renumbers the parents within this tree, and turns the root's -1 into 0.
             graph = _key_graph(rows, np.searchsorted(nodes, node_parents[nodes]))
             results.append((graph, rows[:, DESCRIPTOR]))
         return results

@@ -106,6 +106,7 @@ class PaperSegmentVae(Stage):
         return torch.arange(self.max_points, device=counts.device) >= counts[:, None]
 
     def _decode_points(self, latents: Tensor, condition: Tensor, counts: Tensor) -> Tensor:
+        """Return the standardised x, y, z and radius of each segment's points, padded to `max_points`."""
         fractions = torch.arange(self.max_points).to(latents) / (counts[:, None] - 1)
         phases = fractions[..., None] * torch.pi * torch.arange(1, HARMONICS + 1).to(latents)
         positions = torch.cat([phases.sin(), phases.cos()], -1)
