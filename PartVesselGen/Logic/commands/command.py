@@ -21,7 +21,7 @@ Parameters = ParamSpec("Parameters")
 
 
 class _Stopped(BaseException):
-    """Carries the exception of a progress callback past the handlers that would take it for a failed case."""
+    """Wraps an exception from the progress callback, so that no `except Exception` records it as a failed case."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -39,14 +39,14 @@ class Command(Options, ABC, Generic[Result]):
         """Do the job.
 
         Args:
-            spell: Puts an interface's own names for options into the messages that are kept.
-            memo: Where to keep work that a later command could use again.
+            spell: Rewrites the option names in each failed case's message as the caller's interface spells them.
+            memo: A cache for a costly result that a later command could use again.
         """
         try:
             with self._executor() as executor, ExitStack() as at_exit:
                 run = Run(executor, self._report_progress, spell, self.name, self.overwrite, at_exit, memo or Memo())
                 result = self._execute(run)
-                executor.keep_cache = bool(run.failed)
+                executor.keep_cache = bool(run.failed)  # A rerun of the failed cases resumes from their blocks.
                 return result
         except (MemoryError, RuntimeError) as error:
             if not is_out_of_memory(error):
@@ -68,14 +68,14 @@ class Command(Options, ABC, Generic[Result]):
         return {key: value for key, value in vars(result).items() if key != "nodes"}
 
     def as_arguments(self) -> list[str]:
-        """Return the equivalent command line, in a form in which no text of the user's is taken for an option."""
-        given = self.passed() | self.changed()
+        """Return the equivalent command line, using `--flag=value` and `--` so that no value is parsed as an option."""
+        stated_values = self.passed() | self.changed()
         flags: list[str] = []
         positional: list[str] = []
         for name, declared in self.options().items():
-            if name not in given or declared.flag == PYTHON_ONLY:
+            if name not in stated_values or declared.flag == PYTHON_ONLY:
                 continue
-            value = given[name]
+            value = stated_values[name]
             if declared.flag != POSITIONAL:
                 flags += _as_flags(declared, value)
             elif isinstance(value, list | tuple):
@@ -139,7 +139,7 @@ class ParallelCommand(ClusterCommand[Result]):
 
 
 def cases_title(rows: list[dict[str, Any]]) -> str:
-    """Return a name for a node about these cases: the case's own, or else their number."""
+    """Return the title for a node of results: the case's name if there is one row, or else a count like "3 cases"."""
     return str(rows[0]["case"]) if len(rows) == 1 else f"{len(rows)} cases"
 
 

@@ -141,7 +141,7 @@ class Compare(ReadOptions, ParallelCommand[Comparison]):
         )
 
     def _open_folder(self, run: Run, sources: _CompareSources) -> OutputFolder | None:
-        """Open `out`, and refuse what is in the way whoever the patient turns out to be."""
+        """Open `out`, and make the overwrite checks that are possible before the patient has been read."""
         if self.out is None:
             return None
         folder = run.open_folder(self.out, sources.all)
@@ -151,13 +151,14 @@ class Compare(ReadOptions, ParallelCommand[Comparison]):
         return folder
 
     def _compare(self, run: Run, sources: _CompareSources, folder: OutputFolder | None) -> Comparison:
+        """Read the inputs, claim the output files for the patient, and compute every part of the comparison."""
         run.progress("Reading", 0, 1)
         scan = _scan_of(sources.scan, self.nifti_form) if sources.scan else None
         run.progress("Extracting", 0, 1)
         model = open_model(self.model) if sources.model else None
         if self.sex and self.cohort is None and not (model and self.sex in model.card.get("reference_by_sex", ())):
             raise InputError("there is no cohort that states each case's sex. Leave out `sex`.")
-        # Only the patient's own part says who it is, and whether it lies in the scan.
+        # Points that a model grew are dropped: only observed ones can identify the patient or be found in the scan.
         case = load(sources.patient, read_options(self, model), run.executor).without_grown()
         if folder:  # By its centerlines, a patient is recognised in any file or format.
             folder.claim_files(FILES, [sources.patient.identity + case_identity(case)])
@@ -181,6 +182,7 @@ class Compare(ReadOptions, ParallelCommand[Comparison]):
             return build_comparison(findings, cohort, generated, flow, other, views)
 
     def _generate(self, run: Run, model: "TrainedModel", patient: Findings) -> "GeneratedAnatomy":
+        """Generate `count` cases, and search them for the anatomy closest to the patient's."""
         from PartVesselGen.Logic.comparison.generated_anatomy import AnatomySearch
 
         search = AnatomySearch(
@@ -204,6 +206,7 @@ class Compare(ReadOptions, ParallelCommand[Comparison]):
         patient: Case,
         generated: "GeneratedAnatomy | None",
     ) -> ReferenceCohort:
+        """Return the cohort for the percentiles: the user's `cohort`, or else the model's, or else an empty one."""
         if self.cohort is not None:
             name = Path(self.cohort).resolve().name if isinstance(self.cohort, str | os.PathLike) else "Your cases"
             cases = load_cohort(sources, self._options_for_others(model), run)
@@ -213,25 +216,27 @@ class Compare(ReadOptions, ParallelCommand[Comparison]):
         return no_cohort()
 
     def _study_flow(self, findings: Findings) -> FlowStudy | None:
-        """Solve the flow, if the anatomy brings its own boundary conditions."""
+        """Solve the flow if the anatomy has a perfusion model for its boundary conditions, or else return None."""
         if findings.anatomy.perfusion:
-            return study_flow(findings, FlowOptions(), [stent_spec(given) for given in self.stents])
+            return study_flow(findings, FlowOptions(), [stent_spec(stent) for stent in self.stents])
         if self.stents:
             raise InputError("`stents` is for a heart here. For other anatomy, use the command flow.")
         return None
 
     def _pair(self, run: Run, model: "TrainedModel | None", source: Source, patient: Findings) -> PairedCase:
+        """Read the case given as `against`, and pair it with the patient."""
         run.progress("Reading the other case", 0, 1)
         other = load(source, self._options_for_others(model), run.executor)
         with about(source.title):
             return pair_cases(patient, read_findings(other))
 
     def _options_for_others(self, model: "TrainedModel | None") -> ReadOptions:
-        """Return the input options for any case but the patient, whose alone the roots are."""
+        """Return the input options for the cohort and the other case, without the patient's `roots_mm`."""
         return replace(read_options(self, model), roots_mm=())
 
 
 def _scan_of(source: Source, nifti_form: str | None) -> LabelVolume:
+    """Read the scan from a file, a DICOM folder or a volume node."""
     if isinstance(source.content, Path):
         return read_scan_volume(source.content, nifti_form)
     if isinstance(source.content, Case):

@@ -87,7 +87,7 @@ class Demo(Command[dict[str, Path]]):
 
 
 def _check_earlier_results(folder: OutputFolder) -> None:
-    """Refuse before any work if a later step would be refused for a result that the user has edited."""
+    """Raise `InputError` now if a later step of the demo would refuse to replace a result that the user has edited."""
     for record in folder.records:
         if record.command == folder.command:
             folder.check_replaceable(record.name, None)

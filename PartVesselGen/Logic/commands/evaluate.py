@@ -145,7 +145,10 @@ class Evaluate(ReadOptions, ParallelCommand[EvaluationResult]):
 
 
 def _page_subject(generated: list[Source], real: list[Source]) -> Subject:
-    """Return the page's subject. The real side is marked, so that a run with the sides swapped does not replace it."""
+    """Return the identity of both cohorts, which the overwrite rule checks before replacing the HTML page.
+
+    The real cohort's keys get a prefix, so that a run with the two cohorts swapped counts as a different result.
+    """
     marked_real = [[f"real {key}" for key in member] for member in cohort_subject(real)]
     return cohort_subject(generated) + marked_real
 
@@ -163,8 +166,11 @@ def _table_rows(evaluation: "Evaluation") -> list[Row]:
 
 
 def _identity(case: Case) -> tuple[str, Any]:
-    """Return a case's subject and seed, since simulated cases of different seeds have the same names."""
-    is_variant = "like" in case.provenance  # A variant is its patient, whatever its seed.
+    """Return the subject id and seed by which a case is recognised in both the real and the training cohort.
+
+    The seed is needed because simulated cases of different seeds have the same names.
+    """
+    is_variant = "like" in case.provenance  # A variant counts as the patient that it was made from, at any seed.
     seed = None if is_variant else case.provenance.get("seed")
     return subject_of(case), seed
 

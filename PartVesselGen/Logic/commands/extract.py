@@ -71,44 +71,46 @@ class Extract(MeshOptions, LesionOptions, ReadOptions, ParallelCommand[Any]):
         check_formats(self.formats)
         sources = find_sources(self.inputs, own_results=self._own_results())
         scene = scene_for(self.scene, *sources)
-        cohort = None
+        output_cohort = None
         writer = None
         skipped_rows = []
         if self.out is not None:
             folder = run.open_folder(self.out, sources, Extract.name)
             settings, case_settings = self._digests()
-            cohort = ExtractedCohort(folder, sources, self.formats, settings, case_settings, may_skip=scene is None)
+            output_cohort = ExtractedCohort(
+                folder, sources, self.formats, settings, case_settings, may_skip=scene is None
+            )
             writer = CaseWriter(self.formats, MeshOptions.taken_from(self), folder.staging)
-            sources = [source for source in cohort.sources if source.name not in cohort.finished]
-            skipped_rows = [row | {"status": "skipped"} for row in cohort.finished.values()]
-            run.at_exit.callback(cohort.write_summary, run.failed)
+            sources = [source for source in output_cohort.sources if source.name not in output_cohort.finished]
+            skipped_rows = [row | {"status": "skipped"} for row in output_cohort.finished.values()]
+            run.at_exit.callback(output_cohort.write_summary, run.failed)
             run.at_exit.callback(folder.set_aside_outdated, sources)
 
         kept_cases: dict[str, Case] = {}
 
         def publish(source: Source, result: tuple[Row, Case | None]) -> Row:
             row, case = result
-            if cohort:
-                cohort.publish(source, row)
+            if output_cohort:
+                output_cohort.publish(source, row)
             if row["warnings"]:
                 log.warning("%s: %s", source.name, row["warnings"])
             if case:
                 kept_cases[source.name] = case
             return row
 
-        # Cases are kept only if they are needed, so that a cohort of any size takes the memory of one.
-        keep_case = scene is not None or cohort is None
+        # Cases are kept only if they are needed, so that memory does not grow with the size of the cohort.
+        keep_case = scene is not None or output_cohort is None
         reading = ReadOptions.taken_from(self)
         job = partial(_Conversion(reading, self.lesions, self.seed, writer, keep_case), run.executor)
         rows = run.for_each("Cases", sources, job, publish, others_done=bool(skipped_rows))
         cases = [kept_cases[name] for name in sorted(kept_cases)]
-        if cohort is None and scene is None:
+        if output_cohort is None and scene is None:
             return Cohort(cases, rows, run.failed)
 
         rows = sorted(rows + skipped_rows, key=lambda row: row["case"])
         report = Report(cases=rows, failed=run.failed)
-        if cohort:
-            report.files = cohort.paths(row["case"] for row in rows)
+        if output_cohort:
+            report.files = output_cohort.paths(row["case"] for row in rows)
         if scene is not None:
             changes_inputs = reading.changed() or self.lesions
             unchanged = {} if changes_inputs else {source.name: source.content for source in sources}
@@ -122,7 +124,7 @@ class Extract(MeshOptions, LesionOptions, ReadOptions, ParallelCommand[Any]):
         return Records(Path(self.out)).paths(Extract.name)
 
     def _digests(self) -> tuple[str, str]:
-        """Return digests of the options that shape the files, and of those that shape the cases.
+        """Return two digests: of all options that affect the output files, and of only those that affect the cases.
 
         Options at their defaults are left out, so that adding an option does not make finished cases run again.
         """
@@ -181,7 +183,11 @@ class Export(Extract):
     formats: Sequence[str] = formats_option("; or zarr, to copy a volume as it is", required=True)
 
     def _own_results(self) -> set[Path]:
-        """Export converts results in place, so each case's best file is an input, unless it is to be written itself."""
+        """Return the earlier results in `out` that must not be taken for inputs.
+
+        `export` can convert a folder in place. So each case's most complete file remains an input, unless its format
+        is one of those to be written.
+        """
         results = super()._own_results()
         to_convert = {file for file in best_of_each_case(results) if not file.name.endswith(tuple(self.formats))}
         return results - to_convert

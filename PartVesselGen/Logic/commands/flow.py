@@ -88,11 +88,12 @@ class Flow(FlowOptions, ReadOptions, TableCommand[Flows]):
             table: ["case", "origin", *own_columns, "notice"]
             for table, own_columns in flow_columns(has_stents=bool(self.stents)).items()
         }
-        tabulate = partial(_tabulate, FlowOptions.taken_from(self), [stent_spec(given) for given in self.stents])
+        tabulate = partial(_tabulate, FlowOptions.taken_from(self), [stent_spec(stent) for stent in self.stents])
         return self._fill_tables(run, Flows(failed=run.failed, columns=columns), tabulate)
 
 
 def _tabulate(options: FlowOptions, stents: Sequence[StentSpec], findings: Findings) -> CaseTables:
+    """Solve one case's flow, and return its rows for each table, with its warnings and summary lines."""
     study = study_flow(findings, options, stents)
     case_cells = {"case": findings.case.name, "origin": str(findings.case.origin)}
     tables = {}

@@ -41,7 +41,7 @@ _NOT_WITH_COMPLETE = {"like", "variation", "trees", "tips", "dominance", "sex", 
 
 @dataclass(frozen=True, eq=False)
 class _MakeCases(MeshOptions, LesionOptions, ParallelCommand[Cohort]):
-    """What both commands do with their cases: insert lesions, write them, and list them in the manifest."""
+    """The base of `generate` and `simulate`. It inserts lesions, writes the cases and lists them in the manifest."""
 
     count: int = options.count_option()
     seed: int = options.seed_option()
@@ -62,34 +62,35 @@ class _MakeCases(MeshOptions, LesionOptions, ParallelCommand[Cohort]):
     def _collect(
         self,
         run: Run,
-        made: Iterable[Case],
+        new_cases: Iterable[Case],
         count: int,
         subject: Subject,
         inputs: Sequence[Source] = (),
         conditions: Sequence[Conditions] = (),
     ) -> Cohort:
-        """Finish, write and return the `count` cases of `made`, which is not started until the folder is claimed.
+        """Insert lesions into the `count` new cases, write them to any `out` folder, and return them as a cohort.
 
-        With `conditions`, the cases have their lesions already.
+        `new_cases` is lazy, and is not iterated until the output files are claimed. `subject` identifies the model, and
+        any patient, for the overwrite rule. With `conditions`, the sampler has inserted the lesions already.
         """
         check_formats(self.formats)
         scene = scene_for(self.scene, *inputs)
         if self.out is None:
-            cohort = None
+            output_cohort = None
             writer = None
-            sources: Iterable[Source] = (Source(case.name, case) for case in made)
+            sources: Iterable[Source] = (Source(case.name, case) for case in new_cases)
         else:
             folder = run.open_folder(self.out, inputs)
             files_of = partial(file_names, formats=self.formats)
-            cohort = GeneratedCohort(folder, self, count, files_of, subject, conditions=conditions)
+            output_cohort = GeneratedCohort(folder, self, count, files_of, subject, conditions=conditions)
             writer = CaseWriter(self.formats, MeshOptions.taken_from(self), folder.staging)
-            sources = cohort.sources(made)
-            run.at_exit.callback(cohort.write_manifest, run.failed)
+            sources = output_cohort.sources(new_cases)
+            run.at_exit.callback(output_cohort.write_manifest, run.failed)
 
         def publish(source: Source, result: tuple[Case, Row]) -> tuple[Case, Row]:
             _, row = result
-            if cohort:
-                cohort.publish(source.name, row)
+            if output_cohort:
+                output_cohort.publish(source.name, row)
             if row["warnings"]:
                 log.warning("%s: %s", source.name, row["warnings"])
             return result
@@ -97,10 +98,10 @@ class _MakeCases(MeshOptions, LesionOptions, ParallelCommand[Cohort]):
         lesions = () if conditions else self.lesions
         measures = list(dict.fromkeys(name for each in conditions for name in each.ranges))
         job = partial(_finish_case, lesions, self.seed, measures, writer)
-        done = run.for_each("Making cases", sources, job, publish, count=count)
-        done.sort(key=lambda pair: int(pair[0].name))
-        cases = [case for case, _ in done]
-        rows = [row for _, row in done]
+        cases_with_rows = run.for_each("Making cases", sources, job, publish, count=count)
+        cases_with_rows.sort(key=lambda pair: int(pair[0].name))
+        cases = [case for case, _ in cases_with_rows]
+        rows = [row for _, row in cases_with_rows]
         if scene is not None:
             cases = case_nodes(scene, cases)
         return Cohort(cases, rows, dict(sorted(run.failed.items())))
@@ -172,6 +173,7 @@ class Generate(ReadOptions, _MakeCases, _ModelFirst):
         table = table_path(self.where)
         if table:
             inputs.append(Source("where", table))
+        # A table, or a list of several conditions, asks for one case for each row.
         count = len(conditions) if table or len(conditions) > 1 else self.count
         if count > options.MAX_CASES or self.count not in (1, count):
             raise InputError(
@@ -215,7 +217,7 @@ class Generate(ReadOptions, _MakeCases, _ModelFirst):
 
         patient = load(source, read_options(self, model), run.executor) if source else None
         cases = self._sample(model, patient, conditions, count)
-        first = next(cases)  # Before anything is logged, so that an error is the only line.
+        first = next(cases)  # Sampled before logging, so that any error is the only line printed.
         log.info("Device: %s.", choose_device(self.device))
         mention_cohort(model)
         yield first
@@ -233,13 +235,13 @@ class Generate(ReadOptions, _MakeCases, _ModelFirst):
         if patient and self.complete is not None:
             return complete_cases(model, patient, count, self.seed, self.device)
         variation = 0.0 if self.healthy and "variation" not in self.passed() else self.variation
-        wanted = SamplingOptions(self.trees, self.tips, self.dominance, self.sex, variation=variation)
+        sampling_options = SamplingOptions(self.trees, self.tips, self.dominance, self.sex, variation=variation)
         if patient:
             sampler: Sampler = VariantSampler(
-                model, self.seed, wanted, read_findings(patient), self.healthy, self.device
+                model, self.seed, sampling_options, read_findings(patient), self.healthy, self.device
             )
         else:
-            sampler = Sampler(model, self.seed, wanted, self.device)
+            sampler = Sampler(model, self.seed, sampling_options, self.device)
         if conditions:
             return ConditionalSampler(sampler, conditions, self.lesions).in_order(count)
         return sampler.in_order(count)

@@ -17,7 +17,10 @@ from PartVesselGen.Logic.vessels import Case, Cohort, Origin
 MAX_LATENT_VALUE = 1000
 """A tree's latent is refused if one of its numbers is this far from 0."""
 MIDWAY_REFINEMENT = 0.9
-"""How far stage 3 lays out a case halfway between two. A plain blend is smoother and more crowded than either."""
+"""The strength, from 0 to 1, of stage 3's refinement of a blend halfway between two cases.
+
+Without refinement, a blend is smoother and more crowded than either case.
+"""
 REFINEMENT_EXPONENT = 0.3
 """How the refinement rises from 0 at either case to `MIDWAY_REFINEMENT` halfway. Below 1, it rises steeply at first."""
 _SAMPLING_OPTIONS = {"trees", "tips", "dominance", "sex", "seed", "variation"}
@@ -170,14 +173,17 @@ class Model:
         return cases
 
     def _cases(self, command: Generate, like: Latent | None = None) -> Cohort:
-        """Sample from the networks in memory, which the user may have changed. The command only checks the options."""
+        """Return cases sampled from the networks in memory, which the user may have changed.
+
+        `command` is never run: it only holds the validated options. `like` is a latent to decode or vary.
+        """
         from PartVesselGen.Logic.generator.sampling import SamplingOptions, sample_cases
 
         unsupported = command.passed().keys() - _SAMPLING_OPTIONS
         if unsupported:
             raise InputError(f"`{unsupported.pop()}` is an option of `generate` alone. Leave it out.")
-        wanted = SamplingOptions(command.trees, command.tips, command.dominance, command.sex, like, command.variation)
-        return Cohort(sample_cases(self._model, command.count, command.seed, wanted, self.device))
+        options = SamplingOptions(command.trees, command.tips, command.dominance, command.sex, like, command.variation)
+        return Cohort(sample_cases(self._model, command.count, command.seed, options, self.device))
 
     def _checked(self, latent: Latent) -> Latent:
         """Return the latent with its trees as an array of floats, or raise `InputError` if it cannot be decoded."""

@@ -71,6 +71,7 @@ def references_option() -> Any:
 
 
 def _references(given: Any) -> tuple[str, ...]:
+    """Return one VESSEL:MM:MM text or several as a tuple, after checking that each can be parsed."""
     texts = (given,) if isinstance(given, str) else tuple(given)
     for text in texts:
         MovedReference.parse(str(text))
@@ -87,6 +88,7 @@ def stents_option() -> Any:
 
 
 def _stents(given: Any) -> tuple[Any, ...]:
+    """Return one stent spec or several as a tuple, after checking that each can be parsed."""
     specs = tuple(given) if isinstance(given, list | tuple) else (given,)
     for spec in specs:
         stent_spec(spec)

@@ -121,9 +121,9 @@ class Score(SegmentOption, NiftiFormOption, VoxelSizeOption, ClusterCommand[Scor
         def score_pair(prediction: Source) -> tuple[Row, LabelVolume | None]:
             return self._score_pair(run, prediction, reference_of[prediction], wants_overlay)
 
-        done = run.for_each("Cases", reference_of, score_pair, here=True)
-        rows = [row for row, _ in done]
-        _, overlay = done[0]
+        rows_with_overlays = run.for_each("Cases", reference_of, score_pair, here=True)
+        rows = [row for row, _ in rows_with_overlays]
+        _, overlay = rows_with_overlays[0]  # It is None unless there is a single pair.
         files = []
         if table_file:
             with table_file.folder.writing(table_file.path.name) as staged:
@@ -185,15 +185,15 @@ class Score(SegmentOption, NiftiFormOption, VoxelSizeOption, ClusterCommand[Scor
 
     def _score_blockwise(self, run: Run, prediction: ChunkedVolume, reference: ChunkedVolume) -> Scores:
         """Score two stores on one grid, without loading either whole."""
-        check_samples(prediction, True)
-        check_samples(reference, False)
+        check_samples(prediction, allow_probabilities=True)
+        check_samples(reference, allow_probabilities=False)
         predicted = ReorientedVolume(prediction, reference.axes_mm)
         true = ReorientedVolume(reference, reference.axes_mm)
         spacing_mm = reference.spacing_mm[true.order]
         return score_arrays(predicted, true, spacing_mm, list(self.tolerances_mm), run=run.executor.map)
 
     def _read(self, source: Source, store: ChunkedVolume | None, need: str, allow_probabilities: bool) -> ScoringInput:
-        """Read a mask into memory. `need` says why, in the error for a store that is too large."""
+        """Read a mask into memory. `need` names what requires this, for the error if a store is too large."""
         if store:
             return mask_in_memory(store, need, allow_probabilities)
         if isinstance(source.content, Path):
@@ -205,10 +205,14 @@ class Score(SegmentOption, NiftiFormOption, VoxelSizeOption, ClusterCommand[Scor
         return mask_in(source.content, self.segments, allow_probabilities)
 
     def _on_one_grid(self, predicted: ScoringInput, reference: ScoringInput) -> tuple[LabelVolume, LabelVolume, str]:
-        """Return both masks on one grid, and a note on how. An empty segmentation takes the other's grid."""
+        """Return both masks on one grid, with a note for the user on any change of grid.
+
+        An empty segmentation has no grid, and takes that of the other mask.
+        """
         for name in self.segments:
             if name not in predicted.segments and name not in reference.segments:
                 raise InputError(f"neither it nor its reference has a segment {name!r}. Check `segments`.")
+        # If both segmentations are empty, any grid will do: here, a single voxel.
         grid = predicted.volume or reference.volume or LabelVolume(np.zeros((1, 1, 1)), np.eye(3), np.zeros(3))
         return on_one_grid(predicted.volume or _empty_like(grid), reference.volume or _empty_like(grid))
 
@@ -224,7 +228,7 @@ class _ClaimedFile:
 def _claim_file(
     run: Run, file: FilePath | None, inputs: list[Source], predictions: list[Source]
 ) -> _ClaimedFile | None:
-    """Claim an output file about the predictions, if the user asked for it."""
+    """Reserve an optional output file as a result for these predictions. Return None if no file was asked for."""
     if not file:
         return None
     path = Path(file)
@@ -281,7 +285,10 @@ def _scores_in(row: Row) -> Scores:
 
 
 def _undefined(scores_by_case: dict[str, Scores]) -> dict[str, list[str]]:
-    """For each score, name the cases for which it is NaN, as the distances of an empty prediction are."""
+    """Return the cases that each mean leaves out because their score is NaN, like an empty prediction's distances.
+
+    A score that is NaN for no case, or for every case, is not listed.
+    """
     first_scores = next(iter(scores_by_case.values()))
     undefined = {}
     for key in first_scores:

@@ -89,12 +89,13 @@ class Segment(NiftiFormOption, VoxelSizeOption, ClusterCommand[Report]):
 
         model = open_folder(Path(self.model), list(self.folds))
         device = choose_device(self.device)
-        # A case's first channel stands for it, under the case's name.
-        channels_of = {each[0].renamed(name): each for name, each in by_case(scans, model.channels).items()}
-        stores = {case for case, channels in channels_of.items() if all(each.is_chunked for each in channels)}
-        if stores and scene is not None:
+        # Each case is represented by the source of its first channel, renamed to the case's name.
+        scans_by_case = by_case(scans, model.channels)
+        channels_of = {channels[0].renamed(name): channels for name, channels in scans_by_case.items()}
+        chunked_cases = {case for case, channels in channels_of.items() if all(each.is_chunked for each in channels)}
+        if chunked_cases and scene is not None:
             raise InputError("a store is segmented into a folder. Give one, and no scene.")
-        files_of = {case: self._file_names(case, is_store=case in stores) for case in channels_of}
+        files_of = {case: self._file_names(case, is_store=case in chunked_cases) for case in channels_of}
         labels = label_names(model.dataset)
         folder = None
         if self.out is not None:
@@ -109,18 +110,23 @@ class Segment(NiftiFormOption, VoxelSizeOption, ClusterCommand[Report]):
 
         def segment_case(case: Source) -> Row:
             with about(case.title):
-                if folder and case in stores:
-                    count = self._segment_blocks(run, channels_of[case], files_of[case], folder.staging)
+                if folder and case in chunked_cases:
+                    vessel_voxels = self._segment_blocks(run, channels_of[case], files_of[case], folder.staging)
                 else:
-                    found, simulated = self._segment_whole(run, model, channels_of[case], files_of[case], folder)
-                    count = int(np.count_nonzero(sitk.GetArrayViewFromImage(found)))
+                    predicted, simulated = self._segment_whole(run, model, channels_of[case], files_of[case], folder)
+                    vessel_voxels = int(np.count_nonzero(sitk.GetArrayViewFromImage(predicted)))
                     if scene is not None:
-                        for_scene.append(_Prediction(case.name, found, simulated))
+                        for_scene.append(_Prediction(case.name, predicted, simulated))
             if folder:
                 report.files += folder.publish(files_of[case])
-            if not count:
+            if not vessel_voxels:
                 log.warning("%s: no vessel was found.", case.name)
-            return {"case": case.name, "vessel_voxels": count, "model_simulated": model.simulated, "labels": labels}
+            return {
+                "case": case.name,
+                "vessel_voxels": vessel_voxels,
+                "model_simulated": model.simulated,
+                "labels": labels,
+            }
 
         report.cases = run.for_each("Scans", channels_of, segment_case, here=True)
         if scene is not None:
@@ -128,7 +134,7 @@ class Segment(NiftiFormOption, VoxelSizeOption, ClusterCommand[Report]):
         return report
 
     def _file_names(self, case: Source, is_store: bool) -> list[str]:
-        """Return the name of a case's label volume, followed by that of its probability map if one is wanted."""
+        """Return the file names of a case's label volume and, if it is wanted, its probability map."""
         name = case.name + (ZARR if is_store else ".nii.gz")
         return [name, f"{PROBABILITIES}/{name}"] if self.probabilities else [name]
 
@@ -154,14 +160,15 @@ class Segment(NiftiFormOption, VoxelSizeOption, ClusterCommand[Report]):
         from PartVesselGen.Logic.segmentation.predict import predict_on_grid, without_small_pieces
 
         images = [_read_scan(channel, self.nifti_form) for channel in channels]
-        found, probabilities = predict_on_grid(model, images, choose_device(self.device), self.mirror, run.progress)
-        found = on_grid_of(found, without_small_pieces(sitk.GetArrayViewFromImage(found), self.least_voxels))
+        labels, probabilities = predict_on_grid(model, images, choose_device(self.device), self.mirror, run.progress)
+        labels = on_grid_of(labels, without_small_pieces(sitk.GetArrayViewFromImage(labels), self.least_voxels))
         simulated = is_simulated(images[0])
         if folder:
-            for image, name in zip((found, probabilities), names, strict=False):
+            # `names` has a second entry only if the probability map is wanted.
+            for image, name in zip((labels, probabilities), names, strict=False):
                 with folder.staging.file(name) as path:
                     write_image(image, path, Origin.SIMULATED if simulated else None)
-        return found, simulated
+        return labels, simulated
 
     def _segment_blocks(self, run: Run, channels: list[Source], names: list[str], staging: Staging) -> int:
         """Segment stores block by block and stage the results. Return the number of vessel voxels."""
@@ -193,7 +200,10 @@ class Segment(NiftiFormOption, VoxelSizeOption, ClusterCommand[Report]):
 
 
 def label_names(dataset: dict[str, Any]) -> dict[str, int]:
-    """Return the voxel value of each label in nnU-Net's dataset.json. Region-based training lists them separately."""
+    """Return each foreground label's voxel value, by name, from the contents of nnU-Net's dataset.json.
+
+    In region-based training a label is a set of values, and `regions_class_order` gives the one that is predicted.
+    """
     labels = {name: value for name, value in dataset["labels"].items() if name not in ("background", "ignore")}
     has_regions = any(np.size(value) > 1 for value in labels.values())
     values = dataset["regions_class_order"] if has_regions else labels.values()

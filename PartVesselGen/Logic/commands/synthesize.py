@@ -9,6 +9,7 @@ from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from PartVesselGen.Logic.commands import options
 from PartVesselGen.Logic.commands.command import ParallelCommand
@@ -22,17 +23,32 @@ from PartVesselGen.Logic.pipeline.options import ReadOptions
 from PartVesselGen.Logic.pipeline.output_folder import Staging
 from PartVesselGen.Logic.pipeline.records import MANIFEST
 from PartVesselGen.Logic.pipeline.run import Report, Run
-from PartVesselGen.Logic.pipeline.sources import Input, Source
+from PartVesselGen.Logic.pipeline.sources import Input, Source, Subject
 from PartVesselGen.Logic.runtime import FilePath, InputError, about, option
 from PartVesselGen.Logic.synthesis.options import ScanOptions, ScanRecipe
 from PartVesselGen.Logic.synthesis.scan import synthesize_pair
 from PartVesselGen.Logic.vessels import Case, Origin
+
+if TYPE_CHECKING:
+    from PartVesselGen.Logic.generator.model import TrainedModel
 
 log = logging.getLogger(__name__)
 
 IMAGES = "imagesTr"
 LABELS = "labelsTr"
 DATASET_FILE = "dataset.json"
+
+
+@dataclass(frozen=True)
+class _Vessels:
+    """The cases to make scans of, and where they come from."""
+
+    cases: Iterator[Case]
+    source: Source
+    """The model file or the given case, which no output may replace."""
+    subject: Subject
+    """The identity of the model or the given case, for the overwrite rule."""
+    model: "TrainedModel | None"
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,48 +85,60 @@ class Synthesize(ScanOptions, ParallelCommand[Report]):
 
     def _execute(self, run: Run) -> Report:
         recipe = self.recipe()
-        model = None
+        vessels = self._open_vessels(run)
+        if self.case is not None:
+            recipe = replace(recipe, keeps_lesions=True)
+        folder = run.open_folder(self.out, [vessels.source])
+        cohort = GeneratedCohort(folder, self, self.count, _files, vessels.subject, (DATASET_FILE, MANIFEST))
+        rows = self._write_dataset(run, recipe, vessels, cohort)
+        rows.sort(key=lambda row: row["number"])
+        _warn_of_unmet_options(recipe, rows)
+        file_names = [DATASET_FILE, MANIFEST]
+        for row in rows:
+            file_names += _files(row["case"])
+        return Report([folder.path / name for name in file_names], rows, run.failed)
+
+    def _open_vessels(self, run: Run) -> _Vessels:
+        """Return the cases to make scans of: samples from `model`, or copies of `case`."""
         if self.model is not None and self.case is None:
             from PartVesselGen.Logic.generator.sampling import sample_cases
 
             model = open_model(self.model)
-            given = model_source(self.model)
+            source = model_source(self.model)
             subject = model_subject(model, self.model)
             cases = sample_cases(model, self.count, self.seed, device=self.device)
-        elif self.case is not None and self.model is None:
-            given = find_one(self.case, "case")
-            cases = self._numbered_copies(load(given, ReadOptions(), run.executor))
-            subject = [given.identity]
-            recipe = replace(recipe, keeps_lesions=True)
-        else:
-            raise InputError("give either `model` or `case`.")
-        folder = run.open_folder(self.out, [given])
-        cohort = GeneratedCohort(folder, self, self.count, _files, subject, (DATASET_FILE, MANIFEST))
-        sources = cohort.sources(cases)
+            return _Vessels(cases, source, subject, model)
+        if self.case is not None and self.model is None:
+            source = find_one(self.case, "case")
+            cases = self._numbered_copies(load(source, ReadOptions(), run.executor))
+            return _Vessels(cases, source, [source.identity], model=None)
+        raise InputError("give either `model` or `case`.")
+
+    def _write_dataset(self, run: Run, recipe: ScanRecipe, vessels: _Vessels, cohort: GeneratedCohort) -> list[Row]:
+        """Write each case's scan and labels, then the manifest and dataset.json. Return the new manifest rows."""
+        folder = cohort.folder
+        sources = cohort.sources(vessels.cases)
 
         def publish(source: Source, row: Row) -> Row:
-            if not cohort.is_started:
+            if not cohort.is_started:  # The size of the first scan tells how much disk space the others need.
                 _check_space(folder.staging, self.count)
-                if model:
-                    mention_cohort(model)
+                if vessels.model:
+                    mention_cohort(vessels.model)
             cohort.publish(source.name, row)
             return row
 
         job = partial(_stage_pair, recipe, folder.staging)
-        try:  # The first is made alone, so that options which cannot work are refused at once.
+        try:
+            # The first scan is made alone, so that options which cannot work are refused at once.
+            # `sources` is an iterator, so the second call goes on from the second case.
             rows = run.for_each("Making the first scan", islice(sources, 1), job, publish)
             rows += run.for_each("Making scans", sources, job, publish, count=self.count - 1, others_done=True)
-        finally:
+        finally:  # Even after an error or a stop, the finished scans form a usable dataset.
             cohort.write_manifest(run.failed)
             if cohort.is_started:
                 with folder.writing(DATASET_FILE) as path:
                     path.write_text(_dataset_json(recipe, len(cohort.rows())), encoding="utf-8")
-        rows.sort(key=lambda row: row["number"])
-        _warn_of_unmet_options(recipe, rows)
-        names = [DATASET_FILE, MANIFEST]
-        for row in rows:
-            names += _files(row["case"])
-        return Report([folder.path / name for name in names], rows, run.failed)
+        return rows
 
     def _numbered_copies(self, case: Case) -> Iterator[Case]:
         """Yield `count` copies of a case, each with the seed and number from which its scan is drawn."""
@@ -119,7 +147,7 @@ class Synthesize(ScanOptions, ParallelCommand[Report]):
 
 
 def _files(case: str) -> list[str]:
-    """Return the names of a case's scan and labels."""
+    """Return the paths of a case's scan and labels in the dataset. `_0000` is nnU-Net's suffix for channel 0."""
     return [f"{IMAGES}/{case}_0000.nii.gz", f"{LABELS}/{case}.nii.gz"]
 
 
@@ -144,7 +172,7 @@ def _stage_pair(recipe: ScanRecipe, staging: Staging, source: Source) -> Row:
 
 
 def _check_space(staging: Staging, count: int) -> None:
-    """Refuse if the disk cannot hold `count` pairs like the one that is staged."""
+    """Raise `InputError` if the disk has no room for `count` scans with labels, judging by the staged first pair."""
     pair_bytes = sum(file.stat().st_size for file in staging.scratch.glob("*/*"))
     needed_bytes = (count - 1) * pair_bytes
     free_bytes = shutil.disk_usage(staging.scratch).free

@@ -25,16 +25,16 @@ from PartVesselGen.Logic.vessels import MovedReference
 log = logging.getLogger(__name__)
 
 MAIN_NODES = 3
-"""A result's `nodes` are its first few tables."""
+"""How many of a result's table nodes, from the first, are also listed in its `nodes`."""
 _NOT_IN_JSON = "table_nodes", "columns", "summary"
 
 
 @dataclass(repr=False)
 class Tables(Report):
-    """A `Report` with a list of rows for each of its `names`."""
+    """A `Report` with several tables. Each is a list of rows, in a field whose name is listed in `names`."""
 
     names: ClassVar[tuple[str, ...]]
-    """The main table comes first."""
+    """The names of the tables, the main table first."""
     optional_names: ClassVar[Collection[str]]
     """The tables that get no file if they have no rows."""
     table_nodes: dict[str, Any] = field(default_factory=dict)
@@ -63,7 +63,10 @@ Tabulate = Callable[[Findings], CaseTables]
 
 
 class TableCommand(ParallelCommand[Result]):
-    """A command that reads each case once, and writes tables of what it found. A subclass declares these options."""
+    """A command that reads each case once, and writes tables of its findings.
+
+    A subclass must declare the attributes below as options.
+    """
 
     inputs: Inputs
     out: FilePath | None
@@ -74,7 +77,10 @@ class TableCommand(ParallelCommand[Result]):
         return {key: value for key, value in super().to_json(result).items() if key not in _NOT_IN_JSON}
 
     def _fill_tables(self, run: Run, result: Result, tabulate: Tabulate) -> Result:
-        """Add every case's rows to an empty result, and write its files and nodes. `tabulate` may run elsewhere."""
+        """Add every case's rows to the empty `result`, write its files and nodes, and return it.
+
+        `tabulate` makes one case's rows. It may run in another process, so it must be picklable.
+        """
         sources = find_sources(self.inputs)
         scene = scene_for(self.scene, *sources)
         if self.references and len(sources) > 1:
@@ -88,9 +94,9 @@ class TableCommand(ParallelCommand[Result]):
 
         references = [MovedReference.parse(text) for text in self.references]
         job = partial(_read_and_tabulate, ReadOptions.taken_from(self), references, tabulate, run.executor)
-        done = run.for_each("Cases", sources, job)
-        for name, tables in done:
-            if len(done) == 1:
+        tables_by_case = run.for_each("Cases", sources, job)
+        for name, tables in tables_by_case:
+            if len(tables_by_case) == 1:
                 result.summary = tables.summary
             for table, rows in tables.rows.items():
                 getattr(result, table).extend(rows)
@@ -119,12 +125,13 @@ def _read_and_tabulate(
 
 
 def _file_names(out: Path, tables: Sequence[str]) -> dict[str, str]:
-    """Return each table's file name. The main table has that of `out`, and the others go beside it."""
+    """Return each table's file name: the name of `out` for the main table, and `<stem>.<table>.csv` for the others."""
     stem = out.stem if out.suffix.lower() == ".csv" else out.name
     return {tables[0]: out.name} | {table: f"{stem}.{table}.csv" for table in tables[1:]}
 
 
 def _write_tables(result: Tables, folder: OutputFolder, file_names: Mapping[str, str]) -> list[Path]:
+    """Write the CSV files and return their paths. An empty optional table gets none, and its old file is removed."""
     written = []
     for table, name in file_names.items():
         rows = getattr(result, table)
@@ -138,7 +145,10 @@ def _write_tables(result: Tables, folder: OutputFolder, file_names: Mapping[str,
 
 
 def add_tables(scene: Any, result: dict[str, Any], names: Sequence[str], subject: str) -> dict[str, Any]:
-    """Add the tables that have rows to a scene, from the result's JSON, and return their nodes by name."""
+    """Add a table node for each of the tables `names` that has rows, and return the nodes by table name.
+
+    `result` maps table names to rows, as a command's JSON output does. `subject` starts each node's name.
+    """
     filled = [name for name in names if result[name]]
     nodes = table_nodes(scene, {f"{subject} {name}": result[name] for name in filled})
     return dict(zip(filled, nodes, strict=True))

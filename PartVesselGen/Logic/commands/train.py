@@ -54,8 +54,8 @@ class Train(Settings, ReadOptions, ParallelCommand[Report]):
         from PartVesselGen.Logic.runtime.devices import choose_device
 
         base = None if self.start is None else open_model(self.start)
-        chosen = {name: value for name, value in self.passed().items() if name in Settings.options()}
-        settings = base.settings.for_adapting(**chosen) if base else Settings.of(**chosen)
+        stated_settings = {name: value for name, value in self.passed().items() if name in Settings.options()}
+        settings = base.settings.for_adapting(**stated_settings) if base else Settings.of(**stated_settings)
         settings.check_size()
         choose_device(self.device)  # A bad device is refused before any work.
 
@@ -64,11 +64,11 @@ class Train(Settings, ReadOptions, ParallelCommand[Report]):
         if self.start:
             inputs.append(model_source(self.start))
         path = Path(self.out)
-        plot = path.name.removesuffix(".safetensors") + ".losses.png"
+        plot_name = path.name.removesuffix(".safetensors") + ".losses.png"
         checkpoint = path.with_name(f"{path.name}.checkpoint")
         folder = run.open_folder(path.parent, inputs)
         subject = cohort_subject(sources)
-        folder.claim_files([path.name, plot], subject)
+        folder.claim_files([path.name, plot_name], subject)
 
         with folder.working_file(checkpoint.name, subject, is_checkpoint):
             cases = [case.without_grown() for case in load_cohort(sources, read_options(self, base), run)]
@@ -89,13 +89,16 @@ class Train(Settings, ReadOptions, ParallelCommand[Report]):
             _add_reference_cohorts(model, cases)
             with folder.staging.file(path.name) as staged:
                 save_model(model, staged)
-            with folder.staging.file(plot) as staged:
+            with folder.staging.file(plot_name) as staged:
                 plot_losses(histories, staged)
-            return Report(folder.publish([path.name, plot]), rows, run.failed)
+            return Report(folder.publish([path.name, plot_name]), rows, run.failed)
 
 
 def _add_reference_cohorts(model: "TrainedModel", cases: list[Case]) -> None:
-    """Add to the model's card the summaries that `compare` uses: of all cases and of each sex, if there are enough."""
+    """Store in the model's card the cohort statistics that `compare` uses for percentiles.
+
+    There is one summary of all cases, and one for each sex. Each needs at least `MIN_CASES` cases.
+    """
     if len(cases) >= MIN_CASES:
         model.card["reference"] = summarise_cohort(cases, private=True)
     by_sex = {sex: of_sex(cases, sex) for sex in model.layouts.values("sex") if sex}

@@ -116,20 +116,20 @@ class TrainSegmenter(SegmentOption, NiftiFormOption, Command[Report]):
             state["plans"], state["dataset"], work, device, is_small, self.loss == "cldice", self.seed, weights
         )
 
-        model = work / "model"
+        model_folder = work / "model"
         rows: list[Row] = []
         fold_cards = {}
-        for fold, (trained, held_out) in folds.items():
-            checkpoint = train_fold(training, fold, trained, fold_limit_s, run.progress)
-            save_checkpoint(checkpoint, model / f"fold_{fold}" / CHECKPOINTS[0])
+        for fold, (training_cases, held_out) in folds.items():
+            checkpoint = train_fold(training, fold, training_cases, fold_limit_s, run.progress)
+            save_checkpoint(checkpoint, model_folder / f"fold_{fold}" / CHECKPOINTS[0])
             for name in ("plans", "dataset"):
-                (model / f"{name}.json").write_text(json.dumps(state[name], indent=1))
+                (model_folder / f"{name}.json").write_text(json.dumps(state[name], indent=1))
             for number in held_out:
                 image, truth = data[number]
-                predicted, _ = predict_on_grid(open_folder(model, [fold]), [image], device, False, run.progress)
+                predicted, _ = predict_on_grid(open_folder(model_folder, [fold]), [image], device, False, run.progress)
                 rows.append({"case": data.name(number), "fold": fold, "dice": _dice(predicted, truth)})
             dices = sorted(row["dice"] for row in rows if row["fold"] == fold)
-            fold_cards[fold] = {"steps": checkpoint["steps"], "cases": len(trained), "held_out_dice": dices}
+            fold_cards[fold] = {"steps": checkpoint["steps"], "cases": len(training_cases), "held_out_dice": dices}
         card = {
             "format_version": CARD_VERSION,
             "simulated": state["simulated"],
@@ -137,11 +137,11 @@ class TrainSegmenter(SegmentOption, NiftiFormOption, Command[Report]):
             "loss": self.loss,
             "folds": fold_cards,
         }
-        (model / CARD).write_text(json.dumps(card, indent=1))
+        (model_folder / CARD).write_text(json.dumps(card, indent=1))
         return rows
 
     def _resume(self, work: Path, digest: str) -> dict[str, Any]:
-        """Return the state that the same training left in its working folder, or start a new one."""
+        """Return the saved state of the training with this digest, or start a new state if `work` is empty."""
         if (work / _STATE).is_file():
             state = json.loads((work / _STATE).read_bytes())
             if state["digest"] == digest:
@@ -169,7 +169,10 @@ class TrainSegmenter(SegmentOption, NiftiFormOption, Command[Report]):
 def _prepare_data(
     run: Run, data: LabelledScans, work: Path, is_small: bool, base: "ModelFolder | None"
 ) -> dict[str, Any]:
-    """Plan the network and preprocess the scans into `work`, which is removed if that fails. Return the new state."""
+    """Plan the network and preprocess the scans into `work`. Return the entries to add to the training's state.
+
+    If this fails, `work` is removed.
+    """
     from PartVesselGen.Logic.segmentation.planning import prepare
 
     try:

@@ -82,11 +82,15 @@ def read_comparison(folder: FilePath) -> Comparison:
 
 
 def _read_named(folder: Path, role: str, name: str) -> Case:
+    """Read the case file of one role in the comparison, such as patient.vtp, and give the case its original name."""
     return replace(read_case(folder / f"{role}.vtp"), name=name)
 
 
 def _read_graded(folder: Path, contents: ReportContents) -> tuple[GradedCase, GradedCase | None]:
-    """Read the patient, and the patient with any stents in place, each with its curves."""
+    """Return the graded patient, and the graded stented patient or None.
+
+    Their curves are read from the `.curves` files or, if the folder has none, computed again.
+    """
     patient = _read_named(folder, "patient", contents.patient.name)
     stented = None
     if contents.flow and contents.flow.stents:
@@ -104,6 +108,7 @@ def _with_curves(case: Case, path: Path) -> GradedCase:
 
 @contextmanager
 def _reading_arrays(path: Path) -> Iterator[None]:
+    """Turn the errors from reading a damaged array file into an `InputError` that names the file."""
     with about(path):
         try:
             yield
@@ -112,7 +117,7 @@ def _reading_arrays(path: Path) -> Iterator[None]:
 
 
 def write_comparison(comparison: Comparison, folder: OutputFolder, with_scene: bool) -> list[Path]:
-    """Write a comparison's files, and remove those of an earlier one. Return the files that a user opens."""
+    """Write a comparison's files, remove any left from an earlier one, and return the files that a user opens."""
     writers = _writers(comparison, with_scene)
     for name, write in writers.items():
         with folder.staging.file(name) as path:

@@ -30,26 +30,26 @@ _CHANNEL = re.compile(r"(?P<case>.+)_(?P<channel>\d{4})")
 
 
 def find_sources(inputs: Inputs, role: Role = "vessels", own_results: Collection[Path] = ()) -> list[Source]:
-    """Return a source for each input, once.
+    """Return a source for each case, node or file in `inputs`, searching folders and dropping duplicates.
 
     The command's `own_results` from an earlier run are left out, unless there is nothing else.
     """
     items = inputs if isinstance(inputs, Iterable) and not isinstance(inputs, str) else [inputs]
-    found: dict[object, Source] = {}
+    unique_sources: dict[object, Source] = {}
     for item in items:
         if isinstance(item, str | os.PathLike):
             path = Path(item)
             for file in _files(path, role, own_results):
                 name = case_name(file) if role == "vessels" else case_name(file).removesuffix(".img")
                 found_in = None if file == path else path
-                found.setdefault(file.resolve(), Source(name, file, found_in))
+                unique_sources.setdefault(file.resolve(), Source(name, file, found_in))
         else:
-            found[item] = source_of(item)
-    if not found:
+            unique_sources[item] = source_of(item)
+    if not unique_sources:
         raise InputError("no input was given. Give a file or a folder.")
-    sources = list(found.values())
+    sources = list(unique_sources.values())
     if role != "vessels":  # For vessels, the search of each folder has left the results out already.
-        sources = [source for key, source in found.items() if key not in own_results] or sources
+        sources = [source for key, source in unique_sources.items() if key not in own_results] or sources
     return _with_unique_names(sources)
 
 
@@ -84,9 +84,10 @@ def case_name(path: Path) -> str:
 
 
 def by_case(scans: list[Source], channels: int = 1) -> dict[str, list[Source]]:
-    """Group scans by case, each with its channels in order."""
+    """Group scans by case name, each with its channels in order, following nnU-Net's `<case>_0000` naming."""
     matches = {scan: _CHANNEL.fullmatch(scan.name) for scan in scans}
     are_all_first_channels = all(match and match["channel"] == "0000" for match in matches.values())
+    # For one channel, `_0000` is taken for a channel suffix only if every scan has it.
     if channels == 1 and not are_all_first_channels:
         return {scan.name: [scan] for scan in scans}
     cases = defaultdict(list)
@@ -101,17 +102,22 @@ def by_case(scans: list[Source], channels: int = 1) -> dict[str, list[Source]]:
 
 
 def holds_surfaces(folder: Path) -> bool:
-    """Return whether this is a case's folder for a solver or a printer, whose files are walls and caps, not cases."""
+    """Return whether a folder is one case's export for flow simulation or 3D printing.
+
+    The formats cfd, openfoam, svzerod and phantom write such folders. Their files, such as the meshes of the vessel
+    wall and of the inlet and outlet caps, must not be read as separate cases.
+    """
     if folder.suffix in (".phantom", ".svzerod", ".openfoam"):
         return True
+    # A `cfd` export has no suffix, so it is recognised by its subfolders, which hold model.vtp and faces.csv.
     return any(table.with_name("model.vtp").exists() for table in folder.glob("*/faces.csv"))
 
 
 def best_of_each_case(files: Iterable[Path]) -> list[Path]:
-    """Return one file for each case name: that in the format which keeps the most of a case."""
+    """Return one file for each case name, choosing the format that keeps the most information, such as VTP."""
     best = {}
     for file in sorted(files, key=fidelity):
-        best[case_name(file)] = file
+        best[case_name(file)] = file  # A later file has a higher fidelity, and replaces an earlier one.
     return sorted(best.values())
 
 
@@ -135,7 +141,7 @@ def _files(path: Path, role: Role, own_results: Collection[Path]) -> list[Path]:
 
 
 def _volume_files(folder: Path, role: Role) -> list[Path]:
-    """Return a folder's volumes, without those whose names show that they have the other role."""
+    """Return a folder's volumes. Judging by file names, leave out masks if `role` is scan, and scans if it is mask."""
     volumes = [entry for entry in _entries(folder) if _is_input(entry) and (entry.is_dir() or is_volume(entry))]
     if role == "volume":
         return volumes
@@ -153,12 +159,12 @@ def _vessel_files(folder: Path, left_out: Collection[Path] = ()) -> list[Path]:
         return _vessel_files(folder / "segmentations", left_out)
     entries = _entries(folder)
     files = [entry for entry in entries if _is_input(entry) and entry.resolve() not in left_out]
-    if (folder / "report.json").exists():
+    if (folder / "report.json").exists():  # The cases that `compare` saved with its report are not inputs.
         compared = Records(folder).paths("compare")
         files = [file for file in files if file.resolve() not in compared]
     files = [file for file in files if not _is_scan_beside_its_mask(file)]
 
-    # Results that were written among the patients' folders are the same patients again, so they are the last resort.
+    # A results folder among the patients' folders repeats those patients, so it is read only if nothing else is found.
     result_folders = []
     other_folders = []
     for subfolder in filter(_is_searchable, entries):
@@ -183,7 +189,10 @@ def _entries(folder: Path) -> list[Path]:
 
 
 def _is_input(entry: Path) -> bool:
-    """Return whether an entry can be read. TIFF stacks count only if named, as scans often lie beside masks."""
+    """Return whether a folder entry is a readable input.
+
+    A subfolder of TIFF slices is not: it is often a scan beside its mask, so it is read only if the user names it.
+    """
     if entry.is_dir():
         return entry.suffix.lower() == ".zarr"
     if entry.suffix.lower() == ".dcm":
@@ -192,6 +201,7 @@ def _is_input(entry: Path) -> bool:
 
 
 def _is_scan_beside_its_mask(file: Path) -> bool:
+    """Return whether a file is an ImageCAS scan, `<id>.img.nii.gz`, with `<id>.label.nii.gz` in the same folder."""
     if not _SCAN.search(file.name):
         return False
     return file.with_name(_SCAN.sub(r"\1label\2", file.name)).exists()

@@ -16,9 +16,10 @@ from PartVesselGen.Logic.runtime import InputError
 
 
 class ExtractedCohort:
-    """Names and claims the files for `sources`.
+    """The output folder of `extract`: gives each source a case name, finds finished cases, and claims the others.
 
-    `settings` and `case_settings` are digests, as in `Record`. Without `may_skip`, no case counts as finished.
+    `settings` and `case_settings` are digests of options, as in `Record`. Without `may_skip`, no case counts as
+    finished.
     """
 
     def __init__(
@@ -35,7 +36,7 @@ class ExtractedCohort:
         self._settings = settings
         self._case_settings = case_settings
         self._input_paths = {source.path_digest for source in sources}
-        # A result that is exported beside itself is still about the same patient.
+        # An input that is itself a result in this folder keeps the patient identity from its record.
         result_subjects = {path_digest(folder.path / record.name): record.subject for record in folder.records}
         subjects = {source: result_subjects.get(source.path_digest) or [source.identity] for source in sources}
         with folder.lock:
@@ -67,7 +68,11 @@ class ExtractedCohort:
         return [self.folder.path / name for name in names]
 
     def publish(self, source: Source, row: Row) -> None:
-        """Put a case's files in place. Its row gets a warning for each file in another format from other settings."""
+        """Move a case's staged files into the folder.
+
+        `row` gets a warning for each of the case's files in another format that an earlier run made with other
+        settings.
+        """
         files = self.files(source.name)
         for old in self._records_of(source.name):
             is_other_format = old.name not in files and old.content == source.content_digest
@@ -76,7 +81,10 @@ class ExtractedCohort:
         self.folder.publish(files, row)
 
     def write_summary(self, failed: dict[str, str]) -> None:
-        """List every case in the folder, with this run's failures and those of a run that ended meanwhile."""
+        """Write summary.csv, with a row for every case in the folder and for every failure.
+
+        The failures are this run's, and those of any concurrent run that wrote the summary after this run started.
+        """
         with self.folder.lock:
             rows = self._latest_rows()
             if not rows and not (self.folder.path / SUMMARY).exists():
@@ -113,16 +121,19 @@ class ExtractedCohort:
         return self._records_by_case.get(case.casefold(), [])
 
     def _choose_names(self, subjects: dict[Source, Subject]) -> dict[Source, str]:
-        """Return each input's case name. A known input keeps its name, and a new one avoids those of other patients."""
+        """Return each input's case name in this folder.
+
+        An input from an earlier run keeps its name. A new input is renamed if its name belongs to another patient.
+        """
         names = self._earlier_names(subjects)
-        kept = {name.casefold() for name in names.values()}
-        taken = kept | {source.name.casefold() for source in subjects}
+        earlier_names = {name.casefold() for name in names.values()}
+        taken = earlier_names | {source.name.casefold() for source in subjects}
         for source, subject in subjects.items():
             if source in names:
                 continue
             name = source.name
             tried = set()
-            while name.casefold() in kept or self._belongs_to_another_patient(name, subject):
+            while name.casefold() in earlier_names or self._belongs_to_another_patient(name, subject):
                 tried.add(name.casefold())
                 name = free_name(source.name, taken | tried)
             names[source] = name
@@ -130,7 +141,10 @@ class ExtractedCohort:
         return names
 
     def _earlier_names(self, sources: Iterable[Source]) -> dict[Source, str]:
-        """Return the name that each input's path has in the records. If several have one name, the last keeps it."""
+        """Return the case name that an earlier run recorded for each input's path.
+
+        If several inputs have the same recorded name, only the last of them gets it.
+        """
         name_by_path = {}
         for records in self._records_by_case.values():
             name_by_path.update({record.source: record.case for record in records if record.source})
@@ -154,23 +168,26 @@ class ExtractedCohort:
         return rows
 
     def _is_up_to_date(self, old: Record, source: Source) -> bool:
-        """Return whether a file was made from this input with these settings.
+        """Return whether a recorded file was made from this input with these settings.
 
-        One that was edited since also counts, and so is kept, unless `overwrite` is set.
+        A file that the user has edited since still counts as up to date, and so is kept, unless `overwrite` is set.
         """
         if not old.content or old.content != source.content_digest or old.settings != self._settings:
             return False
         return not self.folder.overwrite or self.folder.is_unchanged(old)
 
     def _record_new_path(self, source: Source) -> None:
-        """Record where a finished case's input has moved, so that a correction made there is still the same patient."""
+        """Update a finished case's records if its input file has moved.
+
+        If the file is later edited at its new path, it is then still recognised as the same patient.
+        """
         for old in self._records_of(source.name):
             if old.digest and old.content == source.content_digest and old.source not in self._input_paths:
                 subject = [sorted({*member, source.path_digest}) for member in old.subject]
                 self.folder.write_record(replace(old, source=source.path_digest, subject=subject))
 
     def _refuse_lossy_copy(self, source: Source) -> None:
-        """Refuse to make a result again from one that keeps less of the case, such as a VTP from its own SWC."""
+        """Raise `InputError` if a result would be overwritten from a lossier format, such as a VTP from its own SWC."""
         for old in self._records_of(source.name):
             path = self.folder.path / old.name
             is_replaced = old.name in self.files(source.name) and old.source != source.path_digest

@@ -17,7 +17,7 @@ from PartVesselGen.Logic.runtime.progress import uninterrupted
 from PartVesselGen.Logic.vessels import Case
 
 _SAME_CASES = {"count", "out", "formats", "overwrite", "progress", "jobs", "scheduler", "workers", "scene", "device"}
-"""Options that do not change which case a number gives."""
+"""Options that do not affect the cases themselves, so that runs which differ only in these make the same cohort."""
 _NUMBERED = re.compile(r"\d{4,}(?:\.(?P<format>.+))?")
 """The name of a generated case's file or folder, such as 0007.vtp."""
 
@@ -27,8 +27,9 @@ class GeneratedCohort:
 
     An earlier cohort stays whole until the first new case is ready, and is then removed at once.
 
-    `files_of` gives a case's file names, and `tables` are the files that describe the whole cohort. The `conditions`
-    are passed beside the `command`, as they may come from a file, which can change under the same name.
+    `files_of` gives a case's file names, and `tables` are the files that describe the whole cohort. `subject`
+    identifies the model or patient. `conditions` are the parsed `where` option: `command` may hold only the name of
+    their CSV file, whose contents can change between runs.
     """
 
     def __init__(
@@ -52,7 +53,7 @@ class GeneratedCohort:
 
         cases = [f"{number:04d}" for number in range(count)]
         case_of_file = {name: case for case in cases for name in files_of(case)}
-        planned = case_of_file | dict.fromkeys(tables, "")
+        planned = case_of_file | dict.fromkeys(tables, "")  # A table belongs to no case.
         with folder.lock:
             folder.claim(
                 folder.plan(name, subject, case=case, settings=self._settings) for name, case in planned.items()
@@ -64,7 +65,7 @@ class GeneratedCohort:
         folder.protect_inputs(self._leftovers)
 
     def sources(self, cases: Iterable[Case]) -> Iterator[Source]:
-        """Yield the cases as sources for the loop, and keep what identifies each, for its row if it fails."""
+        """Yield each case as a source for `Run.for_each`, and remember its `identity_row` in case its job fails."""
         for case in cases:
             self._identities[case.name] = identity_row(case)
             yield Source(case.name, case)
@@ -122,15 +123,16 @@ class GeneratedCohort:
         raise InputError(f"{self.folder.path / name}: it would be left among the new cases. {advice}.", named=True)
 
     def _is_generated(self, name: str) -> bool:
+        """Return whether a file is recorded as made from a model or by the simulator."""
         record = self.folder.records.get(name)
         if record is None:
             return self.folder.records.of_release_0_2.get(name) in ("generate", "synthesize")
         return any(key.startswith(MODEL_MARK) for member in record.subject for key in member)
 
     def _remove_earlier_cohort(self) -> None:
-        """Remove the tables, the cases that other settings made, and the leftovers."""
+        """Remove the old tables, cases made with other settings, and any old cases that this run does not replace."""
         names = []
-        for name in reversed(self.folder.claims):  # The tables were claimed last, and must go first.
+        for name in reversed(self.folder.claims):  # Tables first, so that none lists a case that is gone.
             old = self.folder.records.get(name)
             is_same_case = old and old.case and old.settings == self._settings
             if not is_same_case and (self.folder.path / name).exists():

@@ -57,7 +57,10 @@ def as_case(item: Input) -> Case:
 
 
 def load(source: Source, options: ReadOptions, executor: Executor) -> Case:
-    """Read a source, then root and name its trees. Trees that are already known as coronary stay as they are."""
+    """Return a source as a case: read it, extract centerlines if needed, then root and name the trees.
+
+    Trees that are already marked as coronary skip the removal of the aorta and the search for ostia.
+    """
     inlets_mm = np.reshape(options.roots_mm, (-1, 3))
     is_heart = options.anatomy == "coronary"
     with about(source.title):
@@ -93,7 +96,10 @@ def _as_coronary_trees(case: Case, inlets_mm: Floats, max_gap_mm: float | None) 
 
 
 def load_cohort(sources: Sequence[Source], options: ReadOptions, run: Run) -> list[Case]:
-    """Return the cases that can be read, sorted by name, for a job that uses their trees and not their loose pieces."""
+    """Return the cases that can be read, sorted by name, and log their most common warnings.
+
+    The callers use only the trees, so a warning also says how many loose pieces are left out.
+    """
     job = partial(load, options=options, executor=run.executor)
     are_in_memory = all(isinstance(source.content, Case) for source in sources)
     cases = run.for_each("Reading cases", sources, job, here=are_in_memory)
@@ -129,7 +135,7 @@ def _content(held: Path | Case | Node, options: ReadOptions, executor: Executor)
 
 
 def _chunked_content(path: Path, options: ReadOptions, executor: Executor) -> Case | LabelVolume:
-    """Extract a store block by block or, if an option needs the whole volume in memory, return that."""
+    """Return the case extracted from a store block by block, or the whole volume if an option needs it in memory."""
     if options.segments or options.units not in (None, "mm"):
         raise InputError("`segments` and `units` are for files. Leave them out; `voxel_mm` gives the scale.")
     volume = open_chunked(path, options.voxel_mm)

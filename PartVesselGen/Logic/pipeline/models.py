@@ -29,7 +29,10 @@ def open_model(name: FilePath) -> "TrainedModel":
 
 
 def model_subject(model: "TrainedModel", name: FilePath) -> Subject:
-    """Return the subject of a model's results. It stays the same if the model is moved, or retrained in place."""
+    """Return the identity under which a model's results are recorded, for the overwrite rule.
+
+    It has both the fingerprint and the path, so it still matches if the model is moved, or retrained in place.
+    """
     return [[MODEL_MARK + model.fingerprint, model_source(name).path_digest]]
 
 

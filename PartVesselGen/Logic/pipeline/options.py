@@ -107,7 +107,7 @@ class ReadOptions(SegmentOption, NiftiFormOption, VoxelSizeOption):
         # A method that is not installed and a bad file of labels are refused here, before any work.
         choose_method(self.method)
         if self.label_names in (SCHEMES["scct"], SCHEMES["imagecas-x"]):
-            vars(self)["anatomy"] = "coronary"
+            vars(self)["anatomy"] = "coronary"  # These schemes label coronaries. `vars` bypasses the frozen dataclass.
 
     @cached_property
     def label_names(self) -> Labels | None:
@@ -145,12 +145,12 @@ class LesionOptions(Options):
     @cached_property
     def lesions(self) -> tuple[LesionSpec, ...]:
         """The parsed lesions, stenoses first."""
-        found = []
+        parsed = []
         for kind, specs in (("stenosis", self.stenosis), ("aneurysm", self.aneurysm)):
             with about(f"`{kind}`"):
                 for spec in specs:
-                    found += _parse_lesions(kind, spec)
-        return tuple(found)
+                    parsed += _parse_lesions(kind, spec)
+        return tuple(parsed)
 
 
 def _parse_lesions(kind: str, spec: Spec) -> list[LesionSpec]:
@@ -165,7 +165,7 @@ def _parse_lesions(kind: str, spec: Spec) -> list[LesionSpec]:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MeshOptions(FlowOptions):
-    """What shapes a case's label volumes, surfaces and solver cases."""
+    """Options for writing a case as a label volume, a surface mesh or the input of a flow solver."""
 
     heading = "output sizes"
 

@@ -27,14 +27,14 @@ from PartVesselGen.Logic.runtime.progress import uninterrupted
 log = logging.getLogger(__name__)
 
 _ANY_CONTENT = "any content"
-"""Stands for the digest in the record of a working file, which never counts as changed."""
+"""The placeholder digest in the record of a working file, such as a checkpoint, so that it never counts as edited."""
 _OUTDATED = "outdated"
 """The hidden subfolder for results whose input has changed."""
 
 
 @dataclass(frozen=True)
 class Staging:
-    """A run writes files to `scratch` until they are complete and go to `folder`. It can be sent to other processes."""
+    """A run's `scratch` folder, where files are written before they move to the output `folder`. It is picklable."""
 
     folder: Path
     scratch: Path
@@ -106,7 +106,10 @@ class OutputFolder:
         return replace(Record(name, self.command, subject), **details)  # type: ignore[arg-type]
 
     def claim(self, planned: Iterable[Record]) -> None:
-        """Reserve these files, or refuse if one is in the way. A record with no subject may be claimed by any run."""
+        """Reserve the planned files for this run, or raise `InputError` if one may not be replaced.
+
+        A file with an empty `subject`, such as summary.csv, may be claimed by several runs at once.
+        """
         planned = list(planned)
         self.protect_inputs(record.name for record in planned)
         with about(self.path), self.lock:
@@ -121,7 +124,7 @@ class OutputFolder:
             (self._run_folder / "claims.json").write_text(json.dumps(claims))
 
     def claim_files(self, names: Iterable[str], subject: Subject) -> None:
-        """Claim plain files that are all about one subject."""
+        """Claim regular files, not folders, that are all results for the same patients or model, `subject`."""
         names = list(names)
         for name in names:
             path = self.path / name
@@ -130,7 +133,7 @@ class OutputFolder:
         self.claim(self.plan(name, subject) for name in names)
 
     def protect_inputs(self, names: Iterable[str]) -> None:
-        """Refuse if one of these files is an input under any name, or is a folder that holds one."""
+        """Raise `InputError` if an output in `names` is an input, even through a link, or a folder that holds one."""
         protected = set()
         for source in self._inputs:
             for file in source.files:
@@ -144,7 +147,10 @@ class OutputFolder:
                 raise InputError(f"{path}: the output would replace {what}. Choose another `out`.", named=True)
 
     def check_replaceable(self, name: str, subject: Subject | None) -> None:
-        """Apply the overwrite rule to one file. A `subject` that is not known yet is not checked."""
+        """Raise `InputError` if the overwrite rule forbids replacing the file `name`.
+
+        With a `subject` of None, whether the old file is for the same patient or model is not checked.
+        """
         path = self.path / name
         if self.overwrite or not os.path.lexists(path) or _is_empty_folder(path):
             return
@@ -171,7 +177,7 @@ class OutputFolder:
         return False
 
     def publish(self, names: Sequence[str], row: Row | None = None) -> list[Path]:
-        """Move staged files to their places, and return those. `row` is kept in their records."""
+        """Move staged files into the output folder, and return their paths. `row` is stored in their records."""
         with about(self.path):
             digests = {name: self.claims[name].digest or file_digest(self.staging.scratch / name) for name in names}
         with about(self.path), self.lock, uninterrupted():
@@ -203,9 +209,9 @@ class OutputFolder:
 
     @contextmanager
     def working_file(self, name: str, subject: Subject, is_own: Callable[[Path], bool]) -> Iterator[None]:
-        """Claim a file that is rewritten as work goes on, such as a checkpoint, and remove it when the block ends well.
+        """Claim a file that is rewritten as work goes on, such as a checkpoint, and remove it if the block succeeds.
 
-        `is_own` recognises one that has no record.
+        `is_own` tells whether an existing file without a record is such a working file, and so may be reused.
         """
         path = self.path / name
         record = self.plan(name, subject, digest=_ANY_CONTENT)
@@ -247,7 +253,7 @@ class OutputFolder:
             _delete(removed)
 
     def set_aside_outdated(self, sources: Iterable[Source]) -> None:
-        """Hide unchanged results whose input has changed since, so that no later command takes them for current."""
+        """Move unedited results whose input has changed to a hidden subfolder, so that no later command reads them."""
         content_now = {source.path_digest: source.content_digest for source in sources if source.content_digest}
         with about(self.path), self.lock:
             for record in self.records:
@@ -277,7 +283,7 @@ class OutputFolder:
         self.records.file_for(name).unlink(missing_ok=True)
 
     def _recover(self) -> None:
-        """Keep each pending record whose file reached its place, and drop the others."""
+        """Finish an interrupted publication: keep each pending record whose file is in place, and drop the others."""
         for file in self._hidden.glob("*.pending"):
             record = read_record(file)
             if record and self.is_unchanged(record):

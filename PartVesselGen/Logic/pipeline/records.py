@@ -18,7 +18,7 @@ SUMMARY = "summary.csv"
 MANIFEST = "manifest.csv"
 """The table of a folder of generated cases."""
 MODEL_MARK = "model "
-"""Starts the key that identifies a model in a subject."""
+"""The prefix that marks a key in a `Subject` as a model's, and not a patient's."""
 RECORD_VERSION = 1
 
 
@@ -36,9 +36,9 @@ class Record:
     content: str = ""
     """Digest of the input's content."""
     settings: str = ""
-    """Digest of the options that shape the file."""
+    """Digest of the options that affect the file."""
     case_settings: str = ""
-    """Digest of those options that shape the case, whatever its format."""
+    """Digest of only the options that affect the case itself, whatever its output format."""
     digest: str = ""
     """Digest of the file as it was written."""
     row: dict[str, Any] = field(default_factory=dict)
@@ -82,7 +82,10 @@ class Records:
 
 
 def read_record(path: Path) -> Record | None:
-    """Return None for a record that is absent, damaged or from a later release. Its file then counts as a user's."""
+    """Read a record, or return None if it is absent, damaged or from a later release.
+
+    A file without a record counts as the user's own, and is not replaced without `overwrite`.
+    """
     with suppress(OSError, TypeError, ValueError):
         record = Record(**json.loads(path.read_bytes()))
         stays_in_folder = {"..", "/"}.isdisjoint(Path(record.name).parts)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 _READ_ERRORS = OSError, ValueError, LookupError, TypeError, AttributeError
-"""What reading a missing or damaged list raises. Its files then count as a user's."""
+"""The errors from reading a missing or damaged list of results. The files in such a list count as the user's own."""
 
 
 def was_used_by_release_0_2(folder: Path) -> bool:

@@ -56,13 +56,13 @@ class Run:
     executor: Executor
     progress: Progress
     spell: Callable[[str], str]
-    """Puts the caller's own names for options into a message."""
+    """Rewrites the option names in a message as the caller's interface spells them, such as `--max-gap`."""
     command: str
     overwrite: bool
     at_exit: ExitStack
     """What is done when the command ends, even by an error or a stop."""
     memo: Memo
-    """The caller's, which may outlive the command."""
+    """The caller's cache of a costly result, which may outlive the command."""
     failed: dict[str, str] = field(default_factory=dict)
     """The cause for each case that has failed so far."""
 
@@ -81,7 +81,7 @@ class Run:
         here: bool = False,
         others_done: bool = False,
     ) -> list[Any]:
-        """Run `job` on each source, then `finish` on its result, and return what `finish` gave, by case name.
+        """Run `job` on each source, then `finish` on its result, and list the outcomes, sorted by case name.
 
         A case that fails is added to `failed`. If every case fails, the error is raised.
 
@@ -111,7 +111,8 @@ class Run:
                 except (InputError, InternalError) as error:
                     message = failures.add(source, error)
                     self.failed[source.name] = self.spell(message)
-                if results or others_done:  # Until one case works, the error may yet be raised, and so be told twice.
+                # Logging waits until a case succeeds: if all fail, an error is raised and would be shown twice.
+                if results or others_done:
                     failures.log_new_causes()
                 self.progress(label, done, count)
             if failures.by_cause and not results and not others_done:
@@ -122,16 +123,16 @@ class Run:
         return [results[name] for name in sorted(results)]
 
     def _runs_in_this_process(self, source: Source, count: int) -> bool:
-        """Return whether the job for one of `count` sources stays here, or goes to a child process or a cluster."""
+        """Return True if the job for one of `count` sources runs in this process, not in a child or on a cluster."""
         if isinstance(source.content, Node):  # A node cannot leave this process.
             return True
-        if source.is_chunked:  # Its blocks are sent out instead.
+        if source.is_chunked:  # Its blocks go to the workers instead.
             return True
         if self.executor.scheduler:
             return False
         if count <= 1:
             return True
-        # Several files are read in children even with one job, as a reader may crash.
+        # Files are read in child processes even with one job, so that a reader's crash fails only one case.
         return self.executor.jobs <= 1 and isinstance(source.content, Case)
 
 
@@ -176,7 +177,10 @@ class _Failures:
                 log.error("%d more failed for the same cause as %s: %s", len(others), first.case, listed)
 
     def as_error(self) -> Exception:
-        """Return the error for a run in which every case failed. A bug is never passed off as bad input."""
+        """Return the error to raise when every case failed: the first `InternalError`, or else the first failure.
+
+        A bug is thus never reported as bad input. The chosen cause is marked as logged, so that it is shown only once.
+        """
         for cause, (first, *_) in self.by_cause.items():
             if isinstance(first.error, InternalError):
                 self._logged.add(cause)

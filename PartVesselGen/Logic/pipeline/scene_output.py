@@ -19,9 +19,9 @@ def case_nodes(scene: Any, cases: Sequence[Case], unchanged: Mapping[str, object
     nodes: list[Any] = []
     with all_or_nothing(scene):
         for case in cases:
-            given = unchanged.get(case.name) if unchanged else None
-            if isinstance(given, Node) and is_case_node(given) and given.GetScene() is scene:
-                nodes.append(given)
+            original_input = unchanged.get(case.name) if unchanged else None
+            if isinstance(original_input, Node) and is_case_node(original_input) and original_input.GetScene() is scene:
+                nodes.append(original_input)
             else:
                 folder = add_case(scene, case, visible=not nodes)
                 nodes.append(case_node(scene, folder))

@@ -22,7 +22,10 @@ IDENTITY_KEYS = 6
 _GRID_STEPS_PER_MM = 1e4
 """Points are rounded to this grid before they are hashed."""
 _HASH_FACTORS = np.frombuffer(hashlib.sha384().digest(), "<i8")
-"""Six fixed, random-looking integers. Their dot product with a pair of points is the hash for MinHash."""
+"""Six fixed pseudo-random integers, from the 48 bytes of a SHA-384 digest.
+
+MinHash's hash of a pair of points is the dot product of these with the pair's six numbers from `_undirected_pairs`.
+"""
 
 
 @runtime_checkable
@@ -37,7 +40,11 @@ class Node(Protocol):
 Input = FilePath | Case | Node
 Inputs = Input | Iterable[Input]
 Subject = list[list[str]]
-"""Whom a result is about: for each patient or model, digests of which any one identifies it."""
+"""The identity of the patients or models that a result was made from, which the overwrite rule compares.
+
+Each inner list holds the keys of one patient or model, such as digests of its path and content. One shared key is
+enough for a match.
+"""
 
 
 @dataclass(eq=False)
@@ -51,7 +58,7 @@ class Source:
 
     @property
     def title(self) -> str:
-        """How messages refer to it."""
+        """The input's name in messages: its path, or else its case name."""
         return str(self.content) if isinstance(self.content, Path) else self.name
 
     @property
@@ -60,7 +67,7 @@ class Source:
 
     @property
     def files(self) -> list[Path]:
-        """The files that it is read from, which no output may replace."""
+        """The files that the input is read from, which no output may replace."""
         if isinstance(self.content, Node):
             from PartVesselGen.Logic.scene.inputs import files_of
 
@@ -105,7 +112,10 @@ class Source:
 
 
 def cohort_subject(sources: Iterable[Source]) -> Subject:
-    """Return the subject of a result about all these inputs. A folder stays the same cohort as files come and go."""
+    """Return the identity of all these inputs together, for a result that covers the whole cohort.
+
+    A file found in a folder also gets that folder's key, so the cohort still matches after files are added or removed.
+    """
     subject = []
     for source in sources:
         keys = list(source.identity)
@@ -116,9 +126,10 @@ def cohort_subject(sources: Iterable[Source]) -> Subject:
 
 
 def case_identity(case: Case) -> list[str]:
-    """Return digests of a few centerline steps and branches, chosen by MinHash so that a correction keeps most of them.
+    """Return digests that identify a case by its geometry, and that mostly survive a correction.
 
-    Each is a pair of points, since two patients may well share a single point, such as a root at the origin.
+    MinHash picks a few pairs of consecutive centerline points, and a few pairs of branch end points. Pairs are used
+    because two patients may well share a single point, such as a root at the origin.
     """
     branches = [branch for tree in case.trees for branch in tree.branches]
     if not branches:
@@ -130,7 +141,10 @@ def case_identity(case: Case) -> list[str]:
 
 
 def _undirected_pairs(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """Return six numbers for each pair of points, which stay the same if a new root swaps the two."""
+    """Return the sum and absolute difference of each pair of points, as an (n, 6) array.
+
+    Neither changes if the two points are swapped, as happens when a tree is re-rooted.
+    """
     return np.hstack([starts + ends, abs(starts - ends)])
 
 
@@ -141,14 +155,14 @@ def _min_hash(pairs: np.ndarray) -> list[str]:
 
 
 def _node_identity(node: Any) -> list[str]:
-    """Return digests of what a node holds, or none if it cannot be read. Loading it then gives the cause."""
+    """Return digests of a node's contents, or an empty list if it is unreadable. Loading reports that error later."""
     from PartVesselGen.Logic.scene.inputs import content_of
 
     if node.IsA("vtkMRMLVolumeNode"):
         image = node.GetImageData()
         voxels = image.GetPointData().GetScalars() if image else None
         return [] if voxels is None else [digest(bytes(voxels))]
-    try:
+    try:  # Any radius will do for centerlines without radii, as only their points are hashed.
         content = content_of(node, all_segments=True, radius_mm=1.0)
     except InputError:
         return []
@@ -188,7 +202,7 @@ def path_digest(path: Path) -> str:
 
 
 def file_digest(path: Path) -> str:
-    """Return a digest of a file's bytes. A folder's covers every name and byte under it, so any addition shows."""
+    """Return a digest of a file's bytes or, for a folder, of every name and file under it."""
     if not path.is_dir():
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()[:DIGEST_LENGTH]

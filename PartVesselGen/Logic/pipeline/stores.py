@@ -19,7 +19,11 @@ from PartVesselGen.Logic.runtime.executor import Executor
 
 @contextmanager
 def unfinished(result: Path, *job: object) -> Iterator[Path]:
-    """Yield a hidden working folder for a result. The same job finds it again after a stop, and another empties it."""
+    """Yield a hidden working folder for `result`, and delete it when the block succeeds.
+
+    `job` is any values that identify the work. After an interruption, a run with the same values finds the folder as it
+    was left and can resume. A run with other values starts with an empty folder.
+    """
     work = result.resolve().with_name(f".unfinished-{result.name}")
     marker = work / digest(ascii(job))
     with about(work):

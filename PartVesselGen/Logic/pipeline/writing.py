@@ -143,7 +143,7 @@ def write_case(
     check_formats([suffix])
     with OutputFolder(path.parent, "write_case", overwrite, [source]) as folder:
         old = folder.records.get(path.name)
-        # A correction that is saved over a command's result keeps that record, and so counts as an edit of it.
+        # Saving over another command's result keeps the old record, so that command sees the file as user-edited.
         if old and overwrite and old.command != folder.command:
             folder.claim([old])
         else:
@@ -172,6 +172,7 @@ class CaseWriter:
 
 
 def file_names(case: str, formats: Sequence[str]) -> list[str]:
+    """Return a case's file name in each format. The `cfd` format is a folder with the case's name and no suffix."""
     if any(separator in case for separator in (os.sep, "/")) or not case.strip("."):
         raise InputError(f"{case}: a case's name cannot hold a slash, or dots alone. Rename the case.")
     return [case if suffix == "cfd" else f"{case}.{suffix}" for suffix in formats]
@@ -195,11 +196,13 @@ def has_mrml() -> bool:
 
 
 def _left_out(case: Case, suffix: str) -> list[str]:
+    """Return a warning with the number of loose pieces that the format `suffix` omits, or an empty list."""
     count = sum(len(pieces) for pieces, _ in connected_groups(case) if pieces[0] not in case.trees)
     return [f"Loose pieces left out of {suffix}, as they have no inlet: {count}."] if count else []
 
 
 def _solver_warnings(case: Case, flow: Haemodynamics, suffix: str) -> list[str]:
+    """Return warnings about what a flow solver's input omits, and about vessels whose pressures are unreliable."""
     warnings = _left_out(flow.findings.case, suffix)
     if case.has_grown_points:
         warnings.append(f"The vessels that a model grew on are left out of {suffix}, as nobody has observed them.")
@@ -212,12 +215,15 @@ def _solver_warnings(case: Case, flow: Haemodynamics, suffix: str) -> list[str]:
 
 
 def _joined_pieces(case: Case, tree: Tree) -> list[Tree]:
-    """Return a tree with all that connections join it to, and those connections."""
+    """Return a tree, the trees and loose pieces joined to it by connections (anastomoses), and those connections."""
     return next(pieces + connections for pieces, connections in connected_groups(case) if tree in pieces)
 
 
 def _by_stem(case: Case) -> dict[str, Tree]:
-    """Return the first tree of each joined group, by file name. Names that a file system would confuse get a number."""
+    """Return one tree for each group of connected trees, keyed by the file stem to export that group under.
+
+    Groups of loose pieces alone are skipped. Stems that differ only in letter case get a number.
+    """
     trees: dict[str, Tree] = {}
     for pieces, _ in connected_groups(case):
         if pieces[0] in case.trees:

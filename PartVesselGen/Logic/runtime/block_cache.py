@@ -1,6 +1,7 @@
 """Caches the results of finished blocks until their job is done, so that a killed run can resume.
 
-They are pickles, so they lie in a folder of the user's own and not beside the results, where others may write.
+Loading a pickle can run code, so the cache is in the user's private folder, and not beside the results, where others
+may write.
 """
 
 import hashlib
@@ -28,7 +29,7 @@ def _key(call: bytes) -> str:
 
 
 class CachedStage:
-    """An SQLite file for one stage of one job, which maps each pickled call to its pickled result."""
+    """An SQLite file that maps each pickled call of one stage, that is, one `Executor.map`, to its pickled result."""
 
     def __init__(self, path: Path) -> None:
         self.path = path

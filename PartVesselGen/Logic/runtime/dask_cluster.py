@@ -130,7 +130,7 @@ class DaskCluster:
 
 
 def _check_workers_have_package(client: Any) -> None:
-    """Raise `InputError` if a worker cannot import a name from this module."""
+    """Raise `InputError` if a worker does not have this package, tested by importing a constant from this module."""
     answers = client.run(pkgutil.resolve_name, f"{__name__}:CONNECT_S", on_error="return")
     for worker, answer in answers.items():
         if isinstance(answer, Exception):
@@ -138,7 +138,10 @@ def _check_workers_have_package(client: Any) -> None:
 
 
 async def _check_scheduler_answers(address: str) -> None:
-    """Ask the scheduler who it is. Dask's client would wait for ever on a port where some other program listens."""
+    """Raise an error unless a Dask scheduler answers at `address` within `CONNECT_S`.
+
+    Dask's own client would wait for ever on a port where some other program listens.
+    """
     from distributed import Security, rpc
 
     async with (
@@ -155,7 +158,10 @@ def call_pickled(payload: bytes) -> bytes:
 
 
 def _call_in(folder: str, payload: bytes) -> bytes:
-    """Run in the caller's working folder, one call at a time, as VTK's and nnU-Net's settings are process-wide."""
+    """On a worker, run a pickled call in the working folder `folder`, and return the pickled result.
+
+    Calls run one at a time, as VTK's and nnU-Net's settings are process-wide.
+    """
     with _one_at_a_time, ExitStack() as stack:
         try:
             stack.enter_context(chdir(folder))

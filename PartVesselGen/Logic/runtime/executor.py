@@ -22,9 +22,9 @@ Pool = WorkerPool | DaskCluster
 MAX_BLOCK_WORKERS = 8
 """By default there is one process for blocks on each core, up to this number."""
 BLOCK_TRIES = 3
-"""How often a block is started in all, if its process keeps dying."""
+"""The most attempts at one block, if its process keeps dying."""
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-"""The environment of the processes for blocks, which already occupy every core between them."""
+"""Limits each block process to one thread, since together the processes already occupy every core."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,10 @@ class Executor:
         return self._run_tasks(map(task_for, items))
 
     def map(self, function: Callable[..., Result], calls: Sequence[tuple[Any, ...]], label: str) -> Iterator[Result]:
-        """Yield the results for a volume's blocks, in order. Those that a stopped run finished come from the cache."""
+        """Yield `function(*arguments)` for each entry of `calls`, in order. Each call works on one block of a volume.
+
+        Results that an interrupted run had finished come from the cache.
+        """
         self.progress(label, 0, len(calls))
         if not calls:
             return
@@ -112,10 +115,10 @@ class Executor:
         for task in tasks:
             if task.pool:
                 running[task.pool.submit(task.call)] = task.item
-                most_running = task.pool.capacity - 1
+                most_running = task.pool.capacity - 1  # Leaves room to submit the next task.
             else:
                 running[_run_here(task.call)] = task.item
-                most_running = 0
+                most_running = 0  # A local task is done already, so everything pending is collected now.
             while len(running) > most_running:
                 yield from self._pop_finished(running, ordered)
         while running:
@@ -124,7 +127,10 @@ class Executor:
     def _pop_finished(
         self, running: dict[Future[Result], Item], ordered: bool
     ) -> Iterator[tuple[Item, Future[Result]]]:
-        """Wait a while, then remove and yield the finished futures. If `ordered`, only the oldest one counts."""
+        """Wait up to `POLL_INTERVAL_S`, then remove the finished futures from `running` and yield each with its item.
+
+        If `ordered`, only the oldest future is awaited.
+        """
         awaited = list(running)
         if ordered:
             awaited = awaited[:1]

@@ -7,13 +7,16 @@ Value = TypeVar("Value")
 
 
 class Memo:
-    """Holds the last value that was asked for. Whoever makes it decides how long that value lives."""
+    """A cache with a single entry: the most recently computed value. It lasts as long as its owner keeps it."""
 
     def __init__(self) -> None:
         self._last: dict[Hashable, Any] = {}
 
     def get(self, key: Hashable, compute: Callable[[], Value]) -> Value:
-        """Return the value of `compute`, unless the last call had the same `key`. That must name all it depends on."""
+        """Return the cached value if the last call had the same `key`, or else call `compute` and cache its value.
+
+        `key` must include everything that the value depends on.
+        """
         kept = self._last
         if key not in kept:
             kept = {key: compute()}

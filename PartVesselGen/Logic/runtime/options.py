@@ -19,7 +19,7 @@ POSITIONAL = "positional"
 PYTHON_ONLY = "python only"
 """The `flag` of an option that the command line does not have."""
 POSITIVE = math.ulp(0), math.inf
-"""The `within` of an option that must be above 0."""
+"""The `within` of an option that must be above 0. `math.ulp(0)` is the smallest positive float."""
 
 _KIND_NAMES = {int: "a whole number", float: "a number", bool: "True or False", str: "text or a path"}
 
@@ -31,7 +31,7 @@ class Option:
     help: str
     default: Any = MISSING
     flag: str = ""
-    """By default the field's name with dashes. Or POSITIONAL, or PYTHON_ONLY."""
+    """The command-line flag, by default the field's name with dashes. It may also be POSITIONAL or PYTHON_ONLY."""
     metavar: str = ""
     within: tuple[float, float] | None = None
     """The least and greatest number allowed."""
@@ -148,16 +148,16 @@ class Options:
     @cache
     def options(cls) -> dict[str, Option]:
         """Return the options by name, positional parameters first."""
-        found = {}
+        by_name = {}
         for each in sorted(fields(cls), key=lambda each: each.kw_only is True):
             declared = each.metadata["option"]
             flag = declared.flag or "--" + each.name.replace("_", "-")
-            found[each.name] = replace(declared, name=each.name, kind=_kind_of(each.type), flag=flag)
-        return found
+            by_name[each.name] = replace(declared, name=each.name, kind=_kind_of(each.type), flag=flag)
+        return by_name
 
     @classmethod
     def taken_from(cls, command: "Options") -> Self:
-        """Return this group with a command's values. Unlike the command, it can be sent to another process."""
+        """Return this option group with a command's values. Unlike the command, it can always be pickled."""
         return cls(**{name: getattr(command, name) for name in cls.options()})
 
     def passed(self) -> dict[str, Any]:
@@ -166,16 +166,19 @@ class Options:
 
     def changed(self) -> dict[str, Any]:
         """Return the options that differ from their defaults."""
-        found = {}
+        non_default = {}
         for name, declared in self.options().items():
             value = getattr(self, name)
             if value != declared.default:
-                found[name] = value
-        return found
+                non_default[name] = value
+        return non_default
 
 
 def _kind_of(annotation: Any) -> Any:
-    """Return the first type in an annotation, or `object` if it allows more than three."""
+    """Return the first type in an annotation such as `int | None`, or `object` for a union of more than three.
+
+    Such a wide union is an input, which may be a path, a case or a node, and is not converted or type-checked.
+    """
     types = get_args(annotation) or (annotation,)
     return object if len(types) > 3 else types[0]
 
@@ -205,12 +208,12 @@ def words(value: str | Iterable[Any]) -> tuple[str, ...]:
 
 
 def names(value: str | Iterable[str]) -> tuple[str, ...]:
-    """Parse one name or several, which may contain commas."""
+    """Return one name or several as a tuple. Text is not split at commas, as a name may contain them."""
     return (value,) if isinstance(value, str) else tuple(map(str, value))
 
 
 def numbers(count: int | None = None) -> Callable[[Any], tuple[float, ...]]:
-    """Return a parser for comma-separated numbers. If `count` are expected, a single number stands for all of them."""
+    """Return a parser for comma-separated numbers. With `count`, a single number is repeated that many times."""
 
     def parse(value: Any) -> tuple[float, ...]:
         if isinstance(value, str):
@@ -219,11 +222,11 @@ def numbers(count: int | None = None) -> Callable[[Any], tuple[float, ...]]:
             items = value
         else:
             items = [value]
-        found = tuple(map(float, items))
-        if not count or len(found) in (0, count):
-            return found
-        if len(found) == 1:
-            return found * count
+        parsed = tuple(map(float, items))
+        if not count or len(parsed) in (0, count):
+            return parsed
+        if len(parsed) == 1:
+            return parsed * count
         raise ValueError
 
     return parse

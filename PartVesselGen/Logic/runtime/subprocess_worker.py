@@ -28,6 +28,7 @@ class WorkerLost(RuntimeError):
 
 def python_arguments(module: str, function: str) -> list[str]:
     """Return the arguments that make any Python call `module.function()` of this copy of the package."""
+    # The child takes the package's folder from its first argument, and puts it first on its import path.
     code = f"import sys; sys.path[0] = sys.argv.pop(1); import {module} as m; sys.exit(m.{function}())"
     return ["-X", "utf8", "-c", code, str(MODULE_FOLDER)]
 
@@ -102,7 +103,7 @@ class WorkerPool:
 
     def __init__(self, size: int, tries: int = 1, environment: Mapping[str, str] = {}) -> None:
         self.capacity = 2 * size
-        """The number of calls to keep queued."""
+        """The number of calls to keep submitted: one running and one waiting for each worker."""
         self._threads = ThreadPoolExecutor(size)
         self._tries = tries
         self._environment = environment
@@ -136,7 +137,10 @@ class WorkerPool:
 
 
 def serve() -> None:
-    """Answer the parent's calls until it closes the pipe. An answer is whether the call failed, and its outcome."""
+    """Run in the child: answer the parent's calls until it closes the pipe.
+
+    Each answer is a pickled pair, `(False, result)` or `(True, exception)`.
+    """
     sys.path += sys.argv[1:]
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Native code prints to standard output, which would corrupt the answers.
