@@ -11,6 +11,7 @@ import numpy as np
 from PartVesselGen.Logic.formats.json_values import are_all
 from PartVesselGen.Logic.vessels import (
     MAX_VOXELS,
+    RADIUS,
     XYZ,
     Case,
     Floats,
@@ -23,11 +24,14 @@ from PartVesselGen.Logic.vessels import (
     Tree,
     curves,
 )
+from PartVesselGen.Logic.vessels.tree import scale_factors
 from PartVesselGen.Logic.vessels.volume import RunLengthMask
 
 Record = dict[str, Any]
 ANCHOR_POINTS = 8
 """The number of points that the record copies, to detect that another program has moved the centerlines."""
+ANCHOR_TOLERANCE = 1e-3
+"""A difference under this fraction of the anchors' extent is put down to rounding."""
 
 
 def record_of(case: Case, rows: Floats) -> Record:
@@ -44,7 +48,8 @@ def record_of(case: Case, rows: Floats) -> Record:
         "quality": asdict(case.quality),
         "provenance": _stored_provenance(case),
         "trees": trees,
-        "anchors_mm": _anchors(rows).tolist(),
+        "anchors_mm": _anchors(rows)[:, XYZ].tolist(),
+        "anchor_radii_mm": _anchors(rows)[:, RADIUS].tolist(),
         "lesions": lesions,
     }
     if case.mask:
@@ -76,8 +81,31 @@ def _stored_provenance(case: Case) -> Record:
 
 
 def _anchors(rows: Floats) -> Floats:
-    """Return the positions of `ANCHOR_POINTS` centerline points, spread evenly over the array."""
-    return rows[np.linspace(0, len(rows) - 1, ANCHOR_POINTS).astype(int), XYZ]
+    """Return the rows of `ANCHOR_POINTS` centerline points, spread evenly over the array."""
+    return rows[np.linspace(0, len(rows) - 1, ANCHOR_POINTS).astype(int)]
+
+
+def _is_close(values_mm: Floats, recorded_mm: Floats) -> bool:
+    """Whether two sets of lengths or positions agree, to the precision of a scene's float32 points."""
+    return np.allclose(values_mm, recorded_mm, rtol=1e-6, atol=1e-3)
+
+
+def _scale_missed_by_radii(record: Record, rows: Floats) -> float:
+    """Return the mean scale of an affine transform that another program applied to the points but not to the radii.
+
+    Hardening a transform in Slicer does that, as do VTK's transform filters. Return 1 if there was no such transform.
+    """
+    anchors = _anchors(rows)
+    if not _is_close(anchors[:, RADIUS], record.get("anchor_radii_mm", anchors[:, RADIUS])):
+        return 1.0
+    before = np.array(record["anchors_mm"]) - np.mean(record["anchors_mm"], axis=0)
+    after = anchors[:, XYZ] - anchors[:, XYZ].mean(axis=0)
+    matrix, _, rank, _ = np.linalg.lstsq(before, after, rcond=ANCHOR_TOLERANCE)
+    if rank == 0 or np.abs(before @ matrix - after).max() > ANCHOR_TOLERANCE * np.abs(after).max():
+        return 1.0
+    # A straight or a planar vessel shows the scale along only one or two axes.
+    scale = float(np.prod(np.linalg.svd(matrix, compute_uv=False)[:rank]) ** (1 / rank))
+    return scale if abs(scale - 1) > ANCHOR_TOLERANCE else 1.0
 
 
 def case_from_record(record: Record, pieces: list[Tree], rows: Floats, mask_edges: Ints | None) -> Case:
@@ -98,7 +126,7 @@ def case_from_record(record: Record, pieces: list[Tree], rows: Floats, mask_edge
         else:
             trees.append(piece)
     # Format 1 has no anchors, and no mask or lesions that would need them.
-    was_moved = "anchors_mm" in record and not np.allclose(_anchors(rows), record["anchors_mm"], rtol=1e-6, atol=1e-3)
+    was_moved = "anchors_mm" in record and not _is_close(_anchors(rows)[:, XYZ], record["anchors_mm"])
     case = Case(
         name="",
         trees=tuple(trees),
@@ -110,11 +138,23 @@ def case_from_record(record: Record, pieces: list[Tree], rows: Floats, mask_edge
     )
     case = _with_stored_provenance(case, record["provenance"])
     _check_types(case)
+    if was_moved:
+        case = _with_sizes_scaled(case, _scale_missed_by_radii(record, rows))
     if "mask" not in record:
         return case
     if was_moved or mask_edges is None:
         return case.warned("Its centerlines were moved or saved without its mask, so its surfaces are round tubes.")
     return replace(case, mask=_mask(mask_edges, record["mask"]))
+
+
+def _with_sizes_scaled(case: Case, scale: float) -> Case:
+    """Return the case with its points where they are, and its lumen and its recorded lengths multiplied by `scale`."""
+    pieces = []
+    for tree in case.pieces:
+        branches = [replace(branch, rows=branch.rows * scale_factors(scale)) for branch in tree.branches]
+        pieces.append(replace(tree, branches=tuple(branches)))
+    lesions = tuple(lesion.moved(np.array(lesion.centre_mm), scale) for lesion in case.lesions)
+    return replace(case.with_pieces(pieces).with_distances_scaled(scale), lesions=lesions)
 
 
 def _with_stored_provenance(case: Case, stored: Record) -> Case:

@@ -270,4 +270,14 @@ class Case:
         moved = self.with_pieces([tree.transformed(matrix, shift_mm) for tree in self.pieces])
         lesions = tuple(lesion.transformed(matrix, shift_mm) for lesion in self.lesions)
         mask = self.mask.transformed(matrix, shift_mm) if self.mask else None
-        return replace(moved, mask=mask, lesions=lesions)
+        scale = float(abs(np.linalg.det(matrix)) ** (1 / 3))
+        return replace(moved.with_distances_scaled(scale), mask=mask, lesions=lesions)
+
+    def with_distances_scaled(self, scale: float) -> "Case":
+        """Return a copy whose moved references and segment borders lie `scale` times as far along their vessels."""
+        scale = round(scale, 9)  # A rotation must not change them by rounding.
+        references = [
+            MovedReference(each.vessel, scale * each.lesion_mm, scale * each.reference_mm) for each in self.references
+        ]
+        starts_mm = {name: [scale * mm for mm in starts] for name, starts in self.segment_starts_mm.items()}
+        return replace(self, references=tuple(references), segment_starts_mm=starts_mm)
