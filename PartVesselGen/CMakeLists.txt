@@ -130,6 +130,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/flow/network.py
   Logic/flow/openfoam.py
   Logic/flow/openfoam_patches.py
+  Logic/flow/plausibility.py
   Logic/flow/records.py
   Logic/flow/rows.py
   Logic/flow/solver.py

@@ -176,7 +176,8 @@ def _flow_from(entry: Json, lesions: Sequence[LesionFinding], vessels: _VesselId
     stents = tuple(Stent(by_title[row["vessel"]], row["from_mm"], row["to_mm"]) for row in entry["stents"])
     has_stented_results = any(f"{flow_rows.STENTED}ffr" in row for row in entry["vessels"])
     stented = _flow_figures_from(vessel_rows, lesion_rows, flow_rows.STENTED) if has_stented_results else None
-    return FlowFindings(_flow_figures_from(vessel_rows, lesion_rows, ""), stented, stents)
+    stented_lesions = frozenset(lesion for lesion, row in lesion_rows.items() if row.get("stented"))
+    return FlowFindings(_flow_figures_from(vessel_rows, lesion_rows, ""), stented, stents, stented_lesions)
 
 
 def _flow_figures_from(

@@ -1,6 +1,6 @@
 """Narrows or widens part of a centerline with a raised-cosine profile, and blends the change into side branches."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -48,20 +48,29 @@ class _ChangedFork:
     after: Floats
     distance_mm: float = 0.0
     """How far downstream of that fork a side branch starts."""
+    reach_mm: float = np.inf
+    """How far downstream of that fork the change may go."""
 
 
 def apply_lesion_shape(tree: Tree, shape: LesionShape) -> Tree:
     """Return the tree with the lesion applied along its path and blended into nearby side branches."""
     span_mm = (shape.centre_mm - shape.length_mm / 2, shape.centre_mm + shape.length_mm / 2)
     deformed = _deform_path(tree, shape.path, span_mm, partial(_with_lesion_profile, shape=shape))
-    return _blend_side_branches(tree, deformed, shape.path, may_widen=False)
+    return _blend_side_branches(tree, deformed, shape.path, may_widen=False, side_reaches_mm={})
 
 
-def scale_lumen(tree: Tree, path: Sequence[int], distances_mm: Floats, factors: Floats, restores: bool = False) -> Tree:
+def scale_lumen(
+    tree: Tree,
+    path: Sequence[int],
+    distances_mm: Floats,
+    factors: Floats,
+    restores: bool = False,
+    side_reaches_mm: Mapping[int, float] | None = None,
+) -> Tree:
     """Return the tree with its lumen scaled by `factors`, given at evenly spaced distances from the root along a path.
 
     With `restores`, points in that stretch are no longer flagged as bridged gaps, and the side branches that start
-    narrow in it are widened too.
+    narrow in it are widened too. A side branch whose index is in `side_reaches_mm` changes over at most that length.
     """
     first_mm, last_mm = distances_mm[0], distances_mm[-1]
 
@@ -74,7 +83,7 @@ def scale_lumen(tree: Tree, path: Sequence[int], distances_mm: Floats, factors: 
         return rows
 
     deformed = _deform_path(tree, path, (first_mm, last_mm), scale)
-    return _blend_side_branches(tree, deformed, path, may_widen=restores)
+    return _blend_side_branches(tree, deformed, path, may_widen=restores, side_reaches_mm=side_reaches_mm or {})
 
 
 def _deform_path(
@@ -94,7 +103,9 @@ def _deform_path(
     return replace(tree, branches=tuple(branches))
 
 
-def _blend_side_branches(original: Tree, deformed: Tree, path: Sequence[int], may_widen: bool) -> Tree:
+def _blend_side_branches(
+    original: Tree, deformed: Tree, path: Sequence[int], may_widen: bool, side_reaches_mm: Mapping[int, float]
+) -> Tree:
     """Carry the change at each fork of the path into the start of its side branches, and their children if short."""
     branches = list(deformed.branches)
     # For each branch whose children may need blending, the fork that they follow.
@@ -104,12 +115,12 @@ def _blend_side_branches(original: Tree, deformed: Tree, path: Sequence[int], ma
             continue
         fork = forks[branch.parent]
         radius_mm = max(fork.before[RADIUS], fork.after[RADIUS]) if may_widen else fork.before[RADIUS]
-        reach_mm = SIDE_BRANCH_RECOVERY_RADII * radius_mm
+        reach_mm = min(SIDE_BRANCH_RECOVERY_RADII * radius_mm, fork.reach_mm, side_reaches_mm.get(index, np.inf))
         if fork.distance_mm < reach_mm and not np.array_equal(fork.before[XYZR], fork.after[XYZR]):
             rows = _blended_with_fork(branch.rows, fork, reach_mm, may_widen)
             rows[0, XYZ] = branches[branch.parent].points_mm[-1]
             branches[index] = replace(branch, rows=rows)
-            forks[index] = replace(fork, distance_mm=fork.distance_mm + branch.length_mm)
+            forks[index] = replace(fork, distance_mm=fork.distance_mm + branch.length_mm, reach_mm=reach_mm)
     return replace(deformed, branches=tuple(branches))
 
 

@@ -1,5 +1,6 @@
 """Widens a vessel's narrowings to its reference diameter, as in health or under a stent."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -8,10 +9,12 @@ from PartVesselGen.Logic.editing.lesion_shape import scale_lumen
 from PartVesselGen.Logic.findings.graded_vessel import GradedVessel
 from PartVesselGen.Logic.findings.reading import Findings, grade_path, paths_to_grade
 from PartVesselGen.Logic.findings.reasons import MAY_HIDE_LESION, NotAssessable
-from PartVesselGen.Logic.vessels import Case, Floats, Origin, curves
+from PartVesselGen.Logic.vessels import Bools, Case, Floats, Origin, Tree, curves
 
 SHOULDER_DIAMETERS = 1.0
-"""A lesion ends where it is still 10% narrow, so a change fades out over this length beyond each end."""
+"""A lesion ends where it is still 10% narrow. Its shoulders reach this far beyond each end."""
+STENT_EDGE_DIAMETERS = 0.15
+"""A stent reaches its full width this far inside each end, so that the lumen has no step."""
 STEPS_PER_DIAMETER = 12
 RESTORED_REASONS = (*MAY_HIDE_LESION, NotAssessable.MASK_STARTS)
 """A stretch that is not assessable for one of these reasons is too narrow for a healthy vessel."""
@@ -31,25 +34,78 @@ def without_narrowings(findings: Findings) -> Case:
         stretches_mm = [vessel.extent_mm(lesion) for lesion in vessel.lesions]
         stretches_mm += [vessel.extent_mm(each) for each in vessel.unassessable if each.reason in RESTORED_REASONS]
         if stretches_mm:
-            case = restored(case, vessel, stretches_mm)
+            case = _restored(case, vessel, stretches_mm)
             paths = None
     # The reference diameters that the user placed belong to lesions that are now gone.
     return replace(case, references=())
 
 
-def restored(case: Case, vessel: GradedVessel, stretches_mm: list[tuple[float, float]]) -> Case:
-    """Widen these stretches of one of the case's vessels to its reference. Distances are from the vessel's start."""
-    profile = vessel.profile
-    distances, weights = stretch_weights(vessel, stretches_mm)
-    ratios = np.interp(distances, profile.distances_mm, profile.diameters_mm / vessel.reference_mm)
-    factors = 1 + weights * np.maximum(1 / ratios - 1, 0)
-    widened = scale_lumen(vessel.path.tree, vessel.path.branch_ids, distances, factors, restores=True)
+def stented(
+    case: Case, vessel: GradedVessel, stretches_mm: list[tuple[float, float]], side_reaches_mm: Mapping[int, float]
+) -> Case:
+    """Widen these stretches of one of the case's vessels to its reference, and leave the rest of it as it is.
 
-    is_restored = np.interp(profile.distances_mm, distances, weights, left=0, right=0) == 1
-    restored_points = profile.points_mm[is_restored]
+    Args:
+        case: The case that has the vessel.
+        vessel: The vessel as it is before the stents.
+        stretches_mm: Where each stent starts and stops, from the vessel's start.
+        side_reaches_mm: The mouth of a side branch widens with its fork. For each branch index that is listed, this
+            is the greatest length over which it may.
+    """
+    profile = vessel.profile
+    tree = vessel.path.tree
+    is_restored = np.zeros(len(profile.distances_mm), bool)
+    for start_mm, stop_mm in _merged(np.array(stretches_mm) + vessel.path.start_mm, profile.distances_mm):
+        diameter = float(np.interp((start_mm + stop_mm) / 2, profile.distances_mm, vessel.reference_mm))
+        edge_mm = STENT_EDGE_DIAMETERS * diameter
+        # At the root and at a tip there is no further lumen to meet, so the stent keeps its width to the end.
+        if start_mm < profile.distances_mm[1]:
+            start_mm -= 2 * edge_mm
+        if stop_mm > profile.distances_mm[-2]:
+            stop_mm += 2 * edge_mm
+        distances = np.linspace(start_mm, stop_mm, 2 + int(STEPS_PER_DIAMETER * (stop_mm - start_mm) / diameter))
+        weights = np.minimum(np.minimum(distances - start_mm, stop_mm - distances) / edge_mm, 1)
+        factors = _widening_factors(vessel, distances, weights)
+        tree = scale_lumen(tree, vessel.path.branch_ids, distances, factors, True, side_reaches_mm)
+        is_restored |= np.interp(profile.distances_mm, distances, weights, left=0, right=0) == 1
+    return _with_widened_tree(case, vessel, tree, is_restored)
+
+
+def _merged(stretches_mm: Floats, points_mm: Floats) -> list[tuple[float, float]]:
+    """Join the stretches, given as rows of start and stop, that overlap or have none of these points between them."""
+    merged: list[tuple[float, float]] = []
+    for start_mm, stop_mm in sorted(stretches_mm.tolist()):
+        # The margins keep rounding from putting a stretch's own end between the two.
+        if merged and not ((points_mm > merged[-1][1] + 1e-6) & (points_mm < start_mm - 1e-6)).any():
+            merged[-1] = merged[-1][0], max(merged[-1][1], stop_mm)
+        else:
+            merged.append((start_mm, stop_mm))
+    return merged
+
+
+def _restored(case: Case, vessel: GradedVessel, stretches_mm: list[tuple[float, float]]) -> Case:
+    """Widen these stretches of a vessel, and their shoulders, to its reference. Distances are from its start."""
+    distances, weights = stretch_weights(vessel, stretches_mm)
+    factors = _widening_factors(vessel, distances, weights)
+    widened = scale_lumen(vessel.path.tree, vessel.path.branch_ids, distances, factors, restores=True)
+    is_restored = np.interp(vessel.profile.distances_mm, distances, weights, left=0, right=0) == 1
+    return _with_widened_tree(case, vessel, widened, is_restored)
+
+
+def _widening_factors(vessel: GradedVessel, distances_mm: Floats, weights: Floats) -> Floats:
+    """Return the factors that take a lumen these shares of the way to its reference, at distances from the root."""
+    profile = vessel.profile
+    ratios = np.interp(distances_mm, profile.distances_mm, profile.diameters_mm / vessel.reference_mm)
+    return 1 + weights * np.maximum(1 / ratios - 1, 0)
+
+
+def _with_widened_tree(case: Case, vessel: GradedVessel, widened: Tree, is_restored: Bools) -> Case:
+    """Put a vessel's widened tree into the case, and forget the inserted lesions whose centre has been restored."""
     remaining_lesions = []
     for lesion in case.lesions:
-        if not (curves.norm(restored_points - lesion.centre_mm) < lesion.diameter_mm).any():
+        to_centre_mm = curves.norm(vessel.profile.points_mm - lesion.centre_mm)
+        nearest = to_centre_mm.argmin()
+        if not (is_restored[nearest] and to_centre_mm[nearest] < lesion.diameter_mm):
             remaining_lesions.append(lesion)
     is_patient = case.origin in (Origin.EXTRACTED, Origin.IMPORTED)
     return replace(

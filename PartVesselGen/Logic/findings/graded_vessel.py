@@ -189,6 +189,17 @@ class GradedVessel:
         if not distances[0] - PLACE_TOLERANCE_MM <= reference_mm <= distances[-1] + PLACE_TOLERANCE_MM:
             course = f"from {distances[0]:.0f} to {distances[-1]:.0f} mm"
             raise InputError(f"the reference at {reference_mm:g} mm is not on {self.id.name}. Put it {course}.")
+        place = self.index_at(reference_mm)
+        for narrowing in self.path_lesions:
+            if narrowing.first <= place <= narrowing.last:
+                start_mm, stop_mm = self.extent_mm(narrowing)
+                cause = (
+                    f"the reference at {reference_mm:g} mm lies in the lesion from {start_mm:.1f} to {stop_mm:.1f} mm"
+                )
+                raise InputError(f"{cause}. Put it on a healthy part of {self.id.name}, before or after that.")
+        if self.reasons[place] in (*MAY_HIDE_LESION, NotAssessable.MASK_STARTS, NotAssessable.MASK_FADES_OUT):
+            cause = f"the reference at {reference_mm:g} mm lies where the lumen is narrowed and not assessable"
+            raise InputError(f"{cause}. Put it on a healthy part of {self.id.name}.")
         # Take the median diameter within a quarter of a diameter, or one sample step, of the chosen place.
         reach_mm = max(self.reference_mm[lesion.throat] / 4, distances[1] - distances[0])
         is_near = (np.abs(distances - reference_mm) <= reach_mm) & ~self.profile.bridged

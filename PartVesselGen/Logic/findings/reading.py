@@ -147,12 +147,8 @@ class Findings:
                 graded[vessel] = earlier.with_fitted_reference()
             else:
                 graded[vessel] = grade_path(changed, vessel, path, self.profiles)
-        kept_references = []
-        for reference in changed.references:
-            with suppress(InputError):
-                graded = _with_moved_reference(graded, reference)
-                kept_references.append(reference)
-        return Findings(replace(changed, references=tuple(kept_references)), graded, self.profiles)
+        graded, kept_references = _with_stored_references(graded, changed.references)
+        return Findings(replace(changed, references=kept_references), graded, self.profiles)
 
     @cached_property
     def _anatomical_segments(self) -> list[AnatomicalSegment]:
@@ -170,16 +166,17 @@ def read_findings(
         only: To save time, the only vessels to grade, by their names or by those of their trees.
     """
     case = _with_unique_tree_names(case.without_grown())
-    if references:
-        case = replace(case, references=(*case.references, *references))
     paths = paths_to_grade(case)
     if only is not None:
-        wanted = {*only, *(reference.vessel for reference in case.references)}
+        wanted = {*only, *(reference.vessel for reference in (*case.references, *references))}
         paths = {vessel: path for vessel, path in paths.items() if wanted & {vessel.name, vessel.tree, vessel.title}}
     profiles = LumenProfiles()
     graded = {vessel: grade_path(case, vessel, path, profiles) for vessel, path in paths.items()}
-    for reference in case.references:
+    graded, kept_references = _with_stored_references(graded, case.references)
+    for reference in references:
         graded = _with_moved_reference(graded, reference)
+    if references or case.references:
+        case = replace(case, references=(*kept_references, *references))
     return Findings(case, graded, profiles)
 
 
@@ -210,6 +207,18 @@ def grade_path(case: Case, vessel: VesselId, path: VesselPath, profiles: LumenPr
 def list_titles(vessels: Iterable[VesselId]) -> str:
     """List the first few vessels, for a message that asks the user to choose one."""
     return ", ".join(vessel.title for vessel in list(vessels)[:MAX_LISTED_VESSELS])
+
+
+def _with_stored_references(
+    graded: dict[VesselId, GradedVessel], references: Sequence[MovedReference]
+) -> tuple[dict[VesselId, GradedVessel], tuple[MovedReference, ...]]:
+    """Apply those of a case's own references that still suit a lesion. Return the vessels, and those references."""
+    kept_references = []
+    for reference in references:
+        with suppress(InputError):
+            graded = _with_moved_reference(graded, reference)
+            kept_references.append(reference)
+    return graded, tuple(kept_references)
 
 
 def _with_moved_reference(

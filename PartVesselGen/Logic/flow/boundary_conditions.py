@@ -1,5 +1,6 @@
 """The boundary conditions of a network: those of a heart at hyperaemia, or the user's. docs/flow.md has the sources."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,22 +8,21 @@ import numpy as np
 from PartVesselGen.Logic.findings.anatomy import Perfusion
 from PartVesselGen.Logic.findings.coronary_anatomy import HEART_PERFUSION
 from PartVesselGen.Logic.findings.reading import Findings
-from PartVesselGen.Logic.flow.flow_split import MURRAY_EXPONENT, flow_shares, radius_beyond
+from PartVesselGen.Logic.flow.flow_split import flow_shares, inflow_weights
 from PartVesselGen.Logic.flow.network import FlowNetwork
+from PartVesselGen.Logic.flow.plausibility import check_hyperaemia, check_pressures
 from PartVesselGen.Logic.flow.solver import Boundary, solve
 from PartVesselGen.Logic.runtime import InputError, option
 from PartVesselGen.Logic.runtime.options import POSITIVE, Options, numbers
-from PartVesselGen.Logic.vessels import Case, Floats
+from PartVesselGen.Logic.vessels import Case, Floats, Ints
 
-MIN_ARTERIAL_MMHG = 30.0
-"""A lower inlet pressure for a perfused organ was probably given in kPa."""
 MAX_FIT_STEPS = 60
 FIT_TOLERANCE = 1e-6
 """The beds are fitted until they draw each given inflow to this relative error."""
 FIT_DAMPING = 0.7
 MAX_FIT_FACTOR = 2.0
 """One step of that fit raises a bed's conductance by at most this factor."""
-_PRESSURE_RANGE_MMHG = 0, 1000
+_PRESSURE_RANGE_MMHG = 0, math.inf
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -40,14 +40,14 @@ class FlowOptions(Options):
         within=POSITIVE,
     )
     inlet_mmhg: float | None = option(
-        f"The pressure at the inlets. For a heart it is {HEART_PERFUSION.arterial_mmhg:g}.",
+        f"The mean pressure at the inlets. For a heart it is {HEART_PERFUSION.arterial_mmhg:g}.",
         None,
         flag="--inlet-pressure",
         metavar="MMHG",
         within=_PRESSURE_RANGE_MMHG,
     )
     outlet_mmhg: float | None = option(
-        "The pressure at the outlets, or beyond their beds. "
+        "The pressure at the outlets, or in the veins beyond their beds. "
         f"By default 0, and {HEART_PERFUSION.venous_mmhg:g} for a heart.",
         None,
         flag="--outlet-pressure",
@@ -63,7 +63,8 @@ def boundary_conditions(findings: Findings, network: FlowNetwork, options: FlowO
     inflows = np.array(options.inflow_ml_s)
     inlet_mmhg, outlet_mmhg = _pressures(options, perfusion)
     if len(inflows) not in (0, 1, len(inlets)):
-        raise InputError(f"it has {len(inlets)} inlets. Give `inflow_ml_s` one number, or one for each tree.")
+        advice = "Give `inflow_ml_s` one number, or one for each tree, and write a decimal with a point"
+        raise InputError(f"it has {len(inlets)} inlets, and {len(inflows)} inflows are given. {advice}.")
 
     pressures = np.full(len(network.points_mm), np.nan)
     sources = np.zeros(len(network.points_mm))
@@ -78,13 +79,18 @@ def boundary_conditions(findings: Findings, network: FlowNetwork, options: FlowO
         bed_conductances[network.outlets] = outlet_shares * inflows.sum() / (inlet_mmhg - outlet_mmhg)
     else:
         pressures[network.outlets] = outlet_mmhg
-        weights = np.array([radius_beyond(tree, 0) for tree in network.inlets]) ** MURRAY_EXPONENT
+        weights = inflow_weights(network.inlets)
         sources[inlets] = inflows if len(inflows) > 1 else inflows.sum() * weights / weights.sum()
 
     boundary = Boundary(pressures, sources, bed_conductances, outlet_mmhg)
-    if bed_conductances.any() and len(inflows):
-        return _with_beds_fitted(boundary, inflows, network, findings.case)
-    return boundary
+    if not (bed_conductances.any() and len(inflows)):
+        return boundary
+    inflow_index = _inflow_of_each_node(len(inflows), network, findings.case)
+    fitted = _with_beds_fitted(boundary, inflows, inflow_index, network)
+    if perfusion:
+        bed_factors = np.bincount(inflow_index, fitted.conductances) / np.bincount(inflow_index, bed_conductances)
+        check_hyperaemia(inflows, bed_factors, [tree.name for tree in network.inlets], perfusion)
+    return fitted
 
 
 def _pressures(options: FlowOptions, perfusion: Perfusion | None) -> tuple[float | None, float]:
@@ -96,14 +102,9 @@ def _pressures(options: FlowOptions, perfusion: Perfusion | None) -> tuple[float
     if outlet_mmhg is None:
         outlet_mmhg = perfusion.venous_mmhg if perfusion else 0.0
 
-    if inlet_mmhg is None:
-        if not options.inflow_ml_s:
-            advice = "Give `inflow_ml_s`, `inlet_mmhg` or `anatomy=coronary`"
-            raise InputError(f"the flow is known only for a heart. {advice}.")
-    elif inlet_mmhg <= outlet_mmhg:
-        raise InputError(f"the inlet has {inlet_mmhg:g} mmHg and the outlets {outlet_mmhg:g}. Raise `inlet_mmhg`.")
-    elif perfusion and inlet_mmhg < MIN_ARTERIAL_MMHG:
-        raise InputError(f"{inlet_mmhg:g} is too low for a mean aortic pressure. Give `inlet_mmhg` in mmHg, not kPa.")
+    if inlet_mmhg is None and not options.inflow_ml_s:
+        raise InputError("the flow is known only for a heart. Give `inflow_ml_s`, `inlet_mmhg` or `anatomy=coronary`.")
+    check_pressures(inlet_mmhg, outlet_mmhg, perfusion)
     return inlet_mmhg, outlet_mmhg
 
 
@@ -128,16 +129,20 @@ def hyperaemic_outflows(network: FlowNetwork, perfusion: Perfusion) -> Floats:
     return outflows / perfusion.hyperaemic_resistance
 
 
-def _with_beds_fitted(boundary: Boundary, inflows: Floats, network: FlowNetwork, case: Case) -> Boundary:
-    """Return the boundary with its beds' conductances scaled, as a whole or tree by tree, to draw these inflows."""
-    # For each node, which of the `inflows` feeds it.
+def _inflow_of_each_node(inflow_count: int, network: FlowNetwork, case: Case) -> Ints:
+    """Return, for each node, the index of the inflow that feeds it: the only one, or that of its tree."""
     inflow_index = np.zeros(len(network.points_mm), int)
-    if len(inflows) > 1:
+    if inflow_count > 1:
         if case.connections:
             cause = "its trees are linked, so at one inlet pressure their shares are not free"
             raise InputError(f"{cause}. Give one `inflow_ml_s`.")
         for number, tree in enumerate(network.inlets):
             inflow_index[network.ends[network.elements_of([tree])]] = number
+    return inflow_index
+
+
+def _with_beds_fitted(boundary: Boundary, inflows: Floats, inflow_index: Ints, network: FlowNetwork) -> Boundary:
+    """Return the boundary with its beds' conductances scaled, as a whole or tree by tree, to draw these inflows."""
     driving_mmhg = np.nanmax(boundary.pressures_mmhg) - boundary.venous_mmhg
     solution = None
     for _ in range(MAX_FIT_STEPS):
@@ -151,4 +156,4 @@ def _with_beds_fitted(boundary: Boundary, inflows: Floats, network: FlowNetwork,
         factors = 1 / np.maximum(resistance_factors, 1 / MAX_FIT_FACTOR)
         boundary = replace(boundary, conductances=boundary.conductances * factors[inflow_index])
     cause = f"{driving_mmhg:g} mmHg drives at most about {drawn_ml_s.sum():.3g} mL/s through it"
-    raise InputError(f"{cause}. Lower `inflow_ml_s`.")
+    raise InputError(f"{cause}. Lower `inflow_ml_s`, which is in mL/s and not mL/min.")

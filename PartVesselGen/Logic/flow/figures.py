@@ -10,6 +10,7 @@ from PartVesselGen.Logic.findings.reasons import Cause
 from PartVesselGen.Logic.findings.records import LesionFinding, VesselId
 from PartVesselGen.Logic.flow.haemodynamics import Haemodynamics
 from PartVesselGen.Logic.flow.records import BranchFlow, Estimate, FlowFigures, LesionFlow, PullbackPoint, VesselFlow
+from PartVesselGen.Logic.measures.tree_paths import MAIN_PATH
 from PartVesselGen.Logic.vessels import Floats
 
 BEYOND_LESION_MM = 20.0
@@ -46,15 +47,27 @@ def _vessel_flow(flow: Haemodynamics, vessel: GradedVessel) -> VesselFlow:
     pressures_mmhg = flow.pressures_along(vessel)  # Axes: flow factor, profile point.
     start_mmhg = pressures_mmhg[:, first_point]
     distal_mmhg = pressures_mmhg[:, reading_point]
-    # Exactly at the fork, `branch_at` would give the parent's branch, so look just past it.
-    first_branch = vessel.path.branch_at(vessel.path.start_mm + 1e-6)
     return VesselFlow(
         ffr=_estimate(flow.as_ffr(distal_mmhg)),
         pressure_mmhg=_estimate(distal_mmhg),
         drop_mmhg=_estimate(start_mmhg - distal_mmhg),
-        flow_ml_s=_estimate(flow.inflows(vessel.path.tree, first_branch)),
+        flow_ml_s=_estimate(flow.inflows(vessel.path.tree, _first_branches(vessel))),
         read_at_mm=float(vessel.distances_mm[reading_point]),
     )
+
+
+def _first_branches(vessel: GradedVessel) -> list[int]:
+    """Return the branches through which blood enters a vessel, beginning with the one on its path.
+
+    The flow of a vessel includes that of its side branches, and so of those with its name that leave the root itself.
+    """
+    tree = vessel.path.tree
+    # Exactly at the fork, `branch_at` would give the parent's branch, so look just past it.
+    first = vessel.path.branch_at(vessel.path.start_mm + 1e-6)
+    if tree.branches[first].parent >= 0:
+        return [first]
+    others = [index for index in tree.children[-1] if index != first]
+    return [first, *(index for index in others if vessel.id.name in (tree.branches[index].name, MAIN_PATH))]
 
 
 def _lesion_flow(flow: Haemodynamics, lesion: LesionFinding) -> LesionFlow:
@@ -95,7 +108,7 @@ def branch_flows(flow: Haemodynamics) -> dict[str, list[BranchFlow]]:
         for index, pressures in enumerate(branches):
             end = _estimate(pressures[:, -1])
             # The flow is known only if the whole branch is.
-            inflow = None if end is None else _estimate(flow.inflows(tree, index))
+            inflow = None if end is None else _estimate(flow.inflows(tree, [index]))
             results[tree.name].append(BranchFlow(inflow, _estimate(pressures[:, 0]), end))
     return results
 

@@ -1,6 +1,6 @@
 """Splits the flow through a network among its inlets and outlets by Murray's law."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -27,13 +27,20 @@ def flow_shares(trees: Sequence[Tree], inlets_mm: Floats, outlets_mm: Floats) ->
     tips = [(number, tip) for number, tree in enumerate(trees) for tip in tree.tips]
     tips_mm = [trees[number].branches[tip].points_mm[-1] for number, tip in tips]
     outlets = [tips[index] for index in KDTree(tips_mm).query(outlets_mm)[1]]
-    tree_inflows = np.array([radius_beyond(tree, 0) for tree in trees]) ** MURRAY_EXPONENT
+    tree_inflows = inflow_weights(trees)
     branch_shares = []
     for number, tree in enumerate(trees):
         branch_shares.append(_branch_shares(tree, [tip for owner, tip in outlets if owner == number]))
     outflows = np.array([tree_inflows[number] * branch_shares[number][tip] for number, tip in outlets])
     inflows = tree_inflows[KDTree([tree.root_mm for tree in trees]).query(inlets_mm)[1]]
     return inflows / inflows.sum(), outflows / outflows.sum()
+
+
+def inflow_weights(trees: Iterable[Tree]) -> Floats:
+    """Return numbers in proportion to the trees' inflows: the sum of the cubed calibres of each root's branches."""
+    return np.array(
+        [sum(radius_beyond(tree, index) ** MURRAY_EXPONENT for index in tree.children[-1]) for tree in trees]
+    )
 
 
 def _branch_shares(tree: Tree, outlets: list[int]) -> Floats:

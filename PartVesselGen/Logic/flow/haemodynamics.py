@@ -1,5 +1,6 @@
 """The solved flow of a case, and the pressure along each of its vessels."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -44,10 +45,13 @@ class Haemodynamics:
         """The solution at each of the `FLOW_FACTORS`. Raises `InputError` if an inflow is far from laminar."""
         nominal = solve(self.network, self.boundary)
         for tree in self.network.inlets:
-            inflow = abs(nominal.flows_ml_s[self.network.branches[tree][0].elements.start])
-            if reynolds_number(inflow, 2 * radius_beyond(tree, 0)) > MAX_REYNOLDS:
-                cause = f"{inflow:.3g} mL/s would enter {tree.name}, which is far beyond laminar flow"
-                advice = "Give `inflow_ml_s` in mL/s or, beside `inlet_mmhg`, a higher `outlet_mmhg`"
+            inflows = {
+                index: abs(nominal.flows_ml_s[self.network.branches[tree][index].elements.start])
+                for index in tree.children[-1]
+            }
+            if any(reynolds_number(inflows[i], 2 * radius_beyond(tree, i)) > MAX_REYNOLDS for i in inflows):
+                cause = f"{sum(inflows.values()):.3g} mL/s would enter {tree.name}, which is far beyond laminar flow"
+                advice = "Give `inflow_ml_s` in mL/s, not mL/min or, beside `inlet_mmhg`, a higher `outlet_mmhg`"
                 raise InputError(f"{cause}. {advice}.")
         return [nominal, *(solve(self.network, self.boundary.scaled(factor), nominal) for factor in FLOW_FACTORS[1:])]
 
@@ -89,11 +93,11 @@ class Haemodynamics:
         flows = element_flows[:, elements]
         return node_pressures[:, self.network.ends[elements, 0]] - (resistances + expansions * np.abs(flows)) * flows
 
-    def inflows(self, tree: Tree, index: int) -> Floats:
-        """Return the flow that enters a branch, or NaN if the pressure at its start is unknown."""
-        first_element = self.network.branches[tree][index].elements.start
-        flows = [solution.flows_ml_s[first_element] for solution in self.solutions]
-        return np.where(np.isnan(self.branch_pressures[tree][index][:, 0]), np.nan, flows)
+    def inflows(self, tree: Tree, indices: Sequence[int]) -> Floats:
+        """Return the flow that enters these sibling branches together, or NaN if the first's start has no pressure."""
+        first_elements = [self.network.branches[tree][index].elements.start for index in indices]
+        flows = [solution.flows_ml_s[first_elements].sum() for solution in self.solutions]
+        return np.where(np.isnan(self.branch_pressures[tree][indices[0]][:, 0]), np.nan, flows)
 
     def pressures_along(self, vessel: GradedVessel) -> Floats:
         """Return the pressure at each point of a vessel's profile, up to the point at which it is read."""

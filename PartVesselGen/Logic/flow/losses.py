@@ -18,6 +18,11 @@ def reynolds_number(flow_ml_s: float, diameter_mm: float) -> float:
     return 4e-3 * DENSITY_KG_M3 * flow_ml_s / (np.pi * VISCOSITY_PA_S * diameter_mm)
 
 
+def wall_shear_pa(flow_ml_s: float, diameter_mm: float) -> float:
+    # Poiseuille's 32 mu Q / (pi d^3). The factor 1e3 converts mL/s over mm³ to SI units.
+    return 32e3 * VISCOSITY_PA_S * flow_ml_s / (np.pi * diameter_mm**3)
+
+
 def viscous_resistances(distances_mm: Floats, diameters_mm: Floats) -> Floats:
     """Return Poiseuille's R from the start to each point. It is exact for a diameter that is linear between points."""
     near = diameters_mm[:-1]

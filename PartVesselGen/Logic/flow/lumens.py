@@ -77,9 +77,11 @@ def _graded_lumens(vessel: GradedVessel, is_segmented: bool) -> Iterator[tuple[i
     profile = vessel.profile
     is_mask_fault = np.isin(vessel.reasons, MASK_FAULTS) & (is_segmented | profile.bridged)
     diameters = np.where(is_mask_fault, np.maximum(vessel.reference_mm, profile.diameters_mm), profile.diameters_mm)
+    # A reference that is moved to a thinner place lowers a lesion's percent, but not the lumen that its jet enters.
+    healthy = np.maximum(vessel.reference_mm, profile.reference_mm)
     # The jet widens into the lumen a little downstream. That also keeps a fork's step from counting as a throat.
-    downstream = np.interp(profile.distances_mm + vessel.reference_mm, profile.distances_mm, vessel.reference_mm)
-    recovered = np.minimum.reduce([vessel.reference_mm, downstream, _widest_beyond(diameters)])
+    downstream = np.interp(profile.distances_mm + healthy, profile.distances_mm, healthy)
+    recovered = np.minimum.reduce([healthy, downstream, _widest_beyond(diameters)])
     throat_losses = expansion_losses(diameters, recovered)
     may_hide_lesion = profile.bridged | np.isin(vessel.reasons, MAY_HIDE_LESION)
 
@@ -91,7 +93,7 @@ def _graded_lumens(vessel: GradedVessel, is_segmented: bool) -> Iterator[tuple[i
             distances_mm=profile.distances_mm[points] - profile.distances_mm[points.start],
             points_mm=profile.points_mm[points],
             diameters_mm=diameters[points],
-            healthy_mm=vessel.reference_mm[points],
+            healthy_mm=healthy[points],
             may_hide_lesion=may_hide_lesion[points],
             throat_losses=own_losses,
         )

@@ -122,6 +122,7 @@ def _node_condition(flow: Haemodynamics, node: int) -> PatchCondition:
     greatest_driving = MAX_DRIVING_FACTOR * (np.nanmax(boundary.pressures_mmhg) * KINEMATIC_PER_MMHG - venous)
     driving = f"min(max(sum(p*area())/sum(area()) - ({venous:.9g}), 0), {greatest_driving:.9g})"
     target = f"face()/area()*{driving}*{conductance:.9g}/sum(area())"
+    expression = f"{1 - RELAXATION:g}*U + {RELAXATION:g}*{target}"
     return PatchCondition(
-        f'type exprFixedValue; valueExpr "{1 - RELAXATION:g}*U + {RELAXATION:g}*{target}"; {_AT_REST}'
+        f'type uniformFixedValue; uniformValue {{type expression; expression "{expression}";}} {_AT_REST}'
     )

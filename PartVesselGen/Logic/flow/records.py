@@ -60,9 +60,6 @@ class Stent:
     from_mm: float
     to_mm: float
 
-    def covers_throat(self, lesion: LesionFinding) -> bool:
-        return self.vessel == lesion.vessel and self.from_mm <= lesion.at_mm <= self.to_mm
-
 
 @dataclass(frozen=True)
 class FlowFigures:
@@ -82,3 +79,5 @@ class FlowFindings:
     stented: FlowFigures | None = None
     """None unless stents were asked for. If none could be placed, these are the `unstented` results."""
     stents: tuple[Stent, ...] = ()
+    stented_lesions: frozenset[LesionFinding] = frozenset()
+    """The lesions whose throat a stent covers."""

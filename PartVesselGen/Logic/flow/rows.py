@@ -64,7 +64,7 @@ def lesion_rows(flow: FlowFindings, by_title: bool = False) -> list[Row]:
         row |= {"at_mm": lesion.at_mm, "stenosis_percent": lesion.stenosis_percent} | _cells(record)
         if flow.stented:
             row |= _cells(flow.stented.lesions[lesion], STENTED)
-            row["stented"] = any(stent.covers_throat(lesion) for stent in flow.stents)
+            row["stented"] = lesion in flow.stented_lesions
         rows.append(row)
     return rows
 

@@ -4,10 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from PartVesselGen.Logic.editing.lesion_spec import spec_fields
-from PartVesselGen.Logic.editing.restoring import restored
+from PartVesselGen.Logic.editing.restoring import SHOULDER_DIAMETERS, stented
 from PartVesselGen.Logic.findings.graded_vessel import PLACE_TOLERANCE_MM, GradedVessel, Narrowing
 from PartVesselGen.Logic.findings.reading import Findings, list_titles
+from PartVesselGen.Logic.findings.reasons import MAY_HIDE_LESION
+from PartVesselGen.Logic.findings.records import LesionFinding
 from PartVesselGen.Logic.flow.records import Stent
 from PartVesselGen.Logic.runtime import InputError, about
 
@@ -74,10 +78,10 @@ def place_stents(findings: Findings, specs: Sequence[StentSpec]) -> list[Stent]:
 
 def unplaced_warnings(specs: Sequence[StentSpec], stents: Sequence[Stent]) -> list[str]:
     """Say which of the stents that were asked for had no lesion to go to."""
-    stented = {stent.vessel.title.casefold() for stent in stents}
+    stented_titles = {stent.vessel.title.casefold() for stent in stents}
     warnings = []
     for spec in {spec.vessel: spec for spec in specs}.values():
-        if spec.names_vessel and spec.vessel.casefold() not in stented:
+        if spec.names_vessel and spec.vessel.casefold() not in stented_titles:
             warnings.append(f"Its {spec.vessel} has no lesion to stent.")
         elif not stents:
             warnings.append("It has no lesion to stent.")
@@ -86,10 +90,58 @@ def unplaced_warnings(specs: Sequence[StentSpec], stents: Sequence[Stent]) -> li
 
 def with_stents(findings: Findings, stents: Sequence[Stent]) -> Findings:
     """Return the reading of the case with the stents in it. Each vessel is widened to its reference in turn."""
+    covered = stented_lesions(findings, stents)
+    untreated = [lesion for lesion in findings.lesions if lesion.assessable and lesion not in covered]
+    changed = findings
     for vessel in dict.fromkeys(stent.vessel for stent in stents):
         stretches_mm = [(stent.from_mm, stent.to_mm) for stent in stents if stent.vessel == vessel]
-        findings = findings.after_change(restored(findings.case, findings.graded[vessel], stretches_mm))
-    return findings
+        side_reaches_mm = _side_reaches(findings, findings.graded[vessel], untreated)
+        changed = changed.after_change(stented(changed.case, changed.graded[vessel], stretches_mm, side_reaches_mm))
+    return changed
+
+
+def stented_lesions(findings: Findings, stents: Sequence[Stent]) -> frozenset[LesionFinding]:
+    """Return the lesions whose throat lies within a stent, whichever vessel that stent was given for."""
+    return frozenset(lesion for lesion in findings.lesions for stent in stents if _covers(findings, stent, lesion))
+
+
+def _covers(findings: Findings, stent: Stent, lesion: LesionFinding) -> bool:
+    """Return whether a throat is within a stent: on its path, or in a side branch but still inside its lumen."""
+    vessel = findings.graded[stent.vessel]
+    other = findings.graded[lesion.vessel]
+    if other.path.tree is not vessel.path.tree:
+        return False
+    throat_mm = lesion.at_mm + other.path.start_mm - vessel.path.start_mm  # From the start of the stent's vessel.
+    on_path_mm = throat_mm
+    side_branch = _side_branch_towards(other, vessel)
+    if side_branch is not None:
+        on_path_mm = min(throat_mm, other.path.branch_starts_mm[side_branch] - vessel.path.start_mm)
+    radius_mm = vessel.reference_mm[vessel.index_at(on_path_mm)] / 2
+    return bool(stent.from_mm <= on_path_mm <= stent.to_mm and throat_mm - on_path_mm <= radius_mm)
+
+
+def _side_reaches(findings: Findings, vessel: GradedVessel, lesions: Sequence[LesionFinding]) -> dict[int, float]:
+    """Return how far each side branch of a vessel that leads to one of these lesions may widen without opening it.
+
+    That is up to the lesion's start, or at least as far as the branch lies inside the vessel's own lumen.
+    """
+    reaches_mm: dict[int, float] = {}
+    for lesion in lesions:
+        other = findings.graded[lesion.vessel]
+        side_branch = _side_branch_towards(other, vessel) if other.path.tree is vessel.path.tree else None
+        if side_branch is None:
+            continue
+        fork_mm = other.path.branch_starts_mm[side_branch]
+        if other.path.start_mm + lesion.at_mm > fork_mm:
+            radius_mm = float(np.interp(fork_mm, vessel.profile.distances_mm, vessel.reference_mm)) / 2
+            reach_mm = max(other.path.start_mm + lesion.from_mm - fork_mm, radius_mm)
+            reaches_mm[side_branch] = min(reach_mm, reaches_mm.get(side_branch, reach_mm))
+    return reaches_mm
+
+
+def _side_branch_towards(other: GradedVessel, vessel: GradedVessel) -> int | None:
+    """Return the branch by which the other's path leaves a vessel's path in the same tree, or None if it never does."""
+    return next((index for index in other.path.branch_ids if index not in vessel.path.branch_ids), None)
 
 
 def _placed(findings: Findings, spec: StentSpec) -> list[Stent]:
@@ -123,4 +175,15 @@ def _over_stretch(vessel: GradedVessel, start_mm: float, stop_mm: float) -> Sten
 
 
 def _over_lesion(vessel: GradedVessel, lesion: Narrowing) -> Stent:
-    return Stent(vessel.id, *vessel.extent_mm(lesion))
+    """Return a stent that covers a lesion and its shoulders, but stops short of any other lesion or gap."""
+    distances = vessel.distances_mm
+    start_mm, stop_mm = vessel.extent_mm(lesion)
+    shoulder_mm = SHOULDER_DIAMETERS * vessel.reference_mm[lesion.throat]
+    is_out_of_reach = (distances < start_mm - shoulder_mm) | (distances > stop_mm + shoulder_mm)
+    is_out_of_reach |= np.isin(vessel.reasons, MAY_HIDE_LESION)
+    for each in vessel.path_lesions:
+        is_out_of_reach[each.points] = each != lesion
+    barriers = np.flatnonzero(is_out_of_reach)
+    first = barriers[barriers < lesion.first].max(initial=-1) + 1
+    last = barriers[barriers > lesion.last].min(initial=len(distances)) - 1
+    return Stent(vessel.id, float(distances[first]), float(distances[last]))

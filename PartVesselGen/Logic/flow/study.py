@@ -7,12 +7,16 @@ from functools import cached_property
 from PartVesselGen.Logic.findings.reading import Findings
 from PartVesselGen.Logic.flow.boundary_conditions import FlowOptions, hyperaemic_outflows
 from PartVesselGen.Logic.flow.figures import flow_figures
+from PartVesselGen.Logic.flow.flow_split import radius_beyond
 from PartVesselGen.Logic.flow.haemodynamics import Haemodynamics
+from PartVesselGen.Logic.flow.losses import wall_shear_pa
 from PartVesselGen.Logic.flow.records import FlowFindings, Stent
-from PartVesselGen.Logic.flow.stents import StentSpec, place_stents, unplaced_warnings, with_stents
+from PartVesselGen.Logic.flow.stents import StentSpec, place_stents, stented_lesions, unplaced_warnings, with_stents
 
 LOW_FLOW_SHARE = 0.6
 """A given inflow under this share of the usual one at hyperaemia was probably measured at rest."""
+LOW_WALL_SHEAR_PA = 0.02
+"""Vessels of every size adapt to a mean wall shear of 0.1 Pa or more, and a flow in L/min gives a seventeenth of it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,8 +30,10 @@ class FlowStudy:
     @cached_property
     def findings(self) -> FlowFindings:
         lesions = self.unstented.findings.lesions
+        unstented = flow_figures(self.unstented, lesions)
         stented = flow_figures(self.stented, lesions) if self.stented else None
-        return FlowFindings(flow_figures(self.unstented, lesions), stented, self.stents)
+        covered = stented_lesions(self.unstented.findings, self.stents).intersection(unstented.lesions)
+        return FlowFindings(unstented, stented, self.stents, covered)
 
 
 def study_flow(findings: Findings, options: FlowOptions, stent_specs: Sequence[StentSpec] = ()) -> FlowStudy:
@@ -39,15 +45,21 @@ def study_flow(findings: Findings, options: FlowOptions, stent_specs: Sequence[S
         stented = Haemodynamics(with_stents(findings, stents), boundary=unstented.boundary)
     elif stent_specs:
         stented = unstented
-    warnings = unplaced_warnings(stent_specs, stents) + _resting_flow_warnings(unstented, options)
+    warnings = unplaced_warnings(stent_specs, stents) + _low_flow_warnings(unstented, options)
     return FlowStudy(unstented, stented, tuple(stents), tuple(warnings))
 
 
-def _resting_flow_warnings(flow: Haemodynamics, options: FlowOptions) -> list[str]:
+def _low_flow_warnings(flow: Haemodynamics, options: FlowOptions) -> list[str]:
+    """Say if a given inflow is possible, but unusually low for vessels of this size."""
     perfusion = flow.findings.anatomy.perfusion
     given_ml_s = sum(options.inflow_ml_s)
-    if perfusion is None or not given_ml_s:
+    if not given_ml_s:
         return []
+    if perfusion is None:
+        inlet_mm = max(2 * radius_beyond(tree, index) for tree in flow.network.inlets for index in tree.children[-1])
+        if wall_shear_pa(given_ml_s, inlet_mm) >= LOW_WALL_SHEAR_PA:
+            return []
+        return [f"{given_ml_s:g} mL/s is nearly stagnant in an inlet {inlet_mm:.0f} mm wide. 1 L/min is 16.7 mL/s."]
     usual_ml_s = hyperaemic_outflows(flow.network, perfusion).sum()
     if given_ml_s >= LOW_FLOW_SHARE * usual_ml_s:
         return []

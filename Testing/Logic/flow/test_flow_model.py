@@ -17,7 +17,7 @@ from PartVesselGen.Logic.flow.haemodynamics import Haemodynamics
 from PartVesselGen.Logic.flow.losses import expansion_losses
 from PartVesselGen.Logic.flow.records import NOTICE
 from PartVesselGen.Logic.flow.solver import solve
-from PartVesselGen.Logic.vessels import BRIDGED, curves
+from PartVesselGen.Logic.vessels import BRIDGED, Tree, curves
 from Testing import shapes
 from Testing.shapes import case_of, fork, line
 
@@ -137,15 +137,88 @@ def test_a_measured_inflow_is_met(diseased):
 
 
 def test_a_resting_inflow_and_a_vessel_without_a_lesion_are_mentioned(diseased):
-    (row,) = api.flow(diseased, inflow_ml_s=2, stents=["LAD", "LCx"]).cases
+    (row,) = api.flow(diseased, inflow_ml_s=7, stents=["LAD", "LCx"]).cases
     assert "A resting flow" in row["warnings"] and "Its LCx has no lesion" in row["warnings"]
     assert "Its LAD" not in row["warnings"]
 
 
-@pytest.mark.parametrize(("options", "cause"), [({"inflow_ml_s": 400}, "mL/s"), ({"inlet_mmhg": 12}, "not kPa")])
-def test_other_units_are_refused(options, cause, heart):
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"inlet_mmhg": 120, "outlet_mmhg": 80}, "diastolic"),
+        ({"inlet_mmhg": 80, "outlet_mmhg": 120}, "diastolic"),
+        ({"outlet_mmhg": 60}, "diastolic"),
+        ({"inlet_mmhg": 240}, "not the systolic"),
+        ({"inlet_mmhg": 12}, "not kPa"),
+        ({"inlet_mmhg": 16, "outlet_mmhg": 10.7}, "not kPa"),
+        ({"inlet_mmhg": 12400}, "not Pa"),
+        ({"inflow_ml_s": "3,5"}, "decimal with a point"),
+        ({"inflow_ml_s": "6,75"}, "decimal with a point"),
+        ({"inflow_ml_s": (4, 8)}, "in the order left-coronary, right-coronary"),
+        ({"inflow_ml_s": 2}, "resting flow"),
+        ({"inflow_ml_s": 0.6}, "not L/min"),
+        ({"inflow_ml_s": 400}, "not mL/min"),
+        ({"inflow_ml_s": 9000}, "not mL/min"),
+    ],
+)
+def test_conditions_that_no_heart_has_are_refused_with_the_likely_slip(options, cause, diseased):
     with pytest.raises(api.InputError, match=cause):
-        api.flow(heart, **options)
+        api.flow(diseased, **options)
+
+
+def test_a_solver_gets_no_conditions_that_flow_refuses(diseased, tmp_path):
+    with pytest.raises(api.InputError, match="diastolic"):
+        diseased.save(tmp_path / "case.svzerod", inlet_mmhg=120, outlet_mmhg=80)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "options", [{"inlet_mmhg": 120}, {"inlet_mmhg": 70, "outlet_mmhg": 15}, {"inflow_ml_s": "9,4"}]
+)
+def test_a_patients_own_pressures_and_flows_still_show_the_lesion(options, diseased):
+    assert vessels(diseased, **options)["LAD"]["ffr"] < 0.8
+
+
+def test_a_flow_that_is_low_because_of_a_stenosis_is_not_taken_for_a_resting_one(heart):
+    case = api.add_lesion(heart, "stenosis", vessel="RCA", severity=85, length=10, at=10)
+    usual = vessels(case)
+    assert usual["RCA"]["flow_ml_s"] < 0.24 * vessels(heart)["RCA"]["flow_ml_s"]
+    given = vessels(case, inflow_ml_s=(usual["LM"]["flow_ml_s"], usual["RCA"]["flow_ml_s"]))
+    assert given["RCA"]["ffr"] == pytest.approx(usual["RCA"]["ffr"], abs=0.01)
+
+
+def test_an_aortas_flow_in_litres_a_minute_is_mentioned():
+    aorta = case_of(line((0, 0, 0), (200, 0, 0), radius=13, step=2))
+    assert "L/min" in api.flow(aorta, inflow_ml_s=5).cases[0]["warnings"]
+    assert not api.flow(aorta, inflow_ml_s=83).cases[0]["warnings"]
+
+
+def forked_at_root(y=0):
+    return Tree((line((0, y, 0), (40, y + 15, 0), radius=1.0), line((0, y, 0), (40, y - 15, 0), radius=2.0)))
+
+
+@pytest.mark.parametrize("options", [{}, {"inlet_mmhg": 90}])
+def test_a_root_with_two_branches_takes_in_their_sum(options):
+    case = case_of(forked_at_root(), line((0, 60, 0), (40, 60, 0), radius=1.0))
+    rows = api.flow(case, inflow_ml_s=5, **options).vessels
+    assert [row["flow_ml_s"] for row in rows] == pytest.approx([4.5, 0.5], rel=0.01)  # 1 + 8 to 1, by Murray's law.
+
+
+def test_named_vessels_that_share_a_root_keep_their_own_flows():
+    named = [replace(branch, name=name) for branch, name in zip(forked_at_root().branches, "AB", strict=True)]
+    found = vessels(case_of(Tree(tuple(named))), inflow_ml_s=1.7)
+    assert (found["A"]["flow_ml_s"], found["B"]["flow_ml_s"]) == pytest.approx((0.1, 1.6), rel=0.01)
+
+
+def test_turbulence_in_any_branch_of_a_root_is_refused():
+    with pytest.raises(api.InputError, match="170 mL/s would enter"):
+        api.flow(case_of(forked_at_root()), inflow_ml_s=170)
+
+
+def test_svzerod_feeds_both_branches_of_a_root(tmp_path):
+    case_of(forked_at_root()).save(tmp_path / "case.svzerod", inflow_ml_s=1.7)
+    theirs = svzerod.simulate(str(tmp_path / "case.svzerod" / "tree-1.json")).groupby("name")["flow_in"].last()
+    assert [theirs["branch0_seg0"], theirs["branch1_seg0"]] == pytest.approx([0.1, 1.6], rel=0.01)
 
 
 def test_no_artery_is_read_at_its_own_mouth():
@@ -212,17 +285,17 @@ def test_an_openfoam_case_has_a_surface_and_a_condition_for_each_patch(openfoam_
     velocity, meshing = (folder / "0.orig" / "U").read_text(), (folder / "system" / "snappyHexMeshDict").read_text()
     for path in (folder / "constant" / "triSurface").iterdir():
         assert f"{path.stem} {{ type" in velocity and f"{path.stem} {{level" in meshing
-    assert velocity.count("exprFixedValue") == 2 and NOTICE in (folder / "Allrun").read_text()
+    assert velocity.count("uniformValue {type expression;") == 2 and NOTICE in (folder / "Allrun").read_text()
 
 
 @pytest.mark.skipif(not shutil.which("simpleFoam"), reason="OpenFOAM is not installed")
 def test_openfoam_meshes_and_solves_the_case(openfoam_folder, tmp_path):
     folder = shutil.copytree(openfoam_folder, tmp_path / "case")
     subprocess.run(folder / "Allrun", check=True)
-    assert (folder / "300" / "p").exists()
+    assert (folder / "300" / "p").exists() and "DEPRECATED" not in (folder / "log.simpleFoam").read_text()
 
 
 def test_the_beds_of_other_anatomy_have_finite_conditions_in_openfoam(tmp_path):
     api.write_case(shapes.case_of(shapes.fork()), tmp_path / "a.openfoam", inlet_mmhg=90, inflow_ml_s=2, edge_radii=0.8)
     (velocities,) = (path.read_text() for path in (tmp_path / "a.openfoam").rglob("U"))
-    assert "exprFixedValue" in velocities and "nan" not in velocities
+    assert "uniformFixedValue" in velocities and "nan" not in velocities
