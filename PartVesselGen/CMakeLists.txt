@@ -151,6 +151,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/formats/gxl.py
   Logic/formats/gzip_stream.py
   Logic/formats/images.py
+  Logic/formats/invented.py
   Logic/formats/json_values.py
   Logic/formats/label_values.py
   Logic/formats/labels.py
@@ -331,6 +332,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/vessels/kinds.py
   Logic/vessels/lesion.py
   Logic/vessels/mesh.py
+  Logic/vessels/open_gaps.py
   Logic/vessels/origin.py
   Logic/vessels/rewiring.py
   Logic/vessels/roots.py

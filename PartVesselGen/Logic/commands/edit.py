@@ -134,7 +134,8 @@ def rasterise(case: Input, spacing_mm: float | tuple[float, float, float] | None
 
     Args:
         case: A case, a file or a node.
-        spacing_mm: The voxel size, or one along each of R, A and S. By default, the radius of the thin vessels.
+        spacing_mm: The voxel size, or one along each of R, A and S. By default, what the thin vessels and the
+            tightest throat need.
         scene: An MRML scene to add the result to. By default, that of a node.
 
     Returns:

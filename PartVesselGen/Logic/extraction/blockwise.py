@@ -22,6 +22,7 @@ from PartVesselGen.Logic.vessels.collisions import within_spheres
 from PartVesselGen.Logic.vessels.communicating import is_own_vessel
 from PartVesselGen.Logic.vessels.connections import trees_and_connections, whole_network
 from PartVesselGen.Logic.vessels.graph import Network
+from PartVesselGen.Logic.vessels.origin import check_not_invented
 
 BLOCK_EDGE_VOXELS = 256
 HALO_VOXELS = 20
@@ -50,6 +51,7 @@ class _TracedBlock:
 
 def extract_blockwise(volume: ChunkedVolume, max_gap_mm: float | None, run: blocks.BlockMap, edge: int = 0) -> Case:
     """Extract a case from a chunked volume, using `run` to trace its blocks of `edge` voxels a side."""
+    check_not_invented(volume.case_origin)
     calls = [(volume, box) for box in blocks.tiles(blocks.whole(volume.shape), edge or BLOCK_EDGE_VOXELS)]
     traced = [block for block in run(_trace_block, calls, "Tracing blocks") if block]
     if not traced:

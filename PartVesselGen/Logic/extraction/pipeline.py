@@ -39,6 +39,7 @@ from PartVesselGen.Logic.vessels import (
 )
 from PartVesselGen.Logic.vessels.communicating import COMMUNICATING, is_own_vessel
 from PartVesselGen.Logic.vessels.connections import with_connections_attached
+from PartVesselGen.Logic.vessels.origin import check_not_invented
 from PartVesselGen.Logic.vessels.volume import RunLengthMask
 
 METHODS = ("vmtk", "voxel")
@@ -75,6 +76,7 @@ def extract_case(
     rooting by anatomy looks at the case in RAS, because it needs the patient's directions. It cannot wait until the
     end: both methods must give the same roots, so it comes before VMTK, which needs the working frame again.
     """
+    check_not_invented(source.case_origin)
     if isinstance(source, Mesh):
         labels = None
     working = in_working_frame(source, labels, coronary)

@@ -24,6 +24,9 @@ VOXELS_PER_THIN_RADIUS = 2.0
 """The resolution that the thinnest branch needs."""
 MAX_LUMEN_VOXELS = 2_500_000
 """The number of lumen voxels that may be reached in order to resolve the thinnest branch."""
+TARGET_GRID_VOXELS = 100_000_000
+"""The most voxels in the surface's bounding box, unless the coarsest resolution needs more. A heart's arteries fill a
+three-hundredth of their box, so the box sets the memory that they take."""
 GRID_OFFSET_VOXELS = 3.63
 """How far the grid starts before the surface. The odd value keeps voxel centres off faces that were drawn on a grid."""
 GRID_MARGIN_VOXELS = 8
@@ -55,11 +58,11 @@ def voxelize(surface: Mesh) -> FilledSurface:
         raise InputError(_NO_VOLUME)
 
     wall = Mesh(mesh.points_mm, mesh.triangles[: len(surface.triangles)])
-    usual_voxel_mm = _usual_voxel_size(volume_mm3, area_mm2)
+    mean_radius_mm = 2 * volume_mm3 / area_mm2
+    usual_voxel_mm = _usual_voxel_size(volume_mm3, mean_radius_mm)
     thin = find_thin_vessels(wall, VOXELS_PER_THIN_RADIUS * usual_voxel_mm)
     wanted_voxel_mm = max(thin.least_radius_mm / VOXELS_PER_THIN_RADIUS, (volume_mm3 / MAX_LUMEN_VOXELS) ** (1 / 3))
-    # The bounding box may take half of the voxels that a volume in memory may have.
-    least_voxel_mm = (2 * np.ptp(mesh.points_mm, axis=0).prod() / MAX_VOXELS) ** (1 / 3)
+    least_voxel_mm = _least_voxel_size(float(np.ptp(mesh.points_mm, axis=0).prod()), mean_radius_mm)
     voxel_mm = float(max(min(usual_voxel_mm, wanted_voxel_mm), least_voxel_mm))
 
     counts = _solid_counts(mesh, voxel_mm)
@@ -105,11 +108,18 @@ def _oriented_outwards(mesh: Mesh, solid_of_triangle: Ints) -> tuple[Mesh, Float
     return Mesh(mesh.points_mm, triangles), np.abs(signed_volumes_mm3)
 
 
-def _usual_voxel_size(volume_mm3: float, area_mm2: float) -> float:
-    """Return the voxel size for a lumen of this volume and wall area, before its thin branches are considered."""
-    mean_radius_mm = 2 * volume_mm3 / area_mm2
+def _usual_voxel_size(volume_mm3: float, mean_radius_mm: float) -> float:
+    """Return the voxel size for a lumen of this volume and mean radius, before its thin branches are considered."""
     target_mm = (volume_mm3 / TARGET_LUMEN_VOXELS) ** (1 / 3)
     return float(np.clip(target_mm, mean_radius_mm / MAX_VOXELS_PER_RADIUS, mean_radius_mm / MIN_VOXELS_PER_RADIUS))
+
+
+def _least_voxel_size(box_mm3: float, mean_radius_mm: float) -> float:
+    """Return the finest voxel size that a surface with a bounding box of this volume may get."""
+    target_mm = (box_mm3 / TARGET_GRID_VOXELS) ** (1 / 3)
+    # The bounding box may take half of the voxels that a volume in memory may have.
+    limit_mm = (2 * box_mm3 / MAX_VOXELS) ** (1 / 3)
+    return float(max(min(target_mm, mean_radius_mm / MIN_VOXELS_PER_RADIUS), limit_mm))
 
 
 def _solid_counts(mesh: Mesh, voxel_mm: float) -> LabelVolume:

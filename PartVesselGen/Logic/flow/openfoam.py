@@ -12,6 +12,7 @@ from PartVesselGen.Logic.flow.losses import DENSITY_KG_M3, VISCOSITY_PA_S
 from PartVesselGen.Logic.flow.openfoam_patches import KINEMATIC_PER_MMHG, Patch, surface_patches
 from PartVesselGen.Logic.flow.records import NOTICE
 from PartVesselGen.Logic.formats.frames import LPS_RAS
+from PartVesselGen.Logic.formats.invented import origin_of_solid
 from PartVesselGen.Logic.formats.polydata import write_stl
 from PartVesselGen.Logic.formats.tables import write_table
 from PartVesselGen.Logic.vessels import Floats, Ints, Mesh, Tree
@@ -52,7 +53,7 @@ def write_openfoam(
     surfaces_folder.mkdir(parents=True)
     for patch in patches:
         mesh = Mesh(surface.mesh.points_mm, surface.mesh.triangles[patch.triangles])
-        write_stl(mesh, origin, surfaces_folder / f"{patch.name}.stl")
+        write_stl(mesh, origin_of_solid(origin, pieces), surfaces_folder / f"{patch.name}.stl")
 
     throats_mm = []
     for vessel in flow.vessels.values():

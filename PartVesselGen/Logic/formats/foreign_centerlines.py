@@ -10,6 +10,7 @@ from scipy.spatial import KDTree
 from PartVesselGen.Logic.formats.json_values import MAX_MAGNITUDE
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import (
+    GROWN,
     RADIUS,
     XYZ,
     XYZR,
@@ -91,6 +92,7 @@ def case_from_polylines(lines: Sequence[Floats], inlets_mm: Floats | None = None
     forest, loop_paths, loops_cut = split_loops(network, _is_communicating_vessel)
     forest = Network(forest.rows, np.concatenate([forest.edges, _side_branch_edges(forest)]))
     root_scores = inlet_scores(forest)
+    root_scores[forest.rows[:, GROWN] > 0] = -np.inf  # A model grows vessel only downstream.
     root_scores[inlet_nodes] = np.inf
     trees = sorted(rooted_trees(forest, root_scores), key=lambda tree: -tree.length_mm)
     connections = tuple(connection_of(forest.rows[path]) for path in loop_paths)

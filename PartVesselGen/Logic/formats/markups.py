@@ -8,6 +8,7 @@ import numpy as np
 from scipy.interpolate import CubicSpline
 
 from PartVesselGen.Logic.formats.frames import LPS_RAS, scale_to_mm
+from PartVesselGen.Logic.formats.invented import FLAGS_NAME, set_point_flags
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import Floats, make_rows
 
@@ -52,7 +53,23 @@ def _curve_rows(markup: dict[str, Any], units: str | None, has_default_radius: b
     elif len(values) and not has_default_radius:
         cause = f"a curve has {len(controls)} points and {len(values)} radii, left from before it was edited"
         raise InputError(f"{cause}. Extract its centerline again, or set `radius_mm`.")
-    return _spline_rows(points, radii)
+    rows = _spline_rows(points, radii)
+    flags = np.array(measurements.get(FLAGS_NAME.casefold(), {}).get("controlPointValues", []), float).ravel()
+    flags = control_point_flags(flags, len(controls))[placed]
+    if flags.any():
+        set_point_flags(rows, np.interp(np.linspace(0, len(flags) - 1, len(rows)), np.arange(len(flags)), flags))
+    return rows
+
+
+def control_point_flags(stored: Floats, point_count: int) -> Floats:
+    """Return a curve's stored flags of invented points, or zeros if it has none. Refuse flags that no longer fit."""
+    if not stored.any():
+        return np.zeros(point_count)
+    if len(stored) != point_count:
+        raise InputError(
+            "a curve has invented points, and was edited so that its flags no longer say which. Use the case itself."
+        )
+    return stored
 
 
 def _spline_rows(points: Floats, radii: Floats) -> Floats:

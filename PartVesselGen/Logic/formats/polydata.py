@@ -14,6 +14,7 @@ from vtkmodules.vtkIOGeometry import vtkSTLWriter
 from vtkmodules.vtkIOXML import vtkXMLPolyDataWriter
 
 from PartVesselGen.Logic.formats.frames import LPS_RAS
+from PartVesselGen.Logic.formats.invented import FLAGS_NAME, set_point_flags
 from PartVesselGen.Logic.formats.volume_file import SIGNATURE
 from PartVesselGen.Logic.runtime import InputError, native_errors_hidden
 from PartVesselGen.Logic.vessels import AREA, Floats, Ints, Mesh, Origin, make_rows
@@ -144,6 +145,9 @@ def centerlines_in(data: vtkPolyData, to_ras: Floats) -> tuple[list[Floats], Flo
     points = vtk_to_numpy(data.GetPoints().GetData()) * to_ras
     radii = get_array(data.GetPointData(), RADIUS_ARRAY, "Radius", "radius")
     rows = make_rows(points, 0.0 if radii is None else radii)
+    flags = get_array(data.GetPointData(), FLAGS_NAME)
+    if flags is not None and flags.ndim == 1:
+        set_point_flags(rows, flags)
     if is_simvascular(data):
         rows[:, AREA] = get_array(data.GetPointData(), "CenterlineSectionArea")
     inlets = _marked_inlets(data, points, to_ras)

@@ -1,5 +1,10 @@
-"""Reads and writes SWC centerlines in RAS mm. The type column holds the tree's anatomical kind."""
+"""Reads and writes SWC centerlines in RAS mm.
 
+The type column holds the tree's anatomical kind, or that a point is bridged or grown. Unlike a comment, a type stays
+with its point when another program renumbers the points or drops the header.
+"""
+
+import math
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -9,13 +14,30 @@ from scipy.sparse import csgraph
 
 from PartVesselGen.Logic.formats.foreign_centerlines import check_numbers
 from PartVesselGen.Logic.runtime import InputError
-from PartVesselGen.Logic.vessels import Bools, Case, Floats, Kind, Origin, Tree, make_rows, with_tree_names
+from PartVesselGen.Logic.vessels import (
+    BRIDGED,
+    GROWN,
+    Bools,
+    Case,
+    Floats,
+    Ints,
+    Kind,
+    Origin,
+    Tree,
+    is_invented,
+    make_rows,
+    with_tree_names,
+)
 from PartVesselGen.Logic.vessels.connections import connection_of, with_connections_attached
 from PartVesselGen.Logic.vessels.graph import Network, network_of, rooted_trees
 
 _ORIGIN_COMMENT = "# PartVesselGen origin: "
 _LOOSE_COMMENT = "# PartVesselGen loose roots: "
 _CONNECTIONS_COMMENT = "# PartVesselGen connection roots: "
+_VOXEL_COMMENT = "# PartVesselGen voxel size of the mask: "
+_INVENTED_COMMENT = "# PartVesselGen invented points: "
+BRIDGED_TYPE = 18
+GROWN_TYPE = 19
 MIN_BRAVA_TREES = 5
 """A file with this many trees, each of another cerebral type, is taken to use BraVa's types."""
 
@@ -28,19 +50,25 @@ _PARENT = 6
 
 
 def write_swc(case: Case, path: Path) -> None:
-    """Write a case as SWC. Comments record its origin, and which roots start loose fragments and connections."""
+    """Write a case as SWC. Comments record its origin, its mask's voxel size, and its loose pieces and connections."""
     lines: list[str] = []
     root_ids = []
+    invented_count = 0
     for tree in case.pieces:
         network = network_of(tree)
         first_id = len(lines) + 1
         root_ids.append(str(first_id))
         parent_ids = [-1, *(network.edges[:, 0] + first_id)]
+        invented_count += int(is_invented(network.rows).sum())
         for point_id, (row, parent_id) in enumerate(zip(network.rows, parent_ids, strict=True), first_id):
             position_and_radius = " ".join(f"{x:.6f}" for x in row[:4])
-            lines.append(f"{point_id} {tree.kind.value} {position_and_radius} {parent_id}")
+            lines.append(f"{point_id} {_point_type(row, tree.kind)} {position_and_radius} {parent_id}")
 
-    header = [f"# RAS, mm; {_COLUMNS}", _ORIGIN_COMMENT + case.origin]
+    header = [f"# RAS, mm; {_COLUMNS}", _ORIGIN_COMMENT + case.origin, f"{_INVENTED_COMMENT}{invented_count}"]
+    if invented_count:
+        header.append(f"# Not observed: type {BRIDGED_TYPE} bridges a gap, and type {GROWN_TYPE} was grown by a model")
+    if case.voxel_mm:
+        header.append(f"{_VOXEL_COMMENT}{case.voxel_mm:.6g}")
     first_loose = len(case.trees)
     first_connection = first_loose + len(case.loose)
     if case.loose:
@@ -48,6 +76,14 @@ def write_swc(case: Case, path: Path) -> None:
     if case.connections:
         header.append(_CONNECTIONS_COMMENT + " ".join(root_ids[first_connection:]))
     path.write_text("\n".join([*header, *lines, ""]), encoding="utf-8")
+
+
+def _point_type(row: Floats, kind: Kind) -> int:
+    if row[GROWN] > 0:
+        return GROWN_TYPE
+    if row[BRIDGED] > 0:
+        return BRIDGED_TYPE
+    return kind.value
 
 
 def read_swc(path: Path) -> Case:
@@ -70,6 +106,18 @@ def _read_with_kinds(path: Path) -> tuple[Case, bool]:
     if count != is_root.sum():
         raise InputError("its parent links form a loop. Each tree needs one root, with parent -1.")
 
+    stated_invented = _comment_value(comments, _INVENTED_COMMENT)
+    states_invented = stated_invented not in ("", "0")
+    if states_invented or _types_are_ours(table[:, _TYPE], components):
+        network.rows[:, BRIDGED] = table[:, _TYPE] == BRIDGED_TYPE
+        network.rows[:, GROWN] = table[:, _TYPE] == GROWN_TYPE
+    is_observed = ~is_invented(network.rows)
+    if states_invented and is_observed.all():
+        raise InputError(
+            f"its header says that it has invented points, but none has type {BRIDGED_TYPE} or {GROWN_TYPE} any more. "
+            "Use the file as it was written."
+        )
+
     roots = np.flatnonzero(is_root & (network.degrees > 0))
     roots = roots[np.argsort(components[roots])]  # The order in which `rooted_trees` returns their trees.
     loose_ids = set(_comment_value(comments, _LOOSE_COMMENT).split())
@@ -84,12 +132,15 @@ def _read_with_kinds(path: Path) -> tuple[Case, bool]:
         elif root_id in loose_ids:
             loose.append(tree)
         elif tree.span_mm > 0:
-            types = table[components == components[root], _TYPE]
+            types = table[(components == components[root]) & is_observed, _TYPE]
             trees.append(replace(tree, kind=_kind(types)))
 
     stated_origin = _comment_value(comments, _ORIGIN_COMMENT)
     origin = Origin(stated_origin) if stated_origin in list(Origin) else Origin.IMPORTED
     case = Case("", with_tree_names(trees), with_tree_names(loose, "loose"), origin)
+    case = replace(case, dropped_mask_voxel_mm=_stated_voxel_mm(comments))
+    if origin is Origin.DERIVED and not stated_invented:
+        case = case.warned("This SWC file does not flag vessel that a model grew. If it was completed, use its vtp.")
     if trees:
         case = with_connections_attached(replace(case, connections=tuple(connections)))
     return case, _types_are_kinds(trees, comments)
@@ -109,6 +160,23 @@ def _network(table: Floats) -> tuple[Network, Bools]:
         raise InputError(f"parent {min(missing):g} is not in the file, which may be cut off. Copy it again.")
     edges = np.array([(row_of[parents[row]], row) for row in np.flatnonzero(~is_root)], dtype=int)
     return Network(make_rows(table[:, _POSITION], table[:, _RADIUS]), edges.reshape(-1, 2)), is_root
+
+
+def _types_are_ours(types: Floats, components: Ints) -> bool:
+    """Return whether each tree has the type of one `Kind`, apart from any bridged and grown points."""
+    is_other = ~np.isin(types, [BRIDGED_TYPE, GROWN_TYPE])
+    tree_types = np.unique(np.column_stack([components, types])[is_other], axis=0)
+    has_one_type_each = np.array_equal(tree_types[:, 0], np.unique(components))
+    return has_one_type_each and bool(np.isin(tree_types[:, 1], list(Kind)).all())
+
+
+def _stated_voxel_mm(comments: list[str]) -> float | None:
+    """Return the voxel size of the mask that the case was extracted from, or None if no comment gives one."""
+    try:
+        voxel_mm = float(_comment_value(comments, _VOXEL_COMMENT))
+    except ValueError:
+        return None
+    return voxel_mm if 0 < voxel_mm < math.inf else None
 
 
 def _comment_value(comments: list[str], prefix: str) -> str:

@@ -15,13 +15,12 @@ from vtkmodules.vtkFiltersCore import vtkAppendPolyData
 from PartVesselGen.Logic.formats import polydata
 from PartVesselGen.Logic.formats.case_record import Record, case_from_record, record_of
 from PartVesselGen.Logic.formats.frames import LPS_RAS
+from PartVesselGen.Logic.formats.invented import FLAGS_NAME, point_flags, set_point_flags
 from PartVesselGen.Logic.formats.json_values import MAX_MAGNITUDE, check_format_version
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import (
     AREA,
-    BRIDGED,
     GREATEST_WIDTH,
-    GROWN,
     LEAST_WIDTH,
     MARK,
     RADIUS,
@@ -38,11 +37,9 @@ FORMAT_VERSION = 3
 _VERSION_ARRAY = "PartVesselGenFormatVersion"
 _RECORD_ARRAY = "PartVesselGenCase"
 _MASK_ARRAY = "PartVesselGenMask"
-_POINT_ARRAYS = {polydata.RADIUS_ARRAY: RADIUS, "LumenArea": AREA, "Bridged": BRIDGED}
+_POINT_ARRAYS = {polydata.RADIUS_ARRAY: RADIUS, "LumenArea": AREA}
 _POINT_ARRAYS_3 = {"LeastWidth": LEAST_WIDTH, "GreatestWidth": GREATEST_WIDTH, "Mark": MARK}
 """The point arrays that format 3 added."""
-_GROWN_VALUE = 2
-"""A file has no array for grown points. It marks them with this value in `Bridged`."""
 
 
 def write_vtp(case: Case, path: Path) -> None:
@@ -59,13 +56,13 @@ def case_to_polydata(case: Case, from_ras: Floats) -> vtkPolyData:
     branches = [branch for tree in case.pieces for branch in tree.branches]
     tree_ids = [number for number, tree in enumerate(case.pieces) for _ in tree.branches]
     rows = np.concatenate([branch.rows for branch in branches])
-    rows[rows[:, GROWN] > 0, BRIDGED] = _GROWN_VALUE
 
     data = vtkPolyData()
     data.SetPoints(polydata.points_of(rows[:, XYZ] * from_ras))
     data.SetLines(polydata.cells_of(np.arange(len(rows)), [len(branch.rows) for branch in branches]))
     for name, column in (_POINT_ARRAYS | _POINT_ARRAYS_3).items():
         polydata.add_array(data.GetPointData(), name, rows[:, column])
+    polydata.add_array(data.GetPointData(), FLAGS_NAME, point_flags(rows))
     data.GetPointData().SetActiveScalars(polydata.RADIUS_ARRAY)
     polydata.add_array(data.GetCellData(), "TreeId", np.array(tree_ids, np.int32))
     polydata.add_array(data.GetCellData(), "ParentBranchId", np.array([b.parent for b in branches], np.int32))
@@ -122,10 +119,7 @@ def _read_rows(data: vtkPolyData, to_ras: Floats, version: int) -> Floats:
     arrays = _POINT_ARRAYS | _POINT_ARRAYS_3 if version >= 3 else _POINT_ARRAYS
     for name, column in arrays.items():
         rows[:, column] = vtk_to_numpy(data.GetPointData().GetArray(name)).reshape(len(rows))
-    # The threshold is halfway between bridged (1) and grown, as an interpolated point can have a value between them.
-    is_grown = rows[:, BRIDGED] > (1 + _GROWN_VALUE) / 2
-    rows[is_grown, GROWN] = 1
-    rows[is_grown, BRIDGED] = 0
+    set_point_flags(rows, vtk_to_numpy(data.GetPointData().GetArray(FLAGS_NAME)).reshape(len(rows)))
     return rows
 
 

@@ -170,7 +170,7 @@ class MeshOptions(FlowOptions):
     heading = "output sizes"
 
     spacing_mm: float | None = option(
-        "The voxel size of nii.gz and nrrd. By default, the radius of the thin vessels.",
+        "The voxel size of nii.gz and nrrd. By default, what the thin vessels and the tightest throat need.",
         None,
         flag="--spacing",
         within=POSITIVE,

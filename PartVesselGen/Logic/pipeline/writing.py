@@ -13,6 +13,7 @@ from PartVesselGen.Logic.flow.svzerod import write_svzerod
 from PartVesselGen.Logic.formats.cfd import write_flow_surface
 from PartVesselGen.Logic.formats.file_names import file_stem, free_name
 from PartVesselGen.Logic.formats.images import write_label_volume
+from PartVesselGen.Logic.formats.invented import origin_of_solid
 from PartVesselGen.Logic.formats.meshes import write_meshes
 from PartVesselGen.Logic.formats.polydata import write_stl
 from PartVesselGen.Logic.formats.swc import write_swc
@@ -27,7 +28,7 @@ from PartVesselGen.Logic.runtime.options import check_keywords, words
 from PartVesselGen.Logic.surfaces.cfd import flow_surface
 from PartVesselGen.Logic.surfaces.display import display_meshes
 from PartVesselGen.Logic.surfaces.phantom import phantom
-from PartVesselGen.Logic.surfaces.raster import rasterise
+from PartVesselGen.Logic.surfaces.raster import rasterise, throat_warnings
 from PartVesselGen.Logic.surfaces.surface import case_surface
 from PartVesselGen.Logic.vessels import Case, Tree
 from PartVesselGen.Logic.vessels.connections import connected_groups
@@ -35,8 +36,10 @@ from PartVesselGen.Logic.vessels.connections import connected_groups
 log = logging.getLogger(__name__)
 
 
-def _write_labels(case: Case, path: Path, sizes: MeshOptions) -> None:
-    write_label_volume(rasterise(case, sizes.spacing_mm), path)
+def _write_labels(case: Case, path: Path, sizes: MeshOptions) -> list[str]:
+    volume = rasterise(case, sizes.spacing_mm)
+    write_label_volume(volume, path)
+    return throat_warnings(case, volume.voxel_mm)
 
 
 def _write_scene(case: Case, path: Path, _: MeshOptions) -> None:
@@ -55,7 +58,7 @@ def _write_cfd(case: Case, folder: Path, sizes: MeshOptions) -> list[str]:
     warnings: list[str] = []
     for stem, tree in _by_stem(case).items():
         surface = flow_surface(case, tree, sizes.extension_diameters, sizes.edge_radii)
-        write_flow_surface(surface, case.origin, folder / stem)
+        write_flow_surface(surface, origin_of_solid(case.origin, _joined_pieces(case, tree)), folder / stem)
         warnings += surface.warnings
     return warnings + _left_out(case, "cfd")
 
@@ -63,7 +66,8 @@ def _write_cfd(case: Case, folder: Path, sizes: MeshOptions) -> list[str]:
 def _write_phantom(case: Case, folder: Path, sizes: MeshOptions) -> list[str]:
     folder.mkdir()
     for stem, tree in _by_stem(case).items():
-        write_stl(phantom(case, tree, sizes.wall_mm), case.origin, folder / f"{stem}.stl")
+        origin = origin_of_solid(case.origin, _joined_pieces(case, tree))
+        write_stl(phantom(case, tree, sizes.wall_mm), origin, folder / f"{stem}.stl")
     return _left_out(case, "phantom")
 
 
@@ -92,7 +96,7 @@ def _write_openfoam(case: Case, folder: Path, options: MeshOptions) -> list[str]
 WRITERS: dict[str, Callable[[Case, Path, MeshOptions], list[str] | None]] = {
     "vtp": lambda case, path, _: write_vtp(case, path),
     "swc": lambda case, path, _: write_swc(case, path),
-    "stl": lambda case, path, _: write_stl(case_surface(case), case.origin, path),
+    "stl": lambda case, path, _: write_stl(case_surface(case), case.lumen_origin, path),
     "nii.gz": _write_labels,
     "nrrd": _write_labels,
     "mrb": _write_scene,

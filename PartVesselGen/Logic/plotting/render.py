@@ -7,9 +7,11 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from PartVesselGen.Logic.runtime import InputError
-from PartVesselGen.Logic.vessels import GROWN, RADIUS, XYZ, Case, Floats, Ints, Tree, curves
+from PartVesselGen.Logic.vessels import BRIDGED, GROWN, RADIUS, XYZ, Case, Floats, Ints, Tree, curves
+from PartVesselGen.Logic.vessels.open_gaps import with_widened_gaps
 
 VIEWS = {
     "front": np.array([[-1, 0, 0], [0, 0, 1], [0, 1, 0]]),
@@ -25,11 +27,14 @@ MIN_RADIUS_PIXELS = 0.8
 BATCH_PIXELS = 1_000_000
 """About this many candidate pixels are tested at once, which limits the memory used."""
 PANEL_PIXELS = 800
+GAP_RADIUS_SCALE = 0.3
+"""A bridged gap is drawn this much thinner, so that it is not taken for lumen."""
 
 _PALE = 0.9
 """The grey level that is blended into the colour of the parts that a model has added."""
 _LIGHT = curves.unit(np.array([-0.4, 0.5, 0.8]))
 _LOOSE_COLOUR = (0.62, 0.62, 0.66)
+_GAP_COLOUR = (0.0, 0.0, 0.0)
 
 
 class _Picture(Figure):
@@ -42,23 +47,29 @@ class _Picture(Figure):
 
 
 def spheres_of(trees: Sequence[Tree]) -> Floats:
-    """Return the trees' centerlines as one array, sampled so densely that a sphere at each point draws tubes."""
+    """Return the trees' centerlines as one array, sampled so densely that a sphere at each point draws tubes.
+
+    A bridged gap becomes a thin thread.
+    """
     parts = []
     for tree in trees:
-        for branch in tree.branches:
+        for branch in with_widened_gaps(tree).branches:
             step = max(curves.median(branch.radii_mm) / SPHERES_PER_RADIUS, branch.length_mm / MAX_BRANCH_SPHERES)
             parts.append(curves.resample_by_step(branch.rows, step))
-    return np.concatenate(parts)
+    spheres = np.concatenate(parts)
+    spheres[spheres[:, BRIDGED] > 0, RADIUS] *= GAP_RADIUS_SCALE
+    return spheres
 
 
 def render(case: Case, view: Floats, pixel_mm: float, pixels: int) -> Floats:
-    """Return an RGB image of a case in its trees' colours. Parts added by a model are pale, and loose pieces grey."""
+    """Return an RGB image of a case in its trees' colours. Grown parts are pale, loose pieces grey and gaps black."""
     parts = [spheres_of([tree]) for tree in case.pieces]
     colours = [_LOOSE_COLOUR if tree in case.loose else tree.kind.colour for tree in case.pieces]
     tints = np.repeat(colours, [len(part) for part in parts], axis=0)
     spheres = np.concatenate(parts)
     is_grown = spheres[:, GROWN] > 0.5
     tints[is_grown] = (tints[is_grown] + 2 * _PALE) / 3
+    tints[spheres[:, BRIDGED] > 0] = _GAP_COLOUR
     return render_spheres(spheres, tints, view, pixel_mm, pixels)
 
 
@@ -142,4 +153,7 @@ def figure_of(cases: Sequence[Case], views: Sequence[str], columns: int = 0) -> 
     bar_mm = 10.0 ** np.floor(np.log10(side_mm / 3))
     figure.axes[0].plot([0.03 * side_mm, 0.03 * side_mm + bar_mm], [0.02 * side_mm] * 2, color="black")
     figure.axes[0].text(0.03 * side_mm, 0.035 * side_mm, f"{bar_mm:g} mm", fontsize=8)
+    if any(tree.has_gaps for case in cases for tree in case.pieces):
+        key = Line2D([], [], color=_GAP_COLOUR, label="Gap in the mask")
+        figure.legend(handles=[key], loc="lower right", frameon=False, fontsize=8)
     return figure

@@ -24,7 +24,7 @@ from PartVesselGen.Logic.comparison.graded_case import GradedCase
 from PartVesselGen.Logic.comparison.result import Comparison
 from PartVesselGen.Logic.flow.records import FlowFigures, FlowFindings
 from PartVesselGen.Logic.plotting.render import VIEWS, render_spheres, spheres_of
-from PartVesselGen.Logic.vessels import BRIDGED, RADIUS, XYZ, Floats, Kind, Tree, curves
+from PartVesselGen.Logic.vessels import RADIUS, XYZ, Floats, Kind, Tree, curves
 
 PIXELS = 560
 MAX_LABELS = 16
@@ -34,8 +34,6 @@ LABEL_PITCH = 0.058
 LABEL_REACH = 0.47
 """The horizontal distance of the labels from the picture's centre, and their greatest vertical distance."""
 MARGIN = 0.3
-GAP_RADIUS_SCALE = 0.3
-"""A bridged gap is drawn this much thinner, so that it is not taken for lumen."""
 
 
 @dataclass(frozen=True)
@@ -135,7 +133,6 @@ def _draw_view(axes: Axes, view: _TreeView, bands: Sequence[ColourBand]) -> None
     spheres = spheres_of(view.trees)
     band_of_sphere = np.searchsorted([band.start for band in bands], view.values_at(spheres[:, XYZ]), "right") - 1
     tints = np.array([band.colour for band in bands])[band_of_sphere]
-    spheres[spheres[:, BRIDGED] > 0, RADIUS] *= GAP_RADIUS_SCALE
     projected = spheres[:, XYZ] @ view.axes.T
     middle = (projected.min(axis=0) + projected.max(axis=0)) / 2
     side_mm = np.ptp(projected[:, :2], axis=0).max() + 4 * spheres[:, RADIUS].max()

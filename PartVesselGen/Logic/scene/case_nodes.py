@@ -13,7 +13,8 @@ import numpy as np
 import slicer
 from vtkmodules.util.numpy_support import numpy_to_vtk
 
-from PartVesselGen.Logic.formats.polydata import RADIUS_ARRAY, to_mesh
+from PartVesselGen.Logic.formats.invented import FLAGS_NAME, origin_of_solid, point_flags
+from PartVesselGen.Logic.formats.polydata import ORIGIN_FIELD, RADIUS_ARRAY, add_text, to_mesh
 from PartVesselGen.Logic.formats.vtp import case_from_polydata, case_to_polydata, has_case_record
 from PartVesselGen.Logic.runtime import InputError, about
 from PartVesselGen.Logic.scene import builders
@@ -264,6 +265,7 @@ def _add_parts(scene: Any, folder: int, case: Case, visible: bool, meshes: Seque
         name = f"{case.name} {tree.name}"
         model = builders.model_node(scene, name, mesh)
         model.SetAttribute(TREE, tree.name)
+        add_text(model.GetPolyData(), ORIGIN_FIELD, origin_of_solid(case.origin, [tree]))
         if as_tubes:  # Its meshes are large, and unlike Slicer's default format, VTP is compressed.
             builders.save_as(model, "vtp")
         add_part(model, name, folder, tree.kind.colour, visible)
@@ -309,12 +311,20 @@ def _lesion_points(scene: Any, name: str, case: Case) -> Any:
 
 
 def _curve(scene: Any, name: str, branch: Branch) -> Any:
-    """Add a branch's centerline as a markups curve, with its radii as the `Radius` measurement."""
+    """Add a branch's centerline as a markups curve, with its radii and any invented points as measurements."""
     node = builders.markups_node(scene, "vtkMRMLMarkupsCurveNode", name, branch.points_mm)
-    radius = slicer.vtkMRMLStaticMeasurement()
-    radius.SetName("Radius")
-    radius.SetUnits("mm")
-    radius.SetPrintFormat("")
-    radius.SetControlPointValues(numpy_to_vtk(np.ascontiguousarray(branch.radii_mm), deep=True))
-    node.AddMeasurement(radius)
+    node.AddMeasurement(_point_measurement("Radius", "mm", branch.radii_mm))
+    flags = point_flags(branch.rows)
+    if flags.any():
+        node.AddMeasurement(_point_measurement(FLAGS_NAME, "", flags))
     return node
+
+
+def _point_measurement(name: str, units: str, values: Floats) -> Any:
+    """Return a markups measurement with a value for each control point, which is not printed in the views."""
+    measurement = slicer.vtkMRMLStaticMeasurement()
+    measurement.SetName(name)
+    measurement.SetUnits(units)
+    measurement.SetPrintFormat("")
+    measurement.SetControlPointValues(numpy_to_vtk(np.ascontiguousarray(values), deep=True))
+    return measurement

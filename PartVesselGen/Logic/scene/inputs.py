@@ -15,7 +15,9 @@ from PartVesselGen.Logic.formats.atomic import atomic
 from PartVesselGen.Logic.formats.file_names import file_stem
 from PartVesselGen.Logic.formats.foreign_centerlines import case_from_polylines, with_radii
 from PartVesselGen.Logic.formats.images import write_label_volume
+from PartVesselGen.Logic.formats.invented import FLAGS_NAME, set_point_flags
 from PartVesselGen.Logic.formats.label_values import as_labels
+from PartVesselGen.Logic.formats.markups import control_point_flags
 from PartVesselGen.Logic.formats.polydata_files import header_origin
 from PartVesselGen.Logic.formats.surface_repair import surface_in
 from PartVesselGen.Logic.formats.volumes import is_volume, open_volume
@@ -146,6 +148,8 @@ def _curve_rows(node: Any) -> Floats:
     radii = measurement.GetControlPointValues() if measurement else None
     has_radii = radii is not None and radii.GetNumberOfValues() == node.GetNumberOfControlPoints()
     rows = make_rows(controls, vtk_to_numpy(radii)[defined] if has_radii else 0.0)
+    flags = _curve_flags(node)[defined]
+    set_point_flags(rows, flags)
     if not node.IsA("vtkMRMLMarkupsCurveNode") or node.GetCurveTypeAsString(node.GetCurveType()) == "linear":
         return rows
     curve = vtk_to_numpy(node.GetCurvePoints().GetData()).astype(float)
@@ -153,7 +157,17 @@ def _curve_rows(node: Any) -> Floats:
     # Radii are known only at the control points, so they are interpolated along the spline by arc length.
     nearest = [np.linalg.norm(curve - control, axis=1).argmin() for control in controls]
     control_arc_lengths = np.maximum.accumulate(arc_lengths[nearest])
-    return make_rows(curve, np.interp(arc_lengths, control_arc_lengths, rows[:, RADIUS]))
+    rows = make_rows(curve, np.interp(arc_lengths, control_arc_lengths, rows[:, RADIUS]))
+    set_point_flags(rows, np.interp(arc_lengths, control_arc_lengths, flags))
+    return rows
+
+
+def _curve_flags(node: Any) -> Floats:
+    """Return the flag of each control point, which says whether it is bridged or grown."""
+    measurement = node.GetMeasurement(FLAGS_NAME)
+    values = measurement.GetControlPointValues() if measurement else None
+    stored = np.zeros(0) if values is None else vtk_to_numpy(values)
+    return control_point_flags(stored, node.GetNumberOfControlPoints())
 
 
 def _defined_points(node: Any) -> list[int]:

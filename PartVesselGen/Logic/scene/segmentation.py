@@ -19,8 +19,8 @@ from PartVesselGen.Logic.scene.builders import all_or_nothing, new_node, polydat
 from PartVesselGen.Logic.scene.case_nodes import ORIGIN, case_of, surfaces_of
 from PartVesselGen.Logic.scene.volumes import fill_vtk_image, has_voxels, on_vtk_grid, voxels_of
 from PartVesselGen.Logic.surfaces.display import is_shown_as_tubes
-from PartVesselGen.Logic.surfaces.surface import tree_surface
-from PartVesselGen.Logic.vessels import MAX_VOXELS, Floats, Ints, LabelVolume, Mesh, curves
+from PartVesselGen.Logic.surfaces.surface import lumen_surface, tree_surface
+from PartVesselGen.Logic.vessels import GROWN, MAX_VOXELS, Floats, Ints, LabelVolume, Mesh, curves
 from PartVesselGen.Logic.vessels.mesh import merged
 
 # Slicer's names for two representations of a segment, and for a conversion parameter.
@@ -35,16 +35,23 @@ MAX_GRID_VOXELS = 100_000_000
 
 
 def add_segmentation(scene: Any, node: Any) -> Any:
-    """Add a segmentation node with one closed-surface segment for each tree and fragment of a case node."""
+    """Add a segmentation node with one closed-surface segment for each tree and fragment of a case node.
+
+    Bridged gaps are left open. The segment of a tree that a model has completed says so in its name.
+    """
     case = case_of(node)
     surfaces = {} if is_shown_as_tubes(case) else surfaces_of(node)
-    meshes = [surfaces.get(tree.name) or tree_surface(tree) for tree in case.pieces]
+    meshes = [
+        lumen_surface([tree]) if tree.has_gaps else surfaces.get(tree.name) or tree_surface(tree)
+        for tree in case.pieces
+    ]
     with all_or_nothing(scene):
         result = new_node(scene, "vtkMRMLSegmentationNode", f"{case.name} segmentation ({case.origin})")
-        result.SetAttribute(ORIGIN, str(case.origin))
+        result.SetAttribute(ORIGIN, str(case.lumen_origin))
         _prepare_for_surfaces(result.GetSegmentation(), meshes)
         for tree, mesh in zip(case.pieces, meshes, strict=True):
-            segment = _segment(tree.name, tree.kind.colour, SURFACE, polydata_with_normals(mesh))
+            name = f"{tree.name} ({case.lumen_origin})" if tree.rows[:, GROWN].any() else tree.name
+            segment = _segment(name, tree.kind.colour, SURFACE, polydata_with_normals(mesh))
             result.GetSegmentation().AddSegment(segment)
     return result
 

@@ -18,6 +18,7 @@ from PartVesselGen.Logic.surfaces.distance_field import BLEND_RADII, BLOCK_CELLS
 from PartVesselGen.Logic.vessels import RADIUS, XYZ, XYZR, Case, Floats, Ints, Mesh, Tree, curves
 from PartVesselGen.Logic.vessels.collisions import near_pairs
 from PartVesselGen.Logic.vessels.mesh import merged, vertex_components
+from PartVesselGen.Logic.vessels.open_gaps import lumen_pieces
 
 CELLS_PER_RADIUS = 1.6
 """The number of grid cells per radius of the tree's thin vessels."""
@@ -51,9 +52,20 @@ def tree_surface(tree: Tree) -> Mesh:
 
 
 def case_surface(case: Case) -> Mesh:
-    """Mesh every tree of a case and check the topology. Trees that touch are united, to avoid intersecting surfaces."""
+    """Mesh every piece of a case, as `lumen_surface` does."""
+    return lumen_surface(case.pieces)
+
+
+def lumen_surface(trees: Sequence[Tree]) -> Mesh:
+    """Mesh trees with their bridged gaps left open, and check the topology.
+
+    Trees that touch are united, to avoid intersecting surfaces.
+    """
+    pieces = [piece for tree in trees for piece in lumen_pieces(tree, grid_spacing_mm(tree))]
+    if not pieces:
+        raise InputError(f"all of {trees[0].name} bridges a gap, so it has no lumen. Remove it.")
     bodies = []
-    for group in _touching_groups(case.pieces):
+    for group in _touching_groups(pieces):
         group_bodies = _union_meshes(group) if len(group) > 1 else [tree_surface(group[0])]
         for body in group_bodies:
             try:

@@ -209,6 +209,11 @@ class Case:
         return any(tree.rows[:, GROWN].any() for tree in self.pieces)
 
     @property
+    def lumen_origin(self) -> Origin:
+        """The origin to record in a mask or a surface of it that leaves its gaps open, but includes grown vessel."""
+        return self.origin.partly_invented if self.has_grown_points else self.origin
+
+    @property
     def voxel_mm(self) -> float | None:
         """The voxel size of the mask that it was extracted from, which limits what can be graded."""
         return self.mask.voxel_mm if self.mask else self.dropped_mask_voxel_mm

@@ -160,6 +160,11 @@ class Tree:
         return float(np.ptp(self.rows[:, XYZ], axis=0).max())
 
     @property
+    def has_gaps(self) -> bool:
+        """Whether any of its points bridge a gap in the mask."""
+        return bool(self.rows[:, BRIDGED].any())
+
+    @property
     def root_mm(self) -> Floats:
         return self.branches[0].points_mm[0]
 
