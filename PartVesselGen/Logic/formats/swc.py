@@ -15,8 +15,11 @@ from scipy.sparse import csgraph
 from PartVesselGen.Logic.formats.foreign_centerlines import check_numbers
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import (
+    AREA,
     BRIDGED,
     GROWN,
+    RADIUS,
+    XYZ,
     Bools,
     Case,
     Floats,
@@ -36,6 +39,7 @@ _LOOSE_COMMENT = "# PartVesselGen loose roots: "
 _CONNECTIONS_COMMENT = "# PartVesselGen connection roots: "
 _VOXEL_COMMENT = "# PartVesselGen voxel size of the mask: "
 _INVENTED_COMMENT = "# PartVesselGen invented points: "
+_AREA_COMMENT = "# PartVesselGen x, y, z and lumen area: "
 BRIDGED_TYPE = 18
 GROWN_TYPE = 19
 MIN_BRAVA_TREES = 5
@@ -50,8 +54,13 @@ _PARENT = 6
 
 
 def write_swc(case: Case, path: Path) -> None:
-    """Write a case as SWC. Comments record its origin, its mask's voxel size, and its loose pieces and connections."""
+    """Write a case as SWC.
+
+    The header records its origin, its mask's voxel size, and which roots start loose pieces and connections. A footer
+    lists the measured lumen areas, without which an oval lumen would read as a stenosis.
+    """
     lines: list[str] = []
+    footer = []
     root_ids = []
     invented_count = 0
     for tree in case.pieces:
@@ -61,8 +70,10 @@ def write_swc(case: Case, path: Path) -> None:
         parent_ids = [-1, *(network.edges[:, 0] + first_id)]
         invented_count += int(is_invented(network.rows).sum())
         for point_id, (row, parent_id) in enumerate(zip(network.rows, parent_ids, strict=True), first_id):
-            position_and_radius = " ".join(f"{x:.6f}" for x in row[:4])
-            lines.append(f"{point_id} {_point_type(row, tree.kind)} {position_and_radius} {parent_id}")
+            position = " ".join(f"{x:.6f}" for x in row[XYZ])
+            lines.append(f"{point_id} {_point_type(row, tree.kind)} {position} {row[RADIUS]:.6f} {parent_id}")
+            if row[AREA] > 0:
+                footer.append(f"{_AREA_COMMENT}{position} {row[AREA]:.6g}")
 
     header = [f"# RAS, mm; {_COLUMNS}", _ORIGIN_COMMENT + case.origin, f"{_INVENTED_COMMENT}{invented_count}"]
     if invented_count:
@@ -75,7 +86,7 @@ def write_swc(case: Case, path: Path) -> None:
         header.append(_LOOSE_COMMENT + " ".join(root_ids[first_loose:first_connection]))
     if case.connections:
         header.append(_CONNECTIONS_COMMENT + " ".join(root_ids[first_connection:]))
-    path.write_text("\n".join([*header, *lines, ""]), encoding="utf-8")
+    path.write_text("\n".join([*header, *lines, *footer, ""]), encoding="utf-8")
 
 
 def _point_type(row: Floats, kind: Kind) -> int:
@@ -106,17 +117,9 @@ def _read_with_kinds(path: Path) -> tuple[Case, bool]:
     if count != is_root.sum():
         raise InputError("its parent links form a loop. Each tree needs one root, with parent -1.")
 
-    stated_invented = _comment_value(comments, _INVENTED_COMMENT)
-    states_invented = stated_invented not in ("", "0")
-    if states_invented or _types_are_ours(table[:, _TYPE], components):
-        network.rows[:, BRIDGED] = table[:, _TYPE] == BRIDGED_TYPE
-        network.rows[:, GROWN] = table[:, _TYPE] == GROWN_TYPE
+    network.rows[:, AREA] = _stated_areas(comments, table[:, _POSITION])
+    _flag_invented(network.rows, table[:, _TYPE], components, comments)
     is_observed = ~is_invented(network.rows)
-    if states_invented and is_observed.all():
-        raise InputError(
-            f"its header says that it has invented points, but none has type {BRIDGED_TYPE} or {GROWN_TYPE} any more. "
-            "Use the file as it was written."
-        )
 
     roots = np.flatnonzero(is_root & (network.degrees > 0))
     roots = roots[np.argsort(components[roots])]  # The order in which `rooted_trees` returns their trees.
@@ -139,7 +142,7 @@ def _read_with_kinds(path: Path) -> tuple[Case, bool]:
     origin = Origin(stated_origin) if stated_origin in list(Origin) else Origin.IMPORTED
     case = Case("", with_tree_names(trees), with_tree_names(loose, "loose"), origin)
     case = replace(case, dropped_mask_voxel_mm=_stated_voxel_mm(comments))
-    if origin is Origin.DERIVED and not stated_invented:
+    if origin is Origin.DERIVED and not _comment_value(comments, _INVENTED_COMMENT):
         case = case.warned("This SWC file does not flag vessel that a model grew. If it was completed, use its vtp.")
     if trees:
         case = with_connections_attached(replace(case, connections=tuple(connections)))
@@ -160,6 +163,31 @@ def _network(table: Floats) -> tuple[Network, Bools]:
         raise InputError(f"parent {min(missing):g} is not in the file, which may be cut off. Copy it again.")
     edges = np.array([(row_of[parents[row]], row) for row in np.flatnonzero(~is_root)], dtype=int)
     return Network(make_rows(table[:, _POSITION], table[:, _RADIUS]), edges.reshape(-1, 2)), is_root
+
+
+def _flag_invented(rows: Floats, types: Floats, components: Ints, comments: list[str]) -> None:
+    """Flag the bridged and grown points by their types, in place, unless the types are another program's."""
+    states_invented = _comment_value(comments, _INVENTED_COMMENT) not in ("", "0")
+    if states_invented or _types_are_ours(types, components):
+        rows[:, BRIDGED] = types == BRIDGED_TYPE
+        rows[:, GROWN] = types == GROWN_TYPE
+    if states_invented and not is_invented(rows).any():
+        raise InputError(
+            f"its header says that it has invented points, but none has type {BRIDGED_TYPE} or {GROWN_TYPE} any more. "
+            "Use the file as it was written."
+        )
+
+
+def _stated_areas(comments: list[str], points: Floats) -> Floats:
+    """Return each point's lumen area from the footer, or NaN. Points are matched by position, as ids may change."""
+    entries = [line.removeprefix(_AREA_COMMENT).split() for line in comments if line.startswith(_AREA_COMMENT)]
+    try:
+        table = np.array(entries, float).reshape(len(entries), 4)
+    except ValueError:
+        raise InputError("its list of lumen areas is cut off or damaged. Copy it again.") from None
+    check_numbers(table)
+    area_at = {(x, y, z): area for x, y, z, area in table.tolist() if area > 0}
+    return np.array([area_at.get((x, y, z), np.nan) for x, y, z in points.tolist()])
 
 
 def _types_are_ours(types: Floats, components: Ints) -> bool:

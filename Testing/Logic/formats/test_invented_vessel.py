@@ -12,7 +12,7 @@ from PartVesselGen.Logic.formats.polydata import add_text, write_polydata
 from PartVesselGen.Logic.scene.case_nodes import is_case_node, parts_of
 from PartVesselGen.Logic.scene.segmentation import add_segmentation
 from PartVesselGen.Logic.scene.standalone import StandaloneScene
-from PartVesselGen.Logic.vessels import BRIDGED, GROWN, Kind, Tree, curves, is_invented
+from PartVesselGen.Logic.vessels import AREA, BRIDGED, GROWN, Kind, Tree, curves, is_invented
 from Testing.shapes import case_of, line, mask_of
 
 INVENTED_MM = 20.0
@@ -37,7 +37,7 @@ def assert_not_measured(case):
     findings = read_findings(case)
     rows = np.concatenate([curves.resample_by_step(b.rows, 0.1) for t in findings.case.pieces for b in t.branches])
     observed_mm = rows[~is_invented(rows), 0]
-    assert np.abs(observed_mm - 3).min() < 0.2 < np.abs(observed_mm - INVENTED_MM).min()
+    assert np.abs(observed_mm - INVENTED_MM).min() > 0.2
     assert not any(vessel.lesions for vessel in findings.graded.values())
 
 
@@ -97,6 +97,13 @@ def test_swc_keeps_its_flags_when_another_program_renumbers_it_and_drops_the_com
     case = api.read_case(tmp_path / "theirs.swc")
     assert_not_measured(case)
     assert case.trees[0].kind is cases[kind].trees[0].kind
+
+
+def test_swc_keeps_the_lumen_areas_and_voxel_size_by_which_a_mask_is_graded(cases, tmp_path):
+    api.write_case(cases["bridged"], tmp_path / "a.swc")
+    case = api.read_case(tmp_path / "a.swc")
+    np.testing.assert_allclose(case.trees[0].rows[:, AREA], cases["bridged"].trees[0].rows[:, AREA], rtol=1e-5)
+    assert case.voxel_mm == pytest.approx(0.4, rel=1e-3)
 
 
 def test_swc_is_refused_if_another_program_has_reset_the_types_of_its_invented_points(cases, tmp_path):

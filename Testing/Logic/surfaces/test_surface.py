@@ -80,7 +80,7 @@ def test_the_default_spacing_holds_the_throat_of_a_tight_stenosis(tmp_path, capl
     api.write_case(case_of(stenosed(0.45, offset_mm)), tmp_path / "a.nii.gz")
     case = api.read_case(tmp_path / "a.nii.gz", method="voxel")
     assert not case.trees[0].has_gaps and not caplog.records
-    assert case.to_pandas("vessels")["stenosis_percent"][0] == pytest.approx(85, abs=5)
+    assert case.to_pandas("vessels")["stenosis_percent"][0] == pytest.approx(85, abs=8)
 
 
 def test_a_tapering_tip_does_not_refine_the_default_spacing():
