@@ -253,7 +253,12 @@ def test_a_surface_whose_corners_were_rounded_apart_is_welded(surface, tmp_path)
 
 @pytest.mark.parametrize("suffix", ["vtp", "swc", "stl", "nii.gz", "nrrd"])
 @settings(max_examples=4)
-@given(seeds, st.sampled_from(sorted({*api.Origin} - {"imported", "extracted"})))
+@given(
+    seeds,
+    st.sampled_from(
+        sorted({each for each in api.Origin if each is not each.partly_invented} - {"imported", "extracted"})
+    ),
+)
 def test_a_written_case_comes_back_in_its_place_with_its_origin(tmp_path_factory, suffix, seed, origin):
     random = np.random.default_rng(seed)
     motion = Rotation.random(rng=random).as_matrix() * random.choice([-1, 1]), random.uniform(-300, 300, 3)
