@@ -143,8 +143,11 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/formats/case_record.py
   Logic/formats/cfd.py
   Logic/formats/chunked_volume.py
+  Logic/formats/dicom_choice.py
+  Logic/formats/dicom_frames.py
   Logic/formats/dicom_seg.py
   Logic/formats/dicom_series.py
+  Logic/formats/dicom_stacks.py
   Logic/formats/file_names.py
   Logic/formats/foreign_centerlines.py
   Logic/formats/frames.py
@@ -164,6 +167,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/formats/polydata_files.py
   Logic/formats/reading.py
   Logic/formats/scans.py
+  Logic/formats/segment_names.py
   Logic/formats/segmentations.py
   Logic/formats/surface_repair.py
   Logic/formats/swc.py

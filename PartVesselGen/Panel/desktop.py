@@ -46,7 +46,7 @@ def ensure_packages(command: str, ask: bool = True) -> None:
         _install_torch(command, ask)
     with suppress(metadata.PackageNotFoundError):
         packages.check_torch(command, metadata.version("torch"))
-    with packages.pinned_versions(command, *packages.TORCH) as pins:  # Only now is torch's version known.
+    with packages.pinned_versions(*packages.TORCH) as pins:  # Only now is torch's version known.
         pip_ensure(
             packages.requirements(command),
             constraints=pins,
@@ -64,7 +64,7 @@ def _install_torch(command: str, ask: bool) -> None:
         raise RuntimeError("Install the PyTorch extension in the Extensions Manager, then restart Slicer")
     from PyTorchUtils import PyTorchUtilsLogic
 
-    with packages.pinned_versions(command):
+    with packages.pinned_versions():
         if not PyTorchUtilsLogic().installTorch(ask, torchVersionRequirement=packages.torch_version(command)):
             raise RuntimeError("PyTorch was declined")
     importlib.invalidate_caches()

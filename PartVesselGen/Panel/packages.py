@@ -24,8 +24,8 @@ REQUIREMENTS = (
     "scikit-learn>=1.5",
     "tqdm>=4.66",
 )
-PINNED = ("numpy", "scipy", "SimpleITK", "vmtk", "vtk")
-"""Packages that pip must not replace, as Slicer is built against its own copies."""
+PINNED = ("numpy", "pydicom", "scipy", "SimpleITK", "vmtk", "vtk")
+"""Packages that pip must not replace, as Slicer comes with its own copies and depends on them."""
 WITHOUT_TORCH = ("export", "extract", "flow", "measure", "score", "simulate", "-h", "--help", "")
 """Commands that need no torch, which is a download of several GB."""
 WITH_NNUNET = ("segment", "train-segmenter")
@@ -38,18 +38,17 @@ NNUNET_TORCH_VERSION = ">=2.7,!=2.9.*"
 TORCH = ("torch", "torchvision")
 """Packages to pin once PyTorchUtils has chosen their builds for the GPU, as pip would replace them."""
 NUMPY_FOR_OLD_TORCH = "numpy>=1.26,<2"
+FOR_OLD_NUMPY = ("contourpy<1.4", "nibabel<5.5", "pandas<3.1")
+"""The releases that work with that NumPy. Naming them makes pip replace a later one that is already installed."""
 
 
 def has_old_torch() -> bool:
     """Return whether this is an Intel build for macOS, as Slicer's is.
 
-    PyTorch's last release for that platform is 2.2, which cannot share arrays with NumPy 2.
+    PyTorch's last release for that platform is 2.2, which cannot share arrays with NumPy 2. Every command
+    then gets NumPy 1, even one without torch, as a later change would break what was installed or started before it.
     """
     return sys.platform == "darwin" and platform.machine() == "x86_64"
-
-
-def needs_old_numpy(command: str) -> bool:
-    return has_old_torch() and command not in WITHOUT_TORCH
 
 
 def requirements(command: str) -> list[str]:
@@ -59,8 +58,8 @@ def requirements(command: str) -> list[str]:
         needed.append(NNUNET)
     if command == "score":
         needed.append(SKELETONS)
-    if needs_old_numpy(command):
-        needed.append(NUMPY_FOR_OLD_TORCH)
+    if has_old_torch():
+        needed += [NUMPY_FOR_OLD_TORCH, *FOR_OLD_NUMPY]
     return needed
 
 
@@ -89,7 +88,7 @@ def check_torch(command: str, version: str) -> None:
 
 
 @contextmanager
-def pinned_versions(command: str, *others: str) -> Iterator[Path]:
+def pinned_versions(*others: str) -> Iterator[Path]:
     """Yield a pip constraints file that pins `PINNED` and `others` to their installed versions.
 
     Within the `with` block, the file constrains every pip run, even one that another extension starts.
@@ -98,7 +97,7 @@ def pinned_versions(command: str, *others: str) -> Iterator[Path]:
     for name in (*PINNED, *others):
         with suppress(metadata.PackageNotFoundError):
             pins[name] = f"{name}=={metadata.version(name)}\n"
-    if needs_old_numpy(command):
+    if has_old_torch():
         pins["numpy"] = f"{NUMPY_FOR_OLD_TORCH}\n"
     before = os.environ.get("PIP_CONSTRAINT", "")
     with tempfile.TemporaryDirectory() as folder:

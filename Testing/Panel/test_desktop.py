@@ -63,7 +63,7 @@ def test_the_requirements_are_the_projects_without_what_slicer_has(repository):
 
 def test_no_install_may_replace_what_slicer_is_built_against():
     before = dict(os.environ)
-    with packages.pinned_versions("generate") as pins:
+    with packages.pinned_versions() as pins:
         assert f"numpy=={np.__version__}\n" in pins.read_text() and pins.as_uri() in os.environ["PIP_CONSTRAINT"]
     assert os.environ == before
 
@@ -120,15 +120,16 @@ def test_a_batch_run_ends_slicer_even_if_the_install_fails(desktop):
     desktop.slicer.util.exit.assert_called_once_with(1)
 
 
-def test_macos_gets_the_numpy_that_its_torch_needs_and_is_told_that_it_cannot_segment(desktop, monkeypatch):
+def test_macos_gets_its_torchs_numpy_from_the_first_command_and_is_told_that_it_cannot_segment(desktop, monkeypatch):
     monkeypatch.setattr(packages, "sys", SimpleNamespace(platform="darwin"))
     monkeypatch.setattr(packages.platform, "machine", lambda: "x86_64")
     asked, install = [], sys.modules["slicer.packaging"].pip_ensure
     install.side_effect = lambda names, constraints, **_: asked.append((names, constraints.read_text()))
-    for command in ("generate", "measure"):
+    for command in ("extract", "compare"):
         desktop.ensure_packages(command)
-    (with_torch, pins), (without, held) = asked
-    assert "numpy>=1.26,<2" in set(with_torch) - set(without) and "numpy==" not in pins and "numpy==" in held
+    (first, pins), later = asked
+    assert later == (first, pins) and {"numpy>=1.26,<2", "pandas<3.1"} <= set(first)
+    assert "numpy>=1.26,<2\n" in pins and "numpy==" not in pins
     with pytest.raises(RuntimeError, match="macOS"):
         desktop.ensure_packages("segment")
     assert len(asked) == 2

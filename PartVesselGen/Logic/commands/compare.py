@@ -25,7 +25,7 @@ from PartVesselGen.Logic.pipeline.comparison_files import FILES, write_compariso
 from PartVesselGen.Logic.pipeline.discovery import find_one, find_sources, source_of
 from PartVesselGen.Logic.pipeline.loading import load, load_cohort
 from PartVesselGen.Logic.pipeline.models import model_source, open_model, read_options
-from PartVesselGen.Logic.pipeline.options import ReadOptions
+from PartVesselGen.Logic.pipeline.options import ReadOptions, SeriesOption
 from PartVesselGen.Logic.pipeline.output_folder import OutputFolder
 from PartVesselGen.Logic.pipeline.run import Run
 from PartVesselGen.Logic.pipeline.sources import Input, Inputs, Node, Source, case_identity, scene_for
@@ -59,7 +59,7 @@ class _CompareSources:
 
 
 @dataclass(frozen=True, eq=False)
-class Compare(ReadOptions, ParallelCommand[Comparison]):
+class Compare(SeriesOption, ReadOptions, ParallelCommand[Comparison]):
     """Read one patient's arteries and lesions, and compare them with a cohort and with generated anatomy.
 
     Returns:
@@ -153,7 +153,7 @@ class Compare(ReadOptions, ParallelCommand[Comparison]):
     def _compare(self, run: Run, sources: _CompareSources, folder: OutputFolder | None) -> Comparison:
         """Read the inputs, claim the output files for the patient, and compute every part of the comparison."""
         run.progress("Reading", 0, 1)
-        scan = _scan_of(sources.scan, self.nifti_form) if sources.scan else None
+        scan = _scan_of(sources.scan, self.nifti_form, self.series) if sources.scan else None
         run.progress("Extracting", 0, 1)
         model = open_model(self.model) if sources.model else None
         if self.sex and self.cohort is None and not (model and self.sex in model.card.get("reference_by_sex", ())):
@@ -235,10 +235,10 @@ class Compare(ReadOptions, ParallelCommand[Comparison]):
         return replace(read_options(self, model), roots_mm=())
 
 
-def _scan_of(source: Source, nifti_form: str | None) -> LabelVolume:
+def _scan_of(source: Source, nifti_form: str | None, series: str | None) -> LabelVolume:
     """Read the scan from a file, a DICOM folder or a volume node."""
     if isinstance(source.content, Path):
-        return read_scan_volume(source.content, nifti_form)
+        return read_scan_volume(source.content, nifti_form, series)
     if isinstance(source.content, Case):
         raise InputError("`scan` is a case. Give a volume file, a DICOM folder or a volume node.")
     from PartVesselGen.Logic.scene.scans import scan_volume_in

@@ -19,7 +19,7 @@ from PartVesselGen.Logic.measures.morphometry import unbridged_length_mm
 from PartVesselGen.Logic.pipeline.discovery import best_of_each_case, find_sources
 from PartVesselGen.Logic.pipeline.extracted_cohort import ExtractedCohort
 from PartVesselGen.Logic.pipeline.loading import load
-from PartVesselGen.Logic.pipeline.options import LesionOptions, MeshOptions, ReadOptions
+from PartVesselGen.Logic.pipeline.options import LesionOptions, MeshOptions, ReadOptions, SeriesOption
 from PartVesselGen.Logic.pipeline.records import Records
 from PartVesselGen.Logic.pipeline.run import Report, Run
 from PartVesselGen.Logic.pipeline.scene_output import case_nodes
@@ -39,7 +39,7 @@ FLOW_VERSION = 2
 
 
 @dataclass(frozen=True, eq=False)
-class Extract(MeshOptions, LesionOptions, ReadOptions, ParallelCommand[Any]):
+class Extract(MeshOptions, LesionOptions, SeriesOption, ReadOptions, ParallelCommand[Any]):
     """Turn label volumes and surfaces into centerlines with radii.
 
     With `out`, each case is written there and listed in `summary.csv`, and a rerun skips those that are finished.
@@ -68,6 +68,8 @@ class Extract(MeshOptions, LesionOptions, ReadOptions, ParallelCommand[Any]):
     def _execute(self, run: Run) -> Report | Cohort:
         if "zarr" in self.formats:
             return self._copy_volumes(run)
+        if self.series:
+            raise InputError("`series` chooses a scan to copy with `formats=zarr`. Leave it out.")
         check_formats(self.formats)
         sources = find_sources(self.inputs, own_results=self._own_results())
         scene = scene_for(self.scene, *sources)
@@ -148,7 +150,7 @@ class Extract(MeshOptions, LesionOptions, ReadOptions, ParallelCommand[Any]):
             raise InputError("zarr copies a volume as it is. Give it alone, with `out`, `voxel_mm` or `units`.")
         sources = find_sources(self.inputs, "volume", Records(Path(self.out)).paths(Export.name))
         folder = run.open_folder(self.out, sources, Export.name)
-        folder.claim(folder.plan(source.name + ZARR, [source.identity], source) for source in sources)
+        folder.claim(folder.plan(each.name + ZARR, [each.identity, *self.series_identity], each) for each in sources)
         folder.set_aside_outdated(sources)
 
         def copy(source: Source) -> Path:
@@ -156,7 +158,7 @@ class Extract(MeshOptions, LesionOptions, ReadOptions, ParallelCommand[Any]):
                 raise InputError("only files and folders are converted to zarr. Save it first.")
             name = source.name + ZARR
             with about(source.content):
-                copy_to_zarr(source.content, name, folder.staging, reading, run.executor)
+                copy_to_zarr(source.content, name, folder.staging, reading, self.series, run.executor)
             return folder.publish([name])[0]
 
         files = run.for_each("Volumes", sources, copy, here=True)

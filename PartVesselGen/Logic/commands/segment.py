@@ -18,7 +18,7 @@ from PartVesselGen.Logic.formats.ome_zarr import create_store
 from PartVesselGen.Logic.formats.scans import on_grid_of, read_scan
 from PartVesselGen.Logic.formats.tables import Row
 from PartVesselGen.Logic.pipeline.discovery import by_case, find_sources
-from PartVesselGen.Logic.pipeline.options import NiftiFormOption, VoxelSizeOption
+from PartVesselGen.Logic.pipeline.options import NiftiFormOption, SeriesOption, VoxelSizeOption
 from PartVesselGen.Logic.pipeline.output_folder import OutputFolder, Staging
 from PartVesselGen.Logic.pipeline.records import Records
 from PartVesselGen.Logic.pipeline.run import Report, Run
@@ -48,7 +48,7 @@ class _Prediction:
 
 
 @dataclass(frozen=True, eq=False)
-class Segment(NiftiFormOption, VoxelSizeOption, ClusterCommand[Report]):
+class Segment(SeriesOption, NiftiFormOption, VoxelSizeOption, ClusterCommand[Report]):
     """Find the vessels in scans, with an nnU-Net model.
 
     Returns:
@@ -63,7 +63,9 @@ class Segment(NiftiFormOption, VoxelSizeOption, ClusterCommand[Report]):
 
     name = "segment"
 
-    inputs: Inputs = options.inputs_option("Scans, folders of scans, OME-Zarr stores or folders of TIFF slices.")
+    inputs: Inputs = options.inputs_option(
+        "Scans, folders of scans, DICOM folders, OME-Zarr stores or folders of TIFF slices."
+    )
     model: FilePath = option("A model folder from train-segmenter, or from nnU-Net itself.", metavar="FOLDER")
     out: FilePath | None = options.out_option("The folder for the label volumes.")
     _: KW_ONLY
@@ -143,7 +145,8 @@ class Segment(NiftiFormOption, VoxelSizeOption, ClusterCommand[Report]):
         model_identity = [path_digest(Path(self.model)), stat_digest(Path(self.model))]
         planned = []
         for case, names in files_of.items():
-            planned += [folder.plan(name, [case.identity, model_identity], case) for name in names]
+            subject = [case.identity, model_identity, *self.series_identity]
+            planned += [folder.plan(name, subject, case) for name in names]
         folder.claim(planned)
         folder.set_aside_outdated(files_of.keys())
         if not self.probabilities:
@@ -159,7 +162,7 @@ class Segment(NiftiFormOption, VoxelSizeOption, ClusterCommand[Report]):
         from PartVesselGen.Logic.runtime.devices import choose_device
         from PartVesselGen.Logic.segmentation.predict import predict_on_grid, without_small_pieces
 
-        images = [_read_scan(channel, self.nifti_form) for channel in channels]
+        images = [_read_scan(channel, self.nifti_form, self.series) for channel in channels]
         labels, probabilities = predict_on_grid(model, images, choose_device(self.device), self.mirror, run.progress)
         labels = on_grid_of(labels, without_small_pieces(sitk.GetArrayViewFromImage(labels), self.least_voxels))
         simulated = is_simulated(images[0])
@@ -224,9 +227,9 @@ def _segmentation_nodes(
         ]
 
 
-def _read_scan(source: Source, nifti_form: str | None) -> sitk.Image:
+def _read_scan(source: Source, nifti_form: str | None, series: str | None) -> sitk.Image:
     if isinstance(source.content, Path):
-        return read_scan(source.content, nifti_form)
+        return read_scan(source.content, nifti_form, series)
     if isinstance(source.content, Node):
         from PartVesselGen.Logic.scene.scans import scan_in
 

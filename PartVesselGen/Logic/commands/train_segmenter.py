@@ -16,7 +16,7 @@ from PartVesselGen.Logic.commands.command import Command
 from PartVesselGen.Logic.formats.atomic import atomic
 from PartVesselGen.Logic.formats.tables import Row
 from PartVesselGen.Logic.pipeline.discovery import by_case, find_sources
-from PartVesselGen.Logic.pipeline.options import NiftiFormOption, SegmentOption
+from PartVesselGen.Logic.pipeline.options import NiftiFormOption, SegmentOption, SeriesOption
 from PartVesselGen.Logic.pipeline.run import Report, Run
 from PartVesselGen.Logic.pipeline.sources import Inputs, Source, cohort_subject
 from PartVesselGen.Logic.runtime import POSITIONAL, FilePath, InputError, about, option
@@ -36,7 +36,7 @@ _STATE = "prepared.json"
 
 
 @dataclass(frozen=True, eq=False)
-class TrainSegmenter(SegmentOption, NiftiFormOption, Command[Report]):
+class TrainSegmenter(SegmentOption, SeriesOption, NiftiFormOption, Command[Report]):
     """Train nnU-Net on scans and their labels. Run it again to resume after a stop.
 
     Returns:
@@ -73,7 +73,7 @@ class TrainSegmenter(SegmentOption, NiftiFormOption, Command[Report]):
         masks = find_sources(self.labels, "mask")
         path = Path(self.out).resolve()
         files = _paired_files(scans, masks)
-        data = LabelledScans(files, self.segments, self.classes, self.split == "half", self.nifti_form)
+        data = LabelledScans(files, self.segments, self.classes, self.split == "half", self.nifti_form, self.series)
         folds = folds_of(self.split, [self._subject_of(name) for name in data.files], self.seed)
         if path.is_dir() and any(path.iterdir()) and not (path / "plans.json").exists():
             raise InputError(f"{self.out}: it is not an empty folder or a model. Choose another `out`.")

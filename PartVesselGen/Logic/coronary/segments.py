@@ -99,7 +99,7 @@ def labelled_starts(case: Case, segment_at: Callable[[Floats], Ints]) -> dict[st
     """Return, by artery name, the distances in mm at which its segments after the first begin, according to labels.
 
     `segment_at` maps RAS points to their labelled SCCT segment numbers. Each border is put where it agrees with the
-    most labels. Arteries of a single segment are left out.
+    most labels. Arteries of a single segment, or that are labelled as a whole, are left out.
     """
     starts = {}
     for tree in case.trees:
@@ -110,6 +110,8 @@ def labelled_starts(case: Case, segment_at: Callable[[Floats], Ints]) -> dict[st
             path = named_path(tree, name)
             distances = np.linspace(0, path.length_mm, LABEL_SAMPLES)
             labels = segment_at(curves.at(path.rows, path.start_mm + distances)[:, XYZ])
+            if not np.isin(labels, numbers).any():
+                continue
             borders = []
             for count in range(1, len(numbers)):
                 # A point votes +1 if its label belongs before this border, and -1 if it belongs after.

@@ -99,7 +99,7 @@ def extract_case(
 
     case = _with_method_applied(case, method, voxels.volume)
     case = with_coverage(case, _coverage([*case.pieces, *arch_branches], voxels, working.mask))
-    if coronary and working.labels and labels == SCHEMES["scct"]:
+    if coronary and working.labels and labels and labels.items() >= SCHEMES["scct"].items():
         case = replace(case, segment_starts_mm=labelled_starts(case, working.labels.values))
     return working.frame.to_ras(replace(case, mask=RunLengthMask.of(voxels.volume)))
 

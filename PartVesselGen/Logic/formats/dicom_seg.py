@@ -1,21 +1,23 @@
 """Reads DICOM SEG files with highdicom."""
 
-import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from PartVesselGen.Logic.formats.dicom_frames import dicom_errors, is_dicom
 from PartVesselGen.Logic.formats.frames import LPS_RAS
+from PartVesselGen.Logic.formats.segmentations import EMPTY
 from PartVesselGen.Logic.formats.volume_file import StoredSegment, VolumeFile, array_slabs, check_array_bytes, grid_of
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import Bools, Ints
 
 _SOP_CLASSES = b"1.2.840.10008.5.1.4.1.1.66.4", b"1.2.840.10008.5.1.4.1.1.66.7"
 """Segmentation Storage and Label Map Segmentation Storage, as the file meta information names them."""
+_BACKGROUND = ("DCM", "125040")
+"""The scheme and value of the code for background."""
 SLICES_AT_ONCE = 64
 SPACING_TOLERANCE = 0.05
 """Scanners round the positions of slices, so that their steps differ by up to this fraction."""
@@ -23,6 +25,8 @@ SPACING_TOLERANCE = 0.05
 
 def is_dicom_seg(path: Path) -> bool:
     """Return whether the start of the file names a segmentation SOP class."""
+    if not is_dicom(path):
+        return False
     with path.open("rb") as file:
         start = file.read(512)
     return any(uid in start for uid in _SOP_CLASSES)
@@ -31,23 +35,24 @@ def is_dicom_seg(path: Path) -> bool:
 def open_dicom_seg(path: Path) -> VolumeFile:
     """Read the geometry and the segment list of a DICOM SEG. Its frames are decoded on demand."""
     if not is_dicom_seg(path):
-        raise InputError("it is not a DICOM SEG. Load scans and RT structure sets in Slicer, and save them as NRRD.")
+        raise InputError("it is not a DICOM SEG. Segment a scan first, or save RT structures as NRRD in Slicer.")
     if not find_spec("highdicom"):
         raise InputError("DICOM SEG needs highdicom. Install this package's `dicom` extra.")
     check_array_bytes(path.stat().st_size)
     import highdicom
 
-    with _as_input_error():
+    with dicom_errors():
         dataset = highdicom.seg.segread(path)
         geometry = dataset.get_volume_geometry(rtol=SPACING_TOLERANCE)
         if geometry is None:
             raise InputError(
                 "its frames are tilted, or not at its stated spacing. Load it in Slicer, and save as NRRD."
             )
-        names = {int(each.SegmentNumber): str(each.SegmentLabel) for each in dataset.SegmentSequence}
-        segments = [StoredSegment(str(number), names[number], 0, int(number)) for number in dataset.segment_numbers]
+        segments = _segments(dataset)
+    if not segments:
+        raise InputError(EMPTY)
     shape = tuple(geometry.spatial_shape)
-    dtype = np.min_scalar_type(max(names))
+    dtype = np.min_scalar_type(max(segment.value for segment in segments))
 
     def read_segments(chosen: Sequence[StoredSegment]) -> Ints:
         labels = np.zeros(shape, dtype)
@@ -65,9 +70,22 @@ def open_dicom_seg(path: Path) -> VolumeFile:
     return VolumeFile(shape, dtype, grid, slabs, "mm", segments, read_segments)
 
 
+def _segments(dataset: Any) -> list[StoredSegment]:
+    """Return the segments, without the background that a label map lists among them."""
+    segments = []
+    for description in dataset.SegmentSequence:
+        number = int(description.SegmentNumber)
+        code: tuple[str, ...] = ()
+        for item in description.get("SegmentedPropertyTypeCodeSequence", ()):
+            code = tuple(str(item.get(name, "")) for name in ("CodingSchemeDesignator", "CodeValue", "CodeMeaning"))
+        if number not in (0, dataset.get("PixelPaddingValue")) and code[:2] != _BACKGROUND:
+            segments.append(StoredSegment(str(number), str(description.SegmentLabel), 0, number, code))
+    return segments
+
+
 def _segment_mask(dataset: Any, segment: StoredSegment, start: int, stop: int) -> Bools:
     """Decode one segment in the slices from `start` up to `stop`. A fractional segment is thresholded at 0.5."""
-    with _as_input_error():
+    with dicom_errors():
         volume = dataset.get_volume(
             segment_numbers=[segment.value],
             rtol=SPACING_TOLERANCE,
@@ -77,17 +95,3 @@ def _segment_mask(dataset: Any, segment: StoredSegment, start: int, stop: int) -
         )
         values = volume.array[..., 0]
     return values >= 0.5
-
-
-@contextmanager
-def _as_input_error() -> Iterator[None]:
-    """Turn any error of the DICOM libraries into an InputError, and hide their warnings."""
-    try:
-        with warnings.catch_warnings(action="ignore"):  # They are about names and dates, and would quote them.
-            yield
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:  # pydicom and its codecs raise many types.
-        raise InputError(
-            f"it is cut off, or not a valid DICOM SEG ({type(error).__name__}). Export it again."
-        ) from None

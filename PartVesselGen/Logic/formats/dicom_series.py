@@ -1,72 +1,81 @@
-"""Reads a scan from a folder of DICOM slices."""
+"""Opens a DICOM scan as a volume, on the grid that its slices' positions give."""
 
-import math
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import SimpleITK as sitk
 
-from PartVesselGen.Logic.formats.frames import LPS_RAS
-from PartVesselGen.Logic.formats.images import volume_on_grid
-from PartVesselGen.Logic.formats.volume_file import check_array_bytes
-from PartVesselGen.Logic.runtime import InputError, native_errors_hidden
+from PartVesselGen.Logic.formats.dicom_choice import choose_stack
+from PartVesselGen.Logic.formats.dicom_frames import Frame, pixels_of
+from PartVesselGen.Logic.formats.dicom_stacks import Stack
+from PartVesselGen.Logic.formats.volume_file import NO_VOXELS, VolumeFile
+from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import Floats, LabelVolume, curves
 
-MIN_SLICES = 8
-"""A shorter series is a localiser or a dose report, and is ignored."""
-MAX_UNEVENNESS = 0.1
-"""How far a slice may lie from its place on an even grid, as a fraction of the slice spacing."""
-_ASSUMED_BYTES_PER_VOXEL = 2
-_IMAGE_POSITION_TAG = "0020|0032"
+ROUNDING_MM = 0.1
+"""How far a slice may lie from its place on an even grid, as some scanners round each coordinate to 0.1 mm."""
+TOLERANCE_STEPS = (0.1, 0.3)
+"""The bounds on that distance, in slice spacings. A missing slice moves a neighbour by more than the upper one."""
 
 
-def read_dicom_series(folder: Path) -> LabelVolume:
-    """Read the one scan in a folder or its subfolders. The slices' own positions give the grid, so a tilt is kept."""
-    try:
-        image, positions_mm = _read_slices(folder)
-    except InputError:
-        raise
-    except (RuntimeError, ValueError):
-        raise InputError("its slices are damaged, or are not those of one volume. Export the series again.") from None
-    volume = volume_on_grid(image, sitk.GetArrayFromImage(image))
-    count = len(positions_mm)
-    step_mm = (positions_mm[-1] - positions_mm[0]) / (count - 1)
-    deviations_mm = curves.norm(positions_mm - positions_mm[0] - np.outer(range(count), step_mm))
-    if deviations_mm.max() >= MAX_UNEVENNESS * curves.norm(step_mm):
-        cause = "its slices are unevenly spaced, so some are missing or it holds several cardiac phases"
-        raise InputError(f"{cause}. Export one whole phase to a folder of its own.")
-    return replace(volume, axes_mm=np.vstack([step_mm, volume.axes_mm[1:]]), origin_mm=positions_mm[0])
+def open_dicom_series(path: Path, series: str | None = None) -> VolumeFile:
+    """Open the scan of a folder, a DICOMDIR, a multi-frame file or one slice. `series` chooses among several."""
+    stack = choose_stack(path, series)
+    if stack.repeats > 1:
+        raise InputError(
+            f"it has up to {stack.repeats} different images in one place, and their headers do not say which belong "
+            "together. Export one cardiac phase to a folder of its own."
+        )
+    shape = (len(stack.frames), *stack.file.shape)
+    dtype = _rescaled_type(stack.frames)
+
+    def slabs(depth: int) -> Iterator[Floats]:
+        pixels = pixels_of(stack.frames)
+        for _ in range(0, shape[0], depth):
+            yield np.array([plane.astype(dtype) for plane in islice(pixels, depth)])
+
+    return VolumeFile(shape, dtype, _grid(stack), slabs, "mm")
 
 
-def _read_slices(folder: Path) -> tuple[sitk.Image, Floats]:
-    """Return the folder's series as an image, and the RAS position of each slice."""
-    reader = sitk.ImageSeriesReader()
-    with native_errors_hidden():
-        files = _only_series(folder)
-        reader.SetFileNames(files)
-        header = sitk.ImageFileReader()
-        header.SetFileName(files[0])
-        header.ReadImageInformation()
-        check_array_bytes(_ASSUMED_BYTES_PER_VOXEL * len(files) * math.prod(header.GetSize()))
-        reader.MetaDataDictionaryArrayUpdateOn()
-        image = reader.Execute()
-    positions_lps = [reader.GetMetaData(index, _IMAGE_POSITION_TAG).split("\\") for index in range(len(files))]
-    return image, np.array(positions_lps, float) * LPS_RAS
+def _rescaled_type(frames: Sequence[Frame]) -> np.dtype[Any]:
+    """Return the number type that holds any rescaled value of these frames."""
+    ends: list[float] = []
+    for frame in frames:
+        rescale = frame.rescale
+        if not (rescale.slope.is_integer() and rescale.intercept.is_integer()):
+            return np.dtype(np.float32)
+        ends += [value * rescale.slope + rescale.intercept for value in frame.file.stored_range]
+    return np.result_type(np.int16, np.min_scalar_type(int(min(ends))), np.min_scalar_type(-int(max(ends)) - 1))
 
 
-def _only_series(folder: Path) -> tuple[str, ...]:
-    """Return the files of the only series in a folder and its subfolders, refusing none or several."""
-    folders = [str(each) for each in (folder, *sorted(folder.rglob("*"))) if each.is_dir()]
-    series = []
-    for each in folders:
-        for uid in sitk.ImageSeriesReader.GetGDCMSeriesIDs(each):
-            files = sitk.ImageSeriesReader.GetGDCMSeriesFileNames(each, uid)
-            if len(files) >= MIN_SLICES:
-                series.append(files)
-    if not series:
-        raise InputError("the folder has no series of DICOM slices. Give the scan's own folder, or a volume file.")
-    if len(series) > 1:
-        sizes = ", ".join(str(len(files)) for files in series[:8])
-        raise InputError(f"the folder has {len(series)} series, of {sizes} slices. Give a folder with the one to use.")
-    return tuple(series[0])
+def _grid(stack: Stack) -> LabelVolume:
+    """Fit an even grid to the slices' positions. It is sheared only if they demand it, as after a gantry tilt."""
+    positions_mm = np.array([frame.position_mm for frame in stack.frames])
+    from_middle = np.arange(len(positions_mm)) - (len(positions_mm) - 1) / 2
+    middle_mm = positions_mm.mean(axis=0)
+    fitted_step_mm = np.polyfit(from_middle, positions_mm, 1)[0]
+    spacing_mm = fitted_step_mm @ stack.normal
+    tolerance_mm = np.clip(ROUNDING_MM, *np.multiply(TOLERANCE_STEPS, spacing_mm))
+    for step_mm in (spacing_mm * stack.normal, fitted_step_mm):
+        even_mm = middle_mm + np.outer(from_middle, step_mm)
+        if curves.norm(positions_mm - even_mm).max() <= tolerance_mm:
+            return LabelVolume(NO_VOXELS, np.vstack([step_mm, stack.frames[0].axes_mm]), even_mm[0])
+    raise InputError(_why_uneven(np.diff(stack.heights_mm)))
+
+
+def _why_uneven(gaps_mm: Floats) -> str:
+    """Say why slices with these distances between them are not on an even grid."""
+    usual_mm = np.median(gaps_mm)
+    is_wide = gaps_mm > 1.5 * usual_mm
+    if is_wide.any() and not (is_wide[1:] & is_wide[:-1]).any():
+        missing_count = round(gaps_mm[is_wide].sum() / gaps_mm[~is_wide].mean()) - is_wide.sum()
+        return (
+            f"slices are missing: {missing_count} in all, the first after slice {is_wide.argmax() + 1} of the "
+            f"{len(gaps_mm) + 1} that are there. Export the whole series again."
+        )
+    return (
+        f"its slices are unevenly spaced, {gaps_mm.min():.2f} to {gaps_mm.max():.2f} mm apart, or are out of line. "
+        "Export a whole series of one slice spacing."
+    )

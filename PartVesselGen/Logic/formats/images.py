@@ -1,6 +1,7 @@
 """Converts volumes to and from SimpleITK images, and writes them as NIfTI, NRRD or MetaImage."""
 
-from dataclasses import replace
+import json
+from dataclasses import astuple, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ import SimpleITK as sitk
 from PartVesselGen.Logic.formats.frames import LPS_RAS
 from PartVesselGen.Logic.formats.gzip_stream import gunzipped
 from PartVesselGen.Logic.formats.nifti import write_nifti
-from PartVesselGen.Logic.formats.nrrd_metaimage import NOTE_KEY, text_header
+from PartVesselGen.Logic.formats.nrrd_metaimage import NOTE_KEY, SEGMENT_NAMES_KEY, text_header
 from PartVesselGen.Logic.formats.volume_file import SIGNATURE, noted_origin
 from PartVesselGen.Logic.runtime import InputError, native_errors_hidden
 from PartVesselGen.Logic.vessels import Floats, LabelVolume, Origin
@@ -26,6 +27,8 @@ def to_image(volume: LabelVolume) -> sitk.Image:
     note = _origin_note(volume)
     if note:
         image.SetMetaData(NOTE_KEY, note)
+    if volume.segment_names:
+        image.SetMetaData(SEGMENT_NAMES_KEY, json.dumps([astuple(name) for name in volume.segment_names]))
     return image
 
 

@@ -2,11 +2,13 @@
 
 import glob
 import itertools
+import json
 import math
 import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, BinaryIO, Literal
 
@@ -15,6 +17,7 @@ import SimpleITK as sitk
 
 from PartVesselGen.Logic.formats.frames import LPS_RAS
 from PartVesselGen.Logic.formats.gzip_stream import gunzipped
+from PartVesselGen.Logic.formats.segmentations import terminology_code
 from PartVesselGen.Logic.formats.volume_file import (
     DAMAGED,
     MAX_ARRAY_BYTES,
@@ -27,12 +30,15 @@ from PartVesselGen.Logic.formats.volume_file import (
 )
 from PartVesselGen.Logic.runtime import InputError, about, native_errors_hidden
 from PartVesselGen.Logic.vessels import Floats
+from PartVesselGen.Logic.vessels.volume import SegmentName
 
 MAX_HEADER_BYTES = 1 << 20
 STREAMED_BYTES = 200_000_000
 """A volume that is larger than this is streamed, if its encoding allows."""
 NOTE_KEY = "descrip"
 """The metadata key of the note that records the case origin."""
+SEGMENT_NAMES_KEY = "PartVesselGenSegmentNames"
+"""The metadata key under which a label map that was saved from a segmentation keeps its segments' names, as JSON."""
 _NOT_SPATIAL_UNITS = {"", "?", "???", "s", "ms"}
 
 
@@ -69,6 +75,7 @@ def open_with_itk(path: Path, image_io: str) -> VolumeFile:
 
     metadata = {key: reader.GetMetaData(key) for key in reader.GetMetaDataKeys()}
     grid = grid_of(_affine_ras(reader), metadata.get(NOTE_KEY, ""))
+    grid = replace(grid, segment_names=_saved_segment_names(metadata))
     return VolumeFile(shape, dtype, grid, slabs, _unit(fields), _segments(metadata, components))
 
 
@@ -125,10 +132,18 @@ def _segments(metadata: dict[str, str], layers: int) -> list[StoredSegment]:
         value = metadata.get(f"{prefix}_LabelValue", "1")
         if not (layer.isdecimal() and value.isdecimal() and int(layer) < layers and int(value) < 2**32):
             raise InputError(DAMAGED)
-        segments.append(
-            StoredSegment(metadata.get(f"{prefix}_ID", ""), metadata[f"{prefix}_Name"], int(layer), int(value))
-        )
+        name = metadata[f"{prefix}_Name"]
+        code = terminology_code(metadata.get(f"{prefix}_Tags", ""))
+        segments.append(StoredSegment(metadata.get(f"{prefix}_ID", ""), name, int(layer), int(value), code))
     return segments
+
+
+def _saved_segment_names(metadata: dict[str, str]) -> list[SegmentName]:
+    try:
+        rows = json.loads(metadata.get(SEGMENT_NAMES_KEY, "[]"))
+        return [SegmentName(int(value), str(label), code, bool(is_chosen)) for value, label, code, is_chosen in rows]
+    except (TypeError, ValueError):
+        raise InputError(DAMAGED) from None
 
 
 def _can_stream(path: Path, fields: dict[str, str], components: int) -> bool:

@@ -72,6 +72,8 @@ def fidelity(path: Path) -> int:
 def read_file(path: Path, reading: FileOptions) -> Case | LabelVolume | Mesh:
     """Read centerlines as a Case, a mask as a LabelVolume or a surface as a Mesh, all in RAS millimetres."""
     suffix = suffix_of(path)
+    if suffix is None and is_volume(path):  # A PACS gives a DICOM SEG no extension.
+        suffix = ".dcm"
     size = path.stat().st_size
     if path.is_dir() or suffix is None:
         raise InputError(f"this is not a file that can be read. Give one of {', '.join(SUFFIXES)}.")

@@ -7,28 +7,24 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 
-from PartVesselGen.Logic.formats.dicom_series import read_dicom_series
+from PartVesselGen.Logic.formats.dicom_series import open_dicom_series
 from PartVesselGen.Logic.formats.images import to_image
 from PartVesselGen.Logic.formats.label_values import check_is_scan, read_labels_of
 from PartVesselGen.Logic.formats.segmentations import segment_labels
 from PartVesselGen.Logic.formats.volume_file import SAME_GRID_VOXELS
-from PartVesselGen.Logic.formats.volumes import is_volume, open_volume
+from PartVesselGen.Logic.formats.volumes import is_dicom_scan, open_volume
 from PartVesselGen.Logic.runtime import InputError, about
 from PartVesselGen.Logic.vessels import Floats, LabelVolume
 
 
-def read_scan(path: Path, nifti_form: str | None = None) -> sitk.Image:
-    return to_image(read_scan_volume(path, nifti_form))
+def read_scan(path: Path, nifti_form: str | None = None, series: str | None = None) -> sitk.Image:
+    return to_image(read_scan_volume(path, nifti_form, series))
 
 
-def read_scan_volume(path: Path, nifti_form: str | None = None) -> LabelVolume:
-    """Read a scan from a volume file or a folder of DICOM slices, for sampling it in RAS."""
+def read_scan_volume(path: Path, nifti_form: str | None = None, series: str | None = None) -> LabelVolume:
+    """Read a scan from a volume file or from DICOM, where `series` chooses among several, for sampling it in RAS."""
     with about(path):
-        if path.is_dir():
-            return checked_scan(read_dicom_series(path))
-        if path.suffix.lower() == ".dcm" and not is_volume(path):
-            raise InputError("it is one DICOM file. Give the folder of the whole series.")
-        file = open_volume(path, nifti_form)
+        file = open_dicom_series(path, series) if is_dicom_scan(path) else open_volume(path, nifti_form)
         if file.segments:
             raise InputError("it is a segmentation, not a scan. Give the scan itself.")
         return checked_scan(replace(file.grid, labels=file.whole()))

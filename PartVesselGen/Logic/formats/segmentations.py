@@ -10,6 +10,7 @@ from PartVesselGen.Logic.formats.volume_file import StoredSegment, VolumeFile
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import Ints, LabelVolume, Origin
 from PartVesselGen.Logic.vessels.origin import origin_in
+from PartVesselGen.Logic.vessels.volume import SegmentName
 
 EMPTY = "the chosen segments are empty. Segment the vessels first."
 
@@ -41,19 +42,41 @@ def segment_labels(file: VolumeFile, wanted: Sequence[str], default_to_all: bool
     names = [segment.name for segment in file.segments]
     chosen = [file.segments[index] for index in segment_indices(ids, names, wanted, default_to_all)]
     file.check_voxel_count()
-    labels = file.read_segments(chosen) if file.read_segments else _merged_layers(file, chosen)
-    return replace(file.grid, labels=labels, case_origin=named_origin(segment.name for segment in chosen))
+    values = distinct_values([segment.value for segment in chosen])
+    labels = file.read_segments(chosen) if file.read_segments else _merged_layers(file, chosen, values)
+    segment_names = [
+        SegmentName(value, segment.name, segment.code, is_chosen=bool(wanted))
+        for segment, value in zip(chosen, values, strict=True)
+    ]
+    origin = named_origin(segment.name for segment in chosen)
+    return replace(file.grid, labels=labels, case_origin=origin, segment_names=segment_names)
 
 
-def _merged_layers(file: VolumeFile, segments: Sequence[StoredSegment]) -> Ints:
-    """Copy segments from their layers into one label array. Where they overlap, the later one wins."""
-    labels = np.zeros(file.shape[:3], np.min_scalar_type(max(segment.value for segment in segments)))
+def distinct_values(values: Sequence[int]) -> list[int]:
+    """Return the segments' label values, or number them from 1 if two share one, as segments of two layers may."""
+    if len(set(values)) == len(values):
+        return list(values)
+    return list(range(1, len(values) + 1))
+
+
+def terminology_code(tags: str) -> tuple[str, ...]:
+    """Return the scheme, value and meaning of the type in a Slicer segment's terminology entry, or nothing.
+
+    An entry is `context~category~type~...`, with each code as `scheme^value^meaning`.
+    """
+    match = re.search(r"~[^~]*~([^~^]+)\^([^~^]+)\^([^~]*)~", tags)
+    return match.groups() if match else ()
+
+
+def _merged_layers(file: VolumeFile, segments: Sequence[StoredSegment], values: Sequence[int]) -> Ints:
+    """Copy segments from their layers into one array, with the given values. Where they overlap, the later one wins."""
+    labels = np.zeros(file.shape[:3], np.min_scalar_type(max(values)))
     for slices, slab in file.parts():
         if not slab.any():
             continue
         layers = slab.reshape(*slab.shape[:3], -1)
-        for segment in segments:
-            labels[slices][layers[..., segment.layer] == segment.value] = segment.value
+        for segment, value in zip(segments, values, strict=True):
+            labels[slices][layers[..., segment.layer] == segment.value] = value
     return labels
 
 

@@ -32,6 +32,8 @@ class StoredSegment:
     name: str
     layer: int
     value: int
+    code: Sequence[str] = ()
+    """The coding scheme, code value and meaning of its type, or empty."""
 
 
 @dataclass(frozen=True, eq=False)

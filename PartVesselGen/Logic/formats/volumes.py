@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from PartVesselGen.Logic.formats.dicom_frames import is_dicom
 from PartVesselGen.Logic.formats.dicom_seg import is_dicom_seg, open_dicom_seg
 from PartVesselGen.Logic.formats.frames import mm_per, scale_to_mm
 from PartVesselGen.Logic.formats.nifti import open_nifti
@@ -33,15 +34,20 @@ MAX_ANISOTROPY = 1000
 
 
 def is_volume(path: Path) -> bool:
-    """Return whether `open_volume` reads this file. A `.vtk` may be a surface, and a `.dcm` one slice of a scan."""
+    """Return whether `open_volume` reads this file. A `.vtk` may be a surface, and a DICOM SEG may have any name."""
     suffix = path.suffix.lower()
-    if suffix not in (".vtk", ".dcm"):
-        return path.name.lower().endswith(VOLUME_SUFFIXES)
+    if suffix not in (".vtk", ".dcm") and path.name.lower().endswith(VOLUME_SUFFIXES):
+        return True
     try:
         with native_errors_hidden():
             return is_vtk_image(path) if suffix == ".vtk" else is_dicom_seg(path)
     except OSError:
         return False
+
+
+def is_dicom_scan(path: Path) -> bool:
+    """Return whether a path can only stand for a DICOM scan: a folder, or a DICOM file that is no segmentation."""
+    return path.is_dir() or (not is_volume(path) and is_dicom(path))
 
 
 def open_volume(
@@ -63,7 +69,7 @@ def open_volume(
             file = open_with_itk(path, "MetaImageIO")
         case "vti" | "vtk" if is_volume(path):
             file = open_vtk_image(path)
-        case "dcm":
+        case _ if extension == "dcm" or is_volume(path):
             file = open_dicom_seg(path)
         case _:
             raise InputError(f"it is not a volume. Give one of {', '.join(VOLUME_SUFFIXES)}, or a .vtk image.")

@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Literal
 
 from PartVesselGen.Logic.formats.chunked_volume import is_chunked
+from PartVesselGen.Logic.formats.dicom_choice import DICOMDIR, separate_studies
+from PartVesselGen.Logic.formats.dicom_frames import is_dicom
 from PartVesselGen.Logic.formats.file_names import file_stem, free_name
 from PartVesselGen.Logic.formats.reading import SUFFIXES, fidelity, suffix_of
-from PartVesselGen.Logic.formats.volumes import VOLUME_SUFFIXES, is_volume
+from PartVesselGen.Logic.formats.volumes import VOLUME_SUFFIXES, is_dicom_scan, is_volume
 from PartVesselGen.Logic.pipeline.records import MANIFEST, Records
 from PartVesselGen.Logic.pipeline.sources import Input, Inputs, Node, Source
 from PartVesselGen.Logic.runtime import InputError, about
@@ -24,7 +26,7 @@ Role = Literal["vessels", "scan", "mask", "volume"]
 
 # ImageCAS has `<id>.img.nii.gz` beside `<id>.label.nii.gz`, and ImageCAS-X has `segmentations/<id>.coronary.nii.gz`.
 _SCAN = re.compile(r"(^|\.)img(\.nii(\.gz)?)$", re.IGNORECASE)
-_MASK = re.compile(r"\.(label|coronary)\.|\.seg\.nrrd$|\.dcm$", re.IGNORECASE)
+_MASK = re.compile(r"\.(label|coronary)\.|\.seg\.nrrd$", re.IGNORECASE)
 _CHANNEL = re.compile(r"(?P<case>.+)_(?P<channel>\d{4})")
 """nnU-Net names a case's channels `<case>_0000`, `<case>_0001` and so on."""
 
@@ -78,6 +80,8 @@ def case_name(path: Path) -> str:
     """Return a file's name without its format's suffix, and without ImageCAS's `.label` or `.coronary`."""
     if is_chunked(path):
         stem = re.sub(r"(?i)(\.ome)?\.zarr$", "", path.resolve().name)
+    elif path.is_dir() or path.name.upper() == DICOMDIR:
+        stem = (path if path.is_dir() else path.parent).resolve().name
     else:
         stem = path.name[: len(path.name) - len(suffix_of(path) or "")]
     return re.sub(r"\.(label|coronary)$", "", stem) or "case"
@@ -133,6 +137,8 @@ def _files(path: Path, role: Role, own_results: Collection[Path]) -> list[Path]:
             what, suffixes = "vessel files", SUFFIXES
         else:
             files = _volume_files(path, role)
+            if role != "mask":
+                files = _or_dicom_scans(files, path, own_results)
             what, suffixes = "volumes", VOLUME_SUFFIXES
         if not files:
             stores = "an OME-Zarr store, or the very folder that holds TIFF slices"
@@ -145,12 +151,21 @@ def _volume_files(folder: Path, role: Role) -> list[Path]:
     volumes = [entry for entry in _entries(folder) if _is_input(entry) and (entry.is_dir() or is_volume(entry))]
     if role == "volume":
         return volumes
-    masks = {file for file in volumes if _MASK.search(file.name)}
+    masks = {file for file in volumes if _MASK.search(file.name) or is_dicom(file)}
     if role == "scan":
         return [file for file in volumes if file not in masks]
     # A scan beside its mask has the same name up to the first dot.
     mask_stems = {mask.name.partition(".")[0] for mask in masks}
     return [file for file in volumes if file in masks or file.name.partition(".")[0] not in mask_stems]
+
+
+def _or_dicom_scans(volumes: list[Path], folder: Path, own_results: Collection[Path]) -> list[Path]:
+    """Return a folder's volume files or, if it has none but the command's own results, its DICOM studies."""
+    if all(volume.resolve() in own_results for volume in volumes):
+        return separate_studies(folder) or volumes
+    if any(is_dicom_scan(entry) for entry in _entries(folder) if entry.is_file()):
+        log.warning("%s: only its volume files are read. For its DICOM scan, give one of the slices.", folder)
+    return volumes
 
 
 def _vessel_files(folder: Path, left_out: Collection[Path] = ()) -> list[Path]:
@@ -195,9 +210,9 @@ def _is_input(entry: Path) -> bool:
     """
     if entry.is_dir():
         return entry.suffix.lower() == ".zarr"
-    if entry.suffix.lower() == ".dcm":
+    if suffix_of(entry) in (None, ".dcm", ".seg.dcm"):  # It may be a DICOM SEG, or any other file of an export.
         return is_volume(entry)
-    return suffix_of(entry) is not None
+    return True
 
 
 def _is_scan_beside_its_mask(file: Path) -> bool:

@@ -18,7 +18,9 @@ from PartVesselGen.Logic.extraction.blockwise import extract_blockwise
 from PartVesselGen.Logic.extraction.pipeline import extract_case
 from PartVesselGen.Logic.formats.chunked_volume import is_chunked, open_chunked
 from PartVesselGen.Logic.formats.label_values import as_labels
+from PartVesselGen.Logic.formats.labels import SCHEMES
 from PartVesselGen.Logic.formats.reading import FileOptions, read_file
+from PartVesselGen.Logic.formats.segment_names import labelled_by_names
 from PartVesselGen.Logic.measures.paths import with_lesions_relocated
 from PartVesselGen.Logic.pipeline.discovery import source_of
 from PartVesselGen.Logic.pipeline.options import ReadOptions
@@ -68,11 +70,14 @@ def load(source: Source, options: ReadOptions, executor: Executor) -> Case:
         if isinstance(content, Case):
             case = content
         else:
+            labels = options.label_names
+            if isinstance(content, LabelVolume) and content.segment_names and labels and labels in SCHEMES.values():
+                content, labels = labelled_by_names(content, labels)
             case = extract_case(
                 content,
                 options.method,
                 coronary=is_heart,
-                labels=options.label_names,
+                labels=labels,
                 max_gap_mm=options.max_gap_mm,
                 inlets_mm=inlets_mm,
             )

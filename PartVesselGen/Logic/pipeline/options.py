@@ -14,7 +14,7 @@ from PartVesselGen.Logic.formats.frames import MM_PER_UNIT
 from PartVesselGen.Logic.formats.gxl import SAMPLE_VOXEL_WIDTH
 from PartVesselGen.Logic.formats.labels import SCHEMES, Labels, read_labels
 from PartVesselGen.Logic.formats.nifti import FORMS
-from PartVesselGen.Logic.pipeline.sources import Node, points_of
+from PartVesselGen.Logic.pipeline.sources import Node, Subject, digest, points_of
 from PartVesselGen.Logic.runtime import FilePath, InputError, about, option
 from PartVesselGen.Logic.runtime.options import POSITIVE, Options, names, numbers
 
@@ -66,6 +66,23 @@ class NiftiFormOption(Options):
     heading = "input options"
 
     nifti_form: str | None = option("Which of a NIfTI header's two transforms to use.", None, choices=FORMS)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SeriesOption(Options):
+    heading = "input options"
+
+    series: str | None = option(
+        "Which scan of a DICOM folder to read, if it has several: a series number, or words of a description or phase.",
+        None,
+        metavar="SERIES",
+        parse=str,
+    )
+
+    @property
+    def series_identity(self) -> Subject:
+        """What tells a result of this series from one of another series of the same folder, for the overwrite rule."""
+        return [[digest(f"series {self.series}")]] if self.series else []
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

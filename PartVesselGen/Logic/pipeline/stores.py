@@ -8,8 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from PartVesselGen.Logic.formats.chunked_volume import ChunkedVolume, is_chunked, open_chunked
+from PartVesselGen.Logic.formats.dicom_series import open_dicom_series
 from PartVesselGen.Logic.formats.ome_zarr import ZarrWriter, create_store, slab_depth
-from PartVesselGen.Logic.formats.volumes import open_volume
+from PartVesselGen.Logic.formats.volume_file import VolumeFile
+from PartVesselGen.Logic.formats.volumes import is_dicom_scan, open_volume
 from PartVesselGen.Logic.pipeline.options import ReadOptions
 from PartVesselGen.Logic.pipeline.output_folder import Staging
 from PartVesselGen.Logic.pipeline.sources import digest
@@ -41,7 +43,9 @@ def stage_store(store: ZarrWriter, name: str, staging: Staging) -> None:
         store.path.rename(path)
 
 
-def copy_to_zarr(path: Path, name: str, staging: Staging, options: ReadOptions, executor: Executor) -> None:
+def copy_to_zarr(
+    path: Path, name: str, staging: Staging, options: ReadOptions, series: str | None, executor: Executor
+) -> None:
     """Stage a voxel-for-voxel copy of a scan or mask."""
     is_store = is_chunked(path)
     has_wrong_option = options.units not in (None, "mm") if is_store else bool(options.voxel_mm)
@@ -49,8 +53,10 @@ def copy_to_zarr(path: Path, name: str, staging: Staging, options: ReadOptions, 
         raise InputError("`units` is for files, and `voxel_mm`, in mm, for stores and slices. Swap them.")
     if is_store:
         _copy_chunked(open_chunked(path, options.voxel_mm), name, staging, executor)
+    elif is_dicom_scan(path):
+        _copy_file(open_dicom_series(path, series), name, staging, executor)
     else:
-        _copy_file(path, name, staging, options, executor)
+        _copy_file(open_volume(path, options.nifti_form, options.units, needs_unit=True), name, staging, executor)
 
 
 def _copy_chunked(volume: ChunkedVolume, name: str, staging: Staging, executor: Executor) -> None:
@@ -63,9 +69,8 @@ def _copy_chunked(volume: ChunkedVolume, name: str, staging: Staging, executor: 
         stage_store(store, name, staging)
 
 
-def _copy_file(path: Path, name: str, staging: Staging, options: ReadOptions, executor: Executor) -> None:
+def _copy_file(file: VolumeFile, name: str, staging: Staging, executor: Executor) -> None:
     """Copy a file slab by slab. It can be read only from its start, so a stopped copy does not resume."""
-    file = open_volume(path, options.nifti_form, options.units, needs_unit=True)
     if len(file.shape) > 3:
         raise InputError("it has several values or layers in each voxel. Give a volume with one.")
     depth = slab_depth(file.shape, file.dtype.name)

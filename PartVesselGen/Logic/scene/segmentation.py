@@ -12,7 +12,13 @@ from vtkmodules.vtkCommonDataModel import vtkPolyData
 from vtkmodules.vtkCommonMath import vtkMatrix4x4
 
 from PartVesselGen.Logic.formats.polydata import to_polydata
-from PartVesselGen.Logic.formats.segmentations import EMPTY, named_origin, segment_indices
+from PartVesselGen.Logic.formats.segmentations import (
+    EMPTY,
+    distinct_values,
+    named_origin,
+    segment_indices,
+    terminology_code,
+)
 from PartVesselGen.Logic.formats.surface_repair import surface_in
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.scene.builders import all_or_nothing, new_node, polydata_with_normals
@@ -22,6 +28,7 @@ from PartVesselGen.Logic.surfaces.display import is_shown_as_tubes
 from PartVesselGen.Logic.surfaces.surface import tree_surface
 from PartVesselGen.Logic.vessels import MAX_VOXELS, Floats, Ints, LabelVolume, Mesh, curves
 from PartVesselGen.Logic.vessels.mesh import merged
+from PartVesselGen.Logic.vessels.volume import SegmentName
 
 # Slicer's names for two representations of a segment, and for a conversion parameter.
 LABEL_MAP = "Binary labelmap"
@@ -87,8 +94,10 @@ def segments_in(segmentation: Any, wanted: Sequence[str], default_to_all: bool) 
     indices = segment_indices(ids, names, wanted, default_to_all)
     segments = [segmentation.GetNthSegment(index) for index in indices]
     if segmentation.GetSourceRepresentationName() != SURFACE and segmentation.ContainsRepresentation(LABEL_MAP):
-        volume = _merged_labels({segment: segment.GetLabelValue() for segment in segments})
-        return replace(volume, case_origin=named_origin(names[index] for index in indices))
+        values = distinct_values([segment.GetLabelValue() for segment in segments])
+        volume = _merged_labels(dict(zip(segments, values, strict=True)))
+        origin = named_origin(names[index] for index in indices)
+        return replace(volume, case_origin=origin, segment_names=_names_of(segments, values, bool(wanted)))
     if not segmentation.ContainsRepresentation(SURFACE):
         raise InputError(EMPTY)
     meshes = {}
@@ -101,9 +110,17 @@ def segments_in(segmentation: Any, wanted: Sequence[str], default_to_all: bool) 
     if not meshes:
         raise InputError(EMPTY)
     if len(meshes) > 1 and default_to_all:  # Each segment's label is needed.
-        return union_of(meshes)
+        values = [index + 1 for index in indices]
+        return replace(union_of(meshes), segment_names=_names_of(segments, values, bool(wanted)))
     surfaces = list(meshes.values())
     return replace(merged(surfaces), case_origin=surfaces[0].case_origin)
+
+
+def _names_of(segments: Sequence[Any], values: Sequence[int], are_chosen: bool) -> list[SegmentName]:
+    return [
+        SegmentName(value, segment.GetName() or "", terminology_code(segment.GetTerminology()), are_chosen)
+        for segment, value in zip(segments, values, strict=True)
+    ]
 
 
 def _prepare_for_surfaces(segmentation: Any, meshes: Sequence[Mesh]) -> None:

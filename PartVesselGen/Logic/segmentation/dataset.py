@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 
+from PartVesselGen.Logic.formats.chunked_volume import stat_digest
 from PartVesselGen.Logic.formats.images import is_simulated
 from PartVesselGen.Logic.formats.scans import on_grid_of, read_mask, read_scan, same_grid
 from PartVesselGen.Logic.runtime import InputError
@@ -35,12 +36,14 @@ class LabelledScans:
         classes: bool,
         halves: bool,
         nifti_form: str | None = None,
+        series: str | None = None,
     ) -> None:
         self.files = files
         self._segments = segments
         self._keeps_classes = classes
         self._parts_per_scan = 2 if halves else 1
         self._nifti_form = nifti_form
+        self._series = series
         self.simulated = True
         """Whether all the scans read so far are simulated."""
 
@@ -66,7 +69,7 @@ class LabelledScans:
 
     def __getitem__(self, number: int) -> tuple[sitk.Image, sitk.Image]:
         scan_file, mask_file = self.files[self.name(number)]
-        scan = read_scan(scan_file, self._nifti_form)
+        scan = read_scan(scan_file, self._nifti_form, self._series)
         mask = self._labels_on_grid(mask_file, scan)
         self.simulated = self.simulated and is_simulated(scan)
         part = number % self._parts_per_scan
@@ -93,14 +96,18 @@ class LabelledScans:
 
     def digest(self, *settings: object) -> str:
         """Return a hash of the files' paths, sizes and times, of how they are read, and of the given settings."""
-        files = []
+        files: list[object] = []
         for pair in self.files.values():
             for path in pair:
+                if path.is_dir():
+                    files.append(stat_digest(path))
                 status = path.stat()
                 files.append((path.resolve(), status.st_size, status.st_mtime_ns))
         parts: list[object] = [files, self._segments, self._keeps_classes, settings]
         if self._nifti_form:
             parts.append(self._nifti_form)
+        if self._series:
+            parts.append(self._series)
         return hashlib.sha256(ascii(tuple(parts)).encode()).hexdigest()
 
 

@@ -1,5 +1,6 @@
 """Label volumes and run-length encoded masks, each stored with its voxel-to-RAS transform."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,6 +12,18 @@ from PartVesselGen.Logic.vessels.origin import Origin
 MAX_VOXELS = 1_000_000_000
 """The largest number of voxels in a volume that is loaded into memory."""
 USE_ZARR_ADVICE = "Run export on it with `formats=zarr`, and give the .ome.zarr that this makes instead."
+
+
+@dataclass(frozen=True)
+class SegmentName:
+    """What a segmentation says of the segment whose voxels have `value`."""
+
+    value: int
+    label: str
+    code: Sequence[str]
+    """The coding scheme, code value and meaning of the segment's type, or empty."""
+    is_chosen: bool
+    """Whether the user picked this segment as a vessel."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +39,8 @@ class LabelVolume:
     """The `Origin` (real, simulated and so on) to give a case that is extracted from this volume."""
     image_corners: Ints | None = None
     """For a cropped or padded volume, the array indices of two opposite corners of the original image."""
+    segment_names: Sequence[SegmentName] = ()
+    """For a volume that was read from a segmentation, its segments."""
 
     @property
     def image_box(self) -> Ints:
@@ -129,7 +144,8 @@ class LabelVolume:
         origin_indices = np.where(signs > 0, first, last) - margin * signs
         axes_mm = (self.axes_mm * signs[:, None])[order]
         image_corners = ((self.image_box - origin_indices) * signs)[:, order]
-        return LabelVolume(labels, axes_mm, self.to_mm(origin_indices), self.case_origin, image_corners)
+        origin_mm = self.to_mm(origin_indices)
+        return replace(self, labels=labels, axes_mm=axes_mm, origin_mm=origin_mm, image_corners=image_corners)
 
     def _foreground_box(self) -> tuple[list[int], list[int]]:
         """Return the first and the last index of the foreground along each axis."""

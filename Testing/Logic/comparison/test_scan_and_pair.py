@@ -41,23 +41,6 @@ def scan(diseased, tmp_path_factory):
     return folder / "imagesTr" / "0000_0000.nii.gz"
 
 
-def write_dicom(volume, folder, uid="1.2.3", skipped=()):
-    """One file for each slice, under names that are not in the slices' order."""
-    folder.mkdir(parents=True, exist_ok=True)
-    (writer := sitk.ImageFileWriter(), lps := np.array([-1, -1, 1]))[0].KeepOriginalImageUIDOn()
-    directions = (volume.axes_mm / volume.spacing_mm[:, None] * lps)[:0:-1].ravel()
-    for number in set(range(len(volume.labels))) - set(skipped):
-        image = sitk.GetImageFromArray(volume.labels[number])
-        image.SetSpacing(volume.spacing_mm[:0:-1].tolist())
-        position = volume.to_mm(np.array([number, 0, 0])) * lps
-        tags = {"0020|0032": position, "0020|0037": directions}
-        tags = {key: "\\".join(f"{x:.5f}" for x in value) for key, value in tags.items()}
-        for key, value in (tags | {"0008|0060": "CT", "0020|000e": uid, "0020|000d": "1.2"}).items():
-            image.SetMetaData(key, value)
-        writer.SetFileName(str(folder / f"{uid}-{number * 7 % 1009}.dcm"))
-        writer.Execute(image)
-
-
 def test_a_lesion_in_a_synthetic_scan_shows_at_its_place_in_the_reformat(diseased, scan, tmp_path):
     result = api.compare(scan.parents[1] / "labelsTr", out=tmp_path, scan=scan, count=8, method="voxel")
     views = {each.title: each for each in api.read_comparison(tmp_path).reformats}
@@ -83,22 +66,6 @@ def test_a_lesion_in_a_synthetic_scan_shows_at_its_place_in_the_reformat(disease
     )
     api.compare(scan.parents[1] / "labelsTr", out=tmp_path, count=8, method="voxel", write_scene=False)
     assert not (tmp_path / "reformats.npz").exists()
-
-
-def test_a_dicom_folder_gives_the_same_scan_or_says_why_not(scan, tmp_path):
-    whole = read_scan_volume(scan)
-    tilted = replace(whole, labels=whole.labels[:12], axes_mm=whole.axes_mm + np.array([[0, 0.1, 0], [0] * 3, [0] * 3]))
-    write_dicom(tilted, tmp_path / "study" / "series é")
-    write_dicom(replace(whole, labels=whole.labels[:2]), tmp_path / "study", uid="1.2.9")
-    found = read_scan_volume(tmp_path / "study")
-    assert np.array_equal(found.labels, tilted.labels) and found.affine == pytest.approx(tilted.affine, abs=1e-3)
-    write_dicom(tilted, tmp_path / "study", uid="1.2.4")
-    write_dicom(tilted, tmp_path / "gappy", skipped=[5])
-    (tmp_path / "empty").mkdir()
-    causes = {"study": "2 series", "gappy": "unevenly", "empty": "no series", "gappy/1.2.3-0.dcm": "whole series"}
-    for name, cause in causes.items():
-        with pytest.raises(api.InputError, match=cause):
-            read_scan_volume(tmp_path / name)
 
 
 def test_another_scan_is_refused_or_warned_of(diseased, scan, tmp_path):

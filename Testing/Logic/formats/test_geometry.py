@@ -15,7 +15,6 @@ import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydicom.data import get_testdata_file
-from pydicom.sr.codedict import codes
 from scipy.spatial.transform import Rotation
 from vtkmodules.util.numpy_support import numpy_to_vtk, vtk_to_numpy
 from vtkmodules.vtkCommonDataModel import vtkImageData
@@ -32,6 +31,7 @@ from PartVesselGen.Logic.formats.polydata import to_lps_polydata, write_polydata
 from PartVesselGen.Logic.formats.reading import FileOptions, read_file
 from PartVesselGen.Logic.scene.standalone import StandaloneScene
 from PartVesselGen.Logic.vessels import LabelVolume, Mesh
+from Testing.dicom import write_dicom_seg
 from Testing.shapes import case_of, farthest, fork, line, mask_of, points_of, random_tree
 
 seeds = st.integers(0, 10**6)
@@ -176,16 +176,6 @@ def test_ome_zarr_with_orientations(tmp_path_factory, seed, order, unit):
     directions = np.eye(3)[list(order)] * signs[:, None]
     wanted = LabelVolume(volume.labels, directions * sides[:, None], shifts @ directions)
     assert farthest(voxels_mm(open_chunked(path).whole("")), voxels_mm(wanted)) < 1e-6
-
-
-def write_dicom_seg(path, volume, names, kind="BINARY"):
-    tissue = codes.SCT.Tissue
-    described = [highdicom.seg.SegmentDescription(n, name, tissue, tissue, "MANUAL") for n, name in enumerate(names, 1)]
-    scan = highdicom.imread(get_testdata_file("CT_small.dcm", download=False))
-    affine = (TO_LPS @ volume.affine)[:, [2, 1, 0, 3]]
-    array = highdicom.Volume(volume.labels, affine, "PATIENT", scan.FrameOfReferenceUID)
-    uid = highdicom.UID
-    highdicom.seg.Segmentation([scan], array, kind, described, uid(), 1, uid(), 1, "a", "b", "c", "d").save_as(path)
 
 
 @settings(max_examples=8)
