@@ -20,6 +20,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/commands/train.py
   Logic/commands/train_segmenter.py
   Logic/comparison/__init__.py
+  Logic/comparison/brightness.py
   Logic/comparison/building.py
   Logic/comparison/colouring.py
   Logic/comparison/depth.py

@@ -72,6 +72,9 @@ def test_a_case_gives_the_findings_that_it_gave_and_is_saved_again_whole(name):
     measured = api.measure(case)
     for table, rows in json.loads(Path(f"cases/{name}.json").read_text()).items():
         for before, after in zip(without_empty_cells(rows), without_empty_cells(getattr(measured, table)), strict=True):
+            after = {name: after[name] for name in before}  # Later releases add columns.
+            if before.get("stenosis_percent") is None and before.get("reason") == "":
+                after["reason"] = ""  # They also give every missing figure a reason.
             assert numbers_in(after) == pytest.approx(numbers_in(before), rel=0.01, abs=1e-3)
             assert after | numbers_in(before) == before
     case.save("again.vtp")
@@ -98,10 +101,15 @@ def test_what_changes_a_cases_results_becomes_its_typed_fields():
 def test_a_report_opens_whole():
     stored = json.loads(Path("report/report.json").read_text())
     comparison = api.read_comparison("report")
-    assert comparison.report == stored and comparison.stented and comparison.other and comparison.patient_meshes
+    assert comparison.report == stored | {"aneurysms": None}
+    assert comparison.stented and comparison.other and comparison.patient_meshes
     derived = report_json(comparison.contents)
     assert without_empty_cells(derived.pop("vessels")) == without_empty_cells(stored.pop("vessels"))
-    assert derived.pop("flow")["lesions"] == stored.pop("flow")["lesions"] and derived == stored
+    assert derived.pop("flow")["lesions"] == stored.pop("flow")["lesions"]
+    assert derived.pop("segments") == [row | {"reason": ""} for row in stored.pop("segments")]
+    no_reasons = {"patient_reason": "", "other_reason": ""}
+    stored["other"]["segments"] = [row | no_reasons for row in stored["other"]["segments"]]
+    assert derived == stored | {"format_version": 3, "aneurysms": []}
     assert "Stent: LAD, from" in repr(comparison) and "RCA: no figure (it is not found).\n" in repr(comparison)
 
 

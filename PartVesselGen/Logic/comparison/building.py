@@ -32,6 +32,7 @@ def build_comparison(
         patient=_patient_summary(findings, flow, scan),
         vessels=tuple(findings.vessels[vessel] for vessel in main_vessels),
         lesions=tuple(findings.lesions),
+        aneurysms=tuple(findings.aneurysms),
         segments=tuple(findings.segments),
         dominance=findings.dominance,
         scan=scan.summary if scan else None,

@@ -12,6 +12,7 @@ from PartVesselGen.Logic.findings.graded_vessel import GradedVessel
 from PartVesselGen.Logic.findings.records import VesselState
 from PartVesselGen.Logic.findings.wording import percent_text
 from PartVesselGen.Logic.flow.records import FlowFigures
+from PartVesselGen.Logic.measures.tree_paths import MAIN_PATH
 from PartVesselGen.Logic.vessels import RADIUS, XYZ, Case, Floats, Tree, curves
 
 Colour = tuple[float, float, float]
@@ -123,9 +124,9 @@ def ffr_labels(graded: GradedCase, figures: FlowFigures, tree: Tree) -> list[Lab
 
 
 def finding_labels(comparison: Comparison, trees: Sequence[Tree], with_names: bool) -> list[Label]:
-    """Return labels for these trees by importance: main vessels, lesions from the worst, and side branches.
+    """Return labels for these trees by importance: main vessels, aneurysms, lesions from the worst, side branches.
 
-    Without names, only the lesions and the interruptions of main vessels are labelled.
+    Without names, only the aneurysms, the lesions and the interruptions of main vessels are labelled.
     """
     main_states = {finding.vessel: finding.state for finding in comparison.contents.vessels}
     main_labels: list[Label] = []
@@ -148,4 +149,15 @@ def finding_labels(comparison: Comparison, trees: Sequence[Tree], with_names: bo
             # A name goes a little past the middle of its vessel.
             labels.append(Label(title, own_points[len(own_points) * 3 // 5]))
     lesions.sort(key=lambda pair: -pair[0])
-    return [*main_labels, *(label for _, label in lesions), *side_labels]
+    return [*main_labels, *_aneurysm_labels(comparison, trees), *(label for _, label in lesions), *side_labels]
+
+
+def _aneurysm_labels(comparison: Comparison, trees: Sequence[Tree]) -> list[Label]:
+    tree_names = {tree.name for tree in trees}
+    labels = []
+    for aneurysm in comparison.contents.aneurysms:
+        if aneurysm.vessel.tree in tree_names:
+            name = aneurysm.vessel.name  # A title could be too long for a picture's margin.
+            text = "aneurysm" if name in ("", MAIN_PATH) else f"{name} aneurysm"
+            labels.append(Label(text, np.array(aneurysm.point_mm), is_lesion=True))
+    return labels

@@ -36,7 +36,11 @@ def _segments(findings: Findings) -> Parts:
     parts: Parts = {}
     for segment in findings.segments:
         parts[segment.segment, segment.name] = PartMeasures(
-            segment.length_mm, segment.mean_diameter_mm, segment.least_diameter_mm, segment.stenosis_percent
+            segment.length_mm,
+            segment.mean_diameter_mm,
+            segment.least_diameter_mm,
+            segment.stenosis_percent,
+            segment.reason,
         )
     return parts
 
@@ -50,5 +54,6 @@ def _main_vessels(findings: Findings) -> Parts:
             vessel.mean_diameter_mm(vessel.is_own),
             finding.least_diameter_mm,
             finding.stenosis_percent,
+            finding.reason,
         )
     return parts

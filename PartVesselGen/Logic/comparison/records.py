@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from PartVesselGen.Logic.coronary.arteries import Dominance
-from PartVesselGen.Logic.findings.records import LesionFinding, SegmentFinding, VesselFinding
+from PartVesselGen.Logic.findings.reasons import Reason
+from PartVesselGen.Logic.findings.records import AneurysmFinding, LesionFinding, SegmentFinding, VesselFinding
 from PartVesselGen.Logic.flow.records import FlowFindings
 from PartVesselGen.Logic.vessels import Origin, Quality
 
@@ -103,6 +104,8 @@ class PartMeasures:
     mean_diameter_mm: float | None = None
     least_diameter_mm: float | None = None
     stenosis_percent: float | None = None
+    reason: tuple[Reason, ...] = ()
+    """The `reason` of its segment or vessel, which says why it has no `stenosis_percent`."""
 
     def __sub__(self, other: "PartMeasures") -> "PartMeasures":
         return PartMeasures(
@@ -149,6 +152,9 @@ class ReportContents:
     vessels: tuple[VesselFinding, ...]
     """The main vessels, and then those that are not found."""
     lesions: tuple[LesionFinding, ...]
+    aneurysms: tuple[AneurysmFinding, ...]
+    """A stored report of format 1 or 2 lists none, whether or not the patient has any. In format 2, each of `vessels`
+    has the size of its widest."""
     segments: tuple[SegmentFinding, ...]
     dominance: Dominance | None
     scan: ScanSummary | None

@@ -1,37 +1,41 @@
-"""Resamples a scan along the vessels: a straightened reformat of each main one, and each lesion's cross-section."""
+"""Resamples a scan along the vessels: a straightened reformat of each main one, and each finding's cross-section."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from scipy.ndimage import map_coordinates
 
+from PartVesselGen.Logic.comparison.brightness import Brightness
 from PartVesselGen.Logic.comparison.records import ScanSummary
 from PartVesselGen.Logic.findings.graded_vessel import GradedVessel
 from PartVesselGen.Logic.findings.reading import Findings
+from PartVesselGen.Logic.findings.records import AneurysmFinding
 from PartVesselGen.Logic.findings.wording import percent_text, reason_label
 from PartVesselGen.Logic.formats.frames import LPS_RAS
 from PartVesselGen.Logic.measures.straightening import VesselFrames, vessel_frames
 from PartVesselGen.Logic.runtime import InputError
-from PartVesselGen.Logic.vessels import RADIUS, XYZ, Case, Floats, LabelVolume, Origin, curves
+from PartVesselGen.Logic.vessels import RADIUS, XYZ, Bools, Case, Floats, LabelVolume, Origin, curves
 
 HALF_PIXELS = 24
 """A view reaches this many pixels to each side of the vessel's axis."""
 HALF_WIDTH_DIAMETERS = 1.7
 """Half a view's width, in multiples of the vessel's greatest diameter."""
 MIN_HALF_WIDTH_VOXELS = 6
+ANEURYSM_REACH_DIAMETERS = 0.75
+"""A view of a vessel reaches at least this far beyond the centre of each of its aneurysms, in their diameters."""
 MAX_SECTIONS_ALONG = 2000
 MAX_VESSELS = 12
 MAX_LESIONS = 40
 MIN_INSIDE = 0.5
 """The least share of the centerlines that must lie within the scan."""
-MIN_CONTRAST = 0.8
-"""The least difference between the lumen and its surroundings, in interquartile ranges of those surroundings."""
 WINDOW_PIXEL_STEP = 7
 """The grey window is chosen from one in this many pixels."""
 IN_LUMEN = 255
+STRIPE_PIXELS = 3
+"""The width of the stripes that fill what lies outside the scan."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +49,8 @@ class Reformat:
     scan: LabelVolume
     lumen: LabelVolume
     """On the same grid, from 0 outside the mask to `IN_LUMEN`. The outline lies halfway."""
+    is_outside: Bools
+    """Which pixels lie beyond the scan's edge. `scan` has stripes there, as black would look like an occlusion."""
 
     @property
     def is_section(self) -> bool:
@@ -78,15 +84,24 @@ def placed_in_scan(case: Case, scan: LabelVolume) -> Case:
 
 
 def _share_inside(case: Case, scan: LabelVolume) -> float:
-    indices = scan.to_indices(np.concatenate([tree.rows[:, XYZ] for tree in case.trees]))
-    return float(((indices > -1) & (indices < scan.labels.shape)).all(axis=1).mean())
+    return float(_is_inside(scan, np.concatenate([tree.rows[:, XYZ] for tree in case.trees])).mean())
+
+
+def _is_inside(scan: LabelVolume, points_mm: Floats) -> Bools:
+    """Return which points lie within the scan, or less than a voxel from the centres of its outermost voxels."""
+    indices = scan.to_indices(points_mm)
+    return ((indices > -1) & (indices < scan.labels.shape)).all(axis=-1)
 
 
 def scan_views(findings: Findings, scan: LabelVolume) -> ScanViews:
-    """Straighten the main vessels, and cut across every lesion and each stretch of a main vessel that may hide one."""
-    sampler = _ScanSampler(findings.case, scan)
+    """Straighten the main vessels, and cut across aneurysms, lesions, and what may hide a lesion in a main vessel."""
+    sampler = _ScanSampler(findings.case, scan, findings.aneurysms)
     straightened = [sampler.straightened(vessel) for vessel in findings.main_vessels[:MAX_VESSELS]]
     places = []
+    for aneurysm in findings.aneurysms:
+        if aneurysm.along_vessel_mm is not None:
+            vessel = findings.graded[aneurysm.vessel]
+            places.append((vessel, vessel.index_at(aneurysm.along_vessel_mm), "aneurysm"))
     for vessel in findings.graded.values():
         places += [(vessel, lesion.throat, percent_text(vessel.percents[lesion.throat])) for lesion in vessel.lesions]
     for vessel in findings.main_vessels:
@@ -96,66 +111,55 @@ def scan_views(findings: Findings, scan: LabelVolume) -> ScanViews:
         at_mm = vessel.distances_mm[point]
         sections.append(sampler.section(vessel, at_mm, f"{vessel.id.title} at {at_mm:.0f} mm, {label}"))
 
-    reformats = straightened + sections
-    brightness = _Brightness.of(straightened)
+    brightness = _brightness_in(straightened)
+    reformats = [_with_stripes_outside(reformat, brightness) for reformat in straightened + sections]
     is_simulated = scan.simulated or findings.case.origin is Origin.SIMULATED
-    warnings = []
+    warnings = _outside_warnings(findings, scan)
     if brightness.is_lumen_faint:
         warnings.append("The lumen does not stand out in the scan. Check that it is the scan which was segmented.")
     summary = ScanSummary(is_simulated, tuple(reformat.title for reformat in reformats), brightness.window)
     return ScanViews(reformats, summary, warnings)
 
 
-@dataclass(frozen=True)
-class _Brightness:
-    """The scan's median value in the lumen, and percentiles of its values around the lumen."""
+def _outside_warnings(findings: Findings, scan: LabelVolume) -> list[str]:
+    """Say how much of each graded vessel lies outside the scan, if that is more than a voxel of it."""
+    lengths = []
+    for vessel in findings.graded.values():
+        outside_mm = vessel.weights_mm @ ~_is_inside(scan, vessel.profile.points_mm)
+        if outside_mm > scan.voxel_mm:
+            lengths.append(f"{max(outside_mm, 1):.0f} mm of {vessel.id.title}")
+    if not lengths:
+        return []
+    if len(lengths) > MAX_VESSELS:
+        lengths = [*lengths[:MAX_VESSELS], "and more"]
+    return [f"Some vessel lies outside the scan: {', '.join(lengths)}. The scan's pictures are striped there."]
 
-    lumen: float
-    darkest: float
-    lower_quartile: float
-    median: float
-    upper_quartile: float
-    brightest: float
 
-    @classmethod
-    def of(cls, reformats: Sequence[Reformat]) -> "_Brightness":
-        values = np.concatenate([each.scan.labels.ravel()[::WINDOW_PIXEL_STEP] for each in reformats])
-        lumens = np.concatenate([each.lumen.labels.ravel()[::WINDOW_PIXEL_STEP] for each in reformats])
-        is_lumen = lumens >= min(lumens.max(), 0.9 * IN_LUMEN)
-        surroundings = np.percentile(values[lumens == 0], [2, 25, 50, 75, 98]).tolist()
-        return cls(float(np.median(values[is_lumen])), *surroundings)
+def _with_stripes_outside(reformat: Reformat, brightness: Brightness) -> Reformat:
+    """Fill what lies outside the scan with dark and bright stripes, which are oblique in every cut."""
+    is_bright = np.indices(reformat.is_outside.shape).sum(axis=0) // STRIPE_PIXELS % 2 == 0
+    stripes = np.where(
+        is_bright, max(brightness.brightest, brightness.lumen), min(brightness.darkest, brightness.lumen)
+    )
+    values = np.where(reformat.is_outside, stripes, reformat.scan.labels).astype(reformat.scan.labels.dtype)
+    return replace(reformat, scan=replace(reformat.scan, labels=values))
 
-    @property
-    def contrast(self) -> float:
-        return self.lumen - self.median
 
-    @property
-    def spread(self) -> float:
-        return self.upper_quartile - self.lower_quartile
-
-    @property
-    def window(self) -> tuple[float, float]:
-        """The values to show as black and as white."""
-        # Air and bone would otherwise stretch the window until the lumen is grey.
-        reach = max(abs(self.contrast), self.spread / 4)
-        black, white = np.clip([self.darkest, self.brightest], self.median - reach, self.median + 2 * reach).tolist()
-        beyond_lumen = self.lumen + self.contrast / 2
-        black = min(black, beyond_lumen)
-        return black, max(white, beyond_lumen, black + 1e-6)
-
-    @property
-    def is_lumen_faint(self) -> bool:
-        margin = self.spread / 10
-        is_like_surroundings = self.lower_quartile - margin <= self.lumen <= self.upper_quartile + margin
-        return is_like_surroundings and abs(self.contrast) <= MIN_CONTRAST * self.spread
+def _brightness_in(reformats: Sequence[Reformat]) -> Brightness:
+    """Measure the pixels that lie within the scan. Raises `InputError` if there are none."""
+    values = np.concatenate([each.scan.labels[~each.is_outside][::WINDOW_PIXEL_STEP] for each in reformats])
+    lumens = np.concatenate([each.lumen.labels[~each.is_outside][::WINDOW_PIXEL_STEP] for each in reformats])
+    if not (lumens == 0).any():
+        raise InputError("the main vessels lie outside the scan. Give the scan that they were segmented from.")
+    return Brightness.of(values, lumens / IN_LUMEN)
 
 
 class _ScanSampler:
     """Samples a scan, and the case's lumen, in planes across its vessels."""
 
-    def __init__(self, case: Case, scan: LabelVolume) -> None:
+    def __init__(self, case: Case, scan: LabelVolume, aneurysms: Sequence[AneurysmFinding]) -> None:
         self._scan = scan
-        self._outside_value = float(scan.labels[::4, ::4, ::4].min())  # Subsampled, for speed.
+        self._aneurysms = aneurysms
         rows = np.concatenate([tree.rows for tree in case.pieces])
         self._mask = case.mask.around(rows[:, XYZ], 2 * rows[:, RADIUS].max()) if case.mask else None
         pixels = slice(-HALF_PIXELS, HALF_PIXELS + 1)
@@ -180,7 +184,12 @@ class _ScanSampler:
 
     def _pixel_mm(self, vessel: GradedVessel) -> float:
         widest_mm = np.percentile(vessel.profile.diameters_mm, 95)
-        return float(max(HALF_WIDTH_DIAMETERS * widest_mm, MIN_HALF_WIDTH_VOXELS * self._scan.voxel_mm) / HALF_PIXELS)
+        half_width_mm = max(HALF_WIDTH_DIAMETERS * widest_mm, MIN_HALF_WIDTH_VOXELS * self._scan.voxel_mm)
+        for aneurysm in self._aneurysms:
+            if aneurysm.vessel == vessel.id and aneurysm.along_vessel_mm is not None:
+                off_axis_mm = curves.norm(vessel.profile.points_mm - aneurysm.point_mm).min()
+                half_width_mm = max(half_width_mm, off_axis_mm + ANEURYSM_REACH_DIAMETERS * aneurysm.diameter_mm)
+        return float(half_width_mm / HALF_PIXELS)
 
     def _sample_planes(
         self, title: str, vessel: GradedVessel, frames: VesselFrames, axes_mm: Floats, origin_mm: Floats
@@ -190,15 +199,16 @@ class _ScanSampler:
         offsets_mm = self._pixel_offsets * pixel_mm
         # Axes: frame, pixel row, pixel column, xyz. A frame's axes 1 and 2 span the plane across the vessel.
         positions_mm = frames.points_mm[:, None, None] + offsets_mm @ frames.axes[:, None, 1:]
-        values = _interpolated(self._scan, positions_mm, self._outside_value)
+        values = _interpolated(self._scan, positions_mm, "nearest")
         if self._scan.labels.dtype.kind in "iu":
             values = np.rint(values).astype(self._scan.labels.dtype)
         if self._mask:
-            lumen = _interpolated(self._mask, positions_mm, 0)
+            lumen = _interpolated(self._mask, positions_mm, "constant")
         else:
             lumen = _round_lumen(vessel, frames.distances_mm, curves.norm(offsets_mm), pixel_mm)
         scan = LabelVolume(values, axes_mm, origin_mm)
-        return Reformat(title, scan, replace(scan, labels=np.rint(IN_LUMEN * lumen).astype(np.uint8)))
+        is_outside = ~_is_inside(self._scan, positions_mm)
+        return Reformat(title, scan, replace(scan, labels=np.rint(IN_LUMEN * lumen).astype(np.uint8)), is_outside)
 
 
 def _round_lumen(vessel: GradedVessel, distances_mm: Floats, off_axis_mm: Floats, pixel_mm: float) -> Floats:
@@ -208,9 +218,10 @@ def _round_lumen(vessel: GradedVessel, distances_mm: Floats, off_axis_mm: Floats
     return np.where(radii > 0, np.clip(0.5 + (radii - off_axis_mm) / pixel_mm, 0, 1), 0)
 
 
-def _interpolated(volume: LabelVolume, positions_mm: Floats, outside: float) -> Floats:
+def _interpolated(volume: LabelVolume, positions_mm: Floats, mode: Literal["nearest", "constant"]) -> Floats:
+    """Sample a volume. Beyond its edge, `mode` repeats the nearest value or gives 0."""
     indices = np.moveaxis(volume.to_indices(positions_mm), -1, 0)
-    return map_coordinates(volume.labels, indices, np.float32, order=1, cval=outside)
+    return map_coordinates(volume.labels, indices, np.float32, order=1, mode=mode)
 
 
 def write_reformats(reformats: Sequence[Reformat], path: Path) -> None:
@@ -218,6 +229,7 @@ def write_reformats(reformats: Sequence[Reformat], path: Path) -> None:
     for number, reformat in enumerate(reformats):
         arrays[f"{number}-scan"] = reformat.scan.labels
         arrays[f"{number}-lumen"] = reformat.lumen.labels
+        arrays[f"{number}-outside"] = reformat.is_outside
         arrays[f"{number}-axes"] = reformat.scan.axes_mm
         arrays[f"{number}-origin"] = reformat.scan.origin_mm
     with path.open("wb") as file:
@@ -229,5 +241,6 @@ def read_reformats(titles: Sequence[str], path: Path) -> list[Reformat]:
     with np.load(path) as file:
         for number, title in enumerate(titles):
             scan = LabelVolume(file[f"{number}-scan"], file[f"{number}-axes"], file[f"{number}-origin"])
-            reformats.append(Reformat(title, scan, replace(scan, labels=file[f"{number}-lumen"])))
+            is_outside = file.get(f"{number}-outside", np.zeros(scan.labels.shape, bool))  # Release 0.3.0 stored none.
+            reformats.append(Reformat(title, scan, replace(scan, labels=file[f"{number}-lumen"]), is_outside))
     return reformats

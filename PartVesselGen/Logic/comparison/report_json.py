@@ -19,16 +19,17 @@ from PartVesselGen.Logic.comparison.records import (
     TwinSummary,
 )
 from PartVesselGen.Logic.coronary.arteries import Dominance
-from PartVesselGen.Logic.findings.records import LesionFinding, SegmentFinding, VesselFinding, VesselId
-from PartVesselGen.Logic.findings.rows import record_from_row, row_of
+from PartVesselGen.Logic.findings.records import AneurysmFinding, LesionFinding, SegmentFinding, VesselFinding, VesselId
+from PartVesselGen.Logic.findings.rows import reasons_from_text, record_from_row, row_of
+from PartVesselGen.Logic.findings.wording import reasons_text
 from PartVesselGen.Logic.flow import rows as flow_rows
 from PartVesselGen.Logic.flow.records import NOTICE, FlowFigures, FlowFindings, LesionFlow, Stent, VesselFlow
 from PartVesselGen.Logic.formats.json_values import check_format_version
 from PartVesselGen.Logic.vessels import Origin, Quality
 
-REPORT_VERSION = 2
+REPORT_VERSION = 3
 Json = dict[str, Any]
-_PART_MEASURES = [field.name for field in fields(PartMeasures)]
+_PART_MEASURES = [field.name for field in fields(PartMeasures) if field.name != "reason"]
 
 
 def report_json(contents: ReportContents) -> Json:
@@ -38,6 +39,7 @@ def report_json(contents: ReportContents) -> Json:
         "patient": _patient_json(contents.patient),
         "vessels": [row_of(vessel) | {"vessel": vessel.vessel.title} for vessel in contents.vessels],
         "lesions": [row_of(lesion) | {"vessel": lesion.vessel.title} for lesion in contents.lesions],
+        "aneurysms": [row_of(aneurysm) | {"vessel": aneurysm.vessel.title} for aneurysm in contents.aneurysms],
         "segments": [row_of(segment) for segment in contents.segments],
         "dominance": str(contents.dominance) if contents.dominance else None,
         "scan": _scan_json(contents.scan) if contents.scan else None,
@@ -72,6 +74,8 @@ def _other_json(other: OtherCaseSummary) -> Json:
             row[f"patient_{measure}"] = getattr(part.patient, measure)
             row[f"other_{measure}"] = getattr(part.other, measure)
             row[f"difference_{measure}"] = getattr(part.difference, measure)
+        row["patient_reason"] = reasons_text(part.patient.reason)
+        row["other_reason"] = reasons_text(part.other.reason)
         rows.append(row)
     return {"name": other.name, "origin": str(other.origin), **asdict(other.distances), "segments": rows}
 
@@ -93,11 +97,14 @@ def _cohort_json(cohort: CohortSummary) -> Json:
 
 
 def upgraded_report(report: Json) -> Json:
-    """Give a stored report the keys of the present format. In format 1, vessels have no state and no lesions."""
+    """Give a stored report the keys of the present format.
+
+    In format 1, vessels have no state and no lesions. Before format 3, `aneurysms` is None, as they are not known.
+    """
     check_format_version(report["format_version"], REPORT_VERSION)
     lacking_in_format_1: Json = {"lesions": [], "segments": []}
     lacking_in_format_1 |= dict.fromkeys(["dominance", "scan", "other", "twin", "flow"])
-    return lacking_in_format_1 | report
+    return lacking_in_format_1 | {"aneurysms": None} | report
 
 
 def contents_from_json(stored: Json, graded_vessels: Iterable[VesselId] = ()) -> ReportContents:
@@ -112,6 +119,7 @@ def contents_from_json(stored: Json, graded_vessels: Iterable[VesselId] = ()) ->
         patient=_patient_from(report["patient"]),
         vessels=tuple(record_from_row(VesselFinding, row, vessels.of(row)) for row in report["vessels"]),
         lesions=tuple(lesions),
+        aneurysms=tuple(record_from_row(AneurysmFinding, row, vessels.of(row)) for row in report["aneurysms"] or []),
         segments=tuple(record_from_row(SegmentFinding, row, vessels.of(row)) for row in report["segments"]),
         dominance=Dominance(report["dominance"]) if report["dominance"] else None,
         scan=_scan_from(report["scan"]) if report["scan"] else None,
@@ -157,10 +165,13 @@ def _distances_from(entry: Json) -> CaseDistances:
 def _other_from(entry: Json) -> OtherCaseSummary:
     parts = []
     for row in entry["segments"]:
-        patient = PartMeasures(*(row[f"patient_{measure}"] for measure in _PART_MEASURES))
-        other = PartMeasures(*(row[f"other_{measure}"] for measure in _PART_MEASURES))
-        parts.append(PairedPart(row["segment"], row["name"], patient, other))
+        parts.append(PairedPart(row["segment"], row["name"], _part_from(row, "patient"), _part_from(row, "other")))
     return OtherCaseSummary(entry["name"], Origin(entry["origin"]), _distances_from(entry), tuple(parts))
+
+
+def _part_from(row: Json, side: str) -> PartMeasures:
+    measures = {measure: row[f"{side}_{measure}"] for measure in _PART_MEASURES}
+    return PartMeasures(**measures, reason=reasons_from_text(row.get(f"{side}_reason")))
 
 
 def _flow_from(entry: Json, lesions: Sequence[LesionFinding], vessels: _VesselIds) -> FlowFindings:

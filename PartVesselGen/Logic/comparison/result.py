@@ -36,7 +36,7 @@ class Comparison:
         twin_meshes: Its surfaces.
         other: The case that was chosen with `against`, aligned with the patient.
         other_meshes: Its surfaces.
-        reformats: With a `scan`, each main vessel straightened, and then each lesion's cross-section.
+        reformats: With a `scan`, each main vessel straightened, and then the cross-sections of lesions and aneurysms.
         files: The files that were written, with report.html first.
         nodes: What was added to the scene, by the keys of docs/scene.md.
         stored_report: The report.json that it was read from, which may be of an earlier format.

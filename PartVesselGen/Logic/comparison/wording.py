@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from PartVesselGen.Logic.comparison.records import OtherCaseSummary, PartMeasures, ReportContents
 from PartVesselGen.Logic.coronary.segments import SEGMENT_NAMES
-from PartVesselGen.Logic.findings.reasons import UNGRADED_NARROWINGS
-from PartVesselGen.Logic.findings.records import LesionFinding, VesselFinding, VesselId, VesselState
+from PartVesselGen.Logic.findings.reasons import UNGRADED_NARROWINGS, Cause, Reason
+from PartVesselGen.Logic.findings.records import AneurysmFinding, LesionFinding, VesselFinding, VesselId, VesselState
 from PartVesselGen.Logic.findings.wording import Statement, percent_text, reasons_text
 
 
@@ -14,38 +14,29 @@ def finding_lines(contents: ReportContents) -> list[str]:
 
 
 def finding_statements(contents: ReportContents) -> list[Statement]:
-    """Return a statement for each main vessel and for each other vessel that narrows, and then the dominance."""
+    """Return a statement for each main vessel and each other that narrows or has an aneurysm, then the dominance."""
     vessels: dict[VesselId, VesselFinding | None] = {finding.vessel: finding for finding in contents.vessels}
     for lesion in contents.lesions:
         if lesion.assessable or _is_ungraded_narrowing(lesion):
             vessels.setdefault(lesion.vessel, None)
-    statements = []
-    for vessel, finding in vessels.items():
-        lesions = [lesion for lesion in contents.lesions if lesion.vessel == vessel]
-        statements.append(Statement(vessel.title, _vessel_text(finding, lesions)))
+    for aneurysm in contents.aneurysms:
+        vessels.setdefault(aneurysm.vessel, None)
+    statements = [Statement(vessel.title, _vessel_text(contents, vessel, each)) for vessel, each in vessels.items()]
     if contents.dominance:
         statements.append(Statement("Dominance", f"{contents.dominance}."))
     return statements
 
 
-def _vessel_text(finding: VesselFinding | None, lesions: Sequence[LesionFinding]) -> str:
-    """Describe a vessel's lesions and, for a main vessel, its state. Only a complete one is said to have no lesion."""
-    parts = []
-    if finding and finding.state:
-        parts.append(f"{finding.state} ({reasons_text(finding.reason)})" if finding.reason else str(finding.state))
+def _vessel_text(contents: ReportContents, vessel: VesselId, finding: VesselFinding | None) -> str:
+    """Describe a vessel's aneurysms and lesions and, for a main vessel, which has a `finding`, its state."""
+    lesions = [lesion for lesion in contents.lesions if lesion.vessel == vessel]
+    aneurysms = [aneurysm for aneurysm in contents.aneurysms if aneurysm.vessel == vessel]
+    parts = [*_state_parts(finding), *_aneurysm_parts(finding, aneurysms), *_stenosis_parts(finding, lesions)]
 
-    graded = [
-        f"{percent_text(lesion.stenosis_percent)} at {lesion.at_mm:.0f} mm"
-        for lesion in lesions
-        if lesion.stenosis_percent is not None
-    ]
-    if graded:
-        parts.append(f"{'lesion' if len(graded) == 1 else 'lesions'} of {', '.join(graded)}")
-    elif finding and finding.stenosis_percent is not None:
-        if finding.state is VesselState.COMPLETE:
-            parts.append(f"no lesion (at most {percent_text(finding.stenosis_percent)} narrower)")
-        elif finding.state is None:
-            parts.append(f"{finding.stenosis_percent:.0f}% narrower")
+    is_heart = contents.dominance is not None  # A coronary's greatest diameter is merely that of its origin.
+    if finding and finding.greatest_diameter_mm is not None and not is_heart:
+        place = f"at {finding.greatest_diameter_at_mm:.0f} mm"
+        parts.append(f"greatest diameter {finding.greatest_diameter_mm:.1f} mm {place}")
 
     unassessable_mm = sum(lesion.length_mm for lesion in lesions if not lesion.assessable)
     if unassessable_mm:
@@ -54,6 +45,50 @@ def _vessel_text(finding: VesselFinding | None, lesions: Sequence[LesionFinding]
     if places:
         parts.append(f"it narrows by half or more at {', '.join(places)} mm, where it cannot be graded")
     return "; ".join(parts or ["not assessable"]) + "."
+
+
+def _state_parts(finding: VesselFinding | None) -> list[str]:
+    if finding is None or finding.state is None:
+        return []
+    # A complete vessel's reason is about its stenosis, and "it is not found" would only repeat the state.
+    if finding.state is VesselState.COMPLETE or finding.reason in ((), (Cause.NOT_FOUND,)):
+        return [str(finding.state)]
+    return [f"{finding.state} ({reasons_text(finding.reason)})"]
+
+
+def _aneurysm_parts(finding: VesselFinding | None, aneurysms: Sequence[AneurysmFinding]) -> list[str]:
+    """Describe each aneurysm. A stored report of format 2 has only the diameter of a main vessel's widest."""
+    if not aneurysms and finding and finding.aneurysm_diameter_mm is not None:
+        return [f"aneurysm of {finding.aneurysm_diameter_mm:.1f} mm"]
+    parts = []
+    for aneurysm in aneurysms:
+        if aneurysm.along_vessel_mm is None:
+            place = f"{aneurysm.at_mm:.0f} mm from the root"
+        else:
+            place = f"{aneurysm.along_vessel_mm:.0f} mm"
+        parts.append(f"{aneurysm.shape} aneurysm of {aneurysm.diameter_mm:.1f} mm at {place}")
+    return parts
+
+
+def _stenosis_parts(finding: VesselFinding | None, lesions: Sequence[LesionFinding]) -> list[str]:
+    """List a vessel's lesions. Only a complete vessel is said to have none, or is given a reason for not knowing."""
+    graded = [
+        f"{percent_text(lesion.stenosis_percent)} at {lesion.at_mm:.0f} mm"
+        for lesion in lesions
+        if lesion.stenosis_percent is not None
+    ]
+    if graded:
+        return [f"{'lesion' if len(graded) == 1 else 'lesions'} of {', '.join(graded)}"]
+    if finding is None:
+        return []
+    if finding.state is VesselState.COMPLETE:
+        if finding.stenosis_percent is None:
+            return [f"stenosis {stenosis_text(None, finding.reason)}"]
+        nothing = "no lesion" if finding.aneurysm_diameter_mm is None else "no stenosis"
+        return [f"{nothing} (at most {percent_text(finding.stenosis_percent)} narrower)"]
+    if finding.state is None and finding.stenosis_percent is not None:
+        return [f"{finding.stenosis_percent:.0f}% narrower"]
+    return []
 
 
 def _is_ungraded_narrowing(lesion: LesionFinding) -> bool:
@@ -65,8 +100,10 @@ def place_text(lesion: LesionFinding) -> str:
     return f"{SEGMENT_NAMES[lesion.segment]} ({lesion.segment})" if lesion.segment else lesion.vessel.title
 
 
-def stenosis_text(percent: float | None) -> str:
-    return "not assessable" if percent is None else percent_text(percent)
+def stenosis_text(percent: float | None, why_none: Sequence[Reason] = ()) -> str:
+    if percent is not None:
+        return percent_text(percent)
+    return f"not assessable ({reasons_text(why_none)})" if why_none else "not assessable"
 
 
 def twin_lines(contents: ReportContents) -> list[str]:
@@ -88,5 +125,5 @@ def pair_lines(other: OtherCaseSummary) -> list[str]:
 def part_text(part: PartMeasures) -> str:
     if part.length_mm is None:
         return "not found"
-    stenosis = stenosis_text(part.stenosis_percent)
+    stenosis = stenosis_text(part.stenosis_percent, part.reason)
     return f"{part.mean_diameter_mm:.1f} mm wide, {stenosis}" if part.mean_diameter_mm else stenosis

@@ -1,7 +1,7 @@
 """Finds and measures aneurysms: bulges along a vessel (fusiform), and sacs on it (saccular)."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.integrate import trapezoid
@@ -29,8 +29,13 @@ MAX_SEARCHED_BRANCHES = 600
 """In a larger tree, only the branches that feed the most lumen are searched. This covers a tree of 300 tips."""
 
 
-def find_aneurysms(tree: Tree, is_loose: bool, least_ratio: float, profiles: LumenProfiles) -> list[AneurysmFinding]:
-    """Return a tree's aneurysms that are at least `least_ratio` times as wide as their reference, widest first."""
+def find_aneurysms(
+    tree: Tree, is_loose: bool, least_ratio: float, least_graded_mm: float, profiles: LumenProfiles
+) -> list[AneurysmFinding]:
+    """Return a tree's aneurysms that are at least `least_ratio` times as wide as their reference, widest first.
+
+    A reference under `least_graded_mm` is too thin for its voxels to be trusted, so it counts as that diameter.
+    """
     sacs = set(side_sacs(tree))
     next_branches = best_children(tree, ())
     subtree_volumes = tree.subtree_sums(np.array([branch.volume_mm3 for branch in tree.branches]))
@@ -49,19 +54,22 @@ def find_aneurysms(tree: Tree, is_loose: bool, least_ratio: float, profiles: Lum
             search = _PathSearch(tree, is_loose, path, profiles.of(tree, path))
             candidates += [aneurysm for aneurysm in search.fusiform() if aneurysm.branch in new_branches]
             candidates += [search.saccular(sac) for sac in new_sacs]
-    distinct = _distinct([aneurysm for aneurysm in candidates if aneurysm.ratio >= least_ratio])
+    least_mm = least_ratio * least_graded_mm
+    distinct = _distinct([each for each in candidates if each.ratio >= least_ratio and each.diameter_mm >= least_mm])
     return sorted(distinct, key=lambda aneurysm: -aneurysm.diameter_mm)
 
 
-def host_vessel(aneurysm: AneurysmFinding, tree: Tree, vessels: Iterable[GradedVessel]) -> VesselId:
-    """Return the graded vessel that carries an aneurysm, or the aneurysm's own `vessel` if no graded one does."""
-    host_branch = aneurysm.branch
-    if aneurysm.shape is AneurysmShape.SACCULAR:
-        host_branch = tree.branches[aneurysm.branch].parent
+def on_graded_vessel(aneurysm: AneurysmFinding, vessels: Iterable[GradedVessel]) -> AneurysmFinding:
+    """Return an aneurysm with its place on the graded vessel that carries it, or as it is if none does."""
     for vessel in vessels:
-        if vessel.path.tree is tree and host_branch in vessel.path.own_branch_ids:
-            return vessel.id
-    return aneurysm.vessel
+        if vessel.id.tree != aneurysm.vessel.tree:
+            continue
+        host_branch = aneurysm.branch
+        if aneurysm.shape is AneurysmShape.SACCULAR:
+            host_branch = vessel.path.tree.branches[aneurysm.branch].parent
+        if host_branch in vessel.path.own_branch_ids:
+            return replace(aneurysm, vessel=vessel.id, along_vessel_mm=aneurysm.at_mm - float(vessel.path.start_mm))
+    return aneurysm
 
 
 def _may_bulge(tree: Tree, branches: list[int]) -> bool:

@@ -1,12 +1,20 @@
 """One vessel with its percent stenosis at every point. `grading.py` makes it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
 
 import numpy as np
 
-from PartVesselGen.Logic.findings.reasons import ASSESSABLE, MAY_HIDE_LESION, UNGRADED_NARROWINGS, NotAssessable
+from PartVesselGen.Logic.findings.reasons import (
+    ASSESSABLE,
+    MAY_HIDE_LESION,
+    UNGRADED_NARROWINGS,
+    Cause,
+    NotAssessable,
+    Reason,
+)
 from PartVesselGen.Logic.findings.records import VesselId
 from PartVesselGen.Logic.measures.lumen_profile import LumenProfile
 from PartVesselGen.Logic.measures.paths import VesselPath
@@ -45,6 +53,14 @@ class UnassessableStretch:
     last: int
     middle: int
     reason: NotAssessable
+
+
+@dataclass(frozen=True)
+class WorstStenosis:
+    """The point that gives a vessel or a segment its percent stenosis, or else why it has none."""
+
+    point: int | None
+    why_none: tuple[Reason, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,21 +166,29 @@ class GradedVessel:
         weights_mm = np.where(within & ~self.profile.bridged, self.weights_mm, 0)
         return float(np.average(self.profile.diameters_mm, weights=weights_mm)) if weights_mm.any() else None
 
-    def worst_point(self, within: Bools) -> int | None:
-        """Return the throat of the worst lesion `within` these points or, without one, the narrowest healthy point.
+    def worst_stenosis(self, within: Bools, interruptions: Sequence[Reason] = ()) -> WorstStenosis:
+        """Find the throat of the worst lesion `within` these points or, without one, the narrowest healthy point.
 
-        Return None if there is no lesion and too little is assessable to call these points healthy.
+        Without a lesion, the points are not called healthy if they have `interruptions` that may hide one, or if too
+        little of them is assessable.
         """
         throats = [lesion.throat for lesion in self.lesions if within[lesion.throat]]
         if throats:
-            return max(throats, key=lambda throat: self.percents[throat])
+            return WorstStenosis(max(throats, key=lambda throat: self.percents[throat]))
+        if interruptions:
+            return WorstStenosis(None, tuple(interruptions))
+        ungraded = tuple(reason for reason in UNGRADED_NARROWINGS if reason in self.reasons[within])
+        if ungraded:
+            return WorstStenosis(None, ungraded)
         is_assessed = within & np.isfinite(self.percents)
         needed_mm = min(MIN_ASSESSED_SHARE * float(self.weights_mm @ within), ENOUGH_ASSESSED_MM)
-        if self.weights_mm @ is_assessed < needed_mm or np.isin(self.reasons[within], UNGRADED_NARROWINGS).any():
-            return None
+        if self.weights_mm @ is_assessed < needed_mm or not is_assessed.any():
+            return WorstStenosis(None, (Cause.TOO_LITTLE_ASSESSABLE,))
         for lesion in self.path_lesions:
             is_assessed[lesion.points] = False
-        return int(np.where(is_assessed, self.percents, -1).argmax()) if is_assessed.any() else None
+        if not is_assessed.any():
+            return WorstStenosis(None, (Cause.WITHIN_NEIGHBOURING_LESION,))
+        return WorstStenosis(int(np.where(is_assessed, self.percents, -1).argmax()))
 
     def lesion_at(self, distance_mm: float) -> Narrowing:
         """Return the lesion at this distance. Raises `InputError` if there is none."""

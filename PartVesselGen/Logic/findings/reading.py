@@ -9,8 +9,8 @@ from PartVesselGen.Logic.coronary.arteries import Dominance, is_unidentified, na
 from PartVesselGen.Logic.findings import summaries
 from PartVesselGen.Logic.findings.anatomies import anatomy_of
 from PartVesselGen.Logic.findings.anatomy import AnatomicalSegment, Anatomy
-from PartVesselGen.Logic.findings.aneurysms import find_aneurysms, host_vessel
-from PartVesselGen.Logic.findings.graded_vessel import GradedVessel
+from PartVesselGen.Logic.findings.aneurysms import find_aneurysms, on_graded_vessel
+from PartVesselGen.Logic.findings.graded_vessel import GradedVessel, WorstStenosis
 from PartVesselGen.Logic.findings.grading import grade_vessel
 from PartVesselGen.Logic.findings.reasons import Cause, Reason
 from PartVesselGen.Logic.findings.records import (
@@ -48,17 +48,16 @@ class Findings:
     def vessels(self) -> dict[VesselId, VesselFinding]:
         """A record of each graded vessel, and then of each that the anatomy expects but that is not found."""
         widest_aneurysms: dict[VesselId, AneurysmFinding] = {}
-        for tree, aneurysms in self.aneurysms_by_tree.items():
-            for aneurysm in aneurysms:
-                widest_aneurysms.setdefault(host_vessel(aneurysm, tree, self.graded.values()), aneurysm)
+        for aneurysm in self.aneurysms:
+            widest_aneurysms.setdefault(aneurysm.vessel, aneurysm)
         findings = {}
         for vessel in self.graded.values():
             findings[vessel.id] = summaries.vessel_finding(
-                vessel, self.interruptions[vessel.id], self.worst_point(vessel), widest_aneurysms.get(vessel.id)
+                vessel, self.interruptions[vessel.id], self._worst_stenosis(vessel), widest_aneurysms.get(vessel.id)
             )
-        reason = (Cause.MAY_BE_IN_UNNAMED_TREE,) if any(map(is_unidentified, self.case.trees)) else ()
+        cause = Cause.MAY_BE_IN_UNNAMED_TREE if any(map(is_unidentified, self.case.trees)) else Cause.NOT_FOUND
         for missing in self.missing_vessels:
-            findings[missing] = VesselFinding(vessel=missing, state=VesselState.NOT_FOUND, reason=reason)
+            findings[missing] = VesselFinding(vessel=missing, state=VesselState.NOT_FOUND, reason=(cause,))
         return findings
 
     @cached_property
@@ -74,8 +73,7 @@ class Findings:
     def segments(self) -> list[SegmentFinding]:
         findings = []
         for segment in self._anatomical_segments:
-            is_interrupted = bool(self.interruptions[segment.vessel.id])
-            findings.append(summaries.segment_finding(segment, is_interrupted, self.dominance))
+            findings.append(summaries.segment_finding(segment, self.interruptions[segment.vessel.id], self.dominance))
         return findings
 
     @cached_property
@@ -90,7 +88,10 @@ class Findings:
             tree = vessel.path.tree
             if tree not in by_tree:
                 least_ratio = anatomy_of(tree).least_aneurysm_ratio
-                by_tree[tree] = find_aneurysms(tree, vessel.id.is_loose, least_ratio, self.profiles)
+                found = find_aneurysms(
+                    tree, vessel.id.is_loose, least_ratio, _least_graded_mm(self.case), self.profiles
+                )
+                by_tree[tree] = [on_graded_vessel(aneurysm, self.graded.values()) for aneurysm in found]
         return by_tree
 
     @cached_property
@@ -131,9 +132,11 @@ class Findings:
 
     def worst_point(self, vessel: GradedVessel) -> int | None:
         """Return the point that gives a vessel its percent stenosis, or None if a percent could mislead."""
-        if self.anatomy.interruption_hides_lesion and self.interruptions[vessel.id] and not vessel.lesions:
-            return None
-        return vessel.worst_point(vessel.is_own)
+        return self._worst_stenosis(vessel).point
+
+    def _worst_stenosis(self, vessel: GradedVessel) -> WorstStenosis:
+        interruptions = self.interruptions[vessel.id] if self.anatomy.interruption_hides_lesion else []
+        return vessel.worst_stenosis(vessel.is_own, interruptions)
 
     def after_change(self, changed: Case) -> "Findings":
         """Read a changed copy of the case. Only the pieces that are not the same objects as before are graded again.
@@ -201,10 +204,13 @@ def paths_to_grade(case: Case) -> dict[VesselId, VesselPath]:
 def grade_path(case: Case, vessel: VesselId, path: VesselPath, profiles: LumenProfiles) -> GradedVessel:
     """Grade one of the `paths_to_grade`, by the rules of the case's anatomy and the size of its voxels."""
     profile = profiles.of(path.tree, path.branch_ids)
-    if case.voxel_mm is None:
-        return grade_vessel(vessel, path, profile, is_segmented=False, least_graded_mm=0.0)
-    least_graded_mm = anatomy_of(case).least_graded_mm(case.voxel_mm)
-    return grade_vessel(vessel, path, profile, is_segmented=True, least_graded_mm=least_graded_mm)
+    is_segmented = case.voxel_mm is not None
+    return grade_vessel(vessel, path, profile, is_segmented, _least_graded_mm(case))
+
+
+def _least_graded_mm(case: Case) -> float:
+    """Return the least reference diameter that is graded. Only a case from a mask has one above 0."""
+    return 0.0 if case.voxel_mm is None else anatomy_of(case).least_graded_mm(case.voxel_mm)
 
 
 def list_titles(vessels: Iterable[VesselId]) -> str:

@@ -39,9 +39,10 @@ class Cause(Enum):
     TOO_INCOMPLETE_TO_NAME = auto()
     ORIGIN_MISSING = auto()
     MAY_BE_IN_UNNAMED_TREE = auto()
-    # Why a vessel has no pressure.
+    # Why a vessel or a segment has no percent stenosis, or no pressure.
     NOT_FOUND = auto()
     TOO_LITTLE_ASSESSABLE = auto()
+    WITHIN_NEIGHBOURING_LESION = auto()
     BEYOND_POSSIBLE_LESION = auto()
 
 

@@ -21,6 +21,7 @@ class VesselId:
     tree: str
     """The name of its tree, loose piece or connection. It is empty for a vessel that is not found."""
     name: str
+    """It is empty for a side branch without a name, which is not graded but may have an aneurysm."""
     is_loose: bool = False
     is_namesake: bool = field(default=False, compare=False)
     """Whether a vessel of an earlier tree has the same name."""
@@ -30,6 +31,8 @@ class VesselId:
         """What users call it, which no other vessel of its case is called. A main path goes by its tree's name."""
         if self.name == MAIN_PATH:
             return self.tree
+        if not self.name:
+            return f"side branch of {self.tree}"
         return f"{self.name} in {self.tree}" if self.is_loose or self.is_namesake else self.name
 
 
@@ -71,6 +74,7 @@ class VesselFinding:
     state: VesselState | None
     """None only in a stored report of format 1, which has no states."""
     reason: tuple[Reason, ...] = ()
+    """Why it is interrupted or not found, and why it has no `stenosis_percent`."""
     length_mm: float | None = None
     bridged_mm: float | None = None
     measured_mm: float | None = None
@@ -90,6 +94,8 @@ class VesselFinding:
     aneurysm_ratio: float | None = None
     aneurysm_length_mm: float | None = None
     aneurysm_volume_mm3: float | None = None
+    greatest_diameter_mm: float | None = None
+    greatest_diameter_at_mm: float | None = None
     branch: int | None = field(default=None, metadata=NOT_A_COLUMN)
     """The branch with its worst stenosis or, without one, its first."""
 
@@ -138,6 +144,8 @@ class SegmentFinding:
     middle_r_mm: float
     middle_a_mm: float
     middle_s_mm: float
+    reason: tuple[Reason, ...] = ()
+    """Why it has no `stenosis_percent`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,7 +153,7 @@ class AneurysmFinding:
     """One aneurysm. docs/measures.md defines its columns."""
 
     vessel: VesselId
-    """Its name is empty on a branch that has none."""
+    """The graded vessel that carries it or, if none does, its branch."""
     branch: int
     """The branch on which a fusiform aneurysm is widest, or the branch that is the sac."""
     shape: AneurysmShape
@@ -159,6 +167,8 @@ class AneurysmFinding:
     r_mm: float
     a_mm: float
     s_mm: float
+    along_vessel_mm: float | None = None
+    """From its vessel's start, like a lesion's `at_mm`. None on a side branch that is not graded."""
 
     @property
     def point_mm(self) -> tuple[float, float, float]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from PartVesselGen.Logic.coronary.arteries import Dominance
 from PartVesselGen.Logic.findings.anatomy import AnatomicalSegment
-from PartVesselGen.Logic.findings.graded_vessel import GradedVessel, Narrowing, UnassessableStretch
+from PartVesselGen.Logic.findings.graded_vessel import GradedVessel, Narrowing, UnassessableStretch, WorstStenosis
 from PartVesselGen.Logic.findings.grading import MIN_LESION
 from PartVesselGen.Logic.findings.reasons import Cause, Reason
 from PartVesselGen.Logic.findings.records import (
@@ -26,15 +26,15 @@ PROXIMAL_BURDEN_MM = 40.0
 
 
 def vessel_finding(
-    vessel: GradedVessel, interruptions: Sequence[Reason], worst_point: int | None, aneurysm: AneurysmFinding | None
+    vessel: GradedVessel, interruptions: Sequence[Reason], worst: WorstStenosis, aneurysm: AneurysmFinding | None
 ) -> VesselFinding:
-    """Return a vessel's record. Its stenosis is that at `worst_point`, and `aneurysm` is its widest."""
+    """Return a vessel's record, given its `worst` stenosis and its widest `aneurysm`."""
     profile = vessel.profile
     bridged_mm = float(vessel.weights_mm @ profile.bridged)
     finding = VesselFinding(
         vessel=vessel.id,
         state=VesselState.INTERRUPTED if interruptions else VesselState.COMPLETE,
-        reason=tuple(interruptions),
+        reason=tuple(dict.fromkeys([*interruptions, *worst.why_none])),
         length_mm=float(vessel.weights_mm.sum()) - bridged_mm,
         bridged_mm=bridged_mm,
         measured_mm=float(vessel.weights_mm @ vessel.is_graded),
@@ -51,14 +51,22 @@ def vessel_finding(
             narrowed_mm=float(narrowed_mm.sum()),
             proximal_narrowed_mm=float(narrowed_mm @ (vessel.distances_mm < PROXIMAL_BURDEN_MM)),
         )
-    if worst_point is not None:
-        at_mm = float(vessel.distances_mm[worst_point])
-        r_mm, a_mm, s_mm = profile.points_mm[worst_point].tolist()
+    is_measured = vessel.is_own & profile.measurable
+    if is_measured.any():
+        widest = np.where(is_measured, profile.diameters_mm, 0).argmax()
         finding = replace(
             finding,
-            stenosis_percent=float(vessel.percents[worst_point]),
-            stenosis_diameter_mm=float(profile.diameters_mm[worst_point]),
-            reference_diameter_mm=float(vessel.reference_mm[worst_point]),
+            greatest_diameter_mm=float(profile.diameters_mm[widest]),
+            greatest_diameter_at_mm=float(vessel.distances_mm[widest]),
+        )
+    if worst.point is not None:
+        at_mm = float(vessel.distances_mm[worst.point])
+        r_mm, a_mm, s_mm = profile.points_mm[worst.point].tolist()
+        finding = replace(
+            finding,
+            stenosis_percent=float(vessel.percents[worst.point]),
+            stenosis_diameter_mm=float(profile.diameters_mm[worst.point]),
+            reference_diameter_mm=float(vessel.reference_mm[worst.point]),
             stenosis_at_mm=at_mm,
             stenosis_r_mm=r_mm,
             stenosis_a_mm=a_mm,
@@ -136,8 +144,10 @@ def _graded_lesion(vessel: GradedVessel, lesion: Narrowing, segments: Sequence[A
     )
 
 
-def segment_finding(segment: AnatomicalSegment, is_interrupted: bool, dominance: Dominance | None) -> SegmentFinding:
-    """Return a segment's record. `is_interrupted` is the state of its whole vessel."""
+def segment_finding(
+    segment: AnatomicalSegment, interruptions: Sequence[Reason], dominance: Dominance | None
+) -> SegmentFinding:
+    """Return a segment's record. `interruptions` are those of its whole vessel."""
     vessel = segment.vessel
     profile = vessel.profile
     weights_mm = np.where(segment.points, vessel.weights_mm, 0)
@@ -146,10 +156,8 @@ def segment_finding(segment: AnatomicalSegment, is_interrupted: bool, dominance:
     is_graded = segment.points & vessel.is_graded
     lesions = sum(bool(segment.points[lesion.throat]) for lesion in vessel.lesions)
 
-    worst_point = vessel.worst_point(segment.points)
-    holds_interruption = is_interrupted and (bridged_mm != 0 or segment.is_most_distal)
-    if holds_interruption and not lesions:  # A low percent would read as normal.
-        worst_point = None
+    holds_interruption = bridged_mm != 0 or segment.is_most_distal
+    worst = vessel.worst_stenosis(segment.points, interruptions if holds_interruption else ())
 
     # The middle is halfway along the lumen, so that it never lies in a gap.
     travelled_mm = np.cumsum(lumen_mm if lumen_mm.any() else weights_mm)
@@ -167,11 +175,12 @@ def segment_finding(segment: AnatomicalSegment, is_interrupted: bool, dominance:
         measured_mm=float(weights_mm @ is_graded),
         mean_diameter_mm=vessel.mean_diameter_mm(segment.points),
         least_diameter_mm=float(profile.diameters_mm[is_graded].min()) if is_graded.any() else None,
-        stenosis_percent=None if worst_point is None else float(vessel.percents[worst_point]),
+        stenosis_percent=None if worst.point is None else float(vessel.percents[worst.point]),
         lesions=lesions,
         middle_r_mm=r_mm,
         middle_a_mm=a_mm,
         middle_s_mm=s_mm,
+        reason=worst.why_none,
     )
 
 

@@ -25,6 +25,7 @@ REASON_TEXTS: dict[NotAssessable | Cause, str] = {
     Cause.MAY_BE_IN_UNNAMED_TREE: "it may be part of the tree that has no names",
     Cause.NOT_FOUND: "it is not found",
     Cause.TOO_LITTLE_ASSESSABLE: "too little of it is assessable",
+    Cause.WITHIN_NEIGHBOURING_LESION: "it lies within a lesion whose throat is before or beyond it",
     Cause.BEYOND_POSSIBLE_LESION: "it, or a vessel that feeds it, has a gap or a narrowing that is not assessable",
 }
 

@@ -2,13 +2,15 @@
 
 Percent stenosis is 100 * (1 - diameter / reference). A healthy artery only narrows downstream, gradually by taper and
 in steps at forks. The log diameter is therefore modelled as a sum of decreasing ramps and steps, with non-negative
-weights. It is fitted by iteratively reweighted least squares, which treats stenoses as outliers.
+weights. It is fitted by iteratively reweighted least squares, which treats stenoses as outliers. In an aorta most of
+the lumen may be dilated, which no fit can tell from its shape, so the reference also has a ceiling.
 """
 
 import numpy as np
-from scipy.ndimage import median_filter
+from scipy.ndimage import median_filter, minimum_filter1d
 from scipy.optimize import nnls
 
+from PartVesselGen.Logic.measures.bulges import MIN_AORTIC_MM
 from PartVesselGen.Logic.vessels import Bools, Floats, curves
 
 TAPER_SPAN_DIAMETERS = 12
@@ -31,6 +33,10 @@ ENVELOPE_REACH_DIAMETERS = 1.5
 """Half the window of the median filter that is applied before the upper envelope is taken."""
 MEDIAN_REACH_DIAMETERS = 8
 """Half the window of the running median."""
+MIN_OPEN_AORTA_MM = 0.75 * MIN_AORTIC_MM
+"""A lumen this wide is a normal adult aorta's, and so no stenosis, however wide the vessel is on either side."""
+SHOULDER_MM = 1.5 * MIN_AORTIC_MM
+"""A stenosis of the aorta narrows the lumen over at most this distance before and after it."""
 
 
 def fit_reference_diameter(distances: Floats, diameters: Floats, forks: Floats, usable: Bools) -> Floats:
@@ -74,7 +80,21 @@ def fit_reference_diameter(distances: Floats, diameters: Floats, forks: Floats, 
     envelope = np.maximum(widest_downstream, log_diameters)
     running_median = median_filter(log_diameters, min(window(MEDIAN_REACH_DIAMETERS), len(distances)), mode="mirror")
     best = max(robust_fit(envelope), robust_fit(running_median), key=soft_inlier_count)
-    return np.exp(np.minimum(best, log_diameters[usable].max()))
+    fitted = np.exp(np.minimum(best, log_diameters[usable].max()))
+    return np.minimum(fitted, _ceiling(distances, diameters, usable))
+
+
+def _ceiling(distances: Floats, diameters: Floats, usable: Bools) -> Floats:
+    """Return the greatest diameter that can be healthy at each point, so that a dilated aorta is never the reference.
+
+    Only the start of the aorta is wider than `MIN_AORTIC_MM` in health. Above that size the reference is therefore no
+    wider than the lumen anywhere upstream, stenoses aside.
+    """
+    shoulder_points = int(min(SHOULDER_MM / distances[1], len(distances)))
+    is_clear_of_stenoses = minimum_filter1d(diameters, 2 * shoulder_points + 1) >= MIN_OPEN_AORTA_MM
+    inlet_mm = diameters[usable][0]
+    narrowest_upstream = np.minimum.accumulate(np.where(usable & is_clear_of_stenoses, diameters, inlet_mm))
+    return np.maximum(narrowest_upstream, MIN_AORTIC_MM)
 
 
 def _points_to_fit(distances: Floats, diameters: Floats, forks: Floats, usable: Bools) -> Bools:

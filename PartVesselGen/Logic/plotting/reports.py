@@ -35,6 +35,7 @@ def report_page(comparison: Comparison) -> str:
         finding_statements=finding_statements(contents),
         flow_statements=flow_statements(contents.flow) if contents.flow else [],
         flow_notice=RANGE_NOTICE,
+        leaves_the_scan=any(reformat.is_outside.any() for reformat in comparison.reformats),
         estimate_text=estimate_text,
         place_text=place_text,
         reasons_text=reasons_text,
@@ -57,7 +58,7 @@ def _figures(comparison: Comparison) -> dict[str, Figure]:
     if contents.scan:
         straightened = [reformat for reformat in comparison.reformats if not reformat.is_section]
         sections = [reformat for reformat in comparison.reformats if reformat.is_section]
-        figures["reformats"] = reformat_figure(straightened, vessels, contents.scan.window)
+        figures["reformats"] = reformat_figure(straightened, vessels, contents.aneurysms, contents.scan.window)
         if sections:
             figures["sections"] = section_figure(sections, contents.scan.window)
     return figures

@@ -5,14 +5,20 @@ from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
 from PartVesselGen.Logic.comparison.reformats import HALF_PIXELS, IN_LUMEN, Reformat
 from PartVesselGen.Logic.findings.graded_vessel import GradedVessel
+from PartVesselGen.Logic.findings.records import AneurysmFinding
 from PartVesselGen.Logic.findings.wording import percent_text, reason_label
-from PartVesselGen.Logic.vessels import Floats
+from PartVesselGen.Logic.vessels import Bools, Floats
 
 OUTLINE_COLOUR = "#00a0ff"
+OUTSIDE_COLOUR = "#e8c9a0"
+"""Tints the stripes beyond the scan's edge."""
+MIN_LABELLED_SHARE = 0.1
+"""If less of a straightened vessel than this lies outside the scan, a label would cover the vessel itself."""
 SECTIONS_PER_ROW = 6
 # The layout of a straightened vessel, in inches.
 PLOT_WIDTH = 9.3
@@ -24,7 +30,9 @@ Window = tuple[float, float]
 """The intensities that are shown as black and as white."""
 
 
-def reformat_figure(reformats: Sequence[Reformat], vessels: Sequence[GradedVessel], window: Window) -> Figure:
+def reformat_figure(
+    reformats: Sequence[Reformat], vessels: Sequence[GradedVessel], aneurysms: Sequence[AneurysmFinding], window: Window
+) -> Figure:
     """Show two longitudinal cuts through each vessel, at right angles to each other and all to one scale."""
     half_widths_mm = [_half_width_mm(reformat) for reformat in reformats]
     shown_length_mm = max(8 * max(half_widths_mm), *(np.ptp(reformat.distances_mm) for reformat in reformats))
@@ -36,28 +44,43 @@ def reformat_figure(reformats: Sequence[Reformat], vessels: Sequence[GradedVesse
     for reformat, vessel, height in zip(reformats, vessels, heights, strict=True):
         bottom -= height
         box = (0.05, (bottom + SPACE_BELOW) / total_height, PLOT_WIDTH / 10, (height - SPACE_AROUND) / total_height)
-        _draw_straightened(figure.add_axes(box, yticks=[], frameon=False), reformat, vessel, shown_length_mm, window)
+        axes = figure.add_axes(box, yticks=[], frameon=False)
+        _draw_straightened(axes, reformat, shown_length_mm, window)
+        _mark_findings(axes, vessel, aneurysms, 2 * _half_width_mm(reformat))
     return figure
 
 
-def _draw_straightened(axes: Axes, reformat: Reformat, vessel: GradedVessel, length_mm: float, window: Window) -> None:
-    """Draw a straightened vessel's two longitudinal cuts one above the other, and mark its lesions."""
+def _draw_straightened(axes: Axes, reformat: Reformat, length_mm: float, window: Window) -> None:
+    """Draw a straightened vessel's two longitudinal cuts one above the other."""
     width_mm = 2 * _half_width_mm(reformat)
     first_mm, last_mm = reformat.distances_mm[[0, -1]]
     # The first array axis runs along the vessel, and index HALF_PIXELS on each of the others is the centerline.
     for bottom_mm, cut in ((0, np.s_[:, HALF_PIXELS]), (-width_mm, np.s_[:, :, HALF_PIXELS])):
         extent = first_mm, last_mm, bottom_mm, bottom_mm + width_mm
-        _show(axes, reformat.scan.labels[cut].T, reformat.lumen.labels[cut].T, extent, window)
+        _show(
+            axes, reformat.scan.labels[cut].T, reformat.lumen.labels[cut].T, reformat.is_outside[cut].T, extent, window
+        )
     axes.set(xlim=(first_mm, first_mm + length_mm), ylim=(-width_mm, width_mm))
     axes.plot([first_mm, last_mm], [0, 0], color="white", linewidth=1)
     axes.set_title(f"{reformat.title}, mm", fontsize=9, loc="left", pad=15, parse_math=False)
     axes.tick_params(labelsize=8)
+    is_axis_outside = reformat.is_outside[:, HALF_PIXELS, HALF_PIXELS]
+    if is_axis_outside.mean() > MIN_LABELLED_SHARE:
+        outside_mm = reformat.distances_mm[is_axis_outside]
+        _label_outside(axes, outside_mm[len(outside_mm) // 2])
+
+
+def _mark_findings(axes: Axes, vessel: GradedVessel, aneurysms: Sequence[AneurysmFinding], top_mm: float) -> None:
+    """Mark a straightened vessel's lesions, the stretches that may hide one, and those `aneurysms` that are its own."""
     marks = {lesion.throat: percent_text(vessel.percents[lesion.throat]) for lesion in vessel.lesions}
     marks |= {stretch.middle: reason_label(stretch.reason) for stretch in vessel.possible_lesions}
+    for aneurysm in aneurysms:
+        if aneurysm.vessel == vessel.id and aneurysm.along_vessel_mm is not None:
+            marks[vessel.index_at(aneurysm.along_vessel_mm)] = "aneurysm"
     for point, text in marks.items():
         at_mm = vessel.distances_mm[point]
-        axes.plot(at_mm, 0.9 * width_mm, "v", color="yellow", markersize=5)
-        axes.text(at_mm, width_mm, text, ha="center", va="bottom", fontsize=7)
+        axes.plot(at_mm, 0.9 * top_mm, "v", color="yellow", markersize=5)
+        axes.text(at_mm, top_mm, text, ha="center", va="bottom", fontsize=7)
 
 
 def section_figure(sections: Sequence[Reformat], window: Window) -> Figure:
@@ -68,7 +91,10 @@ def section_figure(sections: Sequence[Reformat], window: Window) -> Figure:
     for number, section in enumerate(sections, 1):
         axes = figure.add_subplot(rows, SECTIONS_PER_ROW, number)
         half_mm = _half_width_mm(section)
-        _show(axes, section.scan.labels[0], section.lumen.labels[0], (-half_mm, half_mm, -half_mm, half_mm), window)
+        extent = -half_mm, half_mm, -half_mm, half_mm
+        _show(axes, section.scan.labels[0], section.lumen.labels[0], section.is_outside[0], extent, window)
+        if section.is_outside[0, HALF_PIXELS, HALF_PIXELS]:
+            _label_outside(axes, 0)
         bar_mm = float(f"{half_mm / 3:.1g}")  # Rounded to one significant digit.
         corner = -0.9 * half_mm
         axes.plot([corner, corner + bar_mm], [corner, corner], color="yellow")
@@ -82,9 +108,24 @@ def _half_width_mm(reformat: Reformat) -> float:
     return HALF_PIXELS * reformat.scan.spacing_mm[1]
 
 
-def _show(axes: Axes, scan: Floats, lumen: Floats, extent: tuple[float, float, float, float], window: Window) -> None:
-    """Draw a 2D slice of the scan in greyscale, with the lumen's outline where the slice has one."""
+def _label_outside(axes: Axes, x_mm: float) -> None:
+    box = {"facecolor": "white", "linewidth": 0, "pad": 1.5}
+    axes.text(x_mm, 0, "outside the scan", ha="center", va="center", fontsize=7, bbox=box)
+
+
+def _show(
+    axes: Axes,
+    scan: Floats,
+    lumen: Floats,
+    is_outside: Bools,
+    extent: tuple[float, float, float, float],
+    window: Window,
+) -> None:
+    """Draw a 2D slice of the scan in greyscale, tinted beyond the scan's edge, with any outline of the lumen."""
     black, white = window
     axes.imshow(scan, "gray", extent=extent, origin="lower", vmin=black, vmax=white, interpolation="bilinear")
+    if is_outside.any():
+        tint = np.where(is_outside, 1, np.nan)
+        axes.imshow(tint, ListedColormap([OUTSIDE_COLOUR]), extent=extent, origin="lower", alpha=0.8)
     if lumen.min() < IN_LUMEN / 2 < lumen.max():
         axes.contour(lumen, [IN_LUMEN / 2], extent=extent, origin="lower", colors=OUTLINE_COLOUR, linewidths=0.6)

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from PartVesselGen.Logic.comparison.graded_case import GradedCase
 from PartVesselGen.Logic.comparison.result import Comparison
 from PartVesselGen.Logic.findings.graded_vessel import GradedVessel
-from PartVesselGen.Logic.findings.records import VesselId
+from PartVesselGen.Logic.findings.records import AneurysmFinding, VesselId
 from PartVesselGen.Logic.flow.records import ISCHAEMIC_FFR
 
 FFR_AXIS_BOTTOM = 0.7
@@ -38,6 +38,8 @@ def diameter_figure(comparison: Comparison, vessels: Sequence[GradedVessel]) -> 
         axes = figure.add_subplot(cells[0], ylabel="Diameter, mm")
         axes.set_title(vessel.id.title, fontsize=10, loc="left", parse_math=False)
         _plot_diameters(axes, vessel)
+        _mark_aneurysms(axes, vessel.id, comparison.contents.aneurysms)
+        axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
         if has_flow:
             axes.tick_params(labelbottom=False)
             axes = figure.add_subplot(cells[1], sharex=axes, ylabel="FFR, estimate")
@@ -59,7 +61,15 @@ def _plot_diameters(axes: Axes, vessel: GradedVessel) -> None:
     axes.plot(distances, np.where(vessel.is_graded, lumen, np.nan), color="firebrick", label="lumen")
     for lesion in vessel.lesions:
         axes.plot(distances[lesion.throat], profile.diameters_mm[lesion.throat], "ko", markerfacecolor="none")
-    axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
+
+
+def _mark_aneurysms(axes: Axes, vessel: VesselId, aneurysms: Sequence[AneurysmFinding]) -> None:
+    """Mark the diameter of each aneurysm of this vessel. That of a sac lies off the lumen's curve."""
+    for aneurysm in aneurysms:
+        if aneurysm.vessel == vessel and aneurysm.along_vessel_mm is not None:
+            place = aneurysm.along_vessel_mm, aneurysm.diameter_mm
+            axes.plot(*place, "kD", markerfacecolor="none")
+            axes.annotate("aneurysm", place, (7, 0), textcoords="offset points", va="center", fontsize=8)
 
 
 def _plot_pullbacks(axes: Axes, vessel: VesselId, comparison: Comparison) -> None:

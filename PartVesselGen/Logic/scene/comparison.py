@@ -89,6 +89,7 @@ def _tables(comparison: Comparison) -> dict[str, tuple[str, list[Row]]]:
     tables = {
         "vessels": ("main vessels", report["vessels"]),
         "lesions": ("lesions", report["lesions"]),
+        "aneurysms": ("aneurysms", report["aneurysms"]),
         "segments": ("segments", report["segments"]),
         "measures": ("measures", [row | {"cohort": f"{cohort.name} ({cohort.nature})"} for row in report["measures"]]),
         "distances": ("closest cases", [row | {"origin": report["generated"]["origin"]} for row in report["closest"]]),

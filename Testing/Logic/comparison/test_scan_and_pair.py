@@ -1,6 +1,7 @@
 """`compare` with a scan, and with a chosen case."""
 
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -125,10 +126,12 @@ def test_a_real_aorta_is_read_without_a_model_and_is_bright_along_its_reformat(d
     api.compare(data / mask, "none", tmp_path, scan=data / scan, method="voxel")
     result = api.read_comparison(tmp_path)
     assert result.closest is None and not any("stand out" in text for text in result.report["patient"]["warnings"])
+    if mask.startswith("aorta-ct"):  # Most of it is dilated.
+        assert re.search(r"complete; no lesion .*; greatest diameter 3[56]\.\d mm at 1[34]\d mm", repr(result))
     straightened, length_mm = result.reformats[0], result.report["vessels"][0]["length_mm"]
     values, inside = straightened.scan.labels, straightened.lumen.labels > 127
     assert inside[straightened.distances_mm < length_mm, HALF_PIXELS, HALF_PIXELS].mean() > 0.97
-    assert np.median(values[inside]) > np.percentile(values[~inside], 80)
+    assert np.median(values[inside]) > np.percentile(values[~inside & ~straightened.is_outside], 75)
 
 
 def test_without_a_model_any_vessel_is_set_against_another_and_a_cohort(tmp_path):

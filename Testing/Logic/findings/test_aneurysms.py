@@ -1,14 +1,16 @@
 import csv
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.interpolate import PchipInterpolator
 
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.extraction.pipeline import extract_case
 from PartVesselGen.Logic.surfaces.cfd import flow_surface
-from PartVesselGen.Logic.vessels import Tree
+from PartVesselGen.Logic.vessels import Kind, Tree
 from Testing.shapes import case_of, fork, line
 from Testing.solids import mask, tubes
 
@@ -69,3 +71,43 @@ def test_real_aortic_aneurysms_are_found_and_a_healthy_aorta_has_none(data):
     diseased, healthy = (api.measure(folder / f"{name}.vtp", units="cm") for name in ("0156_0001", "0003_0001"))
     assert diseased.vessels[0]["aneurysm_diameter_mm"] > 40 and diseased.vessels[0]["stenosis_percent"] < 25
     assert healthy.vessels[0]["aneurysm_diameter_mm"] is None
+
+
+def thoracic_aorta(*diameters_mm):
+    """An aorta that has these diameters at every 25 mm."""
+    places_mm = 25 * np.arange(len(diameters_mm))
+    radius = PchipInterpolator(places_mm, np.array(diameters_mm) / 2)
+    return case_of(line((0, 0, 0), (0, 0, -places_mm[-1]), radius=radius, step=1))
+
+
+@pytest.mark.parametrize("scale", [0.9, 1, 1.3])
+def test_the_healthy_necks_of_a_mostly_dilated_aorta_are_no_lesions(scale):
+    diameters_mm = scale * np.array([31, 31, 30, 22, 30, 34, 35, 34, 32, 23, 30, 29, 29, 28])
+    result = api.measure(thoracic_aorta(*diameters_mm))
+    (vessel,) = result.vessels
+    assert not any(row["assessable"] for row in result.lesions)
+    assert (vessel["greatest_diameter_mm"], vessel["greatest_diameter_at_mm"]) == pytest.approx(
+        (35 * scale, 150), abs=1
+    )
+
+
+@pytest.mark.parametrize(
+    ("diameters_mm", "percent"),
+    [
+        ((30, 30, 27, 24, 24, 9, 33, 27, 23, 23, 22, 22), 62),
+        ((32, 32, 32, 32, 32, 16, 32, 32, 32, 32, 32, 32), 50),
+        ((12, 12, 12, 12, 12, 4, 12, 12, 12, 12, 12, 12), 67),
+    ],
+    ids=["dilated beyond it", "in a wide aorta", "in a child"],
+)
+def test_a_coarctation_is_found(diameters_mm, percent):
+    (lesion,) = (row for row in api.measure(thoracic_aorta(*diameters_mm)).lesions if row["assessable"])
+    assert (lesion["stenosis_percent"], lesion["at_mm"]) == pytest.approx((percent, 125), abs=4)
+
+
+@pytest.mark.parametrize(("widest_mm", "count"), [(2, 0), (5, 1)])
+def test_on_a_branch_too_thin_for_its_voxels_only_a_clear_aneurysm_counts(widest_mm, count):
+    twig = line((0, 0, 0), (60, 0, 0), radius=lambda s: 0.5 + (widest_mm - 1) / 2 * bump(s, 30, 2), name="RCA")
+    case = case_of(Tree((twig,), Kind.RIGHT_CORONARY))
+    assert len(api.measure(case).aneurysms) == 1
+    assert len(api.measure(replace(case, dropped_mask_voxel_mm=0.4)).aneurysms) == count

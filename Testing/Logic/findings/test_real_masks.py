@@ -59,6 +59,12 @@ def test_every_main_artery_keeps_its_lesions_and_gets_no_new_one(measured, store
         assert (unmatched(expected, found), unmatched(found, expected)) == ([], []), artery
 
 
+def test_every_missing_stenosis_has_its_reason(measured):
+    for rows in (measured.vessels, measured.segments, measured.lesions):
+        reasons = [row["reason"] for row in rows if row["stenosis_percent"] is None]
+        assert reasons and all(reasons)
+
+
 @pytest.mark.parametrize("name", ["Normal_5", "Normal_11", "Normal_16", "Diseased_1"])
 def test_both_extraction_methods_give_the_same_ffr(name, cases, data):
     by_vmtk = api.read_case(data / "coronary-masks" / f"{name}.nii.gz", anatomy="coronary", method="vmtk")
