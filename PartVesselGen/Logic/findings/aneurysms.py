@@ -20,6 +20,8 @@ MIN_FORK_RATIO = 1.8
 """At a fork, where a healthy lumen is wider too, an aneurysm is at least this many times as wide as the reference."""
 EDGE_RATIO = 1.1
 """An aneurysm's length and volume are those of the stretch that is this many times as wide as the reference."""
+MIN_LENGTH_DIAMETERS = 0.25
+"""A shorter bulge is a few sections that cut a wide vessel beside this one, as where a branch leaves the aorta."""
 MAX_SAC_OVALNESS = 1.3
 """A sac's area-equivalent radius is capped at this multiple of its inscribed radius."""
 SAC_SAMPLES = 50
@@ -122,6 +124,9 @@ class _PathSearch:
                 continue
 
             first, last = bulge[diameters[bulge] >= EDGE_RATIO * reference_mm][[0, -1]]
+            length_mm = float(distances[last] - distances[first])
+            if length_mm < MIN_LENGTH_DIAMETERS * diameter_mm:
+                continue
             areas = np.pi * diameters[first : last + 1] ** 2 / 4
             branch = self.path[min(int(np.searchsorted(branch_ends, distances[widest])), len(self.path) - 1)]
             r_mm, a_mm, s_mm = self.profile.points_mm[widest].tolist()
@@ -131,7 +136,7 @@ class _PathSearch:
                 shape=AneurysmShape.FUSIFORM,
                 diameter_mm=diameter_mm,
                 ratio=ratio,
-                length_mm=float(distances[last] - distances[first]),
+                length_mm=length_mm,
                 volume_mm3=float(trapezoid(areas, distances[first : last + 1])),
                 reference_diameter_mm=reference_mm,
                 at_mm=float(distances[widest]),

@@ -73,6 +73,11 @@ def test_real_aortic_aneurysms_are_found_and_a_healthy_aorta_has_none(data):
     assert healthy.vessels[0]["aneurysm_diameter_mm"] is None
 
 
+def test_sections_of_a_side_branch_that_cut_the_aorta_are_no_aneurysm(data):
+    aneurysms = api.measure(data / "vmr" / "abdominal" / "0138_1001.vtp", units="cm").aneurysms
+    assert [(row["vessel"], round(row["diameter_mm"])) for row in aneurysms] == [("main path", 35)]
+
+
 def thoracic_aorta(*diameters_mm):
     """An aorta that has these diameters at every 25 mm."""
     places_mm = 25 * np.arange(len(diameters_mm))
