@@ -105,7 +105,9 @@ def test_a_report_opens_whole():
     assert comparison.stented and comparison.other and comparison.patient_meshes
     derived = report_json(comparison.contents)
     assert without_empty_cells(derived.pop("vessels")) == without_empty_cells(stored.pop("vessels"))
-    assert derived.pop("flow")["lesions"] == stored.pop("flow")["lesions"]
+    assert derived.pop("flow")["lesions"] == [
+        row | {"reason": "", "stented_reason": ""} for row in stored.pop("flow")["lesions"]
+    ]
     assert derived.pop("segments") == [row | {"reason": ""} for row in stored.pop("segments")]
     no_reasons = {"patient_reason": "", "other_reason": ""}
     stored["other"]["segments"] = [row | no_reasons for row in stored["other"]["segments"]]

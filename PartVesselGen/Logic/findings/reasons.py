@@ -44,6 +44,7 @@ class Cause(Enum):
     TOO_LITTLE_ASSESSABLE = auto()
     WITHIN_NEIGHBOURING_LESION = auto()
     BEYOND_POSSIBLE_LESION = auto()
+    FEEDING_ORIGIN_MISSING = auto()
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ REASON_TEXTS: dict[NotAssessable | Cause, str] = {
     Cause.TOO_LITTLE_ASSESSABLE: "too little of it is assessable",
     Cause.WITHIN_NEIGHBOURING_LESION: "it lies within a lesion whose throat is before or beyond it",
     Cause.BEYOND_POSSIBLE_LESION: "it, or a vessel that feeds it, has a gap or a narrowing that is not assessable",
+    Cause.FEEDING_ORIGIN_MISSING: "the origin of its tree is not in the mask",
 }
 
 

@@ -71,12 +71,12 @@ def _first_branches(vessel: GradedVessel) -> list[int]:
 
 
 def _lesion_flow(flow: Haemodynamics, lesion: LesionFinding) -> LesionFlow:
-    """Return the FFR beyond a lesion and the drop across it. All are None if no pressure is known past its throat."""
+    """Return the FFR beyond a lesion and the drop across it. Without a pressure past its throat, say why."""
     vessel = flow.vessels[lesion.vessel]
     has_pressure = np.isfinite(flow.pressures_along(vessel)[0])
     last_mm = float(vessel.distances_mm[np.flatnonzero(has_pressure).max(initial=0)])
     if last_mm <= lesion.at_mm:
-        return LesionFlow()
+        return LesionFlow(reason=(flow.why_pressure_is_unknown(vessel.path.tree),))
     places_mm = np.array([lesion.from_mm, min(lesion.to_mm, last_mm), min(lesion.to_mm + BEYOND_LESION_MM, last_mm)])
     before, after, beyond = _pressures_at(flow, vessel, places_mm).T
     return LesionFlow(
@@ -109,7 +109,8 @@ def branch_flows(flow: Haemodynamics) -> dict[str, list[BranchFlow]]:
             end = _estimate(pressures[:, -1])
             # The flow is known only if the whole branch is.
             inflow = None if end is None else _estimate(flow.inflows(tree, [index]))
-            results[tree.name].append(BranchFlow(inflow, _estimate(pressures[:, 0]), end))
+            reason = (flow.why_pressure_is_unknown(tree),) if end is None else ()
+            results[tree.name].append(BranchFlow(inflow, _estimate(pressures[:, 0]), end, reason))
     return results
 
 

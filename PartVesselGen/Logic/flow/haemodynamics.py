@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from PartVesselGen.Logic.coronary.arteries import has_known_origin
+from PartVesselGen.Logic.coronary.arteries import has_known_origin, is_unidentified
 from PartVesselGen.Logic.findings.graded_vessel import GradedVessel
 from PartVesselGen.Logic.findings.reading import Findings
 from PartVesselGen.Logic.findings.reasons import UNGRADED_NARROWINGS, Cause, Reason
@@ -142,5 +142,13 @@ class Haemodynamics:
             if self.findings.worst_point(vessel) is None:
                 return [Cause.TOO_LITTLE_ASSESSABLE]
         if np.isnan(self.pressures_along(vessel)[0, anatomy.reading_point(vessel)]):
-            return [Cause.BEYOND_POSSIBLE_LESION]
+            return [self.why_pressure_is_unknown(vessel.path.tree)]
         return []
+
+    def why_pressure_is_unknown(self, tree: Tree) -> Cause:
+        """Return why some of a tree's `branch_pressures` are NaN."""
+        if is_unidentified(tree):
+            return Cause.TOO_INCOMPLETE_TO_NAME
+        if not has_known_origin(self.findings.case, tree):
+            return Cause.FEEDING_ORIGIN_MISSING
+        return Cause.BEYOND_POSSIBLE_LESION

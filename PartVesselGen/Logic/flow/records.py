@@ -34,11 +34,12 @@ class VesselFlow:
 
 @dataclass(frozen=True)
 class LesionFlow:
-    """The FFR distal to a lesion, and the drop in FFR and in pressure across the lesion."""
+    """The FFR distal to a lesion, and the drop in FFR and in pressure across the lesion, or why it has none."""
 
     ffr: Estimate | None = None
     ffr_drop: Estimate | None = None
     drop_mmhg: Estimate | None = None
+    reason: tuple[Reason, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,8 @@ class BranchFlow:
     flow_ml_s: Estimate | None
     start_mmhg: Estimate | None
     end_mmhg: Estimate | None
+    reason: tuple[Reason, ...]
+    """Why it has no flow and no pressure at its end."""
 
 
 @dataclass(frozen=True)

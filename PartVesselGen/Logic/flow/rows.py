@@ -104,10 +104,10 @@ def _branch_rows(study: FlowStudy) -> list[Row]:
 
 
 def record_from_cells(record_type: type[AnyFlowRecord], row: Row, prefix: str = "") -> AnyFlowRecord:
-    """Rebuild a record from those cells of a stored row that have this prefix."""
+    """Rebuild a record from those cells of a stored row that have this prefix. A cell that it lacks is None."""
     values: Row = {}
     for field in fields(record_type):
-        value = row[prefix + field.name]
+        value = row.get(prefix + field.name)
         if _is_estimate(field) and value is not None:
             value = Estimate(*(row[prefix + name] for name in _field_columns(field)))
         elif field.name == "reason":

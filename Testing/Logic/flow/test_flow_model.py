@@ -117,6 +117,19 @@ def test_there_is_no_figure_for_an_interrupted_artery_or_beyond_its_gap(heart):
     assert 2 <= max(row["at_mm"] for row in result.pullback if row["vessel"] == "LAD") <= 6
 
 
+def test_a_lesion_or_a_branch_without_a_pressure_says_why(diseased):
+    branches = list(diseased.trees[0].branches)
+    rows = branches[0].rows.copy()
+    rows[len(rows) // 2, BRIDGED] = 1
+    branches[0] = replace(branches[0], rows=rows)
+    result = api.flow(
+        diseased.with_piece_replaced(diseased.trees[0], replace(diseased.trees[0], branches=tuple(branches)))
+    )
+    for rows in (result.lesions, result.branches):
+        lacks_value = [row.get("ffr", row.get("end_mmhg")) is None for row in rows]
+        assert any(lacks_value) and ["gap" in row["reason"] for row in rows] == lacks_value
+
+
 def test_a_stent_gives_the_pressure_back_and_unmasks_the_next_lesion(heart, diseased):
     one, both = (api.flow(diseased, stents=spec) for spec in ("LAD", "all"))
     (first, second), healthy = one.lesions, vessels(heart)["LAD"]["ffr"]
