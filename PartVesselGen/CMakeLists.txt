@@ -238,17 +238,20 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/pipeline/discovery.py
   Logic/pipeline/extracted_cohort.py
   Logic/pipeline/generated_cohort.py
+  Logic/pipeline/landmarks.py
   Logic/pipeline/loading.py
   Logic/pipeline/measure_tables.py
   Logic/pipeline/models.py
   Logic/pipeline/options.py
   Logic/pipeline/output_folder.py
+  Logic/pipeline/recorded_options.py
   Logic/pipeline/records.py
   Logic/pipeline/release_0_2.py
   Logic/pipeline/run.py
   Logic/pipeline/scene_output.py
   Logic/pipeline/sources.py
   Logic/pipeline/stores.py
+  Logic/pipeline/summary_rows.py
   Logic/pipeline/writing.py
   Logic/plotting/__init__.py
   Logic/plotting/evaluation_report.py

@@ -4,6 +4,7 @@ To keep it small, its surfaces are cut short and its report has no page. Its mod
 were marked as extracted, so that it stands for a model of masks.
 """
 
+import csv
 import json
 import tarfile
 from pathlib import Path
@@ -35,14 +36,28 @@ def stored(repository, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+def table(path):
+    return list(csv.DictReader(path.read_text().splitlines()))
+
+
 @pytest.mark.parametrize(("command", "out"), [(EXTRACTED, "extracted"), (NARROWED, "narrowed")])
 def test_finished_cases_are_skipped_until_an_option_changes(command, out, cli):
     summary = Path(out, "summary.csv")
-    before = summary.read_bytes()
+    before = table(summary)
     status, printed, _ = cli(*command.split())
-    assert status == 0 and "skipped" in printed and "done" not in printed and summary.read_bytes() == before
+    assert status == 0 and "skipped" in printed and "done" not in printed
+    for old, new in zip(before, table(summary), strict=True):
+        assert new.pop("inserted_lesions") == old.pop("lesions")
+        assert int(new.pop("lesions")) == len(api.measure(Path(out, f"{old['case']}.vtp")).lesions) and new == old
     status, printed, _ = cli(*command.split(), "--max-gap=1")
     assert status == 0 and "skipped" not in printed
+
+
+def test_a_kept_row_never_gives_its_inserted_lesions_as_found():
+    Path("narrowed/lines.vtp").write_text("edited")
+    api.extract("fork.swc", "narrowed")
+    counts = {row["case"]: (row["lesions"], row["inserted_lesions"]) for row in table(Path("narrowed/summary.csv"))}
+    assert counts == {"fork": ("0", "0"), "lines": ("", "1")}
 
 
 @pytest.mark.parametrize(

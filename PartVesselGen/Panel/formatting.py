@@ -14,6 +14,7 @@ from PartVesselGen.Logic.comparison.wording import (
     twin_lines,
 )
 from PartVesselGen.Logic.findings.graded_vessel import GradedVessel
+from PartVesselGen.Logic.findings.reading import case_warnings
 from PartVesselGen.Logic.findings.reasons import NotAssessable
 from PartVesselGen.Logic.findings.records import LesionFinding
 from PartVesselGen.Logic.findings.wording import percent_text, reason_text, reasons_text
@@ -58,7 +59,7 @@ def quality_text(case: Case) -> str:
             f"Mask covered at extraction: {quality.mask_covered:.0%}. Gaps bridged: {quality.pieces_bridged}. "
             f"Specks dropped: {quality.pieces_dropped}. Loops cut: {quality.loops_cut}."
         )
-    return "\n".join([*lines, *map(lesion_text, case.lesions), *quality.warnings])
+    return "\n".join([*lines, *map(lesion_text, case.lesions), *case_warnings(case)])
 
 
 def lesion_text(lesion: InsertedLesion) -> str:

@@ -30,9 +30,14 @@ class Command(Options, ABC, Generic[Result]):
 
     name: ClassVar[str]
 
-    overwrite: bool = option("Replace files that are in the way, even edited ones or another patient's.", False)
+    overwrite: bool = option(
+        "Replace files that are in the way, even edited ones or another patient's.", False, recorded=False
+    )
     progress: Progress = option(
-        "Called with a label, the amount done and the total. It stops the work by raising.", silent, flag=PYTHON_ONLY
+        "Called with a label, the amount done and the total. It stops the work by raising.",
+        silent,
+        flag=PYTHON_ONLY,
+        recorded=False,
     )
 
     def run(self, spell: Callable[[str], str] = str, memo: Memo | None = None) -> Result:
@@ -112,9 +117,14 @@ class ClusterCommand(Command[Result]):
 
     heading = "where the work runs"
 
-    scheduler: str | None = option("Your Dask cluster, to run blocks and cases there.", None, metavar="ADDRESS")
+    scheduler: str | None = option(
+        "Your Dask cluster, to run blocks and cases there.", None, metavar="ADDRESS", recorded=False
+    )
     workers: int | None = option(
-        "Processes for a volume's blocks. By default, one for each core, up to 8.", None, within=(1, math.inf)
+        "Processes for a volume's blocks. By default, one for each core, up to 8.",
+        None,
+        within=(1, math.inf),
+        recorded=False,
     )
 
     def __post_init__(self) -> None:
@@ -132,7 +142,7 @@ class ParallelCommand(ClusterCommand[Result]):
 
     heading = ClusterCommand.heading
 
-    jobs: int = option("Cases to work on at a time.", 1, within=(1, math.inf))
+    jobs: int = option("Cases to work on at a time.", 1, within=(1, math.inf), recorded=False)
 
     def _executor(self) -> Executor:
         return Executor(self.jobs, self.scheduler, self.workers, self._report_progress)

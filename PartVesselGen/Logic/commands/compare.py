@@ -1,7 +1,6 @@
 """`compare`: one patient's findings, beside a cohort, the closest generated anatomy, and a chosen case."""
 
 import logging
-import os
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
@@ -23,6 +22,7 @@ from PartVesselGen.Logic.flow.wording import flow_lines
 from PartVesselGen.Logic.formats.scans import read_scan_volume
 from PartVesselGen.Logic.pipeline.comparison_files import FILES, write_comparison
 from PartVesselGen.Logic.pipeline.discovery import find_one, find_sources, source_of
+from PartVesselGen.Logic.pipeline.landmarks import centerline_steps
 from PartVesselGen.Logic.pipeline.loading import load, load_cohort
 from PartVesselGen.Logic.pipeline.models import model_source, open_model, read_options
 from PartVesselGen.Logic.pipeline.options import ReadOptions
@@ -162,6 +162,7 @@ class Compare(ReadOptions, ParallelCommand[Comparison]):
         case = load(sources.patient, read_options(self, model), run.executor).without_grown()
         if folder:  # By its centerlines, a patient is recognised in any file or format.
             folder.claim_files(FILES, [sources.patient.identity + case_identity(case)])
+            folder.confirm_patient(sources.patient, centerline_steps(case), FILES)
         if sources.scan and scan:
             with about(sources.scan.title):
                 case = placed_in_scan(case, scan)
@@ -208,7 +209,9 @@ class Compare(ReadOptions, ParallelCommand[Comparison]):
     ) -> ReferenceCohort:
         """Return the cohort for the percentiles: the user's `cohort`, or else the model's, or else an empty one."""
         if self.cohort is not None:
-            name = Path(self.cohort).resolve().name if isinstance(self.cohort, str | os.PathLike) else "Your cases"
+            # Only a folder of several cases lends its name, as any other may be that of a patient.
+            folder, *other_folders = {source.found_in for source in sources}
+            name = folder.resolve().name if folder and not other_folders and len(sources) > 1 else "Your cases"
             cases = load_cohort(sources, self._options_for_others(model), run)
             return own_cohort(cases, run.failed, patient, name, model, self.sex)
         if model and generated:

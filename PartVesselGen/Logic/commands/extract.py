@@ -1,9 +1,8 @@
 """`extract` and `export`: inputs of any kind to cases, and those to files or nodes."""
 
-import json
 import logging
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, asdict, dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,31 +10,41 @@ from typing import Any
 from PartVesselGen.Logic.commands.command import ParallelCommand, count_cases
 from PartVesselGen.Logic.commands.options import formats_option, inputs_option, out_option, scene_option, seed_option
 from PartVesselGen.Logic.editing.lesion_sampling import LesionSpec, with_lesions
-from PartVesselGen.Logic.editing.lesion_spec import lesion_columns
 from PartVesselGen.Logic.extraction.pipeline import choose_method
 from PartVesselGen.Logic.formats.chunked_volume import ZARR
 from PartVesselGen.Logic.formats.tables import Row
-from PartVesselGen.Logic.measures.morphometry import unbridged_length_mm
 from PartVesselGen.Logic.pipeline.discovery import best_of_each_case, find_sources
 from PartVesselGen.Logic.pipeline.extracted_cohort import ExtractedCohort
+from PartVesselGen.Logic.pipeline.landmarks import centerline_steps
 from PartVesselGen.Logic.pipeline.loading import load
 from PartVesselGen.Logic.pipeline.options import LesionOptions, MeshOptions, ReadOptions
+from PartVesselGen.Logic.pipeline.recorded_options import options_digest, recorded_options
 from PartVesselGen.Logic.pipeline.records import Records
 from PartVesselGen.Logic.pipeline.run import Report, Run
 from PartVesselGen.Logic.pipeline.scene_output import case_nodes
-from PartVesselGen.Logic.pipeline.sources import Inputs, Source, digest, scene_for
+from PartVesselGen.Logic.pipeline.sources import Inputs, Source, scene_for
 from PartVesselGen.Logic.pipeline.stores import copy_to_zarr
+from PartVesselGen.Logic.pipeline.summary_rows import summary_row
 from PartVesselGen.Logic.pipeline.writing import SOLVER_FORMATS, CaseWriter, check_formats
 from PartVesselGen.Logic.runtime import FilePath, InputError, about
 from PartVesselGen.Logic.runtime.executor import Executor
-from PartVesselGen.Logic.vessels import Case, Cohort
+from PartVesselGen.Logic.vessels import Case, Cohort, Floats
 
 log = logging.getLogger(__name__)
 
-RESULTS_VERSION = 4
-"""Raise this when the same input and options give other results, so that reruns do not keep the old ones."""
 FLOW_VERSION = 2
 """Raise this when the flow model changes, so that reruns write the files of `SOLVER_FORMATS` again."""
+
+
+@dataclass(frozen=True)
+class _Converted:
+    """What the work on one input gives."""
+
+    row: Row
+    steps: Floats
+    """Its `centerline_steps`, which tell whose vessels they are."""
+    case: Case | None
+    """None unless the caller needs the case itself."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,21 +90,22 @@ class Extract(MeshOptions, LesionOptions, ReadOptions, ParallelCommand[Any]):
                 folder, sources, self.formats, settings, case_settings, may_skip=scene is None
             )
             writer = CaseWriter(self.formats, MeshOptions.taken_from(self), folder.staging)
-            sources = [source for source in output_cohort.sources if source.name not in output_cohort.finished]
+            sources = output_cohort.unfinished
+            output_cohort.complete_kept_rows(run.progress)
             skipped_rows = [row | {"status": "skipped"} for row in output_cohort.finished.values()]
             run.at_exit.callback(output_cohort.write_summary, run.failed)
-            run.at_exit.callback(folder.set_aside_outdated, sources)
+            run.at_exit.callback(output_cohort.set_aside_outdated)
 
         kept_cases: dict[str, Case] = {}
 
-        def publish(source: Source, result: tuple[Row, Case | None]) -> Row:
-            row, case = result
+        def publish(source: Source, result: _Converted) -> Row:
+            row = result.row
             if output_cohort:
-                output_cohort.publish(source, row)
+                output_cohort.publish(source, row, result.steps)
             if row["warnings"]:
                 log.warning("%s: %s", source.name, row["warnings"])
-            if case:
-                kept_cases[source.name] = case
+            if result.case:
+                kept_cases[source.name] = result.case
             return row
 
         # Cases are kept only if they are needed, so that memory does not grow with the size of the cohort.
@@ -124,21 +134,21 @@ class Extract(MeshOptions, LesionOptions, ReadOptions, ParallelCommand[Any]):
         return Records(Path(self.out)).paths(Extract.name)
 
     def _digests(self) -> tuple[str, str]:
-        """Return two digests: of all options that affect the output files, and of only those that affect the cases.
-
-        Options at their defaults are left out, so that adding an option does not make finished cases run again.
-        """
-        resolved = {
+        """Return two digests: of all options that affect the output files, and of only those that affect the cases."""
+        options = recorded_options(self)
+        # Some options count by what they resolve to, which can differ between runs that give the same text.
+        options.pop("stenosis", None)
+        options.pop("aneurysm", None)
+        options |= {
             "method": choose_method(self.method),
             "labels": self.label_names,
             "lesions": self.lesions,
             "seed": self.seed if self.lesions else 0,
         }
-        case_options = ReadOptions.taken_from(self).changed() | resolved
-        file_options = case_options | MeshOptions.taken_from(self).changed()
+        case_options = {name: value for name, value in options.items() if name not in MeshOptions.options()}
         if any(name in SOLVER_FORMATS for name in self.formats):
-            file_options["flow_version"] = FLOW_VERSION
-        return _options_digest(file_options), _options_digest(case_options)
+            options["flow_version"] = FLOW_VERSION
+        return options_digest(options), options_digest(case_options)
 
     def _copy_volumes(self, run: Run) -> Report:
         """Copy each input volume to an OME-Zarr store, without extracting anything."""
@@ -203,31 +213,8 @@ class _Conversion:
     writer: CaseWriter | None
     keep_case: bool
 
-    def __call__(self, executor: Executor, source: Source) -> tuple[Row, Case | None]:
-        """Load an input, insert the lesions and stage its files. Return its summary row, and the case if it is kept."""
+    def __call__(self, executor: Executor, source: Source) -> _Converted:
+        """Load an input, insert the lesions and stage its files."""
         case = with_lesions(load(source, self.reading, executor), self.lesions, self.seed)
-        warnings = list(case.quality.warnings)
-        if self.writer:
-            warnings += self.writer.stage(case)
-        return _summary_row(case, warnings), case if self.keep_case else None
-
-
-def _summary_row(case: Case, warnings: list[str]) -> Row:
-    return {
-        "case": case.name,
-        "status": "done",
-        "origin": str(case.origin),
-        "method": case.provenance.get("method"),
-        "trees": len(case.trees),
-        "loose_pieces": len(case.loose),
-        "connections": len(case.connections),
-        "tips": sum(len(tree.tips_mm) for tree in case.trees),
-        "length_mm": sum(unbridged_length_mm(tree) for tree in case.pieces),
-        **asdict(case.quality),
-        "warnings": " ".join(warnings),
-        **lesion_columns(case),
-    }
-
-
-def _options_digest(options: dict[str, Any]) -> str:
-    return digest(json.dumps([RESULTS_VERSION, options], sort_keys=True, default=asdict))
+        file_warnings = self.writer.stage(case) if self.writer else []
+        return _Converted(summary_row(case, file_warnings), centerline_steps(case), case if self.keep_case else None)

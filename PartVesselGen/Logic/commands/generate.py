@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -14,13 +14,16 @@ from PartVesselGen.Logic.conditioning.measures import measured_values
 from PartVesselGen.Logic.coronary.simulator import simulate_case
 from PartVesselGen.Logic.editing.lesion_sampling import LesionSpec, with_lesions
 from PartVesselGen.Logic.editing.lesion_spec import lesion_columns
-from PartVesselGen.Logic.findings.reading import read_findings
+from PartVesselGen.Logic.findings.reading import case_warnings, read_findings
 from PartVesselGen.Logic.formats.tables import Row
 from PartVesselGen.Logic.pipeline.discovery import find_one
 from PartVesselGen.Logic.pipeline.generated_cohort import GeneratedCohort, identity_row
+from PartVesselGen.Logic.pipeline.landmarks import centerline_steps
 from PartVesselGen.Logic.pipeline.loading import as_case, load
 from PartVesselGen.Logic.pipeline.models import mention_cohort, model_source, model_subject, open_model, read_options
 from PartVesselGen.Logic.pipeline.options import LesionOptions, MeshOptions, ReadOptions
+from PartVesselGen.Logic.pipeline.output_folder import OutputFolder
+from PartVesselGen.Logic.pipeline.recorded_options import recorded_options
 from PartVesselGen.Logic.pipeline.records import MODEL_MARK
 from PartVesselGen.Logic.pipeline.run import Run
 from PartVesselGen.Logic.pipeline.scene_output import case_nodes
@@ -59,32 +62,38 @@ class _MakeCases(MeshOptions, LesionOptions, ParallelCommand[Cohort]):
     def to_json(self, result: Cohort) -> dict[str, Any]:
         return {"cases": result.rows, "failed": result.failed}
 
+    def _recorded_options(self) -> dict[str, Any]:
+        return recorded_options(self) | {"lesions": self.lesions}
+
     def _collect(
         self,
         run: Run,
-        new_cases: Iterable[Case],
+        make_cases: Callable[[OutputFolder | None], Iterable[Case]],
         count: int,
         subject: Subject,
         inputs: Sequence[Source] = (),
         conditions: Sequence[Conditions] = (),
+        design: Source | None = None,
     ) -> Cohort:
         """Insert lesions into the `count` new cases, write them to any `out` folder, and return them as a cohort.
 
-        `new_cases` is lazy, and is not iterated until the output files are claimed. `subject` identifies the model, and
-        any patient, for the overwrite rule. With `conditions`, the sampler has inserted the lesions already.
+        `make_cases` is called with any output folder, once its files are claimed. `subject` identifies the model, and
+        any patient, for the overwrite rule. With `conditions`, the sampler has inserted the lesions already. `design`
+        is the table that they were read from.
         """
         check_formats(self.formats)
         scene = scene_for(self.scene, *inputs)
         if self.out is None:
             output_cohort = None
             writer = None
-            sources: Iterable[Source] = (Source(case.name, case) for case in new_cases)
+            sources: Iterable[Source] = (Source(case.name, case) for case in make_cases(None))
         else:
             folder = run.open_folder(self.out, inputs)
             files_of = partial(file_names, formats=self.formats)
-            output_cohort = GeneratedCohort(folder, self, count, files_of, subject, conditions=conditions)
+            recorded = self._recorded_options() | {"where": conditions}
+            output_cohort = GeneratedCohort(folder, recorded, count, files_of, subject, design=design)
             writer = CaseWriter(self.formats, MeshOptions.taken_from(self), folder.staging)
-            sources = output_cohort.sources(new_cases)
+            sources = output_cohort.sources(make_cases(folder))
             run.at_exit.callback(output_cohort.write_manifest, run.failed)
 
         def publish(source: Source, result: tuple[Case, Row]) -> tuple[Case, Row]:
@@ -123,7 +132,7 @@ class Simulate(_MakeCases):
 
     def _execute(self, run: Run) -> Cohort:
         made = (simulate_case(self.seed, number, self.dominance, self.sex) for number in range(self.count))
-        return self._collect(run, made, self.count, [[MODEL_MARK + "simulator"]])
+        return self._collect(run, lambda _: made, self.count, [[MODEL_MARK + "simulator"]])
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,8 +180,9 @@ class Generate(ReadOptions, _MakeCases, _ModelFirst):
             inputs.append(patient)
         conditions = parse_conditions(self.where) if self.where else []
         table = table_path(self.where)
-        if table:
-            inputs.append(Source("where", table))
+        design = Source("where", table) if table else None
+        if design:
+            inputs.append(design)
         # A table, or a list of several conditions, asks for one case for each row.
         count = len(conditions) if table or len(conditions) > 1 else self.count
         if count > options.MAX_CASES or self.count not in (1, count):
@@ -184,8 +194,15 @@ class Generate(ReadOptions, _MakeCases, _ModelFirst):
         subject = model_subject(model, self.model)
         if patient and self.out is not None:
             subject.append(patient.identity)
-        made = self._make_cases(run, model, patient, conditions, count)
-        return self._collect(run, made, count, subject, inputs, conditions)
+        make_cases = partial(self._make_cases, run, model, patient, conditions, count)
+        return self._collect(run, make_cases, count, subject, inputs, conditions, design)
+
+    def _recorded_options(self) -> dict[str, Any]:
+        return super()._recorded_options() | {"variation": self._variation}
+
+    @property
+    def _variation(self) -> float:
+        return 0.0 if self.healthy and "variation" not in self.passed() else self.variation
 
     def _check_patient_options(self) -> None:
         """Refuse options that need a patient if none is given, and those that do not work with `complete`."""
@@ -210,12 +227,20 @@ class Generate(ReadOptions, _MakeCases, _ModelFirst):
         return None
 
     def _make_cases(
-        self, run: Run, model: "TrainedModel", source: Source | None, conditions: list[Conditions], count: int
+        self,
+        run: Run,
+        model: "TrainedModel",
+        source: Source | None,
+        conditions: list[Conditions],
+        count: int,
+        folder: OutputFolder | None,
     ) -> Iterator[Case]:
         """Load the patient at `source`, if any, and yield the new cases. Nothing runs until one is asked for."""
         from PartVesselGen.Logic.runtime.devices import choose_device
 
         patient = load(source, read_options(self, model), run.executor) if source else None
+        if folder and source and patient:
+            folder.confirm_patient(source, centerline_steps(patient), folder.claims)
         cases = self._sample(model, patient, conditions, count)
         first = next(cases)  # Sampled before logging, so that any error is the only line printed.
         log.info("Device: %s.", choose_device(self.device))
@@ -234,8 +259,7 @@ class Generate(ReadOptions, _MakeCases, _ModelFirst):
 
         if patient and self.complete is not None:
             return complete_cases(model, patient, count, self.seed, self.device)
-        variation = 0.0 if self.healthy and "variation" not in self.passed() else self.variation
-        sampling_options = SamplingOptions(self.trees, self.tips, self.dominance, self.sex, variation=variation)
+        sampling_options = SamplingOptions(self.trees, self.tips, self.dominance, self.sex, variation=self._variation)
         if patient:
             sampler: Sampler = VariantSampler(
                 model, self.seed, sampling_options, read_findings(patient), self.healthy, self.device
@@ -256,7 +280,7 @@ def _finish_case(
     if unmet_conditions:
         raise InputError(unmet_conditions)
     case = with_lesions(case, lesions, seed)
-    warnings = list(case.quality.warnings)
+    warnings = case_warnings(case)
     if writer:
         warnings += writer.stage(case)
     values = measured_values(case.without_grown(), measures)

@@ -17,16 +17,18 @@ _MODELS = "A model file, or " + ", or ".join(f"{name} ({text})" for name, text i
 
 
 def inputs_option(help: str = "Files, folders of files, OME-Zarr stores or folders of TIFF slices.") -> Any:
-    return option(help, flag=POSITIONAL, metavar="INPUT", repeat=True)
+    """Return the option for a command's cases. Each case is recorded by its own content, so more can be added later."""
+    return option(help, flag=POSITIONAL, metavar="INPUT", repeat=True, recorded=False)
 
 
 def out_option(help: str, default: Any = None, metavar: str = "DIR", required: bool = True) -> Any:
-    return option(help, default, metavar=metavar, required=required)
+    return option(help, default, metavar=metavar, required=required, recorded=False)
 
 
 def formats_option(also: str = "", required: bool = False) -> Any:
+    """Return the option that chooses a case's files. It changes none of them, and each has a record of its own."""
     help = f"What to write for each case: {', '.join(WRITERS)}{also}."
-    return option(help, ("vtp",), flag="--format", metavar="F,F", parse=words, required=required)
+    return option(help, ("vtp",), flag="--format", metavar="F,F", parse=words, required=required, recorded=False)
 
 
 def model_option(help: str = "", default: Any = MISSING, flag: str = "") -> Any:
@@ -34,7 +36,8 @@ def model_option(help: str = "", default: Any = MISSING, flag: str = "") -> Any:
 
 
 def count_option(help: str = "How many cases to make.", default: int = 1) -> Any:
-    return option(help, default, within=(1, MAX_CASES))
+    """Return the option for the number of cases. A case depends on the seed and its own number, not on this."""
+    return option(help, default, within=(1, MAX_CASES), recorded=False)
 
 
 def seed_option(help: str = "The same seed gives the same cases.", default: int | None = 0) -> Any:
@@ -51,7 +54,7 @@ def sex_option(help: str = "Make the hearts of women or of men. By default, half
 
 
 def device_option() -> Any:
-    return option("cpu, cuda, cuda:N or mps. By default, cuda where there is one.", None)
+    return option("cpu, cuda, cuda:N or mps. By default, cuda where there is one.", None, recorded=False)
 
 
 def minutes_option(help: str) -> Any:
@@ -59,7 +62,12 @@ def minutes_option(help: str) -> Any:
 
 
 def scene_option() -> Any:
-    return option("An MRML scene to add the results to. By default, that of an input node.", None, flag=PYTHON_ONLY)
+    return option(
+        "An MRML scene to add the results to. By default, that of an input node.",
+        None,
+        flag=PYTHON_ONLY,
+        recorded=False,
+    )
 
 
 def references_option() -> Any:

@@ -20,6 +20,7 @@ from PartVesselGen.Logic.formats.tables import Row
 from PartVesselGen.Logic.pipeline.discovery import by_case, find_sources
 from PartVesselGen.Logic.pipeline.options import NiftiFormOption, VoxelSizeOption
 from PartVesselGen.Logic.pipeline.output_folder import OutputFolder, Staging
+from PartVesselGen.Logic.pipeline.recorded_options import options_digest, recorded_options
 from PartVesselGen.Logic.pipeline.records import Records
 from PartVesselGen.Logic.pipeline.run import Report, Run
 from PartVesselGen.Logic.pipeline.sources import Inputs, Node, Source, path_digest, scene_for
@@ -183,7 +184,8 @@ class Segment(NiftiFormOption, VoxelSizeOption, ClusterCommand[Report]):
             raise InputError(f"block by block, `least_voxels` is at most {blockwise.MAX_PIECE_VOXELS}. Lower it.")
         if not all(scans[0].shares_grid(scan) for scan in scans):
             raise InputError("its channels are on different grids. Resample them to one.")
-        with unfinished(staging.folder / names[0], job, scans, names, self.least_voxels) as work:
+        settings = options_digest(recorded_options(self) | {"model": job.stamp})
+        with unfinished(staging.folder / names[0], settings, scans) as work:
             shape = scans[0].shape
             grid = scans[0].grid()
             raw = create_store(work / f"raw{ZARR}", shape, "uint8", grid)

@@ -17,10 +17,12 @@ from PartVesselGen.Logic.formats.images import write_image
 from PartVesselGen.Logic.formats.tables import Row
 from PartVesselGen.Logic.pipeline.discovery import find_one
 from PartVesselGen.Logic.pipeline.generated_cohort import GeneratedCohort
+from PartVesselGen.Logic.pipeline.landmarks import centerline_steps
 from PartVesselGen.Logic.pipeline.loading import as_case, load
 from PartVesselGen.Logic.pipeline.models import mention_cohort, model_source, model_subject, open_model
 from PartVesselGen.Logic.pipeline.options import ReadOptions
 from PartVesselGen.Logic.pipeline.output_folder import Staging
+from PartVesselGen.Logic.pipeline.recorded_options import recorded_options
 from PartVesselGen.Logic.pipeline.records import MANIFEST
 from PartVesselGen.Logic.pipeline.run import Report, Run
 from PartVesselGen.Logic.pipeline.sources import Input, Source, Subject
@@ -48,7 +50,8 @@ class _Vessels:
     """The model file or the given case, which no output may replace."""
     subject: Subject
     """The identity of the model or the given case, for the overwrite rule."""
-    model: "TrainedModel | None"
+    model: "TrainedModel | None" = None
+    patient: Case | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,11 +92,14 @@ class Synthesize(ScanOptions, ParallelCommand[Report]):
         if self.case is not None:
             recipe = replace(recipe, keeps_lesions=True)
         folder = run.open_folder(self.out, [vessels.source])
-        cohort = GeneratedCohort(folder, self, self.count, _files, vessels.subject, (DATASET_FILE, MANIFEST))
+        tables = DATASET_FILE, MANIFEST
+        cohort = GeneratedCohort(folder, recorded_options(self), self.count, _files, vessels.subject, tables)
+        if vessels.patient:
+            folder.confirm_patient(vessels.source, centerline_steps(vessels.patient), folder.claims)
         rows = self._write_dataset(run, recipe, vessels, cohort)
         rows.sort(key=lambda row: row["number"])
         _warn_of_unmet_options(recipe, rows)
-        file_names = [DATASET_FILE, MANIFEST]
+        file_names = list(tables)
         for row in rows:
             file_names += _files(row["case"])
         return Report([folder.path / name for name in file_names], rows, run.failed)
@@ -110,8 +116,8 @@ class Synthesize(ScanOptions, ParallelCommand[Report]):
             return _Vessels(cases, source, subject, model)
         if self.case is not None and self.model is None:
             source = find_one(self.case, "case")
-            cases = self._numbered_copies(load(source, ReadOptions(), run.executor))
-            return _Vessels(cases, source, [source.identity], model=None)
+            patient = load(source, ReadOptions(), run.executor)
+            return _Vessels(self._numbered_copies(patient), source, [source.identity], patient=patient)
         raise InputError("give either `model` or `case`.")
 
     def _write_dataset(self, run: Run, recipe: ScanRecipe, vessels: _Vessels, cohort: GeneratedCohort) -> list[Row]:

@@ -11,6 +11,7 @@ from PartVesselGen.Logic.commands.command import ParallelCommand, cases_title
 from PartVesselGen.Logic.findings.reading import Findings, read_findings
 from PartVesselGen.Logic.formats.tables import Row, write_table
 from PartVesselGen.Logic.pipeline.discovery import find_sources
+from PartVesselGen.Logic.pipeline.landmarks import centerline_steps
 from PartVesselGen.Logic.pipeline.loading import load
 from PartVesselGen.Logic.pipeline.measure_tables import check_table_name, data_frame
 from PartVesselGen.Logic.pipeline.options import ReadOptions
@@ -20,7 +21,7 @@ from PartVesselGen.Logic.pipeline.scene_output import table_nodes
 from PartVesselGen.Logic.pipeline.sources import Inputs, Source, cohort_subject, scene_for
 from PartVesselGen.Logic.runtime import FilePath, InputError, about
 from PartVesselGen.Logic.runtime.executor import Executor
-from PartVesselGen.Logic.vessels import MovedReference
+from PartVesselGen.Logic.vessels import Floats, MovedReference
 
 log = logging.getLogger(__name__)
 
@@ -94,7 +95,14 @@ class TableCommand(ParallelCommand[Result]):
 
         references = [MovedReference.parse(text) for text in self.references]
         job = partial(_read_and_tabulate, ReadOptions.taken_from(self), references, tabulate, run.executor)
-        tables_by_case = run.for_each("Cases", sources, job)
+
+        def confirm(source: Source, read: tuple[CaseTables, Floats]) -> tuple[str, CaseTables]:
+            tables, steps = read
+            if folder and len(sources) == 1:  # The tables of a cohort follow it as its files change.
+                folder.confirm_patient(source, steps, file_names.values())
+            return source.name, tables
+
+        tables_by_case = run.for_each("Cases", sources, job, confirm)
         for name, tables in tables_by_case:
             if len(tables_by_case) == 1:
                 result.summary = tables.summary
@@ -115,13 +123,13 @@ class TableCommand(ParallelCommand[Result]):
 
 def _read_and_tabulate(
     options: ReadOptions, references: Sequence[MovedReference], tabulate: Tabulate, executor: Executor, source: Source
-) -> tuple[str, CaseTables]:
-    """Return a case's name and its tables, with all of its warnings."""
+) -> tuple[CaseTables, Floats]:
+    """Return a case's tables, with all of its warnings, and its `centerline_steps`."""
     case = load(source, options, executor)
     with about(source.title):
         findings = read_findings(case, references)
         tables = tabulate(findings)
-    return case.name, replace(tables, warnings=[*case.quality.warnings, *findings.warnings, *tables.warnings])
+    return replace(tables, warnings=[*findings.warnings, *tables.warnings]), centerline_steps(case)
 
 
 def _file_names(out: Path, tables: Sequence[str]) -> dict[str, str]:

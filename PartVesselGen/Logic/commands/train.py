@@ -15,6 +15,7 @@ from PartVesselGen.Logic.pipeline.discovery import find_sources
 from PartVesselGen.Logic.pipeline.loading import load_cohort
 from PartVesselGen.Logic.pipeline.models import mention_cohort, model_source, open_model, read_options
 from PartVesselGen.Logic.pipeline.options import ReadOptions
+from PartVesselGen.Logic.pipeline.recorded_options import options_digest, recorded_options
 from PartVesselGen.Logic.pipeline.run import Report, Run
 from PartVesselGen.Logic.pipeline.sources import Inputs, cohort_subject
 from PartVesselGen.Logic.runtime import FilePath, option
@@ -44,7 +45,7 @@ class Train(Settings, ReadOptions, ParallelCommand[Report]):
     _: KW_ONLY
     start: FilePath | None = options.model_option("A model to adapt, which suits a small cohort.", None, "--from")
     minutes: float | None = options.minutes_option("Stop training after this time, and keep the best weights.")
-    credit: str = option("The data's source, to be kept in the model.", "", metavar="TEXT")
+    credit: str = option("The data's source, to be kept in the model.", "", metavar="TEXT", recorded=False)
     device: str | None = options.device_option()
 
     def _execute(self, run: Run) -> Report:
@@ -84,6 +85,7 @@ class Train(Settings, ReadOptions, ParallelCommand[Report]):
                 device=self.device,
                 credit=self.credit,
                 checkpoint_path=checkpoint,
+                options_digest=options_digest(recorded_options(self) | {"cases": cases}),
                 progress=run.progress,
             )
             _add_reference_cohorts(model, cases)

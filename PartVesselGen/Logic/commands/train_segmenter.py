@@ -17,6 +17,7 @@ from PartVesselGen.Logic.formats.atomic import atomic
 from PartVesselGen.Logic.formats.tables import Row
 from PartVesselGen.Logic.pipeline.discovery import by_case, find_sources
 from PartVesselGen.Logic.pipeline.options import NiftiFormOption, SegmentOption
+from PartVesselGen.Logic.pipeline.recorded_options import options_digest, recorded_options
 from PartVesselGen.Logic.pipeline.run import Report, Run
 from PartVesselGen.Logic.pipeline.sources import Inputs, Source, cohort_subject
 from PartVesselGen.Logic.runtime import POSITIONAL, FilePath, InputError, about, option
@@ -50,8 +51,11 @@ class TrainSegmenter(SegmentOption, NiftiFormOption, Command[Report]):
 
     name = "train-segmenter"
 
-    images: Inputs = option("A folder of scans.", flag=POSITIONAL, metavar="IMAGES")
-    labels: Inputs = option("A folder of label volumes of the same names.", flag=POSITIONAL, metavar="LABELS")
+    # The scans and labels are recorded file by file, once they are paired.
+    images: Inputs = option("A folder of scans.", flag=POSITIONAL, metavar="IMAGES", recorded=False)
+    labels: Inputs = option(
+        "A folder of label volumes of the same names.", flag=POSITIONAL, metavar="LABELS", recorded=False
+    )
     out: FilePath = options.out_option("The model folder to make.", MISSING, "FOLDER")
     _: KW_ONLY
     minutes: float | None = options.minutes_option(f"For all folds. On a CPU, {CPU_MINUTES:g} by default.")
@@ -105,8 +109,8 @@ class TrainSegmenter(SegmentOption, NiftiFormOption, Command[Report]):
         minutes = self.minutes or (CPU_MINUTES if is_cpu else math.inf)
         fold_limit_s = 60 * minutes / len(folds)
 
-        start = self.start and Path(self.start).resolve()
-        state = self._resume(work, data.digest(folds, is_small, self.loss, self.seed, start))
+        resolved = {"network": network, "files": data.stamp(), "is_ct": data.is_declared_ct}
+        state = self._resume(work, options_digest(recorded_options(self) | resolved))
         if "plans" not in state:
             state |= _prepare_data(run, data, work, is_small, base)
             _save_state(work, state)

@@ -65,11 +65,10 @@ def build_comparison(
 
 def _patient_summary(findings: Findings, flow: FlowStudy | None, scan: ScanViews | None) -> PatientSummary:
     case = findings.case
-    warnings = list(case.quality.warnings)
+    warnings = findings.warnings
     if case.loose:
         loose_mm = sum(tree.length_mm for tree in case.loose)
         warnings.append(f"{loose_mm:.0f} mm of vessel is not joined to a tree, and is not compared.")
-    warnings += findings.warnings
     if flow:
         warnings += flow.warnings
     if scan:

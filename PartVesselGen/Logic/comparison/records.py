@@ -31,7 +31,7 @@ class CohortSummary:
     text: str
     """A description of the cohort in a few sentences."""
     failed: Mapping[str, str] | None = None
-    """In a cohort of the user's own, the cause for each case that could not be read."""
+    """In a cohort of the user's own, the cause for each case that could not be read. No file holds it."""
 
 
 @dataclass(frozen=True)

@@ -87,8 +87,7 @@ def _flow_json(flow: FlowFindings) -> Json:
 
 def _cohort_json(cohort: CohortSummary) -> Json:
     entry = asdict(cohort)
-    if cohort.failed is None:
-        del entry["failed"]
+    del entry["failed"]  # It names other patients and their files.
     return entry
 
 

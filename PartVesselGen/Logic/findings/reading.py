@@ -126,8 +126,7 @@ class Findings:
 
     @property
     def warnings(self) -> list[str]:
-        """The warnings about the case's size and vessel names. The extraction's are in the case's quality record."""
-        return [*self.anatomy.warnings(self.case), *naming_warnings(self.case)]
+        return case_warnings(self.case)
 
     def worst_point(self, vessel: GradedVessel) -> int | None:
         """Return the point that gives a vessel its percent stenosis, or None if a percent could mislead."""
@@ -181,6 +180,11 @@ def read_findings(
     for reference in case.references:
         graded = _with_moved_reference(graded, reference)
     return Findings(case, graded, profiles)
+
+
+def case_warnings(case: Case) -> list[str]:
+    """Return what every command warns of in a case: flaws found at extraction, a wrong size, and missing names."""
+    return [*case.quality.warnings, *anatomy_of(case).warnings(case), *naming_warnings(case)]
 
 
 def paths_to_grade(case: Case) -> dict[VesselId, VesselPath]:

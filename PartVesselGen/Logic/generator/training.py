@@ -42,11 +42,13 @@ def train_model(
     device: str | None = None,
     credit: str = "",
     checkpoint_path: Path | None = None,
+    options_digest: str = "",
     progress: Progress = silent,
 ) -> tuple[TrainedModel, dict[str, History]]:
     """Return a model trained from scratch or fine-tuned from `start`, and each stage's loss history.
 
-    The stages train in turn, each for at most its share of the `minutes` that are left.
+    The stages train in turn, each for at most its share of the `minutes` that are left. A checkpoint is resumed
+    only with the same cases, settings and `options_digest`.
     """
     torch_device = choose_device(device)
     training_cases, validation_cases = split_by_subject(cases, settings.validation_share, settings.seed)
@@ -64,7 +66,7 @@ def train_model(
     layouts = Layouts.of(cases)
     training = [layouts.assign_slots(case) for case in training_cases]
     validation = [layouts.assign_slots(case) for case in validation_cases]
-    fingerprint = _fingerprint(cases, settings)
+    fingerprint = _fingerprint(cases, settings) + options_digest
     if start:
         fingerprint += start.fingerprint
     checkpoint = Checkpoint(checkpoint_path, fingerprint)

@@ -1,5 +1,6 @@
 """The folder that `extract` fills: which name each input gets there, what is finished, and `summary.csv`."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -8,11 +9,14 @@ from pathlib import Path
 from PartVesselGen.Logic.formats.file_names import free_name
 from PartVesselGen.Logic.formats.reading import fidelity
 from PartVesselGen.Logic.formats.tables import Row, write_table
+from PartVesselGen.Logic.pipeline.loading import read_case
 from PartVesselGen.Logic.pipeline.output_folder import OutputFolder, covers
 from PartVesselGen.Logic.pipeline.records import SUMMARY, Record
 from PartVesselGen.Logic.pipeline.sources import Source, Subject, path_digest
+from PartVesselGen.Logic.pipeline.summary_rows import lacks_findings, with_findings
 from PartVesselGen.Logic.pipeline.writing import file_names
-from PartVesselGen.Logic.runtime import InputError
+from PartVesselGen.Logic.runtime import InputError, Progress
+from PartVesselGen.Logic.vessels import Case, Floats
 
 
 class ExtractedCohort:
@@ -35,6 +39,8 @@ class ExtractedCohort:
         self._formats = formats
         self._settings = settings
         self._case_settings = case_settings
+        self._other_patients: set[Source] = set()
+        """The inputs that were refused, as their paths held other patients before."""
         self._input_paths = {source.path_digest for source in sources}
         # An input that is itself a result in this folder keeps the patient identity from its record.
         result_subjects = {path_digest(folder.path / record.name): record.subject for record in folder.records}
@@ -47,6 +53,7 @@ class ExtractedCohort:
             """The sources, under the names that they have in this folder."""
             self.finished = self._finished_rows() if may_skip else {}
             """The summary row of each case that is skipped."""
+            self.unfinished = [source for source in self.sources if source.name not in self.finished]
             folder.protect_inputs(name for source in self.sources for name in self.files(source.name))
             for source in self.sources:
                 if source.name in self.finished:
@@ -67,24 +74,63 @@ class ExtractedCohort:
             names += self.files(case)
         return [self.folder.path / name for name in names]
 
-    def publish(self, source: Source, row: Row) -> None:
-        """Move a case's staged files into the folder.
+    def complete_kept_rows(self, progress: Progress) -> None:
+        """Add the findings that release 0.3.0 left out to the rows of the cases that this run does not make again."""
+        records = filter(self._is_case_record, self.folder.records)
+        kept = [record for record in records if record.name not in self.folder.claims]
+        cases = sorted({record.case for record in kept if lacks_findings(record.row)})
+        for done, case in enumerate(cases):
+            progress("Counting the lesions of earlier cases", done, len(cases))
+            for old in self._records_of(case):
+                if old.digest and old.name not in self.folder.claims and lacks_findings(old.row):
+                    self._complete_row(old)
+
+    def _complete_row(self, old: Record) -> None:
+        row = with_findings(old.row, self._whole_case(old))
+        with self.folder.lock:
+            current = self.folder.records.get(old.name)
+            if current and current.digest == old.digest:  # Another run may have made the case again meanwhile.
+                self.folder.write_record(replace(current, row=row))
+        if old.case in self.finished and old.name == self.files(old.case)[0]:
+            self.finished[old.case] = row
+
+    def _whole_case(self, record: Record) -> Case | None:
+        """Return the case that a result was written from, if its VTP is here. No other format holds all of it."""
+        (name,) = file_names(record.case, ["vtp"])
+        vtp = self.folder.records.get(name)
+        is_same_case = vtp and (vtp.content, vtp.case_settings) == (record.content, record.case_settings)
+        if vtp and is_same_case and self.folder.is_unchanged(vtp):
+            return read_case(self.folder.path / name)
+        return None
+
+    def publish(self, source: Source, row: Row, steps: Floats) -> None:
+        """Move a case's staged files into the folder, unless its `centerline_steps` show it to be another patient.
 
         `row` gets a warning for each of the case's files in another format that an earlier run made with other
         settings.
         """
         files = self.files(source.name)
+        try:
+            self.folder.confirm_patient(source, steps, [*files, *(old.name for old in self._records_of(source.name))])
+        except InputError:
+            self._other_patients.add(source)
+            raise
         for old in self._records_of(source.name):
             is_other_format = old.name not in files and old.content == source.content_digest
             if is_other_format and old.case_settings != self._case_settings:
                 row["warnings"] = f"{row['warnings']} {old.name} is from an earlier run with other settings.".strip()
         self.folder.publish(files, row)
 
+    def set_aside_outdated(self) -> None:
+        """Set aside the results whose input has changed, but not those of a patient whose path another has taken."""
+        self.folder.set_aside_outdated(source for source in self.unfinished if source not in self._other_patients)
+
     def write_summary(self, failed: dict[str, str]) -> None:
         """Write summary.csv, with a row for every case in the folder and for every failure.
 
         The failures are this run's, and those of any concurrent run that wrote the summary after this run started.
         """
+        failed = {name: self._without_folders(name, cause) for name, cause in failed.items()}
         with self.folder.lock:
             rows = self._latest_rows()
             if not rows and not (self.folder.path / SUMMARY).exists():
@@ -100,11 +146,20 @@ class ExtractedCohort:
             with self.folder.writing(SUMMARY, failed) as path:
                 write_table([rows[name] for name in sorted(rows)], path, [*columns, "error"])
 
+    def _without_folders(self, case: str, cause: str) -> str:
+        """Return a failure's cause with the bare names of its files, as a folder may be named after a patient."""
+        folders = {file.parent for source in self.unfinished if source.name == case for file in source.files}
+        prefixes = [f"{folder}{os.sep}" for folder in (*folders, self.folder.path) if folder.name]
+        for prefix in sorted(prefixes, key=len, reverse=True):
+            cause = cause.replace(prefix, "")
+        return cause
+
     def _latest_rows(self) -> dict[str, Row]:
         """Return the row of each case in the folder, from the record of its newest file."""
         records = list(filter(self._is_case_record, self.folder.records))
         records.sort(key=lambda record: (self.folder.path / record.name).stat().st_mtime_ns)
-        return {record.case: record.row for record in records}
+        rows = {record.case: record.row for record in records}
+        return {case: with_findings(row, None) if lacks_findings(row) else row for case, row in rows.items()}
 
     def _is_case_record(self, record: Record) -> bool:
         return record.command == self.folder.command and bool(record.case)

@@ -1,23 +1,21 @@
 """Keeps a folder to one generated cohort: its numbered cases, and a manifest that lists exactly those."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from PartVesselGen.Logic.formats.tables import Row, write_table
 from PartVesselGen.Logic.pipeline.discovery import holds_surfaces
-from PartVesselGen.Logic.pipeline.output_folder import OutputFolder
+from PartVesselGen.Logic.pipeline.output_folder import OutputFolder, covers
+from PartVesselGen.Logic.pipeline.recorded_options import options_digest
 from PartVesselGen.Logic.pipeline.records import MANIFEST, MODEL_MARK
-from PartVesselGen.Logic.pipeline.sources import Source, Subject, digest
+from PartVesselGen.Logic.pipeline.sources import Source, Subject
 from PartVesselGen.Logic.pipeline.writing import WRITERS
 from PartVesselGen.Logic.runtime import InputError
-from PartVesselGen.Logic.runtime.options import Options
 from PartVesselGen.Logic.runtime.progress import uninterrupted
 from PartVesselGen.Logic.vessels import Case
 
-_SAME_CASES = {"count", "out", "formats", "overwrite", "progress", "jobs", "scheduler", "workers", "scene", "device"}
-"""Options that do not affect the cases themselves, so that runs which differ only in these make the same cohort."""
 _NUMBERED = re.compile(r"\d{4,}(?:\.(?P<format>.+))?")
 """The name of a generated case's file or folder, such as 0007.vtp."""
 
@@ -28,27 +26,26 @@ class GeneratedCohort:
     An earlier cohort stays whole until the first new case is ready, and is then removed at once.
 
     `files_of` gives a case's file names, and `tables` are the files that describe the whole cohort. `subject`
-    identifies the model or patient. `conditions` are the parsed `where` option: `command` may hold only the name of
-    their CSV file, whose contents can change between runs.
+    identifies the model and any patient, and `options` are the command's `recorded_options`. `design` is a table of
+    virtual patients that the cohort is made to.
     """
 
     def __init__(
         self,
         folder: OutputFolder,
-        command: Options,
+        options: Mapping[str, Any],
         count: int,
         files_of: Callable[[str], list[str]],
         subject: Subject,
         tables: Sequence[str] = (MANIFEST,),
-        conditions: Sequence[Any] = (),
+        design: Source | None = None,
     ) -> None:
         self.folder = folder
         self.is_started = False
         """Whether this run has published a case."""
         self._files_of = files_of
-        self._subject = subject
-        options = {name: value for name, value in command.changed().items() if name not in _SAME_CASES}
-        self._settings = digest(ascii((subject, options, *conditions)))
+        self._subject = [*subject, design.identity] if design else subject
+        self._settings = options_digest({"subject": subject, "options": options})
         self._identities: dict[str, Row] = {}
 
         cases = [f"{number:04d}" for number in range(count)]
@@ -56,8 +53,9 @@ class GeneratedCohort:
         planned = case_of_file | dict.fromkeys(tables, "")  # A table belongs to no case.
         with folder.lock:
             folder.claim(
-                folder.plan(name, subject, case=case, settings=self._settings) for name, case in planned.items()
+                folder.plan(name, self._subject, case=case, settings=self._settings) for name, case in planned.items()
             )
+            self._check_same_patient(subject)
             self._leftovers = [name for name in self._cases_in_folder(case_of_file) if name not in planned]
             """The files that look like cases of this cohort, but that it will not replace."""
             for name in self._leftovers:
@@ -94,6 +92,15 @@ class GeneratedCohort:
         rows |= {row["case"]: row for row in self.rows()}
         with self.folder.writing(MANIFEST) as path:
             write_table([rows[name] for name in sorted(rows, key=int)], path)
+
+    def _check_same_patient(self, subject: Subject) -> None:
+        """Refuse to replace a model's own cases with cases that are made from a patient.
+
+        A claim allows this, as it lets a table of patients take in one more.
+        """
+        for old in self.folder.records:
+            if old.name in self.folder.claims and not self.folder.overwrite and not covers(old.subject, subject):
+                raise self.folder.refusal(old.name, "belongs to a cohort that was not made from this patient")
 
     def _has_all_files(self, case: str) -> bool:
         return all((self.folder.path / name).exists() for name in self._files_of(case))

@@ -18,11 +18,13 @@ from pathlib import Path
 from typing import Self
 
 from PartVesselGen.Logic.formats.tables import Row
+from PartVesselGen.Logic.pipeline.landmarks import MIN_SHARED, landmarks_of, shared_landmarks
 from PartVesselGen.Logic.pipeline.records import HIDDEN, Record, Records, read_record
 from PartVesselGen.Logic.pipeline.release_0_2 import was_used_by_release_0_2
 from PartVesselGen.Logic.pipeline.sources import Source, Subject, file_digest
 from PartVesselGen.Logic.runtime import FilePath, InputError, about
 from PartVesselGen.Logic.runtime.progress import uninterrupted
+from PartVesselGen.Logic.vessels import Floats
 
 log = logging.getLogger(__name__)
 
@@ -132,6 +134,25 @@ class OutputFolder:
                 raise InputError(f"{path}: it is a folder or a device. Give a file's name.", named=True)
         self.claim(self.plan(name, subject) for name in names)
 
+    def confirm_patient(self, source: Source, steps: Floats, names: Iterable[str]) -> None:
+        """Refuse to replace the results `names` if the file `source` now holds another patient than they are for.
+
+        A claim is made before its input is read, and so takes a file at the same path for the same patient. Call this
+        once it is read, with its `centerline_steps`. The claims among `names` then keep the patient's landmarks.
+        """
+        names = list(names)
+        claims = [self.claims[name] for name in names if name in self.claims]
+        other_keys = {key for claim in claims for member in claim.subject for key in member} - {source.path_digest}
+        for name in names:
+            old = self.records.get(name)
+            if self.overwrite or not old or not old.landmarks or not (self.path / name).exists():
+                continue
+            by_path_alone = any(source.path_digest in keys and other_keys.isdisjoint(keys) for keys in old.subject)
+            if by_path_alone and shared_landmarks(old.landmarks, steps) < MIN_SHARED:
+                raise self.refusal(name, f"is for another patient, as the vessels in {source.title} now lie elsewhere")
+        landmarks = landmarks_of(steps)
+        self.claims |= {claim.name: replace(claim, landmarks=landmarks) for claim in claims}
+
     def protect_inputs(self, names: Iterable[str]) -> None:
         """Raise `InputError` if an output in `names` is an input, even through a link, or a folder that holds one."""
         protected = set()
@@ -168,7 +189,12 @@ class OutputFolder:
             cause = f"was {change} after it was written"
         else:
             return
-        raise InputError(f"{path}: it {cause}. Move it away, write elsewhere, or set `overwrite`.", named=True)
+        raise self.refusal(name, cause)
+
+    def refusal(self, name: str, cause: str) -> InputError:
+        """Return the error for a file that only `overwrite` may replace. `cause` continues the sentence "it ..."."""
+        advice = "Move it away, write elsewhere, or set `overwrite`"
+        return InputError(f"{self.path / name}: it {cause}. {advice}.", named=True)
 
     def is_unchanged(self, record: Record) -> bool:
         """Return whether a record's file is still as it was written."""

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from PartVesselGen.Logic.pipeline.landmarks import Landmarks
 from PartVesselGen.Logic.pipeline.release_0_2 import listed_results
 from PartVesselGen.Logic.pipeline.sources import Subject, digest
 
@@ -43,6 +44,8 @@ class Record:
     """Digest of the file as it was written."""
     row: dict[str, Any] = field(default_factory=dict)
     """The case's row in the summary or manifest."""
+    landmarks: Landmarks = field(default_factory=list)
+    """Points on the patient's vessels, by which another patient's file at the same path is told from a correction."""
     version: int = RECORD_VERSION
 
 

@@ -42,7 +42,12 @@ class Option:
     """Whether the command line takes it several times."""
     required: bool = False
     """Whether the command line needs it, though Python does not."""
+    recorded: bool = True
+    """Whether earlier work is done again if this option changes. Set it to False only if no file that a rerun keeps can
+    depend on the option, as with the number of jobs."""
     name: str = ""
+    takes_path: bool = False
+    """Whether the field's annotation allows a path."""
     kind: type = object
     """The first type in the field's annotation, or `object` if that allows many, as for an input."""
 
@@ -152,7 +157,9 @@ class Options:
         for each in sorted(fields(cls), key=lambda each: each.kw_only is True):
             declared = each.metadata["option"]
             flag = declared.flag or "--" + each.name.replace("_", "-")
-            by_name[each.name] = replace(declared, name=each.name, kind=_kind_of(each.type), flag=flag)
+            takes_path = os.PathLike[str] in get_args(each.type)
+            kind = _kind_of(each.type)
+            by_name[each.name] = replace(declared, name=each.name, kind=kind, flag=flag, takes_path=takes_path)
         return by_name
 
     @classmethod

@@ -1,6 +1,8 @@
 """Provides an MRML scene outside the Slicer application, and saves and loads `.mrb` scene files."""
 
+import re
 import tempfile
+import zipfile
 from pathlib import Path
 
 import slicer
@@ -21,6 +23,9 @@ _LOGICS = {
     "Transforms": "vtkSlicerTransformLogic",
     "Volumes": "vtkSlicerVolumesLogic",
 }
+_COLOUR_FILES = ".txt", ".ctbl"
+_FOLDER_IN_HEADING = re.compile(rb"\A(# Color \w+ file )[^\n]*[/\\]")
+"""MRML starts a colour file with a comment that holds its full path, in a temporary folder that may name the user."""
 
 
 def has_logics() -> bool:
@@ -51,14 +56,30 @@ class StandaloneScene:
             logic.SetMRMLScene(self.scene)
 
     def save(self, path: str | Path) -> None:
+        """Save the scene as an `.mrb` file that holds no path of this computer."""
         cause = "the scene could not be saved. Check the free space."
-        with raising_vtk_errors(cause):
-            if not self.scene.WriteToMRB(str(Path(path).resolve())):
-                raise InputError(cause)
+        with tempfile.TemporaryDirectory() as folder:
+            bundle = Path(folder, Path(path).name)
+            with raising_vtk_errors(cause):
+                if not self.scene.WriteToMRB(str(bundle)):
+                    raise InputError(cause)
+            try:
+                _copy_without_paths(bundle, Path(path))
+            except zipfile.BadZipFile:
+                raise InputError(cause) from None
 
     def load(self, path: str | Path) -> None:
         if not self.scene.ReadFromMRB(str(Path(path).resolve()), True):
             raise InputError(f"{path}: it is not a Slicer scene, or is cut off. Copy it again.")
+
+
+def _copy_without_paths(bundle: Path, path: Path) -> None:
+    with zipfile.ZipFile(bundle) as original, zipfile.ZipFile(path, "w") as copy:
+        for entry in original.infolist():
+            content = original.read(entry)
+            if entry.filename.endswith(_COLOUR_FILES):
+                content = _FOLDER_IN_HEADING.sub(rb"\1", content)
+            copy.writestr(entry, content)
 
 
 def write_scene(case: Case, path: Path) -> None:

@@ -91,17 +91,14 @@ class LabelledScans:
             raise InputError(f"{mask_file}: it has label {values.max()}. Number them from 1, or leave out `classes`.")
         return on_grid_of(scan, values.astype(np.uint8))
 
-    def digest(self, *settings: object) -> str:
-        """Return a hash of the files' paths, sizes and times, of how they are read, and of the given settings."""
+    def stamp(self) -> str:
+        """Return a hash of the files' paths, sizes and times."""
         files = []
         for pair in self.files.values():
             for path in pair:
                 status = path.stat()
                 files.append((path.resolve(), status.st_size, status.st_mtime_ns))
-        parts: list[object] = [files, self._segments, self._keeps_classes, settings]
-        if self._nifti_form:
-            parts.append(self._nifti_form)
-        return hashlib.sha256(ascii(tuple(parts)).encode()).hexdigest()
+        return hashlib.sha256(ascii(files).encode()).hexdigest()
 
 
 def _foreground_mm3(mask: sitk.Image) -> float:
