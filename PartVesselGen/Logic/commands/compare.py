@@ -162,7 +162,7 @@ class Compare(ReadOptions, ParallelCommand[Comparison]):
         case = load(sources.patient, read_options(self, model), run.executor).without_grown()
         if folder:  # By its centerlines, a patient is recognised in any file or format.
             folder.claim_files(FILES, [sources.patient.identity + case_identity(case)])
-            folder.confirm_patient(sources.patient, centerline_steps(case), FILES)
+            folder.confirm_patient(sources.patient, centerline_steps(case), FILES, "patient.vtp")
         if sources.scan and scan:
             with about(sources.scan.title):
                 case = placed_in_scan(case, scan)

@@ -96,7 +96,7 @@ class ExtractedCohort:
 
     def _whole_case(self, record: Record) -> Case | None:
         """Return the case that a result was written from, if its VTP is here. No other format holds all of it."""
-        (name,) = file_names(record.case, ["vtp"])
+        name = f"{record.case}.vtp"
         vtp = self.folder.records.get(name)
         is_same_case = vtp and (vtp.content, vtp.case_settings) == (record.content, record.case_settings)
         if vtp and is_same_case and self.folder.is_unchanged(vtp):
@@ -110,8 +110,9 @@ class ExtractedCohort:
         settings.
         """
         files = self.files(source.name)
+        old_files = [old.name for old in self._records_of(source.name)]
         try:
-            self.folder.confirm_patient(source, steps, [*files, *(old.name for old in self._records_of(source.name))])
+            self.folder.confirm_patient(source, steps, sorted({*files, *old_files}), f"{source.name}.vtp")
         except InputError:
             self._other_patients.add(source)
             raise

@@ -3,9 +3,12 @@
 A result's record keeps a few centerline points of its patient, called landmarks.
 """
 
+from pathlib import Path
+
 import numpy as np
 from scipy.spatial import KDTree
 
+from PartVesselGen.Logic.formats.reading import FileOptions, read_file
 from PartVesselGen.Logic.vessels import RADIUS, XYZ, XYZR, Case, Floats
 
 LANDMARKS = 64
@@ -32,6 +35,12 @@ def landmarks_of(steps: Floats) -> Landmarks:
     shares_left = (ends_mm[chosen] - places_mm) / lengths_mm[chosen]
     starts, ends = steps[chosen, 0], steps[chosen, 1]
     return list((ends + shares_left[:, None] * (starts - ends)).round(5).tolist())
+
+
+def stored_landmarks(path: Path) -> Landmarks:
+    """Return the landmarks of the case in a file."""
+    case = read_file(path, FileOptions())
+    return landmarks_of(centerline_steps(case)) if isinstance(case, Case) else []
 
 
 def shared_landmarks(landmarks: Landmarks, steps: Floats) -> float:

@@ -18,10 +18,10 @@ from pathlib import Path
 from typing import Self
 
 from PartVesselGen.Logic.formats.tables import Row
-from PartVesselGen.Logic.pipeline.landmarks import MIN_SHARED, landmarks_of, shared_landmarks
+from PartVesselGen.Logic.pipeline.landmarks import MIN_SHARED, landmarks_of, shared_landmarks, stored_landmarks
 from PartVesselGen.Logic.pipeline.records import HIDDEN, Record, Records, read_record
 from PartVesselGen.Logic.pipeline.release_0_2 import was_used_by_release_0_2
-from PartVesselGen.Logic.pipeline.sources import Source, Subject, file_digest
+from PartVesselGen.Logic.pipeline.sources import Source, Subject, file_digest, path_digest
 from PartVesselGen.Logic.runtime import FilePath, InputError, about
 from PartVesselGen.Logic.runtime.progress import uninterrupted
 from PartVesselGen.Logic.vessels import Floats
@@ -134,21 +134,28 @@ class OutputFolder:
                 raise InputError(f"{path}: it is a folder or a device. Give a file's name.", named=True)
         self.claim(self.plan(name, subject) for name in names)
 
-    def confirm_patient(self, source: Source, steps: Floats, names: Iterable[str]) -> None:
-        """Refuse to replace the results `names` if the file `source` now holds another patient than they are for.
+    def confirm_patient(self, source: Source, steps: Floats, names: Iterable[str], case_file: str = "") -> None:
+        """Refuse to replace the results `names` if the file of `source` now holds another patient than they are for.
 
         A claim is made before its input is read, and so takes a file at the same path for the same patient. Call this
         once it is read, with its `centerline_steps`. The claims among `names` then keep the patient's landmarks.
+
+        Release 0.3.0 kept none. They are then taken from `case_file`, the VTP among `names` that holds the patient.
         """
         names = list(names)
         claims = [self.claims[name] for name in names if name in self.claims]
-        other_keys = {key for claim in claims for member in claim.subject for key in member} - {source.path_digest}
+        paths = set(map(path_digest, source.files))
+        other_keys = {key for claim in claims for member in claim.subject for key in member} - paths
         for name in names:
             old = self.records.get(name)
-            if self.overwrite or not old or not old.landmarks or not (self.path / name).exists():
+            if self.overwrite or not old or not (self.path / name).exists():
                 continue
-            by_path_alone = any(source.path_digest in keys and other_keys.isdisjoint(keys) for keys in old.subject)
-            if by_path_alone and shared_landmarks(old.landmarks, steps) < MIN_SHARED:
+            if not any(paths.intersection(keys) and other_keys.isdisjoint(keys) for keys in old.subject):
+                continue  # More than its path shows it to be the same patient.
+            old_landmarks = old.landmarks
+            if not old_landmarks and name == case_file and self.is_unchanged(old):
+                old_landmarks = stored_landmarks(self.path / name)
+            if old_landmarks and shared_landmarks(old_landmarks, steps) < MIN_SHARED:
                 raise self.refusal(name, f"is for another patient, as the vessels in {source.title} now lie elsewhere")
         landmarks = landmarks_of(steps)
         self.claims |= {claim.name: replace(claim, landmarks=landmarks) for claim in claims}

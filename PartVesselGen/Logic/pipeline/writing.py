@@ -18,6 +18,7 @@ from PartVesselGen.Logic.formats.polydata import write_stl
 from PartVesselGen.Logic.formats.swc import write_swc
 from PartVesselGen.Logic.formats.vtp import write_vtp
 from PartVesselGen.Logic.pipeline.discovery import source_of
+from PartVesselGen.Logic.pipeline.landmarks import centerline_steps
 from PartVesselGen.Logic.pipeline.loading import as_case
 from PartVesselGen.Logic.pipeline.options import MeshOptions
 from PartVesselGen.Logic.pipeline.output_folder import OutputFolder, Staging
@@ -149,6 +150,7 @@ def write_case(
         else:
             folder.claim([folder.plan(path.name, [source.identity])])
         loaded = as_case(case)
+        folder.confirm_patient(source, centerline_steps(loaded), [path.name])
         with folder.writing(path.name) as staged:
             for warning in WRITERS[suffix](loaded, staged, options) or ():
                 log.warning("%s: %s", path, warning)

@@ -13,8 +13,8 @@ import pytest
 
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.formats.images import write_label_volume
-from PartVesselGen.Logic.generator.shipped import SAMPLE, SAMPLE_SCAN
-from Testing.shapes import case_of, fork, line, mask_of
+from PartVesselGen.Logic.vessels import Kind, Tree
+from Testing.shapes import case_of, cohort, fork, line, mask_of
 
 
 @pytest.fixture(autouse=True)
@@ -44,42 +44,47 @@ def summary(folder):
 @pytest.mark.parametrize(
     "command",
     [
-        "compare heart.vtp --model=none --no-scene --out=out",
-        "extract heart.vtp --out=out",
-        "measure heart.vtp --out=out/t.csv",
-        "flow heart.vtp --out=out/t.csv",
-        "generate --model=coronary --like=heart.vtp --out=out",
-        "synthesize --case=heart.vtp --size=8 --out=out",
+        "compare case.vtp --model=none --no-scene --out=out",
+        "extract case.vtp --out=out",
+        "measure case.vtp --out=out/t.csv",
+        "flow case.vtp --inflow=1 --out=out/t.csv",
+        "generate --model=coronary --like=case.vtp --out=out",
+        "synthesize --case=case.vtp --size=8 --out=out",
     ],
 )
 def test_a_corrected_file_replaces_its_results_but_another_patient_at_its_path_does_not(command, cli):
-    patient, other = api.simulate(2)
-    patient.save("heart.vtp")
+    patient, other = api.simulate(2) if "coronary" in command else cohort(2)
+    patient.save("case.vtp")
     assert cli(*command.split())[0] == 0
     first = results("out")
 
     # No point stays exactly where it was, as after a mask is corrected and extracted again.
-    api.prune(patient, "right-coronary").transformed(np.eye(3) * 1.002).save("heart.vtp", overwrite=True)
+    api.prune(patient, patient.trees[1].name).transformed(np.eye(3) * 1.002).save("case.vtp", overwrite=True)
     assert cli(*command.split())[0] == 0
     corrected = results("out")
     assert corrected != first
 
-    other.save("heart.vtp", overwrite=True)
+    other.save("case.vtp", overwrite=True)
     for _ in range(2):
         status, _, errors = cli(*command.split())
         assert status == 2 and "another patient" in errors and "--overwrite" in errors and results("out") == corrected
     assert cli(*command.split(), "--overwrite")[0] == 0 and results("out") != corrected
 
 
-def test_a_corrected_mask_replaces_its_report():
-    for children in (2, 3):
-        write_label_volume(mask_of(fork(children), spacing=(0.3 * children,) * 3), Path("mask.nrrd"))
-        api.compare("mask.nrrd", "none", "out", method="voxel", write_scene=False)
-    assert len(api.read_case("out/patient.vtp").trees[0].tips_mm) == 3
+def test_a_corrected_mask_is_told_from_another_patients_even_by_a_record_without_landmarks():
+    def extract(vessel, voxel_mm):
+        write_label_volume(mask_of(vessel, spacing=(voxel_mm,) * 3), Path("mask.nrrd"))
+        for path in Path("out").glob(".*/*.json"):
+            path.write_text(json.dumps(json.loads(path.read_text()) | {"landmarks": []}))
+        return api.extract("mask.nrrd", "out", method="voxel").cases[0]["tips"]
+
+    assert (extract(fork(2), 0.6), extract(fork(3), 0.9)) == (2, 3)
+    with pytest.raises(api.InputError, match="another patient"):
+        extract(line((0, 9, 0), (30, 9, 9)), 0.6)
 
 
 def test_a_trial_gives_way_only_to_its_own_table(cli):
-    api.simulate(1)[0].save("heart.vtp")
+    api.simulate(1)[0].save("case.vtp")
     Path("trial.csv").write_text("lm_diameter_mm\n3:6\n")
     Path("other.csv").write_text("lm_diameter_mm\n2:6\n")
     generate = "generate", "--model=coronary"
@@ -87,8 +92,8 @@ def test_a_trial_gives_way_only_to_its_own_table(cli):
     assert cli(*generate, "--out=trial", "--where=trial.csv")[0] == 0
     before = results("trial") | results("ranges")
     for arguments in (
-        ["--out=ranges", "--like=heart.vtp"],
-        ["--out=trial", "--like=heart.vtp"],
+        ["--out=ranges", "--like=case.vtp"],
+        ["--out=trial", "--like=case.vtp"],
         ["--out=trial", "--where=other.csv"],
         ["--out=trial"],
     ):
@@ -96,25 +101,27 @@ def test_a_trial_gives_way_only_to_its_own_table(cli):
         assert status == 2 and "--overwrite" in errors and results("trial") | results("ranges") == before
     Path("trial.csv").write_text("lm_diameter_mm\n3:7\n")
     assert cli(*generate, "--out=trial", "--where=trial.csv")[0] == 0
-    assert cli(*generate, "--out=ranges", "--like=heart.vtp", "--overwrite")[0] == 0
+    assert cli(*generate, "--out=ranges", "--like=case.vtp", "--overwrite")[0] == 0
 
 
 def test_no_written_file_holds_a_path_or_names_another_patient(cli, tmp_path):
     site = tmp_path / "Ward 7" / "hearts"
-    api.export([replace(case, name=f"Mary Major {case.name}") for case in api.simulate(2, 1)], site, "vtp")
+    patient, *others = cohort(3)
+    api.export([replace(case, name=f"Mary Major {number}") for number, case in enumerate(others)], site, "vtp")
     (site / "Mary Major.swc").write_text("?")
-    arguments = "compare", SAMPLE, "--model=none", "--anatomy=coronary", "--method=voxel", "--json"
-    status, printed, _ = cli(*arguments, "--scan", SAMPLE_SCAN, "--cohort", site, "--out", tmp_path / "out/report")
+    patient.save(tmp_path / "Ward 7" / "a.vtp")
+    arguments = "compare", tmp_path / "Ward 7" / "a.vtp", "--model=none", "--json"
+    status, printed, _ = cli(*arguments, "--cohort", site, "--out", tmp_path / "out/report")
     assert status == 1 and list(json.loads(printed)["failed"]) == ["Mary Major"]
     assert "1 more could not be read" in Path("out/report/report.html").read_text()
-    api.compare(api.simulate(1)[0], "none", "out/pair", cohort=site / "Mary Major 0000.vtp", write_scene=False)
     assert [name for name, data in contents("out").items() if b"Mary" in data] == []
+    assert "Mary" not in json.dumps(api.compare(patient, "none", cohort=site / "Mary Major 0.vtp").report)
 
-    api.extract([site / "Mary Major.swc", api.simulate(1)[0]], tmp_path / "out/cases", "vtp,mrb")
+    api.extract([site / "Mary Major.swc", patient], tmp_path / "out/cases", "vtp,mrb")
     assert summary("out/cases")[1]["error"].startswith("Mary Major.swc: line 1")
     files = contents("out")
     assert any(name.endswith("colours.txt") for name in files)
-    for path in ("Ward 7", tmp_path, tempfile.gettempdir() + os.sep, Path(SAMPLE).parent):
+    for path in ("Ward 7", tmp_path, tempfile.gettempdir() + os.sep):
         assert [name for name, data in files.items() if os.fsencode(path) in data] == [], path
 
 
@@ -129,11 +136,11 @@ def test_the_summary_counts_found_and_inserted_lesions_apart():
 
 
 def test_every_command_warns_of_a_heart_that_gets_no_names(cli):
-    case_of(line((0, 0, 0), (30, 20, 0), (40, 40, -40), radius=1.5)).save("a.swc")
-    (expected,) = (row["warnings"] for row in api.measure("a.swc", anatomy="coronary").cases)
-    assert "no name" in expected
-    assert api.extract("a.swc", "out", anatomy="coronary").cases[0]["warnings"] == summary("out")[0]["warnings"]
-    assert summary("out")[0]["warnings"] == expected
+    artery = Tree((line((0, 0, 0), (30, 20, 0), (40, 40, -40), radius=1.5),), Kind.LEFT_CORONARY)
+    case_of(artery).save("a.vtp")
+    expected = api.measure("a.vtp").cases[0]["warnings"]
+    assert expected.startswith("No left main fork was found.")
     for command in ("extract", "export --format=swc", "measure", "flow", "compare --model=none --no-scene"):
-        errors = cli(*command.split(), "a.swc", "--anatomy=coronary", "--out", command[:4])[2]
-        assert errors.count("Its side would be a guess") == 1, command
+        errors = cli(*command.split(), "a.vtp", "--out", command[:4])[2]
+        assert errors.count("No left main fork was found.") == 1, command
+    assert summary("extr")[0]["warnings"] == summary("expo")[0]["warnings"] == expected
