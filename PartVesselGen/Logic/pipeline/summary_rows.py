@@ -48,7 +48,7 @@ def with_findings(row: Row, case: Case | None) -> Row:
             found = sum(lesion.assessable for lesion in read_findings(case).lesions)
         except InputError as error:  # A case that cannot be graded can still be converted.
             warnings.append(f"Its lesions are not counted: {error}")
-    completed = {}
+    completed: Row = {}
     for column, value in row.items():
         if column == "lesions":
             completed |= {"lesions": found, "inserted_lesions": value}
