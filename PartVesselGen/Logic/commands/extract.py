@@ -25,15 +25,15 @@ from PartVesselGen.Logic.pipeline.scene_output import case_nodes
 from PartVesselGen.Logic.pipeline.sources import Inputs, Source, scene_for
 from PartVesselGen.Logic.pipeline.stores import copy_to_zarr
 from PartVesselGen.Logic.pipeline.summary_rows import summary_row
-from PartVesselGen.Logic.pipeline.writing import SOLVER_FORMATS, CaseWriter, check_formats
+from PartVesselGen.Logic.pipeline.writing import CaseWriter, check_formats
 from PartVesselGen.Logic.runtime import FilePath, InputError, about
 from PartVesselGen.Logic.runtime.executor import Executor
 from PartVesselGen.Logic.vessels import Case, Cohort, Floats
 
 log = logging.getLogger(__name__)
 
-FLOW_VERSION = 2
-"""Raise this when the flow model changes, so that reruns write the files of `SOLVER_FORMATS` again."""
+FORMAT_VERSIONS = {"svzerod": 2, "openfoam": 2, "nii.gz": 2, "nrrd": 2, "png": 2}
+"""Add or raise a format's version when the same case gives another file in it, so that reruns write it again."""
 
 
 @dataclass(frozen=True)
@@ -86,9 +86,7 @@ class Extract(MeshOptions, LesionOptions, ReadOptions, ParallelCommand[Any]):
         if self.out is not None:
             folder = run.open_folder(self.out, sources, Extract.name)
             settings, case_settings = self._digests()
-            output_cohort = ExtractedCohort(
-                folder, sources, self.formats, settings, case_settings, may_skip=scene is None
-            )
+            output_cohort = ExtractedCohort(folder, sources, settings, case_settings, may_skip=scene is None)
             writer = CaseWriter(self.formats, MeshOptions.taken_from(self), folder.staging)
             sources = output_cohort.unfinished
             output_cohort.complete_kept_rows(run.progress)
@@ -133,8 +131,8 @@ class Extract(MeshOptions, LesionOptions, ReadOptions, ParallelCommand[Any]):
             return set()
         return Records(Path(self.out)).paths(Extract.name)
 
-    def _digests(self) -> tuple[str, str]:
-        """Return two digests: of all options that affect the output files, and of only those that affect the cases."""
+    def _digests(self) -> tuple[dict[str, str], str]:
+        """Return the digest of the options for each output format, and that of only those that affect the cases."""
         options = recorded_options(self)
         # Some options count by what they resolve to, which can differ between runs that give the same text.
         options.pop("stenosis", None)
@@ -146,9 +144,11 @@ class Extract(MeshOptions, LesionOptions, ReadOptions, ParallelCommand[Any]):
             "seed": self.seed if self.lesions else 0,
         }
         case_options = {name: value for name, value in options.items() if name not in MeshOptions.options()}
-        if any(name in SOLVER_FORMATS for name in self.formats):
-            options["flow_version"] = FLOW_VERSION
-        return options_digest(options), options_digest(case_options)
+        by_format = {}
+        for name in self.formats:
+            version = {"format_version": FORMAT_VERSIONS[name]} if name in FORMAT_VERSIONS else {}
+            by_format[name] = options_digest(options | version)
+        return by_format, options_digest(case_options)
 
     def _copy_volumes(self, run: Run) -> Report:
         """Copy each input volume to an OME-Zarr store, without extracting anything."""

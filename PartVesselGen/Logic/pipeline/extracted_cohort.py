@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,21 +22,20 @@ from PartVesselGen.Logic.vessels import Case, Floats
 class ExtractedCohort:
     """The output folder of `extract`: gives each source a case name, finds finished cases, and claims the others.
 
-    `settings` and `case_settings` are digests of options, as in `Record`. Without `may_skip`, no case counts as
-    finished.
+    `settings` and `case_settings` are digests of options, as in `Record`. `settings` has one for each format to write.
+    Without `may_skip`, no case counts as finished.
     """
 
     def __init__(
         self,
         folder: OutputFolder,
         sources: Sequence[Source],
-        formats: Sequence[str],
-        settings: str,
+        settings: Mapping[str, str],
         case_settings: str,
         may_skip: bool,
     ) -> None:
         self.folder = folder
-        self._formats = formats
+        self._formats = list(settings)
         self._settings = settings
         self._case_settings = case_settings
         self._other_patients: set[Source] = set()
@@ -66,6 +65,9 @@ class ExtractedCohort:
     def files(self, case: str) -> list[str]:
         """Return the names of a case's files, one for each format."""
         return file_names(case, self._formats)
+
+    def _settings_by_file(self, case: str) -> dict[str, str]:
+        return dict(zip(self.files(case), self._settings.values(), strict=True))
 
     def paths(self, cases: Iterable[str]) -> list[Path]:
         """Return the path of the summary, followed by those of these cases' files."""
@@ -228,7 +230,8 @@ class ExtractedCohort:
 
         A file that the user has edited since still counts as up to date, and so is kept, unless `overwrite` is set.
         """
-        if not old.content or old.content != source.content_digest or old.settings != self._settings:
+        settings = self._settings_by_file(source.name)[old.name]
+        if not old.content or old.content != source.content_digest or old.settings != settings:
             return False
         return not self.folder.overwrite or self.folder.is_unchanged(old)
 
@@ -257,7 +260,7 @@ class ExtractedCohort:
         for source, subject in subjects.items():
             if source.name not in self.finished:
                 planned += [
-                    self.folder.plan(name, subject, source, settings=self._settings, case_settings=self._case_settings)
-                    for name in self.files(source.name)
+                    self.folder.plan(name, subject, source, settings=settings, case_settings=self._case_settings)
+                    for name, settings in self._settings_by_file(source.name).items()
                 ]
         self.folder.claim(planned)

@@ -105,7 +105,6 @@ WRITERS: dict[str, Callable[[Case, Path, MeshOptions], list[str] | None]] = {
     "openfoam": _write_openfoam,
 }
 """For each format, a function that writes a case to a path and returns any warnings."""
-SOLVER_FORMATS = "svzerod", "openfoam"
 
 
 def write_case(

@@ -12,6 +12,7 @@ import pytest
 
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.commands import COMMANDS, command_class
+from PartVesselGen.Logic.commands.extract import FORMAT_VERSIONS
 from PartVesselGen.Logic.formats.images import write_label_volume
 from PartVesselGen.Logic.pipeline.options import ReadOptions
 from PartVesselGen.Logic.runtime.block_cache import cache_folder
@@ -277,6 +278,14 @@ def test_the_other_commands_write_every_file_again_whatever_their_options(comman
         Path("links", path.name).hardlink_to(path)
     run(command, KEEPING_NOTHING[command])
     assert {path.stat().st_nlink for path in Path("links").iterdir()} == {1}
+
+
+def test_a_new_version_of_a_format_has_its_files_made_again_and_no_others(monkeypatch):
+    case_of(fork()).save("a.swc")
+    api.export("a.swc", "out", "vtp,swc")
+    monkeypatch.setitem(FORMAT_VERSIONS, "swc", 99)
+    statuses = [api.export("a.swc", "out", name).cases[0]["status"] for name in ("vtp", "swc", "vtp,swc")]
+    assert statuses == ["skipped", "done", "skipped"]
 
 
 def test_a_trial_is_not_kept_once_its_table_is_edited():
