@@ -280,6 +280,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/scene/scoring.py
   Logic/scene/segmentation.py
   Logic/scene/standalone.py
+  Logic/scene/views.py
   Logic/scene/volumes.py
   Logic/scene/world.py
   Logic/scoring/__init__.py
@@ -349,6 +350,7 @@ set(MODULE_PYTHON_SCRIPTS
   Panel/generate.py
   Panel/host.py
   Panel/job.py
+  Panel/last_comparison.py
   Panel/models.py
   Panel/packages.py
   Panel/panel.py

@@ -7,21 +7,21 @@ from typing import Any
 import numpy as np
 
 from PartVesselGen.Logic.comparison.records import ReportContents
+from PartVesselGen.Logic.comparison.reformats import straighten
 from PartVesselGen.Logic.findings.graded_vessel import GradedVessel
 from PartVesselGen.Logic.findings.reading import read_findings
 from PartVesselGen.Logic.findings.records import LesionFinding, VesselState
 from PartVesselGen.Logic.measures.straightening import VesselFrames, vessel_frames
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.scene.case_nodes import case_of
-from PartVesselGen.Logic.scene.reformats import look_along, show_in_slices
+from PartVesselGen.Logic.scene.reformats import point_on_axis
+from PartVesselGen.Logic.scene.scans import scan_volume_in
+from PartVesselGen.Logic.scene.views import look_along, outline_masks
 from PartVesselGen.Logic.vessels import RADIUS, curves
 from PartVesselGen.Panel import formatting
+from PartVesselGen.Panel.last_comparison import SCAN, comparison_subject, replace_reformat
 from PartVesselGen.Panel.working import WorkingSection
 
-SCAN = "Compare.scanned"
-"""The parameter node's role for the scan that was compared."""
-STRAIGHTENED = "Compare.straightened"
-"""The prefix of the parameter node's roles for the reformats. Each reformat's number is appended."""
 CASE_GONE = "The compared case has been corrected or removed since. Compare again."
 STEPS_PER_RADIUS = 4
 """The slider takes this many steps to move one median radius along the vessel."""
@@ -36,6 +36,17 @@ class _Course:
     vessel: GradedVessel
     frames: VesselFrames
     radius_mm: float
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where the user is in a comparison, so that they can be taken back there after it has been run again."""
+
+    vessel: str
+    """The title of the chosen artery."""
+    at_mm: float
+    is_straightened: bool
+    lesion: LesionFinding | None
 
 
 class ArteryWalk:
@@ -53,6 +64,10 @@ class ArteryWalk:
         self._vessels_node: Any = None
         """The case node that `_vessels` were read from."""
         self._course: _Course | None = None
+        self._straightened_course: _Course | None = None
+        """The course that the comparison's reformat was made for."""
+        section.wrap_table("lesions")
+        self._listen(section.child("lesions").cellClicked, self._go_to_lesion)  # The row may be selected already.
         self._listen(section.child("lesions").itemSelectionChanged, self._go_to_lesion)
         self._listen(self._choice.currentTextChanged, lambda: self._go_to(0.0))
         self._listen(self._slider.valueChanged, self._update_views)
@@ -72,11 +87,32 @@ class ArteryWalk:
         self._section.fill_table("lesions", formatting.LESION_HEADINGS, rows)
         self._section.child("lesions").setVisible(bool(rows))
         no_case = "" if case_node else CASE_GONE
-        no_scan = "" if contents and contents.scan else "Compare with a scan first."
+        no_scan = "" if contents and contents.scan and self._section.state.node(SCAN) else "Compare with a scan first."
         self._section.enable_unless("artery", no_case)
         self._section.enable_unless("position", no_case)
         self._section.enable_unless("straightened", no_case or no_scan)
         self._section.enable_unless("moveReference", self._section.busy or no_case)
+        is_straightened = self._section.views.is_straightened(comparison_subject(self._section.state))
+        self._section.child("straightened").setChecked(is_straightened)
+
+    def place(self) -> Place | None:
+        """Return where the slider is, or None if it has not been used."""
+        if not self._course:
+            return None
+        at_mm = float(self._course.frames.distances_mm[self._slider.property("value")])
+        return Place(self._title, at_mm, self._is_straightened_ticked, self._selected_lesion)
+
+    def return_to(self, place: Place) -> None:
+        """Select the lesion, artery and position that were chosen in the previous run of this comparison."""
+        if place.vessel not in self._titles:
+            return
+        old = place.lesion
+        for row, lesion in enumerate(self._lesions):
+            if old and lesion.vessel == old.vessel and lesion.from_mm <= old.at_mm <= lesion.to_mm:
+                self._section.child("lesions").selectRow(row)
+        self._choice.setCurrentIndex(self._titles.index(place.vessel))
+        self._go_to(place.at_mm)
+        self._section.child("straightened").setChecked(place.is_straightened)
 
     def moved_reference(self) -> str:
         """Return a `references` option value that moves the selected lesion's reference to the slider's position."""
@@ -104,6 +140,7 @@ class ArteryWalk:
             vessels += [finding.vessel for finding in contents.vessels if finding.state is not VesselState.NOT_FOUND]
             vessels += [lesion.vessel for lesion in contents.lesions]
         self._titles = list(dict.fromkeys(vessel.title for vessel in vessels))
+        self._section.child("lesions").clearSelection()
         self._choice.clear()
         self._choice.addItems(self._titles)
         self._slider.setRange(0, 1000)
@@ -119,6 +156,10 @@ class ArteryWalk:
     def _title(self) -> str:
         """The title of the chosen artery."""
         return str(self._choice.property("currentText"))
+
+    @property
+    def _is_straightened_ticked(self) -> bool:
+        return bool(self._section.child("straightened").property("checked"))
 
     def _listen(self, signal: Any, action: Callable[[], None]) -> None:
         """Run an action on a widget's signal, but only if the user caused it and the compared case is there."""
@@ -160,19 +201,33 @@ class ArteryWalk:
         position = self._slider.property("value")
         at_mm = float(course.frames.distances_mm[position])
         scene = self._section.host.scene
-        straightened = self._straightened_volume()
-        volume = straightened or self._section.state.node(SCAN)
-        if volume:
-            show_in_slices(scene, volume)
-        if straightened:
-            look_along(scene, np.array([0, 0, -at_mm]), UPRIGHT, 2 * course.radius_mm)
+        state = self._section.state
+        views = self._section.views
+        is_straightened = self._is_straightened_ticked  # Read first, as a change of the views updates the box.
+        views.return_to(comparison_subject(state))
+        if is_straightened:
+            self._straighten(course)
+            subject = comparison_subject(state)
+            views.show_reformat(subject)
+            point_mm = point_on_axis(subject.reformat, at_mm - course.frames.distances_mm[0])
+            look_along(scene, point_mm, UPRIGHT, 2 * course.radius_mm)
         else:
+            subject = comparison_subject(state)
+            views.show_scan(subject)
             look_along(scene, course.frames.points_mm[position], course.frames.axes[position], 2 * course.radius_mm)
+        outline_masks(scene, subject.mask)
         self._section.set_label("place", formatting.place_on_vessel(course.vessel, at_mm))
+        if is_straightened != self._is_straightened_ticked:
+            state.update_panel()
 
-    def _straightened_volume(self) -> Any:
-        """Return the chosen artery's straightened volume node, or None if it has none or its box is not ticked."""
-        titles = self._contents.scan.reformats if self._contents and self._contents.scan else ()
-        if self._title not in titles or not self._section.child("straightened").property("checked"):
-            return None
-        return self._section.state.node(f"{STRAIGHTENED}{titles.index(self._title)}")
+    def _straighten(self, course: _Course) -> None:
+        """Make the comparison's reformat that of this course, unless it is already."""
+        state = self._section.state
+        if self._straightened_course is course and comparison_subject(state).reformat:
+            return
+        if not (self._contents and self._contents.scan and state.node(SCAN)):
+            raise InputError("The scan has been removed. Compare with a scan again.")
+        case = case_of(self._case_node)
+        reformat = straighten(case, course.vessel, scan_volume_in(state.node(SCAN)))
+        replace_reformat(state, self._section.host.scene, case, reformat, self._contents.scan)
+        self._straightened_course = course

@@ -2,6 +2,8 @@
 
 import tempfile
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,20 +20,29 @@ from PartVesselGen.Logic.scene.builders import new_node
 from PartVesselGen.Logic.scene.case_nodes import CASE, case_of
 from PartVesselGen.Logic.scene.inputs import save_input
 from PartVesselGen.Logic.scene.scans import scan_volume_in
+from PartVesselGen.Logic.scene.views import show_chart
 from PartVesselGen.Panel import formatting
-from PartVesselGen.Panel.artery import CASE_GONE, SCAN, STRAIGHTENED, ArteryWalk
+from PartVesselGen.Panel.artery import CASE_GONE, ArteryWalk, Place
+from PartVesselGen.Panel.last_comparison import CHARTS, MASK, SCAN, comparison_subject, replace_comparison
 from PartVesselGen.Panel.models import ModelChoice
 from PartVesselGen.Panel.patient import PatientSection
 from PartVesselGen.Panel.section import NODE
 from PartVesselGen.Panel.segments import likely_vessels, segment_names
-from PartVesselGen.Panel.views import COMPARED, hide_earlier_results, hide_node
+from PartVesselGen.Panel.views import COMPARED
 from PartVesselGen.Panel.working import Task, TaskResult, WorkingSection
 
 # The keys and roles in the parameter node.
 _PAGE = "Compare.page"
 _REPORT = "Compare.report"
 _EDITS = "Compare.edits"
-_CHARTS = {"chart": "Compare.chart", "pullback": "Compare.pullback"}
+
+
+@dataclass(frozen=True)
+class _Images:
+    """The scan and the mask of the patient who is being compared. Either may be None."""
+
+    scan: Any
+    mask: Any
 
 
 class CompareSection(WorkingSection):
@@ -111,9 +122,8 @@ class CompareSection(WorkingSection):
     def _task(self, folder: Path) -> Task:
         path, options = self.patient.save(folder)
         sex = None if self.model.value == NO_MODEL else self.patient.sex
-        return self._comparison_task(
-            folder, self.patient.node, self.patient.value("scan"), path, options | {"sex": sex}
-        )
+        images = _Images(self.patient.value("scan"), self.patient.mask)
+        return self._comparison_task(folder, path, images, options | {"sex": sex}, is_rerun=False)
 
     def _move_reference(self) -> None:
         self._compare_again(references=[self.walk.moved_reference()])
@@ -123,13 +133,14 @@ class CompareSection(WorkingSection):
 
     def _show_ffr(self, is_shown: bool) -> None:
         """Show the FFR surface and pullback chart if `is_shown`, or else the narrowing surface and diameter chart."""
+        subject = comparison_subject(self.state, by_ffr=is_shown)
+        self.views.return_to(subject)
         for key, is_visible in (("ffr", is_shown), ("narrowing", not is_shown)):
             node = self.state.node(COMPARED[key])
             if node:
                 node.SetDisplayVisibility(is_visible)
-        chart = self.state.node(_CHARTS["pullback" if is_shown else "chart"])
-        if chart:
-            self.host.show(chart)
+        show_chart(self.host.scene, subject.chart)
+        self.state.update_panel()
 
     def _compare_again(self, references: Sequence[str] = (), new_stents: Sequence[str] = ()) -> None:
         """Rerun the last comparison with moved `references` or `new_stents`, keeping the stents already placed."""
@@ -140,10 +151,15 @@ class CompareSection(WorkingSection):
         stents = [f"vessel={stent.vessel.title},from={stent.from_mm},to={stent.to_mm}" for stent in placed]
         options = {"references": references, "stents": [*stents, *new_stents], "sex": contents.cohort.sex}
         case = self._compared_case
-        scan = self.state.node(SCAN)
-        self.run(Compare, lambda folder: self._comparison_task(folder, case, scan, save_input(case, folder), options))
+        images = _Images(self.state.node(SCAN), self.state.node(MASK))
+        self.run(
+            Compare,
+            lambda folder: self._comparison_task(folder, save_input(case, folder), images, options, is_rerun=True),
+        )
 
-    def _comparison_task(self, folder: Path, source: Any, scan: Any, path: Path, options: dict[str, Any]) -> Task:
+    def _comparison_task(
+        self, folder: Path, path: Path, images: _Images, options: dict[str, Any], is_rerun: bool
+    ) -> Task:
         """Save the other inputs beside the patient's file at `path`, and return the task that compares them."""
         out = folder / "out"
         options = options | self.options(Compare) | {"model": self.model.value}
@@ -152,36 +168,43 @@ class CompareSection(WorkingSection):
             segments = likely_vessels(segment_names(other)) if other.IsA("vtkMRMLSegmentationNode") else ()
             (folder / "With").mkdir()
             options["against"] = save_input(other, folder / "With", segments)
-        if scan:
+        if images.scan:
             (folder / "Scan").mkdir()
             options["scan"] = folder / "Scan" / "volume.nii"
-            write_label_volume(scan_volume_in(scan), options["scan"])
-        return Task(Compare(path, out=out, write_scene=False, **options), lambda _: self._add(out, source, scan))
+            write_label_volume(scan_volume_in(images.scan), options["scan"])
+        return Task(Compare(path, out=out, write_scene=False, **options), lambda _: self._add(out, images, is_rerun))
 
-    def _add(self, out: Path, source: Any, scan: Any) -> TaskResult:
-        """Add a finished comparison to the scene, and remember its nodes and its report."""
+    def _add(self, out: Path, images: _Images, is_rerun: bool) -> TaskResult:
+        """Put a finished comparison in the scene in place of the last one. After a rerun, the walk keeps its place."""
         from PartVesselGen.Logic.scene.comparison import add_comparison  # Needs packages that come on first use.
 
         comparison = read_comparison(out)
-        nodes = add_comparison(self.host.scene, comparison)
-        self.walk.use_vessels(nodes["case"], comparison.graded_patient.vessels.values())
-        page = new_node(self.host.scene, "vtkMRMLTextNode", f"{comparison.patient.name} report")
+        scene = self.host.scene
+        place = self.walk.place() if is_rerun else None
+        by_ffr = bool(comparison.stented)
+        old_nodes = set(scene.GetNodes())
+        nodes = add_comparison(scene, comparison, with_reformats=False)  # The walk straightens any artery itself.
+        page = new_node(scene, "vtkMRMLTextNode", f"{comparison.patient.name} report")
         page.SetText((out / "report.html").read_text(encoding="utf-8"), VTK_ENCODING_UTF_8)
-        hide_earlier_results(self.state, self.host.scene, source)
-        hide_node(self.value("against"))
-        for key, role in (COMPARED | _CHARTS).items():
+        added = [node for node in scene.GetNodes() if node not in old_nodes and not node.GetSingletonTag()]
+
+        self.views.hide_all()  # A comparison that 0.3.0 saved is not removed, and is known only by its roles.
+        replace_comparison(self.state, added, nodes["case"], is_old_case_changed=self._compared_case is None)
+        self.walk.use_vessels(nodes["case"], comparison.graded_patient.vessels.values())
+        for key, role in (COMPARED | CHARTS).items():
             self.state.set_node(role, nodes.get(key))
-        self.state.set_node(SCAN, scan)
-        for number, node in enumerate(nodes.get("reformats", {}).values()):
-            self.state.set_node(f"{STRAIGHTENED}{number}", node)
+        for role, node in ((SCAN, images.scan), (MASK, images.mask)):
+            self.state.set_node(role, node if node and node.GetScene() else None)  # It may have been removed since.
         self.state.set(_REPORT, comparison.report)
         self.state.set(_EDITS, list(comparison.patient.edits))
         self.state.set_node(_PAGE, page)
-        if comparison.stented:
-            self._show_ffr(True)
-            self.state.update_panel()
-            return TaskResult("", [nodes["pullback"], nodes["ffr"]])
-        return TaskResult("", [nodes["chart"], nodes["narrowing"]])
+        return TaskResult("", partial(self._show, by_ffr, place))
+
+    def _show(self, by_ffr: bool, place: Place | None) -> None:
+        """Show a new comparison: whole or, if there is a `place`, as the user left the last one."""
+        self.views.show(comparison_subject(self.state, by_ffr), keep_camera=place is not None)
+        if place:
+            self.walk.return_to(place)
 
     def _select(self, *_: Any) -> None:
         """Highlight the branch on which the selected measure was taken."""
@@ -192,7 +215,7 @@ class CompareSection(WorkingSection):
         case_node = self._compared_case
         if contents and case_node:
             measure = contents.rated_measures[rows[0]]
-            self.highlight_branch(case_node, measure.tree, measure.branch)
+            self.highlight_branch(comparison_subject(self.state), case_node, measure.tree, measure.branch)
         else:
             self.set_label("status", CASE_GONE)
 

@@ -8,7 +8,6 @@ import traceback
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 import qt
 import slicer
@@ -27,8 +26,7 @@ def desktop_host() -> Host:
         load_ui=slicer.util.loadUI,
         python=shutil.which("PythonSlicer") or sys.executable,
         ensure_packages=ensure_packages,
-        show=_show,
-        look_at=lambda point: slicer.modules.markups.logic().JumpSlicesToLocation(*point, True),
+        render=_render,
         ask_where_to_save=lambda name: qt.QFileDialog.getSaveFileName(slicer.util.mainWindow(), "Save as", name),
         open_file=lambda path: qt.QDesktopServices.openUrl(qt.QUrl.fromLocalFile(path)),
     )
@@ -108,16 +106,6 @@ def run_batch(argv: list[str]) -> None:
         slicer.util.exit(status)
 
 
-def _show(node: Any) -> None:
-    """Bring a chart or a table into the layout or, for any other node, centre the 3D views."""
-    layouts = slicer.app.layoutManager()
-    if layouts is None:
-        return
-    if node.IsA("vtkMRMLPlotChartNode"):
-        slicer.modules.plots.logic().ShowChartInLayout(node)
-    elif node.IsA("vtkMRMLTableNode"):
-        layouts.setLayout(slicer.modules.tables.logic().GetLayoutWithTable(layouts.layout))
-        slicer.app.applicationLogic().GetSelectionNode().SetActiveTableID(node.GetID())
-        slicer.app.applicationLogic().PropagateTableSelection()
-    else:
-        layouts.resetThreeDViews()
+def _render() -> None:
+    if slicer.app.layoutManager():  # There is none without a main window.
+        slicer.util.forceRenderAllViews()

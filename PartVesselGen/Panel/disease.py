@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ from PartVesselGen.Panel.job import CommandOutput
 from PartVesselGen.Panel.models import ModelChoice
 from PartVesselGen.Panel.patient import PatientSection, case_version
 from PartVesselGen.Panel.section import CHOICE, NODE, NUMBER, TEXT
-from PartVesselGen.Panel.views import hide_earlier_results
+from PartVesselGen.Panel.views import Subject
 from PartVesselGen.Panel.working import Task, TaskResult, WorkingSection
 
 AT_POINT = "at the placed point"
@@ -166,12 +167,11 @@ class DiseaseSection(WorkingSection):
             scene = self.host.scene
             case_folder = add_case(scene, case, meshes=read_meshes(out / "case.meshes"))
             node = case_node(scene, case_folder)
-            hide_earlier_results(self.state, scene, source)
             if self.patient.node is source:
-                self.patient.choose("vessels", node.GetID())
+                self.patient.continue_with(node, matches_scan=False)
             new_lesions = case.lesions[len(old_case.lesions) :]
             lines = [f"Added {node.GetName()}.", *map(formatting.lesion_text, new_lesions)]
-            return TaskResult("\n".join(lines), [node])
+            return TaskResult("\n".join(lines), partial(self.views.show, Subject.of_case(node)))
 
         return Task(Export(folder / "case.vtp", out, "meshes"), finish)
 

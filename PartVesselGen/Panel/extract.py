@@ -16,13 +16,13 @@ from PartVesselGen.Logic.pipeline.options import ANATOMIES
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.scene.case_nodes import add_case, case_node, case_of, replace_case
 from PartVesselGen.Logic.scene.segmentation import add_segmentation
+from PartVesselGen.Logic.scene.views import show_table
 from PartVesselGen.Logic.vessels import Case
 from PartVesselGen.Logic.vessels.case import MAX_SHOWN_BRANCHES
 from PartVesselGen.Panel import formatting
 from PartVesselGen.Panel.job import CommandOutput
 from PartVesselGen.Panel.patient import PatientSection, case_version
 from PartVesselGen.Panel.section import CHOICE
-from PartVesselGen.Panel.views import hide_earlier_results, show_surfaces
 from PartVesselGen.Panel.working import Task, TaskResult, WorkingSection
 
 
@@ -127,7 +127,7 @@ class ExtractSection(WorkingSection):
         if rows:
             current = self.child("branches").currentRow()
             tree, index = self._branches[current if current in rows else rows[0]]
-            self.highlight_branch(self.patient.node, tree, index)
+            self.highlight_branch(self.patient.subject, self.patient.node, tree, index)
         self.state.update_panel()
 
     def _extraction_task(self, folder: Path) -> Task:
@@ -139,13 +139,14 @@ class ExtractSection(WorkingSection):
         def finish(_: CommandOutput) -> TaskResult:
             scene = self.host.scene
             file = next(out.glob("*.vtp"))
-            case_folder = add_case(scene, read_case(file), meshes=read_meshes(file.with_suffix(".meshes")))
+            case_folder = add_case(
+                scene, read_case(file), visible=False, meshes=read_meshes(file.with_suffix(".meshes"))
+            )
             node = case_node(scene, case_folder)
-            hide_earlier_results(self.state, scene, source)
             if self.patient.node is not source:
                 return TaskResult(f"Added {node.GetName()}. Choose it under Patient to correct it.")
-            self.patient.choose("vessels", node.GetID())
-            return TaskResult("The extracted case is now the patient.", [node])
+            self.patient.continue_with(node, matches_scan=True)
+            return TaskResult("The extracted case is now the patient.", partial(self.views.show, self.patient.subject))
 
         options = read_options | self.options(Extract)
         return Task(Extract(path, out, "vtp,meshes", **options), finish)
@@ -167,22 +168,30 @@ class ExtractSection(WorkingSection):
             if node.GetScene() is None or node.GetPolyData().GetMTime() != modified_time:
                 raise InputError("The case was changed or removed meanwhile, so it was not corrected.")
             replace_case(node, case, read_meshes(out / "case.meshes"))
-            hide_earlier_results(self.state, self.host.scene, None)
-            show_surfaces(node)
-            return TaskResult("Corrected. Branches may have new numbers.")
+            status = "Corrected. Branches may have new numbers."
+            if self.patient.node is not node:
+                return TaskResult(status)
+            return TaskResult(status, partial(self.views.show, self.patient.subject))
 
         return Task(Export(path, out, "meshes"), finish)
 
     def _measurement_task(self, folder: Path) -> Task:
-        name = self.patient.node.GetName()
+        node = self.patient.node
+        name = node.GetName()
         path, _ = self.patient.save(folder)
 
         def finish(printed: CommandOutput) -> TaskResult:
             tables = add_tables(self.host.scene, printed, Measures.names, name)
             status = "Added tables of the branches, trees, vessels and any lesions, segments and aneurysms."
-            return TaskResult(status, [tables["branches"]])
+            if self.patient.node is not node:
+                return TaskResult(status)
+            return TaskResult(status, partial(self._show_measures, tables["branches"]))
 
         return Task(Measure(path, folder / "branches.csv"), finish)
+
+    def _show_measures(self, table: Any) -> None:
+        self.views.return_to(self.patient.subject)
+        show_table(self.host.scene, table)
 
     def _add_segmentation(self) -> None:
         node = add_segmentation(self.host.scene, self.patient.node)

@@ -12,9 +12,11 @@ from PartVesselGen.Logic.scene.case_nodes import add_case, case_node, case_of
 from PartVesselGen.Panel.models import ModelChoice
 from PartVesselGen.Panel.patient import PatientSection
 from PartVesselGen.Panel.section import CHECK, NUMBER
-from PartVesselGen.Panel.views import GENERATED, hide_node
+from PartVesselGen.Panel.views import Subject
 from PartVesselGen.Panel.working import Task, TaskResult, WorkingSection
 
+_GENERATED = "Generate.shown"
+"""The parameter node's role for the generated case that was shown last."""
 MAX_IN_SCENE = 20
 """The most cases to add at once, as each is hundreds of nodes. Disease and Export writes larger cohorts to files."""
 COMMON_MEASURES = (
@@ -104,12 +106,12 @@ class GenerateSection(WorkingSection):
         """Add and show the first generated case at once. The others are added afterwards, and hidden."""
         path, *others = sorted(out.glob("*.vtp"))
         first = self._add_case(path, visible=True)
-        hide_node(self.state.node(GENERATED))
-        self.state.set_node(GENERATED, first)
+        self.state.set_node(_GENERATED, first)
         status = f"Added {1 + len(others)} {case_of(first).origin}."
         if others:
             status += " The first is shown; the Data module lists all."
-        return TaskResult(status, [first], [partial(self._add_case, other, visible=False) for other in others])
+        show = partial(self.views.show, Subject.of_case(first))
+        return TaskResult(status, show, [partial(self._add_case, other, visible=False) for other in others])
 
     def _add_case(self, path: Path, visible: bool) -> Any:
         meshes = read_meshes(path.with_suffix(".meshes"))

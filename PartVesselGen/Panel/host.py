@@ -1,6 +1,6 @@
 """What the panel needs from the program around it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,10 +17,8 @@ class Host:
     """The interpreter for child processes."""
     ensure_packages: Callable[[str], None]
     """Offers to install what a command lacks, and raises if that is declined or fails."""
-    show: Callable[[Any], None]
-    """Brings a chart or a table into the layout or, for any other node, centres the 3D views."""
-    look_at: Callable[[Sequence[float]], None]
-    """Moves the slice views to an RAS point."""
+    render: Callable[[], None]
+    """Draws all views again."""
     ask_where_to_save: Callable[[str], str]
     """Takes a suggested file name, and returns the path that the user chooses, or "" if they cancel."""
     open_file: Callable[[str], None]

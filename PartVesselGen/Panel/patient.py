@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from PartVesselGen.Logic.coronary.simulator import SEXES
+from PartVesselGen.Logic.formats.labels import SCHEMES
 from PartVesselGen.Logic.pipeline.options import ReadOptions
 from PartVesselGen.Logic.scene.case_nodes import CASE, is_case_node
 from PartVesselGen.Logic.scene.inputs import points_in, save_input
@@ -12,9 +13,12 @@ from PartVesselGen.Panel.host import Host
 from PartVesselGen.Panel.section import CHOICE, NODE, Section
 from PartVesselGen.Panel.segments import likely_vessels, segment_names
 from PartVesselGen.Panel.state import State
+from PartVesselGen.Panel.views import Subject, Views
 
 _SEGMENTS = "Patient.segments"
 """The parameter that holds the IDs of the ticked segments, or None until the user has ticked any."""
+_MASK = "Patient.mask"
+"""The parameter node's role for the segmentation or label map that the patient's case was extracted from."""
 MAX_NAMED_SEGMENTS = 5
 """If more segments than this are left out, they are counted and not named."""
 
@@ -24,12 +28,14 @@ class PatientSection(Section):
         super().__init__("Patient", host, state)
         self.processes = ProcessPool(host)
         """The child process pool of all sections. It is closed with the scene, as it may hold patients' data."""
+        self.views = Views(host, state)
         self.child("vessels").addAttribute("vtkMRMLModelNode", CASE, "1")
         self.child("roots").addAttribute("vtkMRMLMarkupsFiducialNode", "PartVesselGen.UserRoots", "1")
         self.bind("vessels", NODE)
         self.bind("scan", NODE)
         self.bind("roots", NODE)
         self.bind("sex", CHOICE, SEXES)
+        self.bind("labels", CHOICE, ("", *SCHEMES))
         self.bind_options(ReadOptions, max_gap_mm="gap", segments="")
         self.child("segments").setMRMLScene(host.scene)
         self.child("segments").segmentSelectionChanged.connect(self._store_ticked_segments)
@@ -39,6 +45,10 @@ class PatientSection(Section):
     def scene_closing(self) -> None:
         self.processes.close()
 
+    def close(self) -> None:
+        super().close()
+        self.views.close()
+
     @property
     def node(self) -> Any:
         """The node with the patient's vessels, or None."""
@@ -47,6 +57,16 @@ class PatientSection(Section):
     @property
     def is_case(self) -> bool:
         return is_case_node(self.node)
+
+    @property
+    def mask(self) -> Any:
+        """The patient's segmentation or label map. For a case it is the one that it was extracted from, or None."""
+        return self.state.node(_MASK) if self.is_case else self.node
+
+    @property
+    def subject(self) -> Subject:
+        """What the views show of a patient that is a case."""
+        return Subject.of_case(self.node, self.value("scan"), self.mask)
 
     @property
     def obstacle(self) -> str:
@@ -64,11 +84,14 @@ class PatientSection(Section):
         return self.value("sex") if self.value("sex") in SEXES else None
 
     def segments(self) -> list[str]:
-        """Return the IDs of the ticked segments. Until the user ticks any, these are the likely vessels."""
+        """Return the IDs of the ticked segments. Until the user ticks any, these are the likely vessels.
+
+        With a scheme of labels, which says itself what is a vessel, they are all segments.
+        """
         names = segment_names(self.node)
         ticked = self.state.get(_SEGMENTS)
         if ticked is None:
-            return likely_vessels(names)
+            return list(names) if self.value("labels") else likely_vessels(names)
         return [segment_id for segment_id in names if segment_id in ticked]
 
     def roots_mm(self) -> list[list[float]]:
@@ -84,15 +107,31 @@ class PatientSection(Section):
         return path, self.options(ReadOptions) | {"roots_mm": roots}
 
     def choose(self, name: str, value: Any) -> None:
-        """Set a widget's value. A change of patient clears the scan, sex, segments and roots of the previous one."""
+        """Set a widget's value. A change of patient clears all that was chosen for the previous one."""
         previous = self.node
         super().choose(name, value)
         if self.node is not previous:
             self.state.set(_SEGMENTS, None)
+            self.state.set_node(_MASK, None)
             if previous:
                 super().choose("roots", "")
                 super().choose("scan", "")
                 super().choose("sex", "any")
+                super().choose("labels", "")
+
+    def continue_with(self, case: Any, matches_scan: bool) -> None:
+        """Make a case that was made from the patient the patient, of the same sex.
+
+        The scan and the mask are kept only if the case `matches_scan`, as one with an inserted lesion does not.
+        """
+        sex = self.value("sex")
+        scan = self.value("scan")
+        mask = self.mask
+        self.choose("vessels", case.GetID())
+        self.choose("sex", sex)
+        if matches_scan:
+            self.choose("scan", scan.GetID() if scan else "")
+            self.state.set_node(_MASK, mask)
 
     def take(self, node: Any, segments: list[str], scan: Any) -> None:
         """Make the segmentation `node` the patient, with `segments` ticked and `scan` as its scan."""
@@ -108,6 +147,7 @@ class PatientSection(Section):
         has_choice = count > 1 or (count == 1 and not self.segments())
         self.child("segments").setVisible(has_choice)
         self.child("place").setCurrentNode(self.value("roots"))
+        self.enable_unless("labels", "A case has its names already." if self.is_case else "")
         self.set_label("reading", self._reading_note())
 
     @property
@@ -117,7 +157,9 @@ class PatientSection(Section):
     def _reading_note(self) -> str:
         """Return a note that tells the user how the chosen node will be read, or "" if that needs no telling."""
         if self.node and self.node.IsA("vtkMRMLLabelMapVolumeNode"):
-            return "Every label is read as vessel. To choose among labels, convert it to a segmentation in Data."
+            if self.value("labels"):
+                return ""
+            return "Every label is read as vessel. If the labels name the vessels, choose their scheme under Labels."
         if self.is_case and self.roots_mm():
             return "These roots count once you press Re-root under Extract and Measure."
         names = segment_names(self.node)

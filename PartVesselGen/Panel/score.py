@@ -1,6 +1,7 @@
 """The Score section. The last scores are shown for as long as their table is in the scene."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +18,13 @@ from PartVesselGen.Panel.job import CommandOutput
 from PartVesselGen.Panel.patient import PatientSection
 from PartVesselGen.Panel.section import NODE
 from PartVesselGen.Panel.segments import any_vessels, segment_names
-from PartVesselGen.Panel.views import hide_node
+from PartVesselGen.Panel.views import Subject
 from PartVesselGen.Panel.working import Task, TaskResult, WorkingSection
 
 _SIDES = "predicted", "reference"
 
 # Where the parameter node keeps the last result.
 _TABLE = "Score.table"
-_OVERLAY = "Score.overlay"
 _ROWS = "Score.rows"
 
 
@@ -84,22 +84,17 @@ class ScoreSection(WorkingSection):
         predicted_path = _write_mask(predicted_mask, grid, folder / "predicted", predicted_name)
         reference_path = _write_mask(reference_mask, grid, folder / "reference", reference_name)
         overlay_path = folder / "errors.nrrd"
+        scan = self.patient.value("scan") if self.patient.node in (predicted, reference) else None
 
         def finish(printed: CommandOutput) -> TaskResult:
             table, overlay = add_score(self.host.scene, predicted_name, printed, overlay_path)
-            hide_node(predicted)
-            hide_node(reference)
-            earlier_overlay = self.state.node(_OVERLAY)
-            if earlier_overlay:
-                earlier_overlay.SetDisplayVisibility(False)
             self.state.set(_ROWS, formatting.score_rows(printed))
             self.state.set_node(_TABLE, table)
-            self.state.set_node(_OVERLAY, overlay)
             status = (
                 f"{predicted_name} against {reference_name}. "
                 f"Added a table, and an overlay: missed is blue, and extra orange. {printed['cases'][0]['note']}"
             )
-            return TaskResult(status.strip(), [overlay])
+            return TaskResult(status.strip(), partial(self.views.show, Subject(overlay, [overlay], scan)))
 
         return Task(Score(predicted_path, reference_path, overlay=overlay_path), finish)
 

@@ -9,11 +9,14 @@ from typing import Any
 
 from PartVesselGen.Logic.runtime.options import PYTHON_ONLY, Option, Options
 from PartVesselGen.Panel.host import Host
+from PartVesselGen.Panel.last_comparison import UNUSED_CASE
 from PartVesselGen.Panel.state import State
 
 UI = Path(__file__).resolve().parents[1] / "Resources" / "UI"
 WIDEST_NAME_PX = 200
 """The greatest width of a table's first column, so that a long name does not push the numbers out of view."""
+SELECTOR_WIDTH_PX = 120
+"""The least width of a node selector. Left to itself, it would widen the panel to fit the longest name."""
 LABEL_WIDTH_PX = 400
 """The width available to a label in a panel of the usual width."""
 
@@ -74,6 +77,7 @@ class Section:
         if default not in (None, ()):
             widget.setProperty(kind.property, default)
         if kind is NODE:
+            widget.setMinimumWidth(SELECTOR_WIDTH_PX)
             widget.setMRMLScene(self.host.scene)
             widget.nodeAboutToBeRemoved.connect(lambda node, *_: _deselect(widget, node))
         self._kinds[name] = kind
@@ -143,7 +147,10 @@ class Section:
         """Set a bound widget's value. A node is given by its ID."""
         key = f"{self.name}.{name}"
         if self._kinds[name] is NODE:
-            self.state.set_node(key, self.host.scene.GetNodeByID(value) if value else None)
+            node = self.host.scene.GetNodeByID(value) if value else None
+            if node and node is self.state.node(UNUSED_CASE):
+                self.state.set_node(UNUSED_CASE, None)
+            self.state.set_node(key, node)
         else:
             self.state.set(key, value)
 
@@ -198,6 +205,13 @@ class Section:
                 table.setItem(number, column, item)
         table.resizeColumnsToContents()
         table.setColumnWidth(0, min(table.columnWidth(0), WIDEST_NAME_PX))
+
+    def wrap_table(self, name: str) -> None:
+        """Make a table's columns share its width and wrap their text, so that it never scrolls sideways."""
+        table = self.child(name)
+        table.setWordWrap(True)
+        table.horizontalHeader().setSectionResizeMode(self.host.qt.QHeaderView.Stretch)
+        table.verticalHeader().setSectionResizeMode(self.host.qt.QHeaderView.ResizeToContents)
 
     def selected(self, table: str) -> list[int]:
         """Return the indices of a table's selected rows, in order."""

@@ -1,5 +1,6 @@
 """The Segment section. Its result becomes the patient."""
 
+from functools import partial
 from pathlib import Path
 
 from PartVesselGen.Logic.commands.segment import Segment
@@ -11,6 +12,7 @@ from PartVesselGen.Panel.job import CommandOutput
 from PartVesselGen.Panel.patient import PatientSection
 from PartVesselGen.Panel.section import NODE
 from PartVesselGen.Panel.segments import any_vessels, segment_names
+from PartVesselGen.Panel.views import Subject
 from PartVesselGen.Panel.working import Task, TaskResult, WorkingSection
 
 
@@ -61,8 +63,10 @@ class SegmentSection(WorkingSection):
             labels.SetDirection(direction)
             node = add_result(self.host.scene, name, labels, simulated, row["labels"], row["model_simulated"])
             if self.patient.node is not patient_at_start:
+                node.SetDisplayVisibility(False)
                 return TaskResult(f"Added {node.GetName()}. Choose it under Patient to work on it.{caveat}")
             self.patient.take(node, any_vessels(segment_names(node)), scan_node)
-            return TaskResult(f"The segmentation is now the patient.{caveat}", [node])
+            show = partial(self.views.show, Subject(node, [node], scan_node))
+            return TaskResult(f"The segmentation is now the patient.{caveat}", show)
 
         return Task(Segment(path, out=folder / "out", **self.options(Segment)), finish)

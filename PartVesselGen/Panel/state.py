@@ -1,7 +1,7 @@
 """The module's parameter node, which holds every setting and chosen node, and is saved with the scene."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 MODULE = "PartVesselGen"
@@ -48,6 +48,20 @@ class State:
         """Reference a node, or None, in this role, and update the panel."""
         self._ensure_parameter_node().SetNodeReferenceID(role, node.GetID() if node else None)
         self.update_panel()
+
+    def nodes(self, role: str) -> list[Any]:
+        """Return all nodes that are referenced in this role, except those that have been removed."""
+        parameters = self._parameter_node()
+        count = parameters.GetNumberOfNodeReferences(role) if parameters else 0
+        nodes = [parameters.GetNthNodeReference(role, index) for index in range(count)]
+        return [node for node in nodes if node]
+
+    def set_nodes(self, role: str, nodes: Iterable[Any]) -> None:
+        """Reference these nodes, and no others, in this role."""
+        parameters = self._ensure_parameter_node()
+        parameters.RemoveNodeReferenceIDs(role)
+        for node in nodes:
+            parameters.AddNodeReferenceID(role, node.GetID())
 
     def update_panel(self, *_: Any) -> None:
         """Update the panel, unless updates are paused."""

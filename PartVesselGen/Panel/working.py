@@ -15,10 +15,12 @@ from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.runtime.options import respell
 from PartVesselGen.Logic.scene.builders import all_or_nothing
 from PartVesselGen.Logic.scene.case_nodes import show_branch
+from PartVesselGen.Logic.scene.views import look_at
 from PartVesselGen.Panel.job import CommandOutput, Job
 from PartVesselGen.Panel.patient import PatientSection
 from PartVesselGen.Panel.section import UI, Section
 from PartVesselGen.Panel.steps import Steps
+from PartVesselGen.Panel.views import Subject
 
 log = logging.getLogger(__name__)
 
@@ -28,8 +30,8 @@ class TaskResult:
     """What a finished task tells the user."""
 
     status: str
-    shown: Sequence[Any] = ()
-    """Nodes to bring into view."""
+    show: Callable[[], None] | None = None
+    """Brings the result into the views. It is called once the nodes have been added, as views ignore a batch."""
     later: Sequence[Callable[[], Any]] = ()
     """Functions that add more to the scene afterwards, one in each turn of the event loop."""
 
@@ -48,6 +50,7 @@ class WorkingSection(Section):
     def __init__(self, name: str, patient: PatientSection) -> None:
         super().__init__(name, patient.host, patient.state)
         self.patient = patient
+        self.views = patient.views
         self.job: Job | Steps | None = None
         self._last_job: Job | Steps | None = None
         self._controls = self.host.load_ui(str(UI / "Job.ui"))
@@ -132,8 +135,8 @@ class WorkingSection(Section):
         with all_or_nothing(self.host.scene):
             result = task.finish(printed)
         self._show_status(result.status)
-        for node in result.shown:
-            self.host.show(node)
+        if result.show:
+            result.show()
         if result.later:
             self._add_later(result, cleanup.pop_all())
 
@@ -157,10 +160,13 @@ class WorkingSection(Section):
         steps = [partial(add, step) for step in result.later]
         self.job = Steps(self.host.qt, steps, self._show_progress, ended)
 
-    def highlight_branch(self, case: Any, tree: str, branch: int) -> None:
-        """Highlight a branch of a case node, and move the slice views to its midpoint."""
+    def highlight_branch(self, subject: Subject, case: Any, tree: str, branch: int) -> None:
+        """Highlight a branch of a case node, and move the slice views to its midpoint in the subject's scan."""
         with self.showing_errors():
-            self.host.look_at(show_branch(case, tree, branch).tolist())
+            self.views.return_to(subject)
+            self.views.show_scan(subject)
+            look_at(self.host.scene, show_branch(case, tree, branch))
+            self.state.update_panel()
 
     def cancel(self, *_: Any) -> None:
         if self.job:

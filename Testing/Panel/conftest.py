@@ -5,7 +5,8 @@ import pytest
 
 from PartVesselGen.Logic.scene.standalone import StandaloneScene
 from PartVesselGen.Panel.panel import Panel
-from Testing.Panel.hosting import make_host
+from Testing.Panel.hosting import make_host, start_qt
+from Testing.Panel.window import Window
 
 
 @pytest.fixture
@@ -22,11 +23,19 @@ def scratch(standalone, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def host(standalone, scratch, monkeypatch):
+def window(standalone):
+    start_qt()
+    window = Window(standalone)
+    yield window
+    window.close()
+
+
+@pytest.fixture
+def host(standalone, window, scratch, monkeypatch):
     """Qt and VTK only print an error that is raised in a slot or an observer."""
     errors = []
     monkeypatch.setattr(sys, "excepthook", lambda kind, error, trace: errors.append(error))
-    yield make_host(standalone.scene)
+    yield make_host(standalone.scene, window)
     if errors:
         raise errors[0]
 

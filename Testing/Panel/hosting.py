@@ -20,14 +20,18 @@ def load_ui(path):
     return loader.load(path)
 
 
-def make_host(scene):
-    """What only the desktop program can do is recorded instead."""
+def start_qt():
     os.environ["QT_QPA_PLATFORM"] = "offscreen"
     QtWidgets.QApplication.instance() or QtWidgets.QApplication([])
-    names = "QApplication", "QTableWidgetItem", "QVBoxLayout", "QWidget"
+
+
+def make_host(scene, window=None):
+    """What only the desktop program can do is recorded instead. Without a `window`, the scene has no views."""
+    start_qt()
+    names = "QApplication", "QHeaderView", "QTableWidgetItem", "QVBoxLayout", "QWidget"
     qt = SimpleNamespace(**{name: getattr(QtWidgets, name) for name in names})
     qt.QProcess, qt.QTimer = QtCore.QProcess, QtCore.QTimer
-    return Host(qt, scene, load_ui, sys.executable, Mock(), Mock(), Mock(), Mock(), Mock())
+    return Host(qt, scene, load_ui, sys.executable, Mock(), window.render if window else Mock(), Mock(), Mock())
 
 
 def wait_until(condition):

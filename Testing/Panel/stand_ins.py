@@ -71,12 +71,13 @@ class qMRMLNodeComboBox(QtWidgets.QWidget):
     nodeAboutToBeRemoved = Signal(object)
     nodeTypes = _stored("QStringList", "_types", ())
     noneDisplay = _stored(str, "_none", "None")
+    showChildNodeTypes = _stored(bool, "_subclasses", True)
     baseName = _stored(str, "_base", "")
 
     def __init__(self, parent=None):
         super().__init__(parent)
         self._box, self._wanted, self._id = QtWidgets.QComboBox(), {}, ""
-        self._box.setSizeAdjustPolicy(QtWidgets.QComboBox.AdjustToMinimumContentsLengthWithIcon)
+        self._box.setSizeAdjustPolicy(QtWidgets.QComboBox.AdjustToContents)  # It grows with the longest name.
         self._box.activated.connect(lambda: self.setCurrentNodeID(self._box.currentData()))
         _holding(self, self._box)
 
@@ -123,7 +124,8 @@ class qMRMLNodeComboBox(QtWidgets.QWidget):
 
     def _accepts(self, node):
         marked = all(node.GetAttribute(name) == value for kind, (name, value) in self._wanted.items() if node.IsA(kind))
-        return marked and any(map(node.IsA, self._types)) and not node.GetHideFromEditors()
+        is_listed = any(map(node.IsA, self._types)) if self.showChildNodeTypes else node.GetClassName() in self._types
+        return marked and is_listed and not node.GetHideFromEditors()
 
 
 class qMRMLSegmentSelectorWidget(QtWidgets.QWidget):

@@ -6,7 +6,6 @@ import pytest
 from PartVesselGen.Logic.scene.case_nodes import add_case, case_node, case_of
 from PartVesselGen.Logic.vessels import Tree
 from PartVesselGen.Panel.self_test import load_sample, press
-from PartVesselGen.Panel.views import hide_node
 from Testing import shapes
 from Testing.Panel.hosting import node_ids, pick
 from tools.make_sample import write_segmentation
@@ -24,7 +23,7 @@ def node(panel, host):
     return node
 
 
-def test_a_segmentation_is_extracted_from_the_placed_root_and_measured(section, panel, host, tmp_path):
+def test_a_segmentation_is_extracted_from_the_placed_root_and_measured(section, panel, host, window, tmp_path):
     write_segmentation(shapes.mask_of(shapes.fork()), "vessel", (1, 0, 0), tmp_path / "fork.seg.nrrd")
     pick(panel, load_sample(host.scene, tmp_path / "fork.seg.nrrd"))
     section.patient.node.SetName("--a/b <i>é")
@@ -34,17 +33,19 @@ def test_a_segmentation_is_extracted_from_the_placed_root_and_measured(section, 
     assert press(section, "extract") == "The extracted case is now the patient."
     assert np.linalg.norm(case_of(section.patient.node).trees[0].root_mm - [40, 15, 0]) < 2
     assert "Mask covered" in section.child("quality").text() and section.child("branches").rowCount() == 3
-    assert "Added tables" in press(section, "measure") and host.show.call_args.args[0].GetNumberOfRows() == 3
+    assert "Added tables" in press(section, "measure")
+    assert window.view_node("vtkMRMLTableViewNode").GetTableNode().GetNumberOfRows() == 3
+    assert window.view_node("vtkMRMLViewNode")
     press(section, "segment")
     assert host.scene.GetNumberOfNodesByClass("vtkMRMLSegmentationNode") == 2
 
 
-def test_a_selected_row_is_shown_and_corrected(section, node, host):
+def test_a_selected_row_is_shown_and_corrected(section, node, host, window):
     table = section.child("branches")
     assert not section.child("prune").isEnabled() and "Select one branch" in section.child("prune").toolTip()
     table.selectRow(3)
-    assert host.look_at.call_args.args[0] == pytest.approx([30, 0, 7.5])
-    hide_node(node)
+    assert window.views["Red"].to_ras[:3, 3] == pytest.approx([30, 0, 7.5])
+    section.views.hide_all()
     press(section, "prune")
     assert host.scene.GetFirstNodeByName("case tree-1").GetDisplayVisibility()
     assert table.rowCount() == 4 and len(case_of(node).trees[0].tips_mm) == 2

@@ -9,7 +9,6 @@ from PartVesselGen.Logic.formats.scans import read_scan_volume
 from PartVesselGen.Logic.measures.paths import named_path
 from PartVesselGen.Logic.scene.case_nodes import add_case, case_node, case_of
 from PartVesselGen.Logic.scene.volumes import volume_node
-from PartVesselGen.Logic.scene.world import matrix_to_array
 from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Panel.self_test import load_sample, press
 from Testing.Panel.hosting import pick
@@ -19,10 +18,9 @@ def test_the_sections_stand_in_the_order_of_the_work(panel):
     assert list(panel.sections)[:5] == ["Segment", "Patient", "Extract", "Compare", "Generate"]
 
 
-def test_a_lesion_is_seen_in_the_scan_and_its_reference_is_moved(panel, host):
+def test_a_lesion_is_seen_in_the_scan_and_its_reference_is_moved(panel, host, window):
     scene, patient, compare = host.scene, panel.sections["Patient"], panel.sections["Compare"]
-    red, layers = (scene.AddNewNodeByClass(f"vtkMRMLSlice{kind}Node") for kind in ("", "Composite"))
-    red.SetLayoutName("Red")
+    red = window.views["Red"]
     scan = volume_node(scene, "CT", read_scan_volume(api.SAMPLE_SCAN), "vtkMRMLScalarVolumeNode")
     (other,) = api.generate("coronary", scene=scene)
     pick(panel, load_sample(scene))
@@ -41,18 +39,15 @@ def test_a_lesion_is_seen_in_the_scan_and_its_reference_is_moved(panel, host):
     )
     lesions.selectRow(0)
     view, lad = (
-        matrix_to_array(red.GetSliceToRAS()),
+        red.to_ras,
         named_path(case_of(panel.state.node("Compare.case")).trees[0], "LAD"),
     )
     assert view[:3, 3] == pytest.approx([lesion[f"{axis}_mm"] for axis in "ras"], abs=0.3)
     before, after = curves.at(lad.rows, lad.start_mm + lesion["at_mm"] + np.array([-1, 1]))[:, :3]
-    assert abs(view[:3, 2] @ curves.unit(after - before)) > 0.98 and layers.GetBackgroundVolumeID() == scan.GetID()
+    assert abs(view[:3, 2] @ curves.unit(after - before)) > 0.98 and red.volume is scan
 
     compare.child("straightened").setChecked(True)
-    assert (
-        "LAD straightened" in scene.GetNodeByID(layers.GetBackgroundVolumeID()).GetName() and layers.GetLabelVolumeID()
-    )
-    assert matrix_to_array(red.GetSliceToRAS())[:3, 3] == pytest.approx([0, 0, -lesion["at_mm"]], abs=0.3)
+    assert "LAD straightened" in red.volume.GetName() and red.value_at_centre("Label") == 1
 
     compare.child("position").setValue(12)  # In the left main, which is wider.
     assert compare.child("place").text().startswith("At -") and press(compare, "moveReference") == ""

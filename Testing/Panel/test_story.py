@@ -33,7 +33,7 @@ def assert_readable(panel, compare):
     assert summary.height() >= needed and button.geometry().bottom() < table.geometry().top()
 
 
-def test_load_compare_cancel_generate_save_close_and_load_again(host, standalone, scratch, tmp_path):
+def test_load_compare_cancel_generate_save_close_and_load_again(host, window, standalone, scratch, tmp_path):
     """The child processes can import neither Qt nor slicer. The module's self-test does the loading and comparing."""
     host, scene = without_qt_or_slicer(host, tmp_path), host.scene
     panel = Panel(host)
@@ -46,7 +46,7 @@ def test_load_compare_cancel_generate_save_close_and_load_again(host, standalone
     sample, summary = patient.node, compare.child("summary").text()
     assert compare.child("findings").text().startswith("SimulatedCoronaries, simulated.\nLM: complete")
     assert "Chamfer" in summary and not sample.GetDisplayNode().GetVisibility3D()
-    assert host.show.call_args_list[0].args[0].IsA("vtkMRMLPlotChartNode")
+    assert window.view_node("vtkMRMLPlotViewNode").GetPlotChartNode() is panel.state.node("Compare.chart")
 
     assert_readable(panel, compare)
 
@@ -76,7 +76,10 @@ def test_load_compare_cancel_generate_save_close_and_load_again(host, standalone
     assert compare.child("summary").text() == summary and compare.child("compare").isEnabled()
     assert case_of(panel.state.node("Generate.shown")).provenance == variant.provenance
     compare.child("measures").selectRow(0)
-    assert host.look_at.call_count == 1 and scene.GetFirstNodeByName("Selected branch")
+    assert {model.GetName() for model in window.three_d.models()} == {
+        "Selected branch",
+        "SimulatedCoronaries narrowing",
+    }
     host.ask_where_to_save.return_value = str(tmp_path / "é.html")
     press(compare, "saveReport")
     press(compare, "openReport")

@@ -106,6 +106,11 @@ def scan_views(findings: Findings, scan: LabelVolume) -> ScanViews:
     return ScanViews(reformats, summary, warnings)
 
 
+def straighten(case: Case, vessel: GradedVessel, scan: LabelVolume) -> Reformat:
+    """Straighten any one vessel of a case."""
+    return _ScanSampler(case, scan).straightened(vessel)
+
+
 @dataclass(frozen=True)
 class _Brightness:
     """The scan's median value in the lumen, and percentiles of its values around the lumen."""

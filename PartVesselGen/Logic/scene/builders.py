@@ -1,6 +1,7 @@
 """Helpers that add model, markups and table nodes to a scene, and remove nodes from it."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from numbers import Integral, Real
@@ -15,6 +16,9 @@ from vtkmodules.vtkFiltersCore import vtkPolyDataNormals
 from PartVesselGen.Logic.formats.polydata import points_of, to_polydata
 from PartVesselGen.Logic.formats.tables import Row
 from PartVesselGen.Logic.vessels import Floats, Mesh
+
+RESULT = "PartVesselGen.Result"
+"""The attribute that marks the models and points of a comparison, which are hidden when another result is shown."""
 
 
 @contextmanager
@@ -38,6 +42,11 @@ def all_or_nothing(scene: Any) -> Iterator[None]:
         scene.EndState(scene.BatchProcessState)
 
 
+def nodes_of_class(scene: Any, kind: str) -> list[Any]:
+    """Return the scene's nodes of an MRML class. From Python, `GetNodesByClass` would leak its collection."""
+    return [scene.GetNthNodeByClass(index, kind) for index in range(scene.GetNumberOfNodesByClass(kind))]
+
+
 def items_under(hierarchy: Any, folder: int) -> list[int]:
     """Return all subject hierarchy items below `folder`, at any depth, with parents before their children."""
     item_ids = vtkIdList()
@@ -56,9 +65,17 @@ def unique_name(scene: Any, name: str) -> str:
     return name if scene.GetFirstNodeByName(name) is None else str(scene.GenerateUniqueName(name))
 
 
-def new_node(scene: Any, kind: str, name: str) -> Any:
-    """Add a node of the MRML class `kind`, with a unique name and its default display nodes."""
-    node = scene.AddNewNodeByClass(kind, unique_name(scene, name))
+def new_node(scene: Any, kind: str, name: str, hidden: bool = False) -> Any:
+    """Add a node of the MRML class `kind`, with a unique name and its default display nodes.
+
+    If `hidden`, no selector lists it. Selectors decide that as a node is added, so it cannot be set afterwards.
+    """
+    node = scene.CreateNodeByClass(kind)
+    node.UnRegister(None)  # Python holds the only reference until the scene takes one.
+    node.SetName(unique_name(scene, name))
+    if hidden:
+        node.SetHideFromEditors(True)
+    scene.AddNode(node)
     if node.IsA("vtkMRMLDisplayableNode"):
         node.CreateDefaultDisplayNodes()
     return node
@@ -121,6 +138,33 @@ def remove_node(node: Any) -> None:
     for each in (node, *helpers):
         if each is not None and each.GetScene() is not None:
             scene.RemoveNode(each)
+
+
+def remove_nodes(nodes: Sequence[Any], successors: Sequence[Any] = ()) -> None:
+    """Remove nodes, and the folders that this empties.
+
+    A node among `successors` that was numbered because a removed one had its name gets that name.
+    """
+    if not nodes:
+        return
+    hierarchy = nodes[0].GetScene().GetSubjectHierarchyNode()
+    folders = set()
+    for node in nodes:
+        item = hierarchy.GetItemByDataNode(node)
+        while item and hierarchy.GetItemParent(item) != hierarchy.GetSceneItemID():
+            item = hierarchy.GetItemParent(item)
+            if hierarchy.IsItemLevel(item, "Folder"):
+                folders.add(item)
+    freed_names = {node.GetName() for node in nodes}
+    for node in nodes:
+        remove_node(node)
+    for item in reversed(items_under(hierarchy, hierarchy.GetSceneItemID())):
+        if item in folders and not hierarchy.GetNumberOfItemChildren(item):
+            hierarchy.RemoveItem(item, True, False)
+    for node in successors:
+        plain_name = re.sub(r"_\d+$", "", node.GetName() or "")
+        if plain_name in freed_names and node.GetScene().GetFirstNodeByName(plain_name) is None:
+            node.SetName(plain_name)
 
 
 def table_node(scene: Any, name: str, rows: Sequence[Row]) -> Any:

@@ -32,6 +32,8 @@ TREE = "PartVesselGen.Tree"
 """The attribute of a surface model, or of a folder of curves, that holds its tree's name."""
 PART = "PartVesselGen.Part"
 """The role of a case node's references to its parts."""
+MAIN_PART = "PartVesselGen.MainPart"
+"""The attribute that marks a point list which is shown whenever its case is."""
 HIGHLIGHT = "PartVesselGen.Highlight"
 """The attribute that marks the model of the selected branch."""
 HIGHLIGHT_WIDTH = 1.25
@@ -220,6 +222,11 @@ def parts_of(node: Any) -> list[Any]:
     return [part for part in parts if part is not None]
 
 
+def main_parts_of(node: Any) -> list[Any]:
+    """Return the nodes that are visible when a case is shown. A large network has no parts, and shows its own node."""
+    return [part for part in parts_of(node) if part.GetAttribute(TREE) or part.GetAttribute(MAIN_PART)] or [node]
+
+
 def _store_case(node: Any, folder: int, case: Case, parts: Sequence[_AddedPart], visible: bool) -> None:
     """Store the case in its node, with references to its parts.
 
@@ -276,6 +283,8 @@ def _add_parts(scene: Any, folder: int, case: Case, visible: bool, meshes: Seque
     for kind, points in _landmarks(case).items():
         name = f"{case.name} {kind}"
         node = builders.markups_node(scene, "vtkMRMLMarkupsFiducialNode", name, points)
+        if kind in _SHOWN_LANDMARKS:
+            node.SetAttribute(MAIN_PART, "1")
         add_part(node, name, folder, _LANDMARK_COLOURS[kind], visible and kind in _SHOWN_LANDMARKS)
     if case.lesions:
         name = f"{case.name} lesions"
@@ -303,6 +312,7 @@ def _lesion_points(scene: Any, name: str, case: Case) -> Any:
     node = builders.markups_node(scene, "vtkMRMLMarkupsFiducialNode", name, centres_mm)
     for index, lesion in enumerate(case.lesions):
         node.SetNthControlPointLabel(index, f"inserted {lesion.kind} {lesion.severity_percent:.0f}%")
+    node.SetAttribute(MAIN_PART, "1")
     node.GetDisplayNode().SetPointLabelsVisibility(True)
     node.GetDisplayNode().SetOccludedVisibility(True)  # The points are inside the lumen.
     return node

@@ -14,6 +14,8 @@ from PartVesselGen.Logic.flow.records import NOTICE
 from PartVesselGen.Logic.formats.tables import Row
 from PartVesselGen.Logic.scene.builders import new_node, table_node
 
+TITLE_FONT_SIZE = 12
+"""Small enough for the longest title to fit a plot view of 350 pixels."""
 _LINE_COLOURS = (
     (0.12, 0.47, 0.71),
     (0.84, 0.15, 0.16),
@@ -67,7 +69,7 @@ def add_pullback_chart(scene: Any, comparison: Comparison) -> Chart:
         if comparison.graded_stented:
             curves.append(_Curve(vessel.id, _pullback_rows(comparison.graded_stented, vessel.id), is_stented=True))
     chart = _add_chart(scene, comparison.patient.name, "pullback", "ffr", curves)
-    chart.node.SetTitle(f"Pullback. {NOTICE}")
+    chart.node.SetTitle(NOTICE)
     chart.node.SetYAxisTitle("FFR")
     return chart
 
@@ -90,6 +92,7 @@ def _pullback_rows(graded: GradedCase, vessel_id: VesselId) -> list[Row]:
 def _add_chart(scene: Any, patient: str, topic: str, column: str, curves: Sequence[_Curve]) -> Chart:
     """Plot one column of each curve along its vessel. A vessel keeps its colour, and its stented curve is dashed."""
     chart = new_node(scene, "vtkMRMLPlotChartNode", f"{patient} {topic}")
+    chart.SetTitleFontSize(TITLE_FONT_SIZE)
     chart.SetXAxisTitle("Along the vessel, mm")
     vessels = list(dict.fromkeys(curve.vessel for curve in curves))
     tables = []
@@ -100,6 +103,7 @@ def _add_chart(scene: Any, patient: str, topic: str, column: str, curves: Sequen
         table = table_node(scene, f"{patient} {label} {topic}", curve.rows)
         tables.append(table)
         series = new_node(scene, "vtkMRMLPlotSeriesNode", label)
+        series.SetName(label)  # The legend shows this name, so it may not be numbered to make it unique.
         series.SetAndObserveTableNodeID(table.GetID())
         series.SetPlotType(series.PlotTypeScatter)
         series.SetXColumnName("distance_mm")

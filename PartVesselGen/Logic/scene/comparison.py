@@ -1,20 +1,18 @@
 """Shows a comparison as models, points, tables and charts, in a subject hierarchy folder."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import slicer
+from vtkmodules.vtkFiltersCore import vtkAssignAttribute
 
 from PartVesselGen.Logic.comparison.colouring import (
     CLOSEST_COLOUR,
     FFR_BANDS,
     NARROWING_BANDS,
     NEAR_TO_FAR,
-    UNGRADED,
-    Colour,
     ColourBand,
     distances_to_wall,
     ffr_at,
@@ -24,7 +22,15 @@ from PartVesselGen.Logic.comparison.colouring import (
 from PartVesselGen.Logic.comparison.result import Comparison
 from PartVesselGen.Logic.formats.polydata import add_array
 from PartVesselGen.Logic.formats.tables import Row
-from PartVesselGen.Logic.scene.builders import all_or_nothing, markups_node, model_node, new_node, table_node
+from PartVesselGen.Logic.scene.builders import (
+    RESULT,
+    all_or_nothing,
+    markups_node,
+    model_node,
+    new_node,
+    nodes_of_class,
+    table_node,
+)
 from PartVesselGen.Logic.scene.case_nodes import add_case, case_node
 from PartVesselGen.Logic.scene.charts import add_diameter_chart, add_pullback_chart
 from PartVesselGen.Logic.scene.reformats import LUMEN, add_reformat
@@ -34,18 +40,11 @@ from PartVesselGen.Logic.vessels.mesh import merged
 
 HIDDEN_AT_FIRST = "surface", "closest", "twin", "ffr"
 """The roles of the models that start hidden, as they would cover the surface that is coloured by narrowing."""
+FIRST_3D_VIEW = "vtkMRMLViewNode1"
+"""The ID that Slicer gives its first 3D view. A scene that is made outside Slicer has no views yet."""
 
 
-@dataclass(frozen=True)
-class _ColourScale:
-    array: str
-    """The name of the model's point array that holds the values."""
-    title: str
-    colours: Mapping[float, Colour]
-    """The control points of the colour transfer function, as a colour for each value."""
-
-
-def add_comparison(scene: Any, comparison: Comparison) -> dict[str, Any]:
+def add_comparison(scene: Any, comparison: Comparison, with_reformats: bool = True) -> dict[str, Any]:
     """Add a comparison's nodes and return them by role. One coloured surface replaces the patient's models."""
     patient = comparison.patient
     contents = comparison.contents
@@ -55,6 +54,8 @@ def add_comparison(scene: Any, comparison: Comparison) -> dict[str, Any]:
         folder = hierarchy.CreateFolderItem(hierarchy.GetSceneItemID(), f"{patient.name} ({patient.origin}) comparison")
         nodes = _add_models(scene, comparison)
         nodes["narrowest"] = _add_lesion_points(scene, comparison)
+        for node in nodes.values():
+            node.SetAttribute(RESULT, "1")
         for role, (title, rows) in _tables(comparison).items():
             if rows:
                 nodes[role] = table_node(scene, f"{patient.name} {title}", rows)
@@ -65,10 +66,8 @@ def add_comparison(scene: Any, comparison: Comparison) -> dict[str, Any]:
         nodes |= {role: chart.node for role, chart in charts.items()}
         members = [*nodes.values(), *(table for chart in charts.values() for table in chart.tables)]
 
-        if contents.scan:
-            volumes = {
-                each.title: add_reformat(scene, patient.name, each, contents.scan) for each in comparison.reformats
-            }
+        if contents.scan and with_reformats:
+            volumes = {each.title: add_reformat(scene, patient, each, contents.scan) for each in comparison.reformats}
             members += [*volumes.values(), *(volume.GetNodeReference(LUMEN) for volume in volumes.values())]
             nodes["reformats"] = volumes
         for node in members:
@@ -107,18 +106,15 @@ def _add_models(scene: Any, comparison: Comparison) -> dict[str, Any]:
     name = comparison.patient.name
     surface = _tree_surfaces(comparison.patient, comparison.patient_meshes)
     narrowing = narrowing_at(comparison.graded_patient, surface.points_mm)
-    scale = _ColourScale(
-        "Narrowing", f"Stenosis, %; {UNGRADED} is not assessable", _step_function(NARROWING_BANDS, 100)
-    )
-    models = {"narrowing": _add_coloured_model(scene, f"{name} narrowing", surface, narrowing, scale)}
+    models = {"narrowing": _add_model_with_values(scene, f"{name} narrowing", surface, "Narrowing", narrowing)}
+    _colour_by_bands(models["narrowing"], "Stenosis", narrowing[surface.triangles], NARROWING_BANDS)
 
     counterpart = comparison.other or comparison.closest
     if counterpart:
         distances = distances_to_wall(surface.points_mm, counterpart)
-        levels_mm = np.linspace(0, comparison.far_mm, len(NEAR_TO_FAR)).tolist()
-        scale = _ColourScale("Distance", "Distance, mm", dict(zip(levels_mm, NEAR_TO_FAR, strict=True)))
         title = f"{name} distance to {'other' if comparison.other else 'closest'}"
-        models["surface"] = _add_coloured_model(scene, title, surface, distances, scale)
+        models["surface"] = _add_model_with_values(scene, title, surface, "Distance", distances)
+        _colour_by_distance(models["surface"], comparison.far_mm)
     if comparison.closest:
         models["closest"] = _add_grey_model(scene, "Closest", comparison.closest, comparison.closest_meshes)
     if comparison.twin:
@@ -143,8 +139,10 @@ def _add_ffr_model(scene: Any, comparison: Comparison) -> Any:
         graded = comparison.graded_stented
         meshes = comparison.stented_meshes
     surface = _tree_surfaces(graded.case, meshes)
-    scale = _ColourScale("FFR", "FFR, a research estimate; grey has none", _step_function(FFR_BANDS, 1))
-    return _add_coloured_model(scene, name, surface, ffr_at(graded, surface.points_mm), scale)
+    ffr = ffr_at(graded, surface.points_mm)
+    node = _add_model_with_values(scene, name, surface, "FFR", ffr)
+    _colour_by_bands(node, "FFR estimate", ffr[surface.triangles], FFR_BANDS)
+    return node
 
 
 def _tree_surfaces(case: Case, meshes: Sequence[Mesh]) -> Mesh:
@@ -152,36 +150,58 @@ def _tree_surfaces(case: Case, meshes: Sequence[Mesh]) -> Mesh:
     return merged(meshes[: len(case.trees)])
 
 
-def _step_function(bands: Sequence[ColourBand], top: float) -> dict[float, Colour]:
-    """Return the points of a colour function that is constant in each band. The last band ends at `top`."""
-    ends = [*(band.start for band in bands[1:]), top]
-    colours = {}
-    for band, end in zip(bands, ends, strict=True):
-        colours[band.start] = band.colour
-        colours[end - top / 10_000] = band.colour  # Just short of the next band, so that the colour jumps there.
-    return colours
-
-
-def _add_coloured_model(scene: Any, name: str, mesh: Mesh, values: Floats, scale: _ColourScale) -> Any:
-    """Add a model that is coloured by a value at each point, with a legend."""
+def _add_model_with_values(scene: Any, name: str, mesh: Mesh, array: str, values: Floats) -> Any:
+    """Add a model that has a value for each point, in the point array named `array`."""
     node = model_node(scene, name, mesh)
-    add_array(node.GetPolyData().GetPointData(), scale.array, values.astype(np.float32))
-    table = new_node(scene, "vtkMRMLProceduralColorNode", f"{scale.array} colours")
+    add_array(node.GetPolyData().GetPointData(), array, values.astype(np.float32))
+    return node
+
+
+def _colour_by_bands(model: Any, title: str, corner_values: Floats, bands: Sequence[ColourBand]) -> None:
+    """Colour each triangle by the band of its three corners' median value, with a legend that names the bands.
+
+    Colours by point would blend, and draw a ring of the bands between wherever two others meet.
+    """
+    indices = np.digitize(np.median(corner_values, axis=1), [band.start for band in bands[1:]])
+    add_array(model.GetPolyData().GetCellData(), "Band", indices.astype(np.uint8))
+    table = new_node(model.GetScene(), "vtkMRMLColorTableNode", f"{title} colours", hidden=True)
+    table.SetTypeToUser()
+    table.SetNumberOfColors(len(bands))
+    for index, band in enumerate(bands):
+        table.SetColor(index, band.title, *band.colour, 1.0)
+    model.GetDisplayNode().SetActiveScalar("Band", vtkAssignAttribute.CELL_DATA)
+    legend = _apply_colours(model, table, title, (-0.5, len(bands) - 0.5))
+    legend.SetUseColorNamesForLabels(True)
+    legend.SetLabelFormat("%s")
+
+
+def _colour_by_distance(model: Any, far_mm: float) -> None:
+    """Colour a model by its point array `Distance`, from 0 to `far_mm`, with a legend."""
+    table = new_node(model.GetScene(), "vtkMRMLProceduralColorNode", "Distance colours")
     table.SetType(table.User)
-    for value, colour in scale.colours.items():
-        table.GetColorTransferFunction().AddRGBPoint(value, *colour)
-    display = node.GetDisplayNode()
-    display.SetActiveScalar(scale.array, 0)
+    for level_mm, colour in zip(np.linspace(0, far_mm, len(NEAR_TO_FAR)), NEAR_TO_FAR, strict=True):
+        table.GetColorTransferFunction().AddRGBPoint(level_mm, *colour)
+    model.GetDisplayNode().SetActiveScalar("Distance", vtkAssignAttribute.POINT_DATA)
+    legend = _apply_colours(model, table, "Distance, mm", (0, far_mm))
+    legend.SetNumberOfLabels(len(NEAR_TO_FAR))
+    legend.SetLabelFormat("%.3g")
+
+
+def _apply_colours(model: Any, table: Any, title: str, scalar_range: tuple[float, float]) -> Any:
+    """Colour a model's active array with a colour node, and return its legend, which only the 3D views show."""
+    display = model.GetDisplayNode()
     display.SetAndObserveColorNodeID(table.GetID())
     display.SetScalarRangeFlag(display.UseManualScalarRange)
-    display.SetScalarRange(min(scale.colours), max(scale.colours))
+    display.SetScalarRange(*scalar_range)
     display.SetScalarVisibility(True)
     legend = slicer.vtkSlicerColorLogic.AddDefaultColorLegendDisplayNode(display)
-    legend.SetTitleText(scale.title)
+    legend.SetTitleText(title)
     legend.SetSize(0.08, 0.4)
-    legend.SetNumberOfLabels(6)
-    legend.SetLabelFormat("%.3g")
-    return node
+    legend.SetPosition(0.98, 0.03)
+    view_ids = [view.GetID() for view in nodes_of_class(model.GetScene(), "vtkMRMLViewNode")]
+    for view_id in view_ids or [FIRST_3D_VIEW]:
+        legend.AddViewNodeID(view_id)
+    return legend
 
 
 def _add_grey_model(scene: Any, role: str, case: Case, meshes: list[Mesh]) -> Any:
@@ -189,6 +209,7 @@ def _add_grey_model(scene: Any, role: str, case: Case, meshes: list[Mesh]) -> An
     node = model_node(scene, f"{role}: {case.name} ({case.origin})", merged(meshes))
     node.GetDisplayNode().SetColor(*CLOSEST_COLOUR)
     node.GetDisplayNode().SetOpacity(0.4)
+    node.GetDisplayNode().SetVisibility2D(False)  # On the patient's scan, its outline would pass for a vessel.
     return node
 
 

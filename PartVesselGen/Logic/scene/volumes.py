@@ -52,12 +52,14 @@ def fill_vtk_image(image: vtkImageData, volume: LabelVolume) -> vtkMatrix4x4:
     return ijk_to_ras
 
 
-def volume_node(scene: Any, name: str, volume: LabelVolume, kind: str = "vtkMRMLLabelMapVolumeNode") -> Any:
-    """Add a copy of a volume as a node of the MRML class `kind`."""
+def volume_node(
+    scene: Any, name: str, volume: LabelVolume, kind: str = "vtkMRMLLabelMapVolumeNode", hidden: bool = False
+) -> Any:
+    """Add a copy of a volume as a node of the MRML class `kind`. If `hidden`, no selector lists it."""
     image = vtkImageData()
     ijk_to_ras = fill_vtk_image(image, volume)
     with all_or_nothing(scene):
-        node = new_node(scene, kind, name)
+        node = new_node(scene, kind, name, hidden)
         node.SetIJKToRASMatrix(ijk_to_ras)
         node.SetAndObserveImageData(image)
     return node
