@@ -181,7 +181,8 @@ class CompareSection(WorkingSection):
         comparison = read_comparison(out)
         scene = self.host.scene
         place = self.walk.place() if is_rerun else None
-        by_ffr = bool(comparison.stented)
+        keep_camera = is_rerun and self.views.is_on(comparison_subject(self.state))
+        by_ffr = bool(comparison.stented or (is_rerun and self.child("showFfr").property("checked")))
         old_nodes = set(scene.GetNodes())
         nodes = add_comparison(scene, comparison, with_reformats=False)  # The walk straightens any artery itself.
         page = new_node(scene, "vtkMRMLTextNode", f"{comparison.patient.name} report")
@@ -198,11 +199,11 @@ class CompareSection(WorkingSection):
         self.state.set(_REPORT, comparison.report)
         self.state.set(_EDITS, list(comparison.patient.edits))
         self.state.set_node(_PAGE, page)
-        return TaskResult("", partial(self._show, by_ffr, place))
+        return TaskResult("", partial(self._show, by_ffr, keep_camera, place))
 
-    def _show(self, by_ffr: bool, place: Place | None) -> None:
+    def _show(self, by_ffr: bool, keep_camera: bool, place: Place | None) -> None:
         """Show a new comparison: whole or, if there is a `place`, as the user left the last one."""
-        self.views.show(comparison_subject(self.state, by_ffr), keep_camera=place is not None)
+        self.views.show(comparison_subject(self.state, by_ffr), keep_camera)
         if place:
             self.walk.return_to(place)
 

@@ -171,7 +171,8 @@ class ExtractSection(WorkingSection):
             status = "Corrected. Branches may have new numbers."
             if self.patient.node is not node:
                 return TaskResult(status)
-            return TaskResult(status, partial(self.views.show, self.patient.subject))
+            subject = self.patient.subject
+            return TaskResult(status, partial(self.views.show, subject, keep_camera=self.views.is_on(subject)))
 
         return Task(Export(path, out, "meshes"), finish)
 

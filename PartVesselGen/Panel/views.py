@@ -80,8 +80,12 @@ class Views:
     def return_to(self, subject: Subject) -> None:
         """Show a subject, unless the views are still on it. If they are, they stay as the user has set them."""
         has_own_volume = views.is_in_slices(self._scene, subject.scan) or self.is_straightened(subject)
-        if self._state.node(_SHOWN) is not subject.node or not has_own_volume:
+        if not self.is_on(subject) or not has_own_volume:
             self.show(subject)
+
+    def is_on(self, subject: Subject) -> bool:
+        """Return whether this subject was the last to be shown."""
+        return self._state.node(_SHOWN) is subject.node
 
     def show_scan(self, subject: Subject) -> None:
         """Put the subject's scan and label map in the slice views. Without a scan, they show no other."""

@@ -24,6 +24,7 @@ def scratch(standalone, tmp_path, monkeypatch):
 
 @pytest.fixture
 def window(standalone):
+    """The views. They take time to keep up to date, so only a test that asks for them has them."""
     start_qt()
     window = Window(standalone)
     yield window
@@ -31,8 +32,9 @@ def window(standalone):
 
 
 @pytest.fixture
-def host(standalone, window, scratch, monkeypatch):
+def host(standalone, scratch, monkeypatch, request):
     """Qt and VTK only print an error that is raised in a slot or an observer."""
+    window = request.getfixturevalue("window") if "window" in request.fixturenames else None
     errors = []
     monkeypatch.setattr(sys, "excepthook", lambda kind, error, trace: errors.append(error))
     yield make_host(standalone.scene, window)

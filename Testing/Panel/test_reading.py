@@ -12,6 +12,7 @@ from PartVesselGen.Logic.scene.volumes import volume_node
 from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Panel.self_test import load_sample, press
 from Testing.Panel.hosting import pick
+from Testing.Panel.window import PANEL_WIDTH_PX
 
 
 def test_the_sections_stand_in_the_order_of_the_work(panel):
@@ -37,6 +38,9 @@ def test_a_lesion_is_seen_in_the_scan_and_its_reference_is_moved(panel, host, wi
         lesions.item(0, 0).text() == "proximal LAD (6)"
         and lesions.item(0, 1).text() in compare.child("findings").text()
     )
+    panel.widget.setFixedWidth(PANEL_WIDTH_PX - 20)  # Less the panel's scroll bar.
+    panel.widget.grab()
+    assert lesions.horizontalHeader().length() <= lesions.viewport().width()
     lesions.selectRow(0)
     view, lad = (
         red.to_ras,
@@ -54,18 +58,33 @@ def test_a_lesion_is_seen_in_the_scan_and_its_reference_is_moved(panel, host, wi
     (moved,) = (row for row in compare.report["lesions"] if row["assessable"])
     assert moved["reference_diameter_mm"] > lesion["reference_diameter_mm"] + 0.5 and compare.report["scan"]
     assert compare.report["cohort"]["sex"] == "female"
+    assert compare.child("artery").currentText() == "LAD" and compare.child("position").value() == 12
+    assert compare.selected("lesions") == [0] and "LAD straightened" in red.volume.GetName()
     assert lesions.item(0, 1).text() == f"{moved['stenosis_percent']:.0f}%"
     assert lesions.item(0, 1).text() in panel.state.node("Compare.page").GetText()
     measured = api.measure(panel.state.node("Compare.case")).vessels
     assert max(row["stenosis_percent"] or 0 for row in measured) == pytest.approx(moved["stenosis_percent"])
 
-    lesions.selectRow(0)
     assert float(lesions.item(0, 3).text()[:4]) > 0.05 and press(compare, "stent") == ""
     assert "; stented, FFR 0.9" in compare.child("findings").text() and compare.child("showFfr").isChecked()
     shown = (panel.state.node(f"Compare.{key}").GetDisplayVisibility() for key in ("ffr", "narrowing"))
     assert tuple(shown) == (1, 0) and "stented" in panel.state.node("Compare.ffr").GetName()
+    (legend,) = window.three_d.legends()
+    assert list(map(legend.GetLookupTable().GetAnnotation, range(5)))[:3] == [
+        "no figure",
+        "FFR 0.70 or less",
+        "0.71 to 0.80",
+    ]
+    chart = window.view_node("vtkMRMLPlotViewNode").GetPlotChartNode()
+    curves_shown = map(chart.GetNthPlotSeriesNode, range(chart.GetNumberOfPlotSeriesNodes()))
+    assert {"LAD", "LAD stented"} <= {curve.GetName() for curve in curves_shown}
+    assert not any(model.IsA("vtkMRMLModelNode") for model in red.overlays())  # Neither the stent nor the other case.
     compare.child("showFfr").click()
     assert panel.state.node("Compare.narrowing").GetDisplayVisibility() and panel.state.node("Compare.twin")
+
+    compare.child("straightened").setChecked(True)
+    compare.child("measures").selectRow(0)
+    assert red.volume is scan and red.value_at_centre() > 200 and not compare.child("straightened").isChecked()
 
     compare.choose("model", "none")
     assert "With/0000.vtp: it has none of the patient's trees" in press(compare, "compare").replace("\\", "/")
@@ -98,7 +117,9 @@ def test_a_patient_is_completed_and_the_places_where_it_grew_are_shown(panel, ho
     assert "either" in generate.child("reason").text()
 
 
-def test_a_heart_is_made_to_order(panel):
+def test_a_heart_is_made_to_order_and_is_not_drawn_on_a_patients_scan(panel, host, window):
+    scan = volume_node(host.scene, "CT", read_scan_volume(api.SAMPLE_SCAN), "vtkMRMLScalarVolumeNode")
+    window.views["Red"].logic.GetSliceCompositeNode().SetBackgroundVolumeID(scan.GetID())
     generate = panel.sections["Generate"]
     generate.choose("model", "coronary")
     generate.child("sex").setCurrentText("male")
@@ -106,5 +127,6 @@ def test_a_heart_is_made_to_order(panel):
     generate.child("where").setText("rca_proximal_diameter_mm=:3")
     assert press(generate, "generate").startswith("Added 1")
     heart = case_of(panel.state.node("Generate.shown"))
+    assert window.views["Red"].volume is None and len(window.three_d.models()) == len(heart.pieces)
     assert heart.provenance["sex"] == "male" and heart.trees[0].branches[0].length_mm >= 20
     assert np.median(heart.trees[1].branches[0].radii_mm[:12]) < 1.6

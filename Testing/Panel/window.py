@@ -80,6 +80,7 @@ class ThreeDView(View):
     MANAGERS = (
         "CameraDisplayableManager",
         "ViewDisplayableManager",
+        "OrientationMarkerDisplayableManager",
         "ModelDisplayableManager",
         "SegmentationsDisplayableManager3D",
         "MarkupsDisplayableManager",

@@ -142,6 +142,8 @@ def _add_ffr_model(scene: Any, comparison: Comparison) -> Any:
     ffr = ffr_at(graded, surface.points_mm)
     node = _add_model_with_values(scene, name, surface, "FFR", ffr)
     _colour_by_bands(node, "FFR estimate", ffr[surface.triangles], FFR_BANDS)
+    if comparison.graded_stented:
+        node.GetDisplayNode().SetVisibility2D(False)  # The scan does not have this lumen.
     return node
 
 
@@ -196,7 +198,7 @@ def _apply_colours(model: Any, table: Any, title: str, scalar_range: tuple[float
     display.SetScalarVisibility(True)
     legend = slicer.vtkSlicerColorLogic.AddDefaultColorLegendDisplayNode(display)
     legend.SetTitleText(title)
-    legend.SetSize(0.08, 0.4)
+    legend.SetSize(0.24, 0.35)  # Its text is scaled to fit this share of the view.
     legend.SetPosition(0.98, 0.03)
     view_ids = [view.GetID() for view in nodes_of_class(model.GetScene(), "vtkMRMLViewNode")]
     for view_id in view_ids or [FIRST_3D_VIEW]:
@@ -226,4 +228,5 @@ def _add_lesion_points(scene: Any, comparison: Comparison) -> Any:
     display.SetGlyphScale(2.0)
     display.SetOccludedVisibility(True)  # The points lie inside the surface.
     display.SetOccludedOpacity(1.0)
+    display.SetVisibility2D(False)  # In a slice, a point would hide the narrowest lumen.
     return node

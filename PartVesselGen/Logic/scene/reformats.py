@@ -14,6 +14,7 @@ LUMEN = "PartVesselGen.Lumen"
 """The role by which a reformat's volume refers to the label map of its lumen."""
 OFFSET_CASE_SIZES = 3
 """A straightened vessel lies this many times the case's size to its right, which for a heart is outside the body."""
+_SLICE_VIEWS = "vtkMRMLSliceNodeRed", "vtkMRMLSliceNodeGreen", "vtkMRMLSliceNodeYellow"
 
 
 def add_reformat(scene: Any, patient: Case, reformat: Reformat, scan: ScanSummary, hidden: bool = False) -> Any:
@@ -28,7 +29,11 @@ def add_reformat(scene: Any, patient: Case, reformat: Reformat, scan: ScanSummar
     node.GetDisplayNode().SetAutoWindowLevel(False)
     node.GetDisplayNode().SetWindowLevelMinMax(*scan.window)
     lumen = replace(reformat.lumen, labels=(reformat.lumen.labels > IN_LUMEN / 2).view(np.uint8), origin_mm=origin_mm)
-    node.SetNodeReferenceID(LUMEN, volume_node(scene, f"{name} lumen", lumen, hidden=hidden).GetID())
+    lumen_node = volume_node(scene, f"{name} lumen", lumen, hidden=hidden)
+    node.SetNodeReferenceID(LUMEN, lumen_node.GetID())
+    for view_id in _SLICE_VIEWS:  # Slicer centres a 3D view on every volume that is not kept to other views.
+        node.GetDisplayNode().AddViewNodeID(view_id)
+        lumen_node.GetDisplayNode().AddViewNodeID(view_id)
     return node
 
 

@@ -15,6 +15,9 @@ FIELD_OF_VIEW_DIAMETERS = 10
 _ALONG = 0
 _FIRST_ACROSS = 1
 _SECOND_ACROSS = 2
+# Slicer's numbers for Conventional Plot and Four-Up Table. Its other layouts with a plot have no 3D view.
+_LAYOUT_WITH_PLOT = 36
+_LAYOUT_WITH_TABLE = 34
 
 
 def show_in_slices(scene: Any, volume: Any, label_map: Any) -> None:
@@ -85,7 +88,7 @@ def fit_slices(scene: Any, box_mm: Floats) -> None:
 
 
 def fit_cameras(scene: Any, box_mm: Floats) -> None:
-    """Fit the 3D views to a box, without turning them. Slicer's own reset would take in the slices' volumes too."""
+    """Fit the 3D views to a box, without turning them. Slicer's own reset would take in every volume too."""
     centre_mm = box_mm.mean(axis=0)
     radius_mm = math.dist(*box_mm) / 2
     for camera in nodes_of_class(scene, "vtkMRMLCameraNode"):
@@ -94,34 +97,38 @@ def fit_cameras(scene: Any, box_mm: Floats) -> None:
         camera.SetFocalPoint(centre_mm)
         camera.SetPosition(centre_mm - distance_mm * direction)
         camera.SetParallelScale(radius_mm)
-    for view in nodes_of_class(scene, "vtkMRMLViewNode"):
-        view.InvokeEvent(view.ResetFocalPointRequestedEvent)  # This moves the view's box and its axis labels.
-    for camera in nodes_of_class(scene, "vtkMRMLCameraNode"):
         camera.ResetClippingRange()
+    # The view's box goes round all nodes, even hidden ones, so its letters would stand anywhere about this patient.
+    for view in nodes_of_class(scene, "vtkMRMLViewNode"):
+        view.SetBoxVisible(False)
+        view.SetAxisLabelsVisible(False)
+        if view.GetOrientationMarkerType() == view.OrientationMarkerTypeNone:
+            view.SetOrientationMarkerType(view.OrientationMarkerTypeAxes)
 
 
 def show_chart(scene: Any, chart: Any) -> None:
-    """Show a chart beside the 3D view. None empties the plot views, and leaves the layout alone."""
-    if chart:
-        _ensure_view(scene, "vtkMRMLPlotViewNode", "SlicerLayoutConventionalPlotView")
+    """Show a chart beside the 3D view or, for None, no chart."""
+    _arrange(scene, "vtkMRMLPlotViewNode", _LAYOUT_WITH_PLOT, is_needed=chart is not None)
     for view in nodes_of_class(scene, "vtkMRMLPlotViewNode"):
         view.SetPlotChartNodeID(_id_of(chart))
 
 
 def show_table(scene: Any, table: Any) -> None:
-    """Show a table beside the 3D view. None empties the table views, and leaves the layout alone."""
-    if table:
-        _ensure_view(scene, "vtkMRMLTableViewNode", "SlicerLayoutFourUpTableView")
+    """Show a table beside the 3D view or, for None, no table."""
+    _arrange(scene, "vtkMRMLTableViewNode", _LAYOUT_WITH_TABLE, is_needed=table is not None)
     for view in nodes_of_class(scene, "vtkMRMLTableViewNode"):
         view.SetTableNodeID(_id_of(table))
 
 
-def _ensure_view(scene: Any, view_class: str, layout_name: str) -> None:
-    """Switch to the named layout, unless the present one has both a 3D view and a view of this class."""
+def _arrange(scene: Any, view_class: str, layout_with_view: int, is_needed: bool) -> None:
+    """Switch to `layout_with_view` if a view of this class is needed beside a 3D view, and back once it is not."""
     for layout in nodes_of_class(scene, "vtkMRMLLayoutNode"):
         description = layout.GetLayoutDescription(layout.GetViewArrangement())
-        if view_class not in description or "vtkMRMLViewNode" not in description:
-            layout.SetViewArrangement(getattr(layout, layout_name))
+        has_both_views = view_class in description and "vtkMRMLViewNode" in description
+        if is_needed and not has_both_views:
+            layout.SetViewArrangement(layout_with_view)
+        elif not is_needed and layout.GetViewArrangement() == layout_with_view:
+            layout.SetViewArrangement(layout.SlicerLayoutFourUpView)
 
 
 def _zoom(view: Any, shorter_side_mm: float) -> None:
