@@ -184,6 +184,7 @@ class Section:
         widget = self.child(label)
         widget.setText(text)
         widget.setVisible(bool(text))
+        widget.setMinimumWidth(1)  # Otherwise a long name without spaces would widen the panel.
         # Qt's minimum for a wrapped label is about one line, so a short panel would cut it off and overlap the rest.
         widget.setMinimumHeight(0)
         widget.setMinimumHeight(max(widget.heightForWidth(LABEL_WIDTH_PX), 0))

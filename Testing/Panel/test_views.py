@@ -12,10 +12,10 @@ from PartVesselGen.Logic.scene.case_nodes import case_of
 from PartVesselGen.Logic.scene.reformats import LUMEN
 from PartVesselGen.Logic.scene.views import box_around
 from PartVesselGen.Logic.scene.volumes import volume_node
-from PartVesselGen.Logic.vessels import Tree
+from PartVesselGen.Logic.vessels import Kind, Tree
 from PartVesselGen.Panel.self_test import press
 from Testing import shapes
-from Testing.Logic.scene.mrml import segmentation
+from Testing.Logic.scene.mrml import added, segmentation
 from Testing.Panel.hosting import pick, wait_until
 from Testing.Panel.window import PANEL_WIDTH_PX
 
@@ -37,12 +37,21 @@ def narrowed(radius_mm, at_mm, share):
 
 
 @pytest.fixture(scope="module")
-def mask():
-    """A tree that passes through the origin. Its trunk has label 1 and 2, and its side branch 3."""
-    trunk = shapes.line((-10, 0, 0), (10, 0, 0), radius=2.2)
-    onward = shapes.line((10, 0, 0), (60, 0, 0), radius=narrowed(2.0, 20, 0.55), parent=0)
-    side = shapes.line((10, 0, 0), (30, 25, 0), radius=narrowed(1.8, 18, 0.4), parent=0)
-    volume = shapes.mask_of(Tree((trunk, onward, side)), spacing=(0.4, 0.4, 0.4))
+def tree():
+    """A left coronary tree that passes through the origin."""
+    branches = (
+        shapes.line((-10, 0, 0), (0, 0, 0), radius=2.2, name="LM"),
+        shapes.line((0, 0, 0), (10, 0, 0), radius=2.2, parent=0, name="LAD"),
+        shapes.line((10, 0, 0), (60, 0, 0), radius=narrowed(2.0, 20, 0.55), parent=1, name="LAD"),
+        shapes.line((10, 0, 0), (30, 25, 0), radius=narrowed(1.8, 18, 0.4), parent=1, name="D1"),
+    )
+    return Tree(branches, Kind.LEFT_CORONARY)
+
+
+@pytest.fixture(scope="module")
+def mask(tree):
+    """The tree's mask. Its trunk has labels 1 and 2, and its side branch 3."""
+    volume = shapes.mask_of(tree, spacing=(0.4, 0.4, 0.4))
     r_mm, a_mm, _ = volume.to_mm(np.argwhere(volume.labels)).T
     volume.labels[volume.labels > 0] = np.select([a_mm > 2.5, r_mm > 10], [3, 2], 1)
     return volume
@@ -144,9 +153,9 @@ def test_each_comparison_is_shown_with_its_own_scan_and_mask_and_no_other(panel,
     assert_shown(window, ["A-stenosis narrowing"], scan=None)
 
 
-def test_any_artery_is_straightened_where_nothing_else_lies(panel, compare, window, first):
-    choose(panel, first)
-    press(compare, "compare")
+def test_any_artery_is_straightened_where_nothing_else_lies(panel, compare, window, first, tree):
+    choose(panel, replace(first, mask=added(window.scene, shapes.case_of(tree, name="A"))))
+    assert press(compare, "compare") == ""
     red, view_3d = window.views["Red"], window.three_d.node
     view_3d.InvokeEvent(view_3d.ResetFocalPointRequestedEvent)
     scene_size_mm = view_3d.GetFieldOfView()
@@ -162,7 +171,7 @@ def test_any_artery_is_straightened_where_nothing_else_lies(panel, compare, wind
         here = round((red.volume.GetOrigin()[2] - red.to_ras[2, 3]) / red.volume.GetSpacing()[2])
         assert areas[here] < 0.6 * np.median(areas)
         assert box_around([red.volume])[0, 0] - box_around([first.scan])[1, 0] > max(red.node.GetFieldOfView())
-    assert titles - set(compare.contents.scan.reformats), "One of them is no main vessel."
+    assert titles == {"LAD", "D1"}
     view_3d.InvokeEvent(view_3d.ResetFocalPointRequestedEvent)
     assert view_3d.GetFieldOfView() == scene_size_mm
 
