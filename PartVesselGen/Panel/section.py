@@ -15,8 +15,6 @@ from PartVesselGen.Panel.state import State
 UI = Path(__file__).resolve().parents[1] / "Resources" / "UI"
 WIDEST_NAME_PX = 200
 """The greatest width of a table's first column, so that a long name does not push the numbers out of view."""
-SELECTOR_WIDTH_PX = 120
-"""The least width of a node selector. Left to itself, it would widen the panel to fit the longest name."""
 LABEL_WIDTH_PX = 400
 """The width available to a label in a panel of the usual width."""
 
@@ -77,7 +75,8 @@ class Section:
         if default not in (None, ()):
             widget.setProperty(kind.property, default)
         if kind is NODE:
-            widget.setMinimumWidth(SELECTOR_WIDTH_PX)
+            # Left to itself, a selector widens the panel to fit the longest name.
+            widget.setSizePolicy(self.host.qt.QSizePolicy.Ignored, self.host.qt.QSizePolicy.Fixed)
             widget.setMRMLScene(self.host.scene)
             widget.nodeAboutToBeRemoved.connect(lambda node, *_: _deselect(widget, node))
         self._kinds[name] = kind
@@ -184,7 +183,6 @@ class Section:
         widget = self.child(label)
         widget.setText(text)
         widget.setVisible(bool(text))
-        widget.setMinimumWidth(1)  # Otherwise a long name without spaces would widen the panel.
         # Qt's minimum for a wrapped label is about one line, so a short panel would cut it off and overlap the rest.
         widget.setMinimumHeight(0)
         widget.setMinimumHeight(max(widget.heightForWidth(LABEL_WIDTH_PX), 0))

@@ -28,7 +28,7 @@ def start_qt():
 def make_host(scene, window=None):
     """What only the desktop program can do is recorded instead. Without a `window`, the scene has no views."""
     start_qt()
-    names = "QApplication", "QHeaderView", "QTableWidgetItem", "QVBoxLayout", "QWidget"
+    names = "QApplication", "QHeaderView", "QSizePolicy", "QTableWidgetItem", "QVBoxLayout", "QWidget"
     qt = SimpleNamespace(**{name: getattr(QtWidgets, name) for name in names})
     qt.QProcess, qt.QTimer = QtCore.QProcess, QtCore.QTimer
     return Host(qt, scene, load_ui, sys.executable, Mock(), window.render if window else Mock(), Mock(), Mock())

@@ -198,8 +198,8 @@ def _apply_colours(model: Any, table: Any, title: str, scalar_range: tuple[float
     display.SetScalarVisibility(True)
     legend = slicer.vtkSlicerColorLogic.AddDefaultColorLegendDisplayNode(display)
     legend.SetTitleText(title)
-    legend.SetSize(0.24, 0.35)  # Its text is scaled to fit this share of the view.
-    legend.SetPosition(0.98, 0.03)
+    legend.SetSize(0.28, 0.3)  # Its text is scaled to fit this share of the view.
+    legend.SetPosition(0.02, 0.98)
     view_ids = [view.GetID() for view in nodes_of_class(model.GetScene(), "vtkMRMLViewNode")]
     for view_id in view_ids or [FIRST_3D_VIEW]:
         legend.AddViewNodeID(view_id)
