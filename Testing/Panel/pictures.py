@@ -1,4 +1,4 @@
-"""Makes the tutorial's pictures of the whole window: `xvfb-run -a python -m Testing.Panel.pictures`. It needs OpenGL."""
+"""Makes the tutorial's pictures of the window: `xvfb-run -a python -m Testing.Panel.pictures`. It needs OpenGL."""
 
 from pathlib import Path
 

@@ -7,6 +7,8 @@ import pytest
 from PySide6 import QtCore, QtWidgets
 from PySide6.QtTest import QTest
 
+from PartVesselGen.Logic import api
+from PartVesselGen.Logic.comparison.colouring import NARROWING_BANDS
 from PartVesselGen.Logic.scene.builders import items_under, nodes_of_class
 from PartVesselGen.Logic.scene.case_nodes import case_of
 from PartVesselGen.Logic.scene.reformats import LUMEN
@@ -224,3 +226,11 @@ def test_labels_name_the_vessels_of_one_patient_only(panel, compare, first, seco
     assert {branch.name for branch in case_of(patient.node).trees[0].branches} == {"trunk", "onward", "side"}
     choose(panel, first)
     assert patient.child("labels").currentText() == ""
+
+
+def test_a_scene_that_was_written_without_views_has_its_legend_in_the_3d_view_alone(standalone, window, tree, tmp_path):
+    api.compare(shapes.case_of(tree), "none", out=tmp_path / "out")
+    standalone.load(tmp_path / "out" / "scene.mrb")
+    (legend,) = window.three_d.legends()
+    assert list(map(legend.GetLookupTable().GetAnnotation, range(5))) == [band.title for band in NARROWING_BANDS]
+    assert not any(view.legends() for view in window.slices)
