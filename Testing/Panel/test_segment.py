@@ -7,7 +7,7 @@ from Testing.Logic.scene.mrml import ROTATION, loaded, put_under
 from Testing.Panel.hosting import node_ids
 
 
-def test_a_scan_is_segmented_becomes_the_patient_and_is_scored(panel, host, segmenter):
+def test_a_scan_is_segmented_becomes_the_patient_and_is_scored(panel, host, window, segmenter):
     segment, score = panel.sections["Segment"], panel.sections["Score"]
     scan = loaded(host.scene, "vtkMRMLScalarVolumeNode", segmenter.images / "Jane Doe 0.nii.gz")
     truth = loaded(host.scene, "vtkMRMLLabelMapVolumeNode", segmenter.labels / "Jane Doe 0.nii.gz")
@@ -23,12 +23,13 @@ def test_a_scan_is_segmented_becomes_the_patient_and_is_scored(panel, host, segm
     assert "reference" in score.child("score").toolTip()
     score.child("reference").setCurrentNodeID(truth.GetID())
     assert "Added a table" in press(score, "score")
+    (overlay,) = window.views["Red"].overlays()
     shown, wanted = dict(panel.state.get("Score.rows")), api.score(segment.patient.node, truth).scores
     assert wanted["dice"] > 0.7 and score.child("scores").item(0, 1).text() == shown["Dice"]
     assert [float(shown["Dice"]), float(shown["Specificity"])] == pytest.approx(
         [wanted["dice"], wanted["specificity"]], abs=1e-4
     )
-    assert panel.state.node("Score.overlay").GetSegmentation().GetSegment("missed")
+    assert overlay.GetSegmentation().GetSegment("missed") and window.views["Red"].volume is scan
     host.scene.RemoveNode(panel.state.node("Score.table"))
     assert score.child("scores").isHidden()
 
