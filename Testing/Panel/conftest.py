@@ -5,7 +5,8 @@ import pytest
 
 from PartVesselGen.Logic.scene.standalone import StandaloneScene
 from PartVesselGen.Panel.panel import Panel
-from Testing.Panel.hosting import make_host
+from Testing.Panel.hosting import make_host, start_qt
+from Testing.Panel.window import Window
 
 
 @pytest.fixture
@@ -22,11 +23,21 @@ def scratch(standalone, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def host(standalone, scratch, monkeypatch):
+def window(standalone):
+    """The views. They take time to keep up to date, so only a test that asks for them has them."""
+    start_qt()
+    window = Window(standalone)
+    yield window
+    window.close()
+
+
+@pytest.fixture
+def host(standalone, scratch, monkeypatch, request):
     """Qt and VTK only print an error that is raised in a slot or an observer."""
+    window = request.getfixturevalue("window") if "window" in request.fixturenames else None
     errors = []
     monkeypatch.setattr(sys, "excepthook", lambda kind, error, trace: errors.append(error))
-    yield make_host(standalone.scene)
+    yield make_host(standalone.scene, window)
     if errors:
         raise errors[0]
 

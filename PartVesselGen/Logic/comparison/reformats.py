@@ -121,6 +121,12 @@ def scan_views(findings: Findings, scan: LabelVolume) -> ScanViews:
     return ScanViews(reformats, summary, warnings)
 
 
+def straighten(case: Case, vessel: GradedVessel, scan: LabelVolume, aneurysms: Sequence[AneurysmFinding]) -> Reformat:
+    """Straighten any one vessel of a case, widely enough to show those of the `aneurysms` that lie on it."""
+    reformat = _ScanSampler(case, scan, aneurysms).straightened(vessel)
+    return _with_stripes_outside(reformat, _brightness_in([reformat]))
+
+
 def _outside_warnings(findings: Findings, scan: LabelVolume) -> list[str]:
     """Say how much of each graded vessel lies outside the scan, if that is more than a voxel of it."""
     lengths = []
@@ -150,7 +156,7 @@ def _brightness_in(reformats: Sequence[Reformat]) -> Brightness:
     values = np.concatenate([each.scan.labels[~each.is_outside][::WINDOW_PIXEL_STEP] for each in reformats])
     lumens = np.concatenate([each.lumen.labels[~each.is_outside][::WINDOW_PIXEL_STEP] for each in reformats])
     if not (lumens == 0).any():
-        raise InputError("the main vessels lie outside the scan. Give the scan that they were segmented from.")
+        raise InputError("the vessels to show lie outside the scan. Give the scan that they were segmented from.")
     return Brightness.of(values, lumens / IN_LUMEN)
 
 
