@@ -9,7 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 from PartVesselGen.Logic.commands import options
 from PartVesselGen.Logic.commands.command import ParallelCommand
-from PartVesselGen.Logic.conditioning.conditions import UNMET, Conditions, as_specs, parse_conditions, table_path
+from PartVesselGen.Logic.conditioning.conditions import (
+    UNMET,
+    Conditions,
+    as_specs,
+    parse_conditions,
+    table_path,
+    with_other_columns,
+)
 from PartVesselGen.Logic.conditioning.measures import measured_values
 from PartVesselGen.Logic.coronary.simulator import simulate_case
 from PartVesselGen.Logic.editing.lesion_sampling import LesionSpec, with_lesions
@@ -101,7 +108,7 @@ class _MakeCases(MeshOptions, LesionOptions, ParallelCommand[Cohort]):
         cases_with_rows = run.for_each("Making cases", sources, job, publish, count=count)
         cases_with_rows.sort(key=lambda pair: int(pair[0].name))
         cases = [case for case, _ in cases_with_rows]
-        rows = [row for _, row in cases_with_rows]
+        rows = with_other_columns([row for _, row in cases_with_rows], conditions)
         if scene is not None:
             cases = case_nodes(scene, cases)
         return Cohort(cases, rows, dict(sorted(run.failed.items())))
@@ -220,6 +227,9 @@ class Generate(ReadOptions, _MakeCases, _ModelFirst):
         first = next(cases)  # Sampled before logging, so that any error is the only line printed.
         log.info("Device: %s.", choose_device(self.device))
         mention_cohort(model)
+        other_columns = dict.fromkeys(heading for each in conditions for heading in each.other_columns)
+        if other_columns:
+            log.info("These columns set no condition, and go to the manifest: %s.", ", ".join(other_columns))
         yield first
         yield from cases
 

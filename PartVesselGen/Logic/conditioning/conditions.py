@@ -1,26 +1,31 @@
 """Parses `where`: the ranges that the measures of generated cases must lie in."""
 
-import csv
-import io
 import math
 import os
-import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from PartVesselGen.Logic.comparison.measures import column_name
+from PartVesselGen.Logic.conditioning.column_names import resembled_trait, resembles_measure
+from PartVesselGen.Logic.conditioning.patient_table import read_table
+from PartVesselGen.Logic.findings.grading import MIN_LESION
+from PartVesselGen.Logic.formats.tables import Row
 from PartVesselGen.Logic.generator.dataset import TRAITS
 from PartVesselGen.Logic.runtime import InputError, about
 
 TOLERANCE = 0.01
 """A single value stands for the range within this fraction of it."""
 LABEL_COLUMNS = ("case", "id", "name", "patient")
-"""A table column with one of these headings goes into the manifest as `label`."""
-MAX_TABLE_BYTES = 10_000_000
-_HEADING = re.compile(r"(?i)\b(sex|dominance)\b|\w[ _](mm3?|deg|percent|ffr|ratio|branches)\b")
-"""A table's heading is its first line that names a trait or a measure. A title may stand above it."""
+"""The first of these columns that a table has goes into the manifest as `label`."""
+NO_LESION_PERCENT = (0.0, 100 * MIN_LESION)
+"""The range that a stenosis of 0 stands for. Any vessel narrows a little somewhere, but by less than a lesion does."""
+_MISSING = ("", "nan", "None", "<NA>", "NaT")
+"""How an empty cell prints, in a file or in a data frame."""
 UNMET = "unmet"
 """The key in a case's provenance that says which conditions it fails."""
 
@@ -36,16 +41,26 @@ class Conditions:
     ranges: dict[str, Range] = field(default_factory=dict)
     traits: dict[str, str] = field(default_factory=dict)
     label: str = ""
+    lesion_free: tuple[str, ...] = ()
+    """The keys of the stenoses that were given as 0. Their vessels get no stenosis."""
+    other_columns: dict[str, str] = field(default_factory=dict)
+    """The text of a table's other cells, by their headings. It goes into the manifest, and not into the case."""
 
     def unmet(self, values: Mapping[str, float]) -> list[str]:
         """Return the keys of the measures that lie outside their range or are missing from `values`."""
         return [key for key, (low, high) in self.ranges.items() if not low <= values.get(key, math.nan) <= high]
 
 
+class _TableRow(dict[Any, Any]):
+    """A row of a data frame or of a list. Unlike a lone dict of ranges, it may have other columns."""
+
+
 def as_specs(given: Any) -> tuple[Any, ...]:
     """Return the value of `where` as a tuple: of texts and paths, of one mapping, or of a data frame's rows."""
     if hasattr(given, "to_dict"):
-        return tuple(given.to_dict("records"))
+        given = given.to_dict("records")
+    if isinstance(given, list):
+        return tuple(_TableRow(spec) if isinstance(spec, Mapping) else spec for spec in given)
     if isinstance(given, str | os.PathLike | Mapping):
         return (given,)
     return tuple(given)
@@ -77,15 +92,15 @@ def parse_conditions(specs: tuple[Any, ...]) -> list[Conditions]:
     path = table_path(specs)
     if path:
         with about(path):
-            return _parse_rows(_read_table(path))
+            return _parse_rows(read_table(path))
     with about("`where`"):
         if all(isinstance(spec, str) for spec in specs):
             return [_parse_cells(_cells_in_texts(specs))]
         if not all(isinstance(spec, Mapping) for spec in specs):
             raise InputError("it is of an unknown type. Give text, a dict of (low, high), or a table.")
-        if len(specs) == 1:
+        if len(specs) == 1 and not isinstance(specs[0], _TableRow):
             return [_parse_cells(specs[0].items())]
-        return _parse_rows([row.items() for row in specs])
+        return _parse_rows([list(row.items()) for row in specs])
 
 
 def _cells_in_texts(texts: Iterable[str]) -> Iterator[_Cell]:
@@ -99,49 +114,41 @@ def _cells_in_texts(texts: Iterable[str]) -> Iterator[_Cell]:
         yield name, value
 
 
-def _read_table(path: Path) -> list[list[_Cell]]:
-    """Return the cells of each row of a CSV file that is not blank."""
-    if path.stat().st_size > MAX_TABLE_BYTES:
-        raise InputError(f"it has over {MAX_TABLE_BYTES:,} bytes. Give a table with one row for each case.")
-    try:
-        text = _from_heading(path.read_text(encoding="utf-8-sig"))
-        first_line = text.partition("\n")[0]
-        # The delimiter is whichever of comma, semicolon and tab the heading has most of.
-        delimiter = max(",;\t", key=first_line.count)
-        lines = list(csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True))
-    except (UnicodeDecodeError, csv.Error):
-        raise InputError("it is not a table in UTF-8. Save it as CSV UTF-8.") from None
-    rows = [line for line in lines[1:] if not _are_blank(line)]
-    if not rows:
-        raise InputError("it has no rows. Give a heading of measures, and a row for each case.")
-    heading = lines[0]
-    for number, row in enumerate(rows, 1):
-        if not _are_blank(row[len(heading) :]):
-            raise InputError(f"row {number} has more cells than the heading. Write each range as LOW:HIGH.")
-    return [list(zip(heading, row, strict=False)) for row in rows]
-
-
-def _from_heading(text: str) -> str:
-    """Drop any lines above a table's heading."""
-    match = _HEADING.search(text)
-    if not match:
-        return text
-    line_start = text.rfind("\n", 0, match.start()) + 1
-    return text[line_start:]
-
-
-def _are_blank(cells: list[str]) -> bool:
-    return not "".join(cells).strip()
-
-
-def _parse_rows(rows: Iterable[Iterable[_Cell]]) -> list[Conditions]:
-    """Return the conditions of each row of a table. An empty cell sets no condition."""
+def _parse_rows(rows: Sequence[Sequence[_Cell]]) -> list[Conditions]:
+    """Return the conditions of each row of a table."""
     conditions = []
     for number, row in enumerate(rows, 1):
         with about(f"row {number}"):
-            filled = [(name, value) for name, value in row if str(value).strip() not in ("", "nan", "None")]
-            conditions.append(_parse_cells(filled))
+            conditions.append(_parse_row(row))
+    headings = {column_name(str(name)) for row in rows for name, _ in row}
+    if any(each.other_columns for each in conditions) and not any(map(_is_meant_as_condition, headings)):
+        raise InputError("no column is a measure, sex or dominance. Give a heading such as sex,lm_diameter_mm.")
     return conditions
+
+
+def _parse_row(cells: Sequence[_Cell]) -> Conditions:
+    """Return one row's conditions, with its label and its other columns. An empty cell sets no condition."""
+    keys = [column_name(str(name)) for name, _ in cells]
+    label_key = next((key for key in LABEL_COLUMNS if key in keys), None)
+    conditions = []
+    other_columns: dict[str, str] = {}
+    for position, (key, (name, value)) in enumerate(zip(keys, cells, strict=True), 1):
+        text = str(value).strip()
+        if text in _MISSING and not isinstance(value, str):
+            text = ""
+        heading = str(name).strip()
+        if key == label_key or _is_meant_as_condition(key):
+            if text not in _MISSING:
+                conditions.append((name, value))
+        elif heading or text:
+            if not heading or heading in other_columns:
+                heading = f"{heading or 'column'}_{position}"
+            other_columns[heading] = text
+    return replace(_parse_cells(conditions), other_columns=other_columns)
+
+
+def _is_meant_as_condition(key: str) -> bool:
+    return bool(resembled_trait(key)) or resembles_measure(key)
 
 
 def _parse_cells(cells: Iterable[_Cell]) -> Conditions:
@@ -149,20 +156,26 @@ def _parse_cells(cells: Iterable[_Cell]) -> Conditions:
     ranges: dict[str, Range] = {}
     texts: dict[str, str] = {}
     for name, value in cells:
-        key = "_".join(str(name).lower().split())
+        key = column_name(str(name))
         if key in ranges or key in texts:
             raise InputError(f"{key} is there twice. Give one range for it.")
         if key in TRAITS or key in LABEL_COLUMNS:
             texts[key] = str(value).strip()
+        elif resembled_trait(key):
+            raise InputError(f"there is no condition {key!r}. Did you mean {resembled_trait(key)}?")
         else:
             ranges[key] = _parse_range(key, value)
     traits = {key: texts[key].lower() for key in TRAITS if key in texts}
     labels = [texts[key] for key in LABEL_COLUMNS if key in texts]
-    return Conditions(ranges, traits, labels[0] if labels else "")
+    lesion_free = tuple(key for key, (_, high) in ranges.items() if key.endswith("_stenosis_percent") and high == 0)
+    ranges |= dict.fromkeys(lesion_free, NO_LESION_PERCENT)
+    return Conditions(ranges, traits, labels[0] if labels else "", lesion_free)
 
 
 def _parse_range(key: str, value: Any) -> Range:
     """Parse one number, the text LOW:HIGH or a pair (low, high). Text may have decimal commas."""
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
     parts = list(value) if isinstance(value, tuple | list) else str(value).replace(",", ".").split(":")
     with suppress(TypeError, ValueError):
         if len(parts) == 1 and math.isfinite(float(parts[0])):
@@ -175,9 +188,32 @@ def _parse_range(key: str, value: Any) -> Range:
                 return _parse_range(key, low)
             if low < high:
                 return low, high
-    advice = "Give LOW:HIGH, with either end left out if it is open, or one number. If it is no measure, leave it out."
+    advice = "Give LOW:HIGH, with either end left out if it is open, or one number. If it is no measure, rename it."
     raise InputError(f"{key} is {value!r}. {advice}")
 
 
 def _parse_end(end: Any, if_open: float) -> float:
     return if_open if str(end).strip() in ("", "None") else float(end)
+
+
+def with_other_columns(rows: Sequence[Row], conditions: Sequence[Conditions]) -> list[Row]:
+    """Return a manifest's rows, each with the other columns of its case's row in the table.
+
+    A heading gets the prefix `table_` if the manifest has such a column already, or if it starts with no letter or
+    digit, as a spreadsheet might run it as a formula.
+    """
+    if not conditions:
+        return list(rows)
+    taken = {name for row in rows for name in row}
+    names = {}
+    for heading in dict.fromkeys(heading for each in conditions for heading in each.other_columns):
+        name = heading
+        while name in taken or not name[0].isalnum():
+            name = f"table_{name}"
+        names[heading] = name
+        taken.add(name)
+    extended = []
+    for row in rows:
+        own = conditions[int(row["case"]) % len(conditions)]
+        extended.append(row | {names[heading]: text for heading, text in own.other_columns.items()})
+    return extended

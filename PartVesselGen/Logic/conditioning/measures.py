@@ -6,10 +6,12 @@ from dataclasses import dataclass
 
 from PartVesselGen.Logic.comparison.measures import Measurement, column_name, measure_case, measure_whole_trees
 from PartVesselGen.Logic.coronary.arteries import MAIN_ARTERIES
+from PartVesselGen.Logic.editing.lesion_spec import SEVERITIES
 from PartVesselGen.Logic.findings.reading import read_findings
 from PartVesselGen.Logic.flow.figures import vessel_flows
 from PartVesselGen.Logic.flow.haemodynamics import Haemodynamics
 from PartVesselGen.Logic.vessels import Case
+from PartVesselGen.Logic.vessels.lesion import STENOSIS
 
 
 def _stenoses(case: Case, vessels: Collection[str]) -> dict[str, float]:
@@ -41,11 +43,20 @@ class LesionMeasure:
     """Returns its value for each of these vessels that has one."""
     healthy_value: float
     tightest_value: float
+    """Targets are drawn up to this value, unless the whole range that was asked for lies beyond it."""
+    extreme_value: float
+    """No range beyond this value can be met."""
+
+    @property
+    def rises_with_severity(self) -> bool:
+        return self.tightest_value > self.healthy_value
 
 
 LESION_MEASURES = {
-    "stenosis_percent": LesionMeasure(_stenoses, healthy_value=0.0, tightest_value=90.0),
-    "ffr": LesionMeasure(_ffrs, healthy_value=1.0, tightest_value=0.2),
+    "stenosis_percent": LesionMeasure(
+        _stenoses, healthy_value=0.0, tightest_value=90.0, extreme_value=SEVERITIES[STENOSIS][1]
+    ),
+    "ffr": LesionMeasure(_ffrs, healthy_value=1.0, tightest_value=0.2, extreme_value=0.2),
 }
 
 

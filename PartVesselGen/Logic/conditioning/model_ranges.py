@@ -51,7 +51,7 @@ class ModelRanges:
     def quantiles(self, key: str, conditions: Conditions) -> Floats:
         """Return a measure's percentiles at `LEVELS`: the training cohort's, or else those of a pilot sample."""
         if key in self.lesion_keys:
-            return self._lesion_quantiles(key)
+            return self._lesion_quantiles(key, conditions.ranges[key])
         stored = self._stored_quantiles(key, conditions.traits.get("sex", self._sampler.options.sex))
         if stored:
             return np.array(stored)
@@ -66,11 +66,13 @@ class ModelRanges:
         _count, *quantiles = cohort["traits"].get(self.shape_measures[key].name, [0])
         return quantiles
 
-    def _lesion_quantiles(self, key: str) -> Floats:
+    def _lesion_quantiles(self, key: str, limits: Range) -> Floats:
         """Return a uniform distribution from the healthiest example's value to that of the tightest stenosis."""
         _, measure = self.lesion_keys[key]
         healthy_value = LESION_MEASURES[measure].healthy_value
         tightest_value = LESION_MEASURES[measure].tightest_value
+        if min(limits) > tightest_value > healthy_value:
+            tightest_value = LESION_MEASURES[measure].extreme_value
         if key not in self._healthiest_values:
             values = [measured_values(case, [key]).get(key, math.nan) for case in self._examples]
             finite = [value for value in values if math.isfinite(value)]

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from PartVesselGen.Logic.conditioning.adjusting import deformed_to, with_fitting_lesions
+from PartVesselGen.Logic.conditioning.adjusting import deformed_to
 from PartVesselGen.Logic.conditioning.conditions import UNMET, Conditions
+from PartVesselGen.Logic.conditioning.lesion_fitting import with_fitting_lesions
 from PartVesselGen.Logic.conditioning.measures import measured_values
 from PartVesselGen.Logic.conditioning.model_ranges import ModelRanges
 from PartVesselGen.Logic.editing.lesion_sampling import LesionSpec
@@ -173,13 +174,14 @@ class ConditionalSampler:
         needs_lesions = bool(self._lesions) or any(key in self._ranges.lesion_keys for key in conditions.ranges)
 
         failure = ""
+        misfit = ""
         if is_deformed and len(touching_branches(adjusted.trees)) > 0:
             failure = "its vessels would touch"
         elif needs_lesions:
             try:
                 adjusted = with_fitting_lesions(adjusted, conditions, targets, self._lesions, search.random)
-            except InputError:
-                failure = "its lesions do not fit"
+            except InputError as error:
+                misfit = str(error)
         values = measured_values(adjusted, conditions.ranges)
         unmet = conditions.unmet(values)
         if unmet:
@@ -188,7 +190,9 @@ class ConditionalSampler:
         notes: dict[str, Any] = {"deformed": is_deformed}
         if conditions.label:
             notes["label"] = conditions.label
-        if failure:
+        if misfit:
+            notes[UNMET] = f"none of {ATTEMPTS} cases meets the ranges with these lesions. In the last, {misfit}"
+        elif failure:
             notes[UNMET] = (
                 f"none of {ATTEMPTS} cases meets all ranges together. In the last, {failure}. Widen the ranges."
             )

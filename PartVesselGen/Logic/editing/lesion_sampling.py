@@ -39,6 +39,8 @@ class LesionSpec:
     tree: str | None = None
     branch: int | None = None
     point: tuple[float, ...] | None = None
+    has_default_severity: bool = False
+    """Whether the user gave no severity, which leaves it free to be fitted to a condition."""
 
 
 def with_lesions(case: Case, specs: Sequence[LesionSpec], seed: int) -> Case:
@@ -49,6 +51,15 @@ def with_lesions(case: Case, specs: Sequence[LesionSpec], seed: int) -> Case:
         if random.random() < spec.share:
             case = _with_lesion(case, spec, random)
     return case
+
+
+def may_lie_in(case: Case, spec: LesionSpec, vessel: str) -> bool:
+    """Return whether a spec's lesion may be placed in the vessel, or on the main path of the tree, of this name."""
+    paths = [point_path(case.trees, spec.point)[0]] if spec.point else _candidate_paths(case, spec)
+    for own in vessel_paths(case.trees, vessel):
+        if any(path.tree is own.tree and set(path.own_branch_ids) & set(own.own_branch_ids) for path in paths):
+            return True
+    return False
 
 
 def _with_lesion(case: Case, spec: LesionSpec, random: np.random.Generator) -> Case:

@@ -73,6 +73,7 @@ def lesion_spec(kind: str, given: dict[str, Any]) -> LesionSpec:
         vessels=_vessels(fields["vessel"]) if "vessel" in fields else (),
         point=_point(fields["point"]) if "point" in fields else None,
         tree=fields.get("tree"),
+        has_default_severity=given.get("severity") is None,
         **ranges,
     )
 

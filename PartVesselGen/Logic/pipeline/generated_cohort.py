@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
+from PartVesselGen.Logic.conditioning.conditions import Conditions, with_other_columns
 from PartVesselGen.Logic.formats.tables import Row, write_table
 from PartVesselGen.Logic.pipeline.discovery import holds_surfaces
 from PartVesselGen.Logic.pipeline.output_folder import OutputFolder
@@ -40,13 +40,14 @@ class GeneratedCohort:
         files_of: Callable[[str], list[str]],
         subject: Subject,
         tables: Sequence[str] = (MANIFEST,),
-        conditions: Sequence[Any] = (),
+        conditions: Sequence[Conditions] = (),
     ) -> None:
         self.folder = folder
         self.is_started = False
         """Whether this run has published a case."""
         self._files_of = files_of
         self._subject = subject
+        self._conditions = conditions
         options = {name: value for name, value in command.changed().items() if name not in _SAME_CASES}
         self._settings = digest(ascii((subject, options, *conditions)))
         self._identities: dict[str, Row] = {}
@@ -93,7 +94,7 @@ class GeneratedCohort:
         rows = {name: self._identities[name] | {"status": "failed", "error": cause} for name, cause in failed.items()}
         rows |= {row["case"]: row for row in self.rows()}
         with self.folder.writing(MANIFEST) as path:
-            write_table([rows[name] for name in sorted(rows, key=int)], path)
+            write_table(with_other_columns([rows[name] for name in sorted(rows, key=int)], self._conditions), path)
 
     def _has_all_files(self, case: str) -> bool:
         return all((self.folder.path / name).exists() for name in self._files_of(case))

@@ -9,7 +9,9 @@ from hypothesis import strategies as st
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.comparison.measures import measure_case, measure_whole_trees
 from PartVesselGen.Logic.conditioning.conditions import Conditions, parse_conditions
+from PartVesselGen.Logic.conditioning.measures import lesion_keys
 from PartVesselGen.Logic.vessels.collisions import touching_branches
+from Testing.shapes import case_of, cohort, fork
 
 
 def measures(case):
@@ -78,15 +80,51 @@ def test_a_table_gives_a_case_for_each_row_and_a_row_that_cannot_be_met_fails_al
     monkeypatch.setattr("PartVesselGen.Logic.conditioning.sampling.ATTEMPTS", 2)
     table = tmp_path / "trial.csv"
     table.write_text(
-        "patient,sex,dominance,lm_diameter_mm,lad_proximal_diameter_mm,lad_lm_diameter_ratio\n"
-        "Ann,female,left,3.5,,\nBob,male,,5:,,\nOdd,,,5,3,1\n"
+        "patient,sex,dominance,lm_diameter_mm,lad_proximal_diameter_mm,lad_lm_diameter_ratio,Age,status,=A1\n"
+        "Ann,female,left,3.5,,,061,None,=1+1\nBob,male,,5:,,\nOdd,,,5,3,1,47\n"
     )
     assert cli("generate", "--model=coronary", "--where", table, "--out", tmp_path / "out")[0] == 1
     ann, bob, odd = csv.DictReader((tmp_path / "out" / "manifest.csv").read_text().splitlines())
     assert (ann["label"], ann["sex"], ann["dominance"], bob["sex"]) == ("Ann", "female", "left", "male")
     assert float(ann["lm_diameter_mm"]) == pytest.approx(3.5, rel=0.01) and float(bob["lm_diameter_mm"]) >= 5
     assert odd["status"] == "failed" and "together" in odd["error"] and not (tmp_path / "out" / "0002.vtp").exists()
-    assert len(api.generate("coronary", where=pandas.read_csv(table)[:2])) == 2
+    assert [row["Age"] for row in (ann, bob, odd)] == ["061", "", "47"]
+    assert (ann["status"], ann["table_status"], ann["table_=A1"]) == ("done", "None", "'=1+1")
+    from_frame = api.generate("coronary", where=pandas.read_csv(table)[:2])
+    assert [row["Age"] for row in from_frame.rows] == ["61.0", ""]
+
+
+def test_every_measure_and_its_misspellings_are_told_from_other_columns():
+    cases = [*api.simulate(1), *cohort(1), case_of(fork())]
+    keys = [key for case in cases for key in (*measures(case), *lesion_keys(case))]
+    misspelt = ["lda_ffr", "LAD stenosis (%)", "diameter_lad", "left main length", "lm_diam_mm", "stenosis", "FFR"]
+    others = ["age", "BMI", "eGFR", "height_mm", "ef_percent", "length of stay", "lad_calcium_score", "site", "arm"]
+    for name in (*keys, *misspelt):
+        assert parse_conditions(({name: 1}, {"sex": "male"}))[0].ranges, name
+    first, _ = parse_conditions((dict.fromkeys(others, 1), {"sex": "male"}))
+    assert first == Conditions(other_columns=dict.fromkeys(others, "1"))
+
+
+def test_a_stenosis_of_0_is_no_lesion_and_one_of_95_is_met():
+    rows = [{"lad_stenosis_percent": 0}, {"lad_stenosis_percent": 95}]
+    healthy, diseased = api.generate("coronary", where=rows, stenosis="vessel=LAD/RCA,at=15:30")
+    assert [lesion.vessel for lesion in healthy.lesions] == ["RCA"]
+    assert not [row for row in api.measure(healthy).lesions if row["vessel"] == "LAD"]
+    assert [(lesion.vessel, round(lesion.severity_percent)) for lesion in diseased.lesions] == [("LAD", 95)]
+
+
+@pytest.mark.parametrize("spec", ["vessel=LAD,length=9,at=20", "length=9,at=20"])
+def test_a_stenosis_without_a_severity_keeps_its_place_and_size_and_gets_a_fitted_one(spec):
+    cases = api.generate("coronary", where="lad_stenosis_percent=60", stenosis=spec)
+    (lesion,) = cases[0].lesions
+    assert (lesion.vessel, lesion.length_mm, round(lesion.at_mm)) == ("LAD", 9, 20)
+    assert cases.rows[0]["lad_stenosis_percent"] == pytest.approx(60, rel=0.01)
+
+
+def test_a_stenosis_that_fits_nowhere_gives_its_own_cause(monkeypatch):
+    monkeypatch.setattr("PartVesselGen.Logic.conditioning.sampling.ATTEMPTS", 1)
+    with pytest.raises(api.InputError, match="runs past an end of LAD"):
+        api.generate("coronary", where={"lad_stenosis_percent": np.array([55, 65])}, stenosis="vessel=LAD,at=900")
 
 
 @pytest.mark.parametrize(
@@ -96,6 +134,8 @@ def test_a_table_gives_a_case_for_each_row_and_a_row_that_cannot_be_met_fails_al
         "\ufeffSex;LM_length_mm;\r\nMale;4,5:6;\r\n;;\r\n",
         '\n"sex", "lm_length_mm"\n"male", " 4.5 : 6"',
         "sep=;\nTrial 2, first arm\n\nSex;LM length mm\nmale;4.5:6\n",
+        "Trial by sex and age\nsex,lm_length_mm\nmale,4.5:6\n",
+        "LAD stenosis trial by age, sex, and dominance\n\nSex;LM length (mm)\nmale;4.5:6\n",
         "sex\tlm_length_mm\rmale\t4.5:06\r",
     ],
 )
@@ -118,6 +158,11 @@ def test_any_text_is_parsed_or_refused(text):
     [
         ({"where": "lm_diameter_mm=9:12"}, r"cannot make .* It can meet 2\.\d+ to 6\."),
         ({"where": "lm_diameter=4:5"}, "Did you mean lm_diameter_mm"),
+        ({"where": [{"age": 60, "lm_diamter_mm": 4}]}, "Did you mean lm_diameter_mm"),
+        ({"where": [{"dominence": "left"}]}, "Did you mean dominance"),
+        ({"where": [{"age": 60}]}, "no column is a measure"),
+        ({"where": {"age": 60}}, "no measure 'age'"),
+        ({"where": "lad_stenosis_percent=99"}, "to 95"),
         ({"where": "lm_diameter_mm=5:4"}, "LOW:HIGH"),
         ({"where": ["lm_diameter_mm=4:", "lm_diameter_mm=:5"]}, "twice"),
         ({"where": "lm_diameter_mm=4:5", "trees": "right-coronary"}, "no measure"),
