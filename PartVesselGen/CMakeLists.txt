@@ -38,9 +38,12 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/comparison/wording.py
   Logic/conditioning/__init__.py
   Logic/conditioning/adjusting.py
+  Logic/conditioning/column_names.py
   Logic/conditioning/conditions.py
+  Logic/conditioning/lesion_fitting.py
   Logic/conditioning/measures.py
   Logic/conditioning/model_ranges.py
+  Logic/conditioning/patient_table.py
   Logic/conditioning/sampling.py
   Logic/coronary/__init__.py
   Logic/coronary/arteries.py
@@ -189,6 +192,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/generator/default/interpolation.py
   Logic/generator/default/key_graph_batch.py
   Logic/generator/default/legacy_sampler.py
+  Logic/generator/default/neighbour_sums.py
   Logic/generator/default/node_attributes.py
   Logic/generator/default/node_features.py
   Logic/generator/default/node_networks.py
@@ -207,6 +211,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/generator/default/stage3_refinement.py
   Logic/generator/key_graph.py
   Logic/generator/latent.py
+  Logic/generator/latent_checks.py
   Logic/generator/layers.py
   Logic/generator/model.py
   Logic/generator/model_header.py

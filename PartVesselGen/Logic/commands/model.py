@@ -1,6 +1,7 @@
 """`Model`: a generator for work with its latents in Python."""
 
-from dataclasses import replace
+import math
+from dataclasses import MISSING, replace
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,9 @@ from PartVesselGen.Logic.pipeline.models import open_model
 from PartVesselGen.Logic.pipeline.options import ANATOMIES
 from PartVesselGen.Logic.pipeline.sources import Input
 from PartVesselGen.Logic.runtime import FilePath, InputError
+from PartVesselGen.Logic.runtime.options import Option
 from PartVesselGen.Logic.vessels import Case, Cohort, Origin
 
-MAX_LATENT_VALUE = 1000
-"""A tree's latent is refused if one of its numbers is this far from 0."""
 MIDWAY_REFINEMENT = 0.9
 """The strength, from 0 to 1, of stage 3's refinement of a blend halfway between two cases.
 
@@ -25,6 +25,8 @@ REFINEMENT_EXPONENT = 0.3
 """How the refinement rises from 0 at either case to `MIDWAY_REFINEMENT` halfway. Below 1, it rises steeply at first."""
 _SAMPLING_OPTIONS = {"trees", "tips", "dominance", "sex", "seed", "variation"}
 """The options of `generate` that a `Model` takes too."""
+_SHARE = Option("How far a blend is from its first case.", MISSING, name="share", kind=float, within=(0, 1))
+_STEPS = Option("The number of cases in an interpolation.", MISSING, name="steps", kind=int, within=(2, math.inf))
 
 
 class Model:
@@ -132,8 +134,7 @@ class Model:
         kind_of = self._model.layouts.kind
         if [kind_of(slot) for slot in first.slots] != [kind_of(slot) for slot in second.slots]:
             raise InputError(f"{first.name} and {second.name} have different trees. Give cases with the same ones.")
-        if not 0 <= share <= 1:
-            raise InputError(f"`share` is {share}. Give a number from 0 to 1.")
+        share = _SHARE.checked(share)
         nearer = second if share > 0.5 else first
         closeness_to_middle = 2 * min(share, 1 - share)
         return replace(
@@ -162,8 +163,7 @@ class Model:
             >>> [case.provenance["share"] for case in api.Model("coronary").interpolate(*api.simulate(2), steps=3)]
             [0.0, 0.5, 1.0]
         """
-        if not isinstance(steps, int) or steps < 2:
-            raise InputError(f"`steps` is {steps}. Give a whole number of 2 or more.")
+        steps = _STEPS.checked(steps)
         start = first if isinstance(first, Latent) else self.encode(first)
         end = second if isinstance(second, Latent) else self.encode(second)
         cases = Cohort()
@@ -186,12 +186,6 @@ class Model:
         return Cohort(sample_cases(self._model, command.count, command.seed, options, self.device))
 
     def _checked(self, latent: Latent) -> Latent:
-        """Return the latent with its trees as an array of floats, or raise `InputError` if it cannot be decoded."""
-        if not isinstance(latent, Latent) or latent.model != self._model.fingerprint:
-            raise InputError("the latent is not from this model. Get one from its `encode`.")
-        trees = np.asarray(latent.trees, float)
-        rows = len(latent.slots)
-        size = self._model.tree_latent_size
-        if trees.shape != (rows, size) or not (np.abs(trees) < MAX_LATENT_VALUE).all():
-            raise InputError(f"its trees must be {rows} rows of {size} numbers within {MAX_LATENT_VALUE} of 0.")
-        return replace(latent, trees=trees)
+        from PartVesselGen.Logic.generator.latent_checks import checked_latent
+
+        return checked_latent(self._model, latent)

@@ -35,5 +35,5 @@ class Latent:
     refinement: float = 0.0
 
     def __repr__(self) -> str:
-        any_node_array = next(iter(self.nodes.values()))
+        any_node_array = next(iter(self.nodes.values()), ())
         return f"Latent of {self.name}: {len(self.trees)} trees, {len(any_node_array)} nodes"

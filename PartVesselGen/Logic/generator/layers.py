@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from PartVesselGen.Logic.generator.key_graph import KeyGraph
@@ -138,7 +139,7 @@ class RecursiveEncoder(nn.Module):
             # Two rows for each node, its left and its right child's state. A missing child's stays zero.
             child_states = attributes.new_zeros(2 * len(rows[depth]), self.width)
             if depth < len(levels.child_positions):
-                child_states = child_states.index_copy(0, levels.child_positions[depth], state)
+                child_states = child_states.index_add(0, levels.child_positions[depth], state)
             state = self.merge(torch.cat([rows[depth], child_states.view(-1, 2 * self.width)], 1))
         return state
 
@@ -199,6 +200,11 @@ def to_tensor(array: Floats, module: nn.Module) -> Tensor:
     tensor = torch.from_numpy(np.ascontiguousarray(array))
     dtype = weight.dtype if tensor.is_floating_point() else tensor.dtype
     return tensor.to(weight.device, dtype)
+
+
+def fill_buffer(buffer: Tensor, values: ArrayLike) -> None:
+    """Copy values into a module's buffer. They take its dtype while still on the CPU, as MPS has no float64."""
+    buffer.copy_(torch.tensor(np.array(values), dtype=buffer.dtype))
 
 
 def to_array(tensor: Tensor) -> Floats:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from PartVesselGen.Logic.generator.dataset import SlottedCase
 from PartVesselGen.Logic.generator.latent import Latent
+from PartVesselGen.Logic.runtime import Progress
 from PartVesselGen.Logic.vessels import Floats, Ints, Tree
 
 WEIGHT_DECAY = 0.05
@@ -54,6 +55,16 @@ class SampleRequest:
     tips: int | None = None
 
 
+@dataclass(frozen=True)
+class ArrayFormat:
+    """What one array of a `Latent` holds in each row."""
+
+    columns: int | None
+    """None if a row is a single number."""
+    dtype: type = float
+    may_be_nan: bool = False
+
+
 class Recipe(nn.Module, ABC):
     """All networks of a model, and the way in which they encode and generate cases."""
 
@@ -86,12 +97,23 @@ class Recipe(nn.Module, ABC):
     def prepare(self, cases: Sequence[SlottedCase], adapting: bool) -> None:
         """Fit whatever the stages need before training starts. `adapting` is true when fine-tuning."""
 
-    def finish(self, cases: Sequence[SlottedCase]) -> None:
-        """Fit the parts that depend on the trained networks, using both the training and validation cases."""
+    def finish(self, cases: Sequence[SlottedCase], seconds: float, progress: Progress) -> None:
+        """Fit the parts that depend on the trained networks, using both the training and validation cases.
+
+        A fit that the model can do without is left out if it would take longer than `seconds`.
+        """
 
     @abstractmethod
     def encode(self, case: SlottedCase) -> tuple[Floats, dict[str, Floats]]:
         """Return the `trees` and the `nodes` of the case's `Latent`."""
+
+    @abstractmethod
+    def node_formats(self) -> dict[str, ArrayFormat]:
+        """Return the format of each array in the `nodes` of a `Latent`."""
+
+    @abstractmethod
+    def check_topology(self, nodes: dict[str, Floats], tree_count: int) -> None:
+        """Raise `InputError` unless a latent's `nodes`, which have the right formats, describe this many trees."""
 
     @abstractmethod
     def blend(self, first: Latent, second: Latent, share: float) -> dict[str, Floats]:

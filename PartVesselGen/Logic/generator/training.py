@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import math
+import time
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -29,6 +30,8 @@ STAGE_NAMES = {"key_graph": "key graphs", "segment": "segments", "refinement": "
 """Each stage's name in the progress and in the model card, by the prefix of its settings."""
 STAGE_TIME_SHARES = {"key_graph": 1, "segment": 1, "refinement": 3}
 """The proportions in which the stages share a time limit."""
+FINISHING_TIME_SHARE = 0.5
+"""The calibration after training may add this share of a time limit to it."""
 MAX_COHORT_SPAN_RATIO = 7.0
 """A case this many times larger or smaller than the median is assumed to be in the wrong units."""
 
@@ -81,7 +84,7 @@ def train_model(
         checkpoint.resume(networks)
         _train_stages(networks, training, validation, settings, budget_s, adapting, checkpoint, progress)
         progress("Finishing", 0, 1)
-        networks.finish(training + validation)
+        networks.finish(training + validation, FINISHING_TIME_SHARE * budget_s, progress)
 
     card = _model_card(cases, len(validation), credit, checkpoint.histories)
     if start:
@@ -103,6 +106,15 @@ def _train_stages(
     remaining_s = budget_s
     remaining_shares = sum(STAGE_TIME_SHARES[prefix] for prefix in networks.stages)
     for prefix, stage in networks.stages.items():
+        preparing_since = time.monotonic()
+        training_examples = stage.examples(training, training=True)
+        if STAGE_NAMES[prefix] not in checkpoint.histories:  # A resumed stage has its scalers from the checkpoint.
+            if adapting:
+                stage.adapt(training_examples)
+            else:
+                stage.calibrate(training_examples)
+        validation_examples = stage.examples(validation, training=False)
+        remaining_s -= time.monotonic() - preparing_since
         schedule = StageSchedule(
             name=STAGE_NAMES[prefix],
             epochs=getattr(settings, f"{prefix}_epochs"),
@@ -111,13 +123,6 @@ def _train_stages(
             seconds=max(remaining_s * STAGE_TIME_SHARES[prefix] / remaining_shares, 1e-3),
             seed=settings.seed,
         )
-        training_examples = stage.examples(training, training=True)
-        if schedule.name not in checkpoint.histories:  # A resumed stage has its scalers from the checkpoint.
-            if adapting:
-                stage.adapt(training_examples)
-            else:
-                stage.calibrate(training_examples)
-        validation_examples = stage.examples(validation, training=False)
         train_stage(stage, training_examples, validation_examples, schedule, checkpoint, networks, progress)
         remaining_s -= checkpoint.histories[schedule.name].seconds
         remaining_shares -= STAGE_TIME_SHARES[prefix]

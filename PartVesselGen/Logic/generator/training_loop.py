@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from PartVesselGen.Logic.generator.model import read_tensors, write_tensors
 from PartVesselGen.Logic.generator.recipe import Examples, Stage
 from PartVesselGen.Logic.runtime import InputError, Progress
+from PartVesselGen.Logic.vessels import Ints
 
 log = logging.getLogger(__name__)
 
@@ -149,15 +150,20 @@ def _train_epoch(
         done = min(max(epochs_used, time_used), 1)
         progress(f"Training {schedule.name}", done, 1)
         optimiser.param_groups[0]["lr"] = schedule.learning_rate * _learning_rate_factor(done)
-        loss = torch.stack(list(stage.losses(examples, indices).values())).sum()
-        optimiser.zero_grad()
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(stage.parameters(), MAX_GRADIENT_NORM, foreach=True)
-        optimiser.step()
-        losses.append(loss.detach())
+        losses.append(train_step(stage, optimiser, examples, indices))
         if done >= 1:
             break
     return float(torch.stack(losses).mean()), done >= 1
+
+
+def train_step(stage: Stage, optimiser: torch.optim.Optimizer, examples: Examples, indices: Ints) -> Tensor:
+    """Update the weights from the minibatch at these indices, and return its loss."""
+    loss = torch.stack(list(stage.losses(examples, indices).values())).sum()
+    optimiser.zero_grad()
+    loss.backward()
+    torch.nn.utils.clip_grad_norm_(stage.parameters(), MAX_GRADIENT_NORM)
+    optimiser.step()
+    return loss.detach()
 
 
 def _learning_rate_factor(done: float) -> float:

@@ -63,6 +63,8 @@ class Option:
         """Return the value converted to the field's type, or raise `InputError` if it is not allowed."""
         if given is None and self.default is not MISSING:
             return self.default
+        if hasattr(given, "tolist") and getattr(given, "ndim", 0) <= 2:
+            given = given.tolist()  # From here on, a NumPy number, vector or table is one of Python's own.
         with suppress(_WrongTypeError):
             value = self._converted(given)
             parts = value if isinstance(value, tuple) else (value,)
@@ -79,11 +81,13 @@ class Option:
                 return float(value)
             if self.kind is int:  # `int` would silently round a float down, so it is used only for text.
                 return int(value) if isinstance(value, str) else operator.index(value)
+            if self.kind is bool and value in (True, False):
+                return bool(value)
         except InputError:
             raise
         except (TypeError, ValueError):
             raise _WrongTypeError from None
-        if self.kind is bool and value not in (True, False):
+        if self.kind is bool:
             raise _WrongTypeError
         if self.kind is str and not isinstance(value, str | os.PathLike):
             raise _WrongTypeError

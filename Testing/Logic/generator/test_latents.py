@@ -5,8 +5,10 @@ import pytest
 from scipy.spatial import KDTree
 
 from PartVesselGen.Logic import api
+from PartVesselGen.Logic.commands.generate import Generate
 from PartVesselGen.Logic.evaluation.realism import chamfer_mm
 from PartVesselGen.Logic.generator.default.case_prior import LOG_TIPS
+from Testing.shapes import line
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +42,7 @@ def test_a_latent_decodes_to_its_case_and_an_edit_of_it_takes_effect(model, pair
 
 
 def test_an_interpolation_moves_from_one_case_to_the_other(model, pair):
-    steps = model.interpolate(*pair, steps=5)
+    steps = model.interpolate(*pair, steps=np.int64(5))
     tips = [len(case.trees[0].tips) for case in steps]
     assert (tips[0], tips[-1]) == (12, 28)
     assert tips == sorted(set(tips))
@@ -60,3 +62,51 @@ def test_a_latent_that_does_not_fit_is_refused(model, pair):
     ):
         with pytest.raises(api.InputError, match=cause):
             call()
+
+
+def test_an_artery_with_fewer_tips_than_any_in_training_is_reconstructed():
+    coronary = api.Model("coronary", "cpu")
+    (heart,) = api.simulate(1)
+    tree = heart["right-coronary"]
+    trunk = np.vstack([branch.points_mm for branch in tree.branches if branch.name == "RCA"])
+    patient = replace(heart, trees=(replace(tree, branches=(line(*trunk[::10], radius=1.5, name="RCA"),)),))
+    latent = coronary.encode(patient)
+    assert latent.trees[0, LOG_TIPS] < -1000
+    decoded = coronary.decode(latent)
+    assert len(decoded.trees[0].tips) == 1
+    assert distance(decoded, patient) < 2
+
+
+def test_every_malformed_part_of_a_latent_is_named(model, pair):
+    latent = model.encode(pair[0])
+    for field, values in {
+        "slots": ([], [99], [-1], [0.5], None, "0"),
+        "trees": (None, "text", [[1], [1, 2]], latent.trees * np.nan, latent.trees[0], latent.trees + 0j),
+        "nodes": (None, {}, latent.nodes | {"extra": latent.nodes["tips"]}),
+        "centre_mm": (None, [0, 0], [0, 0, np.inf]),
+        "refinement": (None, 2, np.nan),
+        "origin": (None, "nowhere"),
+    }.items():
+        for value in values:
+            with pytest.raises(api.InputError, match=f"latent's {field}"):
+                model.decode(replace(latent, **{field: value}))
+    for name, array in latent.nodes.items():
+        malformed = [array[:-1], array[:0], array[..., None], array + np.inf, None]
+        if name in ("tips", "names"):
+            malformed += [array + 0.5, array + 100, array - 100]
+        for value in malformed:
+            edited = replace(latent, nodes=latent.nodes | {name: value})
+            with pytest.raises(api.InputError, match="latent's nodes"):
+                model.blend(latent, edited, 0.5)
+    for name in ("fork", "calibre", "segment"):
+        with pytest.raises(api.InputError, match="nearer to 0"):
+            model.decode(replace(latent, nodes=latent.nodes | {name: latent.nodes[name] + 1e8}))
+
+
+def test_numpy_values_become_pythons_own():
+    command = Generate("coronary", np.int64(2), np.uint8(1), variation=np.float32(0.5), healthy=np.True_)
+    values = [command.count, command.seed, command.variation, command.healthy]
+    assert values == [2, 1, 0.5, True]
+    assert [type(value) for value in values] == [int, int, float, bool]
+    with pytest.raises(api.InputError, match="`healthy`"):
+        Generate("coronary", healthy=np.array([True, False]))

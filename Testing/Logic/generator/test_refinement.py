@@ -12,13 +12,16 @@ from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from PartVesselGen.Logic import api
+from PartVesselGen.Logic.generator.default import neighbour_sums
 from PartVesselGen.Logic.generator.default.case_segments import CaseSegments
 from PartVesselGen.Logic.generator.default.diffusion_sampler import NOISE_STDS_SPACINGS
 from PartVesselGen.Logic.generator.default.extent_prior import ExtentPrior
 from PartVesselGen.Logic.generator.default.key_graph_batch import batch_from_trees
 from PartVesselGen.Logic.generator.default.point_forest import PointForest
+from PartVesselGen.Logic.generator.default.sampler_calibration import usable_samples
 from PartVesselGen.Logic.generator.model import load_model, save_model
 from PartVesselGen.Logic.generator.recipe import SampleRequest
+from PartVesselGen.Logic.generator.training_loop import train_step
 from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.collisions import touching_branches
 from Testing.shapes import case_of, line, random_tree
@@ -75,8 +78,31 @@ def test_sampling_and_training_never_leave_their_device(networks, coarse_samples
     examples = stage.tensors(coarse_samples)
     forest = PointForest(examples)
     assert denoised(stage, forest, torch.randn_like(forest.positions), steps=2).device.type == "meta"
-    sum(stage.train().losses(examples, np.arange(2)).values()).backward()
-    assert {each.grad.device.type for each in stage.parameters()} == {"meta"}
+    assert train_step(stage.train(), stage.optimiser(), examples, np.arange(2)).device.type == "meta"
+
+
+def test_the_segment_stage_trains_on_a_device_without_foreach_kernels(networks):
+    """torch has none for MPS, nor for `meta`."""
+    examples = networks.segments.examples([[(0, random_tree(np.random.default_rng(0)))]], training=False)
+    stage = deepcopy(networks.segments).to("meta").train()
+    on_device = {name: tensor.to("meta") for name, tensor in examples.items()}
+    assert train_step(stage, stage.optimiser(), on_device, np.arange(2)).device.type == "meta"
+
+
+def test_a_large_case_gets_the_same_neighbours_from_a_search_as_from_all_pairs(networks, coarse_samples, monkeypatch):
+    forest = PointForest(networks.refinement.tensors(coarse_samples))
+    values = torch.randn(len(forest.positions), 4, generator=torch.Generator().manual_seed(0))
+    from_all_pairs = neighbour_sums.neighbour_sums(forest.positions, values, forest)
+    monkeypatch.setattr(neighbour_sums, "CPU_ALL_PAIRS_POINTS", 100)
+    monkeypatch.delattr(neighbour_sums, "_sums_over_all_pairs")
+    from_search = neighbour_sums.neighbour_sums(forest.positions, values, forest)
+    torch.testing.assert_close(from_search, from_all_pairs, atol=2e-3, rtol=0)
+
+
+def test_a_sample_far_longer_than_any_real_case_is_not_calibrated_on(coarse_samples):
+    usual = coarse_samples[0]
+    overgrown = replace(usual, lines=10 * usual.lines)
+    assert usable_samples([overgrown, usual], longest_case_units=usual.lengths.sum()) == [usual]
 
 
 def test_the_refinement_gives_the_hemispheres_a_midline_and_spreads_their_vessels(networks, coarse_samples):

@@ -11,6 +11,7 @@ import torch
 from PartVesselGen.Logic import api
 from PartVesselGen.Logic.generator import training_loop
 from PartVesselGen.Logic.generator.dataset import with_consistent_roots, without_fragments
+from PartVesselGen.Logic.generator.default.stage3_refinement import DEFAULT_SAMPLER_WEIGHTS
 from PartVesselGen.Logic.generator.model import load_model
 from PartVesselGen.Logic.generator.settings import RECIPES
 from PartVesselGen.Logic.vessels import Quality
@@ -52,7 +53,11 @@ def test_a_case_is_encoded_and_interpolated(model):
     generator = api.Model(model)
     steps = generator.interpolate(*cohort(2), steps=3)
     assert [len(case.trees) for case in steps] == [2, 2, 2]
-    assert generator.encode(cohort(1)[0]).trees.shape[0] == 2
+    latent = generator.encode(cohort(1)[0])
+    assert latent.trees.shape[0] == 2
+    topology = "tips" if "tips" in latent.nodes else "children"
+    with pytest.raises(api.InputError, match=topology):
+        generator.decode(replace(latent, nodes=latent.nodes | {topology: latent.nodes[topology] + 1000}))
 
 
 def test_a_case_depends_on_the_seed_and_its_number_but_not_on_the_count(model):
@@ -104,6 +109,26 @@ def test_the_time_budget_ends_a_training_that_would_take_days(tmp_path):
     endless = {f"{stage}_epochs": 10**7 for stage in ("key_graph", "segment", "refinement")}
     api.train(cohort(3), tmp_path / "m", minutes=0.02, progress=watchdog, **endless)
     assert load_model(tmp_path / "m").card["validation"]["segments"]["epochs"] >= 1
+
+
+def test_no_calibration_follows_a_training_that_has_no_time_for_it(tmp_path):
+    api.train(cohort(2), tmp_path / "m", minutes=1e-6, refinement_width=8, **SMALL)
+    assert load_model(tmp_path / "m").networks.refinement.sampler.tolist() == pytest.approx(DEFAULT_SAMPLER_WEIGHTS)
+
+
+def test_the_split_classifiers_memory_follows_the_number_of_tips():
+    stage = load_model("cerebral").networks.key_graphs
+    cells = []
+    stage.split.register_forward_hook(lambda _module, _inputs, output: cells.append(output.numel()))
+    tips = 1024
+    random = np.random.default_rng(0)
+    branches = [line((0, 0, 0), (0, 0, 5))]
+    for index in range(1, 2 * tips - 1):
+        parent = (index - 1) // 2
+        start = branches[parent].points_mm[-1]
+        branches.append(line(start, start + random.normal(0, 5, 3), parent=parent, step=5))
+    stage.losses(stage.examples([[(0, api.Tree(tuple(branches)))]], training=False), np.arange(1))
+    assert 0 < sum(cells) < 40 * tips  # One table of every fork by every class would have 256 for each tip.
 
 
 def as_extracted(case):

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from PartVesselGen.Logic.generator.default.key_graph_batch import KeyGraphBatch
-from PartVesselGen.Logic.generator.layers import to_array
+from PartVesselGen.Logic.generator.layers import fill_buffer, to_array
 from PartVesselGen.Logic.measures.cohort_quantiles import private_quantiles
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import Floats, Ints
@@ -24,6 +24,11 @@ MAX_SCORE = 2.0
 """Sampled scores are clipped to this range, which is that of the stored quantiles."""
 MAX_TIPS = 200_000
 """The most tips that a tree may have, however its latent was edited."""
+MAX_LENGTH_UNITS = 3000.0
+"""The longest segment that a latent may decode to, which is 100 times the cohort's RMS branch length."""
+MIN_RADIUS_UNITS = 1e-6
+MAX_RADIUS_UNITS = 300.0
+"""A latent must decode to radii between this minimum and maximum."""
 MIN_STD = 0.25
 """The smallest std of a column in a slot that few cases have. It sets how coarsely the mean is rounded, for privacy."""
 MIN_POSITION_STD_UNITS = 2.0
@@ -45,13 +50,21 @@ def tree_summaries(batch: KeyGraphBatch) -> Floats:
 
 
 def tip_counts(summaries: Floats) -> Ints:
+    if summaries[:, LOG_TIPS].max() > np.log(MAX_TIPS):
+        raise InputError(f"a tree would have over {MAX_TIPS:,} tips. Bring its latent nearer to 0.")
     return np.maximum(np.rint(np.exp(summaries[:, LOG_TIPS])), 1).astype(int)
+
+
+def check_extent(lengths: Floats, radii: Floats) -> None:
+    """Raise `InputError` if a latent has decoded to segments of these impossible sizes, in normalised units."""
+    if not (
+        (lengths < MAX_LENGTH_UNITS).all() and (radii > MIN_RADIUS_UNITS).all() and (radii < MAX_RADIUS_UNITS).all()
+    ):
+        raise InputError("a branch would be far too long, wide or thin for this model. Bring its latent nearer to 0.")
 
 
 def batch_from_summaries(summaries: Floats, slots: Ints, normals: Floats) -> KeyGraphBatch:
     """Start a batch of key graphs from tree summaries, filling in only each root and its first segment."""
-    if summaries[:, LOG_TIPS].max() > np.log(MAX_TIPS):
-        raise InputError(f"a tree would have over {MAX_TIPS:,} tips. Bring its latent nearer to 0.")
     batch = KeyGraphBatch.empty(tip_counts(summaries), slots, normals)
     batch.ends[batch.roots] = summaries[:, ROOT]
     for nodes in (batch.roots, batch.roots + 1):
@@ -87,7 +100,7 @@ class CasePrior(nn.Module):
             for column, min_std in enumerate(min_stds):
                 quantiles[slot, column] = private_quantiles(rows[:, column], KNOT_SCORES, min_std)
         # The quantiles must rise strictly, or `to_scores` could not invert them.
-        self.quantiles.copy_(torch.tensor(quantiles + 1e-3 * KNOT_SCORES))
+        fill_buffer(self.quantiles, quantiles + 1e-3 * KNOT_SCORES)
 
     def _fit_correlations(self, summaries: Floats, slots: Ints, cases: Ints) -> None:
         """Store the correlations of the normal scores across cases, shrunk towards zero for a small cohort."""
@@ -102,7 +115,7 @@ class CasePrior(nn.Module):
         columns /= np.maximum(np.linalg.norm(columns, axis=0), 1e-6)
         correlations = columns.T @ columns * case_count / (case_count + SHRINKAGE_CASES)
         np.fill_diagonal(correlations, 1)
-        self.correlations.copy_(torch.tensor(correlations))
+        fill_buffer(self.correlations, correlations)
 
     def to_scores(self, summaries: Floats, slots: Ints) -> Floats:
         """Map values to normal scores through each slot's empirical quantiles."""

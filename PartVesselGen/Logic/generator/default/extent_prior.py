@@ -9,8 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from PartVesselGen.Logic.generator.layers import to_array
-from PartVesselGen.Logic.measures.cohort_quantiles import MIN_CASES
+from PartVesselGen.Logic.generator.layers import fill_buffer, to_array
 from PartVesselGen.Logic.vessels import Floats
 
 EXTENT_PERCENTILES = 1, 99
@@ -35,16 +34,17 @@ class ExtentPrior(nn.Module):
         super().__init__()
         self.register_buffer("lines", torch.stack([torch.ones(2, 3), torch.zeros(2, 3)]))
 
+    def reset(self) -> None:
+        """Make the map the identity, which stretches nothing."""
+        fill_buffer(self.lines, [np.ones((2, 3)), np.zeros((2, 3))])
+
     def fit(self, real: Sequence[Floats], samples: Sequence[Floats]) -> None:
-        """Match the mean and the std of the extents, given each case's points. With few cases, nothing is stretched."""
-        slopes = np.ones((2, 3))
-        offsets = np.zeros((2, 3))
-        if min(len(real), len(samples)) >= MIN_CASES:
-            real_extents = np.array([_extents(points) for points in real])
-            sample_extents = np.array([_extents(points) for points in samples])
-            slopes = np.clip(real_extents.std(axis=0) / (sample_extents.std(axis=0) + 1e-9), MIN_SPREAD_SHARE, 1)
-            offsets = real_extents.mean(axis=0) - slopes * sample_extents.mean(axis=0)
-        self.lines.copy_(torch.tensor(np.array([slopes, offsets])))
+        """Match the mean and the std of the extents, given each case's points."""
+        real_extents = np.array([_extents(points) for points in real])
+        sample_extents = np.array([_extents(points) for points in samples])
+        slopes = np.clip(real_extents.std(axis=0) / (sample_extents.std(axis=0) + 1e-9), MIN_SPREAD_SHARE, 1)
+        offsets = real_extents.mean(axis=0) - slopes * sample_extents.mean(axis=0)
+        fill_buffer(self.lines, [slopes, offsets])
 
     def stretched(self, points: Floats) -> Floats:
         """Scale the negative and the positive side of each axis towards the extent that it should have."""

@@ -150,6 +150,25 @@ class KeyGraphBatch:
         return np.setdiff1d(np.arange(len(self.trees)), self.roots)
 
 
+def count_preorder_trees(tips: Ints) -> int | None:
+    """Return how many trees have these tip counts at their nodes, in a batch's order, or None if they form no trees."""
+    tree_count = 0
+    # The tip counts of the subtrees that are still to come in the current tree, with the next one last.
+    expected: list[int] = []
+    counts = tips.tolist()
+    for count, next_count in zip(counts, [*counts[1:], 0], strict=False):
+        if count < 1:
+            return None
+        if not expected:  # A root, whose one child has all its tips.
+            tree_count += 1
+            expected.append(count)
+        elif count != expected.pop():
+            return None
+        elif count > 1:
+            expected += [count - next_count, next_count]
+    return None if expected else tree_count
+
+
 def name_index(name: str) -> int:
     """Return the index of a vessel's name in `VESSEL_NAMES`. A name that the model does not learn counts as none."""
     return VESSEL_NAMES.index(name) if name in VESSEL_NAMES else 0

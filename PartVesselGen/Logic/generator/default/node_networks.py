@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from PartVesselGen.Logic.generator.layers import StandardScaler, mix_noise, mlp, reparameterize, to_array
+from PartVesselGen.Logic.generator.layers import StandardScaler, fill_buffer, mix_noise, mlp, reparameterize, to_array
 from PartVesselGen.Logic.measures.cohort_quantiles import rounded_outwards
 
 PRIOR_COMPONENTS = 5
@@ -106,7 +106,7 @@ class NodeVae(nn.Module):
 
     def fit_limits(self, values: Tensor) -> None:
         if len(values):
-            self.limits.copy_(torch.tensor(rounded_outwards(to_array(values.amin(0)), to_array(values.amax(0)))))
+            fill_buffer(self.limits, rounded_outwards(to_array(values.amin(0)), to_array(values.amax(0))))
 
     def _prior_mixture(self, context: Tensor, code: Tensor) -> _GaussianMixture:
         """Predict each node's latent prior. Each component has a weight, a mean and a triangular whitening matrix."""

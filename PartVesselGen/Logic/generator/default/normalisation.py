@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from PartVesselGen.Logic.generator.dataset import Layouts, SlottedCase
 from PartVesselGen.Logic.generator.default.key_graph_batch import KeyGraphBatch, batch_from_trees
 from PartVesselGen.Logic.generator.default.legacy_sampler import SpatialPrior
-from PartVesselGen.Logic.generator.layers import to_array
+from PartVesselGen.Logic.generator.layers import fill_buffer, to_array
 from PartVesselGen.Logic.vessels import XYZ, Floats, Ints, Tree
 
 RMS_BRANCH_LENGTH_UNITS = 30
@@ -52,7 +52,7 @@ class Normalisation(nn.Module):
         self.unit_mm.fill_(np.sqrt(lengths_mm @ lengths_mm / len(lengths_mm)) / RMS_BRANCH_LENGTH_UNITS)
         for slot, family in enumerate(self.families):
             points = [tree.rows[:, XYZ] * self.scales(other) for other, tree in trees if self.families[other] == family]
-            self.normals[slot] = torch.tensor(_axis_of_least_variance(points))
+            fill_buffer(self.normals[slot], _axis_of_least_variance(points))
 
     def scales(self, slot: int) -> Floats:
         """Return the factors that convert x, y and z from mm to normalised units. A mirrored slot negates x."""

@@ -8,16 +8,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from PartVesselGen.Logic.generator.default.neighbour_sums import (
+    FAR_RADIUS_SPACINGS,
+    NEAR_RADIUS_SPACINGS,
+    neighbour_sums,
+)
 from PartVesselGen.Logic.generator.default.point_forest import PointForest
-
-NEAR_RADIUS_SPACINGS = 2.2
-"""The radius of the smaller of the two neighbourhoods in which a point sees the other vessels."""
-FAR_RADIUS_SPACINGS = 5.0
-"""The radius of the larger neighbourhood in which a point sees the other vessels."""
-CPU_CHUNK_POINTS = 128
-"""The distances from this many points to all others are computed at once, so that they fit in the cache."""
-GPU_CHUNK_POINTS = 1024
-"""On a GPU, the distances from this many points to all others are computed at once, so that they fit in its memory."""
 
 GEOMETRIC_VECTORS = 14
 """The number of vectors that `geometric_features` returns."""
@@ -88,7 +84,7 @@ def _neighbourhood_features(positions: Tensor, tangents: Tensor, forest: PointFo
     sides = signs[:, :1]
     points = positions * signs
     values = torch.cat([torch.ones_like(sides), sides, points, tangents * signs, _outer_products(points, points)], 1)
-    near_sums, far_sums = _kernel_sums(points, values, forest)
+    near_sums, far_sums = neighbour_sums(points, values, forest)
     vectors = []
     scalars = []
     for radius, sums in ((NEAR_RADIUS_SPACINGS, near_sums), (FAR_RADIUS_SPACINGS, far_sums)):
@@ -105,39 +101,6 @@ def _neighbourhood_features(positions: Tensor, tangents: Tensor, forest: PointFo
         from_other_side = (density - side_sum * sides) * normaliser
         scalars.append(torch.cat([crowding, from_other_side, moments * normaliser * 6 / radius**2], 1))
     return PointFeatures(vectors, scalars)
-
-
-def _kernel_sums(positions: Tensor, values: Tensor, forest: PointForest) -> tuple[Tensor, Tensor]:
-    """Return two weighted sums of `values` over each point's neighbours: within the near radius, and the far one.
-
-    A neighbour's weight is its length of vessel times the kernel max(1 - (distance / radius)^2, 0). Neighbours are
-    points of the same case, other than those adjacent along the tree. Both sums have the shape of `values`.
-    """
-    near_squared = NEAR_RADIUS_SPACINGS**2
-    far_squared = FAR_RADIUS_SPACINGS**2
-    points = forest.by_case(positions)  # (case, point, xyz)
-    squares = points.square().sum(2, keepdim=True)
-    ones = torch.ones_like(squares)
-    # For points p and q, query(p) . key(q) = 2 p.q + far^2 - |p|^2 - |q|^2 = far^2 - |p - q|^2. So one matrix
-    # product gives the far kernel, times far^2, for all pairs.
-    queries = torch.cat([points, far_squared - squares, ones], 2)
-    # `squeeze(0)` drops the case axis only if there is one case, whose products are then plain, not batched.
-    keys = torch.cat([2 * points, ones, -squares], 2).squeeze(0)
-    weighted = forest.by_case(values * forest.weights).squeeze(0)
-
-    chunk_size = CPU_CHUNK_POINTS if points.is_cpu else GPU_CHUNK_POINTS
-    chunk_sums = []
-    for chunk, adjacent in zip(queries.split(chunk_size, 1), forest.adjacent.split(chunk_size, 1), strict=True):
-        kernel = (chunk.squeeze(0) @ keys.mT).view(*chunk.shape[:2], -1)  # (case, point in chunk, neighbour)
-        # Zero the neighbours that are adjacent along the tree, and those beyond the far radius.
-        kernel.scatter_(2, adjacent, 0.0).clamp_(min=0)
-        far = kernel.squeeze(0) @ weighted / far_squared
-        # Reuse the buffer: lowering it in place to near^2 - distance^2 gives the near kernel, times near^2.
-        kernel.sub_(far_squared - near_squared).clamp_(min=0)
-        near = kernel.squeeze(0) @ weighted / near_squared
-        chunk_sums.append(torch.stack([near, far]))
-    sums = torch.cat(chunk_sums, -2).view(2, *values.shape)  # (near or far, point, column)
-    return sums[0], sums[1]
 
 
 def _hull_features(points: Tensor, directions: Tensor, forest: PointForest) -> tuple[Tensor, Tensor]:

@@ -4,6 +4,8 @@ A coarse sample is a case after stage 2. Its segments were sampled without regar
 A free sample is one that is not a variant of a patient.
 """
 
+import logging
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -11,10 +13,16 @@ import numpy as np
 import torch
 
 from PartVesselGen.Logic.generator.dataset import VESSEL_NAMES, Layouts, SlottedCase
-from PartVesselGen.Logic.generator.default.case_prior import LOG_TIPS, SUMMARY_SIZE, batch_from_summaries, tip_counts
+from PartVesselGen.Logic.generator.default.case_prior import (
+    LOG_TIPS,
+    SUMMARY_SIZE,
+    batch_from_summaries,
+    check_extent,
+    tip_counts,
+)
 from PartVesselGen.Logic.generator.default.case_segments import CaseSegments
 from PartVesselGen.Logic.generator.default.interpolation import blended_nodes, roots_of
-from PartVesselGen.Logic.generator.default.key_graph_batch import KeyGraphBatch
+from PartVesselGen.Logic.generator.default.key_graph_batch import KeyGraphBatch, count_preorder_trees
 from PartVesselGen.Logic.generator.default.legacy_sampler import assemble_with_redraws
 from PartVesselGen.Logic.generator.default.node_attributes import NODE_ATTRIBUTES
 from PartVesselGen.Logic.generator.default.normalisation import Normalisation
@@ -22,6 +30,8 @@ from PartVesselGen.Logic.generator.default.sampler_calibration import (
     MAX_CALIBRATION_CASES,
     calibrate_sampler,
     calibration_case_count,
+    estimated_seconds,
+    usable_samples,
 )
 from PartVesselGen.Logic.generator.default.sampling_state import SamplingState
 from PartVesselGen.Logic.generator.default.segment_dct import from_dct
@@ -32,9 +42,12 @@ from PartVesselGen.Logic.generator.default.stage3_assembly import CaseAssembler,
 from PartVesselGen.Logic.generator.default.stage3_refinement import Refinement
 from PartVesselGen.Logic.generator.latent import Latent
 from PartVesselGen.Logic.generator.layers import mix_noise, to_array
-from PartVesselGen.Logic.generator.recipe import GeneratedTrees, Recipe, SampleRequest, Stage
+from PartVesselGen.Logic.generator.recipe import ArrayFormat, GeneratedTrees, Recipe, SampleRequest, Stage
 from PartVesselGen.Logic.generator.settings import Settings
-from PartVesselGen.Logic.vessels import Floats, Ints, Kind, Tree
+from PartVesselGen.Logic.runtime import InputError, Progress
+from PartVesselGen.Logic.vessels import RADIUS, XYZ, Floats, Ints, Kind, Tree, curves
+
+log = logging.getLogger(__name__)
 
 REDRAW_VARIATION = 0.15
 """When making variants of a patient, the variation added each time that a colliding segment is redrawn."""
@@ -87,28 +100,37 @@ class DefaultRecipe(Recipe):
         self.key_graphs.learn_names(batch)
 
     @torch.no_grad()
-    def finish(self, cases: Sequence[SlottedCase]) -> None:
+    def finish(self, cases: Sequence[SlottedCase], seconds: float, progress: Progress) -> None:
         batch, _ = self.space.to_batch(cases)
         self.key_graphs.fit_case_prior(batch, _tree_cases([len(case) for case in cases]))
         # An adapted model must not keep the legacy sampler's weights, which were fitted to another cohort.
         self.key_graphs.tilts.zero_()
         self.space.territory.maps.zero_()
         if self.refinement is not None:
-            self._fit_refinement(self.refinement, cases, calibration_case_count(len(cases), batch.lengths.sum()))
+            self._fit_refinement(self.refinement, cases, seconds, progress)
 
-    def _fit_refinement(self, refinement: Refinement, cases: Sequence[SlottedCase], count: int) -> None:
+    def _fit_refinement(
+        self, refinement: Refinement, cases: Sequence[SlottedCase], seconds: float, progress: Progress
+    ) -> None:
         """Fit the refinement's sampling to the cohort, after training.
 
-        Its bounding box is fitted to the cases, its sampler weights on `count` coarse samples, and its extent prior on
-        twice as many.
+        Its bounding box is fitted to the cases, its sampler weights on coarse samples, and its extent prior on twice as
+        many. The last two keep their defaults if no sample is usable, or if they would take longer than `seconds`.
         """
+        refinement.reset_calibration()
         refinement.fit_limits(cases)
+        lengths_units = [sum(tree.length_mm for _, tree in case) / self.unit_mm for case in cases]
+        count = calibration_case_count(len(cases), sum(lengths_units))
         random = np.random.default_rng(0)
         samples = self.coarse_samples([SampleRequest(self.layouts.sample(random), random) for _ in range(2 * count)])
+        samples = usable_samples(samples, max(lengths_units))
+        if not samples or (seconds < math.inf and estimated_seconds(refinement, samples[:count]) > seconds):
+            log.warning("The training was too short to fit fork angles, curvatures and extents to the cohort.")
+            return
         real = cases[: 2 * MAX_CALIBRATION_CASES]
         to_units = np.eye(3) / self.unit_mm
         real_trees = [tree.transformed(to_units) for case in real for _, tree in case]
-        calibrate_sampler(refinement, real_trees, samples[:count])
+        calibrate_sampler(refinement, real_trees, samples[:count], progress)
         refinement.fit_extent_prior(real, samples)
 
     def encode(self, case: SlottedCase) -> tuple[Floats, dict[str, Floats]]:
@@ -116,6 +138,21 @@ class DefaultRecipe(Recipe):
         summaries = self.key_graphs.summaries_and_latents(batch, sampled=False)
         nodes = encode_nodes(self.key_graphs, batch) | {"segment": self.segments.encode(batch, lines)}
         return self.key_graphs.case_prior.to_scores(summaries, batch.slots), nodes
+
+    def node_formats(self) -> dict[str, ArrayFormat]:
+        sizes = {name: attribute.size for name, attribute in NODE_ATTRIBUTES.items()}
+        sizes["segment"] = self.segments.code_size
+        latents = {name: ArrayFormat(size, may_be_nan=True) for name, size in sizes.items()}
+        return {"tips": ArrayFormat(None, int), "names": ArrayFormat(None, int)} | latents
+
+    def check_topology(self, nodes: dict[str, Floats], tree_count: int) -> None:
+        if count_preorder_trees(nodes["tips"]) != tree_count:
+            raise InputError(
+                f"the latent's nodes['tips'] are not the tip counts of {tree_count} binary trees. "
+                "Leave them as they were encoded; the first column of its trees sets the number of tips."
+            )
+        if nodes["names"].min() < -1 or nodes["names"].max() >= len(VESSEL_NAMES):
+            raise InputError(f"the latent's nodes['names'] must be from -1 to {len(VESSEL_NAMES) - 1}.")
 
     def blend(self, first: Latent, second: Latent, share: float) -> dict[str, Floats]:
         scores = (1 - share) * first.trees + share * second.trees
@@ -251,7 +288,10 @@ class DefaultRecipe(Recipe):
             matches=matches,
             uses_legacy_sampler=self.refinement is None,
         )
-        KeyGraphSampler(self.key_graphs, batch, summaries[:, SUMMARY_SIZE:], state).run()
+        with np.errstate(all="ignore"):  # An edited latent may overflow, which the check then reports.
+            KeyGraphSampler(self.key_graphs, batch, summaries[:, SUMMARY_SIZE:], state).run()
+            if like:
+                check_extent(batch.lengths, np.exp(batch.log_radii))
         return batch, state
 
     def _sample_summaries(self, request: SampleRequest, like: Latent | None, variation: float) -> Floats:
@@ -276,7 +316,11 @@ class DefaultRecipe(Recipe):
         variation = min(state.variation + redraws * REDRAW_VARIATION, 1)
         variations = np.where(patient_has_segment, variation, 1)  # At 1, a segment is drawn freely.
         coefficients = self.segments.decode(batch, nodes, state, patient_codes, variations)
-        return from_dct(batch, nodes, coefficients)
+        with np.errstate(all="ignore"):  # As in stage 1.
+            lines = from_dct(batch, nodes, coefficients)
+            if state.patient:
+                check_extent(curves.norm(np.diff(lines[..., XYZ], axis=1)).sum(axis=1), lines[..., RADIUS])
+        return lines
 
 
 def _latent_size(latent: Latent) -> int:

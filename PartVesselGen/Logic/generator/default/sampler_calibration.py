@@ -3,14 +3,18 @@
 Few steps make vessels too smooth, and guidance makes forks too narrow, by amounts that depend on the anatomy.
 """
 
+import itertools
+import time
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 
 from PartVesselGen.Logic.generator.default.case_segments import DIFFUSION_SPACING_UNITS, CaseSegments
+from PartVesselGen.Logic.generator.default.diffusion_sampler import NOISE_STDS_SPACINGS
 from PartVesselGen.Logic.generator.default.stage3_assembly import CaseAssembler
 from PartVesselGen.Logic.generator.default.stage3_refinement import DEFAULT_SAMPLER_WEIGHTS, Refinement
+from PartVesselGen.Logic.generator.layers import fill_buffer
+from PartVesselGen.Logic.runtime import Progress
 from PartVesselGen.Logic.vessels import Floats, Kind, Tree, curves
 
 WEIGHT_STEPS = np.array([0.5, 0.04, 0.3])
@@ -26,6 +30,10 @@ FORK_ANGLE_LENGTH_UNITS = 0.7 * DIFFUSION_SPACING_UNITS
 CALIBRATION_POINTS = 28_000
 """The calibration samples as many cases as have about this many points in all."""
 MAX_CALIBRATION_CASES = 100
+MAX_SAMPLE_LENGTH_RATIO = 2.0
+"""A sample that is this many times as long as the longest real case would take more than its share of the time."""
+PASSES = 5
+"""How often the samples are refined: at the default weights, once for each weight, and after the first step."""
 
 
 def calibration_case_count(cohort_size: int, cohort_length_units: float) -> int:
@@ -34,18 +42,36 @@ def calibration_case_count(cohort_size: int, cohort_length_units: float) -> int:
     return min(enough, MAX_CALIBRATION_CASES, 3 * cohort_size)
 
 
-def calibrate_sampler(stage: Refinement, real: Sequence[Tree], coarse_samples: Sequence[CaseSegments]) -> None:
+def usable_samples(coarse_samples: Sequence[CaseSegments], longest_case_units: float) -> list[CaseSegments]:
+    """Leave out samples that are far longer than any real case, as those of a briefly trained stage 1 can be."""
+    return [case for case in coarse_samples if case.lengths.sum() <= MAX_SAMPLE_LENGTH_RATIO * longest_case_units]
+
+
+def estimated_seconds(stage: Refinement, coarse_samples: Sequence[CaseSegments]) -> float:
+    """Return about how long a calibration on these samples takes, by timing one denoising step on them."""
+    steps = len(NOISE_STDS_SPACINGS)
+    randoms = [np.random.default_rng(0) for _ in coarse_samples]
+    started_at = time.monotonic()
+    list(stage.refine(coarse_samples, randoms, strength=1 / steps, bounded=True))
+    return PASSES * steps * (time.monotonic() - started_at)
+
+
+def calibrate_sampler(
+    stage: Refinement, real: Sequence[Tree], coarse_samples: Sequence[CaseSegments], progress: Progress
+) -> None:
     """Set `stage.sampler` so that the refined `coarse_samples` match the `real` trees in fork angle and curvature.
 
     This takes two regularised Gauss-Newton steps from the default weights. The `real` trees are in normalised units.
     """
     target = _statistics(real)
+    passes_done = itertools.count()
 
     def set_weights(steps: Floats) -> None:
         weights = np.array(DEFAULT_SAMPLER_WEIGHTS) + WEIGHT_STEPS * steps
-        stage.sampler.copy_(torch.tensor(np.clip(weights, MIN_WEIGHTS, MAX_WEIGHTS)))
+        fill_buffer(stage.sampler, np.clip(weights, MIN_WEIGHTS, MAX_WEIGHTS))
 
     def errors_at(steps: Floats) -> Floats:
+        progress("Finishing", next(passes_done), PASSES)
         set_weights(steps)
         return (_statistics(_refined_trees(stage, coarse_samples)) - target) / TOLERANCES
 

@@ -31,6 +31,8 @@ ENCODER_INPUTS = 7
 """The number of columns of `_encoder_inputs`."""
 MIN_LOG_PROBABILITY = -15
 """The floor of a classifier's log probability in the loss."""
+SMALL_FORK_TIPS = 128
+"""Forks of up to this many tips are classified together. Larger ones are grouped by powers of two."""
 
 
 class KeyGraphVae(Stage):
@@ -152,7 +154,11 @@ class KeyGraphVae(Stage):
         for name in ("split", "naming", *NODE_ATTRIBUTES):
             in_table = examples[f"{name} rows"][levels.nodes] >= 0
             if in_table.any():
-                terms[name] = self._node_loss(name, examples, levels.nodes[in_table], node_codes[in_table])
+                nodes = levels.nodes[in_table]
+                codes = node_codes[in_table]
+                groups = _groups_of_similar_size(examples["tips"][nodes]) if name == "split" else [slice(None)]
+                losses = [self._node_loss(name, examples, nodes[group], codes[group]) for group in groups]
+                terms[name] = torch.stack(losses).sum()
         return {name: term / len(levels.nodes) for name, term in terms.items()}
 
     def _node_loss(self, name: str, examples: Examples, nodes: Tensor, codes: Tensor) -> Tensor:
@@ -194,6 +200,16 @@ def fork_types(batch: KeyGraphBatch, forks: Ints) -> Ints:
     left, right = batch.children(forks)
     parts = batch.names[forks], batch.tips[left] == 1, batch.tips[right] == 1
     return np.ravel_multi_index(parts, (len(VESSEL_NAMES), 2, 2))
+
+
+def _groups_of_similar_size(tips: Tensor) -> Sequence[Tensor | slice]:
+    """Return a mask for each group of forks with similar tip counts.
+
+    The split classifier gives every fork as many classes as the largest one has. Without groups, its memory would
+    grow with the square of a tree's tips.
+    """
+    groups = np.ceil(np.log2(np.maximum(to_array(tips) / SMALL_FORK_TIPS, 1)))
+    return [torch.from_numpy(groups == group).to(tips.device) for group in np.unique(groups)]
 
 
 def _name_pairs(batch: KeyGraphBatch, forks: Ints) -> Ints:

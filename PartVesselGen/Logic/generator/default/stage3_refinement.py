@@ -5,6 +5,7 @@ This file joins the parts: the network (`denoiser.py`), its training (`diffusion
 `diffusion_augmentation.py`) and its sampler (`diffusion_sampler.py`).
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import cast
 
@@ -21,7 +22,7 @@ from PartVesselGen.Logic.generator.default.extent_prior import ExtentPrior
 from PartVesselGen.Logic.generator.default.normalisation import Normalisation
 from PartVesselGen.Logic.generator.default.point_arrays import point_arrays, stack_padded
 from PartVesselGen.Logic.generator.default.point_forest import PointForest
-from PartVesselGen.Logic.generator.layers import to_array, to_tensor
+from PartVesselGen.Logic.generator.layers import fill_buffer, to_array, to_tensor
 from PartVesselGen.Logic.generator.muon import Muon
 from PartVesselGen.Logic.generator.recipe import Examples, Stage
 from PartVesselGen.Logic.generator.settings import Settings
@@ -32,6 +33,8 @@ EXAMPLES_PER_CASE = 10
 """An epoch has this many examples for each case, up to the two limits below."""
 MAX_TRAINING_EXAMPLES = 600
 MAX_VALIDATION_EXAMPLES = 24
+VALIDATION_POINTS = 60_000
+"""Large cases get fewer validation examples, so that these have about this many points in all."""
 CPU_BATCH_POINTS = 2200
 """The most points, padding included, in a batch of cases that a CPU samples at once. A larger case goes alone."""
 GPU_BATCH_POINTS = 100_000
@@ -85,9 +88,12 @@ class Refinement(Stage):
 
         `slots` is a placeholder whose length is the number of examples in an epoch. Each step draws its own cases.
         """
-        limit = MAX_TRAINING_EXAMPLES if training else MAX_VALIDATION_EXAMPLES
-        count = min(EXAMPLES_PER_CASE * len(cases), limit)
         by_size = sorted(self._segments_of(cases), key=lambda case: case.point_count)
+        limit = MAX_TRAINING_EXAMPLES
+        if not training:
+            median_points = by_size[len(by_size) // 2].point_count
+            limit = min(MAX_VALIDATION_EXAMPLES, math.ceil(VALIDATION_POINTS / median_points))
+        count = min(EXAMPLES_PER_CASE * len(cases), limit)
         return self.tensors(by_size) | {"slots": torch.arange(count)}
 
     def calibrate(self, examples: Examples) -> None:
@@ -108,14 +114,21 @@ class Refinement(Stage):
     def losses(self, examples: Examples, indices: Ints) -> dict[str, Tensor]:
         return denoising_losses(self.denoiser, examples, indices)
 
+    def reset_calibration(self) -> None:
+        """Restore the default sampler weights and extent prior. An adapted model's are those of another cohort."""
+        fill_buffer(self.sampler, DEFAULT_SAMPLER_WEIGHTS)
+        self.extent_prior.reset()
+
     def fit_limits(self, cases: Sequence[SlottedCase]) -> None:
         """Record whether the cohort's branches are straight and, if it has enough cases, its bounding box."""
         self.straight.fill_(_has_straight_branches(cases))
         bounds = _bounding_box(cases, self._space) if len(cases) >= MIN_CASES else _UNBOUNDED
-        self.bounds.copy_(torch.tensor(bounds))
+        fill_buffer(self.bounds, bounds)
 
     def fit_extent_prior(self, real: Sequence[SlottedCase], coarse_samples: Sequence[CaseSegments]) -> None:
-        """Fit the map from the extents of the refined `coarse_samples` to those of the `real` cases."""
+        """Fit the map from the extents of the refined `coarse_samples` to those of the `real` cases, given enough."""
+        if min(len(real), len(coarse_samples)) < MIN_CASES:
+            return
         real_points = [case.point_rows[:, XYZ] * self._mirror_signs(case) for case in self._segments_of(real)]
         refined = zip(coarse_samples, self.refine_with_fixed_seeds(coarse_samples), strict=True)
         self.extent_prior.fit(real_points, [points * self._mirror_signs(case) for case, points in refined])

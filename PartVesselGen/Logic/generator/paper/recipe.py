@@ -13,8 +13,9 @@ from PartVesselGen.Logic.generator.layers import mix_noise
 from PartVesselGen.Logic.generator.paper.stage1_key_graph import PaperKeyGraphVae
 from PartVesselGen.Logic.generator.paper.stage2_segments import PaperSegmentVae
 from PartVesselGen.Logic.generator.paper.stage3_assembly import assemble
-from PartVesselGen.Logic.generator.recipe import GeneratedTrees, Recipe, SampleRequest
+from PartVesselGen.Logic.generator.recipe import ArrayFormat, GeneratedTrees, Recipe, SampleRequest
 from PartVesselGen.Logic.generator.settings import Settings
+from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import Floats, Ints, Tree
 
 
@@ -39,6 +40,21 @@ class PaperRecipe(Recipe):
             nodes["is_connector"].append(graph.lengths_mm == 0)
             nodes["tree"].append(np.full(len(graph.parents), number))
         return self.key_graphs.encode(case), {name: np.concatenate(parts) for name, parts in nodes.items()}
+
+    def node_formats(self) -> dict[str, ArrayFormat]:
+        return {
+            "segment": ArrayFormat(self.segments.latent_size),
+            "children": ArrayFormat(2, int),
+            "is_connector": ArrayFormat(None, bool),
+            "tree": ArrayFormat(None, int),
+        }
+
+    def check_topology(self, nodes: dict[str, Floats], tree_count: int) -> None:
+        if set(nodes["tree"].tolist()) != set(range(tree_count)):
+            raise InputError(f"the latent's nodes['tree'] must number its {tree_count} trees, from 0.")
+        tree_sizes = np.bincount(nodes["tree"])[nodes["tree"], None]
+        if (nodes["children"] < -1).any() or (nodes["children"] >= tree_sizes).any():
+            raise InputError("the latent's nodes['children'] must be nodes of the same tree, or -1.")
 
     def blend(self, first: Latent, second: Latent, share: float) -> dict[str, Floats]:
         """Return the nodes of the nearer case. They need no blending, as the trees' latents give the topology."""
