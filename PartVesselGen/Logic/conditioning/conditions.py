@@ -24,6 +24,7 @@ LABEL_COLUMNS = ("case", "id", "name", "patient")
 """The first of these columns that a table has goes into the manifest as `label`."""
 NO_LESION_PERCENT = (0.0, 100 * MIN_LESION)
 """The range that a stenosis of 0 stands for. Any vessel narrows a little somewhere, but by less than a lesion does."""
+_SUMMARY_ROW_LABELS = ("total", "sum", "mean", "average", "median")
 _MISSING = ("", "nan", "None", "<NA>", "NaT")
 """How an empty cell prints, in a file or in a data frame."""
 UNMET = "unmet"
@@ -129,6 +130,8 @@ def _parse_rows(rows: Sequence[Sequence[_Cell]]) -> list[Conditions]:
 def _parse_row(cells: Sequence[_Cell]) -> Conditions:
     """Return one row's conditions, with its label and its other columns. An empty cell sets no condition."""
     keys = [column_name(str(name)) for name, _ in cells]
+    if cells and column_name(str(cells[0][1])) in _SUMMARY_ROW_LABELS:
+        raise InputError(f"{cells[0][1]!r} sums up the table, and is no patient. Delete that row.")
     label_key = next((key for key in LABEL_COLUMNS if key in keys), None)
     conditions = []
     other_columns: dict[str, str] = {}
@@ -176,6 +179,8 @@ def _parse_range(key: str, value: Any) -> Range:
     """Parse one number, the text LOW:HIGH or a pair (low, high). Text may have decimal commas."""
     if isinstance(value, np.ndarray):
         value = value.tolist()
+    if isinstance(value, str) and key.endswith("_percent"):
+        value = value.replace("%", "")
     parts = list(value) if isinstance(value, tuple | list) else str(value).replace(",", ".").split(":")
     with suppress(TypeError, ValueError):
         if len(parts) == 1 and math.isfinite(float(parts[0])):

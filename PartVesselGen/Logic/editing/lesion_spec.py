@@ -100,7 +100,7 @@ def _branch(value: Any) -> int:
 
 
 def _vessels(value: Any) -> tuple[str, ...]:
-    items = value if isinstance(value, list | tuple) else str(value).split("/")
+    items = value if isinstance(value, list | tuple | np.ndarray) else str(value).split("/")
     names = [str(item).strip() for item in items]
     vessels = tuple(name for name in names if name)
     if not vessels:

@@ -94,8 +94,8 @@ class Recipe(nn.Module, ABC):
             elif own[name].shape == values.shape:  # Other tensors whose shape depends on the slots are refitted.
                 own[name].copy_(values)
 
-    def prepare(self, cases: Sequence[SlottedCase], adapting: bool) -> None:
-        """Fit whatever the stages need before training starts. `adapting` is true when fine-tuning."""
+    def prepare(self, cases: Sequence[SlottedCase], adapting: bool, seconds: float) -> None:
+        """Fit whatever the stages need before a training of at most `seconds`. `adapting` is true when fine-tuning."""
 
     def finish(self, cases: Sequence[SlottedCase], seconds: float, progress: Progress) -> None:
         """Fit the parts that depend on the trained networks, using both the training and validation cases.

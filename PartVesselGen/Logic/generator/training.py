@@ -80,7 +80,7 @@ def train_model(
         if start:
             networks.inherit(start.networks, np.array([start.layouts.nearest(slot) for slot in layouts.slots]))
         progress("Preparing", 0, 1)
-        networks.prepare(training + validation, adapting)
+        networks.prepare(training + validation, adapting, budget_s)
         checkpoint.resume(networks)
         _train_stages(networks, training, validation, settings, budget_s, adapting, checkpoint, progress)
         progress("Finishing", 0, 1)

@@ -106,7 +106,7 @@ def test_every_measure_and_its_misspellings_are_told_from_other_columns():
 
 
 def test_a_stenosis_of_0_is_no_lesion_and_one_of_95_is_met():
-    rows = [{"lad_stenosis_percent": 0}, {"lad_stenosis_percent": 95}]
+    rows = [{"lad_stenosis_percent": 0}, {"lad_stenosis_percent": "95%"}]
     healthy, diseased = api.generate("coronary", where=rows, stenosis="vessel=LAD/RCA,at=15:30")
     assert [lesion.vessel for lesion in healthy.lesions] == ["RCA"]
     assert not [row for row in api.measure(healthy).lesions if row["vessel"] == "LAD"]
@@ -161,6 +161,7 @@ def test_any_text_is_parsed_or_refused(text):
         ({"where": [{"age": 60, "lm_diamter_mm": 4}]}, "Did you mean lm_diameter_mm"),
         ({"where": [{"dominence": "left"}]}, "Did you mean dominance"),
         ({"where": [{"age": 60}]}, "no column is a measure"),
+        ({"where": [{"id": 1, "lad_ffr": 0.8}, {"id": "Total", "lad_ffr": 0.8}]}, "row 2.* no patient"),
         ({"where": {"age": 60}}, "no measure 'age'"),
         ({"where": "lad_stenosis_percent=99"}, "to 95"),
         ({"where": "lm_diameter_mm=5:4"}, "LOW:HIGH"),

@@ -40,6 +40,8 @@ class Normalisation(nn.Module):
         """For each slot, the slot of the same artery on the other side, or the slot itself if there is none."""
         self.families = np.minimum(self.mirror_slots, slots)
         """For each slot, the slot whose weights it uses. A slot and its mirror image are one family."""
+        self.max_copies = MAX_AUGMENTED_COPIES
+        """The most augmented copies of one case. A short time limit lowers it."""
         self.territory = SpatialPrior(self.families)
         self.register_buffer("unit_mm", torch.ones(()))
         self.register_buffer("normals", torch.zeros(len(slots), 3))
@@ -71,7 +73,7 @@ class Normalisation(nn.Module):
     def to_batch(self, cases: Sequence[SlottedCase], augmented: bool = False) -> tuple[KeyGraphBatch, Floats]:
         """Normalise the cases, augment them if asked, and return their key graphs and segment centerlines."""
         if augmented:
-            cases = [*cases, *_augmented_copies(cases)]
+            cases = [*cases, *_augmented_copies(cases, self.max_copies)]
         trees = [(slot, self.normalised(slot, tree)) for case in cases for slot, tree in case]
         return batch_from_trees(trees, to_array(self.normals).astype(float))
 
@@ -88,11 +90,11 @@ def _axis_of_least_variance(point_sets: Sequence[Floats]) -> Floats:
     return axes[:, 0]
 
 
-def _augmented_copies(cases: Sequence[SlottedCase]) -> Iterator[SlottedCase]:
+def _augmented_copies(cases: Sequence[SlottedCase], max_copies: int) -> Iterator[SlottedCase]:
     """Yield randomly rotated and scaled copies of the cases. The smaller the cohort, the more copies of each."""
     random = np.random.default_rng(0)
     branch_count = sum(len(tree.branches) for case in cases for _, tree in case)
-    for _ in range(min(TARGET_BRANCHES // branch_count, MAX_AUGMENTED_COPIES)):
+    for _ in range(min(TARGET_BRANCHES // branch_count, max_copies)):
         for case in cases:
             rotation = Rotation.from_rotvec(random.normal(0, ROTATION_STD_RAD, 3)).as_matrix()
             matrix = rotation * np.exp(random.normal(0, LOG_SCALE_STD, 3))

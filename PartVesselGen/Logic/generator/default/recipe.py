@@ -6,6 +6,7 @@ A free sample is one that is not a variant of a patient.
 
 import logging
 import math
+import time
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -25,7 +26,7 @@ from PartVesselGen.Logic.generator.default.interpolation import blended_nodes, r
 from PartVesselGen.Logic.generator.default.key_graph_batch import KeyGraphBatch, count_preorder_trees
 from PartVesselGen.Logic.generator.default.legacy_sampler import assemble_with_redraws
 from PartVesselGen.Logic.generator.default.node_attributes import NODE_ATTRIBUTES
-from PartVesselGen.Logic.generator.default.normalisation import Normalisation
+from PartVesselGen.Logic.generator.default.normalisation import MAX_AUGMENTED_COPIES, Normalisation
 from PartVesselGen.Logic.generator.default.sampler_calibration import (
     MAX_CALIBRATION_CASES,
     calibrate_sampler,
@@ -51,6 +52,8 @@ log = logging.getLogger(__name__)
 
 REDRAW_VARIATION = 0.15
 """When making variants of a patient, the variation added each time that a colliding segment is redrawn."""
+AUGMENTATION_TIME_SHARE = 0.1
+"""Stages 1 and 2 may each spend this share of a time limit on making augmented copies of the cohort."""
 MAX_ATTEMPTS = 6
 """The number of times that a whole case is sampled before one with unresolved collisions is accepted."""
 MAX_NAMING_RETRIES = 20
@@ -93,10 +96,13 @@ class DefaultRecipe(Recipe):
             networks.stages["refinement"].float()
         return networks
 
-    def prepare(self, cases: Sequence[SlottedCase], adapting: bool) -> None:
+    def prepare(self, cases: Sequence[SlottedCase], adapting: bool, seconds: float) -> None:
         if not adapting:
             self.space.fit(cases)
+        started_at = time.perf_counter()
         batch, _ = self.space.to_batch(cases)
+        seconds_per_copy = time.perf_counter() - started_at
+        self.space.max_copies = int(min(AUGMENTATION_TIME_SHARE * seconds / seconds_per_copy, MAX_AUGMENTED_COPIES))
         self.key_graphs.learn_names(batch)
 
     @torch.no_grad()
