@@ -73,6 +73,7 @@ def lesion_spec(kind: str, given: dict[str, Any]) -> LesionSpec:
         vessels=_vessels(fields["vessel"]) if "vessel" in fields else (),
         point=_point(fields["point"]) if "point" in fields else None,
         tree=fields.get("tree"),
+        has_default_severity=given.get("severity") is None,
         **ranges,
     )
 
@@ -99,7 +100,7 @@ def _branch(value: Any) -> int:
 
 
 def _vessels(value: Any) -> tuple[str, ...]:
-    items = value if isinstance(value, list | tuple) else str(value).split("/")
+    items = value if isinstance(value, list | tuple | np.ndarray) else str(value).split("/")
     names = [str(item).strip() for item in items]
     vessels = tuple(name for name in names if name)
     if not vessels:

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import math
+import time
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -29,6 +30,10 @@ STAGE_NAMES = {"key_graph": "key graphs", "segment": "segments", "refinement": "
 """Each stage's name in the progress and in the model card, by the prefix of its settings."""
 STAGE_TIME_SHARES = {"key_graph": 1, "segment": 1, "refinement": 3}
 """The proportions in which the stages share a time limit."""
+FINISHING_TIME_SHARE = 0.5
+"""The calibration after training may add this share of a time limit to it."""
+MIN_FINISHING_S = 60.0
+"""However short the time limit is, the calibration may take this long, as it makes a model much more realistic."""
 MAX_COHORT_SPAN_RATIO = 7.0
 """A case this many times larger or smaller than the median is assumed to be in the wrong units."""
 
@@ -79,11 +84,11 @@ def train_model(
         if start:
             networks.inherit(start.networks, np.array([start.layouts.nearest(slot) for slot in layouts.slots]))
         progress("Preparing", 0, 1)
-        networks.prepare(training + validation, adapting)
+        networks.prepare(training + validation, adapting, budget_s)
         checkpoint.resume(networks)
         _train_stages(networks, training, validation, settings, budget_s, adapting, checkpoint, progress)
         progress("Finishing", 0, 1)
-        networks.finish(training + validation)
+        networks.finish(training + validation, max(FINISHING_TIME_SHARE * budget_s, MIN_FINISHING_S), progress)
 
     card = _model_card(cases, len(validation), credit, checkpoint.histories)
     if start:
@@ -105,6 +110,15 @@ def _train_stages(
     remaining_s = budget_s
     remaining_shares = sum(STAGE_TIME_SHARES[prefix] for prefix in networks.stages)
     for prefix, stage in networks.stages.items():
+        preparing_since = time.monotonic()
+        training_examples = stage.examples(training, training=True)
+        if STAGE_NAMES[prefix] not in checkpoint.histories:  # A resumed stage has its scalers from the checkpoint.
+            if adapting:
+                stage.adapt(training_examples)
+            else:
+                stage.calibrate(training_examples)
+        validation_examples = stage.examples(validation, training=False)
+        remaining_s -= time.monotonic() - preparing_since
         schedule = StageSchedule(
             name=STAGE_NAMES[prefix],
             epochs=getattr(settings, f"{prefix}_epochs"),
@@ -113,13 +127,6 @@ def _train_stages(
             seconds=max(remaining_s * STAGE_TIME_SHARES[prefix] / remaining_shares, 1e-3),
             seed=settings.seed,
         )
-        training_examples = stage.examples(training, training=True)
-        if schedule.name not in checkpoint.histories:  # A resumed stage has its scalers from the checkpoint.
-            if adapting:
-                stage.adapt(training_examples)
-            else:
-                stage.calibrate(training_examples)
-        validation_examples = stage.examples(validation, training=False)
         train_stage(stage, training_examples, validation_examples, schedule, checkpoint, networks, progress)
         remaining_s -= checkpoint.histories[schedule.name].seconds
         remaining_shares -= STAGE_TIME_SHARES[prefix]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from PartVesselGen.Logic.conditioning.conditions import Conditions, with_other_columns
 from PartVesselGen.Logic.formats.tables import Row, write_table
 from PartVesselGen.Logic.pipeline.discovery import holds_surfaces
 from PartVesselGen.Logic.pipeline.output_folder import OutputFolder, covers
@@ -27,7 +28,7 @@ class GeneratedCohort:
 
     `files_of` gives a case's file names, and `tables` are the files that describe the whole cohort. `subject`
     identifies the model and any patient, and `options` are the command's `recorded_options`. `design` is a table of
-    virtual patients that the cohort is made to.
+    virtual patients that the cohort is made to, and `conditions` are its rows.
     """
 
     def __init__(
@@ -39,6 +40,7 @@ class GeneratedCohort:
         subject: Subject,
         tables: Sequence[str] = (MANIFEST,),
         design: Source | None = None,
+        conditions: Sequence[Conditions] = (),
     ) -> None:
         self.folder = folder
         self.is_started = False
@@ -46,6 +48,7 @@ class GeneratedCohort:
         self._files_of = files_of
         self._subject = [*subject, design.identity] if design else subject
         self._settings = options_digest({"subject": subject, "options": options})
+        self._conditions = conditions
         self._identities: dict[str, Row] = {}
 
         cases = [f"{number:04d}" for number in range(count)]
@@ -91,7 +94,7 @@ class GeneratedCohort:
         rows = {name: self._identities[name] | {"status": "failed", "error": cause} for name, cause in failed.items()}
         rows |= {row["case"]: row for row in self.rows()}
         with self.folder.writing(MANIFEST) as path:
-            write_table([rows[name] for name in sorted(rows, key=int)], path)
+            write_table(with_other_columns([rows[name] for name in sorted(rows, key=int)], self._conditions), path)
 
     def _check_same_patient(self, subject: Subject) -> None:
         """Refuse to replace a model's own cases with cases that are made from a patient.

@@ -53,7 +53,7 @@ def _content_of(value: Any) -> Any:
         keys = sorted(value, key=lambda key: (isinstance(key, str), key))
         return {str(key): _content_of(value[key]) for key in keys}
     if is_dataclass(value):
-        return _content_of({field.name: getattr(value, field.name) for field in fields(value)})
+        return _content_of({field.name: getattr(value, field.name) for field in fields(value) if field.compare})
     if isinstance(value, np.ndarray | np.generic):
         return [value.shape, str(value.dtype), digest(value.tobytes())]
     content = Source("", Path(value)).content_digest if isinstance(value, os.PathLike) else ""
