@@ -54,10 +54,13 @@ def test_finished_cases_are_skipped_until_an_option_changes(command, out, cli):
 
 
 def test_swc_files_are_made_again_as_they_did_not_flag_invented_vessel(cli):
+    Path("extracted/mask.vtp").write_text("corrected")
     for word in ("done", "skipped"):
         status, printed, _ = cli(*EXTRACTED.split(), "--format=vtp,swc")
         assert status == 0 and word in printed
     assert "invented points" in Path("extracted/mask.swc").read_text()
+    assert Path("extracted/mask.vtp").read_text() == "corrected"
+    assert "mask.vtp is kept as you edited it" in Path("extracted/summary.csv").read_text()
 
 
 def test_a_kept_row_never_gives_its_inserted_lesions_as_found():

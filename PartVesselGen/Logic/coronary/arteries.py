@@ -68,6 +68,8 @@ def naming_warnings(case: Case) -> list[str]:
         if tree.name == UNIDENTIFIED:
             cause = "Only part of one coronary tree was found. Its side would be a guess, so it has no name"
             warnings.append(f"{cause} and no percentiles. {_how_to_name('RCA')}")
+        elif is_unidentified(tree) and case.name_source is None:
+            warnings.append("Its arteries have no names, as its file holds none. Give `anatomy=coronary` to name them.")
         elif is_unidentified(tree):
             cause = "No left main fork was found. The left artery's name would be a guess, so it has none"
             warnings.append(f"{cause}, and no percentiles. {_how_to_name('LAD')}")

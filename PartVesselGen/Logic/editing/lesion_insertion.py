@@ -119,7 +119,8 @@ def _check_position(case: Case, path: VesselPath, params: LesionParameters) -> N
     is_gap_segment = is_invented(path.rows[1:]) | is_invented(path.rows[:-1])
     is_lesion_segment = (arcs_mm[1:] > centre_mm - length_mm / 2) & (arcs_mm[:-1] < centre_mm + length_mm / 2)
     if (is_gap_segment & is_lesion_segment).any():
-        raise InputError(f"{description} lies on a bridged gap of {path.label}, where the lumen is unknown. Move it.")
+        stretch = f"a bridged gap or a grown part of {path.label}"
+        raise InputError(f"{description} lies on {stretch}, where the lumen is unknown. Move it.")
 
     other = _overlapping_lesion(path.tree, case.lesions, _point_at(path, centre_mm), length_mm)
     if other is not None:

@@ -51,9 +51,8 @@ def vessel_finding(
             narrowed_mm=float(narrowed_mm.sum()),
             proximal_narrowed_mm=float(narrowed_mm @ (vessel.distances_mm < PROXIMAL_BURDEN_MM)),
         )
-    is_measured = vessel.is_own & profile.measurable
-    if is_measured.any():
-        widest = np.where(is_measured, profile.diameters_mm, 0).argmax()
+    widest = _widest_point(vessel)
+    if widest is not None:
         finding = replace(
             finding,
             greatest_diameter_mm=float(profile.diameters_mm[widest]),
@@ -82,6 +81,27 @@ def vessel_finding(
             aneurysm_volume_mm3=aneurysm.volume_mm3,
         )
     return finding
+
+
+def _widest_point(vessel: GradedVessel) -> int | None:
+    """Return the index of a vessel's widest measured point, or None if it has no measured one.
+
+    The forks at its two ends are left out, as their lumen is also another vessel's, unless they are part of a bulge.
+    """
+    profile = vessel.profile
+    is_measured = vessel.is_own & profile.measurable
+    if not is_measured.any():
+        return None
+    is_own_lumen = is_measured.copy()
+    for end_mm in (vessel.path.start_mm, vessel.path.stop_mm):
+        is_fork = 0 < end_mm < profile.distances_mm[-1] - 1e-6  # The margin keeps rounding from making a tip a fork.
+        if is_fork:
+            fork_diameter_mm = np.interp(end_mm, profile.distances_mm, profile.diameters_mm)
+            is_own_lumen &= np.abs(profile.distances_mm - end_mm) > fork_diameter_mm
+    for start_mm, stop_mm in profile.bulges_mm:
+        is_own_lumen |= is_measured & (profile.distances_mm >= start_mm) & (profile.distances_mm <= stop_mm)
+    candidates = is_own_lumen if is_own_lumen.any() else is_measured
+    return int(np.where(candidates, profile.diameters_mm, 0).argmax())
 
 
 def lesion_findings(vessel: GradedVessel, segments: Sequence[AnatomicalSegment]) -> list[LesionFinding]:

@@ -53,6 +53,8 @@ class ExtractedCohort:
             self.finished = self._finished_rows() if may_skip else {}
             """The summary row of each case that is skipped."""
             self.unfinished = [source for source in self.sources if source.name not in self.finished]
+            self._kept_edits = {name for source in self.unfinished for name in self._edited_files_to_keep(source)}
+            """Files of unfinished cases that the user has edited, and that need not be made again."""
             folder.protect_inputs(name for source in self.sources for name in self.files(source.name))
             for source in self.sources:
                 if source.name in self.finished:
@@ -122,7 +124,9 @@ class ExtractedCohort:
             is_other_format = old.name not in files and old.content == source.content_digest
             if is_other_format and old.case_settings != self._case_settings:
                 row["warnings"] = f"{row['warnings']} {old.name} is from an earlier run with other settings.".strip()
-        self.folder.publish(files, row)
+        for name in sorted(self._kept_edits.intersection(files)):
+            row["warnings"] = f"{row['warnings']} {name} is kept as you edited it. The others lack that edit.".strip()
+        self.folder.publish([name for name in files if name not in self._kept_edits], row)
 
     def set_aside_outdated(self) -> None:
         """Set aside the results whose input has changed, but not those of a patient whose path another has taken."""
@@ -225,6 +229,15 @@ class ExtractedCohort:
                     rows[source.name] = row
         return rows
 
+    def _edited_files_to_keep(self, source: Source) -> list[str]:
+        """Return a case's edited files that are up to date, provided that it has a file in every format."""
+        written = {old.name: old for old in self._records_of(source.name) if old.digest}
+        files = self.files(source.name)
+        if not all(name in written for name in files):
+            return []
+        up_to_date = [name for name in files if self._is_up_to_date(written[name], source)]
+        return [name for name in up_to_date if not self.folder.is_unchanged(written[name])]
+
     def _is_up_to_date(self, old: Record, source: Source) -> bool:
         """Return whether a recorded file was made from this input with these settings.
 
@@ -262,5 +275,6 @@ class ExtractedCohort:
                 planned += [
                     self.folder.plan(name, subject, source, settings=settings, case_settings=self._case_settings)
                     for name, settings in self._settings_by_file(source.name).items()
+                    if name not in self._kept_edits
                 ]
         self.folder.claim(planned)

@@ -116,3 +116,13 @@ def test_on_a_branch_too_thin_for_its_voxels_only_a_clear_aneurysm_counts(widest
     case = case_of(Tree((twig,), Kind.RIGHT_CORONARY))
     assert len(api.measure(case).aneurysms) == 1
     assert len(api.measure(replace(case, dropped_mask_voxel_mm=0.4)).aneurysms) == count
+
+
+def test_a_vessels_greatest_diameter_is_not_that_of_the_fork_that_it_leaves():
+    def flared_and_dilated(s):
+        return 1.5 + np.exp(-s / 1.5) + 0.2 * bump(s, 30, 4)
+
+    parent = line((-20, 0, 0), (0, 0, 0), radius=2.5, name="A")
+    child = line((0, 0, 0), (60, 0, 0), radius=flared_and_dilated, parent=0, name="B")
+    _, row = api.measure(case_of(Tree((parent, child)))).vessels
+    assert (row["greatest_diameter_mm"], row["greatest_diameter_at_mm"]) == pytest.approx((3.4, 30), abs=0.3)

@@ -48,3 +48,9 @@ def test_a_report_says_why_a_complete_artery_and_its_segment_have_no_stenosis(tm
     assert page.count(f"<td>{why}") == 2  # In the tables of vessels and of segments.
     paired = api.compare(left_tree(), "none", against=left_tree(2.4, 0.7, 80)).report["other"]["segments"]
     assert [row["segment"] for row in paired if row["other_reason"]] == [8]
+
+
+def test_a_heart_whose_file_holds_no_names_is_told_how_to_get_them(tmp_path):
+    api.simulate(1)[0].save(tmp_path / "heart.swc")
+    assert "`anatomy=coronary`" in api.measure(tmp_path / "heart.swc").cases[0]["warnings"]
+    assert not api.measure(tmp_path / "heart.swc", anatomy="coronary").cases[0]["warnings"]

@@ -110,7 +110,14 @@ def test_no_written_file_holds_a_path_or_names_another_patient(cli, tmp_path):
     api.export([replace(case, name=f"Mary Major {number}") for number, case in enumerate(others)], site, "vtp")
     (site / "Mary Major.swc").write_text("?")
     patient.save(tmp_path / "Ward 7" / "a.vtp")
-    arguments = "compare", tmp_path / "Ward 7" / "a.vtp", "--model=none", "--json"
+    arguments = (
+        "compare",
+        tmp_path / "Ward 7" / "a.vtp",
+        "--model=none",
+        "--json",
+        "--with",
+        tmp_path / "Ward 7" / "a.vtp",
+    )
     status, printed, _ = cli(*arguments, "--cohort", site, "--out", tmp_path / "out/report")
     assert status == 1 and list(json.loads(printed)["failed"]) == ["Mary Major"]
     assert "1 more could not be read" in Path("out/report/report.html").read_text()
@@ -137,7 +144,7 @@ def test_the_summary_counts_found_and_inserted_lesions_apart():
 
 def test_every_command_warns_of_a_heart_that_gets_no_names(cli):
     artery = Tree((line((0, 0, 0), (30, 20, 0), (40, 40, -40), radius=1.5),), Kind.LEFT_CORONARY)
-    case_of(artery).save("a.vtp")
+    api.read_case(case_of(artery), anatomy="coronary").save("a.vtp")
     expected = api.measure("a.vtp").cases[0]["warnings"]
     assert expected.startswith("No left main fork was found.")
     for command in ("extract", "export --format=swc", "measure", "flow", "compare --model=none --no-scene"):
