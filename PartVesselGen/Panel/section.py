@@ -62,6 +62,7 @@ class Section:
         """The widgets' own tooltips, which an obstacle replaces for a while."""
         self._disabled: set[str] = set()
         self._table_rows: dict[str, Sequence[Sequence[str]]] = {}
+        self._wrapped_tables: set[str] = set()
 
     def child(self, name: str) -> Any:
         """Return the widget of this name, or None."""
@@ -202,11 +203,13 @@ class Section:
                 item = self.host.qt.QTableWidgetItem(text)
                 item.setToolTip(f"<p>{html.escape(text)}</p>" if text else "")
                 table.setItem(number, column, item)
-        table.resizeColumnsToContents()
-        table.setColumnWidth(0, min(table.columnWidth(0), WIDEST_NAME_PX))
+        if name not in self._wrapped_tables:
+            table.resizeColumnsToContents()
+            table.setColumnWidth(0, min(table.columnWidth(0), WIDEST_NAME_PX))
 
     def wrap_table(self, name: str) -> None:
         """Make a table's columns share its width and wrap their text, so that it never scrolls sideways."""
+        self._wrapped_tables.add(name)
         table = self.child(name)
         table.setWordWrap(True)
         table.horizontalHeader().setSectionResizeMode(self.host.qt.QHeaderView.Stretch)

@@ -55,6 +55,7 @@ def test_a_lesion_is_seen_in_the_scan_and_its_reference_is_moved(panel, host, wi
 
     compare.child("position").setValue(12)  # In the left main, which is wider.
     assert compare.child("place").text().startswith("At -") and press(compare, "moveReference") == ""
+    assert lesions.horizontalHeader().length() <= lesions.viewport().width()  # Also once it has been filled again.
     (moved,) = (row for row in compare.report["lesions"] if row["assessable"])
     assert moved["reference_diameter_mm"] > lesion["reference_diameter_mm"] + 0.5 and compare.report["scan"]
     assert compare.report["cohort"]["sex"] == "female"
