@@ -217,26 +217,27 @@ class ExtractedCohort:
         records = self._records_of(name)
         return bool(records) and not any(covers(subject, old.subject) for old in records)
 
+    def _written_records(self, source: Source) -> list[Record]:
+        """Return the record of a case's file in each format, or nothing unless it has a file in every one."""
+        written = {old.name: old for old in self._records_of(source.name) if old.digest}  # A claim has no digest.
+        files = self.files(source.name)
+        if not all(name in written for name in files):
+            return []
+        return [written[name] for name in files]
+
     def _finished_rows(self) -> dict[str, Row]:
         """Return the summary row of each case whose files are all up to date."""
         rows = {}
         for source in self.sources:
-            written = {old.name: old for old in self._records_of(source.name) if old.digest}  # A claim has no digest.
-            files = self.files(source.name)
-            if all(name in written and self._is_up_to_date(written[name], source) for name in files):
-                row = written[files[0]].row
-                if row:
-                    rows[source.name] = row
+            written = self._written_records(source)
+            if written and all(self._is_up_to_date(old, source) for old in written) and written[0].row:
+                rows[source.name] = written[0].row
         return rows
 
     def _edited_files_to_keep(self, source: Source) -> list[str]:
         """Return a case's edited files that are up to date, provided that it has a file in every format."""
-        written = {old.name: old for old in self._records_of(source.name) if old.digest}
-        files = self.files(source.name)
-        if not all(name in written for name in files):
-            return []
-        up_to_date = [name for name in files if self._is_up_to_date(written[name], source)]
-        return [name for name in up_to_date if not self.folder.is_unchanged(written[name])]
+        up_to_date = [old for old in self._written_records(source) if self._is_up_to_date(old, source)]
+        return [old.name for old in up_to_date if not self.folder.is_unchanged(old)]
 
     def _is_up_to_date(self, old: Record, source: Source) -> bool:
         """Return whether a recorded file was made from this input with these settings.
