@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 # NumPy's own annotations lose the element type in most operations, so these only tell the reader.
@@ -43,3 +44,8 @@ JUNCTION = 2
 def is_invented(rows: Floats) -> Bools:
     """Return which centerline points have no observed lumen, because they bridge a gap or a model grew them."""
     return (rows[:, BRIDGED] > 0) | (rows[:, GROWN] > 0)
+
+
+def mean_scale(matrix: Floats) -> float:
+    """Return the geometric mean of the factors by which a 3 x 3 matrix scales lengths."""
+    return float(abs(np.linalg.det(matrix)) ** (1 / 3))

@@ -8,7 +8,7 @@ import numpy as np
 
 from PartVesselGen.Logic.runtime import FilePath, InputError
 from PartVesselGen.Logic.vessels.annotations import MovedReference, NameSource
-from PartVesselGen.Logic.vessels.arrays import GROWN, Floats
+from PartVesselGen.Logic.vessels.arrays import GROWN, Floats, mean_scale
 from PartVesselGen.Logic.vessels.lesion import InsertedLesion
 from PartVesselGen.Logic.vessels.origin import Origin
 from PartVesselGen.Logic.vessels.tree import MAX_PRINTED, Tree
@@ -275,8 +275,7 @@ class Case:
         moved = self.with_pieces([tree.transformed(matrix, shift_mm) for tree in self.pieces])
         lesions = tuple(lesion.transformed(matrix, shift_mm) for lesion in self.lesions)
         mask = self.mask.transformed(matrix, shift_mm) if self.mask else None
-        scale = float(abs(np.linalg.det(matrix)) ** (1 / 3))
-        return replace(moved.with_distances_scaled(scale), mask=mask, lesions=lesions)
+        return replace(moved.with_distances_scaled(mean_scale(matrix)), mask=mask, lesions=lesions)
 
     def with_distances_scaled(self, scale: float) -> "Case":
         """Return a copy whose moved references and segment borders lie `scale` times as far along their vessels."""

@@ -2,9 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from PartVesselGen.Logic.vessels.arrays import Floats
+from PartVesselGen.Logic.vessels.arrays import Floats, mean_scale
 
 STENOSIS = "stenosis"
 ANEURYSM = "aneurysm"
@@ -57,4 +55,4 @@ class InsertedLesion:
         )
 
     def transformed(self, matrix: Floats, shift_mm: Floats | float) -> "InsertedLesion":
-        return self.moved(matrix @ self.centre_mm + shift_mm, float(abs(np.linalg.det(matrix)) ** (1 / 3)))
+        return self.moved(matrix @ self.centre_mm + shift_mm, mean_scale(matrix))

@@ -22,6 +22,7 @@ from PartVesselGen.Logic.vessels.arrays import (
     XYZ,
     Bools,
     Floats,
+    mean_scale,
 )
 from PartVesselGen.Logic.vessels.kinds import Kind
 
@@ -205,8 +206,7 @@ class Tree:
 
     def transformed(self, matrix: Floats, shift_mm: Floats | float = 0.0) -> "Tree":
         """A copy under an affine transform: a 3 x 3 matrix, then a shift. Radii follow the matrix's mean scale."""
-        scale = abs(np.linalg.det(matrix)) ** (1 / 3)
-        factors = scale_factors(scale)
+        factors = scale_factors(mean_scale(matrix))
         branches = []
         for branch in self.branches:
             rows = branch.rows * factors

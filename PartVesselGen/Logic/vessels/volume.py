@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from PartVesselGen.Logic.vessels.arrays import Bools, Floats, Ints
+from PartVesselGen.Logic.vessels.arrays import Bools, Floats, Ints, mean_scale
 from PartVesselGen.Logic.vessels.origin import Origin
 
 MAX_VOXELS = 1_000_000_000
@@ -174,7 +174,7 @@ class RunLengthMask:
     @property
     def voxel_mm(self) -> float:
         """The side of a cube with the volume of one voxel."""
-        return float(abs(np.linalg.det(self.axes_mm)) ** (1 / 3))
+        return mean_scale(self.axes_mm)
 
     def indices(self) -> Ints:
         """Return the (n, 3) indices of the foreground voxels."""
