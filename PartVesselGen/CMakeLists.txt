@@ -449,12 +449,14 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/plotting/vessels_section.py
   Logic/runtime/__init__.py
   Logic/runtime/block_cache.py
+  Logic/runtime/compiled.py
   Logic/runtime/dask_cluster.py
   Logic/runtime/devices.py
   Logic/runtime/errors.py
   Logic/runtime/executor.py
   Logic/runtime/memo.py
   Logic/runtime/options.py
+  Logic/runtime/own_process.py
   Logic/runtime/progress.py
   Logic/runtime/subprocess_worker.py
   Logic/runtime/version.py
@@ -507,16 +509,19 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/segmentation/vessel_maps.py
   Logic/segmentation/vessel_net.py
   Logic/surfaces/__init__.py
+  Logic/surfaces/box_tree.py
   Logic/surfaces/caps.py
   Logic/surfaces/cfd.py
   Logic/surfaces/checks.py
   Logic/surfaces/display.py
   Logic/surfaces/distance_field.py
+  Logic/surfaces/isosurface.py
   Logic/surfaces/lumen_cones.py
   Logic/surfaces/lumen_field.py
   Logic/surfaces/phantom.py
   Logic/surfaces/raster.py
   Logic/surfaces/remesh.py
+  Logic/surfaces/remesh_edges.py
   Logic/surfaces/scan_lumen.py
   Logic/surfaces/surface.py
   Logic/surfaces/vessel_voxels.py
@@ -537,6 +542,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/vessels/__init__.py
   Logic/vessels/annotations.py
   Logic/vessels/arrays.py
+  Logic/vessels/caching.py
   Logic/vessels/case.py
   Logic/vessels/chains.py
   Logic/vessels/cohort.py
@@ -545,6 +551,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/vessels/connections.py
   Logic/vessels/curves.py
   Logic/vessels/graph.py
+  Logic/vessels/half_edges.py
   Logic/vessels/kinds.py
   Logic/vessels/lesion.py
   Logic/vessels/mask_flaws.py
@@ -558,6 +565,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/vessels/scan_sections.py
   Logic/vessels/subjects.py
   Logic/vessels/tree.py
+  Logic/vessels/triples.py
   Logic/vessels/virtual_patient.py
   Logic/vessels/volume.py
   Logic/vessels/volume_mesh.py

@@ -15,7 +15,7 @@ from PartVesselGen.Logic import api
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels.volume_mesh import tetrahedron_volumes
 
-HEARTS = 25
+MESHES = 50
 CHECKED_HEARTS = 3
 _CONTROL = "FoamFile {version 2.0; format ascii; class dictionary; object %s;}\n"
 _SYSTEM = {
@@ -28,7 +28,9 @@ _SYSTEM = {
 def run() -> None:
     rows = []
     failures = []
-    for number, heart in enumerate(api.generate("coronary", HEARTS, seed=13, disease="population")):
+    for number, heart in enumerate(api.generate("coronary", MESHES, seed=13, disease="population")):
+        if len(rows) >= MESHES:
+            break
         with tempfile.TemporaryDirectory() as scratch:
             try:
                 _, seconds = timed(api.write_case, heart, Path(scratch, "heart.mesh"))
@@ -45,7 +47,7 @@ def run() -> None:
         "tetrahedra, median": np.median([row["tetrahedra"] for row in rows]),
         "s for a heart, median": np.median([row["s for its heart"] for row in rows]),
     }
-    show(f"Both trees of {HEARTS} hearts", [summary])
+    show("The trees of diseased hearts", [summary])
     show("checkMesh", [row for row in rows if "checkMesh" in row])
     print(*failures, sep="\n")
 

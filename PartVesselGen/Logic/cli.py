@@ -19,6 +19,7 @@ from PartVesselGen.Logic.commands import COMMANDS, command_class, command_title
 from PartVesselGen.Logic.runtime import POSITIONAL, InputError, InternalError
 from PartVesselGen.Logic.runtime.memo import Memo
 from PartVesselGen.Logic.runtime.options import PYTHON_ONLY, Option, respell
+from PartVesselGen.Logic.runtime.own_process import collect_garbage_seldom
 from PartVesselGen.Logic.runtime.progress import ProgressPrinter
 
 if TYPE_CHECKING:
@@ -40,7 +41,10 @@ def main(argv: Sequence[str] | None = None, keywords: bool = False, memo: Memo |
 
     With `keywords`, messages keep Python's names for options. A caller that runs several commands passes one `memo`.
     """
-    arguments = parse(sys.argv[1:] if argv is None else argv)
+    if argv is None:
+        argv = sys.argv[1:]
+        collect_garbage_seldom()
+    arguments = parse(argv)
     command_type = arguments.pop("command")
     as_json = arguments.pop("json", False)
     progress = ProgressPrinter(as_json=arguments.pop("progress", "bar") == "json")

@@ -20,7 +20,9 @@ def main() -> int:
     from PartVesselGen.Logic.cli import DONE
     from PartVesselGen.Logic.cli import main as run
     from PartVesselGen.Logic.runtime.memo import Memo
+    from PartVesselGen.Logic.runtime.own_process import collect_garbage_seldom
 
+    collect_garbage_seldom()
     memo = Memo()
     first_request = sys.argv[1:]
     later_requests = map(json.loads, sys.stdin)

@@ -19,12 +19,14 @@ REQUIREMENTS = (
     "matplotlib>=3.8",
     "networkx>=3.2",
     "nibabel>=5.2",
+    "numba>=0.61",
     "pandas>=2.2",
     "pillow>=8",
     "psutil>=5.9",
     "reportlab>=4",
     "safetensors>=0.4",
     "scikit-learn>=1.5",
+    "threadpoolctl>=3.1",
     "tqdm>=4.66",
 )
 PINNED = ("numpy", "pydicom", "scipy", "SimpleITK", "vmtk", "vtk")
@@ -47,8 +49,11 @@ NNUNET_TORCH_VERSION = ">=2.7,!=2.9.*"
 TORCH = ("torch", "torchvision")
 """Packages to pin once PyTorchUtils has chosen their builds for the GPU, as pip would replace them."""
 NUMPY_FOR_OLD_TORCH = "numpy>=1.26,<2"
-FOR_OLD_NUMPY = ("contourpy<1.4", "nibabel<5.5", "pandas<3.1")
-"""The releases that work with that NumPy. Naming them makes pip replace a later one that is already installed."""
+FOR_OLD_NUMPY = ("contourpy<1.4", "nibabel<5.5", "numba<0.63", "pandas<3.1")
+"""The releases that work with that NumPy and system.
+
+Naming them makes pip replace a later one that is already installed.
+"""
 
 
 def has_old_torch() -> bool:

@@ -9,6 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from PartVesselGen.Logic.commands import options
 from PartVesselGen.Logic.commands.command import ParallelCommand
@@ -44,6 +45,7 @@ from PartVesselGen.Logic.pipeline.scene_output import case_nodes
 from PartVesselGen.Logic.pipeline.sources import Input, Source, Subject, scene_for
 from PartVesselGen.Logic.pipeline.writing import CaseWriter, check_formats, file_names
 from PartVesselGen.Logic.runtime import FilePath, InputError, option
+from PartVesselGen.Logic.runtime.executor import threads_for_each
 from PartVesselGen.Logic.runtime.options import names, words
 from PartVesselGen.Logic.vessels import Case, Cohort
 from PartVesselGen.Logic.vessels.virtual_patient import MICROVASCULAR_RESISTANCE, VirtualPatient
@@ -323,6 +325,8 @@ class Generate(ReadOptions, _MakeCases, _ModelFirst):
         """Load the patient at `source`, if any, and yield the new cases. Nothing runs until one is asked for."""
         from PartVesselGen.Logic.runtime.devices import choose_device
 
+        if self.jobs > 1:
+            run.at_exit.enter_context(threadpool_limits(threads_for_each(self.jobs)))
         patient = load(source, read_options(self, model), run.executor) if source else None
         if folder and source and patient:
             folder.confirm_patient(source, centerline_steps(patient), folder.claims)

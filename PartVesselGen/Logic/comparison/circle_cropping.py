@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from PartVesselGen.Logic.brain.arteries import COMMUNICATING_ARTERIES, INLETS
-from PartVesselGen.Logic.vessels import Branch, Case, Tree, curves
+from PartVesselGen.Logic.vessels import Branch, Case, Tree
 
 LEAST_INLET_MM = 1.0
 """So much of an inlet's first branch is always kept, as the tree needs it for a root."""
@@ -49,7 +49,7 @@ def _cropped(tree: Tree, reaches_mm: dict[str, float], inlet_excess_mm: float) -
         is_link = branch.name in INLETS or branch.name in COMMUNICATING_ARTERIES
         stop_mm = np.inf if is_link else reaches_mm.get(branch.name, 0.0) - start_mm
         first_mm = min(inlet_excess_mm, branch.length_mm - LEAST_INLET_MM) if branch.parent < 0 else 0.0
-        arcs_mm = curves.arc_lengths(branch.rows)
+        arcs_mm = branch.arcs_mm
         is_kept = (arcs_mm <= stop_mm) & (np.append(arcs_mm[1:], np.inf) > first_mm)
         if branch.parent in new_indices and is_kept.sum() > 1:
             if is_kept[-1]:

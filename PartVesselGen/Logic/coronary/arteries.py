@@ -9,6 +9,7 @@ import numpy as np
 from PartVesselGen.Logic.coronary.heart_size import heart_size
 from PartVesselGen.Logic.coronary.ostia import UNIDENTIFIED
 from PartVesselGen.Logic.vessels import XYZ, Case, Kind, NameSource, Origin, Tree
+from PartVesselGen.Logic.vessels.caching import once_for_each
 
 MAIN_ARTERIES = ("LM", "LAD", "LCx", "RCA")
 ARTERY_KINDS = dict.fromkeys(["LM", "LAD", "LCx"], Kind.LEFT_CORONARY) | {"RCA": Kind.RIGHT_CORONARY}
@@ -50,6 +51,7 @@ def named_length_mm(pieces: Sequence[Tree], name: str) -> float:
     return sum(branch.length_mm for piece in pieces for branch in piece.branches if branch.name == name)
 
 
+@once_for_each
 def relative_size(case: Case) -> float:
     """Return the `heart_size` by which a case's lengths and diameters are judged: 1, unless it is a child's.
 

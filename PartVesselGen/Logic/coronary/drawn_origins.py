@@ -186,7 +186,7 @@ def _part_beyond(case: Case, artery: str, from_mm: float) -> Tree:
         if from_mm < branch.length_mm or "OM1" in child_names or artery not in child_names:
             break
         from_mm -= branch.length_mm
-    row = np.searchsorted(curves.arc_lengths(branch.rows), min(from_mm, branch.length_mm))
+    row = np.searchsorted(branch.arcs_mm, min(from_mm, branch.length_mm))
     return _subtree(tree, index, min(int(row), len(branch.rows) - 1))
 
 

@@ -243,4 +243,7 @@ class Heart:
         """None also for a fragment that is as small as a child's heart, as its true size is unknown."""
         if not self.trees or heart_size(self.case.pieces) != self.size:
             return None
+        as_it_lies = fit_heart(self.case.pieces, HeartPose(np.eye(3), self.size))
+        if as_it_lies and as_it_lies.is_certain:  # That spares the search for its pose.
+            return as_it_lies
         return fit_heart(self.case.pieces, self._pose)

@@ -24,6 +24,7 @@ SCALE_LIMITS = (0.8, 1.6)
 """The range of the factor from a heart to the mean one, once a child's has been brought to an adult's size."""
 MAX_RESIDUAL_MM = 9.0
 """A fit is refused if half of the points lie further from their mean course. In masks, half lie within 2 to 5 mm."""
+CERTAIN_RESIDUAL_MM = 6.0
 MIRRORED_RESIDUAL_RATIO = 0.6
 """A heart is mirrored only if that leaves this share of the residual or less. A part of a heart can fit both ways."""
 
@@ -36,6 +37,8 @@ class HeartFit:
     shift_mm: Floats
     residual_mm: float
     """The median distance of its arteries from their mean courses."""
+    is_certain: bool
+    """Whether all three arteries lie so near their mean courses that no other pose could suit them."""
 
     @property
     def is_mirrored(self) -> bool:
@@ -76,7 +79,9 @@ def _fit_from(pieces: Sequence[Tree], to_pose: Floats) -> HeartFit:
         residuals_mm = curves.norm(points @ matrix.T + shift_mm - targets)
         weights = 1 / (1 + (residuals_mm / scale_mm) ** 2) ** 2  # Those of the Geman-McClure loss.
         matrix, shift_mm = _similarity_transform(points, targets, weights / weights.sum())
-    return HeartFit(matrix @ to_pose, shift_mm, curves.median(residuals_mm))
+    by_artery = np.split(residuals_mm, np.cumsum([len(own) for own in arteries.values()])[:-1])
+    is_certain = len(arteries) == len(FITTED_ARTERIES) and max(map(curves.median, by_artery)) < CERTAIN_RESIDUAL_MM
+    return HeartFit(matrix @ to_pose, shift_mm, curves.median(residuals_mm), is_certain)
 
 
 def _similarity_transform(points: Floats, targets: Floats, weights: Floats) -> tuple[Floats, Floats]:

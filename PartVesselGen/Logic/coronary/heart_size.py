@@ -22,7 +22,7 @@ def heart_size(pieces: Sequence[Tree]) -> float:
     """
     arteries = [piece for piece in pieces if piece.kind not in GRAFT_AND_VEIN] or pieces
     rows = np.concatenate([branch.rows[1:] for piece in arteries for branch in piece.branches])
-    steps_mm = np.concatenate([np.diff(curves.arc_lengths(b.rows)) for piece in arteries for b in piece.branches])
+    steps_mm = np.concatenate([np.diff(branch.arcs_mm) for piece in arteries for branch in piece.branches])
     centroid_mm = np.average(rows[:, XYZ], axis=0, weights=steps_mm + curves.TINY)
     reach_mm = curves.weighted_quantile(curves.norm(rows[:, XYZ] - centroid_mm), steps_mm, 0.95)
     radius_mm = curves.weighted_quantile(rows[:, RADIUS], steps_mm, 0.75)

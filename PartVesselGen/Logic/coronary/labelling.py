@@ -57,7 +57,7 @@ class Labelling:
 
         A branch whose name tells its territory lies wholly in that.
         """
-        steps_mm = np.concatenate([np.diff(curves.arc_lengths(branch.rows), prepend=0) for branch in tree.branches])
+        steps_mm = np.concatenate([np.diff(branch.arcs_mm, prepend=0) for branch in tree.branches])
         starts = np.cumsum([0, *(len(branch.rows) for branch in tree.branches[:-1])])
         lumen_mm = np.where(tree.rows[:, BRIDGED] > 0, curves.TINY, steps_mm)
         lengths_mm = np.add.reduceat(lumen_mm[:, None] * self.territories_at(tree.rows[:, XYZ]), starts)

@@ -91,7 +91,7 @@ def _check_size(case: Case) -> None:
         raise InputError(f"its largest tree spans {span_mm:.3g} mm, and a coronary about 100. Check `units`.")
     branches = by_volume[-1].branches
     radii_mm = np.concatenate([branch.radii_mm[1:] for branch in branches])
-    steps_mm = np.concatenate([np.diff(curves.arc_lengths(branch.rows)) for branch in branches])
+    steps_mm = np.concatenate([np.diff(branch.arcs_mm) for branch in branches])
     diameter_mm = 2 * curves.weighted_quantile(radii_mm, steps_mm, 0.25)
     if diameter_mm > MAX_DIAMETER_MM:
         raise InputError(f"its vessels are {diameter_mm:.1f} mm wide, and coronaries about 3. {OTHER_VESSELS}")

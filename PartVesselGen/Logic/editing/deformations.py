@@ -119,7 +119,7 @@ def _map_subtree(tree: Tree, first: int, change: Callable[[Floats, Floats], Floa
     end_arcs_mm: dict[int, float] = {}
     for index, branch in enumerate(tree.branches):
         if index == first or branch.parent in end_arcs_mm:
-            arcs_mm = end_arcs_mm.get(branch.parent, 0.0) + curves.arc_lengths(branch.rows)
+            arcs_mm = end_arcs_mm.get(branch.parent, 0.0) + branch.arcs_mm
             branches[index] = replace(branch, rows=change(branch.rows, arcs_mm))
             end_arcs_mm[index] = arcs_mm[-1]
     return replace(tree, branches=tuple(branches))

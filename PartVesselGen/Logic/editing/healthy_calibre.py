@@ -7,7 +7,7 @@ import numpy as np
 from PartVesselGen.Logic.findings.anatomies import anatomy_of
 from PartVesselGen.Logic.findings.reading import paths_to_grade
 from PartVesselGen.Logic.measures.lumen_profile import LumenProfiles
-from PartVesselGen.Logic.vessels import RADIUS, Case, curves
+from PartVesselGen.Logic.vessels import RADIUS, Case
 
 MAX_FILLS = 4
 DIP_TOLERANCE = 0.05
@@ -38,7 +38,7 @@ def _filled_once(case: Case) -> Case:
         profile = profiles.of(path.tree, path.branch_ids)
         for index in path.branch_ids:
             branch = branches[path.tree][index]
-            distances_mm = path.branch_starts_mm[index] + curves.arc_lengths(branch.rows)
+            distances_mm = path.branch_starts_mm[index] + branch.arcs_mm
             reference_mm = np.interp(distances_mm, profile.distances_mm, profile.reference_mm)
             rows = branch.rows.copy()
             rows[:, RADIUS] = np.maximum(branch.radii_mm, reference_mm / 2)

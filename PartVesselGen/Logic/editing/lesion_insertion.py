@@ -1,6 +1,6 @@
 """Inserts one stenosis or aneurysm into a case, after checking that it fits and will measure as requested."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -72,12 +72,13 @@ def insert_lesion(case: Case, path: VesselPath, params: LesionParameters) -> Cas
     centre_mm = path.start_mm + params.at_mm
     healthy_mm = float(np.interp(centre_mm, path.profile.distances_mm, path.profile.reference_mm))
     has_throat = params.kind == STENOSIS and params.type is not LesionType.OCCLUSION
-    reference_mm = _converged_reference(path, params, healthy_mm) if has_throat else healthy_mm
+    centre_in = _centre_finder(path, params)
+    reference_mm = _converged_reference(path, params, healthy_mm, centre_in) if has_throat else healthy_mm
     _check_changes_diameter(path, params, reference_mm)
 
     new_path = _deformed(path, params, reference_mm / healthy_mm)
     result = case.with_piece_replaced(path.tree, new_path.tree)
-    new_centre_mm = _centre_after_insertion(path, new_path, params)
+    new_centre_mm = centre_in(new_path)
     offsets_mm = _profile(path, params).offsets_mm
     new_rows = curves.at(new_path.rows, new_centre_mm + offsets_mm)
     _check_earlier_lesions_kept(case, path, new_path.tree, params)
@@ -240,14 +241,16 @@ def _check_steepness(path: VesselPath, params: LesionParameters, lesion_rows: Fl
         )
 
 
-def _converged_reference(path: VesselPath, params: LesionParameters, healthy_mm: float) -> float:
+def _converged_reference(
+    path: VesselPath, params: LesionParameters, healthy_mm: float, centre_in: Callable[[VesselPath], float]
+) -> float:
     """Iterate to the reference diameter that `measure` will fit once the stenosis has been inserted."""
     description = f"a stenosis at {params.at_mm:.3g} mm along {path.label}"
     reference_mm = healthy_mm
     for _ in range(MAX_REFITS):
         new_path = _deformed(path, params, reference_mm / healthy_mm)
         profile = new_path.profile
-        centre = np.abs(profile.distances_mm - _centre_after_insertion(path, new_path, params)).argmin()
+        centre = np.abs(profile.distances_mm - centre_in(new_path)).argmin()
         if not profile.measurable[centre]:
             raise InputError(f"{description} could not be told from the vessel's end. Move it away from the end.")
         previous_mm = reference_mm
@@ -276,14 +279,15 @@ def _deformed(path: VesselPath, params: LesionParameters, reference_factor: floa
     return replace(path, tree=apply_lesion_shape(path.tree, shape))
 
 
-def _centre_after_insertion(path: VesselPath, new_path: VesselPath, params: LesionParameters) -> float:
-    """Return the arc length of the lesion's centre along `new_path`. An eccentric lesion lengthens the centerline."""
+def _centre_finder(path: VesselPath, params: LesionParameters) -> Callable[[VesselPath], float]:
+    """Return what gives the arc length of the lesion's centre in a deformed path. An eccentric one lengthens it."""
+    centre_mm = path.start_mm + params.at_mm
     if not params.eccentricity:
-        return path.start_mm + params.at_mm
+        return lambda _: centre_mm
     # A concentric lesion has the same rows as an eccentric one, but at their old arc lengths.
     concentric = _deformed(path, replace(params, eccentricity=0.0), 1.0)
-    row = np.abs(curves.arc_lengths(concentric.rows) - path.start_mm - params.at_mm).argmin()
-    return float(curves.arc_lengths(new_path.rows)[row])
+    row = np.abs(curves.arc_lengths(concentric.rows) - centre_mm).argmin()
+    return lambda deformed: float(curves.arc_lengths(deformed.rows)[row])
 
 
 def _aneurysm_collides(pieces: Sequence[Tree], before: Floats, after: Floats) -> bool:

@@ -154,7 +154,7 @@ def _blend_side_branches(
         fork = forks[branch.parent]
         radius_mm = max(fork.before[RADIUS], fork.after[RADIUS]) if may_widen else fork.before[RADIUS]
         reach_mm = min(SIDE_BRANCH_RECOVERY_RADII * radius_mm, fork.reach_mm, side_reaches_mm.get(index, np.inf))
-        if fork.distance_mm < reach_mm and not np.array_equal(fork.before[XYZR], fork.after[XYZR]):
+        if fork.distance_mm < reach_mm and fork.before[XYZR].tolist() != fork.after[XYZR].tolist():
             rows = _blended_with_fork(branch.rows, fork, reach_mm, may_widen)
             rows[0, XYZ] = branches[branch.parent].points_mm[-1]
             if not fork.distance_mm and fork.before[BRIDGED] != fork.after[BRIDGED]:
@@ -214,5 +214,6 @@ def _with_points_at(rows: Floats, distances_mm: Floats) -> tuple[Floats, Floats]
     to_nearest_mm = np.abs(distances_mm[:, None] - arcs_mm).min(axis=1)
     is_within = (distances_mm > 0) & (distances_mm < arcs_mm[-1])
     added_mm = distances_mm[is_within & (to_nearest_mm > 0.2 * step_mm)]
-    indices = np.searchsorted(arcs_mm, added_mm)
-    return np.insert(rows, indices, curves.at(rows, added_mm), axis=0), np.insert(arcs_mm, indices, added_mm)
+    all_arcs_mm = np.concatenate([arcs_mm, added_mm])
+    order = all_arcs_mm.argsort(kind="stable")
+    return np.concatenate([rows, curves.interpolated(rows, arcs_mm, added_mm)])[order], all_arcs_mm[order]

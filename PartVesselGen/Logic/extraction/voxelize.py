@@ -14,7 +14,8 @@ from PartVesselGen.Logic.extraction.winding import winding_numbers
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import MAX_VOXELS, Floats, Ints, LabelVolume, Mesh, curves
 from PartVesselGen.Logic.vessels.graph import component_labels
-from PartVesselGen.Logic.vessels.mesh import boundary_half_edges, next_half_edge, sum_by_label, vertex_components
+from PartVesselGen.Logic.vessels.half_edges import vertex_components
+from PartVesselGen.Logic.vessels.mesh import boundary_half_edges, next_half_edge, sum_by_label
 
 TARGET_LUMEN_VOXELS = 400_000
 """The number of lumen voxels that a mask gets, within the two limits on the resolution below."""

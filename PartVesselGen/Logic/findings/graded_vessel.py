@@ -268,7 +268,8 @@ class GradedVessel:
             return WorstStenosis(max(throats, key=lambda throat: self.percents[throat]))
         if interruptions:
             return WorstStenosis(None, tuple(interruptions))
-        ungraded = tuple(reason for reason in NEVER_NORMAL if reason in self.reasons[within])
+        reasons = set(self.reasons[within].tolist())
+        ungraded = tuple(reason for reason in NEVER_NORMAL if reason in reasons)
         if ungraded:
             return WorstStenosis(None, ungraded)
         is_assessed = within & np.isfinite(self.percents)

@@ -9,7 +9,7 @@ from scipy import ndimage
 
 from PartVesselGen.Logic.findings.graded_vessel import MIN_LESION, TIP_CAP_DIAMETERS, GradedVessel, Narrowing
 from PartVesselGen.Logic.findings.lumen_evidence import LumenEvidence
-from PartVesselGen.Logic.findings.reasons import ASSESSABLE, FLAW_REASONS, UNGRADED_NARROWINGS, NotAssessable
+from PartVesselGen.Logic.findings.reasons import ASSESSABLE, FLAW_REASONS, UNGRADED_NARROWINGS, NotAssessable, is_among
 from PartVesselGen.Logic.findings.records import VesselId
 from PartVesselGen.Logic.measures.lumen_profile import LumenProfile
 from PartVesselGen.Logic.measures.paths import VesselPath
@@ -66,7 +66,7 @@ def grade_vessel(
     reasons = _unmeasurable_reasons(path, profile)
     for each in flaws:
         reasons[each.covers(profile.points_mm) & profile.measurable] = FLAW_REASONS[each.kind]
-    is_flawed = np.isin(reasons, list(FLAW_REASONS.values()))
+    is_flawed = is_among(reasons, FLAW_REASONS.values())
     stenoses = np.where(profile.measurable, 1 - profile.diameters_mm / profile.reference_mm, 0)
     is_wide_enough = profile.reference_mm >= least_graded_mm
     scan_reasons = np.where(is_wide_enough & ~_is_at_an_end(profile), evidence.scan_reasons, ASSESSABLE)
@@ -99,7 +99,7 @@ def grade_vessel(
     for (run,) in ndimage.find_objects(runs):  # One stretch has one reason. Noise, the vaguest, has the lowest number.
         reasons[run] = scan_reasons[run].max()
 
-    keeps_its_reason = np.isin(reasons, [NotAssessable.COMMUNICATING_OR_CUT, *UNGRADED_NARROWINGS]) | profile.bridged
+    keeps_its_reason = is_among(reasons, [NotAssessable.COMMUNICATING_OR_CUT, *UNGRADED_NARROWINGS]) | profile.bridged
     is_too_thin = ~is_wide_enough & ~keeps_its_reason
     for lesion in lesions:
         is_too_thin[lesion.points] = False

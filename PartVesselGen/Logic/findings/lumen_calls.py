@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from PartVesselGen.Logic.findings.graded_vessel import MIN_LESION, PLACE_TOLERANCE_MM, GradedVessel, Narrowing
 from PartVesselGen.Logic.findings.lumen_evidence import MAX_OPEN_PERCENT, ReaderCall
-from PartVesselGen.Logic.findings.reasons import ASSESSABLE, MAY_HIDE_LESION, NotAssessable
+from PartVesselGen.Logic.findings.reasons import ASSESSABLE, MAY_HIDE_LESION, NotAssessable, is_among
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import Bools, Floats, Ints, curves
 
@@ -47,7 +47,7 @@ def lesion_around(vessel: GradedVessel, point: int) -> Narrowing | None:
 
 def doubt_around(vessel: GradedVessel, point: int) -> slice | None:
     """Return the gap or the unreadable stretch that a point lies in or just beside, with any others that it touches."""
-    runs, _ = ndimage.label(np.isin(vessel.reasons, MAY_HIDE_LESION))
+    runs, _ = ndimage.label(is_among(vessel.reasons, MAY_HIDE_LESION))
     near = [run for (run,) in ndimage.find_objects(runs) if _distance_mm(vessel, run, point) <= PLACE_TOLERANCE_MM]
     return min(near, key=lambda run: _distance_mm(vessel, run, point), default=None)
 
@@ -111,7 +111,7 @@ def with_diameter(vessel: GradedVessel, point: int, diameter_mm: float) -> Lumen
     if vessel.reasons[point] in MAY_HIDE_LESION or vessel.profile.bridged[point]:
         return with_percent(vessel, point, float(np.clip(100 * (1 - share), 0, MAX_OPEN_PERCENT)))
     weights = _bell(vessel, point, SECTION_DIAMETERS)
-    is_readable = ~np.isin(vessel.reasons, MAY_HIDE_LESION) & ~vessel.profile.bridged
+    is_readable = ~is_among(vessel.reasons, MAY_HIDE_LESION) & ~vessel.profile.bridged
     runs, _ = ndimage.label((weights > 0) & is_readable)
     points = _span(runs == runs[point])
     shares = (weights * share + (1 - weights) * _shares(vessel))[points]

@@ -1,8 +1,12 @@
 """Why a stretch, a vessel or a flow has no value. `wording.py` puts these into words."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, IntEnum, auto
 
+import numpy as np
+
+from PartVesselGen.Logic.vessels import Bools, Ints
 from PartVesselGen.Logic.vessels.mask_flaws import FlawKind
 from PartVesselGen.Logic.vessels.scan_sections import SectionState
 
@@ -54,6 +58,13 @@ SCAN_REASONS = {
 NEVER_NORMAL = (*UNGRADED_NARROWINGS, *SCAN_REASONS.values(), NotAssessable.BY_READER)
 """A vessel with such a stretch is complete, but is not called free of lesions, and gets no pressure."""
 MAY_HIDE_LESION = (NotAssessable.GAP, NotAssessable.NARROWS_BEFORE_GAP, *NEVER_NORMAL)
+
+
+def is_among(reasons: Ints, kinds: Iterable[NotAssessable]) -> Bools:
+    """Return which of these `NotAssessable` values are of these kinds, many times faster than `np.isin`."""
+    is_listed = np.zeros(len(NotAssessable) + 1, bool)
+    is_listed[[kind.value for kind in kinds]] = True
+    return is_listed[reasons]
 
 
 class Cause(Enum):

@@ -8,13 +8,18 @@ import numpy as np
 from PartVesselGen.Logic.coronary.anastomoses import anastomoses_of
 from PartVesselGen.Logic.findings.reading import read_findings
 from PartVesselGen.Logic.flow.network import flow_network
-from PartVesselGen.Logic.vessels import BRIDGED, DOME, MARK, XYZ, Case, Floats, Tree, curves
+from PartVesselGen.Logic.vessels import BRIDGED, DOME, MARK, RADIUS, XYZ, Case, Floats, Tree, curves
 from PartVesselGen.Logic.vessels.connections import with_connections_attached
 from PartVesselGen.Logic.vessels.graph import Network, component_labels, network_of
 from PartVesselGen.Logic.vessels.lesion import in_inserted_occlusion
 from PartVesselGen.Logic.vessels.open_gaps import with_widened_gaps
 from PartVesselGen.Logic.vessels.rewiring import named_trees, point_names
 from PartVesselGen.Logic.vessels.scan_sections import SectionState
+
+STUMP_RADII = 4.0
+"""A stump is the part of a vessel within this many radii of its occlusion."""
+DOME_RATIO = 0.6
+"""It ends in a sphere with this share of its greatest radius."""
 
 
 def with_closed_gaps_cut(case: Case) -> Case:
@@ -60,10 +65,20 @@ def _with_stumps_closed(part: Tree, whole: Tree) -> Tree:
     branches = list(part.branches)
     for index, tip_mm in zip(part.tips, part.tips_mm, strict=True):
         if curves.norm(whole.tips_mm - tip_mm).min() > 0:
-            rows = branches[index].rows.copy()
-            rows[-1, MARK] = DOME
-            branches[index] = replace(branches[index], rows=rows)
+            branches[index] = replace(branches[index], rows=_domed(branches[index].rows))
     return replace(part, branches=tuple(branches))
+
+
+def _domed(stump: Floats) -> Floats:
+    """End a stump in a dome. The centerline itself tapers to a needle, which no mesh can fill."""
+    arcs_mm = curves.arc_lengths(stump)
+    is_near_end = arcs_mm[-1] - arcs_mm < STUMP_RADII * stump[:, RADIUS]
+    dome_mm = DOME_RATIO * stump[is_near_end, RADIUS].max()
+    last = max(np.flatnonzero(stump[:, RADIUS] >= dome_mm)[-1], 1)
+    rows = stump[: last + 1].copy()
+    rows[-1, RADIUS] = max(rows[-1, RADIUS], dome_mm)
+    rows[-1, MARK] = DOME
+    return rows
 
 
 def _parts_between(piece: Tree, places_mm: Sequence[Floats]) -> list[Tree]:

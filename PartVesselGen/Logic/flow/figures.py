@@ -50,7 +50,7 @@ def _vessel_flow(flow: Haemodynamics, vessel: GradedVessel) -> VesselFlow:
     reasons = flow.why_no_figure(vessel)
     if reasons:
         return VesselFlow(reason=tuple(reasons))
-    reading_point = flow.findings.anatomy.reading_point(vessel)
+    reading_point = flow.reading_point(vessel)
     first_point = vessel.is_own.argmax()  # The profile starts at the tree's root, upstream of the vessel.
     pressures_mmhg = flow.pressures_along(vessel)  # Axes: flow factor, profile point.
     start_mmhg = pressures_mmhg[:, first_point]
@@ -113,16 +113,16 @@ def _lesion_flow(flow: Haemodynamics, lesion: LesionFinding) -> LesionFlow:
 
 def pullback_distances(flow: Haemodynamics, vessel: GradedVessel) -> Floats:
     """Return evenly spaced distances in mm, from a vessel's start to the point at which its pressure is read."""
-    anatomy = flow.findings.anatomy
-    return np.arange(0, vessel.distances_mm[anatomy.reading_point(vessel)], anatomy.size * PULLBACK_STEP_MM)
+    step_mm = flow.findings.anatomy.size * PULLBACK_STEP_MM
+    return np.arange(0, vessel.distances_mm[flow.reading_point(vessel)], step_mm)
 
 
 def pullback(flow: Haemodynamics, vessel: VesselId, distances_mm: Floats) -> list[PullbackPoint]:
     """Return the pressure at each of these distances along a vessel."""
+    pressures_mmhg = _pressures_at(flow, flow.vessels[vessel], distances_mm)
     points = []
-    for pressures in _pressures_at(flow, flow.vessels[vessel], distances_mm).T:
-        pressure_mmhg = float(pressures[0]) if math.isfinite(pressures[0]) else None
-        points.append(PullbackPoint(_estimate(flow.as_ffr(pressures)), pressure_mmhg))
+    for ffrs, pressure_mmhg in zip(flow.as_ffr(pressures_mmhg).T, pressures_mmhg[0].tolist(), strict=True):
+        points.append(PullbackPoint(_estimate(ffrs), pressure_mmhg if math.isfinite(pressure_mmhg) else None))
     return points
 
 

@@ -1,7 +1,7 @@
 """The solved flow of a case, and the pressure along each of its vessels."""
 
 from collections.abc import Collection, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -53,6 +53,7 @@ class Haemodynamics:
                 raise InputError("`occlude` needs vascular beds. Give one `inflow_ml_s`, and `inlet_mmhg` too.")
             self.network = flow_network(findings, occluded=occluded)
         self._pressures_along: dict[VesselId, Floats] = {}
+        self.reading_point = cache(findings.anatomy.reading_point)
 
     @cached_property
     def networks(self) -> list[FlowNetwork]:
@@ -90,24 +91,14 @@ class Haemodynamics:
         for tree, supplies in self.network.supplies.items():
             by_tree[tree] = []
             for index, supply in enumerate(supplies):
-                pressures = [
-                    self._pressures_in(network.branches[tree][index], solution)
-                    for network, solution in zip(self.networks, self.solutions, strict=True)
-                ]
+                branches = [network.branches[tree][index] for network in self.networks]
+                pressures = list(map(self._pressures_in, branches, self.solutions))
                 by_tree[tree].append(np.where(supply.is_known, pressures, np.nan))
         return by_tree
 
     def _pressures_in(self, branch: NetworkBranch, solution: Solution) -> Floats:
         """Return the pressure at each point of a branch: that at its element's start node, less the loss from there."""
-        lumen = branch.lumen
-        element_offsets = np.searchsorted(branch.nodes_mm[1:-1], lumen.distances_mm)
-        elements = branch.elements.start + element_offsets
-        resistances = (
-            lumen.resistances - np.interp(branch.nodes_mm, lumen.distances_mm, lumen.resistances)[element_offsets]
-        )
-        expansions = (
-            lumen.expansions - np.interp(branch.nodes_mm, lumen.distances_mm, lumen.expansions)[element_offsets]
-        )
+        elements, resistances, expansions = branch.within_elements
         flows = solution.flows_ml_s[elements]
         losses_mmhg = (resistances + expansions * np.abs(flows)) * flows
         return solution.pressures_mmhg[self.network.ends[elements, 0]] - losses_mmhg
@@ -122,7 +113,7 @@ class Haemodynamics:
         """Return the pressure at each point of a vessel's profile, up to the point at which it is read."""
         if vessel.id not in self._pressures_along:
             pressures = self._path_pressures(vessel.path, vessel.profile.distances_mm)
-            pressures[:, self.findings.anatomy.reading_point(vessel) + 1 :] = np.nan
+            pressures[:, self.reading_point(vessel) + 1 :] = np.nan
             self._pressures_along[vessel.id] = pressures
         return self._pressures_along[vessel.id]
 
@@ -165,7 +156,7 @@ class Haemodynamics:
                     return [stretch.reason]
             if self.findings.worst_point(vessel) is None:
                 return [Cause.TOO_LITTLE_ASSESSABLE]
-        if np.isnan(self.pressures_along(vessel)[0, anatomy.reading_point(vessel)]):
+        if np.isnan(self.pressures_along(vessel)[0, self.reading_point(vessel)]):
             return [self.why_pressure_is_unknown(vessel.path.tree)]
         return []
 
@@ -180,7 +171,7 @@ class Haemodynamics:
     def _supply_where_read(self, vessel: GradedVessel) -> tuple[BranchSupply, int]:
         """Return the supply of the branch in which a vessel's pressure is read, and that place's point in its lumen."""
         path = vessel.path
-        distance_mm = vessel.profile.distances_mm[self.findings.anatomy.reading_point(vessel)]
+        distance_mm = vessel.profile.distances_mm[self.reading_point(vessel)]
         index = path.branch_at(distance_mm - 1e-6)
         lumen_mm = path.branch_starts_mm[index] + self.network.branches[path.tree][index].lumen.distances_mm
         return self.network.supplies[path.tree][index], int(np.abs(lumen_mm - distance_mm).argmin())
@@ -192,7 +183,7 @@ class Haemodynamics:
 
     def _doubts_beyond_graft(self, vessel: GradedVessel) -> list[Reason]:
         """Return why an artery that a graft feeds gets no pressure. What the graft leads around does not count."""
-        reading_point = self.findings.anatomy.reading_point(vessel)
+        reading_point = self.reading_point(vessel)
         for reason in self.findings.interruptions[vessel.id]:
             is_gap_beyond = isinstance(reason, Gaps) and reason.starts_mm[-1] > vessel.distances_mm[reading_point]
             if is_gap_beyond or isinstance(reason, BreaksOff):

@@ -11,7 +11,7 @@ from scipy.special import ndtr
 from PartVesselGen.Logic.findings.anatomies import anatomy_of
 from PartVesselGen.Logic.findings.graded_vessel import GradedVessel
 from PartVesselGen.Logic.findings.reading import Findings
-from PartVesselGen.Logic.findings.reasons import FLAW_REASONS, MAY_HIDE_LESION, NotAssessable
+from PartVesselGen.Logic.findings.reasons import FLAW_REASONS, MAY_HIDE_LESION, NotAssessable, is_among
 from PartVesselGen.Logic.flow.flow_split import radius_beyond
 from PartVesselGen.Logic.flow.losses import expansion_losses, viscous_resistances
 from PartVesselGen.Logic.measures.lumen_profile import area_equivalent_radii
@@ -95,7 +95,7 @@ def _graded_lumens(
 ) -> Iterator[tuple[int, BranchLumen]]:
     """Yield the index and the lumen of each of a graded vessel's own branches."""
     profile = vessel.profile
-    is_mask_fault = np.isin(vessel.reasons, MASK_FAULTS) & (is_segmented | profile.bridged)
+    is_mask_fault = is_among(vessel.reasons, MASK_FAULTS) & (is_segmented | profile.bridged)
     diameters = profile.diameters_mm if bound is None else vessel.bounding_diameters_mm(bound is LumenBound.TIGHTEST)
     diameters = np.where(is_mask_fault, np.maximum(vessel.reference_mm, diameters), diameters)
     # A reference that is moved to a thinner place lowers a lesion's percent, but not the lumen that its jet enters.
@@ -107,7 +107,7 @@ def _graded_lumens(
         widest_beyond = np.maximum(widest_beyond, healthy[-1])  # A jet at the anastomosis widens into the artery.
     recovered = np.minimum.reduce([healthy, downstream, widest_beyond])
     throat_losses = expansion_losses(diameters, recovered)
-    may_hide_lesion = profile.bridged | np.isin(vessel.reasons, MAY_HIDE_LESION)
+    may_hide_lesion = profile.bridged | is_among(vessel.reasons, MAY_HIDE_LESION)
 
     for index, points in vessel.branch_points.items():
         own_losses = throat_losses[points].copy()
@@ -127,7 +127,7 @@ def _graded_lumens(
 def _ungraded_lumen(tree: Tree, index: int) -> BranchLumen:
     """Return the lumen of a branch of no graded vessel. Flow may run either way, so a throat must widen both ways."""
     branch = tree.branches[index]
-    distances = curves.arc_lengths(branch.rows)
+    distances = branch.arcs_mm
     diameters = 2 * area_equivalent_radii(branch.rows)
     first_reach, last_reach = FORK_RADII * branch.rows[[0, -1], RADIUS]
     clear_of_forks = np.where((distances > first_reach) & (distances < distances[-1] - last_reach), diameters, 0)

@@ -32,6 +32,15 @@ class NetworkBranch:
     nodes_mm: Floats
     """The distances of its nodes from its start, with both ends."""
 
+    @cached_property
+    def within_elements(self) -> tuple[Ints, Floats, Floats]:
+        """For each point of the lumen: its element, and the resistance and the expansion since that one's start."""
+        lumen = self.lumen
+        offsets = np.searchsorted(self.nodes_mm[1:-1], lumen.distances_mm)
+        resistances = lumen.resistances - np.interp(self.nodes_mm, lumen.distances_mm, lumen.resistances)[offsets]
+        expansions = lumen.expansions - np.interp(self.nodes_mm, lumen.distances_mm, lumen.expansions)[offsets]
+        return self.elements.start + offsets, resistances, expansions
+
 
 @dataclass(frozen=True, eq=False)
 class FlowNetwork:

@@ -10,7 +10,7 @@ from PartVesselGen.Logic.editing.lesion_sampling import name_hash
 from PartVesselGen.Logic.editing.restoring import SHOULDER_DIAMETERS, stented
 from PartVesselGen.Logic.findings.graded_vessel import MIN_LESION, PLACE_TOLERANCE_MM, GradedVessel, Narrowing
 from PartVesselGen.Logic.findings.reading import Findings
-from PartVesselGen.Logic.findings.reasons import MAY_HIDE_LESION
+from PartVesselGen.Logic.findings.reasons import MAY_HIDE_LESION, is_among
 from PartVesselGen.Logic.findings.records import LesionFinding, list_titles
 from PartVesselGen.Logic.flow.records import Stent
 from PartVesselGen.Logic.flow.stent_spec import ALL, WORST, StentSpec
@@ -174,7 +174,7 @@ def _over_lesion(vessel: GradedVessel, lesion: Narrowing, length_mm: float | Non
         return Stent(vessel.id, float(from_mm), float(min(from_mm + length_mm, distances[-1])))
     shoulder_mm = SHOULDER_DIAMETERS * vessel.reference_mm[lesion.throat]
     is_out_of_reach = (distances < start_mm - shoulder_mm) | (distances > stop_mm + shoulder_mm)
-    is_out_of_reach |= np.isin(vessel.reasons, MAY_HIDE_LESION)
+    is_out_of_reach |= is_among(vessel.reasons, MAY_HIDE_LESION)
     for each in vessel.path_lesions:
         is_out_of_reach[each.points] = each.points != lesion.points
     barriers = np.flatnonzero(is_out_of_reach)

@@ -15,9 +15,9 @@ def write_table(rows: Sequence[Row], path: Path, columns: Sequence[str] = ()) ->
     for row in rows:
         names.update(dict.fromkeys(row))
     with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
-        writer = csv.DictWriter(file, list(names))
-        writer.writeheader()
-        writer.writerows({name: _cell(value) for name, value in row.items()} for row in rows)
+        writer = csv.writer(file)
+        writer.writerow(names)
+        writer.writerows(map(_cell, map(row.get, names)) for row in rows)
 
 
 def _cell(value: Any) -> Any:

@@ -85,15 +85,17 @@ def fit_profile(tree: Tree, path: Sequence[int], widest_healthy_mm: float = np.i
     capped_diameters = 2 * _capped_near_forks(rows[:, RADIUS], inscribed_radii, arcs, fork_distances(tree, path))
     inlet_cap_mm = min(cap_length(rows), tree.branches[path[0]].length_mm / 2)
 
-    fit_points = int(np.clip(FIT_POINTS_PER_RADIUS * arcs[-1] / np.median(rows[:, RADIUS]), *FIT_POINTS_RANGE))
+    fit_points = int(np.clip(FIT_POINTS_PER_RADIUS * arcs[-1] / curves.median(rows[:, RADIUS]), *FIT_POINTS_RANGE))
     grid = np.linspace(0, arcs[-1], fit_points)
     grid_diameters = np.interp(grid, arcs, capped_diameters)
     stretches = path_stretches(tree, path)
-    fit = path_reference(grid, curves.at(rows, grid), grid_diameters, stretches, inlet_cap_mm, widest_healthy_mm)
+    fit = path_reference(
+        grid, curves.interpolated(rows, arcs, grid), grid_diameters, stretches, inlet_cap_mm, widest_healthy_mm
+    )
 
     # The centerline's own points are kept among the samples, so that no throat falls between two.
     distances = np.union1d(arcs, grid)
-    samples = curves.at(rows, distances)
+    samples = curves.interpolated(rows, arcs, distances)
     reference = np.interp(distances, grid, with_trunk_restored(tree, path, grid, grid_diameters, fit.reference_mm))
     # An inscribed sphere is also small in a flat lumen, so the cap may remove an excess, but never make a narrowing.
     fork_cap = np.maximum(np.interp(distances, arcs, capped_diameters), reference)
@@ -118,7 +120,7 @@ def fit_profile(tree: Tree, path: Sequence[int], widest_healthy_mm: float = np.i
 def _capped_near_forks(radii: Floats, inscribed_radii: Floats, arcs: Floats, forks_mm: Floats) -> Floats:
     """Cap area-equivalent radii near forks, where a section takes in the other branch but its sphere does not."""
     greatest_ratio = max(curves.median(radii / inscribed_radii), 1) * MAX_OVALNESS
-    is_near_fork = (np.abs(arcs[:, None] - forks_mm) < NEAR_FORK_RADII * inscribed_radii[:, None]).any(axis=1)
+    is_near_fork = (np.abs(forks_mm[:, None] - arcs) < NEAR_FORK_RADII * inscribed_radii).any(axis=0)
     return np.where(is_near_fork, np.minimum(radii, greatest_ratio * inscribed_radii), radii)
 
 

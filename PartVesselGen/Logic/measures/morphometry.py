@@ -81,7 +81,7 @@ def measure_branches(tree: Tree, lumen: Tree) -> list[BranchMeasures]:
 
 def _measure_branch(tree: Tree, index: int, lumen: Branch, strahler_order: int) -> BranchMeasures:
     branch = tree.branches[index]
-    arcs = curves.arc_lengths(branch.rows)
+    arcs = branch.arcs_mm
     step_lengths = np.diff(arcs)
     is_bridged = branch.bridged[1:] | branch.bridged[:-1]  # One value for each step between two points.
     length = float(step_lengths[~is_bridged].sum())
@@ -245,7 +245,7 @@ def _parent_order(child_orders: list[int]) -> int:
 
 def _min_diameter(branch: Branch, distances: Floats, diameters: Floats) -> float:
     """Return a branch's least diameter, over the samples and the centerline points that lie between them."""
-    arcs = curves.arc_lengths(branch.rows)
+    arcs = branch.arcs_mm
     is_within = (arcs >= distances[0]) & (arcs <= distances[-1]) & ~branch.bridged
     return float(2 * branch.radii_mm[is_within].min(initial=diameters.min() / 2))
 

@@ -7,6 +7,7 @@ the lumen may be dilated, which no fit can tell from its shape, so the reference
 """
 
 import numpy as np
+from scipy.linalg.lapack import dpotrf, dtrtrs
 from scipy.ndimage import median_filter, minimum_filter1d
 from scipy.optimize import nnls
 
@@ -56,17 +57,19 @@ def fit_reference_diameter(distances: Floats, diameters: Floats, forks: Floats, 
     ridge = penalty**2 + 1e-9 * np.eye(len(penalty))  # The small term keeps the free coefficients from being singular.
     # The weights are non-negative, so the model describes the height above a level that lies below all the data.
     floor = log_diameters.min() - 1
+    heights = log_diameters - floor
+    usable_basis = np.ascontiguousarray(basis.T) * usable
 
     def robust_fit(estimate: Floats) -> Floats:
         """Return the fitted log diameters, by iteratively reweighted least squares from an initial estimate."""
         for _ in range(REWEIGHTING_ITERATIONS):
-            scales = np.where(log_diameters < estimate, NARROW_RESIDUAL, WIDE_RESIDUAL)
-            weights = np.where(usable, 1 / (1 + np.square(np.square((log_diameters - estimate) / scales))), 0)
+            residuals = log_diameters - estimate
+            residuals /= np.where(residuals < 0, NARROW_RESIDUAL, WIDE_RESIDUAL)
+            weighted = usable_basis / (1 + np.square(np.square(residuals)))
             # The Cholesky factor of the normal equations poses the same problem, with one row for each coefficient.
-            weighted = basis.T * weights
-            factor = np.linalg.cholesky(weighted @ basis + ridge)
-            targets = np.linalg.solve(factor, weighted @ (log_diameters - floor))
-            previous, estimate = estimate, basis @ nnls(factor.T, targets)[0] + floor
+            factor, _ = dpotrf(weighted @ basis + ridge)
+            targets, _ = dtrtrs(factor, weighted @ heights, trans=1)
+            previous, estimate = estimate, basis @ nnls(factor, targets)[0] + floor
             if np.abs(estimate - previous).max() < CONVERGED_LOG_CHANGE:
                 break
         return estimate
@@ -95,6 +98,8 @@ def _ceiling(distances: Floats, diameters: Floats, usable: Bools) -> Floats:
     Only the start of the aorta is wider than `MIN_AORTIC_MM` in health. Above that size the reference is therefore no
     wider than the lumen anywhere upstream, stenoses aside.
     """
+    if diameters.max() <= MIN_OPEN_AORTA_MM:
+        return np.full(len(diameters), MIN_AORTIC_MM)
     shoulder_points = int(min(SHOULDER_MM / distances[1], len(distances)))
     is_clear_of_stenoses = minimum_filter1d(diameters, 2 * shoulder_points + 1) >= MIN_OPEN_AORTA_MM
     inlet_mm = diameters[usable][0]
@@ -104,7 +109,7 @@ def _ceiling(distances: Floats, diameters: Floats, usable: Bools) -> Floats:
 
 def _points_to_fit(distances: Floats, diameters: Floats, forks: Floats, usable: Bools) -> Bools:
     """Return the usable points away from forks. Failing that, return all usable points, or else every point."""
-    is_off_forks = (np.abs(distances[:, None] - forks) > FORK_MARGIN_DIAMETERS * diameters[:, None]).all(axis=1)
+    is_off_forks = (np.abs(forks[:, None] - distances) > FORK_MARGIN_DIAMETERS * diameters).all(axis=0)
     preferred = usable & is_off_forks
     if preferred.sum() >= MIN_POINTS_OFF_FORKS:
         return preferred

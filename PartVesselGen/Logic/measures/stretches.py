@@ -14,7 +14,20 @@ from scipy.ndimage import median_filter
 from PartVesselGen.Logic.measures.bulges import USUAL_TO_WIDEST_HEALTHY, find_bulges, find_dilations, merged
 from PartVesselGen.Logic.measures.reference_diameter import FORK_MARGIN_DIAMETERS, fit_reference_diameter
 from PartVesselGen.Logic.measures.tree_paths import branch_ends_mm, ends_in_fork
-from PartVesselGen.Logic.vessels import JUNCTION, MARK, OPENING, RADIUS, Bools, Floats, Kind, Tree, curves, is_invented
+from PartVesselGen.Logic.vessels import (
+    JUNCTION,
+    MARK,
+    OPENING,
+    RADIUS,
+    Bools,
+    Branch,
+    Floats,
+    Kind,
+    Tree,
+    curves,
+    is_invented,
+)
+from PartVesselGen.Logic.vessels.caching import once_for_each
 from PartVesselGen.Logic.vessels.communicating import COMMUNICATING, calibre, is_communicating
 
 MAX_FORKS = 60
@@ -114,10 +127,19 @@ def _is_short_feeder(tree: Tree, index: int) -> bool:
 def _leaves_major_fork(tree: Tree, index: int) -> bool:
     """Whether a branch has a sibling of comparable calibre."""
     siblings = [child for child in tree.children[tree.branches[index].parent] if child != index]
-    widest_sibling = max((calibre(tree.branches[child].rows) for child in siblings), default=0.0)
-    # The lower quartile is the branch's own radius, even if it has an aneurysm.
-    own_radius = curves.percentile(tree.branches[index].radii_mm, 25)
-    return bool(widest_sibling > MAJOR_RATIO * own_radius)
+    widest_sibling = max((_calibre_mm(tree.branches[child]) for child in siblings), default=0.0)
+    return widest_sibling > MAJOR_RATIO * _undilated_radius_mm(tree.branches[index])
+
+
+@once_for_each
+def _calibre_mm(branch: Branch) -> float:
+    return calibre(branch.rows)
+
+
+@once_for_each
+def _undilated_radius_mm(branch: Branch) -> float:
+    """Return the lower quartile, which is the branch's own radius even if it has an aneurysm."""
+    return curves.percentile(branch.radii_mm, 25)
 
 
 def path_reference(

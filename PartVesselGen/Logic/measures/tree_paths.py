@@ -5,6 +5,7 @@ from collections.abc import Container, Sequence
 import numpy as np
 
 from PartVesselGen.Logic.vessels import JUNCTION, MARK, OPENING, RADIUS, Floats, Tree, curves
+from PartVesselGen.Logic.vessels.caching import once_for_each
 from PartVesselGen.Logic.vessels.communicating import side_branches_to_junctions
 from PartVesselGen.Logic.vessels.sacs import side_sacs
 
@@ -57,20 +58,27 @@ def best_children(tree: Tree, preferred: Container[int]) -> dict[int, int]:
     The result maps a branch's index (-1 for the root) to its chosen child. No volume is counted for an aneurysm sac,
     or through a side branch that ends where a connection attaches, as a communicating artery does.
     """
-    detours = {*side_sacs(tree), *side_branches_to_junctions(tree)}
+    volumes_mm3 = _volumes_mm3(tree)
     scores = [(0.0, 0.0)] * len(tree.branches)  # The preferred length and the volume, of the best path from each on.
     for index in reversed(range(len(scores))):
-        branch = tree.branches[index]
-        preferred_mm, volume_mm3 = max((scores[child] for child in tree.children[index]), default=(0.0, 0.0))
+        children = tree.children[index]
+        preferred_mm, beyond_mm3 = max(map(scores.__getitem__, children)) if children else (0.0, 0.0)
         if index in preferred:
-            preferred_mm += branch.length_mm + curves.TINY
-        volume_mm3 += branch.volume_mm3
-        if branch.rows[-1, MARK] == OPENING:
-            volume_mm3 += np.pi * UNSEEN_RADII * branch.rows[-1, RADIUS] ** 3
-        if index in detours:
-            volume_mm3 = 0.0
-        scores[index] = preferred_mm, volume_mm3
+            preferred_mm += tree.branches[index].length_mm + curves.TINY
+        own_mm3 = volumes_mm3[index]
+        scores[index] = preferred_mm, 0.0 if own_mm3 is None else beyond_mm3 + own_mm3
     return {index: max(children, key=scores.__getitem__) for index, children in tree.children.items() if children}
+
+
+@once_for_each
+def _volumes_mm3(tree: Tree) -> list[float | None]:
+    """Return the volume that each branch adds to a path, or None for a detour."""
+    detours = {*side_sacs(tree), *side_branches_to_junctions(tree)}
+    volumes_mm3: list[float | None] = []
+    for index, branch in enumerate(tree.branches):
+        unseen_mm3 = np.pi * UNSEEN_RADII * branch.rows[-1, RADIUS] ** 3 if branch.rows[-1, MARK] == OPENING else 0.0
+        volumes_mm3.append(None if index in detours else branch.volume_mm3 + unseen_mm3)
+    return volumes_mm3
 
 
 def path_via(tree: Tree, branch: int, next_branches: dict[int, int]) -> list[int]:

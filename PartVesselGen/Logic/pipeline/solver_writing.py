@@ -23,7 +23,7 @@ from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.surfaces.cfd import flow_surface
 from PartVesselGen.Logic.surfaces.phantom import phantom
 from PartVesselGen.Logic.surfaces.volume_mesh import volume_mesh
-from PartVesselGen.Logic.vessels import Case, Kind, Origin, Tree
+from PartVesselGen.Logic.vessels import DOME, MARK, Case, Kind, Origin, Tree
 from PartVesselGen.Logic.vessels.connections import connected_groups
 from PartVesselGen.Logic.vessels.mesh import FlowSurface
 
@@ -125,7 +125,15 @@ class SolverWriter:
     @cached_property
     def _capped(self) -> list[_CappedTree]:
         case, _ = self._open_case
-        return [self._capped_tree(stem, tree) for stem, tree in _by_stem(case).items()]
+        return [self._capped_tree(stem, tree) for stem, tree in _by_stem(case).items() if tree not in self._stumps]
+
+    @cached_property
+    def _stumps(self) -> list[Tree]:
+        """The trees that are occluded before any outlet, so that no blood enters them, unless all of them are."""
+        case, _ = self._open_case
+        trees = [tree for tree in _by_stem(case).values() if _joined_pieces(case, tree) == [tree]]
+        stumps = [tree for tree in trees if all(tree.branches[tip].rows[-1, MARK] == DOME for tip in tree.tips)]
+        return stumps if len(stumps) < len(_by_stem(case)) else []
 
     def _capped_tree(self, stem: str, tree: Tree) -> _CappedTree:
         case, stubs = self._open_case
@@ -142,6 +150,9 @@ class SolverWriter:
 
     def _surface_warnings(self, suffix: str) -> list[str]:
         warnings = [warning for each in self._capped for warning in each.surface.warnings]
+        warnings += [
+            f"{tree.name} is occluded before any outlet, and is left out of {suffix}." for tree in self._stumps
+        ]
         case, stubs = self._open_case
         if stubs:
             warnings.append(

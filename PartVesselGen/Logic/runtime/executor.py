@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Any, Generic, Self, TypeVar
 
 from PartVesselGen.Logic.runtime.block_cache import BlockCache
@@ -23,8 +24,9 @@ MAX_BLOCK_WORKERS = 8
 """By default there is one process for blocks on each core, up to this number."""
 BLOCK_TRIES = 3
 """The most attempts at one block, if its process keeps dying."""
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-"""Limits each block process to one thread, since together the processes already occupy every core."""
+QUEUED_CASES = 16
+"""So many cases may wait for a process, which keeps those busy while this one makes the next batch of them."""
+_THREAD_VARIABLES = "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"
 
 
 @dataclass(frozen=True)
@@ -50,9 +52,9 @@ class Executor:
         self.progress = progress
         self._cluster = DaskCluster(scheduler) if scheduler else None
         self._cache = BlockCache()
-        self._case_pool: Pool = self._cluster or WorkerPool(jobs)
+        self._case_pool: Pool = self._cluster or WorkerPool(jobs, 1, _sharing_cores(jobs), QUEUED_CASES)
         block_workers = workers or min(os.cpu_count() or 1, MAX_BLOCK_WORKERS)
-        self._block_pool: Pool = self._cluster or WorkerPool(block_workers, BLOCK_TRIES, _ONE_THREAD)
+        self._block_pool: Pool = self._cluster or WorkerPool(block_workers, BLOCK_TRIES, _with_threads(1))
         self.keep_cache = False
         """Whether finished blocks are kept for the next run, even if this one ends without an error."""
 
@@ -119,7 +121,7 @@ class Executor:
             else:
                 running[_run_here(task.call)] = task.item
                 most_running = 0  # A local task is done already, so everything pending is collected now.
-            while len(running) > most_running:
+            while len(running) > most_running or _has_finished(running, ordered):
                 yield from self._pop_finished(running, ordered)
         while running:
             yield from self._pop_finished(running, ordered)
@@ -140,6 +142,23 @@ class Executor:
         for future in awaited:
             if future in finished:
                 yield running.pop(future), future
+
+
+def _has_finished(running: Iterable[Future[Any]], ordered: bool) -> bool:
+    return any(future.done() for future in islice(running, 1 if ordered else None))
+
+
+def threads_for_each(processes: int) -> int:
+    """Return how many threads each of so many processes may use. Threads that compete for a core slow each other."""
+    return max((os.cpu_count() or 1) // processes, 1)
+
+
+def _sharing_cores(processes: int) -> dict[str, str]:
+    return _with_threads(threads_for_each(processes)) if processes > 1 else {}
+
+
+def _with_threads(count: int) -> dict[str, str]:
+    return dict.fromkeys(_THREAD_VARIABLES, str(count))
 
 
 def guarded(job: Callable[..., Result], *arguments: Any) -> Result:

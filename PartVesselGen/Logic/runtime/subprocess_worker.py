@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from PartVesselGen.Logic.runtime.errors import InternalError
+from PartVesselGen.Logic.runtime.own_process import collect_garbage_seldom
 
 Result = TypeVar("Result")
 
@@ -101,9 +102,9 @@ class Worker:
 class WorkerPool:
     """Several workers behind one queue. A task whose worker dies is started again, up to `tries` times in all."""
 
-    def __init__(self, size: int, tries: int = 1, environment: Mapping[str, str] = {}) -> None:
-        self.capacity = 2 * size
-        """The number of calls to keep submitted: one running and one waiting for each worker."""
+    def __init__(self, size: int, tries: int = 1, environment: Mapping[str, str] = {}, queued: int = 0) -> None:
+        self.capacity = size + max(size, queued)
+        """The number of calls to keep submitted: one running and at least one waiting for each worker."""
         self._threads = ThreadPoolExecutor(size)
         self._tries = tries
         self._environment = environment
@@ -142,6 +143,7 @@ def serve() -> None:
     Each answer is a pickled pair, `(False, result)` or `(True, exception)`.
     """
     sys.path += sys.argv[1:]
+    collect_garbage_seldom()
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Native code prints to standard output, which would corrupt the answers.
     with suppress(EOFError, BrokenPipeError, KeyboardInterrupt):

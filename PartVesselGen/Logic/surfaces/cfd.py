@@ -11,10 +11,10 @@ from PartVesselGen.Logic.flow.flow_split import flow_shares
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.surfaces.caps import CapPlane, clip_and_cap, place_caps
 from PartVesselGen.Logic.surfaces.checks import SurfaceError, check_topology, intersecting_vertices
+from PartVesselGen.Logic.surfaces.isosurface import contour, largest_component
 from PartVesselGen.Logic.surfaces.lumen_field import LumenField
 from PartVesselGen.Logic.surfaces.remesh import Remesher
 from PartVesselGen.Logic.surfaces.scan_lumen import tree_with_scan_areas
-from PartVesselGen.Logic.surfaces.surface import contour, largest_component
 from PartVesselGen.Logic.vessels import RADIUS, Case, Floats, Ints, Kind, Mesh, Tree, curves
 from PartVesselGen.Logic.vessels.connections import merged_with_connected
 from PartVesselGen.Logic.vessels.mesh import INLET, Cap, FlowSurface, sum_by_label
@@ -107,10 +107,7 @@ def _blind_ends_mm(case: Case, pieces: list[Tree]) -> list[Floats]:
 
 def _check_triangle_count(tree: Tree, edge_radii: float) -> None:
     """Refuse a tree whose estimated number of triangles is over the limit."""
-    branch_counts = [
-        trapezoid(TRIANGLES_PER_UNIT_TUBE / branch.radii_mm, curves.arc_lengths(branch.rows))
-        for branch in tree.branches
-    ]
+    branch_counts = [trapezoid(TRIANGLES_PER_UNIT_TUBE / branch.radii_mm, branch.arcs_mm) for branch in tree.branches]
     count = sum(branch_counts) / edge_radii**2
     if count > MAX_TRIANGLES:
         raise InputError(
@@ -195,7 +192,7 @@ def _without_intersections(remesher: Remesher) -> Mesh:
     _, twins = check_topology(remesher.mesh)
     for attempt in range(MAX_REPAIRS):
         # Check the mesh in single precision, because that is what the files store.
-        mesh = Mesh(remesher.points.astype(np.float32).astype(float), remesher.triangles)
+        mesh = Mesh(remesher.mesh.points_mm.astype(np.float32).astype(float), remesher.mesh.triangles)
         intersecting = intersecting_vertices(mesh, twins)
         if not intersecting.any():
             return mesh

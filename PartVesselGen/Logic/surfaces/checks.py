@@ -1,19 +1,25 @@
 """Checks that a mesh is watertight, manifold, connected, oriented outwards and free of self-intersections."""
 
-from collections.abc import Iterator
-
 import numpy as np
-from scipy.sparse import csgraph, csr_array
-from scipy.spatial import KDTree
 
 from PartVesselGen.Logic.runtime import InputError
-from PartVesselGen.Logic.vessels import Bools, Floats, Ints, Mesh, curves
-from PartVesselGen.Logic.vessels.mesh import next_half_edge
+from PartVesselGen.Logic.runtime.compiled import kernel, subroutine
+from PartVesselGen.Logic.surfaces.box_tree import MAX_DEPTH, BoxTree, box_tree
+from PartVesselGen.Logic.vessels import Bools, Floats, Ints, Mesh
+from PartVesselGen.Logic.vessels.half_edges import (
+    NO_TWIN,
+    SEVERAL_TWINS,
+    corners_of,
+    count_fans,
+    find_twins,
+    following,
+    vertex_components,
+)
+from PartVesselGen.Logic.vessels.triples import Triple, cross, dot, length, minus, normal, row, unit
 
 FOLD_COSINE = -0.98
 """Adjacent triangles count as folded onto each other if the cosine between their normals is below this."""
-BATCH_SPHERES = 100_000
-"""The most bounding spheres in one search tree."""
+MIN_AREA_MM2 = 1e-15
 
 
 class SurfaceError(InputError):
@@ -38,31 +44,14 @@ def check_surface(mesh: Mesh) -> int:
 def check_topology(mesh: Mesh) -> tuple[int, Ints]:
     """Run all checks except self-intersection. Return the genus and the twin of each half-edge."""
     vertex_count = len(mesh.points_mm)
-    starts = mesh.triangles.ravel().astype(np.int32)
-    ends = np.roll(starts.reshape(-1, 3), -1, axis=1).ravel()
-    half_edge_count = len(starts)
-    numbers = np.arange(half_edge_count + 1, dtype=np.int32)
-
-    # Entry (start, end) is the number of that half-edge, counted from 1. In a closed manifold this matrix has the
-    # pattern of its transpose, which holds their twins.
-    forward = csr_array((numbers[1:], (starts, ends)), shape=(vertex_count, vertex_count))
-    if forward.nnz < half_edge_count:
-        has_repeated_edge = np.diff(forward.indptr) < np.bincount(starts, minlength=vertex_count)
-        raise SurfaceError("is not manifold", mesh.points_mm[has_repeated_edge][0])
-    backward = forward.T.tocsr()
-    if not (np.array_equal(forward.indptr, backward.indptr) and np.array_equal(forward.indices, backward.indices)):
-        boundary_vertices, _ = ((forward > 0) != (backward > 0)).nonzero()
-        raise SurfaceError("is not closed", mesh.points_mm[boundary_vertices[0]])
-    twins = np.empty(half_edge_count, np.int32)
-    twins[forward.data - 1] = backward.data - 1
-
-    # Going from a half-edge to the one after its twin circles a vertex. A manifold has one such cycle per vertex.
-    around_vertices = csr_array(
-        (np.ones(half_edge_count), next_half_edge(twins), numbers), shape=(half_edge_count, half_edge_count)
-    )
-    if _component_count(around_vertices) != vertex_count:
+    corners = corners_of(mesh)
+    twins = find_twins(corners, vertex_count)
+    if twins.min() < 0:
+        fault, flag = ("is not manifold", SEVERAL_TWINS) if SEVERAL_TWINS in twins else ("is not closed", NO_TWIN)
+        raise SurfaceError(fault, mesh.points_mm[corners[twins == flag].min()])
+    if count_fans(twins) != vertex_count:
         raise SurfaceError("is not manifold, as sheets of it meet in a point")
-    bodies = _component_count(forward)
+    bodies = vertex_components(mesh).max() + 1
     if bodies > 1:
         raise SurfaceError(f"is in {bodies} bodies")
     if not mesh.volume_mm3 > 0:
@@ -72,75 +61,74 @@ def check_topology(mesh: Mesh) -> tuple[int, Ints]:
     return (2 - euler_characteristic) // 2, twins
 
 
-def _component_count(graph: csr_array) -> int:
-    """Count the connected components of a directed graph in which every edge lies on a cycle.
-
-    In such a graph they are the strong components, which are quicker to find.
-    """
-    return int(csgraph.connected_components(graph, connection="strong", return_labels=False))
-
-
 def intersecting_vertices(mesh: Mesh, twins: Ints) -> Bools:
     """Mark the vertices that belong to self-intersections, folded edges or zero-area triangles."""
-    points = mesh.points_mm
-    triangles = mesh.triangles
-    # The factor 1e6 keeps the area vectors of tiny triangles above the length that `unit` takes for zero.
-    normals = curves.unit(mesh.area_vectors * 1e6)
-    # One half-edge of each pair of twins. Half-edge h belongs to triangle h // 3.
-    half_edges = np.flatnonzero(np.arange(len(twins)) < twins)
-    edges = triangles.ravel()[np.column_stack([half_edges, twins[half_edges]])]
+    points = np.ascontiguousarray(mesh.points_mm, float)
+    by_corner = points[mesh.triangles.T]
+    return _intersecting(points, corners_of(mesh), twins, box_tree(by_corner.min(axis=0), by_corner.max(axis=0)))
 
-    marked = np.zeros(len(points), bool)
-    cosines = (normals[half_edges // 3] * normals[twins[half_edges] // 3]).sum(axis=1)
-    marked[edges[cosines < FOLD_COSINE]] = True
-    has_no_area = curves.norm(normals) < 0.5
-    marked[triangles[has_no_area]] = True
 
-    # An edge can pierce a triangle only if their bounding spheres overlap.
-    centroids = points[triangles].mean(axis=1)
-    triangle_radii = curves.norm(points[triangles] - centroids[:, None]).max(axis=1)
-    edge_vectors = points[edges[:, 1]] - points[edges[:, 0]]
-    midpoints = points[edges[:, 0]] + edge_vectors / 2
-    for edge, triangle in _overlapping_spheres(midpoints, curves.norm(edge_vectors) / 2, centroids, triangle_radii):
-        shares_no_vertex = (edges[edge, :, None] != triangles[triangle, None]).all(axis=(1, 2))
-        edge = edge[shares_no_vertex]
-        triangle = triangle[shares_no_vertex]
+@kernel
+def _intersecting(points: Floats, corners: Ints, twins: Ints, triangles: BoxTree) -> Bools:
+    marked = np.zeros(len(points), np.bool_)
+    for half_edge in range(len(corners)):
+        own = _normal_at(points, corners, half_edge)
+        is_folded = dot(unit(own), unit(_normal_at(points, corners, twins[half_edge]))) < FOLD_COSINE
+        if is_folded or length(own) < MIN_AREA_MM2:
+            marked[corners[half_edge]] = True
+            marked[corners[following(half_edge)]] = True
 
-        # An edge crosses a triangle's plane if its two ends lie on opposite sides, by more than rounding error.
-        heights = np.einsum("nei,ni->ne", points[edges[edge]] - centroids[triangle, None], normals[triangle])
-        crosses_plane = heights[:, 0] * heights[:, 1] < -((1e-7 * triangle_radii[triangle]) ** 2)
-        edge = edge[crosses_plane]
-        triangle = triangle[crosses_plane]
-
-        # The edge passes through the triangle if all three sides wind around it in the same direction.
-        corners = points[triangles[triangle]] - points[edges[edge, 0], None]
-        windings = np.einsum("nci,ni->nc", np.cross(corners, np.roll(corners, 1, axis=1)), edge_vectors[edge])
-        pierces = (windings >= 0).all(axis=1) | (windings <= 0).all(axis=1)
-        marked[edges[edge[pierces]]] = True
-        marked[triangles[triangle[pierces]]] = True
+    # Descend through the pairs of nodes whose boxes overlap, starting with the root and itself.
+    lows, highs, items = triangles
+    stack = np.ones((3 * MAX_DEPTH, 2), np.int64)
+    size = 1
+    while size:
+        size -= 1
+        one, other = stack[size, 0], stack[size, 1]
+        if one >= len(items):
+            first, second = 3 * items[one - len(items)], 3 * items[other - len(items)]
+            _mark_piercing(points, corners, first, second, marked)
+            _mark_piercing(points, corners, second, first, marked)
+            continue
+        for child in range(2 * one, 2 * one + 2):
+            for other_child in range(max(2 * other, child), 2 * other + 2):
+                if _overlap(lows, highs, child, other_child):
+                    stack[size, 0], stack[size, 1] = child, other_child
+                    size += 1
     return marked
 
 
-def _overlapping_spheres(
-    centres: Floats, radii: Floats, other_centres: Floats, other_radii: Floats
-) -> Iterator[tuple[Ints, Ints]]:
-    """Yield index pairs of overlapping spheres from two sets. They are binned by size, as sizes vary widely."""
-    other_bins = list(_size_bins(other_centres, other_radii))
-    for members, search in _size_bins(centres, radii):
-        for other_members, other_search in other_bins:
-            max_distance = radii[members].max() + other_radii[other_members].max()
-            pairs = search.sparse_distance_matrix(other_search, max_distance, output_type="ndarray")
-            first = members[pairs["i"]]
-            second = other_members[pairs["j"]]
-            overlaps = pairs["v"] <= radii[first] + other_radii[second]
-            yield first[overlaps], second[overlaps]
+@subroutine
+def _normal_at(points: Floats, corners: Ints, half_edge: int) -> Triple:
+    first = half_edge - half_edge % 3
+    return normal(row(points, corners[first]), row(points, corners[first + 1]), row(points, corners[first + 2]))
 
 
-def _size_bins(centres: Floats, radii: Floats) -> Iterator[tuple[Ints, KDTree]]:
-    """Yield the indices of each batch of spheres of similar radius, and a search tree of their centres."""
-    # Each bin spans a factor of sqrt(2) in radius. The smallest 2% of the spheres share a bin.
-    bins = np.floor(2 * np.log2(np.maximum(radii, np.percentile(radii, 2)) + curves.TINY))
-    for size_bin in np.unique(bins):
-        members = np.flatnonzero(bins == size_bin)
-        for batch in np.array_split(members, len(members) // BATCH_SPHERES + 1):
-            yield batch, KDTree(centres[batch], balanced_tree=False)
+@subroutine
+def _overlap(lows: Floats, highs: Floats, one: int, other: int) -> bool:
+    overlaps = True
+    for axis in range(3):
+        overlaps &= (lows[one, axis] <= highs[other, axis]) & (lows[other, axis] <= highs[one, axis])
+    return overlaps
+
+
+@subroutine
+def _mark_piercing(points: Floats, corners: Ints, first_edge: int, first_corner: int, marked: Bools) -> None:
+    """Mark each edge of one triangle that passes through another triangle, and that triangle's corners."""
+    a, b, c = corners[first_corner], corners[first_corner + 1], corners[first_corner + 2]
+    for half_edge in range(first_edge, first_edge + 3):
+        start, stop = corners[half_edge], corners[following(half_edge)]
+        if start in (a, b, c) or stop in (a, b, c):
+            continue
+        origin = row(points, start)
+        edge = minus(row(points, stop), origin)
+        to_a, to_b, to_c = minus(row(points, a), origin), minus(row(points, b), origin), minus(row(points, c), origin)
+        # It crosses the triangle's plane if its two ends lie on opposite sides, by more than rounding error.
+        up = unit(normal(to_a, to_b, to_c))
+        if dot(to_a, up) * dot(minus(to_a, edge), up) >= -1e-14 * dot(edge, edge):
+            continue
+        # It passes through the triangle if all three sides wind around it in the same direction.
+        windings = dot(cross(to_a, to_b), edge), dot(cross(to_b, to_c), edge), dot(cross(to_c, to_a), edge)
+        if min(windings) >= 0 or max(windings) <= 0:
+            for vertex in start, stop, a, b, c:
+                marked[vertex] = True

@@ -3,14 +3,16 @@
 A round cone is the convex hull of two spheres. Cones are held in an array indexed by (cone, end, XYZR).
 """
 
-import itertools
-from collections import defaultdict
+import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
+from PartVesselGen.Logic.runtime.compiled import subroutine, vectorised_kernel
 from PartVesselGen.Logic.vessels import RADIUS, XYZ, XYZR, Floats, Ints, Tree, curves
 from PartVesselGen.Logic.vessels.chains import chains_of
+from PartVesselGen.Logic.vessels.triples import Triple, dot, length, minus, times
 
 BLOCK_CELLS = 32
 """The side of a grid block. It has one more grid point than cells on each axis."""
@@ -22,8 +24,6 @@ MAX_CONE_CELLS = 12
 """A cone that is longer than this, and than its own diameter, is split."""
 FAR_MM = 1e3
 """The distance that stands for no vessel nearby."""
-BATCH_GRID_POINTS = 30_000
-"""About how many grid points are evaluated at once."""
 
 FieldBlocks = Iterator[tuple[Ints, Floats]]
 
@@ -43,41 +43,27 @@ def field_blocks(tree: Tree, axes_mm: Floats, origin_mm: Floats, for_meshing: bo
     lows = np.ceil((cones[..., XYZ] - reaches).min(axis=1) / spacing).astype(int)
     highs = np.floor((cones[..., XYZ] + reaches).max(axis=1) / spacing).astype(int)
 
-    for block, block_cones in sorted(_cones_by_block(lows, highs).items()):
-        first = np.array(block) * BLOCK_CELLS
+    for block, members in _cones_by_block(lows, highs):
+        first = block * BLOCK_CELLS
         field = np.full((BLOCK_CELLS + 1,) * 3, FAR_MM, np.float32)
-        by_chain = itertools.groupby(block_cones, key=lambda cone: chain_numbers[cone])
-        for position, (_, group) in enumerate(by_chain):
-            members = list(group)
-            # A chain is blended with the chains before it, but not with itself.
-            earlier_chains = field.copy() if position > 0 and blends[members].any() else None
-            starts = np.maximum(lows[members] - first, 0)
-            stops = np.minimum(highs[members] - first, BLOCK_CELLS) + 1
-            grids = _cone_distances(cones[members], (first + starts) * spacing, stops - starts, spacing)
-            for grid, start, stop, blend in zip(
-                grids, starts.tolist(), stops.tolist(), blends[members].tolist(), strict=True
-            ):
-                box = tuple(map(slice, start, stop))
-                # A view, so that the minimum below is written into `field`.
-                part = field[box]
-                distances = grid[: part.shape[0], : part.shape[1], : part.shape[2]]
-                if blend > 0 and earlier_chains is not None:
-                    distances = smooth_min(distances, earlier_chains[box], blend)
-                np.minimum(part, distances, out=part)
+        _add_cones(field, first, spacing, members, cones, blends, chain_numbers, lows, highs)
         yield first, field
 
 
-def _cones_by_block(lows: Ints, highs: Ints) -> dict[tuple[int, ...], list[int]]:
-    """Return the cones that reach into each block, given each cone's lowest and highest grid index."""
+def _cones_by_block(lows: Ints, highs: Ints) -> Iterator[tuple[Ints, Ints]]:
+    """Yield the blocks in order, with the cones that reach into each, given each cone's range of grid indices."""
     # A grid point on a block's first face also belongs to the block before, hence the -1.
-    first_blocks = ((lows - 1) // BLOCK_CELLS).tolist()
-    last_blocks = (highs // BLOCK_CELLS).tolist()
-    cones_by_block = defaultdict(list)
-    for cone, (first_block, last_block) in enumerate(zip(first_blocks, last_blocks, strict=True)):
-        ranges = [range(first, last + 1) for first, last in zip(first_block, last_block, strict=True)]
-        for block in itertools.product(*ranges):
-            cones_by_block[block].append(cone)
-    return cones_by_block
+    firsts = (lows - 1) // BLOCK_CELLS
+    shapes = highs // BLOCK_CELLS - firsts + 1
+    counts = shapes.prod(axis=1)
+    cones = np.repeat(np.arange(len(lows)), counts)
+    rest, z = np.divmod(np.arange(len(cones)) - (np.cumsum(counts) - counts)[cones], shapes[cones, 2])
+    blocks = firsts[cones] + np.column_stack([*np.divmod(rest, shapes[cones, 1]), z])
+    order = np.lexsort(blocks.T[::-1])
+    starts = np.flatnonzero(np.diff(blocks[order], axis=0).any(axis=1)) + 1
+    if len(order):
+        for members in np.split(order, starts):
+            yield blocks[members[0]], cones[members]
 
 
 def _cones(tree: Tree, mesh_cell_mm: float, max_length_mm: float) -> tuple[Floats, Floats, Ints]:
@@ -116,41 +102,76 @@ def _fillet_weights(arcs_mm: Floats, parent_radius_mm: float) -> Floats:
     return fade_out * fade_in
 
 
-def _cone_distances(cones: Floats, corners: Floats, shapes: Ints, spacing: Floats) -> Iterator[Floats]:
-    """Yield the signed distances to each round cone, on a grid that starts at that cone's entry in `corners`.
+@vectorised_kernel
+def _add_cones(
+    field: Floats,
+    first: Ints,
+    spacing: Floats,
+    members: Ints,
+    cones: Floats,
+    blends: Floats,
+    chain_numbers: Ints,
+    lows: Ints,
+    highs: Ints,
+) -> None:
+    """Unite the cones `members` with the field of the block whose first grid index is `first`."""
+    earlier_chains = field
+    saved_chain = chain_numbers[members[0]]
+    for position, cone in enumerate(members):
+        if chain_numbers[cone] != saved_chain:  # A chain is blended with the chains before it, but not with itself.
+            saved_chain = chain_numbers[cone]
+            for later in members[position:]:
+                if chain_numbers[later] == saved_chain and blends[later] > 0:
+                    earlier_chains = field.copy()
+                    break
+        blend = blends[cone] if earlier_chains is not field else 0.0
+        shape = round_cone(cones[cone, 0], cones[cone, 1])
+        for i in range(max(lows[cone, 0] - first[0], 0), min(highs[cone, 0] - first[0], BLOCK_CELLS) + 1):
+            for j in range(max(lows[cone, 1] - first[1], 0), min(highs[cone, 1] - first[1], BLOCK_CELLS) + 1):
+                start = max(lows[cone, 2] - first[2], 0)
+                line = field[i, j, start : max(min(highs[cone, 2] - first[2], BLOCK_CELLS) + 1, 0)]
+                x, y = (first[0] + i) * spacing[0], (first[1] + j) * spacing[1]
+                for k in range(len(line)):
+                    distance, _ = cone_distance(shape, (x, y, (first[2] + start + k) * spacing[2]), 0.0)
+                    if blend > 0:
+                        distance = _compiled_smooth_min(distance, earlier_chains[i, j, start + k], blend)
+                    line[k] = min(line[k], distance)
 
-    Several cones are computed at once, so a grid may be larger than the cone's entry in `shapes`.
+
+RoundCone = tuple[Triple, Triple, float, float, float, float]
+"""Its start, direction, length, first radius and change of radius, and the tangent of its wall's angle to its axis."""
+
+
+@subroutine
+def round_cone(start: Floats, stop: Floats) -> RoundCone:
+    """Return the cone between two spheres (XYZR)."""
+    origin = start[0], start[1], start[2]
+    span = minus((stop[0], stop[1], stop[2]), origin)
+    size = max(length(span), curves.TINY)
+    widening = stop[RADIUS] - start[RADIUS]
+    sine = min(max(widening / size, -0.999), 0.999)
+    return origin, times(span, 1 / size), size, start[RADIUS], widening, sine / math.sqrt(1 - sine * sine)
+
+
+@subroutine
+def cone_distance(cone: RoundCone, point: Triple, min_radius: float) -> tuple[float, float]:
+    """Return the signed distance to a cone whose radii are raised to `min_radius`.
+
+    Also return how far along the cone, from 0 to 1, the sphere lies whose surface is nearest.
     """
-    shape = shapes.max(axis=0)
-    spans = cones[:, 1] - cones[:, 0]
-    lengths = np.maximum(curves.norm(spans[:, XYZ]), curves.TINY)
-    sines = np.clip(spans[:, RADIUS] / lengths, -0.999, 0.999)  # Of the angle between the wall and the axis.
-    tangents = sines / np.sqrt(1 - sines**2)
-    columns = [*(spans / lengths[:, None]).T, lengths, tangents, cones[:, 0, RADIUS]]
-    # The axes are (parameter, cone, x, y, z). The last three have length 1, to broadcast over the grid.
-    parameters = np.array(columns, np.float32)[..., None, None, None]
-
-    # The grid's coordinates on each axis, measured from the centre of each cone's first sphere.
-    offsets = corners - cones[:, 0, XYZ]
-    coordinates = [
-        (offsets[:, [axis]] + np.arange(shape[axis]) * spacing[axis]).astype(np.float32) for axis in range(3)
-    ]
-
-    batch_size = BATCH_GRID_POINTS // max(shape.prod(), 1) + 1
-    for first in range(0, len(cones), batch_size):
-        batch = slice(first, first + batch_size)
-        dx, dy, dz, radius_slope, length, tangent, start_radius = parameters[:, batch]
-        x = coordinates[0][batch, :, None, None]
-        y = coordinates[1][batch, None, :, None]
-        z = coordinates[2][batch, None, None, :]
-        along = x * dx + y * dy + z * dz
-        across_squared = np.abs(x * x + y * y + z * z - along * along)
-        # The position on the axis of the sphere whose surface is nearest.
-        nearest = np.minimum(np.maximum(along + np.sqrt(across_squared) * tangent, 0), length)
-        yield from np.sqrt(across_squared + (along - nearest) ** 2) - (start_radius + nearest * radius_slope)
+    origin, direction, size, radius, widening, tangent = cone
+    offset = minus(point, origin)
+    along = dot(offset, direction)
+    across_squared = abs(dot(offset, offset) - along * along)
+    nearest = min(max(along + math.sqrt(across_squared) * tangent, 0.0), size)
+    fraction = nearest * (1 / size)
+    return math.sqrt(across_squared + (along - nearest) ** 2) - max(radius + fraction * widening, min_radius), fraction
 
 
-def smooth_min(first: Floats, second: Floats, width: Floats | float) -> Floats:
+def smooth_min(first: Any, second: Any, width: Any) -> Any:
     """Return the polynomial smooth minimum, which unites two distance fields with a fillet of the given width."""
     overlap = np.maximum(width - np.abs(first - second), 0)
     return np.minimum(first, second) - overlap * overlap / (4 * width)
+
+
+_compiled_smooth_min = subroutine(smooth_min)

@@ -1,12 +1,14 @@
 """A tree's lumen as short round cones, with searches for those nearest to a point and for the paths between them."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.ndimage import gaussian_filter
 from scipy.spatial import KDTree
 
-from PartVesselGen.Logic.surfaces.distance_field import FAR_MM
+from PartVesselGen.Logic.runtime.compiled import kernel, subroutine
+from PartVesselGen.Logic.surfaces.box_tree import MAX_DEPTH, BoxTree, box_tree
+from PartVesselGen.Logic.surfaces.distance_field import FAR_MM, cone_distance, round_cone
 from PartVesselGen.Logic.vessels import (
     AREA,
     BRIDGED,
@@ -23,13 +25,11 @@ from PartVesselGen.Logic.vessels import (
     curves,
 )
 from PartVesselGen.Logic.vessels.chains import Chain, chains_of
-from PartVesselGen.Logic.vessels.collisions import sphere_search_tree
 from PartVesselGen.Logic.vessels.graph import RootedForest
+from PartVesselGen.Logic.vessels.triples import Triple, minus, plus, row, times, unit
 
 CONE_LENGTH_RADII = 0.6
 """The approximate length of a cone, in local vessel radii."""
-CANDIDATE_CONES = 8
-"""How many nearby cones are measured exactly for each point."""
 BULGE_RADII = 0.45
 """A mask may push the wall this many radii beyond the lumen's ellipse. The limit keeps pruned branches out."""
 FLAT_WIDTH_RATIO = 2.2
@@ -45,8 +45,7 @@ CHAIN = 6
 """The column with the number of the cone's chain."""
 
 
-@dataclass(frozen=True, eq=False)
-class NearestCones:
+class NearestCones(NamedTuple):
     """Each point's nearest cone (column 0), and its nearest cone of another chain (column 1)."""
 
     indices: Ints
@@ -70,9 +69,8 @@ class LumenCones:
         self.middles = (self.starts + stops) / 2
         self.min_radius_mm = self.middles[:, RADIUS].min()
 
-        self._power_search = sphere_search_tree(self.middles)
-        # Searching by power distance magnifies the error of an approximate search near the thinnest vessels.
-        self._search_tolerance = 0.02 * min(1, THICK_RATIO * self.min_radius_mm / self.middles[:, RADIUS].max()) ** 2
+        self._stops = stops
+        self._search = box_tree(np.minimum(self.starts, stops), np.maximum(self.starts, stops))
 
         # Link each cone to the one before it, and a chain's first cone to its fork, to measure paths between cones.
         first_cones = np.cumsum([0, *(len(line) - 1 for line in lines)])
@@ -114,36 +112,76 @@ class LumenCones:
         other_way = along_tree(first, other_side) + along_tree(one_side, second)
         return np.minimum(direct, np.minimum(one_way, other_way))
 
-    def two_nearest(self, points: Floats, min_radius_mm: float) -> NearestCones:
-        """Find each point's nearest cone and its nearest of another chain, with radii raised to `min_radius_mm`."""
-        # The search tree has a fourth coordinate, which is 0 for a query point. See `sphere_search_tree`.
-        ranks = list(range(1, min(CANDIDATE_CONES, len(self.starts)) + 1))
-        _, candidates = self._power_search.query(np.pad(points, [(0, 0), (0, 1)]), ranks, eps=self._search_tolerance)
+    def two_nearest(self, points: Floats, min_radius_mm: float, min_crevice_mm: float) -> NearestCones:
+        """Find each point's nearest cone and its nearest of another chain, with radii raised to `min_radius_mm`.
 
-        # From here the first two axes are (point, candidate cone).
-        starts = self.starts[candidates, XYZR]
-        spans = self.spans[candidates, XYZR]
-        offsets = points[:, None] - starts[..., XYZ]
-        lengths = np.maximum(curves.norm(spans[..., XYZ]), curves.TINY)
-        along = np.einsum("nki,nki->nk", offsets, spans[..., XYZ]) / lengths
-        across_squared = np.abs(np.einsum("nki,nki->nk", offsets, offsets) - along**2)
-        sines = np.clip(spans[..., RADIUS] / lengths, -0.99, 0.99)  # Of the angle between the wall and the axis.
-        fractions = np.clip((along + np.sqrt(across_squared) * sines / np.sqrt(1 - sines**2)) / lengths, 0, 1)
-        radii = np.maximum(starts[..., RADIUS] + fractions * spans[..., RADIUS], min_radius_mm)
-        distances = np.sqrt(across_squared + (along - fractions * lengths) ** 2) - radii
+        The second is looked for only as far as it can shape the wall: a radius and a crevice past the first.
+        """
+        shape = len(points), 2
+        found = NearestCones(np.empty(shape, np.int64), *(np.empty(shape) for _ in range(3)), np.empty((*shape, 3)))
+        margins_mm = float(min_radius_mm), float(min_crevice_mm)
+        _find_nearest(np.ascontiguousarray(points, float), self.starts, self._stops, self._search, *margins_mm, found)
+        return found
 
-        each_point = np.arange(len(points))[:, None]
-        nearest = distances.argmin(axis=1, keepdims=True)
-        chains = self.starts[candidates, CHAIN]
-        to_other_chains = np.where(chains != chains[each_point, nearest], distances, FAR_MM)
-        chosen = (each_point, np.column_stack([nearest, to_other_chains.argmin(axis=1)]))
-        return NearestCones(
-            indices=candidates[chosen],
-            distances_mm=np.column_stack([distances.min(axis=1), to_other_chains.min(axis=1)]),
-            radii_mm=radii[chosen],
-            fractions=fractions[chosen],
-            normals=curves.unit(offsets[chosen] - spans[chosen][..., XYZ] * fractions[chosen][..., None]),
-        )
+
+@kernel
+def _find_nearest(
+    points: Floats,
+    starts: Floats,
+    stops: Floats,
+    search: BoxTree,
+    min_radius: float,
+    min_crevice: float,
+    found: NearestCones,
+) -> None:
+    lows, highs, items = search
+    indices, distances, radii, fractions, normals = found
+    cones = [round_cone(starts[cone], stops[cone]) for cone in range(len(starts))]
+    stack = np.empty(MAX_DEPTH, np.int64)
+    for number in range(len(points)):
+        point = row(points, number)
+        # Consecutive points lie close together, so the last one's cone gives a tight first bound.
+        nearest = indices[number - 1, 0] if number else 0
+        least, _ = cone_distance(cones[nearest], point, min_radius)
+        skipped_chain = -1.0
+        for rank in range(2):
+            stack[0] = 1
+            size = 1
+            while size:
+                size -= 1
+                node = stack[size]
+                if lows[node, CHAIN] == highs[node, CHAIN] == skipped_chain:
+                    continue
+                reach = max(least + max(highs[node, RADIUS], min_radius), 0.0)
+                if _squared_distance_to_box(lows, highs, node, point) >= reach * reach:
+                    continue
+                if node < len(items):
+                    stack[size], stack[size + 1] = 2 * node, 2 * node + 1
+                    size += 2
+                    continue
+                distance, _ = cone_distance(cones[items[node - len(items)]], point, min_radius)
+                if distance < least:
+                    nearest, least = items[node - len(items)], distance
+
+            origin, direction, cone_length, radius, widening, _ = cones[nearest]
+            distance, fraction = cone_distance(cones[nearest], point, min_radius)
+            indices[number, rank] = nearest
+            distances[number, rank] = FAR_MM if starts[nearest, CHAIN] == skipped_chain else distance
+            radii[number, rank] = max(radius + fraction * widening, min_radius)
+            fractions[number, rank] = fraction
+            outwards = unit(minus(point, plus(origin, times(direction, fraction * cone_length))))
+            for axis in range(3):
+                normals[number, rank, axis] = outwards[axis]
+            skipped_chain = starts[nearest, CHAIN]
+            least += radii[number, rank] + min_crevice
+
+
+@subroutine
+def _squared_distance_to_box(lows: Floats, highs: Floats, node: int, point: Triple) -> float:
+    total = 0.0
+    for axis in range(3):
+        total += max(lows[node, axis] - point[axis], point[axis] - highs[node, axis], 0.0) ** 2
+    return total
 
 
 def flat_reaches_mm(rows: Floats) -> Floats:

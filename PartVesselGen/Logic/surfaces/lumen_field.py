@@ -145,14 +145,14 @@ class LumenField:
             lumen_radii = np.maximum(branch.radii_mm * (1.3 + BULGE_RADII), flat_reaches_mm(branch.rows))
         radii = lumen_radii + reach_mm + cell_mm
         # Where the points are far denser than the vessel is wide, a few of them give the same bound.
-        steps = np.diff(curves.arc_lengths(branch.rows)) / (CONE_LENGTH_RADII * branch.radii_mm[1:])
+        steps = np.diff(branch.arcs_mm) / (CONE_LENGTH_RADII * branch.radii_mm[1:])
         whole_steps = np.cumsum(steps).astype(int)
         kept = [0, *np.flatnonzero(np.diff(whole_steps)) + 1, -1]
         return replace(branch, rows=np.column_stack([branch.points_mm, radii])[kept])
 
     def _evaluate(self, points: Floats, min_radius_mm: float, min_crevice_mm: float) -> Floats:
         """Return one batch's signed distances (row 0) and radii (row 1), from the two vessels nearest to each point."""
-        nearest = self._cones.two_nearest(points, min_radius_mm)
+        nearest = self._cones.two_nearest(points, min_radius_mm, min_crevice_mm)
         to_first, to_second = nearest.distances_mm.T
         smaller_radii = nearest.radii_mm.min(axis=1)
 

@@ -8,9 +8,9 @@ from scipy.spatial import KDTree
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.surfaces.caps import CapPlane, place_caps
 from PartVesselGen.Logic.surfaces.checks import SurfaceError, check_topology
+from PartVesselGen.Logic.surfaces.isosurface import contour, largest_component
 from PartVesselGen.Logic.surfaces.lumen_field import LumenField
 from PartVesselGen.Logic.surfaces.scan_lumen import tree_with_scan_areas
-from PartVesselGen.Logic.surfaces.surface import contour, largest_component
 from PartVesselGen.Logic.vessels import RADIUS, Case, Floats, Mesh, Tree, curves
 from PartVesselGen.Logic.vessels.connections import merged_with_connected
 

@@ -1,24 +1,22 @@
 """Extracts watertight surface meshes of vessels as isosurfaces of their signed distance fields."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from heapq import merge
 from itertools import groupby
 
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
-from vtkmodules.util.numpy_support import numpy_to_vtk
-from vtkmodules.vtkCommonDataModel import vtkImageData
-from vtkmodules.vtkFiltersCore import vtkFlyingEdges3D
 
-from PartVesselGen.Logic.formats.polydata import to_mesh
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.surfaces.checks import check_topology
-from PartVesselGen.Logic.surfaces.distance_field import BLEND_RADII, BLOCK_CELLS, FieldBlocks, field_blocks
+from PartVesselGen.Logic.surfaces.distance_field import BLEND_RADII, FieldBlocks, field_blocks
+from PartVesselGen.Logic.surfaces.isosurface import contour, largest_component
 from PartVesselGen.Logic.surfaces.scan_lumen import with_scan_areas
 from PartVesselGen.Logic.vessels import RADIUS, XYZ, XYZR, Case, Floats, Ints, Mesh, Tree, curves
 from PartVesselGen.Logic.vessels.collisions import near_pairs
-from PartVesselGen.Logic.vessels.mesh import merged, vertex_components
+from PartVesselGen.Logic.vessels.half_edges import vertex_components
+from PartVesselGen.Logic.vessels.mesh import merged
 from PartVesselGen.Logic.vessels.open_gaps import lumen_pieces
 
 CELLS_PER_RADIUS = 1.6
@@ -159,48 +157,3 @@ def _block_index(block: tuple[Ints, Floats]) -> list[int]:
     """Return a block's first grid index as a list, by which blocks can be sorted and grouped."""
     first, _ = block
     return list(first.tolist())
-
-
-def contour(
-    blocks: Iterable[tuple[Ints, Floats]], cell_mm: float, origin_mm: Floats, clearance_cells: float = 0.01
-) -> Mesh:
-    """Mesh the zero level set of a blockwise field.
-
-    Vertices stay `clearance_cells` away from the grid points, to avoid sliver triangles.
-    """
-    image = vtkImageData()
-    image.SetDimensions((BLOCK_CELLS + 1,) * 3)
-    flying_edges = vtkFlyingEdges3D(compute_normals=False, compute_scalars=False)
-    flying_edges.SetInputData(image)
-    flying_edges.SetValue(0, 0.0)
-    clearance_mm = clearance_cells * cell_mm
-    parts = []
-    for first, field in blocks:
-        # This changes the caller's block in place.
-        field[np.abs(field) < clearance_mm] = -clearance_mm
-        if field.min() < 0 < field.max():
-            image.GetPointData().SetScalars(numpy_to_vtk(field.ravel()))
-            flying_edges.Update()
-            part = to_mesh(flying_edges.GetOutput())
-            # VTK's x is the array's last axis, so its coordinates are reversed.
-            parts.append(Mesh(part.points_mm[:, ::-1] + first, part.triangles))
-    mesh = _stitched(merged(parts))
-    return Mesh(mesh.points_mm * cell_mm + origin_mm, mesh.triangles)
-
-
-def _stitched(mesh: Mesh) -> Mesh:
-    """Merge the duplicate vertices that adjacent blocks create on their shared faces. Points are in grid units."""
-    seam = np.flatnonzero((mesh.points_mm % BLOCK_CELLS == 0).any(axis=1))
-    seam = seam[np.lexsort(mesh.points_mm[seam].T)]
-    is_first_copy = np.ones(len(seam), bool)
-    is_first_copy[1:] = curves.norm(np.diff(mesh.points_mm[seam], axis=0)) > 0
-    replacements = np.arange(len(mesh.points_mm))
-    # After sorting, the copies of a vertex are adjacent. Each is replaced by the first of its run.
-    replacements[seam] = seam[is_first_copy][np.cumsum(is_first_copy) - 1]
-    return Mesh(mesh.points_mm, replacements[mesh.triangles])
-
-
-def largest_component(mesh: Mesh) -> Mesh:
-    """Keep the largest connected component, which drops the tiny cavities left where branches meet at a sharp angle."""
-    components = vertex_components(mesh)
-    return mesh.part(components == np.bincount(components).argmax())

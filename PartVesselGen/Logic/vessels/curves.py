@@ -9,6 +9,8 @@ from PartVesselGen.Logic.vessels.arrays import XYZ, Floats
 
 TINY = 1e-9
 """A length that counts as zero, and that guards divisions."""
+_NEXT = np.array([1, 2, 0])
+_PREVIOUS = np.array([2, 0, 1])
 
 
 def norm(vectors: Floats) -> Floats:
@@ -54,7 +56,7 @@ def arc_lengths(rows: Floats) -> Floats:
 
 def at(rows: Floats, distances: Floats) -> Floats:
     """Interpolate the polyline at the given arc lengths, which are clamped to its ends."""
-    return _interpolate(rows, arc_lengths(rows), distances)
+    return interpolated(rows, arc_lengths(rows), distances)
 
 
 def resample(rows: Floats, count: int) -> Floats:
@@ -70,18 +72,19 @@ def resample_by_step(rows: Floats, step: float) -> Floats:
 
 
 def _resample_evenly(rows: Floats, arcs: Floats, count: int) -> Floats:
-    result = _interpolate(rows, arcs, np.arange(count) * (arcs[-1] / (count - 1)))
+    result = interpolated(rows, arcs, np.arange(count) * (arcs[-1] / (count - 1)))
     result[0] = rows[0]
     result[-1] = rows[-1]
     return result
 
 
-def _interpolate(rows: Floats, arcs: Floats, distances: Floats) -> Floats:
+def interpolated(rows: Floats, arcs: Floats, distances: Floats) -> Floats:
     """Interpolate every column linearly at the arc lengths `distances`. `arcs` holds the arc length of each row."""
     fractional_index = np.interp(distances, arcs, np.arange(len(rows)))
     lower = fractional_index.astype(int)
     upper = np.ceil(fractional_index).astype(int)
-    return rows[lower] + (fractional_index - lower)[:, None] * (rows[upper] - rows[lower])
+    before = rows.take(lower, 0)
+    return before + (fractional_index - lower)[:, None] * (rows.take(upper, 0) - before)
 
 
 def smooth(rows: Floats, sigma_rows: float) -> Floats:
@@ -131,9 +134,15 @@ def frames(axes: Floats, hints: Floats) -> Floats:
     first = np.where(is_zero, [1.0, 0.0, 0.0], first)
     second = hints - (hints * first).sum(-1, keepdims=True) * first
     is_parallel = norm(second)[..., None] < 1e-6
-    any_perpendicular = np.cross(first, np.eye(3)[np.abs(first).argmin(-1)])
-    second = unit(np.where(is_parallel, any_perpendicular, second))
-    return np.stack([first, second, np.cross(first, second)], axis=-2)
+    if is_parallel.any():
+        second = np.where(is_parallel, cross(first, np.eye(3)[np.abs(first).argmin(-1)]), second)
+    second = unit(second)
+    return np.stack([first, second, cross(first, second)], axis=-2)
+
+
+def cross(first: Floats, second: Floats) -> Floats:
+    """Return what `np.cross` does, several times faster on a few vectors."""
+    return first.take(_NEXT, -1) * second.take(_PREVIOUS, -1) - first.take(_PREVIOUS, -1) * second.take(_NEXT, -1)
 
 
 def best_rotations(covariances: Floats) -> Floats:

@@ -7,7 +7,6 @@ from typing import Literal
 import numpy as np
 
 from PartVesselGen.Logic.vessels.arrays import Bools, Floats, Ints
-from PartVesselGen.Logic.vessels.graph import component_labels
 from PartVesselGen.Logic.vessels.origin import Origin
 
 TRIANGLES_AT_ONCE = 8192
@@ -48,6 +47,8 @@ class Mesh:
 
     def part(self, kept: Bools) -> "Mesh":
         """Return the submesh of the vertices marked in `kept` and the triangles that use only those."""
+        if kept.all():
+            return Mesh(self.points_mm, self.triangles)
         is_whole = kept[self.triangles[:, 0]] & kept[self.triangles[:, 1]] & kept[self.triangles[:, 2]]
         new_indices = np.cumsum(kept) - 1
         triangles = new_indices.take(self.triangles.compress(is_whole, axis=0))
@@ -57,8 +58,11 @@ class Mesh:
 def merged(meshes: Sequence[Mesh]) -> Mesh:
     """Concatenate meshes into one. Coincident vertices stay separate."""
     offsets = np.cumsum([0, *(len(mesh.points_mm) for mesh in meshes[:-1])])
-    triangles = [mesh.triangles + offset for mesh, offset in zip(meshes, offsets, strict=True)]
-    return Mesh(np.concatenate([mesh.points_mm for mesh in meshes]), np.concatenate(triangles))
+    triangles = np.concatenate([mesh.triangles for mesh in meshes], dtype=np.int64)
+    stops = np.cumsum([len(mesh.triangles) for mesh in meshes])
+    for own, offset in zip(np.split(triangles, stops[:-1]), offsets, strict=True):
+        own += offset
+    return Mesh(np.concatenate([mesh.points_mm for mesh in meshes]), triangles)
 
 
 def boundary_half_edges(mesh: Mesh) -> Ints:
@@ -67,11 +71,6 @@ def boundary_half_edges(mesh: Mesh) -> Ints:
     keys = np.sort(edges, axis=1) @ [len(mesh.points_mm), 1]  # One integer per edge, the same for both twins.
     _, first, uses = np.unique(keys, return_index=True, return_counts=True)
     return first[uses == 1]
-
-
-def vertex_components(mesh: Mesh) -> Ints:
-    """Return the connected-component label of each vertex."""
-    return component_labels(mesh.triangles[:, :2].ravel(), mesh.triangles[:, 1:].ravel(), len(mesh.points_mm))
 
 
 def sum_by_label(labels: Ints, vectors: Floats) -> Floats:

@@ -4,6 +4,7 @@ import numpy as np
 
 from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.arrays import DOME, MARK, OPENING, RADIUS, Floats
+from PartVesselGen.Logic.vessels.caching import once_for_each
 from PartVesselGen.Logic.vessels.tree import Branch, Tree
 
 MAX_SAC_RADII = 4.5
@@ -39,6 +40,7 @@ def sac_branches(tree: Tree) -> list[int]:
     return [tip for tip in tree.tips if _ends_in_sac(tree, tree.branches[tip])]
 
 
+@once_for_each
 def side_sacs(tree: Tree) -> list[int]:
     """Return the indices of the branches that are a sac as a whole, and not a long vessel that ends in a bulge."""
     sacs = []

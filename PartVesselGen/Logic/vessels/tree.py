@@ -102,14 +102,19 @@ class Branch:
         return self.rows[:, GROWN] > 0
 
     @cached_property
+    def arcs_mm(self) -> Floats:
+        """Each point's distance from the branch's start, along the centerline."""
+        return curves.arc_lengths(self.rows)
+
+    @cached_property
     def length_mm(self) -> float:
-        return float(curves.arc_lengths(self.rows)[-1])
+        return float(self.arcs_mm[-1])
 
     @cached_property
     def volume_mm3(self) -> float:
         """The volume of a round tube with its radii. Its points lie closer together in an inserted lesion."""
         areas_mm2 = np.pi * self.radii_mm**2
-        return float(np.diff(curves.arc_lengths(self.rows)) @ (areas_mm2[:-1] + areas_mm2[1:]) / 2)
+        return float(np.diff(self.arcs_mm) @ (areas_mm2[:-1] + areas_mm2[1:]) / 2)
 
 
 @dataclass(frozen=True, eq=False)

@@ -210,3 +210,19 @@ def test_an_aortic_root_joins_both_trees_in_one_surface(tmp_path):
         faces.loc["inlet", "flow_ml_s"], rel=1e-4
     )
     assert 20 < 2 * np.sqrt(faces.loc["inlet", "area_mm2"] / np.pi) < 28
+
+
+def test_the_stump_of_an_occlusion_is_a_dome_that_boundary_layers_fit(fork, tmp_path):
+    occluded = api.add_lesion(fork, "stenosis", "vessel=RCA,type=occlusion,length=9,at=36")
+    api.write_case(occluded, tmp_path / "stump.mesh", edge_radii=0.6)
+    grid = meshio.read(tmp_path / "stump.mesh" / "right-coronary" / "mesh-complete.mesh.vtu")
+    volumes_mm3 = tetrahedron_volumes(grid.points, grid.cells_dict["tetra"])
+    assert volumes_mm3.min() > 1e-5  # A needle's cells are a thousand times smaller.
+
+
+def test_a_tree_that_is_occluded_before_any_outlet_is_left_out_of_a_solver_s_surfaces(fork, tmp_path):
+    left = Tree((line([0, 30, 0], [40, 30, 0], radius=1.7, name="LAD"),), Kind.LEFT_CORONARY, "left-coronary")
+    heart = api.add_lesion(replace(fork, trees=(left, *fork.trees)), "stenosis", "vessel=LAD,type=occlusion,at=20")
+    (row,) = api.export(heart, tmp_path, "cfd", edge_radii=0.8).cases
+    assert "left-coronary is occluded before any outlet" in row["warnings"]
+    assert [path.name for path in (tmp_path / "fork").iterdir()] == ["right-coronary"]

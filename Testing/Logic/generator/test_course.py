@@ -85,7 +85,7 @@ def test_a_course_follows_its_guide_keeps_its_lengths_and_leaves_what_is_fixed(n
     guide = case.point_rows[:, :3] / DIFFUSION_SPACING_UNITS
     random = np.random.default_rng(0)
     (points,) = networks.course.points_along([case], [guide], [random])
-    grown = replace(case, lines=networks.course.lines_through(case, points, random))
+    grown = replace(case, lines=networks.course.lines_through([case], [points], [random])[0])
     assert 0.1 < np.median(curves.norm(points - guide)) < 1
     assert grown.lengths.sum() == pytest.approx(case.lengths.sum(), rel=0.05)
     assert grown.lines[:, 0, :3] == pytest.approx(grown.lines[case.parents, -1, :3], abs=1e-6)

@@ -15,8 +15,9 @@ from PartVesselGen.Logic.formats.polydata_files import read_polydata
 from PartVesselGen.Logic.surfaces.cfd import flow_surface
 from PartVesselGen.Logic.surfaces.checks import check_surface
 from PartVesselGen.Logic.surfaces.phantom import phantom
-from PartVesselGen.Logic.surfaces.surface import case_surface, tree_surface, vertex_components
+from PartVesselGen.Logic.surfaces.surface import case_surface, tree_surface
 from PartVesselGen.Logic.vessels import Mesh, curves
+from PartVesselGen.Logic.vessels.half_edges import vertex_components
 from PartVesselGen.Logic.vessels.mesh import merged
 from Testing.shapes import case_of, fork, line, mask_of, random_tree
 

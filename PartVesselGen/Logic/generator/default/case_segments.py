@@ -115,7 +115,9 @@ class CaseSegments:
         return before + (steps - lower)[..., None] * (after - before)
 
     def resampled_lines(self, steps: int) -> Floats:
-        return self.rows_at(np.arange(len(self.parents))[:, None], np.linspace(0, 1, steps + 1))
+        old_steps = np.arange(self.lines.shape[1])
+        weights = np.maximum(1 - np.abs(np.linspace(0, old_steps[-1], steps + 1)[:, None] - old_steps), 0)
+        return weights @ self.lines
 
     def mirror_signs(self, families: Ints) -> Floats:
         """Return the factors that convert each node's x, y and z between its tree's frame and the case's.

@@ -5,6 +5,7 @@ spacings.
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import product
 
 import numpy as np
@@ -42,6 +43,10 @@ class _Middles:
     frames: Floats
     scales: Floats
     features: Floats
+
+
+def node_count(case: CaseSegments) -> int:
+    return NODES_PER_STEP * case.point_count + len(case.parents)
 
 
 class Nodes:
@@ -121,12 +126,20 @@ class Nodes:
 
         positions = self.positions - SHARPENING * second_differences(self.positions)
         bends = second_differences(positions)
-        progress = np.linspace(0, 1, steps + 1) * self._spans[:, None]
-        intervals = np.minimum(progress.astype(int), self._spans[:, None] - 1)
-        t = (progress - intervals)[..., None]
-        before = self._starts[:, None] + intervals
-        bend = t * (1 - t) / 2 * ((1 - t) * bends[before] + t * bends[before + 1])
-        return (1 - t) * positions[before] + t * positions[before + 1] - bend
+        # All segments with the same number of nodes share one matrix of weights.
+        splines = np.empty((len(self._spans), steps + 1, 3))
+        for span in np.unique(self._spans).tolist():
+            segments = np.flatnonzero(self._spans == span)
+            nodes = self._starts[segments, None] + np.arange(span + 1)
+            splines[segments] = _spline_weights(span, steps) @ np.hstack([positions[nodes], bends[nodes]])
+        return splines
+
+
+@lru_cache(maxsize=64)
+def _spline_weights(span: int, steps: int) -> Floats:
+    """Return the weights of a segment's `span` + 1 nodes, and then of their second differences, at each step."""
+    nearness = np.maximum(1 - np.abs(np.linspace(0, span, steps + 1)[:, None] - np.arange(span + 1)), 0)
+    return np.hstack([nearness, -(nearness**2) * (1 - nearness) / 2])
 
 
 class SubdivisionNetwork(nn.Module):

@@ -17,7 +17,7 @@ from PartVesselGen.Logic.generator.dataset import SlottedCase
 from PartVesselGen.Logic.generator.default.atlas import Atlas
 from PartVesselGen.Logic.generator.default.case_segments import DIFFUSION_SPACING_UNITS, CaseSegments
 from PartVesselGen.Logic.generator.default.course_steps import GUIDE_NOISE_SPACINGS, StepNetwork, Steps
-from PartVesselGen.Logic.generator.default.course_subdivision import Nodes, SubdivisionNetwork
+from PartVesselGen.Logic.generator.default.course_subdivision import Nodes, SubdivisionNetwork, node_count
 from PartVesselGen.Logic.generator.default.key_graph_batch import segment_centerlines
 from PartVesselGen.Logic.generator.default.mixture_density import draw_noise
 from PartVesselGen.Logic.generator.default.normalisation import Normalisation
@@ -140,13 +140,17 @@ class Course(Stage):
         return np.split(points, np.cumsum([case.point_count for case in cases[:-1]], dtype=int))
 
     @torch.inference_mode()
-    def lines_through(self, case: CaseSegments, points: Floats, random: np.random.Generator) -> Floats:
-        """Return the case's centerlines through these points. Its radii and its fixed segments stay as they are."""
-        nodes = Nodes(case, points)
-        self.subdivision.subdivide(nodes, draw_noise(len(nodes.positions), random))
-        lines = case.resampled_lines(FINE_SEGMENT_STEPS)
-        lines[~case.is_fixed, :, XYZ] = DIFFUSION_SPACING_UNITS * nodes.splines(FINE_SEGMENT_STEPS)[~case.is_fixed]
-        return lines
+    def lines_through(
+        self, cases: Sequence[CaseSegments], points: Sequence[Floats], randoms: Sequence[np.random.Generator]
+    ) -> list[Floats]:
+        """Return each case's centerlines through its points. The radii and the fixed segments stay as they are."""
+        batch = CaseSegments.concatenate(cases)
+        nodes = Nodes(batch, np.vstack(points))
+        noise = [draw_noise(node_count(case), random) for case, random in zip(cases, randoms, strict=True)]
+        self.subdivision.subdivide(nodes, np.vstack(noise))
+        lines = batch.resampled_lines(FINE_SEGMENT_STEPS)
+        lines[~batch.is_fixed, :, XYZ] = DIFFUSION_SPACING_UNITS * nodes.splines(FINE_SEGMENT_STEPS)[~batch.is_fixed]
+        return np.split(lines, np.cumsum([len(case.parents) for case in cases[:-1]], dtype=int))
 
     def fit_fork_gain(
         self, real: Sequence[CaseSegments], cases: Sequence[CaseSegments], guides: Sequence[Floats]

@@ -42,11 +42,11 @@ class Stage3:
         aligned = [transformed(case, affine, self.families) for case, affine in zip(cases, affines, strict=True)]
         guides = self._guides(aligned, randoms, levels, is_free)
         grown = self.course.points_along(aligned, guides, randoms)
-        lines = []
-        for case, points, random, affine in zip(aligned, grown, randoms, affines, strict=True):
-            finished = replace(case, lines=self.course.lines_through(case, points, random))
-            lines.append(transformed(finished, inverse(affine), self.families).lines)
-        return lines
+        lines = self.course.lines_through(aligned, grown, randoms)
+        return [
+            transformed(replace(case, lines=own), inverse(affine), self.families).lines
+            for case, own, affine in zip(aligned, lines, affines, strict=True)
+        ]
 
     def calibrate(self, real: Sequence[CaseSegments], samples: Sequence[CaseSegments], seconds: float) -> None:
         """Fit the fork angles to those of the `real` cases, on as many of the coarse `samples` as there is time for."""
