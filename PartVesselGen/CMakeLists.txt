@@ -164,6 +164,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/extraction/holes.py
   Logic/extraction/image_border.py
   Logic/extraction/inlets.py
+  Logic/extraction/interpolation.py
   Logic/extraction/labelling.py
   Logic/extraction/openings.py
   Logic/extraction/organs.py
@@ -173,6 +174,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/extraction/refine.py
   Logic/extraction/scan_grid.py
   Logic/extraction/short_trunks.py
+  Logic/extraction/shortest_paths.py
   Logic/extraction/steps.py
   Logic/extraction/stitching.py
   Logic/extraction/teasar.py
@@ -509,7 +511,6 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/segmentation/vessel_maps.py
   Logic/segmentation/vessel_net.py
   Logic/surfaces/__init__.py
-  Logic/surfaces/box_tree.py
   Logic/surfaces/caps.py
   Logic/surfaces/cfd.py
   Logic/surfaces/checks.py
@@ -542,6 +543,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/vessels/__init__.py
   Logic/vessels/annotations.py
   Logic/vessels/arrays.py
+  Logic/vessels/box_tree.py
   Logic/vessels/caching.py
   Logic/vessels/case.py
   Logic/vessels/chains.py
@@ -563,6 +565,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/vessels/roots.py
   Logic/vessels/sacs.py
   Logic/vessels/scan_sections.py
+  Logic/vessels/sphere_search.py
   Logic/vessels/subjects.py
   Logic/vessels/tree.py
   Logic/vessels/triples.py

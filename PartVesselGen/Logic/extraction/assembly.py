@@ -9,7 +9,7 @@ from PartVesselGen.Logic.extraction.voxel_graph import VoxelGraph
 from PartVesselGen.Logic.vessels import AREA, RADIUS, XYZ, Floats, Tree, curves
 from PartVesselGen.Logic.vessels.chains import Chain
 from PartVesselGen.Logic.vessels.connections import connection_of
-from PartVesselGen.Logic.vessels.graph import Network, rooted_trees
+from PartVesselGen.Logic.vessels.graph import Network, trees_from_roots
 
 NEAR_POINTS = 24
 """A connection is attached to one of this many centerline points around its end."""
@@ -46,9 +46,7 @@ def assemble_tree(chains: list[Chain], voxels: VoxelGraph, step_mm: float) -> Tr
 
     rows = np.concatenate(list(lines.values()))
     rows[:, XYZ] = _clamped_to_mask(rows[:, XYZ], voxels)
-    root_preference = np.zeros(len(rows))
-    root_preference[0] = 1
-    return rooted_trees(Network(rows, np.concatenate(edges)), root_preference)[0]
+    return trees_from_roots(Network(rows, np.concatenate(edges)), [0])[0]
 
 
 def attach_connections(

@@ -18,11 +18,11 @@ from PartVesselGen.Logic.formats.chunked_volume import ChunkedVolume
 from PartVesselGen.Logic.formats.label_values import check_blockwise
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import COLUMNS, XYZ, Case, Floats, Ints, LabelVolume, Quality, Tree
-from PartVesselGen.Logic.vessels.collisions import within_spheres
 from PartVesselGen.Logic.vessels.communicating import is_own_vessel
 from PartVesselGen.Logic.vessels.connections import trees_and_connections, whole_network
 from PartVesselGen.Logic.vessels.graph import Network
 from PartVesselGen.Logic.vessels.origin import check_not_invented
+from PartVesselGen.Logic.vessels.sphere_search import within_spheres
 
 BLOCK_EDGE_VOXELS = 256
 HALO_VOXELS = 20

@@ -6,7 +6,7 @@ import numpy as np
 
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import GREATEST_WIDTH, RADIUS, XYZ, Case, Floats
-from PartVesselGen.Logic.vessels.collisions import within_spheres
+from PartVesselGen.Logic.vessels.sphere_search import within_spheres
 
 POOR_COVERAGE = 0.95
 """A case gets a warning if the wide spheres cover less than this fraction of the mask."""

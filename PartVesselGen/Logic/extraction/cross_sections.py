@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.ndimage import map_coordinates
 
+from PartVesselGen.Logic.extraction.interpolation import WALL_LEVEL, MaskGrid, grid_of, index_of, index_step, level_at
 from PartVesselGen.Logic.extraction.planar_sections import caliper_widths
-from PartVesselGen.Logic.vessels import Bools, Floats, Ints, LabelVolume, curves
+from PartVesselGen.Logic.runtime.compiled import kernel, subroutine
+from PartVesselGen.Logic.vessels import Bools, Floats, LabelVolume, curves
+from PartVesselGen.Logic.vessels.triples import Triple, cross, dot, length, minus, plus, row, set_row, times, unit
 
 RAY_COUNT = 16
 """The number of rays in each cross-section."""
-WALL_LEVEL = 0.5
-"""The value of the interpolated mask at the wall."""
 FIRST_STEP_RADII = 0.8
 """The length of a ray's first step, in vessel radii. It is long for speed, but short enough to stay in the lumen."""
 RAY_STEP_VOXELS = 0.9
@@ -30,8 +30,9 @@ _RAY_ANGLES = 2 * np.pi * (np.arange(RAY_COUNT) + 0.25) / RAY_COUNT
 _RAY_DIRECTIONS = np.column_stack([np.cos(_RAY_ANGLES), np.sin(_RAY_ANGLES)])
 _CIRCLE_BASIS = np.column_stack([np.ones(RAY_COUNT), _RAY_DIRECTIONS])
 """To first order, the rays to a circle of radius r with its centre at (a, b) have the lengths r + a cos + b sin."""
-_CIRCLE_RIDGE = np.diag([1e-6, 0.3, 0.3])
-"""The ridge penalties on r, a and b."""
+_RADIUS_RIDGE = 1e-6
+_OFFSET_RIDGE = 0.3
+"""The ridge penalty on a and b."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,57 +54,68 @@ def wall_distances(mask: LabelVolume, starts: Floats, directions: Floats, radii:
 
     Each of the n `starts` has one radius, one reach and k `directions`. The result has the shape (n, k).
     """
-    rays_per_start = directions.shape[1]
-    origins = np.repeat(mask.to_indices(starts), rays_per_start, axis=0).T
-    indices_per_mm = (directions.reshape(-1, 3) @ np.linalg.inv(mask.axes_mm)).T
-    reaches = np.repeat(reaches, rays_per_start)
-    step_mm = RAY_STEP_VOXELS * mask.voxel_mm
+    arrays = (np.ascontiguousarray(array, float) for array in (starts, directions, radii, reaches))
+    return _cast_rays(grid_of(mask), *arrays)
 
-    def levels_at(rays: Ints, distances: Floats) -> Floats:
-        indices = origins[:, rays] + indices_per_mm[:, rays] * distances
-        return map_coordinates(mask.labels, indices, np.float32, order=1)
 
-    # Each ray brackets the wall between an inner and an outer distance, and has the mask's level at both.
-    inner = np.zeros(len(reaches))
-    outer = np.repeat(np.maximum(FIRST_STEP_RADII * radii, step_mm), rays_per_start)
-    start_levels = levels_at(np.arange(len(starts)) * rays_per_start, np.zeros(len(starts)))
-    inner_levels = np.repeat(start_levels, rays_per_start)
-    outer_levels = np.ones(len(reaches))
-
-    # Step outwards until the outer end is outside the mask.
-    rays = np.flatnonzero(inner_levels > WALL_LEVEL)
-    while len(rays):
-        outer_levels[rays] = levels_at(rays, outer[rays])
-        rays = rays[(outer_levels[rays] > WALL_LEVEL) & (outer[rays] < reaches[rays])]
-        inner[rays] = outer[rays]
-        inner_levels[rays] = outer_levels[rays]
-        outer[rays] += step_mm
-
-    # Bisect until the bracket is so short that the level falls linearly within it.
-    hits = np.flatnonzero(outer_levels <= WALL_LEVEL)
-    rays = hits
-    while len(rays):
-        middles = (inner[rays] + outer[rays]) / 2
-        levels = levels_at(rays, middles)
-        is_inside = levels > WALL_LEVEL
-        inside_rays = rays[is_inside]
-        inner[inside_rays] = middles[is_inside]
-        inner_levels[inside_rays] = levels[is_inside]
-        outside_rays = rays[~is_inside]
-        outer[outside_rays] = middles[~is_inside]
-        outer_levels[outside_rays] = levels[~is_inside]
-        rays = rays[outer[rays] - inner[rays] > step_mm]
-
-    level_drops = (inner_levels - outer_levels)[hits]
-    distances = np.full(len(reaches), np.nan)
-    distances[hits] = inner[hits] + (outer - inner)[hits] * (inner_levels[hits] - WALL_LEVEL) / level_drops
-    return distances.reshape(-1, rays_per_start)
+@kernel
+def _cast_rays(grid: MaskGrid, starts: Floats, directions: Floats, radii: Floats, reaches: Floats) -> Floats:
+    labels = grid.labels
+    step_mm = RAY_STEP_VOXELS * grid.voxel_mm
+    distances = np.full(directions.shape[:2], np.nan)
+    for start in range(len(starts)):
+        origin = index_of(grid, row(starts, start))
+        start_level = level_at(labels, origin)
+        if start_level <= WALL_LEVEL:
+            continue
+        for ray in range(directions.shape[1]):
+            per_mm = index_step(grid, (directions[start, ray, 0], directions[start, ray, 1], directions[start, ray, 2]))
+            # Step outwards until an inner and an outer distance bracket the wall.
+            inner, inner_level = 0.0, start_level
+            outer = max(FIRST_STEP_RADII * radii[start], step_mm)
+            outer_level = level_at(labels, plus(origin, times(per_mm, outer)))
+            while outer_level > WALL_LEVEL and outer < reaches[start]:
+                inner, inner_level = outer, outer_level
+                outer += step_mm
+                outer_level = level_at(labels, plus(origin, times(per_mm, outer)))
+            # Bisect until the bracket is so short that the level falls linearly within it.
+            while outer_level <= WALL_LEVEL:
+                middle = (inner + outer) / 2
+                level = level_at(labels, plus(origin, times(per_mm, middle)))
+                if level > WALL_LEVEL:
+                    inner, inner_level = middle, level
+                else:
+                    outer, outer_level = middle, level
+                if outer - inner <= step_mm:
+                    share = (inner_level - WALL_LEVEL) / (inner_level - outer_level)
+                    distances[start, ray] = inner + (outer - inner) * share
+                    break
+    return distances
 
 
 def planes_across(tangents: Floats) -> Floats:
     """Return two perpendicular unit vectors in the plane of each cross-section."""
-    # The hint is arbitrary: it only sets how the two vectors are rotated within the plane.
-    return curves.frames(tangents, np.array([0.3, 0.5, 0.8]))[:, 1:]
+    return _planes(np.ascontiguousarray(tangents, float))
+
+
+@kernel
+def _planes(tangents: Floats) -> Floats:
+    planes = np.empty((len(tangents), 2, 3))
+    for number in range(len(tangents)):
+        first, second = plane_across(row(tangents, number))
+        set_row(planes[number], 0, first)
+        set_row(planes[number], 1, second)
+    return planes
+
+
+@subroutine
+def plane_across(tangent: Triple) -> tuple[Triple, Triple]:
+    axis = unit(tangent) if length(tangent) > curves.TINY else (1.0, 0.0, 0.0)
+    hint = (0.3, 0.5, 0.8)  # It is arbitrary, and only sets how the two vectors are rotated within the plane.
+    if length(cross(axis, hint)) < 1e-6:
+        hint = (1.0, 0.0, 0.0)
+    first = unit(minus(hint, times(axis, dot(hint, axis))))
+    return first, cross(axis, first)
 
 
 def _ray_lengths(mask: LabelVolume, points: Floats, planes: Floats, radii: Floats) -> Floats:
@@ -152,20 +164,35 @@ def measure_sections(mask: LabelVolume, points: Floats, tangents: Floats, radii:
     )
 
 
+@kernel
 def _fit_circles(lengths: Floats, is_hit: Bools, voxel_mm: float) -> Floats:
     """Robustly fit a circle to each section's ray lengths. Return rows of (radius, 2D offset of the centre).
 
     Rays that overshoot the circle have entered a side branch, so they lose weight.
     """
-    outer_products = np.einsum("ri,rj->rij", _CIRCLE_BASIS, _CIRCLE_BASIS).reshape(RAY_COUNT, 9)
-    weights = is_hit.astype(float)
-    for _ in range(FIT_ITERATIONS):
-        normal_matrices = (weights @ outer_products).reshape(-1, 3, 3)
-        moments = ((weights * lengths) @ _CIRCLE_BASIS)[..., None]
-        circles = np.linalg.solve(normal_matrices + _CIRCLE_RIDGE, moments)[..., 0]
-        tolerances_mm = 0.15 * circles[:, :1] + 0.3 * voxel_mm
-        overshoots = np.maximum(lengths - circles @ _CIRCLE_BASIS.T, 0) / tolerances_mm
-        weights = np.where(is_hit, 1 / (1 + overshoots**4), 0.0)
+    circles = np.empty((len(lengths), 3))
+    weights = np.empty(RAY_COUNT)
+    for section in range(len(lengths)):
+        for ray in range(RAY_COUNT):
+            weights[ray] = is_hit[section, ray]
+        for _ in range(FIT_ITERATIONS):
+            # The rows of the normal equations, and their right side.
+            for_r, for_a, for_b = (_RADIUS_RIDGE, 0.0, 0.0), (0.0, _OFFSET_RIDGE, 0.0), (0.0, 0.0, _OFFSET_RIDGE)
+            moments = (0.0, 0.0, 0.0)
+            for ray in range(RAY_COUNT):
+                weighted = times(row(_CIRCLE_BASIS, ray), weights[ray])
+                for_r = plus(for_r, weighted)
+                for_a = plus(for_a, times(weighted, _CIRCLE_BASIS[ray, 1]))
+                for_b = plus(for_b, times(weighted, _CIRCLE_BASIS[ray, 2]))
+                moments = plus(moments, times(weighted, lengths[section, ray]))
+            minors = cross(for_a, for_b), cross(for_b, for_r), cross(for_r, for_a)  # For Cramer's rule.
+            circle = dot(minors[0], moments), dot(minors[1], moments), dot(minors[2], moments)
+            circle = times(circle, 1 / dot(minors[0], for_r))
+            set_row(circles, section, circle)
+            tolerance_mm = 0.15 * circle[0] + 0.3 * voxel_mm
+            for ray in range(RAY_COUNT):
+                overshoot = max(lengths[section, ray] - dot(circle, row(_CIRCLE_BASIS, ray)), 0.0) / tolerance_mm
+                weights[ray] = 1 / (1 + overshoot**4) if is_hit[section, ray] else 0.0
     return circles
 
 

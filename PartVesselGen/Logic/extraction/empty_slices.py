@@ -9,6 +9,7 @@ from scipy.spatial import KDTree
 
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import BRIDGED, SECTION, XYZ, Bools, Case, Floats, Ints, LabelVolume, Tree, curves
+from PartVesselGen.Logic.vessels.volume import foreground_indices
 
 MAX_FILLED_SLICES = 3
 """The longest run of empty slices that is interpolated."""
@@ -49,10 +50,11 @@ class FilledRegion:
 
 def fill_empty_slices(mask: LabelVolume, max_gap_mm: float | None) -> list[FilledRegion]:
     """Fill short runs of empty slices along any axis in place, and return what was added."""
-    regions = []
+    regions: list[FilledRegion] = []
+    indices = np.unravel_index(foreground_indices(mask.labels), mask.labels.shape)
     for axis, thickness_mm in enumerate(mask.spacing_mm):
         slices = np.moveaxis(mask.labels, axis, 0)
-        gaps = _find_gaps(slices)
+        gaps = _find_gaps(slices, np.flatnonzero(np.bincount(indices[axis])).tolist())
         _check_gaps(slices, gaps, thickness_mm / np.delete(mask.spacing_mm, axis).mean())
         for gap in gaps:
             exceeds_max_gap = max_gap_mm is not None and gap.empty_count * thickness_mm > max_gap_mm
@@ -61,9 +63,8 @@ def fill_empty_slices(mask: LabelVolume, max_gap_mm: float | None) -> list[Fille
     return regions
 
 
-def _find_gaps(slices: Ints) -> list[_SliceGap]:
+def _find_gaps(slices: Ints, full_slices: list[int]) -> list[_SliceGap]:
     """Return the runs of empty slices that cut straight through the vessels."""
-    full_slices = np.flatnonzero(slices.max(axis=(1, 2))).tolist()
     gaps = []
     for before, after in pairwise(full_slices):
         if after == before + 1:

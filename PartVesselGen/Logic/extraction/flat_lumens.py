@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy.ndimage import median_filter
-from scipy.spatial import KDTree
 
 from PartVesselGen.Logic.extraction.cross_sections import FLAT_RATIO, planes_across
 from PartVesselGen.Logic.extraction.planar_sections import caliper_widths, middle_chord, planar_sections
@@ -20,7 +19,7 @@ from PartVesselGen.Logic.vessels import (
     LabelVolume,
     curves,
 )
-from PartVesselGen.Logic.vessels.collisions import sphere_search_tree
+from PartVesselGen.Logic.vessels.sphere_search import SphereSearch
 
 MIN_STRETCH_RADII = 6
 """A lumen is flat only if it is so for this long. The mouth of a side branch is shorter."""
@@ -61,7 +60,7 @@ def measure_flat_stretches(
         if length_mm < MIN_STRETCH_RADII * max(radius_mm, 2 * mask.voxel_mm):
             continue
         if sphere_search is None:  # Most masks have no such stretch, and never need it.
-            sphere_search = sphere_search_tree(original)
+            sphere_search = SphereSearch(original)
         sample_count = int(length_mm / max(radius_mm, MIN_STEP_VOXELS * mask.voxel_mm)) + 2
         samples = stretch[np.unique(np.linspace(0, len(stretch) - 1, sample_count).astype(int))]
         sections = _measure_samples(mask, original, tangents, samples, line_of_point, sphere_search)
@@ -80,7 +79,7 @@ def _stretches(is_marked: Bools, line_of_point: Ints) -> list[Ints]:
 
 
 def _measure_samples(
-    mask: LabelVolume, rows: Floats, tangents: Floats, samples: Ints, line_of_point: Ints, sphere_search: KDTree
+    mask: LabelVolume, rows: Floats, tangents: Floats, samples: Ints, line_of_point: Ints, sphere_search: SphereSearch
 ) -> dict[int, Floats]:
     """Map each point index in `samples` to its section's `_MEASURED_COLUMNS`, omitting unmeasurable sections."""
     planes = planes_across(tangents[samples])
@@ -91,8 +90,8 @@ def _measure_samples(
             continue
         centre_mm = rows[index, XYZ]
         offsets_mm = section.offsets_mm
-        # A pixel belongs to the line of the sphere that it is deepest in. That search takes points as (x, y, z, 0).
-        _, owners = sphere_search.query(np.pad(centre_mm + offsets_mm @ plane, [(0, 0), (0, 1)]))
+        # A pixel belongs to the line of the sphere that it is deepest in.
+        owners = sphere_search.deepest(centre_mm + offsets_mm @ plane)
         own_offsets_mm = offsets_mm[line_of_point[owners] == line_of_point[index]]
         if len(own_offsets_mm) <= 2:
             continue

@@ -4,6 +4,7 @@ import numpy as np
 
 from PartVesselGen.Logic.extraction.voxel_graph import NEIGHBOUR_STEPS
 from PartVesselGen.Logic.vessels import Bools, Ints
+from PartVesselGen.Logic.vessels.volume import foreground_indices
 
 MAX_HOLE_VOXELS = 4
 """The greatest width of a hole that is filled."""
@@ -35,7 +36,7 @@ def _voxels_in_short_gaps(flat_mask: Ints, columns: int) -> Ints:
 
     Every hole lies in such a gap, so testing only these voxels saves time.
     """
-    foreground = np.flatnonzero(flat_mask.view(bool))
+    foreground = foreground_indices(flat_mask)
     in_gaps = []
     for stride in (1, columns):
         run_ends = foreground[flat_mask[foreground + stride] == 0]

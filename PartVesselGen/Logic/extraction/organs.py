@@ -59,7 +59,7 @@ def check_labels_are_vessels(volume: LabelVolume, may_hold_heart: bool) -> None:
     With `may_hold_heart`, organs that together are no larger than a heart are accepted.
     """
     voxels, sample_ml = sample_voxels(volume)
-    values, counts = np.unique(volume.labels.ravel()[voxels], return_counts=True)
+    values, counts = np.unique(volume.labels.take(voxels), return_counts=True)
     if len(values) < 2:
         return
     organ_points_mm = np.zeros((0, 3))

@@ -6,6 +6,7 @@ from PartVesselGen.Logic.extraction.cross_sections import planes_across
 from PartVesselGen.Logic.extraction.planar_sections import planar_sections
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import Bools, Ints, LabelVolume
+from PartVesselGen.Logic.vessels.volume import foreground_indices
 
 HOLLOW = "it is a hollow wall, not a lumen. Give the lumen: fill the wall, or keep only its inner surface."
 MIN_NOISE_VOXELS = 200
@@ -36,7 +37,7 @@ def check_mask(mask: LabelVolume) -> None:
     """
     shape = mask.labels.shape
     is_vessel = mask.labels.ravel().view(bool)
-    flat_indices = np.flatnonzero(is_vessel)
+    flat_indices = foreground_indices(is_vessel)
     indices = np.unravel_index(flat_indices, shape)
     # For each axis and vessel voxel, whether the next voxel along that axis is vessel too.
     next_is_vessel = np.array([is_vessel[flat_indices + stride] for stride in (shape[1] * shape[2], shape[2], 1)])

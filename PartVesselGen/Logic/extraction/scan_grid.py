@@ -11,6 +11,7 @@ from scipy.fft import rfft, rfftfreq
 
 from PartVesselGen.Logic.vessels import Floats, Ints, LabelVolume, Mesh, curves
 from PartVesselGen.Logic.vessels.mesh import sum_by_label
+from PartVesselGen.Logic.vessels.volume import foreground_indices
 
 MIN_SCAN_SLICES = 20
 """A rhythm of repeated slices is believed only if it lasts for this many slices of the scan."""
@@ -60,15 +61,15 @@ def on_scan_grid(volume: LabelVolume) -> LabelVolume:
 
 def _changes_by_slice(labels: Ints) -> list[Ints]:
     """Return, for each axis, the number of voxels by which each slice's foreground differs from the one before."""
-    foreground = np.unravel_index(np.flatnonzero(labels > 0), labels.shape)
+    flat = labels.ravel()
+    voxels = foreground_indices(flat)
+    _, rows, columns = labels.shape
     changes = []
-    for axis, slices in enumerate(foreground):
-        counts = np.zeros(labels.shape[axis] + 1, int)
-        for step in (-1, 1):
-            neighbours = list(foreground)
-            neighbours[axis] = np.clip(slices + step, 0, labels.shape[axis] - 1)
-            counts += np.bincount(slices[labels[tuple(neighbours)] == 0] + max(step, 0), minlength=len(counts))
-        changes.append(counts)
+    strides = rows * columns, columns, 1
+    for slices, stride, size in zip(np.unravel_index(voxels, labels.shape), strides, labels.shape, strict=True):
+        starts = slices[flat.take(voxels - stride, mode="clip") == 0]
+        stops = slices[flat.take(voxels + stride, mode="clip") == 0] + 1
+        changes.append(np.bincount(np.append(starts, stops), minlength=size + 1))
     return changes
 
 

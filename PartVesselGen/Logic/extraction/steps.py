@@ -11,6 +11,7 @@ from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
 from PartVesselGen.Logic.vessels import RADIUS, XYZ, Bools, Floats, Ints, LabelVolume, Tree, curves
+from PartVesselGen.Logic.vessels.volume import foreground_indices
 
 SAMPLE_STEP_MM = 1.0
 WINDOW_MM = 3.5
@@ -53,7 +54,7 @@ def find_steps(mask: LabelVolume, trees: Sequence[Tree], axis: int) -> Ints:
     windows = csr_array((np.ones(len(pairs)), (pairs["i"], pairs["j"])))
     diameters_mm = (windows @ (2 * rows[:, RADIUS]) / windows.sum(axis=1))[:, None]
     is_steep = np.abs(windows @ tangents @ curves.unit(mask.axes_mm[axis])) > MIN_STEEPNESS * windows.sum(axis=1)
-    voxels = np.column_stack(np.unravel_index(np.flatnonzero(mask.labels.view(bool)), mask.labels.shape))
+    voxels = np.column_stack(np.unravel_index(foreground_indices(mask.labels), mask.labels.shape))
     face_mm2 = mask.voxel_mm**3 / mask.spacing_mm[axis]
 
     # Each of these arrays has a row for each point, and a column for each plane.

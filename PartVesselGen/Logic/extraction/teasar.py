@@ -5,16 +5,16 @@ Unlike thinning, this cannot erase a vessel of even width, and a hole in the lum
 """
 
 from collections.abc import Iterator
-from itertools import chain
 
 import numpy as np
 from scipy.ndimage import median_filter
-from scipy.sparse import csgraph, csr_array
 
 from PartVesselGen.Logic.extraction.cross_sections import half_widths
+from PartVesselGen.Logic.extraction.shortest_paths import shortest_paths
 from PartVesselGen.Logic.extraction.voxel_graph import VoxelGraph
+from PartVesselGen.Logic.runtime.compiled import kernel, subroutine
 from PartVesselGen.Logic.vessels import Bools, Floats, Ints, curves
-from PartVesselGen.Logic.vessels.graph import RootedForest
+from PartVesselGen.Logic.vessels.triples import length, minus, row
 
 CENTRING_POWER = 4
 """An edge costs its length divided by this power of its distance to the wall, which keeps paths near the axis."""
@@ -30,8 +30,6 @@ CAP_DEPTH_SLOPE = 0.55
 """While the distance to the wall grows faster than this along a path, the path is still in the vessel's end cap."""
 MAX_CAP_RADII = 4
 """The end of a cap is looked for within this many of the path's largest radii."""
-EDGES_PER_BATCH = 1_000_000
-"""Edge costs are computed in batches of this size, which bounds the temporary arrays."""
 SPECK_DIAGONALS = 2.5
 """Connected components smaller than this many voxel diagonals are dropped as specks."""
 
@@ -42,9 +40,8 @@ def trace_skeleton(voxels: VoxelGraph) -> tuple[dict[int, int], int]:
     Each skeleton voxel is mapped to its parent, in the order of tracing. A component's seed is its own parent.
     """
     seeds = _deepest_voxels(voxels)
-    towards_seed = _centred_paths_to(seeds, voxels)
-    steps_mm = curves.norm(voxels.points_mm - voxels.points_mm[towards_seed])
-    to_seed_mm = RootedForest(towards_seed, steps_mm).to_root
+    penalties = (voxels.depths_mm.max() / voxels.depths_mm) ** CENTRING_POWER
+    to_seed_mm, towards_seed, _ = shortest_paths(voxels.edges, seeds, penalties=penalties)
 
     is_speck = _component_extents(voxels) < SPECK_DIAGONALS * voxels.volume.diagonal_mm
     is_covered = is_speck[voxels.components]
@@ -78,28 +75,13 @@ def _deepest_voxels(voxels: VoxelGraph) -> Ints:
     return deepest[firsts]
 
 
-def _centred_paths_to(seeds: Ints, voxels: VoxelGraph) -> Ints:
-    """Return for each voxel the next one on its cheapest path to a seed. A seed points to itself."""
-    adjacency = voxels.adjacency
-    penalties = (voxels.depths_mm / voxels.depths_mm.max()) ** -CENTRING_POWER
-    # Each edge costs its length times the sum of the penalties of its two voxels.
-    costs = np.repeat(penalties, np.diff(adjacency.indptr))
-    for first in range(0, len(costs), EDGES_PER_BATCH):
-        batch = slice(first, first + EDGES_PER_BATCH)
-        costs[batch] += penalties.take(adjacency.indices[batch])
-    costs *= adjacency.data
-    weighted = csr_array((costs, adjacency.indices, adjacency.indptr), shape=adjacency.shape)
-    _, towards_seed, _ = csgraph.dijkstra(weighted, indices=seeds, min_only=True, return_predecessors=True)
-    towards_seed[seeds] = seeds
-    return towards_seed
-
-
 def _component_extents(voxels: VoxelGraph) -> Floats:
     """Return the length of the bounding-box diagonal of each connected component."""
-    points = voxels.points_mm[np.argsort(voxels.components, kind="stable")]
-    counts = np.bincount(voxels.components)
-    firsts = np.cumsum(counts) - counts
-    return curves.norm(np.maximum.reduceat(points, firsts) - np.minimum.reduceat(points, firsts))
+    lows, highs = np.full((2, 3, voxels.components.max() + 1), [[[np.inf]], [[-np.inf]]])
+    for low, high, coordinates in zip(lows, highs, np.ascontiguousarray(voxels.points_mm.T), strict=True):
+        np.minimum.at(low, voxels.components, coordinates)
+        np.maximum.at(high, voxels.components, coordinates)
+    return curves.norm((highs - lows).T)
 
 
 def _uncovered(order: Ints, is_covered: Bools) -> Iterator[int]:
@@ -111,6 +93,7 @@ def _uncovered(order: Ints, is_covered: Bools) -> Iterator[int]:
                 yield voxel
 
 
+@kernel
 def _walk_to_skeleton(start: int, towards_seed: Ints, joins_at: Ints) -> Ints:
     """Return the voxels from `start` towards the seed, up to the skeleton voxel at which the path joins."""
     path = [start]
@@ -135,26 +118,57 @@ def _count_cap_voxels(points_mm: Floats, depths_mm: Floats) -> int:
 
 def _cover(voxels: VoxelGraph, path: Ints, cap_count: int, is_covered: Bools, joins_at: Ints) -> None:
     """Mark the voxels around a new path in `is_covered`, and map those near its axis to the path in `joins_at`."""
-    points_mm = voxels.points_mm[path]
-    depths_mm = voxels.depths_mm[path]
-    spheres, reaches_mm = _covering_spheres(voxels, points_mm, depths_mm, cap_count)
-    voxels_by_sphere = voxels.search.query_ball_point(points_mm[spheres], reaches_mm, return_sorted=False)
-    # One entry for each voxel in each sphere: the sphere's position along the path, and the voxel.
-    centres = np.repeat(spheres, [len(inside) for inside in voxels_by_sphere])
-    members = np.fromiter(chain.from_iterable(voxels_by_sphere), int, len(centres))
-    is_connected = voxels.components[members] == voxels.components[path[0]]
-    centres = centres[is_connected]
-    members = members[is_connected]
-    is_covered[members] = True
+    spheres, reaches_mm = _covering_spheres(voxels, voxels.points_mm[path], voxels.depths_mm[path], cap_count)
+    volume = voxels.volume
+    half_boxes = (reaches_mm[:, None] * curves.norm(volume.inverse_axes.T) + 1e-6).astype(int)
+    nodes = voxels.flat_indices, voxels.points_mm, voxels.depths_mm, voxels.components
+    is_on_axis = spheres >= cap_count
+    _cover_spheres(nodes, volume.labels.shape, path[spheres], reaches_mm, half_boxes, is_on_axis, is_covered, joins_at)
     is_covered[path] = True
 
-    # Voxels near the axis are far from the wall, which rules out most of them before distances are computed.
-    is_deep = voxels.depths_mm[members] > (1 - JOIN_RADII) * depths_mm[centres]
-    is_candidate = is_deep & (centres >= cap_count) & (joins_at[members] < 0)
-    centres = centres[is_candidate]
-    members = members[is_candidate]
-    is_core = curves.norm(voxels.points_mm[members] - points_mm[centres]) < JOIN_RADII * depths_mm[centres]
-    joins_at[members[is_core]] = path[centres[is_core]]
+
+@kernel
+def _cover_spheres(
+    nodes: tuple[Ints, Floats, Floats, Ints],
+    shape: tuple[int, ...],
+    centres: Ints,
+    reaches_mm: Floats,
+    half_boxes: Ints,
+    is_on_axis: Bools,
+    is_covered: Bools,
+    joins_at: Ints,
+) -> None:
+    """Visit the voxels of each sphere's own component, one row of its box at a time."""
+    flat_indices, points_mm, depths_mm, components = nodes
+    slices, rows, columns = shape
+    for sphere in range(len(centres) - 1, -1, -1):  # A voxel in several cores joins the one that is nearest the seed.
+        centre = centres[sphere]
+        own_row, column = divmod(flat_indices[centre], columns)
+        i, j = divmod(own_row, rows)
+        half_i, half_j, half_k = half_boxes[sphere, 0], half_boxes[sphere, 1], half_boxes[sphere, 2]
+        core_mm = JOIN_RADII * depths_mm[centre] if is_on_axis[sphere] else 0.0
+        for near_i in range(max(i - half_i, 0), min(i + half_i + 1, slices)):
+            for near_j in range(max(j - half_j, 0), min(j + half_j + 1, rows)):
+                row_start = (near_i * rows + near_j) * columns
+                last = row_start + min(column + half_k, columns - 1)
+                voxel = _first_at_least(flat_indices, row_start + max(column - half_k, 0))
+                while voxel < len(flat_indices) and flat_indices[voxel] <= last:
+                    distance_mm = length(minus(row(points_mm, voxel), row(points_mm, centre)))
+                    if distance_mm <= reaches_mm[sphere] and components[voxel] == components[centre]:
+                        is_covered[voxel] = True
+                        is_core = distance_mm < core_mm and depths_mm[voxel] > depths_mm[centre] - core_mm
+                        if is_core and joins_at[voxel] < 0:
+                            joins_at[voxel] = centre
+                    voxel += 1
+
+
+@subroutine
+def _first_at_least(rising: Ints, value: int) -> int:
+    low, high = 0, len(rising)
+    while low < high:
+        middle = (low + high) >> 1
+        low, high = (middle + 1, high) if rising[middle] < value else (low, middle)
+    return low
 
 
 def _covering_spheres(voxels: VoxelGraph, points_mm: Floats, depths_mm: Floats, cap_count: int) -> tuple[Ints, Floats]:

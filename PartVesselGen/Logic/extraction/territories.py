@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import csgraph
 
+from PartVesselGen.Logic.extraction.shortest_paths import Edges, shortest_paths
 from PartVesselGen.Logic.extraction.voxel_graph import VoxelGraph
+from PartVesselGen.Logic.runtime.compiled import kernel
 from PartVesselGen.Logic.vessels import Floats, Ints, curves
 from PartVesselGen.Logic.vessels.graph import RootedForest, component_labels
 
@@ -62,25 +63,20 @@ class Territories:
         self.last_nodes = np.append(self.first_nodes[1:], len(nodes)) - 1
         self.fork_nodes = self.parents[self.first_nodes]
 
-        distances_mm, self.towards_skeleton, nearest_voxels = csgraph.dijkstra(
-            voxels.adjacency, indices=self.node_voxels, min_only=True, return_predecessors=True
-        )
-        # A voxel in a component without a skeleton has a negative nearest voxel, which is clipped to a valid index.
-        self.borders = self._find_borders(node_of_voxel[nearest_voxels.clip(0)], distances_mm)
+        distances_mm, self.towards_skeleton, owners = shortest_paths(voxels.edges, self.node_voxels)
+        self.borders = self._find_borders(owners, distances_mm)
 
     def _find_borders(self, owners: Ints, distances_mm: Floats) -> TerritoryBorders:
         """Return the borders between territories, given each voxel's node and its distance to that node."""
-        adjacency = self.voxels.adjacency
         # Ranks jump between paths, so that one comparison rules out the pairs whose nodes are close on one path.
         node_ranks = np.arange(len(self.node_voxels)) + (NEARBY_NODES + 2) * self.path_of_node
-        ranks = node_ranks.astype(np.int32)[owners]
-        is_border = ranks[adjacency.indices] > np.repeat(ranks + NEARBY_NODES, np.diff(adjacency.indptr))
-        pairs = np.column_stack([self.voxels.edge_sources[is_border], adjacency.indices[is_border]])
+        pairs = _rising_edges(self.voxels.edges, node_ranks.astype(np.int32)[owners], NEARBY_NODES)
+        first, second = pairs.T
         return TerritoryBorders(
             voxel_pairs=pairs,
             node_pairs=owners[pairs],
-            distances_mm=distances_mm[pairs].sum(axis=1),
-            depths_mm=self.voxels.depths_mm[pairs].min(axis=1),
+            distances_mm=distances_mm[first] + distances_mm[second],
+            depths_mm=np.minimum(self.voxels.depths_mm[first], self.voxels.depths_mm[second]),
         )
 
     def nodes_of(self, path: int) -> Ints:
@@ -95,7 +91,9 @@ class Territories:
         borders = self.borders
         direct_mm = borders.distances_mm + self.radii_mm[borders.node_pairs].sum(axis=1)
         direct_mm += self.voxels.volume.diagonal_mm
-        along_skeleton_mm = self.forest.path_lengths(*borders.node_pairs.T)
+        # Many pairs of voxels share one pair of nodes.
+        keys, key_numbers = np.unique(borders.node_pairs @ [len(self.parents), 1], return_inverse=True)
+        along_skeleton_mm = self.forest.path_lengths(*np.divmod(keys, len(self.parents)))[key_numbers]
         closing = np.flatnonzero(along_skeleton_mm > LOOP_DETOUR_RATIO * direct_mm)
 
         # Each region of contact gets one path, through its widest point.
@@ -125,3 +123,17 @@ class Territories:
         while self.towards_skeleton[path[-1]] >= 0:
             path.append(int(self.towards_skeleton[path[-1]]))
         return path
+
+
+@kernel
+def _rising_edges(edges: Edges, ranks: Ints, margin: int) -> Ints:
+    """Return the pairs of adjacent voxels in which the second's rank is higher by more than the margin."""
+    starts, targets, _, _ = edges
+    pairs = np.empty((len(targets) // 2, 2), np.int32)
+    count = 0
+    for voxel in range(len(ranks)):
+        for edge in range(starts[voxel], starts[voxel + 1]):
+            if ranks[targets[edge]] > ranks[voxel] + margin:
+                pairs[count, 0], pairs[count, 1] = voxel, targets[edge]
+                count += 1
+    return pairs[:count].copy()

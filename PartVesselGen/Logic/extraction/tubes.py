@@ -11,9 +11,13 @@ from itertools import takewhile
 
 import numpy as np
 
-from PartVesselGen.Logic.extraction.cross_sections import planes_across
-from PartVesselGen.Logic.extraction.planar_sections import caliper_widths, planar_sections
+from PartVesselGen.Logic.extraction.cross_sections import plane_across
+from PartVesselGen.Logic.extraction.interpolation import MaskGrid, grid_of, index_of, index_step, level_at
+from PartVesselGen.Logic.extraction.planar_sections import caliper_widths, lumen_pixels
+from PartVesselGen.Logic.runtime.compiled import kernel
 from PartVesselGen.Logic.vessels import Floats, Ints, LabelVolume, curves
+from PartVesselGen.Logic.vessels.triples import Triple, plus, row, times
+from PartVesselGen.Logic.vessels.volume import foreground_indices
 
 SAMPLED_VOXELS = 200_000
 """About this many of a larger mask's voxels stand for all of it."""
@@ -87,20 +91,20 @@ def sample_voxels(volume: LabelVolume) -> tuple[Ints, float]:
     stride = max(int(np.count_nonzero(volume.labels)) // SAMPLED_VOXELS, 1)
     while math.gcd(stride, math.prod(volume.labels.shape[1:])) > 1:  # It would sample the same columns throughout.
         stride += 1
-    return np.flatnonzero(volume.labels.ravel()[::stride] > 0) * stride, stride * volume.voxel_mm**3 / 1000
+    return foreground_indices(volume.labels.ravel()[::stride]) * stride, stride * volume.voxel_mm**3 / 1000
 
 
 def sample_wall(mask: LabelVolume) -> Wall:
     """Sample the wall of a binary uint8 mask that has a background border."""
     voxels, sample_ml = sample_voxels(mask)
-    is_outside = mask.labels.ravel()[voxels[:, None] + _face_offsets(mask)] == 0
-    cumulative_areas = np.cumsum(is_outside @ np.tile(1 / mask.spacing_mm, 2))  # Per mm3 of a voxel.
+    is_outside = mask.labels.take(voxels + _face_offsets(mask)[:, None]) == 0
+    cumulative_areas = np.cumsum(np.tile(1 / mask.spacing_mm, 2) @ is_outside.astype(float))  # Per mm3 of a voxel.
     fractions = np.arange(1, WALL_POINTS + 1) * _GOLDEN_FRACTION % 1
     chosen = voxels[np.searchsorted(cumulative_areas, fractions * cumulative_areas[-1])]
     points_mm = mask.to_mm(np.column_stack(np.unravel_index(chosen, mask.labels.shape)))
     volume_ml = len(voxels) * sample_ml
     mean_radius_mm = 2 * len(voxels) / cumulative_areas[-1]  # As for a cylinder.
-    return Wall(points_mm, volume_ml, is_outside.sum() / len(voxels), 1000 * volume_ml / mean_radius_mm**3)
+    return Wall(points_mm, volume_ml, np.count_nonzero(is_outside) / len(voxels), 1000 * volume_ml / mean_radius_mm**3)
 
 
 def _face_offsets(mask: LabelVolume) -> Ints:
@@ -175,10 +179,23 @@ def _ray_lengths(mask: LabelVolume, point_mm: Floats) -> Floats:
     """Return the distance from a point to the wall along each of `_RAYS`."""
     nearest_mm = mask.spacing_mm.min() / 2
     farthest_mm = float(curves.norm(mask.spacing_mm * mask.labels.shape))
-    distances_mm = np.geomspace(nearest_mm, farthest_mm, math.ceil(math.log(farthest_mm / nearest_mm, RAY_GROWTH)) + 1)
-    samples_mm = point_mm + _RAYS[:, None] * distances_mm[:, None]
-    labels = mask.labels_at(samples_mm.reshape(-1, 3)).reshape(RAY_COUNT, -1)
-    return distances_mm[labels.argmin(axis=1)]
+    count = math.ceil(math.log(farthest_mm / nearest_mm, RAY_GROWTH))
+    return _cast_rays(grid_of(mask), tuple(point_mm), nearest_mm, (farthest_mm / nearest_mm) ** (1 / count))
+
+
+@kernel
+def _cast_rays(grid: MaskGrid, point_mm: Triple, nearest_mm: float, growth: float) -> Floats:
+    labels = grid.labels
+    start = index_of(grid, point_mm)
+    lengths_mm = np.full(RAY_COUNT, nearest_mm)
+    for ray in range(RAY_COUNT):
+        per_mm = index_step(grid, row(_RAYS, ray))
+        while True:
+            x, y, z = plus(start, times(per_mm, lengths_mm[ray]))
+            if not level_at(labels, (np.rint(x), np.rint(y), np.rint(z))):
+                break
+            lengths_mm[ray] *= growth
+    return lengths_mm
 
 
 def _centred(mask: LabelVolume, point_mm: Floats) -> Floats:
@@ -186,7 +203,7 @@ def _centred(mask: LabelVolume, point_mm: Floats) -> Floats:
     for _ in range(CENTRING_ROUNDS):
         lengths_mm = _ray_lengths(mask, point_mm)
         # The few rays that run along a vessel would otherwise pull the point down it.
-        lengths_mm = np.minimum(lengths_mm, 2 * np.percentile(lengths_mm, 75))
+        lengths_mm = np.minimum(lengths_mm, 2 * curves.percentile(lengths_mm, 75))
         moved_mm = point_mm + CENTRING_GAIN * lengths_mm @ _RAYS / RAY_COUNT
         if not mask.labels_at(moved_mm[None])[0]:
             break
@@ -196,16 +213,20 @@ def _centred(mask: LabelVolume, point_mm: Floats) -> Floats:
 
 def _section(mask: LabelVolume, point_mm: Floats, axis: Floats, expected_width_mm: float) -> _Section | None:
     """Return the section across `axis` at a point, or None if the point lies outside the mask."""
-    planes = planes_across(axis[None])
-    (section,) = planar_sections(mask, np.append(point_mm, expected_width_mm / 3)[None], planes)
-    if section is None:
+    offsets_mm, pixel_mm, centre_mm = _pixels_across(grid_of(mask), tuple(point_mm), tuple(axis), expected_width_mm / 3)
+    if not len(offsets_mm):
         return None
-    offsets_mm = section.offsets_mm
-    return _Section(
-        centre_mm=point_mm + offsets_mm.mean(axis=0) @ planes[0],
-        diameter_mm=2 * section.pixel_mm * math.sqrt(len(offsets_mm) / math.pi),
-        width_mm=caliper_widths(offsets_mm)[1] + section.pixel_mm,
-    )
+    diameter_mm = 2 * pixel_mm * math.sqrt(len(offsets_mm) / math.pi)
+    return _Section(np.array(centre_mm), diameter_mm, float(caliper_widths(offsets_mm)[1]) + pixel_mm)
+
+
+@kernel
+def _pixels_across(grid: MaskGrid, point_mm: Triple, axis: Triple, radius_mm: float) -> tuple[Floats, float, Triple]:
+    """Return the `lumen_pixels` across an axis, and their centroid."""
+    first, second = plane_across(axis)
+    offsets_mm, pixel_mm = lumen_pixels(grid, point_mm, radius_mm, first, second)
+    total_mm = plus(times(first, offsets_mm[:, 0].sum()), times(second, offsets_mm[:, 1].sum()))
+    return offsets_mm, pixel_mm, plus(point_mm, times(total_mm, 1 / max(len(offsets_mm), 1)))
 
 
 def _sections_along(mask: LabelVolume, first: _Section, point_mm: Floats, heading: Floats) -> list[_Section]:

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse import csgraph, csr_array
+from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
+from PartVesselGen.Logic.extraction.shortest_paths import Edges, connected_components, shortest_paths
 from PartVesselGen.Logic.runtime import InputError
+from PartVesselGen.Logic.runtime.compiled import kernel
 from PartVesselGen.Logic.vessels import Bools, Floats, Ints, LabelVolume, curves
-from PartVesselGen.Logic.vessels.volume import USE_ZARR_ADVICE
+from PartVesselGen.Logic.vessels.volume import USE_ZARR_ADVICE, foreground_indices
 
 MAX_VESSEL_VOXELS = 12_000_000
 """The largest number of foreground voxels in a mask that is traced in memory."""
@@ -30,9 +32,11 @@ class VoxelGraph:
     """A mask's foreground voxels as graph nodes. In a large mask, the interior is subsampled (see `DENSE_NODES`)."""
 
     volume: LabelVolume
+    flat_indices: Ints
+    """Each node's place in the flattened mask. They rise."""
     points_mm: Floats
-    adjacency: csr_array
-    """The adjacency matrix of the 26-connected voxels, weighted by the distance between their centres."""
+    edges: Edges
+    """Between the 26-connected voxels."""
     depths_mm: Floats
     """The distance transform: each voxel's distance to the wall, which on the centerline is the vessel's radius."""
     components: Ints
@@ -40,45 +44,37 @@ class VoxelGraph:
 
     @cached_property
     def search(self) -> KDTree:
-        return KDTree(self.points_mm, leafsize=32, balanced_tree=False)
+        return KDTree(self.points_mm, leafsize=64, balanced_tree=False, compact_nodes=False)
+
+    @cached_property
+    def adjacency(self) -> csr_array:
+        """The edges as a matrix of their lengths."""
+        starts, targets, steps, step_lengths_mm = self.edges
+        return csr_array((step_lengths_mm[steps], targets, starts), shape=(len(starts) - 1,) * 2)
 
     @cached_property
     def edge_sources(self) -> Ints:
         """The source voxel of each edge stored in `adjacency`. The target voxels are `adjacency.indices`."""
-        return np.repeat(np.arange(len(self.components), dtype=np.int32), np.diff(self.adjacency.indptr))
+        return np.repeat(np.arange(len(self.components), dtype=np.int32), np.diff(self.edges.starts))
 
 
 def build_voxel_graph(volume: LabelVolume) -> VoxelGraph:
     """Build the graph of a mask, which must be a binary uint8 array with a background border."""
-    check_vessel_voxels(volume)
     nodes, on_coarse_grid = _choose_nodes(volume)
-    count = len(nodes)
-    _check_count(count, MAX_NODES, "would have to be traced")
-    neighbours, is_double_step, to_background_mm = _find_neighbours(volume, nodes, on_coarse_grid)
+    _check_count(len(nodes), MAX_NODES, "would have to be traced")
+    _, rows, columns = volume.labels.shape
+    offsets = NEIGHBOUR_STEPS @ [rows * columns, columns, 1]
+    lengths_mm = curves.norm(NEIGHBOUR_STEPS @ volume.axes_mm)
+    starts, targets, steps, to_background_mm = _find_edges(
+        volume.labels.ravel(), nodes, on_coarse_grid, offsets, lengths_mm
+    )
+    edges = Edges(starts, targets, steps, np.append(lengths_mm, 2 * lengths_mm))
 
-    # Convert the table of neighbours to the three arrays of the CSR format.
-    has_edge = neighbours.T >= 0
-    targets = neighbours.T[has_edge]
-    lengths_mm = np.broadcast_to(_step_lengths(volume), has_edge.shape)[has_edge]
-    if on_coarse_grid is not None:
-        lengths_mm[is_double_step.T[has_edge]] *= 2
-    row_starts = np.concatenate([[0], np.cumsum(has_edge.sum(axis=1))]).astype(np.int32)
-    edge_count = len(targets)
-    del neighbours, is_double_step, has_edge  # These tables are large, and the next step copies the edges.
-
-    # An extra node stands for the background, so that one run of Dijkstra gives the whole distance transform.
-    wall_nodes = np.flatnonzero(np.isfinite(to_background_mm)).astype(np.int32)
-    lengths_mm = np.append(lengths_mm, to_background_mm[wall_nodes])
-    targets = np.append(targets, wall_nodes)
-    all_row_starts = np.append(row_starts, np.int32(len(targets)))
-    with_background = csr_array((lengths_mm, targets, all_row_starts), shape=(count + 1, count + 1))
+    at_wall = np.flatnonzero(np.isfinite(to_background_mm))
     # The wall lies half a voxel before the centre of the nearest background voxel.
-    depths_mm = csgraph.dijkstra(with_background, indices=count)[:count] - volume.spacing_mm.min() / 2
-
-    adjacency = csr_array((lengths_mm[:edge_count], targets[:edge_count], row_starts), shape=(count, count))
-    points_mm = volume.to_mm(np.column_stack(np.unravel_index(nodes, volume.labels.shape)))
-    _, components = csgraph.connected_components(adjacency, connection="strong")
-    return VoxelGraph(volume, points_mm, adjacency, depths_mm, components)
+    depths_mm = shortest_paths(edges, at_wall, to_background_mm[at_wall]).lengths_mm - volume.spacing_mm.min() / 2
+    points_mm = volume.to_mm(np.column_stack(np.unravel_index(nodes, volume.labels.shape)).astype(float))
+    return VoxelGraph(volume, nodes, points_mm, edges, depths_mm, connected_components(edges))
 
 
 def check_vessel_voxels(volume: LabelVolume, may_hold_heart: bool = False) -> None:
@@ -96,20 +92,17 @@ def _check_count(count: int, limit: int, what: str) -> None:
         raise InputError(f"{count:,} of its voxels {what}, and the limit is {limit:,}. {advice}")
 
 
-def _step_lengths(volume: LabelVolume) -> Floats:
-    return curves.norm(NEIGHBOUR_STEPS @ volume.axes_mm)
-
-
-def _choose_nodes(volume: LabelVolume) -> tuple[Ints, Bools | None]:
+def _choose_nodes(volume: LabelVolume) -> tuple[Ints, Bools]:
     """Return the sorted flat indices of the voxels that become nodes, and which of them lie on the coarse grid.
 
     The coarse grid is the voxels whose three indices are all even. A large mask keeps only those, and the voxels near
-    the wall. A small mask keeps every voxel, and the second result is None.
+    the wall. A small mask keeps every voxel, and has no coarse grid.
     """
     inside = volume.labels.ravel().view(bool)
-    voxels = np.flatnonzero(inside)
+    voxels = foreground_indices(inside)
+    _check_count(len(voxels), MAX_VESSEL_VOXELS, "are labelled")
     if len(voxels) <= DENSE_NODES:
-        return voxels, None
+        return voxels, np.zeros(len(voxels), bool)
 
     # Erode along one axis after another, visiting only the voxels that are left.
     _, rows, columns = volume.labels.shape
@@ -128,42 +121,38 @@ def _choose_nodes(volume: LabelVolume) -> tuple[Ints, Bools | None]:
     return voxels[is_node], on_coarse_grid[is_node]
 
 
-def _find_neighbours(volume: LabelVolume, nodes: Ints, on_coarse_grid: Bools | None) -> tuple[Ints, Bools, Floats]:
-    """Return each node's 26-connected neighbours, and its distance to the adjacent background.
+@kernel
+def _find_edges(
+    mask: Ints, nodes: Ints, on_coarse_grid: Bools, offsets: Ints, lengths_mm: Floats
+) -> tuple[Ints, Ints, Ints, Floats]:
+    """Return the first three arrays of `Edges`, and each node's distance to any adjacent background voxel.
 
-    `nodes` and `on_coarse_grid` come from `_choose_nodes`. Where subsampling has removed a neighbour, a node on the
-    coarse grid is linked to the next node in that direction instead, two voxels away.
-
-    Returns:
-        neighbours: Shape (26, nodes). The index of the node in each direction of `NEIGHBOUR_STEPS`, or -1.
-        is_double_step: Shape (26, nodes). Whether that node is two voxels away.
-        to_background_mm: Each node's distance to its nearest adjacent background voxel, or infinity if it has none.
+    Where subsampling has removed a neighbour, a node on the coarse grid is linked to the next node in that direction
+    instead, two voxels away. That is always a node, as the removed voxel is deep inside.
     """
-    inside = volume.labels.ravel().view(bool)
-    _, rows, columns = volume.labels.shape
-    step_lengths_mm = _step_lengths(volume)
-    neighbours = np.full((len(NEIGHBOUR_STEPS), len(nodes)), -1, np.int32)
-    is_double_step = np.zeros(neighbours.shape, bool)
+    starts = np.zeros(len(nodes) + 1, np.int32)
+    targets = np.empty(len(offsets) * len(nodes), np.int32)
+    steps = np.empty(len(targets), np.uint8)
     to_background_mm = np.full(len(nodes), np.inf)
-    for step, offset in enumerate(NEIGHBOUR_STEPS @ [rows * columns, columns, 1]):
-        leads_inside = inside[nodes + offset]
-        np.minimum(to_background_mm, step_lengths_mm[step], out=to_background_mm, where=~leads_inside)
-        if offset < 0:  # Each edge is found from its first node, and entered in both directions.
-            continue
-        opposite_step = -1 - step
-        sources = np.flatnonzero(leads_inside)
-        # `nodes` is sorted, so a binary search turns a flat voxel index into a node index.
-        targets = np.searchsorted(nodes, nodes[sources] + offset)
-        if on_coarse_grid is not None:
-            # A voxel that subsampling removed is deep inside, so the coarse grid voxel beyond it is always a node.
-            has_target = nodes[targets] == nodes[sources] + offset
-            jumps = np.flatnonzero(~has_target & on_coarse_grid[sources])
-            targets[jumps] = np.searchsorted(nodes, nodes[sources[jumps]] + 2 * offset)
-            has_target[jumps] = True
-            is_double_step[step, sources[jumps]] = True
-            is_double_step[opposite_step, targets[jumps]] = True
-            sources = sources[has_target]
-            targets = targets[has_target]
-        neighbours[step, sources] = targets
-        neighbours[opposite_step, targets] = sources
-    return neighbours, is_double_step, to_background_mm
+    # The nodes are sorted, so the search for the neighbour at each single and double step only ever moves forwards.
+    cursors = np.zeros(2 * len(offsets), np.int64)
+    count = 0
+    for node in range(len(nodes)):
+        for direction in range(len(offsets)):
+            voxel = nodes[node] + offsets[direction]
+            if not mask[voxel]:
+                to_background_mm[node] = min(to_background_mm[node], lengths_mm[direction])
+                continue
+            for step in direction, direction + len(offsets):
+                target = cursors[step]
+                while nodes[target] < voxel and target < len(nodes) - 1:
+                    target += 1
+                cursors[step] = target
+                if nodes[target] == voxel:
+                    targets[count], steps[count] = target, step
+                    count += 1
+                if nodes[target] == voxel or not on_coarse_grid[node]:
+                    break
+                voxel += offsets[direction]
+        starts[node + 1] = count
+    return starts, targets[:count], steps[:count], to_background_mm

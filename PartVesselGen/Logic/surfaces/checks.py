@@ -4,8 +4,8 @@ import numpy as np
 
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.runtime.compiled import kernel, subroutine
-from PartVesselGen.Logic.surfaces.box_tree import MAX_DEPTH, BoxTree, box_tree
 from PartVesselGen.Logic.vessels import Bools, Floats, Ints, Mesh
+from PartVesselGen.Logic.vessels.box_tree import MAX_DEPTH, BoxTree, box_tree
 from PartVesselGen.Logic.vessels.half_edges import (
     NO_TWIN,
     SEVERAL_TWINS,

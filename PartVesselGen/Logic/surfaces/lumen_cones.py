@@ -6,8 +6,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 from scipy.spatial import KDTree
 
-from PartVesselGen.Logic.runtime.compiled import kernel, subroutine
-from PartVesselGen.Logic.surfaces.box_tree import MAX_DEPTH, BoxTree, box_tree
+from PartVesselGen.Logic.runtime.compiled import kernel
 from PartVesselGen.Logic.surfaces.distance_field import FAR_MM, cone_distance, round_cone
 from PartVesselGen.Logic.vessels import (
     AREA,
@@ -24,9 +23,10 @@ from PartVesselGen.Logic.vessels import (
     Tree,
     curves,
 )
+from PartVesselGen.Logic.vessels.box_tree import MAX_DEPTH, BoxTree, box_tree, squared_distance_to_box
 from PartVesselGen.Logic.vessels.chains import Chain, chains_of
 from PartVesselGen.Logic.vessels.graph import RootedForest
-from PartVesselGen.Logic.vessels.triples import Triple, minus, plus, row, times, unit
+from PartVesselGen.Logic.vessels.triples import minus, plus, row, times, unit
 
 CONE_LENGTH_RADII = 0.6
 """The approximate length of a cone, in local vessel radii."""
@@ -153,7 +153,7 @@ def _find_nearest(
                 if lows[node, CHAIN] == highs[node, CHAIN] == skipped_chain:
                     continue
                 reach = max(least + max(highs[node, RADIUS], min_radius), 0.0)
-                if _squared_distance_to_box(lows, highs, node, point) >= reach * reach:
+                if squared_distance_to_box(lows, highs, node, point) >= reach * reach:
                     continue
                 if node < len(items):
                     stack[size], stack[size + 1] = 2 * node, 2 * node + 1
@@ -174,14 +174,6 @@ def _find_nearest(
                 normals[number, rank, axis] = outwards[axis]
             skipped_chain = starts[nearest, CHAIN]
             least += radii[number, rank] + min_crevice
-
-
-@subroutine
-def _squared_distance_to_box(lows: Floats, highs: Floats, node: int, point: Triple) -> float:
-    total = 0.0
-    for axis in range(3):
-        total += max(lows[node, axis] - point[axis], point[axis] - highs[node, axis], 0.0) ** 2
-    return total
 
 
 def flat_reaches_mm(rows: Floats) -> Floats:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from PartVesselGen.Logic.vessels import curves
-from PartVesselGen.Logic.vessels.arrays import RADIUS, XYZ, XYZR, Bools, Floats, Ints
+from PartVesselGen.Logic.vessels.arrays import RADIUS, XYZ, XYZR, Floats, Ints
 from PartVesselGen.Logic.vessels.graph import RootedForest, disjoint_union, network_of
 from PartVesselGen.Logic.vessels.tree import Tree
 
@@ -134,23 +134,3 @@ def touching_branches(trees: Sequence[Tree], clearance_mm: float = 0.0) -> Ints:
     branch_of_point = np.repeat(np.arange(len(point_counts)), point_counts)
     point_pairs = ContactFinder(whole.rows, parents).near(whole.rows, clearance_mm).pairs
     return np.unique(np.sort(branch_of_point[point_pairs], axis=1), axis=0)
-
-
-def within_spheres(points_mm: Floats, spheres: Floats, growth_mm: float) -> Bools:
-    """Return which points lie inside any of the spheres (x, y, z, radius), once those have grown by `growth_mm`."""
-    grown = np.column_stack([spheres[:, XYZ], spheres[:, RADIUS] + growth_mm])
-    queries = np.pad(points_mm, [(0, 0), (0, 1)])  # The search tree needs a fourth coordinate of 0.
-    distances, _ = sphere_search_tree(grown).query(queries, distance_upper_bound=grown[:, RADIUS].max())
-    return np.isfinite(distances)
-
-
-def sphere_search_tree(spheres: Floats) -> KDTree:
-    """Return a KD-tree of spheres (x, y, z, radius). A query at (x, y, z, 0) finds the one the point is deepest in.
-
-    Depth is measured by the power distance, d² - r² for a point at distance d from the centre. Each sphere gets the
-    fourth coordinate sqrt(R² - r²), where R is the largest radius. The squared 4D distance is then the power distance
-    plus R², so the 4D distance is below R exactly when the point is inside the sphere.
-    """
-    radii = spheres[:, RADIUS]
-    largest = radii.max()
-    return KDTree(np.column_stack([spheres[:, XYZ], np.sqrt((largest - radii) * (largest + radii))]))

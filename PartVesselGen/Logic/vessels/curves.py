@@ -106,7 +106,12 @@ def smooth(rows: Floats, sigma_rows: float) -> Floats:
 
 def start_direction(rows: Floats, reach: float) -> Floats:
     """Return the unit vector from the first point to the point at arc length `reach`."""
-    return unit(at(rows, np.array([reach]))[0, XYZ] - rows[0, XYZ])
+    arcs = arc_lengths(rows)
+    after = min(int(arcs.searchsorted(reach, "right")), len(rows) - 1)
+    before = max(after - 1, 0)
+    share = min(max((reach - arcs[before]) / max(arcs[after] - arcs[before], TINY), 0), 1)
+    offset = (1 - share) * rows[before, XYZ] + share * rows[after, XYZ] - rows[0, XYZ]
+    return offset / max(math.hypot(*offset), TINY)
 
 
 def end_direction(rows: Floats, reach: float) -> Floats:

@@ -1,6 +1,7 @@
 """Centerlines as undirected graphs, their conversion to and from rooted trees, and the graph algorithms for both."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -53,17 +54,14 @@ class Network:
         reversed_edges = self.edges[:, ::-1]
         directed_edges = np.vstack([self.edges, reversed_edges])
         first_edges = directed_edges[starts[directed_edges[:, 0]]]
-        # For a point of degree 2, the sum of its neighbours' indices minus one of them is the other.
-        neighbour_sums = np.bincount(self.edges.ravel(), reversed_edges.ravel(), len(self.rows)).astype(int).tolist()
-        continues = is_inner.tolist()  # Lists are faster than arrays for single elements.
+        walk = _path_walker(self, is_inner)
 
         paths = []
         walked_backwards = set()
         for path in first_edges.tolist():
             if tuple(path) in walked_backwards:
                 continue
-            while continues[path[-1]]:
-                path.append(neighbour_sums[path[-1]] - path[-2])
+            walk(path)
             walked_backwards.add((path[-1], path[-2]))
             paths.append(np.array(path))
         return paths
@@ -112,33 +110,53 @@ def rooted_trees(forest: Network, root_preference: Floats) -> list[Tree]:
 
     A branch ends at each fork and at each point that is marked as a junction.
     """
-    neighbours: list[list[int]] = [[] for _ in forest.rows]
-    for first, second in forest.edges.tolist():
-        neighbours[first].append(second)
-        neighbours[second].append(first)
     _, components = csgraph.connected_components(forest.matrix(), directed=False)
     by_preference = np.argsort(-root_preference, kind="stable")
     _, first_of_component = np.unique(components[by_preference], return_index=True)
     roots = by_preference[first_of_component]
-    junctions = set(np.flatnonzero(forest.rows[:, MARK] == JUNCTION).tolist())
-    return [_tree_from_root(forest.rows, neighbours, junctions, root) for root in roots.tolist() if neighbours[root]]
+    return trees_from_roots(forest, roots[forest.degrees[roots] > 0].tolist())
 
 
-def _tree_from_root(rows: Floats, neighbours: list[list[int]], junctions: set[int], root: int) -> Tree:
-    """Build the tree that is reached from `root`, depth first. A branch ends at a fork, a tip or a junction."""
-    branches: list[Branch] = []
-    # Each entry is the first two points of a branch, and the index of its parent.
-    stack = [([root, first], -1) for first in reversed(neighbours[root])]
-    while stack:
-        path, parent = stack.pop()
-        while True:
+def trees_from_roots(forest: Network, roots: Sequence[int]) -> list[Tree]:
+    """Build the tree that is reached from each root, depth first. A branch ends at a fork, a tip or a junction."""
+    is_inner = (forest.degrees == 2) & (forest.rows[:, MARK] != JUNCTION)
+    is_inner[list(roots)] = False
+    starts, ends = forest.edges.ravel(), forest.edges[:, ::-1].ravel()
+    neighbours: dict[int, list[int]] = defaultdict(list)
+    is_from_node = ~is_inner[starts]
+    for start, end in zip(starts[is_from_node].tolist(), ends[is_from_node].tolist(), strict=True):
+        neighbours[start].append(end)
+    walk = _path_walker(forest, is_inner)
+
+    trees = []
+    for root in roots:
+        branches: list[Branch] = []
+        # Each entry is the first two points of a branch, and the index of its parent.
+        stack = [([root, first], -1) for first in reversed(neighbours[root])]
+        while stack:
+            first_edge, parent = stack.pop()
+            path = walk(first_edge)
             onward = [point for point in neighbours[path[-1]] if point != path[-2]]
-            if len(onward) != 1 or path[-1] in junctions:
-                break
-            path.append(onward[0])
-        stack += [([path[-1], point], len(branches)) for point in reversed(onward)]
-        branches.append(Branch(rows[path], parent))
-    return Tree(tuple(branches))
+            stack += [([path[-1], point], len(branches)) for point in reversed(onward)]
+            branches.append(Branch(forest.rows.take(path, 0), parent))
+        trees.append(Tree(tuple(branches)))
+    return trees
+
+
+def _path_walker(network: Network, is_inner: Bools) -> Callable[[list[int]], list[int]]:
+    """Return what extends a path, in place, for as long as it ends at an inner point, which has two neighbours."""
+    # The sum of such a point's neighbours' indices, minus one of them, is the other.
+    sums = np.bincount(network.edges.ravel(), network.edges[:, ::-1].ravel(), len(network.rows)).astype(int).tolist()
+    continues = is_inner.tolist()  # Lists are faster than arrays for single elements.
+
+    def walk(path: list[int]) -> list[int]:
+        previous, point = path[-2:]
+        while continues[point]:
+            previous, point = point, sums[point] - previous
+            path.append(point)
+        return path
+
+    return walk
 
 
 def network_of(tree: Tree) -> Network:

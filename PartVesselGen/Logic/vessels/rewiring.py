@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 
 from PartVesselGen.Logic.vessels import curves
 from PartVesselGen.Logic.vessels.arrays import BRIDGED, GROWN, JUNCTION, MARK, SECTION, XYZ, Floats
-from PartVesselGen.Logic.vessels.graph import Network, disjoint_union, network_of, rooted_trees
+from PartVesselGen.Logic.vessels.graph import Network, disjoint_union, network_of, rooted_trees, trees_from_roots
 from PartVesselGen.Logic.vessels.tree import Branch, Tree
 
 TreePoint = tuple[int, Floats]
@@ -31,9 +31,8 @@ def tree_from_network(like: Tree, network: Network, names: Sequence[str], root: 
 
     `names` holds the vessel name of each point of the graph.
     """
-    is_root = np.arange(len(network.rows)) == root
-    (tree,) = named_trees(network, names, root_preference=is_root.astype(float))
-    return replace(like, branches=tree.branches)
+    (tree,) = trees_from_roots(_numbered(network), [int(root)])
+    return replace(like, branches=_split_at_name_changes(tree, np.array(names)).branches)
 
 
 def named_trees(forest: Network, names: Sequence[str], root_preference: Floats) -> list[Tree]:
@@ -42,10 +41,13 @@ def named_trees(forest: Network, names: Sequence[str], root_preference: Floats) 
     `names` holds the vessel name of each point, and an edge is named after its higher-numbered point. A new branch
     starts at each fork and junction, and wherever the name changes.
     """
-    # An extra last column carries each point's number through `rooted_trees`.
-    numbered = Network(np.column_stack([forest.rows, np.arange(len(forest.rows))]), forest.edges)
     name_array = np.array(names)
-    return [_split_at_name_changes(tree, name_array) for tree in rooted_trees(numbered, root_preference)]
+    return [_split_at_name_changes(tree, name_array) for tree in rooted_trees(_numbered(forest), root_preference)]
+
+
+def _numbered(network: Network) -> Network:
+    """Add a last column that carries each point's number into the trees."""
+    return Network(np.column_stack([network.rows, np.arange(len(network.rows))]), network.edges)
 
 
 def _split_at_name_changes(numbered_tree: Tree, names: NDArray[np.str_]) -> Tree:

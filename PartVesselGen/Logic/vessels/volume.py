@@ -77,12 +77,17 @@ class LabelVolume:
     def spacing_mm(self) -> Floats:
         return np.linalg.norm(self.axes_mm, axis=1)
 
-    @property
+    @cached_property
+    def inverse_axes(self) -> Floats:
+        """The matrix that turns a displacement in mm, as a row, into one in indices."""
+        return np.linalg.inv(self.axes_mm)
+
+    @cached_property
     def voxel_mm(self) -> float:
         """The geometric mean of the voxel spacing."""
         return float(self.spacing_mm.prod() ** (1 / 3))
 
-    @property
+    @cached_property
     def diagonal_mm(self) -> float:
         """The length of a voxel's diagonal."""
         return float(np.linalg.norm(self.spacing_mm))
@@ -91,7 +96,7 @@ class LabelVolume:
         return indices @ self.axes_mm + self.origin_mm
 
     def to_indices(self, points_mm: Floats) -> Floats:
-        return (points_mm - self.origin_mm) @ np.linalg.inv(self.axes_mm)
+        return (points_mm - self.origin_mm) @ self.inverse_axes
 
     def labels_at(self, points_mm: Floats) -> Ints:
         """Return the label of the voxel that contains each point, or 0 for points outside the array."""
@@ -106,7 +111,7 @@ class LabelVolume:
 
         The axes are ordered and flipped by the mask's moments, so ties break the same way in any patient orientation.
         """
-        foreground = np.unravel_index(np.flatnonzero(self.labels > 0), self.labels.shape)
+        foreground = np.unravel_index(foreground_indices(self.labels), self.labels.shape)
         centred = np.array(foreground, float)
         centred -= centred.mean(axis=1, keepdims=True)
         variances_mm2 = (centred**2).mean(axis=1) * self.spacing_mm**2
@@ -172,7 +177,7 @@ class RunLengthMask:
     @classmethod
     def of(cls, volume: LabelVolume) -> "RunLengthMask":
         """Encode the foreground of a volume."""
-        edges = _run_edges(np.flatnonzero(volume.labels > 0))
+        edges = _run_edges(foreground_indices(volume.labels))
         return cls(edges, volume.labels.shape, volume.axes_mm, volume.origin_mm)
 
     @property
@@ -214,6 +219,17 @@ class RunLengthMask:
         labels = np.zeros(high - low + 1, np.uint8)
         labels[tuple((indices[is_in_box] - low).T)] = 1
         return LabelVolume(labels, self.axes_mm, grid.to_mm(low))
+
+
+def foreground_indices(labels: Ints) -> Ints:
+    """Return `np.flatnonzero(labels > 0)`. Vessels are sparse, so it first skips the background 8 bytes at a time."""
+    flat = labels.ravel()
+    per_word = max(8 // flat.itemsize, 1)
+    whole = len(flat) // per_word * per_word
+    words = np.flatnonzero(flat[:whole].view(np.uint64) != 0)
+    in_words = np.flatnonzero(flat[:whole].reshape(-1, per_word).take(words, 0) > 0)
+    found = words[in_words // per_word] * per_word + in_words % per_word
+    return np.append(found, whole + np.flatnonzero(flat[whole:] > 0))
 
 
 def _run_edges(flat: Ints) -> Ints:

@@ -5,7 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
-from PartVesselGen.Logic.vessels import Floats, Ints
+from PartVesselGen.Logic.runtime.compiled import subroutine
+from PartVesselGen.Logic.vessels.arrays import Floats, Ints
+from PartVesselGen.Logic.vessels.triples import Triple
 
 MAX_DEPTH = 64
 """A search never has more nodes on its stack."""
@@ -39,3 +41,11 @@ def box_tree(lows: Floats, highs: Floats) -> BoxTree:
             boxes[first // 2 : first] = extreme(boxes[first : 2 * first : 2], boxes[first + 1 : 2 * first : 2])
             first //= 2
     return tree
+
+
+@subroutine
+def squared_distance_to_box(lows: Floats, highs: Floats, node: int, point: Triple) -> float:
+    total = 0.0
+    for axis in range(3):
+        total += max(lows[node, axis] - point[axis], point[axis] - highs[node, axis], 0.0) ** 2
+    return total
