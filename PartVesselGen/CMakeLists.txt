@@ -45,6 +45,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/comparison/long_cuts.py
   Logic/comparison/matching.py
   Logic/comparison/measures.py
+  Logic/comparison/model_samples.py
   Logic/comparison/pair_alignment.py
   Logic/comparison/pair_flow.py
   Logic/comparison/pair_follow_up.py
@@ -612,6 +613,9 @@ set(MODULE_PYTHON_RESOURCES
   Resources/Models/brain.safetensors
   Resources/Models/cerebral.safetensors
   Resources/Models/coronary.safetensors
+  Resources/Models/samples-0245ddfb60ff-any.npz
+  Resources/Models/samples-0245ddfb60ff-female.npz
+  Resources/Models/samples-0245ddfb60ff-male.npz
   Resources/Samples/SimulatedCT.nii.gz
   Resources/Samples/SimulatedCoronaries.png
   Resources/Samples/SimulatedCoronaries.seg.nrrd

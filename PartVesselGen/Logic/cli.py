@@ -20,7 +20,7 @@ from PartVesselGen.Logic.runtime import POSITIONAL, InputError, InternalError
 from PartVesselGen.Logic.runtime.memo import Memo
 from PartVesselGen.Logic.runtime.options import PYTHON_ONLY, Option, respell
 from PartVesselGen.Logic.runtime.own_process import collect_garbage_seldom
-from PartVesselGen.Logic.runtime.progress import ProgressPrinter
+from PartVesselGen.Logic.runtime.progress import EarlyResult, ProgressPrinter
 
 if TYPE_CHECKING:
     from PartVesselGen.Logic.commands.command import Command
@@ -47,15 +47,24 @@ def main(argv: Sequence[str] | None = None, keywords: bool = False, memo: Memo |
     arguments = parse(argv)
     command_type = arguments.pop("command")
     as_json = arguments.pop("json", False)
-    progress = ProgressPrinter(as_json=arguments.pop("progress", "bar") == "json")
+    is_for_program = arguments.pop("progress", "bar") == "json"
+    progress = ProgressPrinter(as_json=is_for_program)
+    printed_early: list[str] = []
+
+    def print_early(early: EarlyResult) -> None:
+        progress.close()
+        printed_early.append(early.text)
+        print(early.text, end="", flush=True)
+
+    preview = None if as_json else print_early
     spell: Callable[[str], str] = str if keywords else partial(_with_flags, command_type)
     try:
         with _stopping_on_sigterm(), _logging_to_stderr(spell):
             with closing(progress):
                 command = command_type(**arguments, progress=progress)
-                result = command.run(spell, memo)
+                result = command.run(spell, memo, progress.preview if is_for_program else preview)
             data = command.to_json(result)
-            print(_strict_json(data) if as_json else command.summary(result))
+            print(_strict_json(data) if as_json else command.summary(result).removeprefix("".join(printed_early)))
         return SOME_FAILED if data.get("failed") else DONE
     except KeyboardInterrupt:
         print("Stopped. Finished files are kept.", file=sys.stderr)

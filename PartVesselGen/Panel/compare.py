@@ -60,6 +60,8 @@ class CompareSection(WorkingSection):
         self.review = LiveReview(self)
         self._edits_cache: dict[tuple[Any, int], list[str]] = {}
         """The compared case's edits, keyed by its node and that node's modified time, as reading a node is slow."""
+        self._early: tuple[Any, ReportContents] | None = None
+        """The job that has reported its findings but is still running, and those findings."""
         self.model = ModelChoice(self, "coronary", NO_MODEL)
         self.child("against").addAttribute("vtkMRMLModelNode", CASE, "1")
         self.bind("against", NODE)
@@ -104,8 +106,12 @@ class CompareSection(WorkingSection):
 
         contents = self.contents
         case_node = self.compared_case if contents else None
-        self.child("result").setVisible(contents is not None)
-        self.set_label("findings", formatting.findings_text(contents) if contents else "")
+        if self._early and self._early[0] is not self.job:
+            self._early = None
+        # The tables below the findings are the last patient's until the job has ended.
+        self.child("result").setVisible(contents is not None and self._early is None)
+        newest = self._early[1] if self._early else contents
+        self.set_label("findings", formatting.findings_text(newest) if newest else "")
         self.walk.refresh(contents, case_node)
 
         is_behind = "" if not contents or self.review.is_drawn else "The report lacks the review's last steps."
@@ -169,7 +175,11 @@ class CompareSection(WorkingSection):
         options = self.patient.read_options() | {"sex": sex}
         if self.model.value == NO_MODEL:
             options["anatomy"] = "coronary"
-        return Task(self._command(folder, scan.path, options), finish)
+        return Task(self._command(folder, scan.path, options), finish, self._show_early)
+
+    def _show_early(self, report: Json) -> None:
+        self._early = self.job, contents_from_json(report)
+        self.refresh()
 
     def _move_reference(self) -> None:
         self.review.add(self.walk.moved_reference())
@@ -242,7 +252,8 @@ class CompareSection(WorkingSection):
             options = options | {"scan": SavedScan(patient.scan, folder).path}
         write_review(patient.steps, folder / REVIEW)
         command = self._command(folder, path, options | {"review": folder / REVIEW})
-        return Task(command, lambda _: self._add(folder / "out", patient, is_rerun))
+        task = Task(command, lambda _: self._add(folder / "out", patient, is_rerun))
+        return task if is_rerun else replace(task, preview=self._show_early)
 
     def _command(self, folder: Path, path: Path, options: dict[str, Any]) -> Compare:
         """Save any other case, and return the command that compares the patient at `path` into the subfolder `out`."""

@@ -24,12 +24,17 @@ class Job:
     """Runs one command. The child writes its result to standard output, and its progress and log to standard error."""
 
     def __init__(
-        self, processes: ProcessPool, progress: Progress, ended: Callable[[CommandOutput | str], None]
+        self,
+        processes: ProcessPool,
+        progress: Progress,
+        ended: Callable[[CommandOutput | str], None],
+        preview: Callable[[CommandOutput], None] = lambda _: None,
     ) -> None:
         """`ended` is called once: with what the command printed, or else with the cause of its failure."""
         self._processes = processes
         self._progress = progress
         self._ended = ended
+        self._preview = preview
         self._command = ""
         self._is_over = False
         self._stdout = b""
@@ -66,13 +71,15 @@ class Job:
             self._end(self._outcome(last_message, cause))
 
     def _handle_stderr(self, received: bytes) -> None:
-        """Handle each complete line as a progress report, the child's process group, or a line of its log."""
+        """Handle each complete line as progress, an early result, the child's process group, or a line of its log."""
         *lines, self._partial_stderr_line = (self._partial_stderr_line + received).split(b"\n")
         for raw_line in lines:
             line = raw_line.decode(errors="replace").rstrip()
             match _parsed(line):
                 case {"progress": label, "done": done, "total": total}:
                     self._progress(label, done, total)
+                case {"early": dict(result)}:
+                    self._preview(result)
                 case {"group": int(group)}:
                     self._child.group = group
                 case _ if line:

@@ -43,6 +43,8 @@ class Task:
 
     command: Command[Any]
     finish: Callable[[CommandOutput], TaskResult]
+    preview: Callable[[CommandOutput], None] = lambda _: None
+    """Shows the part of the result that the command may report while it still runs."""
 
 
 class WorkingSection(Section):
@@ -110,7 +112,7 @@ class WorkingSection(Section):
                     self._add_results(task, outcome, cleanup)
             self.state.update_panel()
 
-        self.job = Job(self.patient.processes, self._show_progress, ended)
+        self.job = Job(self.patient.processes, self._show_progress, ended, task.preview)
         self._show_progress("Starting", 0, 0)
         self.state.update_panel()
         self.job.start(task.command.as_arguments(), folder)
@@ -192,9 +194,18 @@ class WorkingSection(Section):
             yield
         except (InputError, OSError) as error:
             self._show_status(str(error))
+        except ModuleNotFoundError as error:  # A saved scene can be edited before any job has installed the packages.
+            self._install_for_scene(error)
         except Exception as error:
             log.exception("%s failed.", self.name)
             self.set_label("status", f"The panel met a fault: {error!r}\nThe application log has the details.")
+
+    def _install_for_scene(self, error: ModuleNotFoundError) -> None:
+        try:
+            self._ensure_packages("measure")
+            self._show_status(f"The Python package {error.name} was missing. Try again.")
+        except InputError as refusal:
+            self._show_status(str(refusal))
 
     def _show_status(self, message: str) -> None:
         """Show a message, with the panel's labels in place of the keywords of options."""

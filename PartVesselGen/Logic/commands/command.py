@@ -15,6 +15,7 @@ from PartVesselGen.Logic.runtime.errors import OUT_OF_MEMORY, is_out_of_memory
 from PartVesselGen.Logic.runtime.executor import Executor
 from PartVesselGen.Logic.runtime.memo import Memo
 from PartVesselGen.Logic.runtime.options import PYTHON_ONLY, Option, Options, as_text
+from PartVesselGen.Logic.runtime.progress import Preview
 
 Result = TypeVar("Result")
 Parameters = ParamSpec("Parameters")
@@ -40,16 +41,20 @@ class Command(Options, ABC, Generic[Result]):
         recorded=False,
     )
 
-    def run(self, spell: Callable[[str], str] = str, memo: Memo | None = None) -> Result:
+    def run(
+        self, spell: Callable[[str], str] = str, memo: Memo | None = None, preview: Preview | None = None
+    ) -> Result:
         """Do the job.
 
         Args:
             spell: Rewrites the option names in each failed case's message as the caller's interface spells them.
             memo: A cache for a costly result that a later command could use again.
+            preview: Takes any part of the result that is known early.
         """
         try:
             with self._executor() as executor, ExitStack() as at_exit:
-                run = Run(executor, self._report_progress, spell, self.name, self.overwrite, at_exit, memo or Memo())
+                memo = memo or Memo()
+                run = Run(executor, self._report_progress, spell, self.name, self.overwrite, at_exit, memo, preview)
                 result = self._execute(run)
                 executor.keep_cache = bool(run.failed)  # A rerun of the failed cases resumes from their blocks.
                 return result

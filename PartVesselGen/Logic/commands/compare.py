@@ -4,21 +4,25 @@ import logging
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from PartVesselGen.Logic.commands import options
 from PartVesselGen.Logic.commands.command import ParallelCommand
 from PartVesselGen.Logic.commands.study import SEX_FROM_COVARIATES, default_jobs, run_study, study_summary
-from PartVesselGen.Logic.comparison.building import build_comparison
+from PartVesselGen.Logic.comparison.building import build_comparison, findings_contents
 from PartVesselGen.Logic.comparison.generated_wording import twin_lines
 from PartVesselGen.Logic.comparison.impression import conclusion_lines
 from PartVesselGen.Logic.comparison.pair_wording import pair_lines
 from PartVesselGen.Logic.comparison.pairing import PairedCase, pair_cases
+from PartVesselGen.Logic.comparison.records import ReportContents
 from PartVesselGen.Logic.comparison.reference_cohort import ReferenceCohort, model_cohort, no_cohort, own_cohort
 from PartVesselGen.Logic.comparison.reformats import scan_views
+from PartVesselGen.Logic.comparison.report_json import report_json
 from PartVesselGen.Logic.comparison.result import Comparison, FoundArteries
 from PartVesselGen.Logic.comparison.wording import finding_lines
+from PartVesselGen.Logic.coronary.heart import Heart
 from PartVesselGen.Logic.coronary.simulator import SEXES
 from PartVesselGen.Logic.editing.replaying import read_reviewed
 from PartVesselGen.Logic.findings.reading import Findings, read_findings
@@ -28,6 +32,7 @@ from PartVesselGen.Logic.flow.study import FlowStudy, study_flow
 from PartVesselGen.Logic.flow.wording import flow_lines
 from PartVesselGen.Logic.formats.images import to_image
 from PartVesselGen.Logic.formats.labels import SCHEMES
+from PartVesselGen.Logic.generator.shipped import shipped_models
 from PartVesselGen.Logic.pipeline.comparison_files import FILES, SEGMENTATION, write_comparison
 from PartVesselGen.Logic.pipeline.discovery import find_one, find_sources
 from PartVesselGen.Logic.pipeline.landmarks import centerline_steps
@@ -45,6 +50,7 @@ from PartVesselGen.Logic.pipeline.study_inputs import find_patients, is_folder_o
 from PartVesselGen.Logic.pipeline.study_log import holds_study
 from PartVesselGen.Logic.pipeline.writing import has_mrml
 from PartVesselGen.Logic.runtime import POSITIONAL, FilePath, InputError, NotVesselsError, about, option
+from PartVesselGen.Logic.runtime.progress import EarlyResult
 from PartVesselGen.Logic.segmentation.segmenter import CAVEAT, CORONARY_LABELS
 from PartVesselGen.Logic.vessels import Case, LabelVolume, MovedReference
 
@@ -168,14 +174,7 @@ class Compare(ScanOption, ReadOptions, ParallelCommand[Any]):
         if isinstance(result, Report):
             return study_summary(result)
         contents = result.contents
-        paragraphs = []
-        if result.segmentation:
-            simulated = ["This scan is simulated."] if result.segmentation.mask.simulated else []
-            paragraphs.append([*simulated, CAVEAT, *result.segmentation.warnings])
-        paragraphs.append(finding_lines(contents))
-        if contents.flow:
-            paragraphs.append(flow_lines(contents.flow))
-        paragraphs.append(conclusion_lines(contents))
+        paragraphs = _findings_paragraphs(contents, result.segmentation)
         if contents.other:
             paragraphs.append(pair_lines(contents.other))
         percentiles = [
@@ -184,7 +183,7 @@ class Compare(ScanOption, ReadOptions, ParallelCommand[Any]):
         ]
         paragraphs.append([contents.cohort.text, *percentiles, *twin_lines(contents)])
         paragraphs.append([f"Open {result.files[0]}."])
-        return "\n\n".join("\n".join(lines) for lines in paragraphs)
+        return _as_text(paragraphs)
 
     def to_json(self, result: Comparison | Report) -> dict[str, Any]:
         if isinstance(result, Report):
@@ -240,11 +239,17 @@ class Compare(ScanOption, ReadOptions, ParallelCommand[Any]):
 
     def read_cohort(self, run: Run, sources: list[Source]) -> GivenCohort:
         """Read the cases of `cohort`, with the anatomy that the model implies."""
-        model = open_model(self.model) if self.model_source() else None
+        model = self._open_model(run) if self.model_source() else None
         # Only a folder of several cases lends its name, as any other may be that of a patient.
         folder, *other_folders = {source.found_in for source in sources}
         name = folder.resolve().name if folder and not other_folders and len(sources) > 1 else "Your cases"
         return GivenCohort(name, load_cohort(sources, self._options_for_others(model), run), run.failed)
+
+    def _open_model(self, run: Run) -> "TrainedModel":
+        """A shipped model never changes, so it serves the next patient too."""
+        if self.model in shipped_models():
+            return run.memo.get(("model", self.model), partial(open_model, self.model))
+        return open_model(self.model)
 
     def _open_folder(self, run: Run, sources: _CompareSources) -> OutputFolder | None:
         """Open `out`, and make the overwrite checks that are possible before the patient has been read."""
@@ -259,7 +264,7 @@ class Compare(ScanOption, ReadOptions, ParallelCommand[Any]):
     def _compare(self, run: Run, sources: _CompareSources, folder: OutputFolder | None) -> Comparison:
         """Read the inputs, claim the output files for the patient, and compute every part of the comparison."""
         run.progress("Reading", 0, 1)
-        model = open_model(self.model) if sources.model else None
+        model = self._open_model(run) if sources.model else None
         has_cohort = sources.cohort or sources.read_cohort
         if self.sex and not has_cohort and not (model and self.sex in model.card.get("reference_by_sex", ())):
             raise InputError("there is no cohort that states each case's sex. Leave out `sex`.")
@@ -278,11 +283,18 @@ class Compare(ScanOption, ReadOptions, ParallelCommand[Any]):
         with about(sources.patient.title):
             case = reviewed(case, review.steps, patient.scan, run.progress)
             findings = read_reviewed(case, [MovedReference.parse(text) for text in self.references])
-            generated = self._generate(run, model, findings) if model else None
-        cohort = self._reference_cohort(run, model, sources, findings.case, generated)
-        run.progress("Measuring", 0, 1)
-        with about(sources.patient.title):
+            # Any mask can be read as a heart. One that fits the mean heart needs no search to show that it is one.
+            needs_check = model is not None and not (case.anatomy == "coronary" and Heart(findings.case).fit)
+            generated = self._generate(run, model, findings) if model and needs_check else None
+            run.progress("Measuring", 0, 1)
             flow = self._study_flow(findings)
+            if run.preview:
+                contents = findings_contents(findings, flow)
+                text = _as_text(_findings_paragraphs(contents, patient.segmentation))
+                run.preview(EarlyResult(text + "\n", report_json(contents)))
+            if model and not generated:
+                generated = self._generate(run, model, findings)
+        cohort = self._reference_cohort(run, model, sources, findings.case, generated)
         other = self._pair(run, model, sources.other, findings) if sources.other else None
         views = None
         if patient.scan:
@@ -377,6 +389,21 @@ class Compare(ScanOption, ReadOptions, ParallelCommand[Any]):
     def _options_for_others(self, model: "TrainedModel | None") -> ReadOptions:
         """Return the input options for the cohort and the other case, without the patient's `roots_mm`."""
         return replace(read_options(self, model), roots_mm=())
+
+
+def _findings_paragraphs(contents: ReportContents, segmentation: FoundArteries | None) -> list[list[str]]:
+    paragraphs = []
+    if segmentation:
+        simulated = ["This scan is simulated."] if segmentation.mask.simulated else []
+        paragraphs.append([*simulated, CAVEAT, *segmentation.warnings])
+    paragraphs.append(finding_lines(contents))
+    if contents.flow:
+        paragraphs.append(flow_lines(contents.flow))
+    return [*paragraphs, conclusion_lines(contents)]
+
+
+def _as_text(paragraphs: Sequence[Sequence[str]]) -> str:
+    return "\n\n".join("\n".join(lines) for lines in paragraphs)
 
 
 def _nodes_of(comparison: Comparison, scene: Any) -> dict[str, Any]:

@@ -9,7 +9,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from PartVesselGen.Logic.commands import options
 from PartVesselGen.Logic.commands.command import ParallelCommand
@@ -323,6 +322,8 @@ class Generate(ReadOptions, _MakeCases, _ModelFirst):
         folder: OutputFolder | None,
     ) -> Iterator[Case]:
         """Load the patient at `source`, if any, and yield the new cases. Nothing runs until one is asked for."""
+        from threadpoolctl import threadpool_limits
+
         from PartVesselGen.Logic.runtime.devices import choose_device
 
         if self.jobs > 1:

@@ -9,7 +9,7 @@ from PartVesselGen.Logic.comparison.cad_rads import suggested_category
 from PartVesselGen.Logic.comparison.graded_case import GradedCase
 from PartVesselGen.Logic.comparison.pairing import PairedCase
 from PartVesselGen.Logic.comparison.records import PatientSummary, ReportContents
-from PartVesselGen.Logic.comparison.reference_cohort import ReferenceCohort
+from PartVesselGen.Logic.comparison.reference_cohort import ReferenceCohort, no_cohort
 from PartVesselGen.Logic.comparison.reformats import ScanViews
 from PartVesselGen.Logic.comparison.result import Comparison, stented_name
 from PartVesselGen.Logic.comparison.review_summary import review_summary
@@ -33,19 +33,12 @@ def build_comparison(
     scan: ScanViews | None,
 ) -> Comparison:
     """Return the comparison of a patient with a cohort, with each optional part that is not None."""
-    contents = ReportContents(
+    contents = replace(
+        findings_contents(findings, flow),
         patient=_patient_summary(findings, flow, scan),
-        variants=findings.variants,
-        vessels=_main_vessels(findings),
-        lesions=tuple(findings.lesions),
-        aneurysms=tuple(findings.aneurysms),
-        segments=tuple(findings.segments),
-        dominance=findings.dominance,
-        bypassed_mm=bypassed_lengths_mm(findings),
         scan=scan.summary if scan else None,
         other=other.summary if other else None,
         twin=with_losses(generated.twin_summary, generated.twin, findings, flow) if generated else None,
-        flow=flow.findings if flow else None,
         cohort=cohort.summary,
         measures=tuple(cohort.percentiles_of(findings)),
         generated=generated.searched if generated else None,
@@ -56,7 +49,7 @@ def build_comparison(
     twin = generated.twin if generated else None
     other_case = other.aligned if other else None
     return Comparison(
-        contents=_with_review(contents, findings),
+        contents=contents,
         graded_patient=GradedCase.from_flow(flow.unstented) if flow else GradedCase.from_findings(findings),
         patient_meshes=_meshes_of(findings.case),
         graded_stented=stented,
@@ -70,6 +63,29 @@ def build_comparison(
         reformats=scan.reformats if scan else [],
         rotated=scan.rotated if scan else [],
     )
+
+
+def findings_contents(findings: Findings, flow: FlowStudy | None) -> ReportContents:
+    """Return the contents of a report on the patient alone, who is compared with nothing."""
+    contents = ReportContents(
+        patient=_patient_summary(findings, flow, None),
+        variants=findings.variants,
+        vessels=_main_vessels(findings),
+        lesions=tuple(findings.lesions),
+        aneurysms=tuple(findings.aneurysms),
+        segments=tuple(findings.segments),
+        dominance=findings.dominance,
+        bypassed_mm=bypassed_lengths_mm(findings),
+        scan=None,
+        other=None,
+        twin=None,
+        flow=flow.findings if flow else None,
+        cohort=no_cohort().summary,
+        measures=(),
+        generated=None,
+        closest=(),
+    )
+    return _with_review(contents, findings)
 
 
 def with_new_reading(contents: ReportContents, findings: Findings, flow: FlowStudy | None) -> ReportContents:

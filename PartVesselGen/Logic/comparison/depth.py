@@ -136,12 +136,12 @@ def within_reach(tree: Tree, limit_mm: float) -> Tree:
         remaining_mm = limit_mm - start_mm
         if remaining_mm <= 1e-6:
             continue
-        rows = branch.rows
-        arcs = curves.arc_lengths(rows)
-        if remaining_mm < arcs[-1]:
-            rows = np.vstack([rows[arcs < remaining_mm], curves.at(rows, np.array([remaining_mm]))])
+        parent = new_indices[branch.parent]
+        if remaining_mm < branch.length_mm:
+            end = curves.interpolated(branch.rows, branch.arcs_mm, np.array([remaining_mm]))
+            branch = Branch(np.vstack([branch.rows[branch.arcs_mm < remaining_mm], end]), parent, branch.name)
         new_indices[index] = len(branches)
-        branches.append(Branch(rows, new_indices[branch.parent], branch.name))
+        branches.append(branch if branch.parent == parent else replace(branch, parent=parent))
     return replace(tree, branches=tuple(branches))
 
 

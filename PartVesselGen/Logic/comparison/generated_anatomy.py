@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
-from PartVesselGen.Logic.comparison.artery_norms import ArteryNorms, artery_norms
 from PartVesselGen.Logic.comparison.artery_ranks import artery_ranks
 from PartVesselGen.Logic.comparison.generated_records import ClosestCase, SearchedCases, TwinSummary
 from PartVesselGen.Logic.comparison.matching import Match, check_plausible, closest_cases, distances_in_place
+from PartVesselGen.Logic.comparison.model_samples import ModelSamples, stored_samples
 from PartVesselGen.Logic.comparison.usual_form import by_territory, from_usual_form, has_one_tree_for_each_side
 from PartVesselGen.Logic.coronary.anastomoses import without_grafts_and_veins
 from PartVesselGen.Logic.editing.healthy_calibre import with_dips_filled
@@ -41,23 +40,6 @@ class GeneratedAnatomy:
     twin: Case
     twin_summary: TwinSummary
     """Without its `arteries`, which `with_losses` adds once the flow is known."""
-
-
-@dataclass(frozen=True, eq=False)
-class _Samples:
-    """A model's unconditional samples, with what is derived from them alone. They serve one patient after another."""
-
-    cases: tuple[Case, ...]
-
-    @cached_property
-    def norms(self) -> ArteryNorms:
-        return artery_norms(self.cases)
-
-    def in_form(self, to_patient: Floats) -> Sequence[Case]:
-        """Return the cases with the patient's side and size."""
-        if np.array_equal(to_patient, np.eye(3)):
-            return self.cases
-        return [case.transformed(to_patient) for case in self.cases]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -122,7 +104,7 @@ class AnatomySearch:
             more_candidates = self._samples(patient, CASES_BEFORE_REFUSAL).in_form(to_patient)
             check_plausible(patient, closest_cases(patient, more_candidates, 1), is_stated)
 
-    def _samples(self, patient: Case, count: int) -> _Samples:
+    def _samples(self, patient: Case, count: int) -> ModelSamples:
         """Return `count` generated cases to search.
 
         If this model generated the patient and no seed is given, they are the block of cases, from the patient's own
@@ -136,13 +118,16 @@ class AnatomySearch:
             first = patient.provenance.get("number", 0) // count * count
             sex = None
 
-        def generate() -> _Samples:
+        def generate() -> ModelSamples:
+            stored = stored_samples(self.model.fingerprint, sex, seed, range(first, first + count))
+            if stored:
+                return stored
             cases: list[Case] = []
             self.progress("Generating", 0, count)
             for case in sample_cases(self.model, count, seed, SamplingOptions(sex=sex), self.device, first):
                 cases.append(case)
                 self.progress("Generating", len(cases), count)
-            return _Samples(tuple(cases))
+            return ModelSamples(tuple(cases))
 
         return self.memo.get((self.model.fingerprint, count, seed, first, sex, self.device), generate)
 

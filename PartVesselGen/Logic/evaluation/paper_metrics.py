@@ -38,7 +38,8 @@ def sample_rows(trees: Sequence[Tree], count: int, by_area: bool = False) -> tup
     """Return `count` rows of x, y, z and radius, evenly spaced by length or by wall area, and their tangents."""
     lines = [branch.rows[:, XYZR] for tree in trees for branch in tree.branches]
     # The axes are (edge, its two ends, xyz and radius).
-    edges = np.concatenate([np.stack([line[:-1], line[1:]], axis=1) for line in lines])
+    starts = np.concatenate([line[:-1] for line in lines])
+    edges = np.stack([starts, np.concatenate([line[1:] for line in lines])], axis=1)
     differences = edges[:, 1] - edges[:, 0]
     weights = curves.norm(differences[:, XYZ])
     if by_area:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import ndimage
 
 from PartVesselGen.Logic.extraction.interpolation import WALL_LEVEL, MaskGrid, grid_of, index_of, index_step, level_at
-from PartVesselGen.Logic.runtime.compiled import kernel, vectorised_kernel
+from PartVesselGen.Logic.runtime.compiled import kernel, subroutine, vectorised_kernel
 from PartVesselGen.Logic.vessels import XYZR, Floats, LabelVolume
 from PartVesselGen.Logic.vessels.triples import Triple, plus, times
 
@@ -62,11 +62,11 @@ def planar_sections(mask: LabelVolume, rows: Floats, planes: Floats) -> Iterator
     """
     grid = grid_of(mask)
     for (*centre_mm, radius_mm), (first, second) in zip(rows[:, XYZR].tolist(), planes.tolist(), strict=True):
-        offsets_mm, pixel_mm = lumen_pixels(grid, tuple(centre_mm), radius_mm, tuple(first), tuple(second))
+        offsets_mm, pixel_mm = _lumen_pixels(grid, tuple(centre_mm), radius_mm, tuple(first), tuple(second))
         yield PlanarSection(offsets_mm, pixel_mm) if len(offsets_mm) else None
 
 
-@kernel
+@subroutine
 def lumen_pixels(grid: MaskGrid, centre_mm: Any, radius_mm: float, first: Any, second: Any) -> tuple[Floats, float]:
     """Flood the lumen from a point, in the smallest window that holds it. Return its offsets and the pixel size.
 
@@ -100,6 +100,9 @@ def lumen_pixels(grid: MaskGrid, centre_mm: Any, radius_mm: float, first: Any, s
                 offsets_mm[pixel, 0], offsets_mm[pixel, 1] = pixels[pixel, 0] * pixel_mm, pixels[pixel, 1] * pixel_mm
             return offsets_mm, pixel_mm
     return np.empty((0, 2)), 0.0
+
+
+_lumen_pixels = kernel(lumen_pixels)
 
 
 def caliper_widths(outlines: Floats) -> Floats:

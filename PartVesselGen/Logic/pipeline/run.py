@@ -12,6 +12,7 @@ from PartVesselGen.Logic.pipeline.sources import Node, Source
 from PartVesselGen.Logic.runtime import FilePath, InputError, InternalError, Progress
 from PartVesselGen.Logic.runtime.executor import Executor, guarded
 from PartVesselGen.Logic.runtime.memo import Memo
+from PartVesselGen.Logic.runtime.progress import Preview
 from PartVesselGen.Logic.vessels import Case
 
 Result = TypeVar("Result")
@@ -67,6 +68,8 @@ class Run:
     """What is done when the command ends, even by an error or a stop."""
     memo: Memo
     """The caller's cache of a costly result, which may outlive the command."""
+    preview: Preview | None = None
+    """Takes an early result, if the caller can show one."""
     failed: dict[str, str] = field(default_factory=dict)
     """The cause for each case that has failed so far."""
 

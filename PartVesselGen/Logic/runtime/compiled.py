@@ -3,26 +3,47 @@
 A kernel is compiled on its first use and then cached beside its source, or in the user's cache if that is read-only.
 Each new combination of argument types compiles it again, so callers pass contiguous arrays of one type. Indices are not
 checked, and a division by zero gives infinity or NaN, as in NumPy.
+
+Numba is imported only when a kernel is first called, as Slicer must open the panel before anything is installed.
 """
 
 from collections.abc import Callable
+from functools import cache, wraps
 from typing import Any, TypeVar, cast
 
-from numba import njit
-
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+_unregistered: list[Callable[..., Any]] = []
 
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls."""
-    return cast(Function, njit(function, cache=True, nogil=True, error_model="numpy"))
+    return _compiled_on_first_call(function, fastmath=False)
 
 
 def vectorised_kernel(function: Function) -> Function:
     """Compile a function whose arithmetic may be reordered for SIMD instructions. It must meet no NaN or infinity."""
-    return cast(Function, njit(function, cache=True, nogil=True, error_model="numpy", fastmath=True))
+    return _compiled_on_first_call(function, fastmath=True)
 
 
 def subroutine(function: Function) -> Function:
-    """Compile a function that only kernels call, and that is cached as a part of them."""
-    return cast(Function, njit(function, error_model="numpy", no_cpython_wrapper=True, forceinline=True))
+    """Let kernels call a function, which is compiled and cached as a part of them."""
+    _unregistered.append(function)
+    return function
+
+
+def _compiled_on_first_call(function: Function, fastmath: bool) -> Function:
+    @cache
+    def compiled() -> Any:
+        from numba import njit
+        from numba.extending import register_jitable
+
+        while _unregistered:
+            register_jitable(error_model="numpy", forceinline=True)(_unregistered.pop())
+        return njit(function, cache=True, nogil=True, error_model="numpy", fastmath=fastmath)
+
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        return compiled()(*arguments)
+
+    return cast(Function, call)

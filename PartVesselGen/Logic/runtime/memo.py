@@ -1,4 +1,4 @@
-"""Lets a caller that runs many commands keep one costly result from each for the next."""
+"""Lets a caller that runs many commands keep costly results, such as a model and its samples, for the next."""
 
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
@@ -9,7 +9,7 @@ Value = TypeVar("Value")
 class Memo:
     """A cache of the `size` values that were used last. It lasts as long as its owner keeps it."""
 
-    def __init__(self, size: int = 1) -> None:
+    def __init__(self, size: int = 2) -> None:
         self._size = size
         self._last: dict[Hashable, Any] = {}
 

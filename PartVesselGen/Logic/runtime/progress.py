@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 Progress = Callable[[str, float, float], None]
@@ -18,6 +19,18 @@ REFRESH_INTERVAL_S = 0.2
 """The least time between two updates of a bar, or two JSON lines."""
 BAR_DELAY_S = 2.0
 """A new bar stays hidden for this long, so that an error that comes at once is the only line."""
+
+
+@dataclass(frozen=True)
+class EarlyResult:
+    """A part of a command's result that is known well before the rest."""
+
+    text: str
+    """The start of the command's summary."""
+    data: dict[str, Any]
+
+
+Preview = Callable[[EarlyResult], None]
 
 
 def silent(label: str, done: float, total: float) -> None:
@@ -65,6 +78,10 @@ class ProgressPrinter:
             if total > 1:
                 line += f", {done:.0f} of {total:.0f}"
             self._print(line)
+
+    def preview(self, early: EarlyResult) -> None:
+        """Pass an early result on to another program."""
+        self._print(json.dumps({"early": early.data}))
 
     def _print(self, line: str) -> None:
         print(line, file=sys.stderr, flush=True)

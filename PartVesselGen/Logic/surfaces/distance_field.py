@@ -134,7 +134,7 @@ def _add_cones(
                 for k in range(len(line)):
                     distance, _ = cone_distance(shape, (x, y, (first[2] + start + k) * spacing[2]), 0.0)
                     if blend > 0:
-                        distance = _compiled_smooth_min(distance, earlier_chains[i, j, start + k], blend)
+                        distance = smooth_min(distance, earlier_chains[i, j, start + k], blend)
                     line[k] = min(line[k], distance)
 
 
@@ -168,10 +168,8 @@ def cone_distance(cone: RoundCone, point: Triple, min_radius: float) -> tuple[fl
     return math.sqrt(across_squared + (along - nearest) ** 2) - max(radius + fraction * widening, min_radius), fraction
 
 
+@subroutine
 def smooth_min(first: Any, second: Any, width: Any) -> Any:
     """Return the polynomial smooth minimum, which unites two distance fields with a fillet of the given width."""
     overlap = np.maximum(width - np.abs(first - second), 0)
     return np.minimum(first, second) - overlap * overlap / (4 * width)
-
-
-_compiled_smooth_min = subroutine(smooth_min)
