@@ -1,4 +1,8 @@
-"""The cohort that a patient is compared with: a model's, or the user's own cases."""
+"""The cohort that a patient is compared with: a model's, or the user's own cases.
+
+A model of fewer than 10 cases or from release 0.1.0 keeps no quantiles. One that release 0.3.0 or earlier trained has
+only inscribed diameters. A report names none of the user's cases, and only counts those that cannot be read.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -37,6 +37,7 @@ RESOLVED_VOXELS = 4.5
 RESOLVED_MM = 2.2
 """A vessel of this diameter or more needs only `MIN_VOXELS` across to be graded, not `RESOLVED_VOXELS`."""
 MIN_VOXELS = 3.0
+"""No vessel with fewer voxels across is graded. They are the scan's voxels, even if the mask was resampled."""
 WIDEST_HEALTHY_MM = 6.0
 """An adult's coronary artery that stays wider than this is dilated."""
 SINGLE_TRUNK_WIDENING = 2 ** (1 / 3)

@@ -22,6 +22,7 @@ from PartVesselGen.Logic.vessels.scan_sections import SectionState
 # These lengths are an adult's.
 MAX_EXTENSION_MM = 160.0
 MAX_BLIND_MM = 12.0
+"""An artery is followed this far where its lumen is unclear, and `OCCLUSION_PATIENCE` times as far if occluded."""
 FADED_MM = 1.1
 """An artery is followed until it is this thin."""
 END_MM = 5.0

@@ -1,4 +1,10 @@
-"""Replaces a case's lumen with the one that a scan shows."""
+"""Replaces a case's lumen with the one that a scan shows.
+
+The scan is straightened along each vessel, and `section_net.py` measures each cross-section, with the error that it
+expects. It reads a throat thinner than a voxel from its brightness beside that of the lumen nearby. A first pass
+(`first_look.py`) finds the scan's blur and how the contrast fades along each vessel, and the second measures with
+those known. A section is stored as an ellipse's area and widths, and is drawn round.
+"""
 
 from dataclasses import replace
 

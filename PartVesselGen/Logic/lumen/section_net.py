@@ -2,6 +2,9 @@
 
 Lengths are in the strip's pixels, and its sections lie one pixel apart. Its values are 0 for soft tissue, and 1 for
 the lumen's assumed level.
+
+It has 0.6 million weights, and learns from random strips with plaque, calcium, stents, steps, veins, chambers and
+noise. `tools/train_lumen.py` trains it.
 """
 
 from pathlib import Path

@@ -1,4 +1,9 @@
-"""Segments bright vessels with the shipped network, in a window and at scales that it chooses from the scan."""
+"""Segments bright vessels with the shipped network, in a window and at scales that it chooses from the scan.
+
+There are two networks of 0.3 million weights: one for CT and MR, and one for microscopy. They find a vessel from about
+a quarter of the window's contrast to one and a half times it. What is far brighter is taken for bone, as is the
+undiluted contrast in the vein of the injection. The scales cover vessels from one voxel wide to an aorta.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
