@@ -28,6 +28,8 @@ from PartVesselGen.Logic.vessels.review import CORRECTIONS
 def prune(case: Input, tree: str, branch: int | None = None) -> Any:
     """Remove a branch with all that it feeds, or a whole tree or loose piece.
 
+    A connection that loses one end becomes a branch. A graft's anastomosis is removed instead.
+
     Args:
         case: A case, a file or a node.
         tree: The name of a tree or loose piece.
@@ -46,6 +48,8 @@ def prune(case: Input, tree: str, branch: int | None = None) -> Any:
 def join(case: Input, piece: str, tree: str) -> Any:
     """Bridge the gap from a piece's nearest free end to a tree. The new points are flagged as bridged.
 
+    A tree that connections already link to the other is joined through those, and stops being an inlet.
+
     Args:
         case: A case, a file or a node.
         piece: The name of the loose piece or tree to attach.
@@ -63,6 +67,9 @@ def join(case: Input, piece: str, tree: str) -> Any:
 
 def rename(case: Input, tree: str, name: str, branches: Sequence[int] | None = None) -> Any:
     """Name some branches as one vessel, or rename a tree.
+
+    A piece that becomes a graft gets an anastomosis at each free end that touches an artery. Branches that are named
+    graft or cardiac vein leave their tree, but a short stretch between two parts of an artery stays in that artery too.
 
     Args:
         case: A case, a file or a node.

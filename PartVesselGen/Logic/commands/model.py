@@ -109,6 +109,10 @@ class Model:
     def blend(self, first: Latent, second: Latent, share: float) -> Latent:
         """Find the latent between two, even if their key graphs differ.
 
+        In the default recipe this is not a straight line between the latents, on which one more tip would move the
+        whole tree. The two cases are decoded and their vessels paired. Paired vessels move in a straight line, the
+        others retract or grow, and the result is encoded. The path ends at the two reconstructions.
+
         Args:
             first: The latent at 0.
             second: The latent at 1, of the same kinds of tree.

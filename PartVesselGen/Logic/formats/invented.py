@@ -1,6 +1,8 @@
 """How files record invented vessel: points that bridge a gap in the mask, and points that a model grew.
 
 Centerline formats flag each point. A mask or a surface cannot, so its whole file is marked by its origin.
+Release 0.3.0 and earlier flagged points only in VTP and in the case node. Its other files of a completed patient say
+"derived from a patient", and reading such an SWC file gives a warning.
 """
 
 from collections.abc import Iterable

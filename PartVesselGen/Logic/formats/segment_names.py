@@ -1,4 +1,7 @@
-"""Names the vessels of a segmentation from its segments' own labels and codes, as their numbers mean nothing."""
+"""Names the vessels of a segmentation from its segments' own labels and codes, as their numbers mean nothing.
+
+A segment whose label and code name different coronary arteries is refused.
+"""
 
 import re
 from collections.abc import Sequence

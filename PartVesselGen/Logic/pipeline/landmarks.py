@@ -1,6 +1,7 @@
 """Tells a corrected segmentation from another patient's, by whether its vessels still run where they did.
 
-A result's record keeps a few centerline points of its patient, called landmarks.
+A result's record keeps a few centerline points of its patient, called landmarks. Whether a changed file still holds
+the same patient is known only once it is read, so that refusal comes after extraction.
 """
 
 from pathlib import Path
