@@ -1,4 +1,8 @@
-"""The variants of the circle of Willis: how often each occurs, which go together, and which a case has."""
+"""The variants of the circle of Willis: how often each occurs, which go together, and which a case has.
+
+A hypoplastic artery counts as absent. The rates leave 17% of circles complete, against 11.9% of 1,864 MR angiograms
+(doi:10.1371/journal.pone.0241373).
+"""
 
 from collections import defaultdict
 from collections.abc import Collection

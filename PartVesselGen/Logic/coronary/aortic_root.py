@@ -1,4 +1,8 @@
-"""Joins a generated heart's arteries to an aortic root, for its surfaces, meshes and masks."""
+"""Joins a generated heart's arteries to an aortic root, for its surfaces, meshes and masks.
+
+The outflow tract, the sinuses and the ascending aorta are round tubes of an assumed size. A small branch that runs
+against them may be joined to them or stay closed, with a warning.
+"""
 
 from dataclasses import replace
 

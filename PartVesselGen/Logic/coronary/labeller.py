@@ -1,4 +1,9 @@
-"""Runs the shipped labeller, which learned from simulated hearts alone. `tools/train_labeller.py` makes its weights."""
+"""Runs the shipped labeller, which learned from simulated hearts alone. `tools/train_labeller.py` makes its weights.
+
+The shipped weights learned from 3,500 hearts with every variant, which were deformed, cut short and given gaps,
+contacts and stray pieces. Those hearts had at most one septal branch, and random twigs in place of the nodal ones. A
+name's confidence is the network's own probability.
+"""
 
 from collections.abc import Sequence
 from functools import cache

@@ -38,6 +38,7 @@ SEPTAL_SHORTENING = 0.85
 CONUS_PROBABILITY = 0.65
 """In the other hearts it has an ostium of its own, and is left out."""
 RIGHT_SINUS_NODE_PROBABILITY = 0.6
+"""The textbooks' share of hearts in which the sinus node's artery leaves the RCA."""
 MAX_UNBRANCHED_MM = 22
 MIN_TWIG_MM = 10.0
 MIN_FORK_SPACING = 4

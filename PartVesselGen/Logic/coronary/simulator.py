@@ -8,22 +8,24 @@ from PartVesselGen.Logic.vessels import Case, Floats, NameSource, Origin, with_t
 from PartVesselGen.Logic.vessels.collisions import touching_branches
 
 DOMINANCES = {"right": 0.843, "left": 0.109, "balanced": 0.048}
-"""The share of the population with each dominance."""
+"""The share of the population with each dominance, in 12,558 angiograms."""
 SEXES = "female", "male"
 HEART_SIZES = {"female": 0.97, "male": 1.04}
-"""The size of the heart, relative to the mean heart."""
+"""The size of the heart, relative to the mean heart. The difference between the sexes is assumed."""
 
 DIAMETERS_MM = {"female": (3.91, 3.24, 2.75, 3.26), "male": (4.35, 3.54, 3.18, 3.70)}
-"""The mean diameters of the LM, LAD, LCx and RCA on CT."""
+"""The mean diameters of the LM, LAD, LCx and RCA in 710 CT scans (Hiteshi et al. 2014).
+The simulated LAD and LCx widen towards their fork, so their first 10 mm measure 0.1 to 0.25 mm more."""
 SHARED_DIAMETER_STD = 0.1
 """The relative variation that all four diameters of a person share."""
 OWN_DIAMETER_STDS = (0.06, 0.04, 0.05, 0.04)
 """The further, independent relative variation of the LM, LAD, LCx and RCA diameters, besides their muscle's."""
 
 LEFT_MAIN_LENGTH_MM = (10.5, 5.3)
-"""The mean and standard deviation of the left main's length."""
+"""The mean and standard deviation of the left main's length, in CT of 300 adults (Medrano-Gracia et al. 2016)."""
 MIN_LEFT_MAIN_MM = 2.0
 RAMUS_PROBABILITY = 0.23
+"""From 3,236 CT scans (doi:10.1007/s11547-011-0627-3), pooled with another 700."""
 PASSES_APEX_PROBABILITY = 0.64
 """The share of LADs that run on round the apex."""
 FORK_ANGLE_DEG = (75.0, 23.0)

@@ -1,4 +1,8 @@
-"""Inserts a stenosis at a fork, in those of its three limbs that a Medina class names."""
+"""Inserts a stenosis at a fork, in those of its three limbs that a Medina class names.
+
+If the vessel is narrowed on both sides of the fork, the throat is the fork itself, and the side branch's mouth narrows
+too.
+"""
 
 from dataclasses import replace
 

@@ -1,4 +1,7 @@
-"""Inserts a saccular aneurysm at a fork: a round sac on a neck, which points along the inflow where there is room."""
+"""Inserts a saccular aneurysm at a fork: a round sac on a neck, which points along the inflow where there is room.
+
+A vessel's main fork is the one in which it ends, or else its first into two similar branches.
+"""
 
 from dataclasses import replace
 

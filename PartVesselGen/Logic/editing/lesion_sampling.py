@@ -1,4 +1,8 @@
-"""Samples lesion positions and sizes from the ranges that the user gave, by rejection sampling."""
+"""Samples lesion positions and sizes from the ranges that the user gave, by rejection sampling.
+
+A vessel that is not given is drawn from all but the septal, conus and nodal branches. Places near a fork or an existing
+narrowing are avoided, since severity is ambiguous there.
+"""
 
 import hashlib
 from collections.abc import Sequence

@@ -19,24 +19,28 @@ POPULATION = "population"
 MEDIAN_RESISTANCE = 1.5
 """Patients have stiffer beds than the healthy people of the usual figure. Fitted to FAME's shares of ischaemia."""
 LOG_RESISTANCE_STD = 0.34
-"""That of a lognormal whose spread is that of the LAD's hyperaemic flow, 293 +- 102 mL/min (Fournier et al. 2021)."""
+"""That of a lognormal whose spread is that of the LAD's hyperaemic flow, 293 +- 102 mL/min (Fournier et al. 2021).
+That spread includes the one of the artery's size."""
 
 DIFFUSE_PERCENT = 30.0, 20.0
 """The mean and standard deviation of the even narrowing. Fitted to the pressure that is still lost after a stent."""
 MEAN_LESIONS = 2.8
+"""FAME had 1,414 in 509 patients (Tonino et al. 2010). About 1 in 20 of those drawn finds no room."""
 OCCLUDED_PATIENTS = 0.184
+"""The share of patients with a total occlusion, half of which are in the RCA (Fefer et al. 2012)."""
 OCCLUSION_SHARES = {"RCA": 0.5, "LAD": 0.27, "LCx": 0.23}
 VESSEL_SHARES = {"LM": 0.03, "LAD": 0.36, "LCx": 0.17, "RCA": 0.3, "D1": 0.05, "OM1": 0.06, "RI": 0.03}
 RISK_PER_10_MM = {"LAD": 0.7, "LCx": 0.74, "RCA": 0.87}
-"""With each 10 mm along an artery, a lesion is this much as likely. Other vessels have the LAD's factor."""
+"""With each 10 mm along an artery, a lesion is this much as likely (Wang et al. 2004). Others have the LAD's factor."""
 TYPE_SHARES = {LesionType.FOCAL: 0.63, LesionType.BIFURCATION: 0.17, LesionType.DIFFUSE: 0.2}
+"""A review puts 15 to 20% of interventions at a fork. Ostial and tandem lesions arise where the places fall so."""
 MEDINA_SHARES = {"111": 0.35, "110": 0.25, "101": 0.07, "011": 0.08, "100": 0.1, "010": 0.15}
 SEVERITY_PERCENT = 60.0, 17.0
 """The mean and standard deviation. Fitted, so that the grades by eye fall into FAME's bands as its lesions did."""
 MIN_SEVERITY_PERCENT = 30.0
 FOCAL_LENGTH_MM = 7.0, 20.0
 LONG_LENGTH_MM = 28.7, 10.6
-"""The mean and standard deviation of lesions over 20 mm, which diffuse ones and occlusions are drawn from."""
+"""The mean and standard deviation of 106 lesions over 20 mm (López-Palop et al.), for diffuse ones and occlusions."""
 MIN_DIAMETER_MM = 1.6
 """No lesion is put where its vessel is thinner, as it would not be graded or stented."""
 DRAWS = 6

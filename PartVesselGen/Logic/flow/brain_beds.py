@@ -1,4 +1,8 @@
-"""The vascular beds of a brain at rest, which draw the published flow of each territory through healthy arteries."""
+"""The vascular beds of a brain at rest, which draw the published flow of each territory through healthy arteries.
+
+The published shares of the modelled territories add up to 86%, as the rest goes to arteries that the model lacks. So
+each draws 16% more than its published share. A case without one of those arteries draws less in all.
+"""
 
 from dataclasses import replace
 

@@ -1,4 +1,10 @@
-"""What each outlet of a heart draws at hyperaemia. Blood leaves by the outlets alone, as it does in a 3D solver."""
+"""What each outlet of a heart draws at hyperaemia. Blood leaves by the outlets alone, as it does in a 3D solver.
+
+At rest, a healthy artery of diameter d in metres carries 1.43 d^2.55 m³/s (van der Giessen et al. 2011, J Biomech). The
+diameter is the reference, so a stenosis does not lower the demand. Hyperaemia multiplies each bed's resistance by 0.24
+(Wilson et al. 1990). Neither constant has been checked against its paper's full text. A graft feeds no muscle of its
+own, so the demand is that of the native arteries.
+"""
 
 from itertools import chain
 

@@ -8,7 +8,7 @@ VISCOSITY_PA_S = 0.0035
 DENSITY_KG_M3 = 1060.0
 PA_PER_MMHG = 133.322
 EXPANSION_COEFFICIENT = 1.52
-"""Kt of Seeley and Young (1976)."""
+"""Kt of Seeley and Young (1976), taken at second hand."""
 MIN_CONSTRICTION = 0.05
 """A throat that speeds the blood up by less than this fraction loses under 0.4% of the dynamic pressure: skip it."""
 

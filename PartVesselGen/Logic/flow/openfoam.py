@@ -1,4 +1,8 @@
-"""Writes a folder that OpenFOAM meshes and solves with its `Allrun`. docs/flow.md explains the recipe."""
+"""Writes a folder that OpenFOAM meshes and solves with its `Allrun`. docs/flow.md describes its use.
+
+snappyHexMesh meshes the `cfd` surface, with one wall patch for each cell size, and simpleFoam runs 300 laminar
+iterations. Each bed is an outlet whose flow follows its own mean pressure. It was run with conda-forge's build.
+"""
 
 from pathlib import Path
 from typing import Any

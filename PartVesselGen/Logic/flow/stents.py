@@ -1,4 +1,9 @@
-"""Virtual stenting: places each stent, and widens the lumen within it."""
+"""Virtual stenting: places each stent, and widens the lumen within it.
+
+A stent widens only what it covers, and the mouths of the side branches there. It never narrows a wider artery. A side
+branch's own lesion stays, and so does any part of a lesion outside the stent. With `worst` or `all`, a lesion across a
+fork gets a stent for each branch that it narrows.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace

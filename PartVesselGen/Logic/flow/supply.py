@@ -2,6 +2,10 @@
 
 A gap in a mask is an occlusion or a fault of the segmentation, so the pressure beyond it is unknown. If a graft leads
 around it, the vessel beyond has a supply that can be seen. The gap is then taken as closed.
+
+So an artery that is occluded before its anastomosis has the FFR from its graft alone, and one whose graft has a gap has
+the FFR without the graft. With both, it has none. A graft's visible start has the aortic pressure, which leaves out any
+loss upstream: about 0.025 of FFR for 50 mm of a 2.6 mm graft that carries 2 mL/s.
 """
 
 from collections import defaultdict
