@@ -139,6 +139,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/editing/replaying.py
   Logic/editing/restoring.py
   Logic/evaluation/__init__.py
+  Logic/evaluation/extra_trees.py
   Logic/evaluation/features.py
   Logic/evaluation/learned_classifier.py
   Logic/evaluation/paper_metrics.py
@@ -247,6 +248,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/formats/blocks.py
   Logic/formats/case_record.py
   Logic/formats/cfd.py
+  Logic/formats/chunked_mask.py
   Logic/formats/chunked_volume.py
   Logic/formats/dicom_choice.py
   Logic/formats/dicom_frames.py
@@ -484,7 +486,9 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/scoring/grids.py
   Logic/scoring/masks.py
   Logic/scoring/overlap.py
+  Logic/scoring/runs.py
   Logic/scoring/scores.py
+  Logic/scoring/thinning.py
   Logic/scoring/topology.py
   Logic/segmentation/__init__.py
   Logic/segmentation/blockwise.py

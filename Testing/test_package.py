@@ -37,7 +37,7 @@ LOAD_AS_SLICER = """
 import importlib.util, sys
 from types import SimpleNamespace
 from unittest.mock import Mock
-sys.modules.update(dict.fromkeys(["torch", "tqdm", "matplotlib", "jinja2", "isal", "sklearn", "safetensors"]))
+sys.modules.update(dict.fromkeys(["torch", "tqdm", "matplotlib", "jinja2", "isal", "numba", "safetensors"]))
 import slicer
 
 class Shell:

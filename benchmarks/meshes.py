@@ -26,7 +26,7 @@ _SYSTEM = {
 
 
 def run() -> None:
-    rows = []
+    rows: list[dict[str, Any]] = []
     failures = []
     for number, heart in enumerate(api.generate("coronary", MESHES, seed=13, disease="population")):
         if len(rows) >= MESHES:

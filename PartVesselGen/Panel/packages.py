@@ -25,7 +25,6 @@ REQUIREMENTS = (
     "psutil>=5.9",
     "reportlab>=4",
     "safetensors>=0.4",
-    "scikit-learn>=1.5",
     "threadpoolctl>=3.1",
     "tqdm>=4.66",
 )

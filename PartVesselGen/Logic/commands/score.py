@@ -12,6 +12,7 @@ import numpy as np
 from PartVesselGen.Logic.commands.command import ClusterCommand, cases_title
 from PartVesselGen.Logic.commands.options import out_option, scene_option
 from PartVesselGen.Logic.formats.blocks import serial_map
+from PartVesselGen.Logic.formats.chunked_mask import with_cached_foreground
 from PartVesselGen.Logic.formats.chunked_volume import ChunkedVolume, is_chunked, open_chunked
 from PartVesselGen.Logic.formats.images import write_label_volume
 from PartVesselGen.Logic.formats.reading import suffix_of
@@ -187,8 +188,8 @@ class Score(SegmentOption, NiftiFormOption, VoxelSizeOption, ClusterCommand[Scor
         """Score two stores on one grid, without loading either whole."""
         check_samples(prediction, allow_probabilities=True)
         check_samples(reference, allow_probabilities=False)
-        predicted = ReorientedVolume(prediction, reference.axes_mm)
-        true = ReorientedVolume(reference, reference.axes_mm)
+        predicted = ReorientedVolume(with_cached_foreground(prediction), reference.axes_mm)
+        true = ReorientedVolume(with_cached_foreground(reference), reference.axes_mm)
         spacing_mm = reference.spacing_mm[true.order]
         return score_arrays(predicted, true, spacing_mm, list(self.tolerances_mm), run=run.executor.map)
 

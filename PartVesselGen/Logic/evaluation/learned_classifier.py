@@ -8,8 +8,7 @@ from scipy.spatial import KDTree
 from torch import Tensor, nn
 
 from PartVesselGen.Logic.evaluation.realism import GENERATED_LABEL, REAL_LABEL, CaseFeatures, subject_auc
-from PartVesselGen.Logic.generator.layers import mlp
-from PartVesselGen.Logic.vessels import Bools, Floats, Ints, Kind, curves
+from PartVesselGen.Logic.vessels import Floats, Ints, Kind, curves
 
 ANCHORS = 64
 """The number of random centerline points, called anchors, at which each tree is classified."""
@@ -39,17 +38,21 @@ def learned_auc(
     anchors = _standardised(np.concatenate(anchor_parts))
     neighbours = _standardised(np.concatenate(neighbour_parts))
 
-    def fit_and_score(is_training: Bools, labels: Ints) -> Floats:
-        real_trees = np.flatnonzero(is_training & (labels == REAL_LABEL))
-        generated_trees = np.flatnonzero(is_training & (labels == GENERATED_LABEL))
-        with torch.random.fork_rng(devices=[]), torch.enable_grad():
-            torch.manual_seed(int(random.integers(2**31)))
-            classifier = _PointClassifier(anchors.shape[-1], neighbours.shape[-1])
-            classifier.fit(anchors, neighbours, real_trees, generated_trees, random)
+    def held_out_scores(tree_folds: Ints, labels: Ints) -> Floats:
+        folds = range(tree_folds.max() + 1)
+        classifiers = _PointClassifiers(len(folds), anchors.shape[-1], neighbours.shape[-1], random)
+        with torch.enable_grad():
+            classifiers.fit(anchors, neighbours, tree_folds, labels, random)
+        # Row i lists the trees of fold i, repeated to fill the row.
+        largest_fold = np.bincount(tree_folds).max()
+        held_out = np.array([np.resize(np.flatnonzero(tree_folds == fold), largest_fold) for fold in folds])
+        scores = np.empty(len(labels))
         with torch.no_grad():
-            return classifier(anchors[~is_training], neighbours[~is_training]).mean(1).numpy()
+            for trees in held_out.T:
+                scores[trees] = classifiers(anchors[trees], neighbours[trees]).mean(1).numpy()
+        return scores
 
-    return subject_auc(generated, real, fit_and_score, 1, random)
+    return subject_auc(generated, real, held_out_scores, 1, random)
 
 
 def _standardised(features: Floats) -> Tensor:
@@ -93,36 +96,62 @@ def _neighbour_features(points: Floats, parents: Ints, anchors: Ints) -> Floats:
     return np.concatenate([offsets, curves.norm(offsets)[..., None], directions[neighbours], alignments], axis=3)
 
 
-class _PointClassifier(nn.Module):
-    """A PointNet over each anchor's neighbours, followed by an MLP. It gives the logit that the anchor is generated."""
+class _Linears(nn.Module):
+    """One linear layer for each fold, initialised as `nn.Linear` is. Its input is (fold, row, channel)."""
 
-    def __init__(self, anchor_channels: int, neighbour_channels: int) -> None:
+    def __init__(self, folds: int, inputs: int, outputs: int, random: np.random.Generator) -> None:
         super().__init__()
-        self.neighbour_encoder = nn.Sequential(nn.Linear(neighbour_channels, HIDDEN_SIZE), nn.ReLU())
+        bound = inputs**-0.5
+        self.weight = nn.Parameter(torch.tensor(random.uniform(-bound, bound, (folds, inputs, outputs))).float())
+        self.bias = nn.Parameter(torch.tensor(random.uniform(-bound, bound, (folds, 1, outputs))).float())
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return torch.baddbmm(self.bias, rows, self.weight)
+
+
+class _PointClassifiers(nn.Module):
+    """A PointNet over each anchor's neighbours, followed by an MLP, for each fold. All folds train in one batch."""
+
+    def __init__(self, folds: int, anchor_channels: int, neighbour_channels: int, random: np.random.Generator) -> None:
+        super().__init__()
+        self.folds = folds
+        self.neighbour_encoder = _Linears(folds, neighbour_channels, HIDDEN_SIZE, random)
         self.head = nn.Sequential(
-            mlp(anchor_channels + 2 * HIDDEN_SIZE, 2 * HIDDEN_SIZE, 2 * HIDDEN_SIZE),
+            _Linears(folds, anchor_channels + 2 * HIDDEN_SIZE, 2 * HIDDEN_SIZE, random),
             nn.SiLU(),
-            nn.Linear(2 * HIDDEN_SIZE, 1),
+            _Linears(folds, 2 * HIDDEN_SIZE, 2 * HIDDEN_SIZE, random),
+            nn.SiLU(),
+            _Linears(folds, 2 * HIDDEN_SIZE, 1, random),
         )
 
     def forward(self, anchors: Tensor, neighbours: Tensor) -> Tensor:
-        encoded = self.neighbour_encoder(neighbours)
-        return self.head(torch.cat([anchors, encoded.mean(-2), encoded.amax(-2)], -1))[..., 0]
+        """Return the logit that each anchor is generated. The inputs are (fold, anchor, [neighbour,] channel)."""
+        encoded = self.neighbour_encoder(neighbours.flatten(1, 2)).relu_().view(-1, NEIGHBOURS, 1, HIDDEN_SIZE)
+        # Pooling an image whose channels come last trains much faster than `amax`.
+        maxima = nn.functional.max_pool2d(encoded.permute(0, 3, 1, 2), (NEIGHBOURS, 1))
+        pooled = [each.view(self.folds, -1, HIDDEN_SIZE) for each in (encoded.sum(1) / NEIGHBOURS, maxima)]
+        return self.head(torch.cat([anchors, *pooled], 2))[..., 0]
 
     def fit(
-        self, anchors: Tensor, neighbours: Tensor, real_trees: Ints, generated_trees: Ints, random: np.random.Generator
+        self, anchors: Tensor, neighbours: Tensor, tree_folds: Ints, labels: Ints, random: np.random.Generator
     ) -> None:
-        """Train on the trees at these indices, in batches that have as many real anchors as generated ones."""
-        anchor_count = ANCHORS * (len(real_trees) + len(generated_trees))
+        """Train each fold's classifier on the other folds, in batches with as many real anchors as generated ones."""
+        anchor_count = ANCHORS * len(labels) * (self.folds - 1) // self.folds
         steps = min(EPOCHS * anchor_count // BATCH_SIZE + 1, MAX_TRAINING_STEPS)
-        optimiser = torch.optim.AdamW(self.parameters(), foreach=True)
         half = BATCH_SIZE // 2
-        labels = torch.cat([torch.zeros(half), torch.ones(half)])
-        for step in range(steps):
+        trees = np.empty((steps, self.folds, BATCH_SIZE), int)
+        for fold in range(self.folds):
+            for label, part in ((REAL_LABEL, np.s_[:half]), (GENERATED_LABEL, np.s_[half:])):
+                training = np.flatnonzero((tree_folds != fold) & (labels == label))
+                trees[:, fold, part] = random.choice(training, (steps, half))
+        batches = torch.from_numpy(trees * ANCHORS + random.integers(ANCHORS, size=trees.shape)).flatten(1)
+        targets = torch.cat([torch.zeros(half), torch.ones(half)]).expand(self.folds, -1)
+        optimiser = torch.optim.AdamW(self.parameters(), foreach=True)
+        for step, batch in enumerate(batches):
             optimiser.param_groups[0]["lr"] = LEARNING_RATE * (1 - step / steps)
-            tree_indices = np.concatenate([random.choice(real_trees, half), random.choice(generated_trees, half)])
-            anchor_indices = random.integers(ANCHORS, size=BATCH_SIZE)
             optimiser.zero_grad()
-            logits = self(anchors[tree_indices, anchor_indices], neighbours[tree_indices, anchor_indices])
-            nn.functional.binary_cross_entropy_with_logits(logits, labels).backward()
+            inputs = [each.flatten(0, 1).index_select(0, batch) for each in (anchors, neighbours)]
+            logits = self(*(each.unflatten(0, (self.folds, BATCH_SIZE)) for each in inputs))
+            # The folds' losses are summed, so that each trains as it would alone.
+            (nn.functional.binary_cross_entropy_with_logits(logits, targets) * self.folds).backward()
             optimiser.step()

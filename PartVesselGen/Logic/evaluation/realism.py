@@ -7,11 +7,11 @@ from functools import cached_property
 
 import numpy as np
 from scipy.spatial import KDTree
-from scipy.stats import ks_2samp, rankdata
-from sklearn.ensemble import ExtraTreesClassifier
+from scipy.stats import ks_2samp
 
+from PartVesselGen.Logic.evaluation import extra_trees
 from PartVesselGen.Logic.evaluation.features import BRANCH_MEASURES, TreeFeatures, tree_features
-from PartVesselGen.Logic.vessels import Bools, Case, Floats, Ints
+from PartVesselGen.Logic.vessels import Case, Floats, Ints
 from PartVesselGen.Logic.vessels.collisions import touching_branches
 from PartVesselGen.Logic.vessels.subjects import subject_of
 
@@ -22,7 +22,6 @@ GENERATED_LABEL = 1
 FOLDS = 6
 REPEATS = 3
 """How often the cross-validation of the extra-trees classifier is repeated, each time with new folds."""
-N_ESTIMATORS = 200
 BOOTSTRAP_SAMPLES = 1000
 SHORTLISTED_TREES = 12
 """The exact Chamfer distance is computed for only this many training trees: the nearest by an approximation."""
@@ -86,25 +85,31 @@ def auc(
         rows = features[kinds == kind]
         features[kinds == kind] = (rows - rows.mean(axis=0)) / (rows.std(axis=0) + 1e-6)
 
-    def fit_and_score(is_training: Bools, labels: Ints) -> Floats:
-        classifier = ExtraTreesClassifier(N_ESTIMATORS, class_weight="balanced", random_state=random.integers(2**31))
-        classifier.fit(features[is_training], labels[is_training])
-        return classifier.predict_proba(features[~is_training])[:, GENERATED_LABEL]
+    def held_out_scores(tree_folds: Ints, labels: Ints) -> Floats:
+        scores = np.empty(len(labels))
+        for fold in np.unique(tree_folds):
+            is_held_out = tree_folds == fold
+            is_generated = labels[~is_held_out] == GENERATED_LABEL
+            seed = int(random.integers(2**31))
+            scores[is_held_out] = extra_trees.probabilities(
+                features[~is_held_out], is_generated, features[is_held_out], seed
+            )
+        return scores
 
-    return subject_auc(generated, real, fit_and_score, REPEATS, random)
+    return subject_auc(generated, real, held_out_scores, REPEATS, random)
 
 
 def subject_auc(
     generated: Sequence[CaseFeatures],
     real: Sequence[CaseFeatures],
-    fit_and_score: Callable[[Bools, Ints], Floats],
+    held_out_scores: Callable[[Ints, Ints], Floats],
     repeats: int,
     random: np.random.Generator,
 ) -> tuple[float, float, float]:
     """Cross-validate a classifier over folds that never split a subject, and return its AUC with a 95% interval.
 
-    A subject is a patient, who may have several cases. `fit_and_score` is given a boolean array that selects the
-    training trees, and every tree's class label, with the real trees first. It returns the held-out trees' scores.
+    A subject is a patient, who may have several cases. `held_out_scores` is given each tree's fold and class label,
+    with the real trees first. It returns each tree's score from a classifier that was trained on the other folds.
     The result is NaN if a cohort has fewer than two subjects.
     """
     labels, subjects = _labels_and_subjects(generated, real)
@@ -115,19 +120,32 @@ def subject_auc(
     scores = np.zeros((repeats, len(labels)))
     for repeat in range(repeats):
         subject_folds = np.concatenate([random.permutation(len(members)) % folds for members in subjects_by_class])
-        tree_folds = subject_folds[subjects]
-        for fold in range(folds):
-            scores[repeat, tree_folds == fold] = fit_and_score(tree_folds != fold, labels)
+        scores[repeat] = held_out_scores(subject_folds[subjects], labels)
+    return _auc_with_interval(scores, labels, subjects, random)
 
-    # The interval is from a bootstrap over the subjects of each class.
-    trees_by_subject = [np.flatnonzero(subjects == subject) for subject in range(subjects.max() + 1)]
-    bootstrap_aucs = []
-    for _ in range(BOOTSTRAP_SAMPLES):
-        resampled = np.concatenate([random.choice(members, len(members)) for members in subjects_by_class])
-        trees = np.concatenate([trees_by_subject[subject] for subject in resampled])
-        bootstrap_aucs.append(_mean_auc(scores[:, trees], labels[trees]))
-    low, high = np.percentile(bootstrap_aucs, [2.5, 97.5])
-    return _mean_auc(scores, labels), float(low), float(high)
+
+def _auc_with_interval(
+    scores: Floats, labels: Ints, subjects: Ints, random: np.random.Generator
+) -> tuple[float, float, float]:
+    """Return the mean AUC of the rows of `scores`, and its 95% interval from a bootstrap over each class's subjects.
+
+    The AUC is the share of pairs of a generated and a real tree in which the generated one scores higher.
+    """
+    wins = np.zeros((np.count_nonzero(labels == GENERATED_LABEL), np.count_nonzero(labels == REAL_LABEL)))
+    for row in scores:
+        differences = np.subtract.outer(row[labels == GENERATED_LABEL], row[labels == REAL_LABEL])
+        wins += np.heaviside(differences, 0.5) / len(scores)
+    generated_shares = _bootstrap_shares(subjects[labels == GENERATED_LABEL], random)
+    real_shares = _bootstrap_shares(subjects[labels == REAL_LABEL], random)
+    low, high = np.percentile((generated_shares @ wins * real_shares).sum(axis=1), [2.5, 97.5]).clip(0, 1)
+    return float(wins.mean()), float(low), float(high)
+
+
+def _bootstrap_shares(subjects: Ints, random: np.random.Generator) -> Floats:
+    """Resample the subjects with replacement, and return each tree's share of each resample as (resample, tree)."""
+    names, subject_of_tree = np.unique(subjects, return_inverse=True)
+    draws = random.multinomial(len(names), np.full(len(names), 1 / len(names)), BOOTSTRAP_SAMPLES)[:, subject_of_tree]
+    return draws / draws.sum(axis=1, keepdims=True)
 
 
 def _labels_and_subjects(generated: Sequence[CaseFeatures], real: Sequence[CaseFeatures]) -> tuple[Ints, Ints]:
@@ -141,16 +159,6 @@ def _labels_and_subjects(generated: Sequence[CaseFeatures], real: Sequence[CaseF
                 subject_names.append(f"{label} {subject_of(case.case)}")
     _, subjects = np.unique(subject_names, return_inverse=True)
     return np.array(labels), subjects
-
-
-def _mean_auc(scores: Floats, labels: Ints) -> float:
-    """Return the mean AUC of the rows of `scores`, from the Mann-Whitney U statistic."""
-    is_generated = labels == GENERATED_LABEL
-    positives = is_generated.sum()
-    negatives = len(labels) - positives
-    rank_sum = rankdata(scores, axis=1)[:, is_generated].sum(axis=1).mean()
-    u_statistic = rank_sum - positives * (positives + 1) / 2
-    return float(u_statistic / (positives * negatives))
 
 
 def chamfer_mm(one: KDTree, other: KDTree) -> float:

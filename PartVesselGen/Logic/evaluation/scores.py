@@ -1,7 +1,9 @@
 """Computes every metric for a generated cohort, together with a real-against-real baseline."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -20,8 +22,8 @@ MAX_SCORED_CASES = 200
 """Larger cohorts are randomly subsampled to this many cases, which is enough for stable results."""
 MAX_NEAREST = 30
 """The distances to the nearest case of the other cohort are computed for this many real cases."""
-_SCORING_STEPS = 4
-"""The steps that progress counts: three comparisons of cohorts, and then the novelty and the reconstructions."""
+SCORING_THREADS = 2
+"""The metrics spend their time in compiled code, so threads can use several cores."""
 
 
 @dataclass(frozen=True)
@@ -70,20 +72,19 @@ def evaluate_cohorts(
     def features_of(cases: Sequence[Case]) -> list[CaseFeatures]:
         return [features[case] for case in cases]
 
-    def compare(cases: Sequence[Case], targets: Sequence[Case], step: int) -> Scores:
-        progress("Scoring", step, _SCORING_STEPS)
-        realism_scores = _realism_scores(features_of(cases), features_of(targets), random, classifier_seed=step)
-        paper_scores = _paper_scores([normalised[case] for case in cases], [normalised[case] for case in targets])
-        return realism_scores | paper_scores
+    pairs = [(generated, real), (_subsample(other_real, size, random), reference)]
+    if not training or size != len(generated):
+        pairs.append((_subsample(generated, size, random), reference))
+    jobs: list[Callable[[], Scores]] = []
+    for seed, sides in enumerate(pairs):
+        cases, targets = map(features_of, sides)
+        jobs.append(partial(_realism_scores, cases, targets, seed))
+        jobs.append(partial(_paper_scores, *([normalised[case] for case in side] for side in sides)))
+    results = _in_threads(jobs, progress)
+    by_pair = [one | other for one, other in zip(results[::2], results[1::2], strict=True)]
+    scores, baseline = by_pair[:2]
+    same_size = by_pair[2] if len(by_pair) > 2 else dict(scores)
 
-    scores = compare(generated, real, 0)
-    baseline = compare(_subsample(other_real, size, random), reference, 1)
-    if training and size == len(generated):
-        same_size = dict(scores)
-    else:
-        same_size = compare(_subsample(generated, size, random), reference, 2)
-
-    progress("Scoring", 3, _SCORING_STEPS)
     if training:
         real_distances = realism.nearest_distances(features_of(real), features_of(training))
         generated_distances = realism.nearest_distances(features_of(generated), features_of(training))
@@ -97,7 +98,6 @@ def evaluate_cohorts(
         scores |= errors
         same_size |= errors
         baseline |= {name: baseline[f"{name}_nearest"] for name in errors}
-    progress("Scoring", _SCORING_STEPS, _SCORING_STEPS)
 
     counts = {
         "generated": len(generated),
@@ -114,13 +114,24 @@ def _subsample(cases: Sequence[Case], count: int, random: np.random.Generator) -
     return [cases[index] for index in np.sort(random.permutation(len(cases))[:count])]
 
 
-def _realism_scores(
-    cases: list[CaseFeatures], real: list[CaseFeatures], random: np.random.Generator, classifier_seed: int
-) -> Scores:
+def _in_threads(jobs: list[Callable[[], Scores]], progress: Progress) -> list[Scores]:
+    threads = ThreadPoolExecutor(SCORING_THREADS)
+    try:
+        futures = [threads.submit(job) for job in jobs]
+        progress("Scoring", 0, len(jobs))
+        for done, _ in enumerate(as_completed(futures), 1):
+            progress("Scoring", done, len(jobs))
+        return [future.result() for future in futures]
+    finally:
+        threads.shutdown(cancel_futures=True)
+
+
+def _realism_scores(cases: list[CaseFeatures], real: list[CaseFeatures], seed: int) -> Scores:
     """Return both classifiers' AUCs, the Kolmogorov-Smirnov distances and the fraction of trees that intersect."""
+    random = np.random.default_rng(seed)
     scores = {}
     scores["auc"], scores["auc_low"], scores["auc_high"] = realism.auc(cases, real, random)
-    learned = learned_auc(cases, real, np.random.default_rng(classifier_seed))
+    learned = learned_auc(cases, real, random)
     scores["learned_auc"], scores["learned_auc_low"], scores["learned_auc_high"] = learned
     ks_distances = realism.ks_distances(cases, real)
     scores["ks"] = max(ks_distances.values())

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from PartVesselGen.Logic.runtime import Progress, silent
+from PartVesselGen.Logic.runtime.compiled import kernel
 from PartVesselGen.Logic.vessels import Bools, Floats, Ints
 
 EDGE = 128
@@ -72,6 +73,11 @@ def slices(box: Box) -> tuple[slice, ...]:
     return tuple(slice(low, high) for low, high in box.T.tolist())
 
 
+def box_of(index: Sequence[slice], shape: Sequence[int]) -> Box:
+    """Return the box that these slices select in an array of this shape."""
+    return np.array([part.indices(size)[:2] for part, size in zip(index, shape, strict=True)]).T
+
+
 def read(voxels: VoxelArray, box: Box) -> Floats:
     """Return the voxels in a box, zero-padded where the box extends beyond the volume."""
     clipped = common(box, whole(voxels.shape))
@@ -83,7 +89,9 @@ def read(voxels: VoxelArray, box: Box) -> Floats:
 
 def is_vessel(values: Floats) -> Bools:
     """Return the foreground of a probability map (floats) or of a label map (integers)."""
-    return values >= VESSEL_PROBABILITY if values.dtype.kind == "f" else values > 0
+    if values.dtype.kind == "f":
+        return values >= VESSEL_PROBABILITY
+    return values.copy() if values.dtype == bool else values > 0  # NumPy compares booleans with 0 slowly.
 
 
 def read_mask(voxels: VoxelArray, box: Box) -> Bools:
@@ -109,8 +117,19 @@ def indices(mask: Bools) -> Ints:
 
 def surface_voxels(mask: Bools) -> Bools:
     """Return the foreground voxels with a background face neighbour. The result omits the mask's one-voxel halo."""
-    middle = slice(1, -1)
-    interior = mask[middle, middle, middle].copy()
-    for shifted in (slice(None, -2), slice(2, None)):
-        interior &= mask[shifted, middle, middle] & mask[middle, shifted, middle] & mask[middle, middle, shifted]
-    return mask[middle, middle, middle] ^ interior
+    return _surface_voxels(np.ascontiguousarray(mask))
+
+
+@kernel
+def _surface_voxels(mask: Bools) -> Bools:
+    planes, rows, columns = mask.shape
+    surface = np.empty((planes - 2, rows - 2, columns - 2), np.bool_)
+    for plane in range(planes - 2):
+        for row in range(rows - 2):
+            line = mask[plane + 1, row + 1]
+            above, below = mask[plane, row + 1], mask[plane + 2, row + 1]
+            before, after = mask[plane + 1, row], mask[plane + 1, row + 2]
+            for x in range(columns - 2):
+                is_covered = line[x] & line[x + 2] & above[x + 1] & below[x + 1] & before[x + 1] & after[x + 1]
+                surface[plane, row, x] = line[x + 1] & ~is_covered
+    return surface

@@ -78,6 +78,11 @@ class ChunkedVolume:
             except (RuntimeError, ValueError):
                 raise InputError("part of it is cut off or damaged. Copy it again.") from None
 
+    @property
+    def chunk_shape(self) -> tuple[int, ...] | None:
+        """The shape of the parts in which a Zarr store is compressed, or None for TIFF slices."""
+        return None if self.array is None else _zarr_array(self.path / self.array, self.stamp).chunks[-3:]
+
     def grid(self, values: Floats = NO_VOXELS, first: Sequence[int] = (0, 0, 0)) -> LabelVolume:
         """Return `values` as a LabelVolume with this volume's geometry, starting at the voxel index `first`."""
         corners = np.array([(0, 0, 0), np.subtract(self.shape, 1)]) - first

@@ -232,7 +232,7 @@ def _table(lines: list[str]) -> Floats:
     """Return the seven standard columns of all points as an array."""
     rows = []
     for number, line in enumerate(lines, 1):
-        fields = [field for field in re.split(r"[\s,]+", line.partition("#")[0]) if field]
+        fields = line.partition("#")[0].replace(",", " ").split()
         if not fields:
             continue
         try:
@@ -240,7 +240,7 @@ def _table(lines: list[str]) -> Floats:
         except ValueError:
             row = []
         # Extra columns are allowed, but not with commas: decimal commas would look like extra columns.
-        if len(row) < 7 or (len(row) > 7 and "," in line) or not np.isfinite(row[:7]).all():
+        if len(row) < 7 or (len(row) > 7 and "," in line) or not all(map(math.isfinite, row[:7])):
             raise InputError(
                 f"line {number} is not seven numbers ({_COLUMNS}). "
                 "Save it as UTF-8 text with decimal points, and start other lines with #."

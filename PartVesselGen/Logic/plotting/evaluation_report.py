@@ -13,6 +13,7 @@ from PartVesselGen.Logic.plotting.pages import png_data_url, render_template
 from PartVesselGen.Logic.plotting.render import figure_of
 
 GALLERY_ROWS = 4
+GALLERY_PIXELS = 440
 TREE_FEATURES = "tips", "total length", "directness"
 """The features of whole trees that get a histogram."""
 MIN_BIN_EDGES = 6
@@ -41,7 +42,9 @@ def evaluation_page(evaluation: Evaluation) -> str:
     for real, generated in zip(evaluation.real[:GALLERY_ROWS], evaluation.generated, strict=False):
         # `evaluate_cohorts` has appended " #<number>" to each generated case's name.
         unnumbered = replace(generated.case, name=generated.case.name.rpartition(" #")[0])
-        gallery.append(png_data_url(figure_of((real.case, unnumbered), ("front", "left"), columns=4)))
+        gallery.append(
+            png_data_url(figure_of((real.case, unnumbered), ("front", "left"), columns=4, pixels=GALLERY_PIXELS))
+        )
     return render_template(
         "evaluation.html",
         evaluation=evaluation,
@@ -64,7 +67,8 @@ def _distributions(evaluation: Evaluation) -> Figure:
         panels[f"Branch {measure}".replace("_", " ")] = [pooled_values(cohort, measure) for cohort in cohorts]
     for name in TREE_FEATURES:
         panels[f"Tree {name}"] = [_tree_feature(cohort, name) for cohort in cohorts]
-    figure = Figure(figsize=(13, 5.5), layout="constrained")
+    figure = Figure(figsize=(13, 5.5))
+    figure.subplots_adjust(left=0.01, right=0.99, bottom=0.09, top=0.99, wspace=0.08, hspace=0.25)
     for axes, (title, (real, generated)) in zip(figure.subplots(2, 4).flat, panels.items(), strict=True):
         axes.set(xlabel=title, yticks=[])
         _plot_histograms(axes, real, generated)

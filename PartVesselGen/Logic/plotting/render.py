@@ -11,6 +11,7 @@ from matplotlib.lines import Line2D
 
 from PartVesselGen.Logic.coronary.anastomoses import kinds_to_draw
 from PartVesselGen.Logic.runtime import InputError
+from PartVesselGen.Logic.runtime.compiled import kernel
 from PartVesselGen.Logic.vessels import BRIDGED, GROWN, RADIUS, XYZ, Case, Floats, Ints, Kind, Tree, curves
 from PartVesselGen.Logic.vessels.open_gaps import with_widened_gaps
 
@@ -25,8 +26,6 @@ SPHERES_PER_RADIUS = 6
 MAX_BRANCH_SPHERES = 5000
 MIN_RADIUS_PIXELS = 0.8
 """A thinner vessel is drawn this wide, so that it does not break up."""
-BATCH_PIXELS = 1_000_000
-"""About this many candidate pixels are tested at once, which limits the memory used."""
 PANEL_PIXELS = 800
 GAP_RADIUS_SCALE = 0.3
 """A bridged gap is drawn this much thinner, so that it is not taken for lumen."""
@@ -82,80 +81,59 @@ def render_spheres(spheres: Floats, tints: Floats, view: Floats, pixel_mm: float
     centres = spheres[:, XYZ] @ view.T / pixel_mm
     centres += pixels / 2 - (centres.min(axis=0) + centres.max(axis=0)) / 2
     radii = np.maximum(spheres[:, RADIUS] / pixel_mm, MIN_RADIUS_PIXELS)
-    z_buffer = _ZBuffer(pixels, centres, radii)
-    half_widths = np.ceil(radii + 0.5).astype(int)
-    for half_width in np.unique(half_widths):  # Spheres of one size are drawn together.
-        steps = np.arange(-half_width, half_width + 1, dtype=np.int32)
-        same_size = np.flatnonzero(half_widths == half_width)
-        for batch in np.array_split(same_size, len(same_size) * len(steps) ** 2 // BATCH_PIXELS + 1):
-            z_buffer.draw(batch, steps)
-    return z_buffer.shaded(tints)
+    nearness, nearest_spheres = _z_buffer(centres, radii, pixels)
+    rows, columns = np.nonzero(nearest_spheres >= 0)
+    nearness = nearness[rows, columns]
+    seen = nearest_spheres[rows, columns]
+    # The light is ambient, diffuse and specular, and a haze grows with depth.
+    normals = (np.column_stack([columns, rows, nearness]) - centres[seen]) / radii[seen, None]
+    light = np.maximum(normals @ _LIGHT, 0)[:, None]
+    lit = tints[seen] * (0.35 + 0.7 * light) + 0.3 * light**24
+    haze = 0.45 * ((nearness.max() - nearness) / max(float(np.ptp(nearness)), pixels / 3))[:, None]
+    picture = np.ones((pixels, pixels, 3), np.float32)
+    picture[pixels - 1 - rows, columns] = np.clip(lit * (1 - haze) + haze, 0, 1)  # The top row comes first.
+    return picture
 
 
-class _ZBuffer:
-    """A square depth buffer for spheres, whose centres and radii are in pixels. Each pixel keeps the nearest."""
-
-    def __init__(self, pixels: int, centres: Floats, radii: Floats) -> None:
-        self._pixels = pixels
-        self._centres = centres.astype(np.float32)
-        self._radii = radii.astype(np.float32)
-        self._nearness = np.full(pixels**2, -np.inf, np.float32)
-        self._spheres = np.zeros(pixels**2, np.int32)
-
-    def draw(self, batch: Ints, steps: Ints) -> None:
-        """Draw the spheres whose indices are in `batch`. None reaches further from its centre than these `steps`."""
-        columns, squared_x = self._near(self._centres[batch, 0], steps)
-        rows, squared_y = self._near(self._centres[batch, 1], steps)
-        # The axes are (sphere, row, column).
-        squared_heights = (self._radii[batch, None] ** 2 - squared_y)[:, :, None] - squared_x[:, None, :]
-        hits = np.flatnonzero(squared_heights > 0)
-        spheres = batch[hits // len(steps) ** 2]
-        pixels = ((rows * self._pixels)[:, :, None] + columns[:, None, :]).ravel()[hits]  # In the flattened image.
-        nearness = self._centres[:, 2][spheres] + np.sqrt(squared_heights.ravel()[hits])
-        np.maximum.at(self._nearness, pixels, nearness)
-        nearest = np.flatnonzero(self._nearness[pixels] == nearness)
-        self._spheres[pixels[nearest]] = spheres[nearest]
-
-    def _near(self, centres: Floats, steps: Ints) -> tuple[Ints, Floats]:
-        """Along one axis, return the pixels round each centre and their squared offsets, infinite beyond the image."""
-        places = np.rint(centres).astype(int)[:, None] + steps
-        squared_offsets = (places.astype(np.float32) - centres[:, None]) ** 2
-        squared_offsets[(places < 0) | (places >= self._pixels)] = np.inf
-        return places, squared_offsets
-
-    def shaded(self, tints: Floats) -> Floats:
-        """Return the image on white, with ambient, diffuse and specular light, and haze that grows with depth."""
-        covered = np.flatnonzero(np.isfinite(self._nearness))
-        nearness = self._nearness[covered]
-        spheres = self._spheres[covered]
-        rows, columns = np.divmod(covered, self._pixels)
-        normals = (np.column_stack([columns, rows, nearness]) - self._centres[spheres]) / self._radii[spheres, None]
-        light = np.maximum(normals @ _LIGHT, 0)[:, None]
-        lit = tints[spheres] * (0.35 + 0.7 * light) + 0.3 * light**24
-        haze = 0.45 * ((nearness.max() - nearness) / max(float(np.ptp(nearness)), self._pixels / 3))[:, None]
-        picture = np.ones((self._pixels, self._pixels, 3), np.float32)
-        picture[self._pixels - 1 - rows, columns] = np.clip(lit * (1 - haze) + haze, 0, 1)  # The top row comes first.
-        return picture
+@kernel
+def _z_buffer(centres: Floats, radii: Floats, pixels: int) -> tuple[Floats, Ints]:
+    """Return how near each pixel's nearest sphere comes, and that sphere's index or -1. Lengths are in pixels."""
+    nearness = np.full((pixels, pixels), -np.inf)
+    nearest_spheres = np.full((pixels, pixels), -1, np.int32)
+    for sphere, radius in enumerate(radii):
+        x, y, z = centres[sphere, 0], centres[sphere, 1], centres[sphere, 2]
+        for row in range(max(math.ceil(y - radius), 0), min(math.floor(y + radius) + 1, pixels)):
+            for column in range(max(math.ceil(x - radius), 0), min(math.floor(x + radius) + 1, pixels)):
+                squared_height = radius**2 - (row - y) ** 2 - (column - x) ** 2
+                if squared_height > 0 and z + math.sqrt(squared_height) >= nearness[row, column]:
+                    nearness[row, column] = z + math.sqrt(squared_height)
+                    nearest_spheres[row, column] = sphere
+    return nearness, nearest_spheres
 
 
 def draw_cases(cases: Sequence[Case], path: Path, views: Sequence[str] = tuple(VIEWS), columns: int = 0) -> None:
     figure_of(cases, views, columns).savefig(path, dpi=110, format="png")
 
 
-def figure_of(cases: Sequence[Case], views: Sequence[str], columns: int = 0) -> Figure:
-    """Return a grid of pictures of each case from each side, all to one scale."""
+def figure_of(cases: Sequence[Case], views: Sequence[str], columns: int = 0, pixels: int = PANEL_PIXELS) -> Figure:
+    """Return a grid of pictures of each case from each side, all to one scale and `pixels` wide."""
     if not cases or not views or not set(views) <= VIEWS.keys():
         raise InputError(f"there is nothing to draw. Give cases, and views from {', '.join(VIEWS)}.")
     case_rows = [np.concatenate([tree.rows for tree in case.pieces]) for case in cases]
-    side_mm = 1.04 * max(np.ptp(rows[:, XYZ], axis=0).max() + 2 * rows[:, RADIUS].max() for rows in case_rows)
+    side_mm = 1.04 * max(
+        max(np.ptp(along) for along in rows[:, XYZ].T) + 2 * rows[:, RADIUS].max() for rows in case_rows
+    )
     panels = [(case, view) for view in views for case in cases]
     columns = columns or (len(cases) if len(cases) > 1 else len(views))
     lines = math.ceil(len(panels) / columns)
-    figure = _Picture(figsize=(4 * columns, 4.25 * lines), layout="constrained")
-    grid = figure.add_gridspec(lines, columns)
+    figure = _Picture(figsize=(4 * columns, 4.25 * lines))
+    # Each square picture is 4 inches wide, with a quarter of an inch above it for its title.
+    grid = figure.add_gridspec(
+        lines, columns, left=0, right=1, bottom=0, top=1 - 1 / 17 / lines, wspace=0, hspace=1 / 16
+    )
     for number, (case, view) in enumerate(panels):
         axes = figure.add_subplot(grid[number])
-        axes.imshow(render(case, VIEWS[view], side_mm / PANEL_PIXELS, PANEL_PIXELS), extent=(0, side_mm, 0, side_mm))
+        axes.imshow(render(case, VIEWS[view], side_mm / pixels, pixels), extent=(0, side_mm, 0, side_mm))
         side = view if view == "above" else f"the {view}"
         axes.set_title(f"{case.name} ({case.origin}), from {side}", fontsize=9, parse_math=False)
         axes.set_axis_off()

@@ -12,6 +12,8 @@ from scipy.spatial import KDTree
 from PartVesselGen.Logic.formats import blocks
 from PartVesselGen.Logic.formats.blocks import BlockMap, Box, VoxelArray
 from PartVesselGen.Logic.scoring.overlap import OverlapSummary, ratio
+from PartVesselGen.Logic.scoring.runs import Runs
+from PartVesselGen.Logic.scoring.thinning import thinned
 from PartVesselGen.Logic.vessels import Bools, Floats, Ints
 
 SKELETON_HALO_VOXELS = 24
@@ -112,7 +114,11 @@ def _count_in_block(predicted: VoxelArray, reference: VoxelArray, box: Box, spac
 
 
 def _voxels_within(voxels: Ints, box: Box) -> Ints:
-    return voxels[((voxels >= box[0]) & (voxels < box[1])).all(axis=1)]
+    return voxels[_is_within(voxels, box)]
+
+
+def _is_within(voxels: Ints, box: Box) -> Bools:
+    return ((voxels >= box[0]) & (voxels < box[1])).all(axis=1)
 
 
 def _skeleton(mask: Bools, core: Box) -> Ints:
@@ -121,37 +127,30 @@ def _skeleton(mask: Bools, core: Box) -> Ints:
     Thinning breaks the tie in a vessel of even width towards one side. So each component is thinned from opposite
     corners, and a voxel that is in both skeletons is listed twice.
     """
-    no_voxels = np.zeros((0, 3), int)
     if not mask[blocks.slices(core)].any():
-        return no_voxels
-    bounds = blocks.bounding_box(mask)
-    assert bounds is not None
-    labels, _ = ndimage.label(mask[blocks.slices(bounds)], np.ones((3, 3, 3)))
-    component_slices = ndimage.find_objects(labels)
-    labels_in_core = labels[blocks.slices((core - bounds[0]).clip(0))]
-    skeletons = [no_voxels]
-    for number in np.unique(labels_in_core[labels_in_core > 0]):
-        slices = component_slices[number - 1]
-        component = labels[slices] == number
-        first_corner = bounds[0] + [part.start for part in slices]
-        last_corner = first_corner + component.shape - 1
-        skeletons.append(first_corner + _thinned(component))
-        skeletons.append(last_corner - _thinned(np.flip(component)))
+        return np.zeros((0, 3), int)
+    voxels, components = Runs.of(mask, diagonals_connect=True).voxels()
+    by_component = np.split(voxels[np.argsort(components, kind="stable")], np.bincount(components).cumsum()[:-1])
+    skeletons = []
+    for number in np.unique(components[_is_within(voxels, core)]):
+        component = by_component[number]
+        skeletons.append(_thinned(component))
+        skeletons.append(-_thinned(-component[::-1]))
     return np.concatenate(skeletons)
 
 
-def _thinned(component: Bools) -> Ints:
+def _thinned(voxels: Ints) -> Ints:
     """Return the voxel indices of a component's skeleton.
 
     Thinning can erase a component of even width. The deepest voxel of each slice along its longest axis is used then.
     """
-    from skimage.morphology import skeletonize
-
-    skeleton = blocks.indices(skeletonize(np.ascontiguousarray(component)))
+    skeleton = thinned(voxels)
     if len(skeleton):
         return skeleton
-    voxels = blocks.indices(component)
-    depths = ndimage.distance_transform_cdt(np.pad(component, 1), "taxicab")[tuple(voxels.T + 1)]
+    inside = voxels - voxels.min(axis=0) + 1
+    component = np.zeros(inside.max(axis=0) + 2, bool)
+    component[tuple(inside.T)] = True
+    depths = ndimage.distance_transform_cdt(component, "taxicab")[tuple(inside.T)]
     deepest_first = voxels[np.argsort(-depths, kind="stable")]
     longest_axis = np.argmax(component.shape)
     _, first_of_section = np.unique(deepest_first[:, longest_axis], return_index=True)

@@ -130,7 +130,7 @@ def _distances_in_block(
     """
     points = _surface_in(source, box)
     best_mm = np.full(len(points), np.inf)
-    unresolved = np.arange(len(points))  # The points whose distance is not yet known to be 0.
+    unresolved = np.arange(len(points))  # The points that a further box may hold something nearer to.
     for target_box in target_boxes:
         queries = points[unresolved]
         to_box_mm = np.linalg.norm((queries - queries.clip(target_box[0], target_box[1] - 1)) * spacing, axis=1)
@@ -152,7 +152,10 @@ def _distances_in_block(
         # Computed from integer offsets, so that rounding does not depend on where in the volume the pair lies.
         distances_mm = np.linalg.norm((target_points[nearest] - queries) * spacing, axis=1)
         best_mm[improvable] = np.minimum(best_mm[improvable], distances_mm)
-        unresolved = np.flatnonzero(best_mm)
+        # The boxes do not overlap, so a point is done if all that is nearer than its best lies within this one.
+        queries = points[unresolved]
+        to_outside_mm = np.minimum(queries - target_box[0] + 1, target_box[1] - queries) * spacing
+        unresolved = unresolved[(to_outside_mm < best_mm[unresolved, None]).any(axis=1)]
     return np.unique(np.rint(best_mm * _steps_per_mm(spacing)).astype(np.int64), return_counts=True)
 
 

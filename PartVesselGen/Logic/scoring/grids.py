@@ -77,7 +77,7 @@ class ReorientedVolume:
 
     def __getitem__(self, index: tuple[slice, ...]) -> Floats:
         # Map the requested box to the stored array, read it there, and turn the values to the view's order.
-        view_box = np.array([part.indices(size)[:2] for part, size in zip(index, self.shape, strict=True)]).T
+        view_box = blocks.box_of(index, self.shape)
         unflipped_box = view_box[:, np.argsort(self.order)]
         stored_box = np.where(self.flipped, self.voxels.shape - unflipped_box[::-1], unflipped_box)
         values = np.flip(self.voxels[blocks.slices(stored_box)], tuple(np.flatnonzero(self.flipped)))

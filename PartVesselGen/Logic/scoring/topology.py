@@ -15,6 +15,7 @@ from scipy.sparse.csgraph import connected_components
 
 from PartVesselGen.Logic.formats import blocks
 from PartVesselGen.Logic.formats.blocks import BlockMap, Box, VoxelArray
+from PartVesselGen.Logic.scoring.runs import Runs
 from PartVesselGen.Logic.vessels import Bools, Ints
 
 Index = tuple[int, ...]
@@ -97,11 +98,11 @@ def _euler_characteristic(mask: Bools) -> int:
 def _components(mask: Bools, connectivity: int) -> BlockComponents:
     """Find a block's connected components. They are 6-connected for a `connectivity` of 1, and 26-connected for 3."""
     structure = ndimage.generate_binary_structure(3, connectivity)
-    labels, count = ndimage.label(mask, structure)
+    runs = Runs.of(mask, diagonals_connect=connectivity == 3)
     faces = []
     for axis in range(3):
-        for end in (0, -1):
-            face_labels = np.moveaxis(labels, axis, 0)[end]
+        for end in (0, mask.shape[axis] - 1):
+            face_labels = runs.labels_in_slice(axis, end)
             # `structure[1]`, the middle plane, is the matching 2D connectivity.
             regions, region_count = ndimage.label(face_labels > 0, structure[1])
             region_labels = np.zeros(region_count + 1, int)
@@ -109,7 +110,8 @@ def _components(mask: Bools, connectivity: int) -> BlockComponents:
             faces.append(region_labels[1:])
     outer_labels = np.unique(np.concatenate(faces))
     renumbered_faces = [np.searchsorted(outer_labels, face) for face in faces]
-    return BlockComponents(inner=count - len(outer_labels), outer=len(outer_labels), faces=renumbered_faces)
+    inner_count = runs.component_count - len(outer_labels)
+    return BlockComponents(inner=inner_count, outer=len(outer_labels), faces=renumbered_faces)
 
 
 def _count_components(components: Mapping[Index, BlockComponents], grid_shape: Index, empty: BlockComponents) -> int:

@@ -118,7 +118,9 @@ class LumenCones:
         The second is looked for only as far as it can shape the wall: a radius and a crevice past the first.
         """
         shape = len(points), 2
-        found = NearestCones(np.empty(shape, np.int64), *(np.empty(shape) for _ in range(3)), np.empty((*shape, 3)))
+        found = NearestCones(
+            np.empty(shape, np.int64), np.empty(shape), np.empty(shape), np.empty(shape), np.empty((*shape, 3))
+        )
         margins_mm = float(min_radius_mm), float(min_crevice_mm)
         _find_nearest(np.ascontiguousarray(points, float), self.starts, self._stops, self._search, *margins_mm, found)
         return found

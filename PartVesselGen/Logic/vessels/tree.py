@@ -164,7 +164,7 @@ class Tree:
     @property
     def span_mm(self) -> float:
         """The longest side of its bounding box."""
-        return float(np.ptp(self.rows[:, XYZ], axis=0).max())
+        return float(max(np.ptp(coordinates) for coordinates in self.rows[:, XYZ].T))
 
     @property
     def has_gaps(self) -> bool:

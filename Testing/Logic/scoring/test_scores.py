@@ -9,10 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 from skimage.measure import euler_number
+from skimage.morphology import skeletonize
 from sklearn import metrics
 
 from PartVesselGen.Logic.scoring.centerlines import SKELETON_HALO_VOXELS
+from PartVesselGen.Logic.scoring.runs import Runs
 from PartVesselGen.Logic.scoring.scores import score_arrays
+from PartVesselGen.Logic.scoring.thinning import thinned
 
 CUBIC = (1, 1, 1)
 FROM_SKELETONS = ("cldice", "recall_by_radius")
@@ -163,3 +166,33 @@ def test_both_halves_of_a_vessel_of_even_width_get_the_same_cldice():
     left, right = (box(reference.shape, slice(2, 4), slice(2, 22), column) for column in (8, 9))
     one, other = (score_arrays(half, reference, CUBIC)["cldice"] for half in (left, right))
     assert 0.4 < one == pytest.approx(other, abs=0.1)
+
+
+def blobs(seed, shape):
+    random = np.random.default_rng(seed)
+    noise = ndimage.gaussian_filter(random.normal(size=shape), random.uniform(0.3, 2))
+    return noise >= np.quantile(noise, random.uniform(0.3, 0.9))
+
+
+SHAPES = st.tuples(*[st.integers(1, 14)] * 3)
+
+
+@given(st.integers(0, 10**6), SHAPES, st.sampled_from([1, 3]))
+def test_components_of_runs_are_those_of_scipy(seed, shape, connectivity):
+    mask = blobs(seed, shape)
+    labels, count = ndimage.label(mask, ndimage.generate_binary_structure(3, connectivity))
+    runs = Runs.of(mask, diagonals_connect=connectivity == 3)
+    voxels, components = runs.voxels()
+    assert runs.component_count == count
+    assert np.array_equal(voxels, np.argwhere(mask)) and np.array_equal(components + 1, labels[mask])
+    for axis in range(3):
+        index = seed % shape[axis]
+        assert np.array_equal(runs.labels_in_slice(axis, index), labels.take(index, axis))
+
+
+@given(st.integers(0, 10**6), SHAPES)
+def test_the_skeleton_is_that_of_scikit_image(seed, shape):
+    labels, _ = ndimage.label(blobs(seed, shape), np.ones((3, 3, 3)))
+    for number, slices in enumerate(ndimage.find_objects(labels), 1):
+        component = labels[slices] == number
+        assert np.array_equal(thinned(np.argwhere(component)), np.argwhere(skeletonize(component)))
