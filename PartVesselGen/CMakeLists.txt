@@ -341,6 +341,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/generator/default/stage3_course.py
   Logic/generator/default/stage3_refinement.py
   Logic/generator/default/stage3_sampling.py
+  Logic/generator/device_labeller.py
   Logic/generator/key_graph.py
   Logic/generator/latent.py
   Logic/generator/latent_checks.py

@@ -21,6 +21,7 @@ NAMES = (
     "scaling",
     "realism",
     "speed",
+    "generation",
     "latents",
     "aortas",
     "brain",

@@ -39,6 +39,7 @@ def run() -> None:
 
 
 def measured(function: Any, case: api.Case, *arguments: Any) -> dict[str, Any]:
+    function(replace(case, trees=case.trees[:1]), *arguments)  # Imports and compilation are not timed.
     mesh, seconds = timed(function, case, *arguments)
     row = {"length, mm": round(sum(tree.length_mm for tree in case.trees)), "seconds": seconds, "peak GB": peak_gb()}
     errors = np.concatenate([radius_errors(tree, mesh) for tree in case.trees])

@@ -17,7 +17,7 @@ from tqdm import tqdm, trange
 from PartVesselGen.Logic.coronary.labeller import WEIGHTS_PATH
 from PartVesselGen.Logic.coronary.labeller_network import HEADS, LAYERS, run_network
 from PartVesselGen.Logic.coronary.pose import MIRROR
-from PartVesselGen.Logic.coronary.sampled_vessels import Features, features_of
+from PartVesselGen.Logic.coronary.sampled_vessels import Features, features_of, padded_batch
 from PartVesselGen.Logic.coronary.territories import Territory
 from PartVesselGen.Logic.formats.atomic import atomic
 from PartVesselGen.Logic.generator.layers import HAS_BFLOAT16
@@ -135,25 +135,19 @@ def _batch(examples: list[Example], random: np.random.Generator) -> Batch:
         points_mm = scale * _deformed(vessels.points_mm, random) @ turn.T
         features.append(features_of(replace(vessels, points_mm=points_mm, radii_mm=radii_mm)))
 
-    nodes = np.zeros((size, count, features[0].nodes.shape[1]), np.float32)
-    pairs = np.zeros((size, len(features[0].pairs), count, count), np.float32)
-    positions = np.zeros((size, count, 3), np.float32)
-    is_node, is_inlet = np.zeros((2, size, count), np.float32)
+    padded, is_node = padded_batch(features)
+    is_inlet = np.zeros((size, count), np.float32)
     territories, feeders = np.full((2, size, count), IGNORED)
     rotation_vectors = np.zeros((size, 3), np.float32)
     for row, example in enumerate(examples):
         own = slice(len(example.territories))
-        nodes[row, own] = features[row].nodes
-        pairs[row, :, own, own] = features[row].pairs
-        positions[row, own] = features[row].positions
-        is_node[row, own] = 1
         if is_usual[row]:
             territories[row, own] = example.territories
             is_inlet[row, own] = example.is_inlet
             feeders[row, own] = np.where(example.is_inlet, example.feeders - NONE, IGNORED)
             rotation_vectors[row] = Rotation.from_matrix(turns[row]).as_rotvec()
     tensors = map(torch.from_numpy, (is_node, territories, is_inlet, feeders, np.array(is_usual), rotation_vectors))
-    return Batch(Features(*map(torch.from_numpy, (nodes, pairs, positions))), *tensors)  # type: ignore[arg-type]
+    return Batch(Features(*map(torch.from_numpy, vars(padded).values())), *tensors)  # type: ignore[arg-type]
 
 
 def _random_pose(random: np.random.Generator) -> tuple[Floats, bool]:

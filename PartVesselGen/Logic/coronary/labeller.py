@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import softmax
 
 from PartVesselGen.Logic.coronary.labeller_network import Logits, Weights, run_network
-from PartVesselGen.Logic.coronary.sampled_vessels import Features, SampledVessels, features_of
+from PartVesselGen.Logic.coronary.sampled_vessels import Features, SampledVessels, features_of, padded_batch
 from PartVesselGen.Logic.vessels import Floats
 
 WEIGHTS_PATH = Path(__file__).resolve().parents[2] / "Resources" / "Labellers" / "coronary.npz"
@@ -22,16 +22,14 @@ WEIGHTS_PATH = Path(__file__).resolve().parents[2] / "Resources" / "Labellers" /
 
 def run_labeller(vessels: SampledVessels, rotations: Sequence[Floats] | Floats) -> Logits:
     """Run the labeller on the vessels of an adult-sized heart, once under each of these orthogonal matrices."""
-    posed = [features_of(vessels.transformed(rotation)) for rotation in rotations]
-    batch = Features(
-        nodes=np.array([features.nodes for features in posed]),
-        pairs=np.array([features.pairs for features in posed]),
-        positions=np.array([features.positions for features in posed]),
-    )
-    return run_network(_weights(), batch, np.ones(batch.nodes.shape[:2], np.float32), softmax)
+    return run_with_numpy([features_of(vessels.transformed(rotation)) for rotation in rotations])
+
+
+def run_with_numpy(hearts: Sequence[Features]) -> Logits:
+    return run_network(shipped_weights(), *padded_batch(hearts), softmax)
 
 
 @cache
-def _weights() -> Weights:
+def shipped_weights() -> Weights:
     with np.load(WEIGHTS_PATH) as file:
         return {name: weight.astype(np.float32) for name, weight in file.items()}

@@ -1,6 +1,6 @@
 """What the labeller makes of a case: the territory of each point, where blood enters, and which piece feeds which."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,9 +9,10 @@ from scipy.spatial import KDTree
 from scipy.special import expit, softmax
 
 from PartVesselGen.Logic.coronary.heart_size import heart_size
-from PartVesselGen.Logic.coronary.labeller import run_labeller
+from PartVesselGen.Logic.coronary.labeller import run_with_numpy
+from PartVesselGen.Logic.coronary.labeller_network import Logits
 from PartVesselGen.Logic.coronary.pose import at_adult_size, heart_pose
-from PartVesselGen.Logic.coronary.sampled_vessels import NOT_SAMPLED, sample_vessels
+from PartVesselGen.Logic.coronary.sampled_vessels import NOT_SAMPLED, Features, features_of, sample_vessels
 from PartVesselGen.Logic.coronary.territories import ARTERY_TERRITORIES, Territory, territory_of
 from PartVesselGen.Logic.vessels import BRIDGED, XYZ, Case, Floats, Ints, Tree, curves
 from PartVesselGen.Logic.vessels.connections import whole_network
@@ -86,24 +87,37 @@ def labelled_pieces(pieces: Sequence[Tree], size: float) -> list[Tree]:
     return [piece for piece in pieces if piece in kept]
 
 
-def label_heart(case: Case, rotation: Floats | None = None) -> Labelling:
-    """Run the labeller on a case's centerlines, whatever their roots and names.
+Labeller = Callable[[Sequence[Features]], Logits]
+"""Runs the network on a batch of hearts, and returns NumPy arrays."""
 
-    `rotation` turns the heart to its usual pose. By default it is estimated.
-    """
-    size = heart_size(case.pieces)
-    if rotation is None:
-        rotation = heart_pose(case.trees + case.loose).rotation
-    network, _ = whole_network(labelled_pieces(case.trees + case.loose, size), case.connections)
-    vessels, nodes = sample_vessels(at_adult_size(network, size))
-    logits = run_labeller(vessels, [rotation])
-    is_sampled = nodes != NOT_SAMPLED
-    return Labelling(
-        size=size,
-        points_mm=network.rows[is_sampled, XYZ],
-        nodes=nodes[is_sampled],
-        nodes_mm=network.rows[vessels.point_indices, XYZ],
-        territories=softmax(logits.territories[0].astype(float), axis=1),
-        inlets=expit(logits.inlets[0].astype(float)),
-        feeder_logits=logits.feeders[0] - logits.no_feeder[0, :, None],
-    )
+
+def label_heart(case: Case) -> Labelling:
+    """Run the labeller on a case's centerlines, whatever their pose, roots and names."""
+    return label_hearts([case], heart_pose(case.trees + case.loose).rotation, run_with_numpy)[0]
+
+
+def label_hearts(cases: Sequence[Case], rotation: Floats, labeller: Labeller) -> list[Labelling]:
+    """Label several hearts in one batch. `rotation` turns them to the usual pose."""
+    sizes = [heart_size(case.pieces) for case in cases]
+    networks = []
+    samples = []
+    for case, size in zip(cases, sizes, strict=True):
+        network, _ = whole_network(labelled_pieces(case.trees + case.loose, size), case.connections)
+        networks.append(network)
+        samples.append(sample_vessels(at_adult_size(network, size)))
+    logits = labeller([features_of(vessels.transformed(rotation)) for vessels, _ in samples])
+    labellings = []
+    for row, (network, (vessels, nodes)) in enumerate(zip(networks, samples, strict=True)):
+        is_sampled = nodes != NOT_SAMPLED
+        own = slice(len(vessels.point_indices))
+        labelling = Labelling(
+            size=sizes[row],
+            points_mm=network.rows[is_sampled, XYZ],
+            nodes=nodes[is_sampled],
+            nodes_mm=network.rows[vessels.point_indices, XYZ],
+            territories=softmax(logits.territories[row, own].astype(float), axis=1),
+            inlets=expit(logits.inlets[row, own].astype(float)),
+            feeder_logits=logits.feeders[row, own, own] - logits.no_feeder[row, own, None],
+        )
+        labellings.append(labelling)
+    return labellings

@@ -1,11 +1,12 @@
 """Names the arteries of rooted coronary trees by the territories that they run in, wherever they start."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from PartVesselGen.Logic.coronary.anastomoses import with_graft_names
-from PartVesselGen.Logic.coronary.labelling import Labelling, label_heart, labelled_pieces
+from PartVesselGen.Logic.coronary.labelling import Labeller, Labelling, label_heart, label_hearts, labelled_pieces
 from PartVesselGen.Logic.coronary.main_arteries import loose_artery_names, main_artery_names
 from PartVesselGen.Logic.coronary.ostia import UNIDENTIFIED
 from PartVesselGen.Logic.coronary.side_branches import side_branch_names
@@ -50,10 +51,13 @@ def with_vessel_names(case: Case) -> Case:
     return replace(case, name_source=NameSource.GEOMETRY, name_confidences=confidences)
 
 
-def with_side_names(case: Case) -> Case:
-    """Name the side branches of a generated heart, which has the usual pose and named main arteries."""
-    case = _renamed(case, {tree: small_branch_names(tree) for tree in case.trees})
-    return _with_side_names(case, label_heart(case, np.eye(3)), MIN_GENERATED_SIDE_SHARE)
+def with_side_names(cases: Sequence[Case], labeller: Labeller) -> list[Case]:
+    """Name the side branches of generated hearts, which have the usual pose and named main arteries."""
+    named = []
+    for case, labelling in zip(cases, label_hearts(cases, np.eye(3), labeller), strict=True):
+        case = _renamed(case, {tree: small_branch_names(tree) for tree in case.trees})
+        named.append(_with_side_names(case, labelling, MIN_GENERATED_SIDE_SHARE))
+    return named
 
 
 def _with_side_names(case: Case, labelling: Labelling, min_share: float) -> Case:

@@ -1,5 +1,6 @@
 """Turns centerlines into the labeller's input: a graph with a node every few mm, which has no roots and no names."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -57,30 +58,22 @@ def sample_vessels(network: Network, step_mm: float = STEP_MM) -> tuple[SampledV
     is_ring = np.bincount(components, network.degrees != 2) == 0  # It has no fork or end at which to start.
     paths = _main_paths(network, [*gap_borders[~is_bridged[gap_borders]], *first_points[is_ring]])
 
+    points = np.concatenate(paths)
+    path_of = np.repeat(np.arange(len(paths)), [len(path) for path in paths])
+    arcs_mm = np.concatenate([curves.arc_lengths(network.rows[path]) for path in paths])
+    is_node, nearest_nodes = _nodes_along(path_of, arcs_mm, step_mm)
     representatives = np.full(len(network.rows), NOT_SAMPLED)
-    point_edges = []
-    lengths_mm = []
-    for path in paths:
-        arcs_mm = curves.arc_lengths(network.rows[path])
-        representatives[path] = np.where(arcs_mm < arcs_mm[-1] / 2, path[0], path[-1])
-        # A fork belongs to several vessels, so only the path's inner nodes stand for its inner points.
-        inner = np.flatnonzero((arcs_mm > curves.TINY) & (arcs_mm < arcs_mm[-1] - curves.TINY))
-        chosen = inner[:0]
-        if len(inner):
-            even_arcs_mm = np.linspace(0, arcs_mm[-1], max(round(arcs_mm[-1] / step_mm), 2) + 1)[1:-1]
-            chosen = inner[np.unique(np.abs(arcs_mm[inner, None] - even_arcs_mm).argmin(axis=0))]
-            representatives[path[inner]] = path[chosen][np.abs(arcs_mm[inner, None] - arcs_mm[chosen]).argmin(axis=1)]
-        representatives[path[[0, -1]]] = path[[0, -1]]
-        chosen = np.array([0, *chosen, len(path) - 1])
-        point_edges.append(np.column_stack([path[chosen[:-1]], path[chosen[1:]]]))
-        lengths_mm.append(np.diff(arcs_mm[chosen]))
+    representatives[points] = points[nearest_nodes]
+    chosen = np.flatnonzero(is_node)
+    links = np.column_stack([chosen[:-1], chosen[1:]])[np.diff(path_of[chosen]) == 0]
+    lengths_mm = arcs_mm[links[:, 1]] - arcs_mm[links[:, 0]]
 
-    point_indices, edges = np.unique(np.concatenate(point_edges), return_inverse=True)
+    point_indices, edges = np.unique(points[links], return_inverse=True)
     is_sampled = representatives != NOT_SAMPLED
     nodes = np.where(is_sampled, np.searchsorted(point_indices, representatives), NOT_SAMPLED)
     radii_mm = np.bincount(nodes[is_sampled], network.rows[is_sampled, RADIUS]) / np.bincount(nodes[is_sampled])
     graph = Network(network.rows[point_indices], edges.reshape(-1, 2))
-    along_mm = csgraph.dijkstra(graph.matrix(np.concatenate(lengths_mm) + curves.TINY).tocsr(), directed=False)
+    along_mm = csgraph.dijkstra(graph.matrix(lengths_mm + curves.TINY).tocsr(), directed=False)
     sampled = SampledVessels(
         points_mm=graph.rows[:, XYZ],
         radii_mm=radii_mm,
@@ -92,6 +85,40 @@ def sample_vessels(network: Network, step_mm: float = STEP_MM) -> tuple[SampledV
     return sampled, nodes
 
 
+def _nodes_along(path_of: Ints, arcs_mm: Floats, step_mm: float) -> tuple[Bools, Ints]:
+    """Choose the nodes among the points of paths that are listed one after another, given each one's arc length.
+
+    Also return the index of the node that stands for each point.
+    """
+    firsts = np.flatnonzero(np.diff(path_of, prepend=-1))
+    lasts = np.append(firsts[1:], len(path_of)) - 1
+    lengths_mm = arcs_mm[lasts]
+    is_node = np.zeros(len(path_of), bool)
+    nearest_nodes = np.where(arcs_mm < lengths_mm[path_of] / 2, firsts[path_of], lasts[path_of])
+    # A fork belongs to several vessels, so only a path's inner nodes stand for its inner points.
+    inner = np.flatnonzero((arcs_mm > curves.TINY) & (arcs_mm < lengths_mm[path_of] - curves.TINY))
+    if len(inner):
+        # The paths are laid along one line, so far apart that a point's nearest is always of its own path.
+        offsets_mm = 2 * lengths_mm.max() * np.arange(len(firsts))
+        places_mm = arcs_mm + offsets_mm[path_of]
+        split = np.unique(path_of[inner])
+        steps = np.maximum(np.rint(lengths_mm[split] / step_mm), 2).astype(int)
+        fractions = np.concatenate([np.arange(1, count) / count for count in steps])
+        owners = np.repeat(split, steps - 1)
+        chosen = inner[np.unique(_nearest(places_mm[inner], offsets_mm[owners] + fractions * lengths_mm[owners]))]
+        is_node[chosen] = True
+        nearest_nodes[inner] = chosen[_nearest(places_mm[chosen], places_mm[inner])]
+    for ends in (firsts, lasts):
+        is_node[ends] = True
+        nearest_nodes[ends] = ends
+    return is_node, nearest_nodes
+
+
+def _nearest(rising: Floats, values: Floats) -> Ints:
+    """Return the index of the nearest element to each value. A tie, whatever its rounding, goes to the earlier."""
+    return np.searchsorted((rising[:-1] + rising[1:]) / 2 + curves.TINY, values)
+
+
 def _main_paths(network: Network, stops: list[int]) -> list[Ints]:
     """Split a graph into at most `MAX_PATHS` paths. To get there, its smallest terminal branches are left out."""
     paths = network.paths(stops)
@@ -101,6 +128,24 @@ def _main_paths(network: Network, stops: list[int]) -> list[Ints]:
         network = network.without(terminal[: len(terminal) // 3 + 1])
         paths = network.paths(stops)
     return paths
+
+
+def padded_batch(hearts: Sequence[Features]) -> tuple[Features, Floats]:
+    """Stack the features of several hearts. Also return an array that is 1 at each node, and 0 at padding."""
+    shape = len(hearts), max(len(heart.nodes) for heart in hearts)
+    batch = Features(
+        nodes=np.zeros((*shape, hearts[0].nodes.shape[1]), np.float32),
+        pairs=np.zeros((shape[0], len(hearts[0].pairs), shape[1], shape[1]), np.float32),
+        positions=np.zeros((*shape, 3), np.float32),
+    )
+    is_node = np.zeros(shape, np.float32)
+    for row, heart in enumerate(hearts):
+        own = slice(len(heart.nodes))
+        batch.nodes[row, own] = heart.nodes
+        batch.pairs[row, :, own, own] = heart.pairs
+        batch.positions[row, own] = heart.positions
+        is_node[row, own] = 1
+    return batch, is_node
 
 
 def features_of(vessels: SampledVessels) -> Features:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,16 +16,19 @@ from PartVesselGen.Logic.generator.aneurysm_prior import with_aneurysms
 from PartVesselGen.Logic.generator.brain.whole_brain import whole_brain
 from PartVesselGen.Logic.generator.covariate_coding import CovariateValues, checked_values, covariate_code
 from PartVesselGen.Logic.generator.dataset import TRAITS, SlottedCase
+from PartVesselGen.Logic.generator.device_labeller import run_on_device
 from PartVesselGen.Logic.generator.latent import Latent
 from PartVesselGen.Logic.generator.model import TrainedModel, check_compatible
 from PartVesselGen.Logic.generator.recipe import Recipe, SampleRequest
 from PartVesselGen.Logic.runtime import InputError, about
 from PartVesselGen.Logic.runtime.devices import choose_device
-from PartVesselGen.Logic.vessels import Case, NameSource, Origin, Tree, with_tree_names
+from PartVesselGen.Logic.vessels import Case, Floats, NameSource, Origin, Tree, with_tree_names
 
 log = logging.getLogger(__name__)
 
 CASES_PER_BATCH = {"cpu": 16, "cuda": 128}
+HEARTS_PER_LABELLING = {"cpu": 2, "cuda": 128}
+"""The labeller compares all pairs of a heart's nodes, and those of more hearts would not fit in a CPU's cache."""
 MAX_TIPS_OVER_TRAINING = 3
 """`tips` may be up to this many times the 95th percentile of the training cohort."""
 
@@ -66,7 +70,8 @@ class Sampler:
         self.seed = seed
         self.options = options
         self._networks = sampling_networks(model, device)
-        self.batch_size = CASES_PER_BATCH[next(self._networks.parameters()).device.type]
+        self._device = next(self._networks.parameters()).device
+        self.batch_size = CASES_PER_BATCH[self._device.type]
         allowed = allowed_slots(model, options)
         like = options.like
         if like and options.given:
@@ -89,8 +94,14 @@ class Sampler:
         generated = self._networks.generate(requests, self._like, self._variation)
         cases = []
         for draw, request, (trees, notes) in zip(draws, requests, generated, strict=True):
-            cases.append(self._finished_case(draw, request, trees, notes))
-        return cases
+            cases.append(self._case_of(draw, request, trees, notes))
+        cases = self._named(cases, requests)
+        if self._like:
+            return cases
+        return [
+            with_aneurysms(case, self.model.aneurysms, self._covariates(draw), request.random)
+            for case, draw, request in zip(cases, draws, requests, strict=True)
+        ]
 
     @torch.no_grad()
     def coarse_samples(self, draws: Sequence[Draw]) -> list[Case]:
@@ -113,8 +124,10 @@ class Sampler:
             entropy.append(draw.candidate)
         random = np.random.default_rng(entropy)
         slots = self._like.slots if self._like else self.model.layouts.sample(random, self.slots_for(draw.traits))
-        covariates = covariate_code(self.model.layouts.covariates, self._covariate_values(draw))
-        return SampleRequest(slots, random, self.options.tips, covariates)
+        return SampleRequest(slots, random, self.options.tips, self._covariates(draw))
+
+    def _covariates(self, draw: Draw) -> Floats:
+        return covariate_code(self.model.layouts.covariates, self._covariate_values(draw))
 
     def _covariate_values(self, draw: Draw) -> dict[str, str]:
         """Return the given covariates of a free sample, and draw the others. A variant has none."""
@@ -124,8 +137,8 @@ class Sampler:
         random = np.random.default_rng([self.seed, draw.number, draw.candidate, 3])
         return {covariate.name: covariate.draw(random) for covariate in self.model.layouts.covariates} | self._given
 
-    def _finished_case(self, draw: Draw, request: SampleRequest, trees: list[Tree], notes: dict[str, Any]) -> Case:
-        """Wrap generated trees in a case, with provenance and vessel names. A variant gets its patient's position."""
+    def _case_of(self, draw: Draw, request: SampleRequest, trees: list[Tree], notes: dict[str, Any]) -> Case:
+        """Wrap generated trees in a case, with its provenance. A variant gets its patient's position."""
         like = self._like
         values = self._covariate_values(draw)
         vessel_names = {branch.name for tree in trees for branch in tree.branches if branch.name}
@@ -143,14 +156,26 @@ class Sampler:
         case = numbered_case(self.model, self.seed, draw.number, case, notes)
         if like:
             case = replace(case.transformed(np.eye(3), like.centre_mm), origin=like.origin)
-        if case.anatomy == "coronary":
-            # Two trees in one slot, as with separate ostia, each get all of that slot's names.
-            has_own_names = vessel_names and len(set(request.slots)) == len(request.slots)
-            case = with_side_names(case) if has_own_names else with_vessel_names(case)
-        if not like:
-            covariates = covariate_code(self.model.layouts.covariates, values)
-            case = with_aneurysms(case, self.model.aneurysms, covariates, request.random)
         return case
+
+    def _named(self, cases: list[Case], requests: list[SampleRequest]) -> list[Case]:
+        """Complete the vessel names of the hearts among these cases."""
+        named = {}
+        partly_named = []
+        for case, request in zip(cases, requests, strict=True):
+            if case.anatomy != "coronary":
+                continue
+            # Two trees in one slot, as with separate ostia, each get all of that slot's names.
+            if case.name_source is NameSource.MODEL and len(set(request.slots)) == len(request.slots):
+                partly_named.append(case)
+            else:
+                named[case] = with_vessel_names(case)
+        labeller = partial(run_on_device, self._device)
+        size = HEARTS_PER_LABELLING[self._device.type]
+        for start in range(0, len(partly_named), size):
+            hearts = partly_named[start : start + size]
+            named |= dict(zip(hearts, with_side_names(hearts, labeller), strict=True))
+        return [named.get(case, case) for case in cases]
 
     def _trait_notes(self, request: SampleRequest, vessel_names: set[str]) -> dict[str, str]:
         """Return the dominance and the sex that a case was generated with, where the model has them."""
