@@ -47,6 +47,7 @@ NAMES = (
     "lumen",
     "segmenter",
     "organs",
+    "waiting",
     "interfaces",
 )
 

@@ -28,6 +28,7 @@ from PartVesselGen.Panel.segments import segment_names
 from PartVesselGen.Panel.self_test import load_sample
 
 PROGRAM = [sys.executable, "-c", "from PartVesselGen.Logic.cli import main; raise SystemExit(main())"]
+TRAINING_MINUTES = 0.2
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Use:
     button: tuple[str, str] | None = None
     """The panel's section and button that do the same."""
     out: str = "out"
+    is_scan: bool = False
 
 
 def uses(folder: Path) -> Iterator[Use]:
@@ -59,9 +61,16 @@ def uses(folder: Path) -> Iterator[Use]:
     yield Use("10 masks", "flow", [masks], {"anatomy": "coronary"}, out="out.csv")
     yield Use("a heart as STL", "export", [heart], {"formats": "stl"})
     yield Use("a brain as a scene", "export", [brain], {"formats": "mrb"})
+    yield Use("a heart for flow", "export", [heart], {"formats": "cfd"})
+    yield Use("a heart as a volume mesh", "export", [heart], {"formats": "mesh"})
     yield Use("a heart", "generate", ["coronary"], {}, ("Generate", "generate"))
     yield Use("5 brains", "generate", ["cerebral"], {"count": 5}, ("Generate", "generate"))
+    yield Use("a whole brain", "generate", ["brain"], {}, ("Generate", "generate"))
+    yield Use("20 diseased hearts", "generate", ["coronary"], {"count": 20, "disease": "population"})
+    yield Use("20 hearts", "simulate", [20])
     yield Use("a coronary mask", "compare", [mask], {}, compare)
+    yield Use("a simulated CT alone", "compare", [Path(api.SAMPLE_SCAN)], {}, compare, is_scan=True)
+    yield Use("a study of 10 masks", "compare", [_linked(masks, folder / "study")])
     yield Use("a brain, no model", "compare", [brain, "none"], {}, compare)
     yield Use(
         "a coronary mask", "score", [second, DATA / "coronary-masks" / second.name], {}, ("Score", "score"), "out.csv"
@@ -70,6 +79,13 @@ def uses(folder: Path) -> Iterator[Use]:
         sides = [_linked(brava[start : start + count], folder / f"brains {start} {count}") for start in (0, count)]
         yield Use(f"{count} against {count} brains", "evaluate", sides)
     yield Use("a scan", "synthesize", [], {"model": "coronary", "count": 1})
+    images, segment = stack.parents[1] / "images", ("Segment", "segment")
+    yield Use("a two-photon stack", "segment", [images / stack.name], {}, segment, is_scan=True)
+    yield Use("a neck CT", "segment", [DATA / "scans" / "neck-cta.nii.gz"], {}, segment, is_scan=True)
+    # These two train for as long as they are told to, so their rows show what comes on top of that.
+    cohort, minutes = folder / "brains 0 6", {"minutes": TRAINING_MINUTES}
+    yield Use("6 brains", "train", [cohort], minutes, ("Train", "train"), "out.safetensors")
+    yield Use("9 two-photon stacks", "train-segmenter", [images, stack.parent], minutes)
 
 
 def _linked(paths: Sequence[Path], folder: Path) -> Path:
@@ -85,11 +101,13 @@ def run() -> None:
         rows, outs = [], (Path(name, str(number)) for number in itertools.count())
         for use in uses(Path(name)):
             made = partial(_command, use, outs)
+            made().run()  # This also compiles the kernels, which happens once after an installation.
             cold = timed(subprocess.run, [*PROGRAM, *made().as_arguments()], check=True, capture_output=True)[1]
-            made().run()
             warm = timed((command := made()).run)[1]
             row = {"command": use.command, "input": use.title, "files": _files_s(use, Path(command.out).parent)}
-            rows.append(row | {"new process": cold, "Python, warm": warm} | (_in_panel(use) if use.button else {}))
+            rows.append(
+                row | {"new process": cold, "Python, warm": warm} | (_in_panel(use, outs) if use.button else {})
+            )
             print(rows[-1], file=sys.stderr)
         api.generate("cerebral", 12, out=(scenes := Path(name, "scenes")), formats="mrb")
         sizes = [path.stat().st_size / 1e6 for path in scenes.glob("*.mrb")]
@@ -119,21 +137,31 @@ def _files_s(use: Use, written: Path) -> float:
     return time.perf_counter() - began
 
 
-def _in_panel(use: Use) -> dict[str, float]:
+def _in_panel(use: Use, outs: Iterator[Path]) -> dict[str, float]:
     """Press a button twice, in the tests' host. The window is held between two turns of its event loop."""
     assert use.button
     standalone = StandaloneScene()
-    panel = Panel(host := importlib.import_module("Testing.Panel.hosting").make_host(scene := standalone.scene))
+    panel = Panel(host := importlib.import_module("Testing.Panel.hosting").make_host(standalone.scene))
     section, seconds, holds = panel.sections[use.button[0]], [], []
     for _ in range(2):
-        nodes = [_node(scene, path) for path in use.inputs if isinstance(path, Path)]
-        if use.command == "score":
+        nodes = [
+            _node(standalone, path, use.is_scan) for path in use.inputs if isinstance(path, Path) and path.is_file()
+        ]
+        if use.command == "train":
+            section.choose("cohort", str(use.inputs[0]))
+            section.choose("out", f"{next(outs)}.safetensors")
+        elif use.is_scan:
+            panel.sections["Patient"].choose("vessels", "")
+            (section if use.command == "segment" else panel.sections["Patient"]).choose("scan", nodes[0].GetID())
+        elif use.command == "score":
             section.choose("predicted", nodes[0].GetID())
             section.choose("reference", nodes[1].GetID())
         elif nodes:
             panel.sections["Patient"].choose("vessels", nodes[0].GetID())
             panel.sections["Patient"].child("segments").setSelectedSegmentIDs(list(segment_names(nodes[0])))
-        for name, value in (({"anatomy": "other"} if use.command == "extract" else {}) | dict(use.options)).items():
+        for name, value in (
+            ({"anatomy": "other"} if use.command in ("extract", "train") else {}) | dict(use.options)
+        ).items():
             section.choose(name, value)
         for model in (each for each in use.inputs if isinstance(each, str)):
             section.choose("model", model)
@@ -145,7 +173,10 @@ def _in_panel(use: Use) -> dict[str, float]:
     return {"panel": seconds[0], "panel again": seconds[1], "window held": max(holds)}
 
 
-def _node(scene: Any, path: Path) -> Any:
+def _node(standalone: StandaloneScene, path: Path, is_scan: bool) -> Any:
+    scene = standalone.scene
+    if is_scan:
+        return standalone.logics["Volumes"].AddArchetypeVolume(str(path), path.name, 0)
     if is_volume(path):
         return load_sample(scene, path, path.name)
     return case_node(scene, api.add_to_scene(api.read_case(path), scene))

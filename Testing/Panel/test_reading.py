@@ -1,5 +1,7 @@
 """Reading a scan in the panel: the lesions, the slider, a moved reference and a chosen case."""
 
+import time
+
 import numpy as np
 import pytest
 
@@ -131,3 +133,16 @@ def test_a_heart_is_made_to_order_and_is_not_drawn_on_a_patients_scan(panel, hos
     assert window.views["Red"].volume is None and len(window.three_d.models()) == len(heart.pieces)
     assert heart.provenance["sex"] == "male" and heart.trees[0].branches[0].length_mm >= 20
     assert np.median(heart.trees[1].branches[0].radii_mm[:12]) < 1.6
+
+
+def test_the_findings_show_while_the_comparison_still_runs_and_go_if_it_is_cancelled(panel, host):
+    compare = panel.sections["Compare"]
+    pick(panel, load_sample(host.scene))
+    panel.sections["Patient"].choose("method", "voxel")
+    compare.child("compare").click()
+    while compare.job and not compare.child("findings").text():
+        host.qt.QApplication.processEvents()
+        time.sleep(0.01)
+    assert compare.job and "LAD" in compare.child("findings").text() and compare.child("result").isHidden()
+    press(compare, "cancel")
+    assert not compare.child("findings").text()

@@ -45,9 +45,11 @@ from PartVesselGen.Logic.vessels import Case, Cohort, Floats
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSIONS = dict.fromkeys(["vtp", "swc", "stl", "nii.gz", "nrrd", "png", "phantom"], 2) | dict.fromkeys(
-    ["mrb", "cfd", "svzerod", "openfoam"], 3
-)
+FORMAT_VERSIONS = {
+    **dict.fromkeys(["vtp", "swc", "stl", "nii.gz", "nrrd", "png", "phantom", "mesh"], 2),
+    **dict.fromkeys(["mrb", "svzerod"], 3),
+    **dict.fromkeys(["cfd", "openfoam"], 4),
+}
 """Add or raise a format's version when the same case gives another file in it, so that reruns write it again."""
 
 
