@@ -7,9 +7,13 @@ checked, and a division by zero gives infinity or NaN, as in NumPy.
 Numba is imported only when a kernel is first called, as Slicer must open the panel before anything is installed.
 """
 
+import hashlib
 from collections.abc import Callable
 from functools import cache, wraps
+from pathlib import Path
 from typing import Any, TypeVar, cast
+
+from PartVesselGen.Logic.runtime.version import VERSION
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -32,6 +36,21 @@ def subroutine(function: Function) -> Function:
     return function
 
 
+@cache
+def _sources_digest() -> str:
+    """Hash the release and every file with compiled code.
+
+    Numba notices only a change to a kernel's own file. After an update it would run another file's old subroutine, or
+    fail to load a record that has moved.
+    """
+    digest = hashlib.sha256(VERSION.encode())
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        source = path.read_bytes()
+        if b"runtime.compiled import" in source:
+            digest.update(source)
+    return digest.hexdigest()[:8]
+
+
 def _compiled_on_first_call(function: Function, fastmath: bool) -> Function:
     @cache
     def compiled() -> Any:
@@ -40,6 +59,7 @@ def _compiled_on_first_call(function: Function, fastmath: bool) -> Function:
 
         while _unregistered:
             register_jitable(error_model="numpy", forceinline=True)(_unregistered.pop())
+        function.__qualname__ += f"_{_sources_digest()}"  # Numba names the cache's files after this.
         return njit(function, cache=True, nogil=True, error_model="numpy", fastmath=fastmath)
 
     @wraps(function)
