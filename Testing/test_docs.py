@@ -25,7 +25,7 @@ SMALLER = {
         "--key-graph-epochs=1",
         "--segment-epochs=1",
         "--refinement-epochs=1",
-        "--refinement-width=8",
+        "--refinement-width=0",
         "--method=voxel",
         "--jobs=1",
     ],
@@ -108,10 +108,16 @@ def test_the_python_examples_run(page, tmp_path, monkeypatch):
     assert any(tmp_path.iterdir()) or standalone.scene.GetNumberOfNodes() > before
 
 
-def test_every_link_leads_to_a_file():
-    for page in PAGES:
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_to_a_file_and_its_heading():
+    for page in [*PAGES, REPOSITORY / "CHANGELOG.md"]:
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / name if name else page
+            assert target.exists() and (not anchor or anchor in anchors(target)), f"{page.name}: {name}#{anchor}"
 
 
 PUBLIC = {name: getattr(api, name) for name in api.__all__ if not name.startswith("SAMPLE")} | {

@@ -41,8 +41,6 @@ WITH_NNUNET = ("segment", "train-segmenter")
 SHIPPED_SEGMENTER = "segment-shipped"
 """Stands for `segment` without a model, which needs only torch."""
 NNUNET = "nnunetv2>=2.8.1,<2.9"
-SKELETONS = "scikit-image>=0.22"
-"""The package that only `score` needs, to skeletonise masks."""
 NNUNET_TORCH_VERSION = ">=2.7,!=2.9.*"
 """The torch versions for nnU-Net. Older ones cannot read a checkpoint safely, and nnU-Net rules out 2.9."""
 TORCH = ("torch", "torchvision")
@@ -84,8 +82,6 @@ def requirements(command: str) -> list[str]:
     needed = list(REQUIREMENTS)
     if command in WITH_NNUNET:
         needed.append(NNUNET)
-    if command == "score":
-        needed.append(SKELETONS)
     needed += FORMAT_PACKAGES.get(command, ())
     if has_old_torch():
         needed += [NUMPY_FOR_OLD_TORCH, *FOR_OLD_NUMPY]

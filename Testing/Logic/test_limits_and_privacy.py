@@ -26,7 +26,7 @@ from PartVesselGen.Logic.measures.cohort_quantiles import private_quantiles
 from PartVesselGen.Logic.runtime.devices import choose_device
 from Testing.shapes import cohort, farthest, fork, line, mask_of, points_of
 
-BRIEF = {"key_graph_epochs": 1, "segment_epochs": 1, "refinement_epochs": 1}
+BRIEF = {"key_graph_epochs": 1, "segment_epochs": 1, "refinement_epochs": 1, "refinement_width": 8}
 
 
 def test_a_float_mask_takes_a_byte_a_voxel(tmp_path):

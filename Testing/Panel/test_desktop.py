@@ -58,7 +58,9 @@ def desktop(monkeypatch):
 def test_the_requirements_are_the_projects_without_what_slicer_has(repository):
     listed = tomllib.loads((repository / "pyproject.toml").read_text())["project"]["dependencies"]
     wanted = {entry for entry in listed if re.split("[>=]", entry)[0] not in packages.PINNED}
-    assert wanted - {packages.SKELETONS} == {*packages.REQUIREMENTS, f"torch{packages.TORCH_VERSION}"}
+    for_intel_macs = {entry for entry in wanted if "darwin" in entry}
+    assert {entry.partition(";")[0] for entry in for_intel_macs} <= set(packages.FOR_OLD_NUMPY)
+    assert wanted - for_intel_macs == {*packages.REQUIREMENTS, f"torch{packages.TORCH_VERSION}"}
 
 
 def test_no_install_may_replace_what_slicer_is_built_against():
@@ -86,7 +88,7 @@ def test_nnunet_comes_only_with_its_commands_and_may_not_replace_torch(desktop, 
 
     sys.modules["slicer.packaging"].pip_ensure.side_effect = record
     desktop.ensure_packages("score")
-    assert packages.NNUNET not in asked["requirements"] and packages.SKELETONS in asked["requirements"]
+    assert packages.NNUNET not in asked["requirements"]
     desktop.ensure_packages("segment")
     extras = tomllib.loads((repository / "pyproject.toml").read_text())["project"]["optional-dependencies"]
     assert packages.NNUNET in set(asked["requirements"]) & set(extras["segment"])

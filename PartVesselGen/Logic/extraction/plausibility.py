@@ -26,8 +26,8 @@ MIN_HOLE_FRACTION = 0.15
 """A section is a ring if holes take more than this fraction of the area within its outline."""
 
 _GOLDEN_RATIO = 1.618
-_PLANES = planes_across(np.array([np.roll([0, sign, _GOLDEN_RATIO], axis) for axis in range(3) for sign in (1, -1)]))
-"""Six planes that are evenly spread, as the faces of a dodecahedron are."""
+_NORMALS = np.array([np.roll([0, sign, _GOLDEN_RATIO], axis) for axis in range(3) for sign in (1, -1)])
+"""Those of six planes that are evenly spread, as the faces of a dodecahedron are."""
 
 
 def check_mask(mask: LabelVolume) -> None:
@@ -90,6 +90,6 @@ def _is_hollow(mask: LabelVolume, next_is_vessel: Bools, indices: tuple[Ints, ..
     samples = np.linspace(0, voxel_count - 1, HOLLOW_SAMPLES + 2)[1:-1].astype(int)
     points_mm = mask.to_mm(np.column_stack([along_axis[samples] for along_axis in indices]))
     spheres = np.column_stack([points_mm, np.full(HOLLOW_SAMPLES, 1.5 * volume_over_area_mm)])
-    sections = planar_sections(mask, spheres, np.resize(_PLANES, (HOLLOW_SAMPLES, 2, 3)))
+    sections = planar_sections(mask, spheres, np.resize(planes_across(_NORMALS), (HOLLOW_SAMPLES, 2, 3)))
     rings = [section for section in sections if section and section.hollow_fraction > MIN_HOLE_FRACTION]
     return len(rings) >= HOLLOW_SAMPLES / 4

@@ -13,12 +13,6 @@ from PartVesselGen.Logic.evaluation.scores import evaluate_cohorts
 from Testing.shapes import case_of, cohort, fork, line
 
 
-@pytest.fixture(autouse=True)
-def small_classifier(monkeypatch):
-    monkeypatch.setattr(realism, "N_ESTIMATORS", 30)
-    monkeypatch.setattr(realism, "BOOTSTRAP_SAMPLES", 100)
-
-
 def renamed(cases, stem):
     return [replace(case, name=f"{stem}{number}") for number, case in enumerate(cases)]
 
