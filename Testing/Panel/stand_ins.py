@@ -89,8 +89,8 @@ class qMRMLNodeComboBox(QtWidgets.QWidget):
         @calldata_type(VTK_OBJECT)
         def removing(_, event, node):
             """The real widget announces it, and then moves on to a neighbour unless a slot has chosen otherwise."""
-            listed = list(filter(self._accepts, scene.GetNodes()))
-            if node in listed and not scene.IsBatchProcessing():
+            if self._accepts(node) and not scene.IsBatchProcessing():
+                listed = list(filter(self._accepts, scene.GetNodes()))
                 self.nodeAboutToBeRemoved.emit(node)
                 if node.GetID() == self._id and len(listed) > 1:
                     place = listed.index(node)
