@@ -3,11 +3,13 @@
 import importlib
 import json
 import logging
+import math
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
@@ -84,7 +86,8 @@ def _in_panel() -> list[Row]:
     standalone = StandaloneScene()
     host = importlib.import_module("Testing.Panel.hosting").make_host(standalone.scene)
     panel = Panel(host)
-    patient, compare = panel.sections["Patient"], panel.sections["Compare"]
+    patient = panel.sections["Patient"]
+    compare: Any = panel.sections["Compare"]
     runs = []
     for path in [Path(api.SAMPLE), *held_out_masks()]:
         node = load_sample(standalone.scene, path, path.name)
@@ -93,11 +96,11 @@ def _in_panel() -> list[Row]:
         before = compare.child("findings").text()
         began = time.perf_counter()
         compare.child("compare").click()
-        to_findings = None
+        to_findings = math.nan
         while compare.job:
             time.sleep(0.005)
             host.qt.QApplication.processEvents()
-            if to_findings is None and compare.child("findings").text() not in (before, ""):
+            if math.isnan(to_findings) and compare.child("findings").text() not in (before, ""):
                 to_findings = time.perf_counter() - began
         runs.append([to_findings, time.perf_counter() - began, stock_route(read_mask(path))[1]])
     panel.close()

@@ -16,7 +16,7 @@ from PartVesselGen.Logic.runtime.errors import InputError, about
 KEPT_DAYS = 30
 """The blocks of a run that was never resumed are deleted at this age."""
 SECONDS_PER_DAY = 86400
-VERSION = b"3"
+VERSION = b"4"
 """Raise this when a block's result changes, so that no run resumes from another release's."""
 
 
