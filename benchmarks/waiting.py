@@ -102,7 +102,7 @@ def _in_panel() -> list[Row]:
             host.qt.QApplication.processEvents()
             if math.isnan(to_findings) and compare.child("findings").text() not in (before, ""):
                 to_findings = time.perf_counter() - began
-        runs.append([to_findings, time.perf_counter() - began, stock_route(read_mask(path))[1]])
+        runs.append([to_findings, time.perf_counter() - began, stock_route(read_mask(path))[1] or math.nan])
     panel.close()
     findings, whole, stock = np.mean(runs[1:], axis=0)
     return [

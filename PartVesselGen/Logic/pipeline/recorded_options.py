@@ -17,7 +17,7 @@ import numpy as np
 from PartVesselGen.Logic.pipeline.sources import Source, digest
 from PartVesselGen.Logic.runtime.options import Options
 
-RESULTS_VERSION = 5
+RESULTS_VERSION = 6
 """Raise this when the same input and options give other results, so that reruns do not keep the old ones."""
 
 
