@@ -575,6 +575,7 @@ set(MODULE_PYTHON_SCRIPTS
   Logic/vessels/subjects.py
   Logic/vessels/tree.py
   Logic/vessels/triples.py
+  Logic/vessels/union_find.py
   Logic/vessels/virtual_patient.py
   Logic/vessels/volume.py
   Logic/vessels/volume_mesh.py

@@ -16,6 +16,7 @@ from PartVesselGen.Logic.extraction.wide_bodies import (
     components_within,
     find_wide_bodies,
 )
+from PartVesselGen.Logic.formats import blocks
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import (
     RADIUS,
@@ -35,7 +36,6 @@ from PartVesselGen.Logic.vessels.graph import Network, cut_loops
 from PartVesselGen.Logic.vessels.rewiring import named_trees
 from PartVesselGen.Logic.vessels.roots import inlet_scores
 from PartVesselGen.Logic.vessels.sphere_search import within_spheres
-from PartVesselGen.Logic.vessels.volume import foreground_indices
 
 MIN_ARTERY_MM = 5.0
 """Leftover components that extend less than this from an adult's aorta are its sharp edges, not arteries."""
@@ -129,9 +129,7 @@ def _coarse_lumen(volume: LabelVolume) -> Network | None:
     depths_mm[box] = ndimage.distance_transform_edt(np.pad(coarse[box], 1), spacing_mm)[1:-1, 1:-1, 1:-1]
 
     # A coarse voxel belongs to the graph if any voxel within it is lumen, so that thin arteries stay connected.
-    coarse[
-        tuple((np.column_stack(np.unravel_index(foreground_indices(volume.labels), volume.labels.shape)) // strides).T)
-    ] = True
+    coarse[tuple((blocks.indices(volume.labels) // strides).T)] = True
     voxels = np.argwhere(coarse)
     edges = KDTree(voxels).query_pairs(1.0, output_type="ndarray")
     return Network(make_rows(volume.to_mm(voxels * strides), depths_mm[coarse]), edges)

@@ -7,13 +7,13 @@ from itertools import groupby
 import numpy as np
 from scipy.spatial import KDTree
 
+from PartVesselGen.Logic.formats import blocks
 from PartVesselGen.Logic.formats.labels import SCHEMES, Labels
 from PartVesselGen.Logic.runtime import InputError
 from PartVesselGen.Logic.vessels import XYZ, Branch, Case, Floats, Ints, LabelVolume, Tree
 from PartVesselGen.Logic.vessels.communicating import COMMUNICATING
 from PartVesselGen.Logic.vessels.graph import network_of
 from PartVesselGen.Logic.vessels.rewiring import tree_from_network
-from PartVesselGen.Logic.vessels.volume import foreground_indices
 
 MIN_RUN_RADII = 4
 """Labels bleed across forks, so a vessel name counts within a branch only if it continues for this many radii."""
@@ -41,7 +41,7 @@ class NearestLabels:
     """Looks up the vessel name at any point, by the nearest labelled voxel."""
 
     def __init__(self, volume: LabelVolume, labels: Labels) -> None:
-        indices = np.column_stack(np.unravel_index(foreground_indices(volume.labels), volume.labels.shape))
+        indices = blocks.indices(volume.labels)
         self._volume = volume
         self._search = KDTree(volume.to_mm(indices), balanced_tree=False)
         self._voxel_values = volume.labels[tuple(indices.T)]

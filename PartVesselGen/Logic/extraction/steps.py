@@ -10,8 +10,8 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
+from PartVesselGen.Logic.formats import blocks
 from PartVesselGen.Logic.vessels import RADIUS, XYZ, Bools, Floats, Ints, LabelVolume, Tree, curves
-from PartVesselGen.Logic.vessels.volume import foreground_indices
 
 SAMPLE_STEP_MM = 1.0
 WINDOW_MM = 3.5
@@ -54,7 +54,7 @@ def find_steps(mask: LabelVolume, trees: Sequence[Tree], axis: int) -> Ints:
     windows = csr_array((np.ones(len(pairs)), (pairs["i"], pairs["j"])))
     diameters_mm = (windows @ (2 * rows[:, RADIUS]) / windows.sum(axis=1))[:, None]
     is_steep = np.abs(windows @ tangents @ curves.unit(mask.axes_mm[axis])) > MIN_STEEPNESS * windows.sum(axis=1)
-    voxels = np.column_stack(np.unravel_index(foreground_indices(mask.labels), mask.labels.shape))
+    voxels = blocks.indices(mask.labels)
     face_mm2 = mask.voxel_mm**3 / mask.spacing_mm[axis]
 
     # Each of these arrays has a row for each point, and a column for each plane.

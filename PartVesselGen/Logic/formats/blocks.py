@@ -9,6 +9,7 @@ import numpy as np
 from PartVesselGen.Logic.runtime import Progress, silent
 from PartVesselGen.Logic.runtime.compiled import kernel
 from PartVesselGen.Logic.vessels import Bools, Floats, Ints
+from PartVesselGen.Logic.vessels.volume import foreground_indices
 
 EDGE = 128
 """Default side of a block, in voxels. With its halo and working arrays a block takes a few hundred MB at most."""
@@ -110,9 +111,9 @@ def bounding_box(mask: Bools) -> Box | None:
     return np.array([[planes[0], rows[0], columns[0]], [planes[-1] + 1, rows[-1] + 1, columns[-1] + 1]])
 
 
-def indices(mask: Bools) -> Ints:
-    """Return the (n, 3) indices of the true voxels, like `np.argwhere` but much faster on a sparse mask."""
-    return np.column_stack(np.unravel_index(np.flatnonzero(mask), mask.shape))
+def indices(mask: Bools | Ints) -> Ints:
+    """Return the (n, 3) indices of the voxels above 0, like `np.argwhere` but much faster on a sparse mask."""
+    return np.column_stack(np.unravel_index(foreground_indices(mask), mask.shape))
 
 
 def surface_voxels(mask: Bools) -> Bools:

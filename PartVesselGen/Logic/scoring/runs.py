@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from PartVesselGen.Logic.runtime.compiled import kernel, subroutine
+from PartVesselGen.Logic.runtime.compiled import kernel
 from PartVesselGen.Logic.vessels import Bools, Ints
+from PartVesselGen.Logic.vessels.union_find import number_sets, unite
 
 
 @dataclass(frozen=True)
@@ -34,12 +35,11 @@ class Runs:
         row = shape[2]
         plane = shape[1] * row
         if diagonals_connect:
-            roots = _roots(starts, stops, np.array([row, plane - row, plane, plane + row]), 1)
+            components = _components(starts, stops, np.array([row, plane - row, plane, plane + row]), 1)
         else:
-            roots = _roots(starts, stops, np.array([row, plane]), 0)
-        numbers = np.cumsum(roots == np.arange(len(roots))) - 1
+            components = _components(starts, stops, np.array([row, plane]), 0)
         planes, rows, columns = np.unravel_index(starts, shape)
-        return cls(mask.shape, planes, rows, columns, columns + stops - starts, numbers[roots])
+        return cls(mask.shape, planes, rows, columns, columns + stops - starts, components)
 
     @property
     def component_count(self) -> int:
@@ -68,8 +68,8 @@ class Runs:
 
 
 @kernel
-def _roots(starts: Ints, stops: Ints, offsets: Ints, reach: int) -> Ints:
-    """Return the first run of each run's component. Runs join those that lie an offset earlier, or within `reach`."""
+def _components(starts: Ints, stops: Ints, offsets: Ints, reach: int) -> Ints:
+    """Return each run's component. Runs join those that lie an offset earlier, or within `reach`."""
     parents = np.arange(len(starts))
     for offset in offsets:
         first = 0
@@ -78,17 +78,6 @@ def _roots(starts: Ints, stops: Ints, offsets: Ints, reach: int) -> Ints:
                 first += 1
             other = first
             while other < run and starts[other] - reach < stops[run] - offset:
-                one_root, other_root = _root(parents, run), _root(parents, other)
-                parents[max(one_root, other_root)] = min(one_root, other_root)
+                unite(parents, run, other)
                 other += 1
-    for run in range(len(starts)):
-        parents[run] = parents[parents[run]]
-    return parents
-
-
-@subroutine
-def _root(parents: Ints, run: int) -> int:
-    while parents[run] != run:
-        parents[run] = parents[parents[run]]
-        run = parents[run]
-    return run
+    return number_sets(parents)

@@ -5,6 +5,7 @@ import numpy as np
 from PartVesselGen.Logic.runtime.compiled import kernel, subroutine
 from PartVesselGen.Logic.vessels.arrays import Ints
 from PartVesselGen.Logic.vessels.mesh import Mesh
+from PartVesselGen.Logic.vessels.union_find import number_sets, unite
 
 NO_TWIN = -1
 SEVERAL_TWINS = -2
@@ -78,28 +79,10 @@ def count_fans(twins: Ints) -> int:
     return count
 
 
-@subroutine
-def _root(parents: Ints, vertex: int) -> int:
-    while parents[vertex] != vertex:
-        parents[vertex] = parents[parents[vertex]]
-        vertex = parents[vertex]
-    return vertex
-
-
 @kernel
 def _components(corners: Ints, vertex_count: int) -> Ints:
-    """Union-find, in which the lowest vertex of a set is its root."""
-    labels = np.arange(vertex_count)
+    parents = np.arange(vertex_count)
     for first in range(0, len(corners), 3):
         for other in first + 1, first + 2:
-            one = _root(labels, corners[first])
-            two = _root(labels, corners[other])
-            labels[max(one, two)] = min(one, two)
-    count = 0
-    for vertex in range(vertex_count):
-        if labels[vertex] == vertex:
-            labels[vertex] = count
-            count += 1
-        else:
-            labels[vertex] = labels[labels[vertex]]
-    return labels
+            unite(parents, corners[first], corners[other])
+    return number_sets(parents)
